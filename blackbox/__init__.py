@@ -1,0 +1,69 @@
+"""Blackbox: a flight recorder and debugger for AI agents.
+
+client = blackbox.wrap(OpenAI())
+trace = blackbox.run(my_agent, "Will it rain in Pune?")
+blackbox.replay(trace)
+child = blackbox.fork(trace, 2, blackbox.Change(kind="output", value={"result": {"rain": True}}))
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from blackbox.api import afork, areplay, arun, fork, replay, run
+    from blackbox.capture.agents import agent
+    from blackbox.capture.clients import wrap
+    from blackbox.capture.tools import tool
+    from blackbox.engine.savings import savings
+    from blackbox.store import load
+    from blackbox.trace.change import Change
+    from blackbox.trace.errors import BlackboxError, Divergence, StoreError, ToolError, UsageError
+    from blackbox.trace.run import Trace
+    from blackbox.trace.step import Step
+
+__all__ = [
+    "BlackboxError",
+    "Change",
+    "Divergence",
+    "Step",
+    "StoreError",
+    "ToolError",
+    "Trace",
+    "UsageError",
+    "afork",
+    "agent",
+    "areplay",
+    "arun",
+    "fork",
+    "load",
+    "replay",
+    "run",
+    "savings",
+    "tool",
+    "wrap",
+]
+
+# Loaded on first use, so that importing Blackbox, and the commands that only read, stay quick. The rest is in `api`.
+_HOMES = {
+    "agent": "capture.agents",
+    "wrap": "capture.clients",
+    "tool": "capture.tools",
+    "savings": "engine.savings",
+    "load": "store",
+    "Change": "trace.change",
+    "Trace": "trace.run",
+    "Step": "trace.step",
+    **dict.fromkeys(("BlackboxError", "Divergence", "StoreError", "ToolError", "UsageError"), "trace.errors"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'blackbox' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"blackbox.{_HOMES.get(name, 'api')}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

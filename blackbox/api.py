@@ -1,0 +1,129 @@
+"""The front door: record, replay and fork."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypedDict, Unpack
+
+from blackbox.capture import hooks
+from blackbox.engine import record
+from blackbox.engine.conduct import aconduct, conduct
+from blackbox.engine.criteria import Check, Criteria
+from blackbox.engine.guard import Guard
+from blackbox.engine.nesting import ainner_run, inner_run, script_run
+from blackbox.engine.reruns import Options, Rerunner, or_raise
+from blackbox.engine.scope import active
+from blackbox.engine.session import Session
+from blackbox.engine.target import Target
+from blackbox.trace.change import Change
+from blackbox.trace.compare import ABSENT
+from blackbox.trace.errors import UsageError
+from blackbox.trace.run import Trace
+
+
+class RerunOptions(TypedDict, total=False):
+    """What everything that re-runs takes.
+
+    - `agent`: the function to call instead of the recorded one, or its name as `module:function`
+    - `check`, `expected`, `contains`: how to judge the outcome, instead of what the run was recorded or marked with
+    - `allow`: write tools that may really execute
+    - `stubs`: by tool, the result to give, or a function to call, when there is no recording to serve
+    - `allow_hosts`: hosts that the agent may reach outside any step
+    """
+
+    agent: Callable[..., Any] | str | None
+    check: Check | str | None
+    expected: Any
+    contains: str | None
+    allow: Iterable[str] | None
+    stubs: Mapping[str, Any] | None
+    allow_hosts: Iterable[str] | None
+
+
+def run(
+    agent: Callable[..., Any],
+    /,
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    check: Check | None = None,
+    expected: Any = ABSENT,
+) -> Trace:
+    """Call the agent, sync or async, and record it. If it raises, the trace has the status `error`."""
+    target = _target(agent, args, kwargs, Criteria(check, expected))
+    if scope := active():
+        return script_run(scope, target) or inner_run(scope, target, name)
+    session = record.start_recording(target, name or getattr(agent, "blackbox_name", None), keep=True)
+    return _recorded(session, conduct(session, target))
+
+
+async def arun(
+    agent: Callable[..., Any],
+    /,
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    check: Check | None = None,
+    expected: Any = ABSENT,
+) -> Trace:
+    """`run` for a running event loop. A sync agent gets a thread."""
+    target = _target(agent, args, kwargs, Criteria(check, expected))
+    if scope := active():
+        return script_run(scope, target) or await ainner_run(scope, target, name)
+    session = record.start_recording(target, name or getattr(agent, "blackbox_name", None), keep=True)
+    return _recorded(session, await aconduct(session, target))
+
+
+def replay(run: Trace | str, /, **options: Unpack[RerunOptions]) -> Trace:
+    """Run the agent again on its recording, with no live call. Raises `Divergence` where the two part."""
+    rerunner = rerunner_for(run, **options)
+    return or_raise(rerunner.with_agent(lambda target: rerunner.run(target, rerunner.plan)))
+
+
+async def areplay(run: Trace | str, /, **options: Unpack[RerunOptions]) -> Trace:
+    """`replay` for a running event loop."""
+    rerunner = rerunner_for(run, **options)
+    return or_raise(await rerunner.arun(rerunner.plan))
+
+
+def fork(run: Trace | str, step: int, change: Change, **options: Unpack[RerunOptions]) -> Trace:
+    """Replay up to `step`, make the change there, and go on live. The result is a new run; the parent never changes."""
+    return _script_fork() or record.report(rerunner_for(run, **options).fork(step, change))
+
+
+async def afork(run: Trace | str, step: int, change: Change, **options: Unpack[RerunOptions]) -> Trace:
+    """`fork` for a running event loop."""
+    if earlier := _script_fork():
+        return earlier
+    rerunner = rerunner_for(run, **options)
+    return record.report(await rerunner.arun(rerunner.with_change(step, change)))
+
+
+def rerunner_for(run: Trace | str, **options: Unpack[RerunOptions]) -> Rerunner:
+    hooks.for_rerun()
+    return Rerunner(run, Options(**options))
+
+
+def _target(agent: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None, criteria: Criteria) -> Target:
+    if not callable(agent):
+        raise UsageError("Pass the agent function itself, followed by its arguments: blackbox.run(my_agent, question).")
+    if not (criteria.check is None or callable(criteria.check)):
+        raise UsageError("`check` must be a function that takes the trace and returns whether it passed.")
+    hooks.for_recording(agent)
+    return Target(agent, args, dict(kwargs or {}), criteria or getattr(agent, "blackbox_criteria", criteria))
+
+
+def _recorded(session: Session, error: BaseException | None) -> Trace:
+    record.report(session.trace)
+    if error and not isinstance(error, Exception):
+        raise error
+    return session.trace
+
+
+def _script_fork() -> Trace | None:
+    scope = active()
+    if scope is None or not scope.session.rerun:
+        return None
+    if isinstance(scope.session, Guard) and scope.session.on_fork:
+        return scope.session.on_fork()
+    raise UsageError("A fork cannot be made from inside a re-run: it would make live calls.")

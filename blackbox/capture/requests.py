@@ -1,0 +1,167 @@
+"""From an HTTP request to a call: what kind it is, and its content, redacted and hashed.
+
+A conversation is sent whole each turn. Only what is new in it is parsed, redacted and hashed.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import deque
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from blackbox.engine.session import Session
+from blackbox.engine.turn import Call
+from blackbox.store.redaction import missing_secret
+from blackbox.trace import values
+from blackbox.trace.content import CONVERSATION_FIELDS, NO_CONVERSATION, Blob, Chain, Request, loads
+
+_APIS = {
+    "chat/completions": "chat",
+    "responses": "responses",
+    "messages": "messages",
+    "embeddings": "embeddings",
+    "embed": "embeddings",
+    "moderations": "moderations",
+    "completions": "completions",
+}
+_PROMPTS = {"messages", "input", "prompt", "contents", "documents", "previous_response_id"}
+# These name a model, but leave something behind at the provider.
+_LASTING = re.compile(r"/(?:fine_tuning|batches|assistants|threads|evals|videos|agents|sessions)\b")
+_MEDIA = re.compile(r"/((?:audio|images)/\w+)$")
+_MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/:]+)")
+_MODEL_IN_FORM = re.compile(rb'name="model"\r\n\r\n([^\r]{1,200})')
+_MAX_RAW_BODY = 1 << 20
+
+_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+def describe(session: Session, request: Any) -> Call:
+    """`request` is an httpx or httpx2 request whose body has been read."""
+    redactor = session.redactor
+    redactor.refresh()
+    for name, value in request.headers.multi_items():
+        redactor.learn_field(name, value)
+    redactor.redact(str(request.url))
+    reader = session.memo.get("reader")
+    if reader is None or reader.version != redactor.version:
+        reader = session.memo["reader"] = _Reader(session)
+    return reader.model_call(request) or reader.other_call(request)
+
+
+class _Reader:
+    def __init__(self, session: Session) -> None:
+        self.version = session.redactor.version
+        self._session = session
+        self._redact = session.redactor.redact
+        self._bodies: dict[tuple[Any, ...], Blob] = {}
+        self._messages: dict[bytes, Blob] = {}
+        # The latest conversations as sent, without their closing bracket.
+        self._recent: deque[tuple[bytes, Chain]] = deque(maxlen=32)
+
+    def model_call(self, request: Any) -> Call | None:
+        path, content = request.url.path.rstrip("/"), request.content
+        if request.method != "POST" or _LASTING.search(path):
+            return None
+        try:
+            fields: dict[str, Any] = _fields(content)
+        except (msgspec.DecodeError, UnicodeError):
+            try:
+                fields = {name: Blob.of(value).data for name, value in loads(content).items()}
+            except (ValueError, AttributeError):
+                return self._upload(request, path)
+        api = _api(path, fields)
+        if api is None:
+            return None
+        lists = (name for name in CONVERSATION_FIELDS if name in fields and memoryview(fields[name])[0] == ord("["))
+        field = None if api in NO_CONVERSATION else next(lists, None)
+        chain = self._chain(bytes(fields.pop(field))) if field else None
+        beta = request.headers.get("anthropic-beta")
+        sent = tuple((name, bytes(raw)) for name, raw in fields.items())
+        key = (api, field, beta, sent)
+        body = self._bodies.get(key)
+        if body is None:
+            params = self._redact({name: loads(raw) for name, raw in sent})
+            rest = {name: value for name, value in (("field", field), ("beta", beta)) if value}
+            body = self._bodies[key] = Blob.of({"api": api, "params": params} | rest)
+        in_path = _MODEL_IN_PATH.search(path)
+        name = body.value["params"].get("model") or (in_path.group(1) if in_path else api)
+        return Call("model", str(name), Request(body, chain))
+
+    def _chain(self, sent: bytes) -> Chain:
+        parent, rest, replaced = None, sent, None
+        for entry in list(self._recent):
+            start, chain = entry
+            if (parent is None or chain.length > parent.length) and sent.startswith(start):
+                tail = sent[len(start) :].lstrip()
+                if tail == b"]":
+                    return chain
+                if tail[:1] == b",":
+                    parent, rest, replaced = chain, b"[" + tail[1:], entry
+        try:
+            added = [bytes(item) for item in _items(rest)]
+        except (msgspec.DecodeError, UnicodeError):
+            added = [Blob.of(item).data for item in loads(rest)]
+        chain = Chain(parent, [self._message(raw) for raw in added])
+        with self._session.lock:
+            if replaced and parent and parent.parent and replaced in self._recent:
+                self._recent.remove(replaced)
+            self._recent.appendleft((sent[:-1].rstrip(), chain))
+        return chain
+
+    def _message(self, raw: bytes) -> Blob:
+        if raw not in self._messages:
+            self._messages[raw] = Blob.of(self._redact(loads(raw)))
+        return self._messages[raw]
+
+    def _upload(self, request: Any, path: str) -> Call | None:
+        media, model = _MEDIA.search(path), _MODEL_IN_FORM.search(request.content)
+        if not (media and model):
+            return None
+        params = self._redact({"body": _raw_body(request)})
+        return Call("model", model.group(1).decode(errors="replace"), Request.of(media.group(1), params))
+
+    def other_call(self, request: Any) -> Call:
+        url = request.url
+        query: dict[str, list[str]] = {}
+        for name, value in parse_qsl(url.query.decode(), keep_blank_values=True):
+            self._session.redactor.learn_field(name, value)
+            query.setdefault(name, []).append(value)
+        try:
+            body = loads(request.content) if request.content else None
+        except ValueError:
+            body = _raw_body(request)
+        sent = {"method": request.method, "host": url.host, "path": url.path, "query": query, "body": body}
+        params = self._redact(sent)
+        name = f"{request.method} {params['host']}{params['path']}"
+        guess = "read" if request.method in ("GET", "HEAD", "OPTIONS") else "write"
+        said = self._session.project.settings.effects.get(name)
+        call = Call("http", name, Request.of("http", params), said or guess, "configured" if said else "guessed")
+        if self._session.rerun and (secret := missing_secret([sent, list(request.headers.values())])):
+            call.missing_secrets["request"] = secret
+        return call
+
+
+def _api(path: str, fields: dict[str, Any]) -> str | None:
+    if "anthropic_version" in fields:  # Claude on Bedrock or Vertex
+        return "messages"
+    named = "model" in fields or _MODEL_IN_PATH.search(path)
+    known = next((api for ending, api in _APIS.items() if path.endswith(f"/{ending}")), None)
+    if known and (named or (known != "messages" and fields.keys() & _PROMPTS)):
+        return known
+    if fields.keys() & _PROMPTS and (named or _MEDIA.search(path)):
+        return "/".join(re.split("[/:]", path)[-2 if _MEDIA.search(path) else -1 :])
+    return None
+
+
+def _raw_body(request: Any) -> Any:
+    content = request.content
+    if boundary := request.headers.get("content-type", "").partition("boundary=")[2].strip('"'):
+        content = content.replace(boundary.encode(), b"boundary")  # it is random
+    if len(content) <= _MAX_RAW_BODY and not (tree := values.encode(content)).get("binary"):
+        return tree["value"]
+    return {"bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}

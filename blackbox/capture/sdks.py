@@ -1,0 +1,61 @@
+"""What the HTTP layer cannot see: an SDK's pause before a retry, and the moment its call returns."""
+
+from __future__ import annotations
+
+import functools
+from types import ModuleType
+from typing import Any
+
+from blackbox.capture.patching import around
+from blackbox.engine.scope import Scope, active
+from blackbox.engine.turn import Turn
+from blackbox.engine.waiting import Caller, block, suspend
+
+MODULES = ("openai._base_client", "anthropic._base_client", "groq._base_client")
+
+
+def latest(caller: Caller) -> Turn | None:
+    """This thread's or task's last HTTP call, which is the one that its SDK would retry."""
+    turn: Turn | None = caller.scope.session.memo.get(("latest", caller.actor))
+    return turn
+
+
+def set_latest(turn: Turn) -> None:
+    turn.session.memo["latest", turn.caller.actor] = turn
+
+
+def _pause(original: Any, *args: Any, **kwargs: Any) -> Any:
+    scope = active()
+    if scope and scope.session.rerun:
+        turn = latest(Caller(scope, sync=True))
+        if scope.session.halted or (not scope.online and not (turn and turn.action == "execute" and turn.online)):
+            return 0.0
+    return original(*args, **kwargs)
+
+
+def _scope() -> Scope | None:
+    scope = active()
+    return None if scope is None or scope.in_request else scope
+
+
+def _request(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Threads race to parse their responses, so the order in which they return is not the order of the steps' ends."""
+    result = original(*args, **kwargs)
+    if scope := _scope():
+        block(scope.session.mark(Caller(scope, sync=True), "returned"))
+    return result
+
+
+def install(module: ModuleType) -> None:
+    around(module.BaseClient, "_calculate_retry_timeout", _pause)
+    around(module.SyncAPIClient, "request", _request)
+    original = module.AsyncAPIClient.request
+
+    @functools.wraps(original)
+    async def request(*args: Any, **kwargs: Any) -> Any:
+        result = await original(*args, **kwargs)
+        if scope := _scope():
+            await suspend(scope.session.mark(Caller(scope, sync=False), "returned"))
+        return result
+
+    module.AsyncAPIClient.request = request

@@ -1,0 +1,1 @@
+"""Finding where runs differ, and which step caused a failure."""

@@ -1,0 +1,57 @@
+"""`blackbox.toml`."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from blackbox.config.files import nearest, read_text
+from blackbox.trace.errors import UsageError
+
+FILE = "blackbox.toml"
+EFFECTS = ("read", "local", "write", "money")
+
+
+@dataclass(frozen=True)
+class Settings:
+    path: Path | None = None
+    effects: dict[str, str] = field(default_factory=dict)
+
+
+def load_settings(start: Path | None = None) -> Settings:
+    path = nearest(FILE, start)
+    if path is None:
+        return Settings()
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}. Fix that line.") from None
+    # A misspelt table would silently leave a paying tool to its guess.
+    if unknown := document.keys() - {"effects"}:
+        raise UsageError(f"{path}: `{min(unknown)}` is not a setting. Tools' effects go under [effects].")
+    effects = document.get("effects", {})
+    if not isinstance(effects, dict):
+        raise UsageError(f'{path}: `effects` must be a table, with lines such as send_email = "write".')
+    for name, effect in effects.items():
+        if effect not in EFFECTS:
+            raise UsageError(f"{path}: effects.{name} is {effect!r}. Use one of: {', '.join(EFFECTS)}.")
+    return Settings(path, effects)
+
+
+def save_effect(tool: str, effect: str, folder: Path) -> Path:
+    """Set one tool's effect, keeping the file's comments and layout. A new file goes in `folder`."""
+    import tomlkit
+
+    path = load_settings().path or folder / FILE
+    document = tomlkit.parse(read_text(path)) if path.exists() else tomlkit.document()
+    document.setdefault("effects", tomlkit.table())[tool] = effect
+    draft = path.with_name(f".{FILE}.{os.getpid()}")
+    try:
+        draft.write_text(tomlkit.dumps(document), encoding="utf-8")
+        draft.replace(path.resolve())
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Nothing was changed.") from None
+    return path

@@ -1,0 +1,46 @@
+"""An OpenAI-compatible server on loopback whose answers come from a script rather than from a model."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Callable
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from blackbox.engine.scope import within
+from blackbox.trace.providers import Reply, chat
+
+Script = Callable[[dict[str, Any]], Reply]
+
+
+def serve(script: Script) -> str:
+    """Start a server that lasts as long as the process, and give its base URL."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def do_POST(self) -> None:
+            sent = self.rfile.read(int(self.headers["content-length"]))
+            request = json.loads(sent)
+            reply = script(request)
+            for index, call in enumerate(reply.tool_calls):
+                call.id = f"call_{len(request['messages'])}_{index}"
+            body = chat.write(reply, {"id": "chatcmpl-scripted", "model": request["model"]})
+            read, written = len(sent) // 4, len(json.dumps(reply.to_json())) // 4
+            body["usage"] = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+            data = json.dumps(body).encode()
+            self.send_response(200)
+            self.send_header("content-type", "application/json")
+            self.send_header("content-length", str(len(data)))
+            self.end_headers()
+            self.wfile.write(data)
+
+        def log_message(self, format: str, *args: Any) -> None:
+            pass
+
+    with within(None):  # it stands for a provider, so it is no part of whichever run first needs it
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}/v1"

@@ -1,0 +1,184 @@
+"""Calling an agent inside its session, whatever kind of function it is, and judging what came of it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import inspect
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from blackbox.engine.criteria import Criteria
+from blackbox.engine.scope import Halt, Scope, within
+from blackbox.engine.session import Session
+from blackbox.engine.target import Target
+from blackbox.engine.waiting import block, suspend
+from blackbox.trace import values
+from blackbox.trace.errors import say
+from blackbox.trace.sources import claim
+
+T = TypeVar("T")
+
+
+def conduct(session: Session, target: Target, referee: Scope | None = None) -> BaseException | None:
+    """Run the agent to its end and return what it raised. The check runs in the scope `referee`."""
+    try:
+        value = _call(session, target)
+        if _is_async(value):
+            return complete(_carry_on(session, value, target.criteria, referee))
+        block(session.drain())
+    except BaseException as error:
+        if not session.closed:
+            close(session, target.criteria, None, error, referee)
+        return error
+    close(session, target.criteria, value, None, referee)
+    return None
+
+
+async def aconduct(session: Session, target: Target, referee: Scope | None = None) -> BaseException | None:
+    try:
+        if inspect.iscoroutinefunction(target.agent) or inspect.isasyncgenfunction(target.agent):
+            value = _call(session, target)
+        else:
+            value = await asyncio.to_thread(_call, session, target)
+    except BaseException as error:
+        await aclose(session, target.criteria, None, error, referee)
+        return error
+    return await _carry_on(session, value, target.criteria, referee)
+
+
+def _call(session: Session, target: Target) -> Any:
+    claim(getattr(target.agent, "__module__", None) or "builtins")
+    with within(session.root):
+        value = target.agent(*target.args, **target.kwargs)
+        return list(value) if inspect.isgenerator(value) else value
+
+
+def _is_async(value: Any) -> bool:
+    return inspect.isawaitable(value) or inspect.isasyncgen(value)
+
+
+async def _carry_on(session: Session, value: Any, criteria: Criteria, referee: Scope | None) -> BaseException | None:
+    async def outcome() -> tuple[Any, BaseException | None]:
+        try:
+            with within(session.root):
+                if inspect.isasyncgen(value):
+                    return [item async for item in value], None
+                return await value if inspect.isawaitable(value) else value, None
+        except BaseException as error:
+            return None, error
+
+    if session.rerun:
+        # In a task of its own, which can be cancelled without the caller if it hangs after a halt.
+        with within(None):
+            task = asyncio.ensure_future(outcome())
+        session.rousers.add(functools.partial(task.get_loop().call_soon_threadsafe, task.cancel))
+        result, error = await task
+    else:
+        result, error = await outcome()
+    try:
+        await suspend(session.drain())
+    finally:
+        await aclose(session, criteria, result, error, referee)
+    return error
+
+
+def close(session: Session, criteria: Criteria, value: Any, error: BaseException | None, referee: Scope | None) -> None:
+    with _Verdict(session, criteria, value, error) as verdict:
+        if verdict.check:
+            with within(referee):
+                answer = verdict.check(session.trace)
+            verdict.passed = bool(complete(_awaited(answer, referee)) if inspect.isawaitable(answer) else answer)
+
+
+async def aclose(
+    session: Session, criteria: Criteria, value: Any, error: BaseException | None, referee: Scope | None
+) -> None:
+    with _Verdict(session, criteria, value, error) as verdict:
+        if verdict.check:
+            with within(referee):
+                answer = verdict.check(session.trace)
+                verdict.passed = bool(await answer if inspect.isawaitable(answer) else answer)
+
+
+async def _awaited(answer: Awaitable[T], scope: Scope | None) -> T:
+    with within(scope):
+        return await answer
+
+
+class _Verdict:
+    """Ends the run on entry and seals it on exit. In between, the check may be asked."""
+
+    def __init__(self, session: Session, criteria: Criteria, value: Any, error: BaseException | None) -> None:
+        self._session = session
+        session.finish(value, error)
+        ended = session.trace.status in ("done", "error")
+        self.check = criteria.check if ended else None
+        self.passed = criteria.without_check(session.trace) if ended and not self.check else None
+
+    def __enter__(self) -> _Verdict:
+        return self
+
+    def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> bool:
+        trace = self._session.trace
+        # A check that trips over the missing output of a run that raised has its answer; so has a failed assert.
+        if isinstance(error, AssertionError) or (error and trace.status == "error"):
+            self.passed = False
+        elif isinstance(error, Exception | Halt):
+            told = self._session.redactor.redact(values.describe(error))
+            self._session.emit({"type": "note", "text": f"The check raised {told}, so there is no verdict."})
+            if not trace.trial:
+                say(f"warning: the check of run {trace.id} raised {told}")
+        self._session.conclude(self.passed)
+        return isinstance(error, Exception | Halt)
+
+
+class _Loop:
+    """A thread's event loop, kept between runs: an async client's connections belong to the loop that made them."""
+
+    def __init__(self) -> None:
+        self.process = os.getpid()
+        self.runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        weakref.finalize(self, _close_loop, self.runner.get_loop(), self.process)
+
+
+def _close_loop(loop: asyncio.AbstractEventLoop, process: int) -> None:
+    if process == os.getpid():  # in a forked child, closing would take the parent's sockets out of their selector
+        with contextlib.suppress(RuntimeError):
+            loop.close()
+
+
+_local = threading.local()
+
+
+def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine from synchronous code, even from code that is itself inside a running loop."""
+    context = contextvars.copy_context()
+    with within(None):
+        if asyncio._get_running_loop():
+            return on_thread(lambda: context.run(lambda: complete(coroutine)))
+        if getattr(getattr(_local, "loop", None), "process", None) != os.getpid():
+            _local.loop = _Loop()
+        runner: asyncio.Runner = _local.loop.runner
+        try:
+            return runner.run(coroutine, context=contextvars.copy_context())
+        finally:
+            if leftovers := asyncio.all_tasks(runner.get_loop()):
+                runner.run(_cancel(leftovers))
+
+
+async def _cancel(tasks: set[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def on_thread(function: Callable[[], T]) -> T:
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()

@@ -1,0 +1,72 @@
+"""How a run is judged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from blackbox.trace import values
+from blackbox.trace.compare import ABSENT
+from blackbox.trace.content import loads
+from blackbox.trace.run import Trace
+from blackbox.trace.text import as_text
+
+Check = Callable[[Trace], Any]
+
+
+@dataclass(frozen=True)
+class Typed:
+    """An expected output as typed at a command line, where `42` may mean the number or the text."""
+
+    text: str
+
+    def equals(self, output: Any) -> bool:
+        try:
+            return bool(output == self.text or output == loads(self.text))
+        except ValueError:
+            return False
+
+
+@dataclass(frozen=True)
+class Criteria:
+    check: Check | None = None
+    expected: Any = ABSENT
+    contains: str | None = None
+    # The run that this one tries to repair raised, and nothing else says what passing means.
+    must_not_raise: bool = False
+
+    def __bool__(self) -> bool:
+        return self.check is not None or self.expected is not ABSENT or self.contains is not None
+
+    def to_json(self) -> dict[str, Any]:
+        """Without the check, which is code: the run's origin says where that is."""
+        tree: dict[str, Any] = {} if self.contains is None else {"contains": self.contains}
+        if isinstance(self.expected, Typed):
+            tree["typed"] = self.expected.text
+        elif self.expected is not ABSENT:
+            tree["expected"] = values.encode(self.expected)
+        return tree | ({"must_not_raise": True} if self.must_not_raise else {})
+
+    @classmethod
+    def from_json(cls, tree: dict[str, Any]) -> Criteria:
+        expected = Typed(tree["typed"]) if "typed" in tree else values.read(tree.get("expected", ABSENT))
+        return cls(None, expected, tree.get("contains"), tree.get("must_not_raise", False))
+
+    def without_check(self, trace: Trace) -> bool | None:
+        """The verdict on a run that ended by itself, going by everything but `check`."""
+        if trace.status == "error":
+            return False
+        if not self:
+            return True if self.must_not_raise else None
+        output = values.plain(values.encode(trace.output))
+        if self.contains is not None and self.contains not in as_text(output):
+            return False
+        if isinstance(self.expected, Typed):
+            return self.expected.equals(output)
+        if self.expected is ABSENT or output == values.plain(values.encode(self.expected)):
+            return True
+        try:
+            return bool(trace.output == self.expected)
+        except Exception:  # an array compares element by element
+            return False

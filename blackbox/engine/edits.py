@@ -1,0 +1,104 @@
+"""Turning a `Change` into the request or the outcome that it stands for."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any
+
+from blackbox.store.redaction import Redactor
+from blackbox.trace import values
+from blackbox.trace.change import Change
+from blackbox.trace.compare import same
+from blackbox.trace.content import Blob, Request, dumps
+from blackbox.trace.errors import ToolError, UsageError
+from blackbox.trace.providers import Reply, write_reply
+from blackbox.trace.providers.neutral import text_of
+from blackbox.trace.step import Step
+
+
+class Edit:
+    """A change, checked against its step and encoded. Making one refuses a change that does not fit."""
+
+    def __init__(self, step: Step, change: Change) -> None:
+        if not isinstance(change, Change):
+            raise UsageError('The change must be a blackbox.Change, such as Change(kind="rerun").')
+        change.check(step)
+        self.step = step
+        self.kind = change.kind
+        value = change.value
+        if change.kind == "messages":
+            value = [m.model_dump(exclude_unset=True) if hasattr(m, "model_dump") else m for m in value]
+        self.tree, opaque = values.snapshot(value)
+        if opaque:
+            raise UsageError(f"That change holds a {opaque[0]}, which cannot be recorded. Give plain data instead.")
+        if step.kind != "tool":
+            self.tree = values.plain(self.tree)
+
+    def outcome(self, asked: Request, redactor: Redactor) -> Blob:
+        """For an `output` change. One that says what was recorded gives the very bytes that were recorded."""
+        step, tree = self.step, redactor.redact(self.tree)
+        if step.kind == "model" and "error" not in tree:
+            tree = {"text": tree.get("text") or "", "tool_calls": tree.get("tool_calls") or []}
+        if step.response and step.replayable and not step.partial and same(values.plain(tree), step.plain_output):
+            return step.response
+        if step.kind == "tool":
+            return Blob.of(tool_outcome(tree, step))
+        if step.kind == "http" or "error" in tree:
+            return Blob.of(http_outcome(tree, 500 if step.kind == "http" else 400))
+        reply, recorded = Reply.from_json(tree), step.reply.tool_calls
+        for index, call in enumerate(reply.tool_calls):
+            kept = recorded[index].id if index < len(recorded) else ""
+            call.id = call.id or kept or f"call_changed_{step.number}_{index}"
+        like = step.outcome if step.status == "done" else {}
+        return Blob.of(write_reply(step.api, reply, asked.body.value["params"], like))
+
+    def override(self) -> dict[str, Any]:
+        """What is laid over the agent's own request, with what an earlier fork laid over it. Not redacted."""
+        step = self.step
+        earlier: dict[str, Any] = step.override.value if step.override else {}
+        if self.kind == "args":
+            return earlier | dict(values.conform(self.tree, step.request.body.value))
+        if self.kind == "model":
+            return earlier | {"model": self.tree}
+        if self.kind != "messages":
+            return earlier
+        if step.api == "messages" and (system := [m for m in self.tree if m.get("role") == "system"]):
+            rest = [message for message in self.tree if message.get("role") != "system"]
+            return earlier | {"system": "\n\n".join(text_of(m.get("content")) for m in system), "messages": rest}
+        field = step.request.body.value.get("field") or ("input" if step.api == "responses" else "messages")
+        return earlier | {field: self.tree}
+
+
+def overridden(kind: str, request: Request, override: dict[str, Any]) -> Request:
+    if kind == "tool":
+        return Request(Blob.of(request.body.value | override))
+    return Request.of(request.body.value["api"], request.params() | override)
+
+
+def tool_outcome(tree: dict[str, Any], like: Step | None) -> dict[str, Any]:
+    recorded = like.outcome if like else {}
+    if "result" in tree:
+        kept = {"edits": recorded["edits"]} if "edits" in recorded else {}
+        return {"result": values.conform(tree["result"], recorded.get("result"))} | kept
+    # `Name: message` raises that class if it is built in, or is what the tool raised when recorded.
+    name, colon, message = tree["error"].partition(":")
+    cls = getattr(builtins, name, None)
+    exception = recorded.get("exception")
+    if exception and like and (like.error or "").partition(":")[0] == name:
+        pass
+    elif isinstance(cls, type) and issubclass(cls, Exception):
+        exception = values.encode(cls.__new__(cls))
+    else:
+        exception, message = values.encode(ToolError()), tree["error"]
+    message = message.strip() if colon else message
+    return {"error": tree["error"], "exception": exception | {"value": message, "args": [message]}}
+
+
+def http_outcome(tree: dict[str, Any], error_status: int) -> dict[str, Any]:
+    headers = {"content-type": "application/json"}
+    if "error" in tree:
+        body = dumps({"type": "error", "error": {"type": "api_error", "message": tree["error"]}}).decode()
+        return {"status": error_status, "headers": headers, "body": body, "error": tree["error"]}
+    if isinstance(tree["result"], str):
+        return {"status": 200, "headers": {"content-type": "text/plain; charset=utf-8"}, "body": tree["result"]}
+    return {"status": 200, "headers": headers, "body": dumps(tree["result"]).decode()}

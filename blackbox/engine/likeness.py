@@ -1,0 +1,141 @@
+"""Whether two requests that are not the same bytes still ask the same thing.
+
+Key order never matters, and a secret matches its placeholder. Masking is the last resort, for what no recording can
+make the same again, and each mask that was needed is reported.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from blackbox.store.secrets import PLACEHOLDER, fingerprint
+from blackbox.trace.compare import differences
+from blackbox.trace.content import Blob, Request
+from blackbox.trace.values.encoding import ADDRESS
+
+IDS = "ids that the agent made up"
+_MASKS = {
+    # A served exception is raised from other frames than the real one was. Also inside a JSON string.
+    "the frames of a traceback": re.compile(
+        r'(?:[ |]*File "[^\n]*", line \d+[^\n]*\n(?:[ |]{4}(?!File ")[^\n]*\n)*(?: *\[Previous line[^\n]*\n)?)+'
+        r'|(?: *File \\"(?:(?!\\n).)*\\n(?: {4}(?:(?!\\n).)*\\n)*)+'
+    ),
+    "memory addresses": ADDRESS,
+}
+_ID_FIELDS = ("id", "tool_call_id", "tool_use_id", "call_id")
+_ID_PLACE = re.compile(rf"(?:(?:tool_calls|content)\[\d+\]\.)?(?:{'|'.join(_ID_FIELDS)})")
+_MAX_SECRET = 20_000
+
+
+class Likeness:
+    def __init__(self, issued: Callable[[str], bool], learn: Callable[[str], object]) -> None:
+        # Whether a provider issued this id, in which case the agent did not make it up.
+        self._issued = issued
+        self._learn = learn
+        self._pairs: dict[tuple[bytes, bytes], set[str] | None] = {}
+        self._ids: dict[bytes, dict[str, str]] = {}
+
+    def requests(self, recorded: Request, now: Request) -> set[str] | None:
+        """The masks under which the two are alike, or None if they are not."""
+        masks = self._blobs(recorded.body, now.body, message=False)
+        if masks is None or not (recorded.messages and now.messages):
+            return masks
+        if recorded.messages.length != now.messages.length:
+            return None
+        pairs = list(zip(recorded.messages.messages(), now.messages.messages(), strict=True))
+        for old, new in reversed(pairs):
+            if (more := self._blobs(old, new, message=True)) is None:
+                return None
+            masks = masks | more
+        return masks if IDS not in masks or self._renamed_consistently(pairs) else None
+
+    def values(self, old: Any, new: Any, *, message: bool = False) -> set[str] | None:
+        masks: set[str] = set()
+        for difference in differences(old, new):
+            if not (isinstance(difference.old, str) and isinstance(difference.new, str)):
+                return None
+            if message and _ID_PLACE.fullmatch(difference.field) and old.get("type") != "item_reference":
+                masks.add(IDS)
+            elif (more := self.texts(difference.old, difference.new)) is not None:
+                masks |= more
+            else:
+                return None
+        return masks
+
+    def texts(self, old: str, new: str) -> set[str] | None:
+        masks: set[str] = set()
+        if self._same_but_for_secrets(old, new):
+            return masks
+        for name, pattern in _MASKS.items():
+            if pattern.findall(old) != pattern.findall(new):
+                old, new = pattern.sub("", old), pattern.sub("", new)
+                masks.add(name)
+                if self._same_but_for_secrets(old, new):
+                    return masks
+        return None
+
+    def _blobs(self, old: Blob, new: Blob, *, message: bool) -> set[str] | None:
+        if old.hash == new.hash:
+            return set()
+        if (old.hash, new.hash) not in self._pairs:
+            self._pairs[old.hash, new.hash] = self.values(old.value, new.value, message=message)
+        return self._pairs[old.hash, new.hash]
+
+    def _renamed_consistently(self, pairs: list[tuple[Blob, Blob]]) -> bool:
+        forward: dict[str, str] = {}
+        backward: dict[str, str] = {}
+        for old_message, new_message in pairs:
+            renamed = self._ids_in(new_message)
+            for place, old in self._ids_in(old_message).items():
+                new = renamed[place]
+                if forward.setdefault(old, new) != new or backward.setdefault(new, old) != old:
+                    return False
+                if old != new and self._issued(old):
+                    return False
+        return True
+
+    def _ids_in(self, message: Blob) -> dict[str, str]:
+        if message.hash not in self._ids:
+            self._ids[message.hash] = dict(_ids(message.value, ""))
+        return self._ids[message.hash]
+
+    def _same_but_for_secrets(self, old: str, new: str) -> bool:
+        """One side may know a secret by another name than the other does, or not know it for a secret at all."""
+        while old != new:
+            left, right = PLACEHOLDER.search(old), PLACEHOLDER.search(new)
+            if left is None or (right and right.start() < left.start()):
+                old, new, left, right = new, old, right, left
+            if left is None or old[: left.start()] != new[: left.start()]:
+                return False
+            old, new = old[left.end() :], new[left.start() :]
+            if right and right.start() == left.start():
+                if not any(left[part] and left[part] == right[part] for part in ("name", "print")):
+                    return False
+                new = new[len(right.group()) :]
+                continue
+            secret = _secret_at_start(new, left["print"], PLACEHOLDER.split(old[:200])[0][:24], last=not old)
+            if secret is None:
+                return False
+            self._learn(secret)
+            new = new[len(secret) :]
+        return True
+
+
+def _secret_at_start(text: str, wanted: str | None, followed_by: str, *, last: bool) -> str | None:
+    ends = (
+        [len(text)] if last else [m.start() for m in re.finditer(f"(?={re.escape(followed_by)})", text[:_MAX_SECRET])]
+    )
+    return next(
+        (text[:end] for end in ends[:40] if 4 <= end <= _MAX_SECRET and fingerprint(text[:end]) == wanted), None
+    )
+
+
+def _ids(message: Any, place: str) -> Iterator[tuple[str, str]]:
+    if isinstance(message, dict):
+        yield from ((place + field, message[field]) for field in _ID_FIELDS if isinstance(message.get(field), str))
+        for field in () if place else ("tool_calls", "content"):
+            if isinstance(message.get(field), list):
+                for index, part in enumerate(message[field]):
+                    yield from _ids(part, f"{field}[{index}].")

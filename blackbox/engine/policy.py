@@ -1,0 +1,244 @@
+"""What each call of a re-run gets. Every safety rule about effects is here, so no caller can forget one.
+
+| effect | matching recorded call | no usable recording |
+|--------|------------------------|---------------------|
+| read   | served                 | executed            |
+| local  | executed again         | executed            |
+| write  | served                 | held unless allowed |
+| money  | served                 | always held         |
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from blackbox.engine.edits import Edit, http_outcome, overridden, tool_outcome
+from blackbox.engine.matching import Matcher
+from blackbox.engine.order import Order
+from blackbox.engine.session import Session
+from blackbox.engine.turn import Turn
+from blackbox.store.redaction import missing_secret
+from blackbox.trace import values
+from blackbox.trace.content import Blob, Request
+from blackbox.trace.run import Trace
+from blackbox.trace.step import Step
+
+Decision = tuple[Request | None, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a re-run is to change, and what it may do. With no edit it is a replay."""
+
+    edit: Edit | None = None
+    allow: frozenset[str] = frozenset()
+    stubs: Mapping[str, Any] = field(default_factory=dict)
+    allow_hosts: frozenset[str] = frozenset()
+
+    @property
+    def forks(self) -> bool:
+        return self.edit is not None
+
+    def permits(self, names: set[str]) -> bool:
+        return bool(names & self.allow_hosts) or (names == {"subprocess"} and "subprocess" in self.allow)
+
+
+@dataclass
+class Refusal(Exception):
+    """The call gets no answer: it is held, or else the re-run `diverges`."""
+
+    reason: str
+    request: Request | None = None
+    diverges: bool = False
+
+
+class Policy:
+    """Expects the session's lock to be held."""
+
+    def __init__(self, session: Session, recording: Trace, plan: Plan, matcher: Matcher, order: Order) -> None:
+        self._session = session
+        self._recording = recording
+        self._plan = plan
+        self._matcher = matcher
+        self._order = order
+        self.strict = True
+        self._target = plan.edit.step if plan.edit else None
+        # The tools that the changed step is inside: they have to run again for the fork to reach it.
+        self._around_target: set[int] = set()
+        step = self._target
+        while step and step.parent:
+            self._around_target.add(step.parent)
+            step = recording.steps[step.parent - 1]
+        # Whether the world that recorded reads saw is no longer the world of this run.
+        self._world_changed = False
+        ended = [step for step in recording.steps if step.writes and step.number in order.ends]
+        self._writes = deque(sorted(ended, key=lambda step: order.ends[step.number].index))
+        self._latest_write: Step | None = None
+
+    def adopt(self, turn: Turn, nearest: Step | None) -> bool:
+        """Whether an unknown call is where the fork begins. Only the steps before the changed one have to match."""
+        edit, call = self._plan.edit, turn.call
+        if edit is None or nearest is not edit.step or nearest not in self._matcher.unused:
+            return False
+        if nearest.kind == call.kind and (nearest.name == call.name or call.kind == "model"):
+            turn.recorded = nearest
+        elif edit.kind == "rerun":
+            self.strict = False
+        return turn.recorded is not None or not self.strict
+
+    def owed(self) -> Step | None:
+        """The first recorded step that had to be called and was not."""
+        target = self._target.number if self._target else len(self._recording.steps)
+        owed = [step for step in self._matcher.unused if step.number < target + self.strict]
+        return min(owed, key=lambda step: step.number, default=None)
+
+    def decide(self, turn: Turn) -> Decision:
+        recorded = turn.recorded
+        turn.online = self._plan.forks
+        if recorded is None:
+            return None, self.without_recording(turn, None)
+        if self._plan.edit and recorded is self._target:
+            self.strict = False
+            return self._change(turn, self._plan.edit)
+        turn.override = recorded.override
+        request = recorded.request if recorded.asked else None
+        if reason := self._why_not_served(turn, recorded):
+            if not self._plan.forks:
+                raise Refusal(reason, request, diverges=recorded.status != "held")
+            return request, {"altered": recorded.altered if request else None} | self.without_recording(turn, request)
+        if recorded.writes and (self._latest_write is None or recorded.number > self._latest_write.number):
+            self._latest_write = recorded
+        turn.follows = True
+        fields = {"altered": recorded.altered}
+        substituted = recorded.altered in ("output", "simulated")
+        if recorded.number in self._around_target:
+            if reason := self._why_held(turn):
+                raise Refusal(f"the fork has to run it again to reach the step inside it, and {reason}", request)
+            self._world_changed |= turn.call.effect == "write"
+        elif not self._rebuilds_state(turn, recorded):
+            turn.action, turn.outcome = "serve", recorded.response
+            return request, fields | {"source": "recorded"}
+        elif substituted:
+            turn.outcome = recorded.response
+        return request, fields | {"executed": True}
+
+    def _rebuilds_state(self, turn: Turn, recorded: Step) -> bool:
+        if recorded.altered == "simulated" or (recorded.altered == "output" and recorded.error is not None):
+            return False
+        if turn.call.effect == "local":
+            return True
+        local = next((step for step in self._matcher.descendants(recorded) if step.effect == "local"), None)
+        if local and turn.call.effect != "read":
+            self._session.note(
+                f"Step {recorded.number} was served because it writes, so the state that `{local.name}` changes "
+                "inside it was not rebuilt."
+            )
+        return local is not None and turn.call.effect == "read"
+
+    def _why_not_served(self, turn: Turn, recorded: Step) -> str | None:
+        call = turn.call
+        if recorded.status == "held":
+            return "it was held when recorded"
+        if recorded.number in self._around_target or call.effect == "local":
+            return None
+        if recorded.response is None and self._recording.status not in ("done", "error"):
+            return f"{recorded.label} never finished: the run is {self._recording.status}."
+        if recorded.unreplayable:
+            return (
+                f"{recorded.label} cannot be served: it returned a {recorded.unreplayable}, which cannot be recorded."
+            )
+        if recorded.altered in ("output", "simulated"):
+            return None
+        if turn.fresh and call.effect not in ("write", "money"):
+            return "it is inside a step that is being run again"
+        if call.kind == "model":
+            return None
+        if call.effect == "read" and self._world_changed:
+            return "a write has changed"
+        crossed = self._crossed_write(recorded)
+        if crossed and (crossed.lane == recorded.lane if self.strict else call.effect == "read"):
+            return (
+                f"{recorded.label} and step {crossed.number} ({crossed.label}), which writes, no longer come in their "
+                "recorded order, so the recorded result may be stale."
+            )
+        return None
+
+    def _crossed_write(self, step: Step) -> Step | None:
+        """A write that came before the step when recorded and has not now, or the other way round."""
+        starts, ends = self._order.starts, self._order.ends
+        while self._writes and self._writes[0] not in self._matcher.unused:
+            self._writes.popleft()
+        if self._writes and ends[self._writes[0].number].index < starts[step.number].index:
+            return self._writes[0]
+        later = self._latest_write
+        if later and step.number in ends and ends[step.number].index < starts[later.number].index:
+            return later
+        return None
+
+    def _change(self, turn: Turn, edit: Edit) -> Decision:
+        recorded, call, redactor = edit.step, turn.call, self._session.redactor
+        if edit.kind == "output":
+            turn.outcome = edit.outcome(call.request, redactor)
+            turn.override = recorded.override
+            self._world_changed |= call.effect in ("write", "money") and turn.outcome is not recorded.response
+            rebuilds = "error" not in turn.outcome.value and self._rebuilds_state(turn, recorded)
+            turn.action, turn.follows = ("execute", True) if rebuilds else ("serve", False)
+            fields = {"source": "changed", "altered": "output", "executed": rebuilds or None}
+            return recorded.request if recorded.asked else None, fields
+        turn.fresh = edit.kind == "rerun"
+        request, fields = None, {"altered": recorded.altered if recorded.override else None}
+        if override := edit.override():
+            turn.real_override = override
+            turn.override = Blob.of(redactor.redact(override))
+            request = overridden(call.kind, call.request, turn.override.value)
+        if edit.kind != "rerun":
+            fields = {"source": "changed", "altered": edit.kind}
+        if edit.kind == "model":
+            turn.call = dataclasses.replace(call, name=edit.tree)
+        return request, fields | self.without_recording(turn, request)
+
+    def without_recording(self, turn: Turn, request: Request | None) -> dict[str, Any]:
+        call, stubs = turn.call, self._plan.stubs
+        turn.follows, turn.outcome = False, None
+        if call.kind == "model":
+            turn.action = "execute"
+            return {"executed": True}
+        self._world_changed |= call.effect in ("write", "money") and not _inside_read(turn)
+        reason = self._why_held(turn)
+        if call.name in stubs or (reason and call.can_simulate):
+            turn.stub = stubs.get(call.name)
+            if call.kind == "tool" and (call.name not in stubs or callable(turn.stub)):
+                turn.action = "simulate"
+            else:
+                tree = {"result": self._session.redactor.redact(values.encode(turn.stub))}
+                like = next((step for step in self._recording.steps if step.name == call.name and not step.error), None)
+                outcome = tool_outcome(tree, like) if call.kind == "tool" else http_outcome(values.plain(tree), 500)
+                outcome.pop("edits", None)
+                turn.action, turn.outcome = "serve", Blob.of(outcome)
+            return {"source": "simulated", "altered": "simulated"}
+        if reason:
+            raise Refusal(reason, request)
+        turn.action = "execute"
+        return {"executed": True}
+
+    def _why_held(self, turn: Turn) -> str | None:
+        call = turn.call
+        if call.effect == "money":
+            return "it moves money"
+        # A tool that may run may make its own requests: they are how it does what its effect says.
+        inside_tool = call.kind == "http" and turn.parent is not None
+        if call.effect == "write" and call.name not in self._plan.allow and not inside_tool:
+            return "it writes"
+        override = turn.live_override()
+        secrets = [secret for name, secret in call.missing_secrets.items() if name not in override]
+        if secret := next(iter(secrets), None) or missing_secret(override):
+            return f"it needs the secret {secret}, which the environment does not have"
+        return None
+
+
+def _inside_read(turn: Turn) -> bool:
+    return turn.call.kind == "http" and turn.parent is not None and turn.parent.call.effect == "read"

@@ -1,0 +1,55 @@
+"""The store and the settings that a run goes by."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from blackbox.config.files import dotenv, nearest
+from blackbox.config.models import FILE as MODELS
+from blackbox.config.models import Catalog, load_catalog
+from blackbox.config.settings import FILE as SETTINGS
+from blackbox.config.settings import Settings, load_settings
+from blackbox.store import Store
+from blackbox.trace.errors import UsageError, say
+from blackbox.trace.run import Trace
+
+T = TypeVar("T")
+_warned: set[str] = set()
+
+
+class Project:
+    def __init__(self, store: Store, settings: Settings, catalog: Catalog, dotenv: dict[str, str]) -> None:
+        self.store = store
+        self.settings = settings
+        self.catalog = catalog
+        self.dotenv = dotenv
+
+    @classmethod
+    def for_recording(cls) -> Project:
+        """A broken file must not stop the user's agent, so it earns a warning and its defaults."""
+        store = _or_warn(Store, lambda: Store(Path.home() / ".blackbox"))
+        catalog = _or_warn(load_catalog, lambda: Catalog({}, {}))
+        return cls(store, _or_warn(load_settings, Settings), catalog, _or_warn(dotenv, dict))
+
+    @classmethod
+    def for_rerun(cls, parent: Trace) -> Project:
+        """Files are looked for from here, and then from where the run was recorded. A broken one is refused."""
+        recorded_in = (parent.header("origin") or {}).get("folder")
+
+        def start(name: str) -> Path | None:
+            return Path(recorded_in) if recorded_in and not nearest(name) else None
+
+        store = Store(parent.store)
+        return cls(store, load_settings(start(SETTINGS)), load_catalog(start(MODELS)), dotenv(start(".env")))
+
+
+def _or_warn(load: Callable[[], T], default: Callable[[], T]) -> T:
+    try:
+        return load()
+    except (UsageError, OSError) as error:
+        if str(error) not in _warned:
+            _warned.add(str(error))
+            say(f"warning: {error} Recording goes on without it.")
+        return default()

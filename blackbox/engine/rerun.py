@@ -1,0 +1,360 @@
+"""A session that follows a recording: a replay, or a fork if it has a change to make.
+
+It starts strict, where any call that the recording lacks is a divergence. A replay stays so. A fork stops being
+strict at its changed step, and from there serves what is unchanged and runs the rest as far as effects allow.
+This module keeps a re-run in step with its recording; `policy` decides what each call gets.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import time
+from typing import Any, NoReturn
+
+from blackbox.engine import advice
+from blackbox.engine.copies import Copier, served_fields, status_fields
+from blackbox.engine.matching import Matcher, contrast, telling
+from blackbox.engine.order import Order
+from blackbox.engine.origin import stand_in
+from blackbox.engine.policy import Plan, Policy, Refusal
+from blackbox.engine.project import Project
+from blackbox.engine.scope import Scope
+from blackbox.engine.session import Session
+from blackbox.engine.tape import Tape
+from blackbox.engine.turn import Call, Turn
+from blackbox.engine.waiting import Caller, Waits
+from blackbox.store.secrets import is_distinctive
+from blackbox.trace import values
+from blackbox.trace.compare import ABSENT, Difference, differences
+from blackbox.trace.content import Blob
+from blackbox.trace.errors import Divergence
+from blackbox.trace.run import Trace
+from blackbox.trace.step import Step
+
+_GRACE = 2.0
+running: list[Rerun] = []
+
+
+class Rerun(Session):
+    online = False
+    rerun = True
+
+    def __init__(self, project: Project, recording: Trace, plan: Plan, *, stored: bool) -> None:
+        super().__init__(project, stored=stored)
+        self.recording = recording
+        self.plan = plan
+        self.divergence: Divergence | None = None
+        self.held: Step | None = None
+        self._matcher = Matcher(recording, lambda secret: is_distinctive(secret) and self.redactor.learn(secret))
+        self._order = Order(recording, self)
+        self._tape = Tape(recording)
+        self._policy = Policy(self, recording, plan, self._matcher, self._order)
+        self._masked: dict[str, list[int]] = {}
+        self._held_because = ""
+
+    def open(self, name: str, refs: dict[str, Any], **fields: Any) -> None:
+        super().open(name, refs, **fields)
+        running.append(self)
+
+    # The decision
+
+    def begin(self, caller: Caller, call: Call) -> Waits[Turn]:
+        scope = caller.scope
+        inside = scope.turn.recorded if scope.turn else None
+        parent = inside.number if inside else -1 if scope.turn else None
+        with self.lock:
+            if self.halted or self.closed:
+                self.unwind(scope)
+            recorded, masks = self._matcher.match(call, scope.path, parent, anywhere=not self._policy.strict)
+            nearest = self._matcher.nearest(call, scope.path, parent) if self._policy.strict and not recorded else None
+            if recorded:
+                self._claim(recorded, caller)
+        try:
+            # An unknown call waits its turn too: the first of several is the one to report, and may be the fork's.
+            if awaited := recorded or nearest:
+                yield from self._order.wait(self._order.starts[awaited.number], caller)
+        except BaseException:
+            if recorded:
+                with self.lock:
+                    self._matcher.release(recorded)
+                    self._order.claim(recorded.number, None)
+            raise
+        with self.lock:
+            if self.halted or self.closed:
+                self.unwind(scope)
+            turn = Turn(caller, call)
+            turn.recorded = recorded
+            for mask in masks:
+                self._masked.setdefault(mask, []).append(len(self.trace.steps) + 1)
+            if recorded is None and self._policy.strict and not self._policy.adopt(turn, nearest):
+                self._unknown(scope, call, nearest)
+            if turn.recorded:
+                self._claim(turn.recorded, caller)
+            self._answer(turn)
+            return turn
+
+    def _claim(self, step: Step, caller: Caller) -> None:
+        self._matcher.use(step)
+        self._order.claim(step.number, caller)
+
+    def _answer(self, turn: Turn) -> None:
+        try:
+            request, fields = self._policy.decide(turn)
+        except Refusal as refusal:
+            if refusal.diverges:
+                self.diverge(turn.caller.scope, turn.recorded.number if turn.recorded else 0, refusal.reason)
+            self.start(turn, refusal.request, source="held")
+            self._hold(turn, refusal.reason)
+        self.start(turn, request, **fields)
+        recorded = turn.recorded
+        if recorded and turn.action == "serve" and turn.step.source != "simulated":
+            turn.copier = Copier(self, self._matcher, self._order, self._tape, recorded, turn.step)
+        if recorded:
+            self._order.leave(self._order.starts[recorded.number])
+        if not (turn.follows or (recorded and turn.action == "serve")):
+            self._order.off_recording = True
+            if recorded:
+                self._order.leave(self._order.ends.get(recorded.number))
+            self._order.wake_all()
+
+    def _hold(self, turn: Turn, reason: str) -> NoReturn:
+        self.end(turn, None, status="held", source="held")
+        self.held, self._held_because = turn.step, reason
+        self._halt(turn.caller.scope)
+
+    def due(self, turn: Turn) -> Waits[None]:
+        recorded = turn.recorded
+        if recorded is None or turn.ended or not (turn.follows or turn.action == "serve"):
+            return
+        if turn.action == "serve" and turn.follows and (turn.outcome is None or recorded.late):
+            yield from self._outwait(turn, recorded)
+            with self.lock:
+                self._go_on_live(turn, recorded)
+        elif slot := self._order.ends.get(recorded.number):
+            yield from self._order.wait(slot, Caller(turn.caller.scope, sync=turn.caller.blocks_loop))
+
+    def _outwait(self, turn: Turn, recorded: Step) -> Waits[None]:
+        """When recorded, the agent gave up on this call. Give it the time to do so again."""
+        waited = recorded.seconds if recorded.seconds is not None and not recorded.late else None
+        waited = (self.recording.seconds or 0.0) - recorded.started if waited is None else waited
+        deadline = time.monotonic() + 1.5 * max(waited, 0.0) + _GRACE
+        while (left := deadline - time.monotonic()) > 0:
+            with self.lock:
+                if self.halted or self.closed:
+                    self.unwind(turn.caller.scope)
+                signal = self._order.idle(left)
+            yield signal
+
+    def _go_on_live(self, turn: Turn, recorded: Step) -> None:
+        if recorded.late and turn.outcome:
+            return
+        if not self.plan.forks:
+            self.diverge(
+                turn.caller.scope, recorded.number, f"the agent now waits for {recorded.label}, which it gave up on."
+            )
+        self._order.off_recording = True
+        self._order.leave(self._order.ends.get(recorded.number))
+        try:
+            turn.late_fields = {"source": "live"} | self._policy.without_recording(turn, None)
+        except Refusal as refusal:
+            self._hold(turn, refusal.reason)
+
+    def overrun(self, turn: Turn) -> Waits[None]:
+        if turn.recorded:
+            yield from self._outwait(turn, turn.recorded)
+        number = turn.recorded.number if turn.recorded else turn.step.number
+        self.diverge(
+            turn.caller.scope, number, "the agent reads on past the point where it left this stream when recorded."
+        )
+
+    def cannot_serve(self, turn: Turn, why: str) -> NoReturn:
+        self.diverge(
+            turn.caller.scope, (turn.recorded or turn.step).number, f"{turn.step.label} cannot be served: {why}."
+        )
+
+    def deliver(self, turn: Turn) -> None:
+        with self.lock:
+            recorded = turn.recorded
+            if recorded and turn.outcome is recorded.response and turn.step.source != "simulated":
+                fields = served_fields(recorded) if turn.action == "serve" else status_fields(recorded)
+            else:
+                error = turn.outcome.value.get("error") if turn.outcome else None
+                fields = {"status": "error", "error": error} if error is not None else {}
+            self.end(turn, turn.outcome, **fields)
+
+    def end(self, turn: Turn, outcome: Blob | None, **fields: Any) -> None:
+        with self.lock:
+            if turn.ended or self.closed:
+                return
+            if turn.copier:
+                turn.copier.finish()
+            super().end(turn, outcome, **turn.late_fields | fields)
+            self._order.lane_ended(turn.inner.path)
+            recorded = turn.recorded
+            if recorded:
+                self._order.leave(self._order.ends.get(recorded.number), turn.caller.scope.lane)
+                if turn.follows and turn.action == "execute" and self._policy.strict and not self.halted:
+                    self._check_repeated(turn, recorded, outcome)
+
+    def _check_repeated(self, turn: Turn, recorded: Step, outcome: Blob | None) -> None:
+        if outcome and recorded.response and outcome is not recorded.response and recorded.replayable:
+            old, new = (
+                {k: b.value[k] for k in ("result", "error") if k in b.value} for b in (recorded.response, outcome)
+            )
+            if self._matcher.likeness.values(old, new) is None:
+                found = telling(differences(values.plain(old), values.plain(new)), self._matcher.likeness)
+                reason = f"{recorded.label} was executed again to rebuild the run's own state, and gave another result."
+                self.diverge(turn.caller.scope, recorded.number, reason, found)
+
+    # Concurrency
+
+    def lane_started(self, lane: str) -> None:
+        super().lane_started(lane)
+        with self.lock:
+            self._order.lanes.add(lane)
+
+    def lane_ended(self, lane: str) -> None:
+        with self.lock:
+            self._order.lane_ended(lane)
+
+    def mark(self, caller: Caller, what: str, *, wait: bool = True) -> Waits[None]:
+        scope = caller.scope
+        label = scope.label(what)
+        slot = self._order.marks.get((scope.path, label))
+        if slot and wait and not (self.halted or self.closed):
+            slot.claimant = caller
+            yield from self._order.wait(slot, caller, quietly=True)
+        with self.lock:
+            self.write_mark(scope, label)
+            self._order.leave(slot, scope.lane)
+
+    def read(self, scope: Scope, source: str, site: str, real: Any) -> Any:
+        if self.closed or (scope.turn and not scope.turn.follows):
+            return super().read(scope, source, site, real)
+        with self.lock:
+            value = self._tape.read(scope.path, source, site, real, borrow=not self._order.off_recording)
+        return super().read(scope, source, site, value)
+
+    # The outside world
+
+    def reach(self, scope: Scope, what: str, names: set[str]) -> None:
+        if not self.plan.permits(names):
+            with self.lock:
+                inside = scope.turn.recorded if scope.turn else None
+                step = inside or next(iter(self._matcher.unused), None)
+                number = step.number if step else len(self.trace.steps) + 1
+                where = f"inside {inside.label}" if inside else "outside any step"
+                reason = f"the agent tried to {what} {where}. Nothing was sent."
+                self.diverge(scope, number, reason, way_on=advice.to_reach(names))
+
+    def stand_in(self, name: str) -> str | None:
+        return stand_in(self.recording, name, self.project.dotenv)
+
+    # The end
+
+    def _unknown(self, scope: Scope, call: Call, nearest: Step | None) -> NoReturn:
+        label = f"{call.kind} `{call.name}`"
+        if nearest is None:
+            ended = self.recording.status not in ("done", "error") or self.recording.incomplete
+            why = (
+                f"the recording ends here (the run is {self.recording.status})"
+                if ended
+                else "the recording has no more calls"
+            )
+            asked = values.plain(call.request.body.value) if call.kind == "tool" else label
+            found = [Difference(call.name, ABSENT, asked)]
+            self.diverge(scope, len(self.trace.steps) + 1, f"the agent called {label}, but {why}.", found)
+        found = contrast(nearest, call, self._matcher.likeness)
+        if found and found[0].field == "call":
+            reason = f"the agent called {label} where the recording has {nearest.label}."
+        else:
+            how = "called with different arguments" if call.kind == "tool" else "sent a different request"
+            reason = f"{nearest.label} was {how}."
+        self.diverge(scope, nearest.number, reason, found)
+
+    def diverge(
+        self, scope: Scope, step: int, reason: str, found: list[Difference] | None = None, way_on: str = ""
+    ) -> NoReturn:
+        with self.lock:
+            if not (self.halted or self.closed):
+                self._record_divergence(step, reason, found or [], way_on)
+            self._halt(scope)
+
+    def _record_divergence(self, step: int, reason: str, found: list[Difference], way_on: str = "") -> None:
+        unused = sorted(unused.number for unused in self._matcher.unused)
+        way_on = way_on or advice.to_go_on(self.recording, step)
+        self.divergence = Divergence(self.recording.id, step, self.redactor.redact(reason), found, unused, way_on)
+
+    def _halt(self, scope: Scope) -> NoReturn:
+        if not self.halted:
+            self.halted = True
+            self._order.wake_all()
+            _thread.start_new_thread(self._rouse, ())
+        self.unwind(scope)
+
+    def _rouse(self) -> None:
+        while True:
+            time.sleep(1.0)
+            if self.closed:
+                return
+            for rouse in list(self.rousers):
+                with contextlib.suppress(Exception):
+                    rouse()
+
+    def drain(self) -> Waits[None]:
+        deadline = time.monotonic() + _GRACE
+        while self._matcher.unused and self._order.lanes and not (self.halted or self._order.off_recording):
+            if time.monotonic() > deadline:
+                break
+            with self.lock:
+                signal = self._order.idle(0.005)
+            yield signal
+
+    def finish(self, value: Any, error: BaseException | None) -> None:
+        try:
+            super().finish(value, error)
+        finally:
+            running.remove(self)
+            with self.lock:
+                self._order.wake_all()
+
+    def ending(self, value: Any, error: BaseException | None) -> dict[str, Any]:
+        ending = super().ending(value, error)
+        for mask, numbers in self._masked.items():
+            self.note(f"Matched by ignoring {mask}, from step {numbers[0]}. Nothing else differs there.")
+        if ending["status"] == "stopped" and not self.halted:
+            return ending
+        if not self.halted:
+            self._compare(ending)
+        if self.held:
+            return {"status": "held", "error": advice.held(self.trace, self.held, self._held_because)}
+        if self.divergence:
+            return {"status": "diverged", "error": str(self.divergence), "divergence": self.divergence.to_json()}
+        return ending
+
+    def _compare(self, ending: dict[str, Any]) -> None:
+        recording, likeness = self.recording, self._matcher.likeness
+        how = f"raised {ending['error']}" if "error" in ending else "finished"
+        if unused := self._policy.owed():
+            self._record_divergence(unused.number, f"the agent {how} without calling {unused.label}.", [])
+        elif not self.plan.forks and recording.status not in ("done", "error"):
+            reason = f"the recording ends here (the run is {recording.status}), so it has no outcome to compare."
+            self._record_divergence(len(recording.steps) + 1, reason, [])
+        elif not self.plan.forks:
+            result = ending.get("refs", {}).get("output")
+            old = (
+                {"error": recording.error}
+                if recording.error
+                else {"output": recording.result and recording.result.value}
+            )
+            new = {"error": ending["error"]} if "error" in ending else {"output": result and result.value}
+            masks = likeness.values(old, new)
+            if masks is None:
+                found = telling(differences(values.plain(old), values.plain(new)), likeness)
+                found = found or telling(differences(old, new), likeness)
+                self._record_divergence(
+                    len(recording.steps) + 1, "every call matched, but the final output differs.", found
+                )
+            for mask in masks or ():
+                self.note(f"The final output matched by ignoring {mask}.")

@@ -1,0 +1,191 @@
+"""Replay and fork, from the options that a user gives to the trace that comes of them."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import socket
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from blackbox.engine.conduct import aconduct, conduct
+from blackbox.engine.criteria import Check, Criteria
+from blackbox.engine.edits import Edit
+from blackbox.engine.guard import Guard
+from blackbox.engine.locate import Finder
+from blackbox.engine.origin import reference
+from blackbox.engine.policy import Plan
+from blackbox.engine.project import Project
+from blackbox.engine.record import remember, remembered
+from blackbox.engine.rerun import Rerun
+from blackbox.engine.scope import Scope
+from blackbox.engine.target import Target
+from blackbox.store import load
+from blackbox.trace import values
+from blackbox.trace.change import Change
+from blackbox.trace.compare import ABSENT
+from blackbox.trace.content import Blob
+from blackbox.trace.errors import UsageError
+from blackbox.trace.run import Trace
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Options:
+    """What everything that re-runs takes."""
+
+    agent: Callable[..., Any] | str | None = None
+    check: Check | str | None = None
+    expected: Any = ABSENT
+    contains: str | None = None
+    allow: Iterable[str] | None = None
+    stubs: Mapping[str, Any] | None = None
+    allow_hosts: Iterable[str] | None = None
+
+
+class Rerunner:
+    """Re-runs of one recording. Making one refuses bad input before anything runs."""
+
+    def __init__(self, run: Trace | str, options: Options) -> None:
+        self.recording = load(run)
+        self.project = Project.for_rerun(self.recording)
+        self.options = options
+        for name in ("agent", "check"):
+            if not (callable(getattr(options, name)) or isinstance(getattr(options, name), str | None)):
+                raise UsageError(f"`{name}` must be a function, or its name as module:function.")
+        if not isinstance(options.stubs, Mapping | None) or not isinstance(options.contains, str | None):
+            raise UsageError("`stubs` must map tools' names to their results, and `contains` must be text.")
+        for name, stub in (options.stubs or {}).items():
+            if not callable(stub) and (opaque := values.snapshot(stub)[1]):
+                raise UsageError(
+                    f"The stub for `{name}` holds a {opaque[0]}, which cannot be recorded. Give a function."
+                )
+        hosts = frozenset(name for host in _names(options.allow_hosts) for name in _host_names(host))
+        self.plan = Plan(None, frozenset(_names(options.allow)), dict(options.stubs or {}), hosts)
+        self._given = self._lost_check = False
+
+    def with_change(self, step: int, change: Change) -> Plan:
+        return dataclasses.replace(self.plan, edit=Edit(self.recording.step(step), change))
+
+    def fork(self, step: int, change: Change) -> Trace:
+        plan = self.with_change(step, change)
+        return self.with_agent(lambda target: self.run(target, plan))
+
+    def with_agent(self, action: Callable[[Target], T]) -> T:
+        """Find the agent and hand it to `action`, with the criteria that this re-run is judged by."""
+
+        def found(target: Target) -> T:
+            check = self.options.check
+            return action(self._judged(target, finder.load(check) if isinstance(check, str) else check))
+
+        finder: Finder[T] = Finder(self.project, self.recording, self.plan, found, self._replay_earlier)
+        return finder.find(self.options.agent)
+
+    def _judged(self, target: Target, check: Check | None) -> Target:
+        """Options come first, then the run's latest mark, then what it was recorded with."""
+        recording = self.recording
+        given = Criteria(check, self.options.expected, self.options.contains)
+        stored = Criteria.from_json(recording.header("criteria") or {})
+        marks = [note for note in recording.annotations if note["kind"] == "mark" and note.get("criteria")]
+        marked = Criteria.from_json(marks[-1]["criteria"]) if marks else Criteria()
+        inherited = stored if recording.events[0].get("criteria_given") else Criteria()
+        own = target.criteria if target.criteria else stored
+        criteria = given or marked or inherited or own
+        raised = stored.must_not_raise or recording.status == "error"
+        self._given = criteria is not own
+        self._lost_check = not criteria and bool((recording.header("origin") or {}).get("check"))
+        return dataclasses.replace(
+            target, criteria=dataclasses.replace(criteria, must_not_raise=raised and not criteria)
+        )
+
+    def _replay_earlier(self, recording: Trace, live: Target) -> Trace:
+        session = Rerun(self.project, recording, self.plan, stored=False)
+        session.open(recording.name, {})
+        conduct(session, dataclasses.replace(live, criteria=Criteria()))
+        return session.trace
+
+    @contextlib.contextmanager
+    def _session(self, target: Target, plan: Plan) -> Iterator[tuple[Rerun, Target, Scope]]:
+        recording, head = self.recording, self.recording.events[0]
+        session = Rerun(self.project, recording, plan, stored=plan.forks)
+        refs = {name: head["refs"][name] for name in ("origin", "arguments") if name in head["refs"]}
+        fields: dict[str, Any] = {"call": head.get("call")}
+        criteria = target.criteria
+        if plan.edit:
+            change = {"step": plan.edit.step.number, "kind": plan.edit.kind, "value": plan.edit.tree}
+            refs["change"] = Blob.of(session.redactor.redact(change))
+            refs["criteria"] = Blob.of(session.redactor.redact(criteria.to_json()))
+            if self._given and criteria.check and "origin" in refs:
+                refs["origin"] = Blob.of(refs["origin"].value | {"check": reference(criteria.check) or "inline"})
+            fields |= {
+                "parent": recording.id,
+                "forked_at": plan.edit.step.number,
+                "criteria_given": self._given or None,
+            }
+        elif self.options.check is None and self.options.expected is ABSENT and self.options.contains is None:
+            # The outcome is the recorded one, and so is the verdict. A check may well call a model.
+            criteria = Criteria()
+        session.open(recording.name, refs, **fields)
+        if plan.forks and self._lost_check:
+            session.note("The run's check could not be found again. Give one with --check, --expected or --contains.")
+        if plan.forks and remembered(recording):
+            remember(session.trace, target)
+        referee = Guard(self.project, recording, plan, online=True)
+        try:
+            with dataclasses.replace(target, criteria=criteria).rewound() as ready:
+                yield session, ready, referee.root
+        finally:
+            referee.released = True
+        if not plan.forks:
+            session.trace.parent, session.trace.forked_at = recording.parent, recording.forked_at
+            session.trace.passed = session.trace.passed if criteria else recording.passed
+
+    def run(self, target: Target, plan: Plan) -> Trace:
+        with self._session(target, plan) as (session, ready, referee):
+            error = conduct(session, ready, referee)
+        return _ended(session, error)
+
+    async def arun(self, plan: Plan) -> Trace:
+        if not (remembered(self.recording) or callable(self.options.agent)) or isinstance(self.options.agent, str):
+            # Loading an agent changes the folder and may start a loop of its own.
+            return await asyncio.to_thread(self.with_agent, lambda target: self.run(target, plan))
+        with self._session(self.with_agent(lambda target: target), plan) as (session, ready, referee):
+            error = await aconduct(session, ready, referee)
+        return _ended(session, error)
+
+
+def _ended(session: Rerun, error: BaseException | None) -> Trace:
+    if isinstance(error, KeyboardInterrupt) or (error and session.trace.status == "stopped"):
+        raise error
+    session.trace.divergence = session.divergence
+    return session.trace
+
+
+def or_raise(trace: Trace) -> Trace:
+    if trace.divergence:
+        raise trace.divergence
+    return trace
+
+
+def _names(given: Iterable[Any] | None) -> list[str]:
+    items = [given] if isinstance(given, str) or callable(given) else list(given or ())
+    return [getattr(item, "blackbox_name", None) or getattr(item, "__name__", None) or str(item) for item in items]
+
+
+def _host_names(given: str) -> set[str]:
+    """A host, with or without a port, as it may appear when connecting: by name and by address."""
+    try:
+        parts = urlsplit(given if "//" in given else f"//{given}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if not host or given.startswith("/"):
+        return {given}
+    hosts = {host}
+    with contextlib.suppress(OSError, UnicodeError):
+        hosts |= {str(info[4][0]) for info in socket.getaddrinfo(host, None)}
+    return {f"{name}:{port}" if port else name for name in hosts}

@@ -1,0 +1,255 @@
+"""One run in progress. By itself a session records: every call executes. Re-runs are subclasses."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import traceback
+import weakref
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from blackbox.engine.project import Project
+from blackbox.engine.scope import Halt, Refused, Scope
+from blackbox.engine.turn import Call, Turn
+from blackbox.engine.waiting import Caller, Waits
+from blackbox.store.redaction import Redactor
+from blackbox.store.writer import RunWriter
+from blackbox.trace import values
+from blackbox.trace.content import Blob, Request
+from blackbox.trace.run import Event, Trace
+
+_MAX_READS = 200_000
+_MAX_READS_IN_TOOL = 10_000
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+class Session:
+    # Whether the agent's own code may reach outside the process, and whether secrets may come back as placeholders.
+    online = True
+    rerun = False
+
+    def __init__(self, project: Project, *, stored: bool) -> None:
+        self.project = project
+        self.redactor = Redactor(project.dotenv)
+        self.trace = Trace(store=project.store.folder)
+        self.lock = threading.RLock()
+        self.root = Scope(self)
+        self.closed = False
+        self.released = False
+        self.halted = False
+        self.concurrent = False
+        # Ways to rouse the agent's blocked threads and tasks, should it hang on a worker that `Halt` ended.
+        self.rousers: set[Callable[[], object]] = set()
+        # For the capture layer: work that it need not repeat within a run, and streams that are still open.
+        self.memo: dict[Any, Any] = {}
+        self.open_streams: set[Callable[[], None]] = set()
+        self._writer = RunWriter(project.store.folder, self.trace) if stored else None
+        self._epoch = time.perf_counter()
+        self._reads: list[tuple[Any, ...]] = []
+        self._read_count = self._unwound = 0
+        _sessions.add(self)
+
+    def open(self, name: str, refs: dict[str, Any], **fields: Any) -> None:
+        head = {"type": "run", "id": os.urandom(6).hex(), "name": name, "started_at": time.time()}
+        self.emit(head | fields | {"refs": refs})
+
+    def emit(self, event: Event, *, durable: bool = True) -> None:
+        with self.lock:
+            event = {key: value for key, value in event.items() if value is not None or key.endswith("cost")}
+            if event["type"] not in ("run", "reads", "note", "verdict"):
+                event["at"] = round(time.perf_counter() - self._epoch, 6)
+            self.trace.apply(event)
+            if self._writer:
+                self._writer.append(event, durable=durable)
+
+    def note(self, text: str) -> None:
+        text = self.redactor.redact(text)
+        if text not in self.trace.notes and len(self.trace.notes) < 100 and not self.closed:
+            self.emit({"type": "note", "text": text}, durable=False)
+
+    # The decision
+
+    def begin(self, caller: Caller, call: Call) -> Waits[Turn]:
+        turn = Turn(caller, call)
+        self.start(turn, executed=True)
+        return turn
+        yield
+
+    def due(self, turn: Turn) -> Waits[None]:
+        """Wait until the step may end. Afterwards, a turn that was to be served may have become one to execute."""
+        yield from ()
+
+    def start(self, turn: Turn, request: Request | None = None, **fields: Any) -> None:
+        call, scope = turn.call, turn.caller.scope
+        refs = request_refs(request or call.request, call.request if request else None, turn.override)
+        with self.lock:
+            if turn.parent:
+                turn.parent.has_children = True
+                self._reads += turn.parent.reads
+                turn.parent.reads = []
+            self._flush_reads()
+            facts = {
+                "effect": call.effect,
+                "effect_basis": call.effect_basis,
+                "open_arguments": call.open_arguments or None,
+                "parent": turn.parent.step.number if turn.parent else None,
+                "lane": scope.path or None,
+            }
+            head = {"type": "start", "number": len(self.trace.steps) + 1, "kind": call.kind, "name": call.name}
+            # Whatever really executes is on disk before it does.
+            self.emit(head | facts | fields | {"refs": refs}, durable=turn.action != "serve")
+            turn.step = self.trace.steps[-1]
+            if self.closed and self._writer:
+                self._writer.close()
+
+    def end(self, turn: Turn, outcome: Blob | None, **fields: Any) -> None:
+        with self.lock:
+            if turn.ended:
+                return
+            turn.ended = True
+            if turn.has_children or turn.call.effect == "local":
+                self._reads += turn.reads
+                self._flush_reads()
+            refs = {"output": outcome} if outcome else None
+            self.emit({"type": "end", "number": turn.step.number, **fields, "refs": refs})
+            if self.closed and self._writer:
+                self._writer.close()
+
+    def deliver(self, turn: Turn) -> None:
+        """End a turn with the outcome that it was given."""
+        self.end(turn, turn.outcome)
+
+    def retry(self, turn: Turn) -> None:
+        """An SDK is trying a failed call again, which is still the same step."""
+        with self.lock:
+            turn.ended = False
+            self.emit({"type": "retry", "number": turn.step.number})
+
+    def overrun(self, turn: Turn) -> Waits[None]:
+        """The agent wants more of a served stream than the recording has."""
+        yield from ()
+
+    def cannot_serve(self, turn: Turn, why: str) -> NoReturn:
+        self.unwind(turn.caller.scope, why)
+
+    # Concurrency
+
+    def lane_started(self, lane: str) -> None:
+        self.concurrent = True
+
+    def lane_ended(self, lane: str) -> None:
+        pass
+
+    def mark(self, caller: Caller, what: str, *, wait: bool = True) -> Waits[None]:
+        """Note a moment that is no step but can decide a race: a lane finishing, a timer running out."""
+        self.write_mark(caller.scope, caller.scope.label(what))
+        yield from ()
+
+    def write_mark(self, scope: Scope, label: str) -> None:
+        if self.concurrent and not self.closed and (scope.turn is None or scope.turn.has_children):
+            parent = scope.turn.step.number if scope.turn else None
+            self.emit({"type": "mark", "lane": scope.path, "label": label, "parent": parent}, durable=False)
+
+    # The clock, random numbers and ids
+
+    def read(self, scope: Scope, source: str, site: str, real: Any) -> Any:
+        """What the agent's code at `site` gets from `source`, which really gave `real`."""
+        turn = scope.turn
+        if turn:
+            if len(turn.reads) < _MAX_READS_IN_TOOL:
+                turn.reads.append((turn.step.number, scope.path, source, site, real))
+        elif self._read_count < _MAX_READS:
+            self._read_count += 1
+            with self.lock:
+                self._reads.append((None, scope.path, source, site, real))
+        elif self._read_count == _MAX_READS:
+            self._read_count += 1
+            self.note(f"Only the first {_MAX_READS:,} reads of the clock and of random numbers were recorded.")
+        return real
+
+    def _flush_reads(self) -> None:
+        if self._reads:
+            grouped: dict[tuple[Any, ...], list[Any]] = {}
+            reads, self._reads = self._reads, []
+            for *place, value in reads:
+                grouped.setdefault(tuple(place), []).append(values.encode(value))
+            self.emit({"type": "reads", "reads": [[*place, got] for place, got in grouped.items()]}, durable=False)
+
+    # The outside world
+
+    def reach(self, scope: Scope, what: str, names: set[str]) -> None:
+        """Code that is not online is about to reach outside. Returns only if one of its `names` is allowed."""
+
+    def stand_in(self, name: str) -> str | None:
+        """A value for an environment variable that is not set."""
+        return None
+
+    def unwind(
+        self, scope: Scope, message: str = "Blackbox has ended this re-run.", *, gently: bool = False
+    ) -> NoReturn:
+        self._unwound += 1
+        # Code that catches the gentle kind and tries again for ever still has to stop.
+        raise (Refused if (gently or scope.queue) and self._unwound < 1000 else Halt)(message)
+
+    # The end
+
+    def drain(self) -> Waits[None]:
+        """The agent has returned: wait for what its other lanes still have to do."""
+        yield from ()
+
+    def finish(self, value: Any, error: BaseException | None) -> None:
+        for abandon in list(self.open_streams):
+            abandon()
+        self.redactor.refresh()
+        with self.lock:
+            self._flush_reads()
+            self.emit({"type": "finish"} | self.ending(value, error))
+            self.closed, self.released = True, not self.rerun
+            self.trace.returned, self.trace.raised = (None, None) if self.halted else (value, error)
+            self.memo.clear()
+
+    def ending(self, value: Any, error: BaseException | None) -> dict[str, Any]:
+        if error is None:
+            return {"status": "done", "refs": {"output": Blob.of(self.redactor.redact(values.encode(value)))}}
+        if isinstance(error, SystemExit) and not error.code:
+            return {"status": "done"}
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_PACKAGE)]
+        told = self.redactor.redact([values.describe(error), "".join(traceback.format_list(frames[-20:]))])
+        status = "error" if isinstance(error, Exception | SystemExit) else "stopped"
+        return {"status": status, "error": told[0], "traceback": told[1]}
+
+    def conclude(self, passed: bool | None) -> None:
+        with self.lock:
+            if passed is not None:
+                self.emit({"type": "verdict", "passed": passed}, durable=False)
+            if self._writer:
+                self._writer.close()
+
+
+def request_refs(request: Request, asked: Request | None, override: Blob | None) -> dict[str, Any]:
+    refs = {"input": request.body, "messages": request.messages, "override": override}
+    if asked:
+        refs |= {"asked": asked.body, "asked_messages": asked.messages}
+    return {name: content for name, content in refs.items() if content}
+
+
+_PACKAGE = tuple(
+    os.path.join(os.path.dirname(os.path.dirname(__file__)), part) for part in ("engine", "capture", "api")
+)
+# Writers inherited by a forked child. Closing SQLite's files there would drop the parent's locks.
+_inherited: list[RunWriter] = []
+
+
+def _after_fork() -> None:
+    for session in list(_sessions):
+        session.lock = threading.RLock()
+        session.released = session.released or not session.rerun
+        if session._writer:
+            _inherited.append(session._writer)
+            session._writer = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

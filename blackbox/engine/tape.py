@@ -1,0 +1,47 @@
+"""Giving back what the agent read from the clock, `random` and `uuid`, in the order that it read them."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from typing import Any
+
+from blackbox.trace import values
+from blackbox.trace.run import Trace
+
+CLOCK = "clock "
+
+
+class Tape:
+    """Reads are kept by lane and by the function that made them, so a new log line does not take the prompt's date.
+
+    Past the end of the tape, a clock runs on from its last recorded reading at the real rate. A deadline worked out
+    from a week-old reading so still expires when it should.
+    """
+
+    def __init__(self, recording: Trace) -> None:
+        self._exact: dict[tuple[str, str, str], deque[Any]] = defaultdict(deque)
+        self._by_site: dict[tuple[str, str], list[deque[Any]]] = defaultdict(list)
+        self._by_lane: dict[tuple[str, str], deque[Any]] = defaultdict(deque)
+        self._shift: dict[str, Any] = {}
+        self.inside: dict[int | None, list[list[Any]]] = defaultdict(list)
+        for event in recording.events:
+            for entry in event.get("reads", ()):
+                step, lane, source, site, got = entry
+                if (lane, source, site) not in self._exact:
+                    self._by_site[source, site].append(self._exact[lane, source, site])
+                self._exact[lane, source, site].extend(got)
+                self._by_lane[lane, source].extend(got)
+                self.inside[step].append(entry)
+
+    def read(self, lane: str, source: str, site: str, real: Any, *, borrow: bool) -> Any:
+        """With `borrow`, a read that the recording has no place for takes the nearest one that it does have."""
+        queue = self._exact.get((lane, source, site))
+        if not queue and borrow:
+            others = self._by_site.get((source, site))
+            queue = next(filter(None, others), None) if others else self._by_lane.get((lane, source))
+        if queue:
+            value = values.read(queue.popleft())
+            if source.startswith(CLOCK):
+                self._shift[source] = value - real
+            return value
+        return real + self._shift[source] if source in self._shift else real

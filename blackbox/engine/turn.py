@@ -1,0 +1,71 @@
+"""A call on its way through the engine, and the answer that it got."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from blackbox.engine.waiting import Caller
+from blackbox.trace.content import Blob, Request
+from blackbox.trace.step import Step
+
+if TYPE_CHECKING:
+    from blackbox.engine.copies import Copier
+
+
+@dataclass
+class Call:
+    """A model, tool or HTTP call, already redacted."""
+
+    kind: str
+    name: str
+    request: Request
+    effect: str | None = None
+    effect_basis: str | None = None
+    open_arguments: bool = False
+    can_simulate: bool = False
+    # By argument, a placeholder that the environment cannot fill.
+    missing_secrets: dict[str, str] = field(default_factory=dict)
+
+
+class Turn:
+    """The engine's answer. A held call gets none: it raises `Halt`.
+
+    - `serve`: hand the agent `outcome`, which is recorded, changed or stubbed
+    - `execute`: make the real call, with `override` laid over its arguments
+    - `simulate`: call the tool's `simulate=` function, or `stub` if that is a function
+    """
+
+    step: Step
+
+    def __init__(self, caller: Caller, call: Call) -> None:
+        self.caller = caller
+        self.call = call
+        self.session = caller.scope.session
+        self.parent = caller.scope.turn
+        self.inner = caller.scope.enter(self)
+        self.action: Literal["serve", "execute", "simulate"] = "execute"
+        # With `execute`, an outcome that the agent gets in place of the real one.
+        self.outcome: Blob | None = None
+        self.override: Blob | None = None
+        # The override as the user gave it, secrets and all.
+        self.real_override: dict[str, Any] | None = None
+        self.stub: Any = None
+        self.online = True
+        self.ended = False
+        # The recorded step that it matched, and whether it is to go as that one did.
+        self.recorded: Step | None = None
+        self.follows = False
+        # Nothing inside it is to be served, except what must not happen twice.
+        self.fresh: bool = self.parent.fresh if self.parent else False
+        self.copier: Copier | None = None
+        # What its own code read from the clock and the like; kept only if a re-run could enter it.
+        self.reads: list[tuple[Any, ...]] = []
+        self.has_children = False
+        # What its start got wrong, because it was to be served and went live after all.
+        self.late_fields: dict[str, Any] = {}
+
+    def live_override(self) -> dict[str, Any]:
+        """What to lay over the real call's arguments."""
+        override = self.real_override or (self.override.value if self.override else {})
+        return dict(self.session.redactor.refill(override)) if override else {}

@@ -1,0 +1,140 @@
+"""Content in the database: kept once, by hash, compressed.
+
+Much content is a near copy of what came just before: a tool's result inside the next message, one response much
+like the last. Such a blob is compressed against that earlier blob, its base.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import deque
+from typing import NamedTuple
+
+import zstandard
+
+from blackbox.trace.content import Blob, Chain
+
+_MAX_DEPTH = 8
+_MAX_BASE = 1 << 18
+_PROBE = 16
+
+
+class Damage(Exception):
+    """Stored bytes are missing, or are not what their hash says."""
+
+
+def _dictionary(base: bytes | None) -> zstandard.ZstdCompressionDict | None:
+    return zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT) if base else None
+
+
+def compressor(base: bytes | None = None) -> zstandard.ZstdCompressor:
+    return zstandard.ZstdCompressor(level=3, dict_data=_dictionary(base))
+
+
+def decompressor(base: bytes | None = None) -> zstandard.ZstdDecompressor:
+    return zstandard.ZstdDecompressor(dict_data=_dictionary(base))
+
+
+def expand(data: bytes, using: zstandard.ZstdDecompressor) -> bytes:
+    try:
+        return using.decompressobj().decompress(data)  # streamed, so a damaged size field allocates nothing
+    except (zstandard.ZstdError, TypeError) as error:
+        raise Damage("stored bytes do not decompress") from error
+
+
+class _Base(NamedTuple):
+    key: int
+    depth: int
+    data: bytes
+
+
+class BlobWriter:
+    """For one run. After a rollback, start a new one: this remembers what it has written."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._written: set[bytes] = set()
+        self._recent: deque[_Base] = deque(maxlen=16)
+        self._plain = compressor()
+
+    def put(self, content: Blob | Chain) -> None:
+        if isinstance(content, Blob):
+            self._put(content)
+            return
+        links, link = [], content
+        while link.blob.hash not in self._written:
+            links.append(link)
+            if link.parent is None:
+                break
+            link = link.parent
+        for link in reversed(links):
+            for blob in (*link.added, link.blob):
+                self._put(blob)
+
+    def _put(self, blob: Blob) -> None:
+        if blob.hash in self._written:
+            return
+        self._written.add(blob.hash)
+        row = self._connection.execute("SELECT key, base FROM blobs WHERE hash = ?", (blob.hash,)).fetchone()
+        if row:
+            key, depth = row[0], _MAX_DEPTH if row[1] else 0
+        else:
+            base = self._base_for(blob.data)
+            packed = (compressor(base.data) if base else self._plain).compress(blob.data)
+            key = self._connection.execute(
+                "INSERT INTO blobs (hash, base, data) VALUES (?, ?, ?)", (blob.hash, base and base.key, packed)
+            ).lastrowid
+            depth = base.depth + 1 if base else 0
+        if depth < _MAX_DEPTH and 2 * _PROBE <= len(blob.data) <= _MAX_BASE:
+            self._recent.appendleft(_Base(key, depth, blob.data))
+
+    def _base_for(self, data: bytes) -> _Base | None:
+        if not 2 * _PROBE <= len(data) <= _MAX_BASE:
+            return None
+        probes = [data[at : at + _PROBE] for at in range(0, len(data) - _PROBE, max(len(data) // 8, _PROBE))]
+        best, most = None, 0
+        for candidate in self._recent:
+            if (hits := sum(probe in candidate.data for probe in probes)) > most:
+                best, most = candidate, hits
+        return best
+
+
+class BlobReader:
+    """Checks each blob against its hash, so damage is never mistaken for a recording."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._blobs: dict[bytes, Blob] = {}
+        self._chains: dict[bytes, Chain] = {}
+        self._by_key: dict[int, Blob] = {}
+        self._plain = decompressor()
+
+    def blob(self, name: bytes) -> Blob:
+        if name not in self._blobs:
+            row = self._connection.execute("SELECT key FROM blobs WHERE hash = ?", (name,)).fetchone()
+            if row is None or self.by_key(row[0]).hash != name:
+                raise Damage(f"content {name.hex()} is missing")
+        return self._blobs[name]
+
+    def by_key(self, key: int) -> Blob:
+        if key not in self._by_key:
+            row = self._connection.execute("SELECT hash, base, data FROM blobs WHERE key = ?", (key,)).fetchone()
+            if row is None or not (row[1] is None or (isinstance(row[1], int) and row[1] < key)):
+                raise Damage(f"content row {key} or its base is missing")
+            name, base, data = row
+            blob = Blob(expand(data, decompressor(self.by_key(base).data) if base else self._plain))
+            if blob.hash != name:
+                raise Damage(f"content row {key} does not match its hash")
+            self._by_key[key] = self._blobs[name] = blob
+        return self._by_key[key]
+
+    def chain(self, name: bytes) -> Chain:
+        links, cursor = [], name
+        while cursor and cursor not in self._chains:
+            links.append(self.blob(cursor))
+            cursor = bytes.fromhex(links[-1].value["parent"] or "")
+        for link in reversed(links):
+            added = [self.blob(bytes.fromhex(message)) for message in link.value["added"]]
+            self._chains[link.hash] = Chain(self._chains.get(cursor), added)
+            cursor = link.hash
+        return self._chains[name]

@@ -1,0 +1,81 @@
+"""A run's events in the database: an append-only list in which each hash covers all before it."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator
+from typing import Any
+
+from blackbox.store.blobs import BlobReader, Damage, compressor, decompressor, expand
+from blackbox.trace.content import Chain, digest, dumps, loads
+from blackbox.trace.run import Event
+
+# Events are too short to compress alone. This text is part of the format: changing it needs a migration.
+_VOCABULARY = (
+    b'{"type":"finish","status":"error","error":"","partial":true,"parent":"altered":"lane":"cached_tokens":'
+    b'{"type":"reads","refs":{"reads":"{"type":"mark","source":"recorded","recorded_cost":0.000,"recorded_seconds":0.'
+    b'{"type":"start","number":1,"kind":"tool","name":"get_","effect":"write","effect":"read","effect_basis":"declared",'
+    b'"effect_basis":"guessed",'
+    b'"executed":true,"at":0.0,"refs":{"input":"{"type":"start","number":2,"kind":"model","name":"gpt-4o-mini",'
+    b'"executed":true,"at":1.0,"refs":{"input":"","messages":""}}{"type":"end","number":1,"input_tokens":10,'
+    b'"output_tokens":10,"cost":0.0000,"cost":null,"at":0.0,"refs":{"output":"'
+)
+
+
+def is_chain(ref: str) -> bool:
+    return ref.endswith("messages")
+
+
+class Sealer:
+    """Turns a run's events into rows, one after another."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.head = b""
+        self._compressor = compressor(_VOCABULARY)
+
+    def seal(self, event: Event) -> tuple[int, bytes, bytes]:
+        if "refs" in event:
+            names = {ref: (c.blob if isinstance(c, Chain) else c).hash.hex() for ref, c in event["refs"].items()}
+            event = event | {"refs": names}
+        data = dumps(event)
+        packed = self._compressor.compress(data)
+        self.count, self.head = self.count + 1, digest(self.head + data)
+        return self.count, self.head, packed
+
+
+def read_events(connection: sqlite3.Connection, run: int) -> Iterator[Event]:
+    """Verified events, whose `refs` are still hashes in hex. Call inside a transaction."""
+    expected = connection.execute("SELECT events, head FROM runs WHERE key = ?", (run,)).fetchone()
+    unpack, count, head = decompressor(_VOCABULARY), 0, b""
+    for name, packed in connection.execute("SELECT hash, data FROM events WHERE run = ? ORDER BY position", (run,)):
+        data = expand(packed, unpack)
+        count, head = count + 1, digest(head + data)
+        if head != name:
+            raise Damage(f"event {count} does not match its hash")
+        yield loads(data)
+    if (count, head) != tuple(expected):
+        raise Damage(f"its events stop at {count} of {expected[0]}")
+
+
+def resolve(event: Event, blobs: BlobReader) -> Event:
+    refs: dict[str, Any] = event.get("refs", {})
+    for ref, name in refs.items():
+        refs[ref] = (blobs.chain if is_chain(ref) else blobs.blob)(bytes.fromhex(name))
+    return event
+
+
+def content_of(event: Event, blobs: BlobReader, seen: set[bytes]) -> Iterator[bytes]:
+    """The hashes that an unresolved event rests on and that are not yet in `seen`, which takes them in."""
+    for ref, text in event.get("refs", {}).items():
+        name = bytes.fromhex(text)
+        while name and name not in seen:
+            names, parent = [name], b""
+            if is_chain(ref):
+                link = blobs.blob(name).value
+                names += map(bytes.fromhex, link["added"])
+                parent = bytes.fromhex(link["parent"] or "")
+            fresh = [one for one in names if one not in seen]
+            seen.update(fresh)
+            yield from fresh
+            name = parent

@@ -1,0 +1,152 @@
+"""What a secret looks like, and the placeholder that stands for one.
+
+A placeholder is `<secret:NAME:fingerprint>`. The name is the environment variable that held the secret, if one did.
+The fingerprint tells secrets apart, the same way on every host; it is short and slow to compute, so it gives little
+away.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+PLACEHOLDER = re.compile(r"<secret(?::(?P<name>(?![0-9a-f]{8}>)\w+))?(?::(?P<print>[0-9a-f]{8}))?>")
+
+_NAME = (
+    r"(?:api[_ -]?key|secret(?:[_-]?(?:access[_-]?)?key)?|passw(?:or)?d|passphrase|private[_-]?key|authorization"
+    r"|credentials?|cookie|(?:access|subscription|signing|license)[_-]?key|session[_-]?cookie|token)"
+)
+_FIELD = re.compile(rf"(?:^|[_ .-]|(?<=[a-z])(?=(?-i:[A-Z]))){_NAME}$", re.IGNORECASE)
+# Tokens that are cursors or units of text, not credentials.
+_HARMLESS = re.compile(r"(?:page|next|prev\w*|continuation|pagination|cursor|sync|[be]os|pad|stop)[_-]?token$", re.I)
+_VARIABLE = re.compile(
+    r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|(?:PG)?PASS(?:WORD|WD|PHRASE)?|CREDENTIALS?|PAT)(?:_|$)", re.I
+)
+_NOT_A_VALUE = re.compile(r"_(?:FILE|PATH|DIR|URL|NAME|ID|TYPE|LIMIT|HEADER|PREFIX|ENV)$|PUBLIC", re.I)
+
+_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+# Each shape is tried only on text that holds one of its hints, which keeps redaction off the profile.
+_SHAPES = [
+    (hints, re.compile(pattern))
+    for hints, pattern in (
+        (("sk-",), _START + r"(sk-(?:(?=[\w-]*[0-9A-Z])[\w-]{16,}|[\w-]*[a-z]{20}[\w-]*))"),
+        (("k_live_", "k_test_", "whsec_"), _START + r"((?:[sr]k_(?:live|test)|whsec)_\w{16,})"),
+        (("ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_"), _START + r"((?:gh[posur]|github_pat)_\w{20,})"),
+        (("gsk_", "hf_", "npm_", "lsv2_"), _START + r"((?:gsk|hf|npm|lsv2_[a-z]+)_[A-Za-z0-9]{24}\w*)"),
+        (("xai-", "pplx-", "tvly-", "glpat-"), _START + r"((?:xai|pplx|tvly|glpat)-(?=[\w-]*[0-9A-Z])[\w-]{20,})"),
+        (("xox",), _START + r"(xox[abeprs]-[\w-]{10,})"),
+        (("akia", "asia"), _START + r"(A[KS]IA[0-9A-Z]{16})(?![A-Za-z0-9])"),
+        (("aiza",), r"(?<![A-Za-z0-9+/])(AIza[\w-]{30,40})(?![\w+/-])"),
+        (("eyj",), _START + r"(eyJ[\w-]{8,4000}\.eyJ[\w-]{4,}\.[\w-]{8,})"),
+        (
+            ("private key-",),
+            r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----.{0,20000}?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z))",
+        ),
+        (("bearer ",), r"(?i:bearer) +((?=[\w.~+/-]*\d|[\w.~+/-]{20})[\w.~+/-]{7,}[\w=]=*)"),
+        (("basic ",), r"(?i:authorization)\W{1,6}(?i:basic) +([A-Za-z0-9+/]{8,}=*)"),
+        (("://",), r"://[^\s/:@\"'\\<>]{0,100}:([^\s/@\"'\\<>{}$]{4,200})@"),
+        (
+            ("?key=", "&key=", "sig=", "signature="),
+            r"[?&](?i:key|sig|(?:x-\w+-)?signature)=((?=[\w%.~+/-]*\d)[\w%.~+/-]{16,})",
+        ),
+    )
+]
+_NAME_HINTS = ("key", "secret", "passw", "passphrase", "authorization", "credential", "cookie", "token")
+_ASSIGNMENT = re.compile(
+    rf"(?P<name>{_NAME})(?:\\*[\"'])?(?: ?[:=] ?| is:? )"
+    r"(?:\\*(?P<quote>[\"'])(?P<quoted>(?:(?!(?P=quote))[^\\\n]){6,4000})\\*(?P=quote)"
+    r"|(?P<bare>[^\s\"'\\&,;<>(){}\[\]]{6,4000})(?![^\s\"'\\&,;>)}\]]))",
+    re.IGNORECASE,
+)
+_NAME_BEFORE = re.compile(r"[\w-]{0,30}\Z")
+_COOKIE_HEADER = re.compile(r"cookie\\*[\"']?: ?\\*[\"']?([^\r\n\"'\\]{8,8000})", re.IGNORECASE)
+
+
+@functools.lru_cache(maxsize=1024)
+def fingerprint(secret: str) -> str:
+    return hashlib.pbkdf2_hmac("sha256", secret.encode(errors="replace"), b"blackbox secret", 2000, 4).hex()
+
+
+def placeholder(secret: str, name: str | None) -> str:
+    return f"<secret:{name}:{fingerprint(secret)}>" if name else f"<secret:{fingerprint(secret)}>"
+
+
+def is_distinctive(text: str) -> bool:
+    """Whether replacing this text wherever it stands is unlikely to hit an ordinary word or number."""
+    if len(text) < 8 or "<secret" in text or len(set(text)) < 3:
+        return False
+    return len(text) >= 16 or (any(c.isdigit() for c in text) and any(c.isalpha() for c in text))
+
+
+def in_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables whose names say that they hold a secret, whatever their values."""
+    return {
+        name: value
+        for name, value in environment.items()
+        if _VARIABLE.search(name) and not _NOT_A_VALUE.search(name) and value and value[0] not in "/~"
+    }
+
+
+def in_field(name: str, value: str) -> list[str]:
+    """The secrets in a value that is known by this name: a key of a mapping, a header or a flag."""
+    if len(value) < 6 or "<secret" in value or not is_secret_name(name):
+        return []
+    lowered = name.lower()
+    if lowered.endswith("cookie") and "=" in value:
+        return _in_cookies(value)
+    if lowered.endswith("authorization"):
+        value = value.rpartition(" ")[2]
+    if "pass" in lowered:
+        return [value] if is_distinctive(value.replace(" ", "")[:15]) or " " not in value else []
+    vague = lowered.endswith(("token", "authorization", "cookie", "credential", "credentials", "secret"))
+    looks_random = any(c.isdigit() for c in value) or (len(value) >= 20 and not value.isupper())
+    return [value] if " " not in value and is_distinctive(value) and (looks_random or not vague) else []
+
+
+@functools.lru_cache(maxsize=4096)
+def is_secret_name(name: str) -> bool:
+    return len(name) < 80 and bool(_FIELD.search(name)) and not _HARMLESS.search(name)
+
+
+def in_text(text: str) -> Iterator[str]:
+    if len(text) < 12:
+        return
+    lowered = text.lower()
+    for hints, shape in _SHAPES:
+        for hint in hints:
+            if hint in lowered:
+                yield from (match.group(1) for match in shape.finditer(text) if "<secret" not in match.group(1))
+                break
+    if "cookie" in lowered:
+        for match in _COOKIE_HEADER.finditer(text):
+            yield from _in_cookies(match.group(1))
+    if any(hint in lowered for hint in _NAME_HINTS):
+        for match in _ASSIGNMENT.finditer(text):
+            before = _NAME_BEFORE.search(text, max(0, match.start() - 30), match.start())
+            name = (before.group() if before else "") + match["name"]
+            bare = (match["bare"] or "").rstrip(".:?")
+            # Without quotes it may be prose or code, so it has to look like a secret too.
+            if not name.endswith("secret") or text[match.start() - 1 : match.start()] != "<":
+                if match["quoted"]:
+                    yield from in_field(name, match["quoted"])
+                elif any(c.isdigit() for c in bare) or (len(bare) >= 20 and "." not in bare and "_" not in bare):
+                    yield from filter(is_distinctive, in_field(name, bare))
+
+
+def _in_cookies(header: str) -> list[str]:
+    pairs = [part.strip().partition("=") for part in header.split(";")]
+    attributes = ("expires", "path", "domain", "max-age", "samesite")
+    return [value for name, _, value in pairs if name.lower() not in attributes and is_distinctive(value)]
+
+
+def map_text(tree: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(tree, str):
+        return change(tree)
+    if isinstance(tree, list):
+        return [map_text(item, change) for item in tree]
+    if isinstance(tree, dict):
+        return {change(key): map_text(item, change) for key, item in tree.items()}
+    return tree

@@ -1,0 +1,216 @@
+"""Finding, listing, loading and annotating runs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from blackbox.config.files import nearest
+from blackbox.store import database, owners
+from blackbox.store.blobs import BlobReader, Damage
+from blackbox.store.events import content_of, read_events, resolve
+from blackbox.store.redaction import Redactor
+from blackbox.store.writer import SUMMARY
+from blackbox.trace.content import Blob, digest, dumps, loads
+from blackbox.trace.errors import StoreError, UsageError
+from blackbox.trace.links import leaves
+from blackbox.trace.providers import WRITABLE, read_reply
+from blackbox.trace.run import Summary, Trace
+
+FOLDER = ".blackbox"
+_SELECT = f"SELECT key, owner, {', '.join(SUMMARY)} FROM runs"
+
+
+class Store:
+    """`$BLACKBOX_DIR`, else the nearest `.blackbox/` upward, else a new one here."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        self.folder = (
+            Path(folder or os.environ.get("BLACKBOX_DIR") or nearest(FOLDER) or FOLDER).expanduser().absolute()
+        )
+
+    @contextlib.contextmanager
+    def open(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+        """One transaction, in which SQLite's and the disk's errors become a `StoreError`."""
+        try:
+            with contextlib.closing(database.connect(self.folder, create=False)) as connection:
+                if write:
+                    connection.execute("PRAGMA secure_delete = ON")
+                    with database.transaction(connection):
+                        yield connection
+                else:
+                    connection.execute("BEGIN")
+                    yield connection
+        except (OSError, sqlite3.OperationalError) as error:
+            raise StoreError(
+                f"Cannot use the store in {self.folder}: {error}. Check its disk and permissions, or run: blackbox fsck"
+            ) from error
+        except (sqlite3.DatabaseError, Damage) as error:
+            raise StoreError(
+                f"The store in {self.folder} is damaged: {error}. `blackbox fsck` shows what is affected; restore a "
+                "backup, or move the folder away to start a new store."
+            ) from error
+
+    def require_writable(self) -> None:
+        with self.open(write=True):
+            pass
+
+    def find(self, connection: sqlite3.Connection, name: str) -> tuple[int, str]:
+        """The key and id of the run named by a unique prefix, or by `last`."""
+        if name == "last":
+            rows = connection.execute("SELECT key, id FROM runs WHERE NOT trial ORDER BY key DESC LIMIT 1").fetchall()
+        else:
+            prefix = name.strip().lower().encode(errors="replace").decode()
+            rows = connection.execute(
+                "SELECT key, id FROM runs WHERE id >= ? AND id < ? LIMIT 6", (prefix, prefix and prefix + "~")
+            ).fetchall()
+        if len(rows) > 1:
+            ids = ", ".join(row[1] for row in rows[:5]) + (", ..." if len(rows) > 5 else "")
+            raise UsageError(f"`{name}` is ambiguous: it starts the runs {ids}. Give more of the id.")
+        if rows:
+            return rows[0][0], rows[0][1]
+        if connection.execute("SELECT 1 FROM runs LIMIT 1").fetchone():
+            raise UsageError(f"There is no run `{name}` in {self.folder}. List them with: blackbox runs")
+        raise UsageError(
+            f"There is no run `{name}`: {self.folder} has no runs yet. Record one with blackbox.run(), set "
+            "BLACKBOX_DIR if your store is elsewhere, or try: blackbox demo"
+        )
+
+    def load(self, name: str) -> Trace:
+        with self.open() as connection:
+            return self.read(connection, self.find(connection, name)[0])
+
+    def read(self, connection: sqlite3.Connection, key: int) -> Trace:
+        trace, blobs = Trace(), BlobReader(connection)
+        for event in read_events(connection, key):
+            trace.apply(resolve(event, blobs))
+        summary = _summary(connection.execute(f"{_SELECT} WHERE key = ?", (key,)).fetchone(), blobs)
+        if trace.status == "running":  # no event says how it ended
+            trace.status, trace.passed = summary.status, summary.passed
+        trace.incomplete, trace.store = summary.incomplete, self.folder
+        for note in _annotations(connection, key):
+            trace.annotate(note)
+        return trace
+
+    def refresh(self, trace: Trace) -> None:
+        """Bring in what has been noted about a run since it was loaded."""
+        with contextlib.suppress(UsageError, StoreError), self.open() as connection:
+            for note in _annotations(connection, self.find(connection, trace.id)[0])[len(trace.annotations) :]:
+                trace.annotate(note)
+
+    def runs(
+        self,
+        *,
+        failing: bool = False,
+        trials: bool = False,
+        name: str | None = None,
+        parent: str | None = None,
+        owner: str | None = None,
+        since: float | None = None,
+        search: str | None = None,
+        limit: int | None = None,
+    ) -> list[Summary]:
+        """Newest first. Only `search` reads the runs' bodies."""
+        filters = {"name = ?": name, "parent = ?": parent, "owner = ?": owner, "started_at >= ?": since}
+        given = {clause: value for clause, value in filters.items() if value is not None}
+        clauses = [*given, "1" if trials else "NOT trial", "(passed = 0 OR status != 'done')" if failing else "1"]
+        found: list[Summary] = []
+        with self.open() as connection:
+            misses: set[bytes] = set()
+            for row in connection.execute(
+                f"{_SELECT} WHERE {' AND '.join(clauses)} ORDER BY key DESC", [*given.values()]
+            ):
+                if len(found) == limit:
+                    break
+                blobs = BlobReader(connection)
+                if not search or _mentions(connection, row[0], search.casefold(), blobs, misses):
+                    found.append(_summary(row, blobs))
+        return found
+
+    def annotate(self, trace: Trace, kind: str, **fields: Any) -> None:
+        """Keep a note beside a run's chain. A `mark` also decides `passed`."""
+        note = {"kind": kind, "time": time.time(), **Redactor().redact(fields)}
+        data = dumps(note)
+        with self.open(write=True) as connection:
+            key, _ = self.find(connection, trace.id)
+            connection.execute(
+                "INSERT INTO annotations (run, kind, data, hash) VALUES (?, ?, ?, ?)", (key, kind, data, digest(data))
+            )
+            if kind == "mark":
+                connection.execute("UPDATE runs SET passed = ? WHERE key = ?", (note["passed"], key))
+        self.refresh(trace)
+
+    def tools(self, recent: int = 2000) -> dict[str, dict[str, Any]]:
+        """Each tool that recent runs called, as it was last recorded, with its number of calls."""
+        tools: dict[str, dict[str, Any]] = {}
+        with self.open() as connection:
+            for (key,) in connection.execute(
+                "SELECT key FROM runs WHERE NOT trial ORDER BY key DESC LIMIT ?", (recent,)
+            ):
+                for event in read_events(connection, key):
+                    if event["type"] == "start" and event["kind"] == "tool":
+                        first = {"effect": event["effect"], "basis": event["effect_basis"], "calls": 0}
+                        tools.setdefault(event["name"], first)["calls"] += 1
+        return tools
+
+
+def load(run: str | Trace) -> Trace:
+    """The run named by its id, a unique prefix of it, or `last`."""
+    if isinstance(run, Trace):
+        Store(run.store).refresh(run)
+        return run
+    if not isinstance(run, str):
+        raise UsageError(f"A run is named by a Trace or an id, not by {type(run).__name__}.")
+    return Store().load(run)
+
+
+def _summary(row: tuple[Any, ...], blobs: BlobReader) -> Summary:
+    summary = Summary(*row[2:])
+    name = row[2 + SUMMARY.index("result")]
+    summary.result = None
+    if name:
+        with contextlib.suppress(Damage):  # one damaged run must not hide the others from a listing
+            summary.result = blobs.blob(name)
+    summary.passed = None if summary.passed is None else bool(summary.passed)
+    summary.incomplete, summary.trial = bool(summary.incomplete), bool(summary.trial)
+    if summary.status == "running" and owners.is_gone(row[1]):
+        summary.status = "crashed"
+    return summary
+
+
+def _annotations(connection: sqlite3.Connection, key: int) -> list[dict[str, Any]]:
+    rows = connection.execute("SELECT data, hash FROM annotations WHERE run = ? ORDER BY key", (key,)).fetchall()
+    if any(not isinstance(data, bytes) or digest(data) != name for data, name in rows):
+        raise Damage("an annotation does not match its hash")
+    return [loads(data) for data, _ in rows]
+
+
+def _mentions(connection: sqlite3.Connection, key: int, needle: str, blobs: BlobReader, misses: set[bytes]) -> bool:
+    """Whether a run's names, errors, inputs or outputs hold the text. `misses` spares runs that share content."""
+    seen: set[bytes] = set()
+    for event in read_events(connection, key):
+        if any(needle in str(event.get(field, "")).casefold() for field in ("name", "error")):
+            return True
+        refs = {ref: name for ref, name in event.get("refs", {}).items() if ref not in ("origin", "reads", "criteria")}
+        for name in content_of({"refs": refs}, blobs, seen):
+            if name not in misses and any(needle in text.casefold() for text in _texts(blobs.blob(name))):
+                return True
+            misses.add(name)
+    return False
+
+
+def _texts(blob: Blob) -> Iterator[str]:
+    value = blob.value
+    if isinstance(value, dict) and value.keys() == {"parent", "added"}:
+        return
+    if isinstance(value, dict) and value.keys() >= {"status", "headers", "body"}:
+        # A stream holds its words in pieces.
+        value = [read_reply(api, value).to_json() for api in WRITABLE] if value.get("stream") else value["body"]
+    elif not isinstance(value, str):
+        yield blob.data.decode()
+    yield from map(str, leaves(value))

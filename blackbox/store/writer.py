@@ -1,0 +1,129 @@
+"""Writing one run, an event at a time, without ever troubling the agent."""
+
+from __future__ import annotations
+
+import contextlib
+import sqlite3
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from blackbox.store import database, owners
+from blackbox.store.blobs import BlobWriter
+from blackbox.store.events import Sealer
+from blackbox.trace.errors import say
+from blackbox.trace.run import Event, Summary, Trace
+
+SUMMARY = tuple(field.name for field in fields(Summary))
+_COLUMNS = (*SUMMARY, "events", "head")
+_INSERT = f"INSERT INTO runs (owner, {', '.join(_COLUMNS)}) VALUES (?{', ?' * len(_COLUMNS)})"
+# Leaves out what never changes, so that no index is touched, and `passed`, which a mark may have set meanwhile.
+_CHANGING = [name for name in _COLUMNS if name not in ("id", "name", "parent", "forked_at", "started_at", "passed")]
+_UPDATE = (
+    f"UPDATE runs SET {', '.join(f'{name} = ?' for name in _CHANGING)}, passed = coalesce(?, passed) WHERE key = ?"
+)
+
+_LOCK_WAIT = 5.0
+_warned: set[Path] = set()
+
+
+class RunWriter:
+    """Commits each event before the agent goes on. Not thread-safe: the session's lock covers it.
+
+    Events that cannot be written wait in memory and are tried again, so a lock or a full disk that clears before
+    the run ends loses nothing.
+    """
+
+    def __init__(self, folder: Path, trace: Trace) -> None:
+        self._folder = folder
+        self._trace = trace
+        self._sealer = Sealer()
+        self._pending: list[tuple[Event, tuple[int, bytes, bytes]]] = []
+        self._connection: sqlite3.Connection | None = None
+        self._blobs: BlobWriter | None = None
+        self._key: int | None = None
+        self._flushing = False
+        self._failures = 0
+        self._next_try = 0
+
+    def append(self, event: Event, *, durable: bool = True) -> None:
+        """Without `durable`, the event goes along with the next one."""
+        self._pending.append((event, self._sealer.seal(event)))
+        if durable and len(self._pending) >= self._next_try:
+            self._flush(0 if self._failures else _LOCK_WAIT)
+
+    def close(self) -> None:
+        problem = self._flush(_LOCK_WAIT) if self._pending else None
+        if problem:
+            self._trace.incomplete = True
+            self._warn(problem)
+            with contextlib.suppress(Exception):
+                self._open(0).execute(
+                    "UPDATE runs SET incomplete = 1, status = ?, passed = ? WHERE key = ?",
+                    (self._trace.status, self._trace.passed, self._key),
+                )
+        if self._connection:
+            with contextlib.suppress(sqlite3.Error):
+                self._connection.close()
+            self._connection = self._blobs = None
+
+    def _open(self, wait: float) -> sqlite3.Connection:
+        if self._connection is None:
+            self._connection = database.connect(self._folder, create=True, timeout=wait)
+        elif self._failures:
+            self._connection.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}")
+        return self._connection
+
+    def _flush(self, wait: float) -> Exception | None:
+        if self._flushing:  # a finalizer closed a stream in the middle of a write
+            return None
+        self._flushing, blobs, self._blobs = True, self._blobs, None
+        try:
+            connection, batch = self._open(wait), list(self._pending)
+            blobs = blobs or BlobWriter(connection)
+            with database.transaction(connection):
+                key = self._write(connection, blobs, batch)
+            self._key, self._blobs = key, blobs
+            del self._pending[: len(batch)]
+            if self._failures:
+                connection.execute(f"PRAGMA busy_timeout = {int(_LOCK_WAIT * 1000)}")
+            self._failures = self._next_try = 0
+        except Exception as error:
+            self._failures += 1
+            if not database.is_busy(error):
+                self._next_try = 2 * len(self._pending)  # keeps the cost of retrying linear
+                self._warn(error)
+            return error
+        finally:
+            self._flushing = False
+        return None
+
+    def _write(
+        self, connection: sqlite3.Connection, blobs: BlobWriter, batch: list[tuple[Event, tuple[int, bytes, bytes]]]
+    ) -> int:
+        trace = self._trace
+        count, head, _ = batch[-1][1]
+        row: dict[str, Any] = {name: getattr(trace, name) for name in SUMMARY} | {"events": count, "head": head}
+        row["result"] = trace.result and trace.result.hash
+        for name in ("name", "error"):
+            row[name] = row[name] and row[name].encode(errors="backslashreplace").decode()
+        key = self._key
+        if key is None:
+            # An interrupt just after the first commit leaves the row there and its key unknown.
+            found = connection.execute("SELECT key FROM runs WHERE id = ?", (trace.id,)).fetchone()
+            key = found[0] if found else connection.execute(_INSERT, (owners.this_process(), *row.values())).lastrowid
+        if not connection.execute(_UPDATE, (*(row[name] for name in _CHANGING), trace.passed, key)).rowcount:
+            raise sqlite3.IntegrityError("the run was removed while it was being written")
+        for event, sealed in batch:
+            for content in event.get("refs", {}).values():
+                blobs.put(content)
+            connection.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", (key, *sealed))
+        return int(key or 0)
+
+    def _warn(self, problem: Exception) -> None:
+        if self._folder not in _warned:
+            _warned.add(self._folder)
+            say(
+                f"warning: cannot write to the store in {self._folder} ({str(problem).rstrip('.')}). The agent carries "
+                f"on, and run {self._trace.id} is marked incomplete unless the store recovers before it ends."
+            )

@@ -1,0 +1,95 @@
+"""What a fork does differently at one step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from blackbox.trace.errors import UsageError
+from blackbox.trace.providers import WRITABLE
+from blackbox.trace.step import Step
+
+KINDS = ("output", "args", "messages", "model", "rerun")
+
+
+@dataclass(frozen=True)
+class Change:
+    """One of five kinds:
+
+    - `output`: a tool's `{"result": ...}` or `{"error": "..."}`, or a model's `{"text": ..., "tool_calls": [...]}`
+    - `args`: a tool's arguments by name; those left out stay as they were
+    - `messages`: the whole conversation that a model is sent
+    - `model`: the name of another model
+    - `rerun`: the same call, made again for real
+    """
+
+    kind: str
+    value: Any = None
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise UsageError(f"{self.kind!r} is no kind of change. Use one of: {', '.join(KINDS)}.")
+
+    def check(self, step: Step) -> None:
+        """Refuse a change that does not fit the step."""
+        problem = getattr(self, f"_{self.kind}")(step)
+        if problem:
+            raise UsageError(f"That change does not fit step {step.number} ({step.label}): {problem}.")
+
+    def _output(self, step: Step) -> str | None:
+        value = self.value
+        if isinstance(value, dict) and value.keys() == {"error"}:
+            return None if isinstance(value["error"], str) else "an error must be text"
+        if step.kind != "model":
+            if isinstance(value, dict) and value.keys() == {"result"}:
+                return None
+            return 'its output is {"result": ...} or {"error": "..."} (--result or --error)'
+        if step.api not in WRITABLE:
+            return "only the text and tool calls of a chat model can be written. Try --model or --rerun"
+        if not isinstance(value, dict) or not value or value.keys() - {"text", "tool_calls"}:
+            return 'a model\'s output is {"text": ..., "tool_calls": [...]} (--text or --tool-call)'
+        if not isinstance(value.get("text"), str | None):
+            return "`text` must be a string"
+        calls = [] if value.get("tool_calls") is None else value["tool_calls"]
+        if not isinstance(calls, list) or not all(map(_is_tool_call, calls)):
+            return 'each tool call is {"name": "...", "arguments": {...}}'
+        return None
+
+    def _args(self, step: Step) -> str | None:
+        if step.kind != "tool":
+            return "only a tool has arguments. For a model, use --messages or --model"
+        if not isinstance(self.value, dict) or not all(isinstance(name, str) for name in self.value):
+            return 'arguments are given by name, as in {"city": "Pune"}'
+        known = list(step.plain_input)
+        if (unknown := [name for name in self.value if name not in known]) and not step.open_arguments:
+            return f"it has no argument `{unknown[0]}`. Its arguments are: {', '.join(known) or 'none'}"
+        return None
+
+    def _messages(self, step: Step) -> str | None:
+        if step.kind != "model" or (step.api not in WRITABLE and not step.request.messages):
+            return "only a chat model is sent messages" + (". Use --args" if step.kind == "tool" else "")
+        if not isinstance(self.value, list) or not self.value or not all(map(_is_message, self.value)):
+            return 'messages are a list, as in [{"role": "user", "content": "..."}]'
+        return None
+
+    def _model(self, step: Step) -> str | None:
+        if step.kind != "model" or "model" not in step.request.body.value["params"]:
+            return "it does not name a model in a JSON request"
+        return None if isinstance(self.value, str) and self.value.strip() else "give the model's name"
+
+    def _rerun(self, step: Step) -> str | None:
+        return "`rerun` takes no value" if self.value else None
+
+
+def _is_tool_call(call: Any) -> bool:
+    return (
+        isinstance(call, dict)
+        and not call.keys() - {"name", "arguments", "id"}
+        and isinstance(call.get("name"), str)
+        and bool(call["name"])
+        and isinstance(call.get("arguments", {}), dict | str)
+    )
+
+
+def _is_message(message: Any) -> bool:
+    return isinstance(message, dict) and isinstance(message.get("role", message.get("type")), str)

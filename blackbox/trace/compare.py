@@ -1,0 +1,54 @@
+"""Where two JSON values differ, field by field."""
+
+from __future__ import annotations
+
+import json
+import os.path
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "(absent)"})()
+
+
+@dataclass(frozen=True)
+class Difference:
+    field: str
+    old: Any
+    new: Any
+
+    def excerpts(self, width: int = 110) -> tuple[str, str]:
+        """Both sides, cut to the place where they part."""
+        old, new = (
+            repr(side) if side is ABSENT else json.dumps(side, ensure_ascii=False) for side in (self.old, self.new)
+        )
+        start = 0
+        if max(len(old), len(new)) > width:
+            start = max(0, len(os.path.commonprefix([old, new])) - width // 3)
+
+        def cut(text: str) -> str:
+            return ("…" if start else "") + text[start : start + width] + ("…" if len(text) > start + width else "")
+
+        return cut(old), cut(new)
+
+    def to_json(self) -> dict[str, Any]:
+        sides = {"old": self.old, "new": self.new}
+        return {"field": self.field} | {name: side for name, side in sides.items() if side is not ABSENT}
+
+
+def differences(old: Any, new: Any, field: str = "") -> Iterator[Difference]:
+    """Key order is no difference; `1`, `1.0` and `true` are all different."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from differences(old.get(key, ABSENT), new.get(key, ABSENT), f"{field}.{key}" if field else key)
+    elif isinstance(old, list) and isinstance(new, list):
+        for index, (left, right) in enumerate(zip_longest(old, new, fillvalue=ABSENT)):
+            if left is not right:
+                yield from differences(left, right, f"{field}[{index}]")
+    elif type(old) is not type(new) or old != new:
+        yield Difference(field, old, new)
+
+
+def same(old: Any, new: Any) -> bool:
+    return next(differences(old, new), None) is None

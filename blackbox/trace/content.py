@@ -1,0 +1,105 @@
+"""Content by hash: a JSON value, a conversation, and the request made of them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+CONVERSATION_FIELDS = ("messages", "input", "contents")
+NO_CONVERSATION = ("embeddings", "moderations", "http")
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # a lone surrogate, which only an escape can carry
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+def loads(data: bytes | str) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeError):
+        # Python's parser also takes lone surrogates and NaN. The latter is no JSON, so it stays a word.
+        return json.loads(data, parse_constant=str)
+
+
+def digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:16]
+
+
+class Blob:
+    """A JSON value, named by the hash of its bytes. `value` is shared: never edit it."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.hash = digest(data)
+
+    @classmethod
+    def of(cls, value: Any) -> Blob:
+        return cls(dumps(value))
+
+    @cached_property
+    def value(self) -> Any:
+        return loads(self.data)
+
+
+class Chain:
+    """A conversation: an earlier one, and the messages added to it.
+
+    `key` depends on the messages alone, however they were split over links.
+    """
+
+    def __init__(self, parent: Chain | None, added: Sequence[Blob]) -> None:
+        self.parent = parent
+        self.added = tuple(added)
+        self.length: int = len(added) + (parent.length if parent else 0)
+        key = parent.key if parent else b""
+        for message in added:
+            key = digest(key + message.hash)
+        self.key: bytes = key
+        self.blob: Blob = Blob.of(
+            {"parent": parent.blob.hash.hex() if parent else None, "added": [blob.hash.hex() for blob in added]}
+        )
+
+    def messages(self) -> list[Blob]:
+        links: list[Chain] = []
+        link: Chain | None = self
+        while link:
+            links.append(link)
+            link = link.parent
+        return [message for link in reversed(links) for message in link.added]
+
+
+class Request:
+    """What a call asked for.
+
+    A tool's body is its arguments. An HTTP call's body is `{"api", "params"}`, and if it carried a conversation,
+    that is kept apart in `messages` and `field` names the parameter that held it.
+    """
+
+    def __init__(self, body: Blob, messages: Chain | None = None) -> None:
+        self.body = body
+        self.messages = messages
+        self.key = body.hash + (messages.key if messages else b"")
+
+    @classmethod
+    def of(cls, api: str, params: dict[str, Any]) -> Request:
+        field = next((name for name in CONVERSATION_FIELDS if isinstance(params.get(name), list)), None)
+        if field is None or api in NO_CONVERSATION:
+            return cls(Blob.of({"api": api, "params": params}))
+        rest = {name: value for name, value in params.items() if name != field}
+        messages = Chain(None, [Blob.of(message) for message in params[field]])
+        return cls(Blob.of({"api": api, "params": rest, "field": field}), messages)
+
+    def params(self) -> dict[str, Any]:
+        """An HTTP call's parameters, whole again. The values are shared: never edit them."""
+        params = dict(self.body.value["params"])
+        if self.messages:
+            params[self.body.value["field"]] = [message.value for message in self.messages.messages()]
+        return params

@@ -1,0 +1,75 @@
+"""One exception family, with misuse apart from findings."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from blackbox.trace.compare import Difference
+from blackbox.trace.text import printable
+
+
+class BlackboxError(Exception):
+    """The base of every error that Blackbox raises."""
+
+
+class UsageError(BlackboxError, ValueError):
+    """Bad input. Nothing ran and nothing changed."""
+
+
+class StoreError(BlackboxError):
+    """The store is damaged, newer than this release, or out of reach."""
+
+
+class ToolError(Exception):
+    """What the agent sees when a fork makes a tool fail."""
+
+
+class Divergence(BlackboxError):
+    """A re-run stopped following its recording at `step`."""
+
+    def __init__(
+        self,
+        run: str,
+        step: int,
+        reason: str,
+        differences: Sequence[Difference] = (),
+        unused: Sequence[int] = (),
+        advice: str = "",
+    ) -> None:
+        super().__init__(run, step, reason, differences, unused, advice)
+        self.run = run
+        self.step = step
+        self.reason = reason
+        self.differences = list(differences)
+        self.unused = list(unused)
+        self.advice = advice
+
+    def __str__(self) -> str:
+        lines = [f"Run {self.run} diverged at step {self.step}: {self.reason}"]
+        for difference in self.differences:
+            recorded, now = difference.excerpts()
+            lines += [f"  {difference.field}", f"    recorded: {recorded}", f"    now:      {now}"]
+        if self.unused:
+            more = f" and {len(self.unused) - 20} more" if len(self.unused) > 20 else ""
+            lines.append(f"  unused steps: {', '.join(map(str, self.unused[:20]))}{more}")
+        if self.advice:
+            lines.append(self.advice)
+        return printable("\n".join(lines))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "reason": self.reason,
+            "differences": [difference.to_json() for difference in self.differences],
+            "unused": self.unused,
+            "advice": self.advice,
+        }
+
+
+def say(message: str) -> None:
+    """Tell the user something. Not `warnings.warn`, which a filter can turn into an exception inside the agent."""
+    with contextlib.suppress(Exception):
+        print(f"blackbox: {printable(message)}", file=sys.stderr, flush=True)

@@ -1,0 +1,172 @@
+"""A run: its summary, as listings show it, and its whole trace, derived from its events."""
+
+from __future__ import annotations
+
+import datetime as dt
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from blackbox.trace import values
+from blackbox.trace.compare import ABSENT
+from blackbox.trace.content import Blob, Request
+from blackbox.trace.errors import Divergence, UsageError
+from blackbox.trace.links import find_links
+from blackbox.trace.step import Step
+from blackbox.trace.text import count
+
+# Flat JSON with a `type`, apart from `refs`, which names the content that belongs to it. See docs/store.md.
+Event = dict[str, Any]
+
+_STEP_FIELDS = {f.name for f in fields(Step)} - {"request", "asked", "override", "response", "links"}
+
+
+@dataclass(eq=False, repr=False)
+class Summary:
+    id: str = ""
+    name: str = ""
+    status: str = "running"
+    passed: bool | None = None
+    error: str | None = None
+    parent: str | None = None
+    forked_at: int | None = None
+    started_at: float = 0.0
+    seconds: float | None = None
+    model_calls: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    live_model_calls: int = 0
+    cost: float | None = 0.0
+    # Part of the run is missing from the store.
+    incomplete: bool = False
+    # One of the many forks behind a proof, which listings leave out unless asked.
+    trial: bool = False
+    result: Blob | None = None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id} {self.name!r} {self.status} passed={self.passed}>"
+
+    @property
+    def output(self) -> Any:
+        return values.read(self.result.value) if self.result else None
+
+    @property
+    def plain_output(self) -> Any:
+        return values.plain(self.result.value) if self.result else None
+
+    def to_json(self) -> dict[str, Any]:
+        head = {f.name: getattr(self, f.name) for f in fields(Summary) if f.name != "result"}
+        started = dt.datetime.fromtimestamp(self.started_at, dt.UTC).isoformat(timespec="milliseconds")
+        return head | {"started_at": started, "output": self.plain_output}
+
+
+@dataclass(eq=False, repr=False)
+class Trace(Summary):
+    steps: list[Step] = field(default_factory=list)
+    # What a reader should know about this run: masks used to match, values that could not be kept.
+    notes: list[str] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    # Marks and other records kept beside the chain, oldest first.
+    annotations: list[dict[str, Any]] = field(default_factory=list)
+    # What only the process that made the run has: what the agent returned or raised, and the means to call it again.
+    returned: Any = ABSENT
+    raised: BaseException | None = None
+    target: Any = None
+    # Why a re-run has the status `diverged`.
+    divergence: Divergence | None = None
+    # The folder of the store that holds it.
+    store: Path | None = None
+    _ended: bool = False
+    _links: list[list[int]] = field(default_factory=list)
+    _unpriced: int = 0
+    _spent: float = 0.0
+
+    @property
+    def output(self) -> Any:
+        return super().output if self.returned is ABSENT else self.returned
+
+    def step(self, number: int) -> Step:
+        """Steps count from 1, in the order they started."""
+        if isinstance(number, bool) or not isinstance(number, int) or not 1 <= number <= len(self.steps):
+            raise UsageError(
+                f"Run {self.id} has no step {number!r}: it has {count(len(self.steps), 'step')}, counted from 1. "
+                f"See them with: blackbox show {self.id}"
+            )
+        return self.steps[number - 1]
+
+    def header(self, name: str) -> Any:
+        """A value stored with the start of the run: `origin`, `arguments`, `criteria` or `change`."""
+        blob = self.events[0]["refs"].get(name) if self.events else None
+        return blob.value if blob else None
+
+    def annotation(self, kind: str) -> dict[str, Any] | None:
+        return next((note for note in reversed(self.annotations) if note["kind"] == kind), None)
+
+    def annotate(self, note: dict[str, Any]) -> None:
+        self.annotations.append(note)
+        if note["kind"] == "mark":
+            self.passed = note["passed"]
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"notes": self.notes, "steps": [step.to_json() for step in self.steps]}
+
+    def apply(self, event: Event) -> None:
+        """Take in the next event. Events of a type unknown here are kept, and change nothing."""
+        self.events.append(event)
+        kind, refs = event["type"], event.get("refs", {})
+        if kind == "run":
+            for name in ("id", "name", "parent", "forked_at", "started_at", "trial"):
+                setattr(self, name, event.get(name, getattr(self, name)))
+        elif kind == "start":
+            self._start(event, refs)
+        elif kind == "retry":
+            step = self.steps[event["number"] - 1]
+            step.status, step.error, step.response, step.partial = "started", None, None, False
+            step.attempts += 1
+        elif kind == "end":
+            self._end(event, refs)
+        elif kind == "note":
+            self.notes.append(event["text"])
+        elif kind == "finish":
+            self._ended = True
+            self.status, self.error, self.seconds = event["status"], event.get("error"), event["at"]
+            self.result = refs.get("output")
+        elif kind == "verdict":
+            self.passed = event["passed"]
+
+    def _start(self, event: Event, refs: dict[str, Any]) -> None:
+        step = Step(
+            request=Request(refs["input"], refs.get("messages")),
+            asked=Request(refs["asked"], refs.get("asked_messages")) if "asked" in refs else None,
+            override=refs.get("override"),
+            started=event["at"],
+            links=self._uses,
+            **{name: value for name, value in event.items() if name in _STEP_FIELDS},
+        )
+        self.steps.append(step)
+        self.model_calls += step.kind == "model"
+        self.tool_calls += step.kind == "tool"
+        self._count(step, 1)
+
+    def _end(self, event: Event, refs: dict[str, Any]) -> None:
+        step = self.steps[event["number"] - 1]
+        self._count(step, -1)
+        step.status = "done"
+        vars(step).update({name: value for name, value in event.items() if name in _STEP_FIELDS})
+        step.response, step.seconds, step.late = refs.get("output"), round(event["at"] - step.started, 6), self._ended
+        self._count(step, 1)
+        self._links = []
+
+    def _count(self, step: Step, sign: int) -> None:
+        self.live_model_calls += sign * (step.kind == "model" and step.executed)
+        self.input_tokens += sign * step.input_tokens
+        self.output_tokens += sign * step.output_tokens
+        self._unpriced += sign * (step.cost is None)
+        self._spent += sign * (step.cost or 0.0)
+        self.cost = None if self._unpriced else round(self._spent, 10)
+
+    def _uses(self, number: int) -> list[int]:
+        if len(self._links) != len(self.steps):
+            self._links = find_links(self.steps)
+        return list(self._links[number - 1])

@@ -1,0 +1,151 @@
+"""One model, tool or HTTP call of a run."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from blackbox.trace import values
+from blackbox.trace.content import Blob, Request, loads
+from blackbox.trace.providers import Reply, read_reply
+
+
+@dataclass(eq=False, repr=False)
+class Step:
+    number: int
+    kind: str
+    name: str
+    request: Request
+    source: str = "live"
+    parent: int | None = None
+    effect: str | None = None
+    # `declared`, `configured` or `guessed`.
+    effect_basis: str | None = None
+    # `started` (it never finished), `done`, `error`, `cancelled` or `held`.
+    status: str = "started"
+    error: str | None = None
+    # Whether the real model or tool was called in this run.
+    executed: bool = False
+    # How it differs from what really happened, kept through forks of forks: a kind of change, or `simulated`.
+    altered: str | None = None
+    started: float = 0.0
+    seconds: float | None = None
+    attempts: int = 1
+    partial: bool = False
+    unreplayable: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float | None = 0.0
+    # For a served step: what it took when it really ran.
+    recorded_cost: float | None = 0.0
+    recorded_seconds: float = 0.0
+    # The agent's own request, where a change laid `override` over it to give `request`.
+    asked: Request | None = None
+    override: Blob | None = None
+    response: Blob | None = None
+    lane: str = ""
+    # The tool takes `**kwargs`, so a change may name arguments that this call did not have.
+    open_arguments: bool = False
+    # It finished only after the agent had returned.
+    late: bool = False
+    links: Callable[[int], list[int]] = field(default=lambda _: [])
+
+    def __repr__(self) -> str:
+        return f"<Step {self.number} {self.kind} {self.name!r} {self.source}>"
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} `{self.name}`"
+
+    @property
+    def writes(self) -> bool:
+        return self.effect in ("write", "money")
+
+    @property
+    def replayable(self) -> bool:
+        return self.unreplayable is None
+
+    @property
+    def api(self) -> str:
+        return "" if self.kind == "tool" else str(self.request.body.value["api"])
+
+    @property
+    def outcome(self) -> dict[str, Any]:
+        """The response as stored. Shared: never edit it."""
+        return self.response.value if self.response else {}
+
+    @property
+    def reply(self) -> Reply:
+        return read_reply(self.api, self.outcome)
+
+    @property
+    def uses(self) -> list[int]:
+        """The steps whose output this one used."""
+        return self.links(self.number)
+
+    @property
+    def input(self) -> dict[str, Any]:
+        """A tool's arguments by name, or the body of a model request."""
+        return self._input(values.read) if self.kind == "tool" else copy.deepcopy(self.request.params())
+
+    @property
+    def output(self) -> dict[str, Any] | None:
+        """Shaped as the value of an `output` change; None if there was none."""
+        return self._output(values.read)
+
+    @property
+    def plain_input(self) -> dict[str, Any]:
+        return self._input(values.plain) if self.kind == "tool" else self.request.params()
+
+    @property
+    def plain_output(self) -> dict[str, Any] | None:
+        return self._output(values.plain)
+
+    def _input(self, view: Callable[[Any], Any]) -> dict[str, Any]:
+        return dict(view(self.request.body.value))
+
+    def _output(self, view: Callable[[Any], Any]) -> dict[str, Any] | None:
+        outcome = self.outcome
+        if not outcome:
+            return None
+        if self.status == "error" and not self.partial:
+            return {"error": self.error}
+        if self.kind == "tool":
+            return {"result": view(outcome.get("result"))}
+        if self.kind == "model":
+            return self.reply.to_json()
+        body = outcome.get("body")
+        try:
+            return {"result": loads(body) if isinstance(body, str) else view(body)}
+        except ValueError:
+            return {"result": body}
+
+    def to_json(self) -> dict[str, Any]:
+        head = {name: getattr(self, name) for name in ("number", "kind", "name")}
+        rest = {name: getattr(self, name) for name in _JSON_FIELDS}
+        return head | {"input": self.plain_input, "output": self.plain_output} | rest
+
+
+_JSON_FIELDS = (
+    "error",
+    "source",
+    "uses",
+    "status",
+    "parent",
+    "effect",
+    "effect_basis",
+    "executed",
+    "altered",
+    "partial",
+    "replayable",
+    "attempts",
+    "started",
+    "seconds",
+    "input_tokens",
+    "output_tokens",
+    "cached_tokens",
+    "cost",
+)

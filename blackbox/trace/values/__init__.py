@@ -1,0 +1,11 @@
+"""Python values as tagged JSON, and back.
+
+Plain JSON stands for itself. Anything else is an object whose `"$"` key names its form; docs/store.md lists them.
+Nothing here is pickle: rebuilding fills in the fields of a class and never calls code that a recording names.
+"""
+
+from blackbox.trace.values.decoding import Unrebuildable, read, rebuild, restore
+from blackbox.trace.values.encoding import describe, encode, snapshot
+from blackbox.trace.values.views import conform, plain
+
+__all__ = ["Unrebuildable", "conform", "describe", "encode", "plain", "read", "rebuild", "restore", "snapshot"]

@@ -1,0 +1,177 @@
+"""From tagged JSON to a Python value."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import enum
+import types
+from typing import Any, cast
+
+from blackbox.trace.sources import find_class
+from blackbox.trace.values import foreign, scalars
+from blackbox.trace.values.encoding import encode, is_record
+from blackbox.trace.values.scalars import TAG
+from blackbox.trace.values.views import plain
+
+_COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
+
+
+class Unrebuildable(Exception):
+    """The value cannot be made again in this process."""
+
+
+def rebuild(tree: Any) -> Any:
+    """The value with its own types, for an agent that is being re-run. May import the modules that define them."""
+    return _Decoder(exact=True).decode(tree)
+
+
+def read(tree: Any) -> Any:
+    """The value for inspection. Imports nothing: a class that is not loaded, or is more than data, reads as JSON."""
+    return _Decoder(exact=False).decode(tree)
+
+
+def restore(target: Any, tree: Any) -> Any:
+    """Edit `target` in place until it encodes as `tree`. Returns it, or a new value where that cannot be done."""
+    current = encode(target)
+    if current == tree:
+        return target
+    tag = tree.get(TAG) if isinstance(tree, dict) else None
+    if type(target) is list and isinstance(tree, list):
+        target[:] = [restore(target[i], item) if i < len(target) else rebuild(item) for i, item in enumerate(tree)]
+    elif type(target) is dict and isinstance(tree, dict) and tag is None:
+        fresh = {key: restore(target[key], item) if key in target else rebuild(item) for key, item in tree.items()}
+        target.clear()
+        target.update(fresh)
+    elif tag == "object" and isinstance(current, dict) and current.get("class") == tree["class"]:
+        for name, item in tree["value"].items():
+            object.__setattr__(target, name, restore(getattr(target, name, None), item))
+    else:
+        fresh = rebuild(tree)
+        if type(fresh) is not type(target) or not hasattr(target, "clear"):
+            return fresh
+        target.clear()
+        (target.update if hasattr(target, "update") else target.extend)(fresh)
+    return target
+
+
+class _Decoder:
+    def __init__(self, exact: bool) -> None:
+        self._exact = exact
+
+    def decode(self, tree: Any) -> Any:
+        if isinstance(tree, list):
+            return [self.decode(item) for item in tree]
+        if not isinstance(tree, dict):
+            return tree
+        if TAG not in tree:
+            return {key: self.decode(item) for key, item in tree.items()}
+        try:
+            return self._tagged(tree[TAG], tree)
+        except Exception as error:
+            if not self._exact:
+                return plain(tree)
+            if isinstance(error, Unrebuildable):
+                raise
+            raise Unrebuildable(f"a {tree.get('class', tree[TAG])} cannot be rebuilt ({error})") from error
+
+    def _tagged(self, tag: str, tree: dict[str, Any]) -> Any:
+        if tag in scalars.TAGS:
+            return scalars.read(tree)
+        if tag == "opaque" or (tag in ("exception", "foreign") and not self._exact):
+            raise Unrebuildable(f"a {tree.get('class', tag).rpartition(':')[2]} cannot be recorded")
+        if tag == "exception":
+            return self._exception(tree)
+        if tag == "foreign":
+            return foreign.join(tree["form"], {k: self.decode(v) for k, v in tree.items() if k != TAG})
+        value = self.decode(tree["value"])
+        if tag in _COLLECTIONS:
+            return _COLLECTIONS[tag](value)
+        if tag == "dict":
+            return dict(value)
+        if tag == "deque":
+            return collections.deque(value, tree["maxlen"])
+        cls: Any = self._class(tree["class"])
+        if tag == "enum" and issubclass(cls, enum.Enum):
+            return cls(value)
+        if tag == "namedtuple":
+            return tuple.__new__(cls, [value[name] for name in cls._fields])
+        if tag == "subclass" and (self._exact or cls.__module__ == "collections"):
+            return self._subclass(cls, value, tree)
+        if tag == "object" and (self._exact or (is_record(cls) and not hasattr(cls, "__del__"))):
+            return self._object(cls, value, tree)
+        raise Unrebuildable(f"the form `{tag}` is unknown to this release")
+
+    def _class(self, name: str) -> type:
+        cls = find_class(name, load=self._exact)
+        if cls is None:
+            raise Unrebuildable(f"the class {name} cannot be found")
+        return cls
+
+    def _subclass(self, cls: Any, value: Any, tree: dict[str, Any]) -> Any:
+        base: Any = next(b for b in cls.__mro__ if b.__module__ == "builtins" or b is collections.OrderedDict)
+        if isinstance(value, dict | list | set):
+            instance = base.__new__(cls)
+            base.__init__(instance, value)
+        else:
+            instance = base.__new__(cls, value)
+        if "factory" in tree and self._exact:
+            instance.default_factory = self._class(tree["factory"])
+        for name, item in self.decode(tree["fields"]).items():
+            object.__setattr__(instance, name, item)
+        return instance
+
+    def _object(self, cls: Any, fields: dict[str, Any], tree: dict[str, Any]) -> Any:
+        if cls is types.SimpleNamespace:
+            return cls(**fields)
+        instance = object.__new__(cls)
+        if "set" in tree:
+            extra = None if tree["extra"] is None else {k: fields.pop(k) for k in tree["extra"] if k in fields}
+            fields = {
+                "__dict__": fields,
+                "__pydantic_fields_set__": set(tree["set"]),
+                "__pydantic_extra__": extra,
+                "__pydantic_private__": self.decode(tree["private"]),
+            }
+        for name, item in fields.items():
+            object.__setattr__(instance, name, item)
+        return instance
+
+    def _or_text(self, tree: Any) -> Any:
+        try:
+            return self.decode(tree)
+        except Unrebuildable:
+            return plain(tree)
+
+    def _exception(self, tree: dict[str, Any]) -> BaseException:
+        """The recorded class, or else a stand-in of the same name that the same `except` clauses catch."""
+        args, message = [self._or_text(arg) for arg in tree["args"]], tree["value"]
+        module, _, name = tree["classes"][0].partition(":")
+        look = {"__module__": module, "__qualname__": name, "__str__": lambda _: message}
+        for index, candidate in enumerate(tree["classes"]):
+            cls = find_class(candidate, load=True)
+            if cls is None or not issubclass(cls, BaseException):
+                continue
+            for stand_in in (False, True) if index == 0 else (True,):
+                with contextlib.suppress(Exception):
+                    error = self._fill(type(name.rpartition(".")[2], (cls,), look) if stand_in else cls, args, tree)
+                    if str(error) == message:
+                        return error
+        raise Unrebuildable(f"the exception {tree['classes'][0]} cannot be rebuilt")
+
+    def _fill(self, cls: Any, args: list[Any], tree: dict[str, Any]) -> BaseException:
+        builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+        if "validation" in tree and hasattr(cls, "from_exception_data"):
+            title, problems = self._or_text(tree["validation"])
+            return cast(BaseException, cls.from_exception_data(title, problems))
+        error: BaseException = builtin.__new__(cls, *args)
+        with contextlib.suppress(TypeError):
+            builtin.__init__(error, *args)
+        error.args = tuple(args)
+        for name, item in tree["fields"].items():
+            with contextlib.suppress(AttributeError, TypeError):
+                object.__setattr__(error, name, self._or_text(item))
+        for link in ("cause", "context"):
+            if isinstance(earlier := self._or_text(tree.get(link)), BaseException):
+                setattr(error, f"__{link}__", earlier)
+        return error

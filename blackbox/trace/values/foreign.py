@@ -1,0 +1,92 @@
+"""Library types that tools often return or attach to errors, as plain parts. Splitting one imports nothing."""
+
+from __future__ import annotations
+
+import importlib
+import io
+from typing import Any
+
+_PRIVATE_HEADERS = {"authorization", "proxy-authorization", "cookie", "set-cookie", "x-api-key", "api-key"}
+# A body is stored decoded, so what described its trip no longer holds.
+_TRANSFER_HEADERS = {"content-encoding", "content-length", "transfer-encoding", "connection", "keep-alive"}
+
+
+def kept_headers(headers: Any) -> dict[str, str]:
+    return {
+        name.lower(): value
+        for name, value in headers.items()
+        if name.lower() not in _PRIVATE_HEADERS and name.lower() not in _TRANSFER_HEADERS
+    }
+
+
+def split(value: Any) -> tuple[str, dict[str, Any]] | None:
+    """The value's form and parts, if it is of a type known here."""
+    cls = type(value)
+    package, name = cls.__module__.partition(".")[0], cls.__name__
+    form = f"{package}.{name}"
+    if package == "numpy" and hasattr(value, "dtype") and value.dtype.kind in "biufUSO":
+        parts = {"value": value.tolist(), "dtype": value.dtype.str}
+        return ("numpy.ndarray", parts | {"shape": list(value.shape)}) if name == "ndarray" else ("numpy.scalar", parts)
+    if form == "pandas.Timestamp":
+        return form, {"value": value.isoformat()}
+    if form in ("pandas.NAType", "pandas.NaTType"):
+        return form, {"value": None}
+    if form == "pandas.DataFrame":
+        return form, {"value": value.to_dict("tight"), "dtypes": [str(dtype) for dtype in value.dtypes]}
+    if form == "pandas.Series":
+        return form, {"value": value.to_frame("value"), "name": value.name}
+    if package in ("httpx", "httpx2") and name == "Request":
+        return form, {"value": str(value.url), "method": value.method}
+    if package in ("httpx", "httpx2", "requests") and name == "Response":
+        body = vars(value).get("_content")
+        if isinstance(body, bytes):  # a body that is still open stays untouched
+            request = vars(value).get("_request") or vars(value).get("request")
+            return form, {
+                "value": body,
+                "status": value.status_code,
+                "headers": kept_headers(value.headers),
+                "method": request.method if request else "GET",
+                "url": str(request.url) if request else "",
+            }
+    if form in ("_io.StringIO", "_io.BytesIO") and not value.closed:
+        return form, {"value": value.getvalue(), "position": value.tell()}
+    return None
+
+
+def join(form: str, parts: dict[str, Any]) -> Any:
+    package, _, name = form.partition(".")
+    if package not in ("numpy", "pandas", "httpx", "httpx2", "requests", "_io"):
+        raise ValueError(f"unknown form {form}")
+    library, value = importlib.import_module(package), parts["value"]
+    if package == "_io":
+        buffer = io.StringIO(value) if name == "StringIO" else io.BytesIO(value)
+        buffer.seek(parts["position"])
+        return buffer
+    if package == "numpy":
+        array = library.array(value, dtype=parts["dtype"])
+        return array.reshape(parts["shape"]) if name == "ndarray" else array[()]
+    if package == "pandas":
+        return _pandas(library, name, parts)
+    if name == "Request":
+        return library.Request(parts["method"], value)
+    if package == "requests":
+        response = library.Response()
+        response.status_code, response.url, response._content = parts["status"], parts["url"], value
+        response.headers.update(parts["headers"])
+        return response
+    request = library.Request(parts["method"], parts["url"])
+    return library.Response(parts["status"], headers=parts["headers"], content=value, request=request)
+
+
+def _pandas(pandas: Any, name: str, parts: dict[str, Any]) -> Any:
+    value = parts["value"]
+    if name == "Timestamp":
+        return pandas.Timestamp(value)
+    if name == "Series":
+        return value["value"].rename(parts["name"])
+    if name != "DataFrame":
+        return pandas.NA if name == "NAType" else pandas.NaT
+    frame = pandas.DataFrame.from_dict(value, orient="tight")
+    for index, dtype in enumerate(parts["dtypes"]):
+        frame.isetitem(index, frame.iloc[:, index].astype(dtype))
+    return frame

@@ -1,0 +1,79 @@
+"""Values that have an exact form as text."""
+
+from __future__ import annotations
+
+import datetime as dt
+import pathlib
+import uuid
+from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+TAG = "$"
+
+_WRITERS: dict[type, tuple[str, Callable[[Any], Any]]] = {
+    float: ("float", lambda value: {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}[repr(value)]),
+    int: ("int", hex),
+    complex: ("complex", repr),
+    Decimal: ("decimal", str),
+    Fraction: ("fraction", str),
+    uuid.UUID: ("uuid", str),
+    dt.date: ("date", dt.date.isoformat),
+    dt.time: ("time", dt.time.isoformat),
+    dt.timedelta: ("timedelta", lambda value: [value.days, value.seconds, value.microseconds]),
+    range: ("range", lambda value: [value.start, value.stop, value.step]),
+    type(pathlib.Path()): ("path", str),
+    pathlib.PurePosixPath: ("posixpath", str),
+    pathlib.PureWindowsPath: ("windowspath", str),
+}
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "float": float,
+    "int": lambda text: int(text, 16),
+    "complex": complex,
+    "decimal": Decimal,
+    "fraction": Fraction,
+    "uuid": uuid.UUID,
+    "date": dt.date.fromisoformat,
+    "time": dt.time.fromisoformat,
+    "timedelta": lambda parts: dt.timedelta(*parts),
+    "range": lambda parts: range(*parts),
+    "path": pathlib.Path,
+    "posixpath": pathlib.PurePosixPath,
+    "windowspath": pathlib.PureWindowsPath,
+}
+
+TAGS = {*_READERS, "datetime", "bytes", "bytearray"}
+
+
+def write(value: Any) -> dict[str, Any] | None:
+    kind = type(value)
+    if kind in _WRITERS:
+        tag, writer = _WRITERS[kind]
+        return {TAG: tag, "value": writer(value)}
+    if kind is bytes or kind is bytearray:
+        # As text rather than base64, so that redaction can see inside.
+        try:
+            return {TAG: kind.__name__, "value": value.decode()}
+        except UnicodeDecodeError:
+            return {TAG: kind.__name__, "value": value.decode("latin-1"), "binary": True}
+    if kind is dt.datetime:
+        zone = getattr(value.tzinfo, "key", None)
+        return {TAG: "datetime", "value": value.isoformat()} | ({"zone": zone} if zone else {})
+    return None
+
+
+def read(tree: dict[str, Any]) -> Any:
+    tag, value = tree[TAG], tree["value"]
+    if tag in _READERS:
+        return _READERS[tag](value)
+    if tag == "datetime":
+        moment = dt.datetime.fromisoformat(value)
+        if "zone" in tree:
+            from zoneinfo import ZoneInfo
+
+            return moment.astimezone(ZoneInfo(tree["zone"]))
+        return moment
+    data = value.encode("latin-1" if tree.get("binary") else "utf-8")
+    return data if tag == "bytes" else bytearray(data)

@@ -1,0 +1,55 @@
+"""Between tagged JSON and the plain JSON that people read and type."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from blackbox.trace.text import as_text
+from blackbox.trace.values import scalars
+from blackbox.trace.values.scalars import TAG
+
+
+def plain(tree: Any) -> Any:
+    """The value without its tags: a tuple as a list, a date as text, an object as its fields."""
+    if isinstance(tree, list):
+        return [plain(item) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    if TAG not in tree:
+        return {key: plain(item) for key, item in tree.items()}
+    if tree[TAG] == "dict":
+        return {as_text(plain(key)): plain(item) for key, item in tree["value"]}
+    return plain(tree.get("value"))
+
+
+def conform(tree: Any, like: Any) -> Any:
+    """Give plain JSON the types of the recorded value `like` where it fits, so a typed tool can be changed as JSON."""
+    if isinstance(tree, dict) and TAG in tree:
+        return tree
+    if not isinstance(like, dict) or TAG not in like:
+        if isinstance(tree, dict) and isinstance(like, dict):
+            return {key: conform(item, like.get(key)) for key, item in tree.items()}
+        if isinstance(tree, list) and isinstance(like, list) and like:
+            return [conform(item, like[min(index, len(like) - 1)]) for index, item in enumerate(tree)]
+        return tree
+    tag, inner = like[TAG], like.get("value")
+    if tag in ("opaque", "exception") or tree is None:
+        return tree
+    if tree == plain(like):
+        return like
+    if tag in ("object", "namedtuple") and isinstance(tree, dict):
+        return like | {"value": inner | conform(tree, inner)}
+    if tag == "dict" and isinstance(tree, dict):
+        pairs = {as_text(plain(key)): (key, item) for key, item in like["value"]}
+        known = [(*pairs.get(name, (name, None)), item) for name, item in tree.items()]
+        return like | {"value": [[key, conform(item, old)] for key, old, item in known]}
+    if tag in scalars.TAGS:
+        if tag in ("float", "int"):
+            return tree
+        candidate = like | {"value": str(tree) if isinstance(tree, int | float) else tree}
+        try:
+            scalars.read(candidate)
+        except Exception:
+            return tree
+        return candidate
+    return like | {"value": conform(tree, inner)} if type(tree) is type(inner) else tree

@@ -1,0 +1,1 @@
+"""The `blackbox` command: a thin layer over the library."""

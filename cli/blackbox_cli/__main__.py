@@ -1,0 +1,3 @@
+from blackbox_cli.main import main
+
+main()

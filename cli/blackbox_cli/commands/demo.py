@@ -1,0 +1,73 @@
+import json
+import shlex
+
+import click
+
+import blackbox
+from blackbox.config.models import load_catalog
+from blackbox.config.settings import load_settings
+from blackbox.demo import scripted
+from blackbox.store import Store
+from blackbox.trace.errors import UsageError
+from blackbox_cli import output, story
+from blackbox_cli.commands import fork, replay
+
+
+@click.command("demo")
+@click.option("--model", metavar="ID", help="Use a real model from models.yaml instead of the scripted one.")
+@output.json_option
+def command(model: str | None, as_json: bool) -> None:
+    """Record a failing support agent, then show, replay and fork it. The runs stay in the store to explore.
+
+    It uses the real openai SDK against a scripted model on loopback, so it needs no key and no network.
+
+    \b
+    Example:
+      blackbox demo
+      blackbox demo --model gpt-4o-mini
+    """
+    catalog, _ = load_catalog(), load_settings()
+    if model and model != scripted.MODEL:
+        catalog.ready(model)
+    Store().require_writable()
+    from blackbox.demo import support
+
+    def chapter(title: str, typed: str = "") -> bool:
+        if not as_json:
+            output.line()
+            output.line((f" {title} ", "bold reverse"), (f"  $ {typed}" if typed else "", "cyan"))
+        return not as_json
+
+    if chapter("1. Record"):
+        who = f"the real model {model}" if model else "a scripted model on loopback (not a real one)"
+        output.line(f"A support agent on the openai SDK and {who}.")
+        output.line("The customer is due a refund, but one tool answers from a stale cache.")
+    support.plant_fault()
+    failed = blackbox.run(
+        support.support_agent, support.QUESTION, model or scripted.MODEL, check=support.refunds_in_full
+    )
+    if failed.status == "error":
+        raise UsageError(f"The demo could not reach its model ({failed.error}). Check that it is running and its key.")
+    if chapter("2. Show", f"blackbox show {failed.id[:6]}"):
+        story.tell(failed)
+    replayed = blackbox.replay(failed)
+    if chapter("3. Replay", f"blackbox replay {failed.id[:6]}"):
+        replay.report(failed, replayed)
+    stale = next((step for step in failed.steps if step.name == "get_refund_policy"), None)
+    if stale:
+        change, flag = (
+            blackbox.Change("output", {"result": support.POLICY}),
+            f"--result {shlex.quote(json.dumps(support.POLICY))}",
+        )
+    else:  # a real model may never ask for the policy
+        stale, change, flag = failed.steps[-1], blackbox.Change("rerun"), "--rerun"
+    fixed = blackbox.fork(failed, stale.number, change)
+    if chapter("4. Fork", f"blackbox fork {failed.id[:6]} {stale.number} {flag}"):
+        fork.report(failed, fixed)
+        output.line()
+        output.hint("The runs are yours to explore", f"blackbox runs, blackbox diff {failed.id[:6]} {fixed.id[:6]}")
+    else:
+        runs = {"run": failed, "replay": replayed, "fork": fixed}
+        output.emit(
+            {"model": model or scripted.MODEL, "scripted": not model} | {k: run.to_json() for k, run in runs.items()}
+        )

@@ -1,0 +1,51 @@
+import sys
+from typing import Any
+
+import click
+
+import blackbox
+from blackbox.api import rerunner_for
+from blackbox.trace.run import Trace
+from blackbox_cli import inputs, output, story
+
+
+@click.command("fork")
+@click.argument("run")
+@click.argument("step", type=int)
+@inputs.change_flags
+@inputs.rerun_flags
+@output.json_option
+def command(run: str, step: int, as_json: bool, **flags: Any) -> None:
+    """Replay up to STEP, change it, and run on live. The result is a new run; RUN never changes.
+
+    Unchanged calls are still served. A new call of a tool that writes is held unless you --allow it, and a tool that
+    moves money never executes. A value may be @file. Exit 1 if the fork was held or diverged.
+
+    \b
+    Example:
+      blackbox fork last 2 --result '{"rain": true}'
+      blackbox fork 7c1e 3 --model gpt-5 --stub send_email='"sent"'
+    """
+    parent = blackbox.load(run)
+    rerunner = rerunner_for(parent, **inputs.rerun_options(flags))
+    rerunner.project.store.require_writable()
+    change = inputs.change_from(flags, parent.step(step))
+    with output.agent_output_aside():
+        child = rerunner.fork(step, change)
+    if as_json:
+        output.emit(child.to_json() | {"savings": vars(blackbox.savings(child))})
+    else:
+        report(parent, child)
+        output.hint("Compare them", f"blackbox diff {parent.id} {child.id}")
+    sys.exit(1 if child.status in ("held", "diverged") else 0)
+
+
+def report(parent: Trace, child: Trace) -> None:
+    step = parent.step(child.forked_at or 0)
+    output.line(
+        ("Forked ", "bold"),
+        (parent.id, "cyan"),
+        f" at step {step.number} ({step.label}) into ",
+        (child.id, "bold cyan"),
+    )
+    story.before_and_after(parent, child)

@@ -1,0 +1,23 @@
+import click
+
+from blackbox.store import Store
+from blackbox.store.upkeep import collect
+from blackbox.trace.text import count
+from blackbox_cli import output
+
+
+@click.command("gc")
+@output.json_option
+def command(as_json: bool) -> None:
+    """Erase the content that no run uses any more, and shrink the store.
+
+    \b
+    Example:
+      blackbox gc
+    """
+    done = collect(Store())
+    if as_json:
+        output.emit(vars(done))
+    else:
+        sizes = f"{done.bytes_before / 1000:,.0f} KB to {done.bytes_after / 1000:,.0f} KB"
+        output.line(f"Erased {count(done.blobs_removed, 'unused value')}. The store went from {sizes}.")

@@ -1,0 +1,23 @@
+import click
+
+from blackbox.store import Store
+from blackbox.store.upkeep import remove
+from blackbox_cli import output
+
+
+@click.command("rm")
+@click.argument("runs", nargs=-1, required=True, metavar="RUN...")
+@output.json_option
+def command(runs: tuple[str, ...], as_json: bool) -> None:
+    """Remove runs. Their forks stay whole. Their content stays on disk until `blackbox gc`.
+
+    \b
+    Example:
+      blackbox rm 7c1e 90ab
+    """
+    removed = remove(Store(), runs)
+    if as_json:
+        output.emit({"removed": removed})
+    else:
+        output.line(f"Removed {', '.join(removed)}.")
+        output.hint("To erase their content and reclaim its space", "blackbox gc")

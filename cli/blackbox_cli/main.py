@@ -1,0 +1,90 @@
+"""The entry point. Exit 0: fine. Exit 1: a finding. Exit 2: bad usage or input, as one message."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+# With their summaries, so that `--help` imports none of them.
+COMMANDS = {
+    "Start here": {
+        "demo": "Watch a failing agent get debugged. Needs no key.",
+        "runs": "List recorded runs.",
+        "show": "Read a run, or one of its steps.",
+        "replay": "Run the agent again on its recording, with no live call.",
+        "fork": "Change one step and run on from there.",
+    },
+    "Compare and judge": {
+        "diff": "Compare two runs, step by step.",
+        "mark": "Say whether a run passed, and what a fork must do to pass.",
+        "effects": "See and correct what a re-run may do with each tool.",
+    },
+    "Look after the store": {
+        "rm": "Remove runs.",
+        "gc": "Reclaim the space of removed runs.",
+        "fsck": "Verify every hash in the store.",
+    },
+}
+
+
+class _Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for section in COMMANDS.values() for name in section]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"blackbox_cli.commands.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(8), summary) for name, summary in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from blackbox.trace.errors import BlackboxError
+        from blackbox.trace.text import printable
+
+        try:
+            return super().invoke(ctx)
+        except BlackboxError as error:
+            click.echo(f"Error: {printable(str(error))}", err=True)
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="blackbox-debugger", prog_name="blackbox")
+def cli() -> None:
+    """A flight recorder and debugger for AI agents.
+
+    A run is named by any unique prefix of its id, or by `last`. Every command takes --json.
+
+    \b
+    Example:
+      blackbox demo
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    try:
+        cli(prog_name="blackbox")
+    except SystemExit as stop:
+        if getattr(sys.modules.get("blackbox.engine.locate"), "scripts_run", None):
+            # A script that was stopped part-way must not get to run its exit handlers, nor keep us with its threads.
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(OSError):
+                    stream.flush()
+            os._exit(int(stop.code or 0))
+        raise
