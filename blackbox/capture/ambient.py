@@ -44,7 +44,7 @@ def _reader(scope: Scope) -> Read | None:
     return lambda source, real: scope.session.read(scope, source, site, real)
 
 
-class _Hook:
+class Hook:
     """Stands in for a module's function. An object, since a function kept in a class would bind as a method."""
 
     def __init__(self, module: Any, name: str, observe: Callable[..., Any]) -> None:
@@ -165,15 +165,18 @@ def _hook_random() -> None:
 def install() -> None:
     for name in ("time", "monotonic", "perf_counter", "process_time"):
         for clock in (name, f"{name}_ns"):
-            _Hook(time, clock, _plainly(CLOCK + clock))
+            Hook(time, clock, _plainly(CLOCK + clock))
     for observe in (_localtime, _gmtime, _ctime, _asctime, _strftime, _sleep):
-        _Hook(time, observe.__name__[1:], observe)
+        Hook(time, observe.__name__[1:], observe)
     for name in ("uuid1", "uuid4", "uuid6", "uuid7"):
         if hasattr(uuid, name):
-            _Hook(uuid, name, _plainly(name))
+            Hook(uuid, name, _plainly(name))
     for owner, name in ((_DATETIME, "now"), (_DATETIME, "utcnow"), (_DATE, "today")):
         _hook_calendar(owner, name)
     _hook_random()
+
+
+def catch_up() -> None:
     for module in list(sys.modules.values()):
         if isinstance(module, types.ModuleType) and is_users(vars(module)):
             rebind(vars(module))

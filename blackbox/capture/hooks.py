@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from blackbox.capture import ambient, lanes, sdks
+from blackbox.capture import ambient, lanes, races, sdks
 from blackbox.trace.sources import claim
 
 _lock = threading.RLock()
@@ -23,8 +23,8 @@ def _once(key: Any, action: Callable[[], None]) -> None:
 
 
 def for_recording(agent: object = None) -> None:
-    _once("ambient", ambient.install)
-    _once("lanes", lanes.install)
+    for step in (ambient.install, lanes.install, races.install, ambient.catch_up):
+        _once(step, step)
     for name in sdks.MODULES:
         if hasattr(sys.modules.get(name), "AsyncAPIClient"):
             _once(name, lambda: sdks.install(sys.modules[name]))  # noqa: B023 (called at once)

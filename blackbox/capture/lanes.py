@@ -22,6 +22,11 @@ from blackbox.engine.waiting import Caller, block
 from blackbox.trace.sources import is_users
 
 _WAITING = frozenset({"threading", "queue", "concurrent", "multiprocessing", "asyncio", "contextlib"})
+_lanes: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+
+
+def lane_of(future: Any) -> str | None:
+    return _lanes.get(future)
 
 
 def _mark(scope: Scope, what: str, *, wait: bool) -> None:
@@ -46,7 +51,9 @@ def _lane_for(scope: Scope, work: Any) -> tuple[Scope, bool]:
     frame = getattr(work, "cr_frame", None)
     namespace = frame.f_globals if frame else getattr(work, "__globals__", None)
     name = getattr(work, "__qualname__", None) or type(work).__qualname__
-    return scope.spawn(str(name)), namespace is not None and is_users(namespace)
+    matters = namespace is not None and is_users(namespace)
+    scope.session.concurrent |= matters
+    return scope.spawn(str(name)), matters
 
 
 def _in_lane(lane: Scope, matters: bool, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -92,6 +99,7 @@ def _submit(original: Any, pool: ThreadPoolExecutor, work: Any, /, *args: Any, *
     with within(None):  # the pool's threads belong to no run
         future = original(pool, _in_lane, lane, matters, work, *args, **kwargs)
         future.add_done_callback(lambda _: lane.session.lane_ended(lane.lane))
+    _lanes[future] = lane.lane
     return future
 
 
@@ -118,7 +126,7 @@ def _create_task(original: Any, loop: asyncio.AbstractEventLoop, coro: Any, **kw
             context.run(current.set, lane)
     with within(lane):
         task = original(loop, coro, **kwargs)
-    session = lane.session
+    session, _lanes[task] = lane.session, lane.lane
     rouse = functools.partial(loop.call_soon_threadsafe, task.cancel)
     if session.rerun:
         session.rousers.add(rouse)

@@ -80,17 +80,15 @@ class _Reader:
         lists = (name for name in CONVERSATION_FIELDS if name in fields and memoryview(fields[name])[0] == ord("["))
         field = None if api in NO_CONVERSATION else next(lists, None)
         chain = self._chain(bytes(fields.pop(field))) if field else None
-        beta = request.headers.get("anthropic-beta")
+        # What shapes the answer without being in the body.
+        in_path = None if "model" in fields else _MODEL_IN_PATH.search(path)
+        beside = {"field": field, "beta": request.headers.get("anthropic-beta"), "model": in_path and in_path.group(1)}
         sent = tuple((name, bytes(raw)) for name, raw in fields.items())
-        key = (api, field, beta, sent)
-        body = self._bodies.get(key)
+        body = self._bodies.get(key := (api, *beside.values(), sent))
         if body is None:
             params = self._redact({name: loads(raw) for name, raw in sent})
-            rest = {name: value for name, value in (("field", field), ("beta", beta)) if value}
-            body = self._bodies[key] = Blob.of({"api": api, "params": params} | rest)
-        in_path = _MODEL_IN_PATH.search(path)
-        name = body.value["params"].get("model") or (in_path.group(1) if in_path else api)
-        return Call("model", str(name), Request(body, chain))
+            body = self._bodies[key] = Blob.of({"api": api, "params": params} | {k: v for k, v in beside.items() if v})
+        return Call("model", str(body.value["params"].get("model") or beside["model"] or api), Request(body, chain))
 
     def _chain(self, sent: bytes) -> Chain:
         parent, rest, replaced = None, sent, None

@@ -7,9 +7,9 @@ from types import ModuleType
 from typing import Any
 
 from blackbox.capture.patching import around
-from blackbox.engine.scope import Scope, active
+from blackbox.engine.scope import active
 from blackbox.engine.turn import Turn
-from blackbox.engine.waiting import Caller, block, suspend
+from blackbox.engine.waiting import Caller, Waits, block, suspend
 
 MODULES = ("openai._base_client", "anthropic._base_client", "groq._base_client")
 
@@ -33,16 +33,18 @@ def _pause(original: Any, *args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs)
 
 
-def _scope() -> Scope | None:
+def _returning(sync: bool) -> Waits[None]:
+    """Threads race to parse their responses, so the order in which they return is not the order of the steps' ends."""
     scope = active()
-    return None if scope is None or scope.in_request else scope
+    if scope and not scope.in_request:
+        caller = Caller(scope, sync=sync)
+        if turn := scope.session.memo.pop(("latest", caller.actor), None):
+            yield from scope.session.returned(caller, turn)
 
 
 def _request(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """Threads race to parse their responses, so the order in which they return is not the order of the steps' ends."""
     result = original(*args, **kwargs)
-    if scope := _scope():
-        block(scope.session.mark(Caller(scope, sync=True), "returned"))
+    block(_returning(sync=True))
     return result
 
 
@@ -54,8 +56,7 @@ def install(module: ModuleType) -> None:
     @functools.wraps(original)
     async def request(*args: Any, **kwargs: Any) -> Any:
         result = await original(*args, **kwargs)
-        if scope := _scope():
-            await suspend(scope.session.mark(Caller(scope, sync=False), "returned"))
+        await suspend(_returning(sync=False))
         return result
 
     module.AsyncAPIClient.request = request

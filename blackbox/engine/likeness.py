@@ -22,6 +22,7 @@ _MASKS = {
         r'(?:[ |]*File "[^\n]*", line \d+[^\n]*\n(?:[ |]{4}(?!File ")[^\n]*\n)*(?: *\[Previous line[^\n]*\n)?)+'
         r'|(?: *File \\"(?:(?!\\n).)*\\n(?: {4}(?:(?!\\n).)*\\n)*)+'
     ),
+    "the heading of a traceback": re.compile(r"Traceback \(most recent call last\):(?:\n|\\n)"),
     "memory addresses": ADDRESS,
 }
 _ID_FIELDS = ("id", "tool_call_id", "tool_use_id", "call_id")

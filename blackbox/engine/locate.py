@@ -88,7 +88,7 @@ class Finder(Generic[T]):
                 )
             return self._action(self._target(self.load(names[0])))
 
-    def load(self, name: str) -> Callable[..., Any]:
+    def load(self, name: str, role: str = "agent") -> Callable[..., Any]:
         """`module:function` or `file.py:function`."""
         module_name, _, path = name.rpartition(":")
         if not module_name or not path:
@@ -98,12 +98,12 @@ class Finder(Generic[T]):
             with self._quietly(guard):
                 module = _import(module_name)
         except (Exception, SystemExit, Halt) as error:
-            raise self._lost(f"importing `{module_name}` {self._failure(guard, error)}") from None
+            raise self._lost(f"importing `{module_name}` {self._failure(guard, error)}", role) from None
         finally:
             guard.released = True
         function: Callable[..., Any] = attribute(module, path)
         if not callable(function):
-            raise self._lost(f"`{module_name}` has no function `{path}`")
+            raise self._lost(f"`{module_name}` has no function `{path}`", role)
         return function
 
     def _target(self, agent: Callable[..., Any], namespace: dict[str, Any] | None = None) -> Target:
@@ -256,9 +256,9 @@ class Finder(Generic[T]):
             hint = f" (it was recorded with {self._origin['python']})"
         return f"raised {self._redactor.redact(values.describe(error))}{hint}"
 
-    def _lost(self, why: str) -> UsageError:
+    def _lost(self, why: str, role: str = "agent") -> UsageError:
         return UsageError(
-            f"The agent of run {self._recording.id} cannot be found: {why}. Name it with --agent module:function."
+            f"The {role} of run {self._recording.id} cannot be found: {why}. Name it with --{role} module:function."
         )
 
 

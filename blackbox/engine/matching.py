@@ -36,6 +36,7 @@ class Matcher:
 
     def _pools(self, kind: str, name: str, request: Request) -> tuple[_Steps, _Steps]:
         length = request.messages.length if request.messages else 0
+        name = "" if kind == "model" else name  # it is in the request, and a fork may have renamed the step
         return self._exact[kind, name, request.key], self._similar[kind, name, length]
 
     def use(self, step: Step) -> None:
@@ -88,8 +89,8 @@ def contrast(step: Step, call: Call, likeness: Likeness) -> list[Difference]:
         return [Difference("call", step.label, f"{call.kind} `{call.name}`")]
     if step.kind != "tool":
         old, new = recorded.params(), call.request.params()
-        if recorded.body.value["api"] != call.request.body.value["api"]:
-            return [Difference("api", recorded.body.value["api"], call.request.body.value["api"])]
+        for params, body in ((old, recorded.body.value), (new, call.request.body.value)):
+            params |= {f"({name})": body[name] for name in ("api", "beta", "model") if name in body}
     else:
         old, new = values.plain(recorded.body.value), values.plain(call.request.body.value)
         if next(differences(old, new), None) is None:

@@ -48,6 +48,7 @@ class Order:
         self.starts: dict[int, Slot] = {}
         self.ends: dict[int, Slot] = {}
         self.marks: dict[tuple[str, str], Slot] = {}
+        self.returns: dict[str, Slot] = {}
         self.marks_inside: dict[int | None, list[Slot]] = {}
         self._read(recording)
         self.off_recording = False
@@ -76,6 +77,8 @@ class Order:
                 self.slots.append(slot)
                 if what == "mark":
                     self.marks[lane, event["label"]] = slot
+                    if event["label"].startswith("returned"):
+                        self.returns[event["label"]] = slot
                     self.marks_inside.setdefault(number, []).append(slot)
                 else:
                     (self.starts if what == "start" else self.ends)[event["number"]] = slot
@@ -115,7 +118,9 @@ class Order:
                 delay = self._moved + self._patience(head) - time.monotonic()
                 if delay > 0:
                     return delay
-                self._stalls += not self.off_recording
+                if not self.off_recording:
+                    self._stalls += 1
+                    self._session.note("The agent's threads or tasks did not keep to their recorded order.")
             head.passed = True
             self._wake_head(but=slot)
         if slot.what == "start" or caller.blocks_loop:
@@ -136,6 +141,8 @@ class Order:
         if head.claimant:
             return head.claimant.actor == caller.actor
         if head.lane in self._ended_lanes or not (self.lanes or caller.on_loop or caller.scope.lane):
+            return True
+        if head.what == "mark" and head.lane == caller.scope.path:
             return True
         if head.lane != slot.lane or slot.lane != caller.scope.path:
             return False

@@ -99,6 +99,8 @@ class Policy:
     def decide(self, turn: Turn) -> Decision:
         recorded = turn.recorded
         turn.online = self._plan.forks
+        if recorded and recorded.override:
+            turn.call = dataclasses.replace(turn.call, name=recorded.name)
         if recorded is None:
             return None, self.without_recording(turn, None)
         if self._plan.edit and recorded is self._target:

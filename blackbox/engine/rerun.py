@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from blackbox.engine import advice
 from blackbox.engine.copies import Copier, served_fields, status_fields
 from blackbox.engine.matching import Matcher, contrast, telling
-from blackbox.engine.order import Order
+from blackbox.engine.order import Order, Slot
 from blackbox.engine.origin import stand_in
 from blackbox.engine.policy import Plan, Policy, Refusal
 from blackbox.engine.project import Project
@@ -75,8 +75,14 @@ class Rerun(Session):
             if awaited := recorded or nearest:
                 yield from self._order.wait(self._order.starts[awaited.number], caller)
         except BaseException:
-            if recorded:
-                with self.lock:
+            with self.lock:
+                if recorded and recorded.status == "cancelled" and not (self.halted or self.closed):
+                    turn = Turn(caller, call)  # given up on as recorded, only sooner
+                    turn.recorded, turn.action = recorded, "serve"
+                    self.start(turn, source="recorded")
+                    self._order.leave(self._order.starts[recorded.number])
+                    self.end(turn, None, status="cancelled", error=recorded.error)
+                elif recorded:
                     self._matcher.release(recorded)
                     self._order.claim(recorded.number, None)
             raise
@@ -131,7 +137,7 @@ class Rerun(Session):
             yield from self._outwait(turn, recorded)
             with self.lock:
                 self._go_on_live(turn, recorded)
-        elif slot := self._order.ends.get(recorded.number):
+        elif (slot := self._order.ends.get(recorded.number)) and (turn.follows or recorded.response):
             yield from self._order.wait(slot, Caller(turn.caller.scope, sync=turn.caller.blocks_loop))
 
     def _outwait(self, turn: Turn, recorded: Step) -> Waits[None]:
@@ -210,7 +216,6 @@ class Rerun(Session):
     # Concurrency
 
     def lane_started(self, lane: str) -> None:
-        super().lane_started(lane)
         with self.lock:
             self._order.lanes.add(lane)
 
@@ -219,9 +224,15 @@ class Rerun(Session):
             self._order.lane_ended(lane)
 
     def mark(self, caller: Caller, what: str, *, wait: bool = True) -> Waits[None]:
+        label = caller.scope.label(what)
+        yield from self._pass(caller, self._order.marks.get((caller.scope.path, label)), label, wait)
+
+    def returned(self, caller: Caller, turn: Turn) -> Waits[None]:
+        slot = self._order.returns.get(f"returned {turn.recorded.number}") if turn.recorded else None
+        yield from self._pass(caller, slot, f"returned {turn.step.number}", wait=turn.action == "serve")
+
+    def _pass(self, caller: Caller, slot: Slot | None, label: str, wait: bool) -> Waits[None]:
         scope = caller.scope
-        label = scope.label(what)
-        slot = self._order.marks.get((scope.path, label))
         if slot and wait and not (self.halted or self.closed):
             slot.claimant = caller
             yield from self._order.wait(slot, caller, quietly=True)

@@ -80,7 +80,7 @@ class Rerunner:
 
         def found(target: Target) -> T:
             check = self.options.check
-            return action(self._judged(target, finder.load(check) if isinstance(check, str) else check))
+            return action(self._judged(target, finder.load(check, "check") if isinstance(check, str) else check))
 
         finder: Finder[T] = Finder(self.project, self.recording, self.plan, found, self._replay_earlier)
         return finder.find(self.options.agent)

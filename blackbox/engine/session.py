@@ -39,6 +39,7 @@ class Session:
         self.closed = False
         self.released = False
         self.halted = False
+        # Whether the agent itself has more than one lane, without which no marks are needed.
         self.concurrent = False
         # Ways to rouse the agent's blocked threads and tasks, should it hang on a worker that `Halt` ended.
         self.rousers: set[Callable[[], object]] = set()
@@ -85,6 +86,7 @@ class Session:
         call, scope = turn.call, turn.caller.scope
         refs = request_refs(request or call.request, call.request if request else None, turn.override)
         with self.lock:
+            self.concurrent |= bool(scope.lane)
             if turn.parent:
                 turn.parent.has_children = True
                 self._reads += turn.parent.reads
@@ -137,7 +139,7 @@ class Session:
     # Concurrency
 
     def lane_started(self, lane: str) -> None:
-        self.concurrent = True
+        pass
 
     def lane_ended(self, lane: str) -> None:
         pass
@@ -145,6 +147,11 @@ class Session:
     def mark(self, caller: Caller, what: str, *, wait: bool = True) -> Waits[None]:
         """Note a moment that is no step but can decide a race: a lane finishing, a timer running out."""
         self.write_mark(caller.scope, caller.scope.label(what))
+        yield from ()
+
+    def returned(self, caller: Caller, turn: Turn) -> Waits[None]:
+        """Mark that an SDK is handing the step's response to the agent."""
+        self.write_mark(caller.scope, f"returned {turn.step.number}")
         yield from ()
 
     def write_mark(self, scope: Scope, label: str) -> None:

@@ -64,7 +64,7 @@ def connect(folder: Path, *, create: bool, timeout: float = 30.0) -> sqlite3.Con
         if not (folder / ".gitignore").exists():
             # A folder shared with other things must not have them all ignored.
             shared = any(not entry.name.startswith((FILE, ".gitignore")) for entry in folder.iterdir())
-            (folder / ".gitignore").write_text(f"/{FILE}*\n/.gitignore\n" if shared else "*\n")
+            (folder / ".gitignore").write_text(f"/{FILE}*\n/*.incomplete\n/.gitignore\n" if shared else "*\n")
     elif folder.exists() and not folder.is_dir():
         raise StoreError(f"The store {folder} is a file, not a folder. Point BLACKBOX_DIR at a folder.")
     target = path.absolute().as_uri() if create or path.exists() else "file::memory:"

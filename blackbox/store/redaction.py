@@ -114,7 +114,7 @@ class Redactor:
                 channels[path].append((holder, key))
         edited = [self._redact_channel(fragments) for fragments in channels.values()]
         payloads = list(events.values())
-        clean = self.redact(payloads) if any(edited) or self.redact(text) is not text else payloads
+        clean = self.redact(payloads)
         if any(edited) or clean is not payloads:
             pieces, position = [], 0
             for (start, end), event in zip(events, clean, strict=True):
@@ -153,8 +153,8 @@ class Redactor:
         if isinstance(tree, str):
             texts.append(tree)
             found = secrets.in_field(name, tree) if name else []
-            if name not in _SIGNED:
-                found += secrets.in_text(tree)
+            if len(tree) >= 12 and name not in _SIGNED:
+                found += secrets.in_short_text(tree) if len(tree) < 80 else secrets.in_text(tree)
             for secret in found:
                 if secrets.is_distinctive(secret):
                     self.learn(secret)

@@ -61,6 +61,7 @@ _ASSIGNMENT = re.compile(
     r"|(?P<bare>[^\s\"'\\&,;<>(){}\[\]]{6,4000})(?![^\s\"'\\&,;>)}\]]))",
     re.IGNORECASE,
 )
+_CODE = re.compile(r"(?:[a-z_]+\d?\.)+[A-Za-z_]+\d?|[a-z]+(?:_[a-z]+)+\d?|\$\w+")
 _NAME_BEFORE = re.compile(r"[\w-]{0,30}\Z")
 _COOKIE_HEADER = re.compile(r"cookie\\*[\"']?: ?\\*[\"']?([^\r\n\"'\\]{8,8000})", re.IGNORECASE)
 
@@ -128,12 +129,20 @@ def in_text(text: str) -> Iterator[str]:
             before = _NAME_BEFORE.search(text, max(0, match.start() - 30), match.start())
             name = (before.group() if before else "") + match["name"]
             bare = (match["bare"] or "").rstrip(".:?")
+            if _CODE.fullmatch(bare):
+                continue
             # Without quotes it may be prose or code, so it has to look like a secret too.
             if not name.endswith("secret") or text[match.start() - 1 : match.start()] != "<":
                 if match["quoted"]:
                     yield from in_field(name, match["quoted"])
                 elif any(c.isdigit() for c in bare) or (len(bare) >= 20 and "." not in bare and "_" not in bare):
                     yield from filter(is_distinctive, in_field(name, bare))
+
+
+@functools.lru_cache(maxsize=4096)
+def in_short_text(text: str) -> tuple[str, ...]:
+    """Keys, ids and header values come round again and again."""
+    return tuple(in_text(text))
 
 
 def _in_cookies(header: str) -> list[str]:

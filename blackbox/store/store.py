@@ -89,13 +89,29 @@ class Store:
         trace, blobs = Trace(), BlobReader(connection)
         for event in read_events(connection, key):
             trace.apply(resolve(event, blobs))
-        summary = _summary(connection.execute(f"{_SELECT} WHERE key = ?", (key,)).fetchone(), blobs)
+        summary = self._summary(connection.execute(f"{_SELECT} WHERE key = ?", (key,)).fetchone(), blobs)
         if trace.status == "running":  # no event says how it ended
             trace.status, trace.passed = summary.status, summary.passed
         trace.incomplete, trace.store = summary.incomplete, self.folder
         for note in _annotations(connection, key):
             trace.annotate(note)
         return trace
+
+    def _summary(self, row: tuple[Any, ...], blobs: BlobReader) -> Summary:
+        summary = Summary(*row[2:])
+        name = row[2 + SUMMARY.index("result")]
+        summary.result = None
+        if name:
+            with contextlib.suppress(Damage):  # one damaged run must not hide the others from a listing
+                summary.result = blobs.blob(name)
+        summary.passed = None if summary.passed is None else bool(summary.passed)
+        summary.incomplete, summary.trial = bool(summary.incomplete), bool(summary.trial)
+        if summary.status == "running":
+            if marker := next(self.folder.glob(f"{summary.id}.*.incomplete"), None):
+                summary.status, summary.incomplete = marker.name.split(".")[1], True
+            elif owners.is_gone(row[1]):
+                summary.status = "crashed"
+        return summary
 
     def refresh(self, trace: Trace) -> None:
         """Bring in what has been noted about a run since it was loaded."""
@@ -129,7 +145,7 @@ class Store:
                     break
                 blobs = BlobReader(connection)
                 if not search or _mentions(connection, row[0], search.casefold(), blobs, misses):
-                    found.append(_summary(row, blobs))
+                    found.append(self._summary(row, blobs))
         return found
 
     def annotate(self, trace: Trace, kind: str, **fields: Any) -> None:
@@ -167,20 +183,6 @@ def load(run: str | Trace) -> Trace:
     if not isinstance(run, str):
         raise UsageError(f"A run is named by a Trace or an id, not by {type(run).__name__}.")
     return Store().load(run)
-
-
-def _summary(row: tuple[Any, ...], blobs: BlobReader) -> Summary:
-    summary = Summary(*row[2:])
-    name = row[2 + SUMMARY.index("result")]
-    summary.result = None
-    if name:
-        with contextlib.suppress(Damage):  # one damaged run must not hide the others from a listing
-            summary.result = blobs.blob(name)
-    summary.passed = None if summary.passed is None else bool(summary.passed)
-    summary.incomplete, summary.trial = bool(summary.incomplete), bool(summary.trial)
-    if summary.status == "running" and owners.is_gone(row[1]):
-        summary.status = "crashed"
-    return summary
 
 
 def _annotations(connection: sqlite3.Connection, key: int) -> list[dict[str, Any]]:

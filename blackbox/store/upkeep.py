@@ -21,12 +21,15 @@ def remove(store: Store, names: Sequence[str]) -> list[str]:
         found = dict(store.find(connection, name) for name in names)
         for key, run in found.items():
             status, owner = connection.execute("SELECT status, owner FROM runs WHERE key = ?", (key,)).fetchone()
-            if status == "running" and owners.is_alive(owner):
+            if status == "running" and owners.is_alive(owner) and not any(store.folder.glob(f"{run}.*.incomplete")):
                 raise UsageError(f"Run {run} is still running. Let it finish or stop it, then remove it.")
         for key, run in found.items():
             trials = connection.execute("SELECT key FROM runs WHERE parent = ? AND trial", (run,)).fetchall()
             for table, column in (("events", "run"), ("annotations", "run"), ("runs", "key")):
                 connection.executemany(f"DELETE FROM {table} WHERE {column} = ?", [(key,), *trials])
+    for run in found.values():
+        for marker in store.folder.glob(f"{run}.*.incomplete"):
+            marker.unlink()
     return list(found.values())
 
 

@@ -57,11 +57,10 @@ class RunWriter:
         if problem:
             self._trace.incomplete = True
             self._warn(problem)
-            with contextlib.suppress(Exception):
-                self._open(0).execute(
-                    "UPDATE runs SET incomplete = 1, status = ?, passed = ? WHERE key = ?",
-                    (self._trace.status, self._trace.passed, self._key),
-                )
+            # An empty file can often still be made where the database cannot grow or is locked.
+            with contextlib.suppress(OSError):
+                if self._key is not None:
+                    (self._folder / f"{self._trace.id}.{self._trace.status}.incomplete").touch()
         if self._connection:
             with contextlib.suppress(sqlite3.Error):
                 self._connection.close()

@@ -91,6 +91,7 @@ class _Linker:
 
     def tool(self, step: Step) -> set[int]:
         arguments = step.plain_input
+        texts = [text for text in map(_flat, leaves(arguments)) if text.strip() and self._first.get(text) != _OUTSIDE]
         used = self._trace(arguments, _OUTSIDE)
         waiting = self._requested[step.name]
         if waiting:
@@ -99,10 +100,11 @@ class _Linker:
             self._answerer[call.id] = step.number
             return used | {asker}
         # The agent's own code made the call, perhaps from what a model wrote in prose.
-        for leaf in leaves(arguments):
-            if (text := _flat(leaf)).strip() and self._first.get(text) != _OUTSIDE:
-                used.update([number for number, output in self._unread if text in output][-1:])
-            self._first.setdefault(text, _OUTSIDE)
+        for text in texts:
+            sources = [number for number, output in self._unread if text in output]
+            if sources and self._first.get(text, _OUTSIDE) == _OUTSIDE:
+                used.add(sources[-1])
+                self._first[text] = sources[-1]
         return used
 
     def model(self, messages: list[Message]) -> set[int]:

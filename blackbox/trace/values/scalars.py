@@ -60,7 +60,8 @@ def write(value: Any) -> dict[str, Any] | None:
             return {TAG: kind.__name__, "value": value.decode("latin-1"), "binary": True}
     if kind is dt.datetime:
         zone = getattr(value.tzinfo, "key", None)
-        return {TAG: "datetime", "value": value.isoformat()} | ({"zone": zone} if zone else {})
+        extra = {"zone": zone} if zone else {"fold": 1} if value.fold else {}
+        return {TAG: "datetime", "value": value.isoformat()} | extra
     return None
 
 
@@ -74,6 +75,6 @@ def read(tree: dict[str, Any]) -> Any:
             from zoneinfo import ZoneInfo
 
             return moment.astimezone(ZoneInfo(tree["zone"]))
-        return moment
+        return moment.replace(fold=tree.get("fold", 0))
     data = value.encode("latin-1" if tree.get("binary") else "utf-8")
     return data if tag == "bytes" else bytearray(data)

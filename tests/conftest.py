@@ -1,0 +1,151 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+
+import anthropic
+import openai
+import pytest
+from click.testing import CliRunner
+
+import blackbox
+from blackbox_cli.main import cli as command_line
+from provider import Provider
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """Each test works in its own folder, with its own store and no keys."""
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "ANTHROPIC_", "AZURE_", "BLACKBOX_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("BLACKBOX_DIR", str(tmp_path / ".blackbox"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def provider():
+    provider = Provider()
+    yield provider
+    provider.close()
+
+
+@pytest.fixture
+def client(provider):
+    with blackbox.wrap(openai.OpenAI(base_url=provider.url, api_key="test")) as client:
+        yield client
+
+
+@pytest.fixture
+def aclient(provider):
+    return blackbox.wrap(openai.AsyncOpenAI(base_url=provider.url, api_key="test"))
+
+
+@pytest.fixture
+def claude(provider):
+    with blackbox.wrap(anthropic.Anthropic(base_url=provider.root, api_key="test")) as client:
+        yield client
+
+
+@pytest.fixture
+def ask(client):
+    def ask(prompt, **options):
+        options = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": prompt}]} | options
+        return client.chat.completions.create(**options).choices[0].message.content
+
+    return ask
+
+
+@pytest.fixture
+def aask(aclient):
+    async def aask(prompt):
+        reply = await aclient.chat.completions.create(
+            model="gpt-4o-mini", messages=[{"role": "user", "content": prompt}]
+        )
+        return reply.choices[0].message.content
+
+    return aask
+
+
+@pytest.fixture
+def replays(provider):
+    """Replay a run as it is stored, and check that it came out the same without a request."""
+
+    def replays(trace, times=1):
+        before = len(provider.requests)
+        for _ in range(times):
+            again = blackbox.replay(trace.id)
+            assert (again.status, again.error, again.plain_output) == (trace.status, trace.error, trace.plain_output)
+            assert [(s.name, s.parent, s.plain_output) for s in again.steps] == [
+                (s.name, s.parent, s.plain_output) for s in trace.steps
+            ]
+            assert again.live_model_calls == 0
+            assert not [note for note in again.notes if "recorded order" in note]
+        assert len(provider.requests) == before
+        return again
+
+    return replays
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+    def refused(self, *words):
+        """Exit 2, with one message that holds these words, and no traceback."""
+        assert (self.code, self.out) == (2, ""), self
+        assert self.err.startswith("Error: ") and self.err.count("\n") == 1 and "Traceback" not in self.err, self.err
+        assert all(word in self.err for word in words), self.err
+
+
+@pytest.fixture
+def cli():
+    """The command line in this process, where a test's own functions can be re-run."""
+
+    def cli(*args, **options):
+        result = CliRunner().invoke(command_line, list(map(str, args)), catch_exceptions=False, **options)
+        return Ran(result.exit_code, result.stdout, result.stderr)
+
+    return cli
+
+
+@pytest.fixture
+def shell(provider, project):
+    """Real processes. Only those started with `keys` know a key and the provider's address."""
+
+    class Shell:
+        keys = {"OPENAI_API_KEY": "made-up-key-1234567890", "OPENAI_BASE_URL": provider.url}  # noqa: RUF012
+
+        def write(self, name, text):
+            (project / name).parent.mkdir(parents=True, exist_ok=True)
+            (project / name).write_text(textwrap.dedent(text), encoding="utf-8")
+
+        def start(self, *args, env=None, **options):
+            env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"} | (env or {})
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.PIPE, "text": True}
+            return subprocess.Popen([sys.executable, *map(str, args)], env=env, **pipes | options)
+
+        def python(self, *args, stdin="", **options):
+            process = self.start(*args, **options)
+            out, err = process.communicate(stdin, timeout=100)
+            return Ran(process.returncode, out, err)
+
+        def record(self, *args, env=None, **options):
+            ran = self.python(*args, env=self.keys | (env or {}), **options)
+            assert ran.code == 0, ran.err
+            return ran
+
+        def blackbox(self, *args, **options):
+            return self.python("-P", "-m", "blackbox_cli", *args, **options)
+
+    return Shell()
