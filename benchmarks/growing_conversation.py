@@ -1,7 +1,10 @@
 """The growing conversation: each turn re-sends the whole history, then a tool returns 1 KB of varied text.
 
 Bare and recorded runs alternate, so that both meet the same machine. The bare ones run in a process that never
-imports Blackbox. Usage: python benchmarks/growing_conversation.py [--rounds N]
+imports Blackbox. Inside a run the SDK prepares each message only once, which hides what recording costs, so both are
+also measured with the messages passed through `extra_body`, where neither side prepares them.
+
+Usage: python benchmarks/growing_conversation.py [--rounds N]
 """
 
 from __future__ import annotations
@@ -32,10 +35,11 @@ def pages(count: int) -> list[str]:
     return [" ".join(word() for _ in range(200))[:1024] for _ in range(count)]
 
 
-def converse(client: openai.OpenAI, read_page, turns: int) -> int:
+def converse(client: openai.OpenAI, read_page, turns: int, unprepared: bool = False) -> int:
     messages = [{"role": "user", "content": "Read every page."}]
     for _ in range(turns):
-        reply = client.chat.completions.create(model="gpt-4o-mini", messages=messages, tools=TOOLS).choices[0].message
+        given = {"messages": [], "extra_body": {"messages": messages}} if unprepared else {"messages": messages}
+        reply = client.chat.completions.create(model="gpt-4o-mini", tools=TOOLS, **given).choices[0].message
         (call,) = reply.tool_calls
         result = read_page(**json.loads(call.function.arguments))
         messages.append(reply.model_dump(exclude_none=True))
@@ -43,7 +47,7 @@ def converse(client: openai.OpenAI, read_page, turns: int) -> int:
     return len(messages)
 
 
-def measure(url: str, turns: int, recorded: bool) -> dict[str, float]:
+def measure(url: str, turns: int, recorded: bool, unprepared: bool = False) -> dict[str, float]:
     text, client = pages(turns), openai.OpenAI(base_url=url, api_key="none")
 
     def read_page(page: int) -> dict:
@@ -52,7 +56,7 @@ def measure(url: str, turns: int, recorded: bool) -> dict[str, float]:
     converse(client, read_page, 3)
     if not recorded:
         start = time.perf_counter()
-        converse(client, read_page, turns)
+        converse(client, read_page, turns, unprepared)
         return {"seconds": time.perf_counter() - start}
 
     import blackbox
@@ -62,7 +66,7 @@ def measure(url: str, turns: int, recorded: bool) -> dict[str, float]:
         blackbox.run(lambda: converse(client, read_page, 3))
     with new_store() as store:
         start = time.perf_counter()
-        trace = blackbox.run(lambda: converse(client, read_page, turns))
+        trace = blackbox.run(lambda: converse(client, read_page, turns, unprepared))
         seconds = time.perf_counter() - start
         size = sum(path.stat().st_size for path in store.iterdir())
         if (len(blackbox.load(trace.id).steps), trace.incomplete) != (2 * turns, False):
@@ -73,8 +77,10 @@ def measure(url: str, turns: int, recorded: bool) -> dict[str, float]:
         return {"seconds": seconds, "bytes": size, "replay": time.perf_counter() - start}
 
 
-def in_new_process(url: str, turns: int, recorded: bool) -> dict[str, float]:
-    return json.loads(subprocess.check_output([sys.executable, __file__, "--one", json.dumps([url, turns, recorded])]))
+def in_new_process(url: str, turns: int, recorded: bool, unprepared: bool = False) -> dict[str, float]:
+    return json.loads(
+        subprocess.check_output([sys.executable, __file__, "--one", json.dumps([url, turns, recorded, unprepared])])
+    )
 
 
 def main() -> None:
@@ -97,6 +103,9 @@ def main() -> None:
         report.figure(
             "replay / bare, median", f"{statistics.median(o['replay'] / b['seconds'] for b, o in rounds):.3f}x"
         )
+        pairs = [[in_new_process(url, 200, ours, True)["seconds"] for ours in (False, True)] for _ in rounds]
+        report.figure("through extra_body: recording / bare", f"{statistics.median(b / a for a, b in pairs):.3f}x")
+        report.figure("  added per turn", f"{statistics.median(b - a for a, b in pairs) * 1000 / 200:.2f} ms")
         report.figure("store, 200 turns", f"{size / 1000:.0f} KB", "500 KB", size <= 500_000)
         growth = in_new_process(url, 1000, True)["bytes"] / size
         report.figure("store, 1,000 turns / 200 turns", f"{growth:.2f}x", "5.5x", growth <= 5.5)

@@ -44,7 +44,8 @@ AGENT = """
     def agent(typed):
         branches = ["heads" if random() < 0.5 else "tails" for _ in range(30)]
         prompt = f"{typed} {early.facts()} {branches}"
-        return client.chat.completions.create(model="m", messages=[{"role": "user", "content": prompt}]).choices[0].message.content
+        reply = client.chat.completions.create(model="m", messages=[{"role": "user", "content": prompt}])
+        return reply.choices[0].message.content
 
     print(blackbox.run(agent, "order of 2026-01-05").output)
 """

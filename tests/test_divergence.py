@@ -53,10 +53,10 @@ def test_a_changed_request_shows_step_field_old_and_new(ask, provider, edit, fie
 
 
 def test_fewer_calls_more_calls_and_another_output(ask):
-    trace = blackbox.run(lambda: [ask(prompt) for prompt in "abc"][0])
+    trace = blackbox.run(lambda: [ask(prompt) for prompt in "abc"][-3])
     fewer = diverges(trace, lambda: ask("a"))
     assert (fewer.step, fewer.unused) == (2, [2, 3]) and "unused steps: 2, 3" in str(fewer)
-    assert diverges(trace, lambda: [ask(prompt) for prompt in "abcd"][0]).step == 4
+    assert diverges(trace, lambda: [ask(prompt) for prompt in "abcd"][-4]).step == 4
     other = diverges(trace, lambda: [ask(prompt) for prompt in "abc"][1])
     assert [(d.old, d.new) for d in other.differences] == [("echo: a", "echo: b")]
     assert "ZeroDivisionError" in str(diverges(trace, lambda: [ask(prompt) for prompt in "abc"] and 1 / 0))
@@ -96,8 +96,8 @@ def test_reads_may_change_places_but_not_with_a_write():
     trace = blackbox.run(lambda: {"x": get("x"), "y": get("y")})
     assert blackbox.replay(trace, agent=lambda: {"y": get("y"), "x": get("x")}).output == trace.output
     for first, second in ((get, put), (put, get)):
-        trace = blackbox.run(lambda a=first, b=second: [a("x"), b("x")] and None)
-        assert "stale" in str(diverges(trace, lambda a=first, b=second: [b("x"), a("x")] and None))
+        trace = blackbox.run(lambda a=first, b=second: len([a("x"), b("x")]))
+        assert "stale" in str(diverges(trace, lambda a=first, b=second: len([b("x"), a("x")])))
 
 
 def test_an_argument_of_another_type_is_another_call():

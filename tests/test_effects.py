@@ -178,8 +178,13 @@ def test_a_fork_inside_a_tool_does_not_run_its_earlier_children(ask, provider, s
 
     trace = blackbox.run(lambda: ask(research("x")[2]))
     assert [(s.name, s.parent) for s in trace.steps] == [
-        ("research", None), ("gpt-4o-mini", 1), ("send", 1), ("get_amount", 1), ("gpt-4o-mini", 1), ("gpt-4o-mini", None)
-    ]  # fmt: skip
+        ("research", None),
+        ("gpt-4o-mini", 1),
+        ("send", 1),
+        ("get_amount", 1),
+        ("gpt-4o-mini", 1),
+        ("gpt-4o-mini", None),
+    ]
     assert replays(trace).model_calls == 3 and entered == ["x"]
 
     # Through a fork in which the whole tool was served.

@@ -80,15 +80,19 @@ def test_a_modules_function_and_the_way_on_after_an_edit(shell, provider):
     "ending",
     [
         "blackbox.run(agent, int(sys.argv[1]), check=lambda t: t.output == 10)",
-        "if __name__ == '__main__':\n    wanted = 10\n    blackbox.run(agent, int(sys.argv[1]), check=lambda t: t.output == wanted)",
+        "if __name__ == '__main__':\n    wanted = 10\n"
+        "    blackbox.run(agent, int(sys.argv[1]), check=lambda t: t.output == wanted)",
         "def main():\n    blackbox.run(lambda: agent(int(sys.argv[1])), expected=10)\nmain()",
-        "for n in (1, 2, 3):\n    t = blackbox.run(agent, n, check=lambda t, n=n: t.output == 7 + n)\n    assert t.output == 2 * n",
-        "t = blackbox.run(agent, 1)\nassert blackbox.fork(t, 1, blackbox.Change('rerun')).output == 2\nblackbox.run(agent, 3, expected=10)",
+        "for n in (1, 2, 3):\n    t = blackbox.run(agent, n, check=lambda t, n=n: t.output == 7 + n)\n"
+        "    assert t.output == 2 * n",
+        "t = blackbox.run(agent, 1)\nassert blackbox.fork(t, 1, blackbox.Change('rerun')).output == 2\n"
+        "blackbox.run(agent, 3, expected=10)",
         "import asyncio\nasync def go(n):\n    return agent(n)\nasyncio.run(blackbox.arun(go, 3, expected=10))",
         "decorated = blackbox.agent(check=lambda t: t.output == 10)(agent)\nassert decorated(1) == 2\ndecorated(3)",
         "def check(t):\n    return t.output == 10\nblackbox.run(agent, int(input()), check=check)",
         "import random\nblackbox.run(lambda n, noise: agent(n), 3, random.random(), expected=10)",
-        "class Bot:\n    def ask(self, n, log):\n        return agent(n)\nblackbox.run(Bot().ask, 3, sys.stderr, expected=10)",
+        "class Bot:\n    def ask(self, n, log):\n        return agent(n)\n"
+        "blackbox.run(Bot().ask, 3, sys.stderr, expected=10)",
         "from concurrent.futures import *\nwith ThreadPoolExecutor(1) as p:\n"
         "    list(p.map(lambda n: blackbox.run(agent, n, check=lambda t: t.output == 7 + n), (1, 3)))",
     ],

@@ -156,7 +156,8 @@ SCRIPT = """
 
     def agent():
         prompt = f"{TOKEN} and {sys.argv[2]} and LITERAL"
-        return client.chat.completions.create(model="m", messages=[{"role": "user", "content": prompt}]).choices[0].message.content
+        reply = client.chat.completions.create(model="m", messages=[{"role": "user", "content": prompt}])
+        return reply.choices[0].message.content
 
     blackbox.run(agent)
 """

@@ -113,6 +113,30 @@ def test_a_full_disk_never_breaks_the_agent(shell, cli, recovers):
     assert cli("fsck").code == 0
 
 
+@posix
+def test_a_read_only_disk_never_breaks_the_agent_and_still_reads(shell):
+    shell.write(
+        "agent.py",
+        """
+        import os, shutil, tempfile, blackbox
+        folder = os.environ["BLACKBOX_DIR"] = tempfile.mkdtemp()
+        get = blackbox.tool(lambda n: n + 1, name="get")
+        first = blackbox.run(get, 1)
+        blackbox.replay(first.id)
+        os.chmod(f"{folder}/store.db", 0o444)
+        os.chmod(folder, 0o555)
+        os.seteuid(os.getuid() or 65534)  # root may write anywhere
+        second = blackbox.run(get, 2)
+        print(second.output, second.incomplete, blackbox.load("last").output)
+        os.seteuid(os.getuid())
+        os.chmod(folder, 0o700)
+        shutil.rmtree(folder)
+        """,
+    )
+    ran = shell.record("agent.py")
+    assert (ran.out, len(ran.err.splitlines())) == ("3 True 2\n", 1) and "incomplete" in ran.err
+
+
 @pytest.mark.parametrize("broken", ["a file in the way", "garbage", "newer"])
 def test_a_store_that_cannot_be_used(project, provider, cli, capsys, database, broken):
     if broken == "a file in the way":

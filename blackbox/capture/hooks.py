@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from blackbox.capture import ambient, lanes, races, sdks
+from blackbox.capture import ambient, lanes, races, sdks, shortcut
 from blackbox.trace.sources import claim
 
 _lock = threading.RLock()
@@ -28,6 +28,9 @@ def for_recording(agent: object = None) -> None:
     for name in sdks.MODULES:
         if hasattr(sys.modules.get(name), "AsyncAPIClient"):
             _once(name, lambda: sdks.install(sys.modules[name]))  # noqa: B023 (called at once)
+    for name in shortcut.MODULES:
+        if hasattr(sys.modules.get(name), "async_transform"):
+            _once(name, lambda: shortcut.install(sys.modules[name]))  # noqa: B023 (called at once)
     if isinstance(module := getattr(agent, "__module__", None), str):
         _once(("agent", module.partition(".")[0]), lambda: _claim(module))
 

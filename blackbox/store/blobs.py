@@ -1,7 +1,8 @@
 """Content in the database: kept once, by hash, compressed.
 
 Much content is a near copy of what came just before: a tool's result inside the next message, one response much
-like the last. Such a blob is compressed against that earlier blob, its base.
+like the last. Such a blob is compressed against that earlier blob, its base. A conversation's link is nothing but
+hashes, which do not compress, so it is kept as the row numbers of what it names.
 """
 
 from __future__ import annotations
@@ -10,13 +11,16 @@ import sqlite3
 from collections import deque
 from typing import NamedTuple
 
+import msgspec
 import zstandard
 
-from blackbox.trace.content import Blob, Chain
+from blackbox.trace.content import Blob, Chain, link_blob
 
-_MAX_DEPTH = 8
+_MAX_DEPTH = 24
 _MAX_BASE = 1 << 18
 _PROBE = 16
+# In the `base` column of a link.
+_LINK = 0
 
 
 class Damage(Exception):
@@ -35,9 +39,14 @@ def decompressor(base: bytes | None = None) -> zstandard.ZstdDecompressor:
     return zstandard.ZstdDecompressor(dict_data=_dictionary(base))
 
 
+def shrink(data: bytes, using: zstandard.ZstdCompressor) -> bytes:
+    return using.compress(data).removeprefix(zstandard.FRAME_HEADER)
+
+
 def expand(data: bytes, using: zstandard.ZstdDecompressor) -> bytes:
     try:
-        return using.decompressobj().decompress(data)  # streamed, so a damaged size field allocates nothing
+        # Streamed, so a damaged size field allocates nothing.
+        return using.decompressobj().decompress(zstandard.FRAME_HEADER + data)
     except (zstandard.ZstdError, TypeError) as error:
         raise Damage("stored bytes do not decompress") from error
 
@@ -53,7 +62,7 @@ class BlobWriter:
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
-        self._written: set[bytes] = set()
+        self._written: dict[bytes, int] = {}
         self._recent: deque[_Base] = deque(maxlen=16)
         self._plain = compressor()
 
@@ -68,33 +77,46 @@ class BlobWriter:
                 break
             link = link.parent
         for link in reversed(links):
-            for blob in (*link.added, link.blob):
-                self._put(blob)
+            keys = [self._written[link.parent.blob.hash] if link.parent else None, *map(self._put, link.added)]
+            row = self._find(link.blob)
+            self._written[link.blob.hash] = (
+                row[0] if row else self._insert(link.blob, _LINK, msgspec.msgpack.encode(keys))
+            )
 
-    def _put(self, blob: Blob) -> None:
+    def _find(self, blob: Blob) -> tuple[int, int | None] | None:
+        row: tuple[int, int | None] | None = self._connection.execute(
+            "SELECT key, base FROM blobs WHERE hash = ?", (blob.hash,)
+        ).fetchone()
+        return row
+
+    def _insert(self, blob: Blob, base: int | None, data: bytes) -> int:
+        added = self._connection.execute(
+            "INSERT INTO blobs (hash, base, data) VALUES (?, ?, ?)", (blob.hash, base, data)
+        )
+        return added.lastrowid or 0
+
+    def _put(self, blob: Blob) -> int:
         if blob.hash in self._written:
-            return
-        self._written.add(blob.hash)
-        row = self._connection.execute("SELECT key, base FROM blobs WHERE hash = ?", (blob.hash,)).fetchone()
-        if row:
+            return self._written[blob.hash]
+        if row := self._find(blob):
             key, depth = row[0], _MAX_DEPTH if row[1] else 0
+        elif base := self._base_for(blob.data):
+            key, depth = self._insert(blob, base.key, shrink(blob.data, compressor(base.data))), base.depth + 1
         else:
-            base = self._base_for(blob.data)
-            packed = (compressor(base.data) if base else self._plain).compress(blob.data)
-            key = self._connection.execute(
-                "INSERT INTO blobs (hash, base, data) VALUES (?, ?, ?)", (blob.hash, base and base.key, packed)
-            ).lastrowid
-            depth = base.depth + 1 if base else 0
+            key, depth = self._insert(blob, None, shrink(blob.data, self._plain)), 0
         if depth < _MAX_DEPTH and 2 * _PROBE <= len(blob.data) <= _MAX_BASE:
             self._recent.appendleft(_Base(key, depth, blob.data))
+        self._written[blob.hash] = key
+        return key
 
     def _base_for(self, data: bytes) -> _Base | None:
         if not 2 * _PROBE <= len(data) <= _MAX_BASE:
             return None
         probes = [data[at : at + _PROBE] for at in range(0, len(data) - _PROBE, max(len(data) // 8, _PROBE))]
-        best, most = None, 0
+        # A shared opening saves little in a long value, and would use up the depth that its real copy needs.
+        best, most = None, int(len(data) > 16 * _PROBE)
         for candidate in self._recent:
-            if (hits := sum(probe in candidate.data for probe in probes)) > most:
+            if (hits := sum(map(candidate.data.__contains__, probes))) > most:
                 best, most = candidate, hits
         return best
 
@@ -122,11 +144,24 @@ class BlobReader:
             if row is None or not (row[1] is None or (isinstance(row[1], int) and row[1] < key)):
                 raise Damage(f"content row {key} or its base is missing")
             name, base, data = row
-            blob = Blob(expand(data, decompressor(self.by_key(base).data) if base else self._plain))
+            if base == _LINK:
+                blob = self._link(data)
+            else:
+                blob = Blob(expand(data, decompressor(self.by_key(base).data) if base else self._plain))
             if blob.hash != name:
                 raise Damage(f"content row {key} does not match its hash")
             self._by_key[key] = self._blobs[name] = blob
         return self._by_key[key]
+
+    def _link(self, data: bytes) -> Blob:
+        def name(key: int | None) -> bytes:
+            return bytes(self._connection.execute("SELECT hash FROM blobs WHERE key = ?", (key,)).fetchone()[0])
+
+        try:
+            parent, *added = msgspec.msgpack.decode(data, type=list[int | None])
+            return link_blob(name(parent) if parent else None, map(name, added))
+        except (msgspec.DecodeError, ValueError, TypeError, OverflowError) as error:
+            raise Damage("a conversation names content that is missing") from error
 
     def chain(self, name: bytes) -> Chain:
         links, cursor = [], name

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from typing import Any
 
-from blackbox.store.blobs import BlobReader, Damage, compressor, decompressor, expand
+from blackbox.store.blobs import BlobReader, Damage, compressor, decompressor, expand, shrink
 from blackbox.trace.content import Chain, digest, dumps, loads
 from blackbox.trace.run import Event
 
@@ -20,6 +20,8 @@ _VOCABULARY = (
     b'"executed":true,"at":1.0,"refs":{"input":"","messages":""}}{"type":"end","number":1,"input_tokens":10,'
     b'"output_tokens":10,"cost":0.0000,"cost":null,"at":0.0,"refs":{"output":"'
 )
+# An event's row keeps only the start of its hash, which places any damage. The run's row has the last one whole.
+ROW_HASH = 6
 
 
 def is_chain(ref: str) -> bool:
@@ -39,7 +41,7 @@ class Sealer:
             names = {ref: (c.blob if isinstance(c, Chain) else c).hash.hex() for ref, c in event["refs"].items()}
             event = event | {"refs": names}
         data = dumps(event)
-        packed = self._compressor.compress(data)
+        packed = shrink(data, self._compressor)
         self.count, self.head = self.count + 1, digest(self.head + data)
         return self.count, self.head, packed
 
@@ -51,7 +53,7 @@ def read_events(connection: sqlite3.Connection, run: int) -> Iterator[Event]:
     for name, packed in connection.execute("SELECT hash, data FROM events WHERE run = ? ORDER BY position", (run,)):
         data = expand(packed, unpack)
         count, head = count + 1, digest(head + data)
-        if head != name:
+        if head[:ROW_HASH] != name:
             raise Damage(f"event {count} does not match its hash")
         yield loads(data)
     if (count, head) != tuple(expected):

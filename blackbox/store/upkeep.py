@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from blackbox.store import database, owners
-from blackbox.store.blobs import BlobReader, Damage, compressor
+from blackbox.store.blobs import BlobReader, Damage, compressor, shrink
 from blackbox.store.events import content_of, read_events
 from blackbox.store.store import Store
 from blackbox.store.writer import SUMMARY
@@ -53,7 +53,7 @@ def collect(store: Store) -> Collected:
         dead = {key for key, name, _ in rows if name not in used}
         for key, _, base in rows:
             if base in dead and key not in dead:
-                packed = compressor().compress(BlobReader(connection).by_key(key).data)
+                packed = shrink(BlobReader(connection).by_key(key).data, compressor())
                 connection.execute("UPDATE blobs SET base = NULL, data = ? WHERE key = ?", (packed, key))
         connection.executemany("DELETE FROM blobs WHERE key = ?", [(key,) for key in dead])
     # Shrinking the file needs a quiet moment and spare disk. Without them, the freed pages are reused later.

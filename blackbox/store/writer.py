@@ -10,7 +10,7 @@ from typing import Any
 
 from blackbox.store import database, owners
 from blackbox.store.blobs import BlobWriter
-from blackbox.store.events import Sealer
+from blackbox.store.events import ROW_HASH, Sealer
 from blackbox.trace.errors import say
 from blackbox.trace.run import Event, Summary, Trace
 
@@ -113,10 +113,12 @@ class RunWriter:
             key = found[0] if found else connection.execute(_INSERT, (owners.this_process(), *row.values())).lastrowid
         if not connection.execute(_UPDATE, (*(row[name] for name in _CHANGING), trace.passed, key)).rowcount:
             raise sqlite3.IntegrityError("the run was removed while it was being written")
-        for event, sealed in batch:
+        for event, (position, name, data) in batch:
             for content in event.get("refs", {}).values():
                 blobs.put(content)
-            connection.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", (key, *sealed))
+            connection.execute(
+                "INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", (key, position, name[:ROW_HASH], data)
+            )
         return int(key or 0)
 
     def _warn(self, problem: Exception) -> None:

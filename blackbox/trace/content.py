@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -49,6 +49,10 @@ class Blob:
         return loads(self.data)
 
 
+def link_blob(parent: bytes | None, added: Iterable[bytes]) -> Blob:
+    return Blob.of({"parent": parent.hex() if parent else None, "added": [name.hex() for name in added]})
+
+
 class Chain:
     """A conversation: an earlier one, and the messages added to it.
 
@@ -63,9 +67,7 @@ class Chain:
         for message in added:
             key = digest(key + message.hash)
         self.key: bytes = key
-        self.blob: Blob = Blob.of(
-            {"parent": parent.blob.hash.hex() if parent else None, "added": [blob.hash.hex() for blob in added]}
-        )
+        self.blob: Blob = link_blob(parent.blob.hash if parent else None, (message.hash for message in added))
 
     def messages(self) -> list[Blob]:
         links: list[Chain] = []

@@ -1,0 +1,73 @@
+"""Messages that the SDK has prepared once are not prepared again. What is sent must not change."""
+
+import asyncio
+import datetime as dt
+import json
+
+import httpx2
+import openai
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from openai.types.chat import ChatCompletionMessage
+
+import blackbox
+
+scalars = st.sampled_from([None, True, False, 0, 1, 1.0, "", "a", "é", openai.omit, dt.datetime(2026, 1, 2)])
+keys = st.sampled_from(["type", "text", "id", "function", "arguments", "name", "content", "image_url", "schema", "x"])
+values = st.recursive(
+    scalars, lambda inner: st.lists(inner, max_size=2) | st.tuples(inner) | st.dictionaries(keys, inner, max_size=3)
+)
+fields = st.sampled_from(["content", "tool_calls", "name", "type", "output", "audio", "x"])
+plain = st.builds(
+    lambda role, rest: {"role": role} | rest,
+    st.sampled_from(["user", "assistant", "tool"]),
+    st.dictionaries(fields, values, max_size=3),
+)
+message = plain | st.just(ChatCompletionMessage(role="assistant", content="hello"))
+turns = st.lists(st.tuples(st.lists(message, max_size=3), st.integers(0, 9), scalars), min_size=2, max_size=4)
+
+
+@pytest.mark.parametrize("sync", [True, False])
+@pytest.mark.parametrize("api", ["chat", "responses"])
+@settings(max_examples=25, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@given(turns=turns)
+def test_the_same_bytes_are_sent_inside_a_run_as_outside(api, sync, turns):
+    sent = []
+
+    def answer(request):
+        sent.append(request.content)
+        return httpx2.Response(200, json={})
+
+    http = (httpx2.Client if sync else httpx2.AsyncClient)(transport=httpx2.MockTransport(answer))
+    client = blackbox.wrap((openai.OpenAI if sync else openai.AsyncOpenAI)(api_key="test", http_client=http))
+    create, field = (
+        (client.responses.create, "input") if api != "chat" else (client.chat.completions.create, "messages")
+    )
+
+    async def agent():
+        history = [{"role": "user", "content": "hi", "extra": {"n": 1}} for _ in range(4)]
+        for added, place, value in turns:
+            history += added
+            try:
+                reply = create(model="m", **{field: history})
+                await (asyncio.sleep(0) if sync else reply)
+            except (TypeError, ValueError) as error:
+                sent.append(type(error))
+            history[place % 4]["extra"]["n"] = value  # an edit deep inside a message that was already sent
+
+    asyncio.run(agent())
+    bare, sent[:] = list(sent), []
+    assert blackbox.run(agent).status == "done"
+    assert sent == bare
+
+
+def test_an_edit_to_an_earlier_message_is_sent(client, provider):
+    def agent():
+        history = [{"role": "user", "content": [{"type": "text", "text": str(n)}]} for n in range(5)]
+        client.chat.completions.create(model="m", messages=history)
+        history[0]["content"][0]["text"] = "edited"
+        client.chat.completions.create(model="m", messages=history)
+
+    blackbox.run(agent)
+    assert ["edited" in json.dumps(request) for request in provider.requests] == [False, True]
