@@ -113,11 +113,11 @@ class RunWriter:
             key = found[0] if found else connection.execute(_INSERT, (owners.this_process(), *row.values())).lastrowid
         if not connection.execute(_UPDATE, (*(row[name] for name in _CHANGING), trace.passed, key)).rowcount:
             raise sqlite3.IntegrityError("the run was removed while it was being written")
-        for event, (position, name, data) in batch:
+        for event, (position, seal, data) in batch:
             for content in event.get("refs", {}).values():
                 blobs.put(content)
             connection.execute(
-                "INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", (key, position, name[:ROW_HASH], data)
+                "INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", (key, position, seal[:ROW_HASH], data)
             )
         return int(key or 0)
 
