@@ -1,6 +1,12 @@
 # The one place that names models. Put a models.yaml in your project to add to this one or override it.
 # Prices are US dollars per million tokens: list prices, which providers change, so check the ones you rely on.
 
+# Blackbox's own model calls go only to models that you choose. In your project's file:
+#   roles:
+#     repair: gpt-5        # reads a failed run and proposes corrections; also the stronger model that `diagnose` tries
+#     judge: gpt-5-mini    # answers --judge
+#     guardian: gpt-5-mini
+
 providers:
   openai: {url: "https://api.openai.com/v1", key: OPENAI_API_KEY}
   anthropic: {url: "https://api.anthropic.com/v1", key: ANTHROPIC_API_KEY}

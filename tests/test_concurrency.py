@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import itertools
 import queue
 import random
@@ -332,7 +333,7 @@ def test_an_order_that_came_from_a_set(agent, replays):
     replays(blackbox.run(agent), times=10)
 
 
-def test_threads_that_share_a_list_of_work(ask, replays):
+def test_threads_that_share_a_list_of_work(ask, provider):
     def agent():
         work, answers = list(range(20)), {}
 
@@ -347,4 +348,27 @@ def test_threads_that_share_a_list_of_work(ask, replays):
             thread.join()
         return sorted(answers.items())
 
-    replays(blackbox.run(agent), times=5)
+    # Which thread pops which item is decided by no call, so the order may differ. The answers may not.
+    trace = blackbox.run(agent)
+    assert [blackbox.replay(trace).output for _ in range(5)] == [trace.output] * 5 and len(provider.requests) == 20
+
+
+def test_a_thread_that_cannot_be_followed_makes_no_live_call_in_a_replay(ask, provider):
+    jobs, posted, finished = deque(), threading.Semaphore(0), threading.Semaphore(0)
+
+    def work():
+        for _ in range(2):
+            posted.acquire()
+            with contextlib.suppress(Exception):
+                ask(jobs.pop())
+            finished.release()
+
+    def agent():
+        jobs.append("hi")
+        posted.release()
+        finished.acquire()
+
+    threading.Thread(target=work, daemon=True).start()
+    with pytest.raises(blackbox.Divergence):
+        blackbox.replay(blackbox.run(agent))
+    assert len(provider.requests) == 1

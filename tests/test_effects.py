@@ -241,3 +241,21 @@ def test_corrections_are_saved_and_a_declaration_wins(shop, cli, project):
     assert blackbox.fork(trace, 1, Change("rerun")).status == "held"
     cli("effects", "get_token_for", "read").refused("declared")
     cli("effects", "run_sql", "harmless").refused("read, local, write, money")
+
+
+@pytest.mark.parametrize(
+    ("name", "effect"),
+    [
+        *((name, "write") for name in ("search_replace", "list_append", "query_delete", "check_run_create")),
+        *((name, "read") for name in ("get_last_update", "list_deleted_files", "search_issues", "check_refund_status")),
+        ("transfer_to_savings", "money"),
+        ("transfer_to_billing", "write"),
+    ],
+)
+def test_a_name_that_starts_like_a_read_may_still_write(name, effect):
+    assert blackbox.run(blackbox.tool(lambda: 1, name=name)).step(1).effect == effect
+
+
+def test_a_misspelt_allow_is_noted():
+    trace = blackbox.run(blackbox.tool(lambda: 1, name="get"))
+    assert "`sned`" in blackbox.fork(trace, 1, Change("rerun"), allow=["sned"]).notes[0]

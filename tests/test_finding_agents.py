@@ -168,3 +168,36 @@ def test_a_copied_project_runs_its_own_code(shell, project):
     shutil.copytree(project / "one", project / "two")
     shell.write("one/script.py", "raise SystemExit")
     assert shell.blackbox("replay", "last", cwd=project / "two", env=own_store).code == 0
+
+
+def test_a_case_keeps_its_own_check_when_the_list_of_cases_changes(shell):
+    shell.write("cases.txt", "apple pear")
+    shell.write(
+        "suite.py",
+        """
+        import blackbox
+        echo = blackbox.tool(lambda word: word, name="get")
+        for case in open("cases.txt").read().split():
+            blackbox.run(lambda word: echo(word), case, check=lambda trace: trace.output == case)
+        """,
+    )
+    shell.record("suite.py")
+    run = shell.blackbox("show", "last", "--json").json["id"]
+    for cases, passed in (("apple plum pear", True), ("apple plum", None)):
+        shell.write("cases.txt", cases)
+        child = shell.blackbox("fork", run, 1, "--rerun", "--json").json
+        assert (child["output"], child["passed"]) == ("pear", passed)
+
+
+def test_an_agent_objects_history_is_rewound(ask, replays):
+    class Bot:
+        def __init__(self):
+            self.history = []
+
+        def chat(self, text):
+            self.history.append(text)
+            return ask("|".join(self.history))
+
+    bot = Bot()
+    replays(blackbox.run(bot.chat, "hi"))
+    assert bot.history == ["hi"]

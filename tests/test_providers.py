@@ -225,3 +225,12 @@ def test_wrap_refuses_what_is_no_client():
 def test_outside_a_run_nothing_is_recorded(provider, project):
     assert Weather(provider).agent(QUESTION) == 'No: {"rain": false}'
     assert not (project / ".blackbox").exists()
+
+
+def test_a_reply_that_the_provider_keeps_cannot_be_changed(client):
+    def agent():
+        first = client.responses.create(model="m", input="plan")
+        return client.responses.create(model="m", input="go on", previous_response_id=first.id).output_text
+
+    with pytest.raises(blackbox.UsageError, match="step 2 refers to it"):
+        blackbox.fork(blackbox.run(agent), 1, blackbox.Change("output", {"text": "another plan"}))

@@ -171,3 +171,19 @@ def test_a_command_line_and_a_replay_with_no_keys_or_with_new_ones(shell, projec
     assert not [one for one in ("cli0123456789x", OPAQUE, literal, shell.keys["OPENAI_API_KEY"]) if one in stored]
     for env in ({}, {"SHOP_TOKEN": "rotated0123456789"}):
         assert shell.blackbox("replay", "last", "--json", env=env).json["status"] == "done"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"password": "LEAK horse battery staple"},
+        {"api_keys": ["LEAK0123456789"]},
+        {"cookies": {"session": "LEAK0123456789"}},
+        {"credentials": {"key": "LEAK0123456789", "user": "someone01"}},
+        *({name: "LEAK0123456789"} for name in ("pwd", "db_pass", "encryption_key", "SecretString")),
+        "LEAK0123456789",
+    ],
+)
+def test_secrets_under_telling_names(value):
+    trace = blackbox.run(blackbox.tool(lambda: value, name="get_api_key"))
+    assert trace.output == value and "LEAK" not in str(blackbox.load(trace.id).to_json())

@@ -2,21 +2,24 @@
 
 import asyncio
 import collections
+import contextlib
 import dataclasses
 import datetime as dt
 import enum
 import functools
 import inspect
+import ipaddress
 import json
 import math
 import pathlib
+import sqlite3
 import subprocess
 import urllib.error
 import uuid
 from decimal import Decimal
 from fractions import Fraction
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 from zoneinfo import ZoneInfo
 
 import httpx
@@ -350,3 +353,37 @@ def test_arguments_that_a_model_made_up_are_a_step_that_can_be_repaired(replays)
     replays(trace)
     child = blackbox.fork(trace, 1, Change("args", {"city": "Pune"}))
     assert (child.output, child.passed) == ("Pune", True)
+
+
+class Site(pydantic.BaseModel):
+    url: pydantic.HttpUrl
+    address: ipaddress.IPv4Address
+
+
+T = TypeVar("T")
+
+
+class Page(pydantic.BaseModel, Generic[T]):
+    items: list[T]
+
+
+def row():
+    with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+        connection.row_factory = sqlite3.Row
+        return connection.execute("""SELECT 1 AS n, 'x' AS "a""b" """).fetchone()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: Site(url="http://a.example/b", address="127.0.0.1"), lambda: Page[int](items=[1]), row, {"a": 1}.items],
+)
+def test_more_library_values_replay(make):
+    trace = blackbox.run(blackbox.tool(make, name="get"))
+    again = blackbox.replay(trace.id).output
+    assert (type(again), again) == (type(trace.output), trace.output)
+
+
+def test_a_field_that_a_record_lacks_is_refused():
+    trace = blackbox.run(blackbox.tool(lambda: Page[int](items=[1]), name="get"))
+    with pytest.raises(blackbox.UsageError, match="no field `itmes`"):
+        blackbox.fork(trace, 1, result({"itmes": []}))

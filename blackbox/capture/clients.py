@@ -15,7 +15,7 @@ from collections.abc import AsyncIterator, Iterator
 from types import ModuleType
 from typing import Any, TypeVar
 
-from blackbox.capture import hooks
+from blackbox.capture import hooks, strays
 from blackbox.capture.exchange import Exchange
 from blackbox.engine.scope import active, within
 from blackbox.engine.waiting import Caller, block, suspend
@@ -75,7 +75,7 @@ class Transport:
         await self._inner.__aexit__(*details)
 
     def handle_request(self, request: Any) -> Any:
-        scope = active()
+        scope = active() or strays.claim()
         if scope is None or scope.in_request:
             return self._inner.handle_request(request)
         request.read()
@@ -93,7 +93,7 @@ class Transport:
         return self._watched(exchange, response)
 
     async def handle_async_request(self, request: Any) -> Any:
-        scope = active()
+        scope = active() or strays.claim()
         if scope is None or scope.in_request:
             self._loop = weakref.ref(asyncio.get_running_loop()) if asyncio._get_running_loop() else None
             return await self._inner.handle_async_request(request)

@@ -12,6 +12,7 @@ from blackbox.capture import requests, sdks
 from blackbox.engine.scope import Halt
 from blackbox.engine.turn import Turn
 from blackbox.engine.waiting import Caller, Waits
+from blackbox.store.redaction import missing_secret
 from blackbox.trace import values
 from blackbox.trace.content import Blob, dumps, loads
 from blackbox.trace.providers import read_reply, sse
@@ -64,6 +65,8 @@ class Exchange:
     def outgoing(self) -> Any:
         """The request, with what a fork has changed in it."""
         request, override = self.request, self.turn.live_override()
+        if self._session.rerun and (secret := missing_secret(list(request.headers.values()))):
+            self._session.note(f"A live call went out with {secret} for its key. Set that variable.")
         if not override:
             return request
         body = loads(request.content)
@@ -71,7 +74,9 @@ class Exchange:
         if "model" in override:
             url = re.sub(r"(?<=/deployments/)[^/]+", lambda _: override["model"], url)  # Azure names it in the path too
         headers = [(name, value) for name, value in request.headers.raw if name.lower() != b"content-length"]
-        content = dumps(body | override)
+        content = dumps(
+            {name: value for name, value in (body | override).items() if override.get(name, ...) is not None}
+        )
         return self._http.Request(request.method, url, headers=headers, content=content, extensions=request.extensions)
 
     def receive(self, response: Any) -> bool:

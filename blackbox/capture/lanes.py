@@ -170,10 +170,12 @@ def _wait(original: Any, condition: threading.Condition, timeout: float | None =
             condition.notify_all()
 
     scope.session.rousers.add(rouse)
+    scope.session.waiting.add(rouse)
     try:
         notified = original(condition, timeout)
     finally:
         scope.session.rousers.discard(rouse)
+        scope.session.waiting.discard(rouse)
     if roused:
         raise Halt
     if not notified and timeout and users_frame(sys._getframe(1), _WAITING):

@@ -5,11 +5,10 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from blackbox.engine import rerun
+from blackbox.capture import strays
 from blackbox.engine.effects import effect_of
 from blackbox.engine.scope import Halt, active, within
 from blackbox.engine.turn import Call, Turn
@@ -40,13 +39,7 @@ class Tool:
 
     def use(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, sync: bool) -> Use | None:
         """None outside a run."""
-        scope = active()
-        if scope is None and rerun.running and threading.current_thread() is not threading.main_thread():
-            # A thread that got its work by a way that cannot be followed. If it may be a re-run's, it must not write.
-            session = rerun.running[-1]
-            if effect_of(self.name, self.effect, session.project.settings)[0] in ("write", "money"):
-                scope = session.root.spawn("unknown thread")
-                scope.queue, scope.foreign = self, True
+        scope = active() or strays.claim(self.name, self.effect)
         return Use(self, Caller(scope, sync=sync), args, kwargs) if scope else None
 
 
@@ -183,6 +176,7 @@ class Use:
         if edits := {name: tree for name, tree in after.items() if tree != self._before[name]}:
             outcome["edits"] = edits
         session.redactor.refresh()
+        session.redactor.learn_field(self._tool.name, outcome.get("result"))  # as from `get_api_key`
         outcome = session.redactor.redact(outcome)
         if self._opaque:
             fields["unreplayable"] = self._opaque[0]

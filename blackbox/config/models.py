@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from blackbox.trace.errors import UsageError
 from blackbox.trace.providers import Usage
 
 FILE = "models.yaml"
+ROLES = ("repair", "judge", "guardian")
 _SNAPSHOT = re.compile(r"-(\d{4}-\d{2}-\d{2}|\d{8}|latest)$")
 
 
@@ -45,10 +46,16 @@ class Model:
 class Catalog:
     models: dict[str, Model]
     providers: dict[str, dict[str, str]]
+    # The models that the user has chosen for Blackbox's own calls. None ships, so no trace leaves unasked.
+    roles: dict[str, str] = field(default_factory=dict)
+
+    def priced(self, name: str) -> Model | None:
+        model = self.models.get(name) or self.models.get(_SNAPSHOT.sub("", name))
+        return model if model and model.price else None
 
     def cost(self, name: str, usage: Usage | None) -> float | None:
         """None when the price or the usage is unknown: unknown is never free."""
-        model = self.models.get(name) or self.models.get(_SNAPSHOT.sub("", name))
+        model = self.priced(name)
         if model and model.price and not any(model.price.values()):
             return 0.0
         return model.cost(usage) if model and usage else None
@@ -85,15 +92,17 @@ def load_catalog(start: Path | None = None) -> Catalog:
 @functools.lru_cache(maxsize=8)
 def _catalog(files: tuple[tuple[Path, str], ...]) -> Catalog:
     providers: dict[str, dict[str, str]] = {}
+    roles: dict[str, str] = {}
     entries: dict[str, tuple[Path, dict[str, Any]]] = {}
     for path, text in files:
-        document = _table(_parse(path, text), path, "the top level", {"providers", "models"})
+        document = _table(_parse(path, text), path, "the top level", {"providers", "models", "roles"})
+        roles |= _texts(document.get("roles"), path, "roles", set(ROLES))
         for name, entry in _table(document.get("providers"), path, "providers").items():
             providers[name] = providers.get(name, {}) | _texts(entry, path, f"providers.{name}", {"url", "key"})
         for name, entry in _table(document.get("models"), path, "models").items():
             fields = _table(entry, path, f"models.{name}", {"provider", "url", "key", "price"})
             entries[name] = (path, entries.get(name, (path, {}))[1] | fields)
-    return Catalog({name: _model(name, *entry, providers) for name, entry in entries.items()}, providers)
+    return Catalog({name: _model(name, *entry, providers) for name, entry in entries.items()}, providers, roles)
 
 
 def _parse(path: Path, text: str) -> Any:

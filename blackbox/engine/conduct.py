@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from blackbox.engine.criteria import Criteria
+from blackbox.engine.criteria import Criteria, NoVerdict, on_intent
 from blackbox.engine.scope import Halt, Scope, within
 from blackbox.engine.session import Session
 from blackbox.engine.target import Target
@@ -120,6 +120,8 @@ class _Verdict:
         session.finish(value, error)
         ended = session.trace.status in ("done", "error")
         self.check = criteria.check if ended else None
+        if session.trace.trial and session.trace.status == "held" and criteria.check:
+            self.check = on_intent(criteria.check)
         self.passed = criteria.without_check(session.trace) if ended and not self.check else None
 
     def __enter__(self) -> _Verdict:
@@ -128,9 +130,12 @@ class _Verdict:
     def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> bool:
         trace = self._session.trace
         # A check that trips over the missing output of a run that raised has its answer; so has a failed assert.
-        if isinstance(error, AssertionError) or (error and trace.status == "error"):
+        if isinstance(error, AssertionError) or (
+            error and trace.status == "error" and not isinstance(error, NoVerdict)
+        ):
             self.passed = False
         elif isinstance(error, Exception | Halt):
+            self._session.check_error = error
             told = self._session.redactor.redact(values.describe(error))
             self._session.emit({"type": "note", "text": f"The check raised {told}, so there is no verdict."})
             if not trace.trial:

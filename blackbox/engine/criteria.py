@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +15,44 @@ from blackbox.trace.run import Trace
 from blackbox.trace.text import as_text
 
 Check = Callable[[Trace], Any]
+
+
+class NoVerdict(Exception):
+    """A check could not judge a run."""
+
+
+def on_intent(check: Check) -> Check:
+    """For a held run, which has no outcome: the check's answer counts only if it looked at the calls."""
+
+    def judge(trace: Trace) -> Any:
+        looked = []
+
+        class Watched(Trace):
+            def __getattribute__(self, name: str) -> Any:
+                if name == "steps":
+                    looked.append(True)
+                return super().__getattribute__(name)
+
+        def counted(answer: Any) -> Any:
+            if not looked:
+                raise NoVerdict("it looks only at the outcome, and a held run has none")
+            return answer
+
+        async def awaited(answer: Any) -> Any:
+            try:
+                return counted(await answer)
+            except AssertionError:
+                return counted(False)
+
+        watched = copy.copy(trace)
+        watched.__class__ = Watched
+        try:
+            answer = check(watched)
+        except AssertionError:
+            answer = False
+        return awaited(answer) if inspect.isawaitable(answer) else counted(answer)
+
+    return judge
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from dataclasses import dataclass
 from typing import Any
 
 from blackbox.store.redaction import Redactor
@@ -11,31 +12,61 @@ from blackbox.trace.change import Change
 from blackbox.trace.compare import same
 from blackbox.trace.content import Blob, Request, dumps
 from blackbox.trace.errors import ToolError, UsageError
-from blackbox.trace.providers import Reply, write_reply
+from blackbox.trace.providers import Reply, body_of, write_reply
 from blackbox.trace.providers.neutral import text_of
+from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
 
+@dataclass(frozen=True, eq=False)
 class Edit:
-    """A change, checked against its step and encoded. Making one refuses a change that does not fit."""
+    """What a fork does at one step: one of the kinds of `Change`, encoded, or one that only trials use.
 
-    def __init__(self, step: Step, change: Change) -> None:
+    - `keep`: the step goes as recorded
+    - `repeat`: the step is called again as recorded, with whatever is inside it served where it matches
+    - `ask`: the step's client is borrowed to send the parameters in `tree`
+    """
+
+    step: Step
+    kind: str
+    tree: Any = None
+    # For an `output` change taken from a real call: its outcome as stored, types and all.
+    verbatim: Blob | None = None
+
+    @classmethod
+    def of(cls, step: Step, change: Change) -> Edit:
+        """Refuses a change that does not fit."""
         if not isinstance(change, Change):
             raise UsageError('The change must be a blackbox.Change, such as Change(kind="rerun").')
         change.check(step)
-        self.step = step
-        self.kind = change.kind
         value = change.value
         if change.kind == "messages":
             value = [m.model_dump(exclude_unset=True) if hasattr(m, "model_dump") else m for m in value]
-        self.tree, opaque = values.snapshot(value)
+        tree, opaque = values.snapshot(value)
         if opaque:
             raise UsageError(f"That change holds a {opaque[0]}, which cannot be recorded. Give plain data instead.")
-        if step.kind != "tool":
-            self.tree = values.plain(self.tree)
+        if change.kind == "output" and (stray := values.stray_field(tree.get("result"), step.outcome.get("result"))):
+            raise UsageError(f"That change does not fit step {step.number} ({step.label}): {stray}.")
+        return cls(step, change.kind, tree if step.kind == "tool" else values.plain(tree))
+
+    @classmethod
+    def like(cls, step: Step, other: Step) -> Edit:
+        """The step gives what another call gave."""
+        if step.kind == "model" and not other.error:
+            return cls(step, "output", other.plain_output)
+        return cls(step, "output", other.plain_output, other.response)
+
+    def control(self) -> Edit:
+        """The same step as recorded. A changed input is called live, so its control is too: luck favours neither."""
+        return Edit(self.step, "keep" if self.kind in ("output", "rerun") else "repeat")
+
+    def to_json(self) -> dict[str, Any]:
+        return {"step": self.step.number, "kind": self.kind, "value": self.tree}
 
     def outcome(self, asked: Request, redactor: Redactor) -> Blob:
         """For an `output` change. One that says what was recorded gives the very bytes that were recorded."""
+        if self.verbatim:
+            return self.verbatim
         step, tree = self.step, redactor.redact(self.tree)
         if step.kind == "model" and "error" not in tree:
             tree = {"text": tree.get("text") or "", "tool_calls": tree.get("tool_calls") or []}
@@ -60,6 +91,8 @@ class Edit:
             return earlier | dict(values.conform(self.tree, step.request.body.value))
         if self.kind == "model":
             return earlier | {"model": self.tree}
+        if self.kind == "ask":
+            return dict(self.tree)
         if self.kind != "messages":
             return earlier
         if step.api == "messages" and (system := [m for m in self.tree if m.get("role") == "system"]):
@@ -67,6 +100,17 @@ class Edit:
             return earlier | {"system": "\n\n".join(text_of(m.get("content")) for m in system), "messages": rest}
         field = step.request.body.value.get("field") or ("input" if step.api == "responses" else "messages")
         return earlier | {field: self.tree}
+
+
+def continued_by(recording: Trace, step: Step) -> Step | None:
+    """The later call that names this reply by its id instead of sending it. No change to the reply would reach it."""
+    name = body_of(step.api, step.outcome).get("id") if step.kind == "model" else None
+    for later in recording.steps[step.number :] if name else ():
+        params = later.request.body.value["params"] if later.kind == "model" else {}
+        thread: Any = params.get("thread") if isinstance(params.get("thread"), dict) else {}
+        if name in (params.get("previous_response_id"), thread.get("previous_message_id")):
+            return later
+    return None
 
 
 def overridden(kind: str, request: Request, override: dict[str, Any]) -> Request:

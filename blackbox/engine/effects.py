@@ -35,6 +35,11 @@ _WRITES = _words(
     confirm complete fix trigger adjust raise lower mutate transfer return exchange flag block ban call click share
     alter refresh renew extend override toggle take freeze wipe erase truncate overwrite persist"""
 )
+_SURELY_READS = _words("get fetch retrieve is has can calculate compute estimate describe explain preview validate")
+_ONLY_VERBS = _words(
+    """delete remove replace append create insert upsert erase purge destroy overwrite drop send submit write save add
+    modify truncate wipe push pop clear update set edit reset cancel publish execute accept approve deposit"""
+)
 _PAYS = _words(
     """pay refund charge book buy purchase sell checkout withdraw deposit wire remit reimburse payout donate trade
     bill debit credit order subscribe tip reserve rebook invest disburse topup bid lend"""
@@ -46,6 +51,7 @@ _MONEY = _words(
 )
 _BRINGS_ABOUT = _words("place submit make create execute issue process confirm complete send apply add grant do")
 _TRANSFER_TO_PERSON = _words("human agent agents call chat ticket support operator department team file files")
+_ACCOUNTS = _words("account savings checking iban bank wallet card payee recipient beneficiary")
 _JOINERS = _words("and or then")
 
 
@@ -75,7 +81,9 @@ def _clause(words: list[str]) -> str:
     if words[:2] in (["check", "in"], ["count", "down"]):
         return "write"
     if words[:1] and words[0] in _READS:
-        return "read"
+        # Most of these are nouns too, as in `list_append` and `check_deposit`.
+        acts_after = words[-1] in _ONLY_VERBS or set(words[1:2]) & _ONLY_VERBS - {"update", "set", "deposit", "drop"}
+        return "write" if acts_after and words[0] not in _SURELY_READS else "read"
     acts = [word for word in words if word in _WRITES or (word in _PAYS and word not in _ALSO_NOUNS)]
     reads = [index for index, word in enumerate(words) if word in _READS]
     # The verb follows a prefix, as in `web_search` and `stripe_get_refund`.
@@ -91,7 +99,8 @@ _SUBJECTS = _words("order account user customer product stock current flight job
 
 def _pays(words: list[str]) -> bool:
     present = set(words)
-    if "transfer" in present and "to" not in present and not present & _TRANSFER_TO_PERSON:
+    # `transfer_to_billing` hands a conversation over.
+    if "transfer" in present and ("to" not in present or present & _ACCOUNTS) and not present & _TRANSFER_TO_PERSON:
         return True
     if present & _MONEY or present & (_PAYS - _ALSO_NOUNS):
         return True

@@ -35,6 +35,8 @@ class Guard(Session):
         if call.kind == "tool" and call.effect in ("write", "money"):
             self.refuse(caller.scope, f"call the {call.effect} tool `{call.name}`")
         turn = yield from super().begin(caller, call)
+        if not self.admits(turn):
+            self.refuse(caller.scope, "call a model beyond the budget")
         turn.online = self.online
         return turn
 

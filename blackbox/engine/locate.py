@@ -61,6 +61,7 @@ class Finder(Generic[T]):
         self._calls = origins.Calls()
         self._outcome: list[tuple[Any, BaseException | None]] = []
         self._streams = (sys.stdout, sys.stderr, sys.stdin)
+        self._in_place: Target | None = None
         self._siblings: list[Trace] | None = None
 
     def find(self, agent: Callable[..., Any] | str | None) -> T:
@@ -151,10 +152,12 @@ class Finder(Generic[T]):
                 if raised:
                     raise raised
                 return result  # type: ignore[no-any-return]
+            if self._in_place:
+                return self._action(self._as_recorded(self._recording, self._in_place))
             # It may have got far enough to define the agent, and stopped only for want of a person or the network.
             module_name, _, path = (origin["agent"] or ":").partition(":")
             agent = attribute(sys.modules.get(module_name), path) if path else None
-            if not callable(agent):
+            if not callable(agent) or b'"$":"opaque"' in self._recording.events[0]["refs"]["arguments"].data:
                 raise self._lost(f"running {os.path.basename(script)} again {failure}")
             return self._action(self._target(agent, vars(module)))
         finally:
@@ -167,11 +170,14 @@ class Finder(Generic[T]):
             raise Halt
         arguments, _ = origins.encode_arguments(live, self._redactor)
         counts, wanted = self._calls.count(live.name, arguments), self._recording.events[0].get("call", {})
-        if wanted.get("main_thread"):
-            reached = counts["of_agent"] == wanted["of_agent"]
-        else:  # threads start their runs in no fixed order
-            same = arguments.hash == self._recording.events[0]["refs"]["arguments"].hash
-            reached = same and counts["with_arguments"] == wanted.get("with_arguments")
+        same = arguments.hash == self._recording.events[0]["refs"]["arguments"].hash
+        reached = same and counts["with_arguments"] == wanted.get("with_arguments")
+        # Other arguments at the same place came from a clock or a person, or the script's list of cases has changed.
+        in_place = wanted.get("main_thread") and counts["of_agent"] == wanted["of_agent"]
+        if in_place and not reached and live.name == self._origin["function"]:
+            runs = self._project.store.runs(owner=self._origin.get("process", ""), name=self._recording.name)
+            reached = same or sum(run.parent is None for run in runs) <= 1
+            self._in_place = dataclasses.replace(live, criteria=Criteria())
         if not (reached and live.name == self._origin["function"]):
             return self._earlier_run(live, counts["overall"])
         self._outcome.append((None, None))
@@ -251,7 +257,7 @@ class Finder(Generic[T]):
     def _failure(self, guard: Guard, error: BaseException) -> str:
         if guard.refused:
             return f"tried to {guard.refused}, which is refused on the way to an agent"
-        hint = ""
+        hint = " (a re-run answers no prompt)" if isinstance(error, EOFError) else ""
         if isinstance(error, ImportError) and self._origin.get("python") not in (None, sys.executable):
             hint = f" (it was recorded with {self._origin['python']})"
         return f"raised {self._redactor.redact(values.describe(error))}{hint}"

@@ -11,7 +11,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,14 +34,21 @@ Decision = tuple[Request | None, dict[str, Any]]
 class Plan:
     """What a re-run is to change, and what it may do. With no edit it is a replay."""
 
-    edit: Edit | None = None
+    # In the order of their steps. The fork begins at the first; a later one applies if its call is made again.
+    edits: tuple[Edit, ...] = ()
     allow: frozenset[str] = frozenset()
     stubs: Mapping[str, Any] = field(default_factory=dict)
     allow_hosts: frozenset[str] = frozenset()
+    # One arm of a comparison: no model call after the first edit is served.
+    trial: bool = False
+
+    @property
+    def edit(self) -> Edit | None:
+        return self.edits[0] if self.edits else None
 
     @property
     def forks(self) -> bool:
-        return self.edit is not None
+        return bool(self.edits)
 
     def permits(self, names: set[str]) -> bool:
         return bool(names & self.allow_hosts) or (names == {"subprocess"} and "subprocess" in self.allow)
@@ -69,10 +76,17 @@ class Policy:
         self._target = plan.edit.step if plan.edit else None
         # The tools that the changed step is inside: they have to run again for the fork to reach it.
         self._around_target: set[int] = set()
-        step = self._target
-        while step and step.parent:
-            self._around_target.add(step.parent)
-            step = recording.steps[step.parent - 1]
+        for edit in plan.edits:
+            step = edit.step
+            while step.parent:
+                self._around_target.add(step.parent)
+                step = recording.steps[step.parent - 1]
+        self._edits = {edit.step: edit for edit in plan.edits}
+        # Once a fork has left the recording, a model call's request no longer matches: it is known by its place.
+        places: Counter[Any] = Counter()
+        placed = {_place(places, s.lane, s.asked or s.request): s for s in recording.steps if s.kind == "model"}
+        self._awaited = {place: step for place, step in placed.items() if step in self._edits}
+        self._places: Counter[Any] = Counter()
         # Whether the world that recorded reads saw is no longer the world of this run.
         self._world_changed = False
         ended = [step for step in recording.steps if step.writes and step.number in order.ends]
@@ -90,6 +104,13 @@ class Policy:
             self.strict = False
         return turn.recorded is not None or not self.strict
 
+    def place(self, turn: Turn) -> None:
+        """Notice a model call that stands where a later edit is waiting."""
+        if turn.call.kind == "model":
+            step = self._awaited.get(_place(self._places, turn.caller.scope.path, turn.call.request))
+            if turn.recorded is None and not self.strict and step in self._matcher.unused:
+                turn.recorded = step
+
     def owed(self) -> Step | None:
         """The first recorded step that had to be called and was not."""
         target = self._target.number if self._target else len(self._recording.steps)
@@ -103,9 +124,12 @@ class Policy:
             turn.call = dataclasses.replace(turn.call, name=recorded.name)
         if recorded is None:
             return None, self.without_recording(turn, None)
-        if self._plan.edit and recorded is self._target:
-            self.strict = False
-            return self._change(turn, self._plan.edit)
+        if edit := self._edits.get(recorded):
+            self.strict &= recorded is not self._target
+            # Whether or not the edit changes anything, so that both arms of a comparison read alike.
+            self._world_changed |= self._plan.trial and turn.call.effect in ("write", "money")
+            if edit.kind != "keep":
+                return self._change(turn, edit)
         turn.override = recorded.override
         request = recorded.request if recorded.asked else None
         if reason := self._why_not_served(turn, recorded):
@@ -153,8 +177,13 @@ class Policy:
             return (
                 f"{recorded.label} cannot be served: it returned a {recorded.unreplayable}, which cannot be recorded."
             )
+        resampled = self._plan.trial and self._target and recorded.number > self._target.number
+        if resampled and call.kind == "model":
+            return "a trial asks the model afresh"
         if recorded.altered in ("output", "simulated"):
             return None
+        if resampled and call.effect == "read" and any(s.kind == "model" for s in self._matcher.descendants(recorded)):
+            return "a trial asks the model inside it afresh"
         if turn.fresh and call.effect not in ("write", "money"):
             return "it is inside a step that is being run again"
         if call.kind == "model":
@@ -197,7 +226,7 @@ class Policy:
             turn.real_override = override
             turn.override = Blob.of(redactor.redact(override))
             request = overridden(call.kind, call.request, turn.override.value)
-        if edit.kind != "rerun":
+        if edit.kind not in ("rerun", "repeat"):
             fields = {"source": "changed", "altered": edit.kind}
         if edit.kind == "model":
             turn.call = dataclasses.replace(call, name=edit.tree)
@@ -240,6 +269,12 @@ class Policy:
         if secret := next(iter(secrets), None) or missing_secret(override):
             return f"it needs the secret {secret}, which the environment does not have"
         return None
+
+
+def _place(seen: Counter[Any], lane: str, request: Request) -> tuple[Any, ...]:
+    kind = (lane, request.messages.length if request.messages else 0)
+    seen[kind] += 1
+    return (*kind, seen[kind])
 
 
 def _inside_read(turn: Turn) -> bool:

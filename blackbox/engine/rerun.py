@@ -52,6 +52,12 @@ class Rerun(Session):
         self._policy = Policy(self, recording, plan, self._matcher, self._order)
         self._masked: dict[str, list[int]] = {}
         self._held_because = ""
+        self._out_of_budget = False
+
+    @property
+    def left_to_chance(self) -> bool:
+        """Whether anything in it could come out differently another time."""
+        return self._tape.ran_out or any(step.executed and step.effect != "local" for step in self.trace.steps)
 
     def open(self, name: str, refs: dict[str, Any], **fields: Any) -> None:
         super().open(name, refs, **fields)
@@ -93,6 +99,7 @@ class Rerun(Session):
             turn.recorded = recorded
             for mask in masks:
                 self._masked.setdefault(mask, []).append(len(self.trace.steps) + 1)
+            self._policy.place(turn)
             if recorded is None and self._policy.strict and not self._policy.adopt(turn, nearest):
                 self._unknown(scope, call, nearest)
             if turn.recorded:
@@ -112,6 +119,7 @@ class Rerun(Session):
                 self.diverge(turn.caller.scope, turn.recorded.number if turn.recorded else 0, refusal.reason)
             self.start(turn, refusal.request, source="held")
             self._hold(turn, refusal.reason)
+        self._pay_for(turn)
         self.start(turn, request, **fields)
         recorded = turn.recorded
         if recorded and turn.action == "serve" and turn.step.source != "simulated":
@@ -123,6 +131,11 @@ class Rerun(Session):
             if recorded:
                 self._order.leave(self._order.ends.get(recorded.number))
             self._order.wake_all()
+
+    def _pay_for(self, turn: Turn) -> None:
+        if not self.admits(turn):
+            self._out_of_budget = True
+            self._halt(turn.caller.scope)
 
     def _hold(self, turn: Turn, reason: str) -> NoReturn:
         self.end(turn, None, status="held", source="held")
@@ -165,6 +178,7 @@ class Rerun(Session):
             turn.late_fields = {"source": "live"} | self._policy.without_recording(turn, None)
         except Refusal as refusal:
             self._hold(turn, refusal.reason)
+        self._pay_for(turn)
 
     def overrun(self, turn: Turn) -> Waits[None]:
         if turn.recorded:
@@ -334,10 +348,15 @@ class Rerun(Session):
         ending = super().ending(value, error)
         for mask, numbers in self._masked.items():
             self.note(f"Matched by ignoring {mask}, from step {numbers[0]}. Nothing else differs there.")
+        for name in sorted({*self.plan.allow, *self.plan.stubs} - {"subprocess"}):
+            if all(step.name != name for trace in (self.recording, self.trace) for step in trace.steps):
+                self.note(f"`{name}` was allowed or stubbed, but no tool of that name was called.")
         if ending["status"] == "stopped" and not self.halted:
             return ending
         if not self.halted:
             self._compare(ending)
+        if self._out_of_budget:
+            return {"status": "stopped", "error": "The budget for model calls ran out."}
         if self.held:
             return {"status": "held", "error": advice.held(self.trace, self.held, self._held_because)}
         if self.divergence:

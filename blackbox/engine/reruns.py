@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import copy
 import dataclasses
 import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,9 +12,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
+from blackbox.engine import checks
+from blackbox.engine.budget import Meter
 from blackbox.engine.conduct import aconduct, conduct
 from blackbox.engine.criteria import Check, Criteria
-from blackbox.engine.edits import Edit
+from blackbox.engine.edits import Edit, continued_by
 from blackbox.engine.guard import Guard
 from blackbox.engine.locate import Finder
 from blackbox.engine.origin import reference
@@ -65,11 +68,26 @@ class Rerunner:
                     f"The stub for `{name}` holds a {opaque[0]}, which cannot be recorded. Give a function."
                 )
         hosts = frozenset(name for host in _names(options.allow_hosts) for name in _host_names(host))
-        self.plan = Plan(None, frozenset(_names(options.allow)), dict(options.stubs or {}), hosts)
+        self.plan = Plan((), frozenset(_names(options.allow)), dict(options.stubs or {}), hosts)
         self._given = self._lost_check = False
+        self._check = options.check
+        if isinstance(options.check, str):
+            self._check = checks.from_text(options.check, self.project.catalog) or options.check
+
+    def of(self, recording: Trace) -> Rerunner:
+        """The same options for another run of the same agent."""
+        twin = copy.copy(self)
+        twin.recording = recording
+        return twin
 
     def with_change(self, step: int, change: Change) -> Plan:
-        return dataclasses.replace(self.plan, edit=Edit(self.recording.step(step), change))
+        edit = Edit.of(self.recording.step(step), change)
+        if edit.kind == "output" and "error" not in edit.tree and (later := continued_by(self.recording, edit.step)):
+            raise UsageError(
+                f"The reply of step {step} cannot be changed: the provider keeps it, and step {later.number} refers "
+                "to it there by its id. Use --rerun, --messages or --model, or change a tool's result."
+            )
+        return dataclasses.replace(self.plan, edits=(edit,))
 
     def fork(self, step: int, change: Change) -> Trace:
         plan = self.with_change(step, change)
@@ -79,7 +97,7 @@ class Rerunner:
         """Find the agent and hand it to `action`, with the criteria that this re-run is judged by."""
 
         def found(target: Target) -> T:
-            check = self.options.check
+            check = self._check
             return action(self._judged(target, finder.load(check, "check") if isinstance(check, str) else check))
 
         finder: Finder[T] = Finder(self.project, self.recording, self.plan, found, self._replay_earlier)
@@ -109,14 +127,16 @@ class Rerunner:
         return session.trace
 
     @contextlib.contextmanager
-    def _session(self, target: Target, plan: Plan) -> Iterator[tuple[Rerun, Target, Scope]]:
+    def session(self, target: Target, plan: Plan, meter: Meter | None = None) -> Iterator[tuple[Rerun, Target, Scope]]:
+        """With a `meter` it is a worker's, and whoever started the worker stores the run."""
         recording, head = self.recording, self.recording.events[0]
-        session = Rerun(self.project, recording, plan, stored=plan.forks)
+        session = Rerun(self.project, recording, plan, stored=plan.forks and not meter)
         refs = {name: head["refs"][name] for name in ("origin", "arguments") if name in head["refs"]}
         fields: dict[str, Any] = {"call": head.get("call")}
         criteria = target.criteria
         if plan.edit:
-            change = {"step": plan.edit.step.number, "kind": plan.edit.kind, "value": plan.edit.tree}
+            also = [edit.to_json() for edit in plan.edits[1:]]
+            change = plan.edit.to_json() | ({"also": also} if also else {})
             refs["change"] = Blob.of(session.redactor.redact(change))
             refs["criteria"] = Blob.of(session.redactor.redact(criteria.to_json()))
             if self._given and criteria.check and "origin" in refs:
@@ -125,6 +145,7 @@ class Rerunner:
                 "parent": recording.id,
                 "forked_at": plan.edit.step.number,
                 "criteria_given": self._given or None,
+                "trial": bool(meter) or None,
             }
         elif self.options.check is None and self.options.expected is ABSENT and self.options.contains is None:
             # The outcome is the recorded one, and so is the verdict. A check may well call a model.
@@ -132,9 +153,10 @@ class Rerunner:
         session.open(recording.name, refs, **fields)
         if plan.forks and self._lost_check:
             session.note("The run's check could not be found again. Give one with --check, --expected or --contains.")
-        if plan.forks and remembered(recording):
+        if plan.forks and not meter and remembered(recording):
             remember(session.trace, target)
         referee = Guard(self.project, recording, plan, online=True)
+        session.meter = referee.meter = meter
         try:
             with dataclasses.replace(target, criteria=criteria).rewound() as ready:
                 yield session, ready, referee.root
@@ -145,7 +167,7 @@ class Rerunner:
             session.trace.passed = session.trace.passed if criteria else recording.passed
 
     def run(self, target: Target, plan: Plan) -> Trace:
-        with self._session(target, plan) as (session, ready, referee):
+        with self.session(target, plan) as (session, ready, referee):
             error = conduct(session, ready, referee)
         return _ended(session, error)
 
@@ -153,7 +175,7 @@ class Rerunner:
         if not (remembered(self.recording) or callable(self.options.agent)) or isinstance(self.options.agent, str):
             # Loading an agent changes the folder and may start a loop of its own.
             return await asyncio.to_thread(self.with_agent, lambda target: self.run(target, plan))
-        with self._session(self.with_agent(lambda target: target), plan) as (session, ready, referee):
+        with self.session(self.with_agent(lambda target: target), plan) as (session, ready, referee):
             error = await aconduct(session, ready, referee)
         return _ended(session, error)
 

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from blackbox.engine.budget import Meter
 from blackbox.engine.project import Project
 from blackbox.engine.scope import Halt, Refused, Scope
 from blackbox.engine.turn import Call, Turn
@@ -43,9 +44,14 @@ class Session:
         self.concurrent = False
         # Ways to rouse the agent's blocked threads and tasks, should it hang on a worker that `Halt` ended.
         self.rousers: set[Callable[[], object]] = set()
+        # One entry for each of its threads that is waiting for another.
+        self.waiting: set[object] = set()
         # For the capture layer: work that it need not repeat within a run, and streams that are still open.
         self.memo: dict[Any, Any] = {}
         self.open_streams: set[Callable[[], None]] = set()
+        # Who is asked before each live model call, and what kept the check from giving a verdict.
+        self.meter: Meter | None = None
+        self.check_error: BaseException | None = None
         self._writer = RunWriter(project.store.folder, self.trace) if stored else None
         self._epoch = time.perf_counter()
         self._reads: list[tuple[Any, ...]] = []
@@ -77,6 +83,14 @@ class Session:
         self.start(turn, executed=True)
         return turn
         yield
+
+    def admits(self, turn: Turn) -> bool:
+        """False for a live model call that the budget does not cover."""
+        call = turn.call
+        if self.meter is None or call.kind != "model" or turn.action != "execute":
+            return True
+        turn.metered = self.meter.admit(call.name)
+        return turn.metered
 
     def due(self, turn: Turn) -> Waits[None]:
         """Wait until the step may end. Afterwards, a turn that was to be served may have become one to execute."""
@@ -116,6 +130,8 @@ class Session:
                 self._flush_reads()
             refs = {"output": outcome} if outcome else None
             self.emit({"type": "end", "number": turn.step.number, **fields, "refs": refs})
+            if self.meter and turn.metered:
+                self.meter.settle(turn.step.cost)
             if self.closed and self._writer:
                 self._writer.close()
 

@@ -23,6 +23,8 @@ class Tape:
         self._by_site: dict[tuple[str, str], list[deque[Any]]] = defaultdict(list)
         self._by_lane: dict[tuple[str, str], deque[Any]] = defaultdict(deque)
         self._shift: dict[str, Any] = {}
+        # Whether the agent drew a random number that the recording did not have.
+        self.ran_out = False
         self.inside: dict[int | None, list[list[Any]]] = defaultdict(list)
         for event in recording.events:
             for entry in event.get("reads", ()):
@@ -44,4 +46,5 @@ class Tape:
             if source.startswith(CLOCK):
                 self._shift[source] = value - real
             return value
+        self.ran_out |= source.startswith("random")
         return real + self._shift[source] if source in self._shift else real

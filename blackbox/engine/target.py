@@ -37,7 +37,7 @@ class Target:
             for owner in owners
             if is_users_class(type(owner)) and not isinstance(owner, type)
             for name, value in getattr(owner, "__dict__", {}).items()
-            if type(value) is list and (not value or _is_conversation(value))
+            if type(value) is list and (not value or _is_conversation(name, value))
         ]
         return Target(self.agent, args, kwargs, self.criteria, lists)
 
@@ -45,7 +45,7 @@ class Target:
     def rewound(self) -> Iterator[Target]:
         """For one re-run. An agent object's conversation is as it was at the start, and is put back after."""
         grown = [(owner, name, old, vars(owner)[name]) for owner, name, old in self._lists if name in vars(owner)]
-        grown = [entry for entry in grown if _is_conversation(entry[3])]
+        grown = [entry for entry in grown if _is_conversation(entry[1], entry[3])]
         for owner, name, old, _ in grown:
             vars(owner)[name] = list(old)
         try:
@@ -56,8 +56,9 @@ class Target:
                 vars(owner)[name] = now
 
 
-def _is_conversation(value: Any) -> bool:
-    return type(value) is list and any(isinstance(item, dict) and "role" in item for item in value[:3])
+def _is_conversation(name: str, value: Any) -> bool:
+    named = name.lower().endswith(("history", "messages", "memory", "conversation", "transcript", "turns"))
+    return type(value) is list and (named or any(isinstance(item, dict) and "role" in item for item in value[:3]))
 
 
 def _copy(value: Any, copies: dict[int, Any]) -> Any:

@@ -53,6 +53,7 @@ class Turn:
         self.stub: Any = None
         self.online = True
         self.ended = False
+        self.metered = False
         # The recorded step that it matched, and whether it is to go as that one did.
         self.recorded: Step | None = None
         self.follows = False

@@ -25,6 +25,23 @@ _SIGNED = {"signature", "encrypted_content", "thought_signature", "thoughtSignat
 _STREAMED = {"content", "text", "arguments", "partial_json", "thinking", "delta", "refusal", "response", "transcript"}
 _STREAMED |= {"reasoning", "reasoning_content"}
 
+# Fields that stand beside a credential without being one.
+_PUBLIC = (
+    "id",
+    "name",
+    "user",
+    "email",
+    "type",
+    "description",
+    "title",
+    "url",
+    "at",
+    "expires",
+    "region",
+    "$",
+    "class",
+)
+
 # Keys that clients were built with, which hold for every run of the process.
 _credentials: dict[str, None] = {}
 
@@ -163,6 +180,8 @@ class Redactor:
         elif isinstance(tree, dict):
             signed = tree.get("type") == "redacted_thinking"
             for key, item in tree.items():
+                if name.lower().endswith(("cookies", "credentials", "keys")) and not key.lower().endswith(_PUBLIC):
+                    self.learn_field(name, item)
                 self._scan(key, "", local, texts)
                 self._scan(
                     item, "signature" if signed else name if key == "value" and "$" in tree else key, local, texts
@@ -175,6 +194,7 @@ class Redactor:
                 # A flag and its value, or a header as a pair.
                 if isinstance(before, str) and isinstance(item, str) and (before[:1] == "-" or len(tree) == 2):
                     self.learn_field(before, item if before[:1] == "-" or not item.isidentifier() else None)
+                self.learn_field(name, item)
                 self._scan(item, "", local, texts)
 
     def _replace(self, tree: Any, name: str, known: dict[str, str], local: dict[str, str]) -> Any:

@@ -16,8 +16,9 @@ from typing import Any
 PLACEHOLDER = re.compile(r"<secret(?::(?P<name>(?![0-9a-f]{8}>)\w+))?(?::(?P<print>[0-9a-f]{8}))?>")
 
 _NAME = (
-    r"(?:api[_ -]?key|secret(?:[_-]?(?:access[_-]?)?key)?|passw(?:or)?d|passphrase|private[_-]?key|authorization"
-    r"|credentials?|cookie|(?:access|subscription|signing|license)[_-]?key|session[_-]?cookie|token)"
+    r"(?:api[_ -]?keys?|secret(?:[_-]?(?:access[_-]?)?key|[_-]?string)?"
+    r"|passw(?:or)?d|pwd|(?:db|user|admin)_pass|passphrase|private[_-]?key|authorization"
+    r"|credentials?|cookies?|(?:access|subscription|signing|license|encryption)[_-]?key|session[_-]?cookie|token)"
 )
 _FIELD = re.compile(rf"(?:^|[_ .-]|(?<=[a-z])(?=(?-i:[A-Z]))){_NAME}$", re.IGNORECASE)
 # Tokens that are cursors or units of text, not credentials.
@@ -54,7 +55,7 @@ _SHAPES = [
         ),
     )
 ]
-_NAME_HINTS = ("key", "secret", "passw", "passphrase", "authorization", "credential", "cookie", "token")
+_NAME_HINTS = ("key", "secret", "pass", "pwd", "authorization", "credential", "cookie", "token")
 _ASSIGNMENT = re.compile(
     rf"(?P<name>{_NAME})(?:\\*[\"'])?(?: ?[:=] ?| is:? )"
     r"(?:\\*(?P<quote>[\"'])(?P<quoted>(?:(?!(?P=quote))[^\\\n]){6,4000})\\*(?P=quote)"
@@ -100,9 +101,9 @@ def in_field(name: str, value: str) -> list[str]:
         return _in_cookies(value)
     if lowered.endswith("authorization"):
         value = value.rpartition(" ")[2]
-    if "pass" in lowered:
-        return [value] if is_distinctive(value.replace(" ", "")[:15]) or " " not in value else []
-    vague = lowered.endswith(("token", "authorization", "cookie", "credential", "credentials", "secret"))
+    if "pass" in lowered or lowered.endswith("pwd"):
+        return [] if lowered.endswith("pwd") and re.match(r"[/~]|\w:\\", value) else [value]  # `pwd` is also a folder
+    vague = lowered.endswith(("token", "authorization", "cookie", "cookies", "credential", "credentials", "secret"))
     looks_random = any(c.isdigit() for c in value) or (len(value) >= 20 and not value.isupper())
     return [value] if " " not in value and is_distinctive(value) and (looks_random or not vague) else []
 

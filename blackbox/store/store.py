@@ -6,16 +6,16 @@ import contextlib
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from blackbox.config.files import nearest
 from blackbox.store import database, owners
-from blackbox.store.blobs import BlobReader, Damage
+from blackbox.store.blobs import BlobReader, BlobWriter, Damage
 from blackbox.store.events import content_of, read_events, resolve
 from blackbox.store.redaction import Redactor
-from blackbox.store.writer import SUMMARY
+from blackbox.store.writer import SUMMARY, write_whole
 from blackbox.trace.content import Blob, digest, dumps, loads
 from blackbox.trace.errors import StoreError, UsageError
 from blackbox.trace.links import leaves
@@ -35,10 +35,10 @@ class Store:
         )
 
     @contextlib.contextmanager
-    def open(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+    def open(self, *, write: bool = False, create: bool = False) -> Iterator[sqlite3.Connection]:
         """One transaction, in which SQLite's and the disk's errors become a `StoreError`."""
         try:
-            with contextlib.closing(database.connect(self.folder, create=False)) as connection:
+            with contextlib.closing(database.connect(self.folder, create=create)) as connection:
                 if write:
                     connection.execute("PRAGMA secure_delete = ON")
                     with database.transaction(connection):
@@ -59,6 +59,13 @@ class Store:
     def require_writable(self) -> None:
         with self.open(write=True):
             pass
+
+    def add(self, traces: Iterable[Trace]) -> None:
+        """Keep runs that have ended: all of them, or none."""
+        with self.open(write=True, create=True) as connection:
+            blobs = BlobWriter(connection)
+            for trace in traces:
+                write_whole(connection, blobs, trace)
 
     def find(self, connection: sqlite3.Connection, name: str) -> tuple[int, str]:
         """The key and id of the run named by a unique prefix, or by `last`."""
@@ -86,9 +93,8 @@ class Store:
             return self.read(connection, self.find(connection, name)[0])
 
     def read(self, connection: sqlite3.Connection, key: int) -> Trace:
-        trace, blobs = Trace(), BlobReader(connection)
-        for event in read_events(connection, key):
-            trace.apply(resolve(event, blobs))
+        blobs = BlobReader(connection)
+        trace = Trace.of(resolve(event, blobs) for event in read_events(connection, key))
         summary = self._summary(connection.execute(f"{_SELECT} WHERE key = ?", (key,)).fetchone(), blobs)
         if trace.status == "running":  # no event says how it ended
             trace.status, trace.passed = summary.status, summary.passed
@@ -123,6 +129,7 @@ class Store:
         self,
         *,
         failing: bool = False,
+        passing: bool = False,
         trials: bool = False,
         name: str | None = None,
         parent: str | None = None,
@@ -135,6 +142,7 @@ class Store:
         filters = {"name = ?": name, "parent = ?": parent, "owner = ?": owner, "started_at >= ?": since}
         given = {clause: value for clause, value in filters.items() if value is not None}
         clauses = [*given, "1" if trials else "NOT trial", "(passed = 0 OR status != 'done')" if failing else "1"]
+        clauses += ["passed = 1"] * passing
         found: list[Summary] = []
         with self.open() as connection:
             misses: set[bytes] = set()

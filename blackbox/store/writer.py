@@ -23,6 +23,7 @@ _UPDATE = (
     f"UPDATE runs SET {', '.join(f'{name} = ?' for name in _CHANGING)}, passed = coalesce(?, passed) WHERE key = ?"
 )
 
+_Batch = list[tuple[Event, tuple[int, bytes, bytes]]]
 _LOCK_WAIT = 5.0
 _warned: set[Path] = set()
 
@@ -38,7 +39,7 @@ class RunWriter:
         self._folder = folder
         self._trace = trace
         self._sealer = Sealer()
-        self._pending: list[tuple[Event, tuple[int, bytes, bytes]]] = []
+        self._pending: _Batch = []
         self._connection: sqlite3.Connection | None = None
         self._blobs: BlobWriter | None = None
         self._key: int | None = None
@@ -81,7 +82,7 @@ class RunWriter:
             connection, batch = self._open(wait), list(self._pending)
             blobs = blobs or BlobWriter(connection)
             with database.transaction(connection):
-                key = self._write(connection, blobs, batch)
+                key = _write(connection, blobs, self._trace, self._key, batch)
             self._key, self._blobs = key, blobs
             del self._pending[: len(batch)]
             if self._failures:
@@ -97,30 +98,6 @@ class RunWriter:
             self._flushing = False
         return None
 
-    def _write(
-        self, connection: sqlite3.Connection, blobs: BlobWriter, batch: list[tuple[Event, tuple[int, bytes, bytes]]]
-    ) -> int:
-        trace = self._trace
-        count, head, _ = batch[-1][1]
-        row: dict[str, Any] = {name: getattr(trace, name) for name in SUMMARY} | {"events": count, "head": head}
-        row["result"] = trace.result and trace.result.hash
-        for name in ("name", "error"):
-            row[name] = row[name] and row[name].encode(errors="backslashreplace").decode()
-        key = self._key
-        if key is None:
-            # An interrupt just after the first commit leaves the row there and its key unknown.
-            found = connection.execute("SELECT key FROM runs WHERE id = ?", (trace.id,)).fetchone()
-            key = found[0] if found else connection.execute(_INSERT, (owners.this_process(), *row.values())).lastrowid
-        if not connection.execute(_UPDATE, (*(row[name] for name in _CHANGING), trace.passed, key)).rowcount:
-            raise sqlite3.IntegrityError("the run was removed while it was being written")
-        for event, (position, seal, data) in batch:
-            for content in event.get("refs", {}).values():
-                blobs.put(content)
-            connection.execute(
-                "INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", (key, position, seal[:ROW_HASH], data)
-            )
-        return int(key or 0)
-
     def _warn(self, problem: Exception) -> None:
         if self._folder not in _warned:
             _warned.add(self._folder)
@@ -128,3 +105,28 @@ class RunWriter:
                 f"warning: cannot write to the store in {self._folder} ({str(problem).rstrip('.')}). The agent carries "
                 f"on, and run {self._trace.id} is marked incomplete unless the store recovers before it ends."
             )
+
+
+def write_whole(connection: sqlite3.Connection, blobs: BlobWriter, trace: Trace) -> None:
+    """A run that has already ended. Call inside a transaction."""
+    sealer = Sealer()
+    _write(connection, blobs, trace, None, [(event, sealer.seal(event)) for event in trace.events])
+
+
+def _write(connection: sqlite3.Connection, blobs: BlobWriter, trace: Trace, key: int | None, batch: _Batch) -> int:
+    count, head, _ = batch[-1][1]
+    row: dict[str, Any] = {name: getattr(trace, name) for name in SUMMARY} | {"events": count, "head": head}
+    row["result"] = trace.result and trace.result.hash
+    for name in ("name", "error"):
+        row[name] = row[name] and row[name].encode(errors="backslashreplace").decode()
+    if key is None:
+        # An interrupt just after the first commit leaves the row there and its key unknown.
+        found = connection.execute("SELECT key FROM runs WHERE id = ?", (trace.id,)).fetchone()
+        key = found[0] if found else connection.execute(_INSERT, (owners.this_process(), *row.values())).lastrowid
+    if not connection.execute(_UPDATE, (*(row[name] for name in _CHANGING), trace.passed, key)).rowcount:
+        raise sqlite3.IntegrityError("the run was removed while it was being written")
+    for event, (position, seal, data) in batch:
+        for content in event.get("refs", {}).values():
+            blobs.put(content)
+        connection.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", (key, position, seal[:ROW_HASH], data))
+    return int(key or 0)

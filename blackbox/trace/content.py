@@ -40,6 +40,9 @@ class Blob:
         self.data = data
         self.hash = digest(data)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Blob, (self.data,)
+
     @classmethod
     def of(cls, value: Any) -> Blob:
         return cls(dumps(value))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -82,6 +83,13 @@ class Trace(Summary):
     _unpriced: int = 0
     _spent: float = 0.0
 
+    @classmethod
+    def of(cls, events: Iterable[Event]) -> Trace:
+        trace = cls()
+        for event in events:
+            trace.apply(event)
+        return trace
+
     @property
     def output(self) -> Any:
         return super().output if self.returned is ABSENT else self.returned
@@ -109,7 +117,9 @@ class Trace(Summary):
             self.passed = note["passed"]
 
     def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"notes": self.notes, "steps": [step.to_json() for step in self.steps]}
+        proofs = [note["proof"] for note in self.annotations if note["kind"] == "proof"]
+        findings = {"proofs": proofs, "diagnosis": (self.annotation("diagnosis") or {}).get("diagnosis")}
+        return super().to_json() | {"notes": self.notes, "steps": [step.to_json() for step in self.steps]} | findings
 
     def apply(self, event: Event) -> None:
         """Take in the next event. Events of a type unknown here are kept, and change nothing."""

@@ -6,6 +6,17 @@ Nothing here is pickle: rebuilding fills in the fields of a class and never call
 
 from blackbox.trace.values.decoding import Unrebuildable, read, rebuild, restore
 from blackbox.trace.values.encoding import describe, encode, snapshot
-from blackbox.trace.values.views import conform, plain
+from blackbox.trace.values.views import conform, plain, stray_field
 
-__all__ = ["Unrebuildable", "conform", "describe", "encode", "plain", "read", "rebuild", "restore", "snapshot"]
+__all__ = [
+    "Unrebuildable",
+    "conform",
+    "describe",
+    "encode",
+    "plain",
+    "read",
+    "rebuild",
+    "restore",
+    "snapshot",
+    "stray_field",
+]

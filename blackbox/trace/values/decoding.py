@@ -91,7 +91,8 @@ class _Decoder:
             return dict(value)
         if tag == "deque":
             return collections.deque(value, tree["maxlen"])
-        cls: Any = self._class(tree["class"])
+        generic = "generic" in tree and not find_class(tree["class"], load=self._exact)
+        cls: Any = self._class(tree["generic" if generic else "class"])
         if tag == "enum" and issubclass(cls, enum.Enum):
             return cls(value)
         if tag == "namedtuple":

@@ -131,6 +131,9 @@ class _Encoder:
                 return tree | {"fields": self._mapping(getattr(value, "__dict__", {}))}
         if hasattr(cls, "__pydantic_fields_set__"):
             extra = value.__pydantic_extra__
+            # `Page[int]` may not exist until some code asks for it, whereas `Page` does.
+            if origin := getattr(cls, "__pydantic_generic_metadata__", {}).get("origin"):
+                tree["generic"] = class_name(origin)
             return tree | {
                 "value": self._mapping(vars(value) | (extra or {})),
                 "set": sorted(value.__pydantic_fields_set__),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import io
 from typing import Any
@@ -48,6 +49,12 @@ def split(value: Any) -> tuple[str, dict[str, Any]] | None:
                 "method": request.method if request else "GET",
                 "url": str(request.url) if request else "",
             }
+    if package == "ipaddress" or (package in ("pydantic", "pydantic_core") and name.endswith(("Url", "Dsn"))):
+        return form, {"value": str(value)}
+    if form == "sqlite3.Row" and len({*value.keys()}) == len(value):
+        return form, {"value": dict(zip(value.keys(), value, strict=True))}
+    if form in ("builtins.dict_keys", "builtins.dict_values", "builtins.dict_items"):
+        return form, {"value": list(value)}
     if form in ("_io.StringIO", "_io.BytesIO") and not value.closed:
         return form, {"value": value.getvalue(), "position": value.tell()}
     return None
@@ -55,6 +62,8 @@ def split(value: Any) -> tuple[str, dict[str, Any]] | None:
 
 def join(form: str, parts: dict[str, Any]) -> Any:
     package, _, name = form.partition(".")
+    if package in ("ipaddress", "pydantic", "pydantic_core", "sqlite3", "builtins"):
+        return _simple(package, name, parts["value"])
     if package not in ("numpy", "pandas", "httpx", "httpx2", "requests", "_io"):
         raise ValueError(f"unknown form {form}")
     library, value = importlib.import_module(package), parts["value"]
@@ -76,6 +85,22 @@ def join(form: str, parts: dict[str, Any]) -> Any:
         return response
     request = library.Request(parts["method"], parts["url"])
     return library.Response(parts["status"], headers=parts["headers"], content=value, request=request)
+
+
+def _simple(package: str, name: str, value: Any) -> Any:
+    library = importlib.import_module(package)
+    if package == "sqlite3":
+        with contextlib.closing(library.connect(":memory:")) as connection:
+            connection.row_factory = library.Row
+            columns = ", ".join('? AS "{}"'.format(column.replace('"', '""')) for column in value)
+            return connection.execute(f"SELECT {columns}", list(value.values())).fetchone()
+    if name == "dict_keys":
+        return dict.fromkeys(value).keys()
+    if package == "builtins":
+        return dict(value).items() if name == "dict_items" else dict(enumerate(value)).values()
+    if not name.endswith(("Url", "Dsn", "Address", "Network", "Interface")):
+        raise ValueError(f"unknown form {package}.{name}")
+    return getattr(library, name)(value)
 
 
 def _pandas(pandas: Any, name: str, parts: dict[str, Any]) -> Any:

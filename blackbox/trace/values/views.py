@@ -53,3 +53,15 @@ def conform(tree: Any, like: Any) -> Any:
             return tree
         return candidate
     return like | {"value": conform(tree, inner)} if type(tree) is type(inner) else tree
+
+
+def stray_field(tree: Any, like: Any) -> str | None:
+    """Why plain JSON does not fit the recorded record `like`: it names a field that the class lacks."""
+    if not (isinstance(tree, dict) and isinstance(like, dict)) or TAG in tree:
+        return None
+    if like.get(TAG) in ("object", "namedtuple"):
+        if (unknown := tree.keys() - like["value"].keys()) and like.get("extra") is None:
+            name = like["class"].rpartition(":")[2]
+            return f"a {name} has no field `{min(unknown)}`. Its fields are: {', '.join(like['value'])}"
+        like = like["value"]
+    return next(filter(None, (stray_field(item, like.get(key)) for key, item in tree.items())), None)

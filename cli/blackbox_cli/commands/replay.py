@@ -39,6 +39,8 @@ def command(run: str, as_json: bool, **flags: Any) -> None:
         output.emit(replayed.to_json() | {"replay_of": recording.id})
     else:
         report(recording, replayed)
+        if any(options.get(name) is not None for name in ("check", "expected", "contains")):
+            output.line("By the check that you gave: ", output.outcome(replayed))
 
 
 def report(recording: Trace, replayed: Trace) -> None:

@@ -1,0 +1,29 @@
+"""Calls made during a re-run by a thread that got its work in a way that cannot be followed."""
+
+from __future__ import annotations
+
+import threading
+import time
+
+from blackbox.engine import rerun
+from blackbox.engine.effects import effect_of
+from blackbox.engine.scope import Scope
+
+_GRACE = 0.05
+
+
+def claim(tool: str | None = None, declared: str | None = None) -> Scope | None:
+    """A scope in the re-run if the call may be its own: it writes, or the re-run is waiting for another thread."""
+    running = list(rerun.running)
+    if not running or threading.current_thread() is threading.main_thread():
+        return None
+    session = running[-1]
+    writes = tool and effect_of(tool, declared, session.project.settings)[0] in ("write", "money")
+    deadline = time.monotonic() + _GRACE  # it may have handed the work over and not yet begun to wait
+    while not (writes or session.waiting):
+        if session.closed or time.monotonic() > deadline:
+            return None
+        time.sleep(0.002)
+    scope = session.root.spawn("unknown thread")
+    scope.queue, scope.foreign = session, True
+    return scope

@@ -1,0 +1,92 @@
+"""Hard limits on live model calls. Each call is admitted before it is sent, however many run at once."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from blackbox.config.models import Catalog
+from blackbox.trace.errors import UsageError
+from blackbox.trace.providers import Usage
+from blackbox.trace.run import Trace
+
+
+class Meter(Protocol):
+    def admit(self, model: str) -> bool: ...
+
+    def settle(self, cost: float | None) -> None:
+        """An admitted call has ended."""
+
+
+class Budget:
+    """A call's price is known only afterwards, so room is set aside for twice the largest call seen so far."""
+
+    def __init__(self, catalog: Catalog, recording: Trace, max_calls: int | None, max_cost: float | None) -> None:
+        self.max_calls = max_calls
+        self.max_cost = max_cost
+        self.calls = 0
+        # Why it has refused a call.
+        self.exhausted: str | None = None
+        self._catalog = catalog
+        self._spent = self._dearest = 0.0
+        self._unpriced = False
+        self._reserved: list[float] = []
+        models = [step for step in recording.steps if step.kind == "model"]
+        self._largest = Usage(
+            *(max((getattr(s, n) for s in models), default=0) for n in ("input_tokens", "output_tokens"))
+        )
+        for step in models:
+            self.require_price(step.name)
+
+    @property
+    def cost(self) -> float | None:
+        return None if self._unpriced else round(self._spent, 10)
+
+    def require_price(self, model: str) -> None:
+        if self.max_cost is not None and not self._catalog.priced(model):
+            raise UsageError(
+                f"--max-cost cannot be kept: the model `{model}` has no price. Give it one in models.yaml, or use "
+                "--max-calls."
+            )
+
+    def admit(self, model: str) -> bool:
+        if self.max_calls is not None and self.calls >= self.max_calls:
+            self.exhausted = f"the limit of {self.max_calls:,} model calls was reached (--max-calls)"
+        elif self.max_cost is not None and not self.exhausted:
+            price = self._catalog.cost(model, self._largest)
+            room = 2 * max(price or 0.0, self._dearest)
+            if price is None or self._unpriced:
+                self.exhausted = "the cost of a call is unknown, so --max-cost cannot be kept"
+            elif self._spent + sum(self._reserved) + room > self.max_cost:
+                self.exhausted = f"the limit of ${self.max_cost:g} was reached (--max-cost)"
+            else:
+                self._reserved.append(room)
+        self.calls += not self.exhausted
+        return not self.exhausted
+
+    def settle(self, cost: float | None) -> None:
+        if self._reserved:
+            self._reserved.pop(0)
+        self._unpriced |= cost is None
+        self._spent += cost or 0.0
+        self._dearest = max(self._dearest, cost or 0.0)
+
+
+class Allowance:
+    """One run's share of a budget."""
+
+    def __init__(self, budget: Meter, calls: int | None) -> None:
+        self.calls = 0
+        # The budget itself refused, as opposed to the share being used up.
+        self.cut = False
+        self._budget = budget
+        self._limit = calls
+
+    def admit(self, model: str) -> bool:
+        if self.calls == self._limit:
+            return False
+        self.cut |= not self._budget.admit(model)
+        self.calls += not self.cut
+        return not self.cut
+
+    def settle(self, cost: float | None) -> None:
+        self._budget.settle(cost)
