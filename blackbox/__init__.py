@@ -10,10 +10,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from blackbox.api import afork, areplay, arun, fork, replay, run
+    from blackbox.api import adiagnose, afork, aprove, areplay, arun, diagnose, fork, prove, replay, run
     from blackbox.capture.agents import agent
     from blackbox.capture.clients import wrap
     from blackbox.capture.tools import tool
+    from blackbox.causes.diagnosis import Diagnosis
+    from blackbox.causes.proof import Proof
     from blackbox.engine.savings import savings
     from blackbox.store import load
     from blackbox.trace.change import Change
@@ -24,18 +26,24 @@ if TYPE_CHECKING:
 __all__ = [
     "BlackboxError",
     "Change",
+    "Diagnosis",
     "Divergence",
+    "Proof",
     "Step",
     "StoreError",
     "ToolError",
     "Trace",
     "UsageError",
+    "adiagnose",
     "afork",
     "agent",
+    "aprove",
     "areplay",
     "arun",
+    "diagnose",
     "fork",
     "load",
+    "prove",
     "replay",
     "run",
     "savings",
@@ -50,6 +58,8 @@ _HOMES = {
     "tool": "capture.tools",
     "savings": "engine.savings",
     "load": "store",
+    "Proof": "causes.proof",
+    "Diagnosis": "causes.diagnosis",
     "Change": "trace.change",
     "Trace": "trace.run",
     "Step": "trace.step",

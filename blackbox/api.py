@@ -1,9 +1,11 @@
-"""The front door: record, replay and fork."""
+"""The front door: record, replay, fork, prove and diagnose."""
 
 from __future__ import annotations
 
+import asyncio
+import threading
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from blackbox.capture import hooks
 from blackbox.engine import record
@@ -20,12 +22,21 @@ from blackbox.trace.compare import ABSENT
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 
+if TYPE_CHECKING:
+    from blackbox.causes.diagnosis import Diagnosis
+    from blackbox.causes.inquiry import Estimate, Limits
+    from blackbox.causes.proof import Proof
+    from blackbox.causes.trials import Progress
+
+T = TypeVar("T")
+
 
 class RerunOptions(TypedDict, total=False):
     """What everything that re-runs takes.
 
     - `agent`: the function to call instead of the recorded one, or its name as `module:function`
-    - `check`, `expected`, `contains`: how to judge the outcome, instead of what the run was recorded or marked with
+    - `check`, `expected`, `contains`: how to judge the outcome, instead of what the run was recorded or marked with.
+      As text, `check` is `module:function`, a shell command, or `judge: REQUIREMENT`
     - `allow`: write tools that may really execute
     - `stubs`: by tool, the result to give, or a function to call, when there is no recording to serve
     - `allow_hosts`: hosts that the agent may reach outside any step
@@ -38,6 +49,24 @@ class RerunOptions(TypedDict, total=False):
     allow: Iterable[str] | None
     stubs: Mapping[str, Any] | None
     allow_hosts: Iterable[str] | None
+
+
+class TrialOptions(RerunOptions, total=False):
+    """What everything that runs trials also takes.
+
+    - `max_calls`, `max_cost`: hard limits on live model calls, and on their cost in dollars
+    - `alpha`: the greatest chance of a false proof, 0.01 by default
+    - `min_gain`: a repair is refuted once it is shown to gain less than this, 0.2 by default
+    - `jobs`: how many trials run at once, 4 by default
+    - `progress`: a function that is given an estimate before anything is spent, and then the progress
+    """
+
+    max_calls: int | None
+    max_cost: float | None
+    alpha: float | None
+    min_gain: float | None
+    jobs: int | None
+    progress: Callable[[Estimate | Progress], None] | None
 
 
 def run(
@@ -97,6 +126,62 @@ async def afork(run: Trace | str, step: int, change: Change, **options: Unpack[R
         return earlier
     rerunner = rerunner_for(run, **options)
     return record.report(await rerunner.arun(rerunner.with_change(step, change)))
+
+
+def prove(run: Trace | str, step: int, change: Change, **options: Unpack[TrialOptions]) -> Proof:
+    """Test whether the change makes the run pass more often than leaving the step as it was recorded."""
+    from blackbox.causes import prove
+
+    rerunner, limits = _for_trials(run, dict(options))
+    return prove.prove(rerunner, step, change, limits)
+
+
+async def aprove(run: Trace | str, step: int, change: Change, **options: Unpack[TrialOptions]) -> Proof:
+    """`prove` for a running event loop."""
+    return await _beside_loop(lambda given: prove(run, step, change, **given), options)
+
+
+def diagnose(
+    run: Trace | str, /, *, rank_only: bool = False, repair_model: str | None = None, **options: Unpack[TrialOptions]
+) -> Diagnosis:
+    """Find the step that caused a failure, and prove it. With `rank_only`, rank the steps and re-run nothing."""
+    from blackbox.causes import diagnosis
+
+    return diagnosis.diagnose(*_for_trials(run, dict(options)), rank_only=rank_only, repair_model=repair_model)
+
+
+async def adiagnose(
+    run: Trace | str, /, *, rank_only: bool = False, repair_model: str | None = None, **options: Unpack[TrialOptions]
+) -> Diagnosis:
+    """`diagnose` for a running event loop."""
+    return await _beside_loop(
+        lambda given: diagnose(run, rank_only=rank_only, repair_model=repair_model, **given), options
+    )
+
+
+def _for_trials(run: Trace | str, options: dict[str, Any]) -> tuple[Rerunner, Limits]:
+    from blackbox.causes.inquiry import Limits
+
+    if (scope := active()) and scope.session.rerun:
+        raise UsageError("Trials cannot be started from inside a re-run: they would make live calls.")
+    limits = Limits(**{name: options.pop(name) for name in Limits.__annotations__ if name in options})
+    return rerunner_for(run, **options), limits
+
+
+async def _beside_loop(work: Callable[[TrialOptions], T], options: TrialOptions) -> T:
+    """On a thread, which stops spending when the task that waits for it is cancelled."""
+    cancelled, watch = threading.Event(), options.get("progress")
+
+    def progress(news: Estimate | Progress) -> None:
+        if cancelled.is_set():
+            raise asyncio.CancelledError
+        if watch:
+            watch(news)
+
+    try:
+        return await asyncio.to_thread(work, options | {"progress": progress})
+    finally:
+        cancelled.set()
 
 
 def rerunner_for(run: Trace | str, **options: Unpack[RerunOptions]) -> Rerunner:

@@ -48,6 +48,8 @@ class Catalog:
     providers: dict[str, dict[str, str]]
     # The models that the user has chosen for Blackbox's own calls. None ships, so no trace leaves unasked.
     roles: dict[str, str] = field(default_factory=dict)
+    # The models that the project's own file names.
+    own: frozenset[str] = frozenset()
 
     def priced(self, name: str) -> Model | None:
         model = self.models.get(name) or self.models.get(_SNAPSHOT.sub("", name))
@@ -102,7 +104,8 @@ def _catalog(files: tuple[tuple[Path, str], ...]) -> Catalog:
         for name, entry in _table(document.get("models"), path, "models").items():
             fields = _table(entry, path, f"models.{name}", {"provider", "url", "key", "price"})
             entries[name] = (path, entries.get(name, (path, {}))[1] | fields)
-    return Catalog({name: _model(name, *entry, providers) for name, entry in entries.items()}, providers, roles)
+    own = frozenset(name for name, (path, _) in entries.items() if path != files[0][0])
+    return Catalog({name: _model(name, *entry, providers) for name, entry in entries.items()}, providers, roles, own)
 
 
 def _parse(path: Path, text: str) -> Any:

@@ -86,7 +86,12 @@ def criteria_flags(function: F) -> F:
 def rerun_flags(function: F) -> F:
     return _all(
         click.option("--agent", metavar="M:F", help="The function to run, if it is no longer where it was."),
-        click.option("--check", metavar="M:F", help="A function of the trace that says whether it passed."),
+        click.option(
+            "--check",
+            metavar="M:F|COMMAND",
+            help="A function of the trace that says whether it passed, or a shell command that is given the output.",
+        ),
+        click.option("--judge", metavar="TEXT", help="Have the judge model say whether this requirement is met."),
         criteria_flags,
         click.option("--allow", multiple=True, metavar="TOOL", help="Let this write tool really execute."),
         click.option(
@@ -107,13 +112,31 @@ def rerun_options(flags: dict[str, Any]) -> dict[str, Any]:
         if not (name and equals):
             raise UsageError(f"""--stub takes TOOL=JSON, as in send_email='{{"sent": true}}', not `{stub}`.""")
         stubs[name] = json_value(value, f"--stub {name}")
-    options = {"agent": flags["agent"], "check": flags["check"], "stubs": stubs}
+    if flags["judge"] is not None and flags["check"] is not None:
+        raise UsageError("Give either --check or --judge, not both.")
+    check = flags["check"] if flags["judge"] is None else f"judge: {text_value(flags['judge'])}"
+    options = {"agent": flags["agent"], "check": check, "stubs": stubs}
     options |= {"allow": flags["allow"], "allow_hosts": flags["allow_host"]}
     if flags["expected"] is not None:
         options["expected"] = Typed(text_value(flags["expected"]))
     if flags["contains"] is not None:
         options["contains"] = text_value(flags["contains"])
     return options
+
+
+def trial_flags(function: F) -> F:
+    return _all(
+        rerun_flags,
+        click.option("--max-calls", type=int, metavar="N", help="Make at most this many live model calls."),
+        click.option("--max-cost", type=float, metavar="DOLLARS", help="Spend at most this much."),
+        click.option("--alpha", type=float, metavar="P", help="The greatest chance of a false proof. [default: 0.01]"),
+        click.option("--min-gain", type=float, metavar="G", help="Refute a repair that gains less. [default: 0.2]"),
+        click.option("--jobs", "-j", type=int, metavar="N", help="Run this many trials at once. [default: 4]"),
+    )(function)
+
+
+def trial_options(flags: dict[str, Any]) -> dict[str, Any]:
+    return rerun_options(flags) | {name: flags[name] for name in ("max_calls", "max_cost", "alpha", "min_gain", "jobs")}
 
 
 def change_flags(function: F) -> F:

@@ -16,13 +16,16 @@ COMMANDS = {
         "demo": "Watch a failing agent get debugged. Needs no key.",
         "runs": "List recorded runs.",
         "show": "Read a run, or one of its steps.",
-        "replay": "Run the agent again on its recording, with no live call.",
+        "diagnose": "Find the step that caused a failure, and prove it.",
         "fork": "Change one step and run on from there.",
     },
     "Compare and judge": {
+        "replay": "Run the agent again on its recording, with no live call.",
+        "prove": "Test one repair against a control.",
         "diff": "Compare two runs, step by step.",
         "mark": "Say whether a run passed, and what a fork must do to pass.",
         "effects": "See and correct what a re-run may do with each tool.",
+        "models": "See the models that Blackbox knows, their keys and their roles.",
     },
     "Look after the store": {
         "rm": "Remove runs.",

@@ -36,8 +36,8 @@ def _console(stream: Any) -> Console:
     return Console(file=stream, markup=False, highlight=False, emoji=False, width=wide)
 
 
-def console() -> Console:
-    return _console(sys.stdout)
+def console(stream: Any = None) -> Console:
+    return _console(stream or sys.stdout)
 
 
 def text(*parts: Part) -> Text:

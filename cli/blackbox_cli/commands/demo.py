@@ -9,7 +9,7 @@ from blackbox.config.settings import load_settings
 from blackbox.demo import scripted
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
-from blackbox_cli import output, story
+from blackbox_cli import findings, output, story
 from blackbox_cli.commands import fork, replay
 
 
@@ -17,7 +17,7 @@ from blackbox_cli.commands import fork, replay
 @click.option("--model", metavar="ID", help="Use a real model from models.yaml instead of the scripted one.")
 @output.json_option
 def command(model: str | None, as_json: bool) -> None:
-    """Record a failing support agent, then show, replay and fork it. The runs stay in the store to explore.
+    """Record a failing support agent, replay it, fork it, and prove the cause. The runs stay to explore.
 
     It uses the real openai SDK against a scripted model on loopback, so it needs no key and no network.
 
@@ -64,10 +64,16 @@ def command(model: str | None, as_json: bool) -> None:
     fixed = blackbox.fork(failed, stale.number, change)
     if chapter("4. Fork", f"blackbox fork {failed.id[:6]} {stale.number} {flag}"):
         fork.report(failed, fixed)
-        output.line()
-        output.hint("The runs are yours to explore", f"blackbox runs, blackbox diff {failed.id[:6]} {fixed.id[:6]}")
-    else:
-        runs = {"run": failed, "replay": replayed, "fork": fixed}
-        output.emit(
-            {"model": model or scripted.MODEL, "scripted": not model} | {k: run.to_json() for k, run in runs.items()}
-        )
+    if chapter("5. Diagnose", f"blackbox diagnose {failed.id[:6]}") and failed.passed:
+        output.line("This model was not misled, so there is no failure to diagnose.")
+    with findings.watched(quietly=as_json) as progress:
+        found = None if failed.passed else blackbox.diagnose(failed, progress=progress, max_calls=300)
+    if as_json:
+        parts = {"run": failed, "replay": replayed, "fork": fixed, "diagnosis": found}
+        head = {"model": model or scripted.MODEL, "scripted": not model}
+        output.emit(head | {name: part and part.to_json() for name, part in parts.items()})
+        return
+    if found:
+        findings.diagnosis(found.to_json())
+    output.line()
+    output.hint("The runs are yours to explore", f"blackbox runs, blackbox diff {failed.id[:6]} {fixed.id[:6]}")

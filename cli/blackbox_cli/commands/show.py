@@ -21,7 +21,7 @@ def command(run: str, step: int | None, as_json: bool) -> None:
     if as_json:
         output.emit(trace.to_json() if step is None else trace.step(step).to_json())
         return
-    from blackbox_cli import story
+    from blackbox_cli import findings, story
 
     if step is not None:
         story.detail(trace, trace.step(step))
@@ -29,5 +29,6 @@ def command(run: str, step: int | None, as_json: bool) -> None:
     story.tell(trace)
     for fork in reversed(store.runs(parent=trace.id, limit=10)):
         output.line(("Fork ", "dim"), (fork.id, "cyan"), (f" at step {fork.forked_at}: ", "dim"), output.outcome(fork))
-    if trace.passed is False and trace.steps:
-        output.hint("Try a change", f"blackbox fork {trace.id} STEP --edit")
+    findings.stored(trace)
+    if trace.passed is False and trace.steps and not trace.annotation("diagnosis"):
+        output.hint("Find the cause", f"blackbox diagnose {trace.id}")

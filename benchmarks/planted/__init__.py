@@ -1,0 +1,1 @@
+"""Agents with planted faults, and the noisy scripted model that drives them."""

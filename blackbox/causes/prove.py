@@ -1,0 +1,35 @@
+"""Testing one named repair."""
+
+from __future__ import annotations
+
+from blackbox.causes.inquiry import Limits, estimate, trials_for, without_check
+from blackbox.causes.proof import Contest, Proof
+from blackbox.causes.sequential import MAX_PAIRS
+from blackbox.engine.budget import Budget
+from blackbox.engine.reruns import Rerunner
+from blackbox.engine.target import Target
+from blackbox.trace.change import Change
+from blackbox.trace.errors import UsageError
+
+
+def prove(rerunner: Rerunner, step: int, change: Change, limits: Limits) -> Proof:
+    recording, project = rerunner.recording, rerunner.project
+    (edit,) = rerunner.with_change(step, change).edits
+    budget = Budget(project.catalog, recording, limits.max_calls, limits.max_cost)
+    if edit.kind == "model":
+        budget.require_price(edit.tree)
+
+    def with_agent(target: Target) -> Proof:
+        if advice := without_check(recording, target):
+            raise UsageError(f"{advice}.")
+        with trials_for(rerunner, target, limits, budget, edit.to_json()) as trials:
+            span = (2 * limits.rule.pairs_needed(0, 0, 0), 2 * MAX_PAIRS)
+            limits.tell(estimate(rerunner, step + (edit.kind == "output"), span, budget, trials.ledger.resumed))
+            trials.recheck(edit.step)
+            proof = Contest(trials, (edit,), limits.rule).run()
+            (trials.ledger.clear if proof.finished else trials.ledger.keep)()
+        proof.live_model_calls, proof.cost = budget.calls, budget.cost
+        project.store.annotate(recording, "proof", proof=proof.to_json())
+        return proof
+
+    return rerunner.with_agent(with_agent)

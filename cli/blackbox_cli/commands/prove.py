@@ -1,0 +1,39 @@
+import sys
+from typing import Any
+
+import click
+
+import blackbox
+from blackbox_cli import findings, inputs, output
+
+
+@click.command("prove")
+@click.argument("run")
+@click.argument("step", type=int)
+@inputs.change_flags
+@inputs.trial_flags
+@output.json_option
+def command(run: str, step: int, as_json: bool, **flags: Any) -> None:
+    """Test whether a change at STEP makes RUN pass more often than a control that leaves the step as it was.
+
+    Trials stop as soon as the answer is clear either way. Ctrl-C keeps them, and the same command continues. Exit 1
+    unless the repair is proven.
+
+    \b
+    Example:
+      blackbox prove last 4 --result '{"return_days": 30}' --contains '$129'
+      blackbox prove 7c1e 3 --model gpt-5 --check 'grep -q umbrella' --max-cost 2
+    """
+    failed, options = blackbox.load(run), inputs.trial_options(flags)
+    change = inputs.change_from(flags, failed.step(step))
+    with findings.watched() as progress, output.agent_output_aside():
+        proof = blackbox.prove(failed, step, change, progress=progress, **options)
+    if as_json:
+        output.emit(proof.to_json())
+    else:
+        findings.proof(proof.to_json())
+        if not proof.finished:
+            output.line("The trials so far are kept. The same command continues from them.")
+        if proof.repaired.runs:
+            output.hint("See a trial", f"blackbox diff {failed.id} {proof.repaired.runs[0]}")
+    sys.exit(0 if proof.verdict == "proven" else 1)
