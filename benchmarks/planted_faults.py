@@ -17,9 +17,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import blackbox
 from harness import Report, new_store
-from planted import agents, cases
+from planted import agents, cases, held_out
 
-AGENTS = {agent.__name__: agent for agent in (agents.support, agents.analysis, agents.retrieval, agents.team)}
+AGENTS = {
+    agent.__name__: agent
+    for agent in (agents.support, agents.analysis, agents.retrieval, agents.team, held_out.operations)
+}
 
 
 def serve(stage) -> str:

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 import blackbox
 from blackbox_cli.main import cli as command_line
 from provider import Provider
+from shop import Shop
 
 
 @pytest.fixture(autouse=True)
@@ -149,3 +150,8 @@ def shell(provider, project):
             return self.python("-P", "-m", "blackbox_cli", *args, **options)
 
     return Shell()
+
+
+@pytest.fixture
+def shop(client, provider):
+    return Shop(client, provider)
