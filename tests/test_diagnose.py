@@ -87,6 +87,13 @@ def test_a_later_step_that_makes_up_for_the_fault_is_not_the_cause(shop, lasting
     assert found(trace, jobs=1) == ([] if lasting else [(2, "bad_tool_result")])
 
 
+def test_a_lucky_final_answer_is_not_picked(ask, provider):
+    get, replies = blackbox.tool(lambda: "nothing to report", name="get"), itertools.cycle(["stay"] * 7 + ["go"])
+    provider.script = lambda body: Say(next(replies))
+    diagnosis = blackbox.diagnose(blackbox.run(lambda: ask(get()), expected="go"), jobs=1)
+    assert diagnosis.cause_steps == [] and "lucky final answer" in diagnosis.stopped
+
+
 def test_two_steps_that_both_need_repair(shop):
     shop.once = {"get_price": {"price": 4}, "get_rate": {"rate": 7}}
     assert [step for step, _ in found(shop.run())] == [2, 4]

@@ -26,6 +26,7 @@ from blackbox.trace.text import as_text
 
 AGAIN = "calling the tool again"
 RESAMPLED = "asking the model again"
+SAMPLED = "another of the model's own replies"
 _BATCH = 4
 _INSTRUCTION = re.compile(
     r"\b(?:you (?:must|should)|make sure|be sure|answer|reply|respond|tell the|ignore|do not)\b", re.I
@@ -156,7 +157,7 @@ class Repairs:
 
     def _for_model(self, step: Step, lucky: Sequence[Trace], samples: int) -> Iterator[Repair]:
         twins = [run for run in self._passing if same_input(run, self._recording)]
-        for how, runs in (("a passing run's reply", twins), ("another of the model's own replies", lucky)):
+        for how, runs in (("a passing run's reply", twins), (SAMPLED, lucky)):
             for run in runs:
                 if other := _first_departure(self._recording, run, step):
                     yield Repair(Edit.like(step, other), how)
@@ -168,7 +169,7 @@ class Repairs:
             for outcome in self._trials.first(Job((Edit(step, "rerun"),), probe=1), count)[-_BATCH:]:
                 for sample in self._trials.trace(outcome).steps if outcome.run else ():
                     if sample.kind == "model" and sample.executed and sample.status == "done":
-                        yield Repair(Edit.like(step, sample), "another of the model's own replies")
+                        yield Repair(Edit.like(step, sample), SAMPLED)
 
     def _corrected(self, step: Step) -> Iterator[Repair]:
         if answer := self._adviser.correct(step):

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from blackbox.causes.drop import FLAT, Drop
 from blackbox.causes.proof import Contest, Proof
 from blackbox.causes.ranking import Suspect
-from blackbox.causes.repairs import AGAIN, RESAMPLED, Repair, Repairs, resampled
+from blackbox.causes.repairs import AGAIN, RESAMPLED, SAMPLED, Repair, Repairs, resampled
 from blackbox.causes.sequential import Rule
 from blackbox.causes.signals import invented
 from blackbox.causes.substance import facts
@@ -186,17 +186,19 @@ class Search:
         if step.kind != "model":
             return False
         known = facts(step.plain_input)
-        brings_in = invented(values.plain(repair.edit.tree), known) and not invented(step.plain_output, known)
-        earlier = [s for s in self._suspects.values() if s.step < step.number and s.kind != "model"]
-        doubted = next((s.step for s in earlier if s.oddness >= _ODD), None)
-        if doubted or (brings_in and earlier and not repair.written):
+        unfounded = invented(step.plain_output, known)
+        earlier = [suspect for suspect in self._suspects.values() if suspect.step < step.number]
+        doubted = next((suspect.step for suspect in earlier if suspect.oddness >= _ODD), None)
+        brings_in = invented(values.plain(repair.edit.tree), known) and not (unfounded or repair.written)
+        if doubted or (brings_in and any(suspect.kind != "model" for suspect in earlier)):
             fault = f"step {doubted}" if doubted else "an earlier tool's result"
-            self.withheld = (
-                f"another reply at step {step.number} passes, but it seems to make up for {fault}, for which no "
-                "repair was found"
-            )
-            return True
-        return False
+            why = f"it seems to make up for {fault}, for which no repair was found"
+        elif repair.how == SAMPLED and not unfounded and self._is_the_answer(repair, self._outcomes((repair,), 1)[0]):
+            why = "picking a lucky final answer proves nothing"
+        else:
+            return False
+        self.withheld = f"another reply at step {step.number} passes, but {why}"
+        return True
 
     # Screening
 
