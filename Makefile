@@ -1,6 +1,7 @@
 # Needs only Python 3.11+ and make. The first target that you run sets up .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+BENCHMARKS ?= growing_conversation proofs planted_faults
 
 .PHONY: demo test lint bench
 
@@ -17,7 +18,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed-dev
-	$(BIN)/python benchmarks/growing_conversation.py
+	@missed=0; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || missed=1; done; exit $$missed
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Blackbox needs Python 3.11 or later: make PYTHON=python3.12")'
