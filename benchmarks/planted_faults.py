@@ -62,7 +62,7 @@ def one(spec: dict) -> dict:
 
 
 def is_right(result: dict) -> bool:
-    return result["proven"] == result["planted"]
+    return result["proven"] == sorted(result["planted"])
 
 
 def is_wrong(result: dict) -> bool:

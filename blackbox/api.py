@@ -40,6 +40,12 @@ class RerunOptions(TypedDict, total=False):
     - `allow`: write tools that may really execute
     - `stubs`: by tool, the result to give, or a function to call, when there is no recording to serve
     - `allow_hosts`: hosts that the agent may reach outside any step
+
+    For the built-in loop, which carries on an imported run that is given no `agent`:
+
+    - `model`: the live model, by default the recorded one
+    - `tools`: the tools' code, as a module, its name, a list of functions or a mapping
+    - `simulate_user`: have the model play the user's later turns, instead of stopping at the next one
     """
 
     agent: Callable[..., Any] | str | None
@@ -49,6 +55,9 @@ class RerunOptions(TypedDict, total=False):
     allow: Iterable[str] | None
     stubs: Mapping[str, Any] | None
     allow_hosts: Iterable[str] | None
+    model: str | None
+    tools: Any
+    simulate_user: bool
 
 
 class TrialOptions(RerunOptions, total=False):

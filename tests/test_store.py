@@ -261,3 +261,14 @@ def test_a_forked_child_process_leaves_the_recording_alone(shell, cli):
     )
     assert shell.record("agent.py").out == "(0, [1, 2], 3)\n"
     assert (blackbox.load("last").tool_calls, cli("fsck").code) == (2, 0)
+
+
+def test_a_store_of_the_first_format_is_migrated(ask, project, cli):
+    trace = blackbox.run(ask, "Hi")
+    with contextlib.closing(sqlite3.connect(project / ".blackbox" / "store.db")) as connection:
+        dropped = (f"ALTER TABLE runs DROP COLUMN {name};" for name in ("imported", "fidelity", "superseded_by"))
+        connection.executescript(
+            f"DROP TABLE sources; DROP TABLE joints; DROP INDEX runs_by_revision; {''.join(dropped)} "
+            "PRAGMA user_version = 1"
+        )
+    assert blackbox.replay(trace.id).output == trace.output and cli("fsck").code == 0

@@ -15,7 +15,7 @@ from blackbox.engine.waiting import Caller, Waits
 from blackbox.store.redaction import missing_secret
 from blackbox.trace import values
 from blackbox.trace.content import Blob, dumps, loads
-from blackbox.trace.providers import read_reply, sse
+from blackbox.trace.providers import WRITABLE, Reply, read_reply, sse, write_reply
 from blackbox.trace.text import brief
 from blackbox.trace.values.foreign import kept_headers
 
@@ -51,7 +51,7 @@ class Exchange:
         else:
             self.turn = yield from self._session.begin(self._caller, call)
             sdks.set_latest(self.turn)
-        outcome = self.turn.outcome.value if self.turn.outcome else {}
+        outcome = self._given()
         self.streamed = bool(outcome.get("stream") or (self._recorded_in_part() and "status" in outcome))
         if self.turn.action == "serve" and not self.streamed:
             try:
@@ -175,13 +175,21 @@ class Exchange:
 
     # Serving
 
+    def _given(self) -> dict[str, Any]:
+        """The outcome to serve. An imported reply is written in the form that this request asks for."""
+        outcome, body = self.turn.outcome.value if self.turn.outcome else {}, self.turn.call.request.body.value
+        if "reply" not in outcome:
+            return outcome
+        api = body["api"] if body["api"] in WRITABLE else "chat"
+        return write_reply(api, Reply.from_json(outcome["reply"]), body["params"], {})
+
     def _recorded_in_part(self) -> bool:
         recorded = self.turn.recorded
         return bool(recorded and recorded.partial and self.turn.outcome is recorded.response)
 
     def served(self, stream: Any) -> Any:
         """The response, whose body comes from `stream` if it is `streamed`. Raises a recorded failure."""
-        outcome = self.turn.outcome.value if self.turn.outcome else {}
+        outcome = self._given()
         if self.streamed:
             self._session.open_streams.add(self.abandon)
         else:
@@ -197,7 +205,7 @@ class Exchange:
         return self._http.Response(outcome["status"], headers=raw, stream=stream)
 
     def pieces(self) -> Iterator[bytes]:
-        outcome = self.turn.outcome.value if self.turn.outcome else {}
+        outcome = self._given()
         body = self._session.redactor.refill(outcome["body"], as_json=True)
         if not isinstance(body, str):
             return iter([values.read(body)])
@@ -219,4 +227,4 @@ class Exchange:
 
     def raise_recorded(self) -> None:
         if self.turn.outcome and (exception := self.turn.outcome.value.get("exception")):
-            raise values.rebuild(exception)
+            raise self._session.rebuild(exception)

@@ -16,6 +16,7 @@ from blackbox.engine.waiting import Caller, Waits
 from blackbox.store.redaction import missing_secret
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request
+from blackbox.trace.text import as_text
 
 _Parameter = inspect.Parameter
 
@@ -113,7 +114,7 @@ class Use:
         args, kwargs = self._args, self._kwargs
         if override := self.turn.live_override():
             self._before |= override
-            self._named |= {name: values.rebuild(tree) for name, tree in override.items()}
+            self._named |= {name: self._session.rebuild(tree) for name, tree in override.items()}
             args, kwargs = self._spread()
         if self.turn.action == "execute":
             return self._tool.function(*args, **kwargs)
@@ -186,7 +187,7 @@ class Use:
 
     def _rebuilt(self, tree: Any) -> Any:
         try:
-            return values.rebuild(self._session.redactor.refill(tree))
+            return self._session.rebuild(tree)
         except values.Unrebuildable as problem:
             return self._session.cannot_serve(self.turn, str(problem))
 
@@ -196,6 +197,7 @@ class Use:
     def serve(self, *, edits: bool = True, key: str = "result") -> Any:
         outcome = self._outcome()
         for name, tree in outcome.get("edits", {}).items() if edits else ():
+            tree = values.encode(values.read(tree)) if self._session.imported else tree
             try:
                 restored = values.restore(self._named.get(name), self._session.redactor.refill(tree))
             except values.Unrebuildable:
@@ -208,6 +210,8 @@ class Use:
         self._session.deliver(self.turn)
         if "exception" in outcome:
             raise value
+        if self._session.imported and self._tool.signature.return_annotation in (str, "str"):
+            return outcome.get("shown") or as_text(value)  # an export does not tell JSON text from what it holds
         return value
 
     def served_items(self) -> Iterator[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
-from typing import Any, Literal, TypeVar, cast, overload
+from typing import Any, Literal, TypeVar, overload
 
 from blackbox.capture import hooks
 from blackbox.capture.relay import AsyncRelay, relay
@@ -54,7 +54,7 @@ def tool(
     hooks.for_recording()
     spec = Tool(function, name, effect, simulate)
     wrapper = functools.wraps(function)(_shape(function)(spec))
-    cast(Any, wrapper).blackbox_name = spec.name
+    vars(wrapper).update(blackbox_name=spec.name, blackbox_tool=spec)
     for method in ("cache_clear", "cache_info"):
         if hasattr(function, method):
             setattr(wrapper, method, getattr(function, method))

@@ -16,15 +16,17 @@ from blackbox.causes.ranking import Suspect, passing_runs, rank
 from blackbox.causes.repairs import RESAMPLED, Repair, Repairs
 from blackbox.causes.search import Search
 from blackbox.causes.signals import Sign, same_input
-from blackbox.causes.substance import gist, parsed
+from blackbox.causes.substance import gist
 from blackbox.causes.trials import Job, Stopped, Trials
 from blackbox.engine.budget import Budget
 from blackbox.engine.criteria import NoVerdict
 from blackbox.engine.edits import Edit
 from blackbox.engine.reruns import Rerunner
+from blackbox.engine.stand_ins import CannotRun
 from blackbox.engine.target import Target
 from blackbox.trace import values
 from blackbox.trace.compare import differences
+from blackbox.trace.content import parsed
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
@@ -115,7 +117,10 @@ class _Inquest:
         elif recording.status not in ("done", "error"):
             report.stopped = f"the run is {recording.status}, so it has no outcome to repair"
         else:
-            self._rerunner.with_agent(self._search)
+            try:
+                self._rerunner.with_agent(self._search)
+            except CannotRun as error:
+                report.stopped = str(error).rstrip(".").replace("Run", "run", 1)
         report.suspects = report.suspects or rank(recording, self._passing, self._reading())
         report.live_model_calls, report.cost = self._budget.calls, self._budget.cost
         if not rank_only:
@@ -134,6 +139,7 @@ class _Inquest:
         if advice := without_check(recording, target):
             report.stopped = advice[0].lower() + advice[1:]
             return
+        self._rerunner.require_model(None)
         with trials_for(
             self._rerunner, target, limits, self._budget, ["diagnose", self._model and self._model.id]
         ) as trials:

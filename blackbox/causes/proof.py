@@ -47,6 +47,8 @@ class Proof:
     # Tools that a stub or their `simulate=` function answered.
     stubs: list[str] = field(default_factory=list)
     judge: str | None = None
+    # For an import, what played the agent: the built-in `loop`, or the `agent` that was named.
+    rests_on: str | None = None
     live_model_calls: int = 0
     cost: float | None = 0.0
     # False if it was cut short, in which case the next call continues it.
@@ -153,6 +155,7 @@ class Contest:
             judged_on_intent=any(outcome.held and outcome.passed is not None for outcome in outcomes),
             stubs=sorted({name for outcome in outcomes for name in outcome.simulated}),
             judge=check.model.id if isinstance(check, Judge) else None,
+            rests_on=self._trials.rests_on,
             finished=verdict is not None,
             notes=notes,
         )

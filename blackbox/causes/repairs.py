@@ -11,18 +11,20 @@ from typing import Any
 
 from blackbox.causes.adviser import Adviser
 from blackbox.causes.diff import align
-from blackbox.causes.signals import disagreements, failure_in, offered_tools, same_input
-from blackbox.causes.substance import facts, fields, gist, parsed, result_of, said
+from blackbox.causes.signals import disagreements, failure_in, same_input
+from blackbox.causes.substance import facts, fields, gist, result_of, said
 from blackbox.causes.trials import Job, Trials
 from blackbox.engine.edits import Edit, continued_by
 from blackbox.trace import values
 from blackbox.trace.change import Change
 from blackbox.trace.compare import differences
+from blackbox.trace.content import parsed
 from blackbox.trace.errors import UsageError
 from blackbox.trace.providers import WRITABLE
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text
+from blackbox.trace.transcript import offered_tools
 
 AGAIN = "calling the tool again"
 RESAMPLED = "asking the model again"
@@ -73,11 +75,9 @@ class Repairs:
         again, found = self._called_again(2), []
         for step in self._recording.steps:
             if step.asked and step.override:
-                asked = step.asked.params() if step.kind != "tool" else step.asked.body.value
+                asked = step.asked.params() if step.api else step.asked.body.value
                 undone = {name: asked.get(name) for name in step.override.value}
-                found.append(
-                    Repair(Edit(step, "args" if step.kind == "tool" else "ask", undone), "undoing a fork's change")
-                )
+                found.append(Repair(Edit(step, "ask" if step.api else "args", undone), "undoing a fork's change"))
             seen = [(AGAIN, again.get(step.number, [])), ("a passing run's result", self._passed_with(step))]
             found += _distinct(
                 step,
@@ -87,7 +87,11 @@ class Repairs:
         return found
 
     def _passed_with(self, step: Step) -> list[Step]:
-        return [] if self.has_children(step) else self._elsewhere.get((step.name, step.request.key), [])
+        return (
+            []
+            if self.has_children(step) or step.kind == "user"
+            else self._elsewhere.get((step.name, step.request.key), [])
+        )
 
     def _called_again(self, rounds: int) -> dict[int, list[Step]]:
         """One fork calls every read again. It gets as far as the first that differs, and the next goes on."""
@@ -120,7 +124,8 @@ class Repairs:
 
     def _can_reach(self, step: Step) -> bool:
         parent = self._recording.step(step.parent) if step.parent else None
-        return parent is None or (not parent.writes and self._can_reach(parent))
+        # What a person said is the run's input, and no step to repair.
+        return step.kind != "user" and (parent is None or (not parent.writes and self._can_reach(parent)))
 
     def resampleable(self) -> list[Step]:
         return [step for step in self._recording.steps if step.kind == "model" and self._can_reach(step)]
@@ -239,7 +244,7 @@ def _is_minimal(step: Step, output: dict[str, Any]) -> bool:
     if len(_INSTRUCTION.findall(as_text(output))) > len(_INSTRUCTION.findall(as_text(old))):
         return False
     if step.kind == "model":
-        calls, offered = output.get("tool_calls") or [], offered_tools(step)
+        calls, offered = output.get("tool_calls") or [], offered_tools(step.request)
         if not isinstance(calls, list) or any(
             isinstance(c, dict) and offered and str(c.get("name")) not in offered for c in calls
         ):

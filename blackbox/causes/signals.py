@@ -18,13 +18,16 @@ from blackbox.trace.compare import differences
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief, count
-from blackbox.trace.transcript import new_messages
+from blackbox.trace.transcript import new_messages, offered_tools
 
 _ERROR = re.compile(r"\W*(?:\w*(?:error|exception)\b|traceback|failed\b|not found|timed out|unable to|could not)", re.I)
 _ADMITS = re.compile(
     r"sorry|apolog|unable|cannot|can't|couldn't|could not|error|fail|unfortunately|problem|issue", re.I
 )
 _GIVES_UP = re.compile(r"\b(?:unable to|cannot|can't|could not|couldn't|not able to|not possible)\b", re.I)
+# A tool that turns a request down is working. The fault is more likely in what it was asked.
+_REFUSAL = re.compile(r"not (?:found|allowed|valid)|no such|unknown|invalid|cannot be|must be|should be", re.I)
+_SCRATCHPAD = re.compile(r"think|reflect|reason|note", re.I)
 _STALE = re.compile(r"\b(?:stale|outdated|expired|deprecated|superseded|truncated)\b", re.I)
 
 
@@ -39,7 +42,7 @@ class Sign:
 
 def failure_in(step: Step) -> str | None:
     """A step's error, raised or returned."""
-    result = None if step.kind == "model" else result_of(step)
+    result = None if step.kind in ("model", "user") else result_of(step)
     if isinstance(result, dict) and (result.get("error") or result.get("status") in ("error", "failed")):
         return brief(result, 100)
     return (
@@ -63,7 +66,7 @@ class Reader:
     def __init__(self, trace: Trace, passing: Sequence[Trace]) -> None:
         self._trace = trace
         self._passing = passing
-        self._tools = [step for step in trace.steps if step.kind != "model"]
+        self._tools = [step for step in trace.steps if step.kind not in ("model", "user")]
         self._fresh = new_messages(trace.steps)
         self._results: dict[str, list[tuple[Step, Any]]] = defaultdict(list)
         for step in itertools.chain(self._tools, *(run.steps for run in passing)):
@@ -86,20 +89,21 @@ class Reader:
 
     def _errors(self) -> Iterator[Sign]:
         last_success = {step.name: step.number for step in self._trace.steps if not failure_in(step)}
+        last_turn = max((step.number for step in self._trace.steps if step.kind == "user"), default=0)
         seen: Counter[str] = Counter()
         for step in self._trace.steps:
             if failure := failure_in(step):
                 recovered = last_success.get(step.name, 0) > step.number
+                # A lookup that found nothing is an ordinary answer once the user has had their say about it.
+                discussed = step.number < last_turn and not step.writes
                 seen[step.name] += 1
-                weight = (1.0 if recovered else 3.0) / seen[step.name]
-                yield Sign(
-                    step.number,
-                    weight,
-                    f"it failed{', though a later call worked' * recovered}: {failure}",
-                    not recovered,
-                )
-                if (asker := self._asker(step)) != step.number:
-                    yield Sign(asker, weight * 0.7, f"the call that it asked for failed at step {step.number}")
+                weight = (1.0 if recovered or discussed else 3.0) / seen[step.name]
+                asker = self._asker(step)
+                own, askers = (0.7, 1.0) if asker != step.number and _REFUSAL.search(failure) else (1.0, 0.7)
+                told = f"it failed{', though a later call worked' * recovered}: {failure}"
+                yield Sign(step.number, weight * own, told, not recovered)
+                if asker != step.number:
+                    yield Sign(asker, weight * askers, f"the call that it asked for failed at step {step.number}")
             elif step.status in ("started", "cancelled"):
                 yield Sign(step.number, 2.0, "it never finished" if step.status == "started" else "it was cancelled")
             if step.partial or (step.kind == "model" and step.reply.truncated):
@@ -112,7 +116,8 @@ class Reader:
             return Sign(step.number, weight, text, True)
 
         peers = [value for other, value in self._results[step.name] if other is not step]
-        if _is_empty(result) and not (step.writes or (peers and all(map(_is_empty, peers)))):
+        says_nothing = step.writes or _SCRATCHPAD.match(step.name) or (peers and all(map(_is_empty, peers)))
+        if _is_empty(result) and not says_nothing:
             yield odd(2.5, f"its result is empty: {brief(canonical(result))}")
         if isinstance(result, str) and result.lstrip()[:2] in ('{"', "[{") and not result.rstrip().endswith(("}", "]")):
             yield odd(3.0, "its result is JSON that was cut off")
@@ -182,15 +187,15 @@ class Reader:
     def _replies(self) -> Iterator[Sign]:
         """A model's reply against the tools that it was offered and the results that it had just been given."""
         for step in self._trace.steps:
-            if step.kind != "model" or step.error:
+            if step.kind != "model" or step.error or not step.replayable:
                 continue
-            reply, offered = step.reply, offered_tools(step)
+            reply, offered = step.reply, offered_tools(step.request)
             for call in reply.tool_calls:
                 if offered and call.name not in offered:
                     yield Sign(step.number, 4.0, f"it calls `{call.name}`, which it was not offered")
                 if isinstance(call.arguments, str):
                     yield Sign(step.number, 4.0, f"its arguments for `{call.name}` are not valid JSON")
-            given = [self._trace.step(number) for number in step.uses if self._trace.step(number).kind != "model"]
+            given = [used for used in map(self._trace.step, step.uses) if used.kind not in ("model", "user")]
             failed = next((tool for tool in given if failure_in(tool)), None)
             if reply.tool_calls or step.api not in ("chat", "responses", "messages"):
                 continue
@@ -271,22 +276,6 @@ def invented(value: Any, known: set[float | str]) -> list[float | str]:
         derived = {round(abs(x), 2) for a, b in pairs for x in (a + b, a - b, a * b, a / b)}
         new = [fact for fact in new if fact not in derived]
     return sorted(new, key=lambda fact: (not isinstance(fact, str), str(fact)))
-
-
-def offered_tools(step: Step) -> dict[str, dict[str, Any]]:
-    """By name, each tool's description and parameters, whichever provider's request this is."""
-    tools = step.request.body.value["params"].get("tools")
-    found = (
-        [tool.get("function") or tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
-    )
-    return {
-        tool["name"]: {
-            "description": tool.get("description") or "",
-            "parameters": tool.get("parameters") or tool.get("input_schema") or {"type": "object"},
-        }
-        for tool in found
-        if isinstance(tool, dict) and isinstance(tool.get("name"), str)
-    }
 
 
 def same_input(one: Trace, other: Trace) -> bool:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from blackbox.trace.content import loads
+from blackbox.trace.content import parsed
 from blackbox.trace.links import leaves
 from blackbox.trace.step import Step
 
@@ -30,16 +30,6 @@ def said(output: dict[str, Any] | None) -> str:
 def gist(step: Step) -> tuple[str, ...]:
     asked = () if step.kind == "model" else (step.name, canonical(step.plain_input))
     return (step.kind, *asked, said(step.plain_output))
-
-
-def parsed(value: Any) -> Any:
-    """Tools often return JSON as text."""
-    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
-        try:
-            return loads(value)
-        except (ValueError, RecursionError):
-            return value
-    return value
 
 
 def result_of(step: Step) -> Any:

@@ -19,6 +19,7 @@ from blackbox.engine.conduct import conduct
 from blackbox.engine.consult import ModelError
 from blackbox.engine.edits import Edit
 from blackbox.engine.reruns import Rerunner
+from blackbox.engine.stand_ins import RESTS_ON
 from blackbox.engine.target import Target
 from blackbox.engine.workers import Forked, Inline, Lost, Workers
 from blackbox.trace.errors import Divergence
@@ -104,7 +105,8 @@ class Trials:
         self.ledger = ledger
         self.count = 0
         self.doing = ""
-        self.notes: list[str] = []
+        self.rests_on = rerunner.rests_on
+        self.notes = [RESTS_ON[self.rests_on]] if self.rests_on else []
         self._rerunner = rerunner
         self._watch = watch
         self._gists = [gist(step) for step in self.recording.steps]
@@ -228,6 +230,7 @@ class Trials:
         self._unstored.append(trace)
         if job.probe is not None:
             self._probes[trace.id] = trace
+        self.notes += [note for note in trace.notes if "user's" in note and note not in self.notes and self.rests_on]
         held = next((step.name for step in trace.steps if step.status == "held"), None)
         problem = None
         if trace.passed is None:

@@ -31,17 +31,19 @@ def to_reach(names: set[str]) -> str:
 
 def held(fork: Trace, step: Step, reason: str) -> str:
     name = shlex.quote(step.name)
-    call = brief(signature(step.name, step.plain_input), 200) if step.kind == "tool" else step.name
+    call = step.name if step.api else brief(signature(step.name, step.plain_input), 200)
     lines = [
         f"Step {step.number} was held, not executed: {call}. A re-run stops there because {reason}.",
         "Ways forward:",
     ]
     if "secret" in reason:
         lines.append("  - set the variable that holds the secret, or give its value with --args")
+    elif "no code" in reason and step.kind == "tool":
+        lines.append(f"  - give its code: --tools MODULE{f' --allow {name}' * step.writes}")
     elif step.effect == "write":
         lines.append(f"  - let it really run: --allow {name}")
     lines.append(f"  - answer it yourself: --stub {name}=JSON, or: blackbox fork {fork.id} {step.number} --result JSON")
-    if step.kind == "tool":
+    if step.kind == "tool" and "no code" not in reason:
         lines.append("  - give the tool a harmless twin: @blackbox.tool(simulate=...)")
     if step.effect_basis == "guessed" and step.writes:
         lines.append(f"  - `{step.effect}` is a guess from its name. If it only reads: blackbox effects {name} read")

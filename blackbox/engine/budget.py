@@ -34,7 +34,7 @@ class Budget:
         self._largest = Usage(
             *(max((getattr(s, n) for s in models), default=0) for n in ("input_tokens", "output_tokens"))
         )
-        for step in models:
+        for step in () if recording.imported else models:  # an import may be carried on by another model
             self.require_price(step.name)
 
     @property

@@ -17,6 +17,8 @@ from blackbox.trace.text import brief
 class ModelError(NoVerdict):
     """The model could not be reached, or refused the request."""
 
+    status: int | None = None
+
 
 class OverBudget(NoVerdict):
     pass
@@ -30,14 +32,15 @@ def consult(
     reply = None
     try:
         with within(None):
-            reply = _send(model, messages, timeout, params)
+            reply = read_reply("chat", {"body": send(model, params | {"messages": messages}, timeout)})
         return reply
     finally:
         if meter:
             meter.settle(catalog.cost(model.id, reply.usage) if reply else 0.0)
 
 
-def _send(model: Model, messages: list[Any], timeout: float, params: dict[str, Any]) -> Reply:
+def send(model: Model, params: dict[str, Any], timeout: float = 600) -> str:
+    """One chat completion, as the body of its response."""
     import openai
 
     local = urlsplit(model.url or "").hostname in ("127.0.0.1", "localhost", "::1")
@@ -46,11 +49,12 @@ def _send(model: Model, messages: list[Any], timeout: float, params: dict[str, A
         with openai.OpenAI(
             base_url=model.url, api_key=model.secret() or "none", timeout=timeout, max_retries=1, http_client=http
         ) as client:
-            body = client.chat.completions.with_raw_response.create(model=model.id, messages=messages, **params).text
+            return client.chat.completions.with_raw_response.create(model=model.id, messages=[], extra_body=params).text
     except (openai.OpenAIError, ValueError) as error:
         said = str(error).replace(model.secret() or "\0", "<key>")
-        raise ModelError(f"`{model.id}` at {model.url} failed: {brief(said, 200)}") from None
-    return read_reply("chat", {"body": body})
+        failure = ModelError(f"`{model.id}` at {model.url} failed: {brief(said, 200)}")
+        failure.status = getattr(error, "status_code", None)
+        raise failure from None
 
 
 def json_in(text: str) -> dict[str, Any] | None:

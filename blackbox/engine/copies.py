@@ -12,7 +12,7 @@ from blackbox.engine.session import Session, request_refs
 from blackbox.engine.tape import Tape
 from blackbox.trace.step import Step
 
-_FACTS = ("kind", "name", "effect", "effect_basis", "open_arguments", "altered", "lane")
+_FACTS = ("kind", "name", "effect", "effect_basis", "open_arguments", "altered", "lane", "agent")
 
 
 class Copier:

@@ -15,7 +15,7 @@ from blackbox.trace.errors import ToolError, UsageError
 from blackbox.trace.providers import Reply, body_of, write_reply
 from blackbox.trace.providers.neutral import text_of
 from blackbox.trace.run import Trace
-from blackbox.trace.step import Step
+from blackbox.trace.step import OVER_HTTP, Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Edit:
             raise UsageError(f"That change holds a {opaque[0]}, which cannot be recorded. Give plain data instead.")
         if change.kind == "output" and (stray := values.stray_field(tree.get("result"), step.outcome.get("result"))):
             raise UsageError(f"That change does not fit step {step.number} ({step.label}): {stray}.")
-        return cls(step, change.kind, tree if step.kind == "tool" else values.plain(tree))
+        return cls(step, change.kind, values.plain(tree) if step.api else tree)
 
     @classmethod
     def like(cls, step: Step, other: Step) -> Edit:
@@ -72,7 +72,7 @@ class Edit:
             tree = {"text": tree.get("text") or "", "tool_calls": tree.get("tool_calls") or []}
         if step.response and step.replayable and not step.partial and same(values.plain(tree), step.plain_output):
             return step.response
-        if step.kind == "tool":
+        if not step.api:
             return Blob.of(tool_outcome(tree, step))
         if step.kind == "http" or "error" in tree:
             return Blob.of(http_outcome(tree, 500 if step.kind == "http" else 400))
@@ -81,7 +81,7 @@ class Edit:
             kept = recorded[index].id if index < len(recorded) else ""
             call.id = call.id or kept or f"call_changed_{step.number}_{index}"
         like = step.outcome if step.status == "done" else {}
-        return Blob.of(write_reply(step.api, reply, asked.body.value["params"], like))
+        return Blob.of(write_reply(asked.body.value["api"], reply, asked.body.value["params"], like))
 
     def override(self) -> dict[str, Any]:
         """What is laid over the agent's own request, with what an earlier fork laid over it. Not redacted."""
@@ -114,7 +114,7 @@ def continued_by(recording: Trace, step: Step) -> Step | None:
 
 
 def overridden(kind: str, request: Request, override: dict[str, Any]) -> Request:
-    if kind == "tool":
+    if kind not in OVER_HTTP:
         return Request(Blob.of(request.body.value | override))
     return Request.of(request.body.value["api"], request.params() | override)
 

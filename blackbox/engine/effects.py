@@ -52,6 +52,7 @@ _MONEY = _words(
 _BRINGS_ABOUT = _words("place submit make create execute issue process confirm complete send apply add grant do")
 _TRANSFER_TO_PERSON = _words("human agent agents call chat ticket support operator department team file files")
 _ACCOUNTS = _words("account savings checking iban bank wallet card payee recipient beneficiary")
+_ON_ITS_WAY = _words("shipment package parcel order flight delivery")
 _JOINERS = _words("and or then")
 
 
@@ -80,6 +81,8 @@ def _clause(words: list[str]) -> str:
         return "money"
     if words[:2] in (["check", "in"], ["count", "down"]):
         return "write"
+    if words[:1] == ["track"] and words[-1] in _ON_ITS_WAY:  # unlike `track_event`
+        return "read"
     if words[:1] and words[0] in _READS:
         # Most of these are nouns too, as in `list_append` and `check_deposit`.
         acts_after = words[-1] in _ONLY_VERBS or set(words[1:2]) & _ONLY_VERBS - {"update", "set", "deposit", "drop"}

@@ -58,6 +58,7 @@ class Finder(Generic[T]):
         self._replay = replay
         self._origin: dict[str, Any] = _relocated(recording)
         self._redactor = Redactor(project.dotenv)
+        self._redactor.wary = recording.imported
         self._calls = origins.Calls()
         self._outcome: list[tuple[Any, BaseException | None]] = []
         self._streams = (sys.stdout, sys.stderr, sys.stdin)
@@ -89,27 +90,35 @@ class Finder(Generic[T]):
                 )
             return self._action(self._target(self.load(names[0])))
 
+    def here(self, action: Callable[[], T]) -> T:
+        """For a run with no origin: modules are looked for in the current folder."""
+        with _process, _surroundings({}):
+            return action()
+
     def load(self, name: str, role: str = "agent") -> Callable[..., Any]:
         """`module:function` or `file.py:function`."""
         module_name, _, path = name.rpartition(":")
         if not module_name or not path:
             raise UsageError(f"`{name}` does not name a function. Write it as module:function, or file.py:function.")
-        guard = self._guard(self._earlier_run)
-        try:
-            with self._quietly(guard):
-                module = _import(module_name)
-        except (Exception, SystemExit, Halt) as error:
-            raise self._lost(f"importing `{module_name}` {self._failure(guard, error)}", role) from None
-        finally:
-            guard.released = True
-        function: Callable[..., Any] = attribute(module, path)
+        function: Callable[..., Any] = attribute(self.module(module_name, role), path)
         if not callable(function):
             raise self._lost(f"`{module_name}` has no function `{path}`", role)
         return function
 
-    def _target(self, agent: Callable[..., Any], namespace: dict[str, Any] | None = None) -> Target:
+    def module(self, name: str, role: str) -> Any:
+        guard = self._guard(self._earlier_run)
         try:
-            arguments = values.rebuild(self._redactor.refill(self._recording.header("arguments") or {}))
+            with self._quietly(guard):
+                return _import(name)
+        except (Exception, SystemExit, Halt) as error:
+            raise self._lost(f"importing `{name}` {self._failure(guard, error)}", role) from None
+        finally:
+            guard.released = True
+
+    def _target(self, agent: Callable[..., Any], namespace: dict[str, Any] | None = None) -> Target:
+        rebuild = values.rebuild_warily if self._recording.imported else values.rebuild
+        try:
+            arguments = rebuild(self._redactor.refill(self._recording.header("arguments") or {}))
         except values.Unrebuildable as error:
             raise UsageError(
                 f"The arguments of run {self._recording.id} cannot be given to its agent here: {error}. Re-run "
@@ -263,8 +272,9 @@ class Finder(Generic[T]):
         return f"raised {self._redactor.redact(values.describe(error))}{hint}"
 
     def _lost(self, why: str, role: str = "agent") -> UsageError:
+        form = "MODULE" if role == "tools" else "module:function"
         return UsageError(
-            f"The {role} of run {self._recording.id} cannot be found: {why}. Name it with --{role} module:function."
+            f"The {role} of run {self._recording.id} cannot be found: {why}. Name it with --{role} {form}."
         )
 
 

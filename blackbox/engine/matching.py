@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from blackbox.engine.likeness import Likeness
+from blackbox.engine.resemblance import MASK, Resemblance
 from blackbox.engine.turn import Call
 from blackbox.trace import values
 from blackbox.trace.compare import Difference, differences
@@ -30,12 +31,14 @@ class Matcher:
         self._similar: dict[tuple[Any, ...], _Steps] = defaultdict(dict)
         self.children: dict[int | None, list[Step]] = defaultdict(list)
         self.likeness = Likeness(lambda text: text in self._issued, learn)
+        self._resemblance = Resemblance(recording, self.likeness) if recording.fidelity else None
         for step in recording.steps:
             self.release(step)
             self.children[step.parent].append(step)
 
     def _pools(self, kind: str, name: str, request: Request) -> tuple[_Steps, _Steps]:
-        length = request.messages.length if request.messages else 0
+        length = request.messages.length if request.messages and not self._resemblance else 0
+        kind = "tool" if kind == "retrieval" else kind
         name = "" if kind == "model" else name  # it is in the request, and a fork may have renamed the step
         return self._exact[kind, name, request.key], self._similar[kind, name, length]
 
@@ -58,14 +61,25 @@ class Matcher:
         for step in _by_closeness(list(itertools.islice(similar, _NEARBY)), lane, parent, anywhere):
             if (masks := self.likeness.requests(step.asked or step.request, call.request)) is not None:
                 return step, masks
+            if self._resemblance and not call.verbatim and not self._resemblance.differences(step, call):
+                return step, {MASK}
         return None, set()
 
     def nearest(self, call: Call, lane: str, parent: int | None) -> Step | None:
         """The unused step that an unknown call most likely stands in place of."""
-        siblings = [step for step in self.unused if step.parent == parent]
+        siblings = [step for step in self.unused if step.parent == parent and not self.is_optional(step)]
         own = [step for step in siblings if step.lane == lane]
         namesakes = [step for step in siblings if (step.kind, step.name) == (call.kind, call.name)]
         return next(iter(own or namesakes or siblings), None)
+
+    def is_optional(self, step: Step) -> bool:
+        """An export has steps that no agent's code has to make again for Blackbox to see."""
+        return bool(self._resemblance) and (step.kind == "retrieval" or step.api == "embeddings")
+
+    def contrast(self, step: Step, call: Call) -> list[Difference]:
+        if self._resemblance and step.kind == call.kind and (step.kind == "model" or step.name == call.name):
+            return self._resemblance.differences(step, call)[:5]
+        return _contrast(step, call, self.likeness)
 
     def descendants(self, step: Step) -> list[Step]:
         return [found for child in self.children.get(step.number, ()) for found in (child, *self.descendants(child))]
@@ -82,12 +96,12 @@ def _by_closeness(steps: Iterable[Step], lane: str, parent: int | None, anywhere
         yield from (step for step in steps if step.parent != parent)
 
 
-def contrast(step: Step, call: Call, likeness: Likeness) -> list[Difference]:
+def _contrast(step: Step, call: Call, likeness: Likeness) -> list[Difference]:
     """How a call differs from a recorded step, with what would have matched anyway left out."""
     recorded = step.asked or step.request
-    if step.kind != call.kind or (step.kind == "tool" and step.name != call.name):
+    if step.kind != call.kind or (not step.api and step.name != call.name):
         return [Difference("call", step.label, f"{call.kind} `{call.name}`")]
-    if step.kind != "tool":
+    if step.api:
         old, new = recorded.params(), call.request.params()
         for params, body in ((old, recorded.body.value), (new, call.request.body.value)):
             params |= {f"({name})": body[name] for name in ("api", "beta", "model") if name in body}

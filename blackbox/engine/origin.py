@@ -21,6 +21,7 @@ from blackbox.trace.sources import attribute, is_library_file
 
 # Where the SDKs send their calls. A re-run that lacks one gets the run's own, and so never another provider.
 _ENDPOINTS = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "AZURE_OPENAI_ENDPOINT", "OPENAI_API_VERSION")
+_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY")
 
 
 def reference(function: Any) -> str | None:
@@ -93,4 +94,5 @@ def stand_in(recording: Trace, name: str, dotenv: dict[str, str]) -> str | None:
     origin = recording.header("origin") or {}
     if name in origin.get("endpoints", ()):
         return dotenv.get(name) or str(origin["endpoints"][name])
-    return dotenv.get(name) or f"<secret:{name}>" if name in origin.get("keys", ()) else None
+    keys = _KEYS if recording.imported else origin.get("keys", ())
+    return dotenv.get(name) or f"<secret:{name}>" if name in keys else None

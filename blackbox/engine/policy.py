@@ -115,6 +115,7 @@ class Policy:
         """The first recorded step that had to be called and was not."""
         target = self._target.number if self._target else len(self._recording.steps)
         owed = [step for step in self._matcher.unused if step.number < target + self.strict]
+        owed = [step for step in owed if not self._matcher.is_optional(step)]
         return min(owed, key=lambda step: step.number, default=None)
 
     def decide(self, turn: Turn) -> Decision:
@@ -237,17 +238,19 @@ class Policy:
         turn.follows, turn.outcome = False, None
         if call.kind == "model":
             turn.action = "execute"
+            if call.live_name and "model" not in (turn.real_override or ()):
+                turn.call = dataclasses.replace(call, name=call.live_name)
             return {"executed": True}
         self._world_changed |= call.effect in ("write", "money") and not _inside_read(turn)
         reason = self._why_held(turn)
         if call.name in stubs or (reason and call.can_simulate):
             turn.stub = stubs.get(call.name)
-            if call.kind == "tool" and (call.name not in stubs or callable(turn.stub)):
+            if not call.over_http and (call.name not in stubs or callable(turn.stub)):
                 turn.action = "simulate"
             else:
                 tree = {"result": self._session.redactor.redact(values.encode(turn.stub))}
                 like = next((step for step in self._recording.steps if step.name == call.name and not step.error), None)
-                outcome = tool_outcome(tree, like) if call.kind == "tool" else http_outcome(values.plain(tree), 500)
+                outcome = http_outcome(values.plain(tree), 500) if call.over_http else tool_outcome(tree, like)
                 outcome.pop("edits", None)
                 turn.action, turn.outcome = "serve", Blob.of(outcome)
             return {"source": "simulated", "altered": "simulated"}
@@ -260,6 +263,8 @@ class Policy:
         call = turn.call
         if call.effect == "money":
             return "it moves money"
+        if call.impossible:
+            return call.impossible
         # A tool that may run may make its own requests: they are how it does what its effect says.
         inside_tool = call.kind == "http" and turn.parent is not None
         if call.effect == "write" and call.name not in self._plan.allow and not inside_tool:

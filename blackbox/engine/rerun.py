@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from blackbox.engine import advice
 from blackbox.engine.copies import Copier, served_fields, status_fields
-from blackbox.engine.matching import Matcher, contrast, telling
+from blackbox.engine.matching import Matcher, telling
 from blackbox.engine.order import Order, Slot
 from blackbox.engine.origin import stand_in
 from blackbox.engine.policy import Plan, Policy, Refusal
@@ -44,6 +44,7 @@ class Rerun(Session):
         super().__init__(project, stored=stored)
         self.recording = recording
         self.plan = plan
+        self.imported = self.redactor.wary = recording.imported
         self.divergence: Divergence | None = None
         self.held: Step | None = None
         self._matcher = Matcher(recording, lambda secret: is_distinctive(secret) and self.redactor.learn(secret))
@@ -58,6 +59,10 @@ class Rerun(Session):
     def left_to_chance(self) -> bool:
         """Whether anything in it could come out differently another time."""
         return self._tape.ran_out or any(step.executed and step.effect != "local" for step in self.trace.steps)
+
+    @property
+    def past_change(self) -> bool:
+        return not self._policy.strict
 
     def open(self, name: str, refs: dict[str, Any], **fields: Any) -> None:
         super().open(name, refs, **fields)
@@ -273,6 +278,9 @@ class Rerun(Session):
                 reason = f"the agent tried to {what} {where}. Nothing was sent."
                 self.diverge(scope, number, reason, way_on=advice.to_reach(names))
 
+    def rebuild(self, tree: Any) -> Any:
+        return values.rebuild_warily(self.redactor.refill(tree)) if self.imported else super().rebuild(tree)
+
     def stand_in(self, name: str) -> str | None:
         return stand_in(self.recording, name, self.project.dotenv)
 
@@ -287,14 +295,14 @@ class Rerun(Session):
                 if ended
                 else "the recording has no more calls"
             )
-            asked = values.plain(call.request.body.value) if call.kind == "tool" else label
+            asked = label if call.over_http else values.plain(call.request.body.value)
             found = [Difference(call.name, ABSENT, asked)]
             self.diverge(scope, len(self.trace.steps) + 1, f"the agent called {label}, but {why}.", found)
-        found = contrast(nearest, call, self._matcher.likeness)
+        found = self._matcher.contrast(nearest, call)
         if found and found[0].field == "call":
             reason = f"the agent called {label} where the recording has {nearest.label}."
         else:
-            how = "called with different arguments" if call.kind == "tool" else "sent a different request"
+            how = "sent a different request" if call.over_http else "called with different arguments"
             reason = f"{nearest.label} was {how}."
         self.diverge(scope, nearest.number, reason, found)
 
@@ -380,7 +388,9 @@ class Rerun(Session):
             )
             new = {"error": ending["error"]} if "error" in ending else {"output": result and result.value}
             masks = likeness.values(old, new)
-            if masks is None:
+            if masks is None and recording.fidelity and old.keys() == new.keys():
+                self.note("Every call matched. The final output is not the one that was inferred from the export.")
+            elif masks is None:
                 found = telling(differences(values.plain(old), values.plain(new)), likeness)
                 found = found or telling(differences(old, new), likeness)
                 self._record_divergence(

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from blackbox.engine import checks
+from blackbox.engine import checks, stand_ins
 from blackbox.engine.budget import Meter
 from blackbox.engine.conduct import aconduct, conduct
 from blackbox.engine.criteria import Check, Criteria
@@ -48,6 +48,9 @@ class Options:
     allow: Iterable[str] | None = None
     stubs: Mapping[str, Any] | None = None
     allow_hosts: Iterable[str] | None = None
+    model: str | None = None
+    tools: Any = None
+    simulate_user: bool = False
 
 
 class Rerunner:
@@ -67,6 +70,13 @@ class Rerunner:
                 raise UsageError(
                     f"The stub for `{name}` holds a {opaque[0]}, which cannot be recorded. Give a function."
                 )
+        # For an import, what plays its agent: `loop` or `agent`.
+        self.rests_on = None if not self.recording.imported else "agent" if options.agent else "loop"
+        if self.rests_on != "loop" and (options.model or options.tools or options.simulate_user):
+            raise UsageError(
+                "A model beside another change, --tools and --simulate-user are for the built-in loop, which carries "
+                "on an imported run that is given no --agent."
+            )
         hosts = frozenset(name for host in _names(options.allow_hosts) for name in _host_names(host))
         self.plan = Plan((), frozenset(_names(options.allow)), dict(options.stubs or {}), hosts)
         self._given = self._lost_check = False
@@ -87,7 +97,12 @@ class Rerunner:
                 f"The reply of step {step} cannot be changed: the provider keeps it, and step {later.number} refers "
                 "to it there by its id. Use --rerun, --messages or --model, or change a tool's result."
             )
+        self.require_model(edit)
         return dataclasses.replace(self.plan, edits=(edit,))
+
+    def require_model(self, edit: Edit | None) -> None:
+        if self.rests_on == "loop" and self.recording.fidelity in (None, "replayable"):
+            stand_ins.require_model(self.recording, self.project, self.options.model, edit)
 
     def fork(self, step: int, change: Change) -> Trace:
         plan = self.with_change(step, change)
@@ -98,10 +113,20 @@ class Rerunner:
 
         def found(target: Target) -> T:
             check = self._check
+            if self.rests_on == "agent" and self.recording.fidelity:
+                target = stand_ins.with_own_code(self.recording, target)
             return action(self._judged(target, finder.load(check, "check") if isinstance(check, str) else check))
 
         finder: Finder[T] = Finder(self.project, self.recording, self.plan, found, self._replay_earlier)
-        return finder.find(self.options.agent)
+        if self.rests_on != "loop":
+            return finder.find(self.options.agent)
+
+        def with_loop() -> T:
+            options = self.options
+            tools = finder.module(options.tools, "tools") if isinstance(options.tools, str) else options.tools
+            return found(stand_ins.loop_for(self.recording, self.project, options.model, tools, options.simulate_user))
+
+        return finder.here(with_loop)
 
     def _judged(self, target: Target, check: Check | None) -> Target:
         """Options come first, then the run's latest mark, then what it was recorded with."""
@@ -113,7 +138,8 @@ class Rerunner:
         inherited = stored if recording.events[0].get("criteria_given") else Criteria()
         own = target.criteria if target.criteria else stored
         criteria = given or marked or inherited or own
-        raised = stored.must_not_raise or recording.status == "error"
+        # The loop raises none of the agent's errors, so that it no longer does proves nothing.
+        raised = (stored.must_not_raise or recording.status == "error") and self.rests_on != "loop"
         self._given = criteria is not own
         self._lost_check = not criteria and bool((recording.header("origin") or {}).get("check"))
         return dataclasses.replace(
@@ -133,6 +159,9 @@ class Rerunner:
         session = Rerun(self.project, recording, plan, stored=plan.forks and not meter)
         refs = {name: head["refs"][name] for name in ("origin", "arguments") if name in head["refs"]}
         fields: dict[str, Any] = {"call": head.get("call")}
+        if recording.imported:
+            refs.pop("origin", None)
+            fields |= {"imported": True, "fidelity": recording.fidelity, "rests_on": self.rests_on}
         criteria = target.criteria
         if plan.edit:
             also = [edit.to_json() for edit in plan.edits[1:]]
@@ -151,6 +180,8 @@ class Rerunner:
             # The outcome is the recorded one, and so is the verdict. A check may well call a model.
             criteria = Criteria()
         session.open(recording.name, refs, **fields)
+        if self.rests_on:
+            session.note(stand_ins.RESTS_ON[self.rests_on])
         if plan.forks and self._lost_check:
             session.note("The run's check could not be found again. Give one with --check, --expected or --contains.")
         if plan.forks and not meter and remembered(recording):

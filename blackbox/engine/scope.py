@@ -67,7 +67,7 @@ class Scope:
     @property
     def in_request(self) -> bool:
         """Inside an HTTP call, where whatever happens is the client's own business."""
-        return self.turn is not None and self.turn.call.kind != "tool"
+        return self.turn is not None and self.turn.call.over_http
 
     @property
     def online(self) -> bool:

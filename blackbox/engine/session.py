@@ -26,10 +26,16 @@ _MAX_READS_IN_TOOL = 10_000
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
+class Told(Exception):
+    """An error that is known only by its text."""
+
+
 class Session:
     # Whether the agent's own code may reach outside the process, and whether secrets may come back as placeholders.
     online = True
     rerun = False
+    # Whether it follows a recording that came from a file.
+    imported = False
 
     def __init__(self, project: Project, *, stored: bool) -> None:
         self.project = project
@@ -112,6 +118,7 @@ class Session:
                 "open_arguments": call.open_arguments or None,
                 "parent": turn.parent.step.number if turn.parent else None,
                 "lane": scope.path or None,
+                "agent": call.agent,
             }
             head = {"type": "start", "number": len(self.trace.steps) + 1, "kind": call.kind, "name": call.name}
             # Whatever really executes is on disk before it does.
@@ -205,6 +212,10 @@ class Session:
     def reach(self, scope: Scope, what: str, names: set[str]) -> None:
         """Code that is not online is about to reach outside. Returns only if one of its `names` is allowed."""
 
+    def rebuild(self, tree: Any) -> Any:
+        """A recorded value, for the agent."""
+        return values.rebuild(self.redactor.refill(tree))
+
     def stand_in(self, name: str) -> str | None:
         """A value for an environment variable that is not set."""
         return None
@@ -238,6 +249,8 @@ class Session:
             return {"status": "done", "refs": {"output": Blob.of(self.redactor.redact(values.encode(value)))}}
         if isinstance(error, SystemExit) and not error.code:
             return {"status": "done"}
+        if isinstance(error, Told):
+            return {"status": "error", "error": str(error)}
         frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_PACKAGE)]
         told = self.redactor.redact([values.describe(error), "".join(traceback.format_list(frames[-20:]))])
         status = "error" if isinstance(error, Exception | SystemExit) else "stopped"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from blackbox.engine.waiting import Caller
 from blackbox.trace.content import Blob, Request
-from blackbox.trace.step import Step
+from blackbox.trace.step import OVER_HTTP, Step
 
 if TYPE_CHECKING:
     from blackbox.engine.copies import Copier
@@ -26,6 +26,17 @@ class Call:
     can_simulate: bool = False
     # By argument, a placeholder that the environment cannot fill.
     missing_secrets: dict[str, str] = field(default_factory=dict)
+    # Why it cannot be made for real, whatever its effect.
+    impossible: str | None = None
+    # The model that is asked if the call is made for real, where that is not the one that it names.
+    live_name: str | None = None
+    # It comes from the built-in loop, which spells a recorded call exactly as the recording does.
+    verbatim: bool = False
+    agent: str | None = None
+
+    @property
+    def over_http(self) -> bool:
+        return self.kind in OVER_HTTP
 
 
 class Turn:

@@ -7,6 +7,7 @@ hashes, which do not compress, so it is kept as the row numbers of what it names
 
 from __future__ import annotations
 
+import abc
 import sqlite3
 from collections import deque
 from typing import NamedTuple
@@ -60,8 +61,10 @@ class _Base(NamedTuple):
 class BlobWriter:
     """For one run. After a rollback, start a new one: this remembers what it has written."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, *, bases: bool = True) -> None:
+        """Without `bases` it is several times quicker, and takes more room."""
         self._connection = connection
+        self._bases = bases
         self._written: dict[bytes, int] = {}
         self._recent: deque[_Base] = deque(maxlen=16)
         self._plain = compressor()
@@ -100,11 +103,11 @@ class BlobWriter:
             return self._written[blob.hash]
         if row := self._find(blob):
             key, depth = row[0], _MAX_DEPTH if row[1] else 0
-        elif base := self._base_for(blob.data):
+        elif self._bases and (base := self._base_for(blob.data)):
             key, depth = self._insert(blob, base.key, shrink(blob.data, compressor(base.data))), base.depth + 1
         else:
             key, depth = self._insert(blob, None, shrink(blob.data, self._plain)), 0
-        if depth < _MAX_DEPTH and 2 * _PROBE <= len(blob.data) <= _MAX_BASE:
+        if self._bases and depth < _MAX_DEPTH and 2 * _PROBE <= len(blob.data) <= _MAX_BASE:
             self._recent.appendleft(_Base(key, depth, blob.data))
         self._written[blob.hash] = key
         return key
@@ -121,13 +124,34 @@ class BlobWriter:
         return best
 
 
-class BlobReader:
+class Content(abc.ABC):
+    """Blobs by hash, and the conversations that they make up."""
+
+    def __init__(self) -> None:
+        self._chains: dict[bytes, Chain] = {}
+
+    @abc.abstractmethod
+    def blob(self, name: bytes) -> Blob: ...
+
+    def chain(self, name: bytes) -> Chain:
+        links, cursor = [], name
+        while cursor and cursor not in self._chains:
+            links.append(self.blob(cursor))
+            cursor = bytes.fromhex(links[-1].value["parent"] or "")
+        for link in reversed(links):
+            added = [self.blob(bytes.fromhex(message)) for message in link.value["added"]]
+            self._chains[link.hash] = Chain(self._chains.get(cursor), added)
+            cursor = link.hash
+        return self._chains[name]
+
+
+class BlobReader(Content):
     """Checks each blob against its hash, so damage is never mistaken for a recording."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
+        super().__init__()
         self._connection = connection
         self._blobs: dict[bytes, Blob] = {}
-        self._chains: dict[bytes, Chain] = {}
         self._by_key: dict[int, Blob] = {}
         self._plain = decompressor()
 
@@ -162,14 +186,3 @@ class BlobReader:
             return link_blob(name(parent) if parent else None, map(name, added))
         except (msgspec.DecodeError, ValueError, TypeError, OverflowError) as error:
             raise Damage("a conversation names content that is missing") from error
-
-    def chain(self, name: bytes) -> Chain:
-        links, cursor = [], name
-        while cursor and cursor not in self._chains:
-            links.append(self.blob(cursor))
-            cursor = bytes.fromhex(links[-1].value["parent"] or "")
-        for link in reversed(links):
-            added = [self.blob(bytes.fromhex(message)) for message in link.value["added"]]
-            self._chains[link.hash] = Chain(self._chains.get(cursor), added)
-            cursor = link.hash
-        return self._chains[name]

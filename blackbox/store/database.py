@@ -36,6 +36,20 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
             hash BLOB NOT NULL)""",
         "CREATE INDEX annotations_by_run ON annotations (run)",
     ),
+    "imports": (
+        "ALTER TABLE runs ADD COLUMN imported INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE runs ADD COLUMN fidelity TEXT",
+        "ALTER TABLE runs ADD COLUMN superseded_by TEXT",
+        "CREATE INDEX runs_by_revision ON runs (superseded_by) WHERE superseded_by IS NOT NULL",
+        """CREATE TABLE sources (
+            key INTEGER PRIMARY KEY, trace TEXT NOT NULL UNIQUE, start INTEGER NOT NULL, session TEXT NOT NULL,
+            previous INTEGER UNIQUE, run TEXT, data BLOB NOT NULL)""",
+        "CREATE INDEX sources_by_run ON sources (run)",
+        """CREATE TABLE joints (
+            hash BLOB NOT NULL, opens INTEGER NOT NULL, start INTEGER NOT NULL, source INTEGER NOT NULL,
+            PRIMARY KEY (hash, opens, start, source)) WITHOUT ROWID""",
+        "CREATE INDEX joints_by_source ON joints (source)",
+    ),
 }
 FORMAT = len(MIGRATIONS)
 

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterator
 from typing import Any
 
-from blackbox.store.blobs import BlobReader, Damage, compressor, decompressor, expand, shrink
+from blackbox.store.blobs import BlobReader, Content, Damage, compressor, decompressor, expand, shrink
 from blackbox.trace.content import Chain, digest, dumps, loads
 from blackbox.trace.run import Event
 
@@ -28,6 +28,14 @@ def is_chain(ref: str) -> bool:
     return ref.endswith("messages")
 
 
+def event_bytes(event: Event) -> bytes:
+    """As it is hashed, with its content named by hash."""
+    if "refs" in event:
+        names = {ref: (c.blob if isinstance(c, Chain) else c).hash.hex() for ref, c in event["refs"].items()}
+        event = event | {"refs": names}
+    return dumps(event)
+
+
 class Sealer:
     """Turns a run's events into rows, one after another."""
 
@@ -37,10 +45,7 @@ class Sealer:
         self._compressor = compressor(_VOCABULARY)
 
     def seal(self, event: Event) -> tuple[int, bytes, bytes]:
-        if "refs" in event:
-            names = {ref: (c.blob if isinstance(c, Chain) else c).hash.hex() for ref, c in event["refs"].items()}
-            event = event | {"refs": names}
-        data = dumps(event)
+        data = event_bytes(event)
         packed = shrink(data, self._compressor)
         self.count, self.head = self.count + 1, digest(self.head + data)
         return self.count, self.head, packed
@@ -60,7 +65,7 @@ def read_events(connection: sqlite3.Connection, run: int) -> Iterator[Event]:
         raise Damage(f"its events stop at {count} of {expected[0]}")
 
 
-def resolve(event: Event, blobs: BlobReader) -> Event:
+def resolve(event: Event, blobs: Content) -> Event:
     refs: dict[str, Any] = event.get("refs", {})
     for ref, name in refs.items():
         refs[ref] = (blobs.chain if is_chain(ref) else blobs.blob)(bytes.fromhex(name))

@@ -11,13 +11,13 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 from blackbox.store import secrets
 from blackbox.store.secrets import PLACEHOLDER
-from blackbox.trace.content import dumps, loads
+from blackbox.trace.content import digest, dumps, loads
 from blackbox.trace.providers import sse
 
 # Opaque to us and checked by the provider: never searched for shapes.
@@ -44,6 +44,8 @@ _PUBLIC = (
 
 # Keys that clients were built with, which hold for every run of the process.
 _credentials: dict[str, None] = {}
+# Prompts and tool definitions come round again and again in an export.
+_harmless: set[bytes] = set()
 
 
 def remember_credential(secret: object) -> None:
@@ -54,9 +56,11 @@ def remember_credential(secret: object) -> None:
 
 
 class Redactor:
-    """For one run. Safe to share between its threads."""
+    """For one run. Safe to share between its threads. A shallow copy goes on learning by itself."""
 
     def __init__(self, dotenv: Mapping[str, str] | None = None) -> None:
+        # For a run that came from a file, whose placeholders could name any variable: the fingerprint has to fit too.
+        self.wary = False
         self._dotenv = dotenv or {}
         self._environment: dict[str, str] = {}
         self._raw_environment: Any = None
@@ -108,6 +112,28 @@ class Redactor:
             return tree
         return self._replace(tree, "", present, local)
 
+    def redact_all(self, documents: Collection[bytes]) -> dict[bytes, bytes]:
+        """Those of these JSON documents that hold a secret, each without it. Whatever one gives away, all hide."""
+        everything = b"\0".join(documents)
+        hints = secrets.hints_in(everything)
+        changed = {}
+
+        def clean(document: bytes) -> None:
+            tree = loads(document)
+            if (redacted := self.redact(tree)) is not tree:
+                changed[document] = dumps(redacted)
+            elif len(_harmless) < 2000:
+                _harmless.add(digest(document))
+
+        for document in documents if hints else ():
+            if any(map(document.lower().__contains__, hints)) and digest(document) not in _harmless:
+                clean(document)
+        known = [spelling for spelling in (dumps(secret)[1:-1] for secret in self._known) if spelling in everything]
+        for document in documents if known else ():
+            if any(map(document.__contains__, known)):
+                clean(document)
+        return changed
+
     def redact_body(self, text: str) -> str:
         """A response body, which keeps its exact bytes unless it holds a secret."""
         try:
@@ -145,6 +171,8 @@ class Redactor:
 
         def secret(match: re.Match[str]) -> str:
             value = self._environment.get(match["name"] or "") or match.group()
+            if self.wary and secrets.fingerprint(value) != match["print"]:
+                return match.group()
             return json.dumps(value)[1:-1] if as_json else value
 
         return secrets.map_text(tree, lambda text: PLACEHOLDER.sub(secret, text) if "<secret" in text else text)

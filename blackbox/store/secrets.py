@@ -56,6 +56,7 @@ _SHAPES = [
     )
 ]
 _NAME_HINTS = ("key", "secret", "pass", "pwd", "authorization", "credential", "cookie", "token")
+_ALL_HINTS = [hint.encode() for hint in (*_NAME_HINTS, *(hint for hints, _ in _SHAPES for hint in hints))]
 _ASSIGNMENT = re.compile(
     rf"(?P<name>{_NAME})(?:\\*[\"'])?(?: ?[:=] ?| is:? )"
     r"(?:\\*(?P<quote>[\"'])(?P<quoted>(?:(?!(?P=quote))[^\\\n]){6,4000})\\*(?P=quote)"
@@ -111,6 +112,12 @@ def in_field(name: str, value: str) -> list[str]:
 @functools.lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
     return len(name) < 80 and bool(_FIELD.search(name)) and not _HARMLESS.search(name)
+
+
+def hints_in(data: bytes) -> list[bytes]:
+    """JSON that holds none of these, in lower case, gives away no secret."""
+    lowered = data.lower()
+    return [hint for hint in _ALL_HINTS if hint in lowered]
 
 
 def in_text(text: str) -> Iterator[str]:

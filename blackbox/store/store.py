@@ -15,14 +15,15 @@ from blackbox.store import database, owners
 from blackbox.store.blobs import BlobReader, BlobWriter, Damage
 from blackbox.store.events import content_of, read_events, resolve
 from blackbox.store.redaction import Redactor
-from blackbox.store.writer import SUMMARY, write_whole
-from blackbox.trace.content import Blob, digest, dumps, loads
+from blackbox.store.writer import SUMMARY, write_note, write_whole
+from blackbox.trace.content import Blob, digest, loads
 from blackbox.trace.errors import StoreError, UsageError
 from blackbox.trace.links import leaves
 from blackbox.trace.providers import WRITABLE, read_reply
 from blackbox.trace.run import Summary, Trace
 
 FOLDER = ".blackbox"
+_LISTED = "NOT trial AND superseded_by IS NULL"
 _SELECT = f"SELECT key, owner, {', '.join(SUMMARY)} FROM runs"
 
 
@@ -36,16 +37,22 @@ class Store:
 
     @contextlib.contextmanager
     def open(self, *, write: bool = False, create: bool = False) -> Iterator[sqlite3.Connection]:
-        """One transaction, in which SQLite's and the disk's errors become a `StoreError`."""
+        """One transaction."""
+        with self.connection(create=create) as connection:
+            if write:
+                connection.execute("PRAGMA secure_delete = ON")
+                with database.transaction(connection):
+                    yield connection
+            else:
+                connection.execute("BEGIN")
+                yield connection
+
+    @contextlib.contextmanager
+    def connection(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
+        """While it is in use, SQLite's and the disk's errors become a `StoreError`."""
         try:
             with contextlib.closing(database.connect(self.folder, create=create)) as connection:
-                if write:
-                    connection.execute("PRAGMA secure_delete = ON")
-                    with database.transaction(connection):
-                        yield connection
-                else:
-                    connection.execute("BEGIN")
-                    yield connection
+                yield connection
         except (OSError, sqlite3.OperationalError) as error:
             raise StoreError(
                 f"Cannot use the store in {self.folder}: {error}. Check its disk and permissions, or run: blackbox fsck"
@@ -70,7 +77,7 @@ class Store:
     def find(self, connection: sqlite3.Connection, name: str) -> tuple[int, str]:
         """The key and id of the run named by a unique prefix, or by `last`."""
         if name == "last":
-            rows = connection.execute("SELECT key, id FROM runs WHERE NOT trial ORDER BY key DESC LIMIT 1").fetchall()
+            rows = connection.execute(f"SELECT key, id FROM runs WHERE {_LISTED} ORDER BY key DESC LIMIT 1").fetchall()
         else:
             prefix = name.strip().lower().encode(errors="replace").decode()
             rows = connection.execute(
@@ -99,7 +106,8 @@ class Store:
         if trace.status == "running":  # no event says how it ended
             trace.status, trace.passed = summary.status, summary.passed
         trace.incomplete, trace.store = summary.incomplete, self.folder
-        for note in _annotations(connection, key):
+        trace.imported, trace.superseded_by = summary.imported, summary.superseded_by
+        for note in annotations_of(connection, key):
             trace.annotate(note)
         return trace
 
@@ -112,6 +120,7 @@ class Store:
                 summary.result = blobs.blob(name)
         summary.passed = None if summary.passed is None else bool(summary.passed)
         summary.incomplete, summary.trial = bool(summary.incomplete), bool(summary.trial)
+        summary.imported = bool(summary.imported)
         if summary.status == "running":
             if marker := next(self.folder.glob(f"{summary.id}.*.incomplete"), None):
                 summary.status, summary.incomplete = marker.name.split(".")[1], True
@@ -122,7 +131,7 @@ class Store:
     def refresh(self, trace: Trace) -> None:
         """Bring in what has been noted about a run since it was loaded."""
         with contextlib.suppress(UsageError, StoreError), self.open() as connection:
-            for note in _annotations(connection, self.find(connection, trace.id)[0])[len(trace.annotations) :]:
+            for note in annotations_of(connection, self.find(connection, trace.id)[0])[len(trace.annotations) :]:
                 trace.annotate(note)
 
     def runs(
@@ -141,7 +150,7 @@ class Store:
         """Newest first. Only `search` reads the runs' bodies."""
         filters = {"name = ?": name, "parent = ?": parent, "owner = ?": owner, "started_at >= ?": since}
         given = {clause: value for clause, value in filters.items() if value is not None}
-        clauses = [*given, "1" if trials else "NOT trial", "(passed = 0 OR status != 'done')" if failing else "1"]
+        clauses = [*given, "1" if trials else _LISTED, "(passed = 0 OR status != 'done')" if failing else "1"]
         clauses += ["passed = 1"] * passing
         found: list[Summary] = []
         with self.open() as connection:
@@ -159,14 +168,8 @@ class Store:
     def annotate(self, trace: Trace, kind: str, **fields: Any) -> None:
         """Keep a note beside a run's chain. A `mark` also decides `passed`."""
         note = {"kind": kind, "time": time.time(), **Redactor().redact(fields)}
-        data = dumps(note)
         with self.open(write=True) as connection:
-            key, _ = self.find(connection, trace.id)
-            connection.execute(
-                "INSERT INTO annotations (run, kind, data, hash) VALUES (?, ?, ?, ?)", (key, kind, data, digest(data))
-            )
-            if kind == "mark":
-                connection.execute("UPDATE runs SET passed = ? WHERE key = ?", (note["passed"], key))
+            write_note(connection, self.find(connection, trace.id)[0], note)
         self.refresh(trace)
 
     def tools(self, recent: int = 2000) -> dict[str, dict[str, Any]]:
@@ -183,17 +186,19 @@ class Store:
         return tools
 
 
-def load(run: str | Trace) -> Trace:
+def load(run: str | Summary) -> Trace:
     """The run named by its id, a unique prefix of it, or `last`."""
     if isinstance(run, Trace):
         Store(run.store).refresh(run)
         return run
+    if isinstance(run, Summary):
+        return Store().load(run.id)
     if not isinstance(run, str):
         raise UsageError(f"A run is named by a Trace or an id, not by {type(run).__name__}.")
     return Store().load(run)
 
 
-def _annotations(connection: sqlite3.Connection, key: int) -> list[dict[str, Any]]:
+def annotations_of(connection: sqlite3.Connection, key: int) -> list[dict[str, Any]]:
     rows = connection.execute("SELECT data, hash FROM annotations WHERE run = ? ORDER BY key", (key,)).fetchall()
     if any(not isinstance(data, bytes) or digest(data) != name for data, name in rows):
         raise Damage("an annotation does not match its hash")

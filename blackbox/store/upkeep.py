@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from blackbox.store import database, owners
+from blackbox.store import database, owners, sources
 from blackbox.store.blobs import BlobReader, Damage, compressor, shrink
 from blackbox.store.events import content_of, read_events
 from blackbox.store.store import Store
@@ -16,21 +16,27 @@ from blackbox.trace.errors import UsageError
 
 
 def remove(store: Store, names: Sequence[str]) -> list[str]:
-    """Remove all of these runs or none, with their trials. A fork holds all that it needs, so it stays whole."""
+    """Remove all of these runs or none, with their trials and earlier revisions. Their forks stay whole."""
     with store.open(write=True) as connection:
         found = dict(store.find(connection, name) for name in names)
         for key, run in found.items():
             status, owner = connection.execute("SELECT status, owner FROM runs WHERE key = ?", (key,)).fetchone()
             if status == "running" and owners.is_alive(owner) and not any(store.folder.glob(f"{run}.*.incomplete")):
                 raise UsageError(f"Run {run} is still running. Let it finish or stop it, then remove it.")
-        for key, run in found.items():
-            trials = connection.execute("SELECT key FROM runs WHERE parent = ? AND trial", (run,)).fetchall()
-            for table, column in (("events", "run"), ("annotations", "run"), ("runs", "key")):
-                connection.executemany(f"DELETE FROM {table} WHERE {column} = ?", [(key,), *trials])
+        for run in found.values():
+            _delete(connection, "id = ?1 OR superseded_by = ?1", run)
+            sources.forget(connection, run)
     for run in found.values():
         for marker in store.folder.glob(f"{run}.*.incomplete"):
             marker.unlink()
     return list(found.values())
+
+
+def _delete(connection: sqlite3.Connection, where: str, *given: str) -> None:
+    for key, run in connection.execute(f"SELECT key, id FROM runs WHERE {where}", given).fetchall():
+        trials = connection.execute("SELECT key FROM runs WHERE parent = ? AND trial", (run,)).fetchall()
+        for table, column in (("events", "run"), ("annotations", "run"), ("runs", "key")):
+            connection.executemany(f"DELETE FROM {table} WHERE {column} = ?", [(key,), *trials])
 
 
 @dataclass
@@ -41,9 +47,11 @@ class Collected:
 
 
 def collect(store: Store) -> Collected:
-    """Delete the content that no run uses any more."""
+    """Delete the content that no run uses any more, and earlier revisions that nobody has forked."""
     before = _size(store)
     with store.open(write=True) as connection:
+        _delete(connection, "superseded_by IS NOT NULL AND id NOT IN (SELECT parent FROM runs WHERE parent NOT NULL)")
+        sources.forget(connection, None)
         used: set[bytes] = set()
         for (key,) in connection.execute("SELECT key FROM runs").fetchall():
             blobs = BlobReader(connection)

@@ -11,6 +11,7 @@ from typing import Any
 from blackbox.store import database, owners
 from blackbox.store.blobs import BlobWriter
 from blackbox.store.events import ROW_HASH, Sealer
+from blackbox.trace.content import digest, dumps
 from blackbox.trace.errors import say
 from blackbox.trace.run import Event, Summary, Trace
 
@@ -18,7 +19,8 @@ SUMMARY = tuple(field.name for field in fields(Summary))
 _COLUMNS = (*SUMMARY, "events", "head")
 _INSERT = f"INSERT INTO runs (owner, {', '.join(_COLUMNS)}) VALUES (?{', ?' * len(_COLUMNS)})"
 # Leaves out what never changes, so that no index is touched, and `passed`, which a mark may have set meanwhile.
-_CHANGING = [name for name in _COLUMNS if name not in ("id", "name", "parent", "forked_at", "started_at", "passed")]
+_FIXED = ("id", "name", "parent", "forked_at", "started_at", "imported", "fidelity", "superseded_by", "passed")
+_CHANGING = [name for name in _COLUMNS if name not in _FIXED]
 _UPDATE = (
     f"UPDATE runs SET {', '.join(f'{name} = ?' for name in _CHANGING)}, passed = coalesce(?, passed) WHERE key = ?"
 )
@@ -107,10 +109,18 @@ class RunWriter:
             )
 
 
-def write_whole(connection: sqlite3.Connection, blobs: BlobWriter, trace: Trace) -> None:
-    """A run that has already ended. Call inside a transaction."""
+def write_whole(connection: sqlite3.Connection, blobs: BlobWriter, trace: Trace) -> int:
+    """A run that has already ended. Call inside a transaction. Returns its key."""
     sealer = Sealer()
-    _write(connection, blobs, trace, None, [(event, sealer.seal(event)) for event in trace.events])
+    return _write(connection, blobs, trace, None, [(event, sealer.seal(event)) for event in trace.events])
+
+
+def write_note(connection: sqlite3.Connection, key: int, note: dict[str, Any]) -> None:
+    data = dumps(note)
+    row = (key, note["kind"], data, digest(data))
+    connection.execute("INSERT INTO annotations (run, kind, data, hash) VALUES (?, ?, ?, ?)", row)
+    if note["kind"] == "mark":
+        connection.execute("UPDATE runs SET passed = ? WHERE key = ?", (note["passed"], key))
 
 
 def _write(connection: sqlite3.Connection, blobs: BlobWriter, trace: Trace, key: int | None, batch: _Batch) -> int:
@@ -125,8 +135,9 @@ def _write(connection: sqlite3.Connection, blobs: BlobWriter, trace: Trace, key:
         key = found[0] if found else connection.execute(_INSERT, (owners.this_process(), *row.values())).lastrowid
     if not connection.execute(_UPDATE, (*(row[name] for name in _CHANGING), trace.passed, key)).rowcount:
         raise sqlite3.IntegrityError("the run was removed while it was being written")
-    for event, (position, seal, data) in batch:
+    for event, _ in batch:
         for content in event.get("refs", {}).values():
             blobs.put(content)
-        connection.execute("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", (key, position, seal[:ROW_HASH], data))
+    rows = [(key, position, seal[:ROW_HASH], data) for _, (position, seal, data) in batch]
+    connection.executemany("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", rows)
     return int(key or 0)

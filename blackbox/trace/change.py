@@ -56,7 +56,7 @@ class Change:
         return None
 
     def _args(self, step: Step) -> str | None:
-        if step.kind != "tool":
+        if step.api:
             return "only a tool has arguments. For a model, use --messages or --model"
         if not isinstance(self.value, dict) or not all(isinstance(name, str) for name in self.value):
             return 'arguments are given by name, as in {"city": "Pune"}'
@@ -67,7 +67,7 @@ class Change:
 
     def _messages(self, step: Step) -> str | None:
         if step.kind != "model" or (step.api not in WRITABLE and not step.request.messages):
-            return "only a chat model is sent messages" + (". Use --args" if step.kind == "tool" else "")
+            return "only a chat model is sent messages" + (". Use --args" if not step.api else "")
         if not isinstance(self.value, list) or not self.value or not all(map(_is_message, self.value)):
             return 'messages are a list, as in [{"role": "user", "content": "..."}]'
         return None

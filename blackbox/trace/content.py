@@ -12,6 +12,7 @@ import msgspec
 
 CONVERSATION_FIELDS = ("messages", "input", "contents")
 NO_CONVERSATION = ("embeddings", "moderations", "http")
+MAX_DEPTH = 100
 
 
 def dumps(value: Any) -> bytes:
@@ -27,6 +28,26 @@ def loads(data: bytes | str) -> Any:
     except (msgspec.DecodeError, UnicodeError):
         # Python's parser also takes lone surrogates and NaN. The latter is no JSON, so it stays a word.
         return json.loads(data, parse_constant=str)
+
+
+def is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        nested = [one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list)]
+        if not (level := [item for items in nested for item in items]):
+            return False
+    return True
+
+
+def parsed(value: Any) -> Any:
+    """An object or a list for text that holds one as JSON, as tools often return. Anything else as it is."""
+    if not isinstance(value, str) or value.lstrip()[:1] not in ("{", "["):
+        return value
+    try:
+        inner = loads(value)
+    except (ValueError, RecursionError):
+        return value
+    return value if value.count("[") + value.count("{") > MAX_DEPTH and is_too_deep(inner) else inner
 
 
 def digest(data: bytes) -> bytes:

@@ -15,7 +15,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from blackbox.trace.content import loads
+from blackbox.trace.content import parsed
 from blackbox.trace.providers import Message, ToolCall
 from blackbox.trace.step import Step
 from blackbox.trace.transcript import new_messages
@@ -37,7 +37,8 @@ def find_links(steps: Sequence[Step]) -> list[list[int]]:
         links.append(sorted(used - {_OUTSIDE}))
         if step.seconds is not None:
             # An agent may act on a streamed reply before the stream has ended.
-            heapq.heappush(running, (step.started + (0 if step.outcome.get("stream") else step.seconds), step.number))
+            early = step.outcome.get("stream") or "reply" in step.outcome  # an export does not say if it was
+            heapq.heappush(running, (step.started + (0 if early else step.seconds), step.number))
     return links
 
 
@@ -48,13 +49,8 @@ def leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, list):
         for item in value:
             yield from leaves(item)
-    elif isinstance(value, str) and value[:1] in ("{", "["):
-        try:
-            inner = loads(value)
-        except (ValueError, RecursionError):
-            yield value
-        else:
-            yield from leaves(inner)
+    elif (inner := parsed(value)) is not value:
+        yield from leaves(inner)
     elif value is not None:
         yield value
 

@@ -43,6 +43,12 @@ class Summary:
     incomplete: bool = False
     # One of the many forks behind a proof, which listings leave out unless asked.
     trial: bool = False
+    # It came from a file, or is a fork of one that did. Nothing that it names is run.
+    imported: bool = False
+    # For a run that was rebuilt from an export: `replayable`, `partial` or `view_only`.
+    fidelity: str | None = None
+    # The revision that took its place when more of its trace arrived.
+    superseded_by: str | None = None
     result: Blob | None = None
 
     def __repr__(self) -> str:
@@ -67,6 +73,8 @@ class Trace(Summary):
     steps: list[Step] = field(default_factory=list)
     # What a reader should know about this run: masks used to match, values that could not be kept.
     notes: list[str] = field(default_factory=list)
+    # What its export lacks: each `what` is missing, and the `fix` that would capture it.
+    missing: list[dict[str, str]] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     # Marks and other records kept beside the chain, oldest first.
     annotations: list[dict[str, Any]] = field(default_factory=list)
@@ -105,6 +113,8 @@ class Trace(Summary):
 
     def header(self, name: str) -> Any:
         """A value stored with the start of the run: `origin`, `arguments`, `criteria` or `change`."""
+        if name == "origin" and self.imported:  # scripts, folders and endpoints that a file names are not followed
+            return None
         blob = self.events[0]["refs"].get(name) if self.events else None
         return blob.value if blob else None
 
@@ -119,14 +129,21 @@ class Trace(Summary):
     def to_json(self) -> dict[str, Any]:
         proofs = [note["proof"] for note in self.annotations if note["kind"] == "proof"]
         findings = {"proofs": proofs, "diagnosis": (self.annotation("diagnosis") or {}).get("diagnosis")}
-        return super().to_json() | {"notes": self.notes, "steps": [step.to_json() for step in self.steps]} | findings
+        head = self.events[0] if self.events else {}
+        export = {"missing": self.missing, "export": head.get("export"), "rests_on": head.get("rests_on")}
+        return (
+            super().to_json()
+            | {"notes": self.notes, "steps": [step.to_json() for step in self.steps]}
+            | findings
+            | export
+        )
 
     def apply(self, event: Event) -> None:
         """Take in the next event. Events of a type unknown here are kept, and change nothing."""
         self.events.append(event)
         kind, refs = event["type"], event.get("refs", {})
         if kind == "run":
-            for name in ("id", "name", "parent", "forked_at", "started_at", "trial"):
+            for name in ("id", "name", "parent", "forked_at", "started_at", "trial", "imported", "fidelity", "missing"):
                 setattr(self, name, event.get(name, getattr(self, name)))
         elif kind == "start":
             self._start(event, refs)

@@ -1,4 +1,4 @@
-"""One model, tool or HTTP call of a run."""
+"""One call of a run: of a model, a tool or a web address, or for a person's next words."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ from typing import Any
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request, loads
 from blackbox.trace.providers import Reply, read_reply
+
+# These kinds send a request. Every other kind is shaped like a tool: arguments by name, and a result.
+OVER_HTTP = ("model", "http")
 
 
 @dataclass(eq=False, repr=False)
@@ -51,6 +54,10 @@ class Step:
     open_arguments: bool = False
     # It finished only after the agent had returned.
     late: bool = False
+    # Which of several agents made it.
+    agent: str | None = None
+    # Where an imported step came from: a span's id, or `message N` of a chat log.
+    place: str | None = None
     links: Callable[[int], list[int]] = field(default=lambda _: [])
 
     def __repr__(self) -> str:
@@ -70,7 +77,7 @@ class Step:
 
     @property
     def api(self) -> str:
-        return "" if self.kind == "tool" else str(self.request.body.value["api"])
+        return str(self.request.body.value["api"]) if self.kind in OVER_HTTP else ""
 
     @property
     def outcome(self) -> dict[str, Any]:
@@ -89,7 +96,7 @@ class Step:
     @property
     def input(self) -> dict[str, Any]:
         """A tool's arguments by name, or the body of a model request."""
-        return self._input(values.read) if self.kind == "tool" else copy.deepcopy(self.request.params())
+        return copy.deepcopy(self.request.params()) if self.api else self._input(values.read)
 
     @property
     def output(self) -> dict[str, Any] | None:
@@ -98,7 +105,7 @@ class Step:
 
     @property
     def plain_input(self) -> dict[str, Any]:
-        return self._input(values.plain) if self.kind == "tool" else self.request.params()
+        return self.request.params() if self.api else self._input(values.plain)
 
     @property
     def plain_output(self) -> dict[str, Any] | None:
@@ -113,7 +120,7 @@ class Step:
             return None
         if self.status == "error" and not self.partial:
             return {"error": self.error}
-        if self.kind == "tool":
+        if not self.api:
             return {"result": view(outcome.get("result"))}
         if self.kind == "model":
             return self.reply.to_json()
@@ -135,6 +142,8 @@ _JSON_FIELDS = (
     "uses",
     "status",
     "parent",
+    "agent",
+    "place",
     "effect",
     "effect_basis",
     "executed",

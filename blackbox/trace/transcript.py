@@ -1,4 +1,4 @@
-"""What is new in each model request, apart from the history that it sends again."""
+"""What a model request holds, whoever the provider, and what is new in it apart from the history it sends again."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from blackbox.trace.content import Chain
+from blackbox.trace.content import Chain, Request
 from blackbox.trace.providers import Message, read_messages
 from blackbox.trace.providers.neutral import text_of
 from blackbox.trace.step import Step
@@ -58,3 +58,45 @@ def new_messages(steps: Iterable[Step]) -> dict[int, list[Message]]:
 
 def _identity(message: Message) -> tuple[Any, ...]:
     return (message.role, message.text, message.call_id, *((call.id, call.name) for call in message.tool_calls))
+
+
+def offered_tools(request: Request) -> dict[str, dict[str, Any]]:
+    """By name, each tool's description and parameters, whichever provider's request this is."""
+    tools = request.body.value["params"].get("tools")
+    found = (
+        [tool.get("function") or tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
+    )
+    return {
+        tool["name"]: {
+            "description": tool.get("description") or "",
+            "parameters": tool.get("parameters") or tool.get("input_schema") or {"type": "object"},
+        }
+        for tool in found
+        if isinstance(tool, dict) and isinstance(tool.get("name"), str)
+    }
+
+
+def conversation(request: Request) -> list[Message]:
+    """All that a model was sent."""
+    params, chain = request.body.value["params"], request.messages
+    system = [Message("system", text_of(params[name])) for name in ("system", "instructions") if params.get(name)]
+    if chain is None:
+        return [*system, *(Message("user", text_of(params[name])) for name in ("input", "prompt") if params.get(name))]
+    merged = system
+    for message in (message for raw in chain.messages() for message in read_messages(raw.value)):
+        if merged and message.tool_calls and merged[-1].role == "assistant":  # Responses lists each call by itself
+            merged[-1].tool_calls += message.tool_calls
+        else:
+            merged.append(message)
+    return merged
+
+
+def as_chat(message: Message) -> dict[str, Any]:
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments_text}}
+        for call in message.tool_calls
+    ]
+    extra: dict[str, Any] = (
+        {"tool_calls": calls} if calls else {"tool_call_id": message.call_id} if message.call_id else {}
+    )
+    return {"role": message.role, "content": message.text} | extra

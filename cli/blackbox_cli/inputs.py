@@ -19,6 +19,7 @@ from blackbox.trace.errors import UsageError
 from blackbox.trace.step import Step
 
 F = TypeVar("F", bound=Callable[..., Any])
+_CHANGES = ("result", "error", "text", "tool_call", "args", "messages", "model", "rerun", "edit")
 _UNITS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
 _UNITS |= {"d": 86400, "day": 86400, "w": 604800, "week": 604800}
 
@@ -100,6 +101,8 @@ def rerun_flags(function: F) -> F:
         click.option(
             "--allow-host", multiple=True, metavar="HOST", help="Let the agent reach this host outside any step."
         ),
+        click.option("--tools", metavar="MODULE", help="For an import: the module or file with its tools' functions."),
+        click.option("--simulate-user", is_flag=True, help="For an import: have the model play later user turns."),
     )(function)
 
 
@@ -117,6 +120,9 @@ def rerun_options(flags: dict[str, Any]) -> dict[str, Any]:
     check = flags["check"] if flags["judge"] is None else f"judge: {text_value(flags['judge'])}"
     options = {"agent": flags["agent"], "check": check, "stubs": stubs}
     options |= {"allow": flags["allow"], "allow_hosts": flags["allow_host"]}
+    options |= {"tools": flags["tools"], "simulate_user": flags["simulate_user"]}
+    if flags.get("model") is not None and _changes(flags) != ["model"]:
+        options["model"] = text_value(flags["model"]).strip()
     if flags["expected"] is not None:
         options["expected"] = Typed(text_value(flags["expected"]))
     if flags["contains"] is not None:
@@ -152,15 +158,24 @@ def change_flags(function: F) -> F:
         ),
         click.option("--args", metavar="JSON", help="Call the tool with these arguments changed."),
         click.option("--messages", metavar="JSON", help="Send the model these messages instead."),
-        click.option("--model", metavar="MODEL", help="Ask this model instead."),
+        click.option(
+            "--model",
+            metavar="MODEL",
+            help="Ask this model instead. For an import, beside another change: the model that carries it on.",
+        ),
         click.option("--rerun", is_flag=True, help="Make the same call again, for real."),
         click.option("--edit", is_flag=True, help="Edit the step in $EDITOR."),
     )(function)
 
 
-def change_from(flags: dict[str, Any], step: Step) -> Change:
-    names = ("result", "error", "text", "tool_call", "args", "messages", "model", "rerun", "edit")
-    given = [name for name in names if flags[name] not in (None, False, ())]
+def _changes(flags: dict[str, Any]) -> list[str]:
+    return [name for name in _CHANGES if flags.get(name) not in (None, False, ())] if "result" in flags else []
+
+
+def change_from(flags: dict[str, Any], step: Step, *, imported: bool) -> Change:
+    given = _changes(flags)
+    if imported and len(given) > 1 and "model" in given:  # it names the model that carries the run on
+        given.remove("model")
     if len(given) != 1 and given != ["text", "tool_call"]:
         fitting = "--text, --tool-call, --messages, --model" if step.kind == "model" else "--result, --error, --args"
         found = f", not {' and '.join('--' + name.replace('_', '-') for name in given)}" if given else ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import keyword
 import os
 import sys
 from typing import Any
@@ -27,6 +28,11 @@ COMMANDS = {
         "effects": "See and correct what a re-run may do with each tool.",
         "models": "See the models that Blackbox knows, their keys and their roles.",
     },
+    "Bring runs in, and send them out": {
+        "import": "Import OTel or Langfuse traces, chat logs, or a bundle.",
+        "receive": "Take in OTLP over HTTP, as a collector does.",
+        "export": "Write runs to one portable file, or as OTel spans.",
+    },
     "Look after the store": {
         "rm": "Remove runs.",
         "gc": "Reclaim the space of removed runs.",
@@ -42,7 +48,8 @@ class _Group(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = importlib.import_module(f"blackbox_cli.commands.{cmd_name}").command
+        module = cmd_name.replace("-", "_") + "_" * keyword.iskeyword(cmd_name)
+        command: click.Command = importlib.import_module(f"blackbox_cli.commands.{module}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

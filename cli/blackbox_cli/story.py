@@ -8,7 +8,7 @@ from typing import Any
 from blackbox.engine.savings import savings
 from blackbox.trace.compare import Difference
 from blackbox.trace.providers import WRITABLE, Message, body_of, read_messages
-from blackbox.trace.run import Trace
+from blackbox.trace.run import Summary, Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, brief, count, signature
 from blackbox.trace.transcript import new_messages
@@ -26,6 +26,16 @@ def tell(trace: Trace) -> None:
         _step(trace, step, fresh.get(step.number, []))
     line()
     ending(trace)
+    missing(trace.missing)
+
+
+def fidelity(run: Summary) -> Part:
+    return run.fidelity or "recorded", {"partial": "yellow", "view_only": "yellow"}.get(run.fidelity or "", "green")
+
+
+def missing(lacks: list[dict[str, str]]) -> None:
+    for lack in lacks:
+        line(("Missing: ", "yellow"), lack["what"], (f". Fix: {lack['fix']}.", "dim"))
 
 
 def _heading(trace: Trace) -> None:
@@ -36,6 +46,10 @@ def _heading(trace: Trace) -> None:
     line((" · ".join(facts), "dim"))
     if change := trace.header("change"):
         line((f"Forked from {trace.parent} at step {trace.forked_at} ({change['kind']})", "magenta"))
+    elif trace.fidelity:
+        line(("Imported: ", "dim"), fidelity(trace))
+    if trace.superseded_by:
+        line((f"More of this trace has arrived since. The latest revision is {trace.superseded_by}.", "yellow"))
 
 
 def _room(indent: int) -> int:
@@ -56,21 +70,22 @@ def _depth(trace: Trace, step: Step) -> int:
     return 1 + _depth(trace, trace.step(step.parent)) if step.parent else 0
 
 
-def _title(step: Step, indent: int) -> None:
+def _title(step: Step, indent: int, imported: bool) -> None:
     quiet = step.source == "recorded"
     parts: list[Part] = [" " * indent, (f"{step.number:>3}  ", "bold red" if step.error else "bold")]
     parts += [
-        (f"{step.kind} ", "dim"),
+        ("" if step.kind == step.name else f"{step.kind} ", "dim"),
         (brief(step.name, 80), "dim" if quiet else "bold blue" if step.kind == "model" else "bold green"),
     ]
     if step.source != "live":
         parts += ["  ", (step.source, _SOURCES.get(step.source, ""))]
-    facts = [f"{step.effect}{' (guessed)' if step.effect_basis == 'guessed' else ''}"] if step.effect else []
-    if step.executed and step.seconds is not None:
+    facts = [f"{step.effect}{' (guessed)' if step.effect_basis == 'guessed' else ''}"] if step.effect_basis else []
+    facts += [f"by {brief(step.agent, 40)}"] if step.agent and step.agent != step.name else []
+    if step.executed and step.seconds is not None and (step.seconds or not imported):
         facts.append(duration(step.seconds))
     if step.input_tokens or step.output_tokens:
         facts.append(f"{step.input_tokens:,} → {step.output_tokens:,} tokens")
-    if step.kind == "model" and step.executed:
+    if step.kind == "model" and step.executed and (step.cost is not None or not imported):
         facts.append(dollars(step.cost))
     facts += [f"{step.attempts} attempts"] * (step.attempts > 1) + [f"inside {step.parent}"] * bool(step.parent)
     if step.uses:
@@ -80,12 +95,14 @@ def _title(step: Step, indent: int) -> None:
 
 def _step(trace: Trace, step: Step, messages: list[Message]) -> None:
     indent = 4 * min(_depth(trace, step), 6)
-    _title(step, indent)
+    _title(step, indent, trace.imported)
     indent += 5
     style = "dim" if step.source == "recorded" else ""
     if step.kind == "model":
         # What an earlier step said or returned stands there already.
         told = {"assistant", "tool"} if step.uses else set()
+        if step.number > 1 and trace.step(step.number - 1).kind == "user":
+            told = {"assistant", "tool", "user"}
         shown = [
             message
             for message in messages
@@ -95,10 +112,12 @@ def _step(trace: Trace, step: Step, messages: list[Message]) -> None:
             _field(indent, "", f"({count(len(shown) - _MAX_MESSAGES, 'earlier message')})", "dim")
         for message in shown[-_MAX_MESSAGES:]:
             _field(indent, message.role, _said(message), style)
-    else:
+    elif step.kind != "user":
         _field(indent, "input", signature("", step.plain_input)[1:-1] or "(none)", style)
     output = step.plain_output or {}
-    if "result" in output:
+    if step.kind == "user" and "result" in output:
+        _field(indent, "says", as_text(output["result"]), style)
+    elif "result" in output:
         _field(indent, "result", json.dumps(output["result"], ensure_ascii=False), style)
     if output.get("text"):
         _field(indent, "says", output["text"], style)
@@ -147,7 +166,9 @@ def notes(trace: Trace) -> None:
 
 def detail(trace: Trace, step: Step) -> None:
     """All of one step."""
-    _title(step, 0)
+    _title(step, 0, trace.imported)
+    if step.place:
+        line((f"     in the export: {step.place}", "dim"))
     given = step.plain_input
     if step.request.messages:
         del given[step.request.body.value["field"]]
@@ -206,6 +227,6 @@ def before_and_after(parent: Trace, child: Trace) -> None:
         f"{count(saved.steps_reused, 'step')} reused, {saved.steps_executed} executed: ",
         f"{count(saved.tokens_saved, 'token')}{money} and {duration(saved.seconds_saved)} not spent again",
     )
-    if simulated := sorted({step.name for step in child.steps if step.altered == "simulated"}):
+    if simulated := sorted({step.name for step in child.steps if step.altered == "simulated"} - {"user"}):
         line(("Note: ", "yellow"), f"this outcome rests on simulated results of {', '.join(simulated)}.")
     notes(child)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from blackbox.trace.content import dumps, loads
+from blackbox.trace.content import dumps, parsed
 from blackbox.trace.text import as_text
 
 
@@ -19,10 +19,7 @@ class ToolCall:
     def parse(cls, name: Any, arguments: Any, id: Any) -> ToolCall:
         """Arguments that are not valid JSON stay text: that is often the very fault being looked for."""
         if isinstance(arguments, str):
-            try:
-                arguments = loads(arguments) if arguments.strip() else {}
-            except ValueError:
-                return cls(str(name or ""), arguments, str(id or ""))
+            arguments = parsed(arguments) if arguments.strip() not in ("", "null") else {}
         return cls(str(name or ""), {} if arguments is None else arguments, str(id or ""))
 
     @property
@@ -58,11 +55,24 @@ class Reply:
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> Reply:
-        calls = value.get("tool_calls") or []
-        return cls(value.get("text") or "", [ToolCall.parse(c["name"], c.get("arguments"), c.get("id")) for c in calls])
+        calls = [ToolCall.parse(c["name"], c.get("arguments"), c.get("id")) for c in value.get("tool_calls") or []]
+        return cls(value.get("text") or "", calls, truncated=bool(value.get("truncated")))
+
+    def to_stored(self) -> dict[str, Any]:
+        """For a reply that has no response of a provider's to be read from."""
+        calls = [{"name": call.name, "arguments": call.arguments_text, "id": call.id} for call in self.tool_calls]
+        return {"text": self.text, "tool_calls": calls} | ({"truncated": True} if self.truncated else {})
 
     def to_json(self) -> dict[str, Any]:
         return {"text": self.text, "tool_calls": [{"name": c.name, "arguments": c.arguments} for c in self.tool_calls]}
+
+
+def answer_in(call: ToolCall) -> Any:
+    """Some frameworks have the model hand in its answer through a tool of their own. None for any other call."""
+    if call.name != "final_answer" and not call.name.startswith("final_result"):
+        return None
+    only = list(call.arguments.values()) if isinstance(call.arguments, dict) and call.name == "final_answer" else []
+    return only[0] if len(only) == 1 else call.arguments
 
 
 def text_of(content: Any) -> str:

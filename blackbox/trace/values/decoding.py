@@ -31,6 +31,21 @@ def read(tree: Any) -> Any:
     return _Decoder(exact=False).decode(tree)
 
 
+def rebuild_warily(tree: Any) -> Any:
+    """`rebuild` for a value that came from a file: as `read`, and an exception of a class that is loaded already."""
+    if not (isinstance(tree, dict) and tree.get(TAG) == "exception"):
+        return read(tree)
+    for name in tree["classes"]:
+        cls = find_class(name, load=False)
+        if cls and issubclass(cls, Exception) and not hasattr(cls, "__del__"):
+            with contextlib.suppress(Exception):
+                error = Exception.__new__(cls) if not issubclass(cls, OSError) else OSError.__new__(cls)
+                error.args = (str(tree["value"]),)
+                str(error)
+                return error
+    return Exception(str(tree["value"]))
+
+
 def restore(target: Any, tree: Any) -> Any:
     """Edit `target` in place until it encodes as `tree`. Returns it, or a new value where that cannot be done."""
     current = encode(target)

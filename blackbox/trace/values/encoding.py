@@ -10,13 +10,12 @@ import re
 import types
 from typing import Any
 
-from blackbox.trace.content import dumps
+from blackbox.trace.content import MAX_DEPTH, dumps
 from blackbox.trace.sources import class_name, is_users_class
 from blackbox.trace.values import foreign, scalars
 from blackbox.trace.values.scalars import TAG
 
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-_MAX_DEPTH = 100
 _SUBCLASSED: tuple[Any, ...] = (dict, list, tuple, set, str, int, float)
 _STATELESS_BASES = {"builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"}
 # State that built-in exceptions keep outside `args` and `__dict__`.
@@ -73,7 +72,7 @@ class _Encoder:
             return value
         if (cls is int and value.bit_length() < 1024) or (cls is float and math.isfinite(value)):
             return value
-        if id(value) in self._open or len(self._open) > _MAX_DEPTH:
+        if id(value) in self._open or len(self._open) > MAX_DEPTH:
             self.opaque.append(f"{cls.__name__} that contains itself or nests too deeply")
             return {TAG: "opaque", "class": class_name(cls), "value": "..."}
         self._open.add(id(value))

@@ -66,7 +66,7 @@ def command(model: str | None, as_json: bool) -> None:
         fork.report(failed, fixed)
     if chapter("5. Diagnose", f"blackbox diagnose {failed.id[:6]}") and failed.passed:
         output.line("This model was not misled, so there is no failure to diagnose.")
-    with findings.watched(quietly=as_json) as progress:
+    with findings.watched(quietly=as_json or not model) as progress:
         found = None if failed.passed else blackbox.diagnose(failed, progress=progress, max_calls=300)
     if as_json:
         parts = {"run": failed, "replay": replayed, "fork": fixed, "diagnosis": found}

@@ -5,6 +5,7 @@ import click
 
 import blackbox
 from blackbox.api import rerunner_for
+from blackbox.store import Store
 from blackbox.trace.run import Trace
 from blackbox_cli import inputs, output, story
 
@@ -27,9 +28,10 @@ def command(run: str, step: int, as_json: bool, **flags: Any) -> None:
       blackbox fork 7c1e 3 --model gpt-5 --stub send_email='"sent"'
     """
     parent = blackbox.load(run)
-    rerunner = rerunner_for(parent, **inputs.rerun_options(flags))
-    rerunner.project.store.require_writable()
-    change = inputs.change_from(flags, parent.step(step))
+    options = inputs.rerun_options(flags)
+    Store(parent.store).require_writable()
+    change = inputs.change_from(flags, parent.step(step), imported=parent.imported)
+    rerunner = rerunner_for(parent, **options)
     with output.agent_output_aside():
         child = rerunner.fork(step, change)
     if as_json:

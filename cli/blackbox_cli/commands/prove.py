@@ -25,7 +25,7 @@ def command(run: str, step: int, as_json: bool, **flags: Any) -> None:
       blackbox prove 7c1e 3 --model gpt-5 --check 'grep -q umbrella' --max-cost 2
     """
     failed, options = blackbox.load(run), inputs.trial_options(flags)
-    change = inputs.change_from(flags, failed.step(step))
+    change = inputs.change_from(flags, failed.step(step), imported=failed.imported)
     with findings.watched() as progress, output.agent_output_aside():
         proof = blackbox.prove(failed, step, change, progress=progress, **options)
     if as_json:

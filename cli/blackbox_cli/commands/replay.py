@@ -11,6 +11,7 @@ from blackbox_cli import inputs, output, story
 
 @click.command("replay")
 @click.argument("run")
+@click.option("--model", metavar="MODEL", help="For an import: the live model that carries it on.")
 @inputs.rerun_flags
 @output.json_option
 def command(run: str, as_json: bool, **flags: Any) -> None:

@@ -1,0 +1,51 @@
+"""Import OpenTelemetry and Langfuse traces, chat logs and bundles as Blackbox runs, and export runs.
+
+runs = blackbox_importers.import_files("traces.jsonl", failed=True)
+blackbox.diagnose(runs[0].id, rank_only=True)
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Iterable
+
+from blackbox_importers.exporting import export
+from blackbox_importers.importing import BrokenImport, File, Report, read_files
+from blackbox_importers.intake import ImportedRun
+from blackbox_importers.verdicts import Verdicts
+
+__all__ = ["BrokenImport", "ImportedRun", "export", "import_files", "pull_langfuse"]
+
+
+def import_files(
+    *files: File, kind: str | None = None, failed: bool = False, passed_key: str | None = None, name: str | None = None
+) -> list[ImportedRun]:
+    """Import files and folders. `kind` is `otel`, `langfuse` or `chat`; without it, the content decides.
+
+    `passed_key` names the key of a chat log, or the Langfuse score, that says whether a run passed. `name` is for the
+    runs of a chat log. Raises `BrokenImport` after keeping whatever was whole.
+    """
+    return _told(read_files(files, kind, Verdicts(failed, passed_key), name, None))
+
+
+def pull_langfuse(
+    *,
+    trace_ids: Iterable[str] = (),
+    since: dt.datetime | None = None,
+    host: str | None = None,
+    failed: bool = False,
+    passed_key: str | None = None,
+) -> list[ImportedRun]:
+    """Import from a Langfuse server, with the address and keys in the same variables that its SDK reads."""
+    from blackbox_importers.pulling import pull
+
+    wanted = [trace_ids] if isinstance(trace_ids, str) else list(trace_ids)
+    return _told(pull(wanted, since.timestamp() if since else None, host, Verdicts(failed, passed_key), None))
+
+
+def _told(report: Report) -> list[ImportedRun]:
+    from blackbox.trace.errors import say
+
+    for note in report.notes:
+        say(note)
+    return report.or_raise()

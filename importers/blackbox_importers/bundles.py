@@ -1,0 +1,146 @@
+"""Runs as one portable file, with their forks, trials and proofs. See docs/store.md.
+
+Content and events are kept as the very text that was hashed, so a tool that re-orders keys or re-indents changes
+nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from blackbox.store import Store
+from blackbox.store.blobs import Content, Damage
+from blackbox.store.events import event_bytes, resolve
+from blackbox.trace.content import Blob, Chain, digest, dumps, loads
+from blackbox.trace.errors import UsageError
+from blackbox.trace.run import Trace
+from blackbox_importers.files.limits import CUT, Broken
+from blackbox_importers.spans import objects
+
+VERSION = 1
+_MARK = "blackbox_bundle"
+_ENDED = ("done", "error", "crashed", "stopped", "held", "diverged")
+
+
+def family(store: Store, runs: Iterable[Trace]) -> Iterator[Trace]:
+    """Each run, then all that descends from it."""
+    seen: set[str] = set()
+    pending = [run.id for run in runs][::-1]
+    while pending:
+        if (run := pending.pop()) not in seen:
+            seen.add(run)
+            yield store.load(run)
+            pending += [child.id for child in store.runs(parent=run, trials=True)]
+
+
+def lines(runs: Iterable[Trace]) -> Iterator[bytes]:
+    yield dumps({_MARK: VERSION})
+    written: set[bytes] = set()
+    total = 0
+    for trace in runs:
+        for event in trace.events:
+            for content in event.get("refs", {}).values():
+                yield from (dumps({"content": blob.data.decode()}) for blob in _unwritten(content, written))
+        events = [event_bytes(event) for event in trace.events]
+        head = {"run": trace.id, "hash": _head(events), "status": trace.status, "incomplete": trace.incomplete}
+        yield dumps(head | {"events": [data.decode() for data in events], "annotations": trace.annotations})
+        total += 1
+    yield dumps({"runs": total})
+
+
+def _unwritten(content: Blob | Chain, written: set[bytes]) -> Iterator[Blob]:
+    blobs = [content] if isinstance(content, Blob) else []
+    link = content if isinstance(content, Chain) else None
+    while link and link.blob.hash not in written:
+        blobs += [*link.added, link.blob]
+        link = link.parent
+    for blob in blobs:
+        if blob.hash not in written:
+            written.add(blob.hash)
+            yield blob
+
+
+def _head(events: Iterable[bytes]) -> str:
+    head = b""
+    for data in events:
+        head = digest(head + data)
+    return head.hex()
+
+
+class Reader(Content):
+    def __init__(self) -> None:
+        super().__init__()
+        self._blobs: dict[bytes, Blob] = {}
+        # How many runs the bundle that is open has given.
+        self._runs: int | None = None
+
+    def takes(self, record: Any) -> bool:
+        return isinstance(record, dict) and (self._runs is not None or _MARK in record)
+
+    def blob(self, name: bytes) -> Blob:
+        if name not in self._blobs:
+            raise Damage(f"content {name.hex()} is missing or was edited")
+        return self._blobs[name]
+
+    def close(self) -> None:
+        if self._runs is not None:
+            raise Broken("the bundle is cut short")
+
+    def read(self, record: dict[str, Any], store: Store) -> tuple[Trace, list[dict[str, Any]]] | None:
+        if CUT in record:
+            return None
+        if _MARK in record:
+            if record[_MARK] != VERSION:
+                raise Broken(
+                    f"the bundle has version {record[_MARK]}, and this Blackbox reads {VERSION}. Upgrade Blackbox"
+                )
+            self._runs = 0
+        elif isinstance(record.get("content"), str):
+            blob = Blob(record["content"].encode(errors="replace"))
+            self._blobs[blob.hash] = blob
+        elif "run" in record:
+            self._runs = (self._runs or 0) + 1
+            return self._run(record, store)
+        elif record.get("runs") == self._runs:
+            self._runs = None
+        else:
+            raise Broken("a run is missing from the bundle, or a line was edited")
+        return None
+
+    def _run(self, record: dict[str, Any], store: Store) -> tuple[Trace, list[dict[str, Any]]]:
+        try:
+            events = [text.encode() for text in record["events"]]
+            if _head(events) != record["hash"]:
+                raise Damage("its events do not match their hash")
+            trace = Trace.of(resolve(loads(data), self) for data in events)
+            notes = objects(record["annotations"])
+            _require_sound(trace, notes)
+        except Damage as damage:
+            raise Broken(f"run {record['run']} is damaged: {damage}") from None
+        except Exception:
+            raise Broken(f"run {record['run']} is not as Blackbox writes it") from None
+        if trace.status == "running":  # its process is elsewhere, and will add nothing here
+            trace.status = record["status"] if record.get("status") in _ENDED else "stopped"
+        trace.imported, trace.incomplete = True, record.get("incomplete") is True
+        with contextlib.suppress(UsageError):
+            ours = [event_bytes(event) for event in store.load(trace.id).events]
+            if ours[: len(events)] != events[: len(ours)]:
+                raise Broken(f"the store has another run with the id {trace.id}")
+        return trace, notes
+
+
+def _require_sound(trace: Trace, notes: list[dict[str, Any]]) -> None:
+    """Raises if a later reader would."""
+    twin = Trace.of(trace.events)
+    for note in notes:
+        twin.annotate(note)
+    twin.to_json()
+    numbered = all(step.number == n and 0 <= (step.parent or 0) < n for n, step in enumerate(trace.steps, 1))
+    typed = (
+        isinstance(trace.name, str) and isinstance(trace.parent, str | None) and isinstance(twin.passed, bool | None)
+    )
+    if not (numbered and typed and re.fullmatch("[0-9a-f]{12}", trace.id)):
+        raise ValueError

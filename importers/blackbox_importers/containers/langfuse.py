@@ -1,0 +1,94 @@
+"""Langfuse's downloads, API pages and exports. A row becomes the span that Langfuse's own SDK would have sent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from blackbox_importers.files.limits import CUT
+from blackbox_importers.payloads import opened
+from blackbox_importers.spans import Score, Span, first, identifier, mapping, moment, objects, text
+
+PREFIX = "langfuse.observation."
+
+
+def _trace_of(row: dict[str, Any]) -> Any:
+    return first(row, "traceId", "trace_id")
+
+
+def _is_observation(row: dict[str, Any]) -> bool:
+    return bool(_trace_of(row)) and "id" in row and "type" in row and row.keys().isdisjoint(("span_id", "spanId"))
+
+
+def _is_score(row: dict[str, Any]) -> bool:
+    about = _trace_of(row) or row.get("subject")
+    return bool(about) and "name" in row and "type" not in row and not row.keys().isdisjoint(("value", "stringValue"))
+
+
+def _is_trace(row: dict[str, Any]) -> bool:
+    marks = ("htmlPath", "projectId", "project_id", "bookmarked")
+    return "observations" in row or ("id" in row and "timestamp" in row and not row.keys().isdisjoint(marks))
+
+
+def is_known(record: dict[str, Any]) -> bool:
+    return _is_observation(record) or _is_score(record) or _is_trace(record) or _is_trace(mapping(record.get("trace")))
+
+
+def read(record: dict[str, Any]) -> Iterator[Span | Score]:
+    if _is_observation(record):
+        yield _span(record, {})
+    elif _is_score(record):
+        yield from _scores([record], "")
+    else:
+        trace = mapping(record.get("trace")) or record
+        rows = objects(record.get("observations")) or objects(trace.get("observations"))
+        yield from (_span(row, trace) for row in rows)
+        name = text(trace.get("id")) or text(rows and _trace_of(rows[0]))
+        if trace.get("id"):
+            about = {"langfuse.trace.name": trace.get("name"), "session.id": first(trace, "sessionId", "session_id")}
+            said = {PREFIX + side: trace.get(side) for side in ("input", "output")}
+            yield Span(identifier(name, 32), Span.ABOUT_TRACE, attributes=about | said, cut=CUT in record)
+        yield from _scores([*objects(record.get("scores")), *objects(trace.get("scores"))], name)
+
+
+def _scores(rows: list[dict[str, Any]], trace: str) -> Iterator[Score]:
+    for row in sorted(rows, key=lambda row: moment(row.get("timestamp")) or 0):
+        subject = mapping(row.get("subject"))
+        about = _trace_of(row) or _trace_of(subject) or (subject.get("kind") == "trace" and subject.get("id")) or trace
+        value = first(row, "stringValue", "string_value") or row.get("value")
+        if about and isinstance(value, str | int | float) and CUT not in row:
+            yield Score(identifier(about, 32), text(row.get("name")), value)
+
+
+def _span(row: dict[str, Any], trace: dict[str, Any]) -> Span:
+    metadata = mapping(opened(row.get("metadata")))
+    attributes = mapping(opened(metadata.get("attributes"))) | {
+        key.removeprefix("attributes."): value for key, value in metadata.items() if key.startswith("attributes.")
+    }
+    tokens = {
+        "input": first(row, "promptTokens", "inputUsage"),
+        "output": first(row, "completionTokens", "outputUsage"),
+    }
+    own = {
+        "type": text(row.get("type")).lower(),
+        "input": row.get("input"),
+        "output": row.get("output"),
+        "model.name": first(row, "providedModelName", "provided_model_name", "model") or metadata.get("model"),
+        "model.parameters": first(row, "modelParameters", "model_parameters"),
+        "usage_details": opened(first(row, "usageDetails", "usage_details")) or row.get("usage") or tokens,
+        **{f"metadata.{key}": metadata.get(key) for key in ("tool_call_id", "tools", "system")},
+    }
+    attributes |= {PREFIX + key: value for key, value in own.items() if value not in (None, "")}
+    attributes["langfuse.trace.name"] = first(row, "traceName", "trace_name")
+    attributes["session.id"] = first(row, "sessionId", "session_id") or attributes.get("session.id")
+    return Span(
+        identifier(_trace_of(row) or trace.get("id"), 32),
+        identifier(row.get("id"), 16),
+        identifier(first(row, "parentObservationId", "parent_observation_id"), 16),
+        text(row.get("name")),
+        moment(first(row, "startTime", "start_time")),
+        moment(first(row, "endTime", "end_time")),
+        attributes,
+        error=text(first(row, "statusMessage", "status_message")) if row.get("level") == "ERROR" else None,
+        cut=CUT in row,
+    )

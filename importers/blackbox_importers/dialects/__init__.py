@@ -1,0 +1,23 @@
+"""What a span's attributes mean. Dialects mix, even within one span, so each says what it knows and the first wins.
+
+A new dialect is a module with `PREFIXES` and `read`, and a place in `_DIALECTS`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from blackbox_importers.dialects import adk, genai, langfuse, openinference, own, traceloop, vercel
+from blackbox_importers.dialects.reading import Reading
+from blackbox_importers.spans import Span
+
+_DIALECTS = (own, langfuse, vercel, adk, openinference, traceloop, genai)
+
+
+def read(span: Span) -> Reading:
+    prefixes = {key.partition(".")[0] for key in span.attributes}
+    found: Any = {}
+    for dialect in _DIALECTS:
+        if not prefixes.isdisjoint(dialect.PREFIXES):
+            found = {field: value for field, value in dialect.read(span).items() if value is not None} | found
+    return found  # type: ignore[no-any-return]

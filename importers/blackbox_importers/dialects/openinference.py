@@ -1,0 +1,65 @@
+"""OpenInference."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from blackbox_importers.dialects.reading import Reading, indexed, usage
+from blackbox_importers.spans import Span, first, text
+
+PREFIXES = ("openinference", "llm")
+_KINDS = {"LLM": "model", "EMBEDDING": "embedding", "TOOL": "tool", "RETRIEVER": "retrieval", "AGENT": "agent"}
+_IMAGE = "message_content.image.image.url"
+
+
+def read(span: Span) -> Reading:
+    given = span.attributes
+    get, named = given.get, text(given.get("openinference.span.kind")).upper()
+    if not named and "llm.model_name" not in given:
+        return {}
+    kind = _KINDS.get(named or "LLM", "other")
+    found: Reading = {
+        "kind": kind,
+        "input": get("input.value"),
+        "output": get("output.value"),
+        "tool": get("tool.name"),
+        "call_id": first(given, "tool.id", "tool_call.id"),
+        "agent": first(given, "agent.name", "graph.node.id") if kind == "agent" else None,
+        "setting": "unset OPENINFERENCE_HIDE_INPUTS and OPENINFERENCE_HIDE_OUTPUTS",
+    }
+    if kind == "retrieval" and (documents := indexed(given, "retrieval.documents.")):
+        found["output"] = [document.get("document.content") for document in documents]
+    if kind not in ("model", "embedding"):
+        return found
+    counts = ("prompt", "completion", "prompt_details.cache_read")
+    return {
+        **found,
+        "model": first(given, "llm.model_name", "embedding.model_name"),
+        "messages": _messages(given, "llm.input_messages.") or get("input.value"),
+        "reply": _messages(given, "llm.output_messages.") or get("output.value"),
+        "finish": get("llm.finish_reason"),
+        "tools": [tool.get("tool.json_schema") for tool in indexed(given, "llm.tools.")] or None,
+        "params": get("llm.invocation_parameters"),
+        "usage": usage(*(get(f"llm.token_count.{name}") for name in counts)),
+    }
+
+
+def _messages(given: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
+    return [_message(flat) for flat in indexed(given, prefix) if "message.role" in flat]
+
+
+def _message(flat: dict[str, Any]) -> dict[str, Any]:
+    message = {key: flat.get(f"message.{key}") for key in ("role", "content", "name", "tool_call_id")}
+    if len(flat) > 2 or message["content"] is None:
+        parts = [
+            {"type": part.get("message_content.type"), "text": part["message_content.text"]}
+            if "message_content.text" in part
+            else {"type": part.get("message_content.type"), "image_url": {"url": part.get(_IMAGE)}}
+            for part in indexed(flat, "message.contents.")
+        ]
+        message["content"] = message["content"] or parts or message["content"]
+        message["tool_calls"] = [
+            {"id": call.get("tool_call.id")} | {k: call.get(f"tool_call.function.{k}") for k in ("name", "arguments")}
+            for call in indexed(flat, "message.tool_calls.")
+        ]
+    return message

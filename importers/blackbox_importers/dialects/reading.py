@@ -1,0 +1,58 @@
+"""What a dialect may say about a span, and the helpers that dialects share."""
+
+from __future__ import annotations
+
+from typing import Any, TypedDict
+
+from blackbox_importers.spans import whole
+
+
+class Reading(TypedDict, total=False):
+    """Values are as the span has them, JSON text included. None is the same as leaving a field out."""
+
+    # `model`, `embedding`, `tool`, `retrieval`, `agent`, or `other` for a span that is known to be none of those.
+    kind: str | None
+    model: Any
+    messages: Any
+    system: Any
+    reply: Any
+    finish: Any
+    tools: Any
+    params: Any
+    # Input, output and cached tokens.
+    usage: tuple[int, int, int] | None
+    response_id: Any
+    tool: Any
+    call_id: Any
+    # A tool's arguments and result, or what went into and came out of any other span.
+    input: Any
+    output: Any
+    error: Any
+    agent: Any
+    session: Any
+    title: Any
+    # How to make this producer capture content.
+    setting: str | None
+    # What Blackbox's own export adds.
+    exact: Any
+
+
+def usage(given: Any, produced: Any, cached: Any) -> tuple[int, int, int] | None:
+    if given is None and produced is None:
+        return None
+    return whole(given) or 0, whole(produced) or 0, (cached and whole(cached)) or 0
+
+
+def indexed(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
+    """The items of a list that was flattened to `PREFIX.N.KEY`, in the order of N."""
+    items: dict[int, dict[str, Any]] = {}
+    for key, value in attributes.items():
+        if key.startswith(prefix):
+            index, _, rest = key[len(prefix) :].partition(".")
+            if index.isdecimal() and len(index) < 9:
+                items.setdefault(int(index), {})[rest] = value
+    return [items[index] for index in sorted(items)]
+
+
+def under(attributes: dict[str, Any], prefix: str) -> dict[str, Any]:
+    return {key[len(prefix) :]: value for key, value in attributes.items() if key.startswith(prefix)}

@@ -1,0 +1,98 @@
+"""How much of a run its export holds, what is missing, and the setting that would capture it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from blackbox.trace.compare import ABSENT
+from blackbox.trace.text import count
+from blackbox_importers.dialects.genai import SETTING
+from blackbox_importers.messages import MEDIA
+from blackbox_importers.steps.drafts import Draft
+
+_MARKERS = {
+    b"[TRUNCATED: Field exceeded size limit]": "cut",
+    b"@@@langfuseMedia:": "media",
+    MEDIA.encode(): "media",
+    b"__REDACTED__": "request",
+}
+# What is lacking, and its fix where that is not the producer's setting for content.
+_LACKS = {
+    "request": ("the messages sent", None),
+    "reply": ("the reply", None),
+    "arguments": ("the arguments", None),
+    "result": ("the result", None),
+    "cut": (
+        "the end of values that were cut short",
+        "raise or unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, or the exporter's own limit",
+    ),
+    "dropped": ("attributes that were dropped", "raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"),
+    "media": ("images or files", "record the agent with Blackbox, which keeps them"),
+    "history": ("the earlier messages, which the provider kept", "send the whole conversation with each request"),
+    "definitions": (
+        "the tools' definitions",
+        "give --tools MODULE, or let a re-run infer them from the recorded calls",
+    ),
+    "model": ("the model's name", "give --model to a re-run"),
+    "usage": ("token counts", "log the provider's usage; for streams, set stream_options.include_usage"),
+}
+_HARMLESS = {"definitions", "model", "usage"}
+
+
+def assess(steps: list[Draft], *, logged: bool) -> tuple[str, list[dict[str, str]]]:
+    """`logged` is for a chat log, which no setting of an instrumentation would improve."""
+    lacking: dict[str, list[Draft]] = {}
+    usable = False
+    for step in steps:
+        lacks = set(_lacks(step))
+        usable |= step.kind == "model" and step.chain is not None and lacks <= {*_HARMLESS, "media", "dropped"}
+        for lack in lacks:
+            lacking.setdefault(lack, []).append(step)
+    missing = []
+    for lack, (what, fix) in _LACKS.items():
+        if lack in lacking:
+            setting = (
+                "log each message whole" if logged else next((s.node.setting for s in steps if s.node.setting), SETTING)
+            )
+            missing.append({"what": f"{what} ({count(len(lacking[lack]), 'step')})", "fix": fix or setting})
+    if not any(step.kind == "model" for step in steps):
+        missing.append({"what": "the model calls", "fix": "instrument the model's client too"})
+    return "view_only" if not usable else "partial" if lacking.keys() - _HARMLESS else "replayable", missing
+
+
+def _lacks(step: Draft) -> Iterator[str]:
+    node = step.node
+    if node.kind == "embedding":
+        return
+    if node.damage:
+        yield node.damage
+    if step.kind != "model":
+        if step.arguments is None and step.kind == "tool":
+            yield "arguments"
+        if step.result is ABSENT and not step.error:
+            yield "result"
+        return
+    reply = step.reply or {}
+    calls = reply.get("tool_calls", ())
+    if not step.error and (not reply or (reply["content"] is None and not calls)):
+        yield "reply"
+    if any(call["function"]["arguments"] is None for call in calls):
+        yield "arguments"
+    if calls and not node.tools:
+        yield "definitions"
+    if not node.label:
+        yield "model"
+    if not node.usage and not step.error:
+        yield "usage"
+    if step.chain is None:
+        yield "request"
+        return
+    answerable = False
+    for blob in step.chain.added:
+        message = blob.value
+        if message["content"] is None and message["role"] != "assistant" and not node.damage:
+            yield "request"
+        if message["role"] == "tool" and not answerable and not node.damage:
+            yield "history"
+        answerable = "tool_calls" in message or (answerable and message["role"] == "tool")
+        yield from (lack for marker, lack in _MARKERS.items() if marker in blob.data)
