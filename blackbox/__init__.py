@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from blackbox.api import adiagnose, afork, aprove, areplay, arun, diagnose, fork, prove, replay, run
     from blackbox.capture.agents import agent
     from blackbox.capture.clients import wrap
+    from blackbox.capture.instrument import instrument
     from blackbox.capture.tools import tool
     from blackbox.causes.diagnosis import Diagnosis
     from blackbox.causes.proof import Proof
@@ -42,6 +43,7 @@ __all__ = [
     "arun",
     "diagnose",
     "fork",
+    "instrument",
     "load",
     "prove",
     "replay",
@@ -56,6 +58,7 @@ _HOMES = {
     "agent": "capture.agents",
     "wrap": "capture.clients",
     "tool": "capture.tools",
+    "instrument": "capture.instrument",
     "savings": "engine.savings",
     "load": "store",
     "Proof": "causes.proof",

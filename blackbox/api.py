@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
@@ -17,6 +18,7 @@ from blackbox.engine.reruns import Options, Rerunner, or_raise
 from blackbox.engine.scope import active
 from blackbox.engine.session import Session
 from blackbox.engine.target import Target
+from blackbox.store import load
 from blackbox.trace.change import Change
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.errors import UsageError
@@ -40,6 +42,7 @@ class RerunOptions(TypedDict, total=False):
     - `allow`: write tools that may really execute
     - `stubs`: by tool, the result to give, or a function to call, when there is no recording to serve
     - `allow_hosts`: hosts that the agent may reach outside any step
+    - `sandbox`: whether to run inside bubblewrap. By default only a program that was recorded by proxy does
 
     For the built-in loop, which carries on an imported run that is given no `agent`:
 
@@ -55,6 +58,7 @@ class RerunOptions(TypedDict, total=False):
     allow: Iterable[str] | None
     stubs: Mapping[str, Any] | None
     allow_hosts: Iterable[str] | None
+    sandbox: bool | None
     model: str | None
     tools: Any
     simulate_user: bool
@@ -86,12 +90,16 @@ def run(
     name: str | None = None,
     check: Check | None = None,
     expected: Any = ABSENT,
+    workspace: str | os.PathLike[str] | None = None,
 ) -> Trace:
-    """Call the agent, sync or async, and record it. If it raises, the trace has the status `error`."""
+    """Call the agent, sync or async, and record it. If it raises, the trace has the status `error`.
+
+    With a `workspace`, what each step changes in that folder is kept, and a re-run gets a private copy of it.
+    """
     target = _target(agent, args, kwargs, Criteria(check, expected))
     if scope := active():
         return script_run(scope, target) or inner_run(scope, target, name)
-    session = record.start_recording(target, name or getattr(agent, "blackbox_name", None), keep=True)
+    session = _start(target, name, workspace)
     return _recorded(session, conduct(session, target))
 
 
@@ -103,12 +111,13 @@ async def arun(
     name: str | None = None,
     check: Check | None = None,
     expected: Any = ABSENT,
+    workspace: str | os.PathLike[str] | None = None,
 ) -> Trace:
     """`run` for a running event loop. A sync agent gets a thread."""
     target = _target(agent, args, kwargs, Criteria(check, expected))
     if scope := active():
         return script_run(scope, target) or await ainner_run(scope, target, name)
-    session = record.start_recording(target, name or getattr(agent, "blackbox_name", None), keep=True)
+    session = _start(target, name, workspace)
     return _recorded(session, await aconduct(session, target))
 
 
@@ -194,8 +203,13 @@ async def _beside_loop(work: Callable[[TrialOptions], T], options: TrialOptions)
 
 
 def rerunner_for(run: Trace | str, **options: Unpack[RerunOptions]) -> Rerunner:
-    hooks.for_rerun()
-    return Rerunner(run, Options(**options))
+    recording, given = load(run), Options(**options)
+    hooks.for_rerun(recording)
+    if given.sandbox or "command" in (recording.header("origin") or {}):
+        from blackbox.process.reruns import ProcessRerunner
+
+        return ProcessRerunner(recording, given)
+    return Rerunner(recording, given)
 
 
 def _target(agent: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None, criteria: Criteria) -> Target:
@@ -205,6 +219,11 @@ def _target(agent: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None,
         raise UsageError("`check` must be a function that takes the trace and returns whether it passed.")
     hooks.for_recording(agent)
     return Target(agent, args, dict(kwargs or {}), criteria or getattr(agent, "blackbox_criteria", criteria))
+
+
+def _start(target: Target, name: str | None, workspace: str | os.PathLike[str] | None) -> Session:
+    name = name or getattr(target.agent, "blackbox_name", None)
+    return record.start_recording(target, name, keep=True, workspace=record.workspace_at(workspace))
 
 
 def _recorded(session: Session, error: BaseException | None) -> Trace:

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -11,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import blackbox
+from blackbox.engine import sandbox
 from blackbox_cli.main import cli as command_line
 from provider import Provider
 from shop import Shop
@@ -23,6 +25,7 @@ def project(tmp_path, monkeypatch):
         if name.startswith(("OPENAI_", "ANTHROPIC_", "AZURE_", "BLACKBOX_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("BLACKBOX_DIR", str(tmp_path / ".blackbox"))
+    monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -150,6 +153,20 @@ def shell(provider, project):
             return self.python("-P", "-m", "blackbox_cli", *args, **options)
 
     return Shell()
+
+
+@pytest.fixture
+def bubblewrap():
+    if why := sandbox.problem():
+        pytest.skip(why)
+
+
+@pytest.fixture
+def no_bubblewrap(monkeypatch, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bin")
+    for name in filter(shutil.which, ("sh", "node", "cat", "touch")):
+        (folder / name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), str(folder)]))
 
 
 @pytest.fixture

@@ -157,7 +157,18 @@ def embeddings(say, body, n):
     return {"object": "list", "model": body["model"], "data": data, "usage": {"prompt_tokens": 7, "total_tokens": 7}}
 
 
+def gemini(say, body, n, words=None):
+    parts = [{"functionCall": {"name": name, "args": arguments}} for name, arguments in say.calls]
+    candidate = {"content": {"role": "model", "parts": parts or [{"text": words or say.text}]}, "finishReason": "STOP"}
+    return {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 1000, "candidatesTokenCount": 20}}
+
+
+def gemini_stream(say, body, n):
+    return [f"data: {json.dumps(gemini(say, body, n, words))}\r\n\r\n" for words in pieces(say.text)]
+
+
 FORMATS = {"completions": chat, "messages": messages, "responses": responses, "embeddings": embeddings}
+FORMATS |= {"generateContent": gemini, "streamGenerateContent": gemini_stream}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -171,7 +182,7 @@ class Handler(BaseHTTPRequestHandler):
         number = next(provider.numbers)
         provider.requests.append(body)
         provider.sent.append((self.command, self.path, {name.lower(): value for name, value in self.headers.items()}))
-        write = FORMATS.get(self.path.partition("?")[0].rpartition("/")[2])
+        write = FORMATS.get(self.path.partition("?")[0].replace(":", "/").rpartition("/")[2])
         say = provider.script(body) if write not in (None, embeddings) else Say()
         time.sleep(say.delay)
         if say.status != 200:

@@ -48,7 +48,7 @@ def test_runs(cli, trace):
     ):
         assert listed("--search", text) == [found.id]
     assert listed("--search", '"* OR (') == []
-    bodies = ("steps", "notes", "proofs", "diagnosis", "missing", "export", "rests_on")
+    bodies = ("steps", "notes", "proofs", "diagnosis", "missing", "export", "rests_on", "workspace")
     assert cli("runs", "--json").json[-1] == {k: v for k, v in trace.to_json().items() if k not in bodies}
     assert [line.split()[0] for line in cli("runs").out.splitlines()] == ["run", raised.id, failed.id, trace.id]
     cli("runs", "--since", "lately").refused("lately", "2h")

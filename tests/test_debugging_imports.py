@@ -148,6 +148,52 @@ def test_a_result_that_code_put_into_a_prompt_is_replaced_there_or_refused(provi
 
     assert fork("Context: 14 days, other").output == "echo: Context: 30 days, other"
     assert "--agent" in fork("Context: a fortnight").error and len(provider.requests) == 1
+    assert "more than once" in fork("Is it 14 days? Context: 14 days").error
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "prompt", "sent"),
+    [
+        (["Pune is dry.", "Goa is hot."], ["Rain."], "A Pune is dry. B Goa is hot.", "A Rain. B "),
+        ([{"id": 1, "text": "Pune is dry."}], ["Rain.", "Hail."], "A Pune is dry.", "A Rain.\nHail."),
+        ({"amount": 12, "ok": "No"}, {"amount": 9, "ok": "Yes"}, "Note 112, 12.5: No, $12", "Note 112, 12.5: Yes, $9"),
+    ],
+)
+def test_documents_and_short_values_are_passed_on_with_a_note(old, new, prompt, sent):
+    trace = imported([span(1, tool("search", {}, old)), span(2, model([user(prompt)], says("Hm")))])
+    fork = blackbox.fork(trace, 1, blackbox.Change("output", {"result": new}), model="local")
+    assert fork.output == f"echo: {sent}" and any("by replacing" in note for note in fork.notes)
+
+
+def test_a_short_answer_reaches_the_next_conversation():
+    trace = imported([span(1, model([user("Rain?")], says("No"))), span(2, model([user("Polish: No")], says("No.")))])
+    assert (
+        blackbox.fork(trace, 1, blackbox.Change("output", {"text": "Yes"}), model="local").output == "echo: Polish: Yes"
+    )
+
+
+def test_words_of_the_user_beside_tool_results_repeat_no_tool(provider):
+    asked = says(None, ("send_mail", {}), ("get_weather", {}))
+    log = [
+        user("Go"),
+        asked,
+        result("send_mail", "sent"),
+        result("get_weather", "dry", 1),
+        user("In French."),
+        says("Sec"),
+    ]
+    fork = blackbox.fork(imported(log), 3, RAIN, model="local")
+    assert [step.source for step in fork.steps] == ["recorded", "recorded", "changed", "recorded", "live"]
+    assert [message["content"] for message in provider.requests[0]["messages"][3:]] == ['{"rain": true}', "In French."]
+
+
+def test_the_file_does_not_choose_the_provider(provider, project, monkeypatch):
+    listed = {"providers": {"openai": {"url": provider.url}}}
+    (project / "models.yaml").write_text(json.dumps(listed))
+    monkeypatch.setenv("OPENAI_API_KEY", "set")
+    with pytest.raises(blackbox.UsageError, match="--model"):
+        blackbox.fork(imported(weather_spans()), 2, RAIN)
+    assert provider.url in blackbox.fork("last", 2, RAIN, model="gpt-4o-mini").notes[-1]
 
 
 def test_diagnose_proves_the_cause_of_an_import_with_its_tools(cli, provider):

@@ -270,6 +270,8 @@ REQUESTS = [{"request": {"messages": WEATHER[:n]}, "response": {"choices": [{"me
         lines({"type": message["role"], "message": message} for message in ANTHROPIC),
         lines([WEATHER]),
         lines(REQUESTS),
+        lines(one | {"response": {"status_code": 200, "body": one["response"]}} for one in REQUESTS),
+        {"messages": WEATHER[:3], "response": WEATHER[3]["content"]},
         RESPONSES,
         LEGACY,
     ],
@@ -288,8 +290,29 @@ def test_named_speakers_are_agents():
         ("model", "Coder", "message 2"),
         ("model", "Terminal", "message 3"),
     ]
-    people = only(saved([user("Hi") | {"name": "ana"}, says("Hello"), user("Bye") | {"name": "ana"}]))
-    assert shape(people) == ["model", ("user", "user")]
+    ana, bot = {"name": "ana"}, {"name": "bot"}
+    assert shape(only(saved([user("Hi") | ana, says("Hello") | bot, user("Bye") | ana]))) == ["model", ("user", "user")]
+    assert shape(only(saved([says("Welcome") | bot, user("Hi")]))) == ["model", ("user", "user")]
+
+
+def test_interleaved_conversations_and_a_failed_request():
+    said = [("a", user("I am Ana")), ("b", user("I am Bo")), ("b", says("Hi Bo")), ("a", says("Hi Ana"))]
+    runs = map(blackbox.load, import_files(saved(lines(message | {"conversation_id": key} for key, message in said))))
+    assert [(run.step(1).input["messages"], run.output) for run in runs] == [
+        ([user("I am Ana")], "Hi Ana"),
+        ([user("I am Bo")], "Hi Bo"),
+    ]
+    failed = only(saved({"messages": WEATHER[:1], "response": {"error": {"message": "too long"}}}))
+    assert (failed.status, failed.step(1).error) == ("error", "too long")
+
+
+def test_the_latest_score_on_the_whole_trace_decides():
+    rows = [(0, "02", None), (1, "01", None), (1, "03", "g")]
+    scores = [
+        {"traceId": "t1", "name": "correct", "value": v, "timestamp": f"2026-01-{day}", "observationId": part}
+        for v, day, part in rows
+    ]
+    assert only(saved([GENERATION, *scores])).passed is False
 
 
 def test_a_key_gives_the_outcome_and_equal_trials_stay_apart(cli):

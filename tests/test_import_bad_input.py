@@ -17,7 +17,13 @@ def reordered(value):
     return list(map(reordered, value)) if isinstance(value, list) else value
 
 
-@pytest.mark.parametrize("clean", [sample("otel-genai-langgraph.jsonl").decode(), lines([{"messages": WEATHER}])])
+@pytest.mark.parametrize(
+    "clean",
+    [
+        sample("otel-genai-langgraph.jsonl").decode(),
+        lines([{"messages": WEATHER, "tools": [{"name": "get", "parameters": {"b": 1, "a": 2}}]}]),
+    ],
+)
 @pytest.mark.parametrize(
     "resave",
     [
@@ -54,6 +60,7 @@ def test_a_broken_line_is_named_and_the_rest_is_counted(cli):
     [
         json.dumps({"spans": [json.loads(line) for line in THREE.splitlines()]})[:-200],
         json.dumps([{"messages": WEATHER}] * 3)[:-40],
+        THREE.replace('"parent_id": null', '"parent_id": 77')[:-200],
         gzip.compress(THREE[:-200].encode()) + gzip.compress(THREE[-200:].encode())[:14],
     ],
 )

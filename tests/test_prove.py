@@ -215,8 +215,13 @@ def test_the_command(failed, cli):
 def test_a_shell_command_as_the_check(failed, cli):
     for command in ("grep -q 120", 'test "$BLACKBOX_OUTPUT" = "It is 120."', 'grep -q "It is 120" "$BLACKBOX_TRACE"'):
         assert cli("prove", "last", 2, "--result", '{"price": 40}', "--check", command).code == 0
-    ran = cli("prove", "last", 2, "--result", '{"price": 40}', "--check", "no-such-program")
-    assert ran.code == 1 and "could not run" in ran.out
+    cli("prove", "last", 2, "--result", '{"price": 40}', "--check", "no-such-program").refused("could not run")
+    assert "missing.txt" in cli("prove", "last", 2, "--result", '{"price": 40}', "--check", "grep 1 missing.txt").out
+
+
+def test_writing_the_final_answer_by_hand_proves_nothing(failed):
+    proof = blackbox.prove(failed, len(failed.steps), blackbox.Change("output", {"text": "It is 120."}))
+    assert (proof.verdict, proof.repaired.passed) == ("inconclusive", 1)
 
 
 def test_a_judge_as_the_check(failed, cli, provider, project):

@@ -51,6 +51,7 @@ def test_the_real_exporter_and_the_langfuse_sdk_survive_a_kill_after_the_answer(
             with langfuse.start_as_current_observation(name="fused", as_type="agent") as root:
                 root.start_observation(name="g", as_type="generation", model="m", input="Hi", output="Hello").end()
                 root.start_observation(name="get_time", as_type="tool", input={{"zone": "UTC"}}, output="noon").end()
+                langfuse.score_current_trace(name="correct", value=0)
             langfuse.shutdown()
             """,
         )
@@ -60,6 +61,7 @@ def test_the_real_exporter_and_the_langfuse_sdk_survive_a_kill_after_the_answer(
         process.communicate()
     runs = cli("runs", "--json").json
     assert [(run["name"], run["model_calls"], run["tool_calls"]) for run in runs] == [("fused", 1, 1), ("plain", 1, 0)]
+    assert [run["passed"] for run in runs] == [False, None]
 
 
 def test_ctrl_c_lists_what_arrived(shell):

@@ -176,6 +176,11 @@ def install() -> None:
     _hook_random()
 
 
+def replaced(original: Any, hook: Any) -> None:
+    """Have `catch_up` put the hook where the user's code has imported the function by name."""
+    _replaced[id(original)] = (original, hook)
+
+
 def catch_up() -> None:
     for module in list(sys.modules.values()):
         if isinstance(module, types.ModuleType) and is_users(vars(module)):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import importlib.util
 import os
 import sys
 import weakref
@@ -15,14 +16,16 @@ from collections.abc import AsyncIterator, Iterator
 from types import ModuleType
 from typing import Any, TypeVar
 
-from blackbox.capture import hooks, strays
+from blackbox.capture import hooks, housekeeping, strays
 from blackbox.capture.exchange import Exchange
-from blackbox.engine.scope import active, within
+from blackbox.capture.patching import around
+from blackbox.engine.scope import Scope, active, instrumented, within
 from blackbox.engine.waiting import Caller, block, suspend
 from blackbox.store.redaction import remember_credential
 from blackbox.trace.errors import UsageError
 
 C = TypeVar("C")
+_FIRST_PROCESS = os.getpid()
 
 
 def wrap(client: C) -> C:
@@ -46,15 +49,33 @@ def wrap(client: C) -> C:
     raise UsageError(f"blackbox.wrap takes an OpenAI, Azure, Anthropic, httpx or httpx2 client, not {what}.")
 
 
+def wrap_all(http: ModuleType) -> None:
+    """Every client of this library, whenever it was made."""
+
+    def transport_for(original: Any, client: Any, url: Any) -> Any:
+        inner = original(client, url)
+        if isinstance(inner, Transport) or instrumented() is None:
+            return inner
+        return vars(client).setdefault("_blackbox", {}).setdefault(id(inner), Transport(http, inner, _FIRST_PROCESS))
+
+    for client in (http.Client, http.AsyncClient):
+        around(client, "_transport_for_url", transport_for)
+
+
+def http_module() -> Any:
+    """The openai package brings one of the two."""
+    return importlib.import_module("httpx2" if importlib.util.find_spec("httpx2") else "httpx")
+
+
 def _recording(http: ModuleType, transport: Any) -> Transport:
     return transport if isinstance(transport, Transport) else Transport(http, transport)
 
 
 class Transport:
-    def __init__(self, http: ModuleType, inner: Any) -> None:
+    def __init__(self, http: ModuleType, inner: Any, process: int | None = None) -> None:
         self._http = http
         self._inner = inner
-        self._process = os.getpid()
+        self._process = process or os.getpid()
         self._loop: weakref.ref[asyncio.AbstractEventLoop] | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -78,6 +99,9 @@ class Transport:
         scope = active() or strays.claim()
         if scope is None or scope.in_request:
             return self._inner.handle_request(request)
+        if housekeeping.is_own_business(request):
+            with within(None):
+                return self._unsent(scope, request) or self._inner.handle_request(request)
         request.read()
         exchange = Exchange(self._http, Caller(scope, sync=True), request)
         block(exchange.begin())
@@ -97,6 +121,9 @@ class Transport:
         if scope is None or scope.in_request:
             self._loop = weakref.ref(asyncio.get_running_loop()) if asyncio._get_running_loop() else None
             return await self._inner.handle_async_request(request)
+        if housekeeping.is_own_business(request):
+            with within(None):
+                return self._unsent(scope, request) or await self._inner.handle_async_request(request)
         await request.aread()
         exchange = Exchange(self._http, Caller(scope, sync=False), request)
         await suspend(exchange.begin())
@@ -110,6 +137,10 @@ class Transport:
             exchange.fail(error)
             raise
         return self._watched(exchange, response)
+
+    def _unsent(self, scope: Scope, request: Any) -> Any:
+        status = housekeeping.status_in_rerun(request) if scope.session.rerun else None
+        return status and self._http.Response(status, json={})
 
     def _watched(self, exchange: Exchange, response: Any) -> Any:
         if exchange.receive(response):

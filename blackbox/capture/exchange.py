@@ -50,7 +50,7 @@ class Exchange:
                 self._session.retry(earlier)
         else:
             self.turn = yield from self._session.begin(self._caller, call)
-            sdks.set_latest(self.turn)
+            sdks.set_latest(self.turn, self._caller)
         outcome = self._given()
         self.streamed = bool(outcome.get("stream") or (self._recorded_in_part() and "status" in outcome))
         if self.turn.action == "serve" and not self.streamed:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from blackbox.capture import ambient, lanes, races, sdks, shortcut
+from blackbox.capture import ambient, lanes, notices, outside, races, sdks, shortcut
+from blackbox.capture.importhook import when_imported
+from blackbox.engine.origin import needs_instruments
+from blackbox.trace.run import Trace
 from blackbox.trace.sources import claim
 
 _lock = threading.RLock()
 _done: set[Any] = set()
 
 
-def _once(key: Any, action: Callable[[], None]) -> None:
+def once(key: Any, action: Callable[[], None]) -> None:
     if key not in _done:
         with _lock:
             if key not in _done:
@@ -23,23 +27,42 @@ def _once(key: Any, action: Callable[[], None]) -> None:
 
 
 def for_recording(agent: object = None) -> None:
-    for step in (ambient.install, lanes.install, races.install, ambient.catch_up):
-        _once(step, step)
-    for name in sdks.MODULES:
-        if hasattr(sys.modules.get(name), "AsyncAPIClient"):
-            _once(name, lambda: sdks.install(sys.modules[name]))  # noqa: B023 (called at once)
-    for name in shortcut.MODULES:
-        if hasattr(sys.modules.get(name), "async_transform"):
-            _once(name, lambda: shortcut.install(sys.modules[name]))  # noqa: B023 (called at once)
+    for step in (ambient.install, lanes.install, races.install, notices.install, ambient.catch_up, _adapt_sdks):
+        once(step, step)
     if isinstance(module := getattr(agent, "__module__", None), str):
-        _once(("agent", module.partition(".")[0]), lambda: _claim(module))
+        once(("agent", module.partition(".")[0]), lambda: _claim(module))
 
 
-def for_rerun() -> None:
-    from blackbox.capture import outside
+def _adapt_sdks() -> None:
+    for adapter, telltale in ((sdks, "AsyncAPIClient"), (shortcut, "async_transform")):
+        for name in adapter.MODULES:
+            when_imported(name, functools.partial(_adapt_sdk, adapter.install, telltale))
 
+
+def _adapt_sdk(install: Callable[[Any], None], telltale: str, module: Any) -> None:
+    if hasattr(module, telltale):
+        install(module)
+
+
+def instruments() -> None:
+    """They do nothing in a run that is not instrumented."""
+    from blackbox.capture import clients, frameworks, programs
+
+    for name in ("httpx", "httpx2"):
+        once(name, functools.partial(when_imported, name, clients.wrap_all))
+    for step in (programs.install, frameworks.install):
+        once(step, step)
+
+
+def for_rerun(recording: Trace) -> None:
     for_recording()
-    _once("outside", outside.install)
+    once(outside.install, outside.install)
+    if needs_instruments(recording):
+        instruments()
+    if recording.workspace:
+        from blackbox.capture import redirect
+
+        once(redirect.install, redirect.install)
 
 
 def _claim(module: str) -> None:

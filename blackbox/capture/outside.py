@@ -1,6 +1,6 @@
 """The ways out of the process during a re-run: sockets, subprocesses, and the keys that SDKs look for.
 
-Installed at the first re-run, so a process that only records never has them. This is a guard against accidents, not
+Installed at the first re-run. This is a guard against accidents, not
 a sandbox: native code that opens its own sockets, and plain file writes, pass unseen.
 """
 
@@ -39,7 +39,7 @@ def _reach(scope: Scope, address: Any) -> None:
         scope.session.reach(scope, f"connect to {os.fsdecode(address)}", {os.fsdecode(address)})
 
 
-def _called_from(names: set[str], depth: int) -> bool:
+def called_from(names: set[str], depth: int) -> bool:
     frame: Any = sys._getframe(2)
     while frame and (depth := depth - 1):
         if {str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code.co_name} & names:
@@ -48,15 +48,19 @@ def _called_from(names: set[str], depth: int) -> bool:
     return False
 
 
+def is_inquiry() -> bool:
+    return called_from(_INQUIRIES, 16)
+
+
 def _connect(original: Any, sock: socket.socket, address: Any) -> Any:
-    if (scope := _offline()) and not _called_from({"socketpair", "_fallback_socketpair"}, 4):
+    if (scope := _offline()) and not called_from({"socketpair", "_fallback_socketpair"}, 8):
         _reach(scope, address)
     return original(sock, address)
 
 
 def _send(original: Any, sock: socket.socket, *args: Any, **kwargs: Any) -> Any:
     """A client's pool may hold a connection from before the re-run, on which no `connect` is seen."""
-    if (scope := _offline()) and sock not in _accepted and not _called_from({"_write_to_self"}, 4):
+    if (scope := _offline()) and sock not in _accepted and not called_from({"_write_to_self"}, 4):
         try:
             address = sock.getpeername()
         except OSError:
@@ -79,7 +83,7 @@ def _getaddrinfo(original: Any, host: Any, port: Any, *args: Any, **kwargs: Any)
 
 def _spawn(original: Any, *args: Any, **kwargs: Any) -> Any:
     scope = _offline()
-    if scope and not _called_from(_INQUIRIES, 8):
+    if scope and not is_inquiry():
         command = next((arg for arg in (*args, kwargs.get("args")) if isinstance(arg, str | list | tuple)), None)
         named = f" ({command if isinstance(command, str) else ' '.join(map(str, command))})" if command else ""
         scope.session.reach(scope, f"start a subprocess{named}", {"subprocess"})
@@ -95,7 +99,7 @@ def _variable(original: Any, environment: Any, name: Any) -> Any:
         scope = active()
         value = scope.session.stand_in(name) if scope and isinstance(name, str) else None
         # Whoever is about to set the real value has to see that there is none.
-        if value is None or _called_from({"setdefault", "pop", "dotenv"}, 4):
+        if value is None or called_from({"setdefault", "pop", "dotenv"}, 4):
             raise
         return value
 
@@ -112,6 +116,6 @@ def install() -> None:
     around(subprocess.Popen, "_execute_child", _spawn)
     around(multiprocessing.process.BaseProcess, "start", _spawn)
     around(ProcessPoolExecutor, "submit", _spawn)
-    for name in ("system", "posix_spawn", "posix_spawnp", "execv", "execve"):
+    for name in ("posix_spawn", "posix_spawnp", "execv", "execve"):
         around(os, name, _spawn)
     around(type(os.environ), "__getitem__", _variable)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import functools
 import gc
+import inspect
+import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -18,11 +20,27 @@ def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     if original is None:
         return
 
-    @functools.wraps(original)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs)
 
-    put(owner, name, wrapped)
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        return await wrapper(original, *args, **kwargs)
+
+    put(owner, name, functools.wraps(original)(awaited if inspect.iscoroutinefunction(original) else wrapped))
+
+
+def around_everywhere(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """`around`, also in the modules of its package that have imported the function by name."""
+    original, package = getattr(module, name), module.__name__.partition(".")[0]
+    around(module, name, wrapper)
+    for other in [loaded for key, loaded in list(sys.modules.items()) if key.partition(".")[0] == package]:
+        if vars(other).get(name) is original:
+            setattr(other, name, getattr(module, name))
+
+
+def require(owner: Any, *paths: str) -> None:
+    for path in paths:
+        functools.reduce(getattr, path.split("."), owner)
 
 
 def put(owner: Any, name: str, value: Any) -> None:

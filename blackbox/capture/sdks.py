@@ -20,8 +20,8 @@ def latest(caller: Caller) -> Turn | None:
     return turn
 
 
-def set_latest(turn: Turn) -> None:
-    turn.session.memo["latest", turn.caller.actor] = turn
+def set_latest(turn: Turn | None, caller: Caller) -> None:
+    caller.scope.session.memo["latest", caller.actor] = turn
 
 
 def _pause(original: Any, *args: Any, **kwargs: Any) -> Any:

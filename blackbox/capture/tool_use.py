@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,8 +24,20 @@ _Parameter = inspect.Parameter
 
 class Tool:
     def __init__(
-        self, function: Any, name: str | None, effect: str | None, simulate: Callable[..., Any] | None
+        self,
+        function: Any,
+        name: str | None,
+        effect: str | None,
+        simulate: Callable[..., Any] | None,
+        *,
+        hint: str | None = None,
+        kind: str = "tool",
     ) -> None:
+        self.hint = hint
+        self.kind = kind
+        self.covers: tuple[object, ...] = ()
+        # Why a re-run cannot make this call for real.
+        self.impossible: str | None = None
         named = function.func if isinstance(function, functools.partial) else function
         self.function = function
         self.name: str = name or getattr(named, "__name__", None) or type(named).__name__
@@ -41,6 +54,9 @@ class Tool:
     def use(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, sync: bool) -> Use | None:
         """None outside a run."""
         scope = active() or strays.claim(self.name, self.effect)
+        if scope and scope.turn and any(one is self for one in scope.turn.covers):
+            scope.turn.covers = tuple(one for one in scope.turn.covers if one is not self)
+            return None
         return Use(self, Caller(scope, sync=sync), args, kwargs) if scope else None
 
 
@@ -78,15 +94,16 @@ class Use:
         tool, session = self._tool, self._session
         session.redactor.refresh()
         request = Request(Blob.of(session.redactor.redact(self._before)))
-        effect, basis = effect_of(tool.name, tool.effect, session.project.settings)
-        call = Call(
-            "tool", tool.name, request, effect, basis, bool(tool.keywords or not self._bound), bool(tool.simulate)
-        )
+        effect, basis = effect_of(tool.name, tool.effect, session.project.settings, tool.hint)
+        call = Call(tool.kind, tool.name, request, effect, basis if tool.kind == "tool" else None)
+        call.open_arguments, call.can_simulate = bool(tool.keywords or not self._bound), bool(tool.simulate)
+        call.impossible = tool.impossible
         if session.rerun:
             call.missing_secrets = {
                 name: found for name, tree in self._before.items() if (found := missing_secret(tree))
             }
         self.turn = yield from session.begin(self.caller, call)
+        self.turn.covers = tool.covers
         if stream:
             self._items = []
             session.open_streams.add(self.abandon)
@@ -176,6 +193,8 @@ class Use:
         after = {name: values.encode(value) for name, value in mutable.items()}
         if edits := {name: tree for name, tree in after.items() if tree != self._before[name]}:
             outcome["edits"] = edits
+        if self.turn.printed:
+            outcome["printed"] = "".join(self.turn.printed)
         session.redactor.refresh()
         session.redactor.learn_field(self._tool.name, outcome.get("result"))  # as from `get_api_key`
         outcome = session.redactor.redact(outcome)
@@ -207,6 +226,8 @@ class Use:
                     f"Step {self.turn.step.number} edited its argument `{name}`; that edit was not restored."
                 )
         value = self._rebuilt(outcome["exception"] if "exception" in outcome else outcome.get(key))
+        if edits and outcome.get("printed"):
+            sys.stdout.write(self._session.redactor.refill(outcome["printed"]))
         self._session.deliver(self.turn)
         if "exception" in outcome:
             raise value

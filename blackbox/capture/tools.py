@@ -65,15 +65,15 @@ def _shape(function: Any) -> Callable[[Tool], Callable[..., Any]]:
     inner = function.func if isinstance(function, functools.partial) else function
     forms = (inner, type(inner).__call__)
     if any(map(inspect.iscoroutinefunction, forms)):
-        return _coroutine
+        return coroutine
     if any(map(inspect.isasyncgenfunction, forms)):
         return _async_generator
-    return _generator if any(map(inspect.isgeneratorfunction, forms)) else _plain
+    return _generator if any(map(inspect.isgeneratorfunction, forms)) else plain
 
 
-def _plain(spec: Tool) -> Callable[..., Any]:
+def plain(spec: Tool) -> Callable[..., Any]:
     # Behind a plain decorator, an async function still gives a coroutine, unless that decorator runs it.
-    deferred = _coroutine(spec) if inspect.iscoroutinefunction(inspect.unwrap(spec.function)) else None
+    deferred = coroutine(spec) if inspect.iscoroutinefunction(inspect.unwrap(spec.function)) else None
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         use = spec.use(args, kwargs, sync=True)
@@ -98,7 +98,7 @@ def _plain(spec: Tool) -> Callable[..., Any]:
     return wrapper
 
 
-def _coroutine(spec: Tool) -> Callable[..., Any]:
+def coroutine(spec: Tool) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         use = spec.use(args, kwargs, sync=False)
         if use is None:

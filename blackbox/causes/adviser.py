@@ -55,7 +55,7 @@ class Adviser:
     def __init__(self, trials: Trials, model: Model | None) -> None:
         self._trials = trials
         self._model = model
-        chats = (step for step in trials.recording.steps if step.kind == "model" and step.api in WRITABLE)
+        chats = (step for step in trials.recording.steps if step.api in ("chat", "responses", "messages"))
         self._borrowed = next((step for step in chats if not step.parent), None)
         self.name = model.id if model else self._borrowed.name if self._borrowed else ""
         self._failures: dict[str, bool] = {}

@@ -115,3 +115,7 @@ def _contrast(left: Step, right: Step, told: set[tuple[bytes, bytes]]) -> Iterat
             one for one in differences(old, new, "input") if not one.field.endswith((".id", "call_id", "use_id"))
         )
     yield from differences(left.plain_output, right.plain_output, "output")
+    edits = [
+        {change.path: "\n".join(change.diff()) or change.change for change in step.files} for step in (left, right)
+    ]
+    yield from differences(edits[0], edits[1], "files")

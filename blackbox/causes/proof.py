@@ -61,7 +61,9 @@ class Proof:
 
     @property
     def gain(self) -> float:
-        return round((self.repaired.passed - self.control.passed) / max(self.repaired.trials, 1), 4)
+        return round(
+            (self.repaired.passed - self.control.passed - self.control.unjudged) / max(self.repaired.trials, 1), 4
+        )
 
     def __repr__(self) -> str:
         return f"<Proof {self.verdict}: step {self.step} repaired {self.repaired}, control {self.control}>"
@@ -136,16 +138,16 @@ class Contest:
             notes.append(
                 f"{count(len(problems), 'trial')} could not be judged, which counts against the repair: {problems[0]}."
             )
-        first = self._edits[0]
-        if self._exact and first.kind == "output" and first.step.kind == "model" and not first.tree.get("tool_calls"):
-            notes.append("This change writes the last reply by hand, so it says nothing about what caused the failure.")
+        reason = self._reason(verdict, bool(problems)) if verdict else stopped or ""
+        if verdict == "proven" and self._by_hand():
+            verdict, reason = "inconclusive", "it passes, but writing the final answer by hand proves nothing"
         gain = float(passes - control_passes)
         return Proof(
             run=self._trials.recording.id,
             steps=[edit.step.number for edit in self._edits],
             changes=[edit.to_json() | {"value": values.plain(edit.tree)} for edit in self._edits],
             verdict=verdict or "inconclusive",
-            reason=self._reason(verdict, bool(problems)) if verdict else stopped or "",
+            reason=reason,
             repaired=self._arms[0],
             control=self._arms[1],
             p_value=float(verdict != "proven") if self._exact else round(sequential.p_value(self._best_lead), 8),
@@ -159,6 +161,13 @@ class Contest:
             finished=verdict is not None,
             notes=notes,
         )
+
+    def _by_hand(self) -> bool:
+        edit = self._edits[0]
+        if not (self._exact and edit.kind == "output" and edit.step.kind == "model") or edit.tree.get("tool_calls"):
+            return False
+        trial = self._trials.trace(self._pairs[0][0])
+        return not trial.workspace and len(trial.steps) == edit.step.number
 
     def _reason(self, verdict: str, unjudged: bool) -> str:
         if verdict == "inconclusive":

@@ -6,6 +6,8 @@ from blackbox.causes.inquiry import Limits, estimate, trials_for, without_check
 from blackbox.causes.proof import Contest, Proof
 from blackbox.causes.sequential import MAX_PAIRS
 from blackbox.engine.budget import Budget
+from blackbox.engine.checks import Command
+from blackbox.engine.criteria import NoVerdict
 from blackbox.engine.reruns import Rerunner
 from blackbox.engine.target import Target
 from blackbox.trace.change import Change
@@ -22,6 +24,11 @@ def prove(rerunner: Rerunner, step: int, change: Change, limits: Limits) -> Proo
     def with_agent(target: Target) -> Proof:
         if advice := without_check(recording, target):
             raise UsageError(f"{advice}.")
+        if isinstance(check := target.criteria.check, Command) and not recording.workspace:
+            try:
+                check(recording)
+            except NoVerdict as error:
+                raise UsageError(f"{error}. Fix the check.") from None
         with trials_for(rerunner, target, limits, budget, edit.to_json()) as trials:
             span = (2 * limits.rule.pairs_needed(0, 0, 0), 2 * MAX_PAIRS)
             limits.tell(estimate(rerunner, step + (edit.kind == "output"), span, budget, trials.ledger.resumed))

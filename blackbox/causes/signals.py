@@ -15,6 +15,7 @@ from blackbox.causes.diff import align
 from blackbox.causes.substance import canonical, facts, fields, gist, is_number, result_of, said, spelled
 from blackbox.trace import values
 from blackbox.trace.compare import differences
+from blackbox.trace.providers import WRITABLE
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief, count
@@ -197,7 +198,7 @@ class Reader:
                     yield Sign(step.number, 4.0, f"its arguments for `{call.name}` are not valid JSON")
             given = [used for used in map(self._trace.step, step.uses) if used.kind not in ("model", "user")]
             failed = next((tool for tool in given if failure_in(tool)), None)
-            if reply.tool_calls or step.api not in ("chat", "responses", "messages"):
+            if reply.tool_calls or step.api not in WRITABLE:
                 continue
             if not reply.text.strip():
                 yield Sign(step.number, 2.5, "its reply is empty")

@@ -15,6 +15,7 @@ from typing import Any
 from blackbox.causes.ledger import Ledger
 from blackbox.causes.substance import canonical, gist
 from blackbox.engine.budget import Allowance, Budget, Meter
+from blackbox.engine.checks import COMPLAINT
 from blackbox.engine.conduct import conduct
 from blackbox.engine.consult import ModelError
 from blackbox.engine.edits import Edit
@@ -137,7 +138,7 @@ class Trials:
             report = self._alone(work, self._patience)
         if report.divergence:
             raise report.divergence
-        return Trace.of(report.events)
+        return _trace(report, self.recording)
 
     def _alone(self, work: Callable[[Meter], _Report], patience: float) -> Any:
         self._workers.start(None, work, patience)
@@ -219,25 +220,32 @@ class Trials:
                 broken = f"the provider failed at step {step.number} ({brief(step.error, 160)})"
         if isinstance(session.check_error, ModelError):
             broken = f"the judge {session.check_error}"
-        if session.divergence and not served:
-            broken = str(session.divergence).partition("\n")[0]
+        if session.divergence and not served and self.rests_on != "loop":  # the loop would only say so again
+            broken = str(session.divergence).partition("\n")[0].rstrip(".")
         exact = not (session.left_to_chance or meter.calls)
-        return _Report(trace.events, meter.cut, exact, broken, session.divergence)
+        # The whole workspace is in that event, and whoever gets the report has it already.
+        events = [event | {"refs": None} if "root" in event else event for event in trace.events]
+        return _Report(events, meter.cut, exact, broken, session.divergence)
 
     def _outcome(self, job: Job, report: _Report) -> Outcome:
-        trace = Trace.of(report.events)
+        trace = _trace(report, job.recording or self.recording)
         trace.store = self.project.store.folder
         self._unstored.append(trace)
         if job.probe is not None:
             self._probes[trace.id] = trace
-        self.notes += [note for note in trace.notes if "user's" in note and note not in self.notes and self.rests_on]
+        self.notes += [note for note in trace.notes if self.rests_on and note not in self.notes][
+            : max(0, 6 - len(self.notes))
+        ]
+        self.notes += [note for note in trace.notes if note.startswith(COMPLAINT) and COMPLAINT not in str(self.notes)]
         held = next((step.name for step in trace.steps if step.status == "held"), None)
         problem = None
         if trace.passed is None:
             problem = next(
                 (note for note in trace.notes if note.startswith("The check")), f"it ended as {trace.status}"
             )
-            if held:
+            if report.divergence:
+                problem = report.divergence.reason
+            elif held:
                 problem = (
                     f"`{held}` was held. Stub it (--stub {held}=JSON), or give a check that looks at the attempted "
                     "call in trace.steps"
@@ -255,6 +263,11 @@ class Trials:
             executed=sorted({step.name for step in trace.steps if step.executed and step.kind != "model"}),
             departs=next((step.number for step, recorded in pairs if gist(step) != recorded), None),
         )
+
+
+def _trace(report: _Report, recording: Trace) -> Trace:
+    files = next((event["refs"] for event in recording.events if "root" in event), None)
+    return Trace.of(event | {"refs": files} if "root" in event else event for event in report.events)
 
 
 def _has_own_threads() -> bool:

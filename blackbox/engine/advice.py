@@ -24,7 +24,7 @@ def to_reach(names: set[str]) -> str:
         return "To record it, start it inside a @blackbox.tool. To let it run: --allow subprocess"
     host = min(names, key=lambda name: (not any(c.isalpha() for c in name), len(name)))
     return (
-        "To record it, pass its client to blackbox.wrap(), or make the call inside a @blackbox.tool. "
+        "To record it, call blackbox.instrument() or blackbox.wrap(), or make the call inside a @blackbox.tool. "
         f"To let it through: --allow-host {shlex.quote(host)}"
     )
 

@@ -20,6 +20,7 @@ from blackbox.trace.run import Trace
 from blackbox.trace.text import as_text, brief
 
 JUDGE = "judge:"
+COMPLAINT = "In some trials the check exited with"
 _FUNCTION = re.compile(r"(?:[\w.]+|[^|&;<>]*\.py):[A-Za-z_][\w.]*")
 _TIMEOUT = 600
 _JUDGING = (
@@ -50,8 +51,9 @@ class Command:
 
     def __call__(self, trace: Trace) -> bool:
         held = [{"name": step.name, "arguments": step.plain_input} for step in trace.steps if step.status == "held"]
-        output = as_text(held[0] if held else "" if trace.error else trace.plain_output).encode(errors="replace")
-        with within(None), tempfile.TemporaryDirectory() as folder:
+        output = as_text(held[0] if held else trace.plain_output if trace.result else "").encode(errors="replace")
+        scope = active()
+        with within(scope if scope and scope.session.private else None), tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "trace.json")
             path.write_text(json.dumps(trace.to_json()))
             shown = output[:30_000].replace(b"\0", b"").decode(errors="ignore")
@@ -68,8 +70,13 @@ class Command:
                 )
             except subprocess.TimeoutExpired:
                 raise NoVerdict(f"`{self.line}` took more than {_TIMEOUT} s") from None
+        said = brief(done.stderr.decode(errors="replace"), 200)
         if not 0 <= done.returncode < 126:  # not found, not executable, or killed
-            raise NoVerdict(f"`{self.line}` could not run: {brief(done.stderr.decode(errors='replace'), 200)}")
+            raise NoVerdict(f"`{self.line}` could not run: {said}")
+        if done.returncode > 1 and done.stderr.strip() and scope and trace.trial:  # it may be the check that is broken
+            trace.apply(
+                {"type": "note", "text": scope.session.redactor.redact(f"{COMPLAINT} {done.returncode}: {said}")}
+            )
         return done.returncode == 0
 
 

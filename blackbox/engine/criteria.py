@@ -63,7 +63,7 @@ class Typed:
 
     def equals(self, output: Any) -> bool:
         try:
-            return bool(output == self.text or output == loads(self.text))
+            return bool(output in (self.text, f"{self.text}\n") or output == loads(self.text))
         except ValueError:
             return False
 

@@ -7,6 +7,7 @@ only if it says so and nothing in it says otherwise.
 from __future__ import annotations
 
 import functools
+import os
 import re
 
 from blackbox.config.settings import Settings
@@ -56,16 +57,45 @@ _ON_ITS_WAY = _words("shipment package parcel order flight delivery")
 _JOINERS = _words("and or then")
 
 
-def effect_of(name: str, declared: str | None, settings: Settings) -> tuple[str, str]:
-    """The tool's effect, and its basis: `declared` in the code, `configured` in blackbox.toml, or `guessed`."""
+_FILES = _words("file files dir directory folder path edit editor patch mkdir touch replace")
+_SHELLS = _words("subprocess bash shell sh command cmd terminal exec python script")
+_CHECKS = _words("test tests pytest unittest lint linter typecheck mypy ruff build compile")
+_FAR_AWAY = _words("send upload download share publish deploy email post remote s3 drive cloud ssh ticket issue")
+
+
+def effect_of(name: str, declared: str | None, settings: Settings, hint: str | None = None) -> tuple[str, str]:
+    """The tool's effect, and its basis: `declared` in the code, `configured` in blackbox.toml, `hinted` by the tool's
+    own description, or `guessed`. A hint that it writes does not say whether it pays.
+    """
     if declared:
         return declared, "declared"
-    return (settings.effects[name], "configured") if name in settings.effects else (guess(name), "guessed")
+    if name in settings.effects:
+        return settings.effects[name], "configured"
+    return (hint, "hinted") if hint == "read" or (hint and guess(name) != "money") else (guess(name), "guessed")
+
+
+def _words_in(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+\d?", name)]
+
+
+def works_on_files(name: str) -> bool:
+    """Whether a tool's name says that it edits local files, or runs commands on them."""
+    words = set(_words_in(name))
+    return (
+        bool(words & (_FILES - {"edit", "patch", "replace"} | _SHELLS | _CHECKS) or words <= _FILES)
+        and not words & _FAR_AWAY
+    )
+
+
+def runs_checks(name: str, command: list[str]) -> bool:
+    """Whether a subprocess runs tests or a build, going by its tool's name or, with no shell in between, its own."""
+    program = command[2] if command[1:2] == ["-m"] and command[2:] else command[0] if command[1:] else ""
+    return bool(_CHECKS & {*_words_in(name), os.path.basename(program)})
 
 
 @functools.lru_cache(maxsize=4096)
 def guess(name: str) -> str:
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    words = [word.rstrip("0123456789") for word in _words_in(name)]
     clauses: list[list[str]] = [[]]
     for word in words:
         if word in _JOINERS:

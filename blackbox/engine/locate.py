@@ -56,7 +56,7 @@ class Finder(Generic[T]):
         self._plan = plan
         self._action = action
         self._replay = replay
-        self._origin: dict[str, Any] = _relocated(recording)
+        self._origin: dict[str, Any] = relocated(recording)
         self._redactor = Redactor(project.dotenv)
         self._redactor.wary = recording.imported
         self._calls = origins.Calls()
@@ -323,7 +323,7 @@ def _surroundings(origin: dict[str, Any]) -> Iterator[None]:
         sys.path[:] = path
 
 
-def _relocated(recording: Trace) -> dict[str, Any]:
+def relocated(recording: Trace) -> dict[str, Any]:
     """The run's origin. If its project has moved or been copied, store and all, the code beside the store is meant."""
     origin = dict(recording.header("origin") or {})
     if not origin or recording.store is None or Path(origin["store"]) == recording.store:

@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from blackbox.engine.session import Session
 from blackbox.engine.target import Target
 from blackbox.store import owners, secrets
 from blackbox.store.redaction import Redactor
@@ -60,6 +61,7 @@ def describe(target: Target, store: Path) -> dict[str, Any]:
         "python": sys.executable,
         "process": owners.this_process(),
         "endpoints": {name: environment[name] for name in _ENDPOINTS if name in environment},
+        "instrumented": Session.instrumented,
         "keys": sorted(secrets.in_environment(environment)),
     }
 
@@ -87,6 +89,12 @@ class Calls:
             counts = {name: self._counts[key] for name, key in keys.items()}
             self._counts.update(key for key in keys.values() if key in self._counts or len(self._counts) < 10_000)
         return counts | {"main_thread": threading.current_thread() is threading.main_thread()}
+
+
+def needs_instruments(recording: Trace) -> bool:
+    """The code behind an import has never heard of Blackbox."""
+    origin = recording.header("origin") or {}
+    return bool(origin.get("instrumented") or origin.get("command") or recording.fidelity)
 
 
 def stand_in(recording: Trace, name: str, dotenv: dict[str, str]) -> str | None:

@@ -17,10 +17,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.engine.edits import Edit, http_outcome, overridden, tool_outcome
+from blackbox.engine.effects import works_on_files
 from blackbox.engine.matching import Matcher
 from blackbox.engine.order import Order
 from blackbox.engine.session import Session
-from blackbox.engine.turn import Turn
+from blackbox.engine.turn import Call, Turn
 from blackbox.store.redaction import missing_secret
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request
@@ -92,6 +93,7 @@ class Policy:
         ended = [step for step in recording.steps if step.writes and step.number in order.ends]
         self._writes = deque(sorted(ended, key=lambda step: order.ends[step.number].index))
         self._latest_write: Step | None = None
+        self._edited_files = {step.name for step in recording.steps if step.made}
 
     def adopt(self, turn: Turn, nearest: Step | None) -> bool:
         """Whether an unknown call is where the fork begins. Only the steps before the changed one have to match."""
@@ -187,8 +189,12 @@ class Policy:
             return "a trial asks the model inside it afresh"
         if turn.fresh and call.effect not in ("write", "money"):
             return "it is inside a step that is being run again"
-        if call.kind == "model":
+        if call.kind in ("model", "user"):
             return None
+        snapshots = self._session.snapshots
+        other_files = snapshots and snapshots.tree.hash != recorded.tree and not self.strict
+        if other_files and call.kind == "tool" and (call.effect == "read" or self._stays_in_workspace(call)):
+            return "the workspace has changed"
         if call.effect == "read" and self._world_changed:
             return "a write has changed"
         crossed = self._crossed_write(recorded)
@@ -198,6 +204,11 @@ class Policy:
                 "recorded order, so the recorded result may be stale."
             )
         return None
+
+    def _stays_in_workspace(self, call: Call) -> bool:
+        """Whether a write tool seems to change only files. It is still held if it turns out to do more."""
+        seems = call.name in self._edited_files or works_on_files(call.name)
+        return bool(self._session.private) and call.kind == "tool" and call.effect == "write" and seems
 
     def _crossed_write(self, step: Step) -> Step | None:
         """A write that came before the step when recorded and has not now, or the other way round."""
@@ -243,7 +254,7 @@ class Policy:
             return {"executed": True}
         self._world_changed |= call.effect in ("write", "money") and not _inside_read(turn)
         reason = self._why_held(turn)
-        if call.name in stubs or (reason and call.can_simulate):
+        if call.name in stubs or ((reason or turn.confined is turn) and call.can_simulate):
             turn.stub = stubs.get(call.name)
             if not call.over_http and (call.name not in stubs or callable(turn.stub)):
                 turn.action = "simulate"
@@ -266,9 +277,11 @@ class Policy:
         if call.impossible:
             return call.impossible
         # A tool that may run may make its own requests: they are how it does what its effect says.
-        inside_tool = call.kind == "http" and turn.parent is not None
+        inside_tool = call.kind == "http" and turn.parent is not None and not turn.confined
         if call.effect == "write" and call.name not in self._plan.allow and not inside_tool:
-            return "it writes"
+            if not self._stays_in_workspace(call):
+                return "it writes"
+            turn.confined, turn.online = turn, False
         override = turn.live_override()
         secrets = [secret for name, secret in call.missing_secrets.items() if name not in override]
         if secret := next(iter(secrets), None) or missing_secret(override):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import OrderedDict
 from typing import Any
 
@@ -10,7 +11,7 @@ from blackbox.engine.project import Project
 from blackbox.engine.session import Session
 from blackbox.engine.target import Target
 from blackbox.trace.content import Blob
-from blackbox.trace.errors import say
+from blackbox.trace.errors import UsageError, say
 from blackbox.trace.run import Trace
 from blackbox.trace.text import brief
 
@@ -20,7 +21,7 @@ _targets: OrderedDict[str, Target] = OrderedDict()
 _REMEMBERED = 500
 
 
-def start_recording(target: Target, name: str | None, *, keep: bool) -> Session:
+def start_recording(target: Target, name: str | None, *, keep: bool, workspace: str | None = None) -> Session:
     """Without `keep`, the arguments are held on to only if the store alone could not call the agent again."""
     project = Project.for_recording()
     session = Session(project, stored=True)
@@ -32,10 +33,18 @@ def start_recording(target: Target, name: str | None, *, keep: bool) -> Session:
     if criteria := target.criteria.to_json():
         refs["criteria"] = Blob.of(redactor.redact(criteria))
     session.open(redactor.redact(name or target.name), refs, call=_calls.count(target.name, arguments))
+    if workspace:
+        session.watch(workspace)
     importable = where["agent"] and not where["agent"].startswith("__main__:")
     if keep or not (whole and importable):
         remember(session.trace, target.frozen())
     return session
+
+
+def workspace_at(given: str | os.PathLike[str] | None) -> str | None:
+    if given is not None and not os.path.isdir(os.path.expanduser(given)):
+        raise UsageError(f"The workspace {os.fspath(given)} is not a folder.")
+    return None if given is None else os.path.realpath(os.path.expanduser(given))
 
 
 def remember(trace: Trace, target: Target) -> None:

@@ -10,16 +10,16 @@ from __future__ import annotations
 import _thread
 import contextlib
 import time
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from blackbox.engine import advice
+from blackbox.engine import advice, endings
 from blackbox.engine.copies import Copier, served_fields, status_fields
 from blackbox.engine.matching import Matcher, telling
 from blackbox.engine.order import Order, Slot
-from blackbox.engine.origin import stand_in
+from blackbox.engine.origin import needs_instruments, stand_in
 from blackbox.engine.policy import Plan, Policy, Refusal
 from blackbox.engine.project import Project
-from blackbox.engine.scope import Scope
+from blackbox.engine.scope import Scope, within
 from blackbox.engine.session import Session
 from blackbox.engine.tape import Tape
 from blackbox.engine.turn import Call, Turn
@@ -31,6 +31,9 @@ from blackbox.trace.content import Blob
 from blackbox.trace.errors import Divergence
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
+
+if TYPE_CHECKING:
+    from blackbox.engine.workspace.copy import PrivateCopy
 
 _GRACE = 2.0
 running: list[Rerun] = []
@@ -44,6 +47,7 @@ class Rerun(Session):
         super().__init__(project, stored=stored)
         self.recording = recording
         self.plan = plan
+        self.instrumented |= needs_instruments(recording)
         self.imported = self.redactor.wary = recording.imported
         self.divergence: Divergence | None = None
         self.held: Step | None = None
@@ -58,7 +62,8 @@ class Rerun(Session):
     @property
     def left_to_chance(self) -> bool:
         """Whether anything in it could come out differently another time."""
-        return self._tape.ran_out or any(step.executed and step.effect != "local" for step in self.trace.steps)
+        by_luck = self._tape.ran_out or self.chanced
+        return by_luck or any(step.executed and step.effect != "local" for step in self.trace.steps)
 
     @property
     def past_change(self) -> bool:
@@ -67,6 +72,10 @@ class Rerun(Session):
     def open(self, name: str, refs: dict[str, Any], **fields: Any) -> None:
         super().open(name, refs, **fields)
         running.append(self)
+
+    def work_in(self, copy: PrivateCopy) -> None:
+        self.private = copy
+        self.redactor.adopt({copy.folder: copy.original})  # a subprocess may print where it really ran
 
     # The decision
 
@@ -117,6 +126,8 @@ class Rerun(Session):
         self._order.claim(step.number, caller)
 
     def _answer(self, turn: Turn) -> None:
+        if self.snapshots:
+            self.snapshots.take()
         try:
             request, fields = self._policy.decide(turn)
         except Refusal as refusal:
@@ -206,7 +217,22 @@ class Rerun(Session):
             else:
                 error = turn.outcome.value.get("error") if turn.outcome else None
                 fields = {"status": "error", "error": error} if error is not None else {}
+            failed_instead = fields.get("error") and turn.step.source == "changed"
+            if (
+                recorded
+                and turn.action == "serve"
+                and turn.step.source != "simulated"
+                and not (turn.ended or failed_instead)
+            ):
+                self._restore_files(recorded)
             self.end(turn, turn.outcome, **fields)
+
+    def _restore_files(self, recorded: Step) -> None:
+        steps = (*self._matcher.descendants(recorded), recorded) if self.private else ()
+        changes = {path: version for step in steps for path, version in step.made.items()}
+        if self.private and changes:
+            with within(None):
+                self.private.restore(changes, self.redactor, self.note)
 
     def end(self, turn: Turn, outcome: Blob | None, **fields: Any) -> None:
         with self.lock:
@@ -269,8 +295,10 @@ class Rerun(Session):
     # The outside world
 
     def reach(self, scope: Scope, what: str, names: set[str]) -> None:
-        if not self.plan.permits(names):
+        if not self.plan.permits(names) and not (self.isolated and names == {"subprocess"}):
             with self.lock:
+                if scope.turn and (confined := scope.turn.confined) and not self.halted:
+                    self._hold(confined, self.redactor.redact(f"it writes, and tried to {what}"))
                 inside = scope.turn.recorded if scope.turn else None
                 step = inside or next(iter(self._matcher.unused), None)
                 number = step.number if step else len(self.trace.steps) + 1
@@ -359,12 +387,19 @@ class Rerun(Session):
         for name in sorted({*self.plan.allow, *self.plan.stubs} - {"subprocess"}):
             if all(step.name != name for trace in (self.recording, self.trace) for step in trace.steps):
                 self.note(f"`{name}` was allowed or stubbed, but no tool of that name was called.")
-        if ending["status"] == "stopped" and not self.halted:
+        if told := ending.get("divergence"):  # by the engine in another process
+            found = [
+                Difference(one["field"], one.get("old", ABSENT), one.get("new", ABSENT)) for one in told["differences"]
+            ]
+            self.divergence = Divergence(
+                self.recording.id, told["step"], told["reason"], found, told["unused"], told["advice"]
+            )
+        if ending["status"] not in ("done", "error") and not self.halted:
             return ending
         if not self.halted:
             self._compare(ending)
         if self._out_of_budget:
-            return {"status": "stopped", "error": "The budget for model calls ran out."}
+            return {"status": "stopped", "error": "The budget for model calls ran out.", "halted": True}
         if self.held:
             return {"status": "held", "error": advice.held(self.trace, self.held, self._held_because)}
         if self.divergence:
@@ -372,29 +407,26 @@ class Rerun(Session):
         return ending
 
     def _compare(self, ending: dict[str, Any]) -> None:
-        recording, likeness = self.recording, self._matcher.likeness
+        recording = self.recording
         how = f"raised {ending['error']}" if "error" in ending else "finished"
-        if unused := self._policy.owed():
+        if not self.mirrored and (unused := self._policy.owed()):
             self._record_divergence(unused.number, f"the agent {how} without calling {unused.label}.", [])
         elif not self.plan.forks and recording.status not in ("done", "error"):
             reason = f"the recording ends here (the run is {recording.status}), so it has no outcome to compare."
             self._record_divergence(len(recording.steps) + 1, reason, [])
         elif not self.plan.forks:
-            result = ending.get("refs", {}).get("output")
-            old = (
-                {"error": recording.error}
-                if recording.error
-                else {"output": recording.result and recording.result.value}
+            self.compare_outcome(ending)
+
+    def compare_outcome(self, ending: dict[str, Any]) -> None:
+        recording = self.recording
+        masks, found = endings.compare(recording, ending, self._matcher.likeness)
+        if masks is None and recording.fidelity and bool(recording.error) == ("error" in ending):
+            self.note("Every call matched. The final output is not the one that was inferred from the export.")
+        elif masks is None:
+            if self.mirrored:
+                self._matcher.unused.clear()
+            self._record_divergence(
+                len(recording.steps) + 1, "every call matched, but the final output differs.", found
             )
-            new = {"error": ending["error"]} if "error" in ending else {"output": result and result.value}
-            masks = likeness.values(old, new)
-            if masks is None and recording.fidelity and old.keys() == new.keys():
-                self.note("Every call matched. The final output is not the one that was inferred from the export.")
-            elif masks is None:
-                found = telling(differences(values.plain(old), values.plain(new)), likeness)
-                found = found or telling(differences(old, new), likeness)
-                self._record_divergence(
-                    len(recording.steps) + 1, "every call matched, but the final output differs.", found
-                )
-            for mask in masks or ():
-                self.note(f"The final output matched by ignoring {mask}.")
+        for mask in masks or ():
+            self.note(f"The final output matched by ignoring {mask}.")

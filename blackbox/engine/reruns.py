@@ -25,6 +25,7 @@ from blackbox.engine.project import Project
 from blackbox.engine.record import remember, remembered
 from blackbox.engine.rerun import Rerun
 from blackbox.engine.scope import Scope
+from blackbox.engine.session import Told
 from blackbox.engine.target import Target
 from blackbox.store import load
 from blackbox.trace import values
@@ -51,10 +52,13 @@ class Options:
     model: str | None = None
     tools: Any = None
     simulate_user: bool = False
+    sandbox: bool | None = None
 
 
 class Rerunner:
     """Re-runs of one recording. Making one refuses bad input before anything runs."""
+
+    sandboxed = False
 
     def __init__(self, run: Trace | str, options: Options) -> None:
         self.recording = load(run)
@@ -111,6 +115,17 @@ class Rerunner:
     def with_agent(self, action: Callable[[Target], T]) -> T:
         """Find the agent and hand it to `action`, with the criteria that this re-run is judged by."""
 
+        options = self.options
+
+        def loop(finder: Finder[T]) -> Target:
+            tools = finder.module(options.tools, "tools") if isinstance(options.tools, str) else options.tools
+            return stand_ins.loop_for(self.recording, self.project, options.model, tools, options.simulate_user)
+
+        return self.with_target(loop if self.rests_on == "loop" else None, action)
+
+    def with_target(self, make: Callable[[Finder[T]], Target] | None, action: Callable[[Target], T]) -> T:
+        """`make` gives the target, where there is no agent to look for."""
+
         def found(target: Target) -> T:
             check = self._check
             if self.rests_on == "agent" and self.recording.fidelity:
@@ -118,15 +133,7 @@ class Rerunner:
             return action(self._judged(target, finder.load(check, "check") if isinstance(check, str) else check))
 
         finder: Finder[T] = Finder(self.project, self.recording, self.plan, found, self._replay_earlier)
-        if self.rests_on != "loop":
-            return finder.find(self.options.agent)
-
-        def with_loop() -> T:
-            options = self.options
-            tools = finder.module(options.tools, "tools") if isinstance(options.tools, str) else options.tools
-            return found(stand_ins.loop_for(self.recording, self.project, options.model, tools, options.simulate_user))
-
-        return finder.here(with_loop)
+        return finder.here(lambda: found(make(finder))) if make else finder.find(self.options.agent)
 
     def _judged(self, target: Target, check: Check | None) -> Target:
         """Options come first, then the run's latest mark, then what it was recorded with."""
@@ -136,7 +143,7 @@ class Rerunner:
         marks = [note for note in recording.annotations if note["kind"] == "mark" and note.get("criteria")]
         marked = Criteria.from_json(marks[-1]["criteria"]) if marks else Criteria()
         inherited = stored if recording.events[0].get("criteria_given") else Criteria()
-        own = target.criteria if target.criteria else stored
+        own = target.criteria or stored
         criteria = given or marked or inherited or own
         # The loop raises none of the agent's errors, so that it no longer does proves nothing.
         raised = (stored.must_not_raise or recording.status == "error") and self.rests_on != "loop"
@@ -147,9 +154,10 @@ class Rerunner:
         )
 
     def _replay_earlier(self, recording: Trace, live: Target) -> Trace:
-        session = Rerun(self.project, recording, self.plan, stored=False)
-        session.open(recording.name, {})
-        conduct(session, dataclasses.replace(live, criteria=Criteria()))
+        earlier = self.of(recording)
+        earlier.options = Options()
+        with earlier.session(live, self.plan) as (session, ready, _):
+            conduct(session, ready)
         return session.trace
 
     @contextlib.contextmanager
@@ -188,11 +196,22 @@ class Rerunner:
             remember(session.trace, target)
         referee = Guard(self.project, recording, plan, online=True)
         session.meter = referee.meter = meter
+        referee.sandboxed = self.sandboxed
         try:
+            if recording.workspace and not recording.imported:
+                from blackbox.engine.workspace.copy import PrivateCopy
+
+                referee.private = private = PrivateCopy(recording, self.project.store.folder)
+                session.work_in(private)
+                private.fill(session.redactor, session.note)
+                if not getattr(target.agent, "has_engine", False):
+                    session.watch(private.folder)
             with dataclasses.replace(target, criteria=criteria).rewound() as ready:
                 yield session, ready, referee.root
         finally:
             referee.released = True
+            if session.private:
+                session.private.remove()
         if not plan.forks:
             session.trace.parent, session.trace.forked_at = recording.parent, recording.forked_at
             session.trace.passed = session.trace.passed if criteria else recording.passed
@@ -203,7 +222,8 @@ class Rerunner:
         return _ended(session, error)
 
     async def arun(self, plan: Plan) -> Trace:
-        if not (remembered(self.recording) or callable(self.options.agent)) or isinstance(self.options.agent, str):
+        at_hand = (remembered(self.recording) or self.options.agent) and not isinstance(self.options.agent, str)
+        if not at_hand or self.sandboxed:
             # Loading an agent changes the folder and may start a loop of its own.
             return await asyncio.to_thread(self.with_agent, lambda target: self.run(target, plan))
         with self.session(self.with_agent(lambda target: target), plan) as (session, ready, referee):
@@ -212,7 +232,9 @@ class Rerunner:
 
 
 def _ended(session: Rerun, error: BaseException | None) -> Trace:
-    if isinstance(error, KeyboardInterrupt) or (error and session.trace.status == "stopped"):
+    if isinstance(error, KeyboardInterrupt) or (
+        error and session.trace.status == "stopped" and not isinstance(error, Told)
+    ):
         raise error
     session.trace.divergence = session.divergence
     return session.trace

@@ -41,6 +41,10 @@ class Scope:
         # The queue from which a worker took this scope with an item, and whether that worker is not the run's own.
         self.queue: object = None
         self.foreign = False
+        # Which of several agents is running here.
+        self.agent: str | None = None
+        # For work that Blackbox itself has let through.
+        self.trusted = False
         self._counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
 
     def label(self, name: str) -> str:
@@ -57,11 +61,13 @@ class Scope:
     def spawn(self, name: str) -> Scope:
         path = self._below(name)
         self.session.lane_started(path)
-        return Scope(self.session, path, path, self.turn)
+        lane = Scope(self.session, path, path, self.turn)
+        lane.agent = self.agent
+        return lane
 
     def enter(self, turn: Turn) -> Scope:
         inner = Scope(self.session, self._below(f"step {turn.call.name}"), self.lane, turn)
-        inner.queue, inner.foreign = self.queue, self.foreign
+        inner.queue, inner.foreign, inner.agent = self.queue, self.foreign, self.agent
         return inner
 
     @property
@@ -72,7 +78,7 @@ class Scope:
     @property
     def online(self) -> bool:
         """Whether code here may reach outside the process."""
-        return self.turn.online if self.turn else self.session.online
+        return self.trusted or (self.turn.online if self.turn else self.session.online)
 
 
 current: ContextVar[Scope | None] = ContextVar("blackbox_scope", default=None)
@@ -82,6 +88,12 @@ def active() -> Scope | None:
     """The scope that governs the running code. A recording lets go once it ends; a re-run never does."""
     scope = current.get()
     return None if scope is None or scope.session.released else scope
+
+
+def instrumented() -> Scope | None:
+    """The active scope, if clients and tools that nobody has wrapped are to be recorded in it."""
+    scope = active()
+    return scope if scope and scope.session.instrumented else None
 
 
 @contextlib.contextmanager

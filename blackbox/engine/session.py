@@ -8,7 +8,7 @@ import time
 import traceback
 import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from blackbox.engine.budget import Meter
 from blackbox.engine.project import Project
@@ -18,16 +18,37 @@ from blackbox.engine.waiting import Caller, Waits
 from blackbox.store.redaction import Redactor
 from blackbox.store.writer import RunWriter
 from blackbox.trace import values
+from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.run import Event, Trace
+
+if TYPE_CHECKING:
+    from blackbox.engine.workspace.copy import PrivateCopy
+    from blackbox.engine.workspace.snapshots import Snapshots
 
 _MAX_READS = 200_000
 _MAX_READS_IN_TOOL = 10_000
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
+# Each says which of a framework's agents is running, if one is.
+namers: list[Callable[[], str | None]] = []
+# The frameworks that are loaded in a version which their adapter does not know.
+unsupported: list[str] = []
+
+
 class Told(Exception):
-    """An error that is known only by its text."""
+    """An error that is known only by its text, or with all the fields of a run's `ending`."""
+
+    def __init__(self, text: str, ending: dict[str, Any] | None = None) -> None:
+        super().__init__(text)
+        self.ending = ending or {"status": "error", "error": text}
+
+
+class Writer(Protocol):
+    def append(self, event: Event, *, durable: bool = True) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class Session:
@@ -36,6 +57,8 @@ class Session:
     rerun = False
     # Whether it follows a recording that came from a file.
     imported = False
+    # Set for all by `blackbox.instrument`, and for one re-run if its recording was.
+    instrumented = False
 
     def __init__(self, project: Project, *, stored: bool) -> None:
         self.project = project
@@ -58,7 +81,13 @@ class Session:
         # Who is asked before each live model call, and what kept the check from giving a verdict.
         self.meter: Meter | None = None
         self.check_error: BaseException | None = None
-        self._writer = RunWriter(project.store.folder, self.trace) if stored else None
+        self.snapshots: Snapshots | None = None
+        self.private: PrivateCopy | None = None
+        # Whether this process is in the sandbox, and whether those that it starts have to be.
+        self.isolated = self.sandboxed = False
+        # Whether an engine in another process made its steps, and whether that left anything to chance.
+        self.mirrored = self.chanced = False
+        self._writer: Writer | None = RunWriter(project.store.folder, self.trace) if stored else None
         self._epoch = time.perf_counter()
         self._reads: list[tuple[Any, ...]] = []
         self._read_count = self._unwound = 0
@@ -73,9 +102,39 @@ class Session:
             event = {key: value for key, value in event.items() if value is not None or key.endswith("cost")}
             if event["type"] not in ("run", "reads", "note", "verdict"):
                 event["at"] = round(time.perf_counter() - self._epoch, 6)
+            self.keep(event, durable=durable)
+
+    def keep(self, event: Event, *, durable: bool) -> None:
+        with self.lock:
             self.trace.apply(event)
             if self._writer:
                 self._writer.append(event, durable=durable)
+
+    def report_to(self, writer: Writer, started_at: float) -> None:
+        """From now on, events belong to a run that another process began at that time."""
+        self._writer, self._epoch = writer, time.perf_counter() - (time.time() - started_at)
+
+    def unseen(self, kind: str, what: str) -> None:
+        known, what = self.trace.unseen.get(kind, ()), self.redactor.redact(what)
+        if what not in known and len(known) < 20 and not self.closed:
+            self.emit({"type": "unseen", "kind": kind, "what": what}, durable=False)
+
+    def watch(self, folder: str) -> None:
+        """Keep this folder's files, and what each step changes in them."""
+        from blackbox.engine.workspace.snapshots import Snapshots
+        from blackbox.engine.workspace.tree import Tree
+
+        self.snapshots = Snapshots(Tree(folder, self.project.store.folder, self.redactor), self.emit)
+        if self.private:
+            self.snapshots.tree.adopt(self.private.files)
+            self.emit(self.private.event)
+        else:
+            self.snapshots.first()
+
+    def outside(self) -> Scope:
+        scope = Scope(self)
+        scope.trusted = True
+        return scope
 
     def note(self, text: str) -> None:
         text = self.redactor.redact(text)
@@ -112,13 +171,15 @@ class Session:
                 self._reads += turn.parent.reads
                 turn.parent.reads = []
             self._flush_reads()
+            if self.snapshots and not self.closed:
+                self.snapshots.starts(len(self.trace.steps) + 1, call.kind == "tool")
             facts = {
                 "effect": call.effect,
                 "effect_basis": call.effect_basis,
                 "open_arguments": call.open_arguments or None,
                 "parent": turn.parent.step.number if turn.parent else None,
                 "lane": scope.path or None,
-                "agent": call.agent,
+                "agent": call.agent or next(filter(None, (namer() for namer in namers)), scope.agent),
             }
             head = {"type": "start", "number": len(self.trace.steps) + 1, "kind": call.kind, "name": call.name}
             # Whatever really executes is on disk before it does.
@@ -135,6 +196,8 @@ class Session:
             if turn.has_children or turn.call.effect == "local":
                 self._reads += turn.reads
                 self._flush_reads()
+            if self.snapshots and not self.closed:
+                self.snapshots.ends(turn.step.number)
             refs = {"output": outcome} if outcome else None
             self.emit({"type": "end", "number": turn.step.number, **fields, "refs": refs})
             if self.meter and turn.metered:
@@ -239,9 +302,16 @@ class Session:
         self.redactor.refresh()
         with self.lock:
             self._flush_reads()
+            for told in unsupported:
+                self.unseen("framework", told)
+            if self.snapshots:
+                self.snapshots.take()
+                self.snapshots.tree.close()
             self.emit({"type": "finish"} | self.ending(value, error))
             self.closed, self.released = True, not self.rerun
             self.trace.returned, self.trace.raised = (None, None) if self.halted else (value, error)
+            if isinstance(error, Told) and not self.halted:
+                self.trace.returned, self.trace.raised = ABSENT, None
             self.memo.clear()
 
     def ending(self, value: Any, error: BaseException | None) -> dict[str, Any]:
@@ -250,7 +320,7 @@ class Session:
         if isinstance(error, SystemExit) and not error.code:
             return {"status": "done"}
         if isinstance(error, Told):
-            return {"status": "error", "error": str(error)}
+            return dict(error.ending)
         frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_PACKAGE)]
         told = self.redactor.redact([values.describe(error), "".join(traceback.format_list(frames[-20:]))])
         status = "error" if isinstance(error, Exception | SystemExit) else "stopped"
@@ -275,13 +345,14 @@ _PACKAGE = tuple(
     os.path.join(os.path.dirname(os.path.dirname(__file__)), part) for part in ("engine", "capture", "api")
 )
 # Writers inherited by a forked child. Closing SQLite's files there would drop the parent's locks.
-_inherited: list[RunWriter] = []
+_inherited: list[Writer] = []
 
 
 def _after_fork() -> None:
     for session in list(_sessions):
         session.lock = threading.RLock()
         session.released = session.released or not session.rerun
+        session.snapshots = None
         if session._writer:
             _inherited.append(session._writer)
             session._writer = None

@@ -43,7 +43,7 @@ def loop_for(recording: Trace, project: Project, model: str | None, tools: Any, 
         )
     find = functools.partial(kit.live_model, catalog=project.catalog, dotenv=project.dotenv)
     if model:
-        find(model)
+        find(model, chosen=[model])
     return Target(Loop(model, find, kit.tools_in(tools, recording), simulate_user))
 
 
@@ -56,10 +56,13 @@ def require_model(recording: Trace, project: Project, model: str | None, edit: E
     if name is None:
         return
     try:
-        kit.live_model(name, project.catalog, project.dotenv)
+        kit.live_model(
+            name, project.catalog, project.dotenv, [name] if model or (edit and edit.kind == "model") else []
+        )
     except UsageError as error:
-        why = "The export does not name its model." if name == "unknown" else str(error)
-        raise CannotRun(f"Run {recording.id} needs a live model to carry on. Choose one with --model. {why}") from None
+        raise CannotRun(
+            f"Run {recording.id} needs a live model to carry on. Choose one with --model. {error}"
+        ) from None
     importlib.import_module("openai")  # once, before any trial starts
 
 

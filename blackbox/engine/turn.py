@@ -70,6 +70,12 @@ class Turn:
         self.follows = False
         # Nothing inside it is to be served, except what must not happen twice.
         self.fresh: bool = self.parent.fresh if self.parent else False
+        # The write tool, this one or one around it, that runs only because it is kept inside the private copy.
+        self.confined: Turn | None = self.parent.confined if self.parent else None
+        # What stands for this very call further in, and so makes no step of its own.
+        self.covers: tuple[object, ...] = ()
+        self.printed: list[str] = []
+        self.printed_size = 0
         self.copier: Copier | None = None
         # What its own code read from the clock and the like; kept only if a re-run could enter it.
         self.reads: list[tuple[Any, ...]] = []

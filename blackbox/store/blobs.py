@@ -80,11 +80,11 @@ class BlobWriter:
                 break
             link = link.parent
         for link in reversed(links):
+            if row := self._find(link.blob):
+                self._written[link.blob.hash] = row[0]
+                continue
             keys = [self._written[link.parent.blob.hash] if link.parent else None, *map(self._put, link.added)]
-            row = self._find(link.blob)
-            self._written[link.blob.hash] = (
-                row[0] if row else self._insert(link.blob, _LINK, msgspec.msgpack.encode(keys))
-            )
+            self._written[link.blob.hash] = self._insert(link.blob, _LINK, msgspec.msgpack.encode(keys))
 
     def _find(self, blob: Blob) -> tuple[int, int | None] | None:
         row: tuple[int, int | None] | None = self._connection.execute(

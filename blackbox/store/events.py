@@ -25,7 +25,7 @@ ROW_HASH = 6
 
 
 def is_chain(ref: str) -> bool:
-    return ref.endswith("messages")
+    return ref.endswith(("messages", "files"))
 
 
 def event_bytes(event: Event) -> bytes:

@@ -86,9 +86,16 @@ class Redactor:
             mask = secrets.placeholder(secret, name if name and re.fullmatch(r"\w+", name) else None)
             safe = secret.encode(errors="replace")
             spellings = {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(safe, ""), quote_plus(safe)}
-            merged = dict.fromkeys(spellings, mask) | self._known
-            self._known = dict(sorted(merged.items(), key=lambda item: -len(item[0])))
+            self.adopt(dict.fromkeys(spellings, mask))
         return self._known[secret]
+
+    @property
+    def known(self) -> dict[str, str]:
+        return self._known
+
+    def adopt(self, known: Mapping[str, str]) -> None:
+        """Replace these too, each by its own stand-in."""
+        self._known = dict(sorted({**known, **self._known}.items(), key=lambda item: -len(item[0])))
 
     @property
     def version(self) -> int:

@@ -12,6 +12,7 @@ from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import Divergence, UsageError
+from blackbox.trace.files import Changes, FileChange, from_refs
 from blackbox.trace.links import find_links
 from blackbox.trace.step import Step
 from blackbox.trace.text import count
@@ -19,7 +20,16 @@ from blackbox.trace.text import count
 # Flat JSON with a `type`, apart from `refs`, which names the content that belongs to it. See docs/store.md.
 Event = dict[str, Any]
 
-_STEP_FIELDS = {f.name for f in fields(Step)} - {"request", "asked", "override", "response", "links"}
+_STEP_FIELDS = {f.name for f in fields(Step)} - {
+    "request",
+    "asked",
+    "override",
+    "response",
+    "links",
+    "files",
+    "made",
+    "tree",
+}
 
 
 @dataclass(eq=False, repr=False)
@@ -75,6 +85,10 @@ class Trace(Summary):
     notes: list[str] = field(default_factory=list)
     # What its export lacks: each `what` is missing, and the `fix` that would capture it.
     missing: list[dict[str, str]] = field(default_factory=list)
+    # By kind, what the agent did that no step covers: a `connection`, a `subprocess`, a `framework`, or its `output`.
+    unseen: dict[str, list[str]] = field(default_factory=dict)
+    # The folder whose files it keeps.
+    workspace: str | None = None
     events: list[Event] = field(default_factory=list)
     # Marks and other records kept beside the chain, oldest first.
     annotations: list[dict[str, Any]] = field(default_factory=list)
@@ -88,6 +102,8 @@ class Trace(Summary):
     store: Path | None = None
     _ended: bool = False
     _links: list[list[int]] = field(default_factory=list)
+    _files: Changes = field(default_factory=dict)
+    _tree: str | None = None
     _unpriced: int = 0
     _spent: float = 0.0
 
@@ -128,8 +144,12 @@ class Trace(Summary):
 
     def to_json(self) -> dict[str, Any]:
         proofs = [note["proof"] for note in self.annotations if note["kind"] == "proof"]
-        findings = {"proofs": proofs, "diagnosis": (self.annotation("diagnosis") or {}).get("diagnosis")}
+        findings: dict[str, Any] = {
+            "proofs": proofs,
+            "diagnosis": (self.annotation("diagnosis") or {}).get("diagnosis"),
+        }
         head = self.events[0] if self.events else {}
+        findings["workspace"] = self.workspace
         export = {"missing": self.missing, "export": head.get("export"), "rests_on": head.get("rests_on")}
         return (
             super().to_json()
@@ -155,12 +175,26 @@ class Trace(Summary):
             self._end(event, refs)
         elif kind == "note":
             self.notes.append(event["text"])
+        elif kind == "unseen":
+            self.unseen.setdefault(event["kind"], []).append(event["what"])
+        elif kind == "files":
+            self._changed(event, from_refs(refs))
         elif kind == "finish":
             self._ended = True
             self.status, self.error, self.seconds = event["status"], event.get("error"), event["at"]
             self.result = refs.get("output")
         elif kind == "verdict":
             self.passed = event["passed"]
+
+    def _changed(self, event: Event, changes: Changes) -> None:
+        if event.get("step"):
+            step = self.steps[event["step"] - 1]
+            for path, now in changes.items():
+                sides = [one if one and one.kind != "folder" else None for one in (self._files.get(path), now)]
+                step.files += [FileChange(path, *sides)] if any(sides) else []
+            step.made.update(changes if event["during"] else {})
+        self._files.update(changes)
+        self.workspace, self._tree = event.get("root", self.workspace), event["tree"]
 
     def _start(self, event: Event, refs: dict[str, Any]) -> None:
         step = Step(
@@ -169,6 +203,7 @@ class Trace(Summary):
             override=refs.get("override"),
             started=event["at"],
             links=self._uses,
+            tree=self._tree,
             **{name: value for name, value in event.items() if name in _STEP_FIELDS},
         )
         self.steps.append(step)

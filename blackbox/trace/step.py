@@ -9,6 +9,7 @@ from typing import Any
 
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request, loads
+from blackbox.trace.files import Changes, FileChange
 from blackbox.trace.providers import Reply, read_reply
 
 # These kinds send a request. Every other kind is shaped like a tool: arguments by name, and a result.
@@ -24,7 +25,7 @@ class Step:
     source: str = "live"
     parent: int | None = None
     effect: str | None = None
-    # `declared`, `configured` or `guessed`.
+    # `declared`, `configured`, `hinted` by the tool itself, or `guessed`.
     effect_basis: str | None = None
     # `started` (it never finished), `done`, `error`, `cancelled` or `held`.
     status: str = "started"
@@ -58,6 +59,11 @@ class Step:
     agent: str | None = None
     # Where an imported step came from: a span's id, or `message N` of a chat log.
     place: str | None = None
+    # What changed in the workspace, and a hash of all its files as they were when the step started.
+    files: list[FileChange] = field(default_factory=list)
+    tree: str | None = None
+    # The changes, folders too, that it made itself. The rest came from the agent's code after it had ended.
+    made: Changes = field(default_factory=dict)
     links: Callable[[int], list[int]] = field(default=lambda _: [])
 
     def __repr__(self) -> str:
@@ -133,6 +139,7 @@ class Step:
     def to_json(self) -> dict[str, Any]:
         head = {name: getattr(self, name) for name in ("number", "kind", "name")}
         rest = {name: getattr(self, name) for name in _JSON_FIELDS}
+        rest["files"] = [change.to_json() for change in self.files]
         return head | {"input": self.plain_input, "output": self.plain_output} | rest
 
 

@@ -11,7 +11,8 @@ from blackbox.trace.providers import Message, read_messages
 from blackbox.trace.providers.neutral import text_of
 from blackbox.trace.step import Step
 
-_PROMPT_PARAMS = {"system": "system", "instructions": "system", "input": "user", "prompt": "user"}
+_SYSTEM_PARAMS = ("system", "instructions", "systemInstruction")
+_PROMPT_PARAMS = dict.fromkeys(_SYSTEM_PARAMS, "system") | {"input": "user", "prompt": "user"}
 
 
 def new_messages(steps: Iterable[Step]) -> dict[int, list[Message]]:
@@ -63,6 +64,8 @@ def _identity(message: Message) -> tuple[Any, ...]:
 def offered_tools(request: Request) -> dict[str, dict[str, Any]]:
     """By name, each tool's description and parameters, whichever provider's request this is."""
     tools = request.body.value["params"].get("tools")
+    if isinstance(tools, list) and tools and isinstance(tools[0], dict):
+        tools = tools[0].get("functionDeclarations") or tools
     found = (
         [tool.get("function") or tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
     )
@@ -79,7 +82,7 @@ def offered_tools(request: Request) -> dict[str, dict[str, Any]]:
 def conversation(request: Request) -> list[Message]:
     """All that a model was sent."""
     params, chain = request.body.value["params"], request.messages
-    system = [Message("system", text_of(params[name])) for name in ("system", "instructions") if params.get(name)]
+    system = [Message("system", text_of(params[name])) for name in _SYSTEM_PARAMS if params.get(name)]
     if chain is None:
         return [*system, *(Message("user", text_of(params[name])) for name in ("input", "prompt") if params.get(name))]
     merged = system

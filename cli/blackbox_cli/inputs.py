@@ -101,6 +101,11 @@ def rerun_flags(function: F) -> F:
         click.option(
             "--allow-host", multiple=True, metavar="HOST", help="Let the agent reach this host outside any step."
         ),
+        click.option(
+            "--sandbox/--no-sandbox",
+            default=None,
+            help="Run inside bubblewrap: read-only, and offline but for the model. The default for other languages.",
+        ),
         click.option("--tools", metavar="MODULE", help="For an import: the module or file with its tools' functions."),
         click.option("--simulate-user", is_flag=True, help="For an import: have the model play later user turns."),
     )(function)
@@ -120,7 +125,7 @@ def rerun_options(flags: dict[str, Any]) -> dict[str, Any]:
     check = flags["check"] if flags["judge"] is None else f"judge: {text_value(flags['judge'])}"
     options = {"agent": flags["agent"], "check": check, "stubs": stubs}
     options |= {"allow": flags["allow"], "allow_hosts": flags["allow_host"]}
-    options |= {"tools": flags["tools"], "simulate_user": flags["simulate_user"]}
+    options |= {"tools": flags["tools"], "simulate_user": flags["simulate_user"], "sandbox": flags["sandbox"]}
     if flags.get("model") is not None and _changes(flags) != ["model"]:
         options["model"] = text_value(flags["model"]).strip()
     if flags["expected"] is not None:

@@ -15,6 +15,7 @@ import click
 COMMANDS = {
     "Start here": {
         "demo": "Watch a failing agent get debugged. Needs no key.",
+        "record": "Run any command as it is, and record it.",
         "runs": "List recorded runs.",
         "show": "Read a run, or one of its steps.",
         "diagnose": "Find the step that caused a failure, and prove it.",
@@ -25,6 +26,7 @@ COMMANDS = {
         "prove": "Test one repair against a control.",
         "diff": "Compare two runs, step by step.",
         "mark": "Say whether a run passed, and what a fork must do to pass.",
+        "doctor": "See what a run did not capture, and how to fix that.",
         "effects": "See and correct what a re-run may do with each tool.",
         "models": "See the models that Blackbox knows, their keys and their roles.",
     },

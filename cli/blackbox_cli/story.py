@@ -7,6 +7,7 @@ from typing import Any
 
 from blackbox.engine.savings import savings
 from blackbox.trace.compare import Difference
+from blackbox.trace.files import FileChange
 from blackbox.trace.providers import WRITABLE, Message, body_of, read_messages
 from blackbox.trace.run import Summary, Trace
 from blackbox.trace.step import Step
@@ -123,10 +124,19 @@ def _step(trace: Trace, step: Step, messages: list[Message]) -> None:
         _field(indent, "says", output["text"], style)
     for call in output.get("tool_calls", ()):
         _field(indent, "calls", signature(call["name"], call["arguments"]), style)
+    for change in step.files[:_MAX_MESSAGES]:
+        _field(indent, change.change, f"{change.path}  {_size(change)}", style)
+    if len(step.files) > _MAX_MESSAGES:
+        _field(indent, "", f"(and {count(len(step.files) - _MAX_MESSAGES, 'more file')})", "dim")
     if step.error:
         _field(indent, "error", step.error, "bold red")
     for remark in _remarks(trace, step):
         _field(indent, "note", remark, "yellow")
+
+
+def _size(change: FileChange) -> str:
+    marks = [text[:1] for text in change.diff()]
+    return f"+{marks.count('+')} -{marks.count('-')}" if "@" in marks else ""
 
 
 def _said(message: Message) -> str:
@@ -147,9 +157,9 @@ def _remarks(trace: Trace, step: Step) -> list[str]:
 
 
 def ending(trace: Trace) -> None:
-    if trace.status == "done":
+    if trace.status == "done" or trace.plain_output:
         _field(0, "Output", as_text(trace.plain_output), "bold")
-    elif trace.error:
+    if trace.error:
         finish = next((event for event in reversed(trace.events) if event["type"] == "finish"), {})
         if finish.get("traceback"):
             line((finish["traceback"].rstrip(), "dim"))
@@ -185,6 +195,11 @@ def detail(trace: Trace, step: Step) -> None:
         _section("Output", body)
     elif step.plain_output is not None:
         _section("Output", step.plain_output)
+    for change in step.files:
+        line()
+        line((f"{change.path} ({change.change})", "bold"))
+        for text in change.diff():
+            line((text, {"+": "green", "-": "red", "@": "dim"}.get(text[:1], "")))
     if step.error:
         line(("Error  ", "bold red"), (step.error, "red"))
     for remark in _remarks(trace, step):

@@ -12,9 +12,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from blackbox.store import Store
-from blackbox.store.blobs import Content, Damage
-from blackbox.store.events import event_bytes, resolve
-from blackbox.trace.content import Blob, Chain, digest, dumps, loads
+from blackbox.store.blobs import Damage
+from blackbox.store.events import event_bytes
+from blackbox.store.transfer import Recipient, Sender
+from blackbox.trace.content import digest, dumps
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox_importers.files.limits import CUT, Broken
@@ -38,29 +39,15 @@ def family(store: Store, runs: Iterable[Trace]) -> Iterator[Trace]:
 
 def lines(runs: Iterable[Trace]) -> Iterator[bytes]:
     yield dumps({_MARK: VERSION})
-    written: set[bytes] = set()
-    total = 0
+    sender, total = Sender(), 0
     for trace in runs:
-        for event in trace.events:
-            for content in event.get("refs", {}).values():
-                yield from (dumps({"content": blob.data.decode()}) for blob in _unwritten(content, written))
-        events = [event_bytes(event) for event in trace.events]
+        packed = [sender.pack(event) for event in trace.events]
+        yield from (dumps({"content": data.decode()}) for _, contents in packed for data in contents)
+        events = [data for data, _ in packed]
         head = {"run": trace.id, "hash": _head(events), "status": trace.status, "incomplete": trace.incomplete}
         yield dumps(head | {"events": [data.decode() for data in events], "annotations": trace.annotations})
         total += 1
     yield dumps({"runs": total})
-
-
-def _unwritten(content: Blob | Chain, written: set[bytes]) -> Iterator[Blob]:
-    blobs = [content] if isinstance(content, Blob) else []
-    link = content if isinstance(content, Chain) else None
-    while link and link.blob.hash not in written:
-        blobs += [*link.added, link.blob]
-        link = link.parent
-    for blob in blobs:
-        if blob.hash not in written:
-            written.add(blob.hash)
-            yield blob
 
 
 def _head(events: Iterable[bytes]) -> str:
@@ -70,20 +57,14 @@ def _head(events: Iterable[bytes]) -> str:
     return head.hex()
 
 
-class Reader(Content):
+class Reader:
     def __init__(self) -> None:
-        super().__init__()
-        self._blobs: dict[bytes, Blob] = {}
+        self._content = Recipient()
         # How many runs the bundle that is open has given.
         self._runs: int | None = None
 
     def takes(self, record: Any) -> bool:
         return isinstance(record, dict) and (self._runs is not None or _MARK in record)
-
-    def blob(self, name: bytes) -> Blob:
-        if name not in self._blobs:
-            raise Damage(f"content {name.hex()} is missing or was edited")
-        return self._blobs[name]
 
     def close(self) -> None:
         if self._runs is not None:
@@ -99,8 +80,7 @@ class Reader(Content):
                 )
             self._runs = 0
         elif isinstance(record.get("content"), str):
-            blob = Blob(record["content"].encode(errors="replace"))
-            self._blobs[blob.hash] = blob
+            self._content.add([record["content"].encode(errors="replace")])
         elif "run" in record:
             self._runs = (self._runs or 0) + 1
             return self._run(record, store)
@@ -115,7 +95,7 @@ class Reader(Content):
             events = [text.encode() for text in record["events"]]
             if _head(events) != record["hash"]:
                 raise Damage("its events do not match their hash")
-            trace = Trace.of(resolve(loads(data), self) for data in events)
+            trace = Trace.of(map(self._content.unpack, events))
             notes = objects(record["annotations"])
             _require_sound(trace, notes)
         except Damage as damage:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from blackbox.store.redaction import Redactor
 from blackbox.trace.content import Blob, Chain, digest, dumps, loads, parsed
 from blackbox.trace.providers.neutral import text_of
+from blackbox.trace.text import as_text
 from blackbox_importers import messages
 from blackbox_importers.dialects.langfuse import usage_in
 from blackbox_importers.nodes import Node, call_node
@@ -49,25 +51,41 @@ def chats_in(record: Any, depth: int = 0) -> Iterator[Chat]:
             yield Chat(own or others[0], record)
             return
         for key, value in record.items():
-            if isinstance(value, list | dict) and not (key in _REPLIES and "choices" in value):
+            if isinstance(value, list | dict) and not (key in _REPLIES and _response(value)):
                 yield from (Chat(chat.entries, record | chat.record) for chat in chats_in(value, depth + 1))
+
+
+def _response(given: Any) -> dict[str, Any] | None:
+    body = mapping(mapping(given).get("body")) or mapping(given)
+    known = (
+        body.get("choices") or body.get("error") or body.get("role") == "assistant" or body.get("object") == "response"
+    )
+    return body if known else None
 
 
 def as_call(chat: Chat) -> Node | None:
     """A log of requests, each with its response, holds a conversation many times over. Those join as traces do."""
-    response = mapping(parsed(first(chat.record, *_REPLIES)))
-    if not (response.get("choices") or response.get("role") == "assistant" or response.get("object") == "response"):
+    if (response := _response(parsed(first(chat.record, *_REPLIES)))) is None:
         return None
     node = Node(digest(dumps(chat.record)).hex(), start=moment(first(chat.record | response, "timestamp", "created")))
     usage = usage_in(mapping(response.get("usage")))
-    given = chat.record | {"messages": chat.entries}
-    return call_node(node, {"messages": given, "reply": response, "usage": usage, "model": response.get("model")})
+    if problem := response.get("error"):
+        node.error = as_text(mapping(problem).get("message") or problem).encode(errors="replace").decode()
+    asked = chat.record | {"messages": chat.entries}
+    return call_node(
+        node,
+        {"messages": asked, "reply": None if problem else response, "usage": usage, "model": response.get("model")},
+    )
 
 
 def script_of(chat: Chat, name: str, redactor: Redactor) -> Script | None:
     """None if nobody but the user speaks."""
     record = {key: chat.record[key] for key in _BESIDE if key in chat.record}
-    data = packed([chat.entries, record])
+    answer = first(chat.record, *_REPLIES)
+    unanswered = isinstance(answer, str) and any(
+        last["role"] != "assistant" for last in messages.read(chat.entries[-1])
+    )
+    data = packed([chat.entries + [{"role": "assistant", "content": answer}] * bool(unanswered), record])
     entries, record = loads(redactor.redact_all([data]).get(data, data))
     frame = call_node(Node(""), {"messages": record | {"messages": []}, "model": record.get("model_name")})
     said = [(n, message) for n, entry in enumerate(entries, 1) for message in messages.read(entry) if entry]
@@ -97,7 +115,8 @@ def script_of(chat: Chat, name: str, redactor: Redactor) -> Script | None:
         unsent.append(Blob(packed(message)))
     steps = level.steps
     start = moment(first(chat.record, "timestamp", "created_at", "created", "start_time"))
-    return Script(name, {"format": "chat"}, steps, start) if chain else None
+    content = digest(json.dumps([entries, record], sort_keys=True).encode()).hex()
+    return Script(name, {"format": "chat", "content": content}, steps, start) if chain else None
 
 
 def _agents(said: list[messages.Message]) -> bool:
@@ -110,12 +129,16 @@ def _turns(said: list[tuple[int, messages.Message]], agents: bool) -> Iterator[t
     """Each message with its place, and whether a model wrote it. A reply that was logged in pieces comes whole."""
     held: tuple[int, messages.Message] | None = None
     asked = False
+    # Whoever opens a group chat sets its task. As a user, it is a person for all the rest too.
+    opener = next((message for _, message in said if message["role"] != "system"), {})
+    person = opener.get("name") if opener.get("role") == "user" else None
+    in_group = all("name" in message for _, message in said if message["role"] == "user")
     for number, message in said:
         name = message.get("name", "")
         by_model = message["role"] == "assistant"
-        if message["role"] == "user" and agents and asked and name and not _PERSON.search(name):
+        if message["role"] == "user" and agents and asked and name and name != person and not _PERSON.search(name):
             by_model = name != messages.OBSERVATION
-        if by_model and not asked and name:  # whoever opens a group chat sets its task
+        if by_model and not asked and name and in_group:
             message, by_model = message | {"role": "user"}, False
         asked |= message["role"] != "system"
         if held and "tool_calls" in message and held[1]["role"] == "assistant" and held[1].get("name", "") == name:

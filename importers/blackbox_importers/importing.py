@@ -83,6 +83,8 @@ def read_files(
     report.runs = list(intake.runs.values())
     for path, reading in readings.items():
         shown, made = "Standard input" if path == "-" else path, reading.runs + len(built & reading.traces.keys())
+        if reading.paged and len(readings) == 1:
+            report.notes.append(f"{shown} is one page of several, so its runs may lack steps. Import the others too.")
         if path in breaks:
             report.problems.append(_break(shown, breaks[path], reading, made, unfinished))
         elif not made and not (report.runs and not reading.traces and reading.known):

@@ -21,6 +21,7 @@ from blackbox.store.redaction import Redactor
 from blackbox.store.sources import Sources
 from blackbox.store.store import annotations_of
 from blackbox.store.writer import write_note, write_whole
+from blackbox.trace.content import dumps, loads
 from blackbox.trace.run import Summary, Trace
 from blackbox_importers import nodes
 from blackbox_importers.nodes import Node
@@ -88,7 +89,9 @@ class Intake:
             self.add_node(item.trace, node, format)
             self._held[item.trace].said += said
         elif isinstance(item, Score):
-            self._source(item.trace, format).scores[item.name.encode(errors="replace").decode()] = item.value
+            self._source(item.trace, format).score(
+                item.name.encode(errors="replace").decode(), (*item.rank, dumps(item.value))
+            )
         elif item.span and (part := nodes.from_log(item)):
             self._source(item.trace, format).said.append(part)
             self._held_bytes += nodes.size(part)
@@ -165,7 +168,7 @@ class Intake:
             rows = sources.conversation(trace)
         parts = {row.trace: Source.unpack(sources.read(row.trace) or b"") for row in rows}
         if script := traces.script_of(parts):
-            scores = {name: value for part in parts.values() for name, value in part.scores.items()}
+            scores = {name: loads(score[2]) for part in parts.values() for name, score in part.scores.items()}
             run = script.trace(self.catalog)
             replaced = sorted({row.run for row in rows if row.run and row.run != run.id})
             marks = [mark for earlier in replaced for mark in _supersede(tables.connection, earlier, run.id)]

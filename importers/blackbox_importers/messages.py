@@ -27,7 +27,15 @@ _ROLES = {
 }
 _CALLS = ("tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call", "function")
 _RESULTS = ("tool_call_response", "tool-result", "tool_result", "function_call_output", "custom_tool_call_output")
-_UNSPOKEN = ("thinking", "redacted_thinking", "reasoning", "item_reference", "step-start")
+_UNSPOKEN = (
+    "server_tool_use",
+    "web_search_call",
+    "thinking",
+    "redacted_thinking",
+    "reasoning",
+    "item_reference",
+    "step-start",
+)
 _LISTS = ("messages", "contents", "input", "prompt", "all_messages")
 
 
@@ -109,7 +117,7 @@ def _parts(parts: list[Any]) -> tuple[list[Message], Any, list[Message]]:
             results.append(_result_part(_gemini(part, "response") or part))
         elif kind in _CALLS or "toolName" in part or "tool.name" in part or _gemini(part, "call"):
             calls.append(_call(_gemini(part, "call") or part))
-        elif kind in _UNSPOKEN or part.get("thought"):
+        elif kind in _UNSPOKEN or part.get("thought") or str(kind).endswith("_tool_result"):  # the provider ran it
             continue
         elif isinstance(words := first(part, "text", "content", "refusal"), str) and kind not in ("blob", "uri"):
             said.append(words)

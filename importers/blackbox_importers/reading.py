@@ -11,9 +11,12 @@ from blackbox.trace.text import count
 from blackbox_importers import bundles, chats, containers, messages
 from blackbox_importers.files.limits import CUT, TOO_DEEP, Broken, Record
 from blackbox_importers.intake import Intake
-from blackbox_importers.spans import Log, Span, mapping
+from blackbox_importers.spans import Log, Span, mapping, whole
 
 _ADVICE = {"otel": "OpenTelemetry data", "langfuse": "a Langfuse export", "chat": "a chat log", "bundle": "a bundle"}
+
+
+_THREADS = ("conversation_id", "conversationId", "session_id", "sessionId", "thread_id", "chat_id")
 
 
 class WrongKind(Broken):
@@ -26,23 +29,27 @@ class Reading:
         self._name = name
         self._kind = kind
         self._bundle = bundles.Reader()
-        self._loose: list[Any] = []
-        self._loose_place: Any = None
+        # Messages that stand one to a record, by the conversation that they belong to.
+        self._loose: dict[tuple[Any, ...], list[Any]] = {}
         self._copies: Counter[str] = Counter()
         self._last: Span | None = None
         self._cut: set[str] = set()
+        # For traces with no root yet: the parents that are still to come, and those in which one has come.
+        self._parents: dict[str, set[str]] = {}
+        self._closed: set[str] = set()
         # By trace, whether its outermost span has been seen.
         self.traces: dict[str, bool] = {}
         self.found: Counter[str] = Counter()
         self.runs = 0
-        self.known = False
+        self.known = self.paged = False
 
     def read(self, records: Iterable[Record]) -> None:
         record = Record(None, "")
         try:
             for record in records:
                 self._take(record)
-            self._end_conversation()
+            for place in list(self._loose):
+                self._end_conversation(place)
             self._bundle.close()
         except RecursionError:
             raise Broken(TOO_DEEP, record.place) from None
@@ -54,11 +61,14 @@ class Reading:
         """After a break: the traces that may have lost spans to it."""
         # Spans are written as they end, so the outermost comes last. Langfuse's rows come in any order.
         doubted = {self._last.trace} if self._last and self.found["langfuse"] and not self._cut else set()
-        return {trace for trace, rooted in self.traces.items() if not rooted} | self._cut | doubted
+        # A service that was handed its trace has an outermost span whose parent is elsewhere.
+        remote = {trace for trace in self._closed if len(self._parents[trace]) == 1}
+        remote -= {self._last.trace} if self._last and not self._cut else set()
+        return {trace for trace, rooted in self.traces.items() if not rooted} - remote | self._cut | doubted
 
     @property
     def unfinished_conversations(self) -> int:
-        return bool(self._loose) + self.found["cut"]
+        return len(self._loose) + self.found["cut"]
 
     def _is(self, kind: str) -> None:
         # Langfuse's SDK writes OTLP.
@@ -75,7 +85,10 @@ class Reading:
                 self._intake.add_run(run[0], None, run[1])
                 self.runs += 1
             return
-        items = list(containers.read(value))
+        items, about = list(containers.read(value)), mapping(mapping(value).get("meta"))
+        self.paged |= bool(
+            mapping(value).get("next_cursor") or about.get("cursor") or (whole(about.get("totalPages")) or 0) > 1
+        )
         for kind, item in items:
             self._is(kind)
             if isinstance(item, Span):
@@ -95,6 +108,12 @@ class Reading:
         self.found["trace row" if about else "span"] += 1
         self.found["langfuse"] += kind == "langfuse" and not about
         self.traces[span.trace] = self.traces.get(span.trace, False) or not span.parent
+        if not self.traces[span.trace]:
+            parents = self._parents.setdefault(span.trace, set())
+            if span.id in parents:
+                self._closed.add(span.trace)
+                parents.remove(span.id)
+            parents.add(span.parent)
         self._last = None if about else span
         self._intake.add(span, kind)
 
@@ -103,12 +122,11 @@ class Reading:
         found = list(chats.chats_in(value))
         if messages.is_message(value) and not any(chat.record is value for chat in found):
             self._is("chat")
-            place = (record.array, *(dumps(value.get(key)) for key in ("conversation_id", "session_id", "sessionId")))
-            again = messages.role_of(value) == "system" and self._loose and not record.array
-            if place != self._loose_place or (again and value == self._loose[0]):
-                self._end_conversation()
-            self._loose.append(value)
-            self._loose_place = place
+            place = (record.array, *(dumps(value.get(key)) for key in _THREADS))
+            opening = self._loose.get(place, [None])[0]
+            if messages.role_of(value) == "system" and value == opening and not record.array:
+                self._end_conversation(place)
+            self._loose.setdefault(place, []).append(value)
             return
         for chat in found:
             self._is("chat")
@@ -117,10 +135,9 @@ class Reading:
             else:
                 self._conversation(chat)
 
-    def _end_conversation(self) -> None:
-        loose, self._loose = self._loose, []
-        if loose:
-            self._conversation(chats.Chat(loose, mapping(loose[-1]) | {"tools": None}))
+    def _end_conversation(self, place: tuple[Any, ...]) -> None:
+        loose = self._loose.pop(place)
+        self._conversation(chats.Chat(loose, mapping(loose[-1]) | {"tools": None}))
 
     def _conversation(self, chat: chats.Chat) -> None:
         intake = self._intake

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,16 +14,18 @@ from urllib.parse import urlsplit
 from blackbox.store import Store
 from blackbox.trace.content import dumps, loads
 from blackbox.trace.errors import BlackboxError, UsageError
-from blackbox_importers.containers import otlp
+from blackbox_importers.containers import langfuse, otlp
 from blackbox_importers.files import protobuf, streams
 from blackbox_importers.files.limits import Broken
 from blackbox_importers.intake import ImportedRun, Intake
-from blackbox_importers.spans import Log, Span
+from blackbox_importers.spans import Log, Score, Span, objects
 from blackbox_importers.verdicts import Verdicts
 
 MAX_BODY = 64 << 20
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1", "host.docker.internal")
+# Where Langfuse's SDK sends them.
+_SCORES = "/api/public/scores"
 _REJECTED = {"traces": "rejectedSpans", "logs": "rejectedLogRecords"}
 _CODES = {400: 3, 403: 7, 404: 5, 405: 12, 413: 8, 415: 3, 503: 14}
 
@@ -50,7 +53,7 @@ class Receiver(ThreadingHTTPServer):
             raise UsageError(f"Cannot listen on port {port}: {error.strerror}. Choose another with --port.") from None
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
 
-    def take(self, items: list[Span | Log]) -> tuple[int, str]:
+    def take(self, items: Sequence[Span | Log | Score]) -> tuple[int, str]:
         """How many were rejected, and why."""
         rejected, why = 0, ""
         with self._lock:
@@ -114,7 +117,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _take(self, kind: str) -> dict[str, Any]:
         path = urlsplit(self.path).path.rstrip("/").removeprefix("/api/public/otel")
         signal = path.removeprefix("/v1/")
-        if path not in ("/v1/traces", "/v1/logs", "/v1/metrics"):
+        if path not in ("/v1/traces", "/v1/logs", "/v1/metrics", _SCORES):
             raise _Refusal(404, "Send to /v1/traces or /v1/logs.")
         if self.command != "POST":
             raise _Refusal(405, "Use POST.")
@@ -128,6 +131,11 @@ class _Handler(BaseHTTPRequestHandler):
             body = self._body()
             if signal == "metrics":
                 return {}
+            if path == _SCORES:
+                sent = loads(body)
+                rows = [{"timestamp": time.time()} | row for row in objects(sent if isinstance(sent, list) else [sent])]
+                self.server.take(list(langfuse.scores(rows, "")))
+                return {"id": rows[0].get("id", "") if rows else ""}
             rejected, why = self.server.take(list(_items(body, kind)))
         except (Broken, ValueError, RecursionError) as error:
             raise _Refusal(

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from blackbox.store.redaction import Redactor
-from blackbox.trace.content import digest, dumps, loads
+from blackbox.trace.content import digest, dumps, loads, parsed
 from blackbox_importers.nodes import Node
 
 _DOCUMENTS = ("reply", "tools", "params", "input", "output", "exact")
@@ -24,7 +24,8 @@ class Source(msgspec.Struct, omit_defaults=True):
     nodes: list[Node] = []
     # What log records say of the span with the same id.
     said: list[Node] = []
-    scores: dict[str, Any] = {}
+    # By name: its rank, and its value as JSON.
+    scores: dict[str, tuple[bool, int, bytes]] = {}
 
     @classmethod
     def unpack(cls, data: bytes) -> Source:
@@ -51,18 +52,24 @@ class Source(msgspec.Struct, omit_defaults=True):
             if at is None:
                 namesakes.append(len(nodes))
                 nodes.append(node)
-            elif _timeless(node) != _timeless(nodes[at]) and _fullness(node) >= _fullness(nodes[at]):
+            elif _has_changed(nodes[at], node) and _fullness(node) >= _fullness(nodes[at]):
                 nodes[at] = node
-        self.nodes, self.scores = nodes, self.scores | newer.scores
+        self.nodes = nodes
+        for name, score in newer.scores.items():
+            self.score(name, score)
         if self.said and newer.said:
             # A request may well hold the same message twice, so only as many copies as are known already are repeats.
             known = Counter(map(_timeless, self.said))
             for part in newer.said:
-                known[name := _timeless(part)] -= 1
-                if known[name] < 0:
+                known[key := _timeless(part)] -= 1
+                if known[key] < 0:
                     self.said.append(part)
         else:
             self.said = self.said or newer.said
+
+    def score(self, name: str, score: tuple[bool, int, bytes]) -> None:
+        if score[:2] >= self.scores.get(name, score)[:2]:
+            self.scores[name] = score
 
     def redact(self, redactor: Redactor) -> None:
         nodes = [*self.nodes, *self.said]
@@ -127,6 +134,23 @@ def _same_start(one: Node, other: Node) -> bool:
 
 def _timeless(node: Node) -> bytes:
     return digest(msgspec.msgpack.encode(msgspec.structs.replace(node, start=None, end=node.end and 1)))
+
+
+def _has_changed(old: Node, new: Node) -> bool:
+    """In more than its times and the order of its keys."""
+
+    def opened(value: Any) -> Any:
+        value = parsed(loads(value) if isinstance(value, bytes) else value)
+        if isinstance(value, dict):
+            return {key: opened(item) for key, item in value.items()}
+        return list(map(opened, value)) if isinstance(value, list | tuple) else value
+
+    if _timeless(old) == _timeless(new):
+        return False
+    was, now = (
+        msgspec.structs.astuple(msgspec.structs.replace(one, start=None, end=one.end and 1)) for one in (old, new)
+    )
+    return bool(opened(was) != opened(now))
 
 
 def _fullness(node: Node) -> int:

@@ -50,6 +50,8 @@ class Score:
     trace: str
     name: str
     value: Any
+    # One on the whole trace beats one on a part of it, and then the later one wins.
+    rank: tuple[bool, int]
 
 
 def identifier(value: Any, digits: int) -> str:

@@ -59,7 +59,7 @@ def in_chat_form(request: Request) -> Request:
 
 
 def ask(
-    session: Rerun, request: Request, like: Step, name: str | None, find: Callable[[str], Model], tools: list[Any]
+    session: Rerun, request: Request, like: Step, name: str | None, find: Callable[..., Model], tools: list[Any]
 ) -> Step:
     """`name` is the model to ask in place of the recorded one, and `tools` are offered where the request has none."""
     turn = begin(session, Call("model", like.name, request, live_name=name, agent=like.agent))
@@ -74,7 +74,7 @@ def ask(
         params.pop("tool_choice", None)
     try:
         with within(None):
-            model = find(turn.call.name)
+            model = find(turn.call.name, chosen={name, *(e.tree for e in session.plan.edits if e.kind == "model")})
             outcome: dict[str, Any] = {"status": 200, "body": session.redactor.redact_body(send(model, params))}
     except (ModelError, UsageError) as error:
         told = session.redactor.redact(str(error))
@@ -82,6 +82,7 @@ def ask(
             turn, Blob.of({"status": getattr(error, "status", None), "error": told}), status="error", error=told
         )
         return turn.step
+    session.note(f"The loop's live calls went to `{model.id}` at {model.url}.")
     reply = read_reply("chat", outcome)
     fields: dict[str, Any] = {"cost": session.project.catalog.cost(model.id, reply.usage)}
     if usage := reply.usage:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -26,12 +26,21 @@ class Code:
     simulate: Callable[..., Any] | None = None
 
 
-def live_model(name: str, catalog: Catalog, dotenv: Mapping[str, str]) -> Model:
-    """As models.yaml places it. What that leaves to OpenAI goes where OpenAI's own SDK would send it."""
+def live_model(name: str, catalog: Catalog, dotenv: Mapping[str, str], chosen: Collection[str]) -> Model:
+    """As models.yaml places it. What that leaves to OpenAI goes where OpenAI's own SDK would send it.
+
+    A name that the user has not `chosen` comes from the file, and picks no provider.
+    """
     url, known = os.environ.get(_BASE_URL) or dotenv.get(_BASE_URL), catalog.priced(name)
-    provider = catalog.providers.get(name.partition("/")[0]) if "/" in name else None
-    if url and name not in catalog.own and not provider and (known is None or known.provider == "openai"):
+    if name in catalog.own and catalog.models[name].url:
+        return catalog.ready(name)
+    elsewhere = ("/" in name and name.partition("/")[0] in catalog.providers) or (known and known.provider != "openai")
+    if url and not (elsewhere and name in chosen):
         return Model(name, url=url, key="OPENAI_API_KEY")
+    if name not in chosen:
+        raise UsageError(
+            "The export does not name its model." if name == "unknown" else f"It was recorded with `{name}`."
+        )
     # A dated snapshot is where its family is.
     return dataclasses.replace(catalog.ready(known.id), id=name) if known else catalog.ready(name)
 

@@ -6,13 +6,13 @@ import bisect
 import functools
 import json
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from blackbox.config.models import Model
 from blackbox.engine.loop import calls
 from blackbox.engine.loop.kit import Code, inferred_tools
 from blackbox.engine.loop.layout import Layout, is_chat
-from blackbox.engine.loop.rewriting import Rewrites
+from blackbox.engine.loop.rewriting import Ambiguous, Pair, Rewrites
 from blackbox.engine.rerun import Rerun
 from blackbox.engine.scope import active
 from blackbox.engine.session import Told
@@ -25,6 +25,7 @@ from blackbox.trace.step import Step
 from blackbox.trace.text import as_text
 from blackbox.trace.transcript import as_chat, conversation, offered_tools
 
+_UNCHANGED = "so the loop left those as recorded. The agent's own code might not."
 _DONE = "[DONE]"
 _AS_USER = (
     "Play the user of an assistant. `original` is what the real user said, turn by turn, in an earlier conversation; "
@@ -37,7 +38,7 @@ class Loop:
     """Called like an agent, inside a re-run."""
 
     def __init__(
-        self, model: str | None, find: Callable[[str], Model], tools: Mapping[str, Code], simulate_user: bool
+        self, model: str | None, find: Callable[..., Model], tools: Mapping[str, Code], simulate_user: bool
     ) -> None:
         self.model = model
         self.find = find
@@ -97,8 +98,14 @@ class _Play:
                 continue
             answer = carry_on()
             carried.add(id(conversations[step]))
-            later = [one.request for one in chats if one.number > step.number and id(conversations[one]) not in carried]
-            self._rewrites.value(self._layout.answer(step), answer, later)
+            later = [one for one in chats if one.number > step.number and id(conversations[one]) not in carried]
+            before = self._layout.answer(step)
+            if (
+                later
+                and answer != before
+                and not self._rewrite(step, [(as_text(before), as_text(answer))], before, answer, later)
+            ):
+                self._session.note(f"No later request quotes the answer that step {step.number} led to, {_UNCHANGED}")
             if conversations[step] is decisive:
                 output, error = answer, None
         if error is not None:
@@ -118,7 +125,7 @@ class _Play:
                 calls.begin(self._session, Call("model", step.name, request))
             return None
         asker = next((one for one in reversed(own[: len(own) - len(rest)]) if is_chat(one)), None)
-        if step.kind == "user" and asker and self._off_recording:
+        if step.kind == "user" and asker and not asker.reply.tool_calls and self._off_recording:
             return lambda: self._carry_on(made[asker], [step, *rest], {})
         made[step] = now = self._use(step.kind, step.name, request, step)
         differs = (now.plain_output, calls.shown(now)) != (step.plain_output, calls.shown(step))
@@ -138,12 +145,24 @@ class _Play:
         if following and step.kind == "user":
             rewrites.said(told)
         elif not (following and rewrites.result(self._layout.calls[step].id, told, following.request)):
-            later = [one.request for one in self._recording.steps[step.number :] if is_chat(one)][:50]
+            later = [one for one in self._recording.steps[step.number :] if is_chat(one)]
             old, new = ((one.plain_output or {}).get("result", one.error) for one in (step, now))
-            if not (rewrites.value(calls.shown(step), told, later) or rewrites.value(old, new, later)):
-                reason = f"no later request holds the result of {step.label}, so the loop cannot pass a change on."
-                way_on = "Change the next model step instead (--messages), or run your own code: --agent M:F"
-                self._session.diverge(active() or self._session.root, step.number, reason, way_on=way_on)
+            if not self._rewrite(step, [(calls.shown(step), told), (str(old), str(new))], old, new, later):
+                self._refuse(step, "no later request holds its result")
+
+    def _rewrite(self, step: Step, wholes: list[Pair], old: Any, new: Any, later: list[Step]) -> bool:
+        try:
+            done = self._rewrites.value(wholes, old, new, [one.request for one in later[:50]])
+        except Ambiguous as text:
+            self._refuse(step, f"`{text}` stands more than once in a later request")
+        if done and step.kind != "model":
+            self._session.note(f"The loop passed on the change at step {step.number} by {done}.")
+        return done is not None
+
+    def _refuse(self, step: Step, why: str) -> NoReturn:
+        reason = f"the loop cannot pass on the change at {step.label}: {why}."
+        way_on = "Change the next model step instead (--messages), or run your own code: --agent M:F"
+        self._session.diverge(active() or self._session.root, step.number, reason, way_on=way_on)
 
     # Single calls
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 from blackbox.trace.content import dumps, loads
-from blackbox.trace.providers import anthropic, chat, responses, sse
+from blackbox.trace.providers import anthropic, chat, gemini, responses, sse
 from blackbox.trace.providers.neutral import Message, Reply, ToolCall, Usage, text_of
 
 __all__ = ["WRITABLE", "Message", "Reply", "ToolCall", "Usage", "read_messages", "read_reply", "write_reply"]
@@ -25,6 +25,7 @@ class Format(Protocol):
 
 
 WRITABLE: dict[str, Format] = {"chat": chat, "responses": responses, "messages": anthropic}
+WRITABLE |= {"generateContent": gemini, "streamGenerateContent": gemini}
 
 
 def body_of(api: str, outcome: dict[str, Any]) -> dict[str, Any]:
@@ -57,7 +58,7 @@ def write_reply(api: str, reply: Reply, params: dict[str, Any], like: dict[str, 
     """A response that says `reply` in the form that the request's `params` asked for."""
     wire = WRITABLE[api]
     body = wire.write(reply, {"model": params.get("model", "")} | body_of(api, like))
-    if params.get("stream"):
+    if params.get("stream") or api == "streamGenerateContent":
         headers = {"content-type": "text/event-stream"}
         return {"status": 200, "headers": headers, "stream": True, "body": wire.stream(body, params)}
     return {"status": 200, "headers": {"content-type": "application/json"}, "body": dumps(body).decode()}
@@ -68,6 +69,8 @@ def read_messages(raw: Any) -> list[Message]:
     try:
         if not isinstance(raw, dict):
             return [Message("user", text_of(raw))]
+        if "parts" in raw:
+            return gemini.messages(raw)
         if "role" not in raw:
             return responses.messages(raw)
         return anthropic.messages(raw) if anthropic.has_tool_blocks(raw) else [chat.message(raw)]

@@ -79,6 +79,8 @@ def text_of(content: Any) -> str:
     """The words in a message's content, with anything else named in brackets."""
     if content is None:
         return ""
+    if isinstance(content, dict) and isinstance(content.get("parts"), list):
+        content = content["parts"]
     if isinstance(content, list) and all(isinstance(part, dict | str) for part in content):
         return "\n".join(filter(None, map(_part_text, content)))
     return as_text(content)

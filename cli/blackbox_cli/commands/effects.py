@@ -73,7 +73,7 @@ def _rows(tools: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
     for name in sorted({*tools, *settings.effects}):
         seen = tools.get(name, {})
         declared = seen["effect"] if seen.get("basis") == "declared" else None
-        effect, basis = effect_of(name, declared, settings)
+        effect, basis = effect_of(name, declared, settings, seen["effect"] if seen.get("basis") == "hinted" else None)
         guessed = basis == "guessed"
         rows.append({"name": name, "effect": effect, "guessed": guessed, "basis": basis, "calls": seen.get("calls", 0)})
     return rows

@@ -38,7 +38,7 @@ def read(record: dict[str, Any]) -> Iterator[Span | Score]:
     if _is_observation(record):
         yield _span(record, {})
     elif _is_score(record):
-        yield from _scores([record], "")
+        yield from scores([record], "")
     else:
         trace = mapping(record.get("trace")) or record
         rows = objects(record.get("observations")) or objects(trace.get("observations"))
@@ -48,16 +48,19 @@ def read(record: dict[str, Any]) -> Iterator[Span | Score]:
             about = {"langfuse.trace.name": trace.get("name"), "session.id": first(trace, "sessionId", "session_id")}
             said = {PREFIX + side: trace.get(side) for side in ("input", "output")}
             yield Span(identifier(name, 32), Span.ABOUT_TRACE, attributes=about | said, cut=CUT in record)
-        yield from _scores([*objects(record.get("scores")), *objects(trace.get("scores"))], name)
+        yield from scores([*objects(record.get("scores")), *objects(trace.get("scores"))], name)
 
 
-def _scores(rows: list[dict[str, Any]], trace: str) -> Iterator[Score]:
-    for row in sorted(rows, key=lambda row: moment(row.get("timestamp")) or 0):
+def scores(rows: list[dict[str, Any]], trace: str) -> Iterator[Score]:
+    for row in rows:
         subject = mapping(row.get("subject"))
         about = _trace_of(row) or _trace_of(subject) or (subject.get("kind") == "trace" and subject.get("id")) or trace
         value = first(row, "stringValue", "string_value") or row.get("value")
         if about and isinstance(value, str | int | float) and CUT not in row:
-            yield Score(identifier(about, 32), text(row.get("name")), value)
+            part = first(row, "observationId", "observation_id") or subject.get("kind") == "observation"
+            yield Score(
+                identifier(about, 32), text(row.get("name")), value, (not part, moment(row.get("timestamp")) or 0)
+            )
 
 
 def _span(row: dict[str, Any], trace: dict[str, Any]) -> Span:

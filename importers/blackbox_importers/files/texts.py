@@ -18,7 +18,7 @@ from blackbox_importers.files.streams import Bytes
 
 _BLANK = re.compile(r"[\s\ufeff\x1e]*")
 _SPACE = re.compile(r"[\s,:]*")
-_HEADER = re.compile(r"trace_?id", re.IGNORECASE)
+_HEADER = re.compile(r"^[^{]*?(?:trace|project)_?id", re.IGNORECASE)
 _DECODER = json.JSONDecoder(parse_constant=str)
 
 
@@ -118,6 +118,10 @@ class Json:
                     column = f", column {error.colno:,}" if error.lineno > 1 else ""
                     raise Broken(f"it is not valid JSON: {error.msg}", self._place(error.pos) + column) from None
                 if not self._more():
+                    if error.msg.startswith("Expecting") and error.doc[error.pos : error.pos + 1] in ("}", "]"):
+                        raise Broken(
+                            f"it is not valid JSON: {error.msg}", self._place(len(self._text.rstrip()))
+                        ) from None
                     raise Broken("it ends in the middle of a record", self._place(len(self._text.rstrip()))) from None
             except RecursionError:
                 raise Broken(TOO_DEEP, place) from None

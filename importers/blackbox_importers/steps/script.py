@@ -52,6 +52,8 @@ class Script:
         arguments, named = _value(self._arguments(drafts)), self.export["format"] != "chat" and self.name
         ended = ending.get("error") or ending["refs"]["output"].hash.hex()
         writer.identity.update(arguments.hash + dumps([self.export, named, ended]))
+        if "content" in self.export:  # a hash of the log that the order of its keys does not change
+            writer.identity = hashlib.sha256(dumps(self.export))
         head: Event = {"type": "run", "id": writer.identity.hexdigest()[:12], "name": self.name}
         head |= {"started_at": self.start / 1e6 if self.start else time.time(), "imported": True}
         head |= {"fidelity": fidelity, "missing": missing, "export": self.export}

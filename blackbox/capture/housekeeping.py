@@ -1,0 +1,38 @@
+"""HTTP calls that are a library's own business, and no step of the agent's.
+
+Telemetry goes out in batches by the clock, and a download happens only until it is cached, so neither could be
+replayed. While recording they pass untouched. A re-run sends none of them.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+_TELEMETRY = re.compile(
+    r"/(?:v1/(?:traces(?:/ingest)?|logs|metrics)|api/public/(?:ingestion|scores)|runs/(?:multipart|batch))$"
+    r"|^[\w.-]*(?:smith\.langchain\.com|posthog\.com|sentry\.io|logfire[\w-]*\.pydantic\.dev)/"
+)
+_DOWNLOADS = re.compile(r"^openaipublic\.blob\.core\.windows\.net/|/BerriAI/litellm/|/pydantic/genai-prices/")
+
+
+def status_in_rerun(request: Any) -> int | None:
+    """What a re-run answers in its place. None for any other request."""
+    place = f"{request.url.host}{request.url.path}"
+    if _DOWNLOADS.search(place):
+        return 404
+    return 200 if _TELEMETRY.search(place) and (request.method == "POST" or place.endswith("/info")) else None
+
+
+def is_own_business(request: Any) -> bool:
+    return status_in_rerun(request) is not None or _carries_mcp(request)
+
+
+def _carries_mcp(request: Any) -> bool:
+    """Its message is a step already, and gets this far only if the engine lets it."""
+    accept = request.headers.get("accept", "")
+    return (
+        "mcp-session-id" in request.headers
+        or "mcp-protocol-version" in request.headers
+        or ("text/event-stream" in accept and b'"jsonrpc"' in getattr(request, "_content", b"")[:200])
+    )

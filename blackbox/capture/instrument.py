@@ -1,0 +1,15 @@
+"""`instrument`: recording every client and every framework's tools, with no `wrap` and no `@tool`."""
+
+from __future__ import annotations
+
+from blackbox.capture import hooks
+from blackbox.engine.session import Session
+
+
+def instrument() -> None:
+    """Inside any run, record each call of httpx, httpx2 and requests, each subprocess, and the tools of smolagents,
+    the OpenAI Agents SDK, pydantic-ai, LangChain and MCP. It may come before or after those are imported.
+    """
+    hooks.for_recording()
+    hooks.instruments()
+    Session.instrumented = True

@@ -1,0 +1,198 @@
+"""The engine inside a Python program that another process has started."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from multiprocessing.connection import Client, Connection
+from multiprocessing.reduction import recv_handle
+from typing import Any, NoReturn
+
+from blackbox.capture import console, hooks
+from blackbox.capture.instrument import instrument
+from blackbox.capture.patching import around
+from blackbox.engine.conduct import conduct
+from blackbox.engine.criteria import Criteria
+from blackbox.engine.project import Project
+from blackbox.engine.rerun import Rerun
+from blackbox.engine.reruns import Options, Rerunner
+from blackbox.engine.scope import Scope, current, within
+from blackbox.engine.session import Session
+from blackbox.engine.target import Target
+from blackbox.engine.waiting import block
+from blackbox.engine.workspace.copy import PrivateCopy
+from blackbox.process import link
+from blackbox.store import Store
+from blackbox.store.transfer import Sender
+from blackbox.trace.content import dumps
+from blackbox.trace.errors import say
+from blackbox.trace.run import Event
+
+
+class _Parent:
+    """Stands in for the store and for the budget."""
+
+    def __init__(self, line: Connection) -> None:
+        self.line = line
+        self.lock = threading.RLock()
+        self.needed = False
+        self._sender = Sender()
+        self._process: int | None = os.getpid()
+
+    def ask(self, *message: Any) -> Any:
+        if self._process != os.getpid():
+            return None
+        with self.lock, within(None):
+            try:
+                link.send(self.line, *message)
+                return link.receive(self.line)[0]
+            except (EOFError, OSError):
+                if self.needed:
+                    os._exit(70)
+                self._process = None
+                say("warning: the process that records this one has gone. The program carries on.")
+                return None
+
+    def append(self, event: Event, *, durable: bool = True) -> None:
+        with self.lock:
+            self.ask("event", *self._sender.pack(event), durable)
+
+    def close(self) -> None:
+        pass
+
+    def admit(self, model: str) -> bool:
+        return bool(self.ask("admit", model))
+
+    def settle(self, cost: float | None) -> None:
+        self.ask("settle", cost)
+
+    def finish(self, session: Session) -> None:
+        self.ask("last", dumps(session.redactor.known), isinstance(session, Rerun) and session.left_to_chance)
+
+
+class _Rerun(Rerun):
+    parent: _Parent
+
+    def compare_outcome(self, ending: dict[str, Any]) -> None:
+        """Only the parent has the output and the exit code."""
+
+    def _halt(self, scope: Scope) -> NoReturn:
+        """A whole process is surer to end than to unwind."""
+        self.halted = True
+        _finish(self, self.parent, None)
+        os._exit(0)
+
+
+def _finish(session: Session, parent: _Parent, error: BaseException | None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    if not session.closed:
+        session.finish(None, error)
+        parent.finish(session)
+
+
+def attach(address: str, key: bytes) -> None:
+    parent = _Parent(Client(address, authkey=key))
+    job = parent.ask("job")
+    if job["isolated"]:
+        _tunnel(parent)
+    if not job["function"]:
+        instrument()
+    if "events" not in job:
+        session = Session(Project.for_recording(), stored=False)
+    else:
+        recording, plan = link.unpack_rerun(job)
+        recording.store, parent.needed = Store(job["store"]).folder, True
+        hooks.for_rerun(recording)
+        session = _Rerun(Project.for_rerun(recording), recording, plan, stored=False)
+        session.parent, session.isolated = parent, job["isolated"]
+        session.meter = parent if job["metered"] else None
+    session.open("", {})
+    session.report_to(parent, job["started_at"])
+    if job["copy"] and isinstance(session, Rerun):
+        session.work_in(PrivateCopy(session.recording, session.project.store.folder, job["copy"]))
+    if folder := job["copy"] or job["workspace"]:
+        session.watch(folder)
+    if job["function"]:
+        _attached.append((session, parent, job["agent"]))
+    else:
+        _run_as_program(session, parent, job["terminal"])
+
+
+def _run_as_program(session: Session, parent: _Parent, terminal: bool) -> None:
+    @contextlib.contextmanager
+    def aside() -> Iterator[None]:
+        def mute(on: bool) -> None:
+            if terminal:
+                sys.stdout.flush()
+                time.sleep(0.02)  # a terminal passes text on a moment after it is written
+                parent.ask("mute", on)
+
+        mute(True)
+        try:
+            yield
+        finally:
+            mute(False)
+
+    def end(process: int = os.getpid()) -> None:
+        if process == os.getpid():
+            block(session.drain())
+            with within(None):
+                _finish(session, parent, getattr(sys, "last_value", None))
+
+    def exit_now(original: Any, code: int) -> None:
+        if not session.halted:
+            end()
+        original(code)
+
+    console.install(aside)
+    atexit.register(end)  # the first registered is the last to run
+    around(os, "_exit", exit_now)
+    current.set(session.root)
+
+
+_attached: list[tuple[Session, _Parent, str | None]] = []
+
+
+def run_function() -> None:
+    """The whole program of a sandboxed re-run of a function."""
+    session, parent, agent = _attached[0]
+    assert isinstance(session, Rerun)
+
+    def run(target: Target) -> None:
+        target.criteria = Criteria()
+        conduct(session, target)
+
+    Rerunner(session.recording, Options(agent=agent)).with_agent(run)
+    parent.finish(session)
+    sys.stdout.flush()
+    os._exit(0)
+
+
+def _tunnel(parent: _Parent) -> None:
+    """The sandbox has no network. The parent looks up and connects to what it allows, and hands over the socket."""
+
+    def look_up(original: Any, host: Any, port: Any, *args: Any, **kwargs: Any) -> Any:
+        found = parent.ask("look up", host.decode() if isinstance(host, bytes) else str(host)) or [host]
+        return [entry for address in found for entry in original(address, port, *args, **kwargs)]
+
+    def connect(original: Any, sock: socket.socket, address: Any) -> Any:
+        with parent.lock:
+            if not (isinstance(address, tuple) and parent.ask("connect", str(address[0]), address[1])):
+                return original(sock, address)
+            handle = recv_handle(parent.line)
+        timeout = sock.gettimeout()
+        os.dup2(handle, sock.fileno(), inheritable=False)
+        os.close(handle)
+        sock.settimeout(timeout)
+        return None
+
+    around(socket, "getaddrinfo", look_up)
+    around(socket.socket, "connect", connect)

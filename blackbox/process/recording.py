@@ -1,0 +1,101 @@
+"""Recording a command."""
+
+from __future__ import annotations
+
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from blackbox.engine import checks, origin
+from blackbox.engine.conduct import conduct
+from blackbox.engine.criteria import Criteria
+from blackbox.engine.project import Project
+from blackbox.engine.record import workspace_at
+from blackbox.engine.session import Session
+from blackbox.engine.target import Target
+from blackbox.process.launch import Launch
+from blackbox.process.program import terminal_size
+from blackbox.trace.content import Blob
+from blackbox.trace.errors import UsageError, say
+from blackbox.trace.run import Trace
+
+_PYTHON = re.compile(r"(?:python|pypy)[\d.]*w?(?:\.exe)?", re.IGNORECASE)
+_LAUNCHERS = ("uv", "poetry", "pipenv", "pdm", "hatch")
+
+
+def record(
+    argv: list[str], *, name: str | None, check: str | None, workspace: str | None, proxy: bool, echo: int
+) -> tuple[Trace, int]:
+    """The run and the command's exit code, which is negative for a signal. Its output goes on to `echo`."""
+    executable = shutil.which(argv[0])
+    if executable is None:
+        hint = (
+            f"Run it through its interpreter, as in: python {argv[0]}" if os.path.isfile(argv[0]) else "Check its name."
+        )
+        raise UsageError(f"There is no command `{argv[0]}`. {hint}")
+    if check is not None and not check.strip():
+        raise UsageError("The check is empty. Give a shell command that exits 0 when the run has passed.")
+    executable, folder = os.path.abspath(executable), workspace_at(workspace)
+    how = "proxy" if proxy or not _takes_engine(executable, argv) else "python"
+    # As random as ever, but known, so that a re-run goes through its sets in the same order.
+    seed = os.environ.get("PYTHONHASHSEED", "random").replace("random", str(random.randrange(1, 2**32)))
+    environment = dict(os.environ) | ({"PYTHONHASHSEED": seed} if how == "python" else {})
+    launch = Launch(argv, executable, os.getcwd(), how, environment, terminal_size(echo), echo, folder)
+    criteria = Criteria(checks.Command(check, launch.folder) if check else None, must_not_raise=not check)
+    target, project = Target(launch, criteria=criteria), Project.for_recording()
+    session = Session(project, stored=True)
+    command = {
+        "argv": argv,
+        "executable": executable,
+        "how": how,
+        "seed": seed,
+        "terminal": launch.terminal,
+        "check": check,
+    }
+    where = origin.describe(Target(launch), project.store.folder)
+    where.update(script=None, argv=[], command=command)
+    contents = {"origin": where, "arguments": {"args": argv, "kwargs": {}}, "criteria": criteria.to_json()}
+    clean = session.redactor.redact(contents)
+    session.open(session.redactor.redact(name or _name(argv)), {key: Blob.of(value) for key, value in clean.items()})
+    if isinstance(error := conduct(session, target), OSError):
+        raise UsageError(f"`{argv[0]}` could not be started: {error.strerror}.")
+    return session.trace, launch.code
+
+
+def _name(argv: list[str]) -> str:
+    """After its script or module, if it has one."""
+    named = argv[argv.index("-m") + 1 :] if "-m" in argv[:3] else [word for word in argv[1:] if os.path.isfile(word)]
+    return os.path.basename((named or argv)[0])
+
+
+def _takes_engine(executable: str, argv: list[str]) -> bool:
+    program = os.path.basename(executable)
+    if program in _LAUNCHERS:
+        return argv[1:2] == ["run"]
+    interpreter: str | None = executable
+    if not _PYTHON.fullmatch(program):
+        with open(executable, "rb") as file:
+            first = file.readline(400).decode(errors="replace")
+        words = first[2:].split() if first.startswith("#!") else []
+        interpreter = next((shutil.which(word) for word in words if _PYTHON.fullmatch(os.path.basename(word))), None)
+        if interpreter is None:
+            return False
+    elif any(re.fullmatch(r"-[a-zA-Z]*[IES][a-zA-Z]*", word) for word in _options(argv)):
+        return False  # those ignore PYTHONPATH
+    if interpreter is None or Path(interpreter).resolve() == Path(sys.executable).resolve():
+        return True
+    probe = f"import sys; sys.version_info[:2] == {tuple(sys.version_info[:2])} or __import__('blackbox.process')"
+    if subprocess.run([interpreter, "-c", probe], capture_output=True, stdin=subprocess.DEVNULL).returncode == 0:
+        return True
+    say(f"{interpreter} is another version of Python and lacks Blackbox, so only model calls are recorded, by proxy.")
+    return False
+
+
+def _options(argv: list[str]) -> list[str]:
+    return argv[
+        1 : next((n for n, word in enumerate(argv) if n and (word[:1] != "-" or word in ("-c", "-m"))), len(argv))
+    ]

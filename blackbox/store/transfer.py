@@ -1,0 +1,45 @@
+"""Events on their way to another process or store, each with the content that has not gone before it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from blackbox.store.blobs import Content, Damage
+from blackbox.store.events import event_bytes, resolve
+from blackbox.trace.content import Blob, Chain, loads
+from blackbox.trace.run import Event
+
+
+class Sender:
+    def __init__(self) -> None:
+        self._sent: set[bytes] = set()
+
+    def pack(self, event: Event) -> tuple[bytes, list[bytes]]:
+        blobs: list[Blob] = []
+        for content in event.get("refs", {}).values():
+            link = content if isinstance(content, Chain) else None
+            blobs += [] if link else [content]
+            while link and link.blob.hash not in self._sent:
+                blobs += [*link.added, link.blob]
+                link = link.parent
+        fresh = {blob.hash: blob.data for blob in blobs if blob.hash not in self._sent}
+        self._sent.update(fresh)
+        return event_bytes(event), list(fresh.values())
+
+
+class Recipient(Content):
+    def __init__(self) -> None:
+        super().__init__()
+        self._blobs: dict[bytes, Blob] = {}
+
+    def blob(self, name: bytes) -> Blob:
+        if name not in self._blobs:
+            raise Damage(f"content {name.hex()} is missing or was edited")
+        return self._blobs[name]
+
+    def add(self, contents: Iterable[bytes]) -> None:
+        self._blobs.update((blob.hash, blob) for blob in map(Blob, contents))
+
+    def unpack(self, data: bytes, contents: Iterable[bytes] = ()) -> Event:
+        self.add(contents)
+        return resolve(loads(data), self)
