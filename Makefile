@@ -1,15 +1,18 @@
 # Needs only Python 3.11+ and make. The first target that you run sets up .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS ?= growing_conversation proofs planted_faults real_failures imports workspace
+BENCHMARKS ?= growing_conversation proofs planted_faults real_failures imports workspace pins
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: .venv/installed
 	$(BIN)/blackbox demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup -m 'not live and not slow'
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup -m 'slow and not live'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

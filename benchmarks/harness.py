@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import platform
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -63,6 +64,11 @@ def new_store() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["BLACKBOX_DIR"] = folder
         yield Path(folder)
+
+
+def cold_import() -> float:
+    code = "import time; start = time.perf_counter(); import openai; print(time.perf_counter() - start)"
+    return statistics.median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
 
 
 class Report:

@@ -11,14 +11,13 @@ import multiprocessing
 import os
 import random
 import statistics
-import subprocess
 import sys
 import time
 
 import httpx
 
 import blackbox
-from harness import Report, model_server, new_store
+from harness import Report, cold_import, model_server, new_store
 
 REPAIR = blackbox.Change("output", {"result": "repaired"})
 luck = random.Random()
@@ -67,11 +66,6 @@ def start_of_a_trial() -> float:
 
         proof = blackbox.prove(blackbox.run(agent, expected="never"), 1, REPAIR, jobs=1)
     return statistics.median(filter(None, (starts.get() for _ in range(2 * proof.repaired.trials))))
-
-
-def cold_import() -> float:
-    code = "import time; start = time.perf_counter(); import openai; print(time.perf_counter() - start)"
-    return statistics.median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
 
 
 def main() -> None:

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from blackbox.causes.diagnosis import Diagnosis
     from blackbox.causes.proof import Proof
     from blackbox.engine.savings import savings
+    from blackbox.regression.crash import crash_test
+    from blackbox.regression.fixes import assert_fixed
+    from blackbox.regression.fleet import fleet
     from blackbox.store import load
     from blackbox.trace.change import Change
     from blackbox.trace.errors import BlackboxError, Divergence, StoreError, ToolError, UsageError
@@ -41,7 +44,10 @@ __all__ = [
     "aprove",
     "areplay",
     "arun",
+    "assert_fixed",
+    "crash_test",
     "diagnose",
+    "fleet",
     "fork",
     "instrument",
     "load",
@@ -61,6 +67,9 @@ _HOMES = {
     "instrument": "capture.instrument",
     "savings": "engine.savings",
     "load": "store",
+    "assert_fixed": "regression.fixes",
+    "crash_test": "regression.crash",
+    "fleet": "regression.fleet",
     "Proof": "causes.proof",
     "Diagnosis": "causes.diagnosis",
     "Change": "trace.change",

@@ -150,7 +150,7 @@ def prove(run: Trace | str, step: int, change: Change, **options: Unpack[TrialOp
     """Test whether the change makes the run pass more often than leaving the step as it was recorded."""
     from blackbox.causes import prove
 
-    rerunner, limits = _for_trials(run, dict(options))
+    rerunner, limits = for_trials(run, dict(options))
     return prove.prove(rerunner, step, change, limits)
 
 
@@ -165,7 +165,7 @@ def diagnose(
     """Find the step that caused a failure, and prove it. With `rank_only`, rank the steps and re-run nothing."""
     from blackbox.causes import diagnosis
 
-    return diagnosis.diagnose(*_for_trials(run, dict(options)), rank_only=rank_only, repair_model=repair_model)
+    return diagnosis.diagnose(*for_trials(run, dict(options)), rank_only=rank_only, repair_model=repair_model)
 
 
 async def adiagnose(
@@ -177,7 +177,7 @@ async def adiagnose(
     )
 
 
-def _for_trials(run: Trace | str, options: dict[str, Any]) -> tuple[Rerunner, Limits]:
+def for_trials(run: Trace | str, options: dict[str, Any]) -> tuple[Rerunner, Limits]:
     from blackbox.causes.inquiry import Limits
 
     if (scope := active()) and scope.session.rerun:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from blackbox.capture import strays
+from blackbox.engine.code import fingerprint
 from blackbox.engine.effects import effect_of
 from blackbox.engine.scope import Halt, active, within
 from blackbox.engine.turn import Call, Turn
@@ -39,7 +40,7 @@ class Tool:
         # Why a re-run cannot make this call for real.
         self.impossible: str | None = None
         named = function.func if isinstance(function, functools.partial) else function
-        self.function = function
+        self.function = self.source = function
         self.name: str = name or getattr(named, "__name__", None) or type(named).__name__
         self.effect = effect
         self.simulate = simulate
@@ -97,7 +98,7 @@ class Use:
         effect, basis = effect_of(tool.name, tool.effect, session.project.settings, tool.hint)
         call = Call(tool.kind, tool.name, request, effect, basis if tool.kind == "tool" else None)
         call.open_arguments, call.can_simulate = bool(tool.keywords or not self._bound), bool(tool.simulate)
-        call.impossible = tool.impossible
+        call.impossible, call.code = tool.impossible, fingerprint(tool.source) if tool.kind == "tool" else None
         if session.rerun:
             call.missing_secrets = {
                 name: found for name, tree in self._before.items() if (found := missing_secret(tree))

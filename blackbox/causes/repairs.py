@@ -11,8 +11,9 @@ from typing import Any
 
 from blackbox.causes.adviser import Adviser
 from blackbox.causes.diff import align
+from blackbox.causes.likes import look_alikes
 from blackbox.causes.signals import disagreements, failure_in, same_input
-from blackbox.causes.substance import facts, fields, gist, result_of, said
+from blackbox.causes.substance import canonical, facts, fields, gist, result_of, said
 from blackbox.causes.trials import Job, Trials
 from blackbox.engine.edits import Edit, continued_by
 from blackbox.trace import values
@@ -85,6 +86,21 @@ class Repairs:
                 2,
             )
         return found
+
+    @functools.cached_property
+    def borrowed(self) -> list[Repair]:
+        """What was proven on failures like this one, where a step here gave the same wrong values."""
+        found: list[Repair] = []
+        for other in look_alikes(self._recording, noted=True, limit=20)[:3]:
+            for proven in (one for one in other.repairs if one["kind"] == "output"):
+                theirs, how = (
+                    other.run.step(proven["step"]),
+                    f"the repair that was proven on the similar run {other.run.id}",
+                )
+                for step in filter(self._can_reach, self._recording.steps):
+                    if (output := _likewise(step, theirs, proven["value"])) and _is_minimal(step, output):
+                        found += [Repair(one.edit, how, written=True) for one in self._changed(step, output, how)]
+        return list({canonical(repair.edit.to_json()): repair for repair in reversed(found)}.values())[:4]
 
     def _passed_with(self, step: Step) -> list[Step]:
         return (
@@ -190,6 +206,16 @@ class Repairs:
             yield Repair(Edit.of(step, Change("output", output)), how)
         except UsageError:
             return
+
+
+def _likewise(step: Step, theirs: Step, repaired: dict[str, Any]) -> dict[str, Any] | None:
+    if gist(step) == gist(theirs):
+        return repaired
+    mine, old, new = result_of(step), result_of(theirs), parsed(repaired.get("result"))
+    if step.kind == "model" or step.name != theirs.name or not all(isinstance(one, dict) for one in (mine, old, new)):
+        return None
+    fixes = {key: value for key, value in new.items() if key in old and old[key] != value}
+    return _with(step, mine | fixes) if fixes and all(mine.get(key) == old[key] for key in fixes) else None
 
 
 def _with(step: Step, result: Any) -> dict[str, Any]:

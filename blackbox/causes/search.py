@@ -92,7 +92,7 @@ class Search:
 
     def _one_step(self) -> Lead | None:
         firm = [repair for step in self._order for repair in self._repairs.firm if repair.step is step]
-        found = self._earliest(firm, (), self._end)
+        found = self._earliest([*self._repairs.borrowed, *firm], (), self._end)
         slip = self._slip((), found.step.number if found else self._end, found)
         return (slip,) if slip else (found,) if found else None
 

@@ -114,10 +114,10 @@ def interval(repaired: int, control: int, pairs: int) -> tuple[float, float]:
     if not pairs:
         return -1.0, 1.0
     a, b = repaired / pairs, control / pairs
-    (a_low, a_high), (b_low, b_high) = _wilson(a, pairs), _wilson(b, pairs)
+    (a_low, a_high), (b_low, b_high) = wilson(a, pairs), wilson(b, pairs)
     return round(a - b - math.hypot(a - a_low, b_high - b), 4), round(a - b + math.hypot(a_high - a, b - b_low), 4)
 
 
-def _wilson(rate: float, trials: int, z: float = 1.96) -> tuple[float, float]:
+def wilson(rate: float, trials: int, z: float = 1.96) -> tuple[float, float]:
     middle, half = rate + z * z / (2 * trials), z * math.sqrt(rate * (1 - rate) / trials + (z / (2 * trials)) ** 2)
     return (middle - half) / (1 + z * z / trials), (middle + half) / (1 + z * z / trials)

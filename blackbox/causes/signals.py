@@ -22,9 +22,7 @@ from blackbox.trace.text import brief, count
 from blackbox.trace.transcript import new_messages, offered_tools
 
 _ERROR = re.compile(r"\W*(?:\w*(?:error|exception)\b|traceback|failed\b|not found|timed out|unable to|could not)", re.I)
-_ADMITS = re.compile(
-    r"sorry|apolog|unable|cannot|can't|couldn't|could not|error|fail|unfortunately|problem|issue", re.I
-)
+ADMITS = re.compile(r"sorry|apolog|unable|cannot|can't|couldn't|could not|error|fail|unfortunately|problem|issue", re.I)
 _GIVES_UP = re.compile(r"\b(?:unable to|cannot|can't|could not|couldn't|not able to|not possible)\b", re.I)
 # A tool that turns a request down is working. The fault is more likely in what it was asked.
 _REFUSAL = re.compile(r"not (?:found|allowed|valid)|no such|unknown|invalid|cannot be|must be|should be", re.I)
@@ -202,7 +200,7 @@ class Reader:
                 continue
             if not reply.text.strip():
                 yield Sign(step.number, 2.5, "its reply is empty")
-            elif failed and not _ADMITS.search(reply.text):
+            elif failed and not ADMITS.search(reply.text):
                 yield Sign(step.number, 2.0, f"it answers as if step {failed.number} had not failed")
             elif not failed and _GIVES_UP.search(reply.text):
                 yield Sign(step.number, 0.7, "it says that something cannot be done")

@@ -8,7 +8,7 @@ import hashlib
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,10 +48,14 @@ class Job:
     recording: Trace | None = None
     # Trials that are to be independent of each other's selection have different purposes.
     purpose: str = ""
+    # Other fields of its `Plan`, and more stubs.
+    plan: Mapping[str, Any] = field(default_factory=dict)
+    stubs: Mapping[str, Any] = field(default_factory=dict)
 
     @functools.cached_property
     def key(self) -> str:
         what = [[edit.to_json() for edit in self.edits], self.probe, self.recording and self.recording.id, self.purpose]
+        what += [repr(self.plan)] if self.plan else []
         return hashlib.sha256(canonical(what).encode()).hexdigest()[:16]
 
 
@@ -205,6 +209,10 @@ class Trials:
         """This runs in the worker."""
         rerunner, target = self._rerunner.of(job.recording or self.recording), self.target
         plan = dataclasses.replace(rerunner.plan, edits=job.edits, trial=job.probe is None and not served)
+        if job.plan or job.stubs:
+            plan = dataclasses.replace(
+                plan, **{"trial": bool(job.edits), **job.plan}, stubs={**job.stubs, **plan.stubs}
+            )
         if job.probe is not None:
             plan = dataclasses.replace(plan, allow=plan.allow & {"subprocess"})
             target = dataclasses.replace(target, criteria=type(target.criteria)())
@@ -250,7 +258,7 @@ class Trials:
                     f"`{held}` was held. Stub it (--stub {held}=JSON), or give a check that looks at the attempted "
                     "call in trace.steps"
                 )
-        start = job.edits[0].step.number - 1
+        start = job.edits[0].step.number - 1 if job.edits else 0
         pairs = zip(trace.steps[start:], self._gists[start:], strict=False)
         return Outcome(
             run=trace.id,

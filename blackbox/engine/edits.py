@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,6 +112,22 @@ def continued_by(recording: Trace, step: Step) -> Step | None:
         if name in (params.get("previous_response_id"), thread.get("previous_message_id")):
             return later
     return None
+
+
+def with_instructions(request: Request, change: Callable[[str], str]) -> dict[str, Any]:
+    """What to lay over a request so that its system prompt is changed, or added, wherever its provider keeps that."""
+    api, params = request.body.value["api"], request.params()
+    field = request.body.value.get("field", "messages")
+    messages = list(params[field]) if isinstance(params.get(field), list) else []
+    for index, message in enumerate(messages):
+        if isinstance(message, dict) and message.get("role") in ("system", "developer"):
+            messages[index] = message | {"content": change(text_of(message.get("content")))}
+            return {field: messages}
+    if api == "chat":
+        return {field: [{"role": "system", "content": change("")}, *messages]}
+    name = {"messages": "system", "responses": "instructions"}.get(api, "systemInstruction")
+    text = change(text_of(params.get(name)))
+    return {name: {"parts": [{"text": text}]} if name == "systemInstruction" else text}
 
 
 def overridden(kind: str, request: Request, override: dict[str, Any]) -> Request:

@@ -40,6 +40,10 @@ _process = threading.RLock()
 scripts_run: list[str] = []
 
 
+class Lost(UsageError):
+    """The agent, or its check, cannot be found."""
+
+
 class Finder(Generic[T]):
     """Calls `action` with the run's agent, at the point where that agent exists."""
 
@@ -273,9 +277,7 @@ class Finder(Generic[T]):
 
     def _lost(self, why: str, role: str = "agent") -> UsageError:
         form = "MODULE" if role == "tools" else "module:function"
-        return UsageError(
-            f"The {role} of run {self._recording.id} cannot be found: {why}. Name it with --{role} {form}."
-        )
+        return Lost(f"The {role} of run {self._recording.id} cannot be found: {why}. Name it with --{role} {form}.")
 
 
 class _Muted:
@@ -326,7 +328,7 @@ def _surroundings(origin: dict[str, Any]) -> Iterator[None]:
 def relocated(recording: Trace) -> dict[str, Any]:
     """The run's origin. If its project has moved or been copied, store and all, the code beside the store is meant."""
     origin = dict(recording.header("origin") or {})
-    if not origin or recording.store is None or Path(origin["store"]) == recording.store:
+    if "store" not in origin or recording.store is None or Path(origin["store"]) == recording.store:
         return origin
     old, new = Path(origin["store"]).parent, recording.store.parent
 

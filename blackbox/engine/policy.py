@@ -16,7 +16,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from blackbox.engine.edits import Edit, http_outcome, overridden, tool_outcome
+from blackbox.engine.edits import Edit, http_outcome, overridden, tool_outcome, with_instructions
 from blackbox.engine.effects import works_on_files
 from blackbox.engine.matching import Matcher
 from blackbox.engine.order import Order
@@ -25,6 +25,7 @@ from blackbox.engine.turn import Call, Turn
 from blackbox.store.redaction import missing_secret
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request
+from blackbox.trace.providers import WRITABLE
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
@@ -42,6 +43,14 @@ class Plan:
     allow_hosts: frozenset[str] = frozenset()
     # One arm of a comparison: no model call after the first edit is served.
     trial: bool = False
+    # A fork with no edit: it follows the recording as far as today's code does, and goes on live from there.
+    onward: bool = False
+    # For every model call: a `rule` to add to its instructions, or another `model`.
+    fix: Mapping[str, str] = field(default_factory=dict)
+    # Execute the reads whose code has changed, and those that are `stale`, but not those that are `trusted`.
+    verify: bool = False
+    stale: frozenset[str] = frozenset()
+    trusted: frozenset[str] = frozenset()
 
     @property
     def edit(self) -> Edit | None:
@@ -49,7 +58,7 @@ class Plan:
 
     @property
     def forks(self) -> bool:
-        return bool(self.edits)
+        return bool(self.edits) or self.onward
 
     def permits(self, names: set[str]) -> bool:
         return bool(names & self.allow_hosts) or (names == {"subprocess"} and "subprocess" in self.allow)
@@ -73,7 +82,7 @@ class Policy:
         self._plan = plan
         self._matcher = matcher
         self._order = order
-        self.strict = True
+        self.strict = not plan.onward
         self._target = plan.edit.step if plan.edit else None
         # The tools that the changed step is inside: they have to run again for the fork to reach it.
         self._around_target: set[int] = set()
@@ -115,7 +124,7 @@ class Policy:
 
     def owed(self) -> Step | None:
         """The first recorded step that had to be called and was not."""
-        target = self._target.number if self._target else len(self._recording.steps)
+        target = self._target.number if self._target else len(self._recording.steps) * self.strict
         owed = [step for step in self._matcher.unused if step.number < target + self.strict]
         owed = [step for step in owed if not self._matcher.is_optional(step)]
         return min(owed, key=lambda step: step.number, default=None)
@@ -125,6 +134,11 @@ class Policy:
         turn.online = self._plan.forks
         if recorded and recorded.override:
             turn.call = dataclasses.replace(turn.call, name=recorded.name)
+        if self._plan.fix and turn.call.kind == "model" and (override := _fixed(turn.call.request, self._plan.fix)):
+            turn.real_override, turn.override = override, Blob.of(self._session.redactor.redact(override))
+            turn.call = dataclasses.replace(turn.call, name=override.get("model", turn.call.name))
+            request: Request | None = overridden("model", turn.call.request, turn.override.value)
+            return request, self.without_recording(turn, request)
         if recorded is None:
             return None, self.without_recording(turn, None)
         if edit := self._edits.get(recorded):
@@ -135,6 +149,11 @@ class Policy:
                 return self._change(turn, edit)
         turn.override = recorded.override
         request = recorded.request if recorded.asked else None
+        if self._must_verify(turn.call):
+            if self._plan.forks:
+                return request, self.without_recording(turn, request)
+            turn.follows, turn.online = True, turn.call.name in self._plan.stale
+            return request, {"executed": True}
         if reason := self._why_not_served(turn, recorded):
             if not self._plan.forks:
                 raise Refusal(reason, request, diverges=recorded.status != "held")
@@ -154,6 +173,18 @@ class Policy:
         elif substituted:
             turn.outcome = recorded.response
         return request, fields | {"executed": True}
+
+    def _must_verify(self, call: Call) -> bool:
+        """A served tool would hide what is wrong with its new code."""
+        plan, before = self._plan, self._recording.code.get(call.name)
+        if not (
+            plan.verify
+            and call.kind == "tool"
+            and (call.name in plan.stale or (before and call.code and before != call.code))
+        ):
+            return False
+        self._session.unseen("changed", call.name)
+        return call.effect == "read" and call.name not in plan.trusted and not call.missing_secrets
 
     def _rebuilds_state(self, turn: Turn, recorded: Step) -> bool:
         if recorded.altered == "simulated" or (recorded.altered == "output" and recorded.error is not None):
@@ -180,7 +211,7 @@ class Policy:
             return (
                 f"{recorded.label} cannot be served: it returned a {recorded.unreplayable}, which cannot be recorded."
             )
-        resampled = self._plan.trial and self._target and recorded.number > self._target.number
+        resampled = self._plan.trial and recorded.number > (self._target.number if self._target else 0)
         if resampled and call.kind == "model":
             return "a trial asks the model afresh"
         if recorded.altered in ("output", "simulated"):
@@ -287,6 +318,14 @@ class Policy:
         if secret := next(iter(secrets), None) or missing_secret(override):
             return f"it needs the secret {secret}, which the environment does not have"
         return None
+
+
+def _fixed(request: Request, fix: Mapping[str, str]) -> dict[str, Any]:
+    if request.body.value["api"] not in WRITABLE:
+        return {}
+    if "model" in fix:
+        return {"model": fix["model"]}
+    return with_instructions(request, lambda text: f"{text}\n\n{fix['rule']}".lstrip())
 
 
 def _place(seen: Counter[Any], lane: str, request: Request) -> tuple[Any, ...]:

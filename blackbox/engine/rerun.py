@@ -121,6 +121,9 @@ class Rerun(Session):
             self._answer(turn)
             return turn
 
+    def code_of(self, turn: Turn) -> str | None:
+        return self.recording.code.get(turn.call.name) if turn.action == "serve" else turn.call.code
+
     def _claim(self, step: Step, caller: Caller) -> None:
         self._matcher.use(step)
         self._order.claim(step.number, caller)
@@ -255,7 +258,8 @@ class Rerun(Session):
             )
             if self._matcher.likeness.values(old, new) is None:
                 found = telling(differences(values.plain(old), values.plain(new)), self._matcher.likeness)
-                reason = f"{recorded.label} was executed again to rebuild the run's own state, and gave another result."
+                why = " to rebuild the run's own state" if turn.call.effect == "local" else ""
+                reason = f"{recorded.label} was executed again{why}, and gave another result."
                 self.diverge(turn.caller.scope, recorded.number, reason, found)
 
     # Concurrency

@@ -88,6 +88,13 @@ class Rerunner:
         if isinstance(options.check, str):
             self._check = checks.from_text(options.check, self.project.catalog) or options.check
 
+    @property
+    def judges_anew(self) -> bool:
+        return bool(
+            Criteria(self._check if callable(self._check) else None, self.options.expected, self.options.contains)
+            or self._check
+        )
+
     def of(self, recording: Trace) -> Rerunner:
         """The same options for another run of the same agent."""
         twin = copy.copy(self)
@@ -171,20 +178,22 @@ class Rerunner:
             refs.pop("origin", None)
             fields |= {"imported": True, "fidelity": recording.fidelity, "rests_on": self.rests_on}
         criteria = target.criteria
-        if plan.edit:
-            also = [edit.to_json() for edit in plan.edits[1:]]
-            change = plan.edit.to_json() | ({"also": also} if also else {})
+        if plan.forks:
+            first, *also = [edit.to_json() for edit in plan.edits] or [
+                {"step": 1, "kind": "onward", "value": dict(plan.fix)}
+            ]
+            change = first | ({"also": also} if also else {})
             refs["change"] = Blob.of(session.redactor.redact(change))
             refs["criteria"] = Blob.of(session.redactor.redact(criteria.to_json()))
             if self._given and criteria.check and "origin" in refs:
                 refs["origin"] = Blob.of(refs["origin"].value | {"check": reference(criteria.check) or "inline"})
             fields |= {
                 "parent": recording.id,
-                "forked_at": plan.edit.step.number,
+                "forked_at": first["step"],
                 "criteria_given": self._given or None,
                 "trial": bool(meter) or None,
             }
-        elif self.options.check is None and self.options.expected is ABSENT and self.options.contains is None:
+        elif not self.judges_anew:
             # The outcome is the recorded one, and so is the verdict. A check may well call a model.
             criteria = Criteria()
         session.open(recording.name, refs, **fields)

@@ -173,6 +173,8 @@ class Session:
             self._flush_reads()
             if self.snapshots and not self.closed:
                 self.snapshots.starts(len(self.trace.steps) + 1, call.kind == "tool")
+            if call.name not in self.trace.code and (code := self.code_of(turn)):
+                self.emit({"type": "code", "tool": call.name, "hash": code}, durable=False)
             facts = {
                 "effect": call.effect,
                 "effect_basis": call.effect_basis,
@@ -187,6 +189,10 @@ class Session:
             turn.step = self.trace.steps[-1]
             if self.closed and self._writer:
                 self._writer.close()
+
+    def code_of(self, turn: Turn) -> str | None:
+        """The code that the step's result comes from."""
+        return turn.call.code
 
     def end(self, turn: Turn, outcome: Blob | None, **fields: Any) -> None:
         with self.lock:

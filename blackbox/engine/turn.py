@@ -33,6 +33,8 @@ class Call:
     # It comes from the built-in loop, which spells a recorded call exactly as the recording does.
     verbatim: bool = False
     agent: str | None = None
+    # A fingerprint of the tool's code.
+    code: str | None = None
 
     @property
     def over_http(self) -> bool:

@@ -15,6 +15,9 @@ from blackbox.trace.content import Blob, dumps, loads
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 
+_SETS = ("allow", "allow_hosts", "stale", "trusted")
+_PLAIN = ("trial", "onward", "fix", "verify")
+
 
 def send(line: Connection, *message: Any) -> None:
     line.send_bytes(msgspec.msgpack.encode(message))
@@ -34,7 +37,8 @@ def require_plain_stubs(plan: Plan) -> None:
 def pack_rerun(recording: Trace, plan: Plan) -> dict[str, Any]:
     sender = Sender()
     edits = [[e.step.number, e.kind, e.tree, e.verbatim and e.verbatim.data.decode()] for e in plan.edits]
-    rest = [edits, sorted(plan.allow), values.encode(dict(plan.stubs)), sorted(plan.allow_hosts), plan.trial]
+    sets = {name: sorted(getattr(plan, name)) for name in _SETS}
+    rest = [edits, values.encode(dict(plan.stubs)), sets, {name: getattr(plan, name) for name in _PLAIN}]
     state = [recording.status, recording.incomplete, recording.imported]
     return {"events": [sender.pack(event) for event in recording.events], "state": state, "plan": dumps(rest)}
 
@@ -43,6 +47,6 @@ def unpack_rerun(packed: dict[str, Any]) -> tuple[Trace, Plan]:
     recipient = Recipient()
     recording = Trace.of(recipient.unpack(*event) for event in packed["events"])
     recording.status, recording.incomplete, recording.imported = packed["state"]
-    listed, allow, stubs, hosts, trial = loads(packed["plan"])
+    listed, stubs, sets, plain = loads(packed["plan"])
     edits = tuple(Edit(recording.step(n), kind, tree, data and Blob(data.encode())) for n, kind, tree, data in listed)
-    return recording, Plan(edits, frozenset(allow), values.read(stubs), frozenset(hosts), trial)
+    return recording, Plan(edits, stubs=values.read(stubs), **{name: frozenset(sets[name]) for name in _SETS} | plain)

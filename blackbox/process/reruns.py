@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from blackbox.engine import checks, sandbox
 from blackbox.engine.criteria import Criteria
-from blackbox.engine.locate import relocated
+from blackbox.engine.locate import Lost, relocated
 from blackbox.engine.origin import reference, stand_in
 from blackbox.engine.reruns import Options, Rerunner
 from blackbox.engine.target import Target
@@ -56,11 +56,11 @@ class ProcessRerunner(Rerunner):
     def _program(self, command: dict[str, Any]) -> Launch:
         argv, folder = Redactor(self.project.dotenv).refill(command["argv"]), self._origin["folder"]
         if not os.path.isdir(folder):
-            raise UsageError(f"The folder of run {self.recording.id}, {folder}, is gone.")
+            raise Lost(f"The folder of run {self.recording.id}, {folder}, is gone.")
         names: list[str] = [os.path.join(folder, argv[0])] * (os.sep in argv[0]) + [command["executable"], argv[0]]
         executable = next((found for name in names if (found := shutil.which(name))), None)
         if executable is None:
-            raise UsageError(f"The command of run {self.recording.id}, `{argv[0]}`, is no longer there.")
+            raise Lost(f"The command of run {self.recording.id}, `{argv[0]}`, is no longer there.")
         environment = self._environment()
         if command["how"] == "python":
             # Its own engine gives the stand-ins, once the program has had its chance to set the real ones.

@@ -140,6 +140,8 @@ class Store:
         failing: bool = False,
         passing: bool = False,
         trials: bool = False,
+        forks: bool = True,
+        noted: bool = False,
         name: str | None = None,
         parent: str | None = None,
         owner: str | None = None,
@@ -151,7 +153,8 @@ class Store:
         filters = {"name = ?": name, "parent = ?": parent, "owner = ?": owner, "started_at >= ?": since}
         given = {clause: value for clause, value in filters.items() if value is not None}
         clauses = [*given, "1" if trials else _LISTED, "(passed = 0 OR status != 'done')" if failing else "1"]
-        clauses += ["passed = 1"] * passing
+        clauses += ["passed = 1"] * passing + ["parent IS NULL"] * (not forks)
+        clauses += ["key IN (SELECT run FROM annotations WHERE kind IN ('proof', 'diagnosis'))"] * noted
         found: list[Summary] = []
         with self.open() as connection:
             misses: set[bytes] = set()

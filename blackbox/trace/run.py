@@ -85,8 +85,11 @@ class Trace(Summary):
     notes: list[str] = field(default_factory=list)
     # What its export lacks: each `what` is missing, and the `fix` that would capture it.
     missing: list[dict[str, str]] = field(default_factory=list)
-    # By kind, what the agent did that no step covers: a `connection`, a `subprocess`, a `framework`, or its `output`.
+    # By kind, what the agent did that no step covers: a `connection`, a `subprocess`, a `framework`, its `output`,
+    # or a tool whose code had `changed`.
     unseen: dict[str, list[str]] = field(default_factory=dict)
+    # By tool, a fingerprint of its code.
+    code: dict[str, str] = field(default_factory=dict)
     # The folder whose files it keeps.
     workspace: str | None = None
     events: list[Event] = field(default_factory=list)
@@ -177,6 +180,8 @@ class Trace(Summary):
             self.notes.append(event["text"])
         elif kind == "unseen":
             self.unseen.setdefault(event["kind"], []).append(event["what"])
+        elif kind == "code":
+            self.code[event["tool"]] = event["hash"]
         elif kind == "files":
             self._changed(event, from_refs(refs))
         elif kind == "finish":

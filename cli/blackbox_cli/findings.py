@@ -10,7 +10,7 @@ from typing import Any
 from blackbox.trace.compare import ABSENT, Difference
 from blackbox.trace.run import Trace
 from blackbox.trace.text import brief, count
-from blackbox_cli import output, story
+from blackbox_cli import output, story, surveys
 from blackbox_cli.output import dollars, line
 
 _STYLES = {"proven": "bold green", "refuted": "bold red"}
@@ -30,6 +30,10 @@ def stored(trace: Trace) -> None:
     if latest := trace.annotation("diagnosis"):
         line()
         diagnosis(latest["diagnosis"])
+    for kind, tell in (("crash_test", surveys.crash_test), ("fleet", surveys.fleet)):
+        if latest := trace.annotation(kind):
+            line()
+            tell(latest[kind])
 
 
 def proof(found: dict[str, Any]) -> None:

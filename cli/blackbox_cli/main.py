@@ -30,6 +30,13 @@ COMMANDS = {
         "effects": "See and correct what a re-run may do with each tool.",
         "models": "See the models that Blackbox knows, their keys and their roles.",
     },
+    "Keep it fixed": {
+        "ci": "Pin runs in git, and check today's code against them.",
+        "crash-test": "Plant faults in a passing run, and grade how the agent takes them.",
+        "similar": "List the failures that look like one.",
+        "patterns": "Group all failures by kind.",
+        "fleet": "Try one fix on many runs before it ships.",
+    },
     "Bring runs in, and send them out": {
         "import": "Import OTel or Langfuse traces, chat logs, or a bundle.",
         "receive": "Take in OTLP over HTTP, as a collector does.",
@@ -57,7 +64,7 @@ class _Group(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():
             with formatter.section(title):
-                formatter.write_dl([(name.ljust(8), summary) for name, summary in section.items()])
+                formatter.write_dl([(name.ljust(10), summary) for name, summary in section.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         from blackbox.trace.errors import BlackboxError

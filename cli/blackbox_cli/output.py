@@ -64,6 +64,11 @@ def table(headers: list[str], rows: list[list[Part]]) -> None:
         console().print(joined, soft_wrap=True)
 
 
+def note(told: str) -> None:
+    """On standard error, so that it can stand beside JSON."""
+    console(sys.stderr).print(text(("Note: ", "yellow"), told), soft_wrap=True)
+
+
 def hint(what: str, command: str) -> None:
     line((f"{what}: ", "dim"), (command, "cyan"))
 

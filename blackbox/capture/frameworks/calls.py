@@ -20,7 +20,7 @@ def _tool(name: str, invoke: Invoke, code: Any, hint: str | None, kind: str, own
     declared: Tool | None = getattr(code, "blackbox_tool", None)
     effect, simulate = (declared.effect, declared.simulate) if declared else (None, None)
     tool = Tool(lambda **arguments: invoke(arguments), name, effect, simulate, hint=hint or hints.get(name), kind=kind)
-    tool.covers = (declared, owner)
+    tool.covers, tool.source = (declared, owner), code
     return tool
 
 

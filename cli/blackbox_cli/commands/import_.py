@@ -67,7 +67,7 @@ def command(
     elif report.runs:
         _tell(report)
     for note in report.notes[:_SHOWN]:
-        output.console(sys.stderr).print(output.text(("Note: ", "yellow"), note), soft_wrap=True)
+        output.note(note)
     report.or_raise()
 
 

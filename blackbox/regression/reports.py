@@ -1,0 +1,73 @@
+"""The results of `ci run` as JUnit XML and as Markdown. Recorded text stays text in both."""
+
+from __future__ import annotations
+
+import re
+from xml.etree import ElementTree
+
+from blackbox.regression.checking import FINDINGS, Checked
+from blackbox.trace.text import printable
+
+
+def details(result: Checked) -> str:
+    lines = []
+    if result.live:
+        baseline = f"{result.pin.baseline[0]} of {result.pin.baseline[1]}"
+        lines.append(
+            f"Carried on live, it passed {result.live[0]} of {result.live[1]} times; its baseline is {baseline}."
+        )
+    if found := result.divergence:
+        lines.append(f"Step {found.step}: {found.reason}")
+        for difference in found.differences:
+            pinned, now = difference.excerpts()
+            lines += [f"  {difference.field}", f"    pinned: {pinned}", f"    now:    {now}"]
+    if more := result.reason.removeprefix(found.reason if found else "").strip():
+        lines.append(more)
+    lines += [f"`{name}` has changed, so it was executed." for name in result.checked]
+    return printable("\n".join([*lines, *(f"{why}." for why in result.unchecked)]))
+
+
+def junit(results: list[Checked]) -> str:
+    failures = sum(result.status in FINDINGS for result in results)
+    suite = ElementTree.Element(
+        "testsuite", name="blackbox", tests=str(len(results)), failures=str(failures), errors="0"
+    )
+    for result in results:
+        names = {"classname": _for_xml(result.pin.trace.name), "name": _for_xml(result.pin.path.stem)}
+        case = ElementTree.SubElement(suite, "testcase", names, time=f"{result.seconds:.3f}")
+        failed = {"message": result.status, "type": result.status} if result.status in FINDINGS else {}
+        ElementTree.SubElement(case, "failure" if failed else "system-out", failed).text = _for_xml(
+            details(result) or result.status
+        )
+    suites = ElementTree.Element("testsuites")
+    suites.append(suite)
+    return ElementTree.tostring(suites, "unicode", xml_declaration=False) + "\n"
+
+
+def _for_xml(text: str) -> str:
+    return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))
+
+
+def markdown(results: list[Checked]) -> str:
+    findings = sum(result.status in FINDINGS for result in results)
+    lines = [
+        f"### Blackbox: {len(results) - findings} of {len(results)} pins hold",
+        "",
+        "| pin | agent | result |",
+        "|---|---|---|",
+    ]
+    for result in sorted(results, key=lambda result: result.status not in FINDINGS):
+        status = f"**{result.status}**" if result.status in FINDINGS else result.status
+        lines.append(f"| {_inline(result.pin.path.stem)} | {_inline(result.pin.trace.name)} | {status} |")
+    for result in results:
+        if text := details(result):
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+            lines += ["", f"#### {_inline(result.pin.path.stem)}", "", f"{fence}text", text, fence]
+    return "\n".join(lines) + "\n"
+
+
+def _inline(text: str) -> str:
+    """Character references are never markup, a link or a mention."""
+    return re.sub(
+        r"[^\w ,-]|(?<!\w)_|_(?!\w)", lambda match: f"&#{ord(match.group())};", " ".join(printable(text).split())
+    )
