@@ -5,6 +5,7 @@
 #   roles:
 #     repair: gpt-5        # reads a failed run and proposes corrections; also the stronger model that `diagnose` tries
 #     judge: gpt-5-mini    # answers --judge
+#     ask: gpt-5-mini      # answers `blackbox ask`; without it, the repair or judge model does
 #     guardian: gpt-5-mini
 
 providers:

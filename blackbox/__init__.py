@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from blackbox.api import adiagnose, afork, aprove, areplay, arun, diagnose, fork, prove, replay, run
+    from blackbox.asking import ask
     from blackbox.capture.agents import agent
     from blackbox.capture.clients import wrap
     from blackbox.capture.instrument import instrument
@@ -44,6 +45,7 @@ __all__ = [
     "aprove",
     "areplay",
     "arun",
+    "ask",
     "assert_fixed",
     "crash_test",
     "diagnose",
@@ -67,6 +69,7 @@ _HOMES = {
     "instrument": "capture.instrument",
     "savings": "engine.savings",
     "load": "store",
+    "ask": "asking",
     "assert_fixed": "regression.fixes",
     "crash_test": "regression.crash",
     "fleet": "regression.fleet",

@@ -7,6 +7,7 @@ import textwrap
 from dataclasses import dataclass
 
 import anthropic
+import httpx
 import openai
 import pytest
 from click.testing import CliRunner
@@ -172,3 +173,66 @@ def no_bubblewrap(monkeypatch, tmp_path_factory):
 @pytest.fixture
 def shop(client, provider):
     return Shop(client, provider)
+
+
+@pytest.fixture(scope="session")
+def demo_store(tmp_path_factory):
+    """The folder of a store that holds only the demo's failed run, and that run's id."""
+    folder = tmp_path_factory.mktemp("demo")
+    code = "import blackbox; from blackbox.demo import support as s; s.plant_fault(); "
+    code += "print(blackbox.run(s.support_agent, s.QUESTION, check=s.refunds_in_full).id)"
+    env = os.environ | {"BLACKBOX_DIR": str(folder / ".blackbox")}
+    return folder / ".blackbox", subprocess.check_output(
+        [sys.executable, "-c", code], cwd=folder, env=env, text=True
+    ).strip()
+
+
+@pytest.fixture
+def failed(demo_store, project):
+    """The id of the demo's failed run, in this test's store."""
+    shutil.copytree(demo_store[0], project / ".blackbox", dirs_exist_ok=True)
+    return demo_store[1]
+
+
+@pytest.fixture
+def serve(shell):
+    """Starts `blackbox ui`, and gives a client for it that has the token."""
+    started = []
+
+    def serve(*flags, env=None):
+        started.append(process := shell.start("-m", "blackbox_cli", "ui", "--port", 0, "--json", *flags, env=env))
+        told = json.loads(process.stdout.readline() or pytest.fail(process.stderr.read()))
+        root, headers = told["url"].partition("/?")[0], {"authorization": f"Bearer {told['token']}"}
+        client = httpx.Client(base_url=root, headers=headers, timeout=60)
+        client.page, client.root, client.process = told["url"], root, process
+        return client
+
+    yield serve
+    for process in started:
+        process.terminate()
+        assert "Traceback" not in process.communicate(timeout=20)[1]
+
+
+@pytest.fixture
+def page():
+    """A page in real Chromium. Whatever it logs as an error, or asks of another host, fails the test."""
+    program = os.environ.get("CHROMIUM") or next(
+        filter(shutil.which, ("chromium", "chromium-browser", "google-chrome")), None
+    )
+    if program is None:
+        pytest.skip("there is no Chromium on PATH, and $CHROMIUM is not set")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=shutil.which(program)) as browser:
+        page, local = (
+            browser.new_page(viewport={"width": 1366, "height": 800}),
+            ("http://127.0.0.1", "file:", "blob:", "data:"),
+        )
+        page.problems = []
+        page.on("console", lambda message: message.type == "error" and page.problems.append(message.text))
+        page.on("pageerror", lambda error: page.problems.append(str(error)))
+        page.on("request", lambda request: request.url.startswith(local) or page.problems.append(request.url))
+        yield page
+        assert page.problems == []
+        assert not page.locator(".toast.bad").all_inner_texts()

@@ -73,6 +73,11 @@ def test_typed_and_piped_input_are_steps(record, cli):
     assert "nobody is there" in cli("fork", trace.id, 1, "--rerun").out
 
 
+def test_bytes_from_standard_input_are_a_step(record):
+    _, trace = record("import sys\nprint(sys.stdin.buffer.readline(), sys.stdin.buffer.read())", stdin="a\nb")
+    assert trace.output == blackbox.replay(trace).output == "b'a\\n' b'b'\n"
+
+
 def test_other_http_and_subprocesses_are_steps_under_the_usual_effects(record, cli, provider, project):
     _, trace = record(
         f"""
@@ -82,19 +87,20 @@ def test_other_http_and_subprocesses_are_steps_under_the_usual_effects(record, c
         said = ask("x")
         got = requests.get("{provider.root}/a", params={{"q": said}}).json()["text"]
         lines = list(requests.get("{provider.root}/lines", stream=True).iter_lines())
+        print(requests.get("{provider.root}/raw", stream=True).raw.read())
         print(got, lines, httpx.post("{provider.root}/b", json=said[:4]).status_code)
         print(check_output(["sh", "-c", "echo $0 | tee -a log", said], text=True))
         os.system("echo direct")
         """
     )
     assert [(s.kind, s.effect) for s in trace.steps[1:]] == [
-        *[("http", "read")] * 2,
+        *[("http", "read")] * 3,
         ("http", "write"),
         *[("tool", "write")] * 2,
     ]
-    assert "direct" in trace.output and "heard" in blackbox.replay(trace).output and len(provider.requests) == 4
+    assert "direct" in trace.output and "heard" in blackbox.replay(trace).output and len(provider.requests) == 5
     held = blackbox.fork(trace, 1, blackbox.Change("output", {"text": "other"}))
-    assert [step.source for step in held.steps] == ["changed", "live", "recorded", "held"]
+    assert [step.source for step in held.steps] == ["changed", "live", "recorded", "recorded", "held"]
     fork = ("fork", trace.id, 1, "--text", "echo!", "--json")
     assert cli(*fork).json["steps"][-1]["source"] == "held" and (project / "log").read_text() == "echo: x\n"
     assert cli(*fork, "--allow", "subprocess").json["status"] == "done" and "echo!" in (project / "log").read_text()

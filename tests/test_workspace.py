@@ -226,3 +226,17 @@ def test_edits_within_one_tick_are_seen_without_the_kernels_help(repo, monkeypat
     edit = blackbox.tool(lambda digit: (repo / "n").write_text(str(digit)), name="edit")
     trace = blackbox.run(lambda: [edit(digit) for digit in (1, 2, 2, 3)], workspace=repo)
     assert changed(trace) == [[("n", "added")], [("n", "modified")], [], [("n", "modified")]]
+
+
+def test_a_subprocess_finds_what_git_ignores_and_an_sdk_may_ask_about_the_system(repo, shell, cli):
+    (repo / ".gitignore").write_text("gen/\n")
+    (repo / "gen").mkdir()
+    (repo / "gen" / "version").write_text("1")
+    (repo / "gen" / ".env").write_text("KEY=1")
+    shell.write("look.py", "import platform\nprint(input(), bool(platform.platform()), platform.processor())")
+    check = "cd repo; cat gen/version && echo more >> gen/version"
+    ran = shell.blackbox("record", "--workspace", repo, "--check", check, "--", "python", "look.py", stdin="a\n")
+    assert ran.code == 0, ran.err
+    before = state(repo)
+    assert cli("fork", "last", 1, "--result", '"b"', "--json").json["passed"] is True
+    assert state(repo) == before

@@ -10,13 +10,14 @@ import functools
 import getpass
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from blackbox.capture import tools
 from blackbox.capture.patching import around
 from blackbox.capture.tool_use import Tool
 from blackbox.engine.scope import active
+from blackbox.trace.sources import is_users
 
 _MOST_PRINTED = 1 << 20
 Aside = Callable[[], contextlib.AbstractContextManager[object]]
@@ -31,7 +32,27 @@ def _asked(name: str, read: Callable[..., Any], **arguments: Any) -> Any:
     return tools.plain(tool)(**arguments)
 
 
+class _Bytes:
+    def __init__(self, buffer: Any) -> None:
+        self._buffer = buffer
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._buffer, name)
+        if name in ("read", "read1", "readline", "readlines"):
+            return lambda *args: _asked("stdin", lambda: found(*args))
+        return found
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.readline, b"")
+
+
 class _Input(io.TextIOWrapper):
+    @property
+    def buffer(self) -> Any:
+        """Another library's own text layer needs the real one."""
+        real = super().buffer
+        return _Bytes(real) if is_users(sys._getframe(1).f_globals) else real
+
     def read(self, size: int | None = -1, /) -> str:
         return str(_asked("stdin", lambda: io.TextIOWrapper.read(self, size)))
 

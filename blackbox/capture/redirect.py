@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from blackbox.capture import ambient
-from blackbox.capture.outside import called_from
+from blackbox.capture.outside import called_from, is_inquiry
 from blackbox.capture.patching import around
 from blackbox.engine import sandbox
 from blackbox.engine.effects import runs_checks
@@ -136,7 +136,7 @@ def _scandir(original: Any, path: Any = None) -> Any:
 def _start(original: Any, popen: Any, args: Any, executable: Any, *rest: Any) -> Any:
     """`Popen._execute_child`, whose arguments go on: preexec_fn, close_fds, pass_fds, cwd, env, two more, shell."""
     scope = _led()
-    if scope is None or (copy := scope.session.private) is None:
+    if scope is None or (copy := scope.session.private) is None or is_inquiry():
         return original(popen, args, executable, *rest)
     session, confined, others = scope.session, scope.turn and scope.turn.confined, list(rest)
     words = [os.fsdecode(word) for word in ([args] if isinstance(args, str | bytes | os.PathLike) else args)]

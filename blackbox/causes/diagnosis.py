@@ -32,6 +32,7 @@ from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
 _INJECTIONS = 3
+USUAL_TRIALS = (15, 80)
 
 
 @dataclass
@@ -82,6 +83,11 @@ class Diagnosis:
         return vars(self) | parts
 
 
+def usual_limit(recording: Trace) -> int:
+    """On model calls, where the user sets none: about what 150 retries of the whole run would take."""
+    return min(max(150 * recording.model_calls, 500), 4000)
+
+
 def diagnose(rerunner: Rerunner, limits: Limits, *, rank_only: bool, repair_model: str | None) -> Diagnosis:
     return _Inquest(rerunner, limits, repair_model).run(rank_only)
 
@@ -91,10 +97,9 @@ class _Inquest:
         self._rerunner, self._limits = rerunner, limits
         self._recording, self._catalog = rerunner.recording, rerunner.project.catalog
         self._report = Diagnosis(self._recording.id, [])
-        # Without a limit of the user's, about what 150 retries of the whole run would take.
         most = limits.max_calls
         if most is None and limits.max_cost is None:
-            most = min(max(150 * self._recording.model_calls, 500), 4000)
+            most = usual_limit(self._recording)
         self._budget = Budget(self._catalog, self._recording, most, limits.max_cost)
         self._model = self._catalog.ready(repair_model) if repair_model else None
         if not self._model and "repair" in self._catalog.roles:
@@ -143,7 +148,7 @@ class _Inquest:
         with trials_for(
             self._rerunner, target, limits, self._budget, ["diagnose", self._model and self._model.id]
         ) as trials:
-            limits.tell(estimate(self._rerunner, 1, (15, 80), self._budget, trials.ledger.resumed))
+            limits.tell(estimate(self._rerunner, 1, USUAL_TRIALS, self._budget, trials.ledger.resumed))
             self._require_failure(trials)
             if trials.ledger.get("reading") is None:
                 trials.ledger.put("reading", [dataclasses.asdict(sign) for sign in self._reading()])

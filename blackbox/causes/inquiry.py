@@ -12,6 +12,7 @@ from blackbox.causes.ledger import Ledger
 from blackbox.causes.sequential import Rule
 from blackbox.causes.trials import Progress, Trials
 from blackbox.engine.budget import Budget
+from blackbox.engine.policy import Plan
 from blackbox.engine.reruns import Rerunner
 from blackbox.engine.target import Target
 from blackbox.trace.errors import UsageError
@@ -75,15 +76,21 @@ def without_check(recording: Trace, target: Target) -> str | None:
 
 
 def estimate(rerunner: Rerunner, step: int, trials: tuple[int, int], budget: Budget, resumed: int) -> Estimate:
-    later, plan = rerunner.recording.steps[step - 1 :], rerunner.plan
+    return forecast(rerunner.recording, step, trials, rerunner.plan, budget.max_calls, resumed)
+
+
+def forecast(
+    recording: Trace, step: int, trials: tuple[int, int], plan: Plan, max_calls: int | None, resumed: int = 0
+) -> Estimate:
+    later = recording.steps[step - 1 :]
     costs = [s.cost if s.executed else s.recorded_cost for s in later if s.kind == "model"]
     known = [cost for cost in costs if cost is not None]
-    most = math.inf if budget.max_calls is None else budget.max_calls
+    most = math.inf if max_calls is None else max_calls
     few, many = (int(min(count * len(costs), most)) for count in trials)
     each = sum(known) / max(len(known), 1)
     held = {s.name for s in later if s.effect == "money" or (s.writes and s.name not in plan.allow)} - {*plan.stubs}
     cost = (few * each, many * each) if len(known) == len(costs) else None
-    return Estimate(trials, (few, many), cost, budget.max_calls, sorted(held), resumed)
+    return Estimate(trials, (few, many), cost, max_calls, sorted(held), resumed)
 
 
 @contextlib.contextmanager

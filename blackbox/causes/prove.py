@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from blackbox.causes.inquiry import Limits, estimate, trials_for, without_check
 from blackbox.causes.proof import Contest, Proof
-from blackbox.causes.sequential import MAX_PAIRS
 from blackbox.engine.budget import Budget
 from blackbox.engine.checks import Command
 from blackbox.engine.criteria import NoVerdict
@@ -30,7 +29,7 @@ def prove(rerunner: Rerunner, step: int, change: Change, limits: Limits) -> Proo
             except NoVerdict as error:
                 raise UsageError(f"{error}. Fix the check.") from None
         with trials_for(rerunner, target, limits, budget, edit.to_json()) as trials:
-            span = (2 * limits.rule.pairs_needed(0, 0, 0), 2 * MAX_PAIRS)
+            span = limits.rule.span
             limits.tell(estimate(rerunner, step + (edit.kind == "output"), span, budget, trials.ledger.resumed))
             trials.recheck(edit.step)
             proof = Contest(trials, (edit,), limits.rule).run()

@@ -90,6 +90,11 @@ class Rule:
     alpha: float = 0.01
     min_gain: float = 0.2
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """The fewest and the most trials that a test takes."""
+        return 2 * self.pairs_needed(0, 0, 0), 2 * MAX_PAIRS
+
     def verdict(self, pairs: int, repaired: int, control: int) -> str | None:
         """None while the test has to go on."""
         if pairs and _proves(lead(pairs, repaired, control), self.alpha):

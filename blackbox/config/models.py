@@ -14,7 +14,7 @@ from blackbox.trace.errors import UsageError
 from blackbox.trace.providers import Usage
 
 FILE = "models.yaml"
-ROLES = ("repair", "judge", "guardian")
+ROLES = ("repair", "judge", "guardian", "ask")
 _SNAPSHOT = re.compile(r"-(\d{4}-\d{2}-\d{2}|\d{8}|latest)$")
 
 

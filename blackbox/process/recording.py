@@ -85,7 +85,8 @@ def _takes_engine(executable: str, argv: list[str]) -> bool:
         if interpreter is None:
             return False
     elif any(re.fullmatch(r"-[a-zA-Z]*[IES][a-zA-Z]*", word) for word in _options(argv)):
-        return False  # those ignore PYTHONPATH
+        say("With -I, -E or -S, Python ignores PYTHONPATH, so only model calls are recorded, by proxy.")
+        return False
     if interpreter is None or Path(interpreter).resolve() == Path(sys.executable).resolve():
         return True
     probe = f"import sys; sys.version_info[:2] == {tuple(sys.version_info[:2])} or __import__('blackbox.process')"

@@ -99,6 +99,27 @@ class Store:
         with self.open() as connection:
             return self.read(connection, self.find(connection, name)[0])
 
+    def opening(self, name: str, steps: int) -> tuple[Summary, Trace]:
+        """A run's summary, and the run as it stood after its first steps. This costs the same however long it is."""
+        with self.open() as connection:
+            key, blobs, trace = self.find(connection, name)[0], BlobReader(connection), Trace(store=self.folder)
+            for event in read_events(connection, key):
+                if event["type"] == "start" and event["number"] > steps:
+                    break
+                trace.apply(resolve(event, blobs))
+            return self._summary(connection.execute(f"{_SELECT} WHERE key = ?", (key,)).fetchone(), blobs), trace
+
+    def stamp(self, name: str) -> tuple[str, str]:
+        """A run's id, and a text that changes whenever the run, its notes or its forks do."""
+        with self.open() as connection:
+            key, run = self.find(connection, name)
+            status, owner, *rest = connection.execute(
+                "SELECT status, owner, events, superseded_by, (SELECT count(*) FROM annotations WHERE run = ?1), "
+                "(SELECT total(events) FROM runs WHERE parent = ?2) FROM runs WHERE key = ?1",
+                (key, run),
+            ).fetchone()
+            return run, digest(repr((key, status, status == "running" and owners.is_gone(owner), rest)).encode()).hex()
+
     def read(self, connection: sqlite3.Connection, key: int) -> Trace:
         blobs = BlobReader(connection)
         trace = Trace.of(resolve(event, blobs) for event in read_events(connection, key))
@@ -146,11 +167,14 @@ class Store:
         parent: str | None = None,
         owner: str | None = None,
         since: float | None = None,
+        until: float | None = None,
+        before: str | None = None,
         search: str | None = None,
         limit: int | None = None,
     ) -> list[Summary]:
-        """Newest first. Only `search` reads the runs' bodies."""
+        """Newest first, from the one that came `before` that id. Only `search` reads the runs' bodies."""
         filters = {"name = ?": name, "parent = ?": parent, "owner = ?": owner, "started_at >= ?": since}
+        filters |= {"started_at < ?": until, "key < (SELECT key FROM runs WHERE id = ?)": before}
         given = {clause: value for clause, value in filters.items() if value is not None}
         clauses = [*given, "1" if trials else _LISTED, "(passed = 0 OR status != 'done')" if failing else "1"]
         clauses += ["passed = 1"] * passing + ["parent IS NULL"] * (not forks)

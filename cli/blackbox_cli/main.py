@@ -20,10 +20,12 @@ COMMANDS = {
         "show": "Read a run, or one of its steps.",
         "diagnose": "Find the step that caused a failure, and prove it.",
         "fork": "Change one step and run on from there.",
+        "ui": "Look at runs, and debug them, in the browser.",
     },
     "Compare and judge": {
         "replay": "Run the agent again on its recording, with no live call.",
         "prove": "Test one repair against a control.",
+        "ask": "Ask a question about your runs, and get an answer that cites steps.",
         "diff": "Compare two runs, step by step.",
         "mark": "Say whether a run passed, and what a fork must do to pass.",
         "doctor": "See what a run did not capture, and how to fix that.",
@@ -40,7 +42,8 @@ COMMANDS = {
     "Bring runs in, and send them out": {
         "import": "Import OTel or Langfuse traces, chat logs, or a bundle.",
         "receive": "Take in OTLP over HTTP, as a collector does.",
-        "export": "Write runs to one portable file, or as OTel spans.",
+        "export": "Write runs to one portable file, a web page, or OTel spans.",
+        "mcp": "Let a coding assistant debug runs, over MCP.",
     },
     "Look after the store": {
         "rm": "Remove runs.",

@@ -7,16 +7,15 @@ from typing import Any
 
 from blackbox.engine.savings import savings
 from blackbox.trace.compare import Difference
-from blackbox.trace.files import FileChange
 from blackbox.trace.providers import WRITABLE, Message, body_of, read_messages
 from blackbox.trace.run import Summary, Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, brief, count, signature
 from blackbox.trace.transcript import new_messages
+from blackbox_cli import telling
 from blackbox_cli.output import Part, ago, console, dollars, duration, line, outcome
 
 _SOURCES = {"recorded": "dim", "changed": "bold magenta", "simulated": "bold yellow", "held": "bold yellow"}
-_MAX_MESSAGES = 6
 
 
 def tell(trace: Trace) -> None:
@@ -99,61 +98,8 @@ def _step(trace: Trace, step: Step, messages: list[Message]) -> None:
     _title(step, indent, trace.imported)
     indent += 5
     style = "dim" if step.source == "recorded" else ""
-    if step.kind == "model":
-        # What an earlier step said or returned stands there already.
-        told = {"assistant", "tool"} if step.uses else set()
-        if step.number > 1 and trace.step(step.number - 1).kind == "user":
-            told = {"assistant", "tool", "user"}
-        shown = [
-            message
-            for message in messages
-            if message.role not in told or (message.role == "tool" and not trace.tool_calls)
-        ]
-        if len(shown) > _MAX_MESSAGES:
-            _field(indent, "", f"({count(len(shown) - _MAX_MESSAGES, 'earlier message')})", "dim")
-        for message in shown[-_MAX_MESSAGES:]:
-            _field(indent, message.role, _said(message), style)
-    elif step.kind != "user":
-        _field(indent, "input", signature("", step.plain_input)[1:-1] or "(none)", style)
-    output = step.plain_output or {}
-    if step.kind == "user" and "result" in output:
-        _field(indent, "says", as_text(output["result"]), style)
-    elif "result" in output:
-        _field(indent, "result", json.dumps(output["result"], ensure_ascii=False), style)
-    if output.get("text"):
-        _field(indent, "says", output["text"], style)
-    for call in output.get("tool_calls", ()):
-        _field(indent, "calls", signature(call["name"], call["arguments"]), style)
-    for change in step.files[:_MAX_MESSAGES]:
-        _field(indent, change.change, f"{change.path}  {_size(change)}", style)
-    if len(step.files) > _MAX_MESSAGES:
-        _field(indent, "", f"(and {count(len(step.files) - _MAX_MESSAGES, 'more file')})", "dim")
-    if step.error:
-        _field(indent, "error", step.error, "bold red")
-    for remark in _remarks(trace, step):
-        _field(indent, "note", remark, "yellow")
-
-
-def _size(change: FileChange) -> str:
-    marks = [text[:1] for text in change.diff()]
-    return f"+{marks.count('+')} -{marks.count('-')}" if "@" in marks else ""
-
-
-def _said(message: Message) -> str:
-    return " ".join([message.text, *(signature(call.name, call.arguments) for call in message.tool_calls)]).strip()
-
-
-def _remarks(trace: Trace, step: Step) -> list[str]:
-    remarks = {
-        "still running" if trace.status == "running" else "started, and never finished": step.status == "started",
-        "held: it was not executed": step.status == "held",
-        "partial: the agent stopped reading before the end": step.partial,
-        f"not replayable: it returned a {step.unreplayable}": step.unreplayable,
-        "cut off by the token limit": step.kind == "model" and step.reply.truncated,
-        f"{'simulated' if step.altered == 'simulated' else 'changed'} in an earlier fork": step.altered
-        and step.source == "recorded",
-    }
-    return [remark for remark, applies in remarks.items() if applies]
+    for label, text in telling.lines(trace, step, messages):
+        _field(indent, label, text, {"error": "bold red", "note": "yellow", "": "dim"}.get(label, style))
 
 
 def ending(trace: Trace) -> None:
@@ -202,7 +148,7 @@ def detail(trace: Trace, step: Step) -> None:
             line((text, {"+": "green", "-": "red", "@": "dim"}.get(text[:1], "")))
     if step.error:
         line(("Error  ", "bold red"), (step.error, "red"))
-    for remark in _remarks(trace, step):
+    for remark in telling.remarks(trace, step):
         line(("Note: ", "yellow"), remark)
     if users := [str(other.number) for other in trace.steps if step.number in other.uses]:
         line()

@@ -61,15 +61,29 @@ def _send(original: Any, adapter: Any, request: Any, stream: bool = False, *args
 
 
 def _watch(response: Any, exchange: Exchange) -> None:
-    read = response.raw.stream
+    """The body comes through `stream`, which may call `read`, or through `read` alone."""
+    raw, streaming = response.raw, False
+    real_stream, real_read = raw.stream, raw.read
 
     def stream(*args: Any, **kwargs: Any) -> Iterator[bytes]:
-        for chunk in read(*args, **kwargs):
+        nonlocal streaming
+        streaming = True
+        for chunk in real_stream(*args, **kwargs):
             exchange.feed(chunk)
             yield chunk
         exchange.finish()
 
-    response.raw.stream = stream
+    def read(*args: Any, **kwargs: Any) -> Any:
+        chunk = real_read(*args, **kwargs)
+        if not (streaming or exchange.turn.ended):
+            exchange.feed(chunk or b"")
+            if raw.isclosed() and (
+                not chunk or not (args or kwargs.get("amt")) or "content-encoding" not in raw.headers
+            ):
+                exchange.finish()
+        return chunk
+
+    raw.stream, raw.read = stream, read
 
 
 def _response(adapter: Any, request: Any, status: int, headers: dict[str, str], body: bytes) -> Any:

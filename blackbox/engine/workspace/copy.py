@@ -16,6 +16,8 @@ from blackbox.store.redaction import Redactor, missing_secret
 from blackbox.trace.files import Changes, Version, from_refs
 from blackbox.trace.run import Trace
 
+_IGNORED_FILES, _IGNORED_BYTES = 2000, 32 << 20
+
 
 class PrivateCopy:
     def __init__(self, recording: Trace, store: Path, folder: str | None = None) -> None:
@@ -38,6 +40,31 @@ class PrivateCopy:
         for path in self.borrowed:  # mounted there where bubblewrap is used
             if not path.endswith(".git") and (place := self._clear(path)):
                 os.symlink(os.path.join(self.original, path), place)
+        for path in self.event.get("ignored", ()):
+            if not self._copy_ignored(path):
+                note(f"{path} is ignored by git and too large to copy, so a re-run's subprocesses do not find it.")
+
+    def _copy_ignored(self, top: str) -> bool:
+        """As it is today, with its times, so that a build still sees that the restored sources are newer."""
+        files, waiting, size = [], [top], 0
+        for path in waiting:
+            real = os.path.join(self.original, path)
+            if os.path.islink(real) or self._rules.always_skips(path) or not self.covers(real):
+                continue
+            with contextlib.suppress(OSError):
+                if os.path.isdir(real):
+                    waiting += [f"{path}/{name}" for name in os.listdir(real)]
+                    files.append(f"{path}/.")
+                elif os.path.isfile(real):
+                    size += os.path.getsize(real)
+                    files.append(path)
+            if len(waiting) > _IGNORED_FILES or size > _IGNORED_BYTES:
+                return False
+        for path in files:
+            with contextlib.suppress(OSError):
+                if place := self._clear(path):
+                    shutil.copy2(os.path.join(self.original, path), place)
+        return True
 
     def bring_in(self, paths: list[str]) -> None:
         """Today's version of the files that a command names, such as its script, unless the run itself edits them."""

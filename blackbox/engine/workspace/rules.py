@@ -35,9 +35,13 @@ class Rules:
     def forget(self) -> None:
         self._specs.clear()
 
+    def always_skips(self, path: str) -> bool:
+        name = path.rpartition("/")[2]
+        return name in _NEVER or path == self._store or bool(_SECRET.fullmatch(name))
+
     def skips(self, path: str, is_folder: bool) -> bool:
-        folder, _, name = path.rpartition("/")
-        if name in _NEVER or path == self._store or _SECRET.fullmatch(name):
+        folder = path.rpartition("/")[0]
+        if self.always_skips(path):
             return True
         for above, depth, spec in self._in(folder):  # the nearest file that has a say decides
             verdict = spec.check_file(above + path[depth:] + "/" * is_folder).include

@@ -21,8 +21,8 @@ class Snapshots:
 
     def first(self) -> None:
         refs = as_refs(self.tree.look())
-        borrowed = {"borrowed": list(self.tree.borrowed)}
-        self._emit({"type": "files", "root": self.tree.root, "tree": self.tree.hash, "refs": refs} | borrowed)
+        left_out = {"borrowed": list(self.tree.borrowed), "ignored": list(self.tree.ignored)}
+        self._emit({"type": "files", "root": self.tree.root, "tree": self.tree.hash, "refs": refs} | left_out)
 
     def take(self, tool: int | None = None) -> None:
         """What is new belongs to a tool that is running, or else to the code that came after the last step."""

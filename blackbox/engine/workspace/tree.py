@@ -19,6 +19,7 @@ from blackbox.trace.files import FOLDER, Changes, Version
 
 MAX_FILE = 16 << 20
 # A file written this shortly before a look can be written again without its times changing.
+_MOST_IGNORED = 500
 _RACY_NS = 30_000_000
 _FOLDER, _SKIPPED, _DOUBTED = ("folder",), ("skipped",), ()
 
@@ -30,6 +31,8 @@ class Tree:
         self.files: dict[str, Version] = {}
         # Folders that were left out and that a re-run may need to read.
         self.borrowed: list[str] = []
+        # What git ignores. It is not kept, but a build or a test may need it.
+        self.ignored: list[str] = []
         self._redactor = redactor
         self._watcher = Watcher()
         self._folders: dict[str, dict[str, tuple[object, ...]]] = {}
@@ -103,6 +106,8 @@ class Tree:
             return False
         if path.rpartition("/")[2] in (*DEPENDENCIES, ".git"):
             self.borrowed.append(path)
+        elif len(self.ignored) < _MOST_IGNORED and not self.rules.always_skips(path):
+            self.ignored.append(path)
         return True
 
     def _drop(self, path: str, changes: Changes) -> None:

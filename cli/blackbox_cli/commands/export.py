@@ -1,32 +1,47 @@
 import click
 
+from blackbox.store import Store
 from blackbox.trace.errors import UsageError
 from blackbox.trace.text import count
 from blackbox_cli import output
-from blackbox_importers.exporting import FORMATS, export
+from blackbox_importers.exporting import FORMATS, export, replacing
 
 
 @click.command("export")
 @click.argument("runs", nargs=-1, required=True, metavar="RUN...")
-@click.option("--format", "form", type=click.Choice(FORMATS), default="bundle", show_default=True)
-@click.option("--output", "-o", "path", required=True, metavar="FILE", help="Where to write; - is standard output.")
+@click.option(
+    "--format", "form", type=click.Choice([*FORMATS, "html"]), help="By default a bundle, or html for a name in .html."
+)
+@click.option("--output", "-o", "path", metavar="FILE", help="Where to write; - is standard output.")
 @output.json_option
-def command(runs: tuple[str, ...], form: str, path: str, as_json: bool) -> None:
+def command(runs: tuple[str, ...], form: str | None, path: str | None, as_json: bool) -> None:
     """Write runs to one file.
 
     A bundle holds their forks and proofs too, and `blackbox import` restores it with the same hashes. `otel` is GenAI
-    spans as OTLP/JSON. A name that ends in .gz or .zst is compressed.
+    spans as OTLP/JSON. `html` is the viewer with the runs and their proofs inside, to open offline. A name that ends in
+    .gz or .zst is compressed.
 
     \b
     Example:
       blackbox export last -o failure.bundle
       blackbox export 7c1e 90ab --format otel -o spans.json
+      blackbox export last --format html
     """
     if as_json and path == "-":
         raise UsageError("Standard output cannot hold both the export and --json. Name a file.")
-    written = export(runs, path, format=form)
+    form = form or ("html" if path and path.lower().endswith((".html", ".htm")) else "bundle")
+    if form == "html":
+        from blackbox_cli.web.page import offline
+
+        page, written = offline(Store(), runs)
+        with replacing(path := path or f"run-{written[0]}.html") as file:
+            file.write(page)
+    elif path is None:
+        raise UsageError("Name the file to write, with -o FILE.")
+    else:
+        written = export(runs, path, format=form)
     if as_json:
         output.emit({"path": path, "format": form, "runs": written})
     elif path != "-":
         output.line(f"Wrote {count(len(written), 'run')} to {path}.")
-        output.hint("To read it elsewhere", "blackbox import FILE")
+        output.hint("To read it elsewhere", "open it in a browser" if form == "html" else "blackbox import FILE")

@@ -6,7 +6,8 @@ import click
 
 from blackbox.trace.errors import UsageError
 from blackbox.trace.text import brief, count
-from blackbox_cli import inputs, output, story
+from blackbox.trace.times import moment
+from blackbox_cli import output, story
 from blackbox_importers.importing import KINDS, Progress, Report, read_files
 from blackbox_importers.verdicts import Verdicts
 
@@ -58,7 +59,7 @@ def command(
                 )
             from blackbox_importers.pulling import pull
 
-            report = pull(list(trace_id), inputs.moment(since) if since else None, host, verdicts, progress)
+            report = pull(list(trace_id), moment(since) if since else None, host, verdicts, progress)
         else:
             piped = () if paths or sys.stdin is None or sys.stdin.isatty() else ("-",)
             report = read_files(paths or piped, kind, verdicts, name, progress)

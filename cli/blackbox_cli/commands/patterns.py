@@ -3,7 +3,8 @@ import click
 from blackbox.causes.likes import patterns
 from blackbox.store import Store
 from blackbox.trace.text import brief, count
-from blackbox_cli import inputs, output, surveys
+from blackbox.trace.times import moment
+from blackbox_cli import output, surveys
 
 
 @click.command("patterns")
@@ -17,7 +18,7 @@ def command(name: str | None, new_since: str, as_json: bool) -> None:
     Example:
       blackbox patterns --new-since 2h
     """
-    found = patterns(Store(), name, inputs.moment(new_since))
+    found = patterns(Store(), name, moment(new_since))
     if as_json:
         output.emit([pattern.to_json() for pattern in found])
         return

@@ -37,6 +37,8 @@ def command(
     if as_json:
         output.emit(trace.to_json() | {"exit_code": code})
     calls = f"{count(trace.model_calls, 'model call')}, {count(trace.tool_calls, 'tool call')}"
+    others = len(trace.steps) - trace.model_calls - trace.tool_calls
+    calls += f", {count(others, 'other step')}" * bool(others)
     if not (trace.model_calls or trace.tool_calls):
         say(f"run {trace.id} recorded no model or tool calls. To see why: blackbox doctor {trace.id}")
     else:

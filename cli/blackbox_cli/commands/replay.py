@@ -51,3 +51,5 @@ def report(recording: Trace, replayed: Trace) -> None:
         ("Replayed ", "bold green"), (recording.id, "cyan"), f" exactly: {count(served, 'step')} served, {calls}."
     )
     story.ending(replayed)
+    if not recording.steps:
+        output.hint("It recorded no calls, so only its output was compared", f"blackbox doctor {recording.id}")

@@ -3,7 +3,8 @@ import click
 from blackbox.store import Store
 from blackbox.trace.run import Summary
 from blackbox.trace.text import brief
-from blackbox_cli import inputs, output
+from blackbox.trace.times import moment
+from blackbox_cli import output
 
 _PAGE = 20
 
@@ -32,7 +33,7 @@ def command(
       blackbox runs --fail --since 2h --search refund
     """
     store, paged = Store(), limit is None and not (everything or as_json)
-    start = None if since is None else inputs.moment(since)
+    start = None if since is None else moment(since)
     runs = store.runs(
         failing=fail, trials=everything, name=name, since=start, search=search, limit=_PAGE + 1 if paged else limit
     )

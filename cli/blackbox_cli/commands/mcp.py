@@ -1,0 +1,27 @@
+import sys
+
+import click
+
+from blackbox.store import Store
+from blackbox_cli import extras, output
+
+
+@click.command("mcp")
+@output.json_option
+def command(as_json: bool) -> None:
+    """Serve MCP on standard input and output, so that a coding assistant can debug runs.
+
+    It cannot allow a write tool or approve anything. With --json, this prints a client's settings instead.
+
+    \b
+    Example:
+      blackbox mcp --json > .mcp.json
+    """
+    extras.require("mcp", "mcp.server.mcpserver")
+    if as_json:
+        start = {"command": sys.executable, "args": ["-m", "blackbox_cli", "mcp"]}
+        output.emit({"mcpServers": {"blackbox": start | {"env": {"BLACKBOX_DIR": str(Store().folder)}}}})
+        return
+    from blackbox_cli.mcp.server import create
+
+    create().run()
