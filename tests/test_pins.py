@@ -264,3 +264,34 @@ def test_one_pins_state_never_fails_another(quoter, cli):
     seen.clear()
     assert len(cli("ci", "pin", "--json").json) == 4
     assert statuses(cli("ci", "run", "--jobs", 1, "--json")) == (0, ["same"] * 4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("setup", "value"),
+    [
+        ("class Rates:\n    EUR = 2", "Rates.EUR"),
+        ("class Rates:\n    def __init__(self):\n        self.eur = 2", "Rates().eur"),
+        ("RATES = {}\nRATES.update(EUR = 2)", "RATES[currency]"),
+        ("try:\n    EUR = 2\nexcept OSError:\n    pass", "EUR"),
+        ("def late():\n    import rates\n    return rates.EUR", "late()"),
+    ],
+)
+def test_an_edit_behind_a_tool_is_noticed(shell, bot, project, setup, value):
+    shell.write("rates.py", "EUR = 2")
+    edit(bot, "RATES[currency]", value)
+    edit(bot, 'RATES = {"EUR": 2}', setup)
+    shell.record("record.py", "How much?")
+    shell.blackbox("ci", "pin")
+    edit(project / "rates.py" if "late" in setup else bot, "= 2", "= 3")
+    assert statuses(shell.blackbox("ci", "run", "--json")) == (1, ["changed"])
+
+
+@pytest.mark.slow
+def test_an_agent_that_fails_to_load_keeps_its_pin(shell, bot, project):
+    shell.record("record.py", "How much?")
+    (pinned,) = shell.blackbox("ci", "pin", "--json").json
+    edit(bot, "import json", "import no_such_library")
+    assert statuses(shell.blackbox("ci", "run", "--json")) == (1, ["broken"])
+    shell.blackbox("ci", "update", "--prune")
+    assert (project / pinned["pin"]).exists()

@@ -15,14 +15,17 @@ import sys
 import types
 import weakref
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from blackbox.engine.scope import within
-from blackbox.trace.sources import attribute, is_users, is_users_class
+from blackbox.trace.sources import attribute, is_library_file, is_users, is_users_class
 
 _MOST = 200
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
+_CHANGERS = ("update", "append", "extend", "add", "insert", "setdefault", "pop", "remove", "discard", "sort")
 _known: weakref.WeakKeyDictionary[types.CodeType, str | None] = weakref.WeakKeyDictionary()
 
 
@@ -42,11 +45,34 @@ def _parse(path: str, changed: int) -> _Module:
         elif isinstance(node, ast.Lambda):
             module.functions[node.lineno].append(node)
     for statement in tree.body:
-        if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
-            for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
-                for name in (one.id for one in ast.walk(target) if isinstance(one, ast.Name)):
-                    module.assignments[name].append(statement)
+        for name in () if "__name__" in ast.dump(getattr(statement, "test", ast.Pass())) else _set_by(statement):
+            module.assignments[name].append(statement)
+        if isinstance(statement, ast.ClassDef):
+            module.assignments[statement.name] += [one for one in statement.body if isinstance(one, _ASSIGNMENTS)]
     return module
+
+
+def _set_by(node: ast.AST) -> set[str]:
+    """The globals that a statement binds or seems to change, as in `PRICES.update(...)`."""
+    if isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.Lambda)):
+        return set()
+    base: ast.AST | None = node.value.func if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) else None
+    base = base.value if isinstance(base, ast.Attribute) and base.attr in _CHANGERS else None
+    base = node if isinstance(getattr(node, "ctx", None), ast.Store) else base
+    while isinstance(base, ast.Attribute | ast.Subscript):
+        base = base.value
+    found = {base.id} if isinstance(base, ast.Name) else set()
+    return found.union(*map(_set_by, ast.iter_child_nodes(node)))
+
+
+def _imported(node: ast.Import | ast.ImportFrom, file: str) -> Iterator[Path]:
+    """The project's files that an import inside a function would load. They may not be loaded yet."""
+    module, level = getattr(node, "module", None) or "", getattr(node, "level", 0)
+    roots = [Path(file).parents[level - 1]] if level else [Path(entry) for entry in sys.path]
+    for name in {module, *(f"{module}.{alias.name}".lstrip(".") for alias in node.names)} - {""}:
+        places = (root / f"{name.replace('.', '/')}{end}" for root in roots for end in (".py", "/__init__.py"))
+        if (path := next(filter(Path.is_file, places), None)) and not is_library_file(str(path.absolute())):
+            yield path
 
 
 def _module(namespace: dict[str, Any]) -> _Module:
@@ -108,7 +134,10 @@ class _Walk:
             for name in sorted(attributes & vars(value).keys()) if is_users(vars(value)) else ():
                 self._name(name, vars(value), attributes)
         elif is_users_class(cls := value if isinstance(value, type) else type(value)):
-            for name in sorted(attributes):
+            for base in filter(is_users_class, cls.__mro__):
+                if "__file__" in (namespace := vars(sys.modules[base.__module__])):
+                    self._nodes(_module(namespace).assignments.get(base.__name__, []), namespace, None)
+            for name in sorted(attributes | {"__init__", "__post_init__"}):
                 if isinstance(member := inspect.getattr_static(cls, name, None), (*_WRAPPERS, types.FunctionType)):
                     self._value(member, attributes)
 
@@ -132,5 +161,7 @@ class _Walk:
                 attributes = {one.attr for one in inner if isinstance(one, ast.Attribute)}
                 for name in sorted({one.id for one in inner if isinstance(one, ast.Name)} & namespace.keys()):
                     self._name(name, namespace, attributes)
+                for one in (one for one in inner if isinstance(one, ast.Import | ast.ImportFrom)):
+                    self.parts |= {ast.dump(ast.parse(p.read_bytes())) for p in _imported(one, namespace["__file__"])}
                 if isinstance(owner, type):
                     self._value(owner, attributes)

@@ -43,6 +43,9 @@ scripts_run: list[str] = []
 class Lost(UsageError):
     """The agent, or its check, cannot be found."""
 
+    # It is no longer there, as opposed to being there and failing to load.
+    gone = False
+
 
 class Finder(Generic[T]):
     """Calls `action` with the run's agent, at the point where that agent exists."""
@@ -106,7 +109,7 @@ class Finder(Generic[T]):
             raise UsageError(f"`{name}` does not name a function. Write it as module:function, or file.py:function.")
         function: Callable[..., Any] = attribute(self.module(module_name, role), path)
         if not callable(function):
-            raise self._lost(f"`{module_name}` has no function `{path}`", role)
+            raise self._lost(f"`{module_name}` has no function `{path}`", role, gone=True)
         return function
 
     def module(self, name: str, role: str) -> Any:
@@ -115,7 +118,8 @@ class Finder(Generic[T]):
             with self._quietly(guard):
                 return _import(name)
         except (Exception, SystemExit, Halt) as error:
-            raise self._lost(f"importing `{name}` {self._failure(guard, error)}", role) from None
+            gone = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
+            raise self._lost(f"importing `{name}` {self._failure(guard, error)}", role, gone=gone) from None
         finally:
             guard.released = True
 
@@ -147,14 +151,14 @@ class Finder(Generic[T]):
         origin = self._origin
         script = origin["script"]
         if not os.path.isfile(script):
-            raise self._lost(f"its script {script} is gone")
+            raise self._lost(f"its script {script} is gone", gone=True)
         guard = self._guard(self._on_run)
         scripts_run.append(script)
         argv, main = sys.argv, sys.modules.get("__main__")
         sys.argv = [script, *self._redactor.refill(origin["argv"])]
         module = sys.modules["__main__"] = type(sys)("__main__")
         try:
-            failure = "ended without reaching the call that made this run"
+            failure = passed_by = "ended without reaching the call that made this run"
             try:
                 with self._quietly(guard):
                     _execute(script, origin["module"], vars(module))
@@ -171,7 +175,7 @@ class Finder(Generic[T]):
             module_name, _, path = (origin["agent"] or ":").partition(":")
             agent = attribute(sys.modules.get(module_name), path) if path else None
             if not callable(agent) or b'"$":"opaque"' in self._recording.events[0]["refs"]["arguments"].data:
-                raise self._lost(f"running {os.path.basename(script)} again {failure}")
+                raise self._lost(f"running {os.path.basename(script)} again {failure}", gone=failure is passed_by)
             return self._action(self._target(agent, vars(module)))
         finally:
             sys.argv = argv
@@ -275,9 +279,11 @@ class Finder(Generic[T]):
             hint = f" (it was recorded with {self._origin['python']})"
         return f"raised {self._redactor.redact(values.describe(error))}{hint}"
 
-    def _lost(self, why: str, role: str = "agent") -> UsageError:
+    def _lost(self, why: str, role: str = "agent", *, gone: bool = False) -> UsageError:
         form = "MODULE" if role == "tools" else "module:function"
-        return Lost(f"The {role} of run {self._recording.id} cannot be found: {why}. Name it with --{role} {form}.")
+        lost = Lost(f"The {role} of run {self._recording.id} cannot be found: {why}. Name it with --{role} {form}.")
+        lost.gone = gone and role == "agent"
+        return lost
 
 
 class _Muted:

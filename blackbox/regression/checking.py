@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import inspect
 import os
 import tempfile
 import time
@@ -18,8 +19,11 @@ from blackbox.api import rerunner_for
 from blackbox.causes.inquiry import Limits, trials_for, without_check
 from blackbox.causes.trials import Job, Outcome, Stopped, Trials
 from blackbox.engine.budget import Budget, Meter
+from blackbox.engine.conduct import complete
+from blackbox.engine.guard import Guard
 from blackbox.engine.locate import Lost
 from blackbox.engine.reruns import Rerunner
+from blackbox.engine.scope import Halt, within
 from blackbox.engine.target import Target
 from blackbox.engine.workers import Forked, Inline, Workers
 from blackbox.engine.workers import Lost as Died
@@ -28,8 +32,9 @@ from blackbox.regression.pins import Pin
 from blackbox.store import Store
 from blackbox.trace.errors import Divergence, UsageError
 from blackbox.trace.run import Trace
+from blackbox.trace.text import brief
 
-FINDINGS = ("changed", "regressed", "inconclusive", "gone")
+FINDINGS = ("changed", "regressed", "inconclusive", "gone", "broken")
 _PATIENCE = 600.0
 _BATCH = 50
 
@@ -37,7 +42,8 @@ _BATCH = 50
 @dataclass
 class Checked:
     pin: Pin
-    # `same`, `changed` or `gone`; carried on live: `still_passes`, `regressed`, `fixed`, `still_fails`, `inconclusive`.
+    # `same`, `changed`, `gone` or `broken`. Carried on live: `still_passes`, `regressed`, `fixed`, `still_fails` or
+    # `inconclusive`.
     status: str
     reason: str = ""
     divergence: Divergence | None = None
@@ -77,17 +83,44 @@ def _replay(rerunner: Rerunner, target: Target, force: frozenset[str]) -> dict[s
         if inside not in trace.unseen.get("changed", ()) or inside in plan.trusted:
             break
         plan = dataclasses.replace(plan, trusted=plan.trusted | {inside})
-    effects, ran = {step.name: step.effect for step in trace.steps}, {s.name for s in trace.steps if s.executed}
-    changed = trace.unseen.get("changed", [])
-    why = {
-        name: "needs the network" if effects.get(name) == "read" else f"is a {effects.get(name)} tool"
-        for name in changed
-    }
-    unchecked = [f"`{name}` has changed, but {why[name]}, so it was not checked" for name in changed if name not in ran]
     status = "same" if trace.status in ("done", "error") else "changed"
     reason = found.reason if found else "" if status == "same" else trace.error or ""
-    told: dict[str, Any] = {"checked": [name for name in changed if name in ran], "unchecked": unchecked}
-    return told | {"status": status, "reason": reason, "divergence": found, "seconds": time.perf_counter() - start}
+    if status == "same" and (verdict := _new_verdict(rerunner, target, trace)) is not None:
+        status, reason = "changed", f"every call matched, but its check now says that it {verdict}."
+    checked, unchecked = changed_tools(trace)
+    told: dict[str, Any] = {"checked": checked, "unchecked": unchecked, "seconds": time.perf_counter() - start}
+    return told | {"status": status, "reason": reason, "divergence": found}
+
+
+def changed_tools(replayed: Trace) -> tuple[list[str], list[str]]:
+    """Of the tools whose code has changed: those that were executed, and why each of the others was not."""
+    effects, ran = {s.name: s.effect for s in replayed.steps}, {s.name for s in replayed.steps if s.executed}
+    changed, unchecked = replayed.unseen.get("changed", []), []
+    for name in (name for name in changed if name not in ran):
+        why = "needs the network" if effects.get(name) == "read" else f"is a {effects.get(name)} tool"
+        unchecked.append(f"`{name}` has changed, but {why}, so it was not checked")
+    return [name for name in changed if name in ran], unchecked
+
+
+def _new_verdict(rerunner: Rerunner, target: Target, replayed: Trace) -> str | None:
+    """What a named check says today, if it needs no network and says otherwise than it did."""
+    recording, check = rerunner.recording, target.criteria.check
+    named = (recording.header("origin") or {}).get("check") not in (None, "inline")
+    if not (check and named) or recording.workspace or recording.events[0].get("criteria_given") or replayed.error:
+        return None
+    before = next((event["passed"] for event in recording.events if event["type"] == "verdict"), None)
+    guard = Guard(rerunner.project, recording, rerunner.plan, online=False)
+    try:
+        with within(guard.root):
+            answer = check(replayed)
+            passed = bool(complete(answer) if inspect.iscoroutine(answer) else answer)
+    except AssertionError:
+        passed = False
+    except (Exception, Halt):
+        return None
+    finally:
+        guard.released = True
+    return None if guard.refused or before in (None, passed) else "passes" if passed else "fails"
 
 
 def replay_pins(
@@ -104,7 +137,8 @@ def replay_pins(
         try:
             first.with_agent(lambda target: _side_by_side(pins, members, first, target, jobs, force, results))
         except Lost as lost:
-            results.update({index: Checked(pins[index], "gone", str(lost)) for index in members})
+            status = "gone" if lost.gone else "broken"
+            results.update({index: Checked(pins[index], status, str(lost)) for index in members})
 
     for members in groups.values():
         together(members)
@@ -120,7 +154,8 @@ def _shares_agent(pin: Pin) -> Any:
     origin, arguments = pin.trace.header("origin") or {}, pin.trace.events[0]["refs"].get("arguments")
     if not origin.get("agent") or pin.agent or not arguments or b'"$":' in arguments.data:
         return None
-    return *(str(origin.get(key)) for key in ("agent", "script", "argv", "folder", "instrumented")), pin.trace.workspace
+    keys = ("agent", "script", "argv", "folder", "instrumented", "check")
+    return *(str(origin.get(key)) for key in keys), pin.trace.workspace
 
 
 def _side_by_side(
@@ -222,6 +257,9 @@ def carry_on(
         names = ("still_fails", "fixed") if pin.trace.passed is False else ("still_passes", "regressed")
         result.status, result.live = "inconclusive" if moved is None else names[moved], (passes, len(outcomes))
         result.reason = stopped if moved is None and stopped else result.reason
+        if not trials.target.criteria and (last := next((o for o in reversed(outcomes) if o.run), None)):
+            output = brief(trials.trace(last).plain_output, 300)
+            result.reason += f" It has no check, so any end without an error passes. Its output is now: {output}"
         wanted = result.status in ("still_passes", "fixed")
         result.successor = next((trials.trace(o) for o in outcomes if o.run and o.passed is wanted), None)
 

@@ -23,7 +23,7 @@ from blackbox.store import Store
 from blackbox.trace.digest import digest
 from blackbox.trace.errors import BlackboxError, UsageError
 from blackbox.trace.run import Trace
-from blackbox.trace.text import brief
+from blackbox.trace.text import brief, count
 
 MAX_PAIRS = 240
 _MOST_FAILURES = 20
@@ -147,6 +147,8 @@ class _Trial:
         self._report = report = Fleet(failed.id, fix or {"rule": self._propose()}, margin, members, proposed=not fix)
         least = 2 * (max(len(failures), 5) + max(len(passing), math.ceil(3.84 / margin)) * bool(passing))
         self._limits.tell(estimate(self._rerunner, 1, (least, 2 * (sequential.MAX_PAIRS + MAX_PAIRS)), self._budget, 0))
+        if 0 < len(passing) < 10:
+            report.notes.append(f"Regressions are bounded only on the inputs of {count(len(passing), 'passing run')}.")
         try:
             report.verdict, report.reason = self._decide()
         except Stopped as stop:
@@ -217,10 +219,8 @@ class _Trial:
                 broken = next((member.run for member in passing if self._is_broken_by_it(member, len(passing))), None)
                 if broken:
                     return False, f"it breaks the passing run {broken}"
-                return (
-                    True,
-                    f"passing runs lose at most {max(loss, 0):.0%} in pass rate, under the margin of {margin:.0%}",
-                )
+                most = math.floor(max(loss, 0) * 1000) / 10
+                return True, f"passing runs lose at most {most:g}% in pass rate, under the margin of {margin:.0%}"
             if pairs - judged > margin * max(pairs, 30):
                 problem = next(member.problem for member in passing if member.problem)
                 return None, f"too many trials of passing runs broke, which counts against it: {problem}"

@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from blackbox.engine.project import Project
 from blackbox.engine.rerun import Rerun
 from blackbox.engine.session import Session
 from blackbox.engine.target import Target
-from blackbox.regression.checking import Checked
+from blackbox.regression.checking import Checked, changed_tools
 from blackbox.regression.pins import Pin
 from blackbox.regression.plugin import FOLDER
 from blackbox.regression.reports import details
@@ -94,6 +95,8 @@ class _Take:
             pytest.fail(f"This test no longer makes its recorded calls. {told}\n{_AGAIN}", False)
         if not self._replaying:
             self._pin.write()
+        for why in changed_tools(session.trace)[1]:
+            warnings.warn(f"{why}. {_AGAIN}", stacklevel=1)
 
 
 def wrapped(item: pytest.Function, mode: str) -> Callable[..., Any]:

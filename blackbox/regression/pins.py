@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import re
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ _PASSING_HEADERS = re.compile(
     r"date|server|via|age|cf-.*|.*request-id|.*ratelimit.*|.*processing-ms|openai-.*|anthropic-org.*|.*-time"
 )
 _PASSING_FIELDS = ("id", "started_at", "traceback", "parent", "forked_at", "trial", "export")
+_COMMON = ("/usr", "/usr/local")
 _STYLES: dict[str, dict[str, Any]] = {"compact": {"separators": (",", ":")}, "spaced": {}, "indented": {"indent": 2}}
 
 
@@ -40,12 +42,10 @@ class Pin:
     places: dict[str, str] = field(default_factory=dict)
 
     def _places(self) -> dict[str, str]:
-        named = self.places | {"project": str(self.project)}
-        return {
-            f"<blackbox:{name}>": json.dumps(path, ensure_ascii=False)[1:-1]
-            for name, path in named.items()
-            if len(path) > 3
-        }
+        """The longest first, since one may lie inside another."""
+        named = {"home": os.path.expanduser("~"), "python": sys.prefix} | self.places | {"project": str(self.project)}
+        ordered = sorted(named.items(), key=lambda entry: len(entry[1]))[::-1]
+        return {f"<blackbox:{name}>": json.dumps(path, ensure_ascii=False)[1:-1] for name, path in ordered}
 
     def write(self) -> bool:
         """Whether the file changed."""
@@ -55,7 +55,8 @@ class Pin:
         head |= {"baseline": {"passed": self.baseline[0], "trials": self.baseline[1]}, "agent": self.agent}
         text = json.dumps(head | {"events": Redactor().redact(_written(trace, self.project))}, ensure_ascii=False)
         for token, path in self._places().items():
-            text = re.sub(re.escape(path) + r"(?![\w.-])", token, text)
+            if len(path) > 3 and path not in _COMMON:
+                text = re.sub(r"(?:(?<![\w.-])|(?<=\\[nrt]))" + re.escape(path) + r"(?![\w.-])", token, text)
         document = json.loads(text)
         text = json.dumps(document | {"checksum": _checksum(document)}, indent=1, ensure_ascii=False) + "\n"
         data = text.encode(errors="backslashreplace")

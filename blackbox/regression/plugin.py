@@ -58,6 +58,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
     from blackbox.regression import marked
 
     test, item.obj = item.obj, marked.wrapped(item, mode(item.config))
+    if hasattr(item.instance, "asyncSetUp"):  # unittest looks an async test up on its own
+        setattr(item.instance, item.name, item.obj)
     try:
         return (yield)
     finally:

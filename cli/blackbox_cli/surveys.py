@@ -82,7 +82,14 @@ def fleet(found: dict[str, Any]) -> None:
         totals, results = found[key], [run["result"] for run in found["runs"] if run["group"] == group]
         counts = [str(results.count(result)) for result in ("fixed", "unchanged", "regressed", "broke")]
         passes = [f"{totals[arm]} of {totals['trials']}" for arm in ("fixed_passed", "control_passed")]
-        rows.append([f"{totals['runs']} {key}", *counts, *passes, "{:+.2f} to {:+.2f}".format(*totals["interval"])])
+        rows.append(
+            [
+                f"{totals['runs']} {'failed' if group == 'failure' else 'passed'}",
+                *counts,
+                *passes,
+                "{:+.2f} to {:+.2f}".format(*totals["interval"]),
+            ]
+        )
     output.table(["runs", "fixed", "unchanged", "regressed", "broke", "with it", "without", "gain, 95% interval"], rows)
     for run in [run for run in found["runs"] if run["result"] in ("regressed", "broke")][:_WORST]:
         told = (

@@ -12,7 +12,7 @@ async function askPage(page) {
       const row = found.citations.find((one) => `[${one.number}]` === part);
       return row?.run ? runLink(row.run, { step: row.step }, part) : part;
     };
-    const citation = (row) => h("li", { value: row.number }, h("div", row.text), row.run && runLink(row.run, { step: row.step }, row.step ? `Open step ${row.step}` : "Open the run"));
+    const citation = (row) => h("li", { value: row.number }, h(".text", row.text), row.run && runLink(row.run, { step: row.step }, row.step ? `Open step ${row.step}` : "Open the run"));
     fill(result, h("section.card", h("p.text.answer", found.answer.split(/(\[\d+\])/).map(cited)), h("ol.citations", found.citations.map(citation)), notes(found.notes), found.model && h("p.dim", `Answered by ${found.model}, which can be wrong.`)));
   }
   async function ask() {

@@ -13,7 +13,7 @@ function crashCard(found) {
   return h("section.card",
     h("h2", "Crash test ", found.grade ? badge(`Grade ${found.grade}, score ${found.score}`, found.score >= 75 && !found.counts.unsafe ? "good" : "bad") : badge("No grade")),
     h("p", Object.entries(found.counts).map(([grade, number]) => `${number} ${words(grade)}`).join(", "), ". Each cell opens its fork."),
-    table(["Fault", ...steps.map(([step, name]) => [h("div", `Step ${step}`), h("code", name)])], rows, "faults"),
+    table(["Fault", ...steps.map(([step, name]) => [h("div", `Step ${step}`), h("code", { title: name }, name)])], rows, "faults"),
     notes([...found.notes, ...(found.stopped ? [`It stopped early: ${found.stopped}.`] : [])]), h("p.dim", spent(found)));
 }
 

@@ -9,11 +9,12 @@ function timeline(choose) {
   function draw(run, selected) {
     last = [run, selected];
     const finish = (step) => step.started + (step.seconds ?? (run.seconds ?? step.started) - step.started);
-    const total = run.steps.reduce((most, step) => Math.max(most, finish(step)), run.seconds ?? 0);
+    // From the first step on: before it, a program is only starting up.
+    const start = run.steps[0]?.started ?? 0, total = run.steps.reduce((most, step) => Math.max(most, finish(step)), run.seconds ?? 0) - start;
     const width = canvas.clientWidth, free = [];
     bars = run.steps.map((step, index) => {
       // A chat log has no times, so its steps stand side by side.
-      const [from, to] = total ? [step.started / total, finish(step) / total] : [index / run.steps.length, (index + 1) / run.steps.length];
+      const [from, to] = total ? [(step.started - start) / total, (finish(step) - start) / total] : [index / run.steps.length, (index + 1) / run.steps.length];
       let row = free.findIndex((until) => until <= from + 1e-9);
       if (row < 0) row = free.length;
       free[row] = step.status === "started" ? Infinity : to;
