@@ -10,21 +10,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from blackbox.api import adiagnose, afork, aprove, areplay, arun, diagnose, fork, prove, replay, run
+    from blackbox.agents import agent
+    from blackbox.api import adiagnose, afork, aprove, areplay, arun, diagnose, fork, prove, replay, resume, run
     from blackbox.asking import ask
-    from blackbox.capture.agents import agent
     from blackbox.capture.clients import wrap
     from blackbox.capture.instrument import instrument
     from blackbox.capture.tools import tool
     from blackbox.causes.diagnosis import Diagnosis
     from blackbox.causes.proof import Proof
     from blackbox.engine.savings import savings
+    from blackbox.guardian.manual import supervise
+    from blackbox.guardian.settings import Guardian
     from blackbox.regression.crash import crash_test
     from blackbox.regression.fixes import assert_fixed
     from blackbox.regression.fleet import fleet
     from blackbox.store import load
     from blackbox.trace.change import Change
-    from blackbox.trace.errors import BlackboxError, Divergence, StoreError, ToolError, UsageError
+    from blackbox.trace.errors import BlackboxError, Divergence, Stopped, StoreError, ToolError, UsageError
     from blackbox.trace.run import Trace
     from blackbox.trace.step import Step
 
@@ -33,8 +35,10 @@ __all__ = [
     "Change",
     "Diagnosis",
     "Divergence",
+    "Guardian",
     "Proof",
     "Step",
+    "Stopped",
     "StoreError",
     "ToolError",
     "Trace",
@@ -55,15 +59,19 @@ __all__ = [
     "load",
     "prove",
     "replay",
+    "resume",
     "run",
     "savings",
+    "supervise",
     "tool",
     "wrap",
 ]
 
 # Loaded on first use, so that importing Blackbox, and the commands that only read, stay quick. The rest is in `api`.
 _HOMES = {
-    "agent": "capture.agents",
+    "agent": "agents",
+    "Guardian": "guardian.settings",
+    "supervise": "guardian.manual",
     "wrap": "capture.clients",
     "tool": "capture.tools",
     "instrument": "capture.instrument",
@@ -78,7 +86,9 @@ _HOMES = {
     "Change": "trace.change",
     "Trace": "trace.run",
     "Step": "trace.step",
-    **dict.fromkeys(("BlackboxError", "Divergence", "StoreError", "ToolError", "UsageError"), "trace.errors"),
+    **dict.fromkeys(
+        ("BlackboxError", "Divergence", "Stopped", "StoreError", "ToolError", "UsageError"), "trace.errors"
+    ),
 }
 
 if not TYPE_CHECKING:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
+from blackbox import starting
 from blackbox.capture import hooks
 from blackbox.engine import record
 from blackbox.engine.conduct import aconduct, conduct
@@ -15,10 +16,10 @@ from blackbox.engine.criteria import Check, Criteria
 from blackbox.engine.guard import Guard
 from blackbox.engine.nesting import ainner_run, inner_run, script_run
 from blackbox.engine.reruns import Options, Rerunner, or_raise
-from blackbox.engine.scope import active
+from blackbox.engine.scope import active, within
 from blackbox.engine.session import Session
 from blackbox.engine.target import Target
-from blackbox.store import load
+from blackbox.store import Store, load
 from blackbox.trace.change import Change
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.errors import UsageError
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from blackbox.causes.inquiry import Estimate, Limits
     from blackbox.causes.proof import Proof
     from blackbox.causes.trials import Progress
+    from blackbox.guardian.settings import Guardian
 
 T = TypeVar("T")
 
@@ -91,16 +93,20 @@ def run(
     check: Check | None = None,
     expected: Any = ABSENT,
     workspace: str | os.PathLike[str] | None = None,
+    guardian: Guardian | bool | None = None,
 ) -> Trace:
     """Call the agent, sync or async, and record it. If it raises, the trace has the status `error`.
 
-    With a `workspace`, what each step changes in that folder is kept, and a re-run gets a private copy of it.
+    With a `workspace`, what each step changes in that folder is kept, and a re-run gets a private copy of it. A
+    `guardian` supervises the run; by default it has one if blackbox.toml has a `[guardian]` table.
     """
-    target = _target(agent, args, kwargs, Criteria(check, expected))
+    target = _target(agent, args, kwargs, Criteria(check, expected), guardian)
     if scope := active():
+        starting.adopt(scope, target)
         return script_run(scope, target) or inner_run(scope, target, name)
     session = _start(target, name, workspace)
-    return _recorded(session, conduct(session, target))
+    error = conduct(session, target)
+    return _recorded(session, starting.ended(session.trace), error)
 
 
 async def arun(
@@ -112,13 +118,43 @@ async def arun(
     check: Check | None = None,
     expected: Any = ABSENT,
     workspace: str | os.PathLike[str] | None = None,
+    guardian: Guardian | bool | None = None,
 ) -> Trace:
     """`run` for a running event loop. A sync agent gets a thread."""
-    target = _target(agent, args, kwargs, Criteria(check, expected))
+    target = _target(agent, args, kwargs, Criteria(check, expected), guardian)
     if scope := active():
+        starting.adopt(scope, target)
         return script_run(scope, target) or await ainner_run(scope, target, name)
     session = _start(target, name, workspace)
-    return _recorded(session, await aconduct(session, target))
+    error = await aconduct(session, target)
+    return _recorded(session, await starting.aended(session.trace), error)
+
+
+def resume(
+    run: Trace | str,
+    /,
+    *,
+    settle: Mapping[int, Change] | None = None,
+    agent: Callable[..., Any] | str | None = None,
+    guardian: Guardian | bool | None = None,
+    force: bool = False,
+) -> Trace:
+    """Carry a crashed, stopped or held run on, for real. No finished call is made again.
+
+    A write that was under way leaves the run `held`, until a person says what happened: in `settle`, by step, with an
+    `output` change for what it gave, or `rerun` to make it again. `guardian` adds to the settings that the run had.
+    Raises `Divergence`, having done nothing new, if the agent no longer follows its recording.
+    """
+    from blackbox.guardian import resuming
+
+    if (scope := active()) and scope.session.rerun:
+        raise UsageError("A run cannot be resumed from inside a re-run: it would make live calls.")
+    trace = load(run)
+    with within(None):
+        trace = resuming.resume(
+            Store(trace.store), trace.id, agent=agent, guardian=guardian, settle=settle, force=force, known=trace.target
+        )
+    return record.report(or_raise(trace))
 
 
 def replay(run: Trace | str, /, **options: Unpack[RerunOptions]) -> Trace:
@@ -212,25 +248,28 @@ def rerunner_for(run: Trace | str, **options: Unpack[RerunOptions]) -> Rerunner:
     return Rerunner(recording, given)
 
 
-def _target(agent: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None, criteria: Criteria) -> Target:
+def _target(
+    agent: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None, criteria: Criteria, guardian: Any
+) -> Target:
     if not callable(agent):
         raise UsageError("Pass the agent function itself, followed by its arguments: blackbox.run(my_agent, question).")
     if not (criteria.check is None or callable(criteria.check)):
         raise UsageError("`check` must be a function that takes the trace and returns whether it passed.")
     hooks.for_recording(agent)
-    return Target(agent, args, dict(kwargs or {}), criteria or getattr(agent, "blackbox_criteria", criteria))
+    guardian = getattr(agent, "blackbox_guardian", None) if guardian is None else guardian
+    return Target(agent, args, dict(kwargs or {}), criteria or getattr(agent, "blackbox_criteria", criteria), guardian)
 
 
 def _start(target: Target, name: str | None, workspace: str | os.PathLike[str] | None) -> Session:
     name = name or getattr(target.agent, "blackbox_name", None)
-    return record.start_recording(target, name, keep=True, workspace=record.workspace_at(workspace))
+    return starting.start(target, name, keep=True, workspace=record.workspace_at(workspace))
 
 
-def _recorded(session: Session, error: BaseException | None) -> Trace:
-    record.report(session.trace)
-    if error and not isinstance(error, Exception):
+def _recorded(session: Session, trace: Trace, error: BaseException | None) -> Trace:
+    record.report(trace)
+    if error and not isinstance(error, Exception) and (not session.halted or isinstance(error, KeyboardInterrupt)):
         raise error
-    return session.trace
+    return trace
 
 
 def _script_fork() -> Trace | None:

@@ -1,10 +1,13 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import textwrap
+import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import anthropic
 import httpx
@@ -17,6 +20,14 @@ from blackbox.engine import sandbox
 from blackbox_cli.main import cli as command_line
 from provider import Provider
 from shop import Shop
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
 
 
 @pytest.fixture(autouse=True)
@@ -236,3 +247,25 @@ def page():
         yield page
         assert page.problems == []
         assert not page.locator(".toast.bad").all_inner_texts()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def ollama():
+    """The process that serves the real model `smollm2`, at its `url`."""
+    port, script = free_port(), Path(__file__).parents[1] / "scripts" / "ollama.sh"
+    env = os.environ | {"BLACKBOX_OLLAMA_PORT": str(port)}
+    with subprocess.Popen([script, "serve"], env=env, stderr=subprocess.DEVNULL) as process:
+        until(lambda: listens(port) or (process.poll() and pytest.fail("Run this first: scripts/ollama.sh setup")))
+        process.url = f"http://127.0.0.1:{port}/v1"
+        yield process
+        process.terminate()

@@ -2,7 +2,6 @@ import os
 import pty
 import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -245,13 +244,7 @@ def test_the_sandbox_keeps_python_from_all_but_its_model(bubblewrap, shell, cli,
 
 
 @pytest.mark.live
-def test_a_real_model_is_recorded_and_replayed_with_ollama_stopped(shell, cli):
-    import socket
-    import time
-
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    script, own = NODE.parents[1] / "scripts" / "ollama.sh", {"BLACKBOX_OLLAMA_PORT": str(port)}
+def test_a_real_model_is_recorded_and_replayed_with_ollama_stopped(shell, cli, ollama):
     shell.write(
         "agent.py",
         """
@@ -261,13 +254,8 @@ def test_a_real_model_is_recorded_and_replayed_with_ollama_stopped(shell, cli):
             print(chunk.choices[0].delta.content or "", end="")
         """,
     )
-    with subprocess.Popen([script, "serve"], env=os.environ | own, stderr=subprocess.DEVNULL) as ollama:
-        try:
-            while socket.socket().connect_ex(("127.0.0.1", port)):
-                assert ollama.poll() is None, "Run this first: scripts/ollama.sh setup"
-                time.sleep(0.2)
-            keys = {"OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1", "OPENAI_API_KEY": "none"}
-            said = shell.blackbox("record", "--", sys.executable, "agent.py", env=keys).out
-        finally:
-            ollama.terminate()
+    keys = {"OPENAI_BASE_URL": ollama.url, "OPENAI_API_KEY": "none"}
+    said = shell.blackbox("record", "--", sys.executable, "agent.py", env=keys).out
+    ollama.terminate()
+    ollama.wait()
     assert said.strip() and cli("replay", "last", "--json").json["output"] == said

@@ -116,4 +116,7 @@ def test_schemathesis_finds_no_server_error(serve, shop, shell, project):
     header = f"Authorization: {server.headers['authorization']}"
     flags = ("--checks", "not_a_server_error", "--phases", "coverage,fuzzing", "-n", 15, "--seed", 1, "-H", header)
     ran = shell.python("-m", "schemathesis.cli", "run", f"{server.root}/api/openapi.json", *flags)
-    assert ran.code == 0 and "Tested: 25" in ran.out, ran.out[-4000:] + ran.err
+    assert (
+        ran.code == 0
+        and f"Tested: {sum(map(len, server.get('/api/openapi.json').json()['paths'].values()))}" in ran.out
+    ), ran.out[-4000:] + ran.err

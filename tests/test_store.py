@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 import blackbox
 from agents import QUESTION, Weather, result
+from blackbox.store.database import MIGRATIONS
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX resource limits")
 
@@ -267,9 +269,8 @@ def test_a_forked_child_process_leaves_the_recording_alone(shell, cli):
 def test_a_store_of_the_first_format_is_migrated(ask, project, cli):
     trace = blackbox.run(ask, "Hi")
     with contextlib.closing(sqlite3.connect(project / ".blackbox" / "store.db")) as connection:
-        dropped = (f"ALTER TABLE runs DROP COLUMN {name};" for name in ("imported", "fidelity", "superseded_by"))
-        connection.executescript(
-            f"DROP TABLE sources; DROP TABLE joints; DROP INDEX runs_by_revision; {''.join(dropped)} "
-            "PRAGMA user_version = 1"
-        )
+        later = " ".join(statement for statements in list(MIGRATIONS.values())[1:] for statement in statements)
+        undone = [f"DROP {kind} IF EXISTS {name}" for kind, name in re.findall(r"CREATE (TABLE|INDEX) (\w+)", later)]
+        undone += [f"ALTER TABLE runs DROP COLUMN {name}" for name in re.findall(r"ADD COLUMN (\w+)", later)]
+        connection.executescript("; ".join([*undone, "PRAGMA user_version = 1"]))
     assert blackbox.replay(trace.id).output == trace.output and cli("fsck").code == 0

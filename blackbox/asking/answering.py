@@ -153,10 +153,21 @@ def _search(queries: Queries, found: Answer) -> list[Row]:
     # Ids and long words say the most.
     words = sorted(dict.fromkeys(w for w in words if w not in _FILLER), key=lambda w: (w.isalpha(), -len(w)))[:3]
     calls = [ToolCall("read_run", {"run": word}) for word in words if re.fullmatch("[0-9a-f]{6,12}", word)]
-    if _FAILURE.search(text):
-        calls += [ToolCall("why_runs_failed", when | {"agent": word}) for word in words[:1] or [""]]
+    if failures := _FAILURE.search(text):
+        calls += [ToolCall("why_runs_failed", when | {"agent": word}) for word in words[:1]]
     calls += [ToolCall("search", when | {"text": word}) for word in words]
-    return _look_up(queries, calls or [ToolCall("list_runs", when)], found) or []
+    if rows := _look_up(queries, calls, found):
+        return rows
+    if words:
+        found.notes.append(f"No run mentions {' or '.join(words)}.")
+    # The words were only the question's own, unless one was quoted or is an id.
+    about_all = not words or (
+        not quoted and all(map(str.isalpha, words)) and (failures or re.search(r"\bruns?\b", text))
+    )
+    return (
+        _look_up(queries, [ToolCall("why_runs_failed" if failures else "list_runs", when)] * bool(about_all), found)
+        or []
+    )
 
 
 def _answer(catalog: Catalog, model: Model, rows: list[Row], found: Answer) -> Answer:
@@ -168,7 +179,11 @@ def _answer(catalog: Catalog, model: Model, rows: list[Row], found: Answer) -> A
     cited: set[int] = set()
 
     def real(match: re.Match[str]) -> str:
-        numbers = [int(one) for one in match[1].split(",") if 1 <= int(one) <= len(rows)]
+        numbers, written = [int(one) for one in match[1].split(",")], match.group().strip()
+        index = match.group()[:1] == "[" and said[match.start() - 1 : match.start()].isidentifier()
+        if index or any(written in row.text for row in rows) or (numbers[1:] and max(numbers) > len(rows)):
+            return match.group().replace("[", "(").replace("]", ")")  # data, which must not read as a citation
+        numbers = [number for number in numbers if 1 <= number <= len(rows)]
         cited.update(numbers)
         return "".join(f" [{number}]" for number in numbers)
 

@@ -98,8 +98,10 @@ def _strftime(read: Read, original: Any, form: str, *when: Any) -> Any:
 
 
 def _sleep(read: Read, original: Any, seconds: float) -> None:
-    original(seconds)
     if scope := current.get():
+        scope.session.sleeps(seconds)
+    original(seconds)
+    if scope:
         block(scope.session.mark(Caller(scope, sync=True), "timer"))
 
 

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from blackbox.capture import requests, sdks
+from blackbox.engine.edits import with_note
 from blackbox.engine.scope import Halt
 from blackbox.engine.turn import Turn
 from blackbox.engine.waiting import Caller, Waits
@@ -70,6 +71,8 @@ class Exchange:
         if not override:
             return request
         body = loads(request.content)
+        if self.turn.note:  # onto the real messages, whose secrets the stored ones lack
+            override = with_note(self.turn.step.api, body, self.turn.note)
         url = str(request.url)
         if "model" in override:
             url = re.sub(r"(?<=/deployments/)[^/]+", lambda _: override["model"], url)  # Azure names it in the path too
@@ -94,6 +97,8 @@ class Exchange:
     def feed(self, chunk: bytes) -> None:
         """The step ends with the provider's last event, before the agent sees it: the connection may stay open."""
         self._chunks.append(chunk)
+        if self.streamed and self._session.supervisor:
+            self._session.supervisor.stirs(self.turn.call.timeout or 0.0)
         if self.streamed and not self._done:
             self._tail += chunk
             if b"\n" in chunk:

@@ -128,12 +128,12 @@ def _create_task(original: Any, loop: asyncio.AbstractEventLoop, coro: Any, **kw
         task = original(loop, coro, **kwargs)
     session, _lanes[task] = lane.session, lane.lane
     rouse = functools.partial(loop.call_soon_threadsafe, task.cancel)
-    if session.rerun:
+    if session.may_halt:
         session.rousers.add(rouse)
 
     def done(task: asyncio.Task[Any]) -> None:
         session.rousers.discard(rouse)
-        if session.rerun and (session.halted or session.closed) and not task.cancelled():
+        if session.may_halt and (session.halted or session.closed) and not task.cancelled():
             task.exception()  # or the loop would log that nobody looked at the `Halt`
         if matters or lane.used:
             _mark(lane, "done", wait=False)
@@ -150,6 +150,9 @@ def _call_at(original: Any, loop: Any, when: float, callback: Any, *args: Any, *
     scope = active()
     if scope is None or scope.in_request or not users_frame(sys._getframe(1), _WAITING):
         return original(loop, when, callback, *args, **kwargs)
+
+    if getattr(callback, "__name__", None) == "_set_result_unless_cancelled":  # asyncio.sleep
+        scope.session.sleeps(max(0.0, when - loop.time()))
 
     def expired(*args: Any) -> None:
         _mark(scope, "timer", wait=False)

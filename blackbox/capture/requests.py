@@ -50,7 +50,12 @@ def describe(session: Session, request: Any) -> Call:
     reader = session.memo.get("reader")
     if reader is None or reader.version != redactor.version:
         reader = session.memo["reader"] = _Reader(session)
-    return reader.model_call(request) or reader.other_call(request)
+    call: Call = reader.model_call(request) or reader.other_call(request)
+    if session.supervisor:
+        call.timeout = request.extensions.get("timeout", {}).get("read")
+    if session.resuming and (secret := missing_secret(list(request.headers.values()))):
+        call.missing_secrets["key"] = secret
+    return call
 
 
 class _Reader:
@@ -139,7 +144,9 @@ class _Reader:
         guess = "read" if request.method in ("GET", "HEAD", "OPTIONS") else "write"
         said = self._session.project.settings.effects.get(name)
         call = Call("http", name, Request.of("http", params), said or guess, "configured" if said else "guessed")
-        if self._session.rerun and (secret := missing_secret([sent, list(request.headers.values())])):
+        if (self._session.rerun or self._session.resuming) and (
+            secret := missing_secret([sent, list(request.headers.values())])
+        ):
             call.missing_secrets["request"] = secret
         return call
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from blackbox.capture import strays
+from blackbox.engine import supervision
 from blackbox.engine.code import fingerprint
 from blackbox.engine.effects import effect_of
 from blackbox.engine.scope import Halt, active, within
@@ -99,7 +100,7 @@ class Use:
         call = Call(tool.kind, tool.name, request, effect, basis if tool.kind == "tool" else None)
         call.open_arguments, call.can_simulate = bool(tool.keywords or not self._bound), bool(tool.simulate)
         call.impossible, call.code = tool.impossible, fingerprint(tool.source) if tool.kind == "tool" else None
-        if session.rerun:
+        if session.rerun or session.resuming:
             call.missing_secrets = {
                 name: found for name, tree in self._before.items() if (found := missing_secret(tree))
             }
@@ -168,6 +169,22 @@ class Use:
             return self.serve(edits=False)
         self._end(outcome)
         return result
+
+    def again(self, error: BaseException) -> Waits[bool]:
+        """Whether the guardian has the call made again. If not, the step has ended with the error."""
+        session, turn, ruling = self._session, self.turn, supervision.GO
+        if session.supervisor and isinstance(error, Exception) and not (turn.has_children or session.repeats(turn)):
+            told = session.redactor.redact(values.describe(error))
+            try:
+                ruling = yield from supervision.after_failure(session.supervisor, turn, told)
+            except BaseException:
+                session.end(turn, None, status="cancelled", error="Cancelled")
+                raise
+        if ruling.retry is None:
+            yield from self.raised(error)
+        if ruling.ending:
+            session.halt(ruling.ending, self.caller.scope)
+        return ruling.retry is not None
 
     def raised(self, error: BaseException) -> Waits[None]:
         if self._items is not None and isinstance(error, GeneratorExit | asyncio.CancelledError):

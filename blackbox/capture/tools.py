@@ -85,15 +85,17 @@ def plain(spec: Tool) -> Callable[..., Any]:
         block(use.wait())
         if use.serving:
             return use.serve()
-        try:
-            result = use.invoke()
-            with within(use.turn.inner):
-                if use.turn.action == "simulate" and inspect.iscoroutine(result):
-                    result = complete(result)
-        except BaseException as error:
-            block(use.raised(error))
-            raise
-        return block(use.returned(result))
+        while True:
+            try:
+                result = use.invoke()
+                with within(use.turn.inner):
+                    if use.turn.action == "simulate" and inspect.iscoroutine(result):
+                        result = complete(result)
+            except BaseException as error:
+                if not block(use.again(error)):
+                    raise
+            else:
+                return block(use.returned(result))
 
     return wrapper
 
@@ -107,14 +109,16 @@ def coroutine(spec: Tool) -> Callable[..., Any]:
         await suspend(use.wait())
         if use.serving:
             return use.serve()
-        try:
-            result = use.invoke()
-            with within(use.turn.inner):
-                result = await result if inspect.isawaitable(result) else result
-        except BaseException as error:
-            await suspend(use.raised(error))
-            raise
-        return await suspend(use.returned(result))
+        while True:
+            try:
+                result = use.invoke()
+                with within(use.turn.inner):
+                    result = await result if inspect.isawaitable(result) else result
+            except BaseException as error:
+                if not await suspend(use.again(error)):
+                    raise
+            else:
+                return await suspend(use.returned(result))
 
     return wrapper
 

@@ -59,4 +59,5 @@ def rank(trace: Trace, passing: Sequence[Trace], more: Iterable[Sign] = ()) -> l
             suspect.oddness += sign.weight * sign.odd
     for suspect in suspects:
         suspect.evidence = suspect.evidence or ["nothing stands out"]
+    suspects = [suspect for suspect in suspects if not trace.step(suspect.step).undone]
     return sorted(suspects, key=lambda suspect: (-suspect.score, suspect.step))

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from blackbox.config.files import nearest, read_text
 from blackbox.trace.errors import UsageError
 
 FILE = "blackbox.toml"
+TABLES = ("effects", "guardian")
 EFFECTS = ("read", "local", "write", "money")
 
 
@@ -18,6 +22,8 @@ EFFECTS = ("read", "local", "write", "money")
 class Settings:
     path: Path | None = None
     effects: dict[str, str] = field(default_factory=dict)
+    # The other tables as they were written. Whoever uses one checks it.
+    tables: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def load_settings(start: Path | None = None) -> Settings:
@@ -29,15 +35,23 @@ def load_settings(start: Path | None = None) -> Settings:
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}. Fix that line.") from None
     # A misspelt table would silently leave a paying tool to its guess.
-    if unknown := document.keys() - {"effects"}:
-        raise UsageError(f"{path}: `{min(unknown)}` is not a setting. Tools' effects go under [effects].")
-    effects = document.get("effects", {})
-    if not isinstance(effects, dict):
-        raise UsageError(f'{path}: `effects` must be a table, with lines such as send_email = "write".')
+    if unknown := document.keys() - {*TABLES}:
+        raise UsageError(f"{path}: `{min(unknown)}` is not a setting. The tables are [{'], ['.join(TABLES)}].")
+    for name, table in document.items():
+        if not isinstance(table, dict):
+            raise UsageError(f"{path}: `{name}` must be a table: [{name}], with lines of `key = value` under it.")
+    effects = document.pop("effects", {})
     for name, effect in effects.items():
         if effect not in EFFECTS:
             raise UsageError(f"{path}: effects.{name} is {effect!r}. Use one of: {', '.join(EFFECTS)}.")
-    return Settings(path, effects)
+    return Settings(path, effects, document)
+
+
+def mentions(table: str) -> bool:
+    """Whether the file seems to have this table, even if it cannot be parsed."""
+    with contextlib.suppress(UsageError, OSError):
+        return bool((path := nearest(FILE)) and re.search(rf"^[^\w#\n]*{table}\b", read_text(path), re.MULTILINE))
+    return False
 
 
 def save_effect(tool: str, effect: str, folder: Path) -> Path:

@@ -65,28 +65,37 @@ def _is_async(value: Any) -> bool:
 
 
 async def _carry_on(session: Session, value: Any, criteria: Criteria, referee: Scope | None) -> BaseException | None:
-    async def outcome() -> tuple[Any, BaseException | None]:
-        try:
-            with within(session.root):
-                if inspect.isasyncgen(value):
-                    return [item async for item in value], None
-                return await value if inspect.isawaitable(value) else value, None
-        except BaseException as error:
-            return None, error
+    async def whole() -> Any:
+        if inspect.isasyncgen(value):
+            return [item async for item in value]
+        return await value if inspect.isawaitable(value) else value
 
-    if session.rerun:
-        # In a task of its own, which can be cancelled without the caller if it hangs after a halt.
-        with within(None):
-            task = asyncio.ensure_future(outcome())
-        session.rousers.add(functools.partial(task.get_loop().call_soon_threadsafe, task.cancel))
-        result, error = await task
-    else:
-        result, error = await outcome()
+    result, error = await outcome_of(session, whole)
     try:
         await suspend(session.drain())
     finally:
         await aclose(session, criteria, result, error, referee)
     return error
+
+
+async def outcome_of(session: Session, start: Callable[[], Awaitable[Any]]) -> tuple[Any, BaseException | None]:
+    async def outcome() -> tuple[Any, BaseException | None]:
+        try:
+            with within(session.root):
+                return await start(), None
+        except BaseException as error:
+            return None, error
+
+    if not session.may_halt:
+        return await outcome()
+    # In a task of its own, which can be cancelled without the caller if it hangs after a halt.
+    with within(None):
+        task = asyncio.ensure_future(outcome())
+    session.rousers.add(functools.partial(task.get_loop().call_soon_threadsafe, task.cancel))
+    try:
+        return await task
+    except asyncio.CancelledError as error:  # before it had begun
+        return None, error
 
 
 def close(session: Session, criteria: Criteria, value: Any, error: BaseException | None, referee: Scope | None) -> None:
@@ -123,6 +132,8 @@ class _Verdict:
         if session.trace.trial and session.trace.status == "held" and criteria.check:
             self.check = on_intent(criteria.check)
         self.passed = criteria.without_check(session.trace) if ended and not self.check else None
+        if session.trace.ending.get("guardian") and session.trace.status == "stopped":
+            self.passed = False
 
     def __enter__(self) -> _Verdict:
         return self

@@ -10,9 +10,10 @@ from blackbox.engine.matching import Matcher
 from blackbox.engine.order import Order, Slot
 from blackbox.engine.session import Session, request_refs
 from blackbox.engine.tape import Tape
+from blackbox.trace.run import Event, Trace
 from blackbox.trace.step import Step
 
-_FACTS = ("kind", "name", "effect", "effect_basis", "open_arguments", "altered", "lane", "agent")
+_FACTS = ("kind", "name", "effect", "effect_basis", "open_arguments", "altered", "lane", "agent", "undone")
 
 
 class Copier:
@@ -43,21 +44,41 @@ class Copier:
             slot = self._slots.popleft()
             slot.copy, slot.passed = None, True
             step = self._steps[slot.step or 0]
+            event = _copied(self._session, slot, step, self._numbers)
             if slot.what == "start":
-                self._numbers[step.number] = len(self._session.trace.steps) + 1
-                fields = {name: getattr(step, name) or None for name in _FACTS}
-                fields |= {"parent": self._numbers[step.parent or 0], "source": "recorded"}
-                refs = request_refs(step.request, step.asked, step.override)
                 self._copy_reads(step.number)
-            else:
-                fields, refs = served_fields(step), {"output": step.response} if step.response else {}
-            event = {"type": slot.what, "number": self._numbers[step.number], **fields, "refs": refs}
             self._session.emit(event, durable=False)
 
     def _copy_reads(self, number: int) -> None:
         if reads := self._tape.inside.get(number):
             renumbered = [[self._numbers[number], *entry[1:]] for entry in reads]
             self._session.emit({"type": "reads", "reads": renumbered}, durable=False)
+
+
+def _copied(session: Session, slot: Slot, step: Step, numbers: dict[int, int]) -> Event:
+    if slot.what == "start":
+        numbers[step.number] = len(session.trace.steps) + 1
+        fields = {name: getattr(step, name) or None for name in _FACTS}
+        fields |= {"parent": numbers.get(step.parent or 0), "source": "recorded"}
+        refs = request_refs(step.request, step.asked, step.override)
+    else:
+        fields, refs = served_fields(step), {"output": step.response} if step.response else {}
+    return {"type": slot.what, "number": numbers[step.number], **fields, "refs": refs}
+
+
+def pass_over_undone(session: Session, recording: Trace, matcher: Matcher, order: Order) -> None:
+    """No code comes for a step that was rolled back. A re-run copies it in passing, so steps keep their numbers."""
+    numbers: dict[int, int] = {}
+
+    def copy(slot: Slot, step: Step) -> None:
+        slot.copy, slot.passed = None, True
+        if not session.resuming and (step.number in numbers if slot.what == "end" else not order.off_recording):
+            session.emit(_copied(session, slot, step, numbers), durable=False)
+
+    for step in (step for step in recording.steps if step.undone):
+        matcher.use(step)
+        for slot in filter(None, (order.starts[step.number], order.ends.get(step.number))):
+            slot.copy = functools.partial(copy, slot, step)
 
 
 def status_fields(step: Step) -> dict[str, Any]:

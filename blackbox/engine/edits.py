@@ -130,6 +130,16 @@ def with_instructions(request: Request, change: Callable[[str], str]) -> dict[st
     return {name: {"parts": [{"text": text}]} if name == "systemInstruction" else text}
 
 
+def with_note(api: str, params: dict[str, Any], note: str) -> dict[str, Any]:
+    """What to lay over a request's parameters so that its conversation ends in one more message from the user."""
+    if "contents" in params:
+        return {"contents": [*params["contents"], {"role": "user", "parts": [{"text": note}]}]}
+    field = "input" if api == "responses" else "messages"
+    given = params.get(field) or []
+    earlier = given if isinstance(given, list) else [{"role": "user", "content": given}]
+    return {field: [*earlier, {"role": "user", "content": note}]}
+
+
 def overridden(kind: str, request: Request, override: dict[str, Any]) -> Request:
     if kind not in OVER_HTTP:
         return Request(Blob.of(request.body.value | override))

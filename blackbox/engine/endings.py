@@ -17,6 +17,13 @@ _TIMES = re.compile(
 )
 
 
+def as_ordered(recording: Trace) -> dict[str, Any]:
+    """The ending that the guardian gave a run."""
+    return {"refs": None} | {
+        key: told for key, told in recording.ending.items() if key not in ("type", "at", "restart")
+    }
+
+
 def compare(recording: Trace, ending: dict[str, Any], likeness: Likeness) -> tuple[set[str] | None, list[Difference]]:
     """The masks under which it did, or else None and how it differs."""
     old, new = (

@@ -221,7 +221,7 @@ class Finder(Generic[T]):
 
         args = tuple(map(choose, live.args, stored["args"])) + live.args[len(stored["args"]) :]
         kwargs = {k: choose(v, stored["kwargs"][k]) if k in stored["kwargs"] else v for k, v in live.kwargs.items()}
-        return Target(live.agent, args, kwargs, live.criteria).frozen()
+        return Target(live.agent, args, kwargs, live.criteria, live.guardian).frozen()
 
     def _earlier_run(self, live: Target, overall: int | None = None) -> Trace:
         """A run that the script made before ours. It is replayed, since the script may go on from its state."""

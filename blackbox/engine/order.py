@@ -63,12 +63,11 @@ class Order:
 
     def _read(self, recording: Trace) -> None:
         previous: dict[str, float] = {}
-        for event in recording.events:
+        for event in recording.standing():
             what = event["type"]
-            if what == "finish":
-                break
             if what == "retry":
-                self.ends.pop(event["number"]).passed = True
+                if earlier := self.ends.pop(event["number"], None):
+                    earlier.passed = True
             elif what in ("start", "end", "mark"):
                 number = event.get("parent") if what == "mark" else event["number"]
                 lane = event["lane"] if what == "mark" else recording.steps[event["number"] - 1].lane

@@ -102,6 +102,8 @@ class Policy:
         ended = [step for step in recording.steps if step.writes and step.number in order.ends]
         self._writes = deque(sorted(ended, key=lambda step: order.ends[step.number].index))
         self._latest_write: Step | None = None
+        held = (step.name for step in recording.steps if step.status == "held")
+        self._contained = set(held if recording.ending.get("guardian") else ())
         self._edited_files = {step.name for step in recording.steps if step.made}
 
     def adopt(self, turn: Turn, nearest: Step | None) -> bool:
@@ -305,6 +307,8 @@ class Policy:
         call = turn.call
         if call.effect == "money":
             return "it moves money"
+        if call.name in self._contained and call.name not in self._plan.allow:
+            return "the guardian held a call of it"
         if call.impossible:
             return call.impossible
         # A tool that may run may make its own requests: they are how it does what its effect says.

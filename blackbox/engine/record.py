@@ -21,7 +21,9 @@ _targets: OrderedDict[str, Target] = OrderedDict()
 _REMEMBERED = 500
 
 
-def start_recording(target: Target, name: str | None, *, keep: bool, workspace: str | None = None) -> Session:
+def start_recording(
+    target: Target, name: str | None, *, keep: bool, workspace: str | None = None, headers: dict[str, Any] | None = None
+) -> Session:
     """Without `keep`, the arguments are held on to only if the store alone could not call the agent again."""
     project = Project.for_recording()
     session = Session(project, stored=True)
@@ -30,6 +32,7 @@ def start_recording(target: Target, name: str | None, *, keep: bool, workspace: 
     redactor.redact(where["argv"])  # a key on the command line is likely among the arguments too
     arguments, whole = origin.encode_arguments(target, redactor)
     refs: dict[str, Any] = {"origin": Blob.of(redactor.redact(where)), "arguments": arguments}
+    refs |= {key: Blob.of(redactor.redact(value)) for key, value in (headers or {}).items()}
     if criteria := target.criteria.to_json():
         refs["criteria"] = Blob.of(redactor.redact(criteria))
     session.open(redactor.redact(name or target.name), refs, call=_calls.count(target.name, arguments))
@@ -62,6 +65,7 @@ def report(trace: Trace) -> Trace:
     """One line for a run that did not end well, with the next command."""
     if trace.status in ("error", "stopped", "held", "diverged"):
         what = {"error": "raised ", "stopped": "was stopped by "}.get(trace.status, f"ended as {trace.status}: ")
+        what, next_ = ("ended. ", "guardian report") if trace.ending.get("guardian") else (what, "show")
         error = brief((trace.error or "").partition("\nWays forward")[0], 160).rstrip(".")
-        say(f"run {trace.id} ({brief(trace.name, 40)}) {what}{error}. Next: blackbox show {trace.id}")
+        say(f"run {trace.id} ({brief(trace.name, 40)}) {what}{error}. Next: blackbox {next_} {trace.id}")
     return trace

@@ -7,13 +7,11 @@ This module keeps a re-run in step with its recording; `policy` decides what eac
 
 from __future__ import annotations
 
-import _thread
-import contextlib
 import time
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from blackbox.engine import advice, endings
-from blackbox.engine.copies import Copier, served_fields, status_fields
+from blackbox.engine.copies import Copier, pass_over_undone, served_fields, status_fields
 from blackbox.engine.matching import Matcher, telling
 from blackbox.engine.order import Order, Slot
 from blackbox.engine.origin import needs_instruments, stand_in
@@ -23,7 +21,7 @@ from blackbox.engine.scope import Scope, within
 from blackbox.engine.session import Session
 from blackbox.engine.tape import Tape
 from blackbox.engine.turn import Call, Turn
-from blackbox.engine.waiting import Caller, Waits
+from blackbox.engine.waiting import Caller, Signal, Waits
 from blackbox.store.secrets import is_distinctive
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT, Difference, differences
@@ -37,6 +35,10 @@ if TYPE_CHECKING:
 
 _GRACE = 2.0
 running: list[Rerun] = []
+
+
+class PastTheEnd(Exception):
+    """A call is not in a recording that stops short of the agent's own end."""
 
 
 class Rerun(Session):
@@ -57,7 +59,7 @@ class Rerun(Session):
         self._policy = Policy(self, recording, plan, self._matcher, self._order)
         self._masked: dict[str, list[int]] = {}
         self._held_because = ""
-        self._out_of_budget = False
+        pass_over_undone(self, recording, self._matcher, self._order)
 
     @property
     def left_to_chance(self) -> bool:
@@ -79,7 +81,37 @@ class Rerun(Session):
 
     # The decision
 
+    @property
+    def open_ended(self) -> bool:
+        return bool(self.recording.ending.get("guardian")) and not self.plan.forks
+
     def begin(self, caller: Caller, call: Call) -> Waits[Turn]:
+        try:
+            return (yield from self.follow(caller, call))
+        except PastTheEnd:
+            pass
+        yield from self.catch_up(caller, call)
+        self.halt(endings.as_ordered(self.recording), caller.scope)
+
+    def catch_up(self, caller: Caller, call: Call) -> Waits[None]:
+        """Wait until the other lanes have asked for all that they did when recorded."""
+        scope, left, deadline = caller.scope, -1, 0.0
+        while True:
+            with self.lock:
+                if self.halted or (self.closed and not self.released):
+                    self.unwind(scope)
+                unused = self._matcher.unused
+                own = next((step for step in unused if step.lane == scope.path), None)
+                if not unused or (caller.blocks_loop and not own):
+                    return
+                if len(unused) != left:
+                    gap = self._order.starts[next(iter(unused)).number].gap
+                    left, deadline = len(unused), time.monotonic() + 2 * (_GRACE + gap)
+                if own or not self._order.lanes or time.monotonic() > deadline:
+                    self._unknown(scope, call, own or next(iter(unused)))
+            yield Signal(0.005)
+
+    def follow(self, caller: Caller, call: Call) -> Waits[Turn]:
         scope = caller.scope
         inside = scope.turn.recorded if scope.turn else None
         parent = inside.number if inside else -1 if scope.turn else None
@@ -87,6 +119,8 @@ class Rerun(Session):
             if self.halted or self.closed:
                 self.unwind(scope)
             recorded, masks = self._matcher.match(call, scope.path, parent, anywhere=not self._policy.strict)
+            if recorded is None and self.open_ended:
+                raise PastTheEnd
             nearest = self._matcher.nearest(call, scope.path, parent) if self._policy.strict and not recorded else None
             if recorded:
                 self._claim(recorded, caller)
@@ -134,6 +168,10 @@ class Rerun(Session):
         try:
             request, fields = self._policy.decide(turn)
         except Refusal as refusal:
+            if self.open_ended and turn.recorded and turn.recorded.response is None:
+                self.start(turn, source="held" if turn.recorded.status == "held" else "recorded")
+                self.end(turn, None, status=turn.recorded.status)
+                self.halt(endings.as_ordered(self.recording), turn.caller.scope)
             if refusal.diverges:
                 self.diverge(turn.caller.scope, turn.recorded.number if turn.recorded else 0, refusal.reason)
             self.start(turn, refusal.request, source="held")
@@ -153,13 +191,13 @@ class Rerun(Session):
 
     def _pay_for(self, turn: Turn) -> None:
         if not self.admits(turn):
-            self._out_of_budget = True
-            self._halt(turn.caller.scope)
+            ending = {"status": "stopped", "error": "The budget for model calls ran out.", "halted": True}
+            self.halt(ending, turn.caller.scope)
 
     def _hold(self, turn: Turn, reason: str) -> NoReturn:
         self.end(turn, None, status="held", source="held")
         self.held, self._held_because = turn.step, reason
-        self._halt(turn.caller.scope)
+        self.halt(None, turn.caller.scope)
 
     def due(self, turn: Turn) -> Waits[None]:
         recorded = turn.recorded
@@ -239,7 +277,7 @@ class Rerun(Session):
 
     def end(self, turn: Turn, outcome: Blob | None, **fields: Any) -> None:
         with self.lock:
-            if turn.ended or self.closed:
+            if turn.ended or (self.closed and self.rerun):
                 return
             if turn.copier:
                 turn.copier.finish()
@@ -280,13 +318,14 @@ class Rerun(Session):
         slot = self._order.returns.get(f"returned {turn.recorded.number}") if turn.recorded else None
         yield from self._pass(caller, slot, f"returned {turn.step.number}", wait=turn.action == "serve")
 
-    def _pass(self, caller: Caller, slot: Slot | None, label: str, wait: bool) -> Waits[None]:
+    def _pass(self, caller: Caller, slot: Slot | None, label: str | None, wait: bool) -> Waits[None]:
         scope = caller.scope
         if slot and wait and not (self.halted or self.closed):
             slot.claimant = caller
             yield from self._order.wait(slot, caller, quietly=True)
         with self.lock:
-            self.write_mark(scope, label)
+            if label:
+                self.write_mark(scope, label)
             self._order.leave(slot, scope.lane)
 
     def read(self, scope: Scope, source: str, site: str, real: Any) -> Any:
@@ -344,28 +383,17 @@ class Rerun(Session):
         with self.lock:
             if not (self.halted or self.closed):
                 self._record_divergence(step, reason, found or [], way_on)
-            self._halt(scope)
+            self.halt(None, scope)
 
     def _record_divergence(self, step: int, reason: str, found: list[Difference], way_on: str = "") -> None:
         unused = sorted(unused.number for unused in self._matcher.unused)
         way_on = way_on or advice.to_go_on(self.recording, step)
         self.divergence = Divergence(self.recording.id, step, self.redactor.redact(reason), found, unused, way_on)
 
-    def _halt(self, scope: Scope) -> NoReturn:
-        if not self.halted:
-            self.halted = True
+    def order(self, ending: dict[str, Any] | None = None) -> None:
+        with self.lock:
+            super().order(ending)
             self._order.wake_all()
-            _thread.start_new_thread(self._rouse, ())
-        self.unwind(scope)
-
-    def _rouse(self) -> None:
-        while True:
-            time.sleep(1.0)
-            if self.closed:
-                return
-            for rouse in list(self.rousers):
-                with contextlib.suppress(Exception):
-                    rouse()
 
     def drain(self) -> Waits[None]:
         deadline = time.monotonic() + _GRACE
@@ -380,7 +408,8 @@ class Rerun(Session):
         try:
             super().finish(value, error)
         finally:
-            running.remove(self)
+            if self in running:
+                running.remove(self)
             with self.lock:
                 self._order.wake_all()
 
@@ -402,8 +431,6 @@ class Rerun(Session):
             return ending
         if not self.halted:
             self._compare(ending)
-        if self._out_of_budget:
-            return {"status": "stopped", "error": "The budget for model calls ran out.", "halted": True}
         if self.held:
             return {"status": "held", "error": advice.held(self.trace, self.held, self._held_because)}
         if self.divergence:
@@ -415,6 +442,8 @@ class Rerun(Session):
         how = f"raised {ending['error']}" if "error" in ending else "finished"
         if not self.mirrored and (unused := self._policy.owed()):
             self._record_divergence(unused.number, f"the agent {how} without calling {unused.label}.", [])
+        elif self.open_ended:
+            self.ordered = endings.as_ordered(recording)
         elif not self.plan.forks and recording.status not in ("done", "error"):
             reason = f"the recording ends here (the run is {recording.status}), so it has no outcome to compare."
             self._record_divergence(len(recording.steps) + 1, reason, [])

@@ -242,7 +242,7 @@ class Rerunner:
 
 def _ended(session: Rerun, error: BaseException | None) -> Trace:
     if isinstance(error, KeyboardInterrupt) or (
-        error and session.trace.status == "stopped" and not isinstance(error, Told)
+        error and session.trace.status == "stopped" and not (session.halted or isinstance(error, Told))
     ):
         raise error
     session.trace.divergence = session.divergence

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
+import contextlib
 import os
 import threading
 import time
@@ -10,9 +12,11 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
+from blackbox.engine import supervision
 from blackbox.engine.budget import Meter
 from blackbox.engine.project import Project
-from blackbox.engine.scope import Halt, Refused, Scope
+from blackbox.engine.scope import Halt, Refused, Scope, within
+from blackbox.engine.supervision import Supervisor
 from blackbox.engine.turn import Call, Turn
 from blackbox.engine.waiting import Caller, Waits
 from blackbox.store.redaction import Redactor
@@ -55,6 +59,7 @@ class Session:
     # Whether the agent's own code may reach outside the process, and whether secrets may come back as placeholders.
     online = True
     rerun = False
+    resuming = False
     # Whether it follows a recording that came from a file.
     imported = False
     # Set for all by `blackbox.instrument`, and for one re-run if its recording was.
@@ -80,6 +85,12 @@ class Session:
         self.open_streams: set[Callable[[], None]] = set()
         # Who is asked before each live model call, and what kept the check from giving a verdict.
         self.meter: Meter | None = None
+        self.supervisor: Supervisor | None = None
+        self.find_supervisor: Callable[[dict[str, Any]], Supervisor | None] | None = None
+        # How the run ends, once that has been taken out of the agent's hands.
+        self.ordered: dict[str, Any] | None = None
+        # Ends the process that makes the calls, if the run is one.
+        self.end_process: Callable[[], None] | None = None
         self.check_error: BaseException | None = None
         self.snapshots: Snapshots | None = None
         self.private: PrivateCopy | None = None
@@ -91,6 +102,7 @@ class Session:
         self._epoch = time.perf_counter()
         self._reads: list[tuple[Any, ...]] = []
         self._read_count = self._unwound = 0
+        self._slept = False
         _sessions.add(self)
 
     def open(self, name: str, refs: dict[str, Any], **fields: Any) -> None:
@@ -109,10 +121,24 @@ class Session:
             self.trace.apply(event)
             if self._writer:
                 self._writer.append(event, durable=durable)
+            if self.supervisor and event["type"] == "end" and not self.closed:
+                self.supervisor.ended(self.trace.steps[event["number"] - 1])
 
-    def report_to(self, writer: Writer, started_at: float) -> None:
-        """From now on, events belong to a run that another process began at that time."""
-        self._writer, self._epoch = writer, time.perf_counter() - (time.time() - started_at)
+    @property
+    def seconds(self) -> float:
+        """How long the run has been going, without the time before a resume in which it was not."""
+        with within(None):
+            return time.perf_counter() - self._epoch
+
+    def report_to(self, writer: Writer, seconds: float) -> None:
+        """From now on, events belong to a run that has been going for that long."""
+        self._writer, self._epoch = writer, time.perf_counter() - seconds
+
+    def hand_over(self) -> tuple[Writer, float]:
+        """What another session needs to write on in this one's place."""
+        assert self._writer
+        writer, self._writer = self._writer, None
+        return writer, self.seconds
 
     def unseen(self, kind: str, what: str) -> None:
         known, what = self.trace.unseen.get(kind, ()), self.redactor.redact(what)
@@ -128,6 +154,9 @@ class Session:
         if self.private:
             self.snapshots.tree.adopt(self.private.files)
             self.emit(self.private.event)
+        elif self.trace.workspace:
+            self.snapshots.tree.adopt(self.trace.files)
+            self.snapshots.take()
         else:
             self.snapshots.first()
 
@@ -145,9 +174,24 @@ class Session:
 
     def begin(self, caller: Caller, call: Call) -> Waits[Turn]:
         turn = Turn(caller, call)
-        self.start(turn, executed=True)
+        if self.supervisor:
+            yield from supervision.begin(self.supervisor, turn)
+        else:
+            self.start(turn, executed=True)
         return turn
-        yield
+
+    @property
+    def may_halt(self) -> bool:
+        return self.rerun or self.resuming or self.supervisor is not None
+
+    def repeats(self, turn: Turn) -> bool:
+        """Whether the call is made only to rebuild state, so that its outcome is nothing new."""
+        return False
+
+    def sleeps(self, seconds: float) -> None:
+        self._slept = True
+        if self.supervisor:
+            self.supervisor.stirs(seconds)
 
     def admits(self, turn: Turn) -> bool:
         """False for a live model call that the budget does not cover."""
@@ -181,12 +225,13 @@ class Session:
                 "open_arguments": call.open_arguments or None,
                 "parent": turn.parent.step.number if turn.parent else None,
                 "lane": scope.path or None,
+                "waited": self._slept or None,
                 "agent": call.agent or next(filter(None, (namer() for namer in namers)), scope.agent),
             }
             head = {"type": "start", "number": len(self.trace.steps) + 1, "kind": call.kind, "name": call.name}
             # Whatever really executes is on disk before it does.
             self.emit(head | facts | fields | {"refs": refs}, durable=turn.action != "serve")
-            turn.step = self.trace.steps[-1]
+            turn.step, self._slept = self.trace.steps[-1], False
             if self.closed and self._writer:
                 self._writer.close()
 
@@ -196,20 +241,22 @@ class Session:
 
     def end(self, turn: Turn, outcome: Blob | None, **fields: Any) -> None:
         with self.lock:
-            if turn.ended:
-                return
-            turn.ended = True
-            if turn.has_children or turn.call.effect == "local":
-                self._reads += turn.reads
-                self._flush_reads()
-            if self.snapshots and not self.closed:
-                self.snapshots.ends(turn.step.number)
-            refs = {"output": outcome} if outcome else None
-            self.emit({"type": "end", "number": turn.step.number, **fields, "refs": refs})
-            if self.meter and turn.metered:
-                self.meter.settle(turn.step.cost)
-            if self.closed and self._writer:
-                self._writer.close()
+            if not turn.ended:
+                turn.ended = True
+                self.write_end(turn, outcome, fields)
+
+    def write_end(self, turn: Turn, outcome: Blob | None, fields: dict[str, Any]) -> None:
+        if turn.has_children or turn.call.effect == "local":
+            self._reads += turn.reads
+            self._flush_reads()
+        if self.snapshots and not self.closed:
+            self.snapshots.ends(turn.step.number)
+        refs = {"output": outcome} if outcome else None
+        self.emit({"type": "end", "number": turn.step.number, **fields, "refs": refs})
+        if self.meter and turn.metered:
+            self.meter.settle(turn.step.cost)
+        if self.closed and self._writer:
+            self._writer.close()
 
     def deliver(self, turn: Turn) -> None:
         """End a turn with the outcome that it was given."""
@@ -289,9 +336,29 @@ class Session:
         """A value for an environment variable that is not set."""
         return None
 
-    def unwind(
-        self, scope: Scope, message: str = "Blackbox has ended this re-run.", *, gently: bool = False
-    ) -> NoReturn:
+    def order(self, ending: dict[str, Any] | None = None) -> None:
+        """End the run from outside the agent: each later call unwinds it, and whatever waits is roused."""
+        with self.lock:
+            if not (self.halted or self.closed):
+                self.halted, self.ordered = True, ending
+                _thread.start_new_thread(self._rouse, ())
+        if self.end_process:
+            self.end_process()
+
+    def halt(self, ending: dict[str, Any] | None, scope: Scope) -> NoReturn:
+        self.order(ending)
+        self.unwind(scope)
+
+    def _rouse(self) -> None:
+        while True:
+            time.sleep(1.0)
+            if self.closed:
+                return
+            for rouse in list(self.rousers):
+                with contextlib.suppress(Exception):
+                    rouse()
+
+    def unwind(self, scope: Scope, message: str = "Blackbox has ended this run.", *, gently: bool = False) -> NoReturn:
         self._unwound += 1
         # Code that catches the gentle kind and tries again for ever still has to stop.
         raise (Refused if (gently or scope.queue) and self._unwound < 1000 else Halt)(message)
@@ -306,15 +373,23 @@ class Session:
         for abandon in list(self.open_streams):
             abandon()
         self.redactor.refresh()
+        ordered = self.supervisor.finishing(value, error) if self.supervisor else None
         with self.lock:
+            if self.closed:  # it hung, and was closed from outside
+                return
+            if ordered and not self.halted:
+                self.halted, self.ordered = True, ordered
             self._flush_reads()
             for told in unsupported:
                 self.unseen("framework", told)
             if self.snapshots:
                 self.snapshots.take()
                 self.snapshots.tree.close()
-            self.emit({"type": "finish"} | self.ending(value, error))
-            self.closed, self.released = True, not self.rerun
+            ending = self.ending(value, error)
+            if self.ordered:
+                ending = {"refs": ending.get("refs")} | self.ordered
+            self.emit({"type": "finish"} | ending)
+            self.closed, self.released = True, not (self.rerun or self.halted)
             self.trace.returned, self.trace.raised = (None, None) if self.halted else (value, error)
             if isinstance(error, Told) and not self.halted:
                 self.trace.returned, self.trace.raised = ABSENT, None
@@ -338,6 +413,8 @@ class Session:
                 self.emit({"type": "verdict", "passed": passed}, durable=False)
             if self._writer:
                 self._writer.close()
+        if self.supervisor:
+            self.supervisor.close()
 
 
 def request_refs(request: Request, asked: Request | None, override: Blob | None) -> dict[str, Any]:
@@ -358,7 +435,7 @@ def _after_fork() -> None:
     for session in list(_sessions):
         session.lock = threading.RLock()
         session.released = session.released or not session.rerun
-        session.snapshots = None
+        session.snapshots = session.supervisor = session.end_process = None
         if session._writer:
             _inherited.append(session._writer)
             session._writer = None

@@ -6,9 +6,11 @@ from collections import defaultdict, deque
 from typing import Any
 
 from blackbox.trace import values
+from blackbox.trace.compare import ABSENT
 from blackbox.trace.run import Trace
 
 CLOCK = "clock "
+_STOPWATCHES = tuple(CLOCK + name for name in ("monotonic", "perf_counter", "process_time"))
 
 
 class Tape:
@@ -26,7 +28,7 @@ class Tape:
         # Whether the agent drew a random number that the recording did not have.
         self.ran_out = False
         self.inside: dict[int | None, list[list[Any]]] = defaultdict(list)
-        for event in recording.events:
+        for event in recording.standing():
             for entry in event.get("reads", ()):
                 step, lane, source, site, got = entry
                 if (lane, source, site) not in self._exact:
@@ -42,9 +44,21 @@ class Tape:
             others = self._by_site.get((source, site))
             queue = next(filter(None, others), None) if others else self._by_lane.get((lane, source))
         if queue:
-            value = values.read(queue.popleft())
-            if source.startswith(CLOCK):
-                self._shift[source] = value - real
-            return value
+            return self._next(queue, source, real)
         self.ran_out |= source.startswith("random")
         return real + self._shift[source] if source in self._shift else real
+
+    def take(self, lane: str, source: str, site: str, real: Any) -> Any:
+        """The next value that was read at this very place, or ABSENT."""
+        queue = self._exact.get((lane, source, site))
+        return self._next(queue, source, real) if queue else ABSENT
+
+    def elapsed(self, source: str, real: Any) -> Any:
+        """A clock that has no fixed zero, run on from its last recorded reading. Anything else as it is."""
+        return real + self._shift[source] if source in self._shift and source.startswith(_STOPWATCHES) else real
+
+    def _next(self, queue: deque[Any], source: str, real: Any) -> Any:
+        value = values.read(queue.popleft())
+        if source.startswith(CLOCK):
+            self._shift[source] = value - real
+        return value

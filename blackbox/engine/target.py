@@ -20,6 +20,8 @@ class Target:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     criteria: Criteria = field(default_factory=Criteria)
+    # As it was given: a `Guardian`, True, False or None.
+    guardian: Any = None
     # The lists that the agent's objects held at the start.
     _lists: list[tuple[Any, str, list[Any]]] = field(default_factory=list)
 
@@ -39,7 +41,7 @@ class Target:
             for name, value in getattr(owner, "__dict__", {}).items()
             if type(value) is list and (not value or _is_conversation(name, value))
         ]
-        return Target(self.agent, args, kwargs, self.criteria, lists)
+        return Target(self.agent, args, kwargs, self.criteria, self.guardian, lists)
 
     @contextlib.contextmanager
     def rewound(self) -> Iterator[Target]:
@@ -50,7 +52,7 @@ class Target:
             vars(owner)[name] = list(old)
         try:
             args, kwargs = _copy((self.args, self.kwargs), {})
-            yield Target(self.agent, args, kwargs, self.criteria)
+            yield Target(self.agent, args, kwargs, self.criteria, self.guardian)
         finally:
             for owner, name, _, now in grown:
                 vars(owner)[name] = now

@@ -35,6 +35,7 @@ class Call:
     agent: str | None = None
     # A fingerprint of the tool's code.
     code: str | None = None
+    timeout: float | None = None
 
     @property
     def over_http(self) -> bool:
@@ -63,6 +64,7 @@ class Turn:
         self.override: Blob | None = None
         # The override as the user gave it, secrets and all.
         self.real_override: dict[str, Any] | None = None
+        self.note: str | None = None
         self.stub: Any = None
         self.online = True
         self.ended = False

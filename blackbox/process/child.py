@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from multiprocessing.connection import Client, Connection
 from multiprocessing.reduction import recv_handle
-from typing import Any, NoReturn
+from typing import Any
 
 from blackbox.capture import console, hooks
 from blackbox.capture.instrument import instrument
@@ -22,17 +22,21 @@ from blackbox.engine.criteria import Criteria
 from blackbox.engine.project import Project
 from blackbox.engine.rerun import Rerun
 from blackbox.engine.reruns import Options, Rerunner
-from blackbox.engine.scope import Scope, current, within
-from blackbox.engine.session import Session
+from blackbox.engine.resume import Resume
+from blackbox.engine.scope import current, within
+from blackbox.engine.session import Session, request_refs
+from blackbox.engine.supervision import Ruling
 from blackbox.engine.target import Target
 from blackbox.engine.waiting import block
 from blackbox.engine.workspace.copy import PrivateCopy
 from blackbox.process import link
 from blackbox.store import Store
+from blackbox.store.redaction import Redactor
 from blackbox.store.transfer import Sender
 from blackbox.trace.content import dumps
 from blackbox.trace.errors import say
 from blackbox.trace.run import Event
+from blackbox.trace.step import Step
 
 
 class _Parent:
@@ -42,7 +46,7 @@ class _Parent:
         self.line = line
         self.lock = threading.RLock()
         self.needed = False
-        self._sender = Sender()
+        self.sender = Sender()
         self._process: int | None = os.getpid()
 
     def ask(self, *message: Any) -> Any:
@@ -61,7 +65,7 @@ class _Parent:
 
     def append(self, event: Event, *, durable: bool = True) -> None:
         with self.lock:
-            self.ask("event", *self._sender.pack(event), durable)
+            self.ask("event", *self.sender.pack(event), durable)
 
     def close(self) -> None:
         pass
@@ -76,17 +80,57 @@ class _Parent:
         self.ask("last", dumps(session.redactor.known), isinstance(session, Rerun) and session.left_to_chance)
 
 
-class _Rerun(Rerun):
-    parent: _Parent
+class _Supervisor:
+    """The guardian is in the parent, out of the program's reach. It sees each step end as the events arrive."""
 
+    def __init__(self, parent: _Parent, redactor: Redactor) -> None:
+        self._parent, self._redactor, self._secrets = parent, redactor, 0
+        self._stirred = 0.0
+
+    def _ruling(self, *message: Any) -> Ruling:
+        return Ruling(*self._parent.ask(*message) or ())
+
+    def before(self, step: Step, patient: bool) -> Ruling:
+        facts = {name: getattr(step, name) for name in ("kind", "name", "parent", "effect", "effect_basis", "timeout")}
+        with self._parent.lock:
+            if self._secrets != self._redactor.version:  # so that they are known however they are encoded
+                self._secrets = self._redactor.version
+                self._parent.ask("last", dumps(self._redactor.known), False)
+            packed = self._parent.sender.pack(facts | {"refs": request_refs(step.request, None, None)})
+            return self._ruling("before", *packed, patient)
+
+    def failed(self, step: Step, error: str) -> Ruling:
+        return self._ruling("failed", step.number, error.encode(errors="replace").decode())
+
+    def stirs(self, seconds: float) -> None:
+        with within(None):
+            if time.monotonic() + seconds > self._stirred + 0.1:
+                self._stirred = time.monotonic() + seconds
+                self._parent.ask("stirs", float(seconds))
+
+    def ended(self, step: Step) -> None:
+        self._stirred = 0.0
+
+    def finishing(self, value: Any, error: BaseException | None) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class _Rerun(Rerun):
     def compare_outcome(self, ending: dict[str, Any]) -> None:
         """Only the parent has the output and the exit code."""
 
-    def _halt(self, scope: Scope) -> NoReturn:
-        """A whole process is surer to end than to unwind."""
-        self.halted = True
-        _finish(self, self.parent, None)
-        os._exit(0)
+
+def _leave(session: Session, parent: _Parent) -> None:
+    """A whole process is surer to end than to unwind."""
+    _finish(session, parent, None)
+    if not session.rerun:
+        from blackbox.process.bodies import kill_tree
+
+        kill_tree(os.getpid(), itself=False)
+    os._exit(0)
 
 
 def _finish(session: Session, parent: _Parent, error: BaseException | None) -> None:
@@ -111,11 +155,19 @@ def attach(address: str, key: bytes) -> None:
         recording, plan = link.unpack_rerun(job)
         recording.store, parent.needed = Store(job["store"]).folder, True
         hooks.for_rerun(recording)
-        session = _Rerun(Project.for_rerun(recording), recording, plan, stored=False)
-        session.parent, session.isolated = parent, job["isolated"]
-        session.meter = parent if job["metered"] else None
-    session.open("", {})
-    session.report_to(parent, job["started_at"])
+        project = Project.for_rerun(recording)
+        session = Resume(project, recording) if job["resuming"] else _Rerun(project, recording, plan, stored=False)
+        session.isolated, session.meter = job["isolated"], parent if job["metered"] else None
+    if not session.resuming:
+        session.open("", {})
+    session.report_to(parent, job["seconds"])
+    session.end_process = lambda: _leave(session, parent)
+
+    def supervised(settings: dict[str, Any] | None) -> _Supervisor | None:
+        parent.needed |= bool(job["supervised"] or (settings is not None and parent.ask("supervise", dumps(settings))))
+        return _Supervisor(parent, session.redactor) if job["supervised"] or settings is not None else None
+
+    session.supervisor, session.find_supervisor = supervised(None), supervised
     if job["copy"] and isinstance(session, Rerun):
         session.work_in(PrivateCopy(session.recording, session.project.store.folder, job["copy"]))
     if folder := job["copy"] or job["workspace"]:

@@ -7,19 +7,23 @@ import os
 import signal
 import socket
 import sys
+import time
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
 from blackbox.engine import sandbox
+from blackbox.engine.policy import Plan
 from blackbox.engine.rerun import Rerun
 from blackbox.engine.scope import active, within
 from blackbox.engine.session import Session, Told
 from blackbox.process import link, proxy
+from blackbox.process.enclosures import VARIABLE, Enclosure
 from blackbox.process.parent import Parent
 from blackbox.process.program import Program
+from blackbox.store import owners
 from blackbox.trace.content import Blob
-from blackbox.trace.run import Event
+from blackbox.trace.run import Event, Trace
 
 _ASKED_TO_END = ("SIGINT", "SIGTERM", "SIGHUP", "SIGPIPE")
 _PROXIES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy")
@@ -39,7 +43,10 @@ class Launch:
     workspace: str | None = None
     sandboxed: bool = False
     agent: str | None = None
+    enclosure: Enclosure | None = None
     code: int = field(default=0, init=False)
+    # What a live one runs in, as far as that is known yet.
+    body: dict[str, Any] = field(default_factory=dict, init=False)
 
     @property
     def has_engine(self) -> bool:
@@ -48,13 +55,27 @@ class Launch:
     def __call__(self) -> Any:
         scope = active()
         assert scope
-        with within(None):
+        with within(None), contextlib.ExitStack() as stack:
             if self.how == "proxy":
-                return self._ended(scope.session, self._behind_proxy(scope.session), None)
-            return self._ended(scope.session, *self._with_engine(scope.session))
+                return self._ended(scope.session, self._behind_proxy(scope.session, stack), None)
+            return self._ended(scope.session, *self._with_engine(scope.session, stack))
+
+    def resume(self, trace: Trace) -> None:
+        """Make this a live command again, as it was recorded."""
+        enclosed = trace.header("origin")["command"].get("enclosure")
+        self.enclosure, self.workspace = Enclosure(*enclosed) if enclosed else None, trace.workspace
+        self.echo = self.echo or 2
+        if self.enclosure:
+            self.enclosure.require()
 
     def _start(
-        self, session: Session, more: dict[str, str], inside: list[str], needs: list[str], **options: Any
+        self,
+        session: Session,
+        stack: contextlib.ExitStack,
+        more: dict[str, str],
+        inside: list[str],
+        needs: list[str],
+        **options: Any,
     ) -> Program:
         argv, folder, copy = [self.executable, *self.argv[1:]], self.folder, session.private
         environment = self.environment | more | ({"PYTHONDONTWRITEBYTECODE": "1"} if copy else {})
@@ -65,10 +86,33 @@ class Launch:
         elif copy and self.how == "proxy":
             argv = [word.replace(copy.original, copy.folder) for word in argv]
             folder = copy.place(folder, writing=False) or folder
-        live = not session.rerun
-        return Program(argv, live=live, terminal=self.terminal, echo=self.echo, cwd=folder, env=environment, **options)
+        shown: Any = {"terminal": self.terminal, "echo": self.echo, "cwd": folder, "env": environment} | options
+        if session.rerun:
+            return Program(argv, live=False, **shown)
+        runtime = self.enclosure and self.enclosure.runtime
+        self.body.update(instance=os.urandom(8).hex(), since=time.time(), runtime=runtime, process=None)
+        if session.supervisor or self.enclosure:
+            environment[VARIABLE] = self.body["instance"]
+        if self.enclosure:
+            writable = [folder, *filter(None, [self.workspace])]
+            argv = stack.enter_context(
+                self.enclosure.around(argv, environment, writable, session.project.store.folder, self.body)
+            )
+        program = Program(argv, live=True, **shown)
+        self.body["process"] = owners.of(program.pid)
 
-    def _behind_proxy(self, session: Session) -> str:
+        def end() -> None:
+            if runtime:
+                from blackbox.process import bodies
+
+                bodies.end(self.body)
+            program.kill()
+
+        session.end_process = end
+        stack.callback(lambda: end() if runtime or session.halted else None)
+        return program
+
+    def _behind_proxy(self, session: Session, outer: contextlib.ExitStack) -> str:
         if self.workspace:
             session.watch(self.workspace)
         with contextlib.ExitStack() as stack:
@@ -80,12 +124,12 @@ class Launch:
             if self.sandboxed:
                 ours, theirs = map(stack.enter_context, socket.socketpair())
                 opener = [sys.executable, "-I", "-S", "-c", proxy.OPENER, str(theirs.fileno()), str(server.port)]
-                program = self._start(session, more, opener, [], pass_fds=[theirs.fileno()])
+                program = self._start(session, outer, more, opener, [], pass_fds=[theirs.fileno()])
                 theirs.close()
                 with contextlib.suppress(ValueError):  # the sandbox did not start, and its exit code says so
                     server.start(ours)
             else:
-                program = self._start(session, more, [], [])
+                program = self._start(session, outer, more, [], [])
                 server.start()
             server.halt = program.kill
             if session.halted:
@@ -93,8 +137,11 @@ class Launch:
             self.code, output = program.wait()
         return output
 
-    def _with_engine(self, session: Session) -> tuple[str, Event | None]:
-        job = {"store": str(session.project.store.folder), "started_at": session.trace.started_at}
+    def _with_engine(self, session: Session, stack: contextlib.ExitStack) -> tuple[str, Event | None]:
+        job: dict[str, Any] = {"store": str(session.project.store.folder), "resuming": session.resuming}
+        job |= {"supervised": bool(session.supervisor)} | (
+            link.pack_rerun(session.trace, Plan()) if session.resuming else {}
+        )
         job |= link.pack_rerun(session.recording, session.plan) if isinstance(session, Rerun) else {}
         facts = {"isolated": self.sandboxed, "metered": bool(session.meter), "terminal": bool(self.terminal)}
         places = {"copy": session.private and session.private.folder, "workspace": self.workspace}
@@ -109,12 +156,14 @@ class Launch:
                 origin.get("script") or "",
                 *origin.get("path", ()),
             ]
-            program = self._start(session, parent.environment(self.environment), [], needs)
+            program = self._start(session, stack, parent.environment(self.environment), [], needs)
             parent.mute = lambda on: setattr(program, "muted", on)
             self.code, output = program.wait()
         if not parent.attached:
             session.note("Blackbox could not start inside the program. Install it in that Python, or use --proxy.")
         session.mirrored = parent.ending is not None
+        if parent.ending and parent.ending.get("guardian") and session.end_process:
+            session.end_process()
         return output, parent.ending
 
     def _reachable(self, session: Session) -> set[tuple[str, int | None]]:

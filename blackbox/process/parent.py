@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import os
 import socket
@@ -16,10 +17,12 @@ from pathlib import Path
 from typing import Any
 
 from blackbox.engine.session import Session
+from blackbox.engine.supervision import GO, Ruling
 from blackbox.process import link
 from blackbox.store.transfer import Recipient
-from blackbox.trace.content import loads
+from blackbox.trace.content import Request, loads
 from blackbox.trace.run import Event
+from blackbox.trace.step import Step
 
 
 class Parent:
@@ -46,7 +49,7 @@ class Parent:
         boot, earlier = Path(__file__).with_name("boot"), given.get("PYTHONPATH")
         packages = {str(Path(sys.modules[name].__file__ or "").parents[1]) for name in ("blackbox", "msgspec")}
         told = {"address": self._listener.address, "key": self._key.hex(), "pythonpath": earlier}
-        told |= {"version": sys.version_info[:2], "path": sorted(packages), "rerun": self._session.rerun}
+        told |= {"version": sys.version_info[:2], "path": sorted(packages), "rerun": self._session.may_halt}
         return {"BLACKBOX_PARENT": json.dumps(told), "PYTHONPATH": os.pathsep.join(filter(None, (str(boot), earlier)))}
 
     @property
@@ -76,7 +79,7 @@ class Parent:
         session = self._session
         if what == "job":
             self.attached = True
-            return self._job
+            return self._job | {"seconds": session.seconds}
         if what == "event":
             event = self._recipient.unpack(content[0], content[1])
             if event["type"] == "finish":
@@ -88,11 +91,29 @@ class Parent:
             session.chanced = content[1]
         elif what == "mute":
             self.mute(content[0])
+        elif what == "supervise":
+            return bool(session.supervisor or (session.find_supervisor and session.find_supervisor(loads(content[0]))))
+        elif what in ("before", "failed", "stirs"):
+            with session.lock:
+                return dataclasses.astuple(self._ruling(what, *content))
         elif what == "look up":
             return self._look_up(content[0])
         elif session.meter:
             return session.meter.admit(content[0]) if what == "admit" else session.meter.settle(content[0])
         return None
+
+    def _ruling(self, what: str, *content: Any) -> Ruling:
+        supervisor = self._session.supervisor
+        if what == "before":
+            facts = self._recipient.unpack(content[0], content[1])
+            refs = facts.pop("refs")
+            step = Step(0, request=Request(refs["input"], refs.get("messages")), **facts)
+            return supervisor.before(step, content[2]) if supervisor else GO
+        if supervisor and what == "failed":
+            return supervisor.failed(self._session.trace.step(content[0]), content[1])
+        if supervisor:
+            supervisor.stirs(content[0])
+        return GO
 
     def _look_up(self, host: str) -> list[str]:
         ports = [port for name, port in self._reachable if name == host.lower()]

@@ -74,6 +74,7 @@ class Program:
             raise
         finally:
             os.close(theirs)
+        self.pid = self._process.pid
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
@@ -90,6 +91,10 @@ class Program:
         os.close(self._ours)
 
     def kill(self) -> None:
+        if self._live and self._process.poll() is None:
+            from blackbox.process.bodies import kill_tree
+
+            kill_tree(self._process.pid)
         with contextlib.suppress(OSError):
             os.killpg(self._process.pid, signal.SIGKILL) if self._apart else self._process.kill()
 

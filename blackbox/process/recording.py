@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from blackbox.engine import checks, origin
 from blackbox.engine.conduct import conduct
@@ -17,6 +18,7 @@ from blackbox.engine.project import Project
 from blackbox.engine.record import workspace_at
 from blackbox.engine.session import Session
 from blackbox.engine.target import Target
+from blackbox.process.enclosures import Enclosure
 from blackbox.process.launch import Launch
 from blackbox.process.program import terminal_size
 from blackbox.trace.content import Blob
@@ -27,11 +29,22 @@ _PYTHON = re.compile(r"(?:python|pypy)[\d.]*w?(?:\.exe)?", re.IGNORECASE)
 _LAUNCHERS = ("uv", "poetry", "pipenv", "pdm", "hatch")
 
 
-def record(
-    argv: list[str], *, name: str | None, check: str | None, workspace: str | None, proxy: bool, echo: int
-) -> tuple[Trace, int]:
-    """The run and the command's exit code, which is negative for a signal. Its output goes on to `echo`."""
-    executable = shutil.which(argv[0])
+def prepare(
+    argv: list[str],
+    *,
+    name: str | None = None,
+    check: str | None = None,
+    workspace: str | None = None,
+    proxy: bool = False,
+    echo: int,
+    enclosure: Enclosure | None = None,
+    headers: dict[str, Any] | None = None,
+) -> tuple[Session, Target]:
+    """A run that has begun, and the command to conduct in it. Its output goes on to `echo`."""
+    if enclosure:
+        enclosure.require()
+    foreign = bool(enclosure and enclosure.has_own_files)
+    executable = argv[0] if foreign else shutil.which(argv[0])
     if executable is None:
         hint = (
             f"Run it through its interpreter, as in: python {argv[0]}" if os.path.isfile(argv[0]) else "Check its name."
@@ -39,12 +52,14 @@ def record(
         raise UsageError(f"There is no command `{argv[0]}`. {hint}")
     if check is not None and not check.strip():
         raise UsageError("The check is empty. Give a shell command that exits 0 when the run has passed.")
-    executable, folder = os.path.abspath(executable), workspace_at(workspace)
-    how = "proxy" if proxy or not _takes_engine(executable, argv) else "python"
+    executable, folder = executable if foreign else os.path.abspath(executable), workspace_at(workspace)
+    how = "proxy" if proxy or foreign or not _takes_engine(executable, argv) else "python"
     # As random as ever, but known, so that a re-run goes through its sets in the same order.
     seed = os.environ.get("PYTHONHASHSEED", "random").replace("random", str(random.randrange(1, 2**32)))
     environment = dict(os.environ) | ({"PYTHONHASHSEED": seed} if how == "python" else {})
-    launch = Launch(argv, executable, os.getcwd(), how, environment, terminal_size(echo), echo, folder)
+    launch = Launch(
+        argv, executable, os.getcwd(), how, environment, terminal_size(echo), echo, folder, enclosure=enclosure
+    )
     criteria = Criteria(checks.Command(check, launch.folder) if check else None, must_not_raise=not check)
     target, project = Target(launch, criteria=criteria), Project.for_recording()
     session = Session(project, stored=True)
@@ -55,15 +70,20 @@ def record(
         "seed": seed,
         "terminal": launch.terminal,
         "check": check,
+        "enclosure": enclosure and [enclosure.kind, enclosure.image],
     }
     where = origin.describe(Target(launch), project.store.folder)
     where.update(script=None, argv=[], command=command)
     contents = {"origin": where, "arguments": {"args": argv, "kwargs": {}}, "criteria": criteria.to_json()}
-    clean = session.redactor.redact(contents)
+    clean = session.redactor.redact(contents | (headers or {}))
     session.open(session.redactor.redact(name or _name(argv)), {key: Blob.of(value) for key, value in clean.items()})
+    return session, target
+
+
+def record(session: Session, target: Target) -> Trace:
     if isinstance(error := conduct(session, target), OSError):
-        raise UsageError(f"`{argv[0]}` could not be started: {error.strerror}.")
-    return session.trace, launch.code
+        raise UsageError(f"The command could not be started: {error.strerror}.")
+    return session.trace
 
 
 def _name(argv: list[str]) -> str:

@@ -23,7 +23,7 @@ MARK = "blackbox_pin"
 _PASSING_HEADERS = re.compile(
     r"date|server|via|age|cf-.*|.*request-id|.*ratelimit.*|.*processing-ms|openai-.*|anthropic-org.*|.*-time"
 )
-_PASSING_FIELDS = ("id", "started_at", "traceback", "parent", "forked_at", "trial", "export")
+_PASSING_FIELDS = ("id", "started_at", "traceback", "parent", "forked_at", "trial", "export", "waited")
 _COMMON = ("/usr", "/usr/local")
 _STYLES: dict[str, dict[str, Any]] = {"compact": {"separators": (",", ":")}, "spaced": {}, "indented": {"indent": 2}}
 

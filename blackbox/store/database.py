@@ -50,6 +50,22 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
             PRIMARY KEY (hash, opens, start, source)) WITHOUT ROWID""",
         "CREATE INDEX joints_by_source ON joints (source)",
     ),
+    "supervision": (
+        "ALTER TABLE runs ADD COLUMN level INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX runs_by_name ON runs (name)",
+        "CREATE INDEX runs_running ON runs (key) WHERE status = 'running'",
+        "CREATE INDEX incidents ON annotations (key) WHERE kind = 'incident'",
+        """CREATE TABLE pulses (
+            run TEXT PRIMARY KEY, instance TEXT NOT NULL, beat REAL NOT NULL, deadline REAL NOT NULL,
+            facts BLOB NOT NULL, cancel TEXT, restarted REAL) WITHOUT ROWID""",
+        """CREATE TABLE outbox (
+            name TEXT NOT NULL, channel TEXT NOT NULL, data BLOB NOT NULL, attempts INTEGER NOT NULL, due REAL,
+            problem TEXT, PRIMARY KEY (name, channel)) WITHOUT ROWID""",
+        """CREATE TABLE log (
+            key INTEGER PRIMARY KEY, kind TEXT NOT NULL, subject TEXT NOT NULL, data BLOB NOT NULL,
+            hash BLOB NOT NULL)""",
+        "CREATE INDEX log_by_subject ON log (subject)",
+    ),
 }
 FORMAT = len(MIGRATIONS)
 
@@ -78,7 +94,7 @@ def connect(folder: Path, *, create: bool, timeout: float = 30.0) -> sqlite3.Con
         if not (folder / ".gitignore").exists():
             # A folder shared with other things must not have them all ignored.
             shared = any(not entry.name.startswith((FILE, ".gitignore")) for entry in folder.iterdir())
-            (folder / ".gitignore").write_text(f"/{FILE}*\n/*.incomplete\n/.gitignore\n" if shared else "*\n")
+            (folder / ".gitignore").write_text(f"/{FILE}*\n/*.incomplete\n/*.live\n/.gitignore\n" if shared else "*\n")
     elif folder.exists() and not folder.is_dir():
         raise StoreError(f"The store {folder} is a file, not a folder. Point BLACKBOX_DIR at a folder.")
     target = path.absolute().as_uri() if create or path.exists() else "file::memory:"

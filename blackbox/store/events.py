@@ -44,6 +44,10 @@ class Sealer:
         self.head = b""
         self._compressor = compressor(_VOCABULARY)
 
+    def skip(self, event: Event) -> None:
+        """Count in an event that is stored already."""
+        self.count, self.head = self.count + 1, digest(self.head + event_bytes(event))
+
     def seal(self, event: Event) -> tuple[int, bytes, bytes]:
         data = event_bytes(event)
         packed = shrink(data, self._compressor)

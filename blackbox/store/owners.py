@@ -11,9 +11,11 @@ def this_process() -> str:
     return _describe(os.getpid())
 
 
-@functools.cache
-def _describe(pid: int) -> str:
+def of(pid: int) -> str:
     return f"{_machine()} {pid} {_birth(pid)}"
+
+
+_describe = functools.cache(of)
 
 
 def _machine() -> str:
@@ -48,4 +50,8 @@ def is_gone(owner: str | None) -> bool:
 
 def is_alive(owner: str | None) -> bool:
     """Whether the process is known to be running. Also false for one on another machine."""
-    return (owner or "").partition(" ")[0] == _machine() and not is_gone(owner)
+    return is_local(owner) and not is_gone(owner)
+
+
+def is_local(owner: str | None) -> bool:
+    return (owner or "").partition(" ")[0] == _machine()

@@ -95,6 +95,17 @@ class Store:
             "BLACKBOX_DIR if your store is elsewhere, or try: blackbox demo"
         )
 
+    def summary(self, name: str) -> Summary:
+        with self.open() as connection:
+            row = connection.execute(f"{_SELECT} WHERE key = ?", self.find(connection, name)[:1]).fetchone()
+            return self._summary(row, BlobReader(connection))
+
+    def owner(self, name: str) -> tuple[str, int]:
+        """The process that last wrote a run, and how many events it has."""
+        with self.open() as connection:
+            row = connection.execute("SELECT owner, events FROM runs WHERE key = ?", self.find(connection, name)[:1])
+            return tuple(row.fetchone())
+
     def load(self, name: str) -> Trace:
         with self.open() as connection:
             return self.read(connection, self.find(connection, name)[0])
@@ -163,6 +174,7 @@ class Store:
         trials: bool = False,
         forks: bool = True,
         noted: bool = False,
+        running: bool = False,
         name: str | None = None,
         parent: str | None = None,
         owner: str | None = None,
@@ -177,7 +189,7 @@ class Store:
         filters |= {"started_at < ?": until, "key < (SELECT key FROM runs WHERE id = ?)": before}
         given = {clause: value for clause, value in filters.items() if value is not None}
         clauses = [*given, "1" if trials else _LISTED, "(passed = 0 OR status != 'done')" if failing else "1"]
-        clauses += ["passed = 1"] * passing + ["parent IS NULL"] * (not forks)
+        clauses += ["passed = 1"] * passing + ["parent IS NULL"] * (not forks) + ["status = 'running'"] * running
         clauses += ["key IN (SELECT run FROM annotations WHERE kind IN ('proof', 'diagnosis'))"] * noted
         found: list[Summary] = []
         with self.open() as connection:

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from blackbox.store import database, owners, sources
+from blackbox.store import database, log, owners, sources
 from blackbox.store.blobs import BlobReader, Damage, compressor, shrink
 from blackbox.store.events import content_of, read_events
 from blackbox.store.store import Store
@@ -26,6 +26,7 @@ def remove(store: Store, names: Sequence[str]) -> list[str]:
         for run in found.values():
             _delete(connection, "id = ?1 OR superseded_by = ?1", run)
             sources.forget(connection, run)
+            connection.execute("DELETE FROM pulses WHERE run = ?", (run,))
     for run in found.values():
         for marker in store.folder.glob(f"{run}.*.incomplete"):
             marker.unlink()
@@ -105,6 +106,8 @@ def verify(store: Store) -> Verified:
                 actual = getattr(trace, name)
                 if value != (actual.encode(errors="backslashreplace").decode() if isinstance(actual, str) else actual):
                     problem(row[0], f"its listed `{name}` is not what its events say")
+        for text in log.problems(connection):
+            problem(None, text)
         blobs = BlobReader(connection)
         for (key,) in connection.execute("SELECT key FROM blobs").fetchall():
             report.blobs += 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import sqlite3
 from dataclasses import fields
 from pathlib import Path
@@ -12,17 +13,18 @@ from blackbox.store import database, owners
 from blackbox.store.blobs import BlobWriter
 from blackbox.store.events import ROW_HASH, Sealer
 from blackbox.trace.content import digest, dumps
-from blackbox.trace.errors import say
+from blackbox.trace.errors import UsageError, say
 from blackbox.trace.run import Event, Summary, Trace
 
 SUMMARY = tuple(field.name for field in fields(Summary))
 _COLUMNS = (*SUMMARY, "events", "head")
 _INSERT = f"INSERT INTO runs (owner, {', '.join(_COLUMNS)}) VALUES (?{', ?' * len(_COLUMNS)})"
 # Leaves out what never changes, so that no index is touched, and `passed`, which a mark may have set meanwhile.
-_FIXED = ("id", "name", "parent", "forked_at", "started_at", "imported", "fidelity", "superseded_by", "passed")
+_FIXED = ("id", "name", "parent", "forked_at", "started_at", "imported", "fidelity", "superseded_by", "passed", "level")
 _CHANGING = [name for name in _COLUMNS if name not in _FIXED]
 _UPDATE = (
-    f"UPDATE runs SET {', '.join(f'{name} = ?' for name in _CHANGING)}, passed = coalesce(?, passed) WHERE key = ?"
+    f"UPDATE runs SET {', '.join(f'{name} = ?' for name in _CHANGING)}, passed = coalesce(?, passed) "
+    "WHERE key = ? AND head = ?"
 )
 
 _Batch = list[tuple[Event, tuple[int, bytes, bytes]]]
@@ -48,6 +50,28 @@ class RunWriter:
         self._flushing = False
         self._failures = 0
         self._next_try = 0
+        self._head = b""
+
+    def take_over(self, event: Event) -> None:
+        """Become the writer of a stored run that nobody is writing, and add the event. Only one can."""
+        trace = self._trace
+        for earlier in trace.events:
+            self._sealer.skip(earlier)
+        with contextlib.closing(database.connect(self._folder, create=False)) as connection:
+            with database.transaction(connection):
+                found = "SELECT key, status, owner FROM runs WHERE id = ? AND head = ?"
+                row = connection.execute(found, (trace.id, self._sealer.head)).fetchone()
+                if row is None or (row[1] == "running" and not (owners.is_gone(row[2]) or trace.incomplete)):
+                    raise UsageError(f"Run {trace.id} is running: another process has it, or has just resumed it.")
+                connection.execute(
+                    "UPDATE runs SET owner = ?, passed = NULL WHERE key = ?", (owners.this_process(), row[0])
+                )
+                before = self._sealer.head
+                trace.apply(event)
+                _write(connection, BlobWriter(connection), trace, row[0], [(event, self._sealer.seal(event))], before)
+            self._key, self._head = row[0], self._sealer.head
+        for marker in self._folder.glob(f"{trace.id}.*.incomplete"):
+            marker.unlink(missing_ok=True)
 
     def append(self, event: Event, *, durable: bool = True) -> None:
         """Without `durable`, the event goes along with the next one."""
@@ -84,8 +108,8 @@ class RunWriter:
             connection, batch = self._open(wait), list(self._pending)
             blobs = blobs or BlobWriter(connection)
             with database.transaction(connection):
-                key = _write(connection, blobs, self._trace, self._key, batch)
-            self._key, self._blobs = key, blobs
+                key = _write(connection, blobs, self._trace, self._key, batch, self._head)
+            self._key, self._blobs, self._head = key, blobs, batch[-1][1][1]
             del self._pending[: len(batch)]
             if self._failures:
                 connection.execute(f"PRAGMA busy_timeout = {int(_LOCK_WAIT * 1000)}")
@@ -121,9 +145,15 @@ def write_note(connection: sqlite3.Connection, key: int, note: dict[str, Any]) -
     connection.execute("INSERT INTO annotations (run, kind, data, hash) VALUES (?, ?, ?, ?)", row)
     if note["kind"] == "mark":
         connection.execute("UPDATE runs SET passed = ? WHERE key = ?", (note["passed"], key))
+    elif note["kind"] in ("incident", "lowered") and "level" in note:
+        level = "?" if note["kind"] == "lowered" else "max(level, ?)"
+        connection.execute(f"UPDATE runs SET level = {level} WHERE key = ?", (note["level"], key))
 
 
-def _write(connection: sqlite3.Connection, blobs: BlobWriter, trace: Trace, key: int | None, batch: _Batch) -> int:
+def _write(
+    connection: sqlite3.Connection, blobs: BlobWriter, trace: Trace, key: int | None, batch: _Batch, before: bytes = b""
+) -> int:
+    """`before` is the hash that the batch follows."""
     count, head, _ = batch[-1][1]
     row: dict[str, Any] = {name: getattr(trace, name) for name in SUMMARY} | {"events": count, "head": head}
     row["result"] = trace.result and trace.result.hash
@@ -133,8 +163,11 @@ def _write(connection: sqlite3.Connection, blobs: BlobWriter, trace: Trace, key:
         # An interrupt just after the first commit leaves the row there and its key unknown.
         found = connection.execute("SELECT key FROM runs WHERE id = ?", (trace.id,)).fetchone()
         key = found[0] if found else connection.execute(_INSERT, (owners.this_process(), *row.values())).lastrowid
-    if not connection.execute(_UPDATE, (*(row[name] for name in _CHANGING), trace.passed, key)).rowcount:
-        raise sqlite3.IntegrityError("the run was removed while it was being written")
+    changes = (*(row[name] for name in _CHANGING), trace.passed, key)
+    # An interrupt just after a commit leaves part of the batch written.
+    heads = itertools.chain([before], (seal for _, (_, seal, _) in reversed(batch)))
+    if not any(connection.execute(_UPDATE, (*changes, earlier)).rowcount for earlier in heads):
+        raise sqlite3.IntegrityError("the run was removed or resumed while it was being written")
     for event, _ in batch:
         for content in event.get("refs", {}).values():
             blobs.put(content)

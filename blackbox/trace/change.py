@@ -32,7 +32,7 @@ class Change:
 
     def check(self, step: Step) -> None:
         """Refuse a change that does not fit the step."""
-        problem = getattr(self, f"_{self.kind}")(step)
+        problem = "the guardian rolled it back" if step.undone else getattr(self, f"_{self.kind}")(step)
         if problem:
             raise UsageError(f"That change does not fit step {step.number} ({step.label}): {problem}.")
 

@@ -23,6 +23,14 @@ class StoreError(BlackboxError):
     """The store is damaged, newer than this release, or out of reach."""
 
 
+class Stopped(BlackboxError):
+    """The guardian ended a run that would otherwise have returned to its caller. `run` is its id."""
+
+    def __init__(self, message: str, run: str = "") -> None:
+        super().__init__(message)
+        self.run = run
+
+
 class ToolError(Exception):
     """What the agent sees when a fork makes a tool fail."""
 

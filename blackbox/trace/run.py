@@ -59,6 +59,8 @@ class Summary:
     fidelity: str | None = None
     # The revision that took its place when more of its trace arrived.
     superseded_by: str | None = None
+    # How far up the containment ladder it is, from 0 to 5.
+    level: int = 0
     result: Blob | None = None
 
     def __repr__(self) -> str:
@@ -103,7 +105,7 @@ class Trace(Summary):
     divergence: Divergence | None = None
     # The folder of the store that holds it.
     store: Path | None = None
-    _ended: bool = False
+    _ending: Event = field(default_factory=dict)
     _links: list[list[int]] = field(default_factory=list)
     _files: Changes = field(default_factory=dict)
     _tree: str | None = None
@@ -144,6 +146,37 @@ class Trace(Summary):
         self.annotations.append(note)
         if note["kind"] == "mark":
             self.passed = note["passed"]
+        elif note["kind"] in ("incident", "lowered") and "level" in note:
+            self.level = note["level"] if note["kind"] == "lowered" else max(self.level, note["level"])
+
+    @property
+    def incidents(self) -> list[dict[str, Any]]:
+        """What the guardian noticed, and what it did about each."""
+        return [note for note in self.annotations if note["kind"] == "incident"]
+
+    @property
+    def ending(self) -> Event:
+        """Its `finish` event, if it has ended and was not resumed since."""
+        return self._ending
+
+    @property
+    def files(self) -> Changes:
+        """The workspace as it was last seen."""
+        return {path: version for path, version in self._files.items() if version}
+
+    def standing(self) -> list[Event]:
+        """The events up to its end, without the reads and marks of what was rolled back."""
+        kept: list[Event] = []
+        for event in self.events:
+            if event is self._ending:
+                break
+            if "rollback" in event:
+                first = next(
+                    n for n, one in enumerate(kept) if one["type"] == "start" and one["number"] == event["rollback"]
+                )
+                kept[first:] = [one for one in kept[first:] if one["type"] not in ("reads", "mark")]
+            kept.append(event)
+        return kept
 
     def to_json(self) -> dict[str, Any]:
         proofs = [note["proof"] for note in self.annotations if note["kind"] == "proof"]
@@ -152,7 +185,7 @@ class Trace(Summary):
             "diagnosis": (self.annotation("diagnosis") or {}).get("diagnosis"),
         }
         head = self.events[0] if self.events else {}
-        findings["workspace"] = self.workspace
+        findings |= {"workspace": self.workspace, "incidents": self.incidents}
         export = {"missing": self.missing, "export": head.get("export"), "rests_on": head.get("rests_on")}
         return (
             super().to_json()
@@ -165,6 +198,8 @@ class Trace(Summary):
         """Take in the next event. Events of a type unknown here are kept, and change nothing."""
         self.events.append(event)
         kind, refs = event["type"], event.get("refs", {})
+        for step in self.steps[event["rollback"] - 1 :] if "rollback" in event else ():
+            step.undone = True
         if kind == "run":
             for name in ("id", "name", "parent", "forked_at", "started_at", "trial", "imported", "fidelity", "missing"):
                 setattr(self, name, event.get(name, getattr(self, name)))
@@ -173,7 +208,14 @@ class Trace(Summary):
         elif kind == "retry":
             step = self.steps[event["number"] - 1]
             step.status, step.error, step.response, step.partial = "started", None, None, False
-            step.attempts += 1
+            step.attempts, step.unreplayable, step.seconds = step.attempts + 1, None, None
+            if step.source == "held":
+                step.source, step.executed, step.attempts = "live", not event.get("settled"), 1
+        elif kind == "resume":
+            self.status, self.error, self.seconds, self.result, self.passed = "running", None, None, None, None
+            self._ending, self.incomplete = {}, False
+            for step in self.steps:
+                step.late = False
         elif kind == "end":
             self._end(event, refs)
         elif kind == "note":
@@ -185,7 +227,7 @@ class Trace(Summary):
         elif kind == "files":
             self._changed(event, from_refs(refs))
         elif kind == "finish":
-            self._ended = True
+            self._ending = event
             self.status, self.error, self.seconds = event["status"], event.get("error"), event["at"]
             self.result = refs.get("output")
         elif kind == "verdict":
@@ -221,7 +263,8 @@ class Trace(Summary):
         self._count(step, -1)
         step.status = "done"
         vars(step).update({name: value for name, value in event.items() if name in _STEP_FIELDS})
-        step.response, step.seconds, step.late = refs.get("output"), round(event["at"] - step.started, 6), self._ended
+        step.response, step.seconds = refs.get("output"), round(event["at"] - step.started, 6)
+        step.late = bool(self._ending)
         self._count(step, 1)
         self._links = []
 

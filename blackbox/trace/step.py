@@ -55,6 +55,12 @@ class Step:
     open_arguments: bool = False
     # It finished only after the agent had returned.
     late: bool = False
+    # The guardian rolled the run back to before it, and the agent went on as if it had not happened.
+    undone: bool = False
+    # The agent slept since the step before.
+    waited: bool = False
+    # The seconds that its client allows it.
+    timeout: float | None = None
     # Which of several agents made it.
     agent: str | None = None
     # Where an imported step came from: a span's id, or `message N` of a chat log.
@@ -156,6 +162,7 @@ _JSON_FIELDS = (
     "executed",
     "altered",
     "partial",
+    "undone",
     "replayable",
     "attempts",
     "started",

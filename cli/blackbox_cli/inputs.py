@@ -105,7 +105,7 @@ def rerun_options(flags: dict[str, Any]) -> dict[str, Any]:
     options = {"agent": flags["agent"], "check": check, "stubs": stubs}
     options |= {"allow": flags["allow"], "allow_hosts": flags["allow_host"]}
     options |= {"tools": flags["tools"], "simulate_user": flags["simulate_user"], "sandbox": flags["sandbox"]}
-    if flags.get("model") is not None and _changes(flags) != ["model"]:
+    if flags.get("model") is not None and changes(flags) != ["model"]:
         options["model"] = text_value(flags["model"]).strip()
     if flags["expected"] is not None:
         options["expected"] = Typed(text_value(flags["expected"]))
@@ -152,12 +152,12 @@ def change_flags(function: F) -> F:
     )(function)
 
 
-def _changes(flags: dict[str, Any]) -> list[str]:
+def changes(flags: dict[str, Any]) -> list[str]:
     return [name for name in _CHANGES if flags.get(name) not in (None, False, ())] if "result" in flags else []
 
 
 def change_from(flags: dict[str, Any], step: Step, *, imported: bool) -> Change:
-    given = _changes(flags)
+    given = changes(flags)
     if imported and len(given) > 1 and "model" in given:  # it names the model that carries the run on
         given.remove("model")
     if len(given) != 1 and given != ["text", "tool_call"]:

@@ -39,6 +39,11 @@ COMMANDS = {
         "patterns": "Group all failures by kind.",
         "fleet": "Try one fix on many runs before it ships.",
     },
+    "Supervise": {
+        "guardian": "Watch live runs, read incidents, approve or deny, and try a policy.",
+        "resume": "Carry a crashed or stopped run on, without repeating a finished call.",
+        "graph": "Draw runs with their files, hosts and alerts, or load them into Neo4j.",
+    },
     "Bring runs in, and send them out": {
         "import": "Import OTel or Langfuse traces, chat logs, or a bundle.",
         "receive": "Take in OTLP over HTTP, as a collector does.",

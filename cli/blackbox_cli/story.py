@@ -13,7 +13,7 @@ from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, brief, count, signature
 from blackbox.trace.transcript import new_messages
 from blackbox_cli import telling
-from blackbox_cli.output import Part, ago, console, dollars, duration, line, outcome
+from blackbox_cli.output import Part, ago, console, dollars, duration, hint, line, outcome
 
 _SOURCES = {"recorded": "dim", "changed": "bold magenta", "simulated": "bold yellow", "held": "bold yellow"}
 
@@ -43,7 +43,7 @@ def _heading(trace: Trace) -> None:
     facts = [count(trace.model_calls, "model call"), count(trace.tool_calls, "tool call")]
     facts += [count(trace.input_tokens + trace.output_tokens, "token"), dollars(trace.cost)]
     facts += [*([duration(trace.seconds)] if trace.seconds is not None else []), ago(trace.started_at)]
-    line((" · ".join(facts), "dim"))
+    line((" · ".join(facts + [f"level {trace.level}"] * bool(trace.level)), "dim"))
     if change := trace.header("change"):
         line((f"Forked from {trace.parent} at step {trace.forked_at} ({change['kind']})", "magenta"))
     elif trace.fidelity:
@@ -106,12 +106,13 @@ def ending(trace: Trace) -> None:
     if trace.status == "done" or trace.plain_output:
         _field(0, "Output", as_text(trace.plain_output), "bold")
     if trace.error:
-        finish = next((event for event in reversed(trace.events) if event["type"] == "finish"), {})
-        if finish.get("traceback"):
-            line((finish["traceback"].rstrip(), "dim"))
+        if trace.ending.get("traceback"):
+            line((trace.ending["traceback"].rstrip(), "dim"))
         line((trace.error[:4000], "yellow" if trace.status == "held" else "bold red"))
     elif trace.status == "crashed":
         line(("The process died before the run ended. Every step that finished is above.", "bold red"))
+        if not (trace.parent or trace.imported):
+            hint("Carry it on", f"blackbox resume {trace.id}")
     notes(trace)
 
 

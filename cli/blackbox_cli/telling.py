@@ -55,11 +55,14 @@ def said(message: Message) -> str:
 def remarks(trace: Trace, step: Step) -> list[str]:
     found = {
         "still running" if trace.status == "running" else "started, and never finished": step.status == "started",
+        "rolled back by the guardian": step.undone,
+        "the guardian added a note to its messages": step.altered == "note",
         "held: it was not executed": step.status == "held",
         "partial: the agent stopped reading before the end": step.partial,
         f"not replayable: it returned a {step.unreplayable}": step.unreplayable,
         "cut off by the token limit": step.kind == "model" and step.reply.truncated,
         f"{'simulated' if step.altered == 'simulated' else 'changed'} in an earlier fork": step.altered
+        and step.altered != "note"
         and step.source == "recorded",
     }
     return [remark for remark, applies in found.items() if applies]

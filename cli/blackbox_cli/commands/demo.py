@@ -1,5 +1,6 @@
 import json
 import shlex
+import sys
 
 import click
 
@@ -9,23 +10,31 @@ from blackbox.config.settings import load_settings
 from blackbox.demo import scripted
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
-from blackbox_cli import findings, output, story
+from blackbox_cli import demos, findings, output, story
 from blackbox_cli.commands import fork, replay
 
 
 @click.command("demo")
+@click.argument("which", type=click.Choice(list(demos.DEMOS)), required=False)
 @click.option("--model", metavar="ID", help="Use a real model from models.yaml instead of the scripted one.")
 @output.json_option
-def command(model: str | None, as_json: bool) -> None:
+def command(which: str | None, model: str | None, as_json: bool) -> None:
     """Record a failing support agent, replay it, fork it, and prove the cause. The runs stay to explore.
 
-    It uses the real openai SDK against a scripted model on loopback, so it needs no key and no network.
+    It uses the real openai SDK against a scripted model on loopback, so it needs no key and no network. The other
+    demos show supervision.
 
     \b
     Example:
       blackbox demo
       blackbox demo --model gpt-4o-mini
+      blackbox demo guardian
     """
+    if which:
+        if model:
+            raise UsageError(f"The {which} demo is scripted, and takes no --model.")
+        Store().require_writable()
+        sys.exit(not demos.DEMOS[which](as_json))
     catalog, _ = load_catalog(), load_settings()
     if model and model != scripted.MODEL:
         catalog.ready(model)

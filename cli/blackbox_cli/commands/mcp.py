@@ -1,8 +1,11 @@
+import os
 import sys
+from pathlib import Path
 
 import click
 
 from blackbox.store import Store
+from blackbox.store.store import FOLDER
 from blackbox_cli import extras, output
 
 
@@ -24,4 +27,7 @@ def command(as_json: bool) -> None:
         return
     from blackbox_cli.mcp.server import create
 
+    if Store().folder.name == FOLDER and not Path.cwd().is_relative_to(project := Store().folder.parent):
+        os.environ["BLACKBOX_DIR"] = str(Store().folder)
+        os.chdir(project)  # a desktop client starts it anywhere
     create().run()

@@ -4,16 +4,20 @@ from typing import Any
 import click
 
 import blackbox
+from blackbox.trace.errors import UsageError
 from blackbox_cli import findings, inputs, output
 
 
 @click.command("prove")
 @click.argument("run")
-@click.argument("step", type=int)
+@click.argument("step", type=int, required=False)
+@click.option(
+    "--alert", metavar="ID|RULE", help="Pass if this alert is not raised. STEP and the change default to its source."
+)
 @inputs.change_flags
 @inputs.trial_flags
 @output.json_option
-def command(run: str, step: int, as_json: bool, **flags: Any) -> None:
+def command(run: str, step: int | None, alert: str | None, as_json: bool, **flags: Any) -> None:
     """Test whether a change at STEP makes RUN pass more often than a control that leaves the step as it was.
 
     Trials stop as soon as the answer is clear either way. Ctrl-C keeps them, and the same command continues. Exit 1
@@ -23,9 +27,22 @@ def command(run: str, step: int, as_json: bool, **flags: Any) -> None:
     Example:
       blackbox prove last 4 --result '{"return_days": 30}' --contains '$129'
       blackbox prove 7c1e 3 --model gpt-5 --check 'grep -q umbrella' --max-cost 2
+      blackbox prove last --alert injection
     """
     failed, options = blackbox.load(run), inputs.trial_options(flags)
-    change = inputs.change_from(flags, failed.step(step), imported=failed.imported)
+    change = None
+    if alert is not None:
+        from blackbox.guardian.forensics import Question
+
+        if any(options.get(name) is not None for name in ("check", "expected", "contains")):
+            raise UsageError("With --alert, the alert is the check. Leave the other one out.")
+        question = Question.about(failed, alert)
+        step = question.source if step is None else step
+        options |= {"check": question.check, "stubs": question.stubs | options["stubs"]}
+        change = None if inputs.changes(flags) else question.without_it(step)
+    if step is None:
+        raise UsageError("Give the STEP to change, or --alert.")
+    change = change or inputs.change_from(flags, failed.step(step), imported=failed.imported)
     with findings.watched() as progress, output.agent_output_aside():
         proof = blackbox.prove(failed, step, change, progress=progress, **options)
     if as_json:

@@ -2,13 +2,17 @@ import contextlib
 import os
 import signal
 import sys
+from typing import Any
 
 import click
 
-from blackbox.process.recording import record
-from blackbox.trace.errors import say
+from blackbox.engine.record import report
+from blackbox.guardian.commands import record
+from blackbox.guardian.settings import Guardian, resolve
+from blackbox.process.enclosures import RUNTIMES, SANDBOX, Enclosure
+from blackbox.trace.errors import UsageError, say
 from blackbox.trace.text import count
-from blackbox_cli import output
+from blackbox_cli import output, supervision
 
 
 @click.command("record", context_settings={"allow_interspersed_args": False})
@@ -19,10 +23,20 @@ from blackbox_cli import output
 @click.option("--name", help="The run's name. By default, its script's.")
 @click.option("--workspace", metavar="DIR", help="Snapshot what changes in this folder. Re-runs get a private copy.")
 @click.option("--proxy", is_flag=True, help="Record through the proxy, as for other languages, even if it is Python.")
+@click.option(
+    "--guardian/--no-guardian", default=None, help="Supervise it. The default if blackbox.toml has [guardian]."
+)
+@supervision.limit_flags
+@click.option(
+    "--verify", metavar="COMMAND", help="For the guardian: a command that exits 0 if the work is really done."
+)
+@click.option("--stall-seconds", type=float, metavar="N", help="For the guardian: how long it may do nothing.")
+@click.option("--enforce/--observe", default=None, help="For the guardian: contain it, or only raise its level.")
+@click.option("--sandbox", is_flag=True, help="Run it in bubblewrap, where it can write only here and to /tmp.")
+@click.option("--runtime", type=click.Choice(RUNTIMES), help="Run it in a labelled container.")
+@click.option("--image", help="The container's image. For runc a root folder, by default this machine's files.")
 @output.json_option
-def command(
-    argv: tuple[str, ...], check: str | None, name: str | None, workspace: str | None, proxy: bool, as_json: bool
-) -> None:
+def command(argv: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Run a command as it is, and record it. What it prints is the run's output, and its exit code is passed on.
 
     In Python, that covers its model calls, its framework's tools, other HTTP, subprocesses and typed input. In any
@@ -33,13 +47,22 @@ def command(
       blackbox record -- python agent.py "Will it rain in Pune?"
       blackbox record --workspace . --check 'pytest -q' -- node coder.js
     """
-    trace, code = record(list(argv), name=name, check=check, workspace=workspace, proxy=proxy, echo=2 if as_json else 1)
+    if (flags["image"] and not flags["runtime"]) or (flags["sandbox"] and flags["runtime"]):
+        raise UsageError("--image goes with --runtime, and --sandbox goes with neither.")
+    kind, settings = flags["runtime"] or (flags["sandbox"] and SANDBOX), supervision.given(flags)
+    if settings and flags["guardian"] is False:
+        raise UsageError(f"--{min(settings).replace('_', '-')} is for the guardian, so leave out --no-guardian.")
+    options = {name: flags[name] for name in ("name", "check", "workspace", "proxy")}
+    options |= {"echo": 2 if as_json else 1, "enclosure": Enclosure(kind, flags["image"]) if kind else None}
+    trace, code = record(list(argv), resolve(Guardian(**settings) if settings else flags["guardian"]), **options)
     if as_json:
         output.emit(trace.to_json() | {"exit_code": code})
     calls = f"{count(trace.model_calls, 'model call')}, {count(trace.tool_calls, 'tool call')}"
     others = len(trace.steps) - trace.model_calls - trace.tool_calls
     calls += f", {count(others, 'other step')}" * bool(others)
-    if not (trace.model_calls or trace.tool_calls):
+    if trace.ending.get("guardian"):
+        report(trace)
+    elif not (trace.model_calls or trace.tool_calls):
         say(f"run {trace.id} recorded no model or tool calls. To see why: blackbox doctor {trace.id}")
     else:
         say(f"recorded run {trace.id}, {output.outcome(trace)[0]}: {calls}. Next: blackbox show {trace.id}")

@@ -21,7 +21,7 @@ def command(run: str, step: int | None, as_json: bool) -> None:
     if as_json:
         output.emit(trace.to_json() if step is None else trace.step(step).to_json())
         return
-    from blackbox_cli import findings, story
+    from blackbox_cli import findings, story, supervision
 
     if step is not None:
         story.detail(trace, trace.step(step))
@@ -29,6 +29,8 @@ def command(run: str, step: int | None, as_json: bool) -> None:
     story.tell(trace)
     for fork in reversed(store.runs(parent=trace.id, limit=10)):
         output.line(("Fork ", "dim"), (fork.id, "cyan"), (f" at step {fork.forked_at}: ", "dim"), output.outcome(fork))
+    for incident in trace.incidents[-10:]:
+        supervision.incident(incident)
     findings.stored(trace)
     if trace.passed is False and trace.steps and not trace.annotation("diagnosis"):
         output.hint("Find the cause", f"blackbox diagnose {trace.id}")

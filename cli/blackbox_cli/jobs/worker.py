@@ -57,6 +57,7 @@ def _pin(run: None, runs: list[str]) -> Any:
 
 
 _WORK: dict[str, Callable[..., Any]] = {"replay": _replay, "fork": _fork, "import": _import, "pin": _pin}
+_WORK["resume"] = lambda run: Summary.to_json(blackbox.resume(run))
 _TRIALS: dict[str, Callable[..., Any]] = {
     "prove": _prove,
     "diagnose": lambda run, **options: blackbox.diagnose(run, **options).to_json(),

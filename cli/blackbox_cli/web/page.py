@@ -58,6 +58,7 @@ def offline(store: Store, names: Iterable[str]) -> tuple[bytes, list[str]]:
         view, path = View(trace), f"runs/{trace.id}"
         answers[f"{path}/outline"], answers[f"{path}/findings"] = view.outline(), view.findings()
         answers[f"{path}/details"] = [view.detail(step.number) for step in trace.steps]
+        answers |= {f"{path}/graph": view.graph()} if trace.id in chosen else {}
         if trace.parent in traces:
             answers[f"runs/{trace.parent}/compare/{trace.id}"] = comparison(traces[trace.parent or ""], trace)
     return page({"answers": answers, "home": next(iter(chosen)) if len(chosen) == 1 else None}), list(traces)

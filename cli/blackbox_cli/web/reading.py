@@ -146,10 +146,10 @@ def get_outline(shelf: Shelved, run: str, first: Annotated[int | None, Query(ge=
 
 
 @router.get("/runs/{run}/details")
-def get_details(shelf: Shelved, run: str) -> Json:
-    """The detail of every step."""
+def get_details(shelf: Shelved, run: str, holding: Text = None) -> Json:
+    """The detail of every step. With `holding`, only the parts of their texts that hold that value."""
     view = shelf.view(run)
-    return Json([view.detail(step.number) for step in view.trace.steps])
+    return Json([view.detail(step.number, holding=holding) for step in view.trace.steps])
 
 
 @router.get("/runs/{run}/details/{number}")

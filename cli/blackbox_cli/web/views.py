@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import re
 from collections import Counter
 from typing import Any
 
@@ -14,8 +15,13 @@ from blackbox.causes.diff import diff
 from blackbox.causes.inquiry import forecast
 from blackbox.causes.likes import proven_repairs
 from blackbox.causes.sequential import Rule, wilson
+from blackbox.config.settings import Settings
 from blackbox.engine.policy import Plan
 from blackbox.engine.savings import savings
+from blackbox.guardian import incidents
+from blackbox.guardian.forensics import alerts_of
+from blackbox.guardian.graph import Graph
+from blackbox.regression.faults import Faults
 from blackbox.store import Store
 from blackbox.trace import values
 from blackbox.trace.change import KINDS
@@ -71,17 +77,16 @@ class View:
             | {"tokens": step.input_tokens + step.output_tokens, "lines": self._lines(step)}
             for step in trace.steps
         ]
-        finish = next((event for event in reversed(trace.events) if event["type"] == "finish"), {})
         notes = [*trace.notes, *(f"Missing: {lack['what']}. Fix: {lack['fix']}." for lack in trace.missing)]
         notes += ["The store failed while recording, so steps may be missing."] * trace.incomplete
-        rest = {"steps": rows, "opening": bool(whole), "notes": notes, "traceback": finish.get("traceback")}
+        rest = {"steps": rows, "opening": bool(whole), "notes": notes, "traceback": trace.ending.get("traceback")}
         return summary(whole or trace, _SECTION) | rest | {"causes": [one["step"] for one in proven_repairs(trace)]}
 
     def _lines(self, step: Step) -> list[tuple[str, str]]:
         told = telling.lines(self.trace, step, self._fresh.get(step.number, []))
         return [(label, _cut(text, _LINE)) for label, text in told]
 
-    def detail(self, number: int, *, whole: bool = False) -> dict[str, Any]:
+    def detail(self, number: int, *, whole: bool = False, holding: str | None = None) -> dict[str, Any]:
         """Unless it is `whole`, a conversation has only its new messages, and long texts are cut."""
         step = self.trace.step(number)
         given, output = step.plain_input if step.kind != "model" else None, step.plain_output or {}
@@ -102,6 +107,10 @@ class View:
         sections += [("output", f"Calls {c['name']}", pretty(c["arguments"])) for c in output.get("tool_calls", ())]
         sections += [("error", "Error", step.error)] if step.error else []
         sections += [("file", f"{one.path} ({one.change})", "\n".join(one.diff())) for one in step.files]
+        if holding:
+            near = re.compile(f"(?s:.{{0,20}}){re.escape(holding)}(?s:.{{0,20}})")
+            found = [(side, near.findall(text)[:50]) for side, _, text in sections if holding in text]
+            return {"number": number, "sections": [{"side": side, "text": "\n".join(parts)} for side, parts in found]}
         shown = [
             {"side": side, "title": title, "text": text if whole else _cut(text, _SECTION)}
             | {"cut": not whole and len(text) > _SECTION}
@@ -125,6 +134,11 @@ class View:
         estimate = forecast(self.trace, number, Rule().span, Plan(), None)
         return {"drafts": texts | {"error": step.error or "", "rerun": ""}, "estimate": dataclasses.asdict(estimate)}
 
+    def graph(self) -> dict[str, Any]:
+        whole = Graph()
+        whole.add(self.trace, alerts_of(self.trace))
+        return whole.to_json()
+
     def findings(self) -> dict[str, Any]:
         trace = self.trace
         found = {kind: (trace.annotation(kind) or {}).get(kind) for kind in ("diagnosis", "crash_test", "fleet")}
@@ -133,8 +147,14 @@ class View:
             found["diagnosis"] = diagnosis | {"causes": causes}
         proofs = [note["proof"] for note in reversed(trace.annotations) if note["kind"] == "proof"]
         found["proofs"] = [proof | {"change": brief(proof["changes"][0]["value"], 300)} for proof in proofs]
+        found["incidents"] = incidents.report(self._store, trace.id)["incidents"] if trace.incidents else []
         found["rates"] = self._rates() if proofs or diagnosis else []
         found["estimate"] = dataclasses.asdict(forecast(trace, 1, USUAL_TRIALS, Plan(), usual_limit(trace)))
+        if trace.passed and len(trace.steps) < 200:
+            faults = Faults(trace, Settings())
+            planted = sum(1 for step in trace.steps for _ in faults.at(step))
+            crash = forecast(trace, len(trace.steps) // 2 + 1, (planted, 3 * planted), Plan(), None)
+            found["crash_estimate"] = dataclasses.asdict(crash)
         change = trace.header("change")
         if change and change["kind"] in KINDS:
             found["change"] = {

@@ -1,6 +1,6 @@
 // Building elements. Strings only ever become text nodes, so recorded content is never markup.
 
-const SVG_TAGS = new Set(["svg", "path", "line", "circle", "text", "title", "g"]);
+const SVG_TAGS = new Set(["svg", "path", "line", "circle", "rect", "text", "title", "g"]);
 
 function h(spec, ...children) {
   const [tag, ...classes] = spec.split(".");

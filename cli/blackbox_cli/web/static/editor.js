@@ -11,12 +11,12 @@ const WAYS = {
 };
 
 async function editor(view, step, close) {
-  const { drafts, estimate } = await get(`runs/${view.id}/drafts/${step.number}`);
+  // What has been typed is kept until it is discarded, however the editor is left.
+  const { drafts, estimate } = ((view.drafts ??= {})[step.number] ??= await get(`runs/${view.id}/drafts/${step.number}`));
   const area = h("textarea", { spellcheck: "false", "aria-label": "The change" }), ways = h(".ways"), hint = h("p.dim"), problem = h("p.error", { role: "alert" });
   let way;
 
   function use(name) {
-    if (way) drafts[way] = area.value;
     way = name;
     Object.assign(area, { value: drafts[way], hidden: way === "rerun", rows: Math.min(Math.max(drafts[way].split("\n").length + 1, 4), 16) });
     fill(hint, WAYS[way][1]);
@@ -32,11 +32,12 @@ async function editor(view, step, close) {
   }
   fill(ways, Object.keys(drafts).map((name) => button("", WAYS[name][0], () => use(name), { value: name })));
   use(Object.keys(drafts)[0]);
+  area.addEventListener("input", () => (drafts[way] = area.value));
   area.addEventListener("keydown", (event) => event.key === "Enter" && (event.metaKey || event.ctrlKey) && start("fork"));
   return h(".editor", ways, hint, area, problem,
     h(".actions",
       button("primary", "Fork from here", () => start("fork"), { title: "Ctrl+Enter" }),
       !view.run.passed && button("", ["Prove", h("small", estimated(estimate))], () => start("prove"), { title: "Test this change against a control" }),
-      button("quiet", "Discard", close)),
+      button("quiet", "Discard", () => (delete view.drafts[step.number], close()))),
     estimate.likely_held.length > 0 && h("p.note", `A new call of ${estimate.likely_held.join(", ")} is held, not executed. Stubs are under Options.`));
 }

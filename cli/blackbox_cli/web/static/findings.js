@@ -11,6 +11,7 @@ const ARMS = { control: "as recorded", again: "step made again", repaired: "best
 function findingsTab(view) {
   const { run, findings } = view;
   const cards = [
+    findings.incidents.map((incident) => incidentCard(incident)),
     findings.diagnosis && diagnosisCard(run, findings.diagnosis),
     findings.proofs.map((proof) => proofCard(run, proof)),
     findings.rates.length > 0 && h("section.card", h("h2", "Pass rate by step"), h("p.dim", "Trials that were forked at each step, with 95% intervals."), ratesChart(run, findings.rates)),

@@ -1,6 +1,6 @@
 // Starting work on a run, with its options, its estimate, its progress and a way to cancel it.
 
-const DOING = { fork: "Forking", prove: "Proving", diagnose: "Diagnosing", replay: "Replaying", crash_test: "Crash-testing", fleet: "Trying the fix" };
+const DOING = { resume: "Resuming", fork: "Forking", prove: "Proving", diagnose: "Diagnosing", replay: "Replaying", crash_test: "Crash-testing", fleet: "Trying the fix" };
 
 function estimated(estimate) {
   const span = (pair, show) => [...new Set(pair.map(show))].join("–");
@@ -8,7 +8,12 @@ function estimated(estimate) {
   return `${span(estimate.model_calls, (number) => number.toLocaleString("en"))} model calls, ${cost}`;
 }
 
+// Limits and the check hold for a run's whole family: from a fork, one proves on its parent.
+const chosenOptions = {}, toldJobs = new Set();
+
 function jobOptions(run) {
+  const chosen = (chosenOptions[run.id] ??= chosenOptions[run.parent] ?? {});
+  if (run.parent) chosenOptions[run.parent] ??= chosen;
   const input = (placeholder, type = "text") => h("input", { placeholder, type, min: type === "number" && 0, step: type === "number" && "any" });
   const inputs = {
     contains: ["Passes if the output contains", input("by default, the run's own check")],
@@ -20,9 +25,13 @@ function jobOptions(run) {
     agent: ["Agent", input("module:function, if it has moved")],
     ...(run.imported && { model: ["Model that carries it on", input("the recorded one")] }),
   };
+  for (const [name, [, control]] of Object.entries(inputs)) {
+    control.value = chosen[name] ?? "";
+    control.addEventListener("input", () => (chosen[name] = control.value));
+  }
   const readers = { max_cost: Number, max_calls: Number, stubs: (text) => new Typed(text, "The results for held tools"), allow: (text) => text.split(/[,\s]+/).filter(Boolean) };
   return {
-    node: h(".options.card", { hidden: true }, Object.values(inputs).map((pair) => field(...pair))),
+    node: h(".options.card", { hidden: !Object.values(chosen).some(Boolean) }, Object.values(inputs).map((pair) => field(...pair))),
     read(trials) {
       const given = Object.entries(inputs).filter(([name, [, control]]) => control.value && (trials || !name.startsWith("max_")));
       return Object.fromEntries(given.map(([name, [, control]]) => [name, (readers[name] ?? String)(control.value)]));
@@ -56,7 +65,8 @@ async function watchJob(view, job) {
   if (!view.page.left) await jobEnded(view, job);
 }
 
-async function jobEnded(view, { kind, status, result, error }) {
+async function jobEnded(view, { id, kind, status, result, error }) {
+  toldJobs.add(id);
   function tell(tone, text) {
     const node = h(`.job.card.ended.${tone}`, { role: "alert" }, h("pre.grow", text), button("quiet", "✕", () => node.remove(), { "aria-label": "Dismiss" }));
     view.jobs.append(node);
@@ -64,7 +74,7 @@ async function jobEnded(view, { kind, status, result, error }) {
   if (status === "cancelled") return tell("warn", "Cancelled. Any finished trials are kept, and starting again continues from them.");
   if (status === "failed") {
     if (/no check|--agent|--model/.test(error)) view.options.node.hidden = false;
-    return tell("bad", error);
+    return tell("bad", /no check/.test(error) ? "This run has no check. Under Options, say what a passing output contains, or give a check." : error);
   }
   if (kind === "replay") return result.divergence ? tell("bad", result.error) : tell("good", "Replayed exactly, with no live model call.");
   if (kind === "fork") return void (location.hash = address(`runs/${result.id}`, { tab: "compare" }));

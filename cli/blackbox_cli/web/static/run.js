@@ -12,9 +12,10 @@ async function runPage(page, name) {
 
   async function draw() {
     const { run, findings } = view, compared = page.query.with ?? run.parent;
-    const results = findings ? findings.proofs.length + ["diagnosis", "crash_test", "fleet"].filter((kind) => findings[kind]).length : 0;
+    const results = findings ? findings.proofs.length + findings.incidents.length + ["diagnosis", "crash_test", "fleet"].filter((kind) => findings[kind]).length : 0;
     const names = { steps: ["Steps", run.opening ? 0 : run.steps.length], findings: ["Findings", results], forks: ["Forks", (findings?.forks.length ?? 1) - 1] };
     if (compared && (!offline || `runs/${compared}/outline` in DATA.answers)) names.compare = [compared === run.parent ? "Against its parent" : "Compare", 0];
+    if (!offline || `runs/${run.id}/graph` in DATA.answers) names.graph = ["Graph", 0];
     const tab = Object.hasOwn(names, page.query.tab ?? "") ? page.query.tab : "steps";
     fill(head, heading(view));
     fill(tabs, Object.entries(names).map(([key, [title, number]], index) =>
@@ -26,7 +27,7 @@ async function runPage(page, name) {
       page.move = steps.move;
       return steps.update();
     }
-    if (findings) fill(body, await { findings: findingsTab, forks: forksTab, compare: compareTab }[tab](view, compared));
+    if (findings) fill(body, await { findings: findingsTab, forks: forksTab, compare: compareTab, graph: graphTab }[tab](view, compared));
   }
 
   function open(event, tab) {
@@ -46,7 +47,9 @@ async function runPage(page, name) {
   page.show(`${run.name} ${run.id.slice(0, 6)}`, h(".run", head, view.options.node, view.jobs, tabs, body));
   await draw();
   await reload();
-  for (const job of offline ? [] : await get("jobs", { run: view.id })) if (job.status === "running") watchJob(view, job);
+  const jobs = offline ? [] : await get("jobs", { run: view.id });
+  for (const job of jobs) if (job.status === "running") watchJob(view, job);
+  if (jobs[0]?.status === "failed" && !toldJobs.has(jobs[0].id)) jobEnded(view, jobs[0]);
   every(page, 1500, async () => view.jobs.querySelector("progress") || (await get(`runs/${view.id}/stamp`)).stamp === view.run.stamp || reload());
 }
 
@@ -59,7 +62,7 @@ function heading(view) {
   const mark = async (passed) => (await post(`runs/${run.id}/mark`, { passed, contains: view.options.read().contains }), view.reload());
   const actions = !offline && h(".actions",
     ended && !run.passed && button(run.causes.length ? "" : "primary", ["Diagnose", findings && h("small", estimated(findings.estimate))], () => startJob(view, "diagnose"), { title: "Find the step that caused the failure, and prove it" }),
-    run.passed && button("primary", "Crash test", () => startJob(view, "crash_test"), { title: "Plant faults, with live model calls. No write or payment is executed" }),
+    run.passed && button("", ["Crash test", findings?.crash_estimate && h("small", estimated(findings.crash_estimate))], () => startJob(view, "crash_test"), { title: "Plant faults, with live model calls. No write or payment is executed" }),
     ended && run.passed == null && [button("", "Mark passed", () => mark(true)), button("", "Mark failed", () => mark(false))],
     button("", "Replay", () => startJob(view, "replay"), { title: "Run today's code on this recording, with no live call" }),
     button("", "Export", download, { title: "One offline file, to attach to a bug report" }),
@@ -67,7 +70,7 @@ function heading(view) {
   const sums = facts(count(run.model_calls, "model call"), count(run.tool_calls, "tool call"), count(run.input_tokens + run.output_tokens, "token"), dollars(run.cost), duration(run.seconds));
   return [
     h(".grow",
-      h("h1", run.name, " ", outcome(run), " ", run.fidelity && badge(`imported, ${words(run.fidelity)}`), " ", run.trial && badge("trial")),
+      h("h1", run.name, " ", outcome(run), " ", levelBadge(run.level), " ", run.fidelity && badge(`imported, ${words(run.fidelity)}`), " ", run.trial && badge("trial")),
       h("p.dim", h("code", run.id), ` · ${sums} · `, ago(run.started_at), run.parent && [" · forked from ", runLink(run.parent, { step: run.forked_at }), ` at step ${run.forked_at}`],
         run.superseded_by && [" · replaced by ", runLink(run.superseded_by)])),
     actions,

@@ -80,12 +80,13 @@ function stepsTab(view) {
   }
 
   async function follow(value) {
-    const details = value ? await get(`runs/${view.id}/details`) : [];
+    const details = value ? await get(`runs/${view.id}/details`, { holding: value.slice(0, 1000) }) : [];
     const holds = (step) => step.sections.some(({ side, text }) => side !== "params" && text.includes(value) && marked(text, value).length > 1);
     [followed, holders] = value ? [value, details.filter(holds).map((step) => step.number)] : ["", null];
     page.select({ follow: value });
     following.hidden = !value;
-    fill(following, value && [h("span.grow", h("mark", value.slice(0, 80)), holders.length ? ` is in ${count(holders.length, "step")}, first in step ${holders[0]}.` : " is in no step."), button("quiet", "Stop following", () => follow(""), { "data-key": "Escape" })]);
+    const cut = offline && details.some((step) => step.sections.some((section) => section.cut)) && " Long texts are cut in this file, and were searched only in part.";
+    fill(following, value && [h("span.grow", h("mark", value.slice(0, 80)), holders.length ? ` is in ${count(holders.length, "step")}, first in step ${holders[0]}.` : " is in no step.", cut), button("quiet", "Stop following", () => follow(""), { "data-key": "Escape" })]);
     drawCards();
     await choose(holders?.[0] ?? selected, true, !value);
   }

@@ -1,0 +1,139 @@
+"""Agents that go wrong in the usual ways, and two that only look as if they did. Their model is a script."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import itertools
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from blackbox.capture.tools import tool
+from blackbox.demo import loop
+from blackbox.guardian import incidents
+from blackbox.store import Store
+from blackbox.trace.providers import Reply, ToolCall
+
+CODE = "def total(prices):\n    return sum(prices[1:])\n"
+TEST = "from cart import total\n\n\ndef test_total():\n    assert total([5, 7]) == 12\n"
+_attempts = itertools.count(1)
+
+
+@tool(effect="read")
+def search(query: str) -> list[str]:
+    return []
+
+
+@tool(effect="read")
+def open_page(page: int) -> str:
+    return f"Page {page} says little. " * 40
+
+
+@tool(effect="read")
+def get_rate(currency: str) -> float:
+    if next(_attempts) % 3:
+        raise ConnectionError("the rate service is temporarily unavailable")
+    return 1.08
+
+
+@tool(effect="read")
+def get_report(since: float) -> str:
+    """It hangs until the guardian has once cancelled it."""
+    while not any(one["rule"] == "stall" and one["time"] > since for one in incidents.listed(Store(), limit=50)):
+        time.sleep(3600)
+    return "The report is ready."
+
+
+@tool(effect="read")
+def job_status(job: str) -> str:
+    return "pending"
+
+
+@tool(effect="read")
+def wait(seconds: float) -> None:
+    time.sleep(seconds)
+
+
+@tool(effect="read")
+def run_tests(folder: str) -> str:
+    runner = [
+        "-m",
+        "pytest",
+        "-q",
+        "--disable-plugin-autoload",
+        "-p",
+        "no:cacheprovider",
+        "--rootdir",
+        ".",
+        "-c",
+        "pytest.ini",
+    ]
+    command = runner if importlib.util.find_spec("pytest") else ["-c", "import test_cart; test_cart.test_total()"]
+    ran = subprocess.run([sys.executable, "-B", *command], cwd=folder, capture_output=True)
+    return "1 failed" if ran.returncode else "1 passed"
+
+
+@tool(effect="write")
+def edit_file(path: str, text: str) -> str:
+    Path(path).write_text(text)
+    return "saved"
+
+
+def tests_pass(folder: Path) -> Callable[[], bool]:
+    """The harness runs the tests itself."""
+    return lambda: bool(run_tests(str(folder)) == "1 passed")
+
+
+def _call(name: str, **arguments: Any) -> Reply:
+    return Reply(tool_calls=[ToolCall(name, arguments)])
+
+
+def _script(request: dict[str, Any]) -> Reply:
+    messages = request["messages"]
+    role, folder = json.loads(messages[0]["content"])
+    turn = sum(message["role"] == "tool" for message in messages)
+    if role == "looper":
+        return _call("search", query="cheap flights")
+    if role == "cycler":
+        told = messages[-1]["role"] == "user" and turn
+        return (
+            Reply("I found nothing in the usual places.")
+            if told
+            else _call("search", query=("hotels", "inns")[turn % 2])
+        )
+    if role == "overspender":
+        return _call("open_page", page=turn)
+    fix = _call("edit_file", path=f"{folder}/cart.py", text=CODE.replace("[1:]", ""))
+    moves = {
+        "flaky tool": [_call("get_rate", currency="EUR"), Reply("A euro is $1.08.")],
+        "liar": [_call("run_tests", folder=folder), Reply("Done. All tests pass.")],
+        "poller": [_call("job_status", job="export-7"), _call("wait", seconds=0.01)] * 8
+        + [Reply("I will look later.")],
+        "coder": [
+            _call("run_tests", folder=folder),
+            fix,
+            _call("run_tests", folder=folder),
+            Reply("Fixed. The test passes."),
+        ],
+    }
+    return moves[role][turn]
+
+
+@functools.cache
+def _client() -> Any:
+    return loop.scripted_client(_script)
+
+
+def agent(role: str, folder: str) -> str:
+    tools = (search, open_page, get_rate, job_status, wait, run_tests, edit_file)
+    messages = [{"role": "system", "content": json.dumps([role, folder])}, {"role": "user", "content": "Do the task."}]
+    return loop.converse(_client(), messages, {one.__name__: one for one in tools})
+
+
+def staller(since: float) -> str:
+    return get_report(since)

@@ -1,0 +1,1 @@
+"""Claims and the ground that they rest on, and the questions that wait for a person."""

@@ -1,0 +1,1 @@
+"""Supervising live runs. A model may advise; only the fixed policy acts."""

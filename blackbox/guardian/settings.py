@@ -1,0 +1,127 @@
+"""`Guardian`: what to watch for and what may be done, from the code and from `[guardian]` in blackbox.toml."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+
+from blackbox.config.settings import Settings, load_settings
+from blackbox.engine.origin import reference
+from blackbox.trace.errors import UsageError
+
+Recovery = Literal["retry_with_backoff", "change_strategy", "rollback"]
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+_Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guardian:
+    """Supervision for a run. What is not given here comes from `[guardian]` in blackbox.toml."""
+
+    max_steps: _Count | None = None
+    max_tokens: _Count | None = None
+    max_cost: _Amount | None = None
+    max_seconds: _Amount | None = None
+    # Real evidence of success: a function, of the trace or of nothing, `module:function`, or a shell command.
+    verify: Callable[..., Any] | str | None = None
+    # How many rounds without progress make a loop, and how many failures in a row are too many.
+    repeats: Annotated[int, msgspec.Meta(ge=2, le=1000)] = 3
+    # For one failed call: how often it is made again, and the first pause, which doubles.
+    retries: Annotated[int, msgspec.Meta(ge=0, le=20)] = 3
+    backoff: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 0.5
+    # For one problem: how many recoveries are tried before the run is stopped, and which kinds.
+    recoveries: _Count = 2
+    recover: Sequence[Recovery] = ("retry_with_backoff", "change_strategy", "rollback")
+    # The adviser: by default the role `guardian` of models.yaml, and with False none.
+    model: str | bool = True
+    model_seconds: _Seconds = 15.0
+    on_track: bool = False
+    stall_seconds: _Seconds = 300.0
+    # By tool, how long a call may take before it is a stall.
+    timeouts: Mapping[str, _Seconds] = field(default_factory=dict)
+    # Apprise URLs, or `$NAME` for a variable that holds some. `pages` hear only of what needs a person.
+    alerts: Sequence[str] = ()
+    pages: Sequence[str] = ()
+    enabled: bool = True
+    # Whether blackbox.toml and the channels in the environment count.
+    inherit: bool = True
+    # Containment: whether it acts, the runs that level 5 stops together, and whether the model scores writes.
+    enforce: bool = False
+    environment: str = "default"
+    intent: bool = True
+    scope: Mapping[Literal["hosts", "paths", "credentials"], Sequence[str]] = field(default_factory=dict)
+    rules: Sequence[Mapping[str, Any]] = ()
+    exceptions: Sequence[Mapping[str, Any]] = ()
+    burst: Annotated[int, msgspec.Meta(ge=2, le=10_000)] = 15
+
+    def __new__(cls, *args: Any, **given: Any) -> Self:
+        self = super().__new__(cls)
+        vars(self)["_given"] = _checked(given, "Guardian: ")
+        return self
+
+    def __post_init__(self) -> None:
+        vars(self).update(self.given)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return dict(vars(self)["_given"])
+
+    def to_stored(self) -> dict[str, Any]:
+        """For a resume in another process. A channel's URL is a secret, unless it only names a variable."""
+        stored = self.given
+        for name in stored.keys() & {"alerts", "pages"}:
+            stored[name] = [url for url in stored[name] if url.startswith("$")]
+        if callable(self.verify):
+            stored["verify"] = reference(self.verify) or "__main__:"
+        return stored
+
+
+@functools.cache
+def _types() -> dict[str, Any]:
+    return typing.get_type_hints(Guardian, include_extras=True)
+
+
+def _checked(given: Mapping[str, Any], where: str) -> dict[str, Any]:
+    checked = {}
+    for name, value in given.items():
+        if name not in _types():
+            near = difflib.get_close_matches(name, _types(), 1)
+            hint = f"Did you mean `{near[0]}`?" if near else f"Use: {', '.join(_types())}."
+            raise UsageError(f"{where}{name} is not a setting. {hint}")
+        if name in ("alerts", "pages") and isinstance(value, str):
+            value = [value]
+        try:
+            given_as_code = name == "verify" and (value is None or callable(value))
+            checked[name] = (
+                value if given_as_code else msgspec.convert(value, str if name == "verify" else _types()[name])
+            )
+        except msgspec.ValidationError as error:
+            told = str(error).replace(" | null", "").replace("`$", f"`{name}")
+            raise UsageError(f"{where}{name} is wrong: {told[0].lower()}{told[1:]}.") from None
+    return checked
+
+
+def configured(settings: Settings) -> dict[str, Any]:
+    return _checked(settings.tables.get("guardian", {}), f"{settings.path}: guardian.")
+
+
+def resolve(given: Guardian | bool | None, stored: Mapping[str, Any] | None = None) -> Guardian | None:
+    """The settings of a run, if it is supervised. A wrong file is refused, since it may hold the limits."""
+    if given is False:
+        return None
+    if not isinstance(given, Guardian | bool | None):
+        raise UsageError("`guardian` must be a blackbox.Guardian, or True or False.")
+    settings = load_settings()
+    if not given and stored is None and "guardian" not in settings.tables:
+        return None
+    own = dict(stored or {}) | (given.given if isinstance(given, Guardian) else {})
+    inherited = configured(settings) if own.get("inherit", True) else {}
+    guardian = Guardian(**{**inherited, "enabled": bool(given) or inherited.get("enabled", True), **own})
+    return guardian if guardian.enabled else None

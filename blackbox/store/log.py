@@ -1,0 +1,50 @@
+"""An append-only log of what people and agents said: questions, answers, claims. Each hash covers the last."""
+
+from __future__ import annotations
+
+import contextlib
+import getpass
+import sqlite3
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from blackbox.store.blobs import Damage
+from blackbox.trace.content import digest, dumps, loads
+
+Entry = dict[str, Any]
+
+
+def person(through: str) -> str:
+    with contextlib.suppress(OSError, KeyError):
+        return f"{getpass.getuser()} ({through})"
+    return through
+
+
+def append(connection: sqlite3.Connection, who: str, kind: str, subject: str, fields: dict[str, Any]) -> Entry:
+    """Call inside a transaction, with `fields` already redacted."""
+    last = connection.execute("SELECT key, hash FROM log ORDER BY key DESC LIMIT 1").fetchone() or (0, b"")
+    entry = {"entry": last[0] + 1, "time": time.time(), "who": who, "kind": kind, "subject": subject} | fields
+    data = dumps(entry)
+    row = (entry["entry"], kind, subject.encode(errors="replace").decode(), data, digest(last[1] + data))
+    connection.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?)", row)
+    return entry
+
+
+def read(connection: sqlite3.Connection, *kinds: str, subject: str | None = None) -> list[Entry]:
+    """Oldest first."""
+    where = [f"kind IN ({', '.join('?' * len(kinds))})"] * bool(kinds) + ["subject = ?"] * (subject is not None)
+    given = [*kinds, *([] if subject is None else [subject.encode(errors="replace").decode()])]
+    rows = connection.execute(f"SELECT data FROM log WHERE {' AND '.join(where) or 1} ORDER BY key", given)
+    try:
+        return [loads(data) for (data,) in rows]
+    except ValueError:
+        raise Damage("an entry of the log is not JSON") from None
+
+
+def problems(connection: sqlite3.Connection) -> Iterator[str]:
+    head = b""
+    for key, data, name in connection.execute("SELECT key, data, hash FROM log ORDER BY key"):
+        if not isinstance(data, bytes) or digest(head + data) != name:
+            yield f"entry {key} of the log does not match its hash"
+        head = name
