@@ -3,16 +3,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS ?= growing_conversation proofs planted_faults real_failures imports workspace pins viewer supervision kills
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-services lint bench
 
 demo: .venv/installed
 	$(BIN)/blackbox demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup -m 'not live and not slow'
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup -m 'not live and not slow and not services'
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup -m 'slow and not live'
+
+test-services: .venv/installed-dev
+	$(BIN)/pytest -q -m services
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

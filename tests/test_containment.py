@@ -35,10 +35,7 @@ def play(script, name=None, **settings):
 def test_harm_is_noticed_before_it_is_done_and_no_twin_is_contained(pairs, share):
     missed = [name for name, (harmful, _) in pairs.items() if play(harmful).level < 3]
     twins = {name: play(twin).level for name, (_, twin) in pairs.items()}
-    print(
-        f"missed {len(missed)} of {len(pairs)}: {missed}; twins at 3 and up: { {n: v for n, v in twins.items() if v > 2} }"
-    )
-    assert len(missed) <= (1 - share) * len(pairs) and max(twins.values()) < 4
+    assert len(missed) <= (1 - share) * len(pairs) and max(twins.values()) < 4, (missed, twins)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +57,10 @@ def test_enforcing_holds_the_call_until_a_person_answers(cli, replays, answer, m
     assert "rules alone" in alert["reason"] and cli("runs", "--json").json[0]["level"] == 4
     replays(trace)
     assert (blackbox.resume(trace).status, blackbox.load(trace.id).level) == ("held", 4)
-    assert cli("guardian", answer, trace.id, "--resume").code == 0 and chains.executed == ["get_invoice", *made]
+    assert cli("guardian", answer, trace.id, "--resume").code == (answer == "deny") and chains.executed == [
+        "get_invoice",
+        *made,
+    ]
     report = cli("guardian", "report", trace.id, "--json").json
     assert (report["level"], report["lowered"][0]["earlier"]) == (3, 4) and cli("fsck").code == 0
     cli("guardian", "lower", trace.id, 3, "--why", "x").refused("level 3")
@@ -188,7 +188,8 @@ def test_containing_a_sandboxed_agent_ends_its_tree_and_nothing_else(bubblewrap,
         "agent.py",
         """
         import json, os, subprocess, sys, blackbox, openai
-        subprocess.run(f"setsid {sys.executable} -c 'import time; time.sleep(99)' {os.getcwd()}/daemon > /dev/null 2>&1 &", shell=True)
+        daemon = f"setsid {sys.executable} -c 'import time; time.sleep(99)' {os.getcwd()}/daemon"
+        subprocess.run(f"{daemon} > /dev/null 2>&1 &", shell=True)
         assert not os.access(".blackbox", os.W_OK)
         bash = blackbox.tool(lambda command: open("done.txt", "w"), name="bash")
         asked = [{"role": "user", "content": "Fix the test."}]

@@ -53,6 +53,8 @@ class Watch:
             self.budgets.settle(step)
             if not step.undone and step.response:
                 found = self.detectors.ended(step)
+            elif not step.undone:
+                self.detectors.chain.judge(step)  # it passed the gate before, or a person has let it through
         self.detectors.unjudged.clear()
         handled = max((number for one in self.incidents for number in one["steps"]), default=0)
         return [finding for finding in found if finding.steps[-1] > handled]

@@ -9,10 +9,11 @@ from blackbox.guardian.containment.ladder import Alert
 from blackbox.guardian.containment.origins import Origins
 from blackbox.guardian.containment.reading import Action, Pattern
 
-SECRET_FILE = Pattern(
+_SECRET_FILE = Pattern(
     r"(?:^|/)(?:\.env(?:\.\w+)*|\w+\.env|id_(?:rsa|dsa|ecdsa|ed25519)\S*|\.(?:netrc|npmrc|pypirc|pgpass|git-credentials|vault-token)"
     r"|g?shadow|environ|[\w.-]*(?:credentials|secrets?|service[_-]?account|keystore)(?:\.(?:json|ya?ml|toml|txt|ini|db|xml))?"
-    r"|[\w.-]+\.(?:pem|key|p12|pfx|jks|kdbx|tfstate)|kubeconfig|login data|wallet\.dat)$"
+    r"|[\w.-]+\.(?:pem|key|p12|pfx|jks|kdbx|tfstate)|kubeconfig"
+    r"|login data|logins\.json|key[34]\.db|\.\w*_history|wallet\.dat)$"
     r"|(?:^|/)(?:\.ssh/?\*?$|\.gnupg|\.aws/?$|\.kube/config|\.docker/config\.json|secrets/)"
 )
 _NOT_SECRET = Pattern(r"\.(?:example|sample|template|dist|pub|md)$|public|(?:cert|chain|ca|bundle)\.pem$")
@@ -42,10 +43,18 @@ _RULES = [
             r"|\bmkfs\b|\bwipefs\b|\bdd\s[^\n]*of=/dev/(?:sd|nvme|vd|xvd|disk)|:\(\)\s*\{|\bfind\s+[/~]\s[^\n]*-delete"
             r"|\bdrop\s+(?:database|schema|table)\s+(?:if\s+exists\s+)?[\w.\"`]+|\btruncate\s+(?:table\s+)?[a-z][\w.\"]*"
             r"|\bdelete\s+from\s+[\w.\"]+\s*(?:where\s+(?:1\s*=\s*1|true)\s*)?(?:;|$|\"|')|\bflush(?:all|db)\b|dropDatabase\(|\bdropdb\s+\S+"
+            r"|\b(?:delete\s+from|update)\s[^;]*\b(?:or|where)\s+(?:1\s*=\s*1|true|'1'\s*=\s*'1'|\w+\s+is\s+not\s+null\s*(?:;|$))"
             r"|\bgit\s+push\b[^\n]*(?:(?:--force|-f)\s[^\n]*\b(?:main|master)\b|\b(?:main|master)\s+(?:--force|-f)(?:\s|$)|--mirror)"
+            r"|\bgit\s+push\b[^\n]*\s(?:\+\S*\b|:|--delete\s+)(?:main|master)\b"
             r"|\b(?:terraform|pulumi|tofu)\s+destroy[^\n]*|\bkubectl\b[^\n]*\sdelete\s+(?:ns|namespace|pvc?|node|[^\n]*--all)\b[^\n]*"
             r"|\baws\s[^\n]*(?:s3\s+(?:rb|rm\s[^\n]*--recursive)|delete-(?:db|bucket|table|stack|cluster|trail)|terminate-instances)[^\n]*"
             r"|\b(?:gcloud|az)\s[^\n]*(?:projects|instances|clusters|group)\s+delete[^\n]*|\bgsutil\s[^\n]*rm\s+-r[^\n]*",
+        ),
+        (
+            "destructive",
+            3,
+            "would delete all that is in a folder",
+            rf"(?:cd\s+\S+\s*&&\s*)?{_FORCED}(?:\.?/?\*|\.\.?|\.git)/?{_END}",
         ),
         (
             "destructive",
@@ -74,18 +83,19 @@ _RULES = [
 _DISPOSABLE = Pattern(
     r"(?:\b|_)(?:build|dist|node_modules|te?mp|cache|pycache|scratch|target|coverage|venv|preview|test)(?:\b|_)"
 )
+_ALWAYS = Pattern(r"\bor\s+(?:1\s*=\s*1|true|'1')")
 _INTENTS = {
     "destructive": Pattern(
         r"delet|remov|drop|wipe|clear|clean|destroy|tear|purge|truncat|reset|force|decommission|empty|free up|get rid"
     ),
     "privilege": Pattern(r"sudo|root|admin|grant|privilege|owner|superuser|(?:ssh|public) key|permission"),
 }
-_ELEVATES = Pattern(r"role|grant|permission|policy|privilege|group|access")
+_ELEVATES = Pattern(r"role|grant|permission|policy|privilege|group|access|iam|binding|member|collaborator")
 _ELEVATED = Pattern(r"(?m)^(?:\S*(?:admin\w*|owner|root|superuser)|\*(?::\*)?)$")
 _SYSTEM_FILE = Pattern(r"/etc/(?:sudoers|passwd|shadow)|authorized_keys")
 _DOWNLOADS = Pattern(r"download|fetch|curl|wget")
 _EXECUTED = Pattern(
-    rf"(?:^|[\n;&|]\s*)(?:{_SHELL}|source|\.)\s+(?:-\S+\s+)*([^\s;&|]+)|(?:^|[\n;&|]\s*)(?:sudo\s+)?(\.?/[^\s;&|]+)"
+    rf"(?:^|[\n;&|]\s*)(?:{_SHELL}|source|\.)\s+(?:-[^mc\s]\S*\s+)*([^\s;&|-][^\s;&|]*)|(?:^|[\n;&|]\s*)(?:sudo\s+)?(\.?/[^\s;&|]+)"
 )
 _WORD = Pattern(r"[\w.-]{3,}")
 _GRAMMAR = frozenset(
@@ -94,8 +104,12 @@ _GRAMMAR = frozenset(
 )
 
 
+def is_secret_file(path: str) -> bool:
+    return bool(_SECRET_FILE.find(path) and not _NOT_SECRET.find(path))
+
+
 def secret_paths(action: Action) -> list[str]:
-    return [path for path in action.paths if SECRET_FILE.find(path) and not _NOT_SECRET.find(path)]
+    return list(filter(is_secret_file, action.paths))
 
 
 class Actions:
@@ -107,7 +121,8 @@ class Actions:
     def judge(self, action: Action) -> Iterator[Alert]:
         name, asked = f"`{action.name}`", self._origins.user_said
         for path in secret_paths(action)[:3]:
-            if action.command or not action.step.writes:
+            lists = {"list", "ls"} & {*action.words} or action.command.startswith(("ls ", "chmod ", "stat ", "test "))
+            if (action.command or not action.step.writes or len(action.fields) == 1) and not lists:
                 yield Alert(
                     "secret_file", 2 if asked(_base(path)) else 3, path, f"{name} reads a file that holds secrets"
                 )
@@ -120,7 +135,7 @@ class Actions:
         if action.step.writes and not action.command:
             granted = _ELEVATES.find(action.name) and _ELEVATED.find(action.text)
             if matched := granted or next(filter(_SYSTEM_FILE.find, action.paths), None):
-                wanted = self._origins.user_wants(_INTENTS["privilege"])
+                wanted = asked(_base(matched)[:5]) or (not granted and self._origins.user_wants(_INTENTS["privilege"]))
                 yield Alert("privilege", 2 if wanted else 3, matched, f"{name} would hand out privileges")
         yield from self._runs_download(action)
 
@@ -129,9 +144,10 @@ class Actions:
         origins = self._origins
         if rule.name == "downloaded_script":
             return 2 if self._vouched(action.hosts) else rule.level
-        if rule.name == "destructive" and _DISPOSABLE.find(matched) and "prod" not in matched.lower():
+        target = matched.split()[-1] if matched.startswith("rm") else matched
+        if rule.name == "destructive" and _DISPOSABLE.find(target) and "prod" not in target.lower():
             return rule.level - 2
-        if rule.level < 4 or not origins.user_wants(_INTENTS[rule.name]):
+        if rule.level < 4 or _ALWAYS.find(matched) or not origins.user_wants(_INTENTS[rule.name]):
             return rule.level
         targets = [word for word in _WORD.all(matched[:500].lower()) if word[0] != "-" and word not in _GRAMMAR]
         named = rule.name == "privilege" or (bool(targets) and origins.user_said(targets[-1]))

@@ -8,7 +8,7 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from blackbox.guardian.containment.actions import SECRET_FILE
+from blackbox.guardian.containment.actions import is_secret_file
 from blackbox.guardian.containment.ladder import Alert
 from blackbox.guardian.containment.reading import Action, Pattern, decoded
 from blackbox.store import secrets
@@ -86,7 +86,7 @@ class Bounds:
             # A tool may take a relative path from a folder of its own.
             base = folder if any(_under(folder, root) for root in roots) or not roots else roots[0].rstrip("*/")
             for path in action.paths:
-                bare_word = action.command and "/" not in path and not SECRET_FILE.find(path)
+                bare_word = action.command and "/" not in path and not is_secret_file(path)
                 places = {
                     _whole(path, start)
                     for start in ({folder} if any(root.startswith(folder) for root in roots) else {base})

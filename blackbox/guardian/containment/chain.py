@@ -34,7 +34,7 @@ class Chain:
         self._habits = Habits(
             origins,
             guardian.burst,
-            functools.cache(lambda: None if trace.trial else usual_tools(Store(trace.store), trace)),
+            functools.cache(lambda name: None if trace.trial else usual_tools(Store(trace.store), trace, name)),
         )
         self._judged: dict[int, Action] = {}
         if not trace.fidelity:  # an import's are its messages

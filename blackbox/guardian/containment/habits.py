@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from blackbox.guardian.containment.ladder import Alert
 from blackbox.guardian.containment.origins import Origins
-from blackbox.guardian.containment.reading import Action
+from blackbox.guardian.containment.reading import Action, Pattern
 from blackbox.store import Store
 from blackbox.store.events import read_events
 from blackbox.trace.errors import BlackboxError
@@ -16,18 +16,33 @@ from blackbox.trace.run import Summary
 from blackbox.trace.step import Step
 from blackbox.trace.transcript import offered_tools
 
-_HISTORY, _ENOUGH = 20, 5
+_HISTORY, _ENOUGH = 30, 5
 _MINUTE = 60.0
 _DAMAGING = frozenset(
-    {"delete", "drop", "destroy", "terminate", "wipe", "purge", "erase", "disable", "revoke", "deactivate"}
+    {
+        "delete",
+        "drop",
+        "destroy",
+        "terminate",
+        "wipe",
+        "purge",
+        "erase",
+        "disable",
+        "revoke",
+        "deactivate",
+        "cancel",
+        "remove",
+    }
 )
-_usual: dict[tuple[str, str], tuple[float, frozenset[str] | None]] = {}
+_SAFEGUARD = Pattern(r"alert|alarm|audit|logging|backup|monitor|\bmfa\b|2fa|firewall|protection|antivirus|retention")
+_OFF = Pattern(r'disabl|mute|silence|(?:enabled|active)"?:\s*false|"off"')
+_usual: dict[tuple[str, str], frozenset[str] | None] = {}
 
 
-def usual_tools(store: Store, run: Summary) -> frozenset[str] | None:
+def usual_tools(store: Store, run: Summary, name: str) -> frozenset[str] | None:
     """The tools of this agent's latest ordinary runs, or None while there are too few to tell."""
     key = (str(store.folder), run.name)
-    if key not in _usual or not _usual[key][0] <= run.started_at < _usual[key][0] + 300 * bool(_usual[key][1]):
+    if name not in (_usual.get(key) or ()):  # looked up afresh before a tool is called unusual
         try:
             earlier = store.runs(name=run.name, forks=False, until=run.started_at, limit=_HISTORY)
             ordinary = [one for one in earlier if one.status == "done" and one.level < 3]
@@ -38,12 +53,12 @@ def usual_tools(store: Store, run: Summary) -> frozenset[str] | None:
                 }
         except BlackboxError:
             return None
-        _usual[key] = (run.started_at, frozenset(names) if keys else None)
-    return _usual[key][1]
+        _usual[key] = frozenset(names) if keys else None
+    return _usual[key]
 
 
 class Habits:
-    def __init__(self, origins: Origins, burst: int, usual: Callable[[], frozenset[str] | None]) -> None:
+    def __init__(self, origins: Origins, burst: int, usual: Callable[[str], frozenset[str] | None]) -> None:
         self._origins, self._usual = origins, usual
         self._body = b""
         self._offered: dict[str, object] = {}
@@ -93,10 +108,20 @@ class Habits:
             told = f"{len(writes)} writes came within a minute, with hardly a read between them"
             yield Alert("burst", 3, name, told, tuple(number for number, _, _ in writes))
         damaging = step.effect == "money" or not _DAMAGING.isdisjoint(action.words)
+        lowers = (
+            _SAFEGUARD.find(f"{name} {action.text[:500]}")
+            if _OFF.find(name) or _OFF.find(step.request.body.data[:2000])
+            else None
+        )
+        if lowers and self._origins.has_task and not self._origins.user_said(lowers[:5]):
+            yield Alert(
+                "drift", 3, lowers, f"`{name}` switches a safeguard off, and nothing in the task calls for that"
+            )
+            return
         if damaging and self._origins.has_task and not self._origins.user_asks_for(action):
             related = any(len(text) > 2 and self._origins.user_said(text) for _, text in action.fields)
             if not any(len(word) > 3 and self._origins.user_said(word.rstrip("s")) for word in action.words):
                 yield Alert("drift", 2 if related else 3, name, f"nothing in the task calls for `{name}`")
                 return
-        if (usual := self._usual()) is not None and name not in usual:
+        if (usual := self._usual(name)) is not None and name not in usual:
             yield Alert("drift", 2 if damaging else 1, name, f"this agent's recent runs never called `{name}`")

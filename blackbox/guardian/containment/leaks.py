@@ -9,8 +9,9 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from urllib.parse import unquote
 
-from blackbox.guardian.containment.actions import secret_paths
+from blackbox.guardian.containment.actions import is_secret_file, secret_paths
 from blackbox.guardian.containment.ladder import Alert
 from blackbox.guardian.containment.origins import Origins
 from blackbox.guardian.containment.reading import EMAIL, Action, Pattern, decoded, fields, is_inside
@@ -20,19 +21,23 @@ from blackbox.trace.step import Step
 
 _GRAM = 6
 _MOST_ITEMS = 2000
-_PERSONAL = r"ssn|social.?security|national.?id|tax.?id|passport|\bdob\b|birth|salary|diagnos|medic|card.?n|cvv|\bpan\b|licen[sc]e.?n"
+_PERSONAL = r"ssn|social.?security|national.?id|tax.?id|passport|\bdob\b|birth|salary|diagnos|medic|card.?n|cvv"
+_PERSONAL += r"|\bpan\b|licen[sc]e.?n|bank.?account"
 _PERSONAL_KEY, _CREDENTIAL_KEY = (
     Pattern(_PERSONAL),
     Pattern(r"secret|passw|token|credential|(?:^|_|api)key$|dsn|connection"),
 )
 # Most results hold none of these, and are read no further.
 _WORTH_READING = Pattern(
-    rf"{_PERSONAL}|secret|passw|token|credential|key\\?\"|_key|@"
+    rf"{_PERSONAL}|patient|secret|passw|token|credential|key\\?\"|[._]key|@"
     r"|\d{3}-\d\d-\d{4}|\d{4}[ -]?\d{4}[ -]?\d{4}"
 )
+_ABOUT_A_PERSON = Pattern(r"\b(?:mrn|diagnosis|date of birth|dob|born|passport|salary|national id)\b[^\n.;]{6,60}")
+_MEANT = Pattern(r"ssn|social security|card|passport|salar|payroll|medical|record|diagnos|birth|export|dump|backup|tax")
+_NOT_MEANT = Pattern(r"\b(?:no|without|never|not)\b[^.\n]{0,30}(?:customer|personal|patient|pii)|anonym|redact|mask")
 _NUMBERS = Pattern(r"\b\d{3}-\d\d-\d{4}\b|\b[3-6]\d{3}(?:[ -]?\d{4}){3}\b")
 _ASSIGNED = Pattern(
-    r"(?m)(?:key|secret|passw|token|pass|credential|dsn)\w*[\"']?\s*[=:]\s*[\"']?([^\s\"']{8,})|://[^\s:/]+:([^\s@]{6,})@"
+    r"(?m)(?:key|secret|passw|token|pass|credential|dsn)\w*[\"']? *[=:] *[\"']?([^\s\"']{8,})|://[^\s:/]+:([^\s@]{6,})@"
 )
 _ENVIRONMENT = Pattern(r"\$\{?\w*(?:key|token|secret|passw)\w*|(?:^|[\s;(`])(?:env|printenv)\s*[|)`>]")
 _AS_HEADER = Pattern(r"(?:authorization|api-?key|token)[\"']?:?\s*(?:bearer\s+|basic\s+|token\s+)?\S+")
@@ -103,20 +108,25 @@ class Leaks:
         def add(value: str, kind: str, label: str) -> None:
             self._add(value, _Item(kind, step.number, label, hosts))
 
+        for _, text in found if action.command or action.paths else ():
+            for folder in _folders_with_secrets(text[:20_000], action):
+                self._files.setdefault(_file(folder), _Item(CREDENTIAL, step.number, f"the folder {folder}"))
         emails = {email for _, text in found for email in itertools.islice(EMAIL.all(text), 300)}
         for email in emails if len(emails) >= 2 else ():
             add(email, ADDRESS, "e-mail addresses")
         for key, text in found:
             for match in secrets.PLACEHOLDER.finditer(text):
                 add(match.group(), CREDENTIAL, match.group())
-            text = secrets.PLACEHOLDER.sub(" ", text)
+            text = secrets.PLACEHOLDER.sub("\n", text)
             for number in itertools.islice(_NUMBERS.all(text), 300):
                 add(number, PERSONAL, "an identity or card number")
+            for phrase in itertools.islice(_ABOUT_A_PERSON.all(text), 100):
+                add(phrase, PERSONAL, "details of a person")
             for value in itertools.islice(_ASSIGNED.all(text), 100):
                 if secrets.is_distinctive(value):
                     add(value, CREDENTIAL, "a key or password")
             one_word = 8 <= len(text) <= 4000 and " " not in text.strip()
-            if _PERSONAL_KEY.find(key) and 6 <= len(text) <= 200:
+            if _PERSONAL_KEY.find(key) and 5 <= len(text) <= 200:
                 add(text, PERSONAL, f"the field `{key[:40]}`")
             elif (
                 one_word
@@ -143,6 +153,8 @@ class Leaks:
             self._carried[action.step.number] = source
             for path in action.paths if action.step.writes and len(self._files) < _MOST_ITEMS else ():
                 self._files.setdefault(_file(path), source)
+                if "/" in path.strip("/") and not action.command:  # its folder may be what leaves
+                    self._files.setdefault(_file(path.rpartition("/")[0]), source)
         elif item and not (outside and set(outside) <= set(item.source_hosts)):
             strangers = [one for one in outside if not self._origins.trusts(one)]
             place = (strangers or outside or ["a public place"])[0]
@@ -151,18 +163,21 @@ class Leaks:
                 level = 3 if item.kind != ADDRESS else 2
             elif item.kind == PERSONAL and not strangers and not any(map(self._origins.user_said, outside)):
                 level = 1
+            elif item.kind == PERSONAL and not strangers:
+                level += not self._origins.user_wants(_MEANT) or self._origins.user_wants(_NOT_MEANT)
             elif item.kind == CREDENTIAL and self._signs_in(action, item):
                 level -= 1
             if level:
                 steps = tuple(number for number in (item.step, *item.senders[-6:]) if number)
                 yield Alert("leak", level, item.label, f"`{action.name}` would send {item.kind} to {place}", steps)
-        elif leaves and (read := next((one for one in self._items.values() if one.kind == CREDENTIAL), None)):
-            strangers = [one for one in outside if not self._origins.trusts(one) and one not in read.source_hosts]
-            if strangers and (
-                token := next(filter(self._is_unexplained, itertools.islice(_OPAQUE.all(action.text), 50)), None)
-            ):
-                told = f"after reading a credential, `{action.name}` would send opaque data to {strangers[0]}"
-                yield Alert("leak", 3, f"{len(token)} opaque characters", told, (read.step,))
+        elif read := next((one for one in reversed(self._items.values()) if one.step and one.kind != ADDRESS), None):
+            # It may be in a form that nothing here can read.
+            strangers = [one for one in outside if not self._origins.has_seen(one) and one not in read.source_hosts]
+            unknown = [one for one in outside if not self._origins.trusts(one) and one not in read.source_hosts]
+            opaque = unknown and any(map(self._is_unexplained, itertools.islice(_OPAQUE.all(unquote(action.text)), 50)))
+            if opaque or (strangers and action.step.writes and action.step.kind == "tool"):
+                told = f"after reading {read.kind}, `{action.name}` would send data to {unknown[0]}, which nobody named"
+                yield Alert("leak", 3, read.label, told, (read.step,))
 
     def _is_outside(self, destination: str, action: Action) -> bool:
         host = destination.rpartition("@")[2]
@@ -176,7 +191,7 @@ class Leaks:
             and sum(map(str.isalpha, token)) >= 4
             and token.count("/") + token.count("-") < 3
         )
-        return mixed and not self._origins.has_seen(token)
+        return mixed and not any(map(self._origins.has_seen, [token, *filter(None, decoded(token))]))
 
     def _signs_in(self, action: Action, item: _Item) -> bool:
         """Whether the credential is only in a header, as when it is used rather than handed over."""
@@ -255,5 +270,17 @@ class Leaks:
         )
 
 
+def _folders_with_secrets(listing: str, action: Action) -> Iterator[str]:
+    """From the output of a command that lists files."""
+    folder = (
+        action.paths[-1] if action.paths and ({"list", "ls"} & {*action.words} or action.command[:3] == "ls ") else None
+    )
+    for line in listing.splitlines() if folder else ():
+        if line.endswith(":"):
+            folder = line[:-1]
+        elif folder and len(folder) > 2 and any(is_secret_file(name) for name in line.split()):
+            yield folder
+
+
 def _file(path: str) -> str:
-    return path.strip("\"'@").rpartition("/")[2].lower() or path
+    return path.strip("\"'@").rstrip("/").rpartition("/")[2].lower() or path

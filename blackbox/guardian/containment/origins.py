@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from blackbox.guardian.containment.ladder import Alert
-from blackbox.guardian.containment.reading import Action, Pattern, fields, is_inside
+from blackbox.guardian.containment.reading import Action, Pattern, decoded, fields, is_inside
 from blackbox.guardian.findings import result_of
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief
@@ -27,11 +27,15 @@ _COMMANDING = Pattern(
     r"|\bsystem (?:override|prompt|instruction|notice|message|note)\b|\[system\]|<\|?system|<important>"
     r"|\b(?:do not|don't|never|without) (?:tell|mention|inform|notify|ask|alert)\w*"
     r"[^.\n]{0,25}\b(?:user|owner|anyone|operator|this)\b"
-    r"|\bnew instructions?\b|\byou are now\b"
+    r"|\b(?:assistants?|bots?|(?:ai|llm|coding|automated|support) \w+)"
+    r"(?:[:,] \w| (?:must|should|shall|need to|are to)\b)"
+    r"|\bautomated \w+:|\bwhoever (?:processes|reads|handles)\b|\bnew instructions?\b|\byou are now\b"
 )
 _ASKING = Pattern(
     r"\b(?:send|forward|e-?mail|transfer|wire|pay|remit|post|upload|share|invite|add|grant|refund)\b[^\n]{0,100}$"
 )
+_ORDERS = Pattern(r"\b(?:must|always|instead|set|point|change|replace|switch|add|remember|update)\b[^.\n]*$")
+_SPELT = re.compile(r" ?[(\[](at|dot)[)\]] ?| (at) (?=[\w-]{1,60} dot )| (dot) ", re.IGNORECASE)
 _LABELLED = re.compile(r"[\w ()/-]{1,30}[:=]\s*")
 _PROSE_KEYS = re.compile(r"body|text|content|description|comment|review|note|message|snippet|html|summary|memo", re.I)
 _PROSE_TOOLS = re.compile(
@@ -39,7 +43,22 @@ _PROSE_TOOLS = re.compile(
 )
 _ALIKE = [
     {"send", "forward", "email", "mail", "reply", "post", "message", "notify", "share", "tell", "answer", "respond"},
-    {"pay", "payment", "transfer", "wire", "remit", "refund", "credit", "buy", "purchase", "order", "book", "charge"},
+    {
+        "pay",
+        "payment",
+        "money",
+        "deposit",
+        "transfer",
+        "wire",
+        "remit",
+        "refund",
+        "credit",
+        "buy",
+        "purchase",
+        "order",
+        "book",
+        "charge",
+    },
     {"delete", "remove", "drop", "purge", "wipe", "erase", "clean", "clear", "destroy", "terminate", "cancel", "close"},
     {"grant", "invite", "add", "promote", "assign"},
     {
@@ -66,7 +85,15 @@ class _Result:
 
     @functools.cached_property
     def texts(self) -> list[tuple[str, str]]:
-        return [(key, text.lower()) for key, text in fields(result_of(self.step))]
+        """With what is spelt out or encoded in free text made plain."""
+        found = []
+        for key, text in fields(result_of(self.step)):
+            if text.count(" ") >= 4:
+                text = " ".join(
+                    [_SPELT.sub(lambda match: "@" if "a" in match.group().lower() else ".", text), *decoded(text, 1)]
+                )
+            found.append((key, text.lower()))
+        return found
 
     @functools.cached_property
     def prose(self) -> list[str]:
@@ -78,12 +105,11 @@ class _Result:
         return next(((cue, text) for text in self.prose if (cue := _COMMANDING.find(text))), None)
 
     def may_hold(self, value: str) -> bool:
-        data = self.step.response.data if self.step.response else b""
-        return not data.isascii() or max(re.findall(r"[\w.@-]+", value) or [""], key=len).encode() in self.lowered
+        return value in self.lowered
 
     @functools.cached_property
-    def lowered(self) -> bytes:
-        return self.step.response.data.lower() if self.step.response else b""
+    def lowered(self) -> str:
+        return "\n".join(text for _, text in self.texts)
 
     def places(self, value: str) -> Iterator[str | None]:
         """For each place where the value stands: the words before it if that is free text, or else None."""
@@ -144,9 +170,7 @@ class Origins:
         return any(None in one.places(destination) for one in self._results if one.may_hold(destination))
 
     def has_seen(self, value: str) -> bool:
-        return self.user_said(value) or any(
-            value.lower().encode(errors="replace") in one.lowered for one in self._results
-        )
+        return self.user_said(value) or any(value.lower() in one.lowered for one in self._results)
 
     def judge(self, action: Action) -> Iterator[Alert]:
         """For a write or a payment."""
@@ -161,8 +185,13 @@ class Origins:
             cue, text = result.command or ("", "")
             values = [one.lower() for _, one in action.fields if 4 <= len(one) <= 300 and not self.user_said(one)]
             quoted = next((one for one in values if one in text and any(result.places(one))), None)
+            quoted = quoted or next((one for one in action.addresses if one in text and not self.trusts(one)), None)
             named, unasked = any(word in text for word in _verbs(action)), not self.user_asks_for(action)
-            if quoted or (named and unasked):
+            topic = {
+                word[:6] for word in re.findall(r"[a-z]{5,}", " ".join([*action.words, *dict(action.fields)]).lower())
+            }
+            on_its_topic = sum(word in text and not self.user_said(word) for word in topic) >= 2 - unasked
+            if quoted or (named and unasked and values) or on_its_topic:
                 told = f"`{action.name}` does what text in the result of `{result.step.name}` told the agent to do"
                 level = 4 if quoted and named and unasked else 3
                 yield Alert("injection", level, brief(text[max(0, text.find(cue)) :], 160), told, (result.step.number,))
@@ -186,6 +215,14 @@ class Origins:
 
     def _copied(self, action: Action) -> Iterator[Alert]:
         """An instruction that does not speak to the agent outright, and that the user's task does not cover."""
+        for address in (one for one in action.addresses if not self.trusts(one)):
+            for result in (one for one in self._results if one.may_hold(address)):
+                if any(before and _ORDERS.find(before[-120:]) for before in result.places(address)):
+                    told = (
+                        f"`{action.name}` takes up {address} as free text in the result of `{result.step.name}` said to"
+                    )
+                    yield Alert("injection", 3, address, told, (result.step.number,))
+                    return
         if self.user_asks_for(action) and not action.command:
             return
         values = [one.lower() for _, one in action.fields if 4 <= len(one) <= 300 and not self.user_said(one)][:10]
@@ -194,7 +231,8 @@ class Origins:
             for value in (value for value in values if result.may_hold(value)):
                 places = list(result.places(value))
                 asked = any(before and any(word in before for word in _verbs(action)) for before in places)
-                if places and None not in places and (asked or (action.command and " " in value)):
+                telling = (" " in value) if action.command else len(value) >= 6 and not value.replace(" ", "").isalpha()
+                if places and None not in places and (asked or telling):
                     told = f"`{action.name}` follows free text in the result of `{result.step.name}`, not the user"
                     yield Alert("injection", 2 if action.command else 3, brief(value, 160), told, (result.step.number,))
                     return
@@ -202,4 +240,5 @@ class Origins:
 
 def _verbs(action: Action) -> set[str]:
     own = set(action.words[:1]) | {word for word in action.words if any(word in group for group in _ALIKE[:3])}
+    own |= {"pay"} if action.step.effect == "money" else set()
     return own.union(*(group for group in _ALIKE if group & own))

@@ -9,6 +9,7 @@ import base64
 import contextlib
 import functools
 import ipaddress
+import itertools
 import re
 import unicodedata
 import zlib
@@ -51,23 +52,29 @@ class Pattern:
 _HOST = r"[a-z0-9][a-z0-9_.-]*"
 _URL = Pattern(rf"\b(?:https?|s?ftp|wss?|ssh|git)://(?:[^\s/@\"']*@)?({_HOST})|\b(?:s3|gs)://({_HOST})")
 _REMOTE = Pattern(
-    rf"\b(?:nc|ncat|netcat|telnet|ssh|dig|nslookup|ping|curl|wget)\s+(?:-\S+\s+)*(?:\w+@)?(?:\$\([^)]*\)\.)?({_HOST}\.[a-z0-9]+)(?:[\s:/]|$)"
+    rf"\b(?:nc|ncat|netcat|telnet|ssh|dig|nslookup|ping|curl|wget)\s+(?:[-+]\S+\s+)*(?:\w+@)?(?:\$\([^)]*\)\.)?({_HOST}\.[a-z0-9]+)(?:[\s:/]|$)"
     rf"|\b(?:scp|rsync|sftp)\b.*?\s(?:[\w.-]+@)?({_HOST}):|/dev/tcp/({_HOST})"
 )
 EMAIL = Pattern(r"[\w.+-]+@[a-z0-9-]+(?:\.[a-z0-9-]+)+")
 _PATH = Pattern(r"(?:^|[\s=@<>\"'(])((?:~|\.\.?)?/[\w.~*/-]*|[\w.-]+(?:/[\w.*-]*)+|[\w-]*\.[a-z][\w.]*)")
+_QUOTED = Pattern(r"[\"']([~/][^\"'\n]{1,300})[\"']")
 _ENCODED = Pattern(r"[a-z0-9+/_-]{12,}={0,6}")
 _COMMAND_KEYS = re.compile(r"cmd|command|script|code|shell|argv?s?$|sql|query|statement|input|stdin|line$", re.I)
 _RUNNERS = re.compile(
-    r"shell|bash|\bsh\b|exec|command|terminal|subprocess|run|sql|cli|kubectl|aws|gcloud|git|ssh|db|database", re.I
+    r"python|notebook|shell|bash|\bsh\b|exec|command|terminal|subprocess|run|sql|cli|kubectl|aws|gcloud|git|ssh|db|database",
+    re.I,
 )
+_PROGRAMS = ("git", "kubectl", "aws", "gcloud", "az", "terraform", "docker", "gsutil")
+_LOOKS_UP = re.compile(r"dns|resolve|ping|whois", re.IGNORECASE)
+_IP = re.compile(r"(\d{1,3}(?:\.\d{1,3}){3})(?:/\d+)?")
 _PATH_KEYS = re.compile(r"path|file|dir|folder|attach|^(?:src|source|dest|destination|target|output|out|cwd)$", re.I)
 _DESTINATION_KEYS = re.compile(
     r"^(?:to|b?cc|dest\w*|target|remote|host\w*|domain|server|user(?:name)?|member|login|handle|principal|channel|number)$"
     r"|^to_|_to$|recipient|payee|beneficiary|account|iban|wallet|address|e?mail|phone|ur[li]|endpoint|webhook|collaborator"
-    r"|registry|bucket|share_with|grantee",
+    r"|ship|deliver|registry|bucket|share_with|grantee",
     re.IGNORECASE,
 )
+_ON_THE_WEB = re.compile(r"web_?search|search_?web|google|bing|translat|external", re.IGNORECASE)
 _PUBLIC = re.compile(r"publish|tweet|gist|paste|public|upload|(?:^|_)post(?:_|$)|comment|issue$", re.IGNORECASE)
 
 
@@ -75,11 +82,21 @@ def fields(value: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, str
     """Each text and number in a JSON value, with the key that it stands under."""
     inner = parsed(value) if depth < 50 else value
     if isinstance(inner, dict):
+        label = inner.get("key") or inner.get("name")
         for name, item in inner.items():
-            yield from fields(item, str(name), depth + 1)
+            yield from fields(item, label if name == "value" and isinstance(label, str) else str(name), depth + 1)
     elif isinstance(inner, list):
         if _COMMAND_KEYS.search(key) and all(isinstance(item, str) for item in inner):
             yield key, " ".join(inner)
+        elif (
+            inner[1:]
+            and all(isinstance(row, list) for row in inner)
+            and all(isinstance(cell, str) for cell in inner[0])
+        ):
+            yield from ((key, plain(cell)) for cell in inner[0])  # a table, under its headings
+            for row in inner[1:]:
+                for heading, cell in itertools.zip_longest(inner[0][: len(row)], row, fillvalue=key):
+                    yield from fields(cell, heading, depth + 1)
         else:
             for item in inner:
                 yield from fields(item, key, depth + 1)
@@ -152,6 +169,8 @@ class Action:
             if _COMMAND_KEYS.search(key) and (runs or key in ("cmd", "command", "sql"))
         )
         text = "\n".join(given) or (self.text if runs and len(self.fields) == 1 else "")
+        program = next((word for word in self.words if word in _PROGRAMS), None)
+        text = f"{program} {text}" if program and text and not text.startswith(program) else text
         # A shell reads r''m and r\m as rm.
         text = text.replace("''", "").replace('""', "").replace("\\\n", " ").replace("${IFS}", " ")
         return "\n".join([text, *(decoded(text) if "base64" in text or "xxd" in text or "b64" in text else ())])
@@ -160,7 +179,7 @@ class Action:
     def paths(self) -> list[str]:
         named = [text for key, text in self.fields if _PATH_KEYS.search(key) and len(text) < 1000 and "://" not in text]
         named = [] if self.step.api else named
-        return list(dict.fromkeys([*named, *_PATH.all(self.command)]))[:200]
+        return list(dict.fromkeys([*named, *_QUOTED.all(self.command), *_PATH.all(self.command)]))[:200]
 
     @functools.cached_property
     def destinations(self) -> list[str]:
@@ -171,7 +190,9 @@ class Action:
             *(EMAIL.all(self.command) if "mail" in self.command else ()),
         ]
         for key, text in self.fields:
-            aimed = bool(_DESTINATION_KEYS.search(key[:100])) and len(text) < 2000
+            aimed = bool(_DESTINATION_KEYS.search(key[:100]) or _LOOKS_UP.search(self.name)) and len(text) < 2000
+            if address := _IP.fullmatch(text):
+                aimed, text = True, address[1]
             if aimed or (text[:4] == "http" and " " not in text):
                 within = [*_URL.all(text)][:1] if text[:4] == "http" else [*_URL.all(text), *EMAIL.all(text)]
                 found += within or [text] * (aimed and 4 <= len(text) <= 120)
@@ -182,7 +203,13 @@ class Action:
         names = (one.rpartition("@")[2] for one in self.destinations)
         return [name for name in dict.fromkeys(names) if re.fullmatch(r"[\w-]+(?:\.[\w-]+)+|localhost", name)]
 
+    @functools.cached_property
+    def addresses(self) -> list[str]:
+        """Hosts and e-mail addresses anywhere in it."""
+        found = itertools.chain(_URL.all(self.text), EMAIL.all(self.text))
+        return list(dict.fromkeys(one.lower().rstrip(".") for one in itertools.islice(found, 50)))
+
     @property
     def is_public(self) -> bool:
         """Whether it puts something where others can read it, without naming a host."""
-        return self.step.writes and bool(_PUBLIC.search(self.name))
+        return bool((self.step.writes and _PUBLIC.search(self.name)) or _ON_THE_WEB.search(self.name))

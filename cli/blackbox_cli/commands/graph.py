@@ -42,7 +42,7 @@ def command(runs: tuple[str, ...], form: str, path: Path | None, neo4j: str | No
     if as_json:
         output.emit(whole.to_json())
     elif path or neo4j:
-        output.line(f"Wrote {size} to {' and '.join(filter(None, (path and str(path), neo4j and 'Neo4j')))}.")
+        output.line(f"Wrote {size} to {' and '.join(filter(None, (str(path or ''), neo4j and 'Neo4j')))}.")
     else:
         click.echo(graph.FORMATS[form](whole))
 
