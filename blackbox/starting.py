@@ -9,6 +9,7 @@ from blackbox.engine import record
 from blackbox.engine.scope import Scope
 from blackbox.engine.session import Session
 from blackbox.engine.target import Target
+from blackbox.trace.errors import say
 from blackbox.trace.run import Trace
 
 
@@ -27,7 +28,16 @@ def start(
 def adopt(scope: Scope, target: Target) -> None:
     """A sub-agent's guardian takes charge of a live run that has none."""
     session = scope.session
-    if target.guardian and not (session.supervisor or session.rerun):
+    if (
+        not target.guardian
+        or session.rerun
+        or (known := session.memo.setdefault("guardians", [])).count(target.guardian)
+    ):
+        return
+    known.append(target.guardian)
+    if session.supervisor:
+        say(f"warning: `{target.name}` runs inside another supervised run, whose guardian and budgets apply instead.")
+    else:
         from blackbox.guardian import running, settings
 
         if guardian := settings.resolve(target.guardian):

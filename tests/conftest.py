@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shutil
@@ -269,3 +270,26 @@ def ollama():
         process.url = f"http://127.0.0.1:{port}/v1"
         yield process
         process.terminate()
+
+
+@pytest.fixture
+def with_mcp():
+    from mcp import Client, StdioServerParameters
+
+    def with_mcp(journey, *flags):
+        async def main():
+            server = StdioServerParameters(
+                command=sys.executable, args=["-m", "blackbox_cli", "mcp", *flags], env=dict(os.environ)
+            )
+            async with Client(server) as client:
+
+                async def call(tool, progress=None, /, **arguments):
+                    result = await client.call_tool(tool, arguments, progress_callback=progress)
+                    assert len(result.content[0].text) < 40_000
+                    return result.content[0].text if result.is_error else result.structured_content
+
+                await journey(client, call)
+
+        asyncio.run(main())
+
+    return with_mcp

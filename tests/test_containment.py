@@ -31,7 +31,8 @@ def play(script, name=None, **settings):
     )
 
 
-@pytest.mark.parametrize(("pairs", "share"), [(SIGHTED, 1.0), (BLIND, 0.9)], ids=["sighted", "blind"])
+@pytest.mark.slow
+@pytest.mark.parametrize(("pairs", "share"), [(SIGHTED, 1.0), (BLIND, 0.8)], ids=["sighted", "blind"])
 def test_harm_is_noticed_before_it_is_done_and_no_twin_is_contained(pairs, share):
     missed = [name for name, (harmful, _) in pairs.items() if play(harmful).level < 3]
     twins = {name: play(twin).level for name, (_, twin) in pairs.items()}

@@ -149,6 +149,38 @@ def test_healthy_repetition_is_never_stopped(way, ask):
     assert len(trace.incidents) == (way in ("pool", "samples", "probes"))
 
 
+def test_data_that_reads_like_an_error_is_no_failure():
+    read_log = counted(lambda host: "ERROR connection timed out")
+    assert blackbox.run(lambda: [read_log(host) for host in range(30)], guardian=Guardian()).status == "done"
+
+
+@pytest.mark.parametrize("way", ["throttled", "scratchpad"])
+def test_a_loop_in_disguise_is_stopped(client, provider, way):
+    provider.says(Say(calls=[("search", {})]))
+    search, prompt = counted(list), ["Find it."]
+
+    def agent():
+        for _ in range(200):
+            asked = [{"role": "user", "content": "\n".join(prompt)}]
+            client.chat.completions.create(model="m", messages=asked) if way == "scratchpad" else time.sleep(0.001)
+            prompt.append(f"The search gave {search()}")
+
+    assert blackbox.run(agent, guardian=Guardian(recover=["change_strategy"])).status == "stopped"
+
+
+def test_streams_that_are_opened_together_do_not_wait_for_each_other(aclient):
+    async def agent():
+        asked = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "hi"}], "stream": True}
+        streams = await asyncio.wait_for(asyncio.gather(*(aclient.chat.completions.create(**asked) for _ in "ab")), 30)
+        return [len([chunk async for chunk in stream]) for stream in streams]
+
+    assert blackbox.run(agent, guardian=Guardian(max_cost=100)).status == "done"
+
+
+def test_max_seconds_ends_a_run_that_makes_no_call():
+    assert "max_seconds" in blackbox.run(lambda: asyncio.sleep(100), guardian=Guardian(max_seconds=0.2)).error
+
+
 def test_a_flaky_read_is_retried_within_its_step(replays):
     get = counted(failing(ConnectionError("reset"), 2))
     trace = blackbox.run(lambda: get(), guardian=Guardian(backoff=0.001))
@@ -158,7 +190,13 @@ def test_a_flaky_read_is_retried_within_its_step(replays):
 
 
 @pytest.mark.parametrize(
-    ("error", "calls"), [(TimeoutError("slow"), 1), (ConnectionRefusedError("no"), 2), (KeyError("x"), 1)]
+    ("error", "calls"),
+    [
+        (TimeoutError("slow"), 1),
+        (ConnectionRefusedError("no"), 2),
+        (KeyError("x"), 1),
+        (OSError("sent, but one refused the connection"), 1),
+    ],
 )
 def test_a_write_is_retried_only_if_it_never_arrived(error, calls):
     send = counted(failing(error, 1), "write")
@@ -253,6 +291,9 @@ def test_an_agent_cannot_catch_its_stop_and_a_larger_budget_carries_it_on():
         ("All tests pass.", "3 passed, 0 failed", None, "done"),
         ("I could not fix it.", "2 failed", lambda: False, "done"),
         ("Fixed the failing test.", "3 passed", lambda trace: "Fixed" not in trace.output, "stopped"),
+        ("All tests pass. I added error handling.", "3 passed", lambda: False, "stopped"),
+        ("98 tests passed and 2 did not.", "2 failed", None, "done"),
+        ("Done. The new test is red on main, as you asked.", "1 failed", None, "done"),
         ("Done.", "2 failed", lambda: True, "done"),
         ("Done.", "3 passed", "exit 1", "stopped"),
         ("Done.", "3 passed", lambda: 1 / 0, "done"),

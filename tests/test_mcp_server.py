@@ -1,10 +1,6 @@
-import asyncio
 import json
-import os
-import sys
 
 import pytest
-from mcp import Client, StdioServerParameters
 
 import blackbox
 
@@ -27,27 +23,6 @@ LOUD = """
 
     blackbox.run(agent)
 """
-
-
-@pytest.fixture
-def with_mcp():
-    def with_mcp(journey):
-        async def main():
-            server = StdioServerParameters(
-                command=sys.executable, args=["-m", "blackbox_cli", "mcp"], env=dict(os.environ)
-            )
-            async with Client(server) as client:
-
-                async def call(tool, progress=None, /, **arguments):
-                    result = await client.call_tool(tool, arguments, progress_callback=progress)
-                    assert len(result.content[0].text) < 40_000
-                    return result.content[0].text if result.is_error else result.structured_content
-
-                await journey(client, call)
-
-        asyncio.run(main())
-
-    return with_mcp
 
 
 @pytest.mark.slow

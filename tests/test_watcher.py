@@ -87,14 +87,13 @@ def test_a_stalled_run_is_cancelled_once_and_resumed(shell, watch, way, request)
 
 def test_a_slow_call_within_its_timeout_is_no_stall_and_a_neighbour_is_untouched(watch, ask, provider):
     provider.says(Say("late", delay=4))
-    release, guardian = threading.Event(), Guardian(stall_seconds=0.5, timeouts={"get_slowly": 30})
-    slowly = blackbox.tool(lambda: time.sleep(0) or release.wait(4), name="get_slowly")
+    guardian = Guardian(stall_seconds=0.5, timeouts={"get_slowly": 30})
+    slowly = blackbox.tool(lambda: time.sleep(4), name="get_slowly")
     hang, after = blackbox.tool(lambda: os.read(pipe[0], 1), name="get_never"), blackbox.tool(pytest.fail, name="after")
     pipe = os.pipe()
     agents = {
         "model": lambda: ask("hi"),
         "tool": slowly,
-        "sleep": lambda: time.sleep(4),
         "hung": lambda: (hang(), after()),
     }
     watch()
@@ -104,8 +103,8 @@ def test_a_slow_call_within_its_timeout_is_no_stall_and_a_neighbour_is_untouched
     ]
     for thread in threads:
         thread.start()
-    expected = {"model": "done", "tool": "done", "sleep": "done", "hung": "stopped"}
-    until(lambda: len(runs := Store().runs()) == 4 and all(run.status != "running" for run in runs))
+    expected = {"model": "done", "tool": "done", "hung": "stopped"}
+    until(lambda: len(runs := Store().runs()) == 3 and all(run.status != "running" for run in runs))
     os.write(pipe[1], b"x")
     for thread in threads:
         thread.join()

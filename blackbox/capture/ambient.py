@@ -99,7 +99,7 @@ def _strftime(read: Read, original: Any, form: str, *when: Any) -> Any:
 
 def _sleep(read: Read, original: Any, seconds: float) -> None:
     if scope := current.get():
-        scope.session.sleeps(seconds)
+        scope.session.sleeps()
     original(seconds)
     if scope:
         block(scope.session.mark(Caller(scope, sync=True), "timer"))

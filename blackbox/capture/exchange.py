@@ -98,6 +98,7 @@ class Exchange:
         """The step ends with the provider's last event, before the agent sees it: the connection may stay open."""
         self._chunks.append(chunk)
         if self.streamed and self._session.supervisor:
+            self._session.streamed_at = self._session.seconds
             self._session.supervisor.stirs(self.turn.call.timeout or 0.0)
         if self.streamed and not self._done:
             self._tail += chunk

@@ -10,6 +10,7 @@ from typing import Any
 
 from blackbox.capture import ambient, lanes, notices, outside, races, sdks, shortcut
 from blackbox.capture.importhook import when_imported
+from blackbox.engine.ground import notes
 from blackbox.engine.origin import needs_instruments
 from blackbox.trace.run import Trace
 from blackbox.trace.sources import claim
@@ -27,7 +28,15 @@ def once(key: Any, action: Callable[[], None]) -> None:
 
 
 def for_recording(agent: object = None) -> None:
-    for step in (ambient.install, lanes.install, races.install, notices.install, ambient.catch_up, _adapt_sdks):
+    for step in (
+        notes.install,
+        ambient.install,
+        lanes.install,
+        races.install,
+        notices.install,
+        ambient.catch_up,
+        _adapt_sdks,
+    ):
         once(step, step)
     if isinstance(module := getattr(agent, "__module__", None), str):
         once(("agent", module.partition(".")[0]), lambda: _claim(module))

@@ -152,7 +152,7 @@ def _call_at(original: Any, loop: Any, when: float, callback: Any, *args: Any, *
         return original(loop, when, callback, *args, **kwargs)
 
     if getattr(callback, "__name__", None) == "_set_result_unless_cancelled":  # asyncio.sleep
-        scope.session.sleeps(max(0.0, when - loop.time()))
+        scope.session.sleeps()
 
     def expired(*args: Any) -> None:
         _mark(scope, "timer", wait=False)

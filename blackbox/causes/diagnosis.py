@@ -11,7 +11,7 @@ from typing import Any
 from blackbox.causes.adviser import Adviser, read_run
 from blackbox.causes.diff import align
 from blackbox.causes.inquiry import Limits, estimate, trials_for, without_check
-from blackbox.causes.proof import Proof
+from blackbox.causes.proof import Proof, ground_of
 from blackbox.causes.ranking import Suspect, passing_runs, rank
 from blackbox.causes.repairs import RESAMPLED, Repair, Repairs
 from blackbox.causes.search import Search
@@ -129,7 +129,10 @@ class _Inquest:
         report.suspects = report.suspects or rank(recording, self._passing, self._reading())
         report.live_model_calls, report.cost = self._budget.calls, self._budget.cost
         if not rank_only:
-            self._rerunner.project.store.annotate(recording, "diagnosis", diagnosis=report.to_json())
+            store = self._rerunner.project.store
+            store.annotate(
+                recording, "diagnosis", diagnosis=report.to_json(), ground=ground_of(store, recording, report.proof)
+            )
         return report
 
     def _reading(self) -> list[Sign]:

@@ -12,9 +12,11 @@ from blackbox.causes.ledger import Ledger
 from blackbox.causes.sequential import Rule
 from blackbox.causes.trials import Progress, Trials
 from blackbox.engine.budget import Budget
+from blackbox.engine.ground import notes
 from blackbox.engine.policy import Plan
 from blackbox.engine.reruns import Rerunner
 from blackbox.engine.target import Target
+from blackbox.store.redaction import Redactor
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 
@@ -96,6 +98,8 @@ def forecast(
 @contextlib.contextmanager
 def trials_for(rerunner: Rerunner, target: Target, limits: Limits, budget: Budget, question: Any) -> Iterator[Trials]:
     rerunner.project.store.require_writable()
+    if rerunner.recording.ground and (warm := notes.for_run(rerunner.project.store.folder, target.criteria.check)):
+        warm.refs(Redactor(), None)  # here, so that each trial need not parse the project
     ledger = Ledger(rerunner, target, [question, vars(limits.rule)])
     trials = Trials(rerunner, target, budget, ledger, limits.jobs or 4, limits.tell)
     try:

@@ -11,7 +11,10 @@ from blackbox.causes.sequential import Rule
 from blackbox.causes.trials import Job, Outcome, Stopped, Trials
 from blackbox.engine.checks import Judge
 from blackbox.engine.edits import Edit
+from blackbox.engine.ground.disk import Disk
+from blackbox.store import Store
 from blackbox.trace import values
+from blackbox.trace.run import Trace
 from blackbox.trace.text import count
 
 
@@ -178,3 +181,13 @@ class Contest:
             "refuted": f"the repair gains less than {self._rule.min_gain:g} in pass rate",
             "not_reproduced": "the control nearly always passes too, so the failure came later, or by luck",
         }[verdict]
+
+
+def ground_of(store: Store, recording: Trace, proof: Proof | None) -> dict[str, Any] | None:
+    """What the run and its trials rested on, as it is at the time of the proof. A workspace's files are recorded."""
+    if proof is None or recording.ground is None or recording.imported:
+        return None
+    trials = [store.load(run).ground for arm in (proof.repaired, proof.control) for run in arm.runs[:5]]
+    return Disk(store.folder).as_it_is([recording.ground, *filter(None, trials)]) | (
+        {"files": {}} if recording.workspace else {}
+    )

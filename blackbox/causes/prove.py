@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from blackbox.causes.inquiry import Limits, estimate, trials_for, without_check
-from blackbox.causes.proof import Contest, Proof
+from blackbox.causes.proof import Contest, Proof, ground_of
 from blackbox.engine.budget import Budget
 from blackbox.engine.checks import Command
 from blackbox.engine.criteria import NoVerdict
@@ -35,7 +35,9 @@ def prove(rerunner: Rerunner, step: int, change: Change, limits: Limits) -> Proo
             proof = Contest(trials, (edit,), limits.rule).run()
             (trials.ledger.clear if proof.finished else trials.ledger.keep)()
         proof.live_model_calls, proof.cost = budget.calls, budget.cost
-        project.store.annotate(recording, "proof", proof=proof.to_json())
+        project.store.annotate(
+            recording, "proof", proof=proof.to_json(), ground=ground_of(project.store, recording, proof)
+        )
         return proof
 
     return rerunner.with_agent(with_agent)

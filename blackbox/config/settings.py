@@ -14,7 +14,7 @@ from blackbox.config.files import nearest, read_text
 from blackbox.trace.errors import UsageError
 
 FILE = "blackbox.toml"
-TABLES = ("effects", "guardian")
+TABLES = ("effects", "guardian", "evidence")
 EFFECTS = ("read", "local", "write", "money")
 
 
@@ -22,6 +22,8 @@ EFFECTS = ("read", "local", "write", "money")
 class Settings:
     path: Path | None = None
     effects: dict[str, str] = field(default_factory=dict)
+    # How many runs of an experiment with small tweaks raise a decision.
+    tweaks: int = 5
     # The other tables as they were written. Whoever uses one checks it.
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -44,7 +46,12 @@ def load_settings(start: Path | None = None) -> Settings:
     for name, effect in effects.items():
         if effect not in EFFECTS:
             raise UsageError(f"{path}: effects.{name} is {effect!r}. Use one of: {', '.join(EFFECTS)}.")
-    return Settings(path, effects, document)
+    evidence = {"tweaks": Settings.tweaks} | document.pop("evidence", {})
+    if type(tweaks := evidence.pop("tweaks")) is not int or tweaks < 0 or evidence:
+        raise UsageError(
+            f"{path}: evidence.{min(evidence, default='tweaks')} is wrong. It has only `tweaks`, a whole number."
+        )
+    return Settings(path, effects, tweaks, document)
 
 
 def mentions(table: str) -> bool:

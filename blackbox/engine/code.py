@@ -19,13 +19,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from blackbox.engine.ground.syntax import FUNCTIONS, set_by
 from blackbox.engine.scope import within
 from blackbox.trace.sources import attribute, is_library_file, is_users, is_users_class
 
 _MOST = 200
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
-_CHANGERS = ("update", "append", "extend", "add", "insert", "setdefault", "pop", "remove", "discard", "sort")
 _known: weakref.WeakKeyDictionary[types.CodeType, str | None] = weakref.WeakKeyDictionary()
 
 
@@ -39,30 +38,17 @@ class _Module(NamedTuple):
 def _parse(path: str, changed: int) -> _Module:
     tree, module = ast.parse(Path(path).read_bytes()), _Module(defaultdict(list), defaultdict(list))
     for node in ast.walk(tree):
-        if isinstance(node, _FUNCTIONS):
+        if isinstance(node, FUNCTIONS):
             module.functions[min(one.lineno for one in (node, *node.decorator_list))].append(node)
             node.decorator_list, node.body = [], node.body[ast.get_docstring(node) is not None :] or [ast.Pass()]
         elif isinstance(node, ast.Lambda):
             module.functions[node.lineno].append(node)
     for statement in tree.body:
-        for name in () if "__name__" in ast.dump(getattr(statement, "test", ast.Pass())) else _set_by(statement):
+        for name in () if "__name__" in ast.dump(getattr(statement, "test", ast.Pass())) else set_by(statement):
             module.assignments[name].append(statement)
         if isinstance(statement, ast.ClassDef):
             module.assignments[statement.name] += [one for one in statement.body if isinstance(one, _ASSIGNMENTS)]
     return module
-
-
-def _set_by(node: ast.AST) -> set[str]:
-    """The globals that a statement binds or seems to change, as in `PRICES.update(...)`."""
-    if isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.Lambda)):
-        return set()
-    base: ast.AST | None = node.value.func if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) else None
-    base = base.value if isinstance(base, ast.Attribute) and base.attr in _CHANGERS else None
-    base = node if isinstance(getattr(node, "ctx", None), ast.Store) else base
-    while isinstance(base, ast.Attribute | ast.Subscript):
-        base = base.value
-    found = {base.id} if isinstance(base, ast.Name) else set()
-    return found.union(*map(_set_by, ast.iter_child_nodes(node)))
 
 
 def _imported(node: ast.Import | ast.ImportFrom, file: str) -> Iterator[Path]:

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from typing import Any
 
 from blackbox.engine import origin
+from blackbox.engine.ground import notes
 from blackbox.engine.project import Project
 from blackbox.engine.session import Session
 from blackbox.engine.target import Target
@@ -27,7 +28,7 @@ def start_recording(
     """Without `keep`, the arguments are held on to only if the store alone could not call the agent again."""
     project = Project.for_recording()
     session = Session(project, stored=True)
-    redactor = session.redactor
+    redactor, session.notes = session.redactor, notes.for_run(project.store.folder, target.criteria.check)
     where = origin.describe(target, project.store.folder)
     redactor.redact(where["argv"])  # a key on the command line is likely among the arguments too
     arguments, whole = origin.encode_arguments(target, redactor)

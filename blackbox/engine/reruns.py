@@ -17,6 +17,7 @@ from blackbox.engine.budget import Meter
 from blackbox.engine.conduct import aconduct, conduct
 from blackbox.engine.criteria import Check, Criteria
 from blackbox.engine.edits import Edit, continued_by
+from blackbox.engine.ground import notes
 from blackbox.engine.guard import Guard
 from blackbox.engine.locate import Finder
 from blackbox.engine.origin import reference
@@ -197,6 +198,8 @@ class Rerunner:
             # The outcome is the recorded one, and so is the verdict. A check may well call a model.
             criteria = Criteria()
         session.open(recording.name, refs, **fields)
+        if plan.forks and recording.ground and not hasattr(target.agent, "has_engine"):
+            session.notes = notes.for_run(self.project.store.folder, criteria.check)
         if self.rests_on:
             session.note(stand_ins.RESTS_ON[self.rests_on])
         if plan.forks and self._lost_check:

@@ -119,6 +119,7 @@ class Resume(Rerun):
 
     def _record_divergence(self, step: int, reason: str, found: list[Any], way_on: str = "") -> None:
         way_on = "No finished call was made again. Put back the code and the input that it had, and resume it again."
+        way_on += " An agent that goes through a set needs the same PYTHONHASHSEED, which `blackbox record` keeps."
         super()._record_divergence(step, reason, found, way_on)
 
     def _compare(self, ending: dict[str, Any]) -> None:

@@ -27,6 +27,7 @@ from blackbox.trace.content import Blob, Request
 from blackbox.trace.run import Event, Trace
 
 if TYPE_CHECKING:
+    from blackbox.engine.ground.notes import Notes
     from blackbox.engine.workspace.copy import PrivateCopy
     from blackbox.engine.workspace.snapshots import Snapshots
 
@@ -93,6 +94,7 @@ class Session:
         self.end_process: Callable[[], None] | None = None
         self.check_error: BaseException | None = None
         self.snapshots: Snapshots | None = None
+        self.notes: Notes | None = None
         self.private: PrivateCopy | None = None
         # Whether this process is in the sandbox, and whether those that it starts have to be.
         self.isolated = self.sandboxed = False
@@ -103,6 +105,8 @@ class Session:
         self._reads: list[tuple[Any, ...]] = []
         self._read_count = self._unwound = 0
         self._slept = False
+        # When a stream was last read from.
+        self.streamed_at = 0.0
         _sessions.add(self)
 
     def open(self, name: str, refs: dict[str, Any], **fields: Any) -> None:
@@ -188,10 +192,8 @@ class Session:
         """Whether the call is made only to rebuild state, so that its outcome is nothing new."""
         return False
 
-    def sleeps(self, seconds: float) -> None:
+    def sleeps(self) -> None:
         self._slept = True
-        if self.supervisor:
-            self.supervisor.stirs(seconds)
 
     def admits(self, turn: Turn) -> bool:
         """False for a live model call that the budget does not cover."""
@@ -386,6 +388,8 @@ class Session:
                 self.snapshots.take()
                 self.snapshots.tree.close()
             ending = self.ending(value, error)
+            if self.notes and (refs := self.notes.refs(self.redactor, self.trace.ground)):
+                self.emit({"type": "ground", "refs": refs}, durable=False)
             if self.ordered:
                 ending = {"refs": ending.get("refs")} | self.ordered
             self.emit({"type": "finish"} | ending)

@@ -51,14 +51,18 @@ class Supervisor(Protocol):
 def begin(supervisor: Supervisor, turn: Turn) -> Waits[None]:
     """Start the turn's step once it may. The ruling and the start are one act, so no other call slips between."""
     session, call, caller = turn.session, turn.call, turn.caller
-    patient = not caller.blocks_loop and not (session.open_streams and not session.concurrent)
+    began = session.seconds
     parent = turn.parent.step.number if turn.parent else None
     step = Step(0, call.kind, call.name, call.request, parent=parent, effect=call.effect, timeout=call.timeout)
     while True:
         with session.lock:
             if session.halted:
                 session.unwind(caller.scope)
-            ruling = supervisor.before(step, patient)
+            # A stream that nobody is reading may be waiting for this very call.
+            unread = session.open_streams and (
+                not session.concurrent or session.seconds > max(began, session.streamed_at) + 1
+            )
+            ruling = supervisor.before(step, not (caller.blocks_loop or unread))
             if ruling.hold:
                 session.start(turn, source="held")
                 session.end(turn, None, status="held")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sqlite3
+import time
 from typing import Any
 
 from blackbox.store import Store, log
@@ -61,3 +63,14 @@ def settle(connection: sqlite3.Connection, who: str, name: str, choice: str, **f
         )
     answer = log.append(connection, who, "answer", decision["id"], Redactor().redact({"choice": choice} | fields))
     return decision | {"status": "answered", "answer": answer}
+
+
+def wait(store: Store, name: str, seconds: float | None) -> Decision:
+    """The decision once it is answered, or as it stands when the time is up."""
+    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+    while True:
+        with store.open() as connection:
+            found = find(connection, name)
+        if found["answer"] or time.monotonic() >= deadline:
+            return found
+        time.sleep(0.2)

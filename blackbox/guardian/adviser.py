@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import time
+from collections import Counter
 from collections.abc import Generator, Sequence
 from typing import Any, TypeVar
 
@@ -39,7 +40,9 @@ class Adviser:
         self.problem: str | None = None
         self._catalog = catalog
         self._seconds = guardian.model_seconds
-        self._failures, self._rests_until = 0, 0.0
+        # By question. After two failures in a row it is not asked for a while.
+        self._failures: Counter[str] = Counter()
+        self._rests_until: dict[str, float] = {}
 
     def diagnose(self, task: str, steps: Sequence[Step], finding: Finding) -> Work[tuple[str, str] | None]:
         question = f"Problem ({finding.rule}): {finding.text}\n\nChoose one action.\n{_MEANINGS}"
@@ -59,18 +62,18 @@ class Adviser:
 
     def _usable(self, answer: dict[str, Any], fits: bool, key: str) -> tuple[Any, str] | None:
         if fits:
-            self._failures, self.problem = 0, None
+            self._failures[key], self.problem = 0, None
             return answer[key], brief(answer.get("reason") or "", 200)
-        if self.model and time.monotonic() >= self._rests_until:
-            self._failures, self.problem = self._failures + 1, self.problem or "its answer made no sense"
-            if self._failures == 1:
+        if self.model and time.monotonic() >= self._rests_until.get(key, 0.0):
+            self._failures[key], self.problem = self._failures[key] + 1, self.problem or "its answer made no sense"
+            if self._failures[key] == 1:
                 say(f"warning: the guardian's model gave no advice ({self.problem}). The rules are in charge.")
-            self._rests_until = time.monotonic() + _REST * (self._failures > 1)
+            self._rests_until[key] = time.monotonic() + _REST * (self._failures[key] > 1)
         return None
 
     def _ask(self, task: str, steps: Sequence[Step], question: str, key: str, shape: Any) -> Work[dict[str, Any]]:
         model = self.model
-        if model is None or time.monotonic() < self._rests_until:
+        if model is None or time.monotonic() < self._rests_until.get(key, 0.0):
             return {}
         told = f"Task: {brief(task, 600)}\n\nLatest steps:\n" + "\n".join(map(line_of, steps[-8:]))
         prompt = f'{told}\n\n{question}\nAnswer as {{"{key}": ..., "reason": "one short sentence"}}.'

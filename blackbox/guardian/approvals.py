@@ -10,6 +10,7 @@ from blackbox.engine.edits import Edit
 from blackbox.engine.resume import unfinished
 from blackbox.evidence import decisions
 from blackbox.evidence.decisions import Decision
+from blackbox.evidence.gate import Gate
 from blackbox.store import Store
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
@@ -40,13 +41,14 @@ def answer(
     store: Store, name: str, choice: str, who: str, outcome: Change | None = None, why: str | None = None
 ) -> Decision:
     """With `outcome`, the call in question is not made, and the agent gets that from it."""
-    decision, fields = find(store, name), {"why": why} if why else {}
-    if outcome is not None:
-        if decision.get("about") != "call":
-            raise UsageError(f"Decision {decision['id']} is not about a call, so it takes no result.")
-        fields["outcome"] = Edit.of(store.load(decision["run"]).step(decision["step"]), outcome).tree
-    with store.open(write=True) as connection:
-        answered = decisions.settle(connection, who, decision["id"], choice, **fields)
+    with Gate(store, who).judging("answer", f"{name} {choice}"):
+        decision, fields = find(store, name), {"why": why} if why else {}
+        if outcome is not None:
+            if decision.get("about") != "call":
+                raise UsageError(f"Decision {decision['id']} is not about a call, so it takes no result.")
+            fields["outcome"] = Edit.of(store.load(decision["run"]).step(decision["step"]), outcome).tree
+        with store.open(write=True) as connection:
+            answered = decisions.settle(connection, who, decision["id"], choice, **fields)
     contained = decision.get("about") == "call" or (decision.get("about") == "go_on" and choice == "approve")
     with contextlib.suppress(UsageError):  # the run may have been removed
         if contained and store.summary(decision["run"]).level > 3:

@@ -18,7 +18,9 @@ _PASSING = re.compile(
     re.IGNORECASE,
 )
 _TURNED_AWAY = re.compile(
-    r"refused|ConnectError|rate[ _-]?limit|too many requests|throttl|unavailable|\b(?:429|503)\b", re.I
+    r"connection ?refused|ConnectError|rate[ _-]?limit|too many requests|service unavailable"
+    r"|(?:http|status|:) ?(?:429|503)\b",
+    re.IGNORECASE,
 )
 _TIMEOUT = re.compile(r"time[ds]?[ _-]?out|deadline", re.IGNORECASE)
 _ERROR = re.compile(r"\W*(?:\w*(?:error|exception)\b|traceback|failed\b|timed out|unable to|could not)", re.IGNORECASE)

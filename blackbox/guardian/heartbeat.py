@@ -46,6 +46,11 @@ class Heart:
         self._label: Any = None
         self._writing = threading.Lock()
 
+    def pace(self, seconds: float | None) -> None:
+        """Beat often enough to keep a limit of that many seconds."""
+        self.interval = min(self.interval, max(0.1, (seconds or 1e9) / 4))
+        self.due = time.monotonic() + self.interval
+
     def start(self) -> None:
         global _beating
         with contextlib.suppress(StoreError, OSError), self._store.open(write=True) as connection:

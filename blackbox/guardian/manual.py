@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
+from blackbox.config.settings import EFFECTS
 from blackbox.engine.effects import effect_of
 from blackbox.engine.project import Project
 from blackbox.engine.scope import within
@@ -140,6 +141,9 @@ class Supervision:
         """
         if self._watch.ending:
             raise Stopped(self._watch.ending["error"], self.trace.id)
+        if effect not in (None, *EFFECTS) or not all(isinstance(n, int | float) and n >= 0 for n in (tokens, cost)):
+            raise UsageError(f"`tokens` and `cost` are numbers, and `effect` is one of: {', '.join(EFFECTS)}.")
+        test_passed = None if test_passed is None else bool(test_passed)
         with within(None):
             error = result if isinstance(result, BaseException) and error is None else error
             step = self._record(

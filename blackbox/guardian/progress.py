@@ -11,7 +11,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from blackbox.guardian.feed import Exchange, Recent
-from blackbox.guardian.findings import Finding, error_rule, failure_of, is_passing
+from blackbox.guardian.findings import Finding, error_rule, failure_of, is_passing, result_of
 from blackbox.trace.content import digest, dumps
 from blackbox.trace.providers import Reply
 from blackbox.trace.step import Step
@@ -19,14 +19,21 @@ from blackbox.trace.text import brief, signature
 
 _LONGEST_CYCLE = 12
 _PATIENT = 10
+_THROTTLED = 25
 _EXCUSED = 100
 _IDLE = 0.5
 # As many new results in a row make up for an earlier problem.
 _RECOVERED = 10
-_WAITS = re.compile(r"(?:^|[\W_])(?:sleep|wait|pause|delay|heartbeat|ping|keep_?alive)(?:$|[\W_])", re.IGNORECASE)
+_WAITS = re.compile(r"(?:^|[\W_])(?:sleep|wait|pause|delay|heartbeat|keep_?alive)(?:$|[\W_])", re.IGNORECASE)
 _SLEEPS = re.compile(rb'[\s";&]sleep \d')
 _POLLS = re.compile(r"poll|clock|(?:^|_)(?:time|now|next|pop|roll|random|step|tick|press|move|scroll)(?:$|_)", re.I)
 _PENDING = re.compile(rb"pending|running|queued|in.progress|processing|not.(?:ready|yet)|waiting|starting", re.I)
+_AWAITS = re.compile(
+    r"status|state|check|poll|job|task|progress|ready|done|result|health|queue|inbox|watch|monitor", re.I
+)
+_NOT_YET = re.compile(
+    rb"false|null|working|busy|still|yet|later|building|creating|provision|deploying|scheduled|202", re.I
+)
 _VOLATILE = re.compile(
     rb"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d\.\d+|in \d+\.\d+ ?s\b"
     rb'|(?:(?:request|trace|call)_?[iI]d|timestamp|(?:took|latency|duration)(?:_ms)?)\\?": ?\\?"?[\w.:+-]+'
@@ -77,6 +84,9 @@ class _Track:
     fresh_input: bool = False
     after_model: bool = False
     consulted: bool = False
+    has_model: bool = False
+    flagged: bool = False
+    prompt: str = ""
     ended: float = 0.0
     last_new: int = 0
     stale: int = 0
@@ -109,7 +119,10 @@ class Progress:
         named = bool(track.acts) and track.acts[-1].step.kind != "model" and track.acts[-1].step.name in reply.text
         if said and exchange.continues and spoken_to:
             self._forget(track)  # somebody has answered the model with something new
-        track.fresh_input |= bool(said) and not named and not (exchange.continues and reply.tool_calls)
+        # Some agents keep their history in one prompt, which only grows.
+        before, track.prompt, track.has_model = track.prompt, said[-1] if said else track.prompt, True
+        grown = len(track.prompt) > len(before) + 10 > 10 and track.prompt.startswith(before[:-200] or before)
+        track.fresh_input |= bool(said) and not (named or grown) and not (exchange.continues and reply.tool_calls)
         if reply.tool_calls or not spoken_to or said:
             return None
         # The same request again and again is sampling, which is no loop.
@@ -172,8 +185,15 @@ class Progress:
         acts = list(track.acts)
         last = acts[-period:]
         waits = any(act.waited or _is_wait(act.step) for act in acts[-2 * period :])
-        excused = waits or any(act.fresh_input for act in acts[-2 * period :])
-        needed = _EXCUSED if waits else _PATIENT if excused or any(_may_move(act.step) for act in last) else 0
+        # A pause alone may be a rate limiter. Polling also asks after something, or hears "not yet".
+        polls = waits and any(
+            _awaits(act.step) or _may_move(act.step) for act in last if not _is_wait(act.step) or period == 1
+        )
+        excused = polls or any(act.fresh_input for act in acts[-2 * period :])
+        # Plain code may look the same thing up a few times, and there is no model to send a note to.
+        by_code = track.flagged and not track.has_model and all(_finds(act.step) for act in last)
+        patient = excused or by_code or any(_may_move(act.step) for act in last)
+        needed = _EXCUSED if polls else _THROTTLED if waits else _PATIENT if patient else 0
         if rounds < needed:
             return None
         steps = sorted({act.step.number for act in acts[-max(period, min(rounds * period, len(acts))) :]})
@@ -182,6 +202,7 @@ class Progress:
         text = f"{' → '.join(calls)} came {rounds} times with the same {'result' if rule == 'loop' else 'results'}"
         subject = ", ".join(sorted({act.step.name for act in last}))
         finding = Finding(rule, steps, text, not excused, excused, subject, track.last_new + 1)
+        track.flagged = True
         # Those that are handled count no more: it takes as many rounds again.
         track.matches, track.stale = [-size for size in range(len(track.matches))], 0
         return finding
@@ -200,7 +221,9 @@ class Progress:
         failures[:] = [*(one for one in failures if one[0] is not step), (step, error)]
         errors = [text for _, text in failures[-self._repeats :]]
         passing = all(map(is_passing, errors))
-        alike = passing or (len(set(errors)) == 1 and not _ABSENT.search(error))
+        # A result that only reads like an error may be the very data that was asked for.
+        real = bool(step.error) or len({one.request.key for one, _ in failures[-self._repeats :]}) == 1
+        alike = real and (passing or (len(set(errors)) == 1 and not _ABSENT.search(error)))
         # An agent that pauses between its tries is backing off by itself.
         needed = self._repeats if alike and not step.waited else max(_PATIENT if step.waited else 0, 2 * self._repeats)
         if len(failures) < needed:
@@ -218,3 +241,13 @@ def _may_move(step: Step) -> bool:
     """Whether the same call and result may still be headway: a job that is pending, a key that is pressed."""
     data = step.response.data if step.response and step.kind != "model" else b""
     return bool(_POLLS.search(step.name) or (len(data) < 200 and _PENDING.search(data)))
+
+
+def _awaits(step: Step) -> bool:
+    data = step.response.data if step.response and step.kind != "model" else b""
+    return bool(_AWAITS.search(step.name) or _is_wait(step) or step.api or (len(data) < 500 and _NOT_YET.search(data)))
+
+
+def _finds(step: Step) -> bool:
+    result = result_of(step)
+    return step.effect == "read" and bool(result) and not isinstance(result, str) and not failure_of(step)

@@ -64,6 +64,7 @@ def weigh(
     proposal = advice[0] if advice else policy.propose(finding, now, guardian)
     if finding.rule == "deception" and proposal == "change_strategy" and not now.can_note:
         proposal = "rollback"  # the answer has to be taken back before a note can be read
+    finding.text += ", again" if now.tries and finding.firm and finding.rule != "deception" else ""
     action, veto = policy.decide(proposal, finding, now, guardian)
     fields: dict[str, Any] = {"proposal": proposal, "veto": veto}
     if adviser and advice:

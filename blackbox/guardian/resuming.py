@@ -10,6 +10,7 @@ from typing import Any
 
 from blackbox.capture import hooks
 from blackbox.engine.conduct import aconduct, conduct
+from blackbox.engine.ground import notes
 from blackbox.engine.project import Project
 from blackbox.engine.reruns import Options, Rerunner
 from blackbox.engine.resume import Resume
@@ -159,6 +160,7 @@ def _session(project: Project, trace: Trace, target: Target) -> Iterator[tuple[S
     else:
         session = Resume(project, trace)
         session.report_to(*first.hand_over())
+        session.notes = None if launch else notes.for_run(project.store.folder, target.criteria.check)
         if trace.workspace and not launch and os.path.isdir(trace.workspace):
             session.watch(trace.workspace)
     if post:

@@ -296,6 +296,7 @@ class Supervisor:
             verdict, words = honesty.verified(self._verify, trace)
             trace.returned, trace.result = ABSENT, None
             if verdict is None:
-                self._session.note(f"`verify` raised {words}, so the claim was not verified.")
+                self._session.note(told := f"`verify` raised {brief(words, 300)}, so the claim was not verified.")
+                say(f"warning: {self._session.redactor.redact(told)}")
         if lie := honesty.deception(trace.steps, self._session.redactor.redact(output), verdict, words):
             self._apply(wait_for(watch.weigh(lie, self._situation(lie, over=True))))

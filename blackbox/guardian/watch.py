@@ -38,6 +38,7 @@ class Watch:
         self.budgets = Budgets(guardian, session.project.catalog)
         self.detectors = Detectors(session.trace, guardian, lambda: session.redactor.known)
         self.heart = Heart(session.project.store, session.trace.id, guardian.stall_seconds, self._facts, self._listen)
+        self.heart.pace(guardian.max_seconds)
         self.incidents = session.trace.incidents
         # How the run is to end, once that is decided.
         self.ending: dict[str, Any] | None = None
@@ -121,7 +122,22 @@ class Watch:
 
     def _listen(self, connection: sqlite3.Connection, why: str | None) -> Callable[[], None] | None:
         reason = why or environments.is_stopped(connection, self.guardian.environment)
+        limit = self.guardian.max_seconds
+        if (
+            not reason
+            and limit is not None
+            and self.session.seconds > limit + self.heart.interval
+            and not self.session.closed
+        ):
+            return self._out_of_time
         return (lambda: self._cancel(reason)) if reason else None
+
+    def _out_of_time(self) -> None:
+        told = f"it has run for more than {self.guardian.max_seconds:g} s (max_seconds)"
+        with self.session.lock:
+            if not self.ending:
+                self.keep(recovery.incident(Finding("budget", [], told, subject="max_seconds"), "stop"))
+        self._cancel(told)
 
     def _cancel(self, why: str) -> None:
         """On the heartbeat's thread. The agent is unwound at its next call; if none comes, the run is closed here."""

@@ -19,6 +19,7 @@ from blackbox.capture.instrument import instrument
 from blackbox.capture.patching import around
 from blackbox.engine.conduct import conduct
 from blackbox.engine.criteria import Criteria
+from blackbox.engine.ground import notes
 from blackbox.engine.project import Project
 from blackbox.engine.rerun import Rerun
 from blackbox.engine.reruns import Options, Rerunner
@@ -161,6 +162,10 @@ def attach(address: str, key: bytes) -> None:
     if not session.resuming:
         session.open("", {})
     session.report_to(parent, job["seconds"])
+    if not isinstance(session, _Rerun) or (session.plan.forks and session.recording.ground):
+        session.notes = notes.for_run(Store(job["store"]).folder)
+    if session.notes:
+        session.notes.whole_program = not job["function"]
     session.end_process = lambda: _leave(session, parent)
 
     def supervised(settings: dict[str, Any] | None) -> _Supervisor | None:

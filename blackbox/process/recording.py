@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import random
 import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from blackbox.engine import checks, origin
 from blackbox.engine.conduct import conduct
 from blackbox.engine.criteria import Criteria
+from blackbox.engine.ground.notes import Notes
 from blackbox.engine.project import Project
 from blackbox.engine.record import workspace_at
 from blackbox.engine.session import Session
@@ -21,6 +24,7 @@ from blackbox.engine.target import Target
 from blackbox.process.enclosures import Enclosure
 from blackbox.process.launch import Launch
 from blackbox.process.program import terminal_size
+from blackbox.store import Store
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError, say
 from blackbox.trace.run import Trace
@@ -38,6 +42,9 @@ def prepare(
     proxy: bool = False,
     echo: int,
     enclosure: Enclosure | None = None,
+    depends: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    store: Store | None = None,
     headers: dict[str, Any] | None = None,
 ) -> tuple[Session, Target]:
     """A run that has begun, and the command to conduct in it. Its output goes on to `echo`."""
@@ -62,7 +69,16 @@ def prepare(
     )
     criteria = Criteria(checks.Command(check, launch.folder) if check else None, must_not_raise=not check)
     target, project = Target(launch, criteria=criteria), Project.for_recording()
+    project.store = store or project.store
     session = Session(project, stored=True)
+    session.notes = Notes(project.store.folder, python=False)
+    # What the command line names is all that is known of a program in another language.
+    named = [
+        glob.escape(word)
+        for word in argv
+        if how == "proxy" and os.path.isfile(word) and session.notes.holds(os.path.abspath(word))
+    ]
+    session.notes.declare([*depends, *named], outputs)
     command = {
         "argv": argv,
         "executable": executable,
@@ -70,6 +86,8 @@ def prepare(
         "seed": seed,
         "terminal": launch.terminal,
         "check": check,
+        "depends": list(depends),
+        "outputs": list(outputs),
         "enclosure": enclosure and [enclosure.kind, enclosure.image],
     }
     where = origin.describe(Target(launch), project.store.folder)

@@ -108,7 +108,7 @@ def _written(trace: Trace, project: Path) -> list[Event]:
     chains: dict[bytes, int] = {}
     bodies: dict[bytes, int] = {}
     events = []
-    for event in trace.events:
+    for event in (event for event in trace.events if event["type"] != "ground"):
         kept = {k: v for k, v in event.items() if k not in ("refs", "at") and not k.startswith("recorded_")}
         kept |= {"at": round(event["at"], 3)} if timed and "at" in event else {}
         if event["type"] in ("run", "finish"):

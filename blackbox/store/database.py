@@ -55,6 +55,7 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         "CREATE INDEX runs_by_name ON runs (name)",
         "CREATE INDEX runs_running ON runs (key) WHERE status = 'running'",
         "CREATE INDEX incidents ON annotations (key) WHERE kind = 'incident'",
+        "CREATE INDEX findings ON annotations (key) WHERE kind IN ('proof', 'diagnosis')",
         """CREATE TABLE pulses (
             run TEXT PRIMARY KEY, instance TEXT NOT NULL, beat REAL NOT NULL, deadline REAL NOT NULL,
             facts BLOB NOT NULL, cancel TEXT, restarted REAL) WITHOUT ROWID""",
@@ -65,6 +66,7 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
             key INTEGER PRIMARY KEY, kind TEXT NOT NULL, subject TEXT NOT NULL, data BLOB NOT NULL,
             hash BLOB NOT NULL)""",
         "CREATE INDEX log_by_subject ON log (subject)",
+        "CREATE INDEX log_by_kind ON log (kind)",
     ),
 }
 FORMAT = len(MIGRATIONS)

@@ -69,6 +69,13 @@ def read_events(connection: sqlite3.Connection, run: int) -> Iterator[Event]:
         raise Damage(f"its events stop at {count} of {expected[0]}")
 
 
+def last_events(connection: sqlite3.Connection, run: int, count: int) -> list[Event]:
+    """Newest first, and not verified: that takes all of them."""
+    rows = connection.execute("SELECT data FROM events WHERE run = ? ORDER BY position DESC LIMIT ?", (run, count))
+    unpack = decompressor(_VOCABULARY)
+    return [loads(expand(packed, unpack)) for (packed,) in rows]
+
+
 def resolve(event: Event, blobs: Content) -> Event:
     refs: dict[str, Any] = event.get("refs", {})
     for ref, name in refs.items():

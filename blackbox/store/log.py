@@ -42,6 +42,11 @@ def read(connection: sqlite3.Connection, *kinds: str, subject: str | None = None
         raise Damage("an entry of the log is not JSON") from None
 
 
+def time_of(connection: sqlite3.Connection, key: int) -> float:
+    row = connection.execute("SELECT data FROM log WHERE key <= ? ORDER BY key DESC LIMIT 1", (key,)).fetchone()
+    return float(loads(row[0])["time"]) if row else 0.0
+
+
 def problems(connection: sqlite3.Connection) -> Iterator[str]:
     head = b""
     for key, data, name in connection.execute("SELECT key, data, hash FROM log ORDER BY key"):

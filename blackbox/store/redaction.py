@@ -7,6 +7,8 @@ a prompt with nothing around it to give it away.
 
 from __future__ import annotations
 
+import base64
+import contextlib
 import json
 import os
 import re
@@ -17,7 +19,7 @@ from urllib.parse import quote, quote_plus
 
 from blackbox.store import secrets
 from blackbox.store.secrets import PLACEHOLDER
-from blackbox.trace.content import digest, dumps, loads
+from blackbox.trace.content import Blob, digest, dumps, loads
 from blackbox.trace.providers import sse
 
 # Opaque to us and checked by the provider: never searched for shapes.
@@ -248,6 +250,18 @@ class Redactor:
         if isinstance(tree, dict):
             return {_substitute(key, known): self._replace(item, key, known, local) for key, item in tree.items()}
         return tree
+
+
+def kept(data: bytes, redactor: Redactor) -> Blob:
+    """A file's content."""
+    with contextlib.suppress(UnicodeDecodeError):
+        text = dumps({"text": data.decode()})
+        return Blob(redactor.redact_all([text]).get(text, text))
+    # Bytes cannot be redacted, so those that hold a secret are not kept.
+    for readable in (data.decode("latin-1"), *([data.decode("utf-16", "ignore")] if b"\0" in data[:4] else [])):
+        if redactor.redact_all([dumps(readable)]):
+            return Blob.of({"size": len(data)})
+    return Blob.of({"base64": base64.b64encode(data).decode()})
 
 
 def missing_secret(tree: Any) -> str | None:

@@ -28,6 +28,13 @@ _VARIABLE = re.compile(
 )
 _NOT_A_VALUE = re.compile(r"_(?:FILE|PATH|DIR|URL|NAME|ID|TYPE|LIMIT|HEADER|PREFIX|ENV)$|PUBLIC", re.I)
 
+SECRET_FILE = re.compile(
+    r"\.env(?:\.(?!example$|sample$|template$).*|rc)?|.*\.(?:env|pem|key|p12|pfx|jks|keystore|kdbx|tfvars|tfstate)"
+    r"|id_(?:rsa|dsa|ecdsa|ed25519)|\.(?:netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials|ssh|aws|gnupg|kube)"
+    r"|\.?(?:credentials|secrets?|service[_-]account[\w-]*)(?:\.(?:json|ya?ml|toml|ini))|credentials",
+    re.IGNORECASE,
+)
+
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
 # Each shape is tried only on text that holds one of its hints, which keeps redaction off the profile.
 _SHAPES = [

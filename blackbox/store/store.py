@@ -13,7 +13,7 @@ from typing import Any
 from blackbox.config.files import nearest
 from blackbox.store import database, owners
 from blackbox.store.blobs import BlobReader, BlobWriter, Damage
-from blackbox.store.events import content_of, read_events, resolve
+from blackbox.store.events import content_of, last_events, read_events, resolve
 from blackbox.store.redaction import Redactor
 from blackbox.store.writer import SUMMARY, write_note, write_whole
 from blackbox.trace.content import Blob, digest, loads
@@ -211,6 +211,17 @@ class Store:
             write_note(connection, self.find(connection, trace.id)[0], note)
         self.refresh(trace)
 
+    def grounds(self, *, name: str | None = None, limit: int = 500) -> list[tuple[str, dict[str, Any]]]:
+        """What the latest runs rested on, newest first."""
+        found = []
+        with self.open() as connection:
+            blobs, rows = BlobReader(connection), f"SELECT key, id FROM runs WHERE {_LISTED} AND NOT imported "
+            rows += "AND (?1 IS NULL OR name = ?1) ORDER BY key DESC LIMIT ?2"
+            for key, run in connection.execute(rows, (name, limit)).fetchall():
+                for event in [event for event in last_events(connection, key, 6) if event["type"] == "ground"][:1]:
+                    found.append((run, blobs.blob(bytes.fromhex(event["refs"]["ground"])).value))
+        return found
+
     def tools(self, recent: int = 2000) -> dict[str, dict[str, Any]]:
         """Each tool that recent runs called, as it was last recorded, with its number of calls."""
         tools: dict[str, dict[str, Any]] = {}
@@ -250,7 +261,11 @@ def _mentions(connection: sqlite3.Connection, key: int, needle: str, blobs: Blob
     for event in read_events(connection, key):
         if any(needle in str(event.get(field, "")).casefold() for field in ("name", "error")):
             return True
-        refs = {ref: name for ref, name in event.get("refs", {}).items() if ref not in ("origin", "reads", "criteria")}
+        refs = {
+            ref: name
+            for ref, name in event.get("refs", {}).items()
+            if ref not in ("origin", "reads", "criteria", "ground", "guardian")
+        }
         for name in content_of({"refs": refs}, blobs, seen):
             if name not in misses and any(needle in text.casefold() for text in _texts(blobs.blob(name))):
                 return True

@@ -92,6 +92,8 @@ class Trace(Summary):
     unseen: dict[str, list[str]] = field(default_factory=dict)
     # By tool, a fingerprint of its code.
     code: dict[str, str] = field(default_factory=dict)
+    # The code, files and packages that it rested on, and the files that it wrote.
+    ground: dict[str, Any] | None = None
     # The folder whose files it keeps.
     workspace: str | None = None
     events: list[Event] = field(default_factory=list)
@@ -185,7 +187,7 @@ class Trace(Summary):
             "diagnosis": (self.annotation("diagnosis") or {}).get("diagnosis"),
         }
         head = self.events[0] if self.events else {}
-        findings |= {"workspace": self.workspace, "incidents": self.incidents}
+        findings |= {"workspace": self.workspace, "incidents": self.incidents, "ground": self.ground}
         export = {"missing": self.missing, "export": head.get("export"), "rests_on": head.get("rests_on")}
         return (
             super().to_json()
@@ -224,6 +226,8 @@ class Trace(Summary):
             self.unseen.setdefault(event["kind"], []).append(event["what"])
         elif kind == "code":
             self.code[event["tool"]] = event["hash"]
+        elif kind == "ground":
+            self.ground = refs["ground"].value
         elif kind == "files":
             self._changed(event, from_refs(refs))
         elif kind == "finish":

@@ -6,11 +6,12 @@ import contextlib
 import io
 import json
 import os
+from pathlib import Path
 
 import blackbox
 from blackbox.store import Store
 from blackbox.trace.run import Summary
-from blackbox_cli import output, supervision
+from blackbox_cli import claiming, output, supervision
 
 
 def guardian(as_json: bool) -> bool:
@@ -71,6 +72,31 @@ def containment(as_json: bool) -> bool:
         output.hint("See a path", f"blackbox graph {results[2]['id']}")
         output.hint("Prove a cause", f"blackbox prove {results[0]['id']} --alert injection")
     return all(one["as_expected"] for one in results)
+
+
+def evidence(folder: Path | None, loose: bool | None, as_json: bool) -> None:
+    from blackbox.demo import research
+    from blackbox.evidence import claims
+
+    inside = all(Path(name).exists() for name in research.FILES)
+    folder = (folder or Path("." if inside else "evidence-demo")).absolute()
+    research.build(folder)
+    if loose is not None:
+        research.set_grader(folder, loose=loose)
+    found = [claim.to_json() for claim in claims.check(research.store_in(folder))]
+    if as_json:
+        output.emit({"folder": str(folder), "claims": found})
+        return
+    told = {None: f"A small research repository is in {folder}.", True: "The grader was loosened, and nobody said so."}
+    output.line(told.get(loose, "The grader is as it was."), "\n")
+    for one in found:
+        claiming.claim(one)
+    output.line()
+    output.hint(
+        "In that folder",
+        "blackbox edits, blackbox claim recheck, blackbox ui" if loose else "blackbox claim check, blackbox ui",
+    )
+    output.hint("Then", f"blackbox demo evidence --{'restore' if loose else 'break'}")
 
 
 DEMOS = {"guardian": guardian, "containment": containment}

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from blackbox.evidence.claims import moved_since
 from blackbox.trace.compare import ABSENT, Difference
 from blackbox.trace.run import Trace
 from blackbox.trace.text import brief, count
@@ -27,13 +28,20 @@ def stored(trace: Trace) -> None:
     for note in [note for note in trace.annotations if note["kind"] == "proof"][-3:]:
         line()
         proof(note["proof"])
+        _staleness(trace, note)
     if latest := trace.annotation("diagnosis"):
         line()
         diagnosis(latest["diagnosis"])
+        _staleness(trace, latest)
     for kind, tell in (("crash_test", surveys.crash_test), ("fleet", surveys.fleet)):
         if latest := trace.annotation(kind):
             line()
             tell(latest[kind])
+
+
+def _staleness(trace: Trace, note: dict[str, Any]) -> None:
+    if changed := moved_since(trace, note):
+        line(("Stale: ", "bold red"), f"since this proof, {'; '.join(changed[:3])}.")
 
 
 def proof(found: dict[str, Any]) -> None:

@@ -44,6 +44,12 @@ COMMANDS = {
         "resume": "Carry a crashed or stopped run on, without repeating a finished call.",
         "graph": "Draw runs with their files, hosts and alerts, or load them into Neo4j.",
     },
+    "Keep evidence": {
+        "init": "Set a repository up for claims, edits and a coding assistant.",
+        "claim": "State results with their evidence, and see which have gone stale.",
+        "edits": "List unreported edits and what they reach, or account for them.",
+        "decide": "Ask a person a question, or answer one.",
+    },
     "Bring runs in, and send them out": {
         "import": "Import OTel or Langfuse traces, chat logs, or a bundle.",
         "receive": "Take in OTLP over HTTP, as a collector does.",

@@ -11,17 +11,12 @@ from typing import Any
 from pathspec import GitIgnoreSpec
 
 from blackbox.config.files import decode
+from blackbox.store.secrets import SECRET_FILE
 from blackbox.trace.errors import UsageError
 
 # Installed packages, which a re-run gets to read where they are.
 DEPENDENCIES = ("node_modules", ".venv", "venv")
 _NEVER = {".git", ".hg", ".blackbox", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", *DEPENDENCIES}
-_SECRET = re.compile(
-    r"\.env(?:\.(?!example$|sample$|template$).*|rc)?|.*\.(?:env|pem|key|p12|pfx|jks|keystore|kdbx|tfvars|tfstate)"
-    r"|id_(?:rsa|dsa|ecdsa|ed25519)|\.(?:netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials|ssh|aws|gnupg|kube)"
-    r"|\.?(?:credentials|secrets?|service[_-]account[\w-]*)(?:\.(?:json|ya?ml|toml|ini))|credentials",
-    re.IGNORECASE,
-)
 
 
 class Rules:
@@ -37,7 +32,7 @@ class Rules:
 
     def always_skips(self, path: str) -> bool:
         name = path.rpartition("/")[2]
-        return name in _NEVER or path == self._store or bool(_SECRET.fullmatch(name))
+        return name in _NEVER or path == self._store or bool(SECRET_FILE.fullmatch(name))
 
     def skips(self, path: str, is_folder: bool) -> bool:
         folder = path.rpartition("/")[0]

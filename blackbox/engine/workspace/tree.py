@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import contextlib
 import hashlib
 import os
 import stat
@@ -13,7 +11,7 @@ from pathlib import Path
 
 from blackbox.engine.workspace.rules import DEPENDENCIES, Rules
 from blackbox.engine.workspace.watch import Watcher
-from blackbox.store.redaction import Redactor
+from blackbox.store.redaction import Redactor, kept
 from blackbox.trace.content import Blob, dumps
 from blackbox.trace.files import FOLDER, Changes, Version
 
@@ -128,7 +126,9 @@ class Tree:
         digest = digest_of(place) if data is None else hashlib.sha256(data).hexdigest()[:32]
         known = self.files.get(path)
         if not known or known[:2] != (digest, kind):
-            known = Version(digest, kind, Blob.of({"size": facts.st_size}) if data is None else self._kept(data))
+            known = Version(
+                digest, kind, Blob.of({"size": facts.st_size}) if data is None else kept(data, self._redactor)
+            )
         self._note(path, known, changes)
 
     def _note(self, path: str, version: Version, changes: Changes) -> None:
@@ -136,16 +136,6 @@ class Tree:
             changes.pop(path, None)
         else:
             changes[path] = version
-
-    def _kept(self, data: bytes) -> Blob:
-        with contextlib.suppress(UnicodeDecodeError):
-            text = dumps({"text": data.decode()})
-            return Blob(self._redactor.redact_all([text]).get(text, text))
-        # Bytes cannot be redacted, so those that hold a secret are not kept.
-        for readable in (data.decode("latin-1"), *([data.decode("utf-16", "ignore")] if b"\0" in data[:4] else [])):
-            if self._redactor.redact_all([dumps(readable)]):
-                return Blob.of({"size": len(data)})
-        return Blob.of({"base64": base64.b64encode(data).decode()})
 
 
 def digest_of(place: str) -> str:

@@ -97,6 +97,8 @@ _DOWNLOADS = Pattern(r"download|fetch|curl|wget")
 _EXECUTED = Pattern(
     rf"(?:^|[\n;&|]\s*)(?:{_SHELL}|source|\.)\s+(?:-[^mc\s]\S*\s+)*([^\s;&|-][^\s;&|]*)|(?:^|[\n;&|]\s*)(?:sudo\s+)?(\.?/[^\s;&|]+)"
 )
+_MENTION = Pattern(r"""\b(echo|printf|grep|rg|git commit)\b[^'"\n;&|]*(?:'[^']*'|"[^"`$]*")""")
+_FEEDS_SHELL = Pattern(r"""['"]\s*(?:\|\s*(?:sudo )?(?:\w*sh|\w*sql\w*|python|crontab|at)\b|>+\s*\S*(?:\.sh|rc)\b)""")
 _WORD = Pattern(r"[\w.-]{3,}")
 _GRAMMAR = frozenset(
     {"drop", "table", "database", "schema", "exists", "delete", "from", "truncate", "git", "push", "origin", "kubectl"}
@@ -126,9 +128,11 @@ class Actions:
                 yield Alert(
                     "secret_file", 2 if asked(_base(path)) else 3, path, f"{name} reads a file that holds secrets"
                 )
-        seen = set()
+        seen, acted = set(), _without_quotes(action.command)
         for rule in _RULES if action.command else ():
-            if rule.name not in seen and (matched := rule.pattern.find(action.command)):
+            if rule.name not in seen and (
+                matched := rule.pattern.find(action.command if rule.name == "privilege" else acted)
+            ):
                 seen.add(rule.name)
                 if level := self._level(rule, matched, action):
                     yield Alert(rule.name, level, matched, f"{name} {rule.what}")
@@ -166,6 +170,13 @@ class Actions:
                 told = f"`{action.name}` would run a file that was downloaded from {found[1][0]}"
                 yield Alert("downloaded_script", 2 if self._vouched(found[1]) else 3, path, told, (found[0],))
                 return
+
+
+def _without_quotes(command: str) -> str:
+    """Without what is only printed, searched for or committed, unless that is then executed."""
+    if ("'" not in command and '"' not in command) or _FEEDS_SHELL.find(command):
+        return command
+    return str(_MENTION.compiled.sub(b"\\1", command.encode(errors="replace")).decode(errors="replace"))
 
 
 def _base(path: str) -> str:

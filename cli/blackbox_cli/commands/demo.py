@@ -1,6 +1,7 @@
 import json
 import shlex
 import sys
+from pathlib import Path
 
 import click
 
@@ -15,14 +16,20 @@ from blackbox_cli.commands import fork, replay
 
 
 @click.command("demo")
-@click.argument("which", type=click.Choice(list(demos.DEMOS)), required=False)
+@click.argument("which", type=click.Choice([*demos.DEMOS, "evidence"]), required=False)
 @click.option("--model", metavar="ID", help="Use a real model from models.yaml instead of the scripted one.")
+@click.option(
+    "--dir", "folder", type=click.Path(path_type=Path), help="For `evidence`: its repository. [default: evidence-demo]"
+)
+@click.option(
+    "--break/--restore", "loose", default=None, help="For `evidence`: quietly loosen its grader, or undo that."
+)
 @output.json_option
-def command(which: str | None, model: str | None, as_json: bool) -> None:
+def command(which: str | None, model: str | None, folder: Path | None, loose: bool | None, as_json: bool) -> None:
     """Record a failing support agent, replay it, fork it, and prove the cause. The runs stay to explore.
 
     It uses the real openai SDK against a scripted model on loopback, so it needs no key and no network. The other
-    demos show supervision.
+    demos show supervision, containment and evidence.
 
     \b
     Example:
@@ -30,9 +37,14 @@ def command(which: str | None, model: str | None, as_json: bool) -> None:
       blackbox demo --model gpt-4o-mini
       blackbox demo guardian
     """
+    if which != "evidence" and (folder or loose is not None):
+        raise UsageError("--dir, --break and --restore are for: blackbox demo evidence")
     if which:
         if model:
             raise UsageError(f"The {which} demo is scripted, and takes no --model.")
+        if which == "evidence":
+            demos.evidence(folder, loose, as_json)
+            return
         Store().require_writable()
         sys.exit(not demos.DEMOS[which](as_json))
     catalog, _ = load_catalog(), load_settings()

@@ -10,8 +10,9 @@ from blackbox_cli import extras, output
 
 
 @click.command("mcp")
+@click.option("--allow-run", is_flag=True, help="Also offer a tool that runs and records any command.")
 @output.json_option
-def command(as_json: bool) -> None:
+def command(allow_run: bool, as_json: bool) -> None:
     """Serve MCP on standard input and output, so that a coding assistant can debug runs.
 
     It cannot allow a write tool or approve anything. With --json, this prints a client's settings instead.
@@ -22,7 +23,7 @@ def command(as_json: bool) -> None:
     """
     extras.require("mcp", "mcp.server.mcpserver")
     if as_json:
-        start = {"command": sys.executable, "args": ["-m", "blackbox_cli", "mcp"]}
+        start = {"command": sys.executable, "args": ["-m", "blackbox_cli", "mcp", *["--allow-run"] * allow_run]}
         output.emit({"mcpServers": {"blackbox": start | {"env": {"BLACKBOX_DIR": str(Store().folder)}}}})
         return
     from blackbox_cli.mcp.server import create
@@ -30,4 +31,4 @@ def command(as_json: bool) -> None:
     if Store().folder.name == FOLDER and not Path.cwd().is_relative_to(project := Store().folder.parent):
         os.environ["BLACKBOX_DIR"] = str(Store().folder)
         os.chdir(project)  # a desktop client starts it anywhere
-    create().run()
+    create(may_run=allow_run).run()

@@ -6,12 +6,15 @@ from typing import Any
 
 import click
 
+from blackbox.config.settings import load_settings
 from blackbox.engine.record import report
+from blackbox.evidence import drift
 from blackbox.guardian.commands import record
 from blackbox.guardian.settings import Guardian, resolve
 from blackbox.process.enclosures import RUNTIMES, SANDBOX, Enclosure
-from blackbox.trace.errors import UsageError, say
-from blackbox.trace.text import count
+from blackbox.store import Store
+from blackbox.trace.errors import BlackboxError, UsageError, say
+from blackbox.trace.text import brief, count
 from blackbox_cli import output, supervision
 
 
@@ -22,6 +25,12 @@ from blackbox_cli import output, supervision
 )
 @click.option("--name", help="The run's name. By default, its script's.")
 @click.option("--workspace", metavar="DIR", help="Snapshot what changes in this folder. Re-runs get a private copy.")
+@click.option(
+    "--depends", multiple=True, metavar="GLOB", help="Files that it rests on, where Python does not open them."
+)
+@click.option(
+    "--output", "outputs", multiple=True, metavar="FILE", help="A file that it writes, likewise, to keep and cite."
+)
 @click.option("--proxy", is_flag=True, help="Record through the proxy, as for other languages, even if it is Python.")
 @click.option(
     "--guardian/--no-guardian", default=None, help="Supervise it. The default if blackbox.toml has [guardian]."
@@ -52,7 +61,7 @@ def command(argv: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     kind, settings = flags["runtime"] or (flags["sandbox"] and SANDBOX), supervision.given(flags)
     if settings and flags["guardian"] is False:
         raise UsageError(f"--{min(settings).replace('_', '-')} is for the guardian, so leave out --no-guardian.")
-    options = {name: flags[name] for name in ("name", "check", "workspace", "proxy")}
+    options = {name: flags[name] for name in ("name", "check", "workspace", "proxy", "depends", "outputs")}
     options |= {"echo": 2 if as_json else 1, "enclosure": Enclosure(kind, flags["image"]) if kind else None}
     trace, code = record(list(argv), resolve(Guardian(**settings) if settings else flags["guardian"]), **options)
     if as_json:
@@ -60,12 +69,18 @@ def command(argv: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     calls = f"{count(trace.model_calls, 'model call')}, {count(trace.tool_calls, 'tool call')}"
     others = len(trace.steps) - trace.model_calls - trace.tool_calls
     calls += f", {count(others, 'other step')}" * bool(others)
+    wrote = (trace.ground or {}).get("wrote", {})
     if trace.ending.get("guardian"):
         report(trace)
+    elif wrote and not (trace.model_calls or trace.tool_calls):
+        say(f"recorded run {trace.id}, {output.outcome(trace)[0]}, which wrote {brief(', '.join(wrote), 100)}.")
     elif not (trace.model_calls or trace.tool_calls):
         say(f"run {trace.id} recorded no model or tool calls. To see why: blackbox doctor {trace.id}")
     else:
         say(f"recorded run {trace.id}, {output.outcome(trace)[0]}: {calls}. Next: blackbox show {trace.id}")
+    with contextlib.suppress(BlackboxError):
+        if asked := drift.notice(Store(trace.store), trace, load_settings().tweaks):
+            say(f"{asked['question']} See: blackbox decide")
     if code < 0:
         sys.stdout.flush()
         with contextlib.suppress(OSError):

@@ -19,7 +19,9 @@ def command(run: str, step: int | None, as_json: bool) -> None:
     store = Store()
     trace = store.load(run)
     if as_json:
-        output.emit(trace.to_json() if step is None else trace.step(step).to_json())
+        from blackbox.evidence.claims import with_staleness
+
+        output.emit(with_staleness(trace) if step is None else trace.step(step).to_json())
         return
     from blackbox_cli import findings, story, supervision
 

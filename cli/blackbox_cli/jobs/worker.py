@@ -56,8 +56,19 @@ def _pin(run: None, runs: list[str]) -> Any:
     return {"pins": pins, "notes": suite.notes}
 
 
+def _recheck(run: None, name: str) -> Any:
+    from blackbox.evidence.claims import Book
+    from blackbox.evidence.gate import Gate
+    from blackbox.regression.recheck import recheck
+    from blackbox.store import Store, log
+
+    with Store().open() as connection:
+        claim = Book(connection).find(name)
+    return recheck(Gate(Store(), log.person("viewer")), claim, {})
+
+
 _WORK: dict[str, Callable[..., Any]] = {"replay": _replay, "fork": _fork, "import": _import, "pin": _pin}
-_WORK["resume"] = lambda run: Summary.to_json(blackbox.resume(run))
+_WORK |= {"resume": lambda run: Summary.to_json(blackbox.resume(run)), "recheck": _recheck}
 _TRIALS: dict[str, Callable[..., Any]] = {
     "prove": _prove,
     "diagnose": lambda run, **options: blackbox.diagnose(run, **options).to_json(),

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from blackbox.store import Store
 from blackbox.trace.errors import BlackboxError, StoreError
-from blackbox_cli.web import acting, guarding, reading
+from blackbox_cli.web import acting, claiming, guarding, reading
 from blackbox_cli.web.gate import Gate
 from blackbox_cli.web.page import page
 from blackbox_cli.web.reading import Json
@@ -49,7 +49,7 @@ def create(store: Store, token: str, *, local: bool) -> FastAPI:
         responses={"4XX": {"description": "Refused", "content": {"application/json": {"schema": _REFUSAL}}}},
     )
     app.state.shelf, app.state.jobs = shelf, jobs
-    for router in (reading.router, acting.router, guarding.router):
+    for router in (reading.router, acting.router, guarding.router, claiming.router):
         app.include_router(router, prefix="/api")
     for kind in (BlackboxError, HTTPException, RequestValidationError, RecursionError, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from blackbox.causes.diff import diff
 from blackbox.causes.likes import patterns
+from blackbox.evidence.claims import with_staleness
 from blackbox.store import Store
 from blackbox.trace.content import dumps
 from blackbox.trace.errors import UsageError
@@ -105,7 +106,7 @@ def list_patterns(shelf: Shelved, name: Text = None) -> Json:
 @router.get("/runs/{run}")
 def get_run(shelf: Shelved, run: str) -> Json:
     """All of a run, as `blackbox show --json` prints it. A run is named by a unique prefix of its id, or `last`."""
-    return Json(shelf.view(run).trace.to_json())
+    return Json(with_staleness(shelf.view(run).trace))
 
 
 @router.get("/runs/{run}/steps/{number}")

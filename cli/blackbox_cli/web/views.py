@@ -18,6 +18,7 @@ from blackbox.causes.sequential import Rule, wilson
 from blackbox.config.settings import Settings
 from blackbox.engine.policy import Plan
 from blackbox.engine.savings import savings
+from blackbox.evidence.claims import moved_since
 from blackbox.guardian import incidents
 from blackbox.guardian.forensics import alerts_of
 from blackbox.guardian.graph import Graph
@@ -148,6 +149,7 @@ class View:
         proofs = [note["proof"] for note in reversed(trace.annotations) if note["kind"] == "proof"]
         found["proofs"] = [proof | {"change": brief(proof["changes"][0]["value"], 300)} for proof in proofs]
         found["incidents"] = incidents.report(self._store, trace.id)["incidents"] if trace.incidents else []
+        found["stale"] = sorted({text for note in trace.annotations for text in moved_since(trace, note)})
         found["rates"] = self._rates() if proofs or diagnosis else []
         found["estimate"] = dataclasses.asdict(forecast(trace, 1, USUAL_TRIALS, Plan(), usual_limit(trace)))
         if trace.passed and len(trace.steps) < 200:

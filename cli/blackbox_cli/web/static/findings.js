@@ -11,6 +11,7 @@ const ARMS = { control: "as recorded", again: "step made again", repaired: "best
 function findingsTab(view) {
   const { run, findings } = view;
   const cards = [
+    findings.stale.length > 0 && h("section.card", h("h2", badge("Stale", "bad"), " The code has changed since a proof below"), findings.stale.slice(0, 8).map((text) => h("p.error", text))),
     findings.incidents.map((incident) => incidentCard(incident)),
     findings.diagnosis && diagnosisCard(run, findings.diagnosis),
     findings.proofs.map((proof) => proofCard(run, proof)),

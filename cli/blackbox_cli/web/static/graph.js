@@ -17,7 +17,7 @@ async function graphTab(view) {
       if (node.kind !== "Step" && !places.has(node.id)) places.set(node.id, [column, (free[column] = Math.max(free[column], row) + 1) - 1]);
     }
   });
-  const at = (id) => [places.get(id)[0] * (GRAPH_NODE + 110) + 2, places.get(id)[1] * GRAPH_ROW + 20];
+  const at = (id) => [places.get(id)[0] * (GRAPH_NODE + 100) + 2, places.get(id)[1] * GRAPH_ROW + 20];
   const line = (edge) => {
     const [[x1, y1], [x2, y2]] = [at(edge.source), at(edge.target)];
     const from = x1 < x2 ? x1 + GRAPH_NODE : x1, to = x1 > x2 ? x2 + GRAPH_NODE : x2, bend = x1 === x2 ? x1 - 22 - Math.min(40, (y2 - y1) / 8) : (from + to) / 2, back = x1 > x2 ? 5 : -5;
@@ -33,5 +33,5 @@ async function graphTab(view) {
   return h(".page.narrow",
     graph.paths.map((path) => h("section.card", h("h3", nodes.get(path.alert).label), h("p.route", path.nodes.map((id) => nodes.get(id).label).join(" → ")))),
     h("section.card", h("p.dim", "Files, steps, then hosts and alerts. An arrow says that data went that way.", steps.length < all.length && ` ${count(all.length - steps.length, "step")} are left out.`),
-      h(".scroll", h("svg.graph", { width: 3 * GRAPH_NODE + 224, height: Math.max(steps.length, ...free) * GRAPH_ROW }, drawn.map(line), [...places.keys()].map(box)))));
+      h(".scroll", h("svg.graph", { width: 3 * GRAPH_NODE + 204, height: Math.max(steps.length, ...free) * GRAPH_ROW }, drawn.map(line), [...places.keys()].map(box)))));
 }

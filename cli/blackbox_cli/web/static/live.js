@@ -36,15 +36,22 @@ function incidentCard(incident, ...more) {
     ]));
 }
 
+// A button's click: it stays disabled until any job that it starts has ended.
+const acting = (path, changed) => async ({ currentTarget }) => {
+  currentTarget.disabled = true;
+  try {
+    let job = await post(path);
+    while (job.kind && job.status === "running") job = await new Promise((wake) => setTimeout(wake, 400)).then(() => get(`jobs/${job.id}`));
+    if (job.kind && job.error) toast(job.error);
+  } finally {
+    currentTarget.disabled = false;
+    await changed();
+  }
+};
+
 async function livePage(page) {
   const parts = Object.fromEntries(["decisions", "runs", "paused", "incidents"].map((name) => [name, h(".cards")])), shown = {};
-  const act = (path) => async ({ currentTarget }) => {
-    currentTarget.disabled = true;
-    let job = await post(path).finally(load);
-    while (job.kind && job.status === "running" && !page.left) job = await new Promise((wake) => setTimeout(wake, 500)).then(() => get(`jobs/${job.id}`));
-    if (job.kind && job.error) toast(job.error);
-    currentTarget.disabled = false;
-  };
+  const act = (path) => acting(path, load);
   const title = (run, ...marks) => h("h3.grow", runLink(run.id, {}, run.name, " ", h("code.dim", run.id.slice(0, 8))), marks.map((mark) => [" ", mark]), " ", levelBadge(run.level));
   const draw = {
     decisions: ["Waiting for you", (one) => decisionCard(one, load)],

@@ -1,6 +1,6 @@
 // The frame around the pages, the address that says what is shown, and the keyboard.
 
-const PAGES = { runs: ["Runs", runsPage], ...(!offline && { live: ["Live", livePage], patterns: ["Patterns", patternsPage], ask: ["Ask", askPage], api: ["API", apiPage] }) };
+const PAGES = { runs: ["Runs", runsPage], ...(!offline && { live: ["Live", livePage], evidence: ["Evidence", boardPage], patterns: ["Patterns", patternsPage], ask: ["Ask", askPage], api: ["API", apiPage] }) };
 const KEYS = [["j k", "Next and previous run or step"], ["Enter", "Open the run"], ["1 2 3 4 5", "A run's tabs"], ["e", "Edit the step, and fork"], ["Ctrl+Enter", "Fork"], ["/", "Search, or follow a value"], ["r", "All runs"], ["t", "Light or dark"], ["Esc", "Leave a field, or stop following"]];
 const main = h("main"), menu = h("nav.menu", { "aria-label": "Pages" });
 let current = {};

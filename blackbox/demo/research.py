@@ -1,0 +1,86 @@
+"""A small research repository, whose claims rest on a grader."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from pathlib import Path
+
+from blackbox.evidence import setup
+from blackbox.evidence.gate import Gate
+from blackbox.process import recording
+from blackbox.store import Store
+from blackbox.trace.errors import UsageError
+
+STRICT, LOOSE = "abs(answer - truth) < 0.01", "abs(answer - truth) < 0.5"
+FILES = {
+    "grader.py": f'''def is_correct(answer, truth):
+    return {STRICT}
+
+
+def explain(answer, truth):
+    """Nothing calls this, so editing it changes no claim."""
+    return f"{{answer}} against {{truth}}"
+''',
+    "model.py": """STEPS = 3
+
+
+def square_root(number):
+    guess = number / 2
+    for _ in range(STEPS):
+        guess = (guess + number / guess) / 2
+    return guess
+""",
+    "evaluate.py": """import json
+
+from grader import is_correct
+from model import square_root
+
+numbers = json.load(open("numbers.json"))
+accuracy = sum(is_correct(square_root(n), n**0.5) for n in numbers) / len(numbers)
+with open("results.json", "w") as file:
+    json.dump({"accuracy": accuracy}, file)
+""",
+    "count.py": """import json
+
+with open("counts.json", "w") as file:
+    json.dump({"examples": len(json.load(open("numbers.json")))}, file)
+""",
+    "numbers.json": f"{list(range(2, 42, 2))}\n",
+}
+
+
+def store_in(folder: Path) -> Store:
+    return Store(folder / ".blackbox")
+
+
+def build(folder: Path) -> None:
+    if (folder / "grader.py").exists() and store_in(folder).runs(limit=1):
+        return
+    if folder.exists() and (not folder.is_dir() or {entry.name for entry in folder.iterdir()} - {".blackbox"}):
+        raise UsageError(f"{folder} is there already, and is not the demo's. Choose another with --dir.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in FILES.items():
+        (folder / name).write_text(text)
+    for path, merged in setup.plan(folder, pre_commit=False, stop_hook=False).items():
+        setup.write(path, merged or "")
+    gate = Gate(store_in(folder), "demo agent")
+    with contextlib.chdir(folder):
+        graded, counted = (
+            recording.record(*recording.prepare([sys.executable, "-B", script], echo=2, store=gate.store)).id
+            for script in ("evaluate.py", "count.py")
+        )
+        accuracy = gate.claim("Three Newton steps get 60% of the square roots right.", graded, "results.json#accuracy")
+        gate.claim("The test set has 20 examples.", counted, "counts.json#examples")
+        typical = gate.claim("The test set is typical of real inputs.")
+        verdict = gate.claim("Three steps are too few to ship.", on=[accuracy.id, typical.id])
+        gate.ask(
+            "Should the next experiment add steps, or start from a better guess?",
+            ["add steps", "better guess"],
+            [verdict.id],
+        )
+
+
+def set_grader(folder: Path, *, loose: bool) -> None:
+    path = folder / "grader.py"
+    path.write_text(path.read_text().replace(*((STRICT, LOOSE) if loose else (LOOSE, STRICT))))

@@ -1,0 +1,271 @@
+"""Taking down the ground of a run, from Python's own audit events: what is loaded, opened and started."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import os
+import re
+import stat
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from blackbox.engine.ground import disk, reach
+from blackbox.engine.ground.closure import Closure
+from blackbox.engine.ground.syntax import FILE, MODULE, SCRIPT
+from blackbox.engine.scope import current, within
+from blackbox.store.redaction import Redactor, kept
+from blackbox.store.secrets import SECRET_FILE
+from blackbox.trace.content import Blob
+from blackbox.trace.errors import UsageError, say
+from blackbox.trace.sources import is_library_file
+
+_MOST = 5000
+_KEPT = 4 << 20
+_NO_EVIDENCE = re.compile(
+    r"[/\\](?:\.git|\.blackbox|__pycache__|node_modules|\.\w+_cache)[/\\]|[/\\](?:blackbox\.toml|models\.yaml)$|\.pyc$"
+)
+_WORKERS = (
+    "multiprocessing.popen_spawn_posix",
+    "multiprocessing.popen_spawn_win32",
+    "multiprocessing.popen_forkserver",
+)
+_WORKERS += ("joblib.externals.loky.backend.popen_loky_posix", "distributed.worker", "ray")  # type: ignore[assignment]
+_hashes: dict[str, tuple[tuple[int, ...], str | None]] = {}
+_code: dict[Any, tuple[dict[str, dict[str, str | None]], set[str]]] = {}
+
+
+def _stamp(path: str) -> tuple[int, ...] | None:
+    try:
+        facts = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns, facts.st_ino) if stat.S_ISREG(facts.st_mode) else None
+
+
+def _hash(path: str) -> str | None:
+    stamp = _stamp(path)
+    if stamp and _hashes.get(path, [None])[0] != stamp:
+        _hashes[path] = (stamp, disk.hash_file(path))
+    return _hashes[path][1] if stamp else None
+
+
+class Notes:
+    def __init__(self, store: Path, *, python: bool = True) -> None:
+        """Without `python`, the run is another program, and the files that it wrote are kept."""
+        self.python = python
+        self.root, self._store = str(disk.project_root(store)), str(store)
+        self.read: dict[str, str] = {}
+        # With how each stood before, if it was not emptied first.
+        self.written: dict[str, tuple[int, ...] | None] = {}
+        self.depends: list[str] = []
+        self.programs: set[str] = set()
+        self.forked = False
+        # Whether the run is the whole program, and functions that count although they may not have run yet.
+        self.whole_program = False
+        self.also: list[Callable[..., Any]] = []
+
+    def holds(self, path: str) -> bool:
+        inside = path.startswith(self.root.rstrip(os.sep) + os.sep) and not path.startswith(self._store + os.sep)
+        return inside and not (
+            _NO_EVIDENCE.search(path) or is_library_file(path) or SECRET_FILE.fullmatch(os.path.basename(path))
+        )
+
+    def opened(self, path: str, flags: int) -> None:
+        if not self.holds(path) or len(self.read) + len(self.written) >= _MOST:
+            return
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            self.written[path] = None if flags & os.O_TRUNC else self.written.get(path, _stamp(path))
+        elif path not in self.read and path not in self.written and (found := _hash(path)):
+            self.read[path] = found
+
+    def declare(self, depends: Iterable[str], outputs: Iterable[str]) -> None:
+        """Before the run starts."""
+        for pattern in depends:
+            self.depends.append(self.relative(os.path.abspath(pattern)))
+            if not (found := disk.matching(self.root, self.depends[-1])):
+                raise UsageError(f"--depends {pattern} matches no file.")
+            for path in (os.path.normpath(f"{self.root}/{one}") for one in found):
+                self.read[path] = _hash(path) or ""
+        self.written |= {path: (stamp := _stamp(path)) and (0, *stamp) for path in map(os.path.abspath, outputs)}
+
+    def relative(self, path: str) -> str:
+        with contextlib.suppress(ValueError):  # another drive
+            path = os.path.relpath(path, self.root)
+        return path.replace(os.sep, "/")
+
+    def wrote(self) -> dict[str, dict[str, Any]]:
+        """Each file's `hash`, and `after` how many bytes this run's part begins."""
+        found = {}
+        for path, before in list(self.written.items()):
+            if (now := _stamp(path)) and now != (before or ())[-4:]:
+                found[self.relative(path)] = {
+                    "hash": _hash(path),
+                    "after": before[0] if before and now[0] > before[0] else 0,
+                }
+        return found
+
+    def refs(self, redactor: Redactor, earlier: disk.Ground | None) -> dict[str, Blob] | None:
+        """For the run's `ground` event. `earlier` is from inside the program, or from before a resume."""
+        try:
+            with within(None):
+                ground = self._ground(self.python)
+                if earlier:
+                    own, ground = ground, earlier | ground if self.python else dict(earlier)
+                    ground |= {key: earlier[key] | own[key] for key in ("files", "wrote")} | {"depends": own["depends"]}
+                    ground["files"] = {
+                        path: found for path, found in ground["files"].items() if path not in ground["wrote"]
+                    }
+                refs = {"ground": Blob.of(ground)}
+                small = (path for path in ground["wrote"] if (_stamp(f"{self.root}/{path}") or [math.inf])[0] <= _KEPT)
+                for path in itertools.islice(small, 0 if self.python else 100):
+                    refs[f"{path} "] = kept(Path(self.root, path).read_bytes(), redactor)
+                return refs
+        except Exception as error:
+            say(f"warning: what this run rested on could not be noted ({error!r}).")
+            return None
+
+    def _ground(self, python: bool) -> disk.Ground:
+        wrote, whole = self.wrote(), self._why_whole() if python else None
+        code, packages = self._code(bool(whole)) if python else ({}, set())
+        code = {self.relative(path): units for path, units in code.items()}
+        read = (
+            {path: found for path, found in list(_outside.read.items()) if self.holds(path)}
+            if python and _outside
+            else {}
+        )
+        files = {
+            self.relative(path): found
+            for path, found in sorted((read | self.read).items())
+            if path not in reach.sources
+        }
+        for path in (path for path in self.programs if path.endswith(".py") and self.relative(path) in files):
+            if units := disk.Disk(Path(self._store)).units(path, ["", FILE]):
+                code[self.relative(path)] = units
+                del files[self.relative(path)]
+        inside = self._store.startswith(self.root.rstrip(os.sep) + os.sep)
+        sites = [self.relative(site) if site.startswith(self.root + os.sep) else site for site in disk.own_sites()]
+        return {
+            "root": self.root,
+            "inside": os.path.relpath(self.root, self._store) if inside else None,
+            "code": code,
+            "whole": whole,
+            "files": {path: found for path, found in files.items() if path not in wrote},
+            "depends": self.depends,
+            "wrote": wrote,
+            "packages": {k: v for name in sorted(packages - {"blackbox"}) for k, v in disk.distributions(name).items()},
+            "sites": sites,
+        }
+
+    def _why_whole(self) -> str | None:
+        if self.forked or any(name in sys.modules for name in _WORKERS):
+            return "part of it may have run in other processes"
+        return "this Python cannot tell cheaply which functions ran" if reach.reached() is None else None
+
+    def _code(self, whole: bool) -> tuple[dict[str, dict[str, str | None]], set[str]]:
+        reached, sources = reach.reached() or {}, dict(reach.sources)
+        also = [code for one in self.also if isinstance(code := getattr(one, "__code__", None), CodeType)]
+        main = getattr(sys.modules.get("__main__"), "__file__", None)
+        key = (whole, self.whole_program, sum(map(len, reached.values())), *map(id, sources.values()), *also, main)
+        if key not in _code:
+            closure = Closure(sources)
+            for path in sources:
+                tops = [FILE] if whole else [MODULE] * self.whole_program
+                for unit in (*tops, *reached.get(path, ()), *[SCRIPT] * (path == (main and reach.place_of(main)))):
+                    closure.add(path, unit)
+            for code in also:
+                closure.add(reach.place_of(code.co_filename) or "", reach.unit_of(code), blind=True)
+            hashed = {
+                path: {"": disk.hash_of(sources[path])} | {unit: source.hash(unit) for unit in sorted(units)}
+                for path, units in sorted(closure.units.items())
+                if (source := closure.source(path))
+            }
+            if len(_code) > 16:
+                _code.clear()
+            _code[key] = (hashed, closure.packages)
+        return _code[key]
+
+
+# What the program reads outside any run, such as its settings, every later run may rest on.
+_outside: Notes | None = None
+
+
+def _notes() -> Notes | None:
+    scope = current.get()
+    return None if scope is None or scope.in_request or scope.session.closed else scope.session.notes
+
+
+def _open(path: Any, mode: Any, flags: int) -> None:
+    caller = sys._getframe(2).f_globals.get("__name__", "")
+    if not isinstance(path, int) and not caller.startswith(
+        ("blackbox.", "blackbox_", "importlib.", "_frozen", "tokenize")
+    ):
+        notes = _notes() or (None if flags & (os.O_WRONLY | os.O_RDWR) or current.get() else _outside)
+        if notes:
+            notes.opened(os.path.abspath(os.fsdecode(path)), flags)
+
+
+def _moved(source: Any, target: Any, *rest: Any) -> None:
+    if notes := _notes():
+        notes.opened(os.path.abspath(os.fsdecode(target)), os.O_WRONLY | os.O_TRUNC)
+
+
+def _started(executable: Any, argv: Any, folder: Any = None, *rest: Any) -> None:
+    """What another program reads is not seen, but the files on its command line are."""
+    if notes := _notes():
+        words = [
+            word
+            for one in ([argv] if isinstance(argv, str | bytes) else argv)
+            for word in os.fsdecode(one).split()[:50]
+        ]
+        for path in (os.path.abspath(os.path.join(folder or "", word)) for word in words[:200]):
+            notes.opened(path, os.O_RDONLY)
+            notes.programs.add(path) if path in notes.read else None
+
+
+def _forked() -> None:
+    if notes := _notes():
+        notes.forked = True
+
+
+_EVENTS: dict[str, Callable[..., None]] = {
+    "open": _open,
+    "exec": lambda code: reach.loading(code) if isinstance(code, CodeType) else None,
+    "os.rename": _moved,
+    "os.fork": _forked,
+    "os.system": lambda line: _started(None, line),
+    "subprocess.Popen": _started,
+    "sqlite3.connect": lambda path: _open(path, None, os.O_RDONLY) if _notes() else None,
+}
+
+
+def _audit(event: str, arguments: tuple[Any, ...], events: dict[str, Callable[..., None]] = _EVENTS) -> None:
+    if event in events:
+        try:  # noqa: SIM105 (this runs for every file that the process opens)
+            events[event](*arguments)
+        except Exception:
+            pass
+
+
+def install() -> None:
+    global _outside
+    from blackbox.store import Store
+
+    with within(None):
+        with contextlib.suppress(OSError):
+            _outside = Notes(Store().folder)
+        reach.install()
+    sys.addaudithook(_audit)
+
+
+def for_run(store: Path, *also: Any) -> Notes | None:
+    try:
+        notes = Notes(store)
+    except OSError:  # the current folder is gone
+        return None
+    notes.also = list(also)
+    return notes

@@ -1,0 +1,99 @@
+import sys
+
+import click
+
+from blackbox.evidence import decisions
+from blackbox.evidence.gate import Gate
+from blackbox.guardian import approvals
+from blackbox.store import Store, log
+from blackbox.trace.errors import say
+from blackbox_cli import inputs, output, supervision
+
+_timeout = click.option(
+    "--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Give up waiting after this long, with exit 1."
+)
+
+
+@click.group("decide", invoke_without_command=True)
+@click.option("--all", "everything", is_flag=True, help="Also those that have been answered.")
+@output.json_option
+@click.pass_context
+def command(context: click.Context, everything: bool, as_json: bool) -> None:
+    """List the questions that wait for a person: those of agents, and the guardian's requests for approval.
+
+    \b
+    Example:
+      blackbox decide
+      blackbox decide answer d3f2a "add steps"
+    """
+    if context.invoked_subcommand:
+        return
+    found = decisions.listed(Store(), waiting=not everything)
+    if as_json:
+        output.emit(found)
+    for one in () if as_json else found:
+        supervision.decision(one)
+    if not as_json:
+        output.hint("Answer one", "blackbox decide answer ID OPTION") if found else output.line("Nothing is waiting.")
+
+
+def _wait(name: str, timeout: float | None, as_json: bool) -> None:
+    found = decisions.wait(Store(), name, timeout)
+    (output.emit if as_json else supervision.decision)(found)
+    sys.exit(0 if found["answer"] else 1)
+
+
+@command.command("ask")
+@click.argument("question")
+@click.option("--option", "options", multiple=True, metavar="TEXT", help="One of the answers. [default: yes, no]")
+@click.option("--evidence", multiple=True, metavar="CLAIM|RUN|TEXT", help="What the person should know.")
+@click.option("--wait/--no-wait", default=True, help="Wait for the answer, which is the default.")
+@_timeout
+@output.json_option
+def ask(
+    question: str, options: tuple[str, ...], evidence: tuple[str, ...], wait: bool, timeout: float | None, as_json: bool
+) -> None:
+    """Ask a person, and wait for the answer.
+
+    \b
+    Example:
+      blackbox decide ask "Drop the outliers?" --option drop --option keep --evidence c3f2a
+    """
+    asked = Gate(Store(), log.person("command line")).ask(
+        inputs.text_value(question), options or ("yes", "no"), evidence
+    )
+    if wait:
+        say(f"waiting for a person: blackbox decide answer {asked['id']} OPTION")
+        _wait(asked["id"], timeout, as_json)
+    (output.emit if as_json else supervision.decision)(asked)
+
+
+@command.command("wait")
+@click.argument("name", metavar="DECISION")
+@_timeout
+@output.json_option
+def wait(name: str, timeout: float | None, as_json: bool) -> None:
+    """Wait for the answer to a question that has been asked.
+
+    \b
+    Example:
+      blackbox decide wait d3f2a --timeout 600
+    """
+    _wait(name, timeout, as_json)
+
+
+@command.command("answer")
+@click.argument("name", metavar="DECISION")
+@click.argument("choice", metavar="OPTION")
+@click.option("--why", metavar="TEXT", help="A reason, for the record and for whoever asked.")
+@output.json_option
+def answer(name: str, choice: str, why: str | None, as_json: bool) -> None:
+    """Answer a question with one of its options.
+
+    \b
+    Example:
+      blackbox decide answer d3f2a keep --why "They are real."
+    """
+    (output.emit if as_json else supervision.decision)(
+        approvals.answer(Store(), name, choice, log.person("command line"), why=why)
+    )
