@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -73,6 +74,7 @@ class TrialOptions(RerunOptions, total=False):
     - `alpha`: the greatest chance of a false proof, 0.01 by default
     - `min_gain`: a repair is refuted once it is shown to gain less than this, 0.2 by default
     - `jobs`: how many trials run at once, 4 by default
+    - `cluster`: the address of a Dask scheduler, whose workers then run the trials
     - `progress`: a function that is given an estimate before anything is spent, and then the progress
     """
 
@@ -81,6 +83,7 @@ class TrialOptions(RerunOptions, total=False):
     alpha: float | None
     min_gain: float | None
     jobs: int | None
+    cluster: str | None
     progress: Callable[[Estimate | Progress], None] | None
 
 
@@ -214,12 +217,22 @@ async def adiagnose(
 
 
 def for_trials(run: Trace | str, options: dict[str, Any]) -> tuple[Rerunner, Limits]:
-    from blackbox.causes.inquiry import Limits
-
     if (scope := active()) and scope.session.rerun:
         raise UsageError("Trials cannot be started from inside a re-run: they would make live calls.")
-    limits = Limits(**{name: options.pop(name) for name in Limits.__annotations__ if name in options})
+    limits = take_limits(options)
     return rerunner_for(run, **options), limits
+
+
+def take_limits(options: dict[str, Any]) -> Limits:
+    """Out of the options, which are then those of a re-run."""
+    from blackbox.causes.inquiry import Limits
+
+    given = {name: options.pop(name) for name in Limits.__annotations__ if name in options and name != "hire"}
+    if (address := options.pop("cluster", None)) is not None:
+        from blackbox.cluster.dask_workers import Dask
+
+        given["hire"] = functools.partial(Dask, str(address))
+    return Limits(**given)
 
 
 async def _beside_loop(work: Callable[[TrialOptions], T], options: TrialOptions) -> T:
@@ -239,13 +252,10 @@ async def _beside_loop(work: Callable[[TrialOptions], T], options: TrialOptions)
 
 
 def rerunner_for(run: Trace | str, **options: Unpack[RerunOptions]) -> Rerunner:
-    recording, given = load(run), Options(**options)
-    hooks.for_rerun(recording)
-    if given.sandbox or "command" in (recording.header("origin") or {}):
-        from blackbox.process.reruns import ProcessRerunner
+    from blackbox.process.reruns import rerunner_of
 
-        return ProcessRerunner(recording, given)
-    return Rerunner(recording, given)
+    hooks.for_rerun(recording := load(run))
+    return rerunner_of(recording, Options(**options))
 
 
 def _target(

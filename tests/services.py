@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from conftest import free_port, listens, until
 
 ARTIFACTS = {"kafka": "org.apache.kafka:kafka_2.13:4.0.0", "neo4j": "org.neo4j:neo4j:5.26.0"}
+DASK = [sys.executable, "-P", "-m", "dask"]
 JARS = Path(os.environ.get("BLACKBOX_JARS", Path.home() / ".cache" / "blackbox-jars"))
 
 
@@ -92,3 +94,28 @@ def kafka(folder):
     form = [*java("kafka"), "kafka.tools.StorageTool", "format", "-t", "YmxhY2tib3gtdGVzdHMxMg", "-c", path]
     subprocess.run(form, check=True, capture_output=True)
     return contextlib.closing(Server([*java("kafka"), "kafka.Kafka", path], port, folder / "log").start())
+
+
+class Cluster:
+    """A Dask scheduler, and workers that each have a folder of their own."""
+
+    def __init__(self, folder):
+        port, self.folder, self.workers = free_port(), folder, []
+        command = [*DASK, "scheduler", "--host", "127.0.0.1", "--port", str(port), "--no-dashboard"]
+        self.scheduler = Server([*command, "--dashboard-address", "127.0.0.1:0"], port, folder / "log").start()
+        self.address = f"tcp://{self.scheduler.address}"
+
+    def hire(self, *folders, env):
+        for folder in folders:
+            command = [*DASK, "worker", self.address, "--host", "127.0.0.1", "--no-dashboard", "--no-nanny"]
+            command += ["--nthreads", "2", "--dashboard-address", "127.0.0.1:0"]
+            own = os.environ | env | {"BLACKBOX_DIR": str(folder / "unused")}
+            with open(self.folder / "log", "a") as log:
+                self.workers.append(subprocess.Popen(command, cwd=folder, env=own, stdout=log, stderr=log))
+        until(lambda: (self.folder / "log").read_text().count("Registered to") == len(self.workers))
+
+    def close(self):
+        for process in self.workers:
+            process.kill()
+            process.wait()
+        self.scheduler.kill()

@@ -21,7 +21,10 @@ def trace(weather):
 @pytest.mark.parametrize("name", [name for section in COMMANDS.values() for name in section])
 def test_every_command_has_an_example_and_takes_json(cli, name):
     text = cli(name, "--help").out
-    assert f"  blackbox {name}" in text.partition("Example:")[2] and "--json" in text
+    assert f"  blackbox {name}" in text.partition("Example:")[2]
+    for words in [[name, line.split()[0]] for line in text.partition("Commands:\n")[2].splitlines()] or [[name]]:
+        text = cli(*words, "--help").out
+        assert f"blackbox {' '.join(words)}" in text.partition("Example:")[2] and "--json" in text
 
 
 def test_runs(cli, trace):
@@ -49,6 +52,7 @@ def test_runs(cli, trace):
         assert listed("--search", text) == [found.id]
     assert listed("--search", '"* OR (') == []
     bodies = ("steps", "notes", "proofs", "diagnosis", "missing", "export", "rests_on", "workspace")
+    bodies += ("ground", "incidents", "kafka")
     assert cli("runs", "--json").json[-1] == {k: v for k, v in trace.to_json().items() if k not in bodies}
     assert [line.split()[0] for line in cli("runs").out.splitlines()] == ["run", raised.id, failed.id, trace.id]
     cli("runs", "--since", "lately").refused("lately", "2h")

@@ -27,7 +27,7 @@ def test_a_passing_tool_fault_and_its_report(shop, provider, cli):
     assert diagnosis.live_model_calls == len(provider.requests) - 3 < 80 and diagnosis.proof.alpha < 0.01
     assert sorted(suspect.step for suspect in diagnosis.suspects) == [1, 2, 3, 4, 5]
     assert "Proven cause: step 2" in cli("show", "last").out
-    assert cli("show", "last", "--json").json["diagnosis"] == diagnosis.to_json()
+    assert cli("show", "last", "--json").json["diagnosis"] == diagnosis.to_json() | {"stale": False, "changed": []}
 
 
 @pytest.mark.parametrize(("turn", "slip"), [(0, WRONG_ORDER), (1, Say("It is 40.")), (2, Say("It is 12."))])

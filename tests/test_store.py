@@ -176,8 +176,8 @@ def test_a_lock_that_clears_loses_nothing(project, capsys):
 def test_content_is_kept_once(provider, trace, database):
     (before,) = database("SELECT count(*) FROM blobs")
     blackbox.fork(trace, 3, blackbox.Change("output", trace.step(3).output))
-    # The change itself, and the fork's criteria.
-    assert database("SELECT count(*) FROM blobs") == [(before[0] + 2,)]
+    # The change itself, the fork's criteria, and the code that it reached.
+    assert database("SELECT count(*) FROM blobs") == [(before[0] + 3,)]
 
 
 def test_a_fork_survives_its_parents_removal(trace, cli, project, replays):
@@ -271,6 +271,8 @@ def test_a_store_of_the_first_format_is_migrated(ask, project, cli):
     with contextlib.closing(sqlite3.connect(project / ".blackbox" / "store.db")) as connection:
         later = " ".join(statement for statements in list(MIGRATIONS.values())[1:] for statement in statements)
         undone = [f"DROP {kind} IF EXISTS {name}" for kind, name in re.findall(r"CREATE (TABLE|INDEX) (\w+)", later)]
-        undone += [f"ALTER TABLE runs DROP COLUMN {name}" for name in re.findall(r"ADD COLUMN (\w+)", later)]
+        undone += [
+            "ALTER TABLE {} DROP COLUMN {}".format(*pair) for pair in re.findall(r"(\w+) ADD COLUMN (\w+)", later)
+        ]
         connection.executescript("; ".join([*undone, "PRAGMA user_version = 1"]))
     assert blackbox.replay(trace.id).output == trace.output and cli("fsck").code == 0

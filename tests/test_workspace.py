@@ -162,7 +162,7 @@ def test_ignored_and_secret_files_stay_out_but_can_be_read(repo, project, cli):
     cli("export", trace.id, "-o", "bundle")
     kept = (project / "bundle").read_text()
     assert key not in kept and [
-        name for name in ("build/out", "a.log", "keep.log", ".env", ".pem", "own.txt <") if name in kept
+        name for name in ("build/out", "a.log", "keep.log", ".env", ".pem", "own.txt") if f"{name} <" in kept
     ] == ["keep.log"]
     assert blackbox.replay(trace).output == trace.output and (repo / "a.log").read_text().count("!") == 1
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from blackbox.causes.ledger import Ledger
 from blackbox.causes.sequential import Rule
-from blackbox.causes.trials import Progress, Trials
+from blackbox.causes.trials import Hire, Progress, Trials
 from blackbox.engine.budget import Budget
 from blackbox.engine.ground import notes
 from blackbox.engine.policy import Plan
@@ -43,6 +43,7 @@ class Limits:
     min_gain: float | None = None
     jobs: int | None = None
     progress: Callable[[Estimate | Progress], None] | None = None
+    hire: Hire | None = None
 
     def __post_init__(self) -> None:
         for name, kinds, low, high, wanted in (
@@ -101,7 +102,7 @@ def trials_for(rerunner: Rerunner, target: Target, limits: Limits, budget: Budge
     if rerunner.recording.ground and (warm := notes.for_run(rerunner.project.store.folder, target.criteria.check)):
         warm.refs(Redactor(), None)  # here, so that each trial need not parse the project
     ledger = Ledger(rerunner, target, [question, vars(limits.rule)])
-    trials = Trials(rerunner, target, budget, ledger, limits.jobs or 4, limits.tell)
+    trials = Trials(rerunner, target, budget, ledger, limits.jobs, limits.tell, limits.hire)
     try:
         yield trials
     except BaseException:

@@ -23,7 +23,7 @@ from blackbox.engine.reruns import Rerunner
 from blackbox.engine.stand_ins import RESTS_ON
 from blackbox.engine.target import Target
 from blackbox.engine.workers import Forked, Inline, Lost, Workers
-from blackbox.trace.errors import Divergence
+from blackbox.trace.errors import Divergence, UsageError
 from blackbox.trace.run import Event, Trace
 from blackbox.trace.sources import is_users
 from blackbox.trace.step import Step
@@ -84,6 +84,23 @@ class _Report:
 
 
 @dataclass(frozen=True)
+class Errand:
+    """One trial, for a worker. A fork of this process just calls it."""
+
+    rerunner: Rerunner
+    target: Target
+    job: Job
+    served: bool = False
+
+    def __call__(self, budget: Meter) -> _Report:
+        return run_trial_here(self.rerunner, self.target, self.job, budget, served=self.served)
+
+
+# Makes other workers than this machine's, from the re-run, the budget, the number of jobs and a list for notes.
+Hire = Callable[[Rerunner, Budget, int | None, list[str]], Workers]
+
+
+@dataclass(frozen=True)
 class Progress:
     doing: str
     trials: int
@@ -100,8 +117,9 @@ class Trials:
         target: Target,
         budget: Budget,
         ledger: Ledger,
-        jobs: int,
+        jobs: int | None,
         watch: Callable[[Progress], None],
+        hire: Hire | None = None,
     ) -> None:
         self.recording = rerunner.recording
         self.project = rerunner.project
@@ -119,9 +137,13 @@ class Trials:
         self._probes: dict[str, Trace] = {}
         self._broken = 0
         self._patience = max(900.0, 20 * (self.recording.seconds or 0))
-        self._workers: Workers = (
-            Forked(budget, jobs) if hasattr(os, "fork") else self._inline("this system has no fork")
-        )
+        self._workers: Workers
+        if hire:
+            self._workers = hire(rerunner, budget, jobs, self.notes)
+        else:
+            self._workers = (
+                Forked(budget, jobs or 4) if hasattr(os, "fork") else self._inline("this system has no fork")
+            )
 
     def _inline(self, why: str) -> Inline:
         self.notes.append(f"Trials ran one at a time in one process, and shared the agent's global state: {why}.")
@@ -134,12 +156,16 @@ class Trials:
     def recheck(self, up_to: Step | None) -> Trace:
         """Follow the recording up to a step, or else to its verdict. Raises `Divergence` if today's code cannot."""
         last = up_to or max(self.recording.steps, key=lambda step: (not step.parent, step.number))
-        work = functools.partial(self._work, Job((Edit(last, "keep"),), probe=0 if up_to else None), served=True)
+        work = Errand(self._rerunner, self.target, Job((Edit(last, "keep"),), probe=0 if up_to else None), served=True)
         waited = self.recording.seconds or 0.0
-        report = self._alone(work, 10 + 3 * waited if _has_own_threads() else self._patience)
+        report = self._alone(
+            work, 10 + 3 * waited if isinstance(self._workers, Forked) and _has_own_threads() else self._patience
+        )
         if isinstance(report, Lost) and isinstance(self._workers, Forked):
             self._workers = self._inline(f"the agent does not work in a forked process ({report.why})")
             report = self._alone(work, self._patience)
+        if isinstance(report, Lost):
+            raise UsageError(f"The run could not be followed on a worker: {report.why}.")
         if report.divergence:
             raise report.divergence
         return _trace(report, self.recording)
@@ -175,7 +201,7 @@ class Trials:
         while running or (waiting and not stopped):
             while waiting and not stopped and running < self._workers.size:
                 ticket = waiting.popleft()
-                self._workers.start(ticket, functools.partial(self._work, ticket[0]), self._patience)
+                self._workers.start(ticket, Errand(self._rerunner, self.target, ticket[0]), self._patience)
                 running += 1
             for (job, index, attempt), report in self._workers.finished():
                 running -= 1
@@ -204,36 +230,6 @@ class Trials:
         if self._unstored:
             self.project.store.add(self._unstored)
             self._unstored = []
-
-    def _work(self, job: Job, budget: Meter, *, served: bool = False) -> _Report:
-        """This runs in the worker."""
-        rerunner, target = self._rerunner.of(job.recording or self.recording), self.target
-        plan = dataclasses.replace(rerunner.plan, edits=job.edits, trial=job.probe is None and not served)
-        if job.plan or job.stubs:
-            plan = dataclasses.replace(
-                plan, **{"trial": bool(job.edits), **job.plan}, stubs={**job.stubs, **plan.stubs}
-            )
-        if job.probe is not None:
-            plan = dataclasses.replace(plan, allow=plan.allow & {"subprocess"})
-            target = dataclasses.replace(target, criteria=type(target.criteria)())
-        meter = Allowance(budget, job.probe)
-        with rerunner.session(target, plan, meter) as (session, ready, referee):
-            error = conduct(session, ready, referee)
-        if isinstance(error, KeyboardInterrupt):
-            raise error
-        trace, broken = session.trace, None
-        for step in trace.steps:
-            refused = step.status == "error" and step.outcome.get("status") not in _OWN_FAULT
-            if step.kind == "model" and step.executed and refused:
-                broken = f"the provider failed at step {step.number} ({brief(step.error, 160)})"
-        if isinstance(session.check_error, ModelError):
-            broken = f"the judge {session.check_error}"
-        if session.divergence and not served and self.rests_on != "loop":  # the loop would only say so again
-            broken = str(session.divergence).partition("\n")[0].rstrip(".")
-        exact = not (session.left_to_chance or meter.calls)
-        # The whole workspace is in that event, and whoever gets the report has it already.
-        events = [event | {"refs": None} if "root" in event else event for event in trace.events]
-        return _Report(events, meter.cut, exact, broken, session.divergence)
 
     def _outcome(self, job: Job, report: _Report) -> Outcome:
         trace = _trace(report, job.recording or self.recording)
@@ -271,6 +267,35 @@ class Trials:
             executed=sorted({step.name for step in trace.steps if step.executed and step.kind != "model"}),
             departs=next((step.number for step, recorded in pairs if gist(step) != recorded), None),
         )
+
+
+def run_trial_here(rerunner: Rerunner, target: Target, job: Job, budget: Meter, *, served: bool = False) -> _Report:
+    """This runs in the worker."""
+    rerunner = rerunner.of(job.recording or rerunner.recording)
+    plan = dataclasses.replace(rerunner.plan, edits=job.edits, trial=job.probe is None and not served)
+    if job.plan or job.stubs:
+        plan = dataclasses.replace(plan, **{"trial": bool(job.edits), **job.plan}, stubs={**job.stubs, **plan.stubs})
+    if job.probe is not None:
+        plan = dataclasses.replace(plan, allow=plan.allow & {"subprocess"})
+        target = dataclasses.replace(target, criteria=type(target.criteria)())
+    meter = Allowance(budget, job.probe)
+    with rerunner.session(target, plan, meter) as (session, ready, referee):
+        error = conduct(session, ready, referee)
+    if isinstance(error, KeyboardInterrupt):
+        raise error
+    trace, broken = session.trace, None
+    for step in trace.steps:
+        refused = step.status == "error" and step.outcome.get("status") not in _OWN_FAULT
+        if step.kind == "model" and step.executed and refused:
+            broken = f"the provider failed at step {step.number} ({brief(step.error, 160)})"
+    if isinstance(session.check_error, ModelError):
+        broken = f"the judge {session.check_error}"
+    if session.divergence and not served and rerunner.rests_on != "loop":  # the loop would only say so again
+        broken = str(session.divergence).partition("\n")[0].rstrip(".")
+    exact = not (session.left_to_chance or meter.calls)
+    # The whole workspace is in that event, and whoever gets the report has it already.
+    events = [event | {"refs": None} if "root" in event else event for event in trace.events]
+    return _Report(events, meter.cut, exact, broken, session.divergence)
 
 
 def _trace(report: _Report, recording: Trace) -> Trace:

@@ -14,7 +14,7 @@ from blackbox.config.files import nearest, read_text
 from blackbox.trace.errors import UsageError
 
 FILE = "blackbox.toml"
-TABLES = ("effects", "guardian", "evidence")
+TABLES = ("effects", "guardian", "evidence", "kafka")
 EFFECTS = ("read", "local", "write", "money")
 
 

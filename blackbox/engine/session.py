@@ -19,6 +19,7 @@ from blackbox.engine.scope import Halt, Refused, Scope, within
 from blackbox.engine.supervision import Supervisor
 from blackbox.engine.turn import Call, Turn
 from blackbox.engine.waiting import Caller, Waits
+from blackbox.store import shipping
 from blackbox.store.redaction import Redactor
 from blackbox.store.writer import RunWriter
 from blackbox.trace import values
@@ -112,6 +113,14 @@ class Session:
     def open(self, name: str, refs: dict[str, Any], **fields: Any) -> None:
         head = {"type": "run", "id": os.urandom(6).hex(), "name": name, "started_at": time.time()}
         self.emit(head | fields | {"refs": refs})
+        self.ship()
+
+    def ship(self) -> None:
+        if isinstance(self._writer, RunWriter) and (
+            "kafka" in self.project.settings.tables or os.environ.get("BLACKBOX_KAFKA")
+        ):
+            with within(None):
+                shipping.wake(self.project.store.folder)
 
     def emit(self, event: Event, *, durable: bool = True) -> None:
         with self.lock:
@@ -419,6 +428,7 @@ class Session:
                 self._writer.close()
         if self.supervisor:
             self.supervisor.close()
+        self.ship()
 
 
 def request_refs(request: Request, asked: Request | None, override: Blob | None) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from typing import Any, NoReturn, Protocol
 from blackbox.engine.budget import Meter
 from blackbox.engine.warmth import Warmth
 from blackbox.trace import values
+from blackbox.trace.errors import UsageError
 
 Work = Callable[[Meter], Any]
 
@@ -31,6 +32,10 @@ class Lost:
     """A worker died or hung."""
 
     why: str
+
+
+class NoWorkers(UsageError):
+    """No trial can be run at all, which says nothing about the run."""
 
 
 class Workers(Protocol):

@@ -21,12 +21,13 @@ from typing import Any
 from blackbox.config.files import dotenv
 from blackbox.engine.scope import within
 from blackbox.guardian.settings import Guardian
-from blackbox.store import Store, secrets
+from blackbox.store import Store, secrets, shipping
 from blackbox.trace.content import dumps, loads
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Summary
 from blackbox.trace.text import brief, printable
 
+ENDS = ("stop", "hold", "contain", "stop_environment")
 _LEASE = 60.0
 _ATTEMPTS = 20
 _COURIER = "from blackbox.guardian.alerts import courier; courier()"
@@ -64,12 +65,11 @@ def require_apprise() -> None:
         raise UsageError("Alerts need Apprise. Install Blackbox again with its extra, as in: pip install '.[alerts]'")
 
 
-def queue(
-    connection: sqlite3.Connection, run: Summary, incident: dict[str, Any], to: list[Channel], *, urgent: bool
-) -> None:
+def queue(connection: sqlite3.Connection, run: Summary, incident: dict[str, Any], to: list[Channel]) -> None:
     """A run sends one alert for each rule and action, and one for each question."""
     if incident["action"] in ("record", "retry_with_backoff"):
         return
+    urgent = incident["action"] in ENDS or bool(incident.get("pages"))
     name = f"{run.id} {incident['rule']} {incident['action']} {incident.get('decision', urgent)}"
     title = f"Blackbox: {incident['rule']} in {brief(run.name, 60)} ({incident['action'].replace('_', ' ')})"
     lines = [f"Run {run.id}: {incident['text']}.", f"See: blackbox guardian report {run.id}"]
@@ -82,12 +82,10 @@ def queue(
 def dispatch(store: Store, to: list[Channel]) -> None:
     """Start sending what is due, in a process that outlives this one."""
     with within(None), contextlib.suppress(OSError):
-        quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
-        process = subprocess.Popen([sys.executable, "-P", "-c", _COURIER], stdin=subprocess.PIPE, **quiet)
+        process = shipping.start_apart(_COURIER, stdin=subprocess.PIPE)
         assert process.stdin
         with process.stdin:
             process.stdin.write(json.dumps([str(store.folder), [channel.url for channel in to]]).encode())
-        threading.Thread(target=process.wait, daemon=True).start()
 
 
 def courier() -> None:

@@ -15,16 +15,14 @@ from blackbox.trace.content import loads
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Summary, Trace
 
-_ENDS = ("stop", "hold", "contain", "stop_environment")
-
 
 def keep(
     connection: sqlite3.Connection, store: Store, run: Summary, incident: Incident, channels: list[alerts.Channel]
 ) -> Incident:
     """With its alerts, in the caller's transaction. The incident is already redacted."""
-    note = {"kind": "incident", "time": time.time(), "run": run.id} | incident
+    note = {"kind": "incident", "time": time.time(), "run": run.id, "alerted": bool(channels)} | incident
     write_note(connection, store.find(connection, run.id)[0], note)
-    alerts.queue(connection, run, note, channels, urgent=incident["action"] in _ENDS or bool(incident.get("pages")))
+    alerts.queue(connection, run, note, channels)
     return note
 
 
@@ -88,7 +86,7 @@ def _outcome(trace: Trace, incident: Incident, later: list[Incident], decision: 
             if answer
             else f"waiting for a person: {decision['id']}"
         )
-    if incident["action"] in _ENDS:
+    if incident["action"] in alerts.ENDS:
         return now if trace.status in ("stopped", "held", "crashed") and not later else f"it was resumed; {now}"
     if any((one["rule"], one["subject"]) == (incident["rule"], incident["subject"]) for one in later):
         return "the problem came back"

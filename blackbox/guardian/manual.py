@@ -217,7 +217,11 @@ class Supervision:
         else:
             for finding in filter(watch.is_news, watch.detectors.ended(step)):
                 verdict = self._weigh(finding, None)
-        fits = watch.budgets.exceeded(step) or watch.budgets.check(step, self._session.seconds, False)
+        fits = (
+            watch.over_quota()
+            or watch.budgets.exceeded(step)
+            or watch.budgets.check(step, self._session.seconds, False)
+        )
         if isinstance(fits, Finding) and not verdict.stop and not (claims and test_passed):
             return self._apply(recovery.incident(fits, "stop", self.trace.steps))
         if verdict.action == "retry_with_backoff":

@@ -12,7 +12,7 @@ from blackbox.capture import hooks
 from blackbox.engine.conduct import aconduct, conduct
 from blackbox.engine.ground import notes
 from blackbox.engine.project import Project
-from blackbox.engine.reruns import Options, Rerunner
+from blackbox.engine.reruns import Options
 from blackbox.engine.resume import Resume
 from blackbox.engine.session import Session
 from blackbox.engine.target import Target
@@ -24,7 +24,7 @@ from blackbox.guardian.findings import Finding
 from blackbox.guardian.running import Post
 from blackbox.guardian.settings import Guardian, resolve
 from blackbox.process.launch import Launch
-from blackbox.process.reruns import ProcessRerunner
+from blackbox.process.reruns import rerunner_of
 from blackbox.store import Store, log, owners
 from blackbox.store.writer import RunWriter
 from blackbox.trace.change import Change
@@ -42,7 +42,9 @@ def require_resumable(store: Store, trace: Trace) -> None:
     if trace.status in ("done", "error"):
         raise UsageError(f"Run {trace.id} has ended ({trace.status}), so there is nothing to resume. Fork it instead.")
     if not owners.is_local(owner := store.owner(trace.id)[0]):
-        raise UsageError(f"Run {trace.id} belongs to the host {owner.partition(' ')[0]}. Resume it there.")
+        raise UsageError(
+            f"Run {trace.id} belongs to {owner.removeprefix(owners.REMOTE).partition(' ')[0]}. Resume it there."
+        )
 
 
 def take_over(project: Project, trace: Trace, rollback: int | None = None) -> Session:
@@ -53,6 +55,7 @@ def take_over(project: Project, trace: Trace, rollback: int | None = None) -> Se
         writer.take_over({"type": "resume", "at": at} | ({"rollback": rollback} if rollback else {}))
     session.trace = trace
     session.report_to(writer, at)
+    session.ship()
     return session
 
 
@@ -89,7 +92,7 @@ def resume(
         )
     options = Options(agent=agent, sandbox=False)
     hooks.for_rerun(trace)
-    rerunner = (ProcessRerunner if "command" in origin else Rerunner)(trace, options)
+    rerunner = rerunner_of(trace, options)
 
     def carry(target: Target) -> Trace:
         target = dataclasses.replace(target, guardian=_guardian(trace, target, guardian))

@@ -46,6 +46,10 @@ class Guardian:
     stall_seconds: _Seconds = 300.0
     # By tool, how long a call may take before it is a stall.
     timeouts: Mapping[str, _Seconds] = field(default_factory=dict)
+    # By agent, budgets for all its runs together within `per_seconds`, by default a day.
+    agents: Mapping[str, Mapping[Literal["max_steps", "max_tokens", "max_cost", "per_seconds"], _Amount]] = field(
+        default_factory=dict
+    )
     # Apprise URLs, or `$NAME` for a variable that holds some. `pages` hear only of what needs a person.
     alerts: Sequence[str] = ()
     pages: Sequence[str] = ()

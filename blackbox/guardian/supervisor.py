@@ -126,7 +126,9 @@ class Supervisor:
         if self._paused and (left := self._paused.get(step.name, 0.0) - time.monotonic()) > 0:
             watch.heart.stirs(left)
             return Ruling(wait=left)
-        fits = watch.budgets.check(step, self._session.seconds, patient and time.monotonic() < self._moved + _PATIENCE)
+        fits = watch.over_quota() or watch.budgets.check(
+            step, self._session.seconds, patient and time.monotonic() < self._moved + _PATIENCE
+        )
         if isinstance(fits, Finding):
             fits.steps = [len(self._trace.steps)] if self._trace.steps else []
             self._apply(recovery.incident(fits, "stop", self._trace.steps))

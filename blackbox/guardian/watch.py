@@ -11,7 +11,7 @@ from typing import Any
 from blackbox.engine.scope import within
 from blackbox.engine.session import Session
 from blackbox.evidence import decisions
-from blackbox.guardian import alerts, environments, incidents, recovery
+from blackbox.guardian import alerts, environments, incidents, quotas, recovery
 from blackbox.guardian.adviser import Adviser, Work
 from blackbox.guardian.budgets import Budgets
 from blackbox.guardian.detectors import Detectors
@@ -43,6 +43,7 @@ class Watch:
         # How the run is to end, once that is decided.
         self.ending: dict[str, Any] | None = None
         self._channels = channels
+        self._others: dict[str, float] | None = None
         self._told = {(one["rule"], one["subject"]) for one in self.incidents if one["passive"]}
         self._cancelled: tuple[str, float] | None = None
 
@@ -62,8 +63,23 @@ class Watch:
 
     def check_environment(self) -> None:
         with self.session.project.store.open() as connection:
+            self._count_others(connection)
             if why := environments.is_stopped(connection, self.guardian.environment):
                 self.ending = self.ending or ending("stopped", f"{why}.")
+
+    def _count_others(self, connection: sqlite3.Connection) -> None:
+        if (trace := self.session.trace).name in self.guardian.agents:
+            self._others = quotas.used(connection, self.guardian, trace.name, but=trace.id)
+
+    def over_quota(self) -> Finding | None:
+        """The agent's other runs are counted at each heartbeat."""
+        if self._others is None:
+            return None
+        own = {"max_steps": self.budgets.steps, "max_tokens": self.budgets.tokens, "max_cost": self.budgets.cost}
+        why = quotas.spent(
+            self.guardian, self.session.trace.name, self._others, own | {"unpriced": self.session.trace.cost is None}
+        )
+        return Finding("budget", [], why, subject="agent") if why else None
 
     def tries(self, finding: Finding) -> list[Incident]:
         return recovery.tries(finding, self.incidents, self.detectors.progress.recovered_at)
@@ -121,6 +137,7 @@ class Watch:
         return {"budgets": self.budgets.to_json(self.session.seconds), "doing": doing, "restarts": guardian.recoveries}
 
     def _listen(self, connection: sqlite3.Connection, why: str | None) -> Callable[[], None] | None:
+        self._count_others(connection)
         reason = why or environments.is_stopped(connection, self.guardian.environment)
         limit = self.guardian.max_seconds
         if (

@@ -10,21 +10,24 @@ import contextlib
 import dataclasses
 import os
 import subprocess
-import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from blackbox.engine.project import Project
-from blackbox.guardian import alerts, incidents, recovery
+from blackbox.guardian import alerts, incidents, quotas, recovery
 from blackbox.guardian.findings import Finding
 from blackbox.guardian.resuming import take_over
+from blackbox.guardian.settings import Guardian
 from blackbox.guardian.watch import STALL, ending
 from blackbox.process import bodies
-from blackbox.store import Store, owners, pulses
+from blackbox.store import Store, owners, pulses, shipping
 from blackbox.store.pulses import Pulse
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Summary
 
+# Sends the order to cancel a run to its host, with whether to resume it, and says if that worked.
+Publish = Callable[[Pulse, bool], bool]
 _CRASH = "crash"
 _RESUME = "import os, sys, blackbox; blackbox.resume(sys.argv[1]); sys.stdout.flush(); os._exit(0)"
 # How long a restart has to take the run over.
@@ -39,7 +42,13 @@ def live(store: Store) -> list[dict[str, Any]]:
     for run in (run for run in store.runs(running=True, limit=500) if run.status == "running"):
         told: dict[str, Any] = {"state": "unsupervised", "beat": None, "budgets": None, "doing": None}
         if pulse := beats.get(run.id):
-            state = "cancelling" if pulse.cancel else "stalled" if now > pulse.deadline else "running"
+            state = (
+                "cancelling"
+                if pulse.cancel
+                else "stalled"
+                if pulse.facts.get("now", now) > pulse.deadline
+                else "running"
+            )
             told = {"state": state, "beat": round(now - pulse.beat, 1)} | {
                 k: pulse.facts.get(k) for k in ("budgets", "doing")
             }
@@ -48,11 +57,19 @@ def live(store: Store) -> list[dict[str, Any]]:
 
 
 class Watcher:
-    def __init__(self, store: Store, channels: list[alerts.Channel], *, resume: bool = False) -> None:
+    def __init__(
+        self,
+        store: Store,
+        channels: list[alerts.Channel],
+        *,
+        resume: bool = False,
+        guardian: Guardian | None = None,
+        publish: Publish | None = None,
+    ) -> None:
+        self._guardian, self._publish = guardian, publish
         self._store, self._channels, self._resume = store, channels, resume
         # By instance: when it was first seen overdue or cancelled, and how it stood then.
         self._since: dict[str, tuple[float, Any]] = {}
-        self._children: list[subprocess.Popen[bytes]] = []
         self._dispatched = 0.0
 
     @property
@@ -63,7 +80,6 @@ class Watcher:
         """Look at every run once, and give the incidents that this made."""
         with self._store.open() as connection:
             beats = pulses.read(connection, only)
-        self._children = [child for child in self._children if child.poll() is None]
         before, self._since = self._since, {}
         made = []
         for pulse in beats:
@@ -77,7 +93,7 @@ class Watcher:
     def _look(self, pulse: Pulse, seen: tuple[float, Any] | None) -> list[dict[str, Any]]:
         run, (owner, events) = self._store.summary(pulse.run), self._store.owner(pulse.run)
         if not owners.is_local(pulse.facts["process"]):
-            return []
+            return self._afar(run, pulse) if owners.is_remote(owner) else []
         if run.status != "running":
             return self._after(run, pulse)
         if owner != pulse.facts["process"] or not (pulse.cancel or time.time() > pulse.deadline):
@@ -90,10 +106,42 @@ class Watcher:
         if pulse.cancel:
             self._end(pulse)
             return []
-        doing = f"in `{pulse.facts['doing']}`" if pulse.facts.get("doing") else "outside any step"
-        frozen = ", and its heartbeat has stopped" * (time.time() > pulse.beat + 3 * pulse.facts["interval"])
-        steps = [run.model_calls + run.tool_calls] if pulse.facts.get("doing") else []
-        return cancel(self._store, run, pulse, Finding(STALL, steps, f"it hung {doing}{frozen}"), STALL, self._channels)
+        return cancel(self._store, run, pulse, stall(run, pulse), STALL, self._channels)
+
+    def _afar(self, run: Summary, pulse: Pulse) -> list[dict[str, Any]]:
+        """A run on another host, which alone can end it, and whose incident comes back by itself."""
+        facts, guardian = pulse.facts, self._guardian
+        with self._store.open(write=True) as connection:
+            if run.status != "running":
+                pulses.drop(connection, pulse)
+                return []
+            # In a ledger that lags, a run that was overdue may long have moved on.
+            current = time.time() < (shipping.remembered(connection, "caught up") or 0) + 5
+            stalled = current and facts["overdue_since"] and facts["now"] >= facts["overdue_since"] + facts["interval"]
+            limited = guardian and run.name in guardian.agents and not run.parent
+            why = (
+                STALL
+                if stalled
+                else quotas.spent(guardian, run.name, quotas.used(connection, guardian, run.name))
+                if guardian and limited
+                else None
+            )
+            if why and self._publish and pulses.cancel(connection, pulse, why):
+                pulse.cancel = why
+            # Taken before it is sent, so that of several watchers one sends it; given back if that fails.
+            due = pulse.cancel and (pulse.restarted is None or 0 < pulse.restarted < time.time() - 15)
+            if not (due and self._publish and pulses.restarting(connection, pulse, now := time.time())):
+                return []
+        sent = self._publish(pulse, self._resume)
+        with self._store.open(write=True) as connection:
+            pulses.restarting(connection, dataclasses.replace(pulse, restarted=now), -1.0 if sent else now)
+        told = {
+            "run": run.id,
+            "rule": "order",
+            "text": f"its host was told to cancel it: {pulse.cancel}",
+            "action": "stop",
+        }
+        return [told] * sent
 
     def _end(self, pulse: Pulse) -> None:
         """It has not ended by itself. A process that has other work is left alone: its own thread closes the run."""
@@ -131,16 +179,20 @@ class Watcher:
                 made.append(
                     incidents.keep(connection, store, run, recovery.incident(finding, "resume"), self._channels)
                 )
-                self._children.append(start_resume(store, run.id))
+                start_resume(store, run.id)
         return made
 
 
 def start_resume(store: Store, run: str) -> subprocess.Popen[bytes]:
     """In a process that outlives this one."""
-    quiet: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "start_new_session": True}
-    environment = os.environ | {"BLACKBOX_DIR": str(store.folder)}
-    return subprocess.Popen(
-        [sys.executable, "-P", "-c", _RESUME, run], env=environment, stderr=subprocess.DEVNULL, **quiet
+    return shipping.start_apart(_RESUME, run, env=os.environ | {"BLACKBOX_DIR": str(store.folder)})
+
+
+def stall(run: Summary, pulse: Pulse) -> Finding:
+    doing = f"in `{pulse.facts['doing']}`" if pulse.facts.get("doing") else "outside any step"
+    frozen = ", and its heartbeat has stopped" * (time.time() > pulse.beat + 3 * pulse.facts["interval"])
+    return Finding(
+        STALL, [run.model_calls + run.tool_calls] if pulse.facts.get("doing") else [], f"it hung {doing}{frozen}"
     )
 
 
@@ -154,7 +206,7 @@ def cancel(
         return [incidents.keep(connection, store, run, recovery.incident(finding, "stop"), channels)]
 
 
-def stop(store: Store, name: str, who: str) -> Summary:
+def stop(store: Store, name: str, who: str, publish: Publish | None = None) -> Summary:
     """A person's stop. It waits a few seconds for the run to end."""
     run = store.summary(name)
     with store.open() as connection:
@@ -165,7 +217,7 @@ def stop(store: Store, name: str, who: str) -> Summary:
         )
         raise UsageError(f"Run {run.id} {why}.")
     cancel(store, run, beats[0], Finding("person", [], f"{who} asked for it"), f"{who} asked for it", [])
-    watcher, deadline = Watcher(store, []), time.monotonic() + 12
+    watcher, deadline = Watcher(store, [], publish=publish), time.monotonic() + 12
     while store.summary(run.id).status in ("running", "crashed") and time.monotonic() < deadline:
         watcher.tick(run.id)
         time.sleep(0.1)

@@ -202,7 +202,11 @@ def _run_as_program(session: Session, parent: _Parent, terminal: bool) -> None:
         if process == os.getpid():
             block(session.drain())
             with within(None):
-                _finish(session, parent, getattr(sys, "last_value", None))
+                _finish(session, parent, error := getattr(sys, "last_value", None))
+            if type(error) is KeyboardInterrupt:
+                # Python ends by SIGINT only if the last text it evaluated raised this, and imports evaluate some.
+                with contextlib.suppress(KeyboardInterrupt):
+                    exec("raise KeyboardInterrupt")
 
     def exit_now(original: Any, code: int) -> None:
         if not session.halted:

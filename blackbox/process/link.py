@@ -43,10 +43,12 @@ def pack_rerun(recording: Trace, plan: Plan) -> dict[str, Any]:
     return {"events": [sender.pack(event) for event in recording.events], "state": state, "plan": dumps(rest)}
 
 
-def unpack_rerun(packed: dict[str, Any]) -> tuple[Trace, Plan]:
-    recipient = Recipient()
-    recording = Trace.of(recipient.unpack(*event) for event in packed["events"])
-    recording.status, recording.incomplete, recording.imported = packed["state"]
+def unpack_rerun(packed: dict[str, Any], recording: Trace | None = None) -> tuple[Trace, Plan]:
+    """`recording` is the run, if it came by itself."""
+    if recording is None:
+        recipient = Recipient()
+        recording = Trace.of(recipient.unpack(*event) for event in packed["events"])
+        recording.status, recording.incomplete, recording.imported = packed["state"]
     listed, stubs, sets, plain = loads(packed["plan"])
     edits = tuple(Edit(recording.step(n), kind, tree, data and Blob(data.encode())) for n, kind, tree, data in listed)
     return recording, Plan(edits, stubs=values.read(stubs), **{name: frozenset(sets[name]) for name in _SETS} | plain)

@@ -77,3 +77,8 @@ class ProcessRerunner(Rerunner):
         environment = self._environment() | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         argv = [sys.executable, "-c", _RUN_FUNCTION]
         return Launch(argv, sys.executable, os.getcwd(), "function", environment, echo=2, sandboxed=True, agent=name)
+
+
+def rerunner_of(recording: Trace, options: Options) -> Rerunner:
+    elsewhere = options.sandbox or "command" in (recording.header("origin") or {})
+    return (ProcessRerunner if elsewhere else Rerunner)(recording, options)

@@ -12,16 +12,17 @@ from typing import Any, Unpack
 
 from blackbox.api import TrialOptions, for_trials
 from blackbox.causes import sequential
-from blackbox.causes.inquiry import Estimate, estimate, trials_for, without_check
+from blackbox.causes.inquiry import estimate, without_check
 from blackbox.causes.likes import look_alikes
-from blackbox.causes.trials import Job, Outcome, Stopped
+from blackbox.causes.trials import Stopped
 from blackbox.engine.budget import Budget
 from blackbox.engine.consult import consult, json_in
 from blackbox.engine.criteria import NoVerdict
 from blackbox.engine.target import Target
+from blackbox.regression.pairing import Pairing, Pairs, Wanted
 from blackbox.store import Store
 from blackbox.trace.digest import digest
-from blackbox.trace.errors import BlackboxError, UsageError
+from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox.trace.text import brief, count
 
@@ -48,6 +49,16 @@ class Member:
     broken: int = 0
     problem: str | None = None
     forks: list[str] = field(default_factory=list)
+
+    def count(self, pairs: Pairs) -> None:
+        for fixed, control in pairs:
+            self.trials += 1
+            self.forks += [fixed.run] if fixed.run and len(self.forks) < 3 else []
+            if fixed.passed is None or control.passed is None:
+                self.broken, self.problem = self.broken + 1, fixed.problem or control.problem
+            else:
+                self.fixed_passed += fixed.passed
+                self.control_passed += control.passed
 
     @property
     def result(self) -> str:
@@ -145,6 +156,7 @@ class _Trial:
         self._traces = {trace.id: trace for trace in (*failures, *passing)}
         members = [Member(t.id, "failure") for t in failures] + [Member(t.id, "passing") for t in passing]
         self._report = report = Fleet(failed.id, fix or {"rule": self._propose()}, margin, members, proposed=not fix)
+        self._pairing = Pairing(report.fix, self._options, self._limits, self._budget, report.notes)
         least = 2 * (max(len(failures), 5) + max(len(passing), math.ceil(3.84 / margin)) * bool(passing))
         self._limits.tell(estimate(self._rerunner, 1, (least, 2 * (sequential.MAX_PAIRS + MAX_PAIRS)), self._budget, 0))
         if 0 < len(passing) < 10:
@@ -237,48 +249,8 @@ class _Trial:
         return False
 
     def _round(self, members: list[Member], pairs: int) -> None:
-        for member in members:
-            try:
-                outcomes = self._pairs(member, pairs)
-            except BlackboxError as error:
-                outcomes = [(Outcome(problem=str(error).partition("\n")[0]), Outcome())] * pairs
-            for fixed, control in outcomes:
-                member.trials += 1
-                member.forks += [fixed.run] if fixed.run and len(member.forks) < 3 else []
-                if fixed.passed is None or control.passed is None:
-                    member.broken, member.problem = member.broken + 1, fixed.problem or control.problem
-                else:
-                    member.fixed_passed += fixed.passed
-                    member.control_passed += control.passed
-            if self._budget.exhausted:
-                raise Stopped(self._budget.exhausted)
-
-    def _pairs(self, member: Member, pairs: int) -> list[tuple[Outcome, Outcome]]:
-        rerunner, limits = for_trials(self._traces[member.run], dict(self._options))
-        plans: list[dict[str, Any]] = [{"fix": self._report.fix}, {}]
-        jobs = [Job((), plan={"onward": True, "trial": True} | plan, purpose=str(member.trials)) for plan in plans]
-        done = 2 * sum(one.trials for one in self._report.runs)
-
-        def tell(news: Any) -> None:
-            if not isinstance(news, Estimate):
-                limits.tell(dataclasses.replace(news, trials=done + news.trials))
-
-        def with_agent(target: Target) -> list[tuple[Outcome, Outcome]]:
-            if advice := without_check(rerunner.recording, target):
-                raise UsageError(advice)
-            with trials_for(
-                rerunner, target, dataclasses.replace(limits, progress=tell), self._budget, "fleet"
-            ) as trials:
-                trials.doing = f"{member.group} run {member.run}"
-                try:
-                    trials.run([(job, index) for index in range(pairs) for job in jobs])
-                except Stopped as stop:
-                    if not self._budget.exhausted:
-                        raise UsageError(str(stop)) from None
-                trials.ledger.clear()
-                self._report.notes += [note for note in trials.notes if note not in self._report.notes][
-                    : 6 - len(self._report.notes)
-                ]
-                return list(zip(*map(trials.known, jobs), strict=False))
-
-        return rerunner.with_agent(with_agent)
+        wanted = [Wanted(self._traces[member.run], member.group, member.trials, pairs) for member in members]
+        for member, outcomes in zip(members, self._pairing.run(wanted), strict=True):
+            member.count(outcomes)
+        if self._budget.exhausted:
+            raise Stopped(self._budget.exhausted)

@@ -68,6 +68,15 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         "CREATE INDEX log_by_subject ON log (subject)",
         "CREATE INDEX log_by_kind ON log (kind)",
     ),
+    "shipping": (
+        "ALTER TABLE runs ADD COLUMN shipped INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE runs ADD COLUMN place BLOB",
+        "ALTER TABLE annotations ADD COLUMN shipped INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX runs_waiting ON runs (key) WHERE shipped < events",
+        "CREATE INDEX notes_waiting ON annotations (key) WHERE shipped = 0",
+        "CREATE TABLE parts (of BLOB NOT NULL, number INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (of, number))",
+        "CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID",
+    ),
 }
 FORMAT = len(MIGRATIONS)
 

@@ -49,7 +49,9 @@ class Sealer:
         self.count, self.head = self.count + 1, digest(self.head + event_bytes(event))
 
     def seal(self, event: Event) -> tuple[int, bytes, bytes]:
-        data = event_bytes(event)
+        return self.seal_bytes(event_bytes(event))
+
+    def seal_bytes(self, data: bytes) -> tuple[int, bytes, bytes]:
         packed = shrink(data, self._compressor)
         self.count, self.head = self.count + 1, digest(self.head + data)
         return self.count, self.head, packed
@@ -57,14 +59,24 @@ class Sealer:
 
 def read_events(connection: sqlite3.Connection, run: int) -> Iterator[Event]:
     """Verified events, whose `refs` are still hashes in hex. Call inside a transaction."""
+    return (loads(data) for _, _, data in raw_events(connection, run))
+
+
+def raw_events(
+    connection: sqlite3.Connection, run: int, count: int = 0, head: bytes = b""
+) -> Iterator[tuple[int, bytes, bytes]]:
+    """The position, hash and bytes of each event after the first `count`, whose hash is `head`."""
     expected = connection.execute("SELECT events, head FROM runs WHERE key = ?", (run,)).fetchone()
-    unpack, count, head = decompressor(_VOCABULARY), 0, b""
-    for name, packed in connection.execute("SELECT hash, data FROM events WHERE run = ? ORDER BY position", (run,)):
+    unpack, rows = (
+        decompressor(_VOCABULARY),
+        "SELECT hash, data FROM events WHERE run = ? AND position > ? ORDER BY position",
+    )
+    for name, packed in connection.execute(rows, (run, count)):
         data = expand(packed, unpack)
         count, head = count + 1, digest(head + data)
         if head[:ROW_HASH] != name:
             raise Damage(f"event {count} does not match its hash")
-        yield loads(data)
+        yield count, head, data
     if (count, head) != tuple(expected):
         raise Damage(f"its events stop at {count} of {expected[0]}")
 

@@ -6,6 +6,8 @@ import functools
 import os
 import socket
 
+REMOTE = "kafka:"
+
 
 def this_process() -> str:
     return _describe(os.getpid())
@@ -55,3 +57,8 @@ def is_alive(owner: str | None) -> bool:
 
 def is_local(owner: str | None) -> bool:
     return (owner or "").partition(" ")[0] == _machine()
+
+
+def is_remote(owner: str | None) -> bool:
+    """Whether the run came over Kafka. Its process is never this store's to judge, even on the same machine."""
+    return (owner or "").startswith(REMOTE)

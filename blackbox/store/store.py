@@ -63,8 +63,8 @@ class Store:
                 "backup, or move the folder away to start a new store."
             ) from error
 
-    def require_writable(self) -> None:
-        with self.open(write=True):
+    def require_writable(self, *, create: bool = False) -> None:
+        with self.open(write=True, create=create):
             pass
 
     def add(self, traces: Iterable[Trace]) -> None:
@@ -97,8 +97,11 @@ class Store:
 
     def summary(self, name: str) -> Summary:
         with self.open() as connection:
-            row = connection.execute(f"{_SELECT} WHERE key = ?", self.find(connection, name)[:1]).fetchone()
-            return self._summary(row, BlobReader(connection))
+            return self.summary_in(connection, name)
+
+    def summary_in(self, connection: sqlite3.Connection, name: str) -> Summary:
+        row = connection.execute(f"{_SELECT} WHERE key = ?", self.find(connection, name)[:1]).fetchone()
+        return self._summary(row, BlobReader(connection))
 
     def owner(self, name: str) -> tuple[str, int]:
         """The process that last wrote a run, and how many events it has."""
@@ -139,6 +142,8 @@ class Store:
             trace.status, trace.passed = summary.status, summary.passed
         trace.incomplete, trace.store = summary.incomplete, self.folder
         trace.imported, trace.superseded_by = summary.imported, summary.superseded_by
+        (place,) = connection.execute("SELECT place FROM runs WHERE key = ?", (key,)).fetchone()
+        trace.kafka = loads(place) if place else None
         for note in annotations_of(connection, key):
             trace.annotate(note)
         return trace
@@ -185,7 +190,12 @@ class Store:
         limit: int | None = None,
     ) -> list[Summary]:
         """Newest first, from the one that came `before` that id. Only `search` reads the runs' bodies."""
-        filters = {"name = ?": name, "parent = ?": parent, "owner = ?": owner, "started_at >= ?": since}
+        filters = {
+            "name = ?": name,
+            "parent = ?": parent,
+            f"replace(owner, '{owners.REMOTE}', '') = ?": owner,
+            "started_at >= ?": since,
+        }
         filters |= {"started_at < ?": until, "key < (SELECT key FROM runs WHERE id = ?)": before}
         given = {clause: value for clause, value in filters.items() if value is not None}
         clauses = [*given, "1" if trials else _LISTED, "(passed = 0 OR status != 'done')" if failing else "1"]

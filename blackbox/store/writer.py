@@ -68,7 +68,9 @@ class RunWriter:
                 )
                 before = self._sealer.head
                 trace.apply(event)
-                _write(connection, BlobWriter(connection), trace, row[0], [(event, self._sealer.seal(event))], before)
+                write_batch(
+                    connection, BlobWriter(connection), trace, row[0], [(event, self._sealer.seal(event))], before
+                )
             self._key, self._head = row[0], self._sealer.head
         for marker in self._folder.glob(f"{trace.id}.*.incomplete"):
             marker.unlink(missing_ok=True)
@@ -108,7 +110,7 @@ class RunWriter:
             connection, batch = self._open(wait), list(self._pending)
             blobs = blobs or BlobWriter(connection)
             with database.transaction(connection):
-                key = _write(connection, blobs, self._trace, self._key, batch, self._head)
+                key = write_batch(connection, blobs, self._trace, self._key, batch, self._head)
             self._key, self._blobs, self._head = key, blobs, batch[-1][1][1]
             del self._pending[: len(batch)]
             if self._failures:
@@ -136,7 +138,7 @@ class RunWriter:
 def write_whole(connection: sqlite3.Connection, blobs: BlobWriter, trace: Trace) -> int:
     """A run that has already ended. Call inside a transaction. Returns its key."""
     sealer = Sealer()
-    return _write(connection, blobs, trace, None, [(event, sealer.seal(event)) for event in trace.events])
+    return write_batch(connection, blobs, trace, None, [(event, sealer.seal(event)) for event in trace.events])
 
 
 def write_note(connection: sqlite3.Connection, key: int, note: dict[str, Any]) -> None:
@@ -150,7 +152,7 @@ def write_note(connection: sqlite3.Connection, key: int, note: dict[str, Any]) -
         connection.execute(f"UPDATE runs SET level = {level} WHERE key = ?", (note["level"], key))
 
 
-def _write(
+def write_batch(
     connection: sqlite3.Connection, blobs: BlobWriter, trace: Trace, key: int | None, batch: _Batch, before: bytes = b""
 ) -> int:
     """`before` is the hash that the batch follows."""

@@ -9,7 +9,17 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "(absent)"})()
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "(absent)"
+
+    def __reduce__(self) -> str:
+        """It stays the one object when a worker sends it back."""
+        return "ABSENT"
+
+
+ABSENT: Any = _Absent()
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,8 @@ class Trace(Summary):
     code: dict[str, str] = field(default_factory=dict)
     # The code, files and packages that it rested on, and the files that it wrote.
     ground: dict[str, Any] | None = None
+    # For a run in a ledger: its `topic` and `partition`, and its first `offset` and `last_offset`.
+    kafka: dict[str, Any] | None = None
     # The folder whose files it keeps.
     workspace: str | None = None
     events: list[Event] = field(default_factory=list)
@@ -187,7 +189,12 @@ class Trace(Summary):
             "diagnosis": (self.annotation("diagnosis") or {}).get("diagnosis"),
         }
         head = self.events[0] if self.events else {}
-        findings |= {"workspace": self.workspace, "incidents": self.incidents, "ground": self.ground}
+        findings |= {
+            "workspace": self.workspace,
+            "incidents": self.incidents,
+            "ground": self.ground,
+            "kafka": self.kafka,
+        }
         export = {"missing": self.missing, "export": head.get("export"), "rests_on": head.get("rests_on")}
         return (
             super().to_json()

@@ -122,11 +122,14 @@ def trial_flags(function: F) -> F:
         click.option("--alpha", type=float, metavar="P", help="The greatest chance of a false proof. [default: 0.01]"),
         click.option("--min-gain", type=float, metavar="G", help="Refute a repair that gains less. [default: 0.2]"),
         click.option("--jobs", "-j", type=int, metavar="N", help="Run this many trials at once. [default: 4]"),
+        click.option("--cluster", metavar="ADDRESS", help="Run the trials on this Dask scheduler's workers."),
     )(function)
 
 
 def trial_options(flags: dict[str, Any]) -> dict[str, Any]:
-    return rerun_options(flags) | {name: flags[name] for name in ("max_calls", "max_cost", "alpha", "min_gain", "jobs")}
+    return rerun_options(flags) | {
+        name: flags[name] for name in ("max_calls", "max_cost", "alpha", "min_gain", "jobs", "cluster")
+    }
 
 
 def change_flags(function: F) -> F:

@@ -56,6 +56,10 @@ COMMANDS = {
         "export": "Write runs to one portable file, a web page, or OTel spans.",
         "mcp": "Let a coding assistant debug runs, over MCP.",
     },
+    "Across machines": {
+        "ship": "Send this store's runs to Kafka.",
+        "ledger": "Take in every host's runs from Kafka.",
+    },
     "Look after the store": {
         "rm": "Remove runs.",
         "gc": "Reclaim the space of removed runs.",

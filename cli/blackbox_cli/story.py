@@ -48,6 +48,13 @@ def _heading(trace: Trace) -> None:
         line((f"Forked from {trace.parent} at step {trace.forked_at} ({change['kind']})", "magenta"))
     elif trace.fidelity:
         line(("Imported: ", "dim"), fidelity(trace))
+    if trace.kafka:
+        line(
+            (
+                "Kafka: topic {topic}, partition {partition}, offsets {offset} to {last_offset}".format(**trace.kafka),
+                "dim",
+            )
+        )
     if trace.superseded_by:
         line((f"More of this trace has arrived since. The latest revision is {trace.superseded_by}.", "yellow"))
 
@@ -111,7 +118,7 @@ def ending(trace: Trace) -> None:
         line((trace.error[:4000], "yellow" if trace.status == "held" else "bold red"))
     elif trace.status == "crashed":
         line(("The process died before the run ended. Every step that finished is above.", "bold red"))
-        if not (trace.parent or trace.imported):
+        if not (trace.parent or trace.imported or trace.kafka):
             hint("Carry it on", f"blackbox resume {trace.id}")
     notes(trace)
 

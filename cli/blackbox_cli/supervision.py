@@ -28,6 +28,14 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: flags[name] for name in names if flags.get(name) is not None}
 
 
+def publisher(kafka: str | None = None) -> Any:
+    """What sends the watcher's orders to other hosts, if Kafka is set."""
+    from blackbox.cluster.broker import Broker
+    from blackbox.cluster.orders import Publisher
+
+    return Publisher(broker) if (broker := Broker.configured(kafka)) else None
+
+
 def action(name: str) -> Part:
     return name.replace("_", " "), _TONES.get(name, "cyan")
 

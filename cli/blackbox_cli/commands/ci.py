@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import blackbox
-from blackbox.causes.inquiry import Limits
+from blackbox.api import take_limits
 from blackbox.regression import fixes, reports
 from blackbox.regression.checking import FINDINGS, Checked
 from blackbox.regression.suite import Suite
@@ -33,9 +33,7 @@ def command() -> None:
 
 def _suite(folder: str | None, flags: dict[str, Any]) -> Suite:
     options = inputs.trial_options(flags) if flags else {}
-    return Suite(
-        folder, options, Limits(**{name: options.pop(name) for name in Limits.__annotations__ if name in options})
-    )
+    return Suite(folder, options, take_limits(options))
 
 
 @command.command("pin")

@@ -44,8 +44,9 @@ def _channels() -> list[alerts.Channel]:
 @command.command("watch")
 @click.option("--resume", is_flag=True, help="Restart a run that stalled or crashed.")
 @click.option("--once", is_flag=True, help="Deal with what is due now, show the table, and exit.")
+@click.option("--kafka", metavar="HOST:PORT", help="In a ledger's store: where to send orders for runs on other hosts.")
 @output.json_option
-def watch(resume: bool, once: bool, as_json: bool) -> None:
+def watch(kafka: str | None, resume: bool, once: bool, as_json: bool) -> None:
     """Show running runs, cancel those that have stalled, and send waiting alerts, until Ctrl-C. --json implies --once.
 
     \b
@@ -53,7 +54,10 @@ def watch(resume: bool, once: bool, as_json: bool) -> None:
       blackbox guardian watch --resume
     """
     store, once = Store(), once or as_json
-    watching, shown = watcher.Watcher(store, _channels(), resume=resume), None
+    watching, shown = (
+        watcher.Watcher(store, _channels(), resume=resume, guardian=_settings(), publish=supervision.publisher(kafka)),
+        None,
+    )
     news: list[dict[str, Any]] = []
     store.runs(limit=1)
     terminal, began = sys.stdout.isatty() and not once, time.monotonic()
@@ -106,7 +110,7 @@ def stop(run: str, as_json: bool) -> None:
     Example:
       blackbox guardian stop 7c1e
     """
-    stopped = watcher.stop(Store(), run, log.person("command line"))
+    stopped = watcher.stop(Store(), run, log.person("command line"), supervision.publisher())
     output.emit(stopped.to_json()) if as_json else output.line((stopped.id, "cyan"), "  ", output.outcome(stopped))
     sys.exit(stopped.status == "running")
 

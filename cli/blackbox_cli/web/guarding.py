@@ -9,6 +9,7 @@ from blackbox.evidence import decisions
 from blackbox.guardian import approvals, incidents, resuming, watcher
 from blackbox.store import log
 from blackbox.trace.change import Change
+from blackbox_cli.supervision import publisher
 from blackbox_cli.web.acting import Body, Working
 from blackbox_cli.web.reading import Json, Shelved
 
@@ -59,7 +60,7 @@ def get_graph(shelf: Shelved, run: str) -> Json:
 @router.post("/runs/{run}/stop")
 def stop_run(shelf: Shelved, run: str) -> Json:
     """Stop a supervised run, and wait a few seconds for it to end."""
-    return Json(watcher.stop(shelf.store, shelf.stamp(run)[0], log.person(_VIEWER)).to_json())
+    return Json(watcher.stop(shelf.store, shelf.stamp(run)[0], log.person(_VIEWER), publisher()).to_json())
 
 
 @router.post("/runs/{run}/resume", status_code=202)

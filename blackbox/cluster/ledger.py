@@ -1,0 +1,116 @@
+"""Consuming the topic into a store. An offset is committed only after the store has what lies before it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections import Counter
+from typing import Any
+
+from blackbox.cluster.broker import Broker
+from blackbox.cluster.intake import Intake
+from blackbox.guardian import alerts
+from blackbox.store import Store, database, shipping
+from blackbox.trace.errors import say
+from blackbox.trace.text import brief
+
+
+class Ledger:
+    def __init__(
+        self, store: Store, broker: Broker, channels: list[alerts.Channel], *, group: str | None, from_start: bool
+    ) -> None:
+        self._store, self._broker, self._channels = store, broker, channels
+        self._group, self._from_start = group, from_start
+        self.counts: Counter[str] = Counter()
+        # By assigned partition, whether its end has been reached. None until there is an assignment.
+        self._ends: dict[int, bool] | None = None
+        self._rewound: set[int] = set()
+
+    def run(self, *, until_idle: bool, patience: float) -> None:
+        broker, producer = self._broker, self._broker.producer()
+        broker.prepare(producer, patience)
+        with self._store.connection(create=True) as connection:
+            with database.transaction(connection):
+                name = shipping.remembered(connection, "store") or shipping.remember(
+                    connection, "store", os.urandom(8).hex()
+                )
+            # A group of its own, so that a new store begins at the start. Under its own name it rejoins at once.
+            own = {"group.instance.id": name, "enable.partition.eof": True}
+            with contextlib.closing(broker.consumer(self._group or f"{broker.topic}-ledger-{name}", **own)) as consumer:
+                consumer.subscribe([broker.events], on_assign=self._assigned, on_revoke=self._revoked)
+                intake, heard, noted = Intake(self._store, connection, self._channels), time.monotonic(), 0.0
+                self.counts = intake.counts
+                while True:
+                    records = self._read(consumer)
+                    self._keep(records, intake, connection, consumer, producer)
+                    now, idle = time.monotonic(), self._ends is not None and all(self._ends.values())
+                    heard = now if records else heard
+                    if idle and now > noted + 1:
+                        noted = now
+                        shipping.remember(connection, "caught up", time.time())
+                        if self._channels and alerts.is_due(self._store, self._channels):
+                            alerts.dispatch(self._store, self._channels)
+                    if until_idle and idle:
+                        return
+                    if until_idle and now > heard + patience + 15:
+                        raise broker.unreachable()
+
+    def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
+        from confluent_kafka import OFFSET_BEGINNING
+
+        for one in partitions if self._from_start else ():
+            one.offset = one.offset if one.partition in self._rewound else OFFSET_BEGINNING
+            self._rewound.add(one.partition)
+        consumer.assign(partitions)
+        self._ends = {one.partition: False for one in partitions}
+
+    def _revoked(self, consumer: Any, partitions: list[Any]) -> None:
+        self._ends = None
+
+    def _read(self, consumer: Any) -> list[Any]:
+        from confluent_kafka import KafkaError
+
+        records: list[Any] = []
+        size = 0
+        while size < 4 << 20 and len(records) < 2000 and (record := consumer.poll(0 if records else 0.1)) is not None:
+            error = record.error()
+            if error and error.fatal():
+                self._broker.problem = error.str()
+                raise self._broker.unreachable()
+            if self._ends is not None and record.partition() in self._ends:
+                self._ends[record.partition()] = bool(error) and error.code() == KafkaError._PARTITION_EOF
+            if not error:
+                records.append(record)
+                size += len(record)
+        return records
+
+    def _keep(
+        self, records: list[Any], intake: Intake, connection: sqlite3.Connection, consumer: Any, producer: Any
+    ) -> None:
+        from confluent_kafka import KafkaException, TopicPartition
+
+        if not records:
+            return
+        with database.transaction(connection):
+            for record in records:
+                place = {"topic": record.topic(), "partition": record.partition(), "offset": record.offset()}
+                if reason := intake.take(record.value(), place):
+                    self._bury(record, place, reason, producer)
+        producer.flush(5)
+        ends = {record.partition(): record.offset() + 1 for record in records}
+        with contextlib.suppress(KafkaException):  # they come again, and are known then
+            consumer.commit(
+                offsets=[TopicPartition(self._broker.events, *end) for end in ends.items()], asynchronous=False
+            )
+
+    def _bury(self, record: Any, place: dict[str, Any], reason: str, producer: Any) -> None:
+        from confluent_kafka import KafkaException
+
+        dead, headers = self._broker.dead, {name: str(value).encode() for name, value in place.items()}
+        headers["reason"] = brief(reason, 500).encode(errors="replace")
+        with contextlib.suppress(KafkaException, BufferError):
+            producer.produce(dead, (record.value() or b"")[:900_000], record.key(), headers=headers)
+        if self.counts["dead"] <= 20:
+            say(f"partition {place['partition']}, offset {place['offset']} goes to {dead}: {brief(reason, 200)}")

@@ -1,0 +1,251 @@
+"""A trial on a Dask worker. All that it needs comes with its order, apart from the project's code and its keys.
+
+The worker hands it to a host process of its own, which stays warm and forks for each trial, as a local run does.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import importlib.metadata
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from blackbox.capture import hooks
+from blackbox.causes.trials import Errand, Job, run_trial_here
+from blackbox.config.models import Catalog
+from blackbox.config.settings import Settings
+from blackbox.engine.budget import Meter
+from blackbox.engine.ground import reach
+from blackbox.engine.ground.disk import Disk, project_root
+from blackbox.engine.ground.syntax import FILE
+from blackbox.engine.locate import relocated
+from blackbox.engine.policy import Plan
+from blackbox.engine.reruns import Options, Rerunner
+from blackbox.engine.workers import Forked, Inline, Lost
+from blackbox.process import link
+from blackbox.process.reruns import rerunner_of
+from blackbox.trace.content import Blob
+from blackbox.trace.errors import BlackboxError
+from blackbox.trace.run import Trace
+
+_HOST = "from blackbox.cluster.remote import serve; serve()"
+# Imported once, by the host. Other libraries may depend on what the agent does before it imports them.
+_SDKS = ("openai", "anthropic")
+_idle: list[subprocess.Popen[bytes]] = []
+
+
+@dataclass
+class Refusal:
+    why: str
+    worker: str = ""
+
+
+@dataclass
+class Setting:
+    """What all the trials of one run share."""
+
+    recording: dict[str, Any]
+    annotations: list[dict[str, Any]]
+    origin: dict[str, Any]
+    options: dict[str, Any]
+    effects: dict[str, str]
+    catalog: Catalog
+    # The project's folder here, and the hash of each of its files that the agent rests on.
+    root: str
+    files: dict[str, str | None]
+    version: str
+    sdks: list[str]
+
+    @classmethod
+    def of(cls, rerunner: Rerunner, options: dict[str, Any]) -> Setting:
+        trace, store = rerunner.recording, rerunner.project.store.folder
+        origin, disk = relocated(trace), Disk(store)
+        root = disk.root(trace.ground) if trace.ground else str(project_root(store))
+        paths = {
+            os.path.relpath(path, root)
+            for path in (*reach.sources, origin.get("script") or "")
+            if path.startswith(root + os.sep)
+        }
+        # A script that only asks for the trials is no part of the agent.
+        paths -= (
+            {os.path.relpath(os.path.abspath(sys.argv[0]), root)}
+            if os.path.abspath(sys.argv[0]) != origin.get("script")
+            else set()
+        )
+        paths |= {*trace.ground["code"], *(() if trace.workspace else trace.ground["files"])} if trace.ground else set()
+        files = {path: _hash(disk, os.path.join(root, path)) for path in sorted(paths) if not path.startswith("..")}
+        project = rerunner.project
+        return cls(
+            link.pack_rerun(trace, Plan()),
+            trace.annotations,
+            origin,
+            options,
+            project.settings.effects,
+            project.catalog,
+            root,
+            files,
+            _version(),
+            [name for name in _SDKS if name in sys.modules],
+        )
+
+
+@dataclass
+class Order:
+    setting: Setting
+    # The job's edits, with the other run that they are for if there is one, and the rest of the job.
+    edits: dict[str, Any]
+    other: bool
+    job: Job
+    served: bool
+    asks: str
+    name: str = ""
+
+    @classmethod
+    def of(cls, setting: Setting, errand: Errand, asks: str) -> Order:
+        job = errand.job
+        edits = link.pack_rerun(job.recording or Trace(), Plan(job.edits))
+        return cls(
+            setting,
+            edits,
+            job.recording is not None,
+            dataclasses.replace(job, edits=(), recording=None),
+            errand.served,
+            asks,
+        )
+
+
+@functools.cache
+def _version() -> str:
+    return importlib.metadata.version("blackbox-debugger")
+
+
+def _hash(disk: Disk, path: str) -> str | None:
+    return (disk.units(path, [FILE]) or {}).get(FILE) if path.endswith(".py") else disk.hash(path)
+
+
+def queue(name: str, client: Any = None) -> Any:
+    from distributed import Queue
+
+    return Queue(name, client)  # type: ignore[no-untyped-call]
+
+
+def _say(line: IO[bytes] | None, *message: Any) -> None:
+    assert line
+    pickle.dump(message, line)
+    line.flush()
+
+
+def run_trial(order: Order) -> Any:
+    """The Dask task."""
+    from distributed import get_client, get_worker
+
+    try:
+        host = _idle.pop()
+    except IndexError:
+        host = subprocess.Popen([sys.executable, "-P", "-c", _HOST], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    client = get_client()
+    asks, replies = queue(order.asks, client), queue(f"{order.name}-{os.urandom(4).hex()}", client)
+    try:
+        _say(host.stdin, order)
+        while host.stdout and (message := pickle.load(host.stdout))[0] != "done":
+            asks.put([order.name, *message, replies.name])
+            if message[0] == "admit":
+                _say(host.stdin, replies.get(timeout=120))
+    except (EOFError, OSError, pickle.UnpicklingError):
+        host.kill()
+        host.wait()
+        return Lost("a worker's host process died")
+    finally:
+        with contextlib.suppress(Exception):
+            replies.close()
+    _idle.append(host) if hasattr(os, "fork") else host.communicate()
+    return (
+        dataclasses.replace(message[1], worker=get_worker().address) if isinstance(message[1], Refusal) else message[1]
+    )
+
+
+class _Line:
+    """The host's way to its worker, and through that to the budget."""
+
+    def __init__(self) -> None:
+        self.incoming, self.outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        self._lock = threading.Lock()
+        os.dup2(2, 1)
+
+    def admit(self, model: str) -> bool:
+        with self._lock:
+            _say(self.outgoing, "admit", model)
+            return bool(pickle.load(self.incoming)[0])
+
+    def settle(self, cost: float | None) -> None:
+        with self._lock:
+            _say(self.outgoing, "settle", cost)
+
+
+def serve() -> None:
+    line = _Line()
+    workers = Forked(line, 1) if hasattr(os, "fork") else Inline(line)
+    with contextlib.suppress(EOFError, OSError), contextlib.closing(workers), tempfile.TemporaryDirectory() as scratch:
+        while True:
+            (order,) = pickle.load(line.incoming)
+            with contextlib.suppress(ImportError):
+                for name in order.setting.sdks:
+                    importlib.import_module(name)
+            _version()
+            workers.start(None, functools.partial(_work, order, Path(scratch)), 1e9)
+            while not (done := workers.finished()):
+                pass
+            _say(line.outgoing, "done", done[0][1])
+
+
+def _work(order: Order, scratch: Path, meter: Meter) -> Any:
+    setting, disk = order.setting, Disk(scratch)
+    if setting.version != _version():
+        return Refusal(f"it has Blackbox {_version()}, not {setting.version}.")
+    here = os.path.abspath(os.environ.get("BLACKBOX_PROJECT") or ".")
+    has_copy = "BLACKBOX_PROJECT" in os.environ or any(
+        os.path.exists(os.path.join(here, path)) for path in setting.files
+    )
+    root = here if has_copy or not os.path.isdir(setting.root) else setting.root
+    for path, wanted in setting.files.items():
+        if (found := _hash(disk, os.path.join(root, path))) != wanted:
+            return Refusal(f"its copy of {path} in {root} {'differs' if found else 'is missing'}.")
+    os.chdir(root)
+    recording, _ = link.unpack_rerun(setting.recording)
+    refs = recording.events[0]["refs"]
+    recorded, recording.store, recording.annotations = refs.get("origin"), scratch, setting.annotations
+    if recorded and setting.origin:
+        refs["origin"] = Blob.of(_moved(setting.origin, setting.root, root) | {"store": str(scratch)})
+    other, plan = link.unpack_rerun(order.edits, None if order.other else recording)
+    other.store = scratch
+    job = dataclasses.replace(order.job, edits=plan.edits, recording=other if order.other else None)
+    try:
+        hooks.for_rerun(recording)
+        rerunner = rerunner_of(recording, Options(**setting.options))
+        rerunner.project.settings, rerunner.project.catalog = Settings(effects=setting.effects), setting.catalog
+        report = rerunner.with_agent(lambda target: run_trial_here(rerunner, target, job, meter, served=order.served))
+    except BlackboxError as error:
+        return Refusal(str(error))
+    if recorded and not order.other:
+        report.events[0]["refs"]["origin"] = recorded
+    return report
+
+
+def _moved(value: Any, old: str, new: str) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: item if key in ("argv", "python", "executable") else _moved(item, old, new)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_moved(item, old, new) for item in value]
+    return new + value[len(old) :] if isinstance(value, str) and f"{value}{os.sep}".startswith(old + os.sep) else value

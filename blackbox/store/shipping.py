@@ -1,0 +1,73 @@
+"""The store as an outbox for Kafka. An agent only ever starts the process that sends; it never meets the broker."""
+
+from __future__ import annotations
+
+import contextlib
+import sqlite3
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from blackbox.store import owners
+from blackbox.store.store import Store
+
+_SHIPPER = "from blackbox.cluster.shipper import in_background; in_background()"
+_started: dict[Path, float] = {}
+
+
+@contextlib.contextmanager
+def alone(folder: Path) -> Iterator[sqlite3.Connection | None]:
+    """A lock that goes with its process, on any system. None if another has it."""
+    with contextlib.closing(sqlite3.connect(folder / "shipper.live", timeout=0, isolation_level=None)) as lock:
+        try:
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError:
+            yield None
+        else:
+            yield lock
+
+
+def wake(folder: Path) -> None:
+    if time.monotonic() < _started.get(folder, -9.0) + 2:  # it is still starting, and stays for longer than that
+        return
+    with contextlib.suppress(OSError, sqlite3.Error):
+        with alone(folder) as free:
+            pass
+        if free:
+            _started[folder] = time.monotonic()
+            start_apart(_SHIPPER, str(folder))
+
+
+def start_apart(code: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
+    """A Python process that outlives this one, and holds none of its streams."""
+    quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL) | options
+    process = subprocess.Popen([sys.executable, "-P", "-c", code, *arguments], start_new_session=True, **quiet)
+    threading.Thread(target=process.wait, daemon=True).start()
+    return process
+
+
+def has_running(store: Store) -> bool:
+    with store.open() as connection:
+        return any(
+            owners.is_alive(owner) for (owner,) in connection.execute("SELECT owner FROM runs WHERE status = 'running'")
+        )
+
+
+def send_again(store: Store) -> None:
+    with store.open(write=True) as connection:
+        connection.execute("UPDATE runs SET shipped = 0 WHERE place IS NULL")
+        connection.execute("UPDATE annotations SET shipped = 0 WHERE run IN (SELECT key FROM runs WHERE place IS NULL)")
+
+
+def remembered(connection: sqlite3.Connection, name: str) -> Any:
+    return next((value for (value,) in connection.execute("SELECT value FROM facts WHERE name = ?", (name,))), None)
+
+
+def remember(connection: sqlite3.Connection, name: str, value: Any) -> Any:
+    connection.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, value))
+    return value

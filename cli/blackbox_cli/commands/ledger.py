@@ -1,0 +1,47 @@
+import contextlib
+
+import click
+
+from blackbox.cluster.broker import Broker
+from blackbox.cluster.ledger import Ledger
+from blackbox.guardian import alerts
+from blackbox.guardian.settings import Guardian, resolve
+from blackbox.store import Store
+from blackbox.trace.errors import say
+from blackbox.trace.text import count
+from blackbox_cli import output
+
+
+@click.command("ledger")
+@click.option(
+    "--kafka", metavar="HOST:PORT", help="The brokers. By default $BLACKBOX_KAFKA, or [kafka] in blackbox.toml."
+)
+@click.option("--until-idle", is_flag=True, help="Exit at the end of the topic, instead of waiting for more.")
+@click.option("--from-start", is_flag=True, help="Read the whole topic again. A new store does so by itself.")
+@click.option("--group", metavar="NAME", help="Share the partitions with the other ledgers of this group.")
+@click.option(
+    "--timeout", type=click.FloatRange(min=0.1), default=30, show_default=True, help="Seconds to wait for the broker."
+)
+@output.json_option
+def command(
+    kafka: str | None, until_idle: bool, from_start: bool, group: str | None, timeout: float, as_json: bool
+) -> None:
+    """Take in every host's runs from Kafka, so that all commands work on them here. Ctrl-C stops it.
+
+    \b
+    Example:
+      blackbox ledger --kafka localhost:9092 --until-idle
+    """
+    store, broker = Store(), Broker.required(kafka)
+    ledger = Ledger(store, broker, alerts.channels(resolve(True) or Guardian()), group=group, from_start=from_start)
+    if not until_idle:
+        say(f"taking in {broker.events} at {broker.servers}. Ctrl-C stops it.")
+    with contextlib.suppress(KeyboardInterrupt):
+        ledger.run(until_idle=until_idle, patience=timeout)
+    counts = {name: int(ledger.counts[name]) for name in ("runs", "steps", "events", "notes", "duplicates", "dead")}
+    if as_json:
+        output.emit(counts)
+    else:
+        dead = f" {count(counts['dead'], 'malformed message')} went to {broker.dead}." * bool(counts["dead"])
+        taken = f"{count(counts['runs'], 'new run')} and {count(counts['steps'], 'step')}"
+        output.line(f"Took in {taken}, and passed over {count(counts['duplicates'], 'duplicate')}.{dead}")
