@@ -91,13 +91,18 @@ class Broker:
         """It never gives up on a message by itself, since a later one of the same run would then leave a gap."""
         from confluent_kafka import Producer
 
-        return self._make(Producer, {"compression.type": "zstd"}, {"enable.idempotence": True, "message.timeout.ms": 0})
+        return self._make(
+            Producer,
+            {"compression.type": "zstd", "batch.size": 200_000},
+            {"enable.idempotence": True, "message.timeout.ms": 0},
+        )
 
     def consumer(self, group: str, **settings: Any) -> Any:
         from confluent_kafka import Consumer
 
         defaults = {"session.timeout.ms": 10_000, "heartbeat.interval.ms": 1000, "fetch.wait.max.ms": 100}
-        defaults |= {"queued.max.messages.kbytes": 8192, "fetch.max.bytes": 8 << 20, "fetch.queue.backoff.ms": 10}
+        # What is fetched ahead is most of a ledger's memory, and the store is the slower side.
+        defaults |= {"queued.max.messages.kbytes": 1024, "fetch.max.bytes": 1 << 20, "fetch.queue.backoff.ms": 10}
         fixed = {"group.id": group, "enable.auto.commit": False, "auto.offset.reset": "earliest"}
         return self._make(Consumer, defaults, fixed | settings)
 

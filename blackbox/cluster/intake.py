@@ -55,6 +55,7 @@ class Intake:
         self.counts: Counter[str] = Counter()
         self._store, self._connection, self._channels = store, connection, channels
         self._open: OrderedDict[str, _Open] = OrderedDict()
+        self._held = 0
 
     def take(self, data: bytes | None, place: dict[str, Any]) -> str | None:
         """Call inside a transaction. Gives the reason if the message is refused."""
@@ -64,7 +65,7 @@ class Intake:
             self._take(message := wire.decode(data), place)
         except _MALFORMED as error:
             self._connection.execute("ROLLBACK TO message")
-            self._open.pop(message.run if message else "", None)
+            self._let_go(message.run if message else "")
             self.counts["dead"] += 1
             return str(error) if isinstance(error, ValueError | Damage) else f"it is malformed ({error!r})"
         finally:
@@ -84,14 +85,7 @@ class Intake:
             self._note(message, row[0])
         elif not owners.is_remote(row[2]):
             self.counts["duplicates"] += 1  # this store's own run, come back
-        elif isinstance(message, wire.Ended) and message.status in (
-            "crashed",
-            "done",
-            "error",
-            "stopped",
-            "held",
-            "diverged",
-        ):
+        elif isinstance(message, wire.Ended):
             change = "UPDATE runs SET status = ?, incomplete = ? WHERE key = ? AND events = ? AND status = 'running'"
             self._connection.execute(change, (message.status, message.incomplete, row[0], message.events))
         elif isinstance(message, wire.Beat):
@@ -125,7 +119,7 @@ class Intake:
             return
         if key and not owners.is_remote(owner):
             raise ValueError(f"run {message.run} is this store's own")
-        run = self._open.pop(message.run, None)
+        run = self._let_go(message.run)
         if run is None or run.sealer.count != count:
             run = _Open(connection, self._store.read(connection, key) if key else Trace())
             run.trace.status = run.trace.status if run.trace.ending else "running"
@@ -140,8 +134,9 @@ class Intake:
             trace.apply(event)
         if run.sealer.head != message.head or trace.id != message.run:
             raise ValueError(f"its events do not match their hash, or are not those of run {message.run}")
-        Summary.to_json(trace)
         types = {event["type"] for event, _ in batch}
+        if types - {"start", "reads", "code"}:
+            Summary.to_json(trace)  # raises if a listing could not show it
         if "resume" in types:
             connection.execute("UPDATE runs SET passed = NULL WHERE key = ?", (key,))
         marked = trace.passed if types & {"verdict", "resume"} else None
@@ -153,10 +148,14 @@ class Intake:
         self.counts.update(runs=not count, events=len(batch), steps=len(trace.steps) - steps)
         if not trace.ending:
             self._open[message.run], run.size = run, run.size + 1000 * len(batch)
-            while len(self._open) > 1 and (
-                len(self._open) > 1000 or sum(one.size for one in self._open.values()) > _ROOM
-            ):
-                self._open.popitem(last=False)
+            self._held += run.size
+            while len(self._open) > 1 and (len(self._open) > 1000 or self._held > _ROOM):
+                self._let_go(next(iter(self._open)))
+
+    def _let_go(self, name: str) -> _Open | None:
+        run = self._open.pop(name, None)
+        self._held -= run.size if run else 0
+        return run
 
     def _note(self, message: wire.Note, key: int) -> None:
         connection, note = self._connection, loads(message.data)

@@ -74,7 +74,7 @@ class Ledger:
 
         records: list[Any] = []
         size = 0
-        while size < 4 << 20 and len(records) < 2000 and (record := consumer.poll(0 if records else 0.1)) is not None:
+        while size < 1 << 20 and len(records) < 2000 and (record := consumer.poll(0 if records else 0.1)) is not None:
             error = record.error()
             if error and error.fatal():
                 self._broker.problem = error.str()

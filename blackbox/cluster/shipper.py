@@ -13,6 +13,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any, cast
 
 from blackbox.cluster import orders, wire
 from blackbox.cluster.broker import Broker, Unreachable
@@ -126,7 +127,7 @@ class Shipper:
             summary, pulse = self._store.summary_in(connection, run), beats.get(run)
             message: wire.Message | None = None
             if owners.is_local(owner) and summary.status != "running":
-                told[run] = message = wire.Ended(events, summary.status, summary.incomplete, run=run)
+                told[run] = message = wire.Ended(events, cast(Any, summary.status), summary.incomplete, run=run)
             elif owners.is_local(owner) and pulse and pulse.facts["process"] == owner:
                 told[run] = int(time.time() / pulse.facts["interval"])  # type: ignore[assignment]
                 message = wire.Beat(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -39,7 +39,7 @@ class Ended(Message):
     """How a run stands whose chain does not say so, as after a crash."""
 
     events: Count
-    status: str
+    status: Literal["crashed", "done", "error", "stopped", "held", "diverged"]
     incomplete: bool
 
 
