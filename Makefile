@@ -1,7 +1,7 @@
 # Needs only Python 3.11+ and make. The first target that you run sets up .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS ?= growing_conversation proofs planted_faults real_failures imports workspace pins viewer supervision kills evidence ledger
+BENCHMARKS ?= peers growth proofs planted_faults real_failures imports workspace pins viewer supervision faults evidence ledger
 
 .PHONY: demo test test-slow test-services lint bench
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -20,8 +21,11 @@ EXPERIMENTS, CLAIMS_EACH = 100, 10
 def conversation(url: str, noted: bool) -> float:
     """In a new process. The product has no switch for this, so the other side takes the parts out."""
     off = "from blackbox.engine.ground import notes; notes.install = lambda: None; notes.for_run = lambda *a: None; "
-    code = f"import growing_conversation as g; print(g.measure({url!r}, 200, True)['seconds'])"
-    return float(subprocess.check_output([sys.executable, "-c", off * (not noted) + code], cwd=Path(__file__).parent))
+    code = "import conversation; print(conversation.measure('blackbox', 200, False)['record'])"
+    env = os.environ | {"OPENAI_BASE_URL": url}
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(Path(__file__).with_name("conversation.py"), folder)
+        return float(subprocess.check_output([sys.executable, "-c", off * (not noted) + code], cwd=folder, env=env))
 
 
 def checking(data_size: int) -> tuple[float, float]:

@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import platform
+import shutil
 import statistics
 import subprocess
 import sys
@@ -64,6 +65,32 @@ def new_store() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["BLACKBOX_DIR"] = folder
         yield Path(folder)
+
+
+def add_copies(trace, count: int) -> None:
+    from blackbox.store import Store
+    from blackbox.store.blobs import BlobWriter
+    from blackbox.store.writer import write_whole
+
+    with Store().open(write=True) as connection:
+        blobs = BlobWriter(connection)
+        for _ in range(count):
+            trace.id = trace.events[0]["id"] = os.urandom(6).hex()
+            write_whole(connection, blobs, trace)
+
+
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def converse(folder: Path, url: str, *arguments: object, python=sys.executable, around=(), **env: str) -> dict:
+    """Run conversation.py in a new process."""
+    folder.mkdir(parents=True, exist_ok=True)
+    command = [*around, python, shutil.copy(Path(__file__).with_name("conversation.py"), folder), *map(str, arguments)]
+    ran = subprocess.run(command, cwd=folder, env=os.environ | {"OPENAI_BASE_URL": url} | env, capture_output=True)
+    if ran.returncode:
+        raise SystemExit(ran.stderr.decode())
+    return json.loads(next(line for line in ran.stdout.splitlines() if line.startswith(b"{")))
 
 
 def cold_import() -> float:

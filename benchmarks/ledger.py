@@ -16,7 +16,7 @@ import blackbox
 from blackbox.cluster import shipper
 from blackbox.cluster.broker import Broker
 from blackbox.store import Store, shipping
-from growing_conversation import TOOLS, pages
+from conversation import TOOLS, pages
 from harness import Report, model_server
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

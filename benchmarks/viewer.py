@@ -20,11 +20,8 @@ import httpx
 from playwright.sync_api import Browser, sync_playwright
 
 import blackbox
-from blackbox.store import Store
-from blackbox.store.blobs import BlobWriter
-from blackbox.store.writer import write_whole
 from blackbox.trace.run import Trace
-from harness import Report, new_store
+from harness import Report, add_copies, new_store
 
 RUNS, STEPS, TIMES = 100_000, 5000, 5
 COMMAND = [sys.executable, "-m", "blackbox_cli"]
@@ -51,14 +48,6 @@ def long_run() -> Trace:
             messages += [said | {"role": "assistant"}, {"role": "user", "content": read(said["content"])}]
 
     return blackbox.run(agent)
-
-
-def add_copies(trace: Trace, count: int) -> None:
-    with Store().open(write=True) as connection:
-        blobs = BlobWriter(connection)
-        for _ in range(count):
-            trace.id = trace.events[0]["id"] = os.urandom(6).hex()
-            write_whole(connection, blobs, trace)
 
 
 @contextlib.contextmanager

@@ -1,20 +1,50 @@
-"""Whether a replay ended as its recording did."""
+"""How a run ended, and whether a replay ended as its recording did."""
 
 from __future__ import annotations
 
+import os
 import re
+import traceback
 from typing import Any
 
 from blackbox.engine.likeness import Likeness
 from blackbox.engine.matching import telling
+from blackbox.store.redaction import Redactor
 from blackbox.trace import values
 from blackbox.trace.compare import Difference, differences
+from blackbox.trace.content import Blob
 from blackbox.trace.run import Trace
 
 # Libraries print these from a clock that is not recorded.
 _TIMES = re.compile(
     r"\d+(?:\.\d+)? ?(?:[mµn]?s|secs?|seconds?)\b|\b\d\d:\d\d:\d\d(?:[.,]\d+)?|\b\d{4}-\d\d-\d\d(?=[ T]\d\d:)"
 )
+
+
+_PACKAGE = tuple(
+    os.path.join(os.path.dirname(os.path.dirname(__file__)), part) for part in ("engine", "capture", "api")
+)
+
+
+class Told(Exception):
+    """An error that is known only by its text, or with all the fields of a run's `ending`."""
+
+    def __init__(self, text: str, ending: dict[str, Any] | None = None) -> None:
+        super().__init__(text)
+        self.ending = ending or {"status": "error", "error": text}
+
+
+def of(value: Any, error: BaseException | None, redactor: Redactor) -> dict[str, Any]:
+    if error is None:
+        return {"status": "done", "refs": {"output": Blob.of(redactor.redact(values.encode(value)))}}
+    if isinstance(error, SystemExit) and not error.code:
+        return {"status": "done"}
+    if isinstance(error, Told):
+        return dict(error.ending)
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_PACKAGE)]
+    told = redactor.redact([values.describe(error), "".join(traceback.format_list(frames[-20:]))])
+    status = "error" if isinstance(error, Exception | SystemExit) else "stopped"
+    return {"status": status, "error": told[0], "traceback": told[1]}
 
 
 def as_ordered(recording: Trace) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from blackbox.engine import advice, endings
+from blackbox.engine import advice, endings, mismatches
 from blackbox.engine.copies import Copier, pass_over_undone, served_fields, status_fields
-from blackbox.engine.matching import Matcher, telling
+from blackbox.engine.matching import Matcher
 from blackbox.engine.order import Order, Slot
 from blackbox.engine.origin import needs_instruments, stand_in
 from blackbox.engine.policy import Plan, Policy, Refusal
@@ -24,7 +24,7 @@ from blackbox.engine.turn import Call, Turn
 from blackbox.engine.waiting import Caller, Signal, Waits
 from blackbox.store.secrets import is_distinctive
 from blackbox.trace import values
-from blackbox.trace.compare import ABSENT, Difference, differences
+from blackbox.trace.compare import Difference
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import Divergence
 from blackbox.trace.run import Trace
@@ -290,15 +290,8 @@ class Rerun(Session):
                     self._check_repeated(turn, recorded, outcome)
 
     def _check_repeated(self, turn: Turn, recorded: Step, outcome: Blob | None) -> None:
-        if outcome and recorded.response and outcome is not recorded.response and recorded.replayable:
-            old, new = (
-                {k: b.value[k] for k in ("result", "error") if k in b.value} for b in (recorded.response, outcome)
-            )
-            if self._matcher.likeness.values(old, new) is None:
-                found = telling(differences(values.plain(old), values.plain(new)), self._matcher.likeness)
-                why = " to rebuild the run's own state" if turn.call.effect == "local" else ""
-                reason = f"{recorded.label} was executed again{why}, and gave another result."
-                self.diverge(turn.caller.scope, recorded.number, reason, found)
+        if told := outcome and mismatches.repeated(recorded, outcome, turn.call, self._matcher):
+            self.diverge(turn.caller.scope, recorded.number, *told)
 
     # Concurrency
 
@@ -358,24 +351,8 @@ class Rerun(Session):
     # The end
 
     def _unknown(self, scope: Scope, call: Call, nearest: Step | None) -> NoReturn:
-        label = f"{call.kind} `{call.name}`"
-        if nearest is None:
-            ended = self.recording.status not in ("done", "error") or self.recording.incomplete
-            why = (
-                f"the recording ends here (the run is {self.recording.status})"
-                if ended
-                else "the recording has no more calls"
-            )
-            asked = label if call.over_http else values.plain(call.request.body.value)
-            found = [Difference(call.name, ABSENT, asked)]
-            self.diverge(scope, len(self.trace.steps) + 1, f"the agent called {label}, but {why}.", found)
-        found = self._matcher.contrast(nearest, call)
-        if found and found[0].field == "call":
-            reason = f"the agent called {label} where the recording has {nearest.label}."
-        else:
-            how = "sent a different request" if call.over_http else "called with different arguments"
-            reason = f"{nearest.label} was {how}."
-        self.diverge(scope, nearest.number, reason, found)
+        number = nearest.number if nearest else len(self.trace.steps) + 1
+        self.diverge(scope, number, *mismatches.unknown(self.recording, self._matcher, call, nearest))
 
     def diverge(
         self, scope: Scope, step: int, reason: str, found: list[Difference] | None = None, way_on: str = ""
@@ -421,12 +398,7 @@ class Rerun(Session):
             if all(step.name != name for trace in (self.recording, self.trace) for step in trace.steps):
                 self.note(f"`{name}` was allowed or stubbed, but no tool of that name was called.")
         if told := ending.get("divergence"):  # by the engine in another process
-            found = [
-                Difference(one["field"], one.get("old", ABSENT), one.get("new", ABSENT)) for one in told["differences"]
-            ]
-            self.divergence = Divergence(
-                self.recording.id, told["step"], told["reason"], found, told["unused"], told["advice"]
-            )
+            self.divergence = Divergence.from_json(self.recording.id, told)
         if ending["status"] not in ("done", "error") and not self.halted:
             return ending
         if not self.halted:

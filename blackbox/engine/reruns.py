@@ -17,6 +17,7 @@ from blackbox.engine.budget import Meter
 from blackbox.engine.conduct import aconduct, conduct
 from blackbox.engine.criteria import Check, Criteria
 from blackbox.engine.edits import Edit, continued_by
+from blackbox.engine.endings import Told
 from blackbox.engine.ground import notes
 from blackbox.engine.guard import Guard
 from blackbox.engine.locate import Finder
@@ -26,7 +27,6 @@ from blackbox.engine.project import Project
 from blackbox.engine.record import remember, remembered
 from blackbox.engine.rerun import Rerun
 from blackbox.engine.scope import Scope
-from blackbox.engine.session import Told
 from blackbox.engine.target import Target
 from blackbox.store import load
 from blackbox.trace import values

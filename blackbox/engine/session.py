@@ -7,17 +7,16 @@ import contextlib
 import os
 import threading
 import time
-import traceback
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
-from blackbox.engine import supervision
+from blackbox.engine import endings, supervision
 from blackbox.engine.budget import Meter
 from blackbox.engine.project import Project
 from blackbox.engine.scope import Halt, Refused, Scope, within
 from blackbox.engine.supervision import Supervisor
-from blackbox.engine.turn import Call, Turn
+from blackbox.engine.turn import Call, Turn, request_refs
 from blackbox.engine.waiting import Caller, Waits
 from blackbox.store import shipping
 from blackbox.store.redaction import Redactor
@@ -41,14 +40,6 @@ _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 namers: list[Callable[[], str | None]] = []
 # The frameworks that are loaded in a version which their adapter does not know.
 unsupported: list[str] = []
-
-
-class Told(Exception):
-    """An error that is known only by its text, or with all the fields of a run's `ending`."""
-
-    def __init__(self, text: str, ending: dict[str, Any] | None = None) -> None:
-        super().__init__(text)
-        self.ending = ending or {"status": "error", "error": text}
 
 
 class Writer(Protocol):
@@ -404,21 +395,12 @@ class Session:
             self.emit({"type": "finish"} | ending)
             self.closed, self.released = True, not (self.rerun or self.halted)
             self.trace.returned, self.trace.raised = (None, None) if self.halted else (value, error)
-            if isinstance(error, Told) and not self.halted:
+            if isinstance(error, endings.Told) and not self.halted:
                 self.trace.returned, self.trace.raised = ABSENT, None
             self.memo.clear()
 
     def ending(self, value: Any, error: BaseException | None) -> dict[str, Any]:
-        if error is None:
-            return {"status": "done", "refs": {"output": Blob.of(self.redactor.redact(values.encode(value)))}}
-        if isinstance(error, SystemExit) and not error.code:
-            return {"status": "done"}
-        if isinstance(error, Told):
-            return dict(error.ending)
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_PACKAGE)]
-        told = self.redactor.redact([values.describe(error), "".join(traceback.format_list(frames[-20:]))])
-        status = "error" if isinstance(error, Exception | SystemExit) else "stopped"
-        return {"status": status, "error": told[0], "traceback": told[1]}
+        return endings.of(value, error, self.redactor)
 
     def conclude(self, passed: bool | None) -> None:
         with self.lock:
@@ -431,16 +413,6 @@ class Session:
         self.ship()
 
 
-def request_refs(request: Request, asked: Request | None, override: Blob | None) -> dict[str, Any]:
-    refs = {"input": request.body, "messages": request.messages, "override": override}
-    if asked:
-        refs |= {"asked": asked.body, "asked_messages": asked.messages}
-    return {name: content for name, content in refs.items() if content}
-
-
-_PACKAGE = tuple(
-    os.path.join(os.path.dirname(os.path.dirname(__file__)), part) for part in ("engine", "capture", "api")
-)
 # Writers inherited by a forked child. Closing SQLite's files there would drop the parent's locks.
 _inherited: list[Writer] = []
 

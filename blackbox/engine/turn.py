@@ -91,3 +91,10 @@ class Turn:
         """What to lay over the real call's arguments."""
         override = self.real_override or (self.override.value if self.override else {})
         return dict(self.session.redactor.refill(override)) if override else {}
+
+
+def request_refs(request: Request, asked: Request | None, override: Blob | None) -> dict[str, Any]:
+    refs = {"input": request.body, "messages": request.messages, "override": override}
+    if asked:
+        refs |= {"asked": asked.body, "asked_messages": asked.messages}
+    return {name: content for name, content in refs.items() if content}

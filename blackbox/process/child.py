@@ -25,9 +25,10 @@ from blackbox.engine.rerun import Rerun
 from blackbox.engine.reruns import Options, Rerunner
 from blackbox.engine.resume import Resume
 from blackbox.engine.scope import current, within
-from blackbox.engine.session import Session, request_refs
+from blackbox.engine.session import Session
 from blackbox.engine.supervision import Ruling
 from blackbox.engine.target import Target
+from blackbox.engine.turn import request_refs
 from blackbox.engine.waiting import block
 from blackbox.engine.workspace.copy import PrivateCopy
 from blackbox.process import link

@@ -13,10 +13,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from blackbox.engine import sandbox
+from blackbox.engine.endings import Told
 from blackbox.engine.policy import Plan
 from blackbox.engine.rerun import Rerun
 from blackbox.engine.scope import active, within
-from blackbox.engine.session import Session, Told
+from blackbox.engine.session import Session
 from blackbox.process import link, proxy
 from blackbox.process.enclosures import VARIABLE, Enclosure
 from blackbox.process.parent import Parent

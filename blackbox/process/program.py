@@ -17,7 +17,7 @@ from typing import Any
 _MOST_OUTPUT = 16 << 20
 _CONTROLS = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
-_POSIX = os.name == "posix"
+_POSIX = hasattr(os, "killpg")
 
 
 def terminal_size(descriptor: int) -> list[int] | None:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from blackbox.trace.compare import Difference
+from blackbox.trace.compare import ABSENT, Difference
 from blackbox.trace.text import printable
 
 
@@ -66,6 +66,13 @@ class Divergence(BlackboxError):
         if self.advice:
             lines.append(self.advice)
         return printable("\n".join(lines))
+
+    @classmethod
+    def from_json(cls, run: str, told: dict[str, Any]) -> Divergence:
+        found = [
+            Difference(one["field"], one.get("old", ABSENT), one.get("new", ABSENT)) for one in told["differences"]
+        ]
+        return cls(run, told["step"], told["reason"], found, told["unused"], told["advice"])
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -12,10 +12,10 @@ from blackbox.engine.conduct import complete
 from blackbox.engine.consult import ModelError, send
 from blackbox.engine.edits import tool_outcome
 from blackbox.engine.effects import effect_of
+from blackbox.engine.endings import Told
 from blackbox.engine.loop.kit import Code
 from blackbox.engine.rerun import Rerun
 from blackbox.engine.scope import active, within
-from blackbox.engine.session import Told
 from blackbox.engine.turn import Call, Turn
 from blackbox.engine.waiting import Caller, block
 from blackbox.trace import values

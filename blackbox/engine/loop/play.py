@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from blackbox.config.models import Model
+from blackbox.engine.endings import Told
 from blackbox.engine.loop import calls
 from blackbox.engine.loop.kit import Code, inferred_tools
 from blackbox.engine.loop.layout import Layout, is_chat
 from blackbox.engine.loop.rewriting import Ambiguous, Pair, Rewrites
 from blackbox.engine.rerun import Rerun
 from blackbox.engine.scope import active
-from blackbox.engine.session import Told
 from blackbox.engine.turn import Call
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Chain, Request
