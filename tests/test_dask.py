@@ -37,7 +37,7 @@ DESK = """
             result = globals()[call.function.name](**json.loads(call.function.arguments))
             messages += [reply.model_dump(exclude_none=True)]
             messages += [{"role": "tool", "tool_call_id": call.id, "content": json.dumps(result)}]
-        return reply.content
+        return __import__("late").SAY(reply.content) if reply.content == "Refused." else reply.content
 
 
     if __name__ == "__main__":
@@ -63,6 +63,8 @@ def cluster(shell, provider, project, tmp_path_factory):
     shell.keys = shell.keys | {"PAID": str(paid := tmp_path_factory.mktemp("bank") / "paid")}
     shell.write("desk.py", DESK)
     shell.write("prices.py", "TOTAL = 40\n")
+    shell.write("late.py", "SAY = str\n")
+    shell.write("check.sh", "grep -q Refused\n")
     shell.record("desk.py", *(f"new {n}" for n in range(4)), *(f"old {n}" for n in range(3)))
     with contextlib.closing(services.Cluster(tmp_path_factory.mktemp("dask"))) as cluster:
         cluster.copies = [tmp_path_factory.mktemp("worker") for _ in range(2)]
@@ -131,3 +133,26 @@ def test_a_worker_with_other_code_refuses(cluster, shell):
         assert ran.code == 2 and "Every worker" in ran.err and "Traceback" not in ran.err, ran
     ran = shell.blackbox(*prove, "--cluster", f"tcp://127.0.0.1:{free_port()}", env=shell.keys)
     assert ran.code == 2 and "no scheduler" in ran.err, ran
+
+
+def test_what_only_a_repair_or_the_check_uses_is_compared_too(cluster):
+    prove = ("prove", cluster.failed, 2, "--result", '{"total": 0}')
+    for name, text, more in (
+        ("check.sh", "true", ("--check", "sh check.sh")),
+        ("late.py", "SAY = len", ()),
+        ("late.py", None, ()),
+    ):
+        for copy in cluster.copies:
+            (copy / name).write_text(text) if text else (copy / name).unlink()
+        ran = cluster.run(*prove, *more)
+        assert ran.code == 2 and name in ran.err, ran
+
+
+def test_a_commands_workspace_is_private_on_a_worker(cluster, shell, project):
+    for folder in (project, *cluster.copies):
+        (folder / "ws").mkdir()
+        (folder / "coder.py").write_text("import desk\nopen('ws/out.txt', 'w').write(desk.agent('new'))")
+    record = ("record", "--workspace", "ws", "--check", "grep -q Refused ws/out.txt", "python", "coder.py")
+    shell.blackbox(*record, env=shell.keys | {"PAID": str(project / "paid")})
+    assert cluster.run("prove", "last", 2, "--result", '{"total": 0}').json["verdict"] == "proven"
+    assert [list((copy / "ws").iterdir()) for copy in cluster.copies] == [[], []]

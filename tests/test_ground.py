@@ -170,3 +170,64 @@ def test_a_proof_is_a_claim_that_rests_on_what_its_trials_reached(shell, cli, pr
     assert "Stale: since this proof, bot.py: cheer() changed" in cli("show", "last").out
     assert shell.blackbox("claim", "recheck").code == 0
     assert [(one["kind"], one["status"]) for one in cli("claim", "list", "--json").json] == [("proof", "valid")]
+
+
+GRADER = "class Base:\n    def ok(self): return 0\nclass G(Base):\n    limit = 1\n"
+# The script, another file and its text, and then that file after an edit.
+EDITS = {
+    "an override": ("import g\nprint(g.G().ok())", "g.py", GRADER, GRADER + "    def ok(self): return 1"),
+    "a special method": ("import g\nprint(bool(g.G()))", "g.py", GRADER, GRADER + "    def __len__(self): return 0"),
+    "an import that acts": ("import g\nprint(g.A)", "g.py", "A = 1", "A = 1\nimport side"),
+    "a registered function": (
+        "import g\nprint(len(g.ALL))",
+        "g.py",
+        "ALL = []\ncheck = ALL.append\n",
+        "ALL = []\ncheck = ALL.append\n@check\ndef more(): ...",
+    ),
+    "a hidden builtin": ("import g\nprint(g.f())", "g.py", "def f(): abs(1)", "def f(): abs(1)\ndef abs(x): ..."),
+    "a module by name": ("import importlib\nc = importlib.import_module('g')\nprint(c.A)", "g.py", "A = 1", "A = 2"),
+    "a call that sets up": (
+        "import g\nprint(g.D)",
+        "g.py",
+        "D = {}\ndef up(x): D[1] = x\nREADY = up(1)",
+        "D = {}\ndef up(x): D[1] = x\nREADY = up(2)",
+    ),
+    "another order": ("from g import B\nprint(B)", "g.py", "A = 1\nB = A\nA = 5", "A = 1\nA = 5\nB = A"),
+    "a docstring that is read": ("from g import f\nprint(f.__doc__)", "g.py", "def f(): 'a'", "def f(): 'b'"),
+    "a file open both ways": ("print(open('d.txt', 'r+').read())", "d.txt", "1", "2"),
+    "a package's data": ("import pkgutil\nprint(pkgutil.get_data('side', 'd.txt'))", "d.txt", "1", "2"),
+    "a database by URI": ("import sqlite3\nsqlite3.connect('file:d.db?mode=ro', uri=True)", "d.db", "", "x"),
+    "a namesake of a setting": ("print(open('own/models.yaml').read())", "own/models.yaml", "1", "2"),
+    "a child's import": ("import os, sys\nos.system(f'{sys.executable} child.py')", "g.py", "A = 1", "A = 2"),
+    "a shell script's script": ("import os\nos.system('sh run.sh')", "g.py", "A = 1", "A = 2"),
+    "a new file": ("import glob\nprint([open(f).read() for f in glob.glob('data/*')])", "data/b", None, "2"),
+}
+HARMLESS = {
+    "a new method": ("import g\nprint(g.G().ok())", "g.py", GRADER, GRADER + "    def other(self): return 1"),
+    "a quiet import": ("import g\nprint(g.A)", "g.py", "A = 1", "import json, child\nA = 1"),
+    "a rename": ("import g\nprint(getattr(g, 'A'))", "g.py", "A = 1\ndef u(): ...", "A = 1\ndef w(): ..."),
+    "a new file among unread ones": ("import os\nprint(os.listdir('data'))", "data/b", None, "2"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", EDITS | HARMLESS)
+def test_edits_beyond_a_functions_body(claimed, project, case):
+    script, name, before, after = (EDITS | HARMLESS)[case]
+    files = {"side.py": "print(1)", "child.py": "import g", "run.sh": "python child.py", "data/a": "1"}
+    changed = claimed(script, **files | ({} if before is None else {name: before}))
+    assert changed() == []
+    (project / name).write_text(after)
+    assert bool(changed()) == (case in EDITS)
+
+
+def test_the_gate_checks_bounds_renames_and_amendments(claimed, cli):
+    script = "import os\nos.rename('made.json', 'mine.json')\nopen('r.txt', 'w').write('acc=0.91')\nprint('hi')"
+    claimed(script, made_dot_json="1")
+    add = ("claim", "add", "--run", "last", "--cite")
+    cli(*add, "mine.json", "It holds.").refused("did not write")
+    for text in ("It is above 0.99", "On data from March it is 0.99", "Under 80%"):
+        cli(*add, "r.txt#acc", text).refused("0.91", "--value")
+    for text in ("At least 90%", "Up by 0.04", "Never above 0.95", "It is < 0.95"):
+        claim = cli(*add, "r.txt#acc", text, "--json").json["id"]
+    cli("claim", "amend", claim, "--run", "last", "--cite", "output").refused("new claim")

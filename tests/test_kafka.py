@@ -313,3 +313,19 @@ def test_without_a_broker_runs_wait_and_settings_reach_the_client(shell, project
         shell.write("blackbox.toml", f"[kafka.client]\n{client}\n")
         shell.blackbox("ship", env=site.env("a")).refused(words)
     assert [run.status for run in site.store("a").runs()] == ["done", "done"]
+
+
+def test_ledgers_agree_on_order_and_marks_and_one_does_not_stop_another(site, shell):
+    shell.record("agent.py", "a", 8, env=site.env("a"))
+    site.cli("a", "ship")
+    site.cli("b", "ledger", "--until-idle")
+    assert site.cli("b", "runs") == site.cli("a", "runs")
+    shell.blackbox("mark", "last", "fail", env={"BLACKBOX_DIR": str(site.project / "a")})
+    site.cli("b", "mark", "last", "pass")
+    site.serve("b", "ledger")
+    until((site.project / "b" / "ledger.live").exists)
+    site.cli("b", "ledger", "--until-idle")
+    site.cli("a", "ship")
+    until(lambda: len(site.store("b").load("last").annotations) == 2)
+    assert site.store("b").load("last").passed and site.store("b").runs()[0].passed
+    until(lambda: site.cli("c", "ledger", "--until-idle") and site.hashes("c") == site.hashes("b"))

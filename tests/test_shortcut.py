@@ -13,7 +13,8 @@ from openai.types.chat import ChatCompletionMessage
 
 import blackbox
 
-scalars = st.sampled_from([None, True, False, 0, 1, 1.0, "", "a", "é", openai.omit, dt.datetime(2026, 1, 2)])
+odd = [1e16, float("nan"), 2**70, "\ud800", b"x", {1: 2}, {2}, openai.omit, dt.datetime(2026, 1, 2, tzinfo=dt.UTC)]
+scalars = st.sampled_from([None, True, False, 0, 1, 1.0, "", 'é\x7f\x1f\u2028"', *odd]) | st.text(max_size=3)
 keys = st.sampled_from(["type", "text", "id", "function", "arguments", "name", "content", "image_url", "schema", "x"])
 values = st.recursive(
     scalars, lambda inner: st.lists(inner, max_size=2) | st.tuples(inner) | st.dictionaries(keys, inner, max_size=3)
@@ -30,7 +31,7 @@ turns = st.lists(st.tuples(st.lists(message, max_size=3), st.integers(0, 9), sca
 
 @pytest.mark.parametrize("sync", [True, False])
 @pytest.mark.parametrize("api", ["chat", "responses"])
-@settings(max_examples=25, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(turns=turns)
 def test_the_same_bytes_are_sent_inside_a_run_as_outside(api, sync, turns):
     sent = []
@@ -46,15 +47,19 @@ def test_the_same_bytes_are_sent_inside_a_run_as_outside(api, sync, turns):
     )
 
     async def agent():
-        history = [{"role": "user", "content": "hi", "extra": {"n": 1}} for _ in range(4)]
+        history = [{"role": "user", "content": "hi", "extra": {"n": 1}} for _ in range(5)]
+        tools = [{"type": "function", "function": {"name": "f"}}]
         for added, place, value in turns:
             history += added
             try:
-                reply = create(model="m", **{field: history})
+                reply = create(model="m", tools=tools, **{field: history})
                 await (asyncio.sleep(0) if sync else reply)
             except (TypeError, ValueError) as error:
                 sent.append(type(error))
-            history[place % 4]["extra"]["n"] = value  # an edit deep inside a message that was already sent
+            if place < 4:  # an edit deep inside what was already sent
+                (history[place]["extra"] if place else tools[0]["function"])["n"] = value
+            elif place == 4:
+                del history[4:]
 
     asyncio.run(agent())
     bare, sent[:] = list(sent), []

@@ -240,3 +240,38 @@ def test_a_subprocess_finds_what_git_ignores_and_an_sdk_may_ask_about_the_system
     before = state(repo)
     assert cli("fork", "last", 1, "--result", '"b"', "--json").json["passed"] is True
     assert state(repo) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "way", [("-m", "blackbox_cli", "record", "--workspace", "ws", "python", "bot.py"), ("bot.py", "own")]
+)
+def test_the_workspace_of_a_project_that_has_moved_is_spared_too(shell, project, monkeypatch, way):
+    monkeypatch.delenv("BLACKBOX_DIR")
+    shell.write("a/ws/in.txt", "x")
+    shell.write(
+        "a/bot.py",
+        """
+        import pathlib, sys, blackbox
+
+        ws = pathlib.Path(__file__).resolve().parent / "ws"
+
+
+        def agent():
+            (ws / "out.txt").write_text(blackbox.tool(lambda: "no", name="get")())
+            (ws / "in.txt").unlink()
+            return print((ws / "out.txt").read_text())
+
+
+        blackbox.run(agent, workspace=ws) if sys.argv[1:] else agent()
+        """,
+    )
+    shell.record(*way, cwd=project / "a")
+    moved = (project / "a").rename(project / "b")
+    (moved / "ws/in.txt").write_text("mine")
+    fork = shell.blackbox(
+        "fork", "last", 1, "--result", '"yes"', "--check", "grep -q yes ws/out.txt", "--json", cwd=moved
+    )
+    assert fork.json["passed"], fork
+    assert [(moved / "ws" / name).read_text() for name in ("in.txt", "out.txt")] == ["mine", "no"]
+    assert shell.blackbox("replay", "last", cwd=moved).code == 0 and not (project / "a" / "ws" / "out.txt").exists()

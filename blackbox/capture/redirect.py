@@ -154,12 +154,10 @@ def _start(original: Any, popen: Any, args: Any, executable: Any, *rest: Any) ->
         else:
             if confined and not runs_checks(confined.call.name, words):
                 session.reach(scope, f"start a subprocess ({' '.join(words)}) with no sandbox to run it in", set())
-            moved = [word.replace(copy.original, copy.folder) for word in words]
+            moved = list(map(copy.reworded, words))
             args = moved if isinstance(args, list | tuple) else moved[0]
             others[3] = copy.place(folder, writing=False) or folder
-            others[4] = {
-                k: v.replace(copy.original, copy.folder) if isinstance(v, str) else v for k, v in environment.items()
-            }
+            others[4] = {k: copy.reworded(v) if isinstance(v, str) else v for k, v in environment.items()}
         return original(popen, args, executable, *others)
 
 

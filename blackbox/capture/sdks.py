@@ -6,6 +6,7 @@ import functools
 from types import ModuleType
 from typing import Any
 
+from blackbox.capture import shortcut
 from blackbox.capture.patching import around
 from blackbox.engine.scope import active
 from blackbox.engine.turn import Turn
@@ -51,6 +52,8 @@ def _request(original: Any, *args: Any, **kwargs: Any) -> Any:
 def install(module: ModuleType) -> None:
     around(module.BaseClient, "_calculate_retry_timeout", _pause)
     around(module.SyncAPIClient, "request", _request)
+    if hasattr(module, "openapi_dumps"):
+        around(module, "openapi_dumps", shortcut.dumps)
     original = module.AsyncAPIClient.request
 
     @functools.wraps(original)

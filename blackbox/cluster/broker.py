@@ -33,6 +33,7 @@ class Broker:
     client: dict[str, Any] = field(default_factory=dict)
     # What a client last complained of.
     problem: str = "it did not answer"
+    down: bool = False
 
     @classmethod
     def configured(cls, servers: str | None = None) -> Broker | None:
@@ -78,7 +79,10 @@ class Broker:
         from confluent_kafka import KafkaError, KafkaException
 
         def complain(error: Any) -> None:
-            self.problem = self.problem if error.code() == KafkaError._ALL_BROKERS_DOWN else error.str()
+            if error.code() == KafkaError._ALL_BROKERS_DOWN:
+                self.down = True
+            else:
+                self.problem = error.str()
 
         common = {"bootstrap.servers": self.servers, "error_cb": complain, "logger": _QUIET}
         try:

@@ -18,6 +18,7 @@ from typing import Any
 from blackbox.causes.trials import Errand
 from blackbox.cluster import remote
 from blackbox.engine.budget import Budget
+from blackbox.engine.ground.disk import Disk
 from blackbox.engine.origin import reference
 from blackbox.engine.reruns import Rerunner
 from blackbox.engine.scope import within
@@ -65,6 +66,7 @@ class Dask:
         # Why each worker that has refused did so.
         self._refusals: dict[str, str] = {}
         self._setting = remote.Setting.of(rerunner, _portable(rerunner))
+        self._disk = Disk(rerunner.project.store.folder)
         self.size = jobs or max(1, sum(self._client.nthreads().values()))
         self._asks = remote.queue(f"blackbox-{os.urandom(8).hex()}", self._client)
         self._tasks: dict[str, _Task] = {}
@@ -135,6 +137,11 @@ class Dask:
             result = Lost(f"a worker failed with {brief(repr(error), 200)}")
         self._answer()
         self._release(task)
+        if isinstance(result, remote.Done):
+            root = self._setting.root
+            ours = remote.hashes(root, (os.path.join(root, path) for path in result.files), self._disk)
+            why = remote.differing(result.files, ours)
+            result = remote.Refusal(why, result.worker) if why else result.report
         if not isinstance(result, remote.Refusal):
             return task.ticket, result
         if result.worker not in self._refusals:

@@ -80,7 +80,7 @@ class Intake:
         elif isinstance(message, wire.Events):
             self._events(message, row or (None, 0, None, None), place)
         elif row is None:
-            raise ValueError(f"its run {message.run} has not arrived")
+            raise ValueError(f"its run {message.run} has not arrived, or was removed here")
         elif isinstance(message, wire.Note):
             self._note(message, row[0])
         elif not owners.is_remote(row[2]):
@@ -141,7 +141,8 @@ class Intake:
             connection.execute("UPDATE runs SET passed = NULL WHERE key = ?", (key,))
         marked = trace.passed if types & {"verdict", "resume"} else None
         passed, trace.passed = trace.passed, marked  # a mark may have arrived meanwhile
-        key, trace.passed = write_batch(connection, run.writer, trace, key, batch, before), passed
+        wanted = None if key else self._key_for(trace)
+        key, trace.passed = write_batch(connection, run.writer, trace, key, batch, before, new_key=wanted), passed
         where = (loads(placed) if placed else place) | {"last_offset": place["offset"]}
         change = "UPDATE runs SET owner = ?, shipped = ?, place = ? WHERE key = ?"
         connection.execute(change, (owners.REMOTE + message.owner, _NEVER, dumps(where), key))
@@ -151,6 +152,13 @@ class Intake:
             self._held += run.size
             while len(self._open) > 1 and (len(self._open) > 1000 or self._held > _ROOM):
                 self._let_go(next(iter(self._open)))
+
+    def _key_for(self, trace: Trace) -> int:
+        """Listings go by key, and partitions arrive in any order. So the key is the time that the run began."""
+        key = max(1, int(min(trace.started_at, time.time() + 3600) * 100_000))
+        while self._connection.execute("SELECT 1 FROM runs WHERE key = ?", (key,)).fetchone():
+            key += 1
+        return key
 
     def _let_go(self, name: str) -> _Open | None:
         run = self._open.pop(name, None)

@@ -27,17 +27,19 @@ class Ledger:
         # By assigned partition, whether its end has been reached. None until there is an assignment.
         self._ends: dict[int, bool] | None = None
         self._rewound: set[int] = set()
+        self._said_down = False
 
     def run(self, *, until_idle: bool, patience: float) -> None:
         broker, producer = self._broker, self._broker.producer()
         broker.prepare(producer, patience)
-        with self._store.connection(create=True) as connection:
+        with self._store.connection(create=True) as connection, shipping.alone(self._store.folder, "ledger") as first:
             with database.transaction(connection):
                 name = shipping.remembered(connection, "store") or shipping.remember(
                     connection, "store", os.urandom(8).hex()
                 )
-            # A group of its own, so that a new store begins at the start. Under its own name it rejoins at once.
-            own = {"group.instance.id": name, "enable.partition.eof": True}
+            # A group of its own, so that a new store begins at the start. Under its name it rejoins at once,
+            # but would push out another ledger on this store.
+            own = {"enable.partition.eof": True} | ({"group.instance.id": name} if first else {})
             with contextlib.closing(broker.consumer(self._group or f"{broker.topic}-ledger-{name}", **own)) as consumer:
                 consumer.subscribe([broker.events], on_assign=self._assigned, on_revoke=self._revoked)
                 intake, heard, noted = Intake(self._store, connection, self._channels), time.monotonic(), 0.0
@@ -46,7 +48,7 @@ class Ledger:
                     records = self._read(consumer)
                     self._keep(records, intake, connection, consumer, producer)
                     now, idle = time.monotonic(), self._ends is not None and all(self._ends.values())
-                    heard = now if records else heard
+                    heard, idle = now if records else heard, self._reaches(consumer) and idle
                     if idle and now > noted + 1:
                         noted = now
                         shipping.remember(connection, "caught up", time.time())
@@ -56,6 +58,18 @@ class Ledger:
                         return
                     if until_idle and now > heard + patience + 15:
                         raise broker.unreachable()
+
+    def _reaches(self, consumer: Any) -> bool:
+        from confluent_kafka import KafkaException
+
+        if self._broker.down:
+            with contextlib.suppress(KafkaException):
+                consumer.list_topics(self._broker.events, timeout=2)
+                self._broker.down = False
+        if self._said_down != self._broker.down:
+            self._said_down = self._broker.down
+            say(f"Kafka at {self._broker.servers} {'does not answer. Waiting' if self._said_down else 'is back'}.")
+        return not self._said_down
 
     def _assigned(self, consumer: Any, partitions: list[Any]) -> None:
         from confluent_kafka import OFFSET_BEGINNING

@@ -11,10 +11,12 @@ import functools
 import importlib.metadata
 import os
 import pickle
+import re
 import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -25,7 +27,8 @@ from blackbox.config.models import Catalog
 from blackbox.config.settings import Settings
 from blackbox.engine.budget import Meter
 from blackbox.engine.ground import reach
-from blackbox.engine.ground.disk import Disk, project_root
+from blackbox.engine.ground.disk import Disk, Ground, project_root
+from blackbox.engine.ground.notes import Notes
 from blackbox.engine.ground.syntax import FILE
 from blackbox.engine.locate import relocated
 from blackbox.engine.policy import Plan
@@ -50,6 +53,14 @@ class Refusal:
 
 
 @dataclass
+class Done:
+    report: Any
+    # The hashes of the further files that it used, for the caller to compare.
+    files: dict[str, str | None]
+    worker: str = ""
+
+
+@dataclass
 class Setting:
     """What all the trials of one run share."""
 
@@ -70,19 +81,16 @@ class Setting:
         trace, store = rerunner.recording, rerunner.project.store.folder
         origin, disk = relocated(trace), Disk(store)
         root = disk.root(trace.ground) if trace.ground else str(project_root(store))
-        paths = {
-            os.path.relpath(path, root)
-            for path in (*reach.sources, origin.get("script") or "")
-            if path.startswith(root + os.sep)
-        }
         # A script that only asks for the trials is no part of the agent.
-        paths -= (
-            {os.path.relpath(os.path.abspath(sys.argv[0]), root)}
-            if os.path.abspath(sys.argv[0]) != origin.get("script")
-            else set()
-        )
-        paths |= {*trace.ground["code"], *(() if trace.workspace else trace.ground["files"])} if trace.ground else set()
-        files = {path: _hash(disk, os.path.join(root, path)) for path in sorted(paths) if not path.startswith("..")}
+        places = {*reach.sources} - {os.path.abspath(sys.argv[0])} | {origin.get("script") or ""}
+        places |= _rested_on(trace.ground, root)
+        named = Notes(store)
+        for line in filter(None, (options["check"], origin.get("command", {}).get("check"))):
+            named.started(re.findall(r"[\w./-]+", line), origin.get("folder", "."))
+        if trace.workspace:
+            origin["workspace"] = inside = origin.get("workspace") or trace.workspace
+            places = {place for place in places if place.endswith(".py") or not Path(place).is_relative_to(inside)}
+        files = hashes(root, {*places, *named.read}, disk)
         project = rerunner.project
         return cls(
             link.pack_rerun(trace, Plan()),
@@ -128,8 +136,24 @@ def _version() -> str:
     return importlib.metadata.version("blackbox-debugger")
 
 
-def _hash(disk: Disk, path: str) -> str | None:
-    return (disk.units(path, [FILE]) or {}).get(FILE) if path.endswith(".py") else disk.hash(path)
+def _rested_on(ground: Ground | None, root: str) -> set[str]:
+    return {os.path.join(root, path) for path in (*ground["code"], *ground["files"])} if ground else set()
+
+
+def hashes(root: str, places: Iterable[str], disk: Disk) -> dict[str, str | None]:
+    """Of those that are in the project, by their path in it. Python is hashed by its syntax."""
+    return {
+        Path(place).relative_to(root).as_posix(): (
+            (disk.units(place, [FILE]) or {}).get(FILE) if place.endswith(".py") else disk.hash(place)
+        )
+        for place in sorted(map(os.path.normpath, places))
+        if Path(place).is_relative_to(root)
+    }
+
+
+def differing(theirs: dict[str, str | None], ours: dict[str, str | None]) -> str | None:
+    path = next((path for path in ours if theirs.get(path) != ours[path]), None)
+    return path and f"its copy of {path} {'differs' if theirs.get(path) else 'is missing'}."
 
 
 def queue(name: str, client: Any = None) -> Any:
@@ -168,9 +192,8 @@ def run_trial(order: Order) -> Any:
         with contextlib.suppress(Exception):
             replies.close()
     _idle.append(host) if hasattr(os, "fork") else host.communicate()
-    return (
-        dataclasses.replace(message[1], worker=get_worker().address) if isinstance(message[1], Refusal) else message[1]
-    )
+    result = message[1]
+    return result if isinstance(result, Lost) else dataclasses.replace(result, worker=get_worker().address)
 
 
 class _Line:
@@ -216,9 +239,8 @@ def _work(order: Order, scratch: Path, meter: Meter) -> Any:
         os.path.exists(os.path.join(here, path)) for path in setting.files
     )
     root = here if has_copy or not os.path.isdir(setting.root) else setting.root
-    for path, wanted in setting.files.items():
-        if (found := _hash(disk, os.path.join(root, path))) != wanted:
-            return Refusal(f"its copy of {path} in {root} {'differs' if found else 'is missing'}.")
+    if why := differing(hashes(root, (os.path.join(root, path) for path in setting.files), disk), setting.files):
+        return Refusal(f"in {root}, {why}")
     os.chdir(root)
     recording, _ = link.unpack_rerun(setting.recording)
     refs = recording.events[0]["refs"]
@@ -237,7 +259,12 @@ def _work(order: Order, scratch: Path, meter: Meter) -> Any:
         return Refusal(str(error))
     if recorded and not order.other:
         report.events[0]["refs"]["origin"] = recorded
-    return report
+    # A repair often leads into code that the failed run never loaded, or that is missing here.
+    ground = next((event["refs"]["ground"].value for event in report.events if event["type"] == "ground"), None)
+    lacking = re.findall(r"No module named '([\w.]+)'", " ".join(str(event.get("error")) for event in report.events))
+    places = {os.path.join(root, *name.split(".")) + end for name in lacking for end in (".py", "/__init__.py")}
+    places |= {*reach.sources, *_rested_on(ground, root)}
+    return Done(report, {k: v for k, v in hashes(root, places, disk).items() if k not in setting.files})
 
 
 def _moved(value: Any, old: str, new: str) -> Any:

@@ -345,6 +345,8 @@ def relocated(recording: Trace) -> dict[str, Any]:
     if origin["script"] and moved(origin["script"]) == origin["script"]:
         return origin
     paths = [*map(moved, origin["path"]), *origin["path"]]
+    if recording.workspace and Path(recording.workspace).is_relative_to(old):
+        origin["workspace"] = str(new / Path(recording.workspace).relative_to(old))
     return origin | {
         "script": origin["script"] and moved(origin["script"]),
         "folder": moved(origin["folder"]),

@@ -77,7 +77,8 @@ class Rerun(Session):
 
     def work_in(self, copy: PrivateCopy) -> None:
         self.private = copy
-        self.redactor.adopt({copy.folder: copy.original})  # a subprocess may print where it really ran
+        # A subprocess may print where it really ran.
+        self.redactor.adopt(dict.fromkeys({copy.folder, copy.original} - {copy.recorded}, copy.recorded))
 
     # The decision
 

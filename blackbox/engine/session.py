@@ -107,11 +107,9 @@ class Session:
         self.ship()
 
     def ship(self) -> None:
-        if isinstance(self._writer, RunWriter) and (
-            "kafka" in self.project.settings.tables or os.environ.get("BLACKBOX_KAFKA")
-        ):
+        if isinstance(self._writer, RunWriter):
             with within(None):
-                shipping.wake(self.project.store.folder)
+                shipping.wake(self.project.store.folder, self.project.settings)
 
     def emit(self, event: Event, *, durable: bool = True) -> None:
         with self.lock:

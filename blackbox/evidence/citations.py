@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import csv
 import io
+import operator
 import os
 import re
 import tomllib
@@ -23,9 +24,11 @@ from blackbox.trace.text import brief
 
 _PAIR = re.compile(r"(\w[\w./-]*(?: \w+)*?) *[:=] *([^\s,;]+)")
 _NUMBER = re.compile(r"(?<![\w.])(-?\d[\d,]*\.\d+|-?\d+(?= ?%))( ?%)?(?!\.?\w)")
-_COMPARES = re.compile(
-    r"[<>≤≥~]|\b(?:above|below|over|under|least|most|than|exceeds?|within|about|around|beats?|by|from)\b", re.I
+_BOUNDS = (
+    (r">=?|≥|\b(?:above|over|exceeds?|at least|(?:more|greater|higher) than)", operator.ge),
+    (r"<=?|≤|\b(?:below|under|at most|(?:less|fewer|lower) than)", operator.le),
 )
+_LOOSELY = re.compile(r"(?:~|\b(?:than|within|about|around|roughly|nearly|beats?|by|from)) *[$€£]?$", re.I)
 
 
 def resolve(trace: Trace, cite: str, disk: Disk) -> dict[str, Any]:
@@ -123,12 +126,18 @@ def _field(value: Any, field: str, source: str) -> Any:
 
 
 def contradiction(text: str, value: Any) -> str | None:
-    """A figure that the text states outright, if none of those is the cited number, rounded or in percent."""
-    stated = _NUMBER.findall(text)
-    if type(value) not in (int, float) or not stated or _COMPARES.search(text):
+    """A figure in the text, if the cited number fits none of them: rounded, in percent, or as a bound."""
+    stated = list(_NUMBER.finditer(text))
+    if type(value) not in (int, float) or not stated or re.search(rf"(?<![\d.]){re.escape(str(value))}(?!\.?\d)", text):
         return None
-    for figure, percent in stated:
+    for found in stated:
+        figure, percent, before = *found.groups(), text[: found.start()]
         number, half = float(figure.replace(",", "")), 0.5000001 * 10.0 ** -len(figure.partition(".")[2])
-        if any(abs(value * scale - number) <= half for scale in ((1, 100) if percent else (1,))):
+        scaled = [value * scale for scale in ((1, 100) if percent and abs(value) <= 1 else (1,))]
+        bound = next((holds for words, holds in _BOUNDS if re.search(f"(?:{words}) *[$€£]?$", before, re.I)), None)
+        if bound and not re.search(r"\b(?:not?|never|by)\b|n't", before, re.I):
+            if bound(scaled[-1], number):
+                return None
+        elif bound or _LOOSELY.search(before) or any(abs(one - number) <= half for one in scaled):
             return None
-    return None if re.search(rf"(?<![\d.]){re.escape(str(value))}(?!\.?\d)", text) else "".join(stated[0])
+    return stated[0][0]

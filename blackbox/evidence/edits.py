@@ -33,7 +33,7 @@ def state(path: Path) -> State:
     if (whole := hash_file(str(path)) if path.is_file() else None) is None:
         return None
     source = syntax.parse(path.read_bytes()) if path.suffix == ".py" else None
-    units = [unit for unit in source.units if unit not in (syntax.FILE, syntax.MODULE)] if source else []
+    units = [unit for unit in source.units if unit not in (syntax.FILE, syntax.MODULE, syntax.DOCS)] if source else []
     return {"": whole} | {unit: source.hash(unit) for unit in units if source}
 
 
@@ -64,11 +64,11 @@ def unreported(store: Store) -> list[dict[str, Any]]:
         if now == (before or {}).get("") or (path, now) in written or (now is None and path in outputs):
             continue
         after = state(root / path) or {}
-        names = {*(before or ()), *(after if whole else ())} - {"", syntax.FILE, syntax.MODULE}
+        names = {*(before or ()), *(after if whole else ())} - {"", syntax.FILE, syntax.MODULE, syntax.DOCS}
         units = sorted(unit for unit in names if (before or {}).get(unit) != after.get(unit))
 
         def reaches(ground: Ground | None, path: str = path) -> bool:
-            rests = ground is not None and (path in ground["code"] or path in ground["files"])
+            rests = ground is not None and bool(path in ground["code"] or path in ground["files"] or ground["depends"])
             return bool(ground) and rests and any(one["file"] == path for one in disk.changes(ground or {}))
 
         reached = {
@@ -82,7 +82,7 @@ def unreported(store: Store) -> list[dict[str, Any]]:
             {
                 "file": path,
                 "change": "deleted" if now is None else "modified" if before else "added",
-                "functions": list(dict.fromkeys(unit.removesuffix("()") for unit in units)),
+                "functions": list(dict.fromkeys(unit.removesuffix("()") for unit in units if before or unit[0] != "<")),
                 "runs": [run for run, ground in grounds if reaches(ground)],
                 "claims": [claim.id for claim in book.standing() if claim.id in reached],
             }

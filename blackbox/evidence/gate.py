@@ -73,6 +73,11 @@ class Gate:
                     "A proof is renewed by `claim recheck`." if claim.kind == "proof" else "Give --cite, --on or both."
                 )
             found = self._evidence(claim.text, run, cite, value)
+            if found and claim.evidence and found[0]["value"] != (first := claim.evidence[0])["value"]:
+                raise UsageError(
+                    f"Claim {claim.id} rests on {first['cite']} being {brief(first['value'], 80)}, and this is "
+                    f"{brief(found[0]['value'], 80)}. Make a new claim, and retract that one if it no longer holds."
+                )
             with self.store.open(write=True) as connection:
                 bases = self._bases(Book(connection), claim.id, on)
                 self._log(connection, "amend", claim.id, on=bases, evidence=self._kept(connection, found))
@@ -137,6 +142,7 @@ class Gate:
         if said:
             raise UsageError(
                 f"The claim says {brief(said, 80)}, but run {trace.id} wrote {brief(found['value'], 80)} to {cite}."
+                + " If that figure is about something else, give the cited one with --value." * (value is ABSENT)
             )
         return found, trace
 

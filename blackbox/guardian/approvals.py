@@ -29,7 +29,7 @@ def find(store: Store, name: str) -> Decision:
         try:
             run = store.find(connection, name)[1]
         except UsageError:
-            raise UsageError(f"`{name}` is neither a decision nor a run. See: blackbox guardian incidents") from None
+            raise UsageError(f"`{name}` is neither a decision nor a run. See: blackbox decide") from None
     waiting = decisions.listed(store, waiting=True, run=run)
     if len(waiting) != 1:
         several = f"waits for several decisions: {', '.join(one['id'] for one in waiting)}. Name one"

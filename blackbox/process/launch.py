@@ -85,7 +85,7 @@ class Launch:
         if self.sandboxed:
             argv = [*sandbox.prefix(folder, copy, [*argv, *needs, *environment.values()]), *inside, *argv]
         elif copy and self.how == "proxy":
-            argv = [word.replace(copy.original, copy.folder) for word in argv]
+            argv = list(map(copy.reworded, argv))
             folder = copy.place(folder, writing=False) or folder
         shown: Any = {"terminal": self.terminal, "echo": self.echo, "cwd": folder, "env": environment} | options
         if session.rerun:

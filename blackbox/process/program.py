@@ -59,7 +59,7 @@ class Program:
         self._ours, theirs = _pseudo_terminal(self._terminal) if self._terminal else os.pipe()
         # In a group of its own, a signal for this whole group reaches it once. But only one group has the terminal.
         self._apart = _POSIX and not (live and _in_foreground())
-        if live and sys.platform == "linux":
+        if live and _POSIX and sys.platform == "linux":
             prctl = ctypes.CDLL(None).prctl
             options["preexec_fn"] = lambda: prctl(1, int(signal.SIGKILL))  # a kill -9 of this process is meant for it
         if not live:

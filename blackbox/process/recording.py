@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import random
 import re
@@ -72,13 +71,9 @@ def prepare(
     project.store = store or project.store
     session = Session(project, stored=True)
     session.notes = Notes(project.store.folder, python=False)
+    session.notes.declare(depends, outputs)
     # What the command line names is all that is known of a program in another language.
-    named = [
-        glob.escape(word)
-        for word in argv
-        if how == "proxy" and os.path.isfile(word) and session.notes.holds(os.path.abspath(word))
-    ]
-    session.notes.declare([*depends, *named], outputs)
+    session.notes.started(argv if how == "proxy" else (), os.getcwd())
     command = {
         "argv": argv,
         "executable": executable,

@@ -69,10 +69,10 @@ class BlobWriter:
         self._recent: deque[_Base] = deque(maxlen=16)
         self._plain = compressor()
 
-    def put(self, content: Blob | Chain) -> None:
+    def put(self, content: Blob | Chain) -> int:
+        """Gives its row."""
         if isinstance(content, Blob):
-            self._put(content)
-            return
+            return self._put(content)
         links, link = [], content
         while link.blob.hash not in self._written:
             links.append(link)
@@ -85,6 +85,7 @@ class BlobWriter:
                 continue
             keys = [self._written[link.parent.blob.hash] if link.parent else None, *map(self._put, link.added)]
             self._written[link.blob.hash] = self._insert(link.blob, _LINK, msgspec.msgpack.encode(keys))
+        return self._written[content.blob.hash]
 
     def _find(self, blob: Blob) -> tuple[int, int | None] | None:
         row: tuple[int, int | None] | None = self._connection.execute(

@@ -131,6 +131,7 @@ def connect(folder: Path, *, create: bool, timeout: float = 30.0) -> sqlite3.Con
 
 def _prepare(connection: sqlite3.Connection, path: Path) -> None:
     if _version(connection, path) < FORMAT:
+        connection.execute("PRAGMA page_size = 2048")  # each table and index takes a page, even when empty
         connection.execute("PRAGMA journal_mode = WAL")
         with transaction(connection):
             for statements in list(MIGRATIONS.values())[_version(connection, path) :]:
@@ -140,6 +141,7 @@ def _prepare(connection: sqlite3.Connection, path: Path) -> None:
             connection.execute(f"PRAGMA user_version = {FORMAT}")
     # With WAL, a commit then survives the death of the process. Only a power cut can take the last few.
     connection.execute("PRAGMA synchronous = NORMAL")
+    connection.execute("PRAGMA wal_autocheckpoint = 2000")
 
 
 def _version(connection: sqlite3.Connection, path: Path) -> int:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import sqlite3
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from blackbox.store.blobs import BlobReader, Content, Damage, compressor, decompressor, expand, shrink
+from blackbox.store.blobs import BlobReader, BlobWriter, Content, Damage, compressor, decompressor, expand, shrink
 from blackbox.trace.content import Chain, digest, dumps, loads
 from blackbox.trace.run import Event
 
@@ -22,6 +24,9 @@ _VOCABULARY = (
 )
 # An event's row keeps only the start of its hash, which places any damage. The run's row has the last one whole.
 ROW_HASH = 6
+# JSON holds no such bytes.
+_ROW = re.compile(rb"\x01(\d{1,18})\x02")
+_thread = threading.local()
 
 
 def is_chain(ref: str) -> bool:
@@ -37,12 +42,11 @@ def event_bytes(event: Event) -> bytes:
 
 
 class Sealer:
-    """Turns a run's events into rows, one after another."""
+    """Gives each of a run's events its position, hash and bytes."""
 
     def __init__(self) -> None:
         self.count = 0
         self.head = b""
-        self._compressor = compressor(_VOCABULARY)
 
     def skip(self, event: Event) -> None:
         """Count in an event that is stored already."""
@@ -52,9 +56,30 @@ class Sealer:
         return self.seal_bytes(event_bytes(event))
 
     def seal_bytes(self, data: bytes) -> tuple[int, bytes, bytes]:
-        packed = shrink(data, self._compressor)
         self.count, self.head = self.count + 1, digest(self.head + data)
-        return self.count, self.head, packed
+        return self.count, self.head, data
+
+
+def pack(event: Event, data: bytes, blobs: BlobWriter) -> bytes:
+    """Write its content, and give its bytes for a row. A hash does not compress, so the content's row stands for it."""
+    for content in event.get("refs", {}).values():
+        name = (content.blob if isinstance(content, Chain) else content).hash
+        data = data.replace(name.hex().encode(), b"\1%d\2" % blobs.put(content))
+    if not hasattr(_thread, "compressor"):
+        _thread.compressor = compressor(_VOCABULARY)
+    return shrink(data, _thread.compressor)
+
+
+def _unpacker(connection: sqlite3.Connection) -> Callable[[bytes], bytes]:
+    using = decompressor(_VOCABULARY)
+
+    def name(found: re.Match[bytes]) -> bytes:
+        row = connection.execute("SELECT hash FROM blobs WHERE key = ?", (int(found[1]),)).fetchone()
+        if row is None or not isinstance(row[0], bytes):
+            raise Damage(f"content row {int(found[1])} is missing")
+        return row[0].hex().encode()
+
+    return lambda packed: _ROW.sub(name, expand(packed, using))
 
 
 def read_events(connection: sqlite3.Connection, run: int) -> Iterator[Event]:
@@ -67,12 +92,10 @@ def raw_events(
 ) -> Iterator[tuple[int, bytes, bytes]]:
     """The position, hash and bytes of each event after the first `count`, whose hash is `head`."""
     expected = connection.execute("SELECT events, head FROM runs WHERE key = ?", (run,)).fetchone()
-    unpack, rows = (
-        decompressor(_VOCABULARY),
-        "SELECT hash, data FROM events WHERE run = ? AND position > ? ORDER BY position",
-    )
+    unpack = _unpacker(connection)
+    rows = "SELECT hash, data FROM events WHERE run = ? AND position > ? ORDER BY position"
     for name, packed in connection.execute(rows, (run, count)):
-        data = expand(packed, unpack)
+        data = unpack(packed)
         count, head = count + 1, digest(head + data)
         if head[:ROW_HASH] != name:
             raise Damage(f"event {count} does not match its hash")
@@ -84,8 +107,8 @@ def raw_events(
 def last_events(connection: sqlite3.Connection, run: int, count: int) -> list[Event]:
     """Newest first, and not verified: that takes all of them."""
     rows = connection.execute("SELECT data FROM events WHERE run = ? ORDER BY position DESC LIMIT ?", (run, count))
-    unpack = decompressor(_VOCABULARY)
-    return [loads(expand(packed, unpack)) for (packed,) in rows]
+    unpack = _unpacker(connection)
+    return [loads(unpack(packed)) for (packed,) in rows]
 
 
 def resolve(event: Event, blobs: Content) -> Event:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sqlite3
 import subprocess
 import sys
@@ -12,17 +13,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from blackbox.config.settings import Settings, load_settings
 from blackbox.store import owners
 from blackbox.store.store import Store
+from blackbox.trace.errors import UsageError
 
 _SHIPPER = "from blackbox.cluster.shipper import in_background; in_background()"
 _started: dict[Path, float] = {}
 
 
 @contextlib.contextmanager
-def alone(folder: Path) -> Iterator[sqlite3.Connection | None]:
+def alone(folder: Path, job: str = "shipper") -> Iterator[sqlite3.Connection | None]:
     """A lock that goes with its process, on any system. None if another has it."""
-    with contextlib.closing(sqlite3.connect(folder / "shipper.live", timeout=0, isolation_level=None)) as lock:
+    with contextlib.closing(sqlite3.connect(folder / f"{job}.live", timeout=0, isolation_level=None)) as lock:
         try:
             lock.execute("PRAGMA journal_mode = OFF")
             lock.execute("BEGIN EXCLUSIVE")
@@ -32,7 +35,12 @@ def alone(folder: Path) -> Iterator[sqlite3.Connection | None]:
             yield lock
 
 
-def wake(folder: Path) -> None:
+def wake(folder: Path, settings: Settings | None = None) -> None:
+    """Start the shipper, if Kafka is set and none is running."""
+    with contextlib.suppress(UsageError):
+        settings = settings or load_settings()
+    if not (os.environ.get("BLACKBOX_KAFKA") or (settings and "kafka" in settings.tables)):
+        return
     if time.monotonic() < _started.get(folder, -9.0) + 2:  # it is still starting, and stays for longer than that
         return
     with contextlib.suppress(OSError, sqlite3.Error):

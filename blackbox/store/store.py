@@ -13,13 +13,10 @@ from typing import Any
 from blackbox.config.files import nearest
 from blackbox.store import database, owners
 from blackbox.store.blobs import BlobReader, BlobWriter, Damage
-from blackbox.store.events import content_of, last_events, read_events, resolve
-from blackbox.store.redaction import Redactor
+from blackbox.store.events import last_events, read_events, resolve
 from blackbox.store.writer import SUMMARY, write_note, write_whole
-from blackbox.trace.content import Blob, digest, loads
+from blackbox.trace.content import digest, loads
 from blackbox.trace.errors import StoreError, UsageError
-from blackbox.trace.links import leaves
-from blackbox.trace.providers import WRITABLE, read_reply
 from blackbox.trace.run import Summary, Trace
 
 FOLDER = ".blackbox"
@@ -202,6 +199,8 @@ class Store:
         clauses += ["passed = 1"] * passing + ["parent IS NULL"] * (not forks) + ["status = 'running'"] * running
         clauses += ["key IN (SELECT run FROM annotations WHERE kind IN ('proof', 'diagnosis'))"] * noted
         found: list[Summary] = []
+        if search:
+            from blackbox.store.search import mentions
         with self.open() as connection:
             misses: set[bytes] = set()
             for row in connection.execute(
@@ -210,16 +209,24 @@ class Store:
                 if len(found) == limit:
                     break
                 blobs = BlobReader(connection)
-                if not search or _mentions(connection, row[0], search.casefold(), blobs, misses):
+                if not search or mentions(connection, row[0], search.casefold(), blobs, misses):
                     found.append(self._summary(row, blobs))
         return found
 
     def annotate(self, trace: Trace, kind: str, **fields: Any) -> None:
         """Keep a note beside a run's chain. A `mark` also decides `passed`."""
+        from blackbox.store.redaction import Redactor
+
         note = {"kind": kind, "time": time.time(), **Redactor().redact(fields)}
         with self.open(write=True) as connection:
             write_note(connection, self.find(connection, trace.id)[0], note)
         self.refresh(trace)
+        self.ship()
+
+    def ship(self) -> None:
+        from blackbox.store import shipping
+
+        shipping.wake(self.folder)
 
     def grounds(self, *, name: str | None = None, limit: int = 500) -> list[tuple[str, dict[str, Any]]]:
         """What the latest runs rested on, newest first."""
@@ -263,33 +270,3 @@ def annotations_of(connection: sqlite3.Connection, key: int) -> list[dict[str, A
     if any(not isinstance(data, bytes) or digest(data) != name for data, name in rows):
         raise Damage("an annotation does not match its hash")
     return [loads(data) for data, _ in rows]
-
-
-def _mentions(connection: sqlite3.Connection, key: int, needle: str, blobs: BlobReader, misses: set[bytes]) -> bool:
-    """Whether a run's names, errors, inputs or outputs hold the text. `misses` spares runs that share content."""
-    seen: set[bytes] = set()
-    for event in read_events(connection, key):
-        if any(needle in str(event.get(field, "")).casefold() for field in ("name", "error")):
-            return True
-        refs = {
-            ref: name
-            for ref, name in event.get("refs", {}).items()
-            if ref not in ("origin", "reads", "criteria", "ground", "guardian")
-        }
-        for name in content_of({"refs": refs}, blobs, seen):
-            if name not in misses and any(needle in text.casefold() for text in _texts(blobs.blob(name))):
-                return True
-            misses.add(name)
-    return False
-
-
-def _texts(blob: Blob) -> Iterator[str]:
-    value = blob.value
-    if isinstance(value, dict) and value.keys() == {"parent", "added"}:
-        return
-    if isinstance(value, dict) and value.keys() >= {"status", "headers", "body"}:
-        # A stream holds its words in pieces.
-        value = [read_reply(api, value).to_json() for api in WRITABLE] if value.get("stream") else value["body"]
-    elif not isinstance(value, str):
-        yield blob.data.decode()
-    yield from map(str, leaves(value))

@@ -11,14 +11,14 @@ from typing import Any
 
 from blackbox.store import database, owners
 from blackbox.store.blobs import BlobWriter
-from blackbox.store.events import ROW_HASH, Sealer
-from blackbox.trace.content import digest, dumps
+from blackbox.store.events import ROW_HASH, Sealer, pack
+from blackbox.trace.content import digest, dumps, loads
 from blackbox.trace.errors import UsageError, say
 from blackbox.trace.run import Event, Summary, Trace
 
 SUMMARY = tuple(field.name for field in fields(Summary))
 _COLUMNS = (*SUMMARY, "events", "head")
-_INSERT = f"INSERT INTO runs (owner, {', '.join(_COLUMNS)}) VALUES (?{', ?' * len(_COLUMNS)})"
+_INSERT = f"INSERT INTO runs (key, owner, {', '.join(_COLUMNS)}) VALUES (?, ?{', ?' * len(_COLUMNS)})"
 # Leaves out what never changes, so that no index is touched, and `passed`, which a mark may have set meanwhile.
 _FIXED = ("id", "name", "parent", "forked_at", "started_at", "imported", "fidelity", "superseded_by", "passed", "level")
 _CHANGING = [name for name in _COLUMNS if name not in _FIXED]
@@ -146,14 +146,22 @@ def write_note(connection: sqlite3.Connection, key: int, note: dict[str, Any]) -
     row = (key, note["kind"], data, digest(data))
     connection.execute("INSERT INTO annotations (run, kind, data, hash) VALUES (?, ?, ?, ?)", row)
     if note["kind"] == "mark":
-        connection.execute("UPDATE runs SET passed = ? WHERE key = ?", (note["passed"], key))
+        rows = connection.execute("SELECT data FROM annotations WHERE run = ? AND kind = 'mark' ORDER BY -key", (key,))
+        latest = max((loads(data) for (data,) in rows), key=lambda mark: mark.get("time", 0))
+        connection.execute("UPDATE runs SET passed = ? WHERE key = ?", (latest["passed"], key))
     elif note["kind"] in ("incident", "lowered") and "level" in note:
         level = "?" if note["kind"] == "lowered" else "max(level, ?)"
         connection.execute(f"UPDATE runs SET level = {level} WHERE key = ?", (note["level"], key))
 
 
 def write_batch(
-    connection: sqlite3.Connection, blobs: BlobWriter, trace: Trace, key: int | None, batch: _Batch, before: bytes = b""
+    connection: sqlite3.Connection,
+    blobs: BlobWriter,
+    trace: Trace,
+    key: int | None,
+    batch: _Batch,
+    before: bytes = b"",
+    new_key: int | None = None,
 ) -> int:
     """`before` is the hash that the batch follows."""
     count, head, _ = batch[-1][1]
@@ -164,15 +172,13 @@ def write_batch(
     if key is None:
         # An interrupt just after the first commit leaves the row there and its key unknown.
         found = connection.execute("SELECT key FROM runs WHERE id = ?", (trace.id,)).fetchone()
-        key = found[0] if found else connection.execute(_INSERT, (owners.this_process(), *row.values())).lastrowid
+        fresh = (new_key, owners.this_process(), *row.values())
+        key = found[0] if found else connection.execute(_INSERT, fresh).lastrowid
     changes = (*(row[name] for name in _CHANGING), trace.passed, key)
     # An interrupt just after a commit leaves part of the batch written.
     heads = itertools.chain([before], (seal for _, (_, seal, _) in reversed(batch)))
     if not any(connection.execute(_UPDATE, (*changes, earlier)).rowcount for earlier in heads):
         raise sqlite3.IntegrityError("the run was removed or resumed while it was being written")
-    for event, _ in batch:
-        for content in event.get("refs", {}).values():
-            blobs.put(content)
-    rows = [(key, position, seal[:ROW_HASH], data) for _, (position, seal, data) in batch]
+    rows = [(key, position, seal[:ROW_HASH], pack(event, data, blobs)) for event, (position, seal, data) in batch]
     connection.executemany("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", rows)
     return int(key or 0)

@@ -13,7 +13,6 @@ from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import Divergence, UsageError
 from blackbox.trace.files import Changes, FileChange, from_refs
-from blackbox.trace.links import find_links
 from blackbox.trace.step import Step
 from blackbox.trace.text import count
 
@@ -148,8 +147,9 @@ class Trace(Summary):
 
     def annotate(self, note: dict[str, Any]) -> None:
         self.annotations.append(note)
-        if note["kind"] == "mark":
-            self.passed = note["passed"]
+        if note["kind"] == "mark":  # those of several hosts may arrive in any order
+            marks = (one for one in reversed(self.annotations) if one["kind"] == "mark")
+            self.passed = max(marks, key=lambda one: one.get("time", 0))["passed"]
         elif note["kind"] in ("incident", "lowered") and "level" in note:
             self.level = note["level"] if note["kind"] == "lowered" else max(self.level, note["level"])
 
@@ -289,5 +289,7 @@ class Trace(Summary):
 
     def _uses(self, number: int) -> list[int]:
         if len(self._links) != len(self.steps):
+            from blackbox.trace.links import find_links
+
             self._links = find_links(self.steps)
         return list(self._links[number - 1])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -148,7 +147,7 @@ def watched(*, quietly: bool = False) -> Iterator[Callable[[Any], None]]:
 
     from blackbox.causes.inquiry import Estimate
 
-    console = output.console(sys.stderr)
+    console = output.console()
     columns = (BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     # No thread redraws it: trials are forks of this process.
     bar = Progress(
@@ -159,7 +158,7 @@ def watched(*, quietly: bool = False) -> Iterator[Callable[[Any], None]]:
     def show(news: Any) -> None:
         if isinstance(news, Estimate):
             for text in [] if quietly else _estimate(news):
-                console.print(output.text((text, "dim")), soft_wrap=True)
+                line((text, "dim"), err=True)
             bar.update(task, total=news.model_calls[1] or None)
             if console.is_terminal and not quietly:
                 bar.start()

@@ -1,4 +1,4 @@
-"""Writing to the terminal. Recorded text only ever goes out through `text`, so it is never markup or a control."""
+"""Writing to the terminal. Recorded text only ever goes out through `line`, so it is never markup or a control."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from blackbox.trace.run import Summary
 from blackbox.trace.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.text import Text
+
+    from blackbox.trace.run import Summary
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 Part = str | tuple[str, str]
@@ -28,45 +28,76 @@ def emit(document: Any) -> None:
     click.echo(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
 
 
-@functools.cache
-def _console(stream: Any) -> Console:
+def console() -> Console:
+    """For progress bars. Importing rich takes as long as a whole listing."""
     from rich.console import Console
 
-    wide = None if stream.isatty() or "COLUMNS" in os.environ else 160
-    return Console(file=stream, markup=False, highlight=False, emoji=False, width=wide)
+    return Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
-def console(stream: Any = None) -> Console:
-    return _console(stream or sys.stdout)
+@functools.cache
+def _traits(stream: Any) -> tuple[int, bool]:
+    terminal, columns = stream.isatty(), os.environ.get("COLUMNS", "")
+    wide = int(columns) if columns.isdecimal() else 160
+    with contextlib.suppress(OSError, ValueError):
+        wide = os.get_terminal_size(stream.fileno()).columns or 80 if terminal and not columns else wide
+    colours = bool(os.environ.get("FORCE_COLOR")) or (terminal and os.environ.get("TERM") != "dumb")
+    return wide, colours and not os.environ.get("NO_COLOR")
 
 
-def text(*parts: Part) -> Text:
-    """Each part is a string, or a string and its style."""
-    from rich.text import Text
-
-    return Text.assemble(*(printable(p) if isinstance(p, str) else (printable(p[0]), p[1]) for p in parts))
+def width() -> int:
+    return _traits(sys.stdout)[0]
 
 
-def line(*parts: Part) -> None:
-    console().print(text(*parts), soft_wrap=True)
+def _styled(part: Part, colours: bool) -> str:
+    words, style = (part, []) if isinstance(part, str) else (part[0], part[1].split() if colours else [])
+    if not style:
+        return printable(words)
+    ways: dict[str, Any] = {word: True for word in style if word in ("bold", "dim", "reverse")}
+    return click.style(printable(words), next((word for word in style if word not in ways), None), **ways)
+
+
+def line(*parts: Part, err: bool = False) -> None:
+    """Each part is a string, or a string and its style: a colour, `bold`, `dim`, `reverse`."""
+    stream = sys.stderr if err else sys.stdout
+    colours = _traits(stream)[1]
+    told = "".join([_styled(part, colours) for part in parts])
+    click.echo(told, stream, color=True) if colours else print(told, file=stream, flush=True)
+
+
+def _cells(words: str) -> int:
+    if words.removesuffix("…").isascii():
+        return len(words)
+    from rich.cells import cell_len
+
+    return cell_len(words)
+
+
+def _cut(words: str, room: int) -> str:
+    if _cells(words) <= room:
+        return words
+    words = words[: room - 1]
+    while _cells(words) >= room:
+        words = words[:-1]
+    return f"{words}…"
 
 
 def table(headers: list[str], rows: list[list[Part]]) -> None:
     """Columns as wide as their content. The last one is cut to fit."""
-    cells = [[text((header, "dim")) for header in headers], *([text(cell) for cell in row] for row in rows)]
-    widths = [max(row[index].cell_len for row in cells) for index in range(len(headers))]
-    for row in cells:
-        joined = text()
-        for cell, width in zip(row, widths, strict=True):
-            joined.append_text(cell).append(" " * (width - cell.cell_len + 2))
-        joined.rstrip()
-        joined.truncate(max(console().width, sum(widths[:-1]) + 2 * len(widths) + 12), overflow="ellipsis")
-        console().print(joined, soft_wrap=True)
+    styled = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
+    cells = [[(header, "dim") for header in headers], *([(printable(a), b) for a, b in row] for row in styled)]
+    widths = [max(_cells(row[index][0]) for row in cells) + 2 for index in range(len(headers) - 1)]
+    for *first, (last, style) in cells:
+        while not last and first:
+            *first, (last, style) = first
+        padded = [(cell, " " * (size - _cells(cell[0]))) for cell, size in zip(first, widths, strict=False)]
+        room = max(width() - sum(widths), 14) if len(first) == len(widths) else widths[len(first)]
+        line(*(part for pair in padded for part in pair), (_cut(last, room), style))
 
 
 def note(told: str) -> None:
     """On standard error, so that it can stand beside JSON."""
-    console(sys.stderr).print(text(("Note: ", "yellow"), told), soft_wrap=True)
+    line(("Note: ", "yellow"), told, err=True)
 
 
 def hint(what: str, command: str) -> None:

@@ -12,8 +12,8 @@ from blackbox.trace.run import Summary, Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, brief, count, signature
 from blackbox.trace.transcript import new_messages
-from blackbox_cli import telling
-from blackbox_cli.output import Part, ago, console, dollars, duration, hint, line, outcome
+from blackbox_cli import output, telling
+from blackbox_cli.output import Part, ago, dollars, duration, hint, line, outcome
 
 _SOURCES = {"recorded": "dim", "changed": "bold magenta", "simulated": "bold yellow", "held": "bold yellow"}
 
@@ -60,12 +60,12 @@ def _heading(trace: Trace) -> None:
 
 
 def _room(indent: int) -> int:
-    return max(40, 2 * (console().width - indent) - 1)
+    return max(40, 2 * (output.width() - indent) - 1)
 
 
 def _field(indent: int, label: str, value: str, style: str = "") -> None:
     """At most two lines, wrapped under themselves."""
-    width = max(20, console().width - indent - 11)
+    width = max(20, output.width() - indent - 11)
     shown = brief(value, 2 * width - 8)
     cut = len(shown) if len(shown) <= width else (shown.rfind(" ", width // 2, width) + 1 or width)
     line(" " * indent, (f"{label[:10]:<10} ", "bold red" if label == "error" else "dim"), (shown[:cut].rstrip(), style))
@@ -173,7 +173,7 @@ def contrast(found: list[Difference], labels: tuple[str, str], indent: int = 2) 
     width = max(map(len, labels))
     for difference in found:
         line(" " * indent, (difference.field, "bold"))
-        sides = difference.excerpts(max(40, console().width - indent - width - 8))
+        sides = difference.excerpts(max(40, output.width() - indent - width - 8))
         for label, side, style in zip(labels, sides, ("red", "green"), strict=True):
             line(" " * (indent + 2), (f"{label:<{width}}  ", "dim"), (side, style))
 

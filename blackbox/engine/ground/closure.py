@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import builtins
 import os
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
 
 from blackbox.engine.ground import reach
-from blackbox.engine.ground.syntax import FILE, MODULE, SCRIPT, Import, Source, parse
+from blackbox.engine.ground.syntax import DOCS, FILE, MODULE, SCRIPT, Import, Source, parse
+
+# What these reach cannot be read from the code.
+_LOADERS = {"import_module", "__import__", "run_path", "run_module", "exec_module"}
+_LOOKUPS = {"globals", "eval", "exec"}
 
 
 class Closure:
@@ -38,8 +43,19 @@ class Closure:
         blind |= path in reach.early and reach.misses_early_calls() and unit[-1] != ")" and unit not in (SCRIPT, FILE)
         self._waiting += [(path, MODULE, False), (path, unit.partition(".")[0].removesuffix("()"), False)]
         uses = source.uses(unit)
+        words = {word for names in uses.names for word in names}
+        for other in self._sources if words & _LOADERS else [path] * any(one[0] in _LOOKUPS for one in uses.names):
+            self._all_values(other)
+        if words & {"__doc__", "getdoc"}:
+            self._waiting += [(other, DOCS, False) for other in self._sources]
+        if unit == MODULE:
+            self._waiting += [(self._file(path, *module) or "", MODULE, False) for module in source.loads]
         for name, *attributes in uses.names:
             self._name(path, source, name, tuple(attributes), blind, uses.imports.get(name, []))
+
+    def _all_values(self, path: str) -> None:
+        source = self.source(path)
+        self._waiting += [(path, unit, False) for unit in (source.values() if source else ())]
 
     def _name(
         self, path: str, source: Source, name: str, attributes: tuple[str, ...], blind: bool, inner: list[Import]
@@ -48,6 +64,8 @@ class Closure:
             return
         self._seen.add(key)
         self._waiting.append((path, name, blind))
+        if name not in source.units and name in vars(builtins):
+            self.units[path].add(name)  # with no hash, so that hiding the builtin is noticed
         if blind:
             self._waiting += [(path, unit, True) for unit in source.units if unit.startswith((f"{name}(", f"{name}."))]
         starred = [] if name in source.units else [one._replace(name=name) for one in source.imports.get("*", ())]
@@ -62,7 +80,7 @@ class Closure:
                 if parts[size:]:
                     self._name(file, source, parts[size], tuple(parts[size + 1 :]), blind, [])
                 else:  # the module itself is passed around
-                    self._waiting += [(file, unit, False) for unit in source.units if unit[-1] not in ")>"]
+                    self._all_values(file)
                 return
         if not imported.level and parts[0] not in sys.stdlib_module_names:
             self.packages.add(parts[0])

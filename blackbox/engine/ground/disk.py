@@ -15,7 +15,7 @@ from typing import Any
 
 from blackbox.config.files import nearest
 from blackbox.config.settings import FILE as SETTINGS
-from blackbox.engine.ground.syntax import parse
+from blackbox.engine.ground.syntax import MODULE, Source, parse
 
 # See docs/store.md. In `code`, the unit "" is the file's very bytes.
 Ground = dict[str, Any]
@@ -65,6 +65,24 @@ def matching(root: str, pattern: str) -> list[str]:
     return sorted(
         Path(one).as_posix() for one in found if os.path.isfile(os.path.join(root, one)) and "__pycache__" not in one
     )
+
+
+def source_at(path: str) -> Source | None:
+    try:
+        return parse(Path(path).read_bytes())
+    except OSError:
+        return None
+
+
+def imported_by(path: str, root: str) -> list[str]:
+    """The project's files that a Python file imports at its top, as far as its text and the folders tell."""
+    source = source_at(path)
+    found: list[str] = []
+    for level, parts in source.loads if source else ():
+        for start in [os.path.join(path, *[".."] * level)] if level else (os.path.dirname(path), root):
+            base = os.path.normpath(os.path.join(start, *parts))
+            found += filter(os.path.isfile, (f"{base}.py", os.path.join(base, "__init__.py")))
+    return list(dict.fromkeys(found))
 
 
 def _plain(name: str) -> str:
@@ -132,7 +150,11 @@ class Disk:
             if now is None:
                 yield _change(path, None, "can no longer be parsed" if self.hash(place) else "is gone")
             for unit in (unit for unit in then if now and unit and now[unit] != then[unit]):
-                yield _change(path, unit, "changed" if now and now[unit] else "is gone")
+                yield _change(path, unit, "is new" if not then[unit] else "changed" if now and now[unit] else "is gone")
+            for other in imported_by(place, root) if now and MODULE in then else ():
+                name, source = Path(os.path.relpath(other, root)).as_posix(), source_at(other)
+                if name not in ground["code"] and source and source.acts_on_import:
+                    yield _change(path, None, f"now imports {name}, which runs code")
         for path, then in ground["files"].items():
             if (found := self.hash(f"{root}/{path}")) != then:
                 yield _change(path, None, "changed" if found else "is gone")
@@ -154,7 +176,7 @@ class Disk:
         for path, units in (entry for ground in grounds for entry in ground["code"].items()):
             names.setdefault(path, set()).update(units)
         found = {path: self.units(f"{root}/{path}", sorted(units)) for path, units in names.items()}
-        whole["code"] = {path: {k: v for k, v in units.items() if v} for path, units in found.items() if units}
+        whole["code"] = {path: units for path, units in found.items() if units}
         whole["files"] = {
             path: now for ground in grounds for path in ground["files"] if (now := self.hash(f"{root}/{path}"))
         }
@@ -170,6 +192,7 @@ def _change(path: str, unit: str | None, how: str) -> dict[str, Any]:
         "<script>": "its top-level code",
         "<module>": "its top-level code",
         "<file>": "its code",
+        "<docs>": "its docstrings",
         "*": "its imports",
     }
     text = f"{path}: {tops.get(unit, unit)} {how}" if unit else f"{path} {how}"

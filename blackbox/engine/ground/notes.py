@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import CodeType
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from blackbox.engine.ground import disk, reach
 from blackbox.engine.ground.closure import Closure
@@ -26,9 +27,7 @@ from blackbox.trace.sources import is_library_file
 
 _MOST = 5000
 _KEPT = 4 << 20
-_NO_EVIDENCE = re.compile(
-    r"[/\\](?:\.git|\.blackbox|__pycache__|node_modules|\.\w+_cache)[/\\]|[/\\](?:blackbox\.toml|models\.yaml)$|\.pyc$"
-)
+_NO_EVIDENCE = re.compile(r"[/\\](?:\.git|\.blackbox|__pycache__|node_modules|\.\w+_cache)[/\\]|\.pyc$")
 _WORKERS = (
     "multiprocessing.popen_spawn_posix",
     "multiprocessing.popen_spawn_win32",
@@ -63,6 +62,8 @@ class Notes:
         # With how each stood before, if it was not emptied first.
         self.written: dict[str, tuple[int, ...] | None] = {}
         self.depends: list[str] = []
+        # The patterns that it looked files up by.
+        self.listed: set[str] = set()
         self.programs: set[str] = set()
         self.forked = False
         # Whether the run is the whole program, and functions that count although they may not have run yet.
@@ -71,6 +72,9 @@ class Notes:
 
     def holds(self, path: str) -> bool:
         inside = path.startswith(self.root.rstrip(os.sep) + os.sep) and not path.startswith(self._store + os.sep)
+        folder, name = os.path.split(path)
+        if name in ("blackbox.toml", "models.yaml") and Path.cwd().is_relative_to(folder):
+            return False
         return inside and not (
             _NO_EVIDENCE.search(path) or is_library_file(path) or SECRET_FILE.fullmatch(os.path.basename(path))
         )
@@ -78,10 +82,23 @@ class Notes:
     def opened(self, path: str, flags: int) -> None:
         if not self.holds(path) or len(self.read) + len(self.written) >= _MOST:
             return
+        reads = not flags & (os.O_WRONLY | os.O_TRUNC)
+        if reads and path not in self.read and path not in self.written and (found := _hash(path)):
+            self.read[path] = found
         if flags & (os.O_WRONLY | os.O_RDWR):
             self.written[path] = None if flags & os.O_TRUNC else self.written.get(path, _stamp(path))
-        elif path not in self.read and path not in self.written and (found := _hash(path)):
-            self.read[path] = found
+
+    def started(self, words: Iterable[str], folder: str) -> None:
+        """What another program reads is not seen. But the files that it is given are, and those that they name."""
+        for path in [os.path.abspath(os.path.join(folder, word)) for word in itertools.islice(words, 2000)]:
+            self.opened(path, os.O_RDONLY)
+            if path in self.read and path not in self.programs:
+                self.programs.add(path)
+                with within(None):
+                    named = disk.imported_by(path, self.root) if path.endswith(".py") else []
+                    if path.endswith((".sh", ".bash")):
+                        named = re.findall(r"[\w./-]+", Path(path).read_text(errors="replace"))
+                self.started(named, folder)
 
     def declare(self, depends: Iterable[str], outputs: Iterable[str]) -> None:
         """Before the run starts."""
@@ -91,6 +108,8 @@ class Notes:
                 raise UsageError(f"--depends {pattern} matches no file.")
             for path in (os.path.normpath(f"{self.root}/{one}") for one in found):
                 self.read[path] = _hash(path) or ""
+        with contextlib.suppress(OSError):
+            self.opened(os.readlink("/proc/self/fd/0"), os.O_RDONLY)
         self.written |= {path: (stamp := _stamp(path)) and (0, *stamp) for path in map(os.path.abspath, outputs)}
 
     def relative(self, path: str) -> str:
@@ -116,7 +135,8 @@ class Notes:
                 ground = self._ground(self.python)
                 if earlier:
                     own, ground = ground, earlier | ground if self.python else dict(earlier)
-                    ground |= {key: earlier[key] | own[key] for key in ("files", "wrote")} | {"depends": own["depends"]}
+                    ground |= {key: earlier[key] | own[key] for key in ("files", "wrote")}
+                    ground["depends"] = sorted({*earlier["depends"], *own["depends"]})
                     ground["files"] = {
                         path: found for path, found in ground["files"].items() if path not in ground["wrote"]
                     }
@@ -155,11 +175,16 @@ class Notes:
             "code": code,
             "whole": whole,
             "files": {path: found for path, found in files.items() if path not in wrote},
-            "depends": self.depends,
+            "depends": self.depends + self._read_whole(files.keys() - wrote.keys()),
             "wrote": wrote,
             "packages": {k: v for name in sorted(packages - {"blackbox"}) for k, v in disk.distributions(name).items()},
             "sites": sites,
         }
+
+    def _read_whole(self, read: set[str]) -> list[str]:
+        """Where it read every file that it listed, it would have read a new one too."""
+        patterns = sorted(map(self.relative, self.listed)) if read else []
+        return [one for one in patterns if (found := disk.matching(self.root, one)) and read.issuperset(found)]
 
     def _why_whole(self) -> str | None:
         if self.forked or any(name in sys.modules for name in _WORKERS):
@@ -201,30 +226,39 @@ def _notes() -> Notes | None:
 
 def _open(path: Any, mode: Any, flags: int) -> None:
     caller = sys._getframe(2).f_globals.get("__name__", "")
-    if not isinstance(path, int) and not caller.startswith(
-        ("blackbox.", "blackbox_", "importlib.", "_frozen", "tokenize")
-    ):
-        notes = _notes() or (None if flags & (os.O_WRONLY | os.O_RDWR) or current.get() else _outside)
-        if notes:
-            notes.opened(os.path.abspath(os.fsdecode(path)), flags)
+    if isinstance(path, int) or caller.startswith(("blackbox.", "blackbox_", "tokenize")):
+        return
+    if caller.startswith(("importlib.", "_frozen")) and ".py" in os.path.basename(os.fsdecode(path)):
+        return
+    notes = _notes() or (None if flags & (os.O_WRONLY | os.O_RDWR) or current.get() else _outside)
+    if notes:
+        notes.opened(os.path.abspath(os.fsdecode(path)), flags)
+
+
+def _connected(name: Any) -> None:
+    if notes := _notes():
+        path = os.fsdecode(name)
+        notes.opened(os.path.abspath(unquote(urlsplit(path).path) if path.startswith("file:") else path), os.O_RDONLY)
+
+
+def _listed(*parts: Any) -> None:
+    if (notes := _notes()) and len(notes.listed) < 100:
+        pattern = os.path.abspath(os.path.join(*map(os.fsdecode, parts)))
+        if notes.holds(pattern) and not sys._getframe(3).f_globals["__name__"].startswith(("importlib", "_frozen")):
+            notes.listed.add(pattern)
 
 
 def _moved(source: Any, target: Any, *rest: Any) -> None:
-    if notes := _notes():
+    """Renaming somebody else's file is not writing it."""
+    source = os.path.abspath(os.fsdecode(source))
+    if (notes := _notes()) and (source in notes.written or not notes.holds(source)):
         notes.opened(os.path.abspath(os.fsdecode(target)), os.O_WRONLY | os.O_TRUNC)
 
 
 def _started(executable: Any, argv: Any, folder: Any = None, *rest: Any) -> None:
-    """What another program reads is not seen, but the files on its command line are."""
     if notes := _notes():
-        words = [
-            word
-            for one in ([argv] if isinstance(argv, str | bytes) else argv)
-            for word in os.fsdecode(one).split()[:50]
-        ]
-        for path in (os.path.abspath(os.path.join(folder or "", word)) for word in words[:200]):
-            notes.opened(path, os.O_RDONLY)
-            notes.programs.add(path) if path in notes.read else None
+        given = [argv] if isinstance(argv, str | bytes) else argv
+        notes.started((word for one in given for word in os.fsdecode(one).split()[:50]), os.fsdecode(folder or ""))
 
 
 def _forked() -> None:
@@ -239,7 +273,12 @@ _EVENTS: dict[str, Callable[..., None]] = {
     "os.fork": _forked,
     "os.system": lambda line: _started(None, line),
     "subprocess.Popen": _started,
-    "sqlite3.connect": lambda path: _open(path, None, os.O_RDONLY) if _notes() else None,
+    "sqlite3.connect": _connected,
+    "glob.glob": lambda pattern, _: _listed(pattern),
+    "pathlib.Path.glob": lambda folder, pattern: _listed(folder, pattern),
+    "pathlib.Path.rglob": lambda folder, pattern: _listed(folder, "**", pattern),
+    "os.listdir": lambda folder: _listed(folder or ".", "*"),
+    "os.walk": lambda folder, *_: _listed(folder, "**"),
 }
 
 

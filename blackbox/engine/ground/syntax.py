@@ -1,9 +1,11 @@
 """A Python file as units that are hashed by their syntax, so that comments, docstrings and formatting do not count.
 
 - `name()`: a function or method, without the functions inside it
-- `name`: the statements at the top that bind or change a global; for a class, all but its methods
+- `name`: the statements at the top that bind or change a global; for a class, all but its methods, and the
+  names of those that may stand in for another
 - `<script>`, `<module>`: what else runs at the top, when the file is run and when it is imported
-- `<file>`: everything
+- `<docs>`: the docstrings of its functions and classes
+- `<file>`: everything but those
 """
 
 from __future__ import annotations
@@ -11,14 +13,18 @@ from __future__ import annotations
 import ast
 import functools
 import hashlib
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-SCRIPT, MODULE, FILE = "<script>", "<module>", "<file>"
+SCRIPT, MODULE, DOCS, FILE = "<script>", "<module>", "<docs>", "<file>"
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _CHANGERS = ("update", "append", "extend", "add", "insert", "setdefault", "pop", "remove", "discard", "sort", "clear")
+# Decorators that put the function in no registry, and those that send its docstring to a model.
+_HARMLESS = {"cache", "lru_cache", "contextmanager", "asynccontextmanager", "overload", "jit", "njit", "no_grad"}
+_TOOLS = {"tool", "function_tool", "tool_plain"}
 _IMPORTS = (ast.Import, ast.ImportFrom)
 
 
@@ -79,6 +85,23 @@ def _imports(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Import]]:
             yield alias.asname or top, Import(0, alias.name if alias.asname else top, None)
 
 
+def _modules(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[int, list[str]]]:
+    """Each module that it may load, as a level and a dotted name."""
+    level, start = (node.level, node.module or "") if isinstance(node, ast.ImportFrom) else (0, "")
+    for alias in node.names:
+        parts = list(filter(None, f"{start}.{alias.name}".split(".")))
+        yield from ((level, parts[:size]) for size in range(1, len(parts) + 1))
+
+
+def _fact(*words: object) -> ast.AST:
+    return ast.Global([str(word) for word in words])
+
+
+def _called(node: ast.AST) -> list[str]:
+    """The dotted name of a decorator, or of what is called."""
+    return ast.unparse(node.func if isinstance(node, ast.Call) else node).split(".")
+
+
 class Uses(NamedTuple):
     # Each name with the attributes that follow it, as in ("config", "RATE").
     names: set[tuple[str, ...]]
@@ -96,6 +119,10 @@ class Source:
         self._hashes: dict[str, str] = {}
         self._uses: dict[str, Uses] = {}
         self._functions(tree, "")
+        # The modules that are imported whenever this one is.
+        self.loads = [one for top in tree.body if isinstance(top, _IMPORTS) for one in _modules(top)]
+        described = (one for one in ast.walk(tree) if isinstance(one, (*FUNCTIONS, ast.ClassDef, ast.Module)))
+        self.units[DOCS] = [_fact(text) for text in map(ast.get_docstring, described) if text]
         for statement in tree.body:
             self._top(statement)
         self.units[FILE] = [tree, *(one for one in ast.walk(tree) if isinstance(one, FUNCTIONS))]
@@ -111,22 +138,30 @@ class Source:
 
     def _top(self, statement: ast.stmt) -> None:
         if isinstance(statement, FUNCTIONS):
-            self.units[statement.name].append(ast.Global([statement.name]))
+            self._define(statement)
             return
         if isinstance(statement, _IMPORTS):
             for name, imported in _imports(statement):
                 self.imports[name].append(imported)
-                self.units[name] += [ast.Global([repr(tuple(imported))])] * (self.imports[name].count(imported) == 1)
+                self.units[name] += [_fact(tuple(imported))] * (self.imports[name].count(imported) == 1)
             return
         inner = list(_walk(statement))
         for name, imported in (pair for one in inner if isinstance(one, _IMPORTS) for pair in _imports(one)):
             self.imports[name].append(imported)
         guard = isinstance(statement, ast.If) and "'__name__'" in _spelt(statement.test)
         named = {one.name for one in inner if isinstance(one, ast.ClassDef)} | set_by(statement)
+        # A value depends on which of a global's bindings came before it.
+        read = sorted({one.id for one in inner if isinstance(one, ast.Name)} - named)
+        facts = [_fact(name, count) for name in read if (count := len(self.units.get(name, ()))) > 1]
+        facts += [fact for one in inner if isinstance(one, ast.ClassDef) for fact in self._overriding(one)]
         for name in () if guard else named:
-            self.units[name].append(statement)
+            self.units[name] += [statement, *facts]
         binds = isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.ClassDef)
-        reaches_out = binds and not isinstance(statement, ast.ClassDef) and bool(named & self.imports.keys())
+        reaches_out = (
+            binds
+            and not isinstance(statement, ast.ClassDef)
+            and (bool(named & self.imports.keys()) or any(map(self._may_set_up, inner)))
+        )
         if (
             not binds
             or reaches_out
@@ -134,6 +169,48 @@ class Source:
         ):
             self.units[SCRIPT].append(statement)
             self.units[MODULE] += [statement] * ((not binds or reaches_out) and not guard)
+
+    def _define(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        self.units[function.name].append(_fact(function.name))
+        for decorator in function.decorator_list:
+            names = _called(decorator)
+            if any(one.module == "blackbox" for one in self.imports.get(names[0], ())) or names[-1] in _HARMLESS:
+                continue
+            if names[-1] in _TOOLS:
+                self.units[function.name].append(_fact(ast.get_docstring(function)))
+            for top in (SCRIPT, MODULE):
+                self.units[top] += [_fact(function.name), decorator]
+
+    def _overriding(self, cls: ast.ClassDef) -> list[ast.AST]:
+        """Merely adding or removing such a method changes what a call does."""
+
+        def inherited(one: ast.ClassDef, name: str) -> bool:
+            for base in (ast.unparse(base) for base in one.bases):
+                known = [node for node in self.units.get(base, ()) if isinstance(node, ast.ClassDef)]
+                if base not in ("object", "ABC", "abc.ABC") and (
+                    not known or f"{base}.{name}()" in self.units or (known[0] is not one and inherited(known[0], name))
+                ):
+                    return True
+            return False
+
+        names = sorted(one.name for one in cls.body if isinstance(one, FUNCTIONS))
+        return [_fact(name) for name in names if name.endswith("__") or inherited(cls, name)]
+
+    def _may_set_up(self, node: ast.AST) -> bool:
+        """A call of what seems to be a function of the project's, which may do more than give a value."""
+        name = node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else ""
+        origins = (one for one in self.imports.get(name, ()) if name.islower())
+        return f"{name}()" in self.units or any(
+            one.module.split(".")[0] not in sys.stdlib_module_names for one in origins
+        )
+
+    def values(self) -> list[str]:
+        """Its globals, apart from functions."""
+        return [unit for unit in self.units if unit[-1] not in ")>" and f"{unit}()" not in self.units]
+
+    @property
+    def acts_on_import(self) -> bool:
+        return any(map(_spelt, self.units[MODULE]))
 
     def hash(self, unit: str) -> str | None:
         if unit not in self._hashes and unit in self.units:

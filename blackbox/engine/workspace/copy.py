@@ -5,11 +5,13 @@ from __future__ import annotations
 import base64
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from blackbox.engine.locate import relocated
 from blackbox.engine.workspace.rules import Rules
 from blackbox.engine.workspace.tree import digest_of
 from blackbox.store.redaction import Redactor, missing_secret
@@ -23,7 +25,9 @@ class PrivateCopy:
     def __init__(self, recording: Trace, store: Path, folder: str | None = None) -> None:
         """With `folder`, another process has made it, and removes it."""
         self.event = next(event for event in recording.events if event["type"] == "files")
-        self.original: str = self.event["root"]
+        # Where the real one is now, and where it was when recorded. Paths in either lead into the copy.
+        self.recorded: str = self.event["root"]
+        self.original: str = relocated(recording).get("workspace") or self.recorded
         self.files = from_refs(self.event["refs"])
         self._edited = {change.path for step in recording.steps for change in step.files}
         self._own = None if folder else os.path.realpath(tempfile.mkdtemp(prefix="blackbox-"))
@@ -69,7 +73,7 @@ class PrivateCopy:
     def bring_in(self, paths: list[str]) -> None:
         """Today's version of the files that a command names, such as its script, unless the run itself edits them."""
         for path in filter(os.path.isfile, map(os.path.realpath, paths)):
-            inner = (_inside(path, self.original) or "").replace(os.sep, "/")
+            inner = (self._within(path) or "").replace(os.sep, "/")
             version = self.files.get(inner)
             if (
                 version
@@ -139,11 +143,11 @@ class PrivateCopy:
     def place(self, path: str, *, writing: bool) -> str | None:
         """Where a path of the real workspace is in the copy. None for any other, and for reading what was left out."""
         full = os.path.abspath(path)
-        inner = _inside(full, self.original)
+        inner = self._within(full)
         if inner is None:  # it may get there through a link
             folder, name = os.path.split(full)
-            inner = _inside(full := os.path.join(os.path.realpath(folder), name), self.original)
-            inner = _inside(os.path.realpath(full), self.original) if inner is None else inner
+            inner = self._within(full := os.path.join(os.path.realpath(folder), name))
+            inner = self._within(os.path.realpath(full)) if inner is None else inner
         if inner is None or _inside(full, self._store) is not None:
             return None
         place = os.path.join(self.folder, inner)
@@ -155,7 +159,16 @@ class PrivateCopy:
         return place if inner else self.folder
 
     def covers(self, path: str) -> bool:
-        return _inside(os.path.realpath(path), self.original) is not None
+        return self._within(os.path.realpath(path)) is not None
+
+    def _within(self, path: str) -> str | None:
+        inner = _inside(path, self.original)
+        return _inside(path, self.recorded) if inner is None else inner
+
+    def reworded(self, text: str) -> str:
+        """With the copy wherever it names the real workspace."""
+        roots = sorted({self.original, self.recorded}, key=len, reverse=True)
+        return re.sub("|".join(map(re.escape, roots)), lambda _: self.folder, text)
 
     def holds(self, path: str) -> bool:
         """Whether writing there changes nothing outside."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import click
 
+from blackbox.store import Store
 from blackbox.trace.errors import UsageError
 from blackbox.trace.text import brief, count
 from blackbox.trace.times import moment
@@ -63,6 +64,8 @@ def command(
         else:
             piped = () if paths or sys.stdin is None or sys.stdin.isatty() else ("-",)
             report = read_files(paths or piped, kind, verdicts, name, progress)
+    if report.runs:
+        Store().ship()
     if as_json and (report.runs or not report.problems):
         output.emit([run.to_json() for run in report.runs])
     elif report.runs:
@@ -103,7 +106,7 @@ def _tell(report: Report) -> None:
 @contextlib.contextmanager
 def _watched() -> Iterator[Progress | None]:
     """A progress bar on standard error, if that is a terminal."""
-    console = output.console(sys.stderr)
+    console = output.console()
     if not console.is_terminal:
         yield None
         return

@@ -42,6 +42,9 @@ def command(
     if as_json:
         output.emit(counts)
     else:
-        dead = f" {count(counts['dead'], 'malformed message')} went to {broker.dead}." * bool(counts["dead"])
-        taken = f"{count(counts['runs'], 'new run')} and {count(counts['steps'], 'step')}"
+        dead = f" {count(counts['dead'], 'message')} could not be taken, and went to {broker.dead}." * bool(
+            counts["dead"]
+        )
+        taken = f"{count(counts['runs'], 'new run')}, {count(counts['steps'], 'step')}"
+        taken += f" and {count(counts['notes'], 'note')}"
         output.line(f"Took in {taken}, and passed over {count(counts['duplicates'], 'duplicate')}.{dead}")

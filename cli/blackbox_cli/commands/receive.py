@@ -1,6 +1,5 @@
 import contextlib
 import signal
-import sys
 
 import click
 
@@ -40,7 +39,7 @@ def command(port: int, as_json: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Receiver(store, port, arrived) as server, contextlib.suppress(KeyboardInterrupt):
         told = f"Receiving OTLP on {server.url} into {store.folder}. Ctrl-C stops it."
-        output.console(sys.stderr if as_json else None).print(output.text(told), soft_wrap=True)
+        output.line(told, err=as_json)
         server.serve_forever()
     if as_json:
         output.emit([run.to_json() for run in runs.values()])

@@ -75,7 +75,7 @@ def command(argv: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     elif wrote and not (trace.model_calls or trace.tool_calls):
         say(f"recorded run {trace.id}, {output.outcome(trace)[0]}, which wrote {brief(', '.join(wrote), 100)}.")
     elif not (trace.model_calls or trace.tool_calls):
-        say(f"run {trace.id} recorded no model or tool calls. To see why: blackbox doctor {trace.id}")
+        say(f"recorded run {trace.id}, with no model or tool calls. If it made some: blackbox doctor {trace.id}")
     else:
         say(f"recorded run {trace.id}, {output.outcome(trace)[0]}: {calls}. Next: blackbox show {trace.id}")
     with contextlib.suppress(BlackboxError):
