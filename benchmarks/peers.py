@@ -6,6 +6,7 @@ They take turns, so that all meet the same machine. Usage: python benchmarks/pee
 from __future__ import annotations
 
 import argparse
+import compileall
 import os
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from statistics import median
 import openai
 
 import blackbox
+import blackbox_cli
 from harness import Report, add_copies, converse, model_server, size_of
 
 PEERS = {"timefork": "timefork==0.3.3", "halfabyte": "halfabyte-blackbox==0.1.0", "vcrpy": "vcrpy==9.4.2"}
@@ -62,6 +64,8 @@ def seconds(commands: dict[str, list], top: Path) -> dict[str, float]:
 
 
 def command_line(report: Report, top: Path, bins: dict[str, Path]) -> None:
+    for package in (blackbox, blackbox_cli):  # as pip has done for the others
+        compileall.compile_dir(Path(package.__file__).parent, quiet=1)
     ours, timefork = Path(sys.executable).with_name("blackbox"), bins["timefork"] / "timefork"
     halfabyte = [bins["halfabyte"] / "blackbox", "--data", top / "halfabyte/store"]
     listed = subprocess.check_output([*halfabyte, "runs"], text=True).splitlines()

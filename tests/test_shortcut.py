@@ -76,3 +76,15 @@ def test_an_edit_to_an_earlier_message_is_sent(client, provider):
 
     blackbox.run(agent)
     assert ["edited" in json.dumps(request) for request in provider.requests] == [False, True]
+
+
+def test_a_clients_own_edits_are_sent(provider):
+    class Stamping(openai.OpenAI):
+        def _prepare_options(self, options):
+            options.json_data["messages"][len(provider.requests)]["name"] = "x"
+            return super()._prepare_options(options)
+
+    create = blackbox.wrap(Stamping(base_url=provider.url, api_key="test")).chat.completions.create
+    history = [{"role": "user", "content": str(n)} for n in range(5)]
+    blackbox.run(lambda: [create(model="m", messages=history) and None for _ in range(3)])
+    assert [["name" in one for one in sent["messages"]].index(True) for sent in provider.requests] == [0, 1, 2]

@@ -26,7 +26,6 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
             model_calls INTEGER, tool_calls INTEGER, input_tokens INTEGER, output_tokens INTEGER,
             live_model_calls INTEGER, cost REAL, incomplete INTEGER NOT NULL, trial INTEGER NOT NULL,
             result BLOB, owner TEXT, events INTEGER NOT NULL, head BLOB NOT NULL)""",
-        "CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL",
         """CREATE TABLE events (
             run INTEGER NOT NULL, position INTEGER NOT NULL, hash BLOB NOT NULL, data BLOB NOT NULL,
             PRIMARY KEY (run, position)) WITHOUT ROWID""",
@@ -34,28 +33,20 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         """CREATE TABLE annotations (
             key INTEGER PRIMARY KEY, run INTEGER NOT NULL, kind TEXT NOT NULL, data BLOB NOT NULL,
             hash BLOB NOT NULL)""",
-        "CREATE INDEX annotations_by_run ON annotations (run)",
     ),
     "imports": (
         "ALTER TABLE runs ADD COLUMN imported INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE runs ADD COLUMN fidelity TEXT",
         "ALTER TABLE runs ADD COLUMN superseded_by TEXT",
-        "CREATE INDEX runs_by_revision ON runs (superseded_by) WHERE superseded_by IS NOT NULL",
         """CREATE TABLE sources (
             key INTEGER PRIMARY KEY, trace TEXT NOT NULL UNIQUE, start INTEGER NOT NULL, session TEXT NOT NULL,
             previous INTEGER UNIQUE, run TEXT, data BLOB NOT NULL)""",
-        "CREATE INDEX sources_by_run ON sources (run)",
         """CREATE TABLE joints (
             hash BLOB NOT NULL, opens INTEGER NOT NULL, start INTEGER NOT NULL, source INTEGER NOT NULL,
             PRIMARY KEY (hash, opens, start, source)) WITHOUT ROWID""",
-        "CREATE INDEX joints_by_source ON joints (source)",
     ),
     "supervision": (
         "ALTER TABLE runs ADD COLUMN level INTEGER NOT NULL DEFAULT 0",
-        "CREATE INDEX runs_by_name ON runs (name)",
-        "CREATE INDEX runs_running ON runs (key) WHERE status = 'running'",
-        "CREATE INDEX incidents ON annotations (key) WHERE kind = 'incident'",
-        "CREATE INDEX findings ON annotations (key) WHERE kind IN ('proof', 'diagnosis')",
         """CREATE TABLE pulses (
             run TEXT PRIMARY KEY, instance TEXT NOT NULL, beat REAL NOT NULL, deadline REAL NOT NULL,
             facts BLOB NOT NULL, cancel TEXT, restarted REAL) WITHOUT ROWID""",
@@ -72,13 +63,31 @@ MIGRATIONS: dict[str, tuple[str, ...]] = {
         "ALTER TABLE runs ADD COLUMN shipped INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE runs ADD COLUMN place BLOB",
         "ALTER TABLE annotations ADD COLUMN shipped INTEGER NOT NULL DEFAULT 0",
-        "CREATE INDEX runs_waiting ON runs (key) WHERE shipped < events",
-        "CREATE INDEX notes_waiting ON annotations (key) WHERE shipped = 0",
         "CREATE TABLE parts (of BLOB NOT NULL, number INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (of, number))",
         "CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID",
     ),
 }
 FORMAT = len(MIGRATIONS)
+# No part of the format. Each takes a page even when empty, so a store of a few runs goes without.
+_INDEXES = {
+    "runs_by_parent": "runs (parent) WHERE parent IS NOT NULL",
+    "annotations_by_run": "annotations (run)",
+    "runs_by_revision": "runs (superseded_by) WHERE superseded_by IS NOT NULL",
+    "sources_by_run": "sources (run)",
+    "joints_by_source": "joints (source)",
+    "runs_by_name": "runs (name)",
+    "runs_running": "runs (key) WHERE status = 'running'",
+    "incidents": "annotations (key) WHERE kind = 'incident'",
+    "findings": "annotations (key) WHERE kind IN ('proof', 'diagnosis')",
+    "runs_waiting": "runs (key) WHERE shipped < events",
+    "notes_waiting": "annotations (key) WHERE shipped = 0",
+}
+
+
+def add_indexes(connection: sqlite3.Connection) -> None:
+    if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [*_INDEXES][-1:]).fetchone():
+        for name, columns in _INDEXES.items():
+            connection.execute(f"CREATE INDEX IF NOT EXISTS {name} ON {columns}")
 
 
 def is_busy(error: BaseException) -> bool:

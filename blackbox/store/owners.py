@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-import socket
+import platform
 
 REMOTE = "kafka:"
 
@@ -21,7 +21,8 @@ _describe = functools.cache(of)
 
 
 def _machine() -> str:
-    return socket.gethostname().replace(" ", "-")
+    name = os.uname().nodename if hasattr(os, "uname") else platform.node()
+    return name.replace(" ", "-")
 
 
 def _birth(pid: int) -> str | None:

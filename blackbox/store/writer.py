@@ -29,6 +29,7 @@ _UPDATE = (
 
 _Batch = list[tuple[Event, tuple[int, bytes, bytes]]]
 _LOCK_WAIT = 5.0
+_FEW = 10
 _warned: set[Path] = set()
 
 
@@ -174,6 +175,8 @@ def write_batch(
         found = connection.execute("SELECT key FROM runs WHERE id = ?", (trace.id,)).fetchone()
         fresh = (new_key, owners.this_process(), *row.values())
         key = found[0] if found else connection.execute(_INSERT, fresh).lastrowid
+        if (key or 0) > _FEW:
+            database.add_indexes(connection)
     changes = (*(row[name] for name in _CHANGING), trace.passed, key)
     # An interrupt just after a commit leaves part of the batch written.
     heads = itertools.chain([before], (seal for _, (_, seal, _) in reversed(batch)))

@@ -9,7 +9,9 @@ transforms beyond recognition leaves no link.
 
 from __future__ import annotations
 
+import functools
 import heapq
+import itertools
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -58,11 +60,16 @@ def leaves(value: Any) -> Iterator[Any]:
 def words(leaf: Any) -> list[str]:
     if isinstance(leaf, float) and leaf.is_integer():
         leaf = int(leaf)
-    return _TOKEN.findall(str(leaf)[:_MAX_TEXT].lower())
+    return list(_words_in(str(leaf)[:_MAX_TEXT]))
+
+
+@functools.lru_cache(maxsize=16)
+def _words_in(text: str) -> list[str]:
+    return _TOKEN.findall(text.lower())
 
 
 def _distinctive(word: str) -> bool:
-    return len(word) >= 3 and not word.isalpha() and ("@" in word or any(c.isdigit() for c in word))
+    return len(word) >= 3 and ("@" in word or any(c.isdigit() for c in word))
 
 
 class _Linker:
@@ -124,14 +131,14 @@ class _Linker:
 
     def _trace(self, value: Any, owner: int) -> set[int]:
         """The first sources of what `value` holds. What has none yet now belongs to `owner`."""
-        sources = set()
+        sources: set[int] = set()
         for leaf in leaves(value):
             found = words(leaf)
-            keys: list[Any] = [word for word in found if _distinctive(word)]
-            keys += [hash(tuple(found[i : i + _PHRASE])) for i in range(len(found) - _PHRASE + 1)]
+            keys: list[Any] = list(filter(_distinctive, itertools.filterfalse(str.isalpha, found)))
+            keys += map(hash, zip(*(found[i:] for i in range(_PHRASE)), strict=False))
             if isinstance(leaf, str) and len(leaf) >= 3 and 0 < len(found) < _PHRASE:
                 keys.append(_flat(leaf))
-            sources |= {self._first.setdefault(key, owner) for key in keys}
+            sources.update(map(self._first.setdefault, keys, itertools.repeat(owner)))
             # Short values quoted inside longer text.
             for size in range(1, _PHRASE) if owner == _OUTSIDE else ():
                 for i in range(len(found) - size + 1):
@@ -144,7 +151,7 @@ class _Linker:
 
 
 def _flat(value: Any) -> str:
-    return f" {' '.join(word for leaf in leaves(value) for word in words(leaf))} "
+    return f" {' '.join(itertools.chain.from_iterable(map(words, leaves(value))))} "
 
 
 def _agreement(requested: Any, arguments: dict[str, Any]) -> int:

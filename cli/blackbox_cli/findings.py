@@ -6,7 +6,6 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from blackbox.evidence.claims import moved_since
 from blackbox.trace.compare import ABSENT, Difference
 from blackbox.trace.run import Trace
 from blackbox.trace.text import brief, count
@@ -39,6 +38,8 @@ def stored(trace: Trace) -> None:
 
 
 def _staleness(trace: Trace, note: dict[str, Any]) -> None:
+    from blackbox.evidence.claims import moved_since
+
     if changed := moved_since(trace, note):
         line(("Stale: ", "bold red"), f"since this proof, {'; '.join(changed[:3])}.")
 

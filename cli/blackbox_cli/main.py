@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import gc
 import importlib
 import keyword
 import os
@@ -115,6 +117,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
+    if sys.argv[1:2] in (["runs"], ["show"]):  # they are over before garbage could matter
+        gc.disable()
+        atexit.register(gc.freeze)
     try:
         cli(prog_name="blackbox")
     except SystemExit as stop:
