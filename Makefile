@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS ?= peers growth proofs planted_faults real_failures imports workspace pins viewer supervision faults evidence ledger
 
-.PHONY: demo test test-slow test-services lint bench
+.PHONY: demo test test-slow test-services faults fuzz lint bench
 
 demo: .venv/installed
 	$(BIN)/blackbox demo
@@ -16,6 +16,14 @@ test-slow: .venv/installed-dev
 
 test-services: .venv/installed-dev
 	$(BIN)/pytest -q -m services
+
+faults: .venv/installed-dev
+	$(BIN)/python benchmarks/faults.py
+
+fuzz: .venv/installed-dev
+	$(BIN)/pip install -q atheris
+	@rm -rf build/fuzz; for name in streams values importers bundles; do $(BIN)/python benchmarks/fuzz.py $$name || exit; done
+	@! ls build/fuzz | grep -e -
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -63,4 +63,4 @@ def facts(value: Any) -> set[float | str]:
 
 
 def spelled(fact: float | str) -> str:
-    return fact if isinstance(fact, str) else f"{fact:.2f}".rstrip("0").rstrip(".")
+    return str(fact) if isinstance(fact, str) or abs(fact) > 1e300 else f"{fact:.2f}".rstrip("0").rstrip(".")

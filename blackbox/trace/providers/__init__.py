@@ -57,7 +57,11 @@ def read_reply(api: str, outcome: dict[str, Any]) -> Reply:
 def write_reply(api: str, reply: Reply, params: dict[str, Any], like: dict[str, Any]) -> dict[str, Any]:
     """A response that says `reply` in the form that the request's `params` asked for."""
     wire = WRITABLE[api]
-    body = wire.write(reply, {"model": params.get("model", "")} | body_of(api, like))
+    bare = {"model": params.get("model", "")}
+    try:
+        body = wire.write(reply, bare | body_of(api, like))
+    except (ValueError, TypeError, LookupError, AttributeError):  # the reply that it replaces was malformed
+        body = wire.write(reply, bare)
     if params.get("stream") or api == "streamGenerateContent":
         headers = {"content-type": "text/event-stream"}
         return {"status": 200, "headers": headers, "stream": True, "body": wire.stream(body, params)}

@@ -35,15 +35,16 @@ def rebuild_warily(tree: Any) -> Any:
     """`rebuild` for a value that came from a file: as `read`, and an exception of a class that is loaded already."""
     if not (isinstance(tree, dict) and tree.get(TAG) == "exception"):
         return read(tree)
-    for name in tree["classes"]:
-        cls = find_class(name, load=False)
+    names = tree.get("classes")
+    for name in names if isinstance(names, list) else ():
+        cls = find_class(str(name), load=False)
         if cls and issubclass(cls, Exception) and not hasattr(cls, "__del__"):
             with contextlib.suppress(Exception):
                 error = Exception.__new__(cls) if not issubclass(cls, OSError) else OSError.__new__(cls)
-                error.args = (str(tree["value"]),)
+                error.args = (str(tree.get("value")),)
                 str(error)
                 return error
-    return Exception(str(tree["value"]))
+    return Exception(str(tree.get("value")))
 
 
 def restore(target: Any, tree: Any) -> Any:

@@ -9,6 +9,15 @@ from blackbox.trace.values import scalars
 from blackbox.trace.values.scalars import TAG
 
 
+def _has_pairs(tree: dict[str, Any]) -> bool:
+    pairs = tree.get("value") if tree[TAG] == "dict" else None
+    return isinstance(pairs, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs)
+
+
+def _is_record(tree: dict[str, Any]) -> bool:
+    return tree.get(TAG) in ("object", "namedtuple") and isinstance(tree.get("value"), dict)
+
+
 def plain(tree: Any) -> Any:
     """The value without its tags: a tuple as a list, a date as text, an object as its fields."""
     if isinstance(tree, list):
@@ -17,7 +26,7 @@ def plain(tree: Any) -> Any:
         return tree
     if TAG not in tree:
         return {key: plain(item) for key, item in tree.items()}
-    if tree[TAG] == "dict":
+    if _has_pairs(tree):
         return {as_text(plain(key)): plain(item) for key, item in tree["value"]}
     return plain(tree.get("value"))
 
@@ -37,13 +46,13 @@ def conform(tree: Any, like: Any) -> Any:
         return tree
     if tree == plain(like):
         return like
-    if tag in ("object", "namedtuple") and isinstance(tree, dict):
-        return like | {"value": inner | conform(tree, inner)}
-    if tag == "dict" and isinstance(tree, dict):
+    if _is_record(like) and isinstance(tree, dict):
+        return like | {"value": like["value"] | conform(tree, inner)}
+    if _has_pairs(like) and isinstance(tree, dict):
         pairs = {as_text(plain(key)): (key, item) for key, item in like["value"]}
         known = [(*pairs.get(name, (name, None)), item) for name, item in tree.items()]
         return like | {"value": [[key, conform(item, old)] for key, old, item in known]}
-    if tag in scalars.TAGS:
+    if str(tag) in scalars.TAGS:
         if tag in ("float", "int"):
             return tree
         candidate = like | {"value": str(tree) if isinstance(tree, int | float) else tree}
@@ -59,9 +68,9 @@ def stray_field(tree: Any, like: Any) -> str | None:
     """Why plain JSON does not fit the recorded record `like`: it names a field that the class lacks."""
     if not (isinstance(tree, dict) and isinstance(like, dict)) or TAG in tree:
         return None
-    if like.get(TAG) in ("object", "namedtuple"):
+    if _is_record(like):
         if (unknown := tree.keys() - like["value"].keys()) and like.get("extra") is None:
-            name = like["class"].rpartition(":")[2]
+            name = str(like.get("class")).rpartition(":")[2]
             return f"a {name} has no field `{min(unknown)}`. Its fields are: {', '.join(like['value'])}"
         like = like["value"]
     return next(filter(None, (stray_field(item, like.get(key)) for key, item in tree.items())), None)
