@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS ?= peers growth proofs planted_faults real_failures imports workspace pins viewer supervision faults evidence ledger
 
-.PHONY: demo test test-slow test-services faults fuzz lint bench
+.PHONY: demo test test-slow test-services docs faults fuzz lint bench
 
 demo: .venv/installed
 	$(BIN)/blackbox demo
@@ -16,6 +16,9 @@ test-slow: .venv/installed-dev
 
 test-services: .venv/installed-dev
 	$(BIN)/pytest -q -m services
+
+docs: .venv/installed-dev
+	$(BIN)/python scripts/reference.py
 
 faults: .venv/installed-dev
 	$(BIN)/python benchmarks/faults.py

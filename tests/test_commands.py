@@ -254,3 +254,15 @@ def test_the_demo_with_another_model(cli, provider, project):
         "You get $129 back.",
         "mine",
     )
+
+
+def test_a_shell_completes_commands_runs_and_steps(shell, trace):
+    def offered(line):
+        asked = {"_BLACKBOX_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}
+        return [row.partition(",")[2] for row in shell.blackbox(env=asked).out.split()]
+
+    assert offered("blackbox di") == ["diagnose", "diff"] and "--rank-only" in offered("blackbox diagnose --r")
+    assert offered("blackbox show ") == offered("blackbox guardian report ") == ["last", trace.id]
+    assert offered(f"blackbox claim add x --run {trace.id[:3]}") == [trace.id] and offered("blackbox rm zz") == []
+    assert offered("blackbox fork last ") == ["1", "2", "3"]
+    assert "complete -o" in shell.blackbox(env={"_BLACKBOX_COMPLETE": "bash_source"}).out

@@ -177,6 +177,7 @@ class Store:
         forks: bool = True,
         noted: bool = False,
         running: bool = False,
+        prefix: str | None = None,
         name: str | None = None,
         parent: str | None = None,
         owner: str | None = None,
@@ -193,6 +194,7 @@ class Store:
             f"replace(owner, '{owners.REMOTE}', '') = ?": owner,
             "started_at >= ?": since,
         }
+        filters |= {"id >= ?": prefix, "id < ? || '~'": prefix}
         filters |= {"started_at < ?": until, "key < (SELECT key FROM runs WHERE id = ?)": before}
         given = {clause: value for clause, value in filters.items() if value is not None}
         clauses = [*given, "1" if trials else _LISTED, "(passed = 0 OR status != 'done')" if failing else "1"]

@@ -9,9 +9,12 @@ import importlib
 import keyword
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # With their summaries, so that `--help` imports none of them.
 COMMANDS = {
@@ -21,13 +24,13 @@ COMMANDS = {
         "runs": "List recorded runs.",
         "show": "Read a run, or one of its steps.",
         "diagnose": "Find the step that caused a failure, and prove it.",
-        "fork": "Change one step and run on from there.",
-        "ui": "Look at runs, and debug them, in the browser.",
     },
-    "Compare and judge": {
+    "Look closer": {
+        "ui": "Look at runs, and debug them, in the browser.",
         "replay": "Run the agent again on its recording, with no live call.",
+        "fork": "Change one step and run on from there.",
         "prove": "Test one repair against a control.",
-        "ask": "Ask a question about your runs, and get an answer that cites steps.",
+        "ask": "Ask about your runs, and get an answer that cites steps.",
         "diff": "Compare two runs, step by step.",
         "mark": "Say whether a run passed, and what a fork must do to pass.",
         "doctor": "See what a run did not capture, and how to fix that.",
@@ -36,19 +39,19 @@ COMMANDS = {
     },
     "Keep it fixed": {
         "ci": "Pin runs in git, and check today's code against them.",
-        "crash-test": "Plant faults in a passing run, and grade how the agent takes them.",
+        "crash-test": "Plant faults in a passing run, and grade the agent.",
         "similar": "List the failures that look like one.",
         "patterns": "Group all failures by kind.",
         "fleet": "Try one fix on many runs before it ships.",
     },
     "Supervise": {
-        "guardian": "Watch live runs, read incidents, approve or deny, and try a policy.",
-        "resume": "Carry a crashed or stopped run on, without repeating a finished call.",
-        "graph": "Draw runs with their files, hosts and alerts, or load them into Neo4j.",
+        "guardian": "Watch live runs, read incidents, and approve or deny.",
+        "resume": "Carry a crashed or stopped run on, repeating no call.",
+        "graph": "Draw runs with their files, hosts and alerts.",
     },
     "Keep evidence": {
         "init": "Set a repository up for claims, edits and a coding assistant.",
-        "claim": "State results with their evidence, and see which have gone stale.",
+        "claim": "State results with evidence, and see which are stale.",
         "edits": "List unreported edits and what they reach, or account for them.",
         "decide": "Ask a person a question, or answer one.",
     },
@@ -79,7 +82,18 @@ class _Group(click.Group):
             return None
         module = cmd_name.replace("-", "_") + "_" * keyword.iskeyword(cmd_name)
         command: click.Command = importlib.import_module(f"blackbox_cli.commands.{module}").command
+        if ctx.resilient_parsing:  # a shell is asking
+            from blackbox_cli.completion import offer_runs
+
+            offer_runs(command)
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        from click.shell_completion import CompletionItem
+
+        listed = (pair for section in COMMANDS.values() for pair in section.items() if pair[0].startswith(incomplete))
+        own = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=summary) for name, summary in listed), *own]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in COMMANDS.items():
@@ -100,7 +114,11 @@ class _Group(click.Group):
             ctx.exit(130)
 
 
-@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=_Group,
+    epilog='\b\nFor completion in bash, or likewise zsh:\n  eval "$(_BLACKBOX_COMPLETE=bash_source blackbox)"',
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="blackbox-debugger", prog_name="blackbox")
 def cli() -> None:
     """A flight recorder and debugger for AI agents.
