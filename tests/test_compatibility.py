@@ -31,7 +31,7 @@ def within(old, new):
 
 @pytest.fixture(params=FORMATS, ids=lambda path: path.name)
 def shown(request, project):
-    """What `show --json` gave for each run, in a copy of that release's project."""
+    """Each run as that release gave it on another host, in a copy of its project."""
     shutil.copytree(request.param, project, dirs_exist_ok=True)
     return json.loads(gzip.decompress((project / "shown.json.gz").read_bytes()))
 
@@ -50,7 +50,7 @@ def test_a_store_opens_whole(shown, project, cli, shell):
 def test_a_bundle_opens_whole(shown, cli):
     runs = {run["id"]: run for run in shown}
     imported = [run["id"] for run in cli("import", "runs.bundle", "--json").json]
-    assert len(imported) == 3 and cli("fsck").code == 0
+    assert len(imported) == 13 and cli("fsck").code == 0
     assert all(within(runs[run]["steps"], blackbox.load(run).to_json()["steps"]) for run in imported)
 
 
