@@ -30,6 +30,7 @@ async def alookup(key, seconds=0.0):
     return key.upper()
 
 
+@pytest.mark.slow
 def test_eight_threads_of_ten_equal_calls(ask, provider, replays):
     numbers = itertools.count()
     provider.script = lambda body: Say(str(next(numbers)))
@@ -333,6 +334,7 @@ def test_an_order_that_came_from_a_set(agent, replays):
     replays(blackbox.run(agent), times=10)
 
 
+@pytest.mark.slow
 def test_threads_that_share_a_list_of_work(ask, provider):
     def agent():
         work, answers = list(range(20)), {}

@@ -6,6 +6,7 @@ import pytest
 import blackbox
 from provider import Say, tool_results
 
+pytestmark = pytest.mark.slow
 TOOLS = [
     {"type": "function", "function": {"name": name, "parameters": {"properties": dict.fromkeys(fields, {})}}}  # noqa: RUF024
     for name, fields in {"get_order": ["order"], "get_weather": ["city"], "issue_refund": ["order", "amount"]}.items()

@@ -8,6 +8,7 @@ import pytest
 
 import blackbox
 
+pytestmark = pytest.mark.slow
 NAMES = [f"{module}{n}" for module in "abc" for n in range(6)]
 
 
@@ -210,7 +211,6 @@ HARMLESS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("case", EDITS | HARMLESS)
 def test_edits_beyond_a_functions_body(claimed, project, case):
     script, name, before, after = (EDITS | HARMLESS)[case]

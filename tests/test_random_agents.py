@@ -13,6 +13,7 @@ import pytest
 import blackbox
 from provider import Say
 
+pytestmark = pytest.mark.slow
 LEAVES = ["model", "model", "stream", "tool", "tool", "poll", "fail", "pay", "ambient"]
 BRANCHES = ["sequence", "threads", "tasks", "nested", "catch", "coin"]
 

@@ -10,6 +10,7 @@ import pytest
 import blackbox
 from provider import Say, tool_results
 
+pytestmark = pytest.mark.slow
 NODE = Path(__file__).parents[1] / "examples" / "node"
 ASK = """
 import os, sys, httpx

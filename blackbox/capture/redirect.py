@@ -9,11 +9,13 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
+import glob
 import io
 import os
 import shutil
 import sqlite3
 import subprocess
+import types
 from collections.abc import Iterator
 from typing import Any
 
@@ -178,4 +180,8 @@ def install() -> None:
             for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
                 supported.update([after] if before in supported else [])
     builtins.open = io.open
+    globber = getattr(glob, "_StringGlobber", None)  # from Python 3.13, pathlib's keeps the originals
+    for name in {"lstat", "scandir"} & {*getattr(globber, "__dict__", ())}:
+        if isinstance(getattr(globber, name), types.BuiltinFunctionType):
+            setattr(globber, name, staticmethod(getattr(os, name)))
     ambient.catch_up()

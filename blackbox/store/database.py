@@ -120,7 +120,7 @@ def connect(folder: Path, *, create: bool, timeout: float = 30.0) -> sqlite3.Con
     target = path.absolute().as_uri() if create or path.exists() else "file::memory:"
     deadline = time.monotonic() + timeout
     while True:
-        connection = sqlite3.connect(target, timeout, uri=True, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(target, timeout=timeout, uri=True, isolation_level=None, check_same_thread=False)
         try:
             _prepare(connection, path)
             return connection

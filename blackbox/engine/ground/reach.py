@@ -28,6 +28,7 @@ early: set[str] = set()
 _cold: dict[int, tuple[str, CodeType]] = {}
 _places: dict[str, str | None] = {}
 _monitored = False
+_monitoring = getattr(sys, "monitoring", None)
 
 
 def place_of(filename: str) -> str | None:
@@ -87,15 +88,17 @@ def _counter() -> int | None:
     return found[0] if len(found) == 1 else None
 
 
-def _started(code: CodeType, offset: int) -> Any:
-    if path := place_of(code.co_filename):
+def _started(
+    code: CodeType, offset: int, silence: Any = getattr(_monitoring, "DISABLE", None), over: Any = sys.is_finalizing
+) -> Any:
+    if not over() and (path := place_of(code.co_filename)):  # as Python shuts down, this module's globals go
         _reached.setdefault(path, set()).add(unit_of(code))
-    return sys.monitoring.DISABLE  # type: ignore[attr-defined]
+    return silence
 
 
 def install() -> None:
     global _monitored
-    monitoring = getattr(sys, "monitoring", None)
+    monitoring = _monitoring
     # The other ids are meant for debuggers, coverage, profilers and optimisers.
     if monitoring and (free := [tool for tool in (3, 4) if monitoring.get_tool(tool) is None]):
         monitoring.use_tool_id(free[0], "blackbox")
