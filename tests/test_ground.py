@@ -231,3 +231,10 @@ def test_the_gate_checks_bounds_renames_and_amendments(claimed, cli):
     for text in ("At least 90%", "Up by 0.04", "Never above 0.95", "It is < 0.95"):
         claim = cli(*add, "r.txt#acc", text, "--json").json["id"]
     cli("claim", "amend", claim, "--run", "last", "--cite", "output").refused("new claim")
+
+
+def test_a_table_as_a_spreadsheet_saves_it_can_be_cited(claimed, cli):
+    claimed(r"open('r.csv', 'w').write('sep=;\nEpoch;Accuracy\n1;0,5\n2;0,91\n;\n')")
+    assert (
+        cli("claim", "add", "It is 0.91", "--run", "last", "--cite", "r.csv#accuracy", "--json").json["value"] == 0.91
+    )

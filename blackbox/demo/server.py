@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import threading
 from collections.abc import Callable
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from blackbox.engine import loopback
 from blackbox.engine.scope import within
 from blackbox.trace.providers import Reply, chat
 
@@ -17,10 +17,7 @@ Script = Callable[[dict[str, Any]], Reply]
 def serve(script: Script) -> str:
     """Start a server that lasts as long as the process, and give its base URL."""
 
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
-
+    class Handler(loopback.Handler):
         def do_POST(self) -> None:
             sent = self.rfile.read(int(self.headers["content-length"]))
             request = json.loads(sent)
@@ -37,10 +34,7 @@ def serve(script: Script) -> str:
             self.end_headers()
             self.wfile.write(data)
 
-        def log_message(self, format: str, *args: Any) -> None:
-            pass
-
     with within(None):  # it stands for a provider, so it is no part of whichever run first needs it
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        server = loopback.Server(Handler)
         threading.Thread(target=server.serve_forever, daemon=True).start()
     return f"http://127.0.0.1:{server.server_port}/v1"

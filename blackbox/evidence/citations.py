@@ -85,11 +85,7 @@ def _document(text: str, suffix: str) -> Any:
 
     try:
         if suffix in (".csv", ".tsv"):
-            first = text.lstrip("\n").partition("\n")[0]
-            rows = csv.DictReader(
-                io.StringIO(text.lstrip("\n")), delimiter=max(",;\t", key=first.count), skipinitialspace=True
-            )
-            return [{str(key).strip(): _scalar(cell or "") for key, cell in row.items() if key} for row in rows]
+            return _rows(text)
         if suffix in (".toml", ".yaml", ".yml"):
             return loads(dumps(tomllib.loads(text) if suffix == ".toml" else yaml.safe_load(text)))
     except (ValueError, TypeError, csv.Error, yaml.YAMLError, RecursionError) as error:
@@ -99,6 +95,18 @@ def _document(text: str, suffix: str) -> Any:
     objects = [one for one in map(parsed, text.splitlines()) if isinstance(one, dict)]
     pairs = [pair for line in text.splitlines() for pair in _PAIR.findall(line[:1000])]
     return objects or {name: _scalar(value) for key, value in pairs for name in (key.split()[-1], key)}
+
+
+def _rows(text: str) -> list[dict[str, Any]]:
+    text = re.sub(r"\A(?:(?:# .*|sep=.|\s*)\n)+", "", text)
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    rows = csv.DictReader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+
+    def cell(typed: str) -> Any:
+        return _scalar(typed.replace(",", ".") if delimiter == ";" and re.fullmatch(r"-?\d+,\d+", typed) else typed)
+
+    filled = (row for row in rows if any(row.values()))
+    return [{str(key).strip(): cell(typed or "") for key, typed in row.items() if key} for row in filled]
 
 
 def _scalar(text: str) -> Any:
@@ -118,6 +126,8 @@ def _field(value: Any, field: str, source: str) -> Any:
             value = value[int(part)]
             continue
         rows = [row for row in (reversed(value) if isinstance(value, list) else [value]) if isinstance(row, dict)]
+        if not any(part in row for row in rows):
+            part = next((key for row in rows for key in row if key.lower() == part.lower()), part)
         if (row := next((row for row in rows if part in row), None)) is None:
             has = f" There it has: {brief(', '.join(map(str, rows[0])), 200)}." if rows and rows[0] else ""
             raise UsageError(f"{source} has no field `{field}`.{has}")

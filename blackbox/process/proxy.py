@@ -7,12 +7,12 @@ import os
 import socket
 import threading
 from collections.abc import Callable, Mapping
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
 
 from blackbox.capture import sdks
 from blackbox.capture.clients import http_module, wrap
+from blackbox.engine import loopback
 from blackbox.engine.scope import Halt, Refused, within
 from blackbox.engine.session import Session
 from blackbox.engine.turn import Turn
@@ -32,12 +32,11 @@ os.execvp(sys.argv[3], sys.argv[3:])
 """
 
 
-class Proxy(ThreadingHTTPServer):
-    request_queue_size = 128
+class Proxy(loopback.Server):
     block_on_close = False
 
     def __init__(self, session: Session, environment: Mapping[str, str]) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.session = session
         self.port = self.server_address[1]
         # Other users of this machine can reach the port, but cannot guess the path.
@@ -71,18 +70,9 @@ class Proxy(ThreadingHTTPServer):
             self.shutdown()
         self.server_close()
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        with contextlib.suppress(OSError):
-            raise
 
-
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(loopback.Handler):
     server: Proxy
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
 
     def do_POST(self) -> None:
         proxy, prefix = self.server, self.path[:17]

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
 
+from blackbox.engine import loopback
 from blackbox.store import Store
 from blackbox.trace.content import dumps, loads
 from blackbox.trace.errors import BlackboxError, UsageError
@@ -36,10 +35,7 @@ class _Refusal(Exception):
         self.status = status
 
 
-class Receiver(ThreadingHTTPServer):
-    request_queue_size = 128
-    allow_reuse_address = os.name != "nt"  # there it would let two receivers share a port
-
+class Receiver(loopback.Server):
     def __init__(self, store: Store, port: int, arrived: Callable[[ImportedRun], None]) -> None:
         self._store = store
         self._arrived = arrived
@@ -48,7 +44,7 @@ class Receiver(ThreadingHTTPServer):
         with store.open(write=True, create=True):
             pass
         try:
-            super().__init__(("127.0.0.1", port), _Handler)
+            super().__init__(_Handler, port)
         except OSError as error:
             raise UsageError(f"Cannot listen on port {port}: {error.strerror}. Choose another with --port.") from None
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
@@ -71,19 +67,10 @@ class Receiver(ThreadingHTTPServer):
                     self._arrived(run)
         return rejected, why
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        with contextlib.suppress(OSError):
-            raise
 
-
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(loopback.Handler):
     server: Receiver
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
     timeout = 120
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
 
     def do_POST(self) -> None:
         kind = self.headers.get("content-type", "").partition(";")[0].strip().lower()

@@ -29,6 +29,7 @@ _cold: dict[int, tuple[str, CodeType]] = {}
 _places: dict[str, str | None] = {}
 _monitored = False
 _monitoring = getattr(sys, "monitoring", None)
+_SILENCE = getattr(_monitoring, "DISABLE", None)
 
 
 def place_of(filename: str) -> str | None:
@@ -88,9 +89,7 @@ def _counter() -> int | None:
     return found[0] if len(found) == 1 else None
 
 
-def _started(
-    code: CodeType, offset: int, silence: Any = getattr(_monitoring, "DISABLE", None), over: Any = sys.is_finalizing
-) -> Any:
+def _started(code: CodeType, offset: int, silence: Any = _SILENCE, over: Any = sys.is_finalizing) -> Any:
     if not over() and (path := place_of(code.co_filename)):  # as Python shuts down, this module's globals go
         _reached.setdefault(path, set()).add(unit_of(code))
     return silence
