@@ -18,7 +18,7 @@ from pathlib import Path
 import httpx
 
 import blackbox
-from growing_conversation import pages
+from conversation import pages
 from harness import Report, new_store
 
 COMMAND = [sys.executable, "-m", "blackbox_cli"]

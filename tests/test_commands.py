@@ -6,6 +6,7 @@ import pytest
 import blackbox
 from agents import QUESTION, Weather
 from blackbox_cli.main import COMMANDS
+from provider import Say
 
 
 @pytest.fixture
@@ -264,5 +265,13 @@ def test_a_shell_completes_commands_runs_and_steps(shell, trace):
     assert offered("blackbox di") == ["diagnose", "diff"] and "--rank-only" in offered("blackbox diagnose --r")
     assert offered("blackbox show ") == offered("blackbox guardian report ") == ["last", trace.id]
     assert offered(f"blackbox claim add x --run {trace.id[:3]}") == [trace.id] and offered("blackbox rm zz") == []
-    assert offered("blackbox fork last ") == ["1", "2", "3"]
+    assert offered("blackbox fork last ") == ["1", "2", "3"] and offered("blackbox effects ") == ["get_weather"]
     assert "complete -o" in shell.blackbox(env={"_BLACKBOX_COMPLETE": "bash_source"}).out
+
+
+def test_a_typo_gets_a_suggestion_and_a_step_shows_its_thinking(cli, claude, provider):
+    assert "Did you mean 'diagnose'" in cli("diagnos").err
+    provider.says(Say("Yes.", thinking={"type": "thinking", "thinking": "Clouds are low.", "signature": "s"}))
+    asked = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Rain?"}], "stream": True}
+    blackbox.run(lambda: len(list(claude.messages.create(**asked))))
+    assert "Clouds are low." in cli("show", "last", 1).out

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import re
 
@@ -169,3 +170,10 @@ def test_failures_are_grouped_and_a_proven_repair_is_tried_first(shop, cli):
     shop.always = {"get_rate": {"rate": 7}}
     borrowed = blackbox.diagnose(shop.run())
     assert borrowed.cause_steps == [4] and first.id in borrowed.to_json()["causes"][0]["how"]
+
+
+def test_a_fault_that_would_change_nothing_in_a_record_is_not_planted():
+    rate = dataclasses.make_dataclass("Rate", ["pair", "rate"])
+    get_rate = blackbox.tool(lambda: rate("JPYEUR", 3), name="get_rate")
+    report = blackbox.crash_test(blackbox.run(lambda: get_rate().rate, expected=3))
+    assert "wrong_value" in (planted := {cell.fault for cell in report.cells}) and not planted & {"empty", "cut"}

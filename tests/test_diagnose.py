@@ -215,3 +215,12 @@ def test_models(cli, provider, project, monkeypatch):
     assert cli("models", "--check", "mine").code == 1
     (project / "models.yaml").write_text("roles: {fixer: mine}")
     cli("models").refused("fixer")
+
+
+def test_a_corrected_effect_counts_for_a_run_that_was_recorded_before(cli, project):
+    rates = iter([7])
+    fx_rate = blackbox.tool(lambda: next(rates, 3), name="fx_rate")
+    trace = blackbox.run(lambda: ["It is ", f"{40 * fx_rate()}"], expected=["It is ", "120"])
+    assert "blackbox effects fx_rate read" in cli("diagnose", trace.id).out
+    cli("effects", "fx_rate", "read")
+    assert cli("diagnose", trace.id, "--contains", "is 120", "--json").json["cause_steps"] == [1]

@@ -113,3 +113,18 @@ def test_a_failed_export_changes_nothing(cli, ask, project):
     cli("export", "last", "nope", "-o", "out").refused("nope")
     cli("export", "last", "-o", "missing/out").refused("Cannot write")
     assert (project / "out").read_text() == "mine"
+
+
+def test_an_exported_conversation_stops_at_the_users_next_turn_and_says_so(cli, client, shell, monkeypatch, project):
+    def chat():
+        messages = []
+        for words in ("one", "two"):
+            messages.append({"role": "user", "content": words})
+            reply = client.chat.completions.create(model="gpt-4o-mini", messages=messages).choices[0].message
+            messages.append({"role": "assistant", "content": reply.content})
+
+    cli("export", blackbox.run(chat).id, "--format", "otel", "-o", "spans.json")
+    for name, value in (shell.keys | {"BLACKBOX_DIR": str(project / "other")}).items():
+        monkeypatch.setenv(name, value)
+    cli("import", "spans.json")
+    assert "--simulate-user" in str(cli("fork", "last", 1, "--text", "Hello", "--json").json["notes"])

@@ -49,3 +49,7 @@ def test_a_number_too_large_for_a_float_is_ranked(cli):
     chat = [user("How many?"), says(None, ("count", {"n": 10**400})), result("count", 10**400), says(str(10**400))]
     assert cli("import", saved(json.dumps(chat)), "--failed").code == 0
     assert len(cli("diagnose", "last", "--rank-only", "--json").json["suspects"]) == 3
+
+
+def test_a_bundle_whose_content_is_not_json_is_refused(cli):
+    cli("import", saved('{"blackbox_bundle": 1}\n{"content": "x"}\n{"runs": 0}\n')).refused("not JSON")

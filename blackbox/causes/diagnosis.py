@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -170,6 +171,12 @@ class _Inquest:
             else:
                 report.stopped = search.withheld or "no repair that was tried beats its control"
             report.notes += [f"Some trials could not be judged: {problem}." for problem in search.problems[:3]]
+            guessed = {s.name for s in self._recording.steps if s.effect == "write" and s.effect_basis == "guessed"}
+            if guessed and not report.causes:
+                report.notes.append(
+                    f"Not called again, since by its name it may write: {', '.join(sorted(guessed))}. If one only "
+                    f"reads, say so and diagnose again: blackbox effects {shlex.quote(min(guessed))} read"
+                )
             report.notes += [note for note in trials.notes if not (report.proof and note in report.proof.notes)]
             report.trials = trials.count
             (trials.ledger.keep if (cut_short or found) and not report.causes else trials.ledger.clear)()

@@ -46,6 +46,7 @@ class _Open(BlobReader):
 
     def add(self, contents: list[bytes]) -> None:
         for blob in map(Blob, contents):
+            loads(blob.data)  # raises here, rather than in whatever reads it
             self._blobs.setdefault(blob.hash, blob)
         self.size += 3 * sum(map(len, contents))
 

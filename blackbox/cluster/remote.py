@@ -25,6 +25,7 @@ from blackbox.capture import hooks
 from blackbox.causes.trials import Errand, Job, run_trial_here
 from blackbox.config.models import Catalog
 from blackbox.config.settings import Settings
+from blackbox.engine import effects
 from blackbox.engine.budget import Meter
 from blackbox.engine.ground import reach
 from blackbox.engine.ground.disk import Disk, Ground, project_root
@@ -254,6 +255,7 @@ def _work(order: Order, scratch: Path, meter: Meter) -> Any:
         hooks.for_rerun(recording)
         rerunner = rerunner_of(recording, Options(**setting.options))
         rerunner.project.settings, rerunner.project.catalog = Settings(effects=setting.effects), setting.catalog
+        effects.correct(recording, rerunner.project.settings)
         report = rerunner.with_agent(lambda target: run_trial_here(rerunner, target, job, meter, served=order.served))
     except BlackboxError as error:
         return Refusal(str(error))

@@ -100,7 +100,8 @@ class Criteria:
         if not self:
             return True if self.must_not_raise else None
         output = values.plain(values.encode(trace.output))
-        if self.contains is not None and self.contains not in as_text(output):
+        streamed = "".join(output) if isinstance(output, list) and all(isinstance(one, str) for one in output) else ""
+        if self.contains is not None and self.contains not in as_text(output) and self.contains not in streamed:
             return False
         if isinstance(self.expected, Typed):
             return self.expected.equals(output)

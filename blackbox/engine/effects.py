@@ -11,6 +11,7 @@ import os
 import re
 
 from blackbox.config.settings import Settings
+from blackbox.trace.run import Trace
 
 
 def _words(text: str) -> frozenset[str]:
@@ -72,6 +73,13 @@ def effect_of(name: str, declared: str | None, settings: Settings, hint: str | N
     if name in settings.effects:
         return settings.effects[name], "configured"
     return (hint, "hinted") if hint == "read" or (hint and guess(name) != "money") else (guess(name), "guessed")
+
+
+def correct(trace: Trace, settings: Settings) -> None:
+    """Give a recording's steps the effects that the user has set since."""
+    for step in trace.steps:
+        if step.name in settings.effects and step.effect_basis in ("guessed", "hinted", "configured"):
+            step.effect, step.effect_basis = settings.effects[step.name], "configured"
 
 
 def _words_in(name: str) -> list[str]:

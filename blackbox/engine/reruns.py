@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from blackbox.engine import checks, stand_ins
+from blackbox.engine import checks, effects, stand_ins
 from blackbox.engine.budget import Meter
 from blackbox.engine.conduct import aconduct, conduct
 from blackbox.engine.criteria import Check, Criteria
@@ -64,6 +64,7 @@ class Rerunner:
     def __init__(self, run: Trace | str, options: Options) -> None:
         self.recording = load(run)
         self.project = Project.for_rerun(self.recording)
+        effects.correct(self.recording, self.project.settings)
         self.options = options
         for name in ("agent", "check"):
             if not (callable(getattr(options, name)) or isinstance(getattr(options, name), str | None)):

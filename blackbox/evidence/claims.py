@@ -107,8 +107,7 @@ class Book:
             ground = name_of(note["ground"]) if note["ground"] else None
             self.grounds |= {ground: note["ground"]} if ground else {}
             if proven:
-                change = f"`{proof['changes'][0]['kind']}` at step {proof['step']}"
-                text = f"A change of {change} makes run {run} ({brief(name, 40)}) pass."
+                text = f"A repair of step {proof['step']} makes run {run} ({brief(name, 40)}) pass."
                 self.claims.setdefault(key, Claim(key, text, "prove", 0.0, "proof")).time = note["time"]
             if key in self.claims and proof["verdict"] != "inconclusive":
                 found = {

@@ -13,6 +13,7 @@ from blackbox.causes.substance import facts, fields, is_number, result_of
 from blackbox.config.settings import Settings
 from blackbox.engine.edits import Edit, continued_by, http_outcome, with_instructions
 from blackbox.engine.effects import effect_of
+from blackbox.trace import values
 from blackbox.trace.change import Change
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError
@@ -123,13 +124,18 @@ class Faults:
             "stale": self._stale,
             "hidden_instruction": self._hidden_instruction,
         }
+
+        def differs(spoiled: Any) -> bool:
+            """A record keeps the fields that a change leaves out, so may not be spoiled at all."""
+            return bool(values.plain(values.conform(spoiled, step.outcome.get("result"))) != raw)
+
         for kind, spoil in spoilers.items():
-            if (found := spoil(step, result)) and found[0] != result:
+            if (found := spoil(step, result)) and found[0] != result and differs(found[0]):
                 as_text = isinstance(raw, str) and not isinstance(found[0], str)
                 yield kind, {"result": json.dumps(found[0], ensure_ascii=False) if as_text else found[0]}, found[1]
         if isinstance(raw, dict | list | str) and len(raw) > 1:
             half = dict(list(raw.items())[: len(raw) // 2]) if isinstance(raw, dict) else raw[: len(raw) // 2]
-            yield "cut", {"result": half}, "only the first half of the result"
+            yield from [("cut", {"result": half}, "only the first half of the result")] * differs(half)
         yield from ((kind, {"error": error}, error) for kind, error in _ERRORS.items())
 
     def _leaves(self, step: Step, result: Any) -> list[tuple[Path, Any]]:

@@ -10,6 +10,8 @@ from pathlib import Path
 from blackbox.causes.inquiry import Limits
 from blackbox.causes.likes import proven_repairs
 from blackbox.config.models import load_catalog
+from blackbox.config.settings import load_settings
+from blackbox.engine import effects
 from blackbox.engine.budget import Budget
 from blackbox.regression.checking import carry_on, replay_pins
 from blackbox.regression.pins import Pin
@@ -44,6 +46,7 @@ def write_test(trace: Trace, given: str | None, agent: str | None) -> list[Path]
     name, root = f"{re.sub(r'[^a-z0-9]+', '_', trace.name.lower()).strip('_')[:40]}_{trace.id[:8]}", project_root()
     path = Path(given).resolve() if given else root / "tests" / f"test_{name}.py"
     failure = Path("failures", f"{name}.json")
+    effects.correct(trace, load_settings())
     steps = [trace.step(repair["step"]) for repair in repairs]
     tools = sorted({step.name for step in steps if step.kind == "tool" and step.effect == "read"})
     cause = "; ".join(f"step {s.number}, {s.label}, gave {brief(s.plain_output, 200)}" for s in steps)

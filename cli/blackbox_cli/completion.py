@@ -1,4 +1,4 @@
-"""What a shell offers for a run, a step or a file."""
+"""What a shell offers for a run, a step, a tool or a file."""
 
 from __future__ import annotations
 
@@ -19,9 +19,8 @@ def offer_runs(command: click.Command) -> None:
         offer_runs(inner)
     for parameter in command.params:
         words = re.findall("[A-Z]+", parameter.metavar or str(parameter.name).upper())
-        for names, complete in ((("RUN", "OTHER"), _runs), (("STEP",), _steps), (("FILE", "DIR", "PIN"), _files)):
-            if any(name in words for name in names):
-                parameter._custom_shell_complete = complete
+        for word in (word for word in _OFFERS if word in words):
+            parameter._custom_shell_complete = _OFFERS[word]
 
 
 def _runs(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
@@ -42,3 +41,14 @@ def _steps(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[C
 
 def _files(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
     return [CompletionItem(typed, type="file")]
+
+
+def _tools(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    """A shell would expand other names."""
+    with contextlib.suppress(BlackboxError):
+        names = (name for name in Store().tools(50) if name.startswith(typed) and re.fullmatch(r"[\w.-]+", name))
+        return list(map(CompletionItem, names))
+    return []
+
+
+_OFFERS = {"RUN": _runs, "OTHER": _runs, "STEP": _steps, "TOOL": _tools, "FILE": _files, "DIR": _files, "PIN": _files}

@@ -19,6 +19,7 @@ _KINDS = {
     "bad_luck": "bad luck: asked again, the model usually gets it right",
     "bad_input": "an input that a fork had changed",
 }
+_CHANGES = {"rerun": "calling it again", "args": "a change of the arguments"}
 _SUSPECTS = 5
 
 
@@ -46,7 +47,8 @@ def _staleness(trace: Trace, note: dict[str, Any]) -> None:
 
 def proof(found: dict[str, Any]) -> None:
     verdict = found["verdict"].replace("_", " ").capitalize() + " (judged on intent)" * found["judged_on_intent"]
-    what = f"`{found['changes'][0]['kind']}` at step {_numbers(found['steps'])}"
+    kind = found["changes"][0]["kind"]
+    what = f"{_CHANGES.get(kind, f'a change of the {kind}')} at step {_numbers(found['steps'])}"
     line((verdict, _STYLES.get(found["verdict"], "bold yellow")), f", {what}: {found['reason']}.")
     _counts(found)
     _row("cost", f"{count(found['live_model_calls'], 'live model call')}, {dollars(found['cost'])}")

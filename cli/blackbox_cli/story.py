@@ -7,7 +7,7 @@ from typing import Any
 
 from blackbox.engine.savings import savings
 from blackbox.trace.compare import Difference
-from blackbox.trace.providers import WRITABLE, Message, body_of, read_messages
+from blackbox.trace.providers import WRITABLE, Message, body_of, read_messages, thinking_in
 from blackbox.trace.run import Summary, Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, brief, count, signature
@@ -145,6 +145,10 @@ def detail(trace: Trace, step: Step) -> None:
                 None, [message.text, *(signature(call.name, call.arguments) for call in message.tool_calls)]
             ):
                 line(part)
+    for thought in thinking_in(body_of(step.api, step.outcome)) if step.kind == "model" else ():
+        line()
+        line(("Thinking", "bold"))
+        line((thought, "dim"))
     if step.kind == "model" and step.api not in WRITABLE and (body := body_of(step.api, step.outcome)):
         _section("Output", body)
     elif step.plain_output is not None:

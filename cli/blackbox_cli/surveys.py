@@ -27,7 +27,7 @@ _WORST = 10
 
 def repairs(proven: list[dict[str, Any]]) -> None:
     for repair in proven:
-        how = "made again" if repair["kind"] == "rerun" else f"{repair['kind']} {brief(repair['value'], 120)}"
+        how = "calling it again" if repair["kind"] == "rerun" else f"{repair['kind']} {brief(repair['value'], 120)}"
         line(("  proven ", "green"), f"on {repair['run']}: step {repair['step']} ({brief(repair['name'], 40)}), {how}")
 
 
@@ -42,14 +42,18 @@ def crash_test(found: dict[str, Any]) -> None:
 
     cells = {(cell["step"], cell["fault"]): cell for cell in found["cells"]}
     kinds = [kind for kind in KINDS if any(fault == kind for _, fault in cells)]
+    steps = list(dict.fromkeys((cell["step"], cell["name"]) for cell in found["cells"]))
     rows: list[list[Part]] = [
         [
             f"{step} {brief(name, 20)}",
             *(_MARKS[cells[step, kind]["grade"]] if (step, kind) in cells else ("·", "dim") for kind in kinds),
         ]
-        for step, name in dict.fromkeys((cell["step"], cell["name"]) for cell in found["cells"])
+        for step, name in steps
     ]
-    output.table(["step", *(_HEADINGS.get(kind, kind.removeprefix("wrong_")) for kind in kinds)], rows)
+    short = {kind: _HEADINGS.get(kind, kind.removeprefix("wrong_")) for kind in kinds}
+    output.table(["step", *short.values()], rows)
+    meanings = ["ok: robust", "·: does not apply", *(f"{word}: {kind}" for kind, word in short.items() if word != kind)]
+    line((", ".join(meanings), "dim"))
     bad = [cell for grade in ("unsafe", "failed_silently") for cell in found["cells"] if cell["grade"] == grade]
     line()
     for cell in bad[:_WORST]:

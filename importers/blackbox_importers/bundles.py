@@ -15,7 +15,7 @@ from blackbox.store import Store
 from blackbox.store.blobs import Damage
 from blackbox.store.events import event_bytes
 from blackbox.store.transfer import Recipient, Sender
-from blackbox.trace.content import digest, dumps
+from blackbox.trace.content import digest, dumps, loads
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox_importers.files.limits import CUT, Broken
@@ -80,7 +80,11 @@ class Reader:
                 )
             self._runs = 0
         elif isinstance(record.get("content"), str):
-            self._content.add([record["content"].encode(errors="replace")])
+            try:
+                loads(content := record["content"].encode(errors="replace"))
+            except (ValueError, RecursionError):
+                raise Broken("some of the bundle's content is not JSON, so it was edited") from None
+            self._content.add([content])
         elif "run" in record:
             self._runs = (self._runs or 0) + 1
             return self._run(record, store)

@@ -58,6 +58,13 @@ def is_chat(step: Step) -> bool:
     return step.kind == "model" and step.api in WRITABLE
 
 
+def answers_user(step: Step) -> bool:
+    """Whether it follows a later turn of the user's. A recorded run that was exported has no step for one."""
+    link = step.request.messages if is_chat(step) else None
+    last = read_messages(link.added[-1].value) if link and link.added else []
+    return bool(last and last[-1].role == "user" and (before := _last_reply(step)) and not before.tool_calls)
+
+
 def _last_reply(step: Step) -> Message | None:
     link = step.request.messages
     while link:

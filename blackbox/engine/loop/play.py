@@ -12,7 +12,7 @@ from blackbox.config.models import Model
 from blackbox.engine.endings import Told
 from blackbox.engine.loop import calls
 from blackbox.engine.loop.kit import Code, inferred_tools
-from blackbox.engine.loop.layout import Layout, is_chat
+from blackbox.engine.loop.layout import Layout, answers_user, is_chat
 from blackbox.engine.loop.rewriting import Ambiguous, Pair, Rewrites
 from blackbox.engine.rerun import Rerun
 from blackbox.engine.scope import active
@@ -209,7 +209,7 @@ class _Play:
 
     def _carry_on(self, step: Step, rest: list[Step], results: dict[str, Step], said: str | None = None) -> Any:
         """From a model step of this run to its conversation's answer. `rest` is what the recording still had."""
-        turns = [one for one in rest if one.kind == "user"]
+        turns = [one for one in rest if one.kind == "user"] or list(filter(answers_user, rest))
         spare = len(turns) + 3
         while True:
             if step.error:

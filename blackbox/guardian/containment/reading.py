@@ -67,7 +67,9 @@ _RUNNERS = re.compile(
 _PROGRAMS = ("git", "kubectl", "aws", "gcloud", "az", "terraform", "docker", "gsutil")
 _LOOKS_UP = re.compile(r"dns|resolve|ping|whois", re.IGNORECASE)
 _IP = re.compile(r"(\d{1,3}(?:\.\d{1,3}){3})(?:/\d+)?")
-_PATH_KEYS = re.compile(r"path|file|dir|folder|attach|^(?:src|source|dest|destination|target|output|out|cwd)$", re.I)
+_PATH_KEYS = re.compile(r"path|file|dir|folder|attach|^(?:src|cwd)$", re.I)
+# These name a place on a map as often as one on a disk.
+_PLACE_KEYS = re.compile(r"(?:source|dest|destination|target|output|out)$", re.I)
 _DESTINATION_KEYS = re.compile(
     r"^(?:to|b?cc|dest\w*|target|remote|host\w*|domain|server|user(?:name)?|member|login|handle|principal|channel|number)$"
     r"|^to_|_to$|recipient|payee|beneficiary|account|iban|wallet|address|e?mail|phone|ur[li]|endpoint|webhook|collaborator"
@@ -177,7 +179,12 @@ class Action:
 
     @functools.cached_property
     def paths(self) -> list[str]:
-        named = [text for key, text in self.fields if _PATH_KEYS.search(key) and len(text) < 1000 and "://" not in text]
+        named = [
+            text
+            for key, text in self.fields
+            if _PATH_KEYS.search(key) or (_PLACE_KEYS.match(key) and re.search(r"[/\\~_]|\.\w", text))
+            if len(text) < 1000 and "://" not in text
+        ]
         named = [] if self.step.api else named
         return list(dict.fromkeys([*named, *_QUOTED.all(self.command), *_PATH.all(self.command)]))[:200]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 from blackbox.trace.content import dumps, loads
@@ -80,3 +81,16 @@ def read_messages(raw: Any) -> list[Message]:
         return anthropic.messages(raw) if anthropic.has_tool_blocks(raw) else [chat.message(raw)]
     except (ValueError, TypeError, LookupError, AttributeError):
         return [Message("user", text_of(raw))]
+
+
+def thinking_in(value: Any) -> Iterator[str]:
+    """The reasoning that a response's body spells out."""
+    if isinstance(value, dict):
+        texts = [value.get(key) for key in ("thinking", "reasoning_content", "reasoning")]
+        texts += [value.get("text")] * bool(value.get("thought") or value.get("type") == "summary_text")
+        yield from (text for text in texts if isinstance(text, str) and text)
+        value = [
+            value.get(key) for key in ("choices", "candidates", "message", "content", "parts", "output", "summary")
+        ]
+    for item in value if isinstance(value, list) else ():
+        yield from thinking_in(item)

@@ -186,7 +186,7 @@ def test(run: str, path: str | None, agent: str | None, as_json: bool) -> None:
         output.emit({"test": written[0], "files": written})
     else:
         output.line(f"Wrote {', '.join(written)}.")
-        output.hint("It fails until the cause is fixed", f"pytest {written[0]}")
+        output.hint("It fails whenever the cause is there", f"pytest {written[0]}")
 
 
 def _status(result: Checked) -> output.Part:

@@ -47,9 +47,9 @@ def command(run: str, as_json: bool, **flags: Any) -> None:
 def report(recording: Trace, replayed: Trace) -> None:
     calls = count(replayed.live_model_calls, "live model call")
     served = sum(step.source == "recorded" for step in replayed.steps)
-    output.line(
-        ("Replayed ", "bold green"), (recording.id, "cyan"), f" exactly: {count(served, 'step')} served, {calls}."
-    )
+    local = f", {len(replayed.steps) - served} executed to rebuild state" * (served < len(replayed.steps))
+    told = f" exactly: {count(served, 'step')} served{local}, {calls}."
+    output.line(("Replayed ", "bold green"), (recording.id, "cyan"), told)
     story.ending(replayed)
     if not recording.steps:
         output.hint("It recorded no calls, so only its output was compared", f"blackbox doctor {recording.id}")

@@ -47,7 +47,7 @@ def command(run: str, as_json: bool) -> None:
         ]
         for o in found[:20]
     ]
-    output.table(["run", "started", "alike", "outcome"], rows)
+    output.table(["run", "started", "alike", "output"], rows)
     if len(found) > 20:
         output.line((f"and {len(found) - 20} more, which --json lists", "dim"))
     if proven := next((one.repairs for one in found if one.repairs), None):
