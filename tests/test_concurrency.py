@@ -121,6 +121,7 @@ def loses_to_a_sleeper():
         loses_to_a_sleeper,
     ],
 )
+@pytest.mark.slow
 def test_the_same_winner(agent):
     trace = blackbox.run(agent)
     assert trace.output == ["FAST"]

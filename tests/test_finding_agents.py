@@ -97,6 +97,7 @@ def test_a_modules_function_and_the_way_on_after_an_edit(shell, provider):
         "    list(p.map(lambda n: blackbox.run(agent, n, check=lambda t: t.output == 7 + n), (1, 3)))",
     ],
 )
+@pytest.mark.slow
 def test_ways_to_start_a_run(shell, project, ending):
     shell.write("script.py", COUNTER.replace("\n    ", "\n") + ending + "\nopen('after', 'a').write('x')")
     shell.record("script.py", 3, stdin="3\n")

@@ -81,6 +81,7 @@ def bot(shell, provider, project):
     return project / "bot.py"
 
 
+@pytest.mark.slow
 def test_from_a_failure_to_a_build_that_guards_its_fix(shell, provider, bot, project, tmp_path_factory, monkeypatch):
     def git(*args):
         subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *args], check=True)
@@ -194,6 +195,7 @@ def quoter(client, provider, monkeypatch):
         ("Be rude.", "Be very rude.", 0, "still_fails"),
     ],
 )
+@pytest.mark.slow
 def test_live_carries_a_changed_pin_on_and_judges_it(quoter, cli, before, after, code, status):
     quoter.prompt = before
     cli("ci", "pin", blackbox.run(quote, "How much?", expected="80").id)

@@ -168,6 +168,7 @@ def test_without_fork_trials_run_in_this_process(failed, monkeypatch):
     assert counts(proof) == ("proven", "5 of 5", "0 of 5") and "one at a time" in proof.notes[0]
 
 
+@pytest.mark.slow
 def test_an_agent_that_needs_an_older_thread_still_gets_its_proof():
     jobs, answers, get = queue.Queue(), queue.Queue(), blackbox.tool(lambda: 1, name="get")
 
@@ -182,6 +183,7 @@ def test_an_agent_that_needs_an_older_thread_still_gets_its_proof():
 
 
 @pytest.mark.parametrize(("limit", "most"), [({"max_calls": 7}, 7), ({"max_cost": 0.001}, 10), ({"max_calls": 0}, 0)])
+@pytest.mark.slow
 def test_limits_are_hard_and_the_next_call_continues(failed, provider, limit, most):
     cut = blackbox.prove(failed, 2, RIGHT, jobs=8, **limit)
     assert (cut.verdict, cut.finished) == ("inconclusive", False) and "limit" in cut.reason
@@ -212,6 +214,7 @@ def test_the_command(failed, cli):
     assert (ran.code, ran.json["verdict"]) == (1, "inconclusive")
 
 
+@pytest.mark.slow
 def test_a_shell_command_as_the_check(failed, cli):
     for command in ("grep -q 120", 'test "$BLACKBOX_OUTPUT" = "It is 120."', 'grep -q "It is 120" "$BLACKBOX_TRACE"'):
         assert cli("prove", "last", 2, "--result", '{"price": 40}', "--check", command).code == 0
