@@ -88,3 +88,16 @@ def test_a_clients_own_edits_are_sent(provider):
     history = [{"role": "user", "content": str(n)} for n in range(5)]
     blackbox.run(lambda: [create(model="m", messages=history) and None for _ in range(3)])
     assert [["name" in one for one in sent["messages"]].index(True) for sent in provider.requests] == [0, 1, 2]
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@given(
+    st.lists(st.tuples(st.lists(st.sampled_from([1, 12, "]", {"a": [1]}]), max_size=4), st.integers(0, 2)), max_size=6)
+)
+def test_a_conversation_is_recorded_as_it_was_sent_whatever_came_before(requests):
+    client = blackbox.wrap(httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, json={}))))
+    ways = [{"separators": (",", ":")}, {}, {"indent": 1}]
+    bodies = [({"model": "m", "messages": messages, "n": 1}, ways[way]) for messages, way in requests]
+    url = "http://127.0.0.1/v1/chat/completions"
+    trace = blackbox.run(lambda: [client.post(url, content=json.dumps(body, **way)).text for body, way in bodies])
+    assert [step.input for step in trace.steps] == [body for body, _ in bodies]

@@ -34,6 +34,9 @@ _LASTING = re.compile(r"/(?:fine_tuning|batches|assistants|threads|evals|videos|
 _MEDIA = re.compile(r"/((?:audio|images)/\w+)$")
 _MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/:]+)")
 _MODEL_IN_FORM = re.compile(rb'name="model"\r\n\r\n([^\r]{1,200})')
+_LEADING = re.compile(rb'\{(?:"\w+":(?:[\w.]+|"[^"\\]*"),){0,8}"messages":')
+_ENDS = re.compile(rb"\s*[,\]]")
+_Sent = tuple[bytes, Chain]
 _MAX_RAW_BODY = 1 << 20
 
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -66,15 +69,20 @@ class _Reader:
         self._bodies: dict[tuple[Any, ...], Blob] = {}
         self._messages: dict[bytes, Blob] = {}
         # The latest conversations as sent, without their closing bracket.
-        self._recent: deque[tuple[bytes, Chain]] = deque(maxlen=32)
+        self._recent: deque[_Sent] = deque(maxlen=32)
 
     def model_call(self, request: Any) -> Call | None:
         path, content = request.url.path.rstrip("/"), request.content
         if request.method != "POST" or _LASTING.search(path):
             return None
+        # Where the conversation follows only plain fields, as the SDKs put it, its known part is not even scanned.
+        lead = _LEADING.match(content)
+        known = self._known(content, lead.end()) if lead and path.endswith(("/completions", "/messages")) else None
         try:
-            fields: dict[str, Any] = _fields(content)
+            rest = lead[0] + b"[0" + content[lead.end() + len(known[0]) :] if lead and known else content
+            fields: dict[str, Any] = _fields(rest)
         except (msgspec.DecodeError, UnicodeError):
+            known = None
             try:
                 fields = {name: Blob.of(value).data for name, value in loads(content).items()}
             except (ValueError, AttributeError):
@@ -84,7 +92,7 @@ class _Reader:
             return None
         lists = (name for name in CONVERSATION_FIELDS if name in fields and memoryview(fields[name])[0] == ord("["))
         field = None if api in NO_CONVERSATION else next(lists, None)
-        chain = self._chain(bytes(fields.pop(field))) if field else None
+        chain = self._chain(bytes(fields.pop(field)), known) if field else None
         # What shapes the answer without being in the body.
         in_path = None if "model" in fields else _MODEL_IN_PATH.search(path)
         beside = {"field": field, "beta": request.headers.get("anthropic-beta"), "model": in_path and in_path.group(1)}
@@ -95,16 +103,21 @@ class _Reader:
             body = self._bodies[key] = Blob.of({"api": api, "params": params} | {k: v for k, v in beside.items() if v})
         return Call("model", str(body.value["params"].get("model") or beside["model"] or api), Request(body, chain))
 
-    def _chain(self, sent: bytes) -> Chain:
-        parent, rest, replaced = None, sent, None
-        for entry in list(self._recent):
-            start, chain = entry
-            if (parent is None or chain.length > parent.length) and sent.startswith(start):
-                tail = sent[len(start) :].lstrip()
-                if tail == b"]":
-                    return chain
-                if tail[:1] == b",":
-                    parent, rest, replaced = chain, b"[" + tail[1:], entry
+    def _known(self, sent: bytes, at: int = 0) -> _Sent | None:
+        """The longest conversation that the one at this place begins with."""
+        found = [
+            one for one in list(self._recent) if sent.startswith(one[0], at) and _ENDS.match(sent, at + len(one[0]))
+        ]
+        return max(found, key=lambda one: one[1].length, default=None)
+
+    def _chain(self, sent: bytes, cut: _Sent | None) -> Chain:
+        """If the known part was `cut` out, a 0 stands in its place."""
+        replaced = cut or self._known(sent)
+        start, parent = replaced or (b"", None)
+        tail = sent[2 if cut else len(start) :]
+        if parent and tail.lstrip() == b"]":
+            return parent
+        rest = b"[" + tail.lstrip()[1:] if parent else sent
         try:
             added = [bytes(item) for item in _items(rest)]
         except (msgspec.DecodeError, UnicodeError):
@@ -113,7 +126,7 @@ class _Reader:
         with self._session.lock:
             if replaced and parent and parent.parent and replaced in self._recent:
                 self._recent.remove(replaced)
-            self._recent.appendleft((sent[:-1].rstrip(), chain))
+            self._recent.appendleft((start + tail[:-1].rstrip(), chain))
         return chain
 
     def _message(self, raw: bytes) -> Blob:

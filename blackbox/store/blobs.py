@@ -10,7 +10,7 @@ from __future__ import annotations
 import abc
 import sqlite3
 from collections import deque
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import zstandard
@@ -158,14 +158,14 @@ class BlobReader(Content):
 
     def blob(self, name: bytes) -> Blob:
         if name not in self._blobs:
-            row = self._connection.execute("SELECT key FROM blobs WHERE hash = ?", (name,)).fetchone()
-            if row is None or self.by_key(row[0]).hash != name:
+            row = self._connection.execute("SELECT key, hash, base, data FROM blobs WHERE hash = ?", (name,)).fetchone()
+            if row is None or self.by_key(row[0], row[1:]).hash != name:
                 raise Damage(f"content {name.hex()} is missing")
         return self._blobs[name]
 
-    def by_key(self, key: int) -> Blob:
+    def by_key(self, key: int, row: Any = None) -> Blob:
         if key not in self._by_key:
-            row = self._connection.execute("SELECT hash, base, data FROM blobs WHERE key = ?", (key,)).fetchone()
+            row = row or self._connection.execute("SELECT hash, base, data FROM blobs WHERE key = ?", (key,)).fetchone()
             if row is None or not (row[1] is None or (isinstance(row[1], int) and row[1] < key)):
                 raise Damage(f"content row {key} or its base is missing")
             name, base, data = row
@@ -180,6 +180,8 @@ class BlobReader(Content):
 
     def _link(self, data: bytes) -> Blob:
         def name(key: int | None) -> bytes:
+            if key in self._by_key:
+                return self._by_key[key].hash
             return bytes(self._connection.execute("SELECT hash FROM blobs WHERE key = ?", (key,)).fetchone()[0])
 
         try:

@@ -11,7 +11,11 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206
 
 
 def printable(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
+    return (
+        text
+        if text.isprintable()
+        else _UNPRINTABLE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
+    )
 
 
 def as_text(value: Any) -> str:

@@ -143,7 +143,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
-    if sys.argv[1:2] in (["runs"], ["show"]):  # they are over before garbage could matter
+    if sys.argv[1:2] in (["runs"], ["show"], ["--help"]):  # they are over before garbage could matter
         gc.disable()
         atexit.register(gc.freeze)
     try:

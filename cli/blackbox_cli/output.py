@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 Part = str | tuple[str, str]
+_gathered: list[list[str]] = []
 
 
 def emit(document: Any) -> None:
@@ -62,7 +63,24 @@ def line(*parts: Part, err: bool = False) -> None:
     stream = sys.stderr if err else sys.stdout
     colours = _traits(stream)[1]
     told = "".join([_styled(part, colours) for part in parts])
-    click.echo(told, stream, color=True) if colours else print(told, file=stream, flush=True)
+    if _gathered and not err:
+        _gathered[-1].append(told)
+    else:
+        _write(told, stream)
+
+
+def _write(told: str, stream: Any) -> None:
+    click.echo(told, stream, color=True) if _traits(stream)[1] else print(told, file=stream, flush=True)
+
+
+@contextlib.contextmanager
+def at_once() -> Iterator[None]:
+    """Many lines in one write."""
+    _gathered.append([])
+    try:
+        yield
+    finally:
+        _write("\n".join(_gathered.pop()), sys.stdout)
 
 
 def _cells(words: str) -> int:

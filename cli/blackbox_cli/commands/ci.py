@@ -45,7 +45,7 @@ def _suite(folder: str | None, flags: dict[str, Any]) -> Suite:
 @inputs.trial_flags
 @output.json_option
 def pin(runs: tuple[str, ...], folder: str | None, baseline: int, as_json: bool, **flags: Any) -> None:
-    """Write runs as files for git. By default: the latest passing run of each input, and the diagnosed failures.
+    """Write runs as files for git. By default: the latest passing run of each input, and proven failures.
 
     \b
     Example:

@@ -28,7 +28,8 @@ def command(run: str, step: int | None, as_json: bool) -> None:
     if step is not None:
         story.detail(trace, trace.step(step))
         return
-    story.tell(trace)
+    with output.at_once():
+        story.tell(trace)
     for fork in reversed(store.runs(parent=trace.id, limit=10)):
         output.line(("Fork ", "dim"), (fork.id, "cyan"), (f" at step {fork.forked_at}: ", "dim"), output.outcome(fork))
     for incident in trace.incidents[-10:]:
