@@ -1,6 +1,8 @@
 import os
 import random
+import re
 import sqlite3
+import threading
 import time
 
 import msgspec
@@ -94,7 +96,9 @@ class Site:
         return [one for one, words in found if words[-1].startswith(f"{self.project}/") and "shipper" in words[-2]]
 
     def read(self, kind="events"):
-        reader = Consumer({"bootstrap.servers": self.address, "group.id": "test", "enable.partition.eof": True})
+        # The end is reported only after a fetch that brings nothing, so that must be shorter than a heartbeat.
+        brisk = {"enable.partition.eof": True, "fetch.wait.max.ms": 20}
+        reader = Consumer({"bootstrap.servers": self.address, "group.id": "test"} | brisk)
         name = f"{self.topic}.{kind}"
         left, found = set(reader.list_topics(name, 20).topics[name].partitions), []
         reader.assign([TopicPartition(name, partition, OFFSET_BEGINNING) for partition in left])
@@ -224,7 +228,9 @@ def test_malformed_messages_go_to_the_dead_letters_and_block_nothing(site, shell
         "their hash": message | other | {"events": edited},
         "follows event 3": message | other | {"after": 3},
         "contradicts": message | {"head": b"x" * 32},
-        "missing": message | other | {"contents": []},
+        "missing": message
+        | other
+        | {"events": [re.sub(rb'"[0-9a-f]{4}(?=[0-9a-f]{28})', b'"0000', message["events"][0])]},
         "malformed": message | other | {"events": [b"[]"]},
         "not arrived": {"kind": "note", "data": b"{}"} | other,
     }
@@ -256,7 +262,10 @@ def test_a_group_shares_the_runs_and_each_is_whole(site, shell):
 
 def test_a_stalled_run_on_another_host_is_cancelled_once(site):
     site.serve("ledger", "ledger")
-    hung, neighbours = site.start("a", "hangs.py", "hangs"), [site.start(host, "hangs.py", "busy") for host in "ab"]
+    # It is the first on its host, so the shipper that has to cancel it is one that it started.
+    hung = site.start("a", "hangs.py", "hangs")
+    until(lambda: site.count("ledger") == 1)
+    neighbours = [site.start(host, "hangs.py", "busy") for host in "ab"]
     until(lambda: site.count("ledger") == 3)
     site.serve("ledger", "guardian", "watch"), site.serve("ledger", "guardian", "watch")
     until(lambda: site.store("ledger").runs(name="hangs")[0].status == "stopped")
@@ -267,6 +276,27 @@ def test_a_stalled_run_on_another_host_is_cancelled_once(site):
     assert [process.wait(20) for process in neighbours] == [0, 0] and len(site.read("commands")) == 1
     until(lambda: [run.status for run in site.store("ledger").runs(name="busy")] == ["done", "done"])
     assert [(one["name"], one["rule"]) for one in site.cli("ledger", "guardian", "incidents")] == [("hangs", "stall")]
+
+
+def test_a_stall_is_noticed_on_a_topic_that_is_never_quiet(site):
+    site.start("a", "hangs.py", "hangs")
+    until(lambda: site.count("a") and site.cli("a", "ship"))
+    first, stop = site.read()[0], threading.Event()
+
+    def chatter():
+        producer = Producer({"bootstrap.servers": site.address, "linger.ms": 0})
+        while not stop.wait(0.01):
+            producer.produce(f"{site.topic}.events", first.value(), first.key())
+
+    (thread := threading.Thread(target=chatter)).start()
+    site.serve("ledger", "ledger")
+    try:
+        until(lambda: site.count("ledger"))
+        site.serve("ledger", "guardian", "watch")
+        until(lambda: site.store("ledger").runs()[0].status == "stopped", 30)
+    finally:
+        stop.set()
+        thread.join()
 
 
 def test_a_ledger_that_lags_is_no_stall_and_a_person_can_stop_a_run(site):

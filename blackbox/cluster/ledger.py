@@ -26,6 +26,9 @@ class Ledger:
         self.counts: Counter[str] = Counter()
         # By assigned partition, whether its end has been reached. None until there is an assignment.
         self._ends: dict[int, bool] | None = None
+        # By partition, the offset to be stored next; and a moment, with where each partition ended then.
+        self._next: dict[int, int] = {}
+        self._goal: tuple[float, dict[int, int]] | None = None
         self._rewound: set[int] = set()
         self._said_down = False
 
@@ -47,17 +50,33 @@ class Ledger:
                 while True:
                     records = self._read(consumer)
                     self._keep(records, intake, connection, consumer, producer)
-                    now, idle = time.monotonic(), self._ends is not None and all(self._ends.values())
-                    heard, idle = now if records else heard, self._reaches(consumer) and idle
-                    if idle and now > noted + 1:
-                        noted = now
-                        shipping.remember(connection, "caught up", time.time())
+                    now, reached = time.monotonic(), self._reaches(consumer)
+                    heard, idle = now if records else heard, self._ends is not None and all(self._ends.values())
+                    idle = reached and idle
+                    if reached and now > noted + 1 and (moment := time.time() if idle else self._passed(consumer)):
+                        noted, self._goal = now, None
+                        shipping.remember(connection, "caught up", moment)
                         if self._channels and alerts.is_due(self._store, self._channels):
                             alerts.dispatch(self._store, self._channels)
                     if until_idle and idle:
                         return
                     if until_idle and now > heard + patience + 15:
                         raise broker.unreachable()
+
+    def _passed(self, consumer: Any) -> float | None:
+        """A moment up to which all is stored. It stands in for the end, which a busy partition never reports."""
+        from confluent_kafka import TopicPartition
+
+        if self._ends is None:
+            return None
+        if self._goal is None:
+            places = (TopicPartition(self._broker.events, partition) for partition in self._ends)
+            ends = {one.partition: consumer.get_watermark_offsets(one, cached=True)[1] for one in places}
+            if min(ends.values(), default=0) < 0:  # not fetched from yet
+                return None
+            self._goal = (time.time(), ends)
+        moment, ends = self._goal
+        return moment if all(self._next.get(partition, -1) >= end for partition, end in ends.items()) else None
 
     def _reaches(self, consumer: Any) -> bool:
         from confluent_kafka import KafkaException
@@ -78,7 +97,7 @@ class Ledger:
             one.offset = one.offset if one.partition in self._rewound else OFFSET_BEGINNING
             self._rewound.add(one.partition)
         consumer.assign(partitions)
-        self._ends = {one.partition: False for one in partitions}
+        self._ends, self._next, self._goal = {one.partition: False for one in partitions}, {}, None
 
     def _revoked(self, consumer: Any, partitions: list[Any]) -> None:
         self._ends = None
@@ -95,6 +114,8 @@ class Ledger:
                 raise self._broker.unreachable()
             if self._ends is not None and record.partition() in self._ends:
                 self._ends[record.partition()] = bool(error) and error.code() == KafkaError._PARTITION_EOF
+                if not error or self._ends[record.partition()]:
+                    self._next[record.partition()] = record.offset() + (not error)
             if not error:
                 records.append(record)
                 size += len(record)

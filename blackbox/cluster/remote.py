@@ -88,10 +88,11 @@ class Setting:
         named = Notes(store)
         for line in filter(None, (options["check"], origin.get("command", {}).get("check"))):
             named.started(re.findall(r"[\w./-]+", line), origin.get("folder", "."))
+        places |= {*named.read}
         if trace.workspace:
             origin["workspace"] = inside = origin.get("workspace") or trace.workspace
             places = {place for place in places if place.endswith(".py") or not Path(place).is_relative_to(inside)}
-        files = hashes(root, {*places, *named.read}, disk)
+        files = hashes(root, places, disk)
         project = rerunner.project
         return cls(
             link.pack_rerun(trace, Plan()),

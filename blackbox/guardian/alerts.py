@@ -82,7 +82,7 @@ def queue(connection: sqlite3.Connection, run: Summary, incident: dict[str, Any]
 def dispatch(store: Store, to: list[Channel]) -> None:
     """Start sending what is due, in a process that outlives this one."""
     with within(None), contextlib.suppress(OSError):
-        process = shipping.start_apart(_COURIER, stdin=subprocess.PIPE)
+        process = shipping.start_orphan(_COURIER, stdin=subprocess.PIPE)
         assert process.stdin
         with process.stdin:
             process.stdin.write(json.dumps([str(store.folder), [channel.url for channel in to]]).encode())

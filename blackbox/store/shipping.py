@@ -19,6 +19,7 @@ from blackbox.store.store import Store
 from blackbox.trace.errors import UsageError
 
 _SHIPPER = "from blackbox.cluster.shipper import in_background; in_background()"
+_LAUNCHER = "import subprocess, sys; subprocess.Popen([sys.executable, '-P', '-c', *sys.argv[1:]])"
 _started: dict[Path, float] = {}
 
 
@@ -48,7 +49,7 @@ def wake(folder: Path, settings: Settings | None = None) -> None:
             pass
         if free:
             _started[folder] = time.monotonic()
-            start_apart(_SHIPPER, str(folder))
+            start_orphan(_SHIPPER, str(folder))
 
 
 def start_apart(code: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
@@ -57,6 +58,11 @@ def start_apart(code: str, *arguments: str, **options: Any) -> subprocess.Popen[
     process = subprocess.Popen([sys.executable, "-P", "-c", code, *arguments], start_new_session=True, **quiet)
     threading.Thread(target=process.wait, daemon=True).start()
     return process
+
+
+def start_orphan(code: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
+    """The same by way of a launcher, which it gives: a cancelled agent is killed with all its descendants."""
+    return start_apart(_LAUNCHER, code, *arguments, **options)
 
 
 def has_running(store: Store) -> bool:
