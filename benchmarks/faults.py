@@ -6,6 +6,8 @@ Usage: python benchmarks/faults.py [--kills N]
 from __future__ import annotations
 
 import argparse
+import contextlib
+import io
 import json
 import os
 import random
@@ -13,8 +15,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-
-from click.testing import CliRunner
+from typing import NamedTuple
 
 import blackbox
 import kills
@@ -65,6 +66,24 @@ def full_disk(report: Report) -> None:
     report.figure("a full disk: the agent ends, with one warning", f"{steps} steps kept", "sound", met)
 
 
+class Ran(NamedTuple):
+    stdout: str
+    exit_code: int
+    crashed: bool = False
+
+
+def invoke(words: list[str]) -> Ran:
+    """Not click's test runner, which keeps every output in memory."""
+    with io.StringIO() as out, contextlib.redirect_stdout(out), contextlib.redirect_stderr(io.StringIO()):
+        try:
+            cli(words)
+        except SystemExit as end:
+            return Ran(out.getvalue(), end.code)
+        except Exception:
+            return Ran(out.getvalue(), 1, crashed=True)
+    raise AssertionError("A command always exits.")
+
+
 def damaged_pages(report: Report) -> None:
     """Each page in turn is overwritten. A command must then give the right answer or a clear error."""
     rng, counts = random.Random(0), Counter()
@@ -72,17 +91,17 @@ def damaged_pages(report: Report) -> None:
     with new_store() as folder:
         runs = [blackbox.run(lambda first=first: [get(first + n) for n in range(20)]).id for first in range(0, 120, 10)]
         commands = [["show", run, "--json"] for run in runs]
-        right, whole = [CliRunner().invoke(cli, words).stdout for words in commands], (folder / "store.db").read_bytes()
+        right, whole = [invoke(words).stdout for words in commands], (folder / "store.db").read_bytes()
         size = int.from_bytes(whole[16:18])
         for start in range(0, len(whole), size):
             for path in folder.glob("store.db*"):
                 path.unlink()
             at, length = rng.choice([(start, size), (start + rng.randrange(size - 16), 16)])
             (folder / "store.db").write_bytes(whole[:at] + rng.randbytes(length) + whole[at + length :])
-            *shown, listed, checked = [CliRunner().invoke(cli, words) for words in (*commands, ["runs"], ["fsck"])]
+            *shown, listed, checked = [invoke(words) for words in (*commands, ["runs"], ["fsck"])]
             counts["pages"] += 1
             counts["wrong answers"] += sum(not a.exit_code and a.stdout != b for a, b in zip(shown, right, strict=True))
-            counts["tracebacks"] += sum(isinstance(one.exception, Exception) for one in (*shown, listed, checked))
+            counts["tracebacks"] += sum(one.crashed for one in (*shown, listed, checked))
             counts["missed by fsck"] += any(one.exit_code for one in shown) and not checked.exit_code
             counts["opened"] += sum(not one.exit_code for one in shown)
     share = counts["opened"] / counts["pages"] / len(runs)
