@@ -10,7 +10,8 @@ from pathlib import Path
 import click
 
 from blackbox_cli import inputs
-from blackbox_cli.main import COMMANDS, cli
+from blackbox_cli.main import cli
+from blackbox_cli.overview import COMMANDS
 
 PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
 HEADING = "## Reference\n"

@@ -5,7 +5,8 @@ import pytest
 
 import blackbox
 from agents import QUESTION, Weather
-from blackbox_cli.main import COMMANDS
+from blackbox_cli import main
+from blackbox_cli.overview import COMMANDS
 from provider import Say
 
 
@@ -26,6 +27,13 @@ def test_every_command_has_an_example_and_takes_json(cli, name):
     for words in [[name, line.split()[0]] for line in text.partition("Commands:\n")[2].splitlines()] or [[name]]:
         text = cli(*words, "--help").out
         assert f"blackbox {' '.join(words)}" in text.partition("Example:")[2] and "--json" in text
+
+
+def test_the_main_help_is_the_same_by_every_way_and_names_every_option(cli, shell):
+    text = shell.blackbox("--help").out
+    assert text == shell.blackbox("-h").out == cli("--help").out == shell.blackbox().err
+    assert all(flag in text for option in main.cli.params for flag in option.opts)
+    assert text.index("diagnose") < text.index("replay") and max(map(len, text.splitlines())) < 80
 
 
 def test_runs(cli, trace):

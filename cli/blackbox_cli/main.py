@@ -1,4 +1,4 @@
-"""The entry point. Exit 0: fine. Exit 1: a finding. Exit 2: bad usage or input, as one message."""
+"""The command line. Exit 0: fine. Exit 1: a finding. Exit 2: bad usage or input, as one message."""
 
 from __future__ import annotations
 
@@ -13,64 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from blackbox_cli.overview import COMMANDS, HELP_FLAGS, page
+
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
-
-# With their summaries, so that `--help` imports none of them.
-COMMANDS = {
-    "Start here": {
-        "demo": "Watch a failing agent get debugged. Needs no key.",
-        "record": "Run any command as it is, and record it.",
-        "runs": "List recorded runs.",
-        "show": "Read a run, or one of its steps.",
-        "diagnose": "Find the step that caused a failure, and prove it.",
-    },
-    "Look closer": {
-        "ui": "Look at runs, and debug them, in the browser.",
-        "replay": "Run the agent again on its recording, with no live call.",
-        "fork": "Change one step and run on from there.",
-        "prove": "Test one repair against a control.",
-        "ask": "Ask about your runs, and get an answer that cites steps.",
-        "diff": "Compare two runs, step by step.",
-        "mark": "Say whether a run passed, and what a fork must do to pass.",
-        "doctor": "See what a run did not capture, and how to fix that.",
-        "effects": "See and correct what a re-run may do with each tool.",
-        "models": "See the models that Blackbox knows, their keys and their roles.",
-    },
-    "Keep it fixed": {
-        "ci": "Pin runs in git, and check today's code against them.",
-        "crash-test": "Plant faults in a passing run, and grade the agent.",
-        "similar": "List the failures that look like one.",
-        "patterns": "Group all failures by kind.",
-        "fleet": "Try one fix on many runs before it ships.",
-    },
-    "Supervise": {
-        "guardian": "Watch live runs, read incidents, and approve or deny.",
-        "resume": "Carry a crashed or stopped run on, repeating no call.",
-        "graph": "Draw runs with their files, hosts and alerts.",
-    },
-    "Keep evidence": {
-        "init": "Set a repository up for claims, edits and a coding assistant.",
-        "claim": "State results with evidence, and see which are stale.",
-        "edits": "List unreported edits and what they reach, or account for them.",
-        "decide": "Ask a person a question, or answer one.",
-    },
-    "Bring runs in, and send them out": {
-        "import": "Import OTel or Langfuse traces, chat logs, or a bundle.",
-        "receive": "Take in OTLP over HTTP, as a collector does.",
-        "export": "Write runs to one portable file, a web page, or OTel spans.",
-        "mcp": "Let a coding assistant debug runs, over MCP.",
-    },
-    "Across machines": {
-        "ship": "Send this store's runs to Kafka.",
-        "ledger": "Take in every host's runs from Kafka.",
-    },
-    "Look after the store": {
-        "rm": "Remove runs.",
-        "gc": "Reclaim the space of removed runs.",
-        "fsck": "Verify every hash in the store.",
-    },
-}
 
 
 class _Group(click.Group):
@@ -103,10 +49,8 @@ class _Group(click.Group):
         own = click.Command.shell_complete(self, ctx, incomplete)
         return [*(CompletionItem(name, help=summary) for name, summary in listed), *own]
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, section in COMMANDS.items():
-            with formatter.section(title):
-                formatter.write_dl([(name.ljust(10), summary) for name, summary in section.items()])
+    def get_help(self, ctx: click.Context) -> str:
+        return page()
 
     def invoke(self, ctx: click.Context) -> Any:
         from blackbox.trace.errors import BlackboxError
@@ -122,28 +66,17 @@ class _Group(click.Group):
             ctx.exit(130)
 
 
-@click.group(
-    cls=_Group,
-    epilog='\b\nFor completion in bash, or likewise zsh:\n  eval "$(_BLACKBOX_COMPLETE=bash_source blackbox)"',
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
+@click.group(cls=_Group, context_settings={"help_option_names": HELP_FLAGS, "max_content_width": 100})
 @click.version_option(package_name="blackbox-debugger", prog_name="blackbox")
 def cli() -> None:
-    """A flight recorder and debugger for AI agents.
-
-    A run is named by any unique prefix of its id, or by `last`. Every command takes --json.
-
-    \b
-    Example:
-      blackbox demo
-    """
+    pass
 
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
-    if sys.argv[1:2] in (["runs"], ["show"], ["--help"]):  # they are over before garbage could matter
+    if sys.argv[1:2] in (["runs"], ["show"]):  # they are over before garbage could matter
         gc.disable()
         atexit.register(gc.freeze)
     try:

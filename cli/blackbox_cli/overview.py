@@ -1,0 +1,81 @@
+"""The commands and the main help page. It imports nothing, since loading click is most of what `--help` would cost."""
+
+COMMANDS = {
+    "Start here": {
+        "demo": "Watch a failing agent get debugged. Needs no key.",
+        "record": "Run any command as it is, and record it.",
+        "runs": "List recorded runs.",
+        "show": "Read a run, or one of its steps.",
+        "diagnose": "Find the step that caused a failure, and prove it.",
+    },
+    "Look closer": {
+        "ui": "Look at runs, and debug them, in the browser.",
+        "replay": "Run the agent again on its recording, with no live call.",
+        "fork": "Change one step and run on from there.",
+        "prove": "Test one repair against a control.",
+        "ask": "Ask about your runs, and get an answer that cites steps.",
+        "diff": "Compare two runs, step by step.",
+        "mark": "Say whether a run passed, and what a fork must do to pass.",
+        "doctor": "See what a run did not capture, and how to fix that.",
+        "effects": "See and correct what a re-run may do with each tool.",
+        "models": "See the models that Blackbox knows, their keys and their roles.",
+    },
+    "Keep it fixed": {
+        "ci": "Pin runs in git, and check today's code against them.",
+        "crash-test": "Plant faults in a passing run, and grade the agent.",
+        "similar": "List the failures that look like one.",
+        "patterns": "Group all failures by kind.",
+        "fleet": "Try one fix on many runs before it ships.",
+    },
+    "Supervise": {
+        "guardian": "Watch live runs, read incidents, and approve or deny.",
+        "resume": "Carry a crashed or stopped run on, repeating no call.",
+        "graph": "Draw runs with their files, hosts and alerts.",
+    },
+    "Keep evidence": {
+        "init": "Set a repository up for claims, edits and a coding assistant.",
+        "claim": "State results with evidence, and see which are stale.",
+        "edits": "List unreported edits and what they reach, or account for them.",
+        "decide": "Ask a person a question, or answer one.",
+    },
+    "Bring runs in, and send them out": {
+        "import": "Import OTel or Langfuse traces, chat logs, or a bundle.",
+        "receive": "Take in OTLP over HTTP, as a collector does.",
+        "export": "Write runs to one portable file, a web page, or OTel spans.",
+        "mcp": "Let a coding assistant debug runs, over MCP.",
+    },
+    "Across machines": {
+        "ship": "Send this store's runs to Kafka.",
+        "ledger": "Take in every host's runs from Kafka.",
+    },
+    "Look after the store": {
+        "rm": "Remove runs.",
+        "gc": "Reclaim the space of removed runs.",
+        "fsck": "Verify every hash in the store.",
+    },
+}
+
+_OPENING = """Usage: blackbox [OPTIONS] COMMAND [ARGS]...
+
+  A flight recorder and debugger for AI agents.
+
+  A run is named by any unique prefix of its id, or by `last`. Every command
+  takes --json.
+
+  Example:
+    blackbox demo"""
+_CLOSING = """Options:
+  --version   Show the version and exit.
+  -h, --help  Show this message and exit.
+
+For completion in bash, or likewise zsh:
+  eval "$(_BLACKBOX_COMPLETE=bash_source blackbox)\""""
+HELP_FLAGS = ["-h", "--help"]
+
+
+def page() -> str:
+    sections = (
+        "\n".join([f"{title}:", *(f"  {name:<12}{summary}" for name, summary in section.items())])
+        for title, section in COMMANDS.items()
+    )
+    return "\n\n".join([_OPENING, *sections, _CLOSING])
