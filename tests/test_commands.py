@@ -36,6 +36,12 @@ def test_the_main_help_is_the_same_by_every_way_and_names_every_option(cli, shel
     assert text.index("diagnose") < text.index("replay") and max(map(len, text.splitlines())) < 80
 
 
+def test_the_main_help_is_quiet_when_its_reader_has_gone(shell):
+    with shell.start("-m", "blackbox_cli", "--help") as process:
+        process.stdout.close()
+        assert process.stderr.read() == ""
+
+
 def test_runs(cli, trace):
     failed = blackbox.run(lambda: "Ünïcode 100%", name="other", expected="x")
     raised = blackbox.run(lambda: 1 / 0, name="other")
