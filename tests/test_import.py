@@ -211,9 +211,17 @@ def test_blob_exports_in_parquet_and_in_csv_with_semicolons(project):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row]), "rows")
     trace = only("rows")
     assert (trace.step(1).name, trace.input_tokens, trace.output) == ("gpt-4o", 7, "a\nb")
-    with open("rows.csv", "w", newline="", encoding="cp1252") as file:
-        csv.writer(file, delimiter=";").writerows([row, row.values()])
-    assert only("rows.csv").id == trace.id
+    for spell in (str, str.upper, lambda name: name.replace("_", " ").title(), lambda name: name.replace("_", "")):
+        with open("rows.csv", "w", newline="", encoding="cp1252") as file:
+            csv.writer(file, delimiter=";").writerows([map(spell, row), row.values()])
+        assert only("rows.csv").id == trace.id
+
+
+@pytest.mark.parametrize("time", ["02/08/2026 03:58", "2026/08/02 03:58:05", "2-Aug-26", "Aug 2, 2026 3:58", "58:05.8"])
+def test_a_time_that_a_spreadsheet_rewrote_is_refused(project, cli, time):
+    (project / "rows.csv").write_text(f'id,traceId,type,startTime,input,output\ng,t,GENERATION,"{time}",Hi,Hello\n')
+    ran = cli("import", "rows.csv")
+    assert ran.code == 2 and "line 2" in ran.err and f"{time!r} is not in ISO form" in ran.err
 
 
 def test_secrets_never_reach_the_disk(project, monkeypatch):

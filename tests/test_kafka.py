@@ -278,7 +278,7 @@ def test_a_stalled_run_on_another_host_is_cancelled_once(site):
     assert [(one["name"], one["rule"]) for one in site.cli("ledger", "guardian", "incidents")] == [("hangs", "stall")]
 
 
-def test_a_stall_is_noticed_on_a_topic_that_is_never_quiet(site):
+def test_a_ledger_catches_up_and_a_stall_is_noticed_on_a_topic_that_is_never_quiet(site):
     site.start("a", "hangs.py", "hangs")
     until(lambda: site.count("a") and site.cli("a", "ship"))
     first, stop = site.read()[0], threading.Event()
@@ -291,6 +291,7 @@ def test_a_stall_is_noticed_on_a_topic_that_is_never_quiet(site):
     (thread := threading.Thread(target=chatter)).start()
     site.serve("ledger", "ledger")
     try:
+        assert site.serve("once", "ledger", "--until-idle").wait(60) == 0 and site.count("once") == 1
         until(lambda: site.count("ledger"))
         site.serve("ledger", "guardian", "watch")
         until(lambda: site.store("ledger").runs()[0].status == "stopped", 30)

@@ -58,6 +58,7 @@ class Ledger:
                         shipping.remember(connection, "caught up", moment)
                         if self._channels and alerts.is_due(self._store, self._channels):
                             alerts.dispatch(self._store, self._channels)
+                        idle = True  # as near to it as a busy topic comes
                     if until_idle and idle:
                         return
                     if until_idle and now > heard + patience + 15:

@@ -16,7 +16,7 @@ from blackbox_cli import output
 @click.option(
     "--kafka", metavar="HOST:PORT", help="The brokers. By default $BLACKBOX_KAFKA, or [kafka] in blackbox.toml."
 )
-@click.option("--until-idle", is_flag=True, help="Exit at the end of the topic, instead of waiting for more.")
+@click.option("--until-idle", is_flag=True, help="Exit once caught up, instead of waiting for more.")
 @click.option("--from-start", is_flag=True, help="Read the whole topic again. A new store does so by itself.")
 @click.option("--group", metavar="NAME", help="Share the partitions with the other ledgers of this group.")
 @click.option(

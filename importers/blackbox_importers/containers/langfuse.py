@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from blackbox_importers.files.limits import CUT
+from blackbox_importers.files.limits import CUT, Broken
 from blackbox_importers.payloads import opened
 from blackbox_importers.spans import Score, Span, first, identifier, mapping, moment, objects, text
 
 PREFIX = "langfuse.observation."
+_RESPELT = re.compile(r"(?!\d{4}-\d\d-).*\d[-/:. ]\w+[-/:., ]+\d")
 
 
 def _trace_of(row: dict[str, Any]) -> Any:
@@ -63,6 +65,15 @@ def scores(rows: list[dict[str, Any]], trace: str) -> Iterator[Score]:
             )
 
 
+def _start(row: dict[str, Any]) -> int | None:
+    """Rows come in any order, so a time that a spreadsheet has rewritten would silently shuffle the steps."""
+    given = first(row, "startTime", "start_time")
+    start = moment(given)
+    if start is None and isinstance(given, str) and _RESPELT.match(given[:40]):
+        raise Broken(f"the start time {given[:40]!r} is not in ISO form. Use the export as it was downloaded")
+    return start
+
+
 def _span(row: dict[str, Any], trace: dict[str, Any]) -> Span:
     metadata = mapping(opened(row.get("metadata")))
     attributes = mapping(opened(metadata.get("attributes"))) | {
@@ -89,7 +100,7 @@ def _span(row: dict[str, Any], trace: dict[str, Any]) -> Span:
         identifier(row.get("id"), 16),
         identifier(first(row, "parentObservationId", "parent_observation_id"), 16),
         text(row.get("name")),
-        moment(first(row, "startTime", "start_time")),
+        _start(row),
         moment(first(row, "endTime", "end_time")),
         attributes,
         error=text(first(row, "statusMessage", "status_message")) if row.get("level") == "ERROR" else None,

@@ -18,7 +18,11 @@ from blackbox_importers.files.streams import Bytes
 
 _BLANK = re.compile(r"[\s\ufeff\x1e]*")
 _SPACE = re.compile(r"[\s,:]*")
-_HEADER = re.compile(r"^[^{]*?(?:trace|project)_?id", re.IGNORECASE)
+_HEADER = re.compile(r"^[^{]*?(?:trace|project)[_ ]?id", re.IGNORECASE)
+_COLUMNS = """id name type input output metadata level model value usage timestamp bookmarked traceId traceName
+    projectId sessionId observationId parentObservationId startTime endTime statusMessage stringValue providedModelName
+    modelParameters usageDetails promptTokens completionTokens inputUsage outputUsage"""
+_SPELLINGS = {name.lower(): name for name in _COLUMNS.split()}
 _DECODER = json.JSONDecoder(parse_constant=str)
 
 
@@ -185,6 +189,11 @@ def _lines(chunks: Iterator[str]) -> Iterator[str]:
     yield "".join(pending)
 
 
+def _column(name: str) -> str:
+    """A column as it was exported, after someone has changed its case or spaced it out."""
+    return name if "_" in name and name.islower() else _SPELLINGS.get(re.sub("[_ ]", "", name).lower(), name)
+
+
 def table(chunks: Iterator[str]) -> Iterator[Record]:
     """Rows under the header that names a trace id, with whichever separator that header uses."""
     lines = _lines(chunks)
@@ -198,11 +207,12 @@ def table(chunks: Iterator[str]) -> Iterator[Record]:
         itertools.chain([header], lines), delimiter=max(",;\t|", key=header.count), strict=True, skipinitialspace=True
     )
     try:
-        names = [name.strip() for name in next(rows)]
+        written = [name.strip() for name in next(rows)]
+        names = list(map(_column, written))
         needed = max(index for index, name in enumerate(names, 1) if name)
         for row in rows:
             place = f"line {rows.line_num + skipped:,}"
-            if not any(cell.strip() for cell in row) or [cell.strip() for cell in row] == names:
+            if not any(cell.strip() for cell in row) or [cell.strip() for cell in row] == written:
                 continue
             if len(row) < needed or any(row[len(names) :]):
                 raise Broken(f"a row has {len(row)} cells where the header has {len(names)}", place)
