@@ -7,6 +7,7 @@ import pytest
 
 import blackbox
 from blackbox.trace import values
+from blackbox.trace.content import digest
 from samples import result, saved, says, user
 
 
@@ -53,3 +54,28 @@ def test_a_number_too_large_for_a_float_is_ranked(cli):
 
 def test_a_bundle_whose_content_is_not_json_is_refused(cli):
     cli("import", saved('{"blackbox_bundle": 1}\n{"content": "x"}\n{"runs": 0}\n')).refused("not JSON")
+
+
+@pytest.mark.parametrize("key", [1.5, None, True, []])
+def test_an_attribute_whose_key_is_not_text_is_passed_over(cli, key):
+    pairs = [(key, "x"), ("gen_ai.operation.name", "chat"), ("gen_ai.request.model", "m")]
+    span = {"traceId": "a", "spanId": "b", "attributes": [{"key": k, "value": {"stringValue": v}} for k, v in pairs]}
+    assert cli("import", saved(json.dumps(span))).code == 0
+    assert blackbox.load("last").step(1).name == "m"
+
+
+@pytest.mark.parametrize(
+    ("event", "edit"),
+    [("finish", {"error": 1}), ("finish", {"status": []}), ("run", {"forked_at": {}}), ("run", {"forked_at": 2**64})],
+)
+def test_a_bundle_with_a_field_of_the_wrong_type_is_refused(cli, project, event, edit):
+    trace = blackbox.run(lambda: 1)
+    cli("export", trace.id, "-o", "runs.bundle")
+    cli("rm", trace.id)
+    lines = [json.loads(line) for line in (project / "runs.bundle").read_text().splitlines()]
+    run, head = lines[-2], b""
+    run["events"] = [json.dumps(one | edit if one["type"] == event else one) for one in map(json.loads, run["events"])]
+    for text in run["events"]:
+        head = digest(head + text.encode())
+    run["hash"] = head.hex()
+    cli("import", saved("\n".join(map(json.dumps, lines)))).refused("not as Blackbox writes it")

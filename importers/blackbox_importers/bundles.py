@@ -9,7 +9,9 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, get_type_hints
+
+import msgspec
 
 from blackbox.store import Store
 from blackbox.store.blobs import Damage
@@ -17,13 +19,14 @@ from blackbox.store.events import event_bytes
 from blackbox.store.transfer import Recipient, Sender
 from blackbox.trace.content import digest, dumps, loads
 from blackbox.trace.errors import UsageError
-from blackbox.trace.run import Trace
+from blackbox.trace.run import Summary, Trace
 from blackbox_importers.files.limits import CUT, Broken
 from blackbox_importers.spans import objects
 
 VERSION = 1
 _MARK = "blackbox_bundle"
 _ENDED = ("done", "error", "crashed", "stopped", "held", "diverged")
+_SUMMARY = {name: kind for name, kind in get_type_hints(Summary).items() if name != "result"}
 
 
 def family(store: Store, runs: Iterable[Trace]) -> Iterator[Trace]:
@@ -123,8 +126,8 @@ def _require_sound(trace: Trace, notes: list[dict[str, Any]]) -> None:
         twin.annotate(note)
     twin.to_json()
     numbered = all(step.number == n and 0 <= (step.parent or 0) < n for n, step in enumerate(trace.steps, 1))
-    typed = (
-        isinstance(trace.name, str) and isinstance(trace.parent, str | None) and isinstance(twin.passed, bool | None)
-    )
-    if not (numbered and typed and re.fullmatch("[0-9a-f]{12}", trace.id)):
+    for name, kind in _SUMMARY.items():
+        if isinstance(value := msgspec.convert(getattr(twin, name), kind), int) and value.bit_length() > 63:
+            raise OverflowError
+    if not (numbered and re.fullmatch("[0-9a-f]{12}", trace.id)):
         raise ValueError

@@ -71,7 +71,7 @@ def attributes(given: Any) -> dict[str, Any]:
     found = {}
     for pair in given if isinstance(given, list) else ():
         try:
-            found[pair["key"]] = pair["value"]["stringValue"]
+            found[str(pair["key"])] = pair["value"]["stringValue"]
         except (KeyError, TypeError):
             if isinstance(pair, dict) and isinstance(pair.get("key"), str):
                 found[pair["key"]] = _value(pair.get("value"))
