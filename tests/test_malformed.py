@@ -66,7 +66,11 @@ def test_an_attribute_whose_key_is_not_text_is_passed_over(cli, key):
 
 @pytest.mark.parametrize(
     ("event", "edit"),
-    [("finish", {"error": 1}), ("finish", {"status": []}), ("run", {"forked_at": {}}), ("run", {"forked_at": 2**64})],
+    [
+        *(("finish", edit) for edit in ({"error": 1}, {"status": []})),
+        *(("run", {"forked_at": value}) for value in ({}, 2**64)),
+        *(("run", {"refs": {name: digest(b"1").hex()}}) for name in ("change", "criteria", "guardian")),
+    ],
 )
 def test_a_bundle_with_a_field_of_the_wrong_type_is_refused(cli, project, event, edit):
     trace = blackbox.run(lambda: 1)

@@ -129,5 +129,8 @@ def _require_sound(trace: Trace, notes: list[dict[str, Any]]) -> None:
     for name, kind in _SUMMARY.items():
         if isinstance(value := msgspec.convert(getattr(twin, name), kind), int) and value.bit_length() > 63:
             raise OverflowError
+    for name in ("criteria", "change", "guardian"):
+        msgspec.convert(trace.header(name), dict[str, Any] | None)
+    msgspec.convert((trace.header("change") or {"kind": ""})["kind"], str)
     if not (numbered and re.fullmatch("[0-9a-f]{12}", trace.id)):
         raise ValueError
