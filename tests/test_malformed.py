@@ -52,6 +52,13 @@ def test_a_number_too_large_for_a_float_is_ranked(cli):
     assert len(cli("diagnose", "last", "--rank-only", "--json").json["suspects"]) == 3
 
 
+def exported(cli, project):
+    trace = blackbox.run(lambda: 1)
+    cli("export", trace.id, "-o", "runs.bundle")
+    cli("rm", trace.id)
+    return [json.loads(line) for line in (project / "runs.bundle").read_text().splitlines()]
+
+
 def test_a_bundle_whose_content_is_not_json_is_refused(cli):
     cli("import", saved('{"blackbox_bundle": 1}\n{"content": "x"}\n{"runs": 0}\n')).refused("not JSON")
 
@@ -73,13 +80,20 @@ def test_an_attribute_whose_key_is_not_text_is_passed_over(cli, key):
     ],
 )
 def test_a_bundle_with_a_field_of_the_wrong_type_is_refused(cli, project, event, edit):
-    trace = blackbox.run(lambda: 1)
-    cli("export", trace.id, "-o", "runs.bundle")
-    cli("rm", trace.id)
-    lines = [json.loads(line) for line in (project / "runs.bundle").read_text().splitlines()]
+    lines = exported(cli, project)
     run, head = lines[-2], b""
     run["events"] = [json.dumps(one | edit if one["type"] == event else one) for one in map(json.loads, run["events"])]
     for text in run["events"]:
         head = digest(head + text.encode())
     run["hash"] = head.hex()
+    cli("import", saved("\n".join(map(json.dumps, lines)))).refused("not as Blackbox writes it")
+
+
+@pytest.mark.parametrize(
+    "note",
+    [{"kind": 2**64}, {"kind": "\ud800"}, {"kind": "mark", "passed": []}, {"kind": "lowered", "level": 2**64}],
+)
+def test_a_bundle_with_a_note_that_cannot_be_stored_is_refused(cli, project, note):
+    lines = exported(cli, project)
+    lines[-2]["annotations"] = [note]
     cli("import", saved("\n".join(map(json.dumps, lines)))).refused("not as Blackbox writes it")

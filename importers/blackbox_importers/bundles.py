@@ -120,17 +120,28 @@ class Reader:
 
 
 def _require_sound(trace: Trace, notes: list[dict[str, Any]]) -> None:
-    """Raises if a later reader would."""
+    """Raises if the store or a later reader would."""
     twin = Trace.of(trace.events)
+    for name, kind in _SUMMARY.items():
+        _require_column(getattr(twin, name), kind, escaped=name in ("name", "error"))
     for note in notes:
+        _require_column(note["kind"], str)
+        _require_column(note["passed"] if note["kind"] == "mark" else None, bool | None)
+        _require_column(note.get("level", 0), int)
         twin.annotate(note)
     twin.to_json()
-    numbered = all(step.number == n and 0 <= (step.parent or 0) < n for n, step in enumerate(trace.steps, 1))
-    for name, kind in _SUMMARY.items():
-        if isinstance(value := msgspec.convert(getattr(twin, name), kind), int) and value.bit_length() > 63:
-            raise OverflowError
     for name in ("criteria", "change", "guardian"):
         msgspec.convert(trace.header(name), dict[str, Any] | None)
     msgspec.convert((trace.header("change") or {"kind": ""})["kind"], str)
+    numbered = all(step.number == n and 0 <= (step.parent or 0) < n for n, step in enumerate(trace.steps, 1))
     if not (numbered and re.fullmatch("[0-9a-f]{12}", trace.id)):
         raise ValueError
+
+
+def _require_column(value: Any, kind: Any, *, escaped: bool = False) -> None:
+    """SQLite takes only integers of 64 bits and whole Unicode."""
+    msgspec.convert(value, kind)
+    if isinstance(value, int):
+        value.to_bytes(8, signed=True)
+    elif isinstance(value, str) and not escaped:
+        value.encode()
