@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -21,6 +22,11 @@ from blackbox.engine import sandbox
 from blackbox_cli.main import cli as command_line
 from provider import Provider
 from shop import Shop
+
+
+def pytest_configure():
+    # A suite started in the background ignores Ctrl-C, and so would every process that its tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def until(condition, seconds=60):

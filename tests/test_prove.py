@@ -268,7 +268,7 @@ def test_ctrl_c_keeps_the_trials(shell, provider):
     shell.record("agent.py")
     provider.script = lambda body: Say(str(body), delay=30 * (len(provider.requests) == 8))
     command = ("-m", "blackbox_cli", "prove", "last", 1, "--result", '"good"', "--jobs", 1, "--json")
-    process = shell.start(*command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
+    process = shell.start(*command)
     while len(provider.requests) < 8 and process.poll() is None:
         time.sleep(0.02)
     process.send_signal(signal.SIGINT)
