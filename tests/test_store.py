@@ -121,17 +121,20 @@ def test_a_read_only_disk_never_breaks_the_agent_and_still_reads(shell):
     shell.write(
         "agent.py",
         """
-        import os, shutil, tempfile, blackbox
+        import ctypes, os, shutil, tempfile, blackbox
         folder = os.environ["BLACKBOX_DIR"] = tempfile.mkdtemp()
         get = blackbox.tool(lambda n: n + 1, name="get")
         first = blackbox.run(get, 1)
         blackbox.replay(first.id)
         os.chmod(f"{folder}/store.db", 0o444)
         os.chmod(folder, 0o555)
-        os.seteuid(os.getuid() or 65534)  # root may write anywhere
+        if os.getuid() == 0:  # root gives up CAP_DAC_OVERRIDE; another user might not be able to read the checkout
+            libc, header, sets = ctypes.CDLL(None), (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+            assert libc.capget(header, sets) == 0
+            sets[0] = sets[1] = sets[1] & ~2
+            assert libc.capset(header, sets) == 0
         second = blackbox.run(get, 2)
         print(second.output, second.incomplete, blackbox.load("last").output)
-        os.seteuid(os.getuid())
         os.chmod(folder, 0o700)
         shutil.rmtree(folder)
         """,
