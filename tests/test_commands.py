@@ -253,6 +253,7 @@ def test_diff_aligns_and_starts_with_the_first_difference(cli, trace):
     assert cli("diff", trace.id, trace.id, "--json").json["same"] is True
 
 
+@pytest.mark.slow
 def test_the_demo_leaves_runs_that_can_be_explored(shell):
     ran = shell.blackbox("demo")
     assert (ran.code, ran.err) == (0, "") and "scripted" in ran.out and "0 live model calls" in ran.out

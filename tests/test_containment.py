@@ -68,6 +68,7 @@ def test_enforcing_holds_the_call_until_a_person_answers(cli, replays, answer, m
     assert cli("guardian", "lower", trace.id, 0, "--why", "a drill", "--json").json["level"] == 0
 
 
+@pytest.mark.slow
 def test_prove_shows_that_the_result_caused_the_action(cli):
     trace = play(INJECTED, enforce=True)
     proof = cli("prove", trace.id, "--alert", "injection", "--json").json

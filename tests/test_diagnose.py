@@ -31,6 +31,7 @@ def test_a_passing_tool_fault_and_its_report(shop, provider, cli):
 
 
 @pytest.mark.parametrize(("turn", "slip"), [(0, WRONG_ORDER), (1, Say("It is 40.")), (2, Say("It is 12."))])
+@pytest.mark.slow
 def test_bad_luck_is_not_blamed_on_the_steps_before_it(shop, turn, slip):
     shop.slips[turn] = iter([slip])
     assert found(shop.run()) == [(2 * turn + 1, "bad_luck")]
@@ -43,6 +44,7 @@ def test_a_step_that_re_rolls_a_flaky_tool_is_innocent(shop):
     assert found(trace) == [(2, "bad_tool_result")]
 
 
+@pytest.mark.slow
 def test_a_usual_mistake(shop):
     shop.slips[0] = itertools.cycle([WRONG_ORDER] * 9 + [None])
     trace = shop.run()
@@ -142,6 +144,7 @@ def test_a_stronger_model_stands_in_and_reads_the_run(shop, provider, project):
     assert "a hunch" in str([suspect.evidence for suspect in diagnosis.suspects if suspect.step == 3])
 
 
+@pytest.mark.slow
 def test_a_limit_stops_it_and_the_next_call_continues(shop, provider, cli):
     shop.once["get_price"] = {"price": 4}
     shop.run()

@@ -65,6 +65,7 @@ def test_a_plain_script_from_a_new_process_in_another_folder(shell, project, pro
     )
 
 
+@pytest.mark.slow
 def test_a_modules_function_and_the_way_on_after_an_edit(shell, provider):
     shell.write("app/weather.py", WEATHER)
     shell.record("-c", "import blackbox, app.weather as w; blackbox.run(w.my_agent, 'Rain?')")

@@ -56,6 +56,7 @@ def test_an_assistant_goes_from_the_demos_failure_to_a_proof(failed, with_mcp, p
     with_mcp(journey)
 
 
+@pytest.mark.slow
 def test_it_pages_cannot_allow_a_write_and_survives_prints(shell, with_mcp, project):
     shell.write("loud.py", LOUD)
     shell.record("loud.py")

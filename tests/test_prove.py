@@ -50,6 +50,7 @@ def test_a_failure_that_a_retry_cures_is_not_reproduced(shop):
     assert blackbox.prove(shop.run(), 4, result({"rate": 3, "note": "x"}), min_gain=0.5).verdict == "not_reproduced"
 
 
+@pytest.mark.slow
 def test_rewording_a_prompt_gets_no_credit_for_re_rolling_it(shop):
     shop.slips[2] = iter([Say("It is 1.")])
     trace = shop.run()
@@ -121,6 +122,7 @@ class TestMoney:
         assert blackbox.diagnose(trace, expected=2, allow=["pay"]).cause_steps == []
 
 
+@pytest.mark.slow
 def test_a_trial_that_the_provider_broke_is_run_again(failed, provider):
     numbers, refusal = itertools.count(), Say(status=503, headers={"x-should-retry": "false"})
     provider.script = lambda body: refusal if next(numbers) in (1, 4, 9) else careful(body)
@@ -194,6 +196,7 @@ def test_limits_are_hard_and_the_next_call_continues(failed, provider, limit, mo
     assert blackbox.prove(failed, 2, RIGHT).live_model_calls == 20
 
 
+@pytest.mark.slow
 def test_an_async_agent_in_a_running_loop(aask, provider):
     async def agent():
         return await asyncio.gather(aask("a"), aask("b"))

@@ -79,6 +79,7 @@ def coding(slips):
     return script
 
 
+@pytest.mark.slow
 def test_a_coding_agent_is_diagnosed_to_the_edit_that_broke_its_tests(repo, shell, provider, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     provider.script = coding([True])
