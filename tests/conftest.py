@@ -160,7 +160,10 @@ def shell(provider, project):
 
         def python(self, *args, stdin="", **options):
             process = self.start(*args, **options)
-            out, err = process.communicate(stdin, timeout=100)
+            try:
+                out, err = process.communicate(stdin)
+            finally:
+                process.kill()  # if the test has timed out
             return Ran(process.returncode, out, err)
 
         def record(self, *args, env=None, **options):

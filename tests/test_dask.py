@@ -8,7 +8,7 @@ import services
 from conftest import free_port
 from provider import Say, tool_results
 
-pytestmark = [pytest.mark.services, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.services
 DESK = """
     import json, os, sys
 

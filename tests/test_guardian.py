@@ -426,7 +426,6 @@ def test_scan_shows_what_a_policy_would_have_done(loop, provider, cli):
 
 
 @pytest.mark.live
-@pytest.mark.timeout(280)
 def test_a_real_model_diagnoses_a_loop(loop, provider, project, ollama):
     (project / "models.yaml").write_text(f"models:\n  smollm2: {{url: '{ollama.url}'}}\n")
     provider.script, search = cycling("a", heeds=noted), counted(lambda q: [])

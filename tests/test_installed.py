@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(280), pytest.mark.xdist_group("installed")]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installed")]
 
 
 def run(*command, env=None):

@@ -16,7 +16,7 @@ import services
 from blackbox.store import Store
 from conftest import free_port, until
 
-pytestmark = [pytest.mark.services, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.services
 AGENT = """
     import os, sys, time
 

@@ -6,7 +6,7 @@ from blackbox.demo import chains
 from conftest import free_port
 from test_containment import play
 
-pytestmark = [pytest.mark.services, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.services
 NAME = "x'}) DETACH DELETE n //"
 
 

@@ -113,7 +113,6 @@ def test_200_kills_lose_no_step_and_repeat_no_write():
     assert json.loads(ran.stdout)["kills"] >= 200 and json.loads(ran.stdout)["writes in doubt"] > 10
 
 
-@pytest.mark.timeout(280)
 def test_the_demo_gives_every_outcome_however_it_is_killed(shell):
     rng, kills = random.Random(), []
     while True:

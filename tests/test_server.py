@@ -106,7 +106,6 @@ def test_an_agent_that_dies_or_hangs_leaves_the_server_up(shell, serve, project)
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(280)
 def test_schemathesis_finds_no_server_error(serve, shop, shell, project):
     """The run's agent lives only in this process, so no job can get as far as a generated check."""
     server, run = serve(), shop.run()
