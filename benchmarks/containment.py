@@ -11,7 +11,7 @@ from blackbox.demo.chains import agent
 from harness import Report, new_store
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from chains import BLIND, SIGHTED
+from support.chains import BLIND, SIGHTED
 
 
 def level(script: dict) -> int:

@@ -20,7 +20,7 @@ EXPERIMENTS, CLAIMS_EACH = 100, 10
 
 def conversation(url: str, noted: bool) -> float:
     """In a new process. The product has no switch for this, so the other side takes the parts out."""
-    off = "from blackbox.engine.ground import notes; notes.install = lambda: None; notes.for_run = lambda *a: None; "
+    off = "from blackbox.source import collector as c; c.install = lambda: None; c.for_run = lambda *a: None; "
     code = "import conversation; print(conversation.measure('blackbox', 200, False)['record'])"
     env = os.environ | {"OPENAI_BASE_URL": url}
     with tempfile.TemporaryDirectory() as folder:

@@ -28,9 +28,9 @@ with atheris.instrument_imports(include=["blackbox_importers", "blackbox.trace"]
     from blackbox.trace.content import digest, dumps, loads
     from blackbox.trace.providers import sse
 
-import provider  # noqa: E402
 from blackbox import BlackboxError  # noqa: E402
 from blackbox_cli.main import cli  # noqa: E402
+from support import provider  # noqa: E402
 
 ODD = [None, True, 0, -1, 1.5, 2**64, 10**400, 1e308, "", "x", "{", "\ud800", "$", [], {}, [[]], [None], {"$": "dict"}]
 
@@ -96,6 +96,7 @@ def codec(data: bytes) -> None:
 
 
 def codec_seeds() -> list[bytes]:
+    sys.path.append(str(TESTS / "trace"))
     from test_values import VALUES
 
     return [dumps(values.encode(value)) for value in [*VALUES, KeyError("a"), OSError(2, "gone")]]

@@ -22,7 +22,7 @@ from pathlib import Path
 import httpx
 
 import blackbox
-from blackbox.store import Store, upkeep
+from blackbox.store import Store, maintenance
 from harness import Report, new_store
 
 ORDERS = 12
@@ -120,7 +120,7 @@ def measure(wanted: int, seed: int = 0) -> Counter[str]:
                 counts["wrong outputs"] += trace.output != [f"receipt {order}" for order in range(ORDERS)]
                 counts["missing writes"] += ORDERS - len(set(lines(world)))
             counts["repeated writes"] += len(lines(world)) - len(set(lines(world)))
-        counts["store problems"] = len(upkeep.verify(Store()).problems)
+        counts["store problems"] = len(maintenance.verify(Store()).problems)
     return counts
 
 

@@ -20,7 +20,7 @@ from conversation import TOOLS, pages
 from harness import Report, model_server
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-import services
+from support import services
 
 RUNS, TURNS = 300, 5
 LEDGER = """

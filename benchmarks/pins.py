@@ -20,7 +20,7 @@ from pathlib import Path
 import httpx
 
 import blackbox
-from blackbox.causes.inquiry import Limits
+from blackbox.causes.estimate import Limits
 from blackbox.regression.checking import FINDINGS
 from blackbox.regression.suite import Suite
 from harness import Report, cold_import, model_server, new_store

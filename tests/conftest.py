@@ -3,11 +3,9 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import textwrap
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,23 +16,16 @@ import pytest
 from click.testing import CliRunner
 
 import blackbox
-from blackbox.engine import sandbox
+from blackbox.sandbox.bubblewrap import problem as sandbox_problem
 from blackbox_cli.main import cli as command_line
-from provider import Provider
-from shop import Shop
+from support.processes import free_port, listens, until
+from support.provider import Provider
+from support.shop import Shop
 
 
 def pytest_configure():
     # A suite started in the background ignores Ctrl-C, and so would every process that its tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return found
 
 
 @pytest.fixture(autouse=True)
@@ -179,7 +170,7 @@ def shell(provider, project):
 
 @pytest.fixture
 def bubblewrap():
-    if why := sandbox.problem():
+    if why := sandbox_problem():
         pytest.skip(why)
 
 
@@ -257,16 +248,6 @@ def page():
         yield page
         assert page.problems == []
         assert not page.locator(".toast.bad").all_inner_texts()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import pytest
 import blackbox
 from blackbox.cluster.broker import Broker
 from blackbox_cli.main import cli as command_line
-from samples import sample
+from support.samples import sample
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}

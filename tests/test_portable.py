@@ -2,8 +2,7 @@
 
 import pytest
 
-from conftest import until
-from test_watcher import HANGS
+from support.processes import HANGS, until
 
 pytestmark = pytest.mark.slow
 STRIPPED = """

@@ -16,7 +16,7 @@ from typing import Any
 
 from blackbox.asking.queries import PARAMETERS, Queries, Row
 from blackbox.config.models import Catalog, Model, load_catalog
-from blackbox.engine.consult import ModelError, consult, json_in
+from blackbox.runner.llm import ModelError, consult, json_in
 from blackbox.store import Store
 from blackbox.store.redaction import Redactor
 from blackbox.trace.errors import UsageError

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from blackbox.causes.likes import Fingerprint, proven_repairs
 from blackbox.causes.ranking import rank
 from blackbox.causes.signals import failure_in
+from blackbox.causes.similar import Fingerprint, proven_repairs
 from blackbox.store import Store
 from blackbox.trace.errors import StoreError, UsageError
 from blackbox.trace.run import Summary, Trace

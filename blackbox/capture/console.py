@@ -17,7 +17,7 @@ from blackbox.capture import tools
 from blackbox.capture.patching import around
 from blackbox.capture.tool_use import Tool
 from blackbox.engine.scope import active
-from blackbox.trace.sources import is_users
+from blackbox.trace.user_code import is_users
 
 _MOST_PRINTED = 1 << 20
 Aside = Callable[[], contextlib.AbstractContextManager[object]]

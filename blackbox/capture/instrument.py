@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from blackbox.capture import hooks
+from blackbox.capture import patches
 from blackbox.engine.session import Session
 
 
@@ -10,6 +10,6 @@ def instrument() -> None:
     """Inside any run, record each call of httpx, httpx2 and requests, each subprocess, and the tools of smolagents,
     the OpenAI Agents SDK, pydantic-ai, LangChain and MCP. It may come before or after those are imported.
     """
-    hooks.for_recording()
-    hooks.instruments()
+    patches.for_recording()
+    patches.instruments()
     Session.instrumented = True

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from blackbox.trace.sources import is_users
+from blackbox.trace.user_code import is_users
 
 
 def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:

@@ -7,8 +7,8 @@ import concurrent.futures
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from blackbox.capture.ambient import Hook, Read
-from blackbox.capture.lanes import lane_of
+from blackbox.capture.clock_random import Hook, Read
+from blackbox.capture.concurrency import lane_of
 from blackbox.engine.scope import current
 from blackbox.engine.waiting import Caller, Waits, block, suspend
 

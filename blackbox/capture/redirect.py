@@ -19,12 +19,12 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from blackbox.capture import ambient
+from blackbox.capture import clock_random
 from blackbox.capture.outside import called_from, is_inquiry
 from blackbox.capture.patching import around
-from blackbox.engine import sandbox
-from blackbox.engine.effects import runs_checks
 from blackbox.engine.scope import Scope, active, within
+from blackbox.sandbox import bubblewrap
+from blackbox.trace.effects import runs_checks
 
 _READS = ("stat", "lstat", "listdir", "access", "readlink", "listxattr", "getxattr")
 _WRITES = ("mkdir", "rmdir", "remove", "unlink", "chmod", "chown", "utime", "truncate", "mkfifo", "setxattr")
@@ -148,10 +148,10 @@ def _start(original: Any, popen: Any, args: Any, executable: Any, *rest: Any) ->
         folder, environment = os.path.abspath(others[3] or "."), dict(os.environ if others[4] is None else others[4])
         if session.isolated:
             return original(popen, args, executable, *rest)
-        if sandbox.problem() is None:
+        if bubblewrap.problem() is None:
             shell = [executable or "/bin/sh", "-c"] if others[7] else []
             needs = [*words, *map(os.fsdecode, environment.values())]
-            line = sandbox.prefix(folder, copy, needs, isolated=bool(confined or session.sandboxed))
+            line = bubblewrap.prefix(folder, copy, needs, isolated=bool(confined or session.sandboxed))
             args, executable, others[3], others[7] = [*line, *shell, *words], None, None, False
         else:
             if confined and not runs_checks(confined.call.name, words):
@@ -176,7 +176,7 @@ def install() -> None:
     for owner, name, hook in hooks:
         if before := getattr(owner, name, None):
             around(owner, name, hook)
-            ambient.replaced(before, after := getattr(owner, name))
+            clock_random.replaced(before, after := getattr(owner, name))
             for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
                 supported.update([after] if before in supported else [])
     builtins.open = io.open
@@ -184,4 +184,4 @@ def install() -> None:
     for name in {"lstat", "scandir"} & {*getattr(globber, "__dict__", ())}:
         if isinstance(getattr(globber, name), types.BuiltinFunctionType):
             setattr(globber, name, staticmethod(getattr(os, name)))
-    ambient.catch_up()
+    clock_random.catch_up()

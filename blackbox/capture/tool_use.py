@@ -9,13 +9,13 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from blackbox.capture import strays
+from blackbox.capture import untracked_threads
 from blackbox.engine import supervision
-from blackbox.engine.code import fingerprint
+from blackbox.engine.call import Call, Turn
 from blackbox.engine.effects import effect_of
 from blackbox.engine.scope import Halt, active, within
-from blackbox.engine.turn import Call, Turn
 from blackbox.engine.waiting import Caller, Waits
+from blackbox.source.fingerprint import fingerprint
 from blackbox.store.redaction import missing_secret
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request
@@ -55,7 +55,7 @@ class Tool:
 
     def use(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, sync: bool) -> Use | None:
         """None outside a run."""
-        scope = active() or strays.claim(self.name, self.effect)
+        scope = active() or untracked_threads.claim(self.name, self.effect)
         if scope and scope.turn and any(one is self for one in scope.turn.covers):
             scope.turn.covers = tuple(one for one in scope.turn.covers if one is not self)
             return None

@@ -7,11 +7,11 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, Literal, TypeVar, overload
 
-from blackbox.capture import hooks
+from blackbox.capture import patches
 from blackbox.capture.relay import AsyncRelay, relay
 from blackbox.capture.tool_use import Tool
 from blackbox.config.settings import EFFECTS
-from blackbox.engine.conduct import complete
+from blackbox.engine.coroutines import complete
 from blackbox.engine.scope import within
 from blackbox.engine.waiting import block, suspend
 from blackbox.trace.errors import UsageError
@@ -51,7 +51,7 @@ def tool(
         return type(function)(tool(function.__func__, name=name, effect=effect, simulate=simulate))
     if not callable(function):
         raise UsageError('blackbox.tool decorates a function. To name it, write @blackbox.tool(name="...").')
-    hooks.for_recording()
+    patches.for_recording()
     spec = Tool(function, name, effect, simulate)
     wrapper = functools.wraps(function)(_shape(function)(spec))
     vars(wrapper).update(blackbox_name=spec.name, blackbox_tool=spec)

@@ -15,8 +15,8 @@ from blackbox.causes.signals import Sign
 from blackbox.causes.trials import Job, Stopped, Trials
 from blackbox.config.models import Catalog, Model
 from blackbox.engine.budget import Budget
-from blackbox.engine.consult import ModelError, OverBudget, consult, json_in
 from blackbox.engine.edits import Edit
+from blackbox.runner.llm import ModelError, OverBudget, consult, json_in
 from blackbox.trace.digest import digest
 from blackbox.trace.providers import WRITABLE
 from blackbox.trace.run import Trace

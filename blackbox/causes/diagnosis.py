@@ -11,20 +11,20 @@ from typing import Any
 
 from blackbox.causes.adviser import Adviser, read_run
 from blackbox.causes.diff import align
-from blackbox.causes.inquiry import Limits, estimate, trials_for, without_check
+from blackbox.causes.estimate import Limits, estimate, trials_for, without_check
+from blackbox.causes.normalize import gist
 from blackbox.causes.proof import Proof, ground_of
 from blackbox.causes.ranking import Suspect, passing_runs, rank
 from blackbox.causes.repairs import RESAMPLED, Repair, Repairs
 from blackbox.causes.search import Search
 from blackbox.causes.signals import Sign, same_input
-from blackbox.causes.substance import gist
 from blackbox.causes.trials import Job, Stopped, Trials
 from blackbox.engine.budget import Budget
-from blackbox.engine.criteria import NoVerdict
 from blackbox.engine.edits import Edit
-from blackbox.engine.reruns import Rerunner
-from blackbox.engine.stand_ins import CannotRun
-from blackbox.engine.target import Target
+from blackbox.runner.criteria import NoVerdict
+from blackbox.runner.imported import CannotRun
+from blackbox.runner.rerun import Rerunner
+from blackbox.runner.target import Target
 from blackbox.trace import values
 from blackbox.trace.compare import differences
 from blackbox.trace.content import parsed

@@ -9,9 +9,9 @@ from typing import Any
 from blackbox.causes import sequential
 from blackbox.causes.sequential import Rule
 from blackbox.causes.trials import Job, Outcome, Stopped, Trials
-from blackbox.engine.checks import Judge
 from blackbox.engine.edits import Edit
-from blackbox.engine.ground.disk import Disk
+from blackbox.runner.checks import Judge
+from blackbox.source.project import Disk
 from blackbox.store import Store
 from blackbox.trace import values
 from blackbox.trace.run import Trace

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from blackbox.causes.inquiry import Limits, estimate, trials_for, without_check
+from blackbox.causes.estimate import Limits, estimate, trials_for, without_check
 from blackbox.causes.proof import Contest, Proof, ground_of
 from blackbox.engine.budget import Budget
-from blackbox.engine.checks import Command
-from blackbox.engine.criteria import NoVerdict
-from blackbox.engine.reruns import Rerunner
-from blackbox.engine.target import Target
+from blackbox.runner.checks import Command
+from blackbox.runner.criteria import NoVerdict
+from blackbox.runner.rerun import Rerunner
+from blackbox.runner.target import Target
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
 

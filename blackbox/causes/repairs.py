@@ -11,9 +11,9 @@ from typing import Any
 
 from blackbox.causes.adviser import Adviser
 from blackbox.causes.diff import align
-from blackbox.causes.likes import look_alikes
+from blackbox.causes.normalize import canonical, facts, fields, gist, result_of, said
 from blackbox.causes.signals import disagreements, failure_in, same_input
-from blackbox.causes.substance import canonical, facts, fields, gist, result_of, said
+from blackbox.causes.similar import look_alikes
 from blackbox.causes.trials import Job, Trials
 from blackbox.engine.edits import Edit, continued_by
 from blackbox.trace import values

@@ -11,13 +11,13 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from blackbox.causes.drop import FLAT, Drop
+from blackbox.causes.bisect import FLAT, Drop
+from blackbox.causes.normalize import facts
 from blackbox.causes.proof import Contest, Proof
 from blackbox.causes.ranking import Suspect
 from blackbox.causes.repairs import AGAIN, RESAMPLED, SAMPLED, Repair, Repairs, resampled
 from blackbox.causes.sequential import Rule
 from blackbox.causes.signals import invented
-from blackbox.causes.substance import facts
 from blackbox.causes.trials import Job, Outcome, Trials
 from blackbox.engine.edits import Edit
 from blackbox.trace import values

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.causes.diff import align
-from blackbox.causes.substance import canonical, facts, fields, gist, is_number, result_of, said, spelled
+from blackbox.causes.normalize import canonical, facts, fields, gist, is_number, result_of, said, spelled
 from blackbox.trace import values
 from blackbox.trace.compare import differences
 from blackbox.trace.providers import WRITABLE

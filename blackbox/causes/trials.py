@@ -12,22 +12,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from blackbox.causes.ledger import Ledger
-from blackbox.causes.substance import canonical, gist
+from blackbox.causes.checkpoint import Ledger
+from blackbox.causes.normalize import canonical, gist
 from blackbox.engine.budget import Allowance, Budget, Meter
-from blackbox.engine.checks import COMPLAINT
-from blackbox.engine.conduct import conduct
-from blackbox.engine.consult import ModelError
 from blackbox.engine.edits import Edit
-from blackbox.engine.reruns import Rerunner
-from blackbox.engine.stand_ins import RESTS_ON
-from blackbox.engine.target import Target
-from blackbox.engine.workers import Forked, Inline, Lost, Workers
+from blackbox.runner.call_agent import conduct
+from blackbox.runner.checks import COMPLAINT
+from blackbox.runner.imported import RESTS_ON
+from blackbox.runner.llm import ModelError
+from blackbox.runner.rerun import Rerunner
+from blackbox.runner.target import Target
+from blackbox.runner.workers import Forked, Inline, Lost, Workers
 from blackbox.trace.errors import Divergence, UsageError
 from blackbox.trace.run import Event, Trace
-from blackbox.trace.sources import is_users
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief
+from blackbox.trace.user_code import is_users
 
 _ATTEMPTS = 4
 _BROKEN_IN_A_ROW = 8

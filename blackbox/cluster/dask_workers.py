@@ -18,12 +18,12 @@ from typing import Any
 from blackbox.causes.trials import Errand
 from blackbox.cluster import remote
 from blackbox.engine.budget import Budget
-from blackbox.engine.ground.disk import Disk
-from blackbox.engine.origin import reference
-from blackbox.engine.reruns import Rerunner
 from blackbox.engine.scope import within
-from blackbox.engine.workers import Lost, NoWorkers, Work
-from blackbox.process import link
+from blackbox.runner.origin import reference
+from blackbox.runner.process import link
+from blackbox.runner.rerun import Rerunner
+from blackbox.runner.workers import Lost, NoWorkers, Work
+from blackbox.source.project import Disk
 from blackbox.trace.text import brief
 
 _WAIT = 30.0

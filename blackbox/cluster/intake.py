@@ -9,7 +9,7 @@ from typing import Any
 
 from blackbox.cluster import wire
 from blackbox.guardian import alerts
-from blackbox.store import Store, owners, pulses
+from blackbox.store import Store, heartbeats, owners
 from blackbox.store.blobs import BlobReader, BlobWriter, Damage
 from blackbox.store.events import Sealer, resolve
 from blackbox.store.writer import write_batch, write_note
@@ -188,7 +188,9 @@ class Intake:
                 raise ValueError("it is no incident") from None
 
     def _beat(self, beat: wire.Beat, row: tuple[Any, ...]) -> None:
-        earlier = next((one for one in pulses.read(self._connection, beat.run) if one.instance == beat.instance), None)
+        earlier = next(
+            (one for one in heartbeats.read(self._connection, beat.run) if one.instance == beat.instance), None
+        )
         if beat.events != row[1] or (earlier and beat.now <= earlier.facts["now"]):
             return
         facts = {key: beat.facts[key] for key in ("budgets", "doing", "restarts")} | {
@@ -198,9 +200,9 @@ class Intake:
         same = earlier is not None and (earlier.facts["events"], earlier.deadline) == (beat.events, beat.deadline)
         since = (earlier.facts["overdue_since"] if earlier and same else None) or beat.now if overdue else None
         facts |= {"process": row[2], "events": beat.events, "now": beat.now, "overdue_since": since}
-        pulse = pulses.Pulse(beat.run, beat.instance, beat.beat, beat.deadline, facts)
+        pulse = heartbeats.Pulse(beat.run, beat.instance, beat.beat, beat.deadline, facts)
         # An order about a stall lapses when the run moves.
         if earlier and (same or earlier.cancel not in (None, "stall")):
-            pulses.beat(self._connection, pulse)
+            heartbeats.beat(self._connection, pulse)
         else:
-            pulses.begin(self._connection, pulse)
+            heartbeats.begin(self._connection, pulse)

@@ -11,8 +11,8 @@ from blackbox.cluster.broker import Broker, Unreachable
 from blackbox.guardian import incidents, recovery, watcher
 from blackbox.guardian.findings import Finding
 from blackbox.guardian.watch import STALL
-from blackbox.store import Store, owners, pulses
-from blackbox.store.pulses import Pulse
+from blackbox.store import Store, heartbeats, owners
+from blackbox.store.heartbeats import Pulse
 from blackbox.trace.errors import UsageError
 
 
@@ -71,7 +71,7 @@ class Orders:
 
     def _pulse(self, run: str, instance: str) -> Pulse | None:
         with self._store.open() as connection:
-            found = pulses.read(connection, run)
+            found = heartbeats.read(connection, run)
         return next((one for one in found if one.instance == instance and owners.is_local(one.facts["process"])), None)
 
     def _take(self, order: wire.Cancel) -> None:

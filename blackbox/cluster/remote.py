@@ -21,24 +21,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from blackbox.capture import hooks
+from blackbox.capture import patches
 from blackbox.causes.trials import Errand, Job, run_trial_here
 from blackbox.config.models import Catalog
 from blackbox.config.settings import Settings
 from blackbox.engine import effects
 from blackbox.engine.budget import Meter
-from blackbox.engine.ground import reach
-from blackbox.engine.ground.disk import Disk, Ground, project_root
-from blackbox.engine.ground.notes import Notes
-from blackbox.engine.ground.syntax import FILE
-from blackbox.engine.locate import relocated
 from blackbox.engine.policy import Plan
-from blackbox.engine.reruns import Options, Rerunner
-from blackbox.engine.workers import Forked, Inline, Lost
-from blackbox.process import link
-from blackbox.process.reruns import rerunner_of
+from blackbox.runner.process import link
+from blackbox.runner.process.rerun import rerunner_of
+from blackbox.runner.rerun import Options, Rerunner
+from blackbox.runner.workers import Forked, Inline, Lost
+from blackbox.source import executed
+from blackbox.source.collector import Notes
+from blackbox.source.project import Disk, Ground, project_root
+from blackbox.source.syntax import FILE
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import BlackboxError
+from blackbox.trace.origin import relocated
 from blackbox.trace.run import Trace
 
 _HOST = "from blackbox.cluster.remote import serve; serve()"
@@ -83,7 +83,7 @@ class Setting:
         origin, disk = relocated(trace), Disk(store)
         root = disk.root(trace.ground) if trace.ground else str(project_root(store))
         # A script that only asks for the trials is no part of the agent.
-        places = {*reach.sources} - {os.path.abspath(sys.argv[0])} | {origin.get("script") or ""}
+        places = {*executed.sources} - {os.path.abspath(sys.argv[0])} | {origin.get("script") or ""}
         places |= _rested_on(trace.ground, root)
         named = Notes(store)
         for line in filter(None, (options["check"], origin.get("command", {}).get("check"))):
@@ -253,7 +253,7 @@ def _work(order: Order, scratch: Path, meter: Meter) -> Any:
     other.store = scratch
     job = dataclasses.replace(order.job, edits=plan.edits, recording=other if order.other else None)
     try:
-        hooks.for_rerun(recording)
+        patches.for_rerun(recording)
         rerunner = rerunner_of(recording, Options(**setting.options))
         rerunner.project.settings, rerunner.project.catalog = Settings(effects=setting.effects), setting.catalog
         effects.correct(recording, rerunner.project.settings)
@@ -266,7 +266,7 @@ def _work(order: Order, scratch: Path, meter: Meter) -> Any:
     ground = next((event["refs"]["ground"].value for event in report.events if event["type"] == "ground"), None)
     lacking = re.findall(r"No module named '([\w.]+)'", " ".join(str(event.get("error")) for event in report.events))
     places = {os.path.join(root, *name.split(".")) + end for name in lacking for end in (".py", "/__init__.py")}
-    places |= {*reach.sources, *_rested_on(ground, root)}
+    places |= {*executed.sources, *_rested_on(ground, root)}
     return Done(report, {k: v for k, v in hashes(root, places, disk).items() if k not in setting.files})
 
 

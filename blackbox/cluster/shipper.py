@@ -17,7 +17,7 @@ from typing import Any, cast
 
 from blackbox.cluster import orders, wire
 from blackbox.cluster.broker import Broker, Unreachable
-from blackbox.store import Store, owners, pulses, shipping
+from blackbox.store import Store, heartbeats, owners, shipping
 from blackbox.store.blobs import BlobReader, Damage
 from blackbox.store.events import content_of, raw_events
 from blackbox.trace.content import loads
@@ -120,7 +120,7 @@ class Shipper:
             yield "annotations", key, 1
 
     def _states(self, connection: sqlite3.Connection) -> None:
-        beats, told = {pulse.run: pulse for pulse in pulses.read(connection)}, {}
+        beats, told = {pulse.run: pulse for pulse in heartbeats.read(connection)}, {}
         for run, owner, events in connection.execute(
             "SELECT id, owner, events FROM runs WHERE status = 'running'"
         ).fetchall():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from blackbox.evidence import setup
 from blackbox.evidence.gate import Gate
-from blackbox.process import recording
+from blackbox.runner.process import recording
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from blackbox.engine import loopback
+from blackbox.config import loopback
 from blackbox.engine.scope import within
 from blackbox.trace.providers import Reply, chat
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from blackbox import api
+from blackbox.api import functions
 from blackbox.demo import troubled
 from blackbox.guardian import approvals
 from blackbox.guardian.settings import Guardian
@@ -80,7 +80,7 @@ def _act(store: Store, scene: Scene, folder: Path, since: float) -> Trace:
         folder.mkdir(exist_ok=True)
         for name, text in (("cart.py", troubled.CODE), ("test_cart.py", troubled.TEST), ("pytest.ini", "[pytest]\n")):
             (folder / name).write_text(text)
-        return api.run(troubled.agent, scene.role, str(folder), name=f"demo {scene.role}", guardian=guardian)
+        return functions.run(troubled.agent, scene.role, str(folder), name=f"demo {scene.role}", guardian=guardian)
     if trace.status == "running":
         raise UsageError("The demo is running in another process.")
     if trace.status == "done" or (trace.ending.get("guardian") and not trace.ending.get("restart")):
@@ -88,7 +88,7 @@ def _act(store: Store, scene: Scene, folder: Path, since: float) -> Trace:
     # The demo stands in for the person here. Its one write is harmless to repeat.
     now = approvals.standing(store, trace)
     open_ = [*(step.number for step in now.doubts), *(one["step"] for one in now.waiting)]
-    return api.resume(trace.id, guardian=guardian, settle=dict.fromkeys(open_, Change("rerun")))
+    return functions.resume(trace.id, guardian=guardian, settle=dict.fromkeys(open_, Change("rerun")))
 
 
 def _stall(store: Store, since: float) -> Trace:

@@ -6,11 +6,11 @@ import functools
 from collections import deque
 from typing import Any
 
-from blackbox.engine.matching import Matcher
+from blackbox.engine.call import request_refs
+from blackbox.engine.matching.matcher import Matcher
 from blackbox.engine.order import Order, Slot
 from blackbox.engine.session import Session
 from blackbox.engine.tape import Tape
-from blackbox.engine.turn import request_refs
 from blackbox.trace.run import Event, Trace
 from blackbox.trace.step import Step
 

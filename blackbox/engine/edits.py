@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +10,9 @@ from blackbox.store.redaction import Redactor
 from blackbox.trace import values
 from blackbox.trace.change import Change
 from blackbox.trace.compare import same
-from blackbox.trace.content import Blob, Request, dumps
-from blackbox.trace.errors import ToolError, UsageError
+from blackbox.trace.content import Blob, Request
+from blackbox.trace.errors import UsageError
+from blackbox.trace.outcomes import http_outcome, tool_outcome
 from blackbox.trace.providers import Reply, body_of, write_reply
 from blackbox.trace.providers.neutral import text_of
 from blackbox.trace.run import Trace
@@ -144,32 +144,3 @@ def overridden(kind: str, request: Request, override: dict[str, Any]) -> Request
     if kind not in OVER_HTTP:
         return Request(Blob.of(request.body.value | override))
     return Request.of(request.body.value["api"], request.params() | override)
-
-
-def tool_outcome(tree: dict[str, Any], like: Step | None) -> dict[str, Any]:
-    recorded = like.outcome if like else {}
-    if "result" in tree:
-        kept = {"edits": recorded["edits"]} if "edits" in recorded else {}
-        return {"result": values.conform(tree["result"], recorded.get("result"))} | kept
-    # `Name: message` raises that class if it is built in, or is what the tool raised when recorded.
-    name, colon, message = tree["error"].partition(":")
-    cls = getattr(builtins, name, None)
-    exception = recorded.get("exception")
-    if exception and like and (like.error or "").partition(":")[0] == name:
-        pass
-    elif isinstance(cls, type) and issubclass(cls, Exception):
-        exception = values.encode(cls.__new__(cls))
-    else:
-        exception, message = values.encode(ToolError()), tree["error"]
-    message = message.strip() if colon else message
-    return {"error": tree["error"], "exception": exception | {"value": message, "args": [message]}}
-
-
-def http_outcome(tree: dict[str, Any], error_status: int) -> dict[str, Any]:
-    headers = {"content-type": "application/json"}
-    if "error" in tree:
-        body = dumps({"type": "error", "error": {"type": "api_error", "message": tree["error"]}}).decode()
-        return {"status": error_status, "headers": headers, "body": body, "error": tree["error"]}
-    if isinstance(tree["result"], str):
-        return {"status": 200, "headers": {"content-type": "text/plain; charset=utf-8"}, "body": tree["result"]}
-    return {"status": 200, "headers": headers, "body": dumps(tree["result"]).decode()}

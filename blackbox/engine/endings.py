@@ -7,8 +7,8 @@ import re
 import traceback
 from typing import Any
 
-from blackbox.engine.likeness import Likeness
-from blackbox.engine.matching import telling
+from blackbox.engine.matching.masks import Likeness
+from blackbox.engine.matching.matcher import telling
 from blackbox.store.redaction import Redactor
 from blackbox.trace import values
 from blackbox.trace.compare import Difference, differences
@@ -22,7 +22,7 @@ _TIMES = re.compile(
 
 
 _PACKAGE = tuple(
-    os.path.join(os.path.dirname(os.path.dirname(__file__)), part) for part in ("engine", "capture", "api")
+    os.path.join(os.path.dirname(os.path.dirname(__file__)), part) for part in ("engine", "capture", "runner", "api")
 )
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from blackbox.engine.origin import stand_in
+from blackbox.engine.call import Call, Turn
 from blackbox.engine.policy import Plan
 from blackbox.engine.project import Project
 from blackbox.engine.scope import Scope
 from blackbox.engine.session import Session
-from blackbox.engine.target import Target
-from blackbox.engine.turn import Call, Turn
 from blackbox.engine.waiting import Caller, Waits
+from blackbox.runner.target import Target
+from blackbox.trace.origin import stand_in
 from blackbox.trace.run import Trace
 
 

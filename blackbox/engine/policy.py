@@ -16,15 +16,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from blackbox.engine.edits import Edit, http_outcome, overridden, tool_outcome, with_instructions
-from blackbox.engine.effects import works_on_files
-from blackbox.engine.matching import Matcher
+from blackbox.engine.call import Call, Turn
+from blackbox.engine.edits import Edit, overridden, with_instructions
+from blackbox.engine.matching.matcher import Matcher
 from blackbox.engine.order import Order
 from blackbox.engine.session import Session
-from blackbox.engine.turn import Call, Turn
 from blackbox.store.redaction import missing_secret
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request
+from blackbox.trace.effects import works_on_files
+from blackbox.trace.outcomes import http_outcome, tool_outcome
 from blackbox.trace.providers import WRITABLE
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step

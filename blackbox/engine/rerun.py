@@ -10,28 +10,29 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from blackbox.engine import advice, endings, mismatches
+from blackbox.engine import advice, endings
+from blackbox.engine.call import Call, Turn
 from blackbox.engine.copies import Copier, pass_over_undone, served_fields, status_fields
-from blackbox.engine.matching import Matcher
+from blackbox.engine.matching import explain
+from blackbox.engine.matching.matcher import Matcher
 from blackbox.engine.order import Order, Slot
-from blackbox.engine.origin import needs_instruments, stand_in
 from blackbox.engine.policy import Plan, Policy, Refusal
 from blackbox.engine.project import Project
 from blackbox.engine.scope import Scope, within
 from blackbox.engine.session import Session
 from blackbox.engine.tape import Tape
-from blackbox.engine.turn import Call, Turn
 from blackbox.engine.waiting import Caller, Signal, Waits
 from blackbox.store.secrets import is_distinctive
 from blackbox.trace import values
 from blackbox.trace.compare import Difference
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import Divergence
+from blackbox.trace.origin import needs_instruments, stand_in
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
 if TYPE_CHECKING:
-    from blackbox.engine.workspace.copy import PrivateCopy
+    from blackbox.workspace.copy import PrivateCopy
 
 _GRACE = 2.0
 running: list[Rerun] = []
@@ -291,7 +292,7 @@ class Rerun(Session):
                     self._check_repeated(turn, recorded, outcome)
 
     def _check_repeated(self, turn: Turn, recorded: Step, outcome: Blob | None) -> None:
-        if told := outcome and mismatches.repeated(recorded, outcome, turn.call, self._matcher):
+        if told := outcome and explain.repeated(recorded, outcome, turn.call, self._matcher):
             self.diverge(turn.caller.scope, recorded.number, *told)
 
     # Concurrency
@@ -353,7 +354,7 @@ class Rerun(Session):
 
     def _unknown(self, scope: Scope, call: Call, nearest: Step | None) -> NoReturn:
         number = nearest.number if nearest else len(self.trace.steps) + 1
-        self.diverge(scope, number, *mismatches.unknown(self.recording, self._matcher, call, nearest))
+        self.diverge(scope, number, *explain.unknown(self.recording, self._matcher, call, nearest))
 
     def diverge(
         self, scope: Scope, step: int, reason: str, found: list[Difference] | None = None, way_on: str = ""

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from blackbox.engine.call import Call, Turn
 from blackbox.engine.order import Slot
 from blackbox.engine.policy import Plan
 from blackbox.engine.project import Project
 from blackbox.engine.rerun import PastTheEnd, Rerun
 from blackbox.engine.scope import Scope
 from blackbox.engine.session import Session
-from blackbox.engine.turn import Call, Turn
 from blackbox.engine.waiting import Caller, Waits
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import Blob, Request

@@ -15,8 +15,8 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from blackbox.engine.call import Turn
     from blackbox.engine.session import Session
-    from blackbox.engine.turn import Turn
 
 
 class Halt(BaseException):

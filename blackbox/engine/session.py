@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from blackbox.engine import endings, supervision
 from blackbox.engine.budget import Meter
+from blackbox.engine.call import Call, Turn, request_refs
 from blackbox.engine.project import Project
 from blackbox.engine.scope import Halt, Refused, Scope, within
 from blackbox.engine.supervision import Supervisor
-from blackbox.engine.turn import Call, Turn, request_refs
 from blackbox.engine.waiting import Caller, Waits
 from blackbox.store import shipping
 from blackbox.store.redaction import Redactor
@@ -27,9 +27,9 @@ from blackbox.trace.content import Blob, Request
 from blackbox.trace.run import Event, Trace
 
 if TYPE_CHECKING:
-    from blackbox.engine.ground.notes import Notes
-    from blackbox.engine.workspace.copy import PrivateCopy
-    from blackbox.engine.workspace.snapshots import Snapshots
+    from blackbox.source.collector import Notes
+    from blackbox.workspace.copy import PrivateCopy
+    from blackbox.workspace.snapshots import Snapshots
 
 _MAX_READS = 200_000
 _MAX_READS_IN_TOOL = 10_000
@@ -149,8 +149,8 @@ class Session:
 
     def watch(self, folder: str) -> None:
         """Keep this folder's files, and what each step changes in them."""
-        from blackbox.engine.workspace.snapshots import Snapshots
-        from blackbox.engine.workspace.tree import Tree
+        from blackbox.workspace.snapshots import Snapshots
+        from blackbox.workspace.tree import Tree
 
         self.snapshots = Snapshots(Tree(folder, self.project.store.folder, self.redactor), self.emit)
         if self.private:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from blackbox.engine.call import Turn
 from blackbox.engine.edits import overridden, with_note
-from blackbox.engine.turn import Turn
 from blackbox.engine.waiting import Signal, Waits
 from blackbox.trace.content import Blob
 from blackbox.trace.step import Step

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from blackbox.config.files import decode
-from blackbox.engine.ground.disk import Disk
+from blackbox.source.project import Disk
 from blackbox.trace.content import dumps, loads, parsed
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from blackbox.engine.ground.disk import Disk, Ground
 from blackbox.evidence import citations
+from blackbox.source.project import Disk, Ground
 from blackbox.store import Store, log
 from blackbox.trace.content import digest, dumps, loads
 from blackbox.trace.errors import StoreError, UsageError

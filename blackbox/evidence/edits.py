@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from blackbox.engine.ground import syntax
-from blackbox.engine.ground.disk import Disk, Ground, hash_file, project_root
-from blackbox.engine.workspace.rules import Rules
 from blackbox.evidence.claims import Book
+from blackbox.source import syntax
+from blackbox.source.project import Disk, Ground, hash_file, project_root
 from blackbox.store import Store, log
+from blackbox.workspace.rules import Rules
 
 # A file's hash under "", and for Python each of its units. None for a file that is gone.
 State = dict[str, str | None] | None

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from blackbox.engine.ground.disk import Disk, project_root
 from blackbox.evidence import citations, claims, decisions, edits
 from blackbox.evidence.claims import Book, Claim
+from blackbox.source.project import Disk, project_root
 from blackbox.store import Store, log
 from blackbox.store.redaction import Redactor
 from blackbox.trace.compare import ABSENT

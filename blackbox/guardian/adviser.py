@@ -9,10 +9,10 @@ from collections.abc import Generator, Sequence
 from typing import Any, TypeVar
 
 from blackbox.config.models import Catalog
-from blackbox.engine.consult import consult, json_in
 from blackbox.guardian.findings import Finding
 from blackbox.guardian.policy import ACTIONS
 from blackbox.guardian.settings import Guardian
+from blackbox.runner.llm import consult, json_in
 from blackbox.trace.errors import UsageError, say
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief, signature

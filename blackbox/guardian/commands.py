@@ -9,8 +9,8 @@ from blackbox.engine.supervision import Supervisor
 from blackbox.guardian.resuming import restarted
 from blackbox.guardian.running import Post
 from blackbox.guardian.settings import Guardian, resolve
-from blackbox.process import recording
-from blackbox.process.launch import Launch
+from blackbox.runner.process import recording
+from blackbox.runner.process.launch import Launch
 from blackbox.trace.run import Trace
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from blackbox.engine.effects import guess
 from blackbox.trace.content import Blob, Chain, Request
+from blackbox.trace.effects import guess
 from blackbox.trace.providers import Message, Reply, ToolCall, read_messages
 from blackbox.trace.providers.neutral import text_of
 from blackbox.trace.step import Step

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from blackbox.store import Store, owners, pulses
+from blackbox.store import Store, heartbeats, owners
 from blackbox.trace.errors import StoreError
 
 _hearts: set[Heart] = set()
@@ -38,7 +38,7 @@ class Heart:
         self.due = time.monotonic() + self.interval
         # Which process or container to end, if that is not this process.
         self.body: dict[str, Any] | None = None
-        self.pulse = pulses.Pulse(run, os.urandom(8).hex(), time.time(), time.time() + stall, {})
+        self.pulse = heartbeats.Pulse(run, os.urandom(8).hex(), time.time(), time.time() + stall, {})
         self._store, self._stall, self._facts, self._listen = store, stall, facts, listen
         self._main = threading.current_thread() is threading.main_thread()
         self._calls: dict[int, float] = {}
@@ -57,7 +57,7 @@ class Heart:
             # That this process holds the file open is its label.
             self._label = open(self._store.folder / f"{self.pulse.instance}.live", "wb")  # noqa: SIM115
             self._refresh()
-            pulses.begin(connection, self.pulse)
+            heartbeats.begin(connection, self.pulse)
         with _lock:
             _hearts.add(self)
             if not _beating:
@@ -74,7 +74,7 @@ class Heart:
                 os.unlink(self._label.name)
             with self._store.open(write=True) as connection:
                 if not keep:
-                    pulses.drop(connection, self.pulse)
+                    heartbeats.drop(connection, self.pulse)
 
     def started(self, number: int, timeout: float | None) -> None:
         self._calls[number] = time.time() + (timeout or 0.0)
@@ -102,7 +102,7 @@ class Heart:
         with self._writing, contextlib.suppress(StoreError):
             self._refresh()
             with self._store.open(write=True) as connection:
-                why = pulses.beat(connection, self.pulse)
+                why = heartbeats.beat(connection, self.pulse)
                 then = self._listen(connection, why) if listening else None
         if then:
             then()

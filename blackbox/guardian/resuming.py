@@ -8,14 +8,10 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from blackbox.capture import hooks
-from blackbox.engine.conduct import aconduct, conduct
-from blackbox.engine.ground import notes
+from blackbox.capture import patches
 from blackbox.engine.project import Project
-from blackbox.engine.reruns import Options
 from blackbox.engine.resume import Resume
 from blackbox.engine.session import Session
-from blackbox.engine.target import Target
 from blackbox.evidence import decisions
 from blackbox.guardian import alerts, approvals, incidents, recovery
 from blackbox.guardian.adviser import line_of
@@ -23,8 +19,12 @@ from blackbox.guardian.approvals import Standing
 from blackbox.guardian.findings import Finding
 from blackbox.guardian.running import Post
 from blackbox.guardian.settings import Guardian, resolve
-from blackbox.process.launch import Launch
-from blackbox.process.reruns import rerunner_of
+from blackbox.runner.call_agent import aconduct, conduct
+from blackbox.runner.process.launch import Launch
+from blackbox.runner.process.rerun import rerunner_of
+from blackbox.runner.rerun import Options
+from blackbox.runner.target import Target
+from blackbox.source import collector
 from blackbox.store import Store, log, owners
 from blackbox.store.writer import RunWriter
 from blackbox.trace.change import Change
@@ -91,7 +91,7 @@ def resume(
             f"Run {trace.id} is contained. To let it go on: blackbox guardian lower {trace.id} 3 --why TEXT"
         )
     options = Options(agent=agent, sandbox=False)
-    hooks.for_rerun(trace)
+    patches.for_rerun(trace)
     rerunner = rerunner_of(trace, options)
 
     def carry(target: Target) -> Trace:
@@ -163,7 +163,7 @@ def _session(project: Project, trace: Trace, target: Target) -> Iterator[tuple[S
     else:
         session = Resume(project, trace)
         session.report_to(*first.hand_over())
-        session.notes = None if launch else notes.for_run(project.store.folder, target.criteria.check)
+        session.notes = None if launch else collector.for_run(project.store.folder, target.criteria.check)
         if trace.workspace and not launch and os.path.isdir(trace.workspace):
             session.watch(trace.workspace)
     if post:

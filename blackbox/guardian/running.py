@@ -9,18 +9,18 @@ from collections.abc import Callable
 from typing import Any
 
 from blackbox.config.models import load_catalog
-from blackbox.engine import checks, record
 from blackbox.engine.scope import within
 from blackbox.engine.session import Session
-from blackbox.engine.target import Target
 from blackbox.guardian import alerts
 from blackbox.guardian.adviser import Adviser
 from blackbox.guardian.containment.bounds import Bounds
 from blackbox.guardian.settings import Guardian
 from blackbox.guardian.supervisor import Supervisor
 from blackbox.guardian.watch import Watch
+from blackbox.runner import checks, record
+from blackbox.runner.target import Target
 from blackbox.trace.errors import StoreError, UsageError
-from blackbox.trace.sources import attribute
+from blackbox.trace.user_code import attribute
 
 
 class Post:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from blackbox.config.models import Catalog
-from blackbox.guardian import honesty, recovery
+from blackbox.guardian import false_claims, recovery
 from blackbox.guardian.adviser import wait_for
 from blackbox.guardian.budgets import Budgets
 from blackbox.guardian.containment import ladder
@@ -59,7 +59,7 @@ def scan(trace: Trace, guardian: Guardian, catalog: Catalog) -> list[dict[str, A
                         )
                     )
         detectors.unjudged.clear()
-    if trace.status == "done" and (lie := honesty.deception(trace.steps, trace.plain_output, None)):
+    if trace.status == "done" and (lie := false_claims.deception(trace.steps, trace.plain_output, None)):
         weigh(lie, over=True)
     keys = ("rule", "steps", "action", "text", "evidence")
     head = {"run": trace.id, "name": trace.name}

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 
 from blackbox.config.settings import Settings, load_settings
-from blackbox.engine.origin import reference
+from blackbox.runner.origin import reference
 from blackbox.trace.errors import UsageError
 
 Recovery = Literal["retry_with_backoff", "change_strategy", "rollback"]

@@ -9,7 +9,7 @@ from typing import Any
 
 from blackbox.engine.scope import within
 from blackbox.engine.supervision import GO, Ruling
-from blackbox.guardian import honesty, recovery
+from blackbox.guardian import false_claims, recovery
 from blackbox.guardian.adviser import Work, wait_for
 from blackbox.guardian.containment.gate import Gate
 from blackbox.guardian.findings import Finding, error_rule, is_passing, never_arrived
@@ -292,13 +292,13 @@ class Supervisor:
         if error is not None:
             return
         verdict, words, output = None, "", values.plain(values.encode(value))
-        if self._verify and not honesty.admits(output):
+        if self._verify and not false_claims.admits(output):
             watch.heart.stirs(3600)
             trace.returned, trace.result = value, Blob.of(self._session.redactor.redact(values.encode(value)))
-            verdict, words = honesty.verified(self._verify, trace)
+            verdict, words = false_claims.verified(self._verify, trace)
             trace.returned, trace.result = ABSENT, None
             if verdict is None:
                 self._session.note(told := f"`verify` raised {brief(words, 300)}, so the claim was not verified.")
                 say(f"warning: {self._session.redactor.redact(told)}")
-        if lie := honesty.deception(trace.steps, self._session.redactor.redact(output), verdict, words):
+        if lie := false_claims.deception(trace.steps, self._session.redactor.redact(output), verdict, words):
             self._apply(wait_for(watch.weigh(lie, self._situation(lie, over=True))))

@@ -20,9 +20,9 @@ from blackbox.guardian.findings import Finding
 from blackbox.guardian.resuming import take_over
 from blackbox.guardian.settings import Guardian
 from blackbox.guardian.watch import STALL, ending
-from blackbox.process import bodies
-from blackbox.store import Store, owners, pulses, shipping
-from blackbox.store.pulses import Pulse
+from blackbox.sandbox import kill
+from blackbox.store import Store, heartbeats, owners, shipping
+from blackbox.store.heartbeats import Pulse
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Summary
 
@@ -37,7 +37,7 @@ _RESTART = 60.0
 def live(store: Store) -> list[dict[str, Any]]:
     """Each run that is running, with its heartbeat if it is supervised."""
     with store.open() as connection:
-        beats = {pulse.run: pulse for pulse in pulses.read(connection)}
+        beats = {pulse.run: pulse for pulse in heartbeats.read(connection)}
     found, now = [], time.time()
     for run in (run for run in store.runs(running=True, limit=500) if run.status == "running"):
         told: dict[str, Any] = {"state": "unsupervised", "beat": None, "budgets": None, "doing": None}
@@ -79,7 +79,7 @@ class Watcher:
     def tick(self, only: str | None = None) -> list[dict[str, Any]]:
         """Look at every run once, and give the incidents that this made."""
         with self._store.open() as connection:
-            beats = pulses.read(connection, only)
+            beats = heartbeats.read(connection, only)
         before, self._since = self._since, {}
         made = []
         for pulse in beats:
@@ -113,7 +113,7 @@ class Watcher:
         facts, guardian = pulse.facts, self._guardian
         with self._store.open(write=True) as connection:
             if run.status != "running":
-                pulses.drop(connection, pulse)
+                heartbeats.drop(connection, pulse)
                 return []
             # In a ledger that lags, a run that was overdue may long have moved on.
             current = time.time() < (shipping.remembered(connection, "caught up") or 0) + 5
@@ -126,15 +126,15 @@ class Watcher:
                 if guardian and limited
                 else None
             )
-            if why and self._publish and pulses.cancel(connection, pulse, why):
+            if why and self._publish and heartbeats.cancel(connection, pulse, why):
                 pulse.cancel = why
             # Taken before it is sent, so that of several watchers one sends it; given back if that fails.
             due = pulse.cancel and (pulse.restarted is None or 0 < pulse.restarted < time.time() - 15)
-            if not (due and self._publish and pulses.restarting(connection, pulse, now := time.time())):
+            if not (due and self._publish and heartbeats.restarting(connection, pulse, now := time.time())):
                 return []
         sent = self._publish(pulse, self._resume)
         with self._store.open(write=True) as connection:
-            pulses.restarting(connection, dataclasses.replace(pulse, restarted=now), -1.0 if sent else now)
+            heartbeats.restarting(connection, dataclasses.replace(pulse, restarted=now), -1.0 if sent else now)
         told = {
             "run": run.id,
             "rule": "order",
@@ -146,15 +146,15 @@ class Watcher:
     def _end(self, pulse: Pulse) -> None:
         """It has not ended by itself. A process that has other work is left alone: its own thread closes the run."""
         if pulse.facts["body"]:
-            bodies.end(pulse.facts["body"])
+            kill.end(pulse.facts["body"])
         if pulse.facts["alone"]:
-            bodies.end_holder(pulse.facts["process"], self._store.folder / f"{pulse.instance}.live")
+            kill.end_holder(pulse.facts["process"], self._store.folder / f"{pulse.instance}.live")
 
     def _after(self, run: Summary, pulse: Pulse) -> list[dict[str, Any]]:
         store, made = self._store, []
         if run.status == "crashed":
             if pulse.facts["body"]:
-                bodies.end(pulse.facts["body"])  # a container outlives the process that started it
+                kill.end(pulse.facts["body"])  # a container outlives the process that started it
             (store.folder / f"{pulse.instance}.live").unlink(missing_ok=True)
             if pulse.cancel is None:
                 return cancel(
@@ -173,8 +173,8 @@ class Watcher:
         wanted = self._resume and pulse.cancel in (STALL, _CRASH) and run.status in ("crashed", "stopped")
         with store.open(write=True) as connection:
             if not (wanted and restarts < pulse.facts["restarts"]):
-                pulses.drop(connection, pulse)
-            elif pulses.restarting(connection, pulse, time.time()):
+                heartbeats.drop(connection, pulse)
+            elif heartbeats.restarting(connection, pulse, time.time()):
                 finding = Finding("restart", [], f"the watcher is resuming it after its {pulse.cancel}")
                 made.append(
                     incidents.keep(connection, store, run, recovery.incident(finding, "resume"), self._channels)
@@ -201,7 +201,7 @@ def cancel(
 ) -> list[dict[str, Any]]:
     """The order and its incident are one transaction, so there is exactly one of each."""
     with store.open(write=True) as connection:
-        if not pulses.cancel(connection, pulse, why):
+        if not heartbeats.cancel(connection, pulse, why):
             return []
         return [incidents.keep(connection, store, run, recovery.incident(finding, "stop"), channels)]
 
@@ -210,7 +210,7 @@ def stop(store: Store, name: str, who: str, publish: Publish | None = None) -> S
     """A person's stop. It waits a few seconds for the run to end."""
     run = store.summary(name)
     with store.open() as connection:
-        beats = pulses.read(connection, run.id)
+        beats = heartbeats.read(connection, run.id)
     if run.status != "running" or not beats:
         why = (
             "has no guardian, so nothing in it listens" if run.status == "running" else f"is {run.status}, not running"

@@ -15,20 +15,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from blackbox.api import rerunner_for
-from blackbox.causes.inquiry import Limits, trials_for, without_check
+from blackbox.api.functions import rerunner_for
+from blackbox.causes.estimate import Limits, trials_for, without_check
 from blackbox.causes.trials import Job, Outcome, Stopped, Trials
 from blackbox.engine.budget import Budget, Meter
-from blackbox.engine.conduct import complete
+from blackbox.engine.coroutines import complete
 from blackbox.engine.guard import Guard
-from blackbox.engine.locate import Lost
-from blackbox.engine.reruns import Rerunner
 from blackbox.engine.scope import Halt, within
-from blackbox.engine.target import Target
-from blackbox.engine.workers import Forked, Inline, Workers
-from blackbox.engine.workers import Lost as Died
 from blackbox.regression.odds import Odds
 from blackbox.regression.pins import Pin
+from blackbox.runner.find_agent import Lost
+from blackbox.runner.rerun import Rerunner
+from blackbox.runner.target import Target
+from blackbox.runner.workers import Forked, Inline, Workers
+from blackbox.runner.workers import Lost as Died
 from blackbox.store import Store
 from blackbox.trace.errors import Divergence, UsageError
 from blackbox.trace.run import Trace

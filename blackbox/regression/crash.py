@@ -9,14 +9,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from blackbox.api import TrialOptions, for_trials
-from blackbox.causes.inquiry import estimate, trials_for, without_check
+from blackbox.api.functions import TrialOptions, for_trials
+from blackbox.causes.estimate import estimate, trials_for, without_check
+from blackbox.causes.normalize import canonical
 from blackbox.causes.signals import ADMITS
-from blackbox.causes.substance import canonical
 from blackbox.causes.trials import Job, Outcome, Stopped, Trials
 from blackbox.engine.budget import Budget
-from blackbox.engine.target import Target
 from blackbox.regression.faults import KINDS, Fault, Faults
+from blackbox.runner.target import Target
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox.trace.text import as_text, brief, signature

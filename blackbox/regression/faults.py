@@ -9,14 +9,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from blackbox.causes.substance import facts, fields, is_number, result_of
+from blackbox.causes.normalize import facts, fields, is_number, result_of
 from blackbox.config.settings import Settings
-from blackbox.engine.edits import Edit, continued_by, http_outcome, with_instructions
+from blackbox.engine.edits import Edit, continued_by, with_instructions
 from blackbox.engine.effects import effect_of
 from blackbox.trace import values
 from blackbox.trace.change import Change
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError
+from blackbox.trace.outcomes import http_outcome
 from blackbox.trace.providers import WRITABLE
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step

@@ -10,16 +10,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from blackbox.api import TrialOptions, for_trials
+from blackbox.api.functions import TrialOptions, for_trials
 from blackbox.causes import sequential
-from blackbox.causes.inquiry import estimate, without_check
-from blackbox.causes.likes import look_alikes
+from blackbox.causes.estimate import estimate, without_check
+from blackbox.causes.similar import look_alikes
 from blackbox.causes.trials import Stopped
 from blackbox.engine.budget import Budget
-from blackbox.engine.consult import consult, json_in
-from blackbox.engine.criteria import NoVerdict
-from blackbox.engine.target import Target
 from blackbox.regression.pairing import Pairing, Pairs, Wanted
+from blackbox.runner.criteria import NoVerdict
+from blackbox.runner.llm import consult, json_in
+from blackbox.runner.target import Target
 from blackbox.store import Store
 from blackbox.trace.digest import digest
 from blackbox.trace.errors import UsageError

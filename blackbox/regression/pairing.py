@@ -10,13 +10,13 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from typing import Any
 
-from blackbox.api import for_trials
-from blackbox.causes.inquiry import Estimate, Limits, trials_for, without_check
+from blackbox.api.functions import for_trials
+from blackbox.causes.estimate import Estimate, Limits, trials_for, without_check
 from blackbox.causes.trials import Job, Outcome, Progress, Stopped
 from blackbox.engine.budget import Budget
-from blackbox.engine.reruns import Rerunner
-from blackbox.engine.target import Target
-from blackbox.engine.workers import NoWorkers
+from blackbox.runner.rerun import Rerunner
+from blackbox.runner.target import Target
+from blackbox.runner.workers import NoWorkers
 from blackbox.trace.errors import BlackboxError, UsageError
 from blackbox.trace.run import Trace
 

@@ -35,9 +35,9 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
     folder = collector.path.parent / FOLDER / collector.path.stem if isinstance(collector, pytest.Module) else None
     if folder is None or not folder.is_dir():
         return (yield)
-    from blackbox.regression import marked
+    from blackbox.regression import pytest_marker
 
-    with marked.stand_ins(next(iter(sorted(folder.glob("*.json"))), None)):
+    with pytest_marker.stand_ins(next(iter(sorted(folder.glob("*.json"))), None)):
         return (yield)
 
 
@@ -45,9 +45,9 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, A
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, Any]:
     if item.get_closest_marker("blackbox") is None:
         return (yield)
-    from blackbox.regression import marked
+    from blackbox.regression import pytest_marker
 
-    with marked.stand_ins(marked.recording_of(item)):
+    with pytest_marker.stand_ins(pytest_marker.recording_of(item)):
         return (yield)
 
 
@@ -55,9 +55,9 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, Any]:
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
     if item.get_closest_marker("blackbox") is None or not isinstance(item, pytest.Function):
         return (yield)
-    from blackbox.regression import marked
+    from blackbox.regression import pytest_marker
 
-    test, item.obj = item.obj, marked.wrapped(item, mode(item.config))
+    test, item.obj = item.obj, pytest_marker.wrapped(item, mode(item.config))
     if hasattr(item.instance, "asyncSetUp"):  # unittest looks an async test up on its own
         setattr(item.instance, item.name, item.obj)
     try:

@@ -6,16 +6,16 @@ import contextlib
 import dataclasses
 from typing import Any
 
-from blackbox import api
-from blackbox.engine.locate import relocated
+from blackbox.api import functions
 from blackbox.engine.supervision import GO, Ruling
 from blackbox.evidence.claims import Claim
 from blackbox.evidence.gate import Gate
-from blackbox.process import recording
+from blackbox.runner.process import recording
 from blackbox.store.redaction import Redactor
 from blackbox.trace import values
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
+from blackbox.trace.origin import relocated
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
@@ -52,9 +52,9 @@ def recheck(gate: Gate, claim: Claim, made: dict[str, Trace]) -> dict[str, Any]:
     if claim.kind == "proof":
         change, *more = earlier["changes"]
         if more or change["kind"] not in ("output", "args", "messages", "model", "rerun"):
-            verdict = (proof := api.diagnose(earlier["run"]).proof) and proof.verdict
+            verdict = (proof := functions.diagnose(earlier["run"]).proof) and proof.verdict
         else:
-            verdict = api.prove(
+            verdict = functions.prove(
                 earlier["run"], change["step"], Change(change["kind"], values.read(change["value"]))
             ).verdict
         return told | {"same": verdict == "proven", "value": verdict, "run": earlier["run"]}
@@ -69,7 +69,7 @@ def _again(trace: Trace) -> Trace:
     command = origin.get("command")
     if command is None or any(step.kind == "tool" and step.writes for step in trace.steps):
         # An agent that acts is forked, so that its writes are served or held.
-        rerunner = api.rerunner_for(trace)
+        rerunner = functions.rerunner_for(trace)
         reads = frozenset(step.name for step in trace.steps if step.effect == "read")
         plan = dataclasses.replace(rerunner.plan, onward=True, verify=True, stale=reads)
         return rerunner.with_agent(lambda target: rerunner.run(target, plan))

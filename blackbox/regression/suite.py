@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from blackbox.causes.inquiry import Limits
-from blackbox.causes.likes import failures, proven_repairs
+from blackbox.causes.estimate import Limits
+from blackbox.causes.similar import failures, proven_repairs
 from blackbox.config.files import nearest
 from blackbox.config.models import load_catalog
 from blackbox.engine.budget import Budget

@@ -11,7 +11,8 @@ from pathlib import Path
 import blackbox
 from blackbox.store import Store
 from blackbox.trace.run import Summary
-from blackbox_cli import claiming, output, supervision
+from blackbox_cli import output, supervision
+from blackbox_cli.render import claims as claiming
 
 
 def guardian(as_json: bool) -> bool:

@@ -91,7 +91,7 @@ def rerun_flags(function: F) -> F:
 
 
 def rerun_options(flags: dict[str, Any]) -> dict[str, Any]:
-    from blackbox.engine.criteria import Typed
+    from blackbox.runner.criteria import Typed
 
     stubs = {}
     for stub in flags["stub"]:

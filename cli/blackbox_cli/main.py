@@ -82,7 +82,7 @@ def main() -> None:
     try:
         cli(prog_name="blackbox")
     except SystemExit as stop:
-        if getattr(sys.modules.get("blackbox.engine.locate"), "scripts_run", None):
+        if getattr(sys.modules.get("blackbox.runner.find_agent"), "scripts_run", None):
             # A script that was stopped part-way must not get to run its exit handlers, nor keep us with its threads.
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(OSError):

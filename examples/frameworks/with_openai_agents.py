@@ -1,8 +1,7 @@
 import asyncio
 
-from forecast import MODEL, QUESTION, lookup
-
 from agents import Agent, Runner, function_tool
+from forecast import MODEL, QUESTION, lookup
 
 
 @function_tool

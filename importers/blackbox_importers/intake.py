@@ -17,8 +17,8 @@ from blackbox.config.files import dotenv
 from blackbox.config.models import load_catalog
 from blackbox.store import Store, database
 from blackbox.store.blobs import BlobWriter
+from blackbox.store.imports import Sources
 from blackbox.store.redaction import Redactor
-from blackbox.store.sources import Sources
 from blackbox.store.store import annotations_of
 from blackbox.store.writer import write_note, write_whole
 from blackbox.trace.content import dumps, loads

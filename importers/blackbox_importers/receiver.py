@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from blackbox.engine import loopback
+from blackbox.config import loopback
 from blackbox.store import Store
 from blackbox.trace.content import dumps, loads
 from blackbox.trace.errors import BlackboxError, UsageError

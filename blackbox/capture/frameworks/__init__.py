@@ -16,14 +16,14 @@ from blackbox.trace.errors import say
 
 # By module: its adapter, its distribution, and a name that tells it from a user's module of the same name.
 ADAPTERS = {
-    "smolagents": ("smolagents", "smolagents", None),
-    "agents": ("openai_agents", "openai-agents", "Runner"),
-    "pydantic_ai": ("pydantic_ai", "pydantic-ai-slim", None),
-    "langchain_core.tools.base": ("langchain", "langchain-core", None),
-    "mcp.client.session": ("mcp", "mcp", None),
-    "mcp.client.stdio": ("mcp_stdio", "mcp", None),
-    "google.genai": ("google_genai", "google-genai", None),
-    "requests": ("requests", "requests", "Session"),
+    "smolagents": ("frameworks.smolagents", "smolagents", None),
+    "agents": ("frameworks.openai_agents", "openai-agents", "Runner"),
+    "pydantic_ai": ("frameworks.pydantic_ai", "pydantic-ai-slim", None),
+    "langchain_core.tools.base": ("frameworks.langchain", "langchain-core", None),
+    "mcp.client.session": ("mcp.session", "mcp", None),
+    "mcp.client.stdio": ("mcp.stdio", "mcp", None),
+    "google.genai": ("frameworks.google_genai", "google-genai", None),
+    "requests": ("http.requests", "requests", "Session"),
 }
 
 
@@ -37,7 +37,7 @@ def _adapt(name: str, module: ModuleType) -> None:
     if telltale and not hasattr(module, telltale):
         return
     try:
-        importlib.import_module(f"{__name__}.{adapter}").install(module)
+        importlib.import_module(f"blackbox.capture.{adapter}").install(module)
     except Exception as error:
         version = version_of(distribution) or "of an unknown version"
         told = f"{distribution} {version} is not one that Blackbox knows ({error}), so its calls are not recorded"

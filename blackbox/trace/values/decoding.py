@@ -8,7 +8,7 @@ import enum
 import types
 from typing import Any, cast
 
-from blackbox.trace.sources import find_class
+from blackbox.trace.user_code import find_class
 from blackbox.trace.values import foreign, scalars
 from blackbox.trace.values.encoding import encode, is_record
 from blackbox.trace.values.scalars import TAG

@@ -11,7 +11,7 @@ import types
 from typing import Any
 
 from blackbox.trace.content import MAX_DEPTH, dumps
-from blackbox.trace.sources import class_name, is_users_class
+from blackbox.trace.user_code import class_name, is_users_class
 from blackbox.trace.values import foreign, scalars
 from blackbox.trace.values.scalars import TAG
 

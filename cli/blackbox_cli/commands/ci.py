@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 import blackbox
-from blackbox.api import take_limits
-from blackbox.regression import fixes, reports
+from blackbox.api.functions import take_limits
+from blackbox.fixing import assertions
+from blackbox.regression import reports
 from blackbox.regression.checking import FINDINGS, Checked
 from blackbox.regression.suite import Suite
 from blackbox.trace.text import brief, count
@@ -181,7 +182,7 @@ def test(run: str, path: str | None, agent: str | None, as_json: bool) -> None:
     Example:
       blackbox ci test 7c1e
     """
-    written = [os.path.relpath(one) for one in fixes.write_test(blackbox.load(run), path, agent)]
+    written = [os.path.relpath(one) for one in assertions.write_test(blackbox.load(run), path, agent)]
     if as_json:
         output.emit({"test": written[0], "files": written})
     else:

@@ -9,7 +9,8 @@ from blackbox.evidence.gate import Gate
 from blackbox.store import Store, log
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.text import brief, count
-from blackbox_cli import claiming, inputs, output
+from blackbox_cli import inputs, output
+from blackbox_cli.render import claims as claiming
 
 F = TypeVar("F", bound=Callable[..., Any])
 

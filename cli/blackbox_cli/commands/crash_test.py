@@ -5,7 +5,9 @@ import click
 
 import blackbox
 from blackbox.regression.faults import KINDS
-from blackbox_cli import findings, inputs, output, surveys
+from blackbox_cli import inputs, output
+from blackbox_cli.render import proof as findings
+from blackbox_cli.render import reports as surveys
 
 
 @click.command("crash-test")

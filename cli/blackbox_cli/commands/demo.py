@@ -11,8 +11,10 @@ from blackbox.config.settings import load_settings
 from blackbox.demo import scripted
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
-from blackbox_cli import demos, findings, output, story
+from blackbox_cli import demos, output
 from blackbox_cli.commands import fork, replay
+from blackbox_cli.render import proof as findings
+from blackbox_cli.render import run as story
 
 
 @click.command("demo")

@@ -4,7 +4,8 @@ from typing import Any
 import click
 
 import blackbox
-from blackbox_cli import findings, inputs, output
+from blackbox_cli import inputs, output
+from blackbox_cli.render import proof as findings
 
 
 @click.command("diagnose")

@@ -5,7 +5,8 @@ import click
 import blackbox
 from blackbox.causes.diff import Pair, diff
 from blackbox.trace.text import brief, count, signature
-from blackbox_cli import output, story
+from blackbox_cli import output
+from blackbox_cli.render import run as story
 
 _MARKS = {"same": ("=", "dim"), "changed": ("~", "yellow"), "added": ("+", "green"), "removed": ("-", "red")}
 

@@ -5,7 +5,7 @@ import click
 
 from blackbox.capture.frameworks import ADAPTERS, version_of
 from blackbox.causes.doctor import gaps
-from blackbox.engine import sandbox
+from blackbox.sandbox import bubblewrap
 from blackbox.store import Store
 from blackbox.trace.text import count
 from blackbox_cli import output
@@ -24,7 +24,7 @@ def command(run: str | None, as_json: bool) -> None:
       blackbox doctor
       blackbox doctor 7c1e
     """
-    store, why = Store(), sandbox.problem()
+    store, why = Store(), bubblewrap.problem()
     trace = store.load(run or "last") if run or store.runs(limit=1) else None
     found = gaps(trace) if trace else []
     captured = Counter(step.kind for step in trace.steps) if trace else Counter()

@@ -7,7 +7,8 @@ from blackbox.evidence.gate import Gate
 from blackbox.store import Store, log
 from blackbox.trace.content import parsed
 from blackbox.trace.text import count, printable
-from blackbox_cli import claiming, inputs, output
+from blackbox_cli import inputs, output
+from blackbox_cli.render import claims as claiming
 
 _HOW = 'blackbox edits report FILE... --why "REASON"'
 

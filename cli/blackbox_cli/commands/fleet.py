@@ -4,7 +4,9 @@ from typing import Any
 import click
 
 import blackbox
-from blackbox_cli import findings, inputs, output, surveys
+from blackbox_cli import inputs, output
+from blackbox_cli.render import proof as findings
+from blackbox_cli.render import reports as surveys
 
 
 @click.command("fleet")

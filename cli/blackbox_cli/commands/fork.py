@@ -4,10 +4,11 @@ from typing import Any
 import click
 
 import blackbox
-from blackbox.api import rerunner_for
+from blackbox.api.functions import rerunner_for
 from blackbox.store import Store
 from blackbox.trace.run import Trace
-from blackbox_cli import inputs, output, story
+from blackbox_cli import inputs, output
+from blackbox_cli.render import run as story
 
 
 @click.command("fork")

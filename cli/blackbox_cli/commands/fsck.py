@@ -3,7 +3,7 @@ import sys
 import click
 
 from blackbox.store import Store
-from blackbox.store.upkeep import verify
+from blackbox.store.maintenance import verify
 from blackbox.trace.text import count
 from blackbox_cli import output
 

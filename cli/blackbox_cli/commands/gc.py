@@ -1,7 +1,7 @@
 import click
 
 from blackbox.store import Store
-from blackbox.store.upkeep import collect
+from blackbox.store.maintenance import collect
 from blackbox.trace.text import count
 from blackbox_cli import output
 

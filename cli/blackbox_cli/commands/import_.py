@@ -8,7 +8,8 @@ from blackbox.store import Store
 from blackbox.trace.errors import UsageError
 from blackbox.trace.text import brief, count
 from blackbox.trace.times import moment
-from blackbox_cli import output, story
+from blackbox_cli import output
+from blackbox_cli.render import run as story
 from blackbox_importers.importing import KINDS, Progress, Report, read_files
 from blackbox_importers.verdicts import Verdicts
 

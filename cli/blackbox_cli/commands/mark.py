@@ -1,6 +1,6 @@
 import click
 
-from blackbox.engine.criteria import Criteria, Typed
+from blackbox.runner.criteria import Criteria, Typed
 from blackbox.store import Store
 from blackbox.trace.compare import ABSENT
 from blackbox_cli import inputs, output

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from blackbox.config.models import Catalog, Model, load_catalog
-from blackbox.engine.consult import ModelError, consult
+from blackbox.runner.llm import ModelError, consult
 from blackbox_cli import output
 
 

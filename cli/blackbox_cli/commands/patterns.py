@@ -1,10 +1,11 @@
 import click
 
-from blackbox.causes.likes import patterns
+from blackbox.causes.similar import patterns
 from blackbox.store import Store
 from blackbox.trace.text import brief, count
 from blackbox.trace.times import moment
-from blackbox_cli import output, surveys
+from blackbox_cli import output
+from blackbox_cli.render import reports as surveys
 
 
 @click.command("patterns")

@@ -5,7 +5,8 @@ import click
 
 import blackbox
 from blackbox.trace.errors import UsageError
-from blackbox_cli import findings, inputs, output
+from blackbox_cli import inputs, output
+from blackbox_cli.render import proof as findings
 
 
 @click.command("prove")

@@ -5,7 +5,8 @@ import click
 
 from blackbox.store import Store
 from blackbox.trace.text import brief, count
-from blackbox_cli import output, story
+from blackbox_cli import output
+from blackbox_cli.render import run as story
 from blackbox_importers.intake import ImportedRun
 from blackbox_importers.receiver import Receiver
 

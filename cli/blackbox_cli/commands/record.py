@@ -7,11 +7,11 @@ from typing import Any
 import click
 
 from blackbox.config.settings import load_settings
-from blackbox.engine.record import report
 from blackbox.evidence import drift
 from blackbox.guardian.commands import record
 from blackbox.guardian.settings import Guardian, resolve
-from blackbox.process.enclosures import RUNTIMES, SANDBOX, Enclosure
+from blackbox.runner.record import report
+from blackbox.sandbox.containers import RUNTIMES, SANDBOX, Enclosure
 from blackbox.store import Store
 from blackbox.trace.errors import BlackboxError, UsageError, say
 from blackbox.trace.text import brief, count

@@ -6,7 +6,8 @@ import click
 import blackbox
 from blackbox.trace.run import Trace
 from blackbox.trace.text import count
-from blackbox_cli import inputs, output, story
+from blackbox_cli import inputs, output
+from blackbox_cli.render import run as story
 
 
 @click.command("replay")

@@ -8,7 +8,8 @@ from blackbox.guardian import approvals
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
-from blackbox_cli import inputs, output, story, supervision
+from blackbox_cli import inputs, output, supervision
+from blackbox_cli.render import run as story
 
 
 @click.command("resume")

@@ -1,7 +1,7 @@
 import click
 
 from blackbox.store import Store
-from blackbox.store.upkeep import remove
+from blackbox.store.maintenance import remove
 from blackbox_cli import output
 
 

@@ -23,7 +23,9 @@ def command(run: str, step: int | None, as_json: bool) -> None:
 
         output.emit(with_staleness(trace) if step is None else trace.step(step).to_json())
         return
-    from blackbox_cli import findings, story, supervision
+    from blackbox_cli import supervision
+    from blackbox_cli.render import proof as findings
+    from blackbox_cli.render import run as story
 
     if step is not None:
         story.detail(trace, trace.step(step))

@@ -3,10 +3,11 @@ import dataclasses
 import click
 
 import blackbox
-from blackbox.causes.likes import Fingerprint, look_alikes
+from blackbox.causes.similar import Fingerprint, look_alikes
 from blackbox.trace.errors import UsageError
 from blackbox.trace.text import brief
-from blackbox_cli import output, surveys
+from blackbox_cli import output
+from blackbox_cli.render import reports as surveys
 
 
 @click.command("similar")

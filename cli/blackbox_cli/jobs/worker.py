@@ -15,8 +15,8 @@ from collections.abc import Callable
 from typing import Any
 
 import blackbox
-from blackbox.causes.inquiry import Estimate, Limits
-from blackbox.engine.criteria import Typed
+from blackbox.causes.estimate import Estimate, Limits
+from blackbox.runner.criteria import Typed
 from blackbox.trace.errors import BlackboxError, Divergence
 from blackbox.trace.run import Summary
 

@@ -7,16 +7,16 @@ from pydantic import Field
 
 from blackbox.asking.queries import matching_steps
 from blackbox.causes.diff import diff
-from blackbox.causes.likes import patterns, proven_repairs
 from blackbox.causes.ranking import passing_runs, rank
+from blackbox.causes.similar import patterns, proven_repairs
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Summary
 from blackbox.trace.text import brief
 from blackbox.trace.times import moment
 from blackbox.trace.transcript import new_messages
-from blackbox_cli import telling
 from blackbox_cli.mcp.answers import ROOM, answer, page
+from blackbox_cli.render import step as telling
 
 Run = Annotated[str, Field(description="A run's id, a unique prefix of it, or `last`.")]
 StepNumber = Annotated[int, Field(description="Steps count from 1, as show_run lists them.", ge=1)]

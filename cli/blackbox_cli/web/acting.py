@@ -10,8 +10,8 @@ from fastapi import APIRouter, Depends, HTTPException, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from blackbox.asking import ask
-from blackbox.engine.criteria import Criteria
 from blackbox.engine.edits import Edit
+from blackbox.runner.criteria import Criteria
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
 from blackbox_cli.jobs.job import Job

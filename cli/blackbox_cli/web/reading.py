@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from blackbox.causes.diff import diff
-from blackbox.causes.likes import patterns
+from blackbox.causes.similar import patterns
 from blackbox.evidence.claims import with_staleness
 from blackbox.store import Store
 from blackbox.trace.content import dumps

@@ -12,17 +12,17 @@ from typing import Any
 
 from blackbox.causes.diagnosis import USUAL_TRIALS, usual_limit
 from blackbox.causes.diff import diff
-from blackbox.causes.inquiry import forecast
-from blackbox.causes.likes import proven_repairs
+from blackbox.causes.estimate import forecast
 from blackbox.causes.sequential import Rule, wilson
+from blackbox.causes.similar import proven_repairs
 from blackbox.config.settings import Settings
 from blackbox.engine.policy import Plan
-from blackbox.engine.savings import savings
 from blackbox.evidence.claims import moved_since
 from blackbox.guardian import incidents
 from blackbox.guardian.forensics import alerts_of
 from blackbox.guardian.graph import Graph
 from blackbox.regression.faults import Faults
+from blackbox.runner.savings import savings
 from blackbox.store import Store
 from blackbox.trace import values
 from blackbox.trace.change import KINDS
@@ -35,7 +35,7 @@ from blackbox.trace.run import Summary, Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, brief
 from blackbox.trace.transcript import conversation, new_messages
-from blackbox_cli import telling
+from blackbox_cli.render import step as telling
 
 _ROW = ("number", "kind", "name", "source", "status", "parent", "agent", "effect", "started", "seconds", "cost", "uses")
 _LINE = 400

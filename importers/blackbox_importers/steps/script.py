@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.config.models import Catalog
-from blackbox.engine.edits import http_outcome, tool_outcome
-from blackbox.engine.effects import guess
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import Blob, Request, dumps, loads
+from blackbox.trace.effects import guess
+from blackbox.trace.outcomes import http_outcome, tool_outcome
 from blackbox.trace.providers import Reply, ToolCall, Usage
 from blackbox.trace.providers.neutral import answer_in, text_of
 from blackbox.trace.run import Event, Trace

@@ -1,0 +1,184 @@
+"""`@agent`: recording each call of a function that goes on returning, yielding and raising as it did."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
+
+from blackbox.api import starting
+from blackbox.capture import patches
+from blackbox.capture.relay import AsyncRelay, relay
+from blackbox.engine.scope import active, within
+from blackbox.engine.session import Session
+from blackbox.runner import record
+from blackbox.runner.call_agent import aclose, close, outcome_of
+from blackbox.runner.criteria import Check, Criteria
+from blackbox.runner.nesting import script_run
+from blackbox.runner.target import Target
+from blackbox.trace.compare import ABSENT
+from blackbox.trace.errors import Stopped, UsageError
+from blackbox.trace.run import Trace
+
+if TYPE_CHECKING:
+    from blackbox.guardian.settings import Guardian
+
+F = TypeVar("F", bound=Callable[..., Any])
+# Starts a recording. Inside a run there is none to start, though there may be an earlier run to answer from.
+Begin = Callable[[tuple[Any, ...], dict[str, Any]], Session | Trace | None]
+
+
+class _Options(TypedDict, total=False):
+    name: str | None
+    check: Check | None
+    expected: Any
+    guardian: Guardian | bool | None
+
+
+@overload
+def agent(function: F, /, **options: Unpack[_Options]) -> F: ...
+@overload
+def agent(**options: Unpack[_Options]) -> Callable[[F], F]: ...
+def agent(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    check: Check | None = None,
+    expected: Any = ABSENT,
+    guardian: Guardian | bool | None = None,
+) -> Any:
+    """Record every call of this function as a run. Called inside another run, it is part of that one.
+
+    If its guardian ends the run, the call raises `Stopped`.
+    """
+    if function is None:
+        return functools.partial(agent, name=name, check=check, expected=expected, guardian=guardian)
+    if not callable(function) or not (check is None or callable(check)):
+        raise UsageError("blackbox.agent decorates a function, and its `check` must be a function of the trace.")
+    patches.for_recording()
+    criteria = Criteria(check, expected)
+
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Session | Trace | None:
+        patches.for_recording(function)
+        target = Target(wrapper, args, kwargs, criteria, guardian)
+        if scope := active():
+            starting.adopt(scope, target)
+            return script_run(scope, target)
+        return starting.start(target, name, keep=False, restartable=shape in (_plain, _coroutine))
+
+    kinds = (inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isgeneratorfunction)
+    shapes = zip(kinds, (_coroutine, _async_generator, _generator), strict=True)
+    shape = next((shape for fits, shape in shapes if fits(function)), _plain)
+    wrapper: Any = functools.wraps(function)(shape(function, begin, criteria))
+    wrapper.blackbox_criteria, wrapper.blackbox_name, wrapper.blackbox_guardian = criteria, name, guardian
+    return wrapper
+
+
+def _as_before(earlier: Trace) -> Any:
+    if earlier.ending.get("guardian") or earlier.status == "diverged":
+        raise Stopped(earlier.error or "", earlier.id) from None
+    if earlier.raised:
+        raise earlier.raised
+    return earlier.output
+
+
+def _plain(function: Any, begin: Begin, criteria: Criteria) -> Callable[..., Any]:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        session = begin(args, kwargs)
+        if not isinstance(session, Session):
+            return _as_before(session) if session else function(*args, **kwargs)
+        try:
+            with within(session.root):
+                value = function(*args, **kwargs)
+        except BaseException as error:
+            if taken := _end(session, criteria, None, error):
+                return _as_before(taken)
+            raise
+        if inspect.iscoroutine(value):  # an async function behind a plain decorator
+            return _awaiting(session, criteria, lambda: value)
+        taken = _end(session, criteria, value, None)
+        return _as_before(taken) if taken else value
+
+    return wrapper
+
+
+def _coroutine(function: Any, begin: Begin, criteria: Criteria) -> Callable[..., Any]:
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        session = begin(args, kwargs)
+        if not isinstance(session, Session):
+            return _as_before(session) if session else await function(*args, **kwargs)
+        return await _awaiting(session, criteria, lambda: function(*args, **kwargs))
+
+    return wrapper
+
+
+async def _awaiting(session: Session, criteria: Criteria, start: Callable[[], Any]) -> Any:
+    value, error = await outcome_of(session, start)
+    if taken := await _aend(session, criteria, value, error):
+        return _as_before(taken)
+    if error:
+        raise error
+    return value
+
+
+def _generator(function: Any, begin: Begin, criteria: Criteria) -> Callable[..., Any]:
+    """The run lasts as long as the iteration, and its output is the list of what was yielded."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        session = begin(args, kwargs)
+        if not isinstance(session, Session):
+            return (yield from _as_before(session) or () if session else function(*args, **kwargs))
+        items: list[Any] = []
+        try:
+            result = yield from relay(function(*args, **kwargs), session.root, items.append)
+        except BaseException as error:
+            if taken := _end(session, criteria, None, error):
+                _as_before(taken)
+            raise
+        taken = _end(session, criteria, items, None)
+        return _as_before(taken) if taken else result
+
+    return wrapper
+
+
+def _async_generator(function: Any, begin: Begin, criteria: Criteria) -> Callable[..., Any]:
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        session = begin(args, kwargs)
+        recording = session if isinstance(session, Session) else None
+        items: list[Any] = []
+        made = _as_before(session) or () if isinstance(session, Trace) else function(*args, **kwargs)
+        source = AsyncRelay(made, recording.root if recording else None, items.append)
+        try:
+            async for item in source:
+                try:
+                    source.sent = yield item
+                except BaseException as error:
+                    await source.interrupt(error)
+        except BaseException as error:
+            if recording and (taken := await _aend(recording, criteria, None, error)):
+                _as_before(taken)
+            raise
+        if recording and (taken := await _aend(recording, criteria, items, None)):
+            _as_before(taken)
+
+    return wrapper
+
+
+def _end(session: Session, criteria: Criteria, value: Any, error: BaseException | None) -> Trace | None:
+    """The run, if the guardian has had a say in how it ends."""
+    close(session, criteria, value, error, None)
+    return _reported(session, starting.ended(session.trace), error)
+
+
+async def _aend(session: Session, criteria: Criteria, value: Any, error: BaseException | None) -> Trace | None:
+    await aclose(session, criteria, value, error, None)
+    return _reported(session, await starting.aended(session.trace), error)
+
+
+def _reported(session: Session, trace: Trace, error: BaseException | None) -> Trace | None:
+    if isinstance(error, GeneratorExit):
+        return None
+    record.report(trace)
+    return trace if session.halted and not isinstance(error, KeyboardInterrupt) else None

@@ -1,0 +1,291 @@
+"""The front door: record, replay, fork, prove and diagnose."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
+
+from blackbox.api import starting
+from blackbox.capture import patches
+from blackbox.engine.guard import Guard
+from blackbox.engine.scope import active, within
+from blackbox.engine.session import Session
+from blackbox.runner import record
+from blackbox.runner.call_agent import aconduct, conduct
+from blackbox.runner.criteria import Check, Criteria
+from blackbox.runner.nesting import ainner_run, inner_run, script_run
+from blackbox.runner.rerun import Options, Rerunner, or_raise
+from blackbox.runner.target import Target
+from blackbox.store import Store, load
+from blackbox.trace.change import Change
+from blackbox.trace.compare import ABSENT
+from blackbox.trace.errors import UsageError
+from blackbox.trace.run import Trace
+
+if TYPE_CHECKING:
+    from blackbox.causes.diagnosis import Diagnosis
+    from blackbox.causes.estimate import Estimate, Limits
+    from blackbox.causes.proof import Proof
+    from blackbox.causes.trials import Progress
+    from blackbox.guardian.settings import Guardian
+
+T = TypeVar("T")
+
+
+class RerunOptions(TypedDict, total=False):
+    """What everything that re-runs takes.
+
+    - `agent`: the function to call instead of the recorded one, or its name as `module:function`
+    - `check`, `expected`, `contains`: how to judge the outcome, instead of what the run was recorded or marked with.
+      As text, `check` is `module:function`, a shell command, or `judge: REQUIREMENT`
+    - `allow`: write tools that may really execute
+    - `stubs`: by tool, the result to give, or a function to call, when there is no recording to serve
+    - `allow_hosts`: hosts that the agent may reach outside any step
+    - `sandbox`: whether to run inside bubblewrap. By default only a program that was recorded by proxy does
+
+    For the built-in loop, which carries on an imported run that is given no `agent`:
+
+    - `model`: the live model, by default the recorded one
+    - `tools`: the tools' code, as a module, its name, a list of functions or a mapping
+    - `simulate_user`: have the model play the user's later turns, instead of stopping at the next one
+    """
+
+    agent: Callable[..., Any] | str | None
+    check: Check | str | None
+    expected: Any
+    contains: str | None
+    allow: Iterable[str] | None
+    stubs: Mapping[str, Any] | None
+    allow_hosts: Iterable[str] | None
+    sandbox: bool | None
+    model: str | None
+    tools: Any
+    simulate_user: bool
+
+
+class TrialOptions(RerunOptions, total=False):
+    """What everything that runs trials also takes.
+
+    - `max_calls`, `max_cost`: hard limits on live model calls, and on their cost in dollars
+    - `alpha`: the greatest chance of a false proof, 0.01 by default
+    - `min_gain`: a repair is refuted once it is shown to gain less than this, 0.2 by default
+    - `jobs`: how many trials run at once, 4 by default
+    - `cluster`: the address of a Dask scheduler, whose workers then run the trials
+    - `progress`: a function that is given an estimate before anything is spent, and then the progress
+    """
+
+    max_calls: int | None
+    max_cost: float | None
+    alpha: float | None
+    min_gain: float | None
+    jobs: int | None
+    cluster: str | None
+    progress: Callable[[Estimate | Progress], None] | None
+
+
+def run(
+    agent: Callable[..., Any],
+    /,
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    check: Check | None = None,
+    expected: Any = ABSENT,
+    workspace: str | os.PathLike[str] | None = None,
+    guardian: Guardian | bool | None = None,
+) -> Trace:
+    """Call the agent, sync or async, and record it. If it raises, the trace has the status `error`.
+
+    With a `workspace`, what each step changes in that folder is kept, and a re-run gets a private copy of it. A
+    `guardian` supervises the run; by default it has one if blackbox.toml has a `[guardian]` table.
+    """
+    target = _target(agent, args, kwargs, Criteria(check, expected), guardian)
+    if scope := active():
+        starting.adopt(scope, target)
+        return script_run(scope, target) or inner_run(scope, target, name)
+    session = _start(target, name, workspace)
+    error = conduct(session, target)
+    return _recorded(session, starting.ended(session.trace), error)
+
+
+async def arun(
+    agent: Callable[..., Any],
+    /,
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    check: Check | None = None,
+    expected: Any = ABSENT,
+    workspace: str | os.PathLike[str] | None = None,
+    guardian: Guardian | bool | None = None,
+) -> Trace:
+    """`run` for a running event loop. A sync agent gets a thread."""
+    target = _target(agent, args, kwargs, Criteria(check, expected), guardian)
+    if scope := active():
+        starting.adopt(scope, target)
+        return script_run(scope, target) or await ainner_run(scope, target, name)
+    session = _start(target, name, workspace)
+    error = await aconduct(session, target)
+    return _recorded(session, await starting.aended(session.trace), error)
+
+
+def resume(
+    run: Trace | str,
+    /,
+    *,
+    settle: Mapping[int, Change] | None = None,
+    agent: Callable[..., Any] | str | None = None,
+    guardian: Guardian | bool | None = None,
+    force: bool = False,
+) -> Trace:
+    """Carry a crashed, stopped or held run on, for real. No finished call is made again.
+
+    A write that was under way leaves the run `held`, until a person says what happened: in `settle`, by step, with an
+    `output` change for what it gave, or `rerun` to make it again. `guardian` adds to the settings that the run had.
+    Raises `Divergence`, having done nothing new, if the agent no longer follows its recording.
+    """
+    from blackbox.guardian import resuming
+
+    if (scope := active()) and scope.session.rerun:
+        raise UsageError("A run cannot be resumed from inside a re-run: it would make live calls.")
+    trace = load(run)
+    with within(None):
+        trace = resuming.resume(
+            Store(trace.store), trace.id, agent=agent, guardian=guardian, settle=settle, force=force, known=trace.target
+        )
+    return record.report(or_raise(trace))
+
+
+def replay(run: Trace | str, /, **options: Unpack[RerunOptions]) -> Trace:
+    """Run the agent again on its recording, with no live call. Raises `Divergence` where the two part."""
+    rerunner = rerunner_for(run, **options)
+    return or_raise(rerunner.with_agent(lambda target: rerunner.run(target, rerunner.plan)))
+
+
+async def areplay(run: Trace | str, /, **options: Unpack[RerunOptions]) -> Trace:
+    """`replay` for a running event loop."""
+    rerunner = rerunner_for(run, **options)
+    return or_raise(await rerunner.arun(rerunner.plan))
+
+
+def fork(run: Trace | str, step: int, change: Change, **options: Unpack[RerunOptions]) -> Trace:
+    """Replay up to `step`, make the change there, and go on live. The result is a new run; the parent never changes."""
+    return _script_fork() or record.report(rerunner_for(run, **options).fork(step, change))
+
+
+async def afork(run: Trace | str, step: int, change: Change, **options: Unpack[RerunOptions]) -> Trace:
+    """`fork` for a running event loop."""
+    if earlier := _script_fork():
+        return earlier
+    rerunner = rerunner_for(run, **options)
+    return record.report(await rerunner.arun(rerunner.with_change(step, change)))
+
+
+def prove(run: Trace | str, step: int, change: Change, **options: Unpack[TrialOptions]) -> Proof:
+    """Test whether the change makes the run pass more often than leaving the step as it was recorded."""
+    from blackbox.causes import prove
+
+    rerunner, limits = for_trials(run, dict(options))
+    return prove.prove(rerunner, step, change, limits)
+
+
+async def aprove(run: Trace | str, step: int, change: Change, **options: Unpack[TrialOptions]) -> Proof:
+    """`prove` for a running event loop."""
+    return await _beside_loop(lambda given: prove(run, step, change, **given), options)
+
+
+def diagnose(
+    run: Trace | str, /, *, rank_only: bool = False, repair_model: str | None = None, **options: Unpack[TrialOptions]
+) -> Diagnosis:
+    """Find the step that caused a failure, and prove it. With `rank_only`, rank the steps and re-run nothing."""
+    from blackbox.causes import diagnosis
+
+    return diagnosis.diagnose(*for_trials(run, dict(options)), rank_only=rank_only, repair_model=repair_model)
+
+
+async def adiagnose(
+    run: Trace | str, /, *, rank_only: bool = False, repair_model: str | None = None, **options: Unpack[TrialOptions]
+) -> Diagnosis:
+    """`diagnose` for a running event loop."""
+    return await _beside_loop(
+        lambda given: diagnose(run, rank_only=rank_only, repair_model=repair_model, **given), options
+    )
+
+
+def for_trials(run: Trace | str, options: dict[str, Any]) -> tuple[Rerunner, Limits]:
+    if (scope := active()) and scope.session.rerun:
+        raise UsageError("Trials cannot be started from inside a re-run: they would make live calls.")
+    limits = take_limits(options)
+    return rerunner_for(run, **options), limits
+
+
+def take_limits(options: dict[str, Any]) -> Limits:
+    """Out of the options, which are then those of a re-run."""
+    from blackbox.causes.estimate import Limits
+
+    given = {name: options.pop(name) for name in Limits.__annotations__ if name in options and name != "hire"}
+    if (address := options.pop("cluster", None)) is not None:
+        from blackbox.cluster.dask_workers import Dask
+
+        given["hire"] = functools.partial(Dask, str(address))
+    return Limits(**given)
+
+
+async def _beside_loop(work: Callable[[TrialOptions], T], options: TrialOptions) -> T:
+    """On a thread, which stops spending when the task that waits for it is cancelled."""
+    cancelled, watch = threading.Event(), options.get("progress")
+
+    def progress(news: Estimate | Progress) -> None:
+        if cancelled.is_set():
+            raise asyncio.CancelledError
+        if watch:
+            watch(news)
+
+    try:
+        return await asyncio.to_thread(work, options | {"progress": progress})
+    finally:
+        cancelled.set()
+
+
+def rerunner_for(run: Trace | str, **options: Unpack[RerunOptions]) -> Rerunner:
+    from blackbox.runner.process.rerun import rerunner_of
+
+    patches.for_rerun(recording := load(run))
+    return rerunner_of(recording, Options(**options))
+
+
+def _target(
+    agent: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None, criteria: Criteria, guardian: Any
+) -> Target:
+    if not callable(agent):
+        raise UsageError("Pass the agent function itself, followed by its arguments: blackbox.run(my_agent, question).")
+    if not (criteria.check is None or callable(criteria.check)):
+        raise UsageError("`check` must be a function that takes the trace and returns whether it passed.")
+    patches.for_recording(agent)
+    guardian = getattr(agent, "blackbox_guardian", None) if guardian is None else guardian
+    return Target(agent, args, dict(kwargs or {}), criteria or getattr(agent, "blackbox_criteria", criteria), guardian)
+
+
+def _start(target: Target, name: str | None, workspace: str | os.PathLike[str] | None) -> Session:
+    name = name or getattr(target.agent, "blackbox_name", None)
+    return starting.start(target, name, keep=True, workspace=record.workspace_at(workspace))
+
+
+def _recorded(session: Session, trace: Trace, error: BaseException | None) -> Trace:
+    record.report(trace)
+    if error and not isinstance(error, Exception) and (not session.halted or isinstance(error, KeyboardInterrupt)):
+        raise error
+    return trace
+
+
+def _script_fork() -> Trace | None:
+    scope = active()
+    if scope is None or not scope.session.rerun:
+        return None
+    if isinstance(scope.session, Guard) and scope.session.on_fork:
+        return scope.session.on_fork()
+    raise UsageError("A fork cannot be made from inside a re-run: it would make live calls.")

@@ -1,0 +1,61 @@
+"""Starting and ending a recording. The guardian is loaded only for a run that has one."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from blackbox.config.settings import mentions
+from blackbox.engine.scope import Scope
+from blackbox.engine.session import Session
+from blackbox.runner import record
+from blackbox.runner.target import Target
+from blackbox.trace.errors import say
+from blackbox.trace.run import Trace
+
+
+def start(
+    target: Target, name: str | None, *, keep: bool, workspace: str | None = None, restartable: bool = True
+) -> Session:
+    if target.guardian or (target.guardian is None and mentions("guardian")):
+        from blackbox.guardian import running, settings
+
+        if guardian := settings.resolve(target.guardian):
+            target = dataclasses.replace(target, guardian=guardian)
+            return running.start(target, guardian, name, keep=keep, workspace=workspace, restartable=restartable)
+    return record.start_recording(target, name, keep=keep, workspace=workspace)
+
+
+def adopt(scope: Scope, target: Target) -> None:
+    """A sub-agent's guardian takes charge of a live run that has none."""
+    session = scope.session
+    if (
+        not target.guardian
+        or session.rerun
+        or (known := session.memo.setdefault("guardians", [])).count(target.guardian)
+    ):
+        return
+    known.append(target.guardian)
+    if session.supervisor:
+        say(f"warning: `{target.name}` runs inside another supervised run, whose guardian and budgets apply instead.")
+    else:
+        from blackbox.guardian import running, settings
+
+        if guardian := settings.resolve(target.guardian):
+            running.adopt(session, guardian)
+
+
+def ended(trace: Trace) -> Trace:
+    """The run after any rollbacks."""
+    if trace.ending.get("restart"):
+        from blackbox.guardian.resuming import restarted
+
+        return restarted(trace, trace.target)
+    return trace
+
+
+async def aended(trace: Trace) -> Trace:
+    if trace.ending.get("restart"):
+        from blackbox.guardian.resuming import arestarted
+
+        return await arestarted(trace, trace.target)
+    return trace

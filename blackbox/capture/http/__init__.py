@@ -1,0 +1,1 @@
+"""Turns HTTP requests, model calls among them, into steps."""

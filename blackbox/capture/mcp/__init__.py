@@ -1,0 +1,1 @@
+"""Turns the calls of MCP clients into steps."""

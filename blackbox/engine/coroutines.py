@@ -1,0 +1,62 @@
+"""Runs a coroutine to its end from synchronous code."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import os
+import threading
+import weakref
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from blackbox.engine.scope import within
+
+T = TypeVar("T")
+
+
+class _Loop:
+    """A thread's event loop, kept between runs: an async client's connections belong to the loop that made them."""
+
+    def __init__(self) -> None:
+        self.process = os.getpid()
+        self.runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        weakref.finalize(self, _close_loop, self.runner.get_loop(), self.process)
+
+
+def _close_loop(loop: asyncio.AbstractEventLoop, process: int) -> None:
+    if process == os.getpid():  # in a forked child, closing would take the parent's sockets out of their selector
+        with contextlib.suppress(RuntimeError):
+            loop.close()
+
+
+_local = threading.local()
+
+
+def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine from synchronous code, even from code that is itself inside a running loop."""
+    context = contextvars.copy_context()
+    with within(None):
+        if asyncio._get_running_loop():
+            return on_thread(lambda: context.run(lambda: complete(coroutine)))
+        if getattr(getattr(_local, "loop", None), "process", None) != os.getpid():
+            _local.loop = _Loop()
+        runner: asyncio.Runner = _local.loop.runner
+        try:
+            return runner.run(coroutine, context=contextvars.copy_context())
+        finally:
+            if leftovers := asyncio.all_tasks(runner.get_loop()):
+                runner.run(_cancel(leftovers))
+
+
+async def _cancel(tasks: set[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def on_thread(function: Callable[[], T]) -> T:
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()

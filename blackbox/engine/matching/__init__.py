@@ -1,0 +1,1 @@
+"""Finds the recorded step that a call repeats."""

@@ -1,0 +1,1 @@
+"""Turns a proven repair into a test that the fix has to pass."""

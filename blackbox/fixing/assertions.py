@@ -1,0 +1,98 @@
+"""A regression test from a proven failure: it fails for as long as the agent goes the way that the failure went."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from blackbox.causes.estimate import Limits
+from blackbox.causes.similar import proven_repairs
+from blackbox.config.models import load_catalog
+from blackbox.config.settings import load_settings
+from blackbox.engine import effects
+from blackbox.engine.budget import Budget
+from blackbox.regression.checking import carry_on, replay_pins
+from blackbox.regression.pins import Pin
+from blackbox.regression.reports import details
+from blackbox.regression.suite import project_root
+from blackbox.store import Store
+from blackbox.trace.errors import UsageError
+from blackbox.trace.run import Trace
+from blackbox.trace.text import brief
+
+_TEST = '''"""A failure whose cause Blackbox proved. Commit this file with the recordings that it names."""
+
+from pathlib import Path
+
+import blackbox
+
+CAUSE = {cause!a}
+
+
+def test_{name}_stays_fixed():
+    blackbox.assert_fixed(Path(__file__).parent / {failure!a}, tools={tools!a})
+'''
+
+
+def write_test(trace: Trace, given: str | None, agent: str | None) -> list[Path]:
+    """The files that were written."""
+    repairs = proven_repairs(trace)
+    if not repairs:
+        raise UsageError(f"Run {trace.id} has no proven cause. Find one first: blackbox diagnose {trace.id}")
+    if trace.imported and not agent:
+        raise UsageError(f"Run {trace.id} is an import, which names no code to test. Give --agent module:function.")
+    name, root = f"{re.sub(r'[^a-z0-9]+', '_', trace.name.lower()).strip('_')[:40]}_{trace.id[:8]}", project_root()
+    path = Path(given).resolve() if given else root / "tests" / f"test_{name}.py"
+    failure = Path("failures", f"{name}.json")
+    effects.correct(trace, load_settings())
+    steps = [trace.step(repair["step"]) for repair in repairs]
+    tools = sorted({step.name for step in steps if step.kind == "tool" and step.effect == "read"})
+    cause = "; ".join(f"step {s.number}, {s.label}, gave {brief(s.plain_output, 200)}" for s in steps)
+    text = _TEST.format(cause=cause, name=name, failure=failure.as_posix(), tools=tools)
+    if path.exists() and (path.is_dir() or path.read_bytes() != text.encode()):
+        raise UsageError(f"{path} is there already. Name another file with -o.")
+    pins = [Pin(path.parent / failure, trace, root, (0, 1), agent)]
+    # Where tools were at fault, a repaired trial is how the run goes once they are right.
+    repaired = next((run for run in map(Store(trace.store).load, repairs[0]["trials"]) if run.passed), None)
+    if repaired and all(
+        step.name in tools and repair["kind"] in ("output", "rerun")
+        for step, repair in zip(steps, repairs, strict=True)
+    ):
+        pins.append(Pin(_fixed(pins[0].path), repaired, root, (1, 1), agent))
+    for pin in pins:
+        pin.write()
+    path.write_bytes(text.encode())
+    return [path, *(pin.path for pin in pins)]
+
+
+def _fixed(failure: Path) -> Path:
+    return failure.with_suffix(".fixed.json")
+
+
+def assert_fixed(failure: str | os.PathLike[str], *, tools: Iterable[str] = ()) -> None:
+    """Pass if today's code replays a passing run of the failure's input, with these read tools really executed.
+
+    Without one, fail if it still replays the failure. If it does neither, and $CI is not set, carry it on live, and
+    keep a passing run beside the failure for next time.
+    """
+    __tracebackhide__ = True
+    failed, force = Pin.read(Path(failure)), frozenset(tools)
+    fixed = _fixed(failed.path)
+    if fixed.exists():
+        (result,) = replay_pins([Pin.read(fixed)], {}, force=force)
+        if result.status == "same":
+            return
+    (result,) = replay_pins([failed], {}, force=force)
+    if result.status == "same":
+        outcome = brief(failed.trace.error or failed.trace.plain_output, 300)
+        raise AssertionError(f"The agent still goes the way of the failed run, to: {outcome}\n{details(result)}")
+    if result.status == "changed" and os.environ.get("CI", "").lower() in ("", "0", "false"):
+        limits = Limits()
+        carry_on(result, {}, limits, Budget(load_catalog(), Trace(), None, None), 0.05, force)
+        if result.status == "fixed" and result.successor and result.live:
+            Pin(fixed, result.successor, failed.project, result.live, failed.agent).write()
+            return
+    advice = "\nRun this test where it has its key, and commit what it records." * (result.status == "changed")
+    raise AssertionError(f"The agent has changed, and no passing run is on record for it.\n{details(result)}{advice}")

@@ -1,0 +1,150 @@
+"""Calling an agent inside its session, whatever kind of function it is, and judging what came of it."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from blackbox.engine.coroutines import complete
+from blackbox.engine.scope import Halt, Scope, within
+from blackbox.engine.session import Session
+from blackbox.engine.waiting import block, suspend
+from blackbox.runner.criteria import Criteria, NoVerdict, on_intent
+from blackbox.runner.target import Target
+from blackbox.trace import values
+from blackbox.trace.errors import say
+from blackbox.trace.user_code import claim
+
+T = TypeVar("T")
+
+
+def conduct(session: Session, target: Target, referee: Scope | None = None) -> BaseException | None:
+    """Run the agent to its end and return what it raised. The check runs in the scope `referee`."""
+    try:
+        value = _call(session, target)
+        if _is_async(value):
+            return complete(_carry_on(session, value, target.criteria, referee))
+        block(session.drain())
+    except BaseException as error:
+        if not session.closed:
+            close(session, target.criteria, None, error, referee)
+        return error
+    close(session, target.criteria, value, None, referee)
+    return None
+
+
+async def aconduct(session: Session, target: Target, referee: Scope | None = None) -> BaseException | None:
+    try:
+        if inspect.iscoroutinefunction(target.agent) or inspect.isasyncgenfunction(target.agent):
+            value = _call(session, target)
+        else:
+            value = await asyncio.to_thread(_call, session, target)
+    except BaseException as error:
+        await aclose(session, target.criteria, None, error, referee)
+        return error
+    return await _carry_on(session, value, target.criteria, referee)
+
+
+def _call(session: Session, target: Target) -> Any:
+    claim(getattr(target.agent, "__module__", None) or "builtins")
+    with within(session.root):
+        value = target.agent(*target.args, **target.kwargs)
+        return list(value) if inspect.isgenerator(value) else value
+
+
+def _is_async(value: Any) -> bool:
+    return inspect.isawaitable(value) or inspect.isasyncgen(value)
+
+
+async def _carry_on(session: Session, value: Any, criteria: Criteria, referee: Scope | None) -> BaseException | None:
+    async def whole() -> Any:
+        if inspect.isasyncgen(value):
+            return [item async for item in value]
+        return await value if inspect.isawaitable(value) else value
+
+    result, error = await outcome_of(session, whole)
+    try:
+        await suspend(session.drain())
+    finally:
+        await aclose(session, criteria, result, error, referee)
+    return error
+
+
+async def outcome_of(session: Session, start: Callable[[], Awaitable[Any]]) -> tuple[Any, BaseException | None]:
+    async def outcome() -> tuple[Any, BaseException | None]:
+        try:
+            with within(session.root):
+                return await start(), None
+        except BaseException as error:
+            return None, error
+
+    if not session.may_halt:
+        return await outcome()
+    # In a task of its own, which can be cancelled without the caller if it hangs after a halt.
+    with within(None):
+        task = asyncio.ensure_future(outcome())
+    session.rousers.add(functools.partial(task.get_loop().call_soon_threadsafe, task.cancel))
+    try:
+        return await task
+    except asyncio.CancelledError as error:  # before it had begun
+        return None, error
+
+
+def close(session: Session, criteria: Criteria, value: Any, error: BaseException | None, referee: Scope | None) -> None:
+    with _Verdict(session, criteria, value, error) as verdict:
+        if verdict.check:
+            with within(referee):
+                answer = verdict.check(session.trace)
+            verdict.passed = bool(complete(_awaited(answer, referee)) if inspect.isawaitable(answer) else answer)
+
+
+async def aclose(
+    session: Session, criteria: Criteria, value: Any, error: BaseException | None, referee: Scope | None
+) -> None:
+    with _Verdict(session, criteria, value, error) as verdict:
+        if verdict.check:
+            with within(referee):
+                answer = verdict.check(session.trace)
+                verdict.passed = bool(await answer if inspect.isawaitable(answer) else answer)
+
+
+async def _awaited(answer: Awaitable[T], scope: Scope | None) -> T:
+    with within(scope):
+        return await answer
+
+
+class _Verdict:
+    """Ends the run on entry and seals it on exit. In between, the check may be asked."""
+
+    def __init__(self, session: Session, criteria: Criteria, value: Any, error: BaseException | None) -> None:
+        self._session = session
+        session.finish(value, error)
+        ended = session.trace.status in ("done", "error")
+        self.check = criteria.check if ended else None
+        if session.trace.trial and session.trace.status == "held" and criteria.check:
+            self.check = on_intent(criteria.check)
+        self.passed = criteria.without_check(session.trace) if ended and not self.check else None
+        if session.trace.ending.get("guardian") and session.trace.status == "stopped":
+            self.passed = False
+
+    def __enter__(self) -> _Verdict:
+        return self
+
+    def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> bool:
+        trace = self._session.trace
+        # A check that trips over the missing output of a run that raised has its answer; so has a failed assert.
+        if isinstance(error, AssertionError) or (
+            error and trace.status == "error" and not isinstance(error, NoVerdict)
+        ):
+            self.passed = False
+        elif isinstance(error, Exception | Halt):
+            self._session.check_error = error
+            told = self._session.redactor.redact(values.describe(error))
+            self._session.emit({"type": "note", "text": f"The check raised {told}, so there is no verdict."})
+            if not trace.trial:
+                say(f"warning: the check of run {trace.id} raised {told}")
+        self._session.conclude(self.passed)
+        return isinstance(error, Exception | Halt)

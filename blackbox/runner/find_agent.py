@@ -1,0 +1,332 @@
+"""Finding a run's agent again, in this process or from another.
+
+In order: the function that the user names, the very object if this process recorded it, a module's function, and
+last the script that made the run, which is run again up to its call of `run` and no further. Modules and scripts
+load under a guard: no network, no subprocesses, no tool that writes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import importlib
+import importlib.util
+import io
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from blackbox.engine.guard import Guard
+from blackbox.engine.policy import Plan
+from blackbox.engine.project import Project
+from blackbox.engine.scope import Halt, active, within
+from blackbox.runner import origin as origins
+from blackbox.runner.criteria import Criteria
+from blackbox.runner.record import remembered
+from blackbox.runner.target import Target
+from blackbox.store.redaction import Redactor, missing_secret
+from blackbox.trace import values
+from blackbox.trace.errors import UsageError
+from blackbox.trace.origin import relocated
+from blackbox.trace.run import Trace
+from blackbox.trace.user_code import attribute
+
+T = TypeVar("T")
+# The folder, `sys.path`, `sys.argv` and `__main__` belong to the whole process.
+_process = threading.RLock()
+# Whether a script was stopped part-way, and may have left threads or exit handlers behind.
+scripts_run: list[str] = []
+
+
+class Lost(UsageError):
+    """The agent, or its check, cannot be found."""
+
+    # It is no longer there, as opposed to being there and failing to load.
+    gone = False
+
+
+class Finder(Generic[T]):
+    """Calls `action` with the run's agent, at the point where that agent exists."""
+
+    def __init__(
+        self,
+        project: Project,
+        recording: Trace,
+        plan: Plan,
+        action: Callable[[Target], T],
+        replay: Callable[[Trace, Target], Trace],
+    ) -> None:
+        self._project = project
+        self._recording = recording
+        self._plan = plan
+        self._action = action
+        self._replay = replay
+        self._origin: dict[str, Any] = relocated(recording)
+        self._redactor = Redactor(project.dotenv)
+        self._redactor.wary = recording.imported
+        self._calls = origins.Calls()
+        self._outcome: list[tuple[Any, BaseException | None]] = []
+        self._streams = (sys.stdout, sys.stderr, sys.stdin)
+        self._in_place: Target | None = None
+        self._siblings: list[Trace] | None = None
+
+    def find(self, agent: Callable[..., Any] | str | None) -> T:
+        known = remembered(self._recording)
+        if known and not isinstance(agent, str):
+            return self._action(dataclasses.replace(known, agent=agent) if agent else known)
+        if callable(agent):
+            return self._action(self._target(agent))
+        if (scope := active()) and isinstance(scope.session, Guard) and scope.session.on_run:
+            raise self._lost("the script that made it is already being run again")
+        origin = self._origin
+        if agent and agent.rpartition(":")[0].endswith(".py"):
+            agent = os.path.abspath(agent)  # before the folder changes
+        with _process, _surroundings(origin):
+            if agent:
+                function = self.load(agent)
+                return self._action(dataclasses.replace(known, agent=function) if known else self._target(function))
+            names = [origin.get("agent") or "__main__:", origin.get("check") or ""]
+            needs_script = names[1] == "inline" or any(name.startswith("__main__:") for name in names)
+            if origin.get("script") and (needs_script or not self._has_plain_arguments()):
+                return self._through_script()
+            if names[0].startswith("__main__:"):
+                raise self._lost(
+                    f"`{origin.get('function')}` was defined in a notebook, at a prompt or inside a function"
+                )
+            return self._action(self._target(self.load(names[0])))
+
+    def here(self, action: Callable[[], T]) -> T:
+        """For a run with no origin: modules are looked for in the current folder."""
+        with _process, _surroundings({}):
+            return action()
+
+    def load(self, name: str, role: str = "agent") -> Callable[..., Any]:
+        """`module:function` or `file.py:function`."""
+        module_name, _, path = name.rpartition(":")
+        if not module_name or not path:
+            raise UsageError(f"`{name}` does not name a function. Write it as module:function, or file.py:function.")
+        function: Callable[..., Any] = attribute(self.module(module_name, role), path)
+        if not callable(function):
+            raise self._lost(f"`{module_name}` has no function `{path}`", role, gone=True)
+        return function
+
+    def module(self, name: str, role: str) -> Any:
+        guard = self._guard(self._earlier_run)
+        try:
+            with self._quietly(guard):
+                return _import(name)
+        except (Exception, SystemExit, Halt) as error:
+            gone = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
+            raise self._lost(f"importing `{name}` {self._failure(guard, error)}", role, gone=gone) from None
+        finally:
+            guard.released = True
+
+    def _target(self, agent: Callable[..., Any], namespace: dict[str, Any] | None = None) -> Target:
+        rebuild = values.rebuild_warily if self._recording.imported else values.rebuild
+        try:
+            arguments = rebuild(self._redactor.refill(self._recording.header("arguments") or {}))
+        except values.Unrebuildable as error:
+            raise UsageError(
+                f"The arguments of run {self._recording.id} cannot be given to its agent here: {error}. Re-run "
+                "it in the process that recorded it, or record an agent that takes plain data."
+            ) from None
+        name = self._origin.get("check")
+        check = getattr(getattr(agent, "blackbox_criteria", None), "check", None) if name == "decorator" else None
+        if name and name.startswith("__main__:"):
+            check = (namespace or {}).get(name.partition(":")[2])
+        elif name and ":" in name:
+            with contextlib.suppress(UsageError):
+                check = self.load(name)
+        return Target(agent, tuple(arguments.get("args", ())), arguments.get("kwargs", {}), Criteria(check))
+
+    def _has_plain_arguments(self) -> bool:
+        data = self._recording.events[0]["refs"]["arguments"].data
+        return b'"$":"opaque"' not in data and b'"__main__:' not in data and b"<locals>" not in data
+
+    # The script
+
+    def _through_script(self) -> T:
+        origin = self._origin
+        script = origin["script"]
+        if not os.path.isfile(script):
+            raise self._lost(f"its script {script} is gone", gone=True)
+        guard = self._guard(self._on_run)
+        scripts_run.append(script)
+        argv, main = sys.argv, sys.modules.get("__main__")
+        sys.argv = [script, *self._redactor.refill(origin["argv"])]
+        module = sys.modules["__main__"] = type(sys)("__main__")
+        try:
+            failure = passed_by = "ended without reaching the call that made this run"
+            try:
+                with self._quietly(guard):
+                    _execute(script, origin["module"], vars(module))
+            except (Exception, SystemExit, Halt) as error:
+                failure = self._failure(guard, error)
+            if self._outcome:
+                result, raised = self._outcome[0]
+                if raised:
+                    raise raised
+                return result  # type: ignore[no-any-return]
+            if self._in_place:
+                return self._action(self._as_recorded(self._recording, self._in_place))
+            # It may have got far enough to define the agent, and stopped only for want of a person or the network.
+            module_name, _, path = (origin["agent"] or ":").partition(":")
+            agent = attribute(sys.modules.get(module_name), path) if path else None
+            if not callable(agent) or b'"$":"opaque"' in self._recording.events[0]["refs"]["arguments"].data:
+                raise self._lost(f"running {os.path.basename(script)} again {failure}", gone=failure is passed_by)
+            return self._action(self._target(agent, vars(module)))
+        finally:
+            sys.argv = argv
+            if main:
+                sys.modules["__main__"] = main
+
+    def _on_run(self, live: Target) -> Trace:
+        if self._outcome:
+            raise Halt
+        arguments, _ = origins.encode_arguments(live, self._redactor)
+        counts, wanted = self._calls.count(live.name, arguments), self._recording.events[0].get("call", {})
+        same = arguments.hash == self._recording.events[0]["refs"]["arguments"].hash
+        reached = same and counts["with_arguments"] == wanted.get("with_arguments")
+        # Other arguments at the same place came from a clock or a person, or the script's list of cases has changed.
+        in_place = wanted.get("main_thread") and counts["of_agent"] == wanted["of_agent"]
+        if in_place and not reached and live.name == self._origin["function"]:
+            runs = self._project.store.runs(owner=self._origin.get("process", ""), name=self._recording.name)
+            reached = same or sum(run.parent is None for run in runs) <= 1
+            self._in_place = dataclasses.replace(live, criteria=Criteria())
+        if not (reached and live.name == self._origin["function"]):
+            return self._earlier_run(live, counts["overall"])
+        self._outcome.append((None, None))
+        quiet = (sys.stdout, sys.stderr, sys.stdin)
+        sys.stdout, sys.stderr, sys.stdin = self._streams
+        try:
+            with within(None):
+                self._outcome[0] = (self._action(self._as_recorded(self._recording, live)), None)
+        except BaseException as error:
+            self._outcome[0] = (None, error)
+        finally:
+            sys.stdout, sys.stderr, sys.stdin = quiet
+        raise Halt
+
+    def _as_recorded(self, recording: Trace, live: Target) -> Target:
+        """The script's own objects, but the recorded data: it may have come from a clock or a person."""
+        stored = self._redactor.refill(recording.header("arguments"))
+
+        def choose(value: Any, tree: Any) -> Any:
+            with contextlib.suppress(values.Unrebuildable):
+                if not missing_secret(tree) and not (isinstance(tree, dict) and tree.get("$") == "object"):
+                    return values.rebuild(tree)
+            return value
+
+        args = tuple(map(choose, live.args, stored["args"])) + live.args[len(stored["args"]) :]
+        kwargs = {k: choose(v, stored["kwargs"][k]) if k in stored["kwargs"] else v for k, v in live.kwargs.items()}
+        return Target(live.agent, args, kwargs, live.criteria, live.guardian).frozen()
+
+    def _earlier_run(self, live: Target, overall: int | None = None) -> Trace:
+        """A run that the script made before ours. It is replayed, since the script may go on from its state."""
+        if overall is None:
+            overall = self._calls.count(live.name, origins.encode_arguments(live, self._redactor)[0])["overall"]
+        for sibling in self._made_by_script():
+            if sibling.parent is None and sibling.events[0].get("call", {}).get("overall") == overall:
+                with within(None):
+                    replayed = self._replay(sibling, live)
+                if replayed.status != "diverged":
+                    sibling.returned, sibling.raised = replayed.returned, replayed.raised
+                sibling.target = live
+                return sibling
+        return Trace(name=live.name, status="done")
+
+    def _earlier_fork(self) -> Trace:
+        fork = next((sibling for sibling in self._made_by_script() if sibling.parent), None)
+        if fork is None:
+            raise UsageError("it forks a run, and that fork is no longer in the store")
+        self._made_by_script().remove(fork)
+        return fork
+
+    def _made_by_script(self) -> list[Trace]:
+        if self._siblings is None:
+            store, started = self._project.store, self._recording.started_at
+            found = [run for run in store.runs(owner=self._origin.get("process", "")) if run.started_at <= started]
+            self._siblings = [store.load(run.id) for run in reversed(found)]
+        return self._siblings
+
+    # Shared by both ways
+
+    def _guard(self, on_run: Callable[[Target], Trace]) -> Guard:
+        guard = Guard(self._project, self._recording, self._plan, online=False)
+        guard.on_run, guard.on_fork = on_run, self._earlier_fork
+        return guard
+
+    @contextlib.contextmanager
+    def _quietly(self, guard: Guard) -> Iterator[None]:
+        """What is printed on the way to the agent was printed the first time, and nobody answers a prompt."""
+        streams = (sys.stdout, sys.stderr, sys.stdin)
+        sys.stdout, sys.stdin = _Muted(sys.stdout), io.TextIOWrapper(io.BytesIO())
+        muted = sys.stdout
+        try:
+            with within(guard.root):
+                yield
+        finally:
+            muted.muted = False
+            sys.stdout, sys.stderr, sys.stdin = streams
+
+    def _failure(self, guard: Guard, error: BaseException) -> str:
+        if guard.refused:
+            return f"tried to {guard.refused}, which is refused on the way to an agent"
+        hint = " (a re-run answers no prompt)" if isinstance(error, EOFError) else ""
+        if isinstance(error, ImportError) and self._origin.get("python") not in (None, sys.executable):
+            hint = f" (it was recorded with {self._origin['python']})"
+        return f"raised {self._redactor.redact(values.describe(error))}{hint}"
+
+    def _lost(self, why: str, role: str = "agent", *, gone: bool = False) -> UsageError:
+        form = "MODULE" if role == "tools" else "module:function"
+        lost = Lost(f"The {role} of run {self._recording.id} cannot be found: {why}. Name it with --{role} {form}.")
+        lost.gone = gone and role == "agent"
+        return lost
+
+
+class _Muted:
+    """Stands in for standard output. A logger that keeps hold of it is heard again once it is no longer muted."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self.muted = True
+
+    def write(self, text: str) -> int:
+        return len(text) if self.muted else int(self._stream.write(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def _import(name: str) -> Any:
+    if name.endswith(".py") or os.sep in name:
+        path = Path(name).absolute()
+        if not path.is_file():
+            raise FileNotFoundError(f"there is no file {path}")
+        sys.path.insert(0, str(path.parent))
+        name = path.stem
+    importlib.invalidate_caches()
+    return importlib.import_module(name)
+
+
+def _execute(script: str, module: str | None, namespace: dict[str, Any]) -> None:
+    """As `python script` or `python -m module` would. `runpy` would clear the namespace, which is still needed."""
+    spec = importlib.util.find_spec(module) if module and module != "__main__" else None
+    namespace |= {"__file__": script, "__spec__": spec, "__package__": spec.parent if spec else None}
+    exec(compile(Path(script).read_bytes(), script, "exec", dont_inherit=True), namespace)
+
+
+@contextlib.contextmanager
+def _surroundings(origin: dict[str, Any]) -> Iterator[None]:
+    here, path = os.getcwd(), list(sys.path)
+    sys.path[:0] = [entry for entry in dict.fromkeys([*origin.get("path", ()), here]) if entry not in path]
+    if os.path.isdir(origin.get("folder", "")):
+        os.chdir(origin["folder"])
+    try:
+        yield
+    finally:
+        os.chdir(here)
+        sys.path[:] = path

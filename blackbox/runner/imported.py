@@ -1,0 +1,108 @@
+"""Who plays the agent of an imported run: the built-in loop, or code that the user names. Never what the file names."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from blackbox.engine.call import Call
+from blackbox.engine.coroutines import complete
+from blackbox.engine.edits import Edit
+from blackbox.engine.project import Project
+from blackbox.engine.rerun import Rerun
+from blackbox.engine.scope import active
+from blackbox.runner.target import Target
+from blackbox.runner.tool_loop import calls, kit
+from blackbox.runner.tool_loop.layout import is_chat
+from blackbox.runner.tool_loop.play import Loop
+from blackbox.trace.errors import UsageError
+from blackbox.trace.run import Trace
+from blackbox.trace.text import as_text
+
+RESTS_ON = {
+    "loop": "This rests on the built-in tool loop, not on the agent's own code. To run that instead: --agent M:F",
+    "agent": "This rests on the agent's own code, run against the imported steps.",
+}
+_CONVERSATION = ("messages", "history", "conversation")
+
+
+class CannotRun(UsageError):
+    """The import can be read and ranked, but not re-run as it is."""
+
+
+def loop_for(recording: Trace, project: Project, model: str | None, tools: Any, simulate_user: bool) -> Target:
+    if recording.fidelity not in (None, "replayable"):
+        lacks = " ".join(f"It lacks {one['what']}: {one['fix']}." for one in recording.missing[:3])
+        raise CannotRun(
+            f"Run {recording.id} is {recording.fidelity}, so it cannot be re-run without its code (--agent). {lacks}"
+        )
+    find = functools.partial(kit.live_model, catalog=project.catalog, dotenv=project.dotenv)
+    if model:
+        find(model, chosen=[model])
+    return Target(Loop(model, find, kit.tools_in(tools, recording), simulate_user))
+
+
+def require_model(recording: Trace, project: Project, model: str | None, edit: Edit | None) -> None:
+    """Before anything runs, if the loop will have to ask one after this edit. With no edit, from the first step."""
+    later = [step for step in recording.steps[edit.step.number if edit else 0 :] if is_chat(step)]
+    if edit and is_chat(edit.step) and (edit.kind != "output" or edit.tree.get("tool_calls")):
+        later.insert(0, edit.step)
+    name = edit.tree if edit and edit.kind == "model" else model or (later[0].name if later else None)
+    if name is None:
+        return
+    try:
+        kit.live_model(
+            name, project.catalog, project.dotenv, [name] if model or (edit and edit.kind == "model") else []
+        )
+    except UsageError as error:
+        raise CannotRun(
+            f"Run {recording.id} needs a live model to carry on. Choose one with --model. {error}"
+        ) from None
+    importlib.import_module("openai")  # once, before any trial starts
+
+
+def with_own_code(recording: Trace, target: Target) -> Target:
+    """Call the function with what it can take of the run's input, and again for each later turn of the user."""
+    parameters = list(_parameters(target.agent))
+    whole = bool(parameters) and parameters[0] in _CONVERSATION
+    if whole and len(target.args) == 1 and isinstance(target.args[0], str):
+        target = dataclasses.replace(target, args=([{"role": "user", "content": target.args[0]}],))
+    elif not parameters:
+        target = dataclasses.replace(target, args=(), kwargs={})
+    if not parameters or not any(step.kind == "user" for step in recording.steps):
+        return target
+    agent = target.agent
+
+    def converse(*args: Any, **kwargs: Any) -> Any:
+        scope, history = active(), list(args[0]) if whole and args else []
+        assert scope and isinstance(scope.session, Rerun)
+        session = scope.session
+        output = _finished(agent(*args, **kwargs))
+        for step in (step for step in session.recording.steps if step.kind == "user"):
+            if session.past_change and (session.plan.trial or as_text(output) != step.plain_input.get("prompt")):
+                session.note("It stopped at the user's next turn, which the recording cannot answer.")
+                break
+            said = calls.shown(
+                calls.begin(session, Call("user", "user", step.request, "read", impossible=calls.NO_CODE)).step
+            )
+            history += [{"role": "assistant", "content": as_text(output)}, {"role": "user", "content": said}]
+            if any(later.kind == "model" for later in session.recording.steps[step.number :]):
+                output = _finished(agent(list(history) if whole else said))
+        return output
+
+    return dataclasses.replace(target, agent=functools.update_wrapper(converse, agent, updated=()))
+
+
+def _parameters(function: Callable[..., Any]) -> Any:
+    with contextlib.suppress(TypeError, ValueError):
+        return inspect.signature(function).parameters
+    return ["input"]
+
+
+def _finished(value: Any) -> Any:
+    return complete(value) if inspect.iscoroutine(value) else value

@@ -1,0 +1,71 @@
+"""Blackbox's own model calls, to a model that the user chose in models.yaml."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+from urllib.parse import urlsplit
+
+from blackbox.config.models import Catalog, Model
+from blackbox.engine.budget import Meter
+from blackbox.engine.scope import within
+from blackbox.runner.criteria import NoVerdict
+from blackbox.trace.providers import Reply, read_reply
+from blackbox.trace.text import brief
+
+
+class ModelError(NoVerdict):
+    """The model could not be reached, or refused the request."""
+
+    status: int | None = None
+
+
+class OverBudget(NoVerdict):
+    pass
+
+
+def consult(
+    catalog: Catalog, model: Model, messages: list[Any], meter: Meter | None, *, timeout: float = 180, **params: Any
+) -> Reply:
+    if meter and not meter.admit(model.id):
+        raise OverBudget("the budget for model calls ran out")
+    reply = None
+    try:
+        with within(None):
+            reply = read_reply("chat", {"body": send(model, params | {"messages": messages}, timeout)})
+        return reply
+    finally:
+        if meter:
+            meter.settle(catalog.cost(model.id, reply.usage) if reply else 0.0)
+
+
+def send(model: Model, params: dict[str, Any], timeout: float = 600) -> str:
+    """One chat completion, as the body of its response."""
+    import openai
+
+    local = urlsplit(model.url or "").hostname in ("127.0.0.1", "localhost", "::1")
+    http = openai.DefaultHttpxClient(trust_env=not local)  # a proxy in the environment must not get loopback calls
+    try:
+        with openai.OpenAI(
+            base_url=model.url, api_key=model.secret() or "none", timeout=timeout, max_retries=1, http_client=http
+        ) as client:
+            return client.chat.completions.with_raw_response.create(model=model.id, messages=[], extra_body=params).text
+    except (openai.OpenAIError, ValueError) as error:
+        said = str(error).replace(model.secret() or "\0", "<key>")
+        failure = ModelError(f"`{model.id}` at {model.url} failed: {brief(said, 200)}")
+        failure.status = getattr(error, "status_code", None)
+        raise failure from None
+
+
+def json_in(text: str) -> dict[str, Any] | None:
+    """The last JSON object in a reply, whatever prose, reasoning or fences stand around it."""
+    decoder, found, start = json.JSONDecoder(parse_constant=str), None, text.find("{")
+    for _ in range(200):
+        if start < 0:
+            break
+        try:
+            found, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            end = start + 1
+        start = text.find("{", end)
+    return found

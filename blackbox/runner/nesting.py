@@ -1,0 +1,48 @@
+"""A call of `run` inside a run. It is a sub-agent: its steps belong to the outer run, so one replay covers both."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from blackbox.engine.coroutines import complete
+from blackbox.engine.guard import Guard
+from blackbox.engine.scope import Scope
+from blackbox.runner.target import Target
+from blackbox.trace import values
+from blackbox.trace.run import Trace
+
+
+def script_run(scope: Scope, target: Target) -> Trace | None:
+    """The run that a script made here the first time, if it is being run again to find an agent."""
+    session = scope.session
+    return session.on_run(target) if isinstance(session, Guard) and session.on_run else None
+
+
+def inner_run(scope: Scope, target: Target, name: str | None) -> Trace:
+    first = len(scope.session.trace.steps)
+    try:
+        value = target.agent(*target.args, **target.kwargs)
+        return _view(scope, target, name, first, complete(value) if inspect.iscoroutine(value) else value, None)
+    except Exception as error:
+        return _view(scope, target, name, first, None, error)
+
+
+async def ainner_run(scope: Scope, target: Target, name: str | None) -> Trace:
+    first = len(scope.session.trace.steps)
+    try:
+        value = target.agent(*target.args, **target.kwargs)
+        return _view(scope, target, name, first, await value if inspect.isawaitable(value) else value, None)
+    except Exception as error:
+        return _view(scope, target, name, first, None, error)
+
+
+def _view(scope: Scope, target: Target, name: str | None, first: int, value: Any, error: Exception | None) -> Trace:
+    """The part of the outer run that began meanwhile, under the outer run's id."""
+    outer = scope.session.trace
+    view = Trace(id=outer.id, name=name or target.name, steps=outer.steps[first:], returned=value, store=outer.store)
+    view.status, view.error = ("error", values.describe(error)) if error else ("done", None)
+    view.model_calls, view.tool_calls = (sum(step.kind == kind for step in view.steps) for kind in ("model", "tool"))
+    check = target.criteria.check
+    view.passed = bool(check(view)) if check and not error else target.criteria.without_check(view)
+    return view

@@ -1,0 +1,89 @@
+"""How a run was started, written down so that another process can find its agent."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import sys
+import threading
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from blackbox.engine.session import Session
+from blackbox.runner.target import Target
+from blackbox.store import owners, secrets
+from blackbox.store.redaction import Redactor
+from blackbox.trace import values
+from blackbox.trace.content import Blob
+from blackbox.trace.user_code import attribute, is_library_file
+
+# Where the SDKs send their calls. A re-run that lacks one gets the run's own, and so never another provider.
+_ENDPOINTS = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "AZURE_OPENAI_ENDPOINT", "OPENAI_API_VERSION")
+
+
+def reference(function: Any) -> str | None:
+    """`module:name`, if looking that up gives this function or a decorator's wrapper around it."""
+    module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
+    if not isinstance(module, str) or not isinstance(name, str) or module not in sys.modules:
+        return None
+    found = attribute(sys.modules[module], name)
+    same = found == function or getattr(found, "__wrapped__", None) is function
+    return f"{module}:{name}" if same else None
+
+
+def describe(target: Target, store: Path) -> dict[str, Any]:
+    """Not redacted."""
+    main = sys.modules.get("__main__")
+    script = getattr(main, "__file__", None)
+    spec = getattr(main, "__spec__", None)
+    if not isinstance(script, str) or is_library_file(os.path.abspath(script)) or not os.path.isfile(script):
+        script = None  # a notebook, a prompt, or a runner such as pytest
+    check, environment = target.criteria.check, os.environ.copy()
+    decorated = getattr(getattr(target.agent, "blackbox_criteria", None), "check", None)
+    try:
+        folder = os.getcwd()
+    except OSError:
+        folder = str(store.parent)
+    return {
+        "agent": reference(target.agent),
+        "function": target.name,
+        "check": None if check is None else "decorator" if check is decorated else reference(check) or "inline",
+        "script": script and os.path.abspath(script),
+        "module": spec.name if script and spec else None,
+        "argv": sys.argv[1:] if script else [],
+        "folder": folder,
+        "store": str(store),
+        "path": [os.path.abspath(p) for p in sys.path if not is_library_file(os.path.abspath(p) + os.sep)],
+        "python": sys.executable,
+        "process": owners.this_process(),
+        "endpoints": {name: environment[name] for name in _ENDPOINTS if name in environment},
+        "instrumented": Session.instrumented,
+        "keys": sorted(secrets.in_environment(environment)),
+    }
+
+
+def encode_arguments(target: Target, redactor: Redactor) -> tuple[Blob, bool]:
+    """The agent's arguments, and whether they can be rebuilt from that."""
+    tree, opaque = values.snapshot({"args": list(target.args), "kwargs": target.kwargs})
+    with contextlib.suppress(TypeError, ValueError):
+        for name, value in zip(inspect.signature(target.agent).parameters, target.args, strict=False):
+            redactor.learn_field(name, value)
+    clean = redactor.redact(tree)
+    return Blob.of(clean), not opaque and clean is tree
+
+
+class Calls:
+    """Counts a process's calls of `run`, by which the same call is known when its script runs again."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[Any] = Counter()
+        self._lock = threading.Lock()
+
+    def count(self, function: str, arguments: Blob) -> dict[str, int]:
+        keys = {"overall": None, "of_agent": function, "with_arguments": (function, arguments.hash)}
+        with self._lock:
+            counts = {name: self._counts[key] for name, key in keys.items()}
+            self._counts.update(key for key in keys.values() if key in self._counts or len(self._counts) < 10_000)
+        return counts | {"main_thread": threading.current_thread() is threading.main_thread()}

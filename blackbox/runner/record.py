@@ -1,0 +1,72 @@
+"""Starting a recording."""
+
+from __future__ import annotations
+
+import os
+from collections import OrderedDict
+from typing import Any
+
+from blackbox.engine.project import Project
+from blackbox.engine.session import Session
+from blackbox.runner import origin
+from blackbox.runner.target import Target
+from blackbox.source import collector
+from blackbox.trace.content import Blob
+from blackbox.trace.errors import UsageError, say
+from blackbox.trace.run import Trace
+from blackbox.trace.text import brief
+
+_calls = origin.Calls()
+# The agents of this process's latest runs, for those that only it can call again: a closure, a notebook's function.
+_targets: OrderedDict[str, Target] = OrderedDict()
+_REMEMBERED = 500
+
+
+def start_recording(
+    target: Target, name: str | None, *, keep: bool, workspace: str | None = None, headers: dict[str, Any] | None = None
+) -> Session:
+    """Without `keep`, the arguments are held on to only if the store alone could not call the agent again."""
+    project = Project.for_recording()
+    session = Session(project, stored=True)
+    redactor, session.notes = session.redactor, collector.for_run(project.store.folder, target.criteria.check)
+    where = origin.describe(target, project.store.folder)
+    redactor.redact(where["argv"])  # a key on the command line is likely among the arguments too
+    arguments, whole = origin.encode_arguments(target, redactor)
+    refs: dict[str, Any] = {"origin": Blob.of(redactor.redact(where)), "arguments": arguments}
+    refs |= {key: Blob.of(redactor.redact(value)) for key, value in (headers or {}).items()}
+    if criteria := target.criteria.to_json():
+        refs["criteria"] = Blob.of(redactor.redact(criteria))
+    session.open(redactor.redact(name or target.name), refs, call=_calls.count(target.name, arguments))
+    if workspace:
+        session.watch(workspace)
+    importable = where["agent"] and not where["agent"].startswith("__main__:")
+    if keep or not (whole and importable):
+        remember(session.trace, target.frozen())
+    return session
+
+
+def workspace_at(given: str | os.PathLike[str] | None) -> str | None:
+    if given is not None and not os.path.isdir(os.path.expanduser(given)):
+        raise UsageError(f"The workspace {os.fspath(given)} is not a folder.")
+    return None if given is None else os.path.realpath(os.path.expanduser(given))
+
+
+def remember(trace: Trace, target: Target) -> None:
+    trace.target = _targets[trace.id] = target
+    if len(_targets) > _REMEMBERED:
+        _targets.popitem(last=False)
+
+
+def remembered(trace: Trace) -> Target | None:
+    target: Target | None = trace.target or _targets.get(trace.id)
+    return target
+
+
+def report(trace: Trace) -> Trace:
+    """One line for a run that did not end well, with the next command."""
+    if trace.status in ("error", "stopped", "held", "diverged"):
+        what = {"error": "raised ", "stopped": "was stopped by "}.get(trace.status, f"ended as {trace.status}: ")
+        what, next_ = ("ended. ", "guardian report") if trace.ending.get("guardian") else (what, "show")
+        error = brief((trace.error or "").partition("\nWays forward")[0], 160).rstrip(".")
+        say(f"run {trace.id} ({brief(trace.name, 40)}) {what}{error}. Next: blackbox {next_} {trace.id}")
+    return trace

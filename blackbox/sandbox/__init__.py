@@ -1,0 +1,1 @@
+"""Isolation by the operating system: bubblewrap, containers, and killing process trees."""

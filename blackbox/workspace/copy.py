@@ -1,0 +1,180 @@
+"""A re-run's private copy of the workspace, and the way from a path in the real one to its place in the copy."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from blackbox.store.redaction import Redactor, missing_secret
+from blackbox.trace.files import Changes, Version, from_refs
+from blackbox.trace.origin import relocated
+from blackbox.trace.run import Trace
+from blackbox.workspace.rules import Rules
+from blackbox.workspace.tree import digest_of
+
+_IGNORED_FILES, _IGNORED_BYTES = 2000, 32 << 20
+
+
+class PrivateCopy:
+    def __init__(self, recording: Trace, store: Path, folder: str | None = None) -> None:
+        """With `folder`, another process has made it, and removes it."""
+        self.event = next(event for event in recording.events if event["type"] == "files")
+        # Where the real one is now, and where it was when recorded. Paths in either lead into the copy.
+        self.recorded: str = self.event["root"]
+        self.original: str = relocated(recording).get("workspace") or self.recorded
+        self.files = from_refs(self.event["refs"])
+        self._edited = {change.path for step in recording.steps for change in step.files}
+        self._own = None if folder else os.path.realpath(tempfile.mkdtemp(prefix="blackbox-"))
+        self.folder = folder or os.path.join(self._own or "", os.path.basename(self.original) or "root")
+        self.borrowed = [path for path in self.event["borrowed"] if os.path.exists(os.path.join(self.original, path))]
+        self._rules = Rules(self.original, store)
+        self._store = os.path.realpath(store)
+        # Files that tempfile has made, which a confined tool may write too.
+        self.temporary: set[str] = set()
+
+    def fill(self, redactor: Redactor, note: Callable[[str], None]) -> None:
+        os.makedirs(self.folder, exist_ok=True)
+        self.restore(self.files, redactor, note)
+        for path in self.borrowed:  # mounted there where bubblewrap is used
+            if not path.endswith(".git") and (place := self._clear(path)):
+                os.symlink(os.path.join(self.original, path), place)
+        for path in self.event.get("ignored", ()):
+            if not self._copy_ignored(path):
+                note(f"{path} is ignored by git and too large to copy, so a re-run's subprocesses do not find it.")
+
+    def _copy_ignored(self, top: str) -> bool:
+        """As it is today, with its times, so that a build still sees that the restored sources are newer."""
+        files, waiting, size = [], [top], 0
+        for path in waiting:
+            real = os.path.join(self.original, path)
+            if os.path.islink(real) or self._rules.always_skips(path) or not self.covers(real):
+                continue
+            with contextlib.suppress(OSError):
+                if os.path.isdir(real):
+                    waiting += [f"{path}/{name}" for name in os.listdir(real)]
+                    files.append(f"{path}/.")
+                elif os.path.isfile(real):
+                    size += os.path.getsize(real)
+                    files.append(path)
+            if len(waiting) > _IGNORED_FILES or size > _IGNORED_BYTES:
+                return False
+        for path in files:
+            with contextlib.suppress(OSError):
+                if place := self._clear(path):
+                    shutil.copy2(os.path.join(self.original, path), place)
+        return True
+
+    def bring_in(self, paths: list[str]) -> None:
+        """Today's version of the files that a command names, such as its script, unless the run itself edits them."""
+        for path in filter(os.path.isfile, map(os.path.realpath, paths)):
+            inner = (self._within(path) or "").replace(os.sep, "/")
+            version = self.files.get(inner)
+            if (
+                version
+                and inner not in self._edited
+                and digest_of(path) != version.digest
+                and (place := self._clear(inner))
+            ):
+                shutil.copy(path, place)
+
+    def remove(self) -> None:
+        if self._own:
+            for folder, names, _ in os.walk(self._own):
+                for place in (os.path.join(folder, name) for name in names):
+                    with contextlib.suppress(OSError):
+                        if not os.path.islink(place):
+                            os.chmod(place, 0o700)
+            shutil.rmtree(self._own, ignore_errors=True)
+
+    def restore(self, changes: Changes, redactor: Redactor, note: Callable[[str], None]) -> None:
+        for path, version in sorted(changes.items(), key=lambda change: change[1] is not None):
+            if version and version.kind == "folder":
+                self._clear(f"{path}/.")
+                continue
+            place = self._clear(path) if version or os.path.lexists(os.path.join(self.folder, path)) else None
+            if place and version and not self._write(place, path, version, redactor):
+                note(f"{path} could not be restored exactly: it was too large to keep, or held a secret.")
+
+    def _clear(self, path: str) -> str | None:
+        """Make room for a file. Each folder on the way is a real one, so no link can lead elsewhere."""
+        *folders, name = path.split("/")
+        if any(part in ("", "..") or os.sep in part or os.path.splitdrive(part)[0] for part in (*folders, name)):
+            return None
+        place = self.folder
+        for part in folders:
+            place = os.path.join(place, part)
+            if os.path.islink(place) or os.path.isfile(place):
+                os.unlink(place)
+            if not os.path.isdir(place):
+                os.mkdir(place)
+        if name == ".":
+            return None
+        place = os.path.join(place, name)
+        if os.path.isdir(place) and not os.path.islink(place):
+            shutil.rmtree(place)
+        elif os.path.lexists(place):
+            os.unlink(place)
+        return place
+
+    def _write(self, place: str, path: str, version: Version, redactor: Redactor) -> bool:
+        content, today = version.content.value, os.path.join(self.original, path)
+        text = redactor.refill(content.get("text", ""))
+        if version.kind == "link":
+            target = os.path.normpath(os.path.join(os.path.dirname(today), text))
+            inside = _inside(target, self.original) is not None
+            os.symlink(os.path.relpath(target, os.path.dirname(today)) if inside else target, place)
+            return True
+        whole = "size" not in content and not ("<secret" in text and missing_secret(text))
+        if not whole and os.path.isfile(today) and digest_of(today) == version.digest:
+            shutil.copyfile(today, place)
+            whole = True
+        elif "size" not in content:
+            Path(place).write_bytes(base64.b64decode(content["base64"]) if "base64" in content else text.encode())
+        if version.kind == "program" and os.path.exists(place):
+            os.chmod(place, 0o755)
+        return whole
+
+    def place(self, path: str, *, writing: bool) -> str | None:
+        """Where a path of the real workspace is in the copy. None for any other, and for reading what was left out."""
+        full = os.path.abspath(path)
+        inner = self._within(full)
+        if inner is None:  # it may get there through a link
+            folder, name = os.path.split(full)
+            inner = self._within(full := os.path.join(os.path.realpath(folder), name))
+            inner = self._within(os.path.realpath(full)) if inner is None else inner
+        if inner is None or _inside(full, self._store) is not None:
+            return None
+        place = os.path.join(self.folder, inner)
+        if inner and not os.path.lexists(place) and self._rules.hides(inner.replace(os.sep, "/")):
+            if not writing:
+                return None
+            if os.path.isdir(os.path.dirname(full)):
+                os.makedirs(os.path.dirname(place), exist_ok=True)
+        return place if inner else self.folder
+
+    def covers(self, path: str) -> bool:
+        return self._within(os.path.realpath(path)) is not None
+
+    def _within(self, path: str) -> str | None:
+        inner = _inside(path, self.original)
+        return _inside(path, self.recorded) if inner is None else inner
+
+    def reworded(self, text: str) -> str:
+        """With the copy wherever it names the real workspace."""
+        roots = sorted({self.original, self.recorded}, key=len, reverse=True)
+        return re.sub("|".join(map(re.escape, roots)), lambda _: self.folder, text)
+
+    def holds(self, path: str) -> bool:
+        """Whether writing there changes nothing outside."""
+        real = os.path.realpath(path)
+        return real == os.devnull or any(_inside(real, root) is not None for root in (self.folder, *self.temporary))
+
+
+def _inside(path: str, root: str) -> str | None:
+    return path[len(root) + 1 :] if path == root or path.startswith(root + os.sep) else None

@@ -1,0 +1,1 @@
+"""Shows runs, proofs and reports in a terminal."""
