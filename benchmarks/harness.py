@@ -75,7 +75,8 @@ def add_copies(trace, count: int) -> None:
     with Store().open(write=True) as connection:
         blobs = BlobWriter(connection)
         for _ in range(count):
-            trace.id = trace.events[0]["id"] = os.urandom(6).hex()
+            trace.id = os.urandom(6).hex()
+            trace.events[0] = trace.head.replace(id=trace.id)
             write_whole(connection, blobs, trace)
 
 

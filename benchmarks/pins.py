@@ -20,7 +20,7 @@ from pathlib import Path
 import httpx
 
 import blackbox
-from blackbox.causes.estimate import Limits
+from blackbox.causes.estimate import TrialLimits
 from blackbox.regression.checking import FINDINGS
 from blackbox.regression.suite import Suite
 from harness import Report, cold_import, model_server, new_store
@@ -74,7 +74,7 @@ def builds(rate: float, baseline: int, after: float, count: int) -> list[tuple[b
             for question in "abc":
                 while not blackbox.run(noisy, question, expected="right").passed:
                     pass
-            suite = Suite(None, {}, Limits(jobs=1))
+            suite = Suite(None, {}, TrialLimits(jobs=1))
             suite.pin([], baseline)
             prompt.update(text="After. ", rate=after)
             results = suite.run([], live=True)

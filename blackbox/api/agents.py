@@ -77,7 +77,7 @@ def agent(
 
 
 def _as_before(earlier: Trace) -> Any:
-    if earlier.ending.get("guardian") or earlier.status == "diverged":
+    if earlier.ended_by_guardian or earlier.status == "diverged":
         raise Stopped(earlier.error or "", earlier.id) from None
     if earlier.raised:
         raise earlier.raised

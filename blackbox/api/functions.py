@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from blackbox.api import starting
 from blackbox.capture import patches
-from blackbox.engine.guard import Guard
 from blackbox.engine.scope import active, within
-from blackbox.engine.session import Session
+from blackbox.engine.session import Session, session_of
 from blackbox.runner import record
-from blackbox.runner.call_agent import aconduct, conduct
+from blackbox.runner.call_agent import acall_agent, call_agent
 from blackbox.runner.criteria import Check, Criteria
-from blackbox.runner.nesting import ainner_run, inner_run, script_run
-from blackbox.runner.rerun import Options, Rerunner, or_raise
+from blackbox.runner.nesting import ScriptCalls, ainner_run, inner_run, script_run
+from blackbox.runner.prepare import PreparedRerun
+from blackbox.runner.rerun import or_raise
+from blackbox.runner.spec import RerunSpec
 from blackbox.runner.target import Target
 from blackbox.store import Store, load
 from blackbox.trace.change import Change
@@ -28,7 +29,7 @@ from blackbox.trace.run import Trace
 
 if TYPE_CHECKING:
     from blackbox.causes.diagnosis import Diagnosis
-    from blackbox.causes.estimate import Estimate, Limits
+    from blackbox.causes.estimate import Estimate, TrialLimits
     from blackbox.causes.proof import Proof
     from blackbox.causes.trials import Progress
     from blackbox.guardian.settings import Guardian
@@ -108,7 +109,7 @@ def run(
         starting.adopt(scope, target)
         return script_run(scope, target) or inner_run(scope, target, name)
     session = _start(target, name, workspace)
-    error = conduct(session, target)
+    error = call_agent(session, target)
     return _recorded(session, starting.ended(session.trace), error)
 
 
@@ -129,7 +130,7 @@ async def arun(
         starting.adopt(scope, target)
         return script_run(scope, target) or await ainner_run(scope, target, name)
     session = _start(target, name, workspace)
-    error = await aconduct(session, target)
+    error = await acall_agent(session, target)
     return _recorded(session, await starting.aended(session.trace), error)
 
 
@@ -150,7 +151,7 @@ def resume(
     """
     from blackbox.guardian import resuming
 
-    if (scope := active()) and scope.session.rerun:
+    if (scope := active()) and session_of(scope).rerun:
         raise UsageError("A run cannot be resumed from inside a re-run: it would make live calls.")
     trace = load(run)
     with within(None):
@@ -162,35 +163,38 @@ def resume(
 
 def replay(run: Trace | str, /, **options: Unpack[RerunOptions]) -> Trace:
     """Run the agent again on its recording, with no live call. Raises `Divergence` where the two part."""
-    rerunner = rerunner_for(run, **options)
-    return or_raise(rerunner.with_agent(lambda target: rerunner.run(target, rerunner.plan)))
+    prepared = prepare_rerun(run, **options)
+    return or_raise(prepared.run(prepared.spec))
 
 
 async def areplay(run: Trace | str, /, **options: Unpack[RerunOptions]) -> Trace:
     """`replay` for a running event loop."""
-    rerunner = rerunner_for(run, **options)
-    return or_raise(await rerunner.arun(rerunner.plan))
+    prepared = prepare_rerun(run, **options)
+    return or_raise(await prepared.arun(prepared.spec))
 
 
 def fork(run: Trace | str, step: int, change: Change, **options: Unpack[RerunOptions]) -> Trace:
     """Replay up to `step`, make the change there, and go on live. The result is a new run; the parent never changes."""
-    return _script_fork() or record.report(rerunner_for(run, **options).fork(step, change))
+    if earlier := _script_fork():
+        return earlier
+    prepared = prepare_rerun(run, **options)
+    return record.report(prepared.run(prepared.with_change(step, change)))
 
 
 async def afork(run: Trace | str, step: int, change: Change, **options: Unpack[RerunOptions]) -> Trace:
     """`fork` for a running event loop."""
     if earlier := _script_fork():
         return earlier
-    rerunner = rerunner_for(run, **options)
-    return record.report(await rerunner.arun(rerunner.with_change(step, change)))
+    prepared = prepare_rerun(run, **options)
+    return record.report(await prepared.arun(prepared.with_change(step, change)))
 
 
 def prove(run: Trace | str, step: int, change: Change, **options: Unpack[TrialOptions]) -> Proof:
     """Test whether the change makes the run pass more often than leaving the step as it was recorded."""
     from blackbox.causes import prove
 
-    rerunner, limits = for_trials(run, dict(options))
-    return prove.prove(rerunner, step, change, limits)
+    prepared, limits = for_trials(run, dict(options))
+    return prove.prove(prepared, step, change, limits)
 
 
 async def aprove(run: Trace | str, step: int, change: Change, **options: Unpack[TrialOptions]) -> Proof:
@@ -216,23 +220,23 @@ async def adiagnose(
     )
 
 
-def for_trials(run: Trace | str, options: dict[str, Any]) -> tuple[Rerunner, Limits]:
-    if (scope := active()) and scope.session.rerun:
+def for_trials(run: Trace | str, options: dict[str, Any]) -> tuple[PreparedRerun, TrialLimits]:
+    if (scope := active()) and session_of(scope).rerun:
         raise UsageError("Trials cannot be started from inside a re-run: they would make live calls.")
     limits = take_limits(options)
-    return rerunner_for(run, **options), limits
+    return prepare_rerun(run, **options), limits
 
 
-def take_limits(options: dict[str, Any]) -> Limits:
+def take_limits(options: dict[str, Any]) -> TrialLimits:
     """Out of the options, which are then those of a re-run."""
-    from blackbox.causes.estimate import Limits
+    from blackbox.causes.estimate import TrialLimits
 
-    given = {name: options.pop(name) for name in Limits.__annotations__ if name in options and name != "hire"}
+    given = {name: options.pop(name) for name in TrialLimits.__annotations__ if name in options and name != "hire"}
     if (address := options.pop("cluster", None)) is not None:
         from blackbox.cluster.dask_workers import Dask
 
         given["hire"] = functools.partial(Dask, str(address))
-    return Limits(**given)
+    return TrialLimits(**given)
 
 
 async def _beside_loop(work: Callable[[TrialOptions], T], options: TrialOptions) -> T:
@@ -251,11 +255,8 @@ async def _beside_loop(work: Callable[[TrialOptions], T], options: TrialOptions)
         cancelled.set()
 
 
-def rerunner_for(run: Trace | str, **options: Unpack[RerunOptions]) -> Rerunner:
-    from blackbox.runner.process.rerun import rerunner_of
-
-    patches.for_rerun(recording := load(run))
-    return rerunner_of(recording, Options(**options))
+def prepare_rerun(run: Trace | str, **options: Unpack[RerunOptions]) -> PreparedRerun:
+    return PreparedRerun(load(run), RerunSpec.from_options(**options))
 
 
 def _target(
@@ -284,8 +285,8 @@ def _recorded(session: Session, trace: Trace, error: BaseException | None) -> Tr
 
 def _script_fork() -> Trace | None:
     scope = active()
-    if scope is None or not scope.session.rerun:
+    if scope is None or not session_of(scope).rerun:
         return None
-    if isinstance(scope.session, Guard) and scope.session.on_fork:
-        return scope.session.on_fork()
+    if script := session_of(scope).observer(ScriptCalls):
+        return script.on_fork()
     raise UsageError("A fork cannot be made from inside a re-run: it would make live calls.")

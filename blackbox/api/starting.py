@@ -6,7 +6,7 @@ import dataclasses
 
 from blackbox.config.settings import mentions
 from blackbox.engine.scope import Scope
-from blackbox.engine.session import Session
+from blackbox.engine.session import Session, session_of
 from blackbox.runner import record
 from blackbox.runner.target import Target
 from blackbox.trace.errors import say
@@ -27,7 +27,7 @@ def start(
 
 def adopt(scope: Scope, target: Target) -> None:
     """A sub-agent's guardian takes charge of a live run that has none."""
-    session = scope.session
+    session = session_of(scope)
     if (
         not target.guardian
         or session.rerun
@@ -46,7 +46,7 @@ def adopt(scope: Scope, target: Target) -> None:
 
 def ended(trace: Trace) -> Trace:
     """The run after any rollbacks."""
-    if trace.ending.get("restart"):
+    if trace.restart_at:
         from blackbox.guardian.resuming import restarted
 
         return restarted(trace, trace.target)
@@ -54,7 +54,7 @@ def ended(trace: Trace) -> Trace:
 
 
 async def aended(trace: Trace) -> Trace:
-    if trace.ending.get("restart"):
+    if trace.restart_at:
         from blackbox.guardian.resuming import arestarted
 
         return await arestarted(trace, trace.target)

@@ -19,9 +19,10 @@ from collections.abc import Callable
 from typing import Any
 
 from blackbox.capture.patching import put, users_frame
-from blackbox.engine.scope import Scope, current
-from blackbox.engine.tape import CLOCK
-from blackbox.engine.waiting import Caller, block
+from blackbox.engine.replayer.tape import CLOCK
+from blackbox.engine.scope import Caller, Scope, current
+from blackbox.engine.session import session_of
+from blackbox.engine.waiting import block
 from blackbox.trace.user_code import is_users
 
 _THROUGH = frozenset(
@@ -35,13 +36,13 @@ Read = Callable[[str, Any], Any]
 
 def _reader(scope: Scope) -> Read | None:
     """For a hook that was called in `scope`: how to read through the run, if the call is one to observe."""
-    if scope.session.closed or scope.in_request:
+    if session_of(scope).closed or scope.in_request:
         return None
     frame = users_frame(sys._getframe(2), _THROUGH)
     if frame is None:
         return None
     site = frame.f_code.co_qualname
-    return lambda source, real: scope.session.read(scope, source, site, real)
+    return lambda source, real: session_of(scope).read(scope, source, site, real)
 
 
 class Hook:
@@ -99,10 +100,10 @@ def _strftime(read: Read, original: Any, form: str, *when: Any) -> Any:
 
 def _sleep(read: Read, original: Any, seconds: float) -> None:
     if scope := current.get():
-        scope.session.sleeps()
+        session_of(scope).steps.notice_sleep()
     original(seconds)
     if scope:
-        block(scope.session.mark(Caller(scope, sync=True), "timer"))
+        block(session_of(scope).mark(Caller(scope, sync=True), "timer"))
 
 
 def _hook_calendar(owner: type, name: str) -> None:
@@ -135,7 +136,7 @@ def _hook_random() -> None:
     draw, bits, seed = random.Random.random, random.Random.getrandbits, random.Random.seed
 
     def place(scope: Scope | None) -> tuple[str, str] | None:
-        return (scope.session.trace.id, scope.path) if scope else None
+        return (session_of(scope).trace.id, scope.path) if scope else None
 
     def hooked_seed(self: random.Random, a: Any = None, *args: Any, **kwargs: Any) -> None:
         seed(self, a, *args, **kwargs)

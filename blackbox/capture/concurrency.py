@@ -16,9 +16,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from blackbox.capture.patching import around, users_frame
-from blackbox.engine.guard import Guard
-from blackbox.engine.scope import Halt, Refused, Scope, active, current, within
-from blackbox.engine.waiting import Caller, block
+from blackbox.engine.scope import Caller, Halt, Refused, Scope, active, current, within
+from blackbox.engine.session import session_of
+from blackbox.engine.waiting import block
 from blackbox.trace.user_code import is_users
 
 _WAITING = frozenset({"threading", "queue", "concurrent", "multiprocessing", "asyncio", "contextlib"})
@@ -30,7 +30,7 @@ def lane_of(future: Any) -> str | None:
 
 
 def _mark(scope: Scope, what: str, *, wait: bool) -> None:
-    block(scope.session.mark(Caller(scope, sync=True), what, wait=wait))
+    block(session_of(scope).mark(Caller(scope, sync=True), what, wait=wait))
 
 
 def _innermost(work: Any) -> Any:
@@ -52,7 +52,8 @@ def _lane_for(scope: Scope, work: Any) -> tuple[Scope, bool]:
     namespace = frame.f_globals if frame else getattr(work, "__globals__", None)
     name = getattr(work, "__qualname__", None) or type(work).__qualname__
     matters = namespace is not None and is_users(namespace)
-    scope.session.concurrent |= matters
+    if matters:
+        session_of(scope).steps.notice_concurrency()
     return scope.spawn(str(name)), matters
 
 
@@ -82,7 +83,7 @@ def _start(original: Any, thread: threading.Thread) -> Any:
         except (Halt, Refused):
             pass
         finally:
-            lane.session.lane_ended(lane.lane)
+            session_of(lane).lane_ended(lane.lane)
 
     vars(thread)["run"] = run_in_lane
     with within(None):
@@ -98,7 +99,7 @@ def _submit(original: Any, pool: ThreadPoolExecutor, work: Any, /, *args: Any, *
     )
     with within(None):  # the pool's threads belong to no run
         future = original(pool, _in_lane, lane, matters, work, *args, **kwargs)
-        future.add_done_callback(lambda _: lane.session.lane_ended(lane.lane))
+        future.add_done_callback(lambda _: session_of(lane).lane_ended(lane.lane))
     _lanes[future] = lane.lane
     return future
 
@@ -126,13 +127,13 @@ def _create_task(original: Any, loop: asyncio.AbstractEventLoop, coro: Any, **kw
             context.run(current.set, lane)
     with within(lane):
         task = original(loop, coro, **kwargs)
-    session, _lanes[task] = lane.session, lane.lane
+    session, _lanes[task] = session_of(lane), lane.lane
     rouse = functools.partial(loop.call_soon_threadsafe, task.cancel)
     if session.may_halt:
-        session.rousers.add(rouse)
+        session.stop.rousers.add(rouse)
 
     def done(task: asyncio.Task[Any]) -> None:
-        session.rousers.discard(rouse)
+        session.stop.rousers.discard(rouse)
         if session.may_halt and (session.halted or session.closed) and not task.cancelled():
             task.exception()  # or the loop would log that nobody looked at the `Halt`
         if matters or lane.used:
@@ -152,7 +153,7 @@ def _call_at(original: Any, loop: Any, when: float, callback: Any, *args: Any, *
         return original(loop, when, callback, *args, **kwargs)
 
     if getattr(callback, "__name__", None) == "_set_result_unless_cancelled":  # asyncio.sleep
-        scope.session.sleeps()
+        session_of(scope).steps.notice_sleep()
 
     def expired(*args: Any) -> None:
         _mark(scope, "timer", wait=False)
@@ -172,13 +173,13 @@ def _wait(original: Any, condition: threading.Condition, timeout: float | None =
             roused.append(True)
             condition.notify_all()
 
-    scope.session.rousers.add(rouse)
-    scope.session.waiting.add(rouse)
+    session_of(scope).stop.rousers.add(rouse)
+    session_of(scope).waiting.add(rouse)
     try:
         notified = original(condition, timeout)
     finally:
-        scope.session.rousers.discard(rouse)
-        scope.session.waiting.discard(rouse)
+        session_of(scope).stop.rousers.discard(rouse)
+        session_of(scope).waiting.discard(rouse)
     if roused:
         raise Halt
     if not notified and timeout and users_frame(sys._getframe(1), _WAITING):
@@ -213,20 +214,22 @@ def _get(original: Any, channel: Any, *args: Any, **kwargs: Any) -> Any:
         if not scopes:
             waiting.pop(id(item), None)
     if mine and mine.queue is channel and mine.path == mine.lane:
-        mine.session.lane_ended(mine.lane)
-        _serve(channel, sent, foreign=mine.foreign or not sent or sent.session is not mine.session, own=mine)
+        session_of(mine).lane_ended(mine.lane)
+        _serve(channel, sent, foreign=mine.foreign or not sent or sent.session is not session_of(mine), own=mine)
     elif sent and _is_idle(mine):
         _serve(channel, sent, foreign=True, own=None)
-    elif sent and mine and mine.lane and not mine.used and (mine.session, mine.turn) == (sent.session, sent.turn):
+    elif (
+        sent and mine and mine.lane and not mine.used and (session_of(mine), mine.turn) == (session_of(sent), sent.turn)
+    ):
         _serve(channel, sent, foreign=False, own=mine)
     elif sent:
-        sent.session.lane_ended(sent.lane)
+        session_of(sent).lane_ended(sent.lane)
     return item
 
 
 def _is_idle(scope: Scope | None) -> bool:
     if scope is not None:
-        return scope.session.closed or isinstance(scope.session, Guard)
+        return session_of(scope).closed or session_of(scope).is_auxiliary
     return threading.current_thread() is not threading.main_thread() or asyncio._get_running_loop() is not None
 
 

@@ -17,6 +17,8 @@ from blackbox.capture import tools
 from blackbox.capture.patching import around
 from blackbox.capture.tool_use import Tool
 from blackbox.engine.scope import active
+from blackbox.engine.session import session_of
+from blackbox.trace.reasons import HoldReason
 from blackbox.trace.user_code import is_users
 
 _MOST_PRINTED = 1 << 20
@@ -28,7 +30,7 @@ def _asked(name: str, read: Callable[..., Any], **arguments: Any) -> Any:
     if scope is None or scope.turn:
         return read(**arguments)
     tool = Tool(read, name, "read", None, kind="user")
-    tool.impossible = "nobody is there to answer it"
+    tool.impossible = HoldReason.NOBODY_TO_ANSWER
     return tools.plain(tool)(**arguments)
 
 
@@ -85,7 +87,7 @@ def install(aside: Aside) -> None:
         def read(prompt: str) -> str:
             secret, scope = str(original(prompt, *args, **kwargs)), active()
             if scope and len(secret) > 3:
-                scope.session.redactor.learn(secret)
+                session_of(scope).redactor.learn(secret)
             return secret
 
         return _asked("getpass", read, prompt=prompt)

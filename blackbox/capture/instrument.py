@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from blackbox.capture import patches
-from blackbox.engine.session import Session
+from blackbox.engine.process_wide import process_wide
 
 
 def instrument() -> None:
@@ -12,4 +12,4 @@ def instrument() -> None:
     """
     patches.for_recording()
     patches.instruments()
-    Session.instrumented = True
+    process_wide.instrumented = True

@@ -18,6 +18,7 @@ from typing import Any
 
 from blackbox.capture.patching import around
 from blackbox.engine.scope import Scope, active, within
+from blackbox.engine.session import session_of
 
 # They ask the system about itself, some of them on an SDK's behalf.
 _INQUIRIES = {"platform", "uuid", "ctypes", "distro"}
@@ -34,9 +35,9 @@ def _reach(scope: Scope, address: Any) -> None:
     if isinstance(address, tuple):
         host = address[0].decode() if isinstance(address[0], bytes) else str(address[0])
         place = f"{host}:{address[1]}" if address[1] else host
-        scope.session.reach(scope, f"connect to {place}", {host.lower(), place.lower()})
+        session_of(scope).reach(scope, f"connect to {place}", {host.lower(), place.lower()})
     elif address:
-        scope.session.reach(scope, f"connect to {os.fsdecode(address)}", {os.fsdecode(address)})
+        session_of(scope).reach(scope, f"connect to {os.fsdecode(address)}", {os.fsdecode(address)})
 
 
 def called_from(names: set[str], depth: int) -> bool:
@@ -86,7 +87,7 @@ def _spawn(original: Any, *args: Any, **kwargs: Any) -> Any:
     if scope and not is_inquiry():
         command = next((arg for arg in (*args, kwargs.get("args")) if isinstance(arg, str | list | tuple)), None)
         named = f" ({command if isinstance(command, str) else ' '.join(map(str, command))})" if command else ""
-        scope.session.reach(scope, f"start a subprocess{named}", {"subprocess"})
+        session_of(scope).reach(scope, f"start a subprocess{named}", {"subprocess"})
         with within(None):
             return original(*args, **kwargs)
     return original(*args, **kwargs)
@@ -97,7 +98,7 @@ def _variable(original: Any, environment: Any, name: Any) -> Any:
         return original(environment, name)
     except KeyError:
         scope = active()
-        value = scope.session.stand_in(name) if scope and isinstance(name, str) else None
+        value = session_of(scope).stand_in(name) if scope and isinstance(name, str) else None
         # Whoever is about to set the real value has to see that there is none.
         if value is None or called_from({"setdefault", "pop", "dotenv"}, 4):
             raise

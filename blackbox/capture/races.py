@@ -9,8 +9,9 @@ from typing import Any
 
 from blackbox.capture.clock_random import Hook, Read
 from blackbox.capture.concurrency import lane_of
-from blackbox.engine.scope import current
-from blackbox.engine.waiting import Caller, Waits, block, suspend
+from blackbox.engine.scope import Caller, current
+from blackbox.engine.session import session_of
+from blackbox.engine.waiting import Waits, block, suspend
 
 
 class _InOrder(set[Any]):
@@ -33,7 +34,7 @@ class _InOrder(set[Any]):
 def _caught_up(*, sync: bool) -> Waits[None]:
     """Until everything that had finished at this point of the recording has finished now."""
     if scope := current.get():
-        yield from scope.session.mark(Caller(scope, sync=sync), "looked")
+        yield from session_of(scope).mark(Caller(scope, sync=sync), "looked")
 
 
 def _as_recorded(read: Read, done: set[Any], pending: set[Any], whole: bool) -> tuple[set[Any], set[Any]]:

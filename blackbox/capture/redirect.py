@@ -23,8 +23,10 @@ from blackbox.capture import clock_random
 from blackbox.capture.outside import called_from, is_inquiry
 from blackbox.capture.patching import around
 from blackbox.engine.scope import Scope, active, within
+from blackbox.engine.session import session_of
 from blackbox.sandbox import bubblewrap
 from blackbox.trace.effects import runs_checks
+from blackbox.workspace.observer import private_copy
 
 _READS = ("stat", "lstat", "listdir", "access", "readlink", "listxattr", "getxattr")
 _WRITES = ("mkdir", "rmdir", "remove", "unlink", "chmod", "chown", "utime", "truncate", "mkfifo", "setxattr")
@@ -33,24 +35,26 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 
 def _led() -> Scope | None:
     scope = active()
-    return scope if scope and scope.session.private else None
+    return scope if scope and private_copy(scope) else None
 
 
 def _place(scope: Scope, given: Any, writing: bool, *, keeps: bool = False) -> Any:
     """With `keeps`, what is there now is read too, so a file that was left out of the copy is brought in."""
-    copy = scope.session.private
+    copy = private_copy(scope)
     if copy is None or not isinstance(given, str | bytes | os.PathLike) or not (path := os.fsdecode(given)):
         return given
     with within(None):
-        place = None if scope.session.isolated else copy.place(path, writing=writing)
+        place = None if session_of(scope).placement.isolated else copy.place(path, writing=writing)
         if place and keeps and not os.path.lexists(place) and copy.place(path, writing=False) is None:
             with contextlib.suppress(OSError):
                 shutil.copyfile(path, place)
-        escapes = writing and not (copy.holds(place or path) or (scope.session.isolated and copy.covers(path)))
+        escapes = writing and not (
+            copy.holds(place or path) or (session_of(scope).placement.isolated and copy.covers(path))
+        )
         if escapes and called_from({"tempfile"}, 6):
             copy.temporary.add(os.path.realpath(path))
         elif escapes and scope.turn and scope.turn.confined:
-            scope.session.reach(scope, f"write {path}", set())
+            session_of(scope).reach(scope, f"write {path}", set())
     return given if place is None else os.fsencode(place) if isinstance(os.fspath(given), bytes) else place
 
 
@@ -138,20 +142,20 @@ def _scandir(original: Any, path: Any = None) -> Any:
 def _start(original: Any, popen: Any, args: Any, executable: Any, *rest: Any) -> Any:
     """`Popen._execute_child`, whose arguments go on: preexec_fn, close_fds, pass_fds, cwd, env, two more, shell."""
     scope = _led()
-    if scope is None or (copy := scope.session.private) is None or is_inquiry():
+    if scope is None or (copy := private_copy(scope)) is None or is_inquiry():
         return original(popen, args, executable, *rest)
-    session, confined, others = scope.session, scope.turn and scope.turn.confined, list(rest)
+    session, confined, others = session_of(scope), scope.turn and scope.turn.confined, list(rest)
     words = [os.fsdecode(word) for word in ([args] if isinstance(args, str | bytes | os.PathLike) else args)]
-    if not (confined or scope.online or session.isolated):
+    if not (confined or scope.online or session.placement.isolated):
         session.reach(scope, f"start a subprocess ({' '.join(words)})", {"subprocess"})
     with within(None):
         folder, environment = os.path.abspath(others[3] or "."), dict(os.environ if others[4] is None else others[4])
-        if session.isolated:
+        if session.placement.isolated:
             return original(popen, args, executable, *rest)
         if bubblewrap.problem() is None:
             shell = [executable or "/bin/sh", "-c"] if others[7] else []
             needs = [*words, *map(os.fsdecode, environment.values())]
-            line = bubblewrap.prefix(folder, copy, needs, isolated=bool(confined or session.sandboxed))
+            line = bubblewrap.prefix(folder, copy, needs, isolated=bool(confined or session.placement.sandboxed))
             args, executable, others[3], others[7] = [*line, *shell, *words], None, None, False
         else:
             if confined and not runs_checks(confined.call.name, words):

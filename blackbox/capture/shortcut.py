@@ -18,6 +18,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from blackbox.engine.scope import active
+from blackbox.engine.session import session_of
 from blackbox.trace.content import CONVERSATION_FIELDS
 
 MODULES = tuple(f"{sdk}._utils._transform" for sdk in ("openai", "anthropic", "groq"))
@@ -120,7 +121,7 @@ def _split(data: Any, shape: Any) -> dict[str, _Items]:
     scope = active()
     if scope is None or type(data) is not dict or not isinstance(shape, type):
         return {}
-    memo, lists = scope.session.memo, {field: data.get(field) for field in (*CONVERSATION_FIELDS, "tools")}
+    memo, lists = session_of(scope).memo, {field: data.get(field) for field in (*CONVERSATION_FIELDS, "tools")}
     return {
         field: _Items(
             given, memo.get(key := ("prepared", shape, field)) or memo.setdefault(key, _Memory()), field != "tools"

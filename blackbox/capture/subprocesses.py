@@ -11,15 +11,15 @@ from blackbox.capture import clock_random, tools
 from blackbox.capture.outside import is_inquiry
 from blackbox.capture.patching import around
 from blackbox.capture.tool_use import Tool
-from blackbox.engine.guard import Guard
 from blackbox.engine.scope import instrumented
+from blackbox.engine.session import session_of
 
 NAME = "subprocess"
 
 
 def _is_step() -> bool:
     scope = instrumented()
-    return bool(scope and scope.turn is None and not isinstance(scope.session, Guard) and not is_inquiry())
+    return bool(scope and scope.turn is None and not session_of(scope).is_auxiliary and not is_inquiry())
 
 
 def _step(function: Any, command: Any, options: dict[str, Any]) -> Any:

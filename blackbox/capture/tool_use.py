@@ -11,14 +11,16 @@ from typing import Any
 
 from blackbox.capture import untracked_threads
 from blackbox.engine import supervision
-from blackbox.engine.call import Call, Turn
+from blackbox.engine.call import Call
 from blackbox.engine.effects import effect_of
-from blackbox.engine.scope import Halt, active, within
-from blackbox.engine.waiting import Caller, Waits
+from blackbox.engine.scope import Caller, Halt, Turn, active, within
+from blackbox.engine.session import session_of
+from blackbox.engine.waiting import Waits
 from blackbox.source.fingerprint import fingerprint
 from blackbox.store.redaction import missing_secret
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request
+from blackbox.trace.reasons import HoldReason
 from blackbox.trace.text import as_text
 
 _Parameter = inspect.Parameter
@@ -39,7 +41,7 @@ class Tool:
         self.kind = kind
         self.covers: tuple[object, ...] = ()
         # Why a re-run cannot make this call for real.
-        self.impossible: str | None = None
+        self.impossible: HoldReason | None = None
         named = function.func if isinstance(function, functools.partial) else function
         self.function = self.source = function
         self.name: str = name or getattr(named, "__name__", None) or type(named).__name__
@@ -68,7 +70,7 @@ class Use:
     def __init__(self, tool: Tool, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.caller = caller
         self._tool = tool
-        self._session = caller.scope.session
+        self._session = session_of(caller.scope)
         self._args, self._kwargs = args, kwargs
         self._bound: inspect.BoundArguments | None = None
         self._named = self._bind()
@@ -131,7 +133,7 @@ class Use:
 
     def _invoke(self) -> Any:
         args, kwargs = self._args, self._kwargs
-        if override := self.turn.live_override():
+        if override := self._session.live_override(self.turn):
             self._before |= override
             self._named |= {name: self._session.rebuild(tree) for name, tree in override.items()}
             args, kwargs = self._spread()
@@ -173,17 +175,16 @@ class Use:
     def again(self, error: BaseException) -> Waits[bool]:
         """Whether the guardian has the call made again. If not, the step has ended with the error."""
         session, turn, ruling = self._session, self.turn, supervision.GO
-        if session.supervisor and isinstance(error, Exception) and not (turn.has_children or session.repeats(turn)):
-            told = session.redactor.redact(values.describe(error))
+        if isinstance(error, Exception):
             try:
-                ruling = yield from supervision.after_failure(session.supervisor, turn, told)
+                ruling = yield from session.after_failure(turn, error)
             except BaseException:
                 session.end(turn, None, status="cancelled", error="Cancelled")
                 raise
         if ruling.retry is None:
             yield from self.raised(error)
         if ruling.ending:
-            session.halt(ruling.ending, self.caller.scope)
+            session.stop.halt(ruling.ending, self.caller.scope)
         return ruling.retry is not None
 
     def raised(self, error: BaseException) -> Waits[None]:

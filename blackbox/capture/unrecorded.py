@@ -10,6 +10,9 @@ from typing import Any
 from blackbox.capture.outside import called_from, is_inquiry
 from blackbox.capture.patching import around
 from blackbox.engine.scope import active
+from blackbox.engine.session import session_of
+from blackbox.trace.reasons import UnseenKind
+from blackbox.workspace.observer import private_copy
 
 # Where `Popen._execute_child` has the descriptor for the child's output.
 _OUTPUT = 13
@@ -19,7 +22,7 @@ def _connect(original: Any, sock: socket.socket, address: Any) -> Any:
     scope = active()
     if scope and scope.online and scope.turn is None and not called_from({"socketpair", "_fallback_socketpair"}, 6):
         place = f"{address[0]}:{address[1]}" if isinstance(address, tuple) else str(address)
-        scope.session.unseen("connection", place)
+        session_of(scope).unseen(UnseenKind.CONNECTION, place)
     return original(sock, address)
 
 
@@ -27,18 +30,18 @@ def _start(original: Any, popen: Any, *args: Any) -> Any:
     if (scope := active()) and scope.online and not is_inquiry():
         program = os.fsdecode(args[0] if isinstance(args[0], str | bytes | os.PathLike) else next(iter(args[0]), ""))
         if scope.turn is None:
-            scope.session.unseen("subprocess", program[:200])
+            session_of(scope).unseen(UnseenKind.SUBPROCESS, program[:200])
         elif args[_OUTPUT : _OUTPUT + 1] == (-1,):
-            scope.session.unseen("output", program[:200])
+            session_of(scope).unseen(UnseenKind.OUTPUT, program[:200])
     return original(popen, *args)
 
 
 def _system(original: Any, command: Any) -> Any:
     scope = active()
-    if scope and (scope.session.private or not scope.online):  # that way it is guarded, and led to the private copy
+    if scope and (private_copy(scope) or not scope.online):  # that way it is guarded, and led to the private copy
         return subprocess.Popen(command, shell=True).wait() << 8 * (os.name != "nt")
     if scope:
-        scope.session.unseen("output" if scope.turn else "subprocess", os.fsdecode(command)[:200])
+        session_of(scope).unseen(UnseenKind.OUTPUT if scope.turn else UnseenKind.SUBPROCESS, os.fsdecode(command)[:200])
     return original(command)
 
 

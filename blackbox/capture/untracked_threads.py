@@ -5,20 +5,23 @@ from __future__ import annotations
 import threading
 import time
 
-from blackbox.engine import rerun
+from blackbox.engine.decision import would_hold
 from blackbox.engine.effects import effect_of
+from blackbox.engine.rules import Mode, Rules
 from blackbox.engine.scope import Scope
+from blackbox.engine.session import running_reruns
 
 _GRACE = 0.05
 
 
 def claim(tool: str | None = None, declared: str | None = None) -> Scope | None:
     """A scope in the re-run if the call may be its own: it writes, or the re-run is waiting for another thread."""
-    running = list(rerun.running)
+    running = list(running_reruns)
     if not running or threading.current_thread() is threading.main_thread():
         return None
     session = running[-1]
-    writes = tool and effect_of(tool, declared, session.project.settings)[0] in ("write", "money")
+    # Permissions play no part here: an allowed write is the re-run's own too, and has to be its step.
+    writes = tool and would_hold(tool, effect_of(tool, declared, session.project.settings)[0], Rules(Mode.FORK))
     deadline = time.monotonic() + _GRACE  # it may have handed the work over and not yet begun to wait
     while not (writes or session.waiting):
         if session.closed or time.monotonic() > deadline:

@@ -12,18 +12,22 @@ from pathlib import Path
 from typing import Any
 
 from blackbox.causes.normalize import canonical
-from blackbox.runner.rerun import Rerunner
-from blackbox.runner.target import Target
+from blackbox.runner.prepare import PreparedRerun
+from blackbox.runner.rerun import Executor
 from blackbox.trace import values
 
 
 class Ledger:
-    def __init__(self, rerunner: Rerunner, target: Target, question: Any) -> None:
-        plan, criteria = rerunner.plan, target.criteria
-        conditions = [sorted(plan.allow), sorted(plan.allow_hosts), {name: _mark(s) for name, s in plan.stubs.items()}]
-        what = [question, conditions, criteria.to_json(), _mark(criteria.check), _mark(target.agent)]
+    def __init__(self, prepared: PreparedRerun, executor: Executor, question: Any) -> None:
+        permissions, criteria = prepared.spec.rules.permissions, executor.target.criteria
+        conditions = [
+            sorted(permissions.allow),
+            sorted(permissions.allow_hosts),
+            {name: _mark(s) for name, s in permissions.stubs.items()},
+        ]
+        what = [question, conditions, criteria.to_json(), _mark(criteria.check), _mark(executor.target.agent)]
         self._key = hashlib.sha256(canonical(what).encode()).hexdigest()[:16]
-        self._store, self._recording = rerunner.project.store, rerunner.recording
+        self._store, self._recording = prepared.project.store, prepared.recording
         notes = [note for note in self._recording.annotations if note["kind"] == "ledger" and note["key"] == self._key]
         self._entries: dict[str, Any] = dict(notes[-1]["entries"]) if notes else {}
         self.resumed = len(self._entries)

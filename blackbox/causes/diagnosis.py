@@ -11,7 +11,7 @@ from typing import Any
 
 from blackbox.causes.adviser import Adviser, read_run
 from blackbox.causes.diff import align
-from blackbox.causes.estimate import Limits, estimate, trials_for, without_check
+from blackbox.causes.estimate import TrialLimits, estimate, trials_for, without_check
 from blackbox.causes.normalize import gist
 from blackbox.causes.proof import Proof, ground_of
 from blackbox.causes.ranking import Suspect, passing_runs, rank
@@ -23,8 +23,8 @@ from blackbox.engine.budget import Budget
 from blackbox.engine.edits import Edit
 from blackbox.runner.criteria import NoVerdict
 from blackbox.runner.imported import CannotRun
-from blackbox.runner.rerun import Rerunner
-from blackbox.runner.target import Target
+from blackbox.runner.prepare import PreparedRerun
+from blackbox.runner.rerun import Executor
 from blackbox.trace import values
 from blackbox.trace.compare import differences
 from blackbox.trace.content import parsed
@@ -89,14 +89,14 @@ def usual_limit(recording: Trace) -> int:
     return min(max(150 * recording.model_calls, 500), 4000)
 
 
-def diagnose(rerunner: Rerunner, limits: Limits, *, rank_only: bool, repair_model: str | None) -> Diagnosis:
-    return _Inquest(rerunner, limits, repair_model).run(rank_only)
+def diagnose(prepared: PreparedRerun, limits: TrialLimits, *, rank_only: bool, repair_model: str | None) -> Diagnosis:
+    return _Inquest(prepared, limits, repair_model).run(rank_only)
 
 
 class _Inquest:
-    def __init__(self, rerunner: Rerunner, limits: Limits, repair_model: str | None) -> None:
-        self._rerunner, self._limits = rerunner, limits
-        self._recording, self._catalog = rerunner.recording, rerunner.project.catalog
+    def __init__(self, prepared: PreparedRerun, limits: TrialLimits, repair_model: str | None) -> None:
+        self._prepared, self._limits = prepared, limits
+        self._recording, self._catalog = prepared.recording, prepared.project.catalog
         self._report = Diagnosis(self._recording.id, [])
         most = limits.max_calls
         if most is None and limits.max_cost is None:
@@ -124,13 +124,13 @@ class _Inquest:
             report.stopped = f"the run is {recording.status}, so it has no outcome to repair"
         else:
             try:
-                self._rerunner.with_agent(self._search)
+                self._prepared.with_executor(self._search)
             except CannotRun as error:
                 report.stopped = str(error).rstrip(".").replace("Run", "run", 1)
         report.suspects = report.suspects or rank(recording, self._passing, self._reading())
         report.live_model_calls, report.cost = self._budget.calls, self._budget.cost
         if not rank_only:
-            store = self._rerunner.project.store
+            store = self._prepared.project.store
             store.annotate(
                 recording, "diagnosis", diagnosis=report.to_json(), ground=ground_of(store, recording, report.proof)
             )
@@ -143,16 +143,16 @@ class _Inquest:
             self._report.notes.append(f"The ranking has no model's reading: {error}.")
             return []
 
-    def _search(self, target: Target) -> None:
+    def _search(self, executor: Executor) -> None:
         report, recording, limits = self._report, self._recording, self._limits
-        if advice := without_check(recording, target):
+        if advice := without_check(recording, executor):
             report.stopped = advice[0].lower() + advice[1:]
             return
-        self._rerunner.require_model(None)
+        self._prepared.require_model(None)
         with trials_for(
-            self._rerunner, target, limits, self._budget, ["diagnose", self._model and self._model.id]
+            self._prepared, executor, limits, self._budget, ["diagnose", self._model and self._model.id]
         ) as trials:
-            limits.tell(estimate(self._rerunner, 1, USUAL_TRIALS, self._budget, trials.ledger.resumed))
+            limits.tell(estimate(self._prepared, 1, USUAL_TRIALS, self._budget, trials.ledger.resumed))
             self._require_failure(trials)
             if trials.ledger.get("reading") is None:
                 trials.ledger.put("reading", [dataclasses.asdict(sign) for sign in self._reading()])

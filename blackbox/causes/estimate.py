@@ -12,9 +12,10 @@ from blackbox.causes.checkpoint import Ledger
 from blackbox.causes.sequential import Rule
 from blackbox.causes.trials import Hire, Progress, Trials
 from blackbox.engine.budget import Budget
-from blackbox.engine.policy import Plan
-from blackbox.runner.rerun import Rerunner
-from blackbox.runner.target import Target
+from blackbox.engine.decision import would_hold
+from blackbox.engine.rules import Mode, Permissions, Rules
+from blackbox.runner.prepare import PreparedRerun
+from blackbox.runner.rerun import Executor
 from blackbox.source import collector
 from blackbox.store.redaction import Redactor
 from blackbox.trace.errors import UsageError
@@ -36,7 +37,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Limits:
+class TrialLimits:
     max_calls: int | None = None
     max_cost: float | None = None
     alpha: float | None = None
@@ -66,9 +67,9 @@ class Limits:
             self.progress(news)
 
 
-def without_check(recording: Trace, target: Target) -> str | None:
+def without_check(recording: Trace, executor: Executor) -> str | None:
     """What to tell the user if nothing says what passing means."""
-    if target.criteria or target.criteria.must_not_raise:
+    if executor.target.criteria or executor.target.criteria.must_not_raise:
         return None
     lost = " that can be found again" if (recording.header("origin") or {}).get("check") else ""
     return (
@@ -78,12 +79,17 @@ def without_check(recording: Trace, target: Target) -> str | None:
     )
 
 
-def estimate(rerunner: Rerunner, step: int, trials: tuple[int, int], budget: Budget, resumed: int) -> Estimate:
-    return forecast(rerunner.recording, step, trials, rerunner.plan, budget.max_calls, resumed)
+def estimate(prepared: PreparedRerun, step: int, trials: tuple[int, int], budget: Budget, resumed: int) -> Estimate:
+    return forecast(prepared.recording, step, trials, prepared.spec.rules.permissions, budget.max_calls, resumed)
 
 
 def forecast(
-    recording: Trace, step: int, trials: tuple[int, int], plan: Plan, max_calls: int | None, resumed: int = 0
+    recording: Trace,
+    step: int,
+    trials: tuple[int, int],
+    permissions: Permissions,
+    max_calls: int | None,
+    resumed: int = 0,
 ) -> Estimate:
     later = recording.steps[step - 1 :]
     costs = [s.cost if s.executed else s.recorded_cost for s in later if s.kind == "model"]
@@ -91,18 +97,23 @@ def forecast(
     most = math.inf if max_calls is None else max_calls
     few, many = (int(min(count * len(costs), most)) for count in trials)
     each = sum(known) / max(len(known), 1)
-    held = {s.name for s in later if s.effect == "money" or (s.writes and s.name not in plan.allow)} - {*plan.stubs}
+    rules = Rules(Mode.FORK, permissions)
+    held = {name for name, effect in {(s.name, s.effect) for s in later} if would_hold(name, effect, rules)}
     cost = (few * each, many * each) if len(known) == len(costs) else None
     return Estimate(trials, (few, many), cost, max_calls, sorted(held), resumed)
 
 
 @contextlib.contextmanager
-def trials_for(rerunner: Rerunner, target: Target, limits: Limits, budget: Budget, question: Any) -> Iterator[Trials]:
-    rerunner.project.store.require_writable()
-    if rerunner.recording.ground and (warm := collector.for_run(rerunner.project.store.folder, target.criteria.check)):
+def trials_for(
+    prepared: PreparedRerun, executor: Executor, limits: TrialLimits, budget: Budget, question: Any
+) -> Iterator[Trials]:
+    prepared.project.store.require_writable()
+    if prepared.recording.ground and (
+        warm := collector.for_run(prepared.project.store.folder, executor.target.criteria.check)
+    ):
         warm.refs(Redactor(), None)  # here, so that each trial need not parse the project
-    ledger = Ledger(rerunner, target, [question, vars(limits.rule)])
-    trials = Trials(rerunner, target, budget, ledger, limits.jobs, limits.tell, limits.hire)
+    ledger = Ledger(prepared, executor, [question, vars(limits.rule)])
+    trials = Trials(prepared, executor, budget, ledger, limits.jobs, limits.tell, limits.hire)
     try:
         yield trials
     except BaseException:

@@ -134,7 +134,10 @@ class Contest:
         return verdict
 
     def _proof(self, verdict: str | None, stopped: str | None) -> Proof:
-        outcomes, check = [outcome for pair in self._pairs for outcome in pair], self._trials.target.criteria.check
+        outcomes, check = (
+            [outcome for pair in self._pairs for outcome in pair],
+            self._trials.executor.target.criteria.check,
+        )
         pairs, passes, control_passes = self._counts
         notes = list(self._trials.notes)
         if problems := [outcome.problem for outcome in outcomes if outcome.passed is None]:

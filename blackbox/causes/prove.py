@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-from blackbox.causes.estimate import Limits, estimate, trials_for, without_check
+from blackbox.causes.estimate import TrialLimits, estimate, trials_for, without_check
 from blackbox.causes.proof import Contest, Proof, ground_of
 from blackbox.engine.budget import Budget
 from blackbox.runner.checks import Command
 from blackbox.runner.criteria import NoVerdict
-from blackbox.runner.rerun import Rerunner
-from blackbox.runner.target import Target
+from blackbox.runner.prepare import PreparedRerun
+from blackbox.runner.rerun import Executor
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
 
 
-def prove(rerunner: Rerunner, step: int, change: Change, limits: Limits) -> Proof:
-    recording, project = rerunner.recording, rerunner.project
-    (edit,) = rerunner.with_change(step, change).edits
+def prove(prepared: PreparedRerun, step: int, change: Change, limits: TrialLimits) -> Proof:
+    recording, project = prepared.recording, prepared.project
+    (edit,) = prepared.with_change(step, change).rules.edits
     budget = Budget(project.catalog, recording, limits.max_calls, limits.max_cost)
     if edit.kind == "model":
         budget.require_price(edit.tree)
 
-    def with_agent(target: Target) -> Proof:
-        if advice := without_check(recording, target):
+    def with_executor(executor: Executor) -> Proof:
+        if advice := without_check(recording, executor):
             raise UsageError(f"{advice}.")
-        if isinstance(check := target.criteria.check, Command) and not recording.workspace:
+        if isinstance(check := executor.target.criteria.check, Command) and not recording.workspace:
             try:
                 check(recording)
             except NoVerdict as error:
                 raise UsageError(f"{error}. Fix the check.") from None
-        with trials_for(rerunner, target, limits, budget, edit.to_json()) as trials:
+        with trials_for(prepared, executor, limits, budget, edit.to_json()) as trials:
             span = limits.rule.span
-            limits.tell(estimate(rerunner, step + (edit.kind == "output"), span, budget, trials.ledger.resumed))
+            limits.tell(estimate(prepared, step + (edit.kind == "output"), span, budget, trials.ledger.resumed))
             trials.recheck(edit.step)
             proof = Contest(trials, (edit,), limits.rule).run()
             (trials.ledger.clear if proof.finished else trials.ledger.keep)()
@@ -40,4 +40,4 @@ def prove(rerunner: Rerunner, step: int, change: Change, limits: Limits) -> Proo
         )
         return proof
 
-    return rerunner.with_agent(with_agent)
+    return prepared.with_executor(with_executor)

@@ -16,15 +16,17 @@ from blackbox.causes.checkpoint import Ledger
 from blackbox.causes.normalize import canonical, gist
 from blackbox.engine.budget import Allowance, Budget, Meter
 from blackbox.engine.edits import Edit
-from blackbox.runner.call_agent import conduct
-from blackbox.runner.checks import COMPLAINT
+from blackbox.engine.rules import Mode, Permissions
 from blackbox.runner.imported import RESTS_ON
 from blackbox.runner.llm import ModelError
-from blackbox.runner.rerun import Rerunner
-from blackbox.runner.target import Target
+from blackbox.runner.prepare import PreparedRerun
+from blackbox.runner.rerun import Executor, rerun
+from blackbox.runner.spec import RerunSpec
 from blackbox.runner.workers import Forked, Inline, Lost, Workers
 from blackbox.trace.errors import Divergence, UsageError
-from blackbox.trace.run import Event, Trace
+from blackbox.trace.events import Event, FilesChanged, Note
+from blackbox.trace.reasons import NoteKind
+from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief
 from blackbox.trace.user_code import is_users
@@ -48,15 +50,39 @@ class Job:
     recording: Trace | None = None
     # Trials that are to be independent of each other's selection have different purposes.
     purpose: str = ""
-    # Other fields of its `Plan`, and more stubs.
-    plan: Mapping[str, Any] = field(default_factory=dict)
+    # Every model call after the first edit is asked afresh. Otherwise what matches is served.
+    resample: bool = True
+    # As in `Rules`.
+    fix: Mapping[str, str] = field(default_factory=dict)
+    verify: bool = False
+    stale: frozenset[str] = frozenset()
+    # Stubs for the tools that the user gave none for.
     stubs: Mapping[str, Any] = field(default_factory=dict)
 
     @functools.cached_property
     def key(self) -> str:
-        what = [[edit.to_json() for edit in self.edits], self.probe, self.recording and self.recording.id, self.purpose]
-        what += [repr(self.plan)] if self.plan else []
+        what: list[Any] = [
+            [edit.to_json() for edit in self.edits],
+            self.probe,
+            self.recording and self.recording.id,
+            self.purpose,
+        ]
+        what += [self.resample, dict(self.fix), self.verify, sorted(self.stale)]
         return hashlib.sha256(canonical(what).encode()).hexdigest()[:16]
+
+    def spec(self, base: RerunSpec) -> RerunSpec:
+        """Return the spec of one of its trials, given the user's options."""
+        given = base.rules.permissions
+        allow = given.allow if self.probe is None else given.allow & {"subprocess"}
+        return base.with_rules(
+            mode=Mode.FORK,
+            edits=self.edits,
+            trial=self.resample and self.probe is None,
+            permissions=Permissions(allow, given.allow_hosts, {**self.stubs, **given.stubs}),
+            fix=self.fix,
+            verify=self.verify,
+            stale=self.stale,
+        )
 
 
 @dataclass
@@ -87,17 +113,17 @@ class _Report:
 class Errand:
     """One trial, for a worker. A fork of this process just calls it."""
 
-    rerunner: Rerunner
-    target: Target
+    prepared: PreparedRerun
+    executor: Executor
     job: Job
     served: bool = False
 
     def __call__(self, budget: Meter) -> _Report:
-        return run_trial_here(self.rerunner, self.target, self.job, budget, served=self.served)
+        return run_trial_here(self.prepared, self.executor, self.job, budget, served=self.served)
 
 
 # Makes other workers than this machine's, from the re-run, the budget, the number of jobs and a list for notes.
-Hire = Callable[[Rerunner, Budget, int | None, list[str]], Workers]
+Hire = Callable[[PreparedRerun, Budget, int | None, list[str]], Workers]
 
 
 @dataclass(frozen=True)
@@ -113,33 +139,34 @@ class Trials:
 
     def __init__(
         self,
-        rerunner: Rerunner,
-        target: Target,
+        prepared: PreparedRerun,
+        executor: Executor,
         budget: Budget,
         ledger: Ledger,
         jobs: int | None,
         watch: Callable[[Progress], None],
         hire: Hire | None = None,
     ) -> None:
-        self.recording = rerunner.recording
-        self.project = rerunner.project
-        self.target = target
+        self.recording = prepared.recording
+        self.project = prepared.project
+        self.executor = executor
         self.budget = budget
         self.ledger = ledger
         self.count = 0
         self.doing = ""
-        self.rests_on = rerunner.rests_on
+        self.rests_on = prepared.rests_on
         self.notes = [RESTS_ON[self.rests_on]] if self.rests_on else []
-        self._rerunner = rerunner
+        self._prepared = prepared
         self._watch = watch
         self._gists = [gist(step) for step in self.recording.steps]
         self._unstored: list[Trace] = []
         self._probes: dict[str, Trace] = {}
         self._broken = 0
+        self._check_complained = False
         self._patience = max(900.0, 20 * (self.recording.seconds or 0))
         self._workers: Workers
         if hire:
-            self._workers = hire(rerunner, budget, jobs, self.notes)
+            self._workers = hire(prepared, budget, jobs, self.notes)
         else:
             self._workers = (
                 Forked(budget, jobs or 4) if hasattr(os, "fork") else self._inline("this system has no fork")
@@ -156,7 +183,12 @@ class Trials:
     def recheck(self, up_to: Step | None) -> Trace:
         """Follow the recording up to a step, or else to its verdict. Raises `Divergence` if today's code cannot."""
         last = up_to or max(self.recording.steps, key=lambda step: (not step.parent, step.number))
-        work = Errand(self._rerunner, self.target, Job((Edit(last, "keep"),), probe=0 if up_to else None), served=True)
+        work = Errand(
+            self._prepared,
+            self.executor,
+            Job((Edit(last, "keep"),), probe=0 if up_to else None, resample=False),
+            served=True,
+        )
         waited = self.recording.seconds or 0.0
         report = self._alone(
             work, 10 + 3 * waited if isinstance(self._workers, Forked) and _has_own_threads() else self._patience
@@ -201,7 +233,7 @@ class Trials:
         while running or (waiting and not stopped):
             while waiting and not stopped and running < self._workers.size:
                 ticket = waiting.popleft()
-                self._workers.start(ticket, Errand(self._rerunner, self.target, ticket[0]), self._patience)
+                self._workers.start(ticket, Errand(self._prepared, self.executor, ticket[0]), self._patience)
                 running += 1
             for (job, index, attempt), report in self._workers.finished():
                 running -= 1
@@ -240,12 +272,16 @@ class Trials:
         self.notes += [note for note in trace.notes if self.rests_on and note not in self.notes][
             : max(0, 6 - len(self.notes))
         ]
-        self.notes += [note for note in trace.notes if note.startswith(COMPLAINT) and COMPLAINT not in str(self.notes)]
+        about_check = [note for note in trace.events_of(Note) if note.kind]
+        for note in about_check:
+            if note.kind == NoteKind.CHECK_COMPLAINED and not self._check_complained:
+                self._check_complained = True
+                self.notes.append(note.text)
         held = next((step.name for step in trace.steps if step.status == "held"), None)
         problem = None
         if trace.passed is None:
             problem = next(
-                (note for note in trace.notes if note.startswith("The check")), f"it ended as {trace.status}"
+                (note.text for note in about_check if note.kind == NoteKind.CHECK_RAISED), f"it ended as {trace.status}"
             )
             if report.divergence:
                 problem = report.divergence.reason
@@ -269,38 +305,35 @@ class Trials:
         )
 
 
-def run_trial_here(rerunner: Rerunner, target: Target, job: Job, budget: Meter, *, served: bool = False) -> _Report:
+def run_trial_here(
+    prepared: PreparedRerun, executor: Executor, job: Job, budget: Meter, *, served: bool = False
+) -> _Report:
     """This runs in the worker."""
-    rerunner = rerunner.of(job.recording or rerunner.recording)
-    plan = dataclasses.replace(rerunner.plan, edits=job.edits, trial=job.probe is None and not served)
-    if job.plan or job.stubs:
-        plan = dataclasses.replace(plan, **{"trial": bool(job.edits), **job.plan}, stubs={**job.stubs, **plan.stubs})
-    if job.probe is not None:
-        plan = dataclasses.replace(plan, allow=plan.allow & {"subprocess"})
-        target = dataclasses.replace(target, criteria=type(target.criteria)())
     meter = Allowance(budget, job.probe)
-    with rerunner.session(target, plan, meter) as (session, ready, referee):
-        error = conduct(session, ready, referee)
-    if isinstance(error, KeyboardInterrupt):
-        raise error
-    trace, broken = session.trace, None
+    target = executor.target if job.probe is None else executor.target.unjudged()
+    executor = dataclasses.replace(executor, target=target, meter=meter)
+    trace = rerun(job.recording or prepared.recording, job.spec(prepared.spec), executor)
+    broken = None
     for step in trace.steps:
         refused = step.status == "error" and step.outcome.get("status") not in _OWN_FAULT
         if step.kind == "model" and step.executed and refused:
             broken = f"the provider failed at step {step.number} ({brief(step.error, 160)})"
-    if isinstance(session.check_error, ModelError):
-        broken = f"the judge {session.check_error}"
-    if session.divergence and not served and rerunner.rests_on != "loop":  # the loop would only say so again
-        broken = str(session.divergence).partition("\n")[0].rstrip(".")
-    exact = not (session.left_to_chance or meter.calls)
-    # The whole workspace is in that event, and whoever gets the report has it already.
-    events = [event | {"refs": None} if "root" in event else event for event in trace.events]
-    return _Report(events, meter.cut, exact, broken, session.divergence)
+    if isinstance(trace.check_error, ModelError):
+        broken = f"the judge {trace.check_error}"
+    if trace.divergence and not served and prepared.rests_on != "loop":  # the loop would only say so again
+        broken = str(trace.divergence).partition("\n")[0].rstrip(".")
+    exact = not (trace.left_to_chance or meter.calls)
+    # The whole workspace is in one event, and whoever gets the report has it already.
+    return _Report(_with_first_files(trace.events, {}), meter.cut, exact, broken, trace.divergence)
 
 
 def _trace(report: _Report, recording: Trace) -> Trace:
-    files = next((event["refs"] for event in recording.events if "root" in event), None)
-    return Trace.of(event | {"refs": files} if "root" in event else event for event in report.events)
+    files = recording.events_of(FilesChanged)
+    return Trace.of(_with_first_files(report.events, files[0].refs if files else {}))
+
+
+def _with_first_files(events: list[Event], refs: dict[str, Any]) -> list[Event]:
+    return [event.replace(refs=refs) if isinstance(event, FilesChanged) and event.root else event for event in events]
 
 
 def _has_own_threads() -> bool:

@@ -20,8 +20,9 @@ from blackbox.cluster import remote
 from blackbox.engine.budget import Budget
 from blackbox.engine.scope import within
 from blackbox.runner.origin import reference
+from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.process import link
-from blackbox.runner.rerun import Rerunner
+from blackbox.runner.spec import RerunSpec
 from blackbox.runner.workers import Lost, NoWorkers, Work
 from blackbox.source.project import Disk
 from blackbox.trace.text import brief
@@ -59,14 +60,16 @@ class _Task:
 
 
 class Dask:
-    def __init__(self, address: str, rerunner: Rerunner, budget: Budget, jobs: int | None, notes: list[str]) -> None:
+    def __init__(
+        self, address: str, prepared: PreparedRerun, budget: Budget, jobs: int | None, notes: list[str]
+    ) -> None:
         with _connecting:
             self._client = _connect(address)
         self._budget, self._notes = budget, notes
         # Why each worker that has refused did so.
         self._refusals: dict[str, str] = {}
-        self._setting = remote.Setting.of(rerunner, _portable(rerunner))
-        self._disk = Disk(rerunner.project.store.folder)
+        self._setting = remote.Setting.of(prepared, _portable(prepared))
+        self._disk = Disk(prepared.project.store.folder)
         self.size = jobs or max(1, sum(self._client.nthreads().values()))
         self._asks = remote.queue(f"blackbox-{os.urandom(8).hex()}", self._client)
         self._tasks: dict[str, _Task] = {}
@@ -164,14 +167,23 @@ class Dask:
             self._asks.close()
 
 
-def _portable(rerunner: Rerunner) -> dict[str, Any]:
-    """The options, with each function as its name."""
-    link.require_plain_stubs(rerunner.plan)
-    options = dict(vars(rerunner.options)) | {"allow": sorted(rerunner.plan.allow)}
-    for key in ("agent", "check", "tools"):
-        if not isinstance(options[key], str | None):
-            name = reference(options[key]) if key != "tools" else getattr(options[key], "__name__", None)
-            if name is None or name.startswith("__main__"):
-                raise NoWorkers(f"A worker is another process, so give `{key}` by a name that it can import.")
-            options[key] = name
-    return options
+def _portable(prepared: PreparedRerun) -> RerunSpec:
+    """Return the spec with each function as its name."""
+    spec = prepared.spec
+    link.require_plain_stubs(spec.rules)
+    return dataclasses.replace(
+        spec,
+        agent=_importable_name("agent", spec.agent),
+        tools=_importable_name("tools", spec.tools),
+        check_text=spec.check_text or _importable_name("check", spec.criteria.check),
+        criteria=dataclasses.replace(spec.criteria, check=None),
+    )
+
+
+def _importable_name(option: str, given: Any) -> str | None:
+    if isinstance(given, str | None):
+        return given
+    name = getattr(given, "__name__", None) if option == "tools" else reference(given)
+    if name is None or name.startswith("__main__"):
+        raise NoWorkers(f"A worker is another process, so give `{option}` by a name that it can import.")
+    return name

@@ -11,10 +11,11 @@ from blackbox.cluster import wire
 from blackbox.guardian import alerts
 from blackbox.store import Store, heartbeats, owners
 from blackbox.store.blobs import BlobReader, BlobWriter, Damage
-from blackbox.store.events import Sealer, resolve
+from blackbox.store.events import Sealer, parse_event, resolve
 from blackbox.store.writer import write_batch, write_note
 from blackbox.trace.content import Blob, digest, dumps, loads
 from blackbox.trace.errors import UsageError
+from blackbox.trace.events import Reads, Resumed, RunStarted, StepStarted, ToolCode, Verdict
 from blackbox.trace.run import Summary, Trace
 
 # How much of the runs that are under way stays in memory. One that is let go is read from the store again.
@@ -127,20 +128,20 @@ class Intake:
         trace, before, batch, steps = run.trace, run.sealer.head, [], len(run.trace.steps)
         run.add(message.contents)
         for data in message.events[count - message.after :]:
-            event = resolve(loads(data), run)
+            event = resolve(parse_event(data), run)
             batch.append((event, run.sealer.seal_bytes(data)))
-            opens = event["type"] == "run"
-            if opens != (not trace.events) or (event["type"] == "start" and event["number"] != len(trace.steps) + 1):
+            opens = isinstance(event, RunStarted)
+            if opens != (not trace.events) or (isinstance(event, StepStarted) and event.number != len(trace.steps) + 1):
                 raise ValueError(f"event {run.sealer.count} of run {message.run} is out of place")
             trace.apply(event)
         if run.sealer.head != message.head or trace.id != message.run:
             raise ValueError(f"its events do not match their hash, or are not those of run {message.run}")
-        types = {event["type"] for event, _ in batch}
-        if types - {"start", "reads", "code"}:
+        types = {type(event) for event, _ in batch}
+        if types - {StepStarted, Reads, ToolCode}:
             Summary.to_json(trace)  # raises if a listing could not show it
-        if "resume" in types:
+        if Resumed in types:
             connection.execute("UPDATE runs SET passed = NULL WHERE key = ?", (key,))
-        marked = trace.passed if types & {"verdict", "resume"} else None
+        marked = trace.passed if types & {Verdict, Resumed} else None
         passed, trace.passed = trace.passed, marked  # a mark may have arrived meanwhile
         wanted = None if key else self._key_for(trace)
         key, trace.passed = write_batch(connection, run.writer, trace, key, batch, before, new_key=wanted), passed

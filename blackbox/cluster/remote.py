@@ -21,25 +21,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from blackbox.capture import patches
 from blackbox.causes.trials import Errand, Job, run_trial_here
 from blackbox.config.models import Catalog
 from blackbox.config.settings import Settings
 from blackbox.engine import effects
 from blackbox.engine.budget import Meter
-from blackbox.engine.policy import Plan
+from blackbox.engine.rules import Mode, Rules
+from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.process import link
-from blackbox.runner.process.rerun import rerunner_of
-from blackbox.runner.rerun import Options, Rerunner
+from blackbox.runner.spec import RerunSpec
 from blackbox.runner.workers import Forked, Inline, Lost
 from blackbox.source import executed
 from blackbox.source.collector import Notes
 from blackbox.source.project import Disk, Ground, project_root
 from blackbox.source.syntax import FILE
+from blackbox.trace import events
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import BlackboxError
 from blackbox.trace.origin import relocated
-from blackbox.trace.run import Trace
 
 _HOST = "from blackbox.cluster.remote import serve; serve()"
 # Imported once, by the host. Other libraries may depend on what the agent does before it imports them.
@@ -65,10 +64,10 @@ class Done:
 class Setting:
     """What all the trials of one run share."""
 
-    recording: dict[str, Any]
+    recording: link.PackedRun
     annotations: list[dict[str, Any]]
     origin: dict[str, Any]
-    options: dict[str, Any]
+    spec: RerunSpec
     effects: dict[str, str]
     catalog: Catalog
     # The project's folder here, and the hash of each of its files that the agent rests on.
@@ -78,27 +77,27 @@ class Setting:
     sdks: list[str]
 
     @classmethod
-    def of(cls, rerunner: Rerunner, options: dict[str, Any]) -> Setting:
-        trace, store = rerunner.recording, rerunner.project.store.folder
+    def of(cls, prepared: PreparedRerun, spec: RerunSpec) -> Setting:
+        trace, store = prepared.recording, prepared.project.store.folder
         origin, disk = relocated(trace), Disk(store)
         root = disk.root(trace.ground) if trace.ground else str(project_root(store))
         # A script that only asks for the trials is no part of the agent.
         places = {*executed.sources} - {os.path.abspath(sys.argv[0])} | {origin.get("script") or ""}
         places |= _rested_on(trace.ground, root)
         named = Notes(store)
-        for line in filter(None, (options["check"], origin.get("command", {}).get("check"))):
+        for line in filter(None, (spec.check_text, origin.get("command", {}).get("check"))):
             named.started(re.findall(r"[\w./-]+", line), origin.get("folder", "."))
         places |= {*named.read}
         if trace.workspace:
             origin["workspace"] = inside = origin.get("workspace") or trace.workspace
             places = {place for place in places if place.endswith(".py") or not Path(place).is_relative_to(inside)}
         files = hashes(root, places, disk)
-        project = rerunner.project
+        project = prepared.project
         return cls(
-            link.pack_rerun(trace, Plan()),
+            link.PackedRun.of(trace),
             trace.annotations,
             origin,
-            options,
+            spec,
             project.settings.effects,
             project.catalog,
             root,
@@ -112,8 +111,8 @@ class Setting:
 class Order:
     setting: Setting
     # The job's edits, with the other run that they are for if there is one, and the rest of the job.
-    edits: dict[str, Any]
-    other: bool
+    edits: link.PackedRules
+    other: link.PackedRun | None
     job: Job
     served: bool
     asks: str
@@ -122,11 +121,11 @@ class Order:
     @classmethod
     def of(cls, setting: Setting, errand: Errand, asks: str) -> Order:
         job = errand.job
-        edits = link.pack_rerun(job.recording or Trace(), Plan(job.edits))
+        edits = link.PackedRules.of(Rules(Mode.FORK, edits=job.edits))
         return cls(
             setting,
             edits,
-            job.recording is not None,
+            link.PackedRun.of(job.recording) if job.recording else None,
             dataclasses.replace(job, edits=(), recording=None),
             errand.served,
             asks,
@@ -244,27 +243,32 @@ def _work(order: Order, scratch: Path, meter: Meter) -> Any:
     if why := differing(hashes(root, (os.path.join(root, path) for path in setting.files), disk), setting.files):
         return Refusal(f"in {root}, {why}")
     os.chdir(root)
-    recording, _ = link.unpack_rerun(setting.recording)
-    refs = recording.events[0]["refs"]
+    recording = setting.recording.unpack()
+    refs = recording.head.refs
     recorded, recording.store, recording.annotations = refs.get("origin"), scratch, setting.annotations
     if recorded and setting.origin:
         refs["origin"] = Blob.of(_moved(setting.origin, setting.root, root) | {"store": str(scratch)})
-    other, plan = link.unpack_rerun(order.edits, None if order.other else recording)
+    other = order.other.unpack() if order.other else recording
     other.store = scratch
-    job = dataclasses.replace(order.job, edits=plan.edits, recording=other if order.other else None)
+    job = dataclasses.replace(
+        order.job, edits=order.edits.unpack(other).edits, recording=other if order.other else None
+    )
     try:
-        patches.for_rerun(recording)
-        rerunner = rerunner_of(recording, Options(**setting.options))
-        rerunner.project.settings, rerunner.project.catalog = Settings(effects=setting.effects), setting.catalog
-        effects.correct(recording, rerunner.project.settings)
-        report = rerunner.with_agent(lambda target: run_trial_here(rerunner, target, job, meter, served=order.served))
+        prepared = PreparedRerun(recording, setting.spec)
+        prepared.project.settings, prepared.project.catalog = Settings(effects=setting.effects), setting.catalog
+        effects.correct(recording, prepared.project.settings)
+        report = prepared.with_executor(
+            lambda executor: run_trial_here(prepared, executor, job, meter, served=order.served)
+        )
     except BlackboxError as error:
         return Refusal(str(error))
     if recorded and not order.other:
-        report.events[0]["refs"]["origin"] = recorded
+        report.events[0].refs["origin"] = recorded
     # A repair often leads into code that the failed run never loaded, or that is missing here.
-    ground = next((event["refs"]["ground"].value for event in report.events if event["type"] == "ground"), None)
-    lacking = re.findall(r"No module named '([\w.]+)'", " ".join(str(event.get("error")) for event in report.events))
+    ground = next((event.refs["ground"].value for event in report.events if isinstance(event, events.Ground)), None)
+    lacking = re.findall(
+        r"No module named '([\w.]+)'", " ".join(str(getattr(event, "error", "")) for event in report.events)
+    )
     places = {os.path.join(root, *name.split(".")) + end for name in lacking for end in (".py", "/__init__.py")}
     places |= {*executed.sources, *_rested_on(ground, root)}
     return Done(report, {k: v for k, v in hashes(root, places, disk).items() if k not in setting.files})

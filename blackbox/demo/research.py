@@ -8,7 +8,7 @@ from pathlib import Path
 
 from blackbox.evidence import setup
 from blackbox.evidence.gate import Gate
-from blackbox.runner.process import recording
+from blackbox.runner.process.record import call_command, start_recording_command
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
 
@@ -67,7 +67,7 @@ def build(folder: Path) -> None:
     gate = Gate(store_in(folder), "demo agent")
     with contextlib.chdir(folder):
         graded, counted = (
-            recording.record(*recording.prepare([sys.executable, "-B", script], echo=2, store=gate.store)).id
+            call_command(*start_recording_command([sys.executable, "-B", script], echo=2, store=gate.store)).id
             for script in ("evaluate.py", "count.py")
         )
         accuracy = gate.claim("Three Newton steps get 60% of the square roots right.", graded, "results.json#accuracy")

@@ -83,7 +83,7 @@ def _act(store: Store, scene: Scene, folder: Path, since: float) -> Trace:
         return functions.run(troubled.agent, scene.role, str(folder), name=f"demo {scene.role}", guardian=guardian)
     if trace.status == "running":
         raise UsageError("The demo is running in another process.")
-    if trace.status == "done" or (trace.ending.get("guardian") and not trace.ending.get("restart")):
+    if trace.status == "done" or (trace.ended_by_guardian and not trace.restart_at):
         return trace
     # The demo stands in for the person here. Its one write is harmless to repeat.
     now = approvals.standing(store, trace)

@@ -57,6 +57,11 @@ class Edit:
             return cls(step, "output", other.plain_output)
         return cls(step, "output", other.plain_output, other.response)
 
+    @property
+    def fails(self) -> bool:
+        """Say whether an `output` edit makes the step fail."""
+        return "error" in (self.verbatim.value if self.verbatim else self.tree)
+
     def control(self) -> Edit:
         """The same step as recorded. A changed input is called live, so its control is too: luck favours neither."""
         return Edit(self.step, "keep" if self.kind in ("output", "rerun") else "repeat")

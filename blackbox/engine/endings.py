@@ -13,6 +13,7 @@ from blackbox.store.redaction import Redactor
 from blackbox.trace import values
 from blackbox.trace.compare import Difference, differences
 from blackbox.trace.content import Blob
+from blackbox.trace.events import Finished
 from blackbox.trace.run import Trace
 
 # Libraries print these from a clock that is not recorded.
@@ -26,43 +27,44 @@ _PACKAGE = tuple(
 )
 
 
-class Told(Exception):
-    """An error that is known only by its text, or with all the fields of a run's `ending`."""
+class KnownEnding(Exception):
+    """Raised in the place of an agent whose error is known only by its text, or whose whole `ending` is known."""
 
-    def __init__(self, text: str, ending: dict[str, Any] | None = None) -> None:
+    def __init__(self, text: str, ending: Finished | None = None) -> None:
         super().__init__(text)
-        self.ending = ending or {"status": "error", "error": text}
+        self.ending = ending or Finished(status="error", error=text)
 
 
-def of(value: Any, error: BaseException | None, redactor: Redactor) -> dict[str, Any]:
+def ending_of(value: Any, error: BaseException | None, redactor: Redactor) -> Finished:
+    """Return the `finish` event for an agent that returned `value` or raised `error`."""
     if error is None:
-        return {"status": "done", "refs": {"output": Blob.of(redactor.redact(values.encode(value)))}}
+        return Finished(status="done", refs={"output": Blob.of(redactor.redact(values.encode(value)))})
     if isinstance(error, SystemExit) and not error.code:
-        return {"status": "done"}
-    if isinstance(error, Told):
-        return dict(error.ending)
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_PACKAGE)]
-    told = redactor.redact([values.describe(error), "".join(traceback.format_list(frames[-20:]))])
+        return Finished(status="done")
+    if isinstance(error, KnownEnding):
+        return error.ending
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_PACKAGE)]
+    message, stack = redactor.redact([values.describe(error), "".join(traceback.format_list(frames[-20:]))])
     status = "error" if isinstance(error, Exception | SystemExit) else "stopped"
-    return {"status": status, "error": told[0], "traceback": told[1]}
+    return Finished(status=status, error=message, traceback=stack)
 
 
-def as_ordered(recording: Trace) -> dict[str, Any]:
-    """The ending that the guardian gave a run."""
-    return {"refs": None} | {
-        key: told for key, told in recording.ending.items() if key not in ("type", "at", "restart")
-    }
+def as_the_guardian_ended(recording: Trace) -> Finished:
+    """Return the ending that the guardian gave a run, for a replay of it."""
+    assert recording.ending
+    return recording.ending.replace(restart=None)
 
 
-def compare(recording: Trace, ending: dict[str, Any], likeness: Likeness) -> tuple[set[str] | None, list[Difference]]:
-    """The masks under which it did, or else None and how it differs."""
-    old, new = (
-        ({"error": error} if error else {}) | ({"output": result and result.value} if result or not error else {})
-        for error, result in (
-            (recording.error, recording.result),
-            (ending.get("error"), ending.get("refs", {}).get("output")),
-        )
-    )
+def _outcome(error: str | None, result: Blob | None) -> dict[str, Any]:
+    outcome: dict[str, Any] = {"error": error} if error else {}
+    if result or not error:
+        outcome["output"] = result and result.value
+    return outcome
+
+
+def compare(recording: Trace, ending: Finished, likeness: Likeness) -> tuple[set[str] | None, list[Difference]]:
+    """Return the masks under which a replay ended as its recording did, or else None and how it differs."""
+    old, new = _outcome(recording.error, recording.result), _outcome(ending.error, ending.refs.get("output"))
     masks = likeness.values(old, new)
     printed = "command" in (recording.header("origin") or {}) and all(
         isinstance(one.get("output"), str) for one in (old, new)

@@ -1,4 +1,4 @@
-"""Where the running code stands in a run.
+"""Where the running code stands in a run: its lane, and the call that it is inside.
 
 A scope travels in a context variable. Each thread or task that an agent starts is a lane, named after the code that
 started it rather than after the thread that happens to run it, so the same lane has the same name in a re-run.
@@ -6,21 +6,23 @@ started it rather than after the thread that happens to run it, so the same lane
 
 from __future__ import annotations
 
+import _thread
+import asyncio
 import contextlib
 import hashlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import Any, Literal, Protocol
 
-if TYPE_CHECKING:
-    from blackbox.engine.call import Turn
-    from blackbox.engine.session import Session
+from blackbox.engine.call import Call
+from blackbox.trace.content import Blob, Request
+from blackbox.trace.step import Step
 
 
 class Halt(BaseException):
-    """Unwinds an agent whose re-run is over. Not an `Exception`, so that SDKs do not retry it nor agents catch it.
+    """Unwinds an agent whose run is over. Not an `Exception`, so that SDKs do not retry it nor agents catch it.
 
     The reason is kept by the session: catching this anyway changes nothing, and every later call raises it again.
     """
@@ -30,8 +32,23 @@ class Refused(PermissionError):
     """`Halt` for code that should survive it: a worker that serves a queue, a library that phones home on import."""
 
 
+class ScopeOwner(Protocol):
+    """The little that a scope knows of its session. `session.session_of` gives the whole."""
+
+    @property
+    def online(self) -> bool: ...
+
+    @property
+    def released(self) -> bool: ...
+
+    @property
+    def instrumented(self) -> bool: ...
+
+    def lane_started(self, lane: str) -> None: ...
+
+
 class Scope:
-    def __init__(self, session: Session, path: str = "", lane: str = "", turn: Turn | None = None) -> None:
+    def __init__(self, session: ScopeOwner, path: str = "", lane: str = "", turn: Turn | None = None) -> None:
         self.session = session
         # Unique in the run: changes on entering a lane or a step.
         self.path = path
@@ -48,56 +65,141 @@ class Scope:
         self._counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
 
     def label(self, name: str) -> str:
-        """`name` with the number of times that it has been used here."""
+        """Return `name` with the number of times that it has been used here."""
         return f"{name} {next(self._counters[name])}"
 
     @property
     def used(self) -> bool:
         return bool(self._counters)
 
-    def _below(self, name: str) -> str:
-        return hashlib.blake2s(f"{self.path}/{self.label(name)}".encode(errors="replace"), digest_size=5).hexdigest()
-
     def spawn(self, name: str) -> Scope:
-        path = self._below(name)
+        """Return the scope of a new lane that this code starts."""
+        path = self._path_below(name)
         self.session.lane_started(path)
         lane = Scope(self.session, path, path, self.turn)
         lane.agent = self.agent
         return lane
 
     def enter(self, turn: Turn) -> Scope:
-        inner = Scope(self.session, self._below(f"step {turn.call.name}"), self.lane, turn)
+        """Return the scope of the code that runs inside a call."""
+        inner = Scope(self.session, self._path_below(f"step {turn.call.name}"), self.lane, turn)
         inner.queue, inner.foreign, inner.agent = self.queue, self.foreign, self.agent
         return inner
 
+    def _path_below(self, name: str) -> str:
+        return hashlib.blake2s(f"{self.path}/{self.label(name)}".encode(errors="replace"), digest_size=5).hexdigest()
+
     @property
     def in_request(self) -> bool:
-        """Inside an HTTP call, where whatever happens is the client's own business."""
+        """Say whether this is inside an HTTP call, where whatever happens is the client's own business."""
         return self.turn is not None and self.turn.call.over_http
 
     @property
     def online(self) -> bool:
-        """Whether code here may reach outside the process."""
-        return self.trusted or (self.turn.online if self.turn else self.session.online)
+        """Say whether code here may reach outside the process."""
+        if self.trusted:
+            return True
+        return self.turn.online if self.turn else self.session.online
+
+
+class Caller:
+    """The thread or task that makes a call, and may have to wait for its answer."""
+
+    def __init__(self, scope: Scope, *, sync: bool) -> None:
+        loop = asyncio._get_running_loop()
+        self.scope = scope
+        self.thread = _thread.get_ident()
+        self.actor = (self.thread, id(asyncio.current_task(loop)) if loop else 0)
+        self.on_loop = loop is not None
+        # Synchronous code in a task: while it waits, nothing else on its loop can move.
+        self.blocks_loop = sync and self.on_loop
+
+
+class Turn:
+    """A call on its way through the engine, and what the capture layer is to do with it.
+
+    - `serve`: hand the agent `outcome`, which is recorded, changed or stubbed
+    - `execute`: make the real call, with `override` laid over its arguments
+    - `simulate`: call the tool's `simulate=` function, or `stub` if that is a function
+
+    A held call gets no turn: it raises `Halt`.
+    """
+
+    step: Step
+
+    def __init__(self, caller: Caller, call: Call) -> None:
+        self.caller = caller
+        self.call = call
+        self.parent = caller.scope.turn
+        self.inner = caller.scope.enter(self)
+
+        # The answer.
+        self.action: Literal["serve", "execute", "simulate"] = "execute"
+        # With `execute`, an outcome that the agent gets in place of the real one.
+        self.outcome: Blob | None = None
+        self.stub: Any = None
+        self.online = True
+        # The write tool, this one or one around it, that runs only because it is kept inside the private copy.
+        self.confined: Turn | None = self.parent.confined if self.parent else None
+
+        # A change to the request: what is laid over it, redacted and as it was given, and the request that results.
+        self.override: Blob | None = None
+        self.real_override: dict[str, Any] | None = None
+        self.changed_request: Request | None = None
+        # The guardian's note, if that is the change.
+        self.note: str | None = None
+
+        # What its step will say about it.
+        self.source = "live"
+        self.altered: str | None = None
+        self.code = call.code
+        # Its start said that it was served, but it went live after all, so its end has to put that right.
+        self.went_live_late = False
+
+        # The recorded step that it matched, and whether it is to go as that one did.
+        self.recorded: Step | None = None
+        self.follows = False
+        # Nothing inside it is to be served, except what must not happen twice.
+        self.fresh: bool = self.parent.fresh if self.parent else False
+        # In a resume: its step has ended already, so its outcome is nothing new.
+        self.repeats = False
+
+        self.ended = False
+        self.metered = False
+        self.has_children = False
+        # What stands for this very call further in, and so makes no step of its own.
+        self.covers: tuple[object, ...] = ()
+        self.printed: list[str] = []
+        self.printed_size = 0
+        # What its own code read from the clock and the like; kept only if a re-run could enter it.
+        self.reads: list[tuple[Any, ...]] = []
+
+    @property
+    def given_override(self) -> dict[str, Any]:
+        """Return what is laid over the call's arguments. Secrets in it may still be placeholders."""
+        if self.real_override:
+            return self.real_override
+        return self.override.value if self.override else {}
 
 
 current: ContextVar[Scope | None] = ContextVar("blackbox_scope", default=None)
 
 
 def active() -> Scope | None:
-    """The scope that governs the running code. A recording lets go once it ends; a re-run never does."""
+    """Return the scope that governs the running code. A recording lets go once it ends; a re-run never does."""
     scope = current.get()
     return None if scope is None or scope.session.released else scope
 
 
 def instrumented() -> Scope | None:
-    """The active scope, if clients and tools that nobody has wrapped are to be recorded in it."""
+    """Return the active scope, if clients and tools that nobody has wrapped are to be recorded in it."""
     scope = active()
     return scope if scope and scope.session.instrumented else None
 
 
 @contextlib.contextmanager
 def within(scope: Scope | None) -> Iterator[None]:
+    """Run the block in this scope, or outside any run."""
     token = current.set(scope)
     try:
         yield

@@ -1,428 +1,439 @@
-"""One run in progress. By itself a session records: every call executes. Re-runs are subclasses."""
+"""One run in progress, as the capture layer sees it.
+
+A session is made of parts, and the runner chooses them: a log for its events, its rules, a replayer if it follows a
+recording, and observers. A call comes in at `begin`, which asks `decide` and starts its step, and goes out at `end` or
+`deliver`.
+"""
 
 from __future__ import annotations
 
-import _thread
-import contextlib
 import os
 import threading
-import time
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar, cast
 
-from blackbox.engine import endings, supervision
+from blackbox.engine import endings, wording
+from blackbox.engine.answers import give_answer, state_without_recording
 from blackbox.engine.budget import Meter
-from blackbox.engine.call import Call, Turn, request_refs
+from blackbox.engine.call import Call
+from blackbox.engine.decision import SUBPROCESS, Decision, Hold, ReplayState, decide, may_reach
+from blackbox.engine.log import EventLog
+from blackbox.engine.observers import Files, Observer
+from blackbox.engine.process_wide import process_wide
 from blackbox.engine.project import Project
-from blackbox.engine.scope import Halt, Refused, Scope, within
-from blackbox.engine.supervision import Supervisor
-from blackbox.engine.waiting import Caller, Waits
-from blackbox.store import shipping
-from blackbox.store.redaction import Redactor
-from blackbox.store.writer import RunWriter
-from blackbox.trace import values
+from blackbox.engine.replayer.replayer import Replayer
+from blackbox.engine.rules import Mode, Rules
+from blackbox.engine.scope import Caller, Scope, Turn
+from blackbox.engine.steps import StepWriter
+from blackbox.engine.stop import StopSignal
+from blackbox.engine.supervision import GO, Ruling, Supervisor, SupervisorGate
+from blackbox.engine.waiting import Waits
+from blackbox.trace import origin, values
 from blackbox.trace.compare import ABSENT
-from blackbox.trace.content import Blob, Request
-from blackbox.trace.run import Event, Trace
+from blackbox.trace.content import Blob
+from blackbox.trace.events import Finished, Verdict
+from blackbox.trace.reasons import DivergenceKind, HoldReason, NoteKind, UnseenKind
+from blackbox.trace.run import Trace
 
-if TYPE_CHECKING:
-    from blackbox.source.collector import Notes
-    from blackbox.workspace.copy import PrivateCopy
-    from blackbox.workspace.snapshots import Snapshots
-
-_MAX_READS = 200_000
-_MAX_READS_IN_TOOL = 10_000
+ObserverT = TypeVar("ObserverT", bound=Observer)
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+# The replays and forks that are under way, oldest first.
+running_reruns: list[Session] = []
 
 
-# Each says which of a framework's agents is running, if one is.
-namers: list[Callable[[], str | None]] = []
-# The frameworks that are loaded in a version which their adapter does not know.
-unsupported: list[str] = []
+@dataclass(frozen=True)
+class Placement:
+    """Where the agent's code runs, relative to this session."""
 
-
-class Writer(Protocol):
-    def append(self, event: Event, *, durable: bool = True) -> None: ...
-
-    def close(self) -> None: ...
+    # This process is in the sandbox.
+    isolated: bool = False
+    # The programs that it starts have to be in the sandbox.
+    sandboxed: bool = False
+    # It runs inside a program that another process started, and only that process sees the output and the exit code.
+    in_child: bool = False
 
 
 class Session:
-    # Whether the agent's own code may reach outside the process, and whether secrets may come back as placeholders.
-    online = True
-    rerun = False
-    resuming = False
-    # Whether it follows a recording that came from a file.
-    imported = False
-    # Set for all by `blackbox.instrument`, and for one re-run if its recording was.
-    instrumented = False
+    def __init__(
+        self,
+        project: Project,
+        log: EventLog,
+        rules: Rules,
+        *,
+        recording: Trace | None = None,
+        observers: tuple[Observer, ...] = (),
+        files: Files | None = None,
+        meter: Meter | None = None,
+        placement: Placement = Placement(),
+        instrumented: bool = False,
+        adopt_guardian: Callable[[Session, dict[str, Any]], None] | None = None,
+    ) -> None:
+        """`recording` is the run that it follows, or that it judges or looks for if its mode follows none.
 
-    def __init__(self, project: Project, *, stored: bool) -> None:
+        `meter` is asked before each live model call. `adopt_guardian` is called, with a guardian's settings, when a
+        program under `blackbox record` turns out to have a guardian of its own.
+        """
         self.project = project
-        self.redactor = Redactor(project.dotenv)
-        self.trace = Trace(store=project.store.folder)
-        self.lock = threading.RLock()
+        self.log = log
+        self.trace = log.trace
+        self.redactor = log.redactor
+        self.rules = rules
+        self.recording = recording
+        self.observers = observers
+        self.meter = meter
+        self.placement = placement
+        self.adopt_guardian = adopt_guardian
+        self.stop = StopSignal(log)
+        self.steps = StepWriter(log, observers, meter)
+        self.replayer: Replayer | None = None
+        if recording and rules.mode in (Mode.REPLAY, Mode.FORK, Mode.RESUME):
+            self.replayer = Replayer(recording, rules, log, self.steps, self.stop, files)
+            instrumented = instrumented or origin.needs_instruments(recording)
         self.root = Scope(self)
-        self.closed = False
-        self.released = False
-        self.halted = False
-        # Whether the agent itself has more than one lane, without which no marks are needed.
-        self.concurrent = False
-        # Ways to rouse the agent's blocked threads and tasks, should it hang on a worker that `Halt` ended.
-        self.rousers: set[Callable[[], object]] = set()
-        # One entry for each of its threads that is waiting for another.
-        self.waiting: set[object] = set()
-        # For the capture layer: work that it need not repeat within a run, and streams that are still open.
+        # For the capture layer: work that it need not repeat within a run, how to abandon each stream that is still
+        # open, and one entry for each thread that is waiting for another.
         self.memo: dict[Any, Any] = {}
         self.open_streams: set[Callable[[], None]] = set()
-        # Who is asked before each live model call, and what kept the check from giving a verdict.
-        self.meter: Meter | None = None
-        self.supervisor: Supervisor | None = None
-        self.find_supervisor: Callable[[dict[str, Any]], Supervisor | None] | None = None
-        # How the run ends, once that has been taken out of the agent's hands.
-        self.ordered: dict[str, Any] | None = None
-        # Ends the process that makes the calls, if the run is one.
-        self.end_process: Callable[[], None] | None = None
-        self.check_error: BaseException | None = None
-        self.snapshots: Snapshots | None = None
-        self.notes: Notes | None = None
-        self.private: PrivateCopy | None = None
-        # Whether this process is in the sandbox, and whether those that it starts have to be.
-        self.isolated = self.sandboxed = False
-        # Whether an engine in another process made its steps, and whether that left anything to chance.
-        self.mirrored = self.chanced = False
-        self._writer: Writer | None = RunWriter(project.store.folder, self.trace) if stored else None
-        self._epoch = time.perf_counter()
-        self._reads: list[tuple[Any, ...]] = []
-        self._read_count = self._unwound = 0
-        self._slept = False
-        # When a stream was last read from.
-        self.streamed_at = 0.0
+        self.waiting: set[object] = set()
+        self._gate: SupervisorGate | None = None
+        self._instrumented = instrumented
+        self._released = False
+        self._child_left_to_chance: bool | None = None
         _sessions.add(self)
-
-    def open(self, name: str, refs: dict[str, Any], **fields: Any) -> None:
-        head = {"type": "run", "id": os.urandom(6).hex(), "name": name, "started_at": time.time()}
-        self.emit(head | fields | {"refs": refs})
-        self.ship()
-
-    def ship(self) -> None:
-        if isinstance(self._writer, RunWriter):
-            with within(None):
-                shipping.wake(self.project.store.folder, self.project.settings)
-
-    def emit(self, event: Event, *, durable: bool = True) -> None:
-        with self.lock:
-            event = {key: value for key, value in event.items() if value is not None or key.endswith("cost")}
-            if event["type"] not in ("run", "reads", "note", "verdict"):
-                event["at"] = round(time.perf_counter() - self._epoch, 6)
-            self.keep(event, durable=durable)
-
-    def keep(self, event: Event, *, durable: bool) -> None:
-        with self.lock:
-            self.trace.apply(event)
-            if self._writer:
-                self._writer.append(event, durable=durable)
-            if self.supervisor and event["type"] == "end" and not self.closed:
-                self.supervisor.ended(self.trace.steps[event["number"] - 1])
+        if self.replayer and self.rerun:
+            running_reruns.append(self)
 
     @property
-    def seconds(self) -> float:
-        """How long the run has been going, without the time before a resume in which it was not."""
-        with within(None):
-            return time.perf_counter() - self._epoch
+    def lock(self) -> threading.RLock:
+        return self.log.lock
 
-    def report_to(self, writer: Writer, seconds: float) -> None:
-        """From now on, events belong to a run that has been going for that long."""
-        self._writer, self._epoch = writer, time.perf_counter() - seconds
+    @property
+    def closed(self) -> bool:
+        return self.log.closed
 
-    def hand_over(self) -> tuple[Writer, float]:
-        """What another session needs to write on in this one's place."""
-        assert self._writer
-        writer, self._writer = self._writer, None
-        return writer, self.seconds
+    @property
+    def halted(self) -> bool:
+        return self.stop.halted
 
-    def unseen(self, kind: str, what: str) -> None:
-        known, what = self.trace.unseen.get(kind, ()), self.redactor.redact(what)
-        if what not in known and len(known) < 20 and not self.closed:
-            self.emit({"type": "unseen", "kind": kind, "what": what}, durable=False)
+    @property
+    def online(self) -> bool:
+        """Say whether the agent's own code may reach outside the process."""
+        return self.rules.live
 
-    def watch(self, folder: str) -> None:
-        """Keep this folder's files, and what each step changes in them."""
-        from blackbox.workspace.snapshots import Snapshots
-        from blackbox.workspace.tree import Tree
+    @property
+    def rerun(self) -> bool:
+        """Say whether this is a replay or a fork, or code that runs for one."""
+        return not self.rules.live
 
-        self.snapshots = Snapshots(Tree(folder, self.project.store.folder, self.redactor), self.emit)
-        if self.private:
-            self.snapshots.tree.adopt(self.private.files)
-            self.emit(self.private.event)
-        elif self.trace.workspace:
-            self.snapshots.tree.adopt(self.trace.files)
-            self.snapshots.take()
+    @property
+    def resuming(self) -> bool:
+        return self.rules.mode is Mode.RESUME
+
+    @property
+    def is_auxiliary(self) -> bool:
+        """Say whether this is a check or a script, which runs for a re-run and is no part of it."""
+        return self.rules.mode in (Mode.CHECK, Mode.OFFLINE)
+
+    @property
+    def imported(self) -> bool:
+        """Say whether it follows a recording that came from a file."""
+        return self.replayer is not None and self.replayer.recording.imported
+
+    @property
+    def instrumented(self) -> bool:
+        return self._instrumented or process_wide.instrumented
+
+    @property
+    def released(self) -> bool:
+        """Say whether code that still has one of its scopes is free of it."""
+        return self._released
+
+    @property
+    def supervisor(self) -> Supervisor | None:
+        return self._gate.supervisor if self._gate else None
+
+    @property
+    def may_halt(self) -> bool:
+        return self.rules.mode is not Mode.RECORD or self._gate is not None
+
+    def supervise(self, supervisor: Supervisor) -> None:
+        """Put a supervisor in charge of the calls from here on."""
+        self._gate = SupervisorGate(supervisor, self.log, self.steps, self.stop, self.open_streams)
+        self.log.on_step_end(supervisor.ended)
+
+    def observer(self, cls: type[ObserverT]) -> ObserverT | None:
+        for observer in self.observers:
+            if isinstance(observer, cls):
+                return observer
+        return None
+
+    def note(self, text: str, kind: NoteKind | None = None) -> None:
+        self.log.note(text, kind)
+
+    def unseen(self, kind: UnseenKind, what: str) -> None:
+        self.log.unseen(kind, what)
+
+    # A call
+
+    def begin(self, caller: Caller, call: Call) -> Waits[Turn]:
+        """Give the call its answer, and start its step. A call that is held raises `Halt`."""
+        if self.replayer and (match := (yield from self.replayer.find_match(caller, call))):
+            with self.lock:
+                turn = self.replayer.take(match)
+                decision = self._answer(turn, self.replayer.state_of(turn), matched=True)
+                self.replayer.start(turn, decision)
+                return turn
+        turn = Turn(caller, call)
+        self._answer(turn, state_without_recording(turn, self.redactor), matched=False)
+        if self._gate:
+            yield from self._gate.start(turn)
         else:
-            self.snapshots.first()
+            self.steps.start(turn)
+        return turn
 
-    def outside(self) -> Scope:
+    def _answer(self, turn: Turn, state: ReplayState, *, matched: bool) -> Decision:
+        decision = decide(turn.call, turn.recorded if matched else None, self.rules, state)
+        if isinstance(decision, Hold):
+            self._hold(turn, decision)
+        give_answer(turn, decision, self.rules, self.redactor, self.recording)
+        if self.meter and turn.call.kind == "model" and turn.action == "execute":
+            turn.metered = self.meter.admit(turn.call.name)
+            if not turn.metered:
+                self._stop_for_budget(turn.caller.scope)
+        return decision
+
+    def _hold(self, turn: Turn, hold: Hold) -> NoReturn:
+        """Stop at a call that may not execute."""
+        scope = turn.caller.scope
+        if self.is_auxiliary:
+            self.stop.refuse(scope, wording.refused_call(turn.call))
+        if self.resuming:  # no step is written, so that the next resume comes to the same call
+            self.stop.halt(Finished(status="held", error=wording.held_in_resume(turn.call, hold), halted=True), scope)
+        with self.lock:
+            if self.stop.is_over:
+                self.stop.unwind(scope)
+            if self.replayer is None:
+                self.steps.hold(turn)
+                ending = Finished(status="held", error=wording.held_in_recheck(turn.call, hold), halted=True)
+            else:
+                self.replayer.hold(turn, hold)
+                ending = Finished(status="held", error=wording.held_in_rerun(self.trace, turn.step, hold))
+            self.stop.halt(ending, scope)
+
+    def hold_uncaptured(self, caller: Caller, call: Call) -> NoReturn:
+        """Stop a run that is no plain recording at a tool that is about to execute where no hook can step in."""
+        self._hold(Turn(caller, call), Hold(HoldReason.NOT_CAPTURED))
+
+    def _stop_for_budget(self, scope: Scope) -> NoReturn:
+        if self.is_auxiliary:
+            self.stop.refuse(scope, "call a model beyond the budget")
+        self.stop.halt(Finished(status="stopped", error="The budget for model calls ran out.", halted=True), scope)
+
+    def live_override(self, turn: Turn) -> dict[str, Any]:
+        """Return what to lay over the real call's arguments, with its secrets."""
+        return dict(self.redactor.refill(turn.given_override)) if turn.given_override else {}
+
+    def due(self, turn: Turn) -> Waits[None]:
+        """Wait until the step may end. Afterwards, a turn that was to be served may have become one to execute."""
+        if self.replayer and not (yield from self.replayer.wait_for_end(turn)):
+            with self.lock:
+                self.replayer.go_live_late(turn)
+                decision = self._answer(turn, self.replayer.state_of(turn), matched=False)
+                self.replayer.tracker.record(turn, decision)
+                turn.went_live_late = True
+
+    def end(self, turn: Turn, outcome: Blob | None, **fields: Any) -> None:
+        """End a turn with what came of the call. `fields` are those of `StepEnded`."""
+        (self.replayer or self.steps).end(turn, outcome, **fields)
+
+    def deliver(self, turn: Turn) -> None:
+        """End a turn with the outcome that it was given."""
+        if self.replayer:
+            self.replayer.deliver(turn)
+        else:
+            self.steps.end(turn, turn.outcome)
+
+    def after_failure(self, turn: Turn, error: Exception) -> Waits[Ruling]:
+        """Ask the supervisor, if there is one, whether a tool that raised is to be called again."""
+        if self._gate is None or turn.has_children or turn.repeats:
+            return GO
+        return (yield from self._gate.after_failure(turn, self.redactor.redact(values.describe(error))))
+
+    def stream_read(self, turn: Turn) -> None:
+        """Take note that a live stream is still being read."""
+        if self._gate:
+            self._gate.stream_read(turn.call.timeout or 0.0)
+
+    def overrun(self, turn: Turn) -> Waits[None]:
+        """Stop when the agent wants more of a served stream than the recording has."""
+        if self.replayer:
+            yield from self.replayer.overrun(turn)
+
+    def cannot_serve(self, turn: Turn, why: str) -> NoReturn:
+        if self.replayer:
+            number, reason = (turn.recorded or turn.step).number, f"{turn.step.label} cannot be served: {why}."
+            self.replayer.diverge(turn.caller.scope, DivergenceKind.CANNOT_SERVE, number, reason)
+        self.stop.unwind(turn.caller.scope, why)
+
+    def rebuild(self, tree: Any) -> Any:
+        """Return a recorded value as the object that the agent is to get."""
+        tree = self.redactor.refill(tree)
+        return values.rebuild_warily(tree) if self.imported else values.rebuild(tree)
+
+    # Between calls: lanes, the clock, and the outside world
+
+    def lane_started(self, lane: str) -> None:
+        if self.replayer:
+            with self.lock:
+                self.replayer.order.lane_started(lane)
+
+    def lane_ended(self, lane: str) -> None:
+        if self.replayer:
+            with self.lock:
+                self.replayer.order.lane_ended(lane)
+
+    def mark(self, caller: Caller, what: str, *, wait: bool = True) -> Waits[None]:
+        """Note a moment that is no step but can decide a race: a lane finishing, a timer running out."""
+        label = caller.scope.label(what)
+        if self.replayer:
+            yield from self.replayer.pass_mark(caller, label, wait=wait)
+        else:
+            self.steps.mark(caller.scope, label)
+
+    def returned(self, caller: Caller, turn: Turn) -> Waits[None]:
+        """Note that an SDK is handing the step's response to the agent."""
+        if self.replayer:
+            yield from self.replayer.pass_return(caller, turn)
+        else:
+            self.steps.mark(caller.scope, f"returned {turn.step.number}")
+
+    def read(self, scope: Scope, source: str, site: str, real: Any) -> Any:
+        """Return what the agent's code at `site` gets from the clock, `random` or `uuid`, which really gave `real`."""
+        if self.replayer:
+            return self.replayer.read(scope, source, site, real)
+        if not self.is_auxiliary:
+            self.steps.keep_read(scope, source, site, real)
+        return real
+
+    def reach(self, scope: Scope, what: str, names: set[str]) -> None:
+        """Stop offline code that is about to reach outside, unless one of the place's `names` is allowed."""
+        if self.online or may_reach(names, self.rules, isolated=self.placement.isolated):
+            return
+        if self.replayer is None:
+            is_host = names and names != {SUBPROCESS} and self.rules.mode is Mode.CHECK
+            self.stop.refuse(scope, f"{what} without {wording.allow_host_flag(names)}" if is_host else what)
+        with self.lock:
+            if scope.turn and scope.turn.confined:
+                self._hold(scope.turn.confined, Hold(HoldReason.LEFT_WORKSPACE, self.redactor.redact(what)))
+            self.replayer.reached_outside(scope, what, names)
+
+    def trusted_scope(self) -> Scope:
+        """Return a scope for work that Blackbox itself lets reach outside."""
         scope = Scope(self)
         scope.trusted = True
         return scope
 
-    def note(self, text: str) -> None:
-        text = self.redactor.redact(text)
-        if text not in self.trace.notes and len(self.trace.notes) < 100 and not self.closed:
-            self.emit({"type": "note", "text": text}, durable=False)
-
-    # The decision
-
-    def begin(self, caller: Caller, call: Call) -> Waits[Turn]:
-        turn = Turn(caller, call)
-        if self.supervisor:
-            yield from supervision.begin(self.supervisor, turn)
-        else:
-            self.start(turn, executed=True)
-        return turn
-
-    @property
-    def may_halt(self) -> bool:
-        return self.rerun or self.resuming or self.supervisor is not None
-
-    def repeats(self, turn: Turn) -> bool:
-        """Whether the call is made only to rebuild state, so that its outcome is nothing new."""
-        return False
-
-    def sleeps(self) -> None:
-        self._slept = True
-
-    def admits(self, turn: Turn) -> bool:
-        """False for a live model call that the budget does not cover."""
-        call = turn.call
-        if self.meter is None or call.kind != "model" or turn.action != "execute":
-            return True
-        turn.metered = self.meter.admit(call.name)
-        return turn.metered
-
-    def due(self, turn: Turn) -> Waits[None]:
-        """Wait until the step may end. Afterwards, a turn that was to be served may have become one to execute."""
-        yield from ()
-
-    def start(self, turn: Turn, request: Request | None = None, **fields: Any) -> None:
-        call, scope = turn.call, turn.caller.scope
-        refs = request_refs(request or call.request, call.request if request else None, turn.override)
-        with self.lock:
-            self.concurrent |= bool(scope.lane)
-            if turn.parent:
-                turn.parent.has_children = True
-                self._reads += turn.parent.reads
-                turn.parent.reads = []
-            self._flush_reads()
-            if self.snapshots and not self.closed:
-                self.snapshots.starts(len(self.trace.steps) + 1, call.kind == "tool")
-            if call.name not in self.trace.code and (code := self.code_of(turn)):
-                self.emit({"type": "code", "tool": call.name, "hash": code}, durable=False)
-            facts = {
-                "effect": call.effect,
-                "effect_basis": call.effect_basis,
-                "open_arguments": call.open_arguments or None,
-                "parent": turn.parent.step.number if turn.parent else None,
-                "lane": scope.path or None,
-                "waited": self._slept or None,
-                "agent": call.agent or next(filter(None, (namer() for namer in namers)), scope.agent),
-            }
-            head = {"type": "start", "number": len(self.trace.steps) + 1, "kind": call.kind, "name": call.name}
-            # Whatever really executes is on disk before it does.
-            self.emit(head | facts | fields | {"refs": refs}, durable=turn.action != "serve")
-            turn.step, self._slept = self.trace.steps[-1], False
-            if self.closed and self._writer:
-                self._writer.close()
-
-    def code_of(self, turn: Turn) -> str | None:
-        """The code that the step's result comes from."""
-        return turn.call.code
-
-    def end(self, turn: Turn, outcome: Blob | None, **fields: Any) -> None:
-        with self.lock:
-            if not turn.ended:
-                turn.ended = True
-                self.write_end(turn, outcome, fields)
-
-    def write_end(self, turn: Turn, outcome: Blob | None, fields: dict[str, Any]) -> None:
-        if turn.has_children or turn.call.effect == "local":
-            self._reads += turn.reads
-            self._flush_reads()
-        if self.snapshots and not self.closed:
-            self.snapshots.ends(turn.step.number)
-        refs = {"output": outcome} if outcome else None
-        self.emit({"type": "end", "number": turn.step.number, **fields, "refs": refs})
-        if self.meter and turn.metered:
-            self.meter.settle(turn.step.cost)
-        if self.closed and self._writer:
-            self._writer.close()
-
-    def deliver(self, turn: Turn) -> None:
-        """End a turn with the outcome that it was given."""
-        self.end(turn, turn.outcome)
-
-    def retry(self, turn: Turn) -> None:
-        """An SDK is trying a failed call again, which is still the same step."""
-        with self.lock:
-            turn.ended = False
-            self.emit({"type": "retry", "number": turn.step.number})
-
-    def overrun(self, turn: Turn) -> Waits[None]:
-        """The agent wants more of a served stream than the recording has."""
-        yield from ()
-
-    def cannot_serve(self, turn: Turn, why: str) -> NoReturn:
-        self.unwind(turn.caller.scope, why)
-
-    # Concurrency
-
-    def lane_started(self, lane: str) -> None:
-        pass
-
-    def lane_ended(self, lane: str) -> None:
-        pass
-
-    def mark(self, caller: Caller, what: str, *, wait: bool = True) -> Waits[None]:
-        """Note a moment that is no step but can decide a race: a lane finishing, a timer running out."""
-        self.write_mark(caller.scope, caller.scope.label(what))
-        yield from ()
-
-    def returned(self, caller: Caller, turn: Turn) -> Waits[None]:
-        """Mark that an SDK is handing the step's response to the agent."""
-        self.write_mark(caller.scope, f"returned {turn.step.number}")
-        yield from ()
-
-    def write_mark(self, scope: Scope, label: str) -> None:
-        if self.concurrent and not self.closed and (scope.turn is None or scope.turn.has_children):
-            parent = scope.turn.step.number if scope.turn else None
-            self.emit({"type": "mark", "lane": scope.path, "label": label, "parent": parent}, durable=False)
-
-    # The clock, random numbers and ids
-
-    def read(self, scope: Scope, source: str, site: str, real: Any) -> Any:
-        """What the agent's code at `site` gets from `source`, which really gave `real`."""
-        turn = scope.turn
-        if turn:
-            if len(turn.reads) < _MAX_READS_IN_TOOL:
-                turn.reads.append((turn.step.number, scope.path, source, site, real))
-        elif self._read_count < _MAX_READS:
-            self._read_count += 1
-            with self.lock:
-                self._reads.append((None, scope.path, source, site, real))
-        elif self._read_count == _MAX_READS:
-            self._read_count += 1
-            self.note(f"Only the first {_MAX_READS:,} reads of the clock and of random numbers were recorded.")
-        return real
-
-    def _flush_reads(self) -> None:
-        if self._reads:
-            grouped: dict[tuple[Any, ...], list[Any]] = {}
-            reads, self._reads = self._reads, []
-            for *place, value in reads:
-                grouped.setdefault(tuple(place), []).append(values.encode(value))
-            self.emit({"type": "reads", "reads": [[*place, got] for place, got in grouped.items()]}, durable=False)
-
-    # The outside world
-
-    def reach(self, scope: Scope, what: str, names: set[str]) -> None:
-        """Code that is not online is about to reach outside. Returns only if one of its `names` is allowed."""
-
-    def rebuild(self, tree: Any) -> Any:
-        """A recorded value, for the agent."""
-        return values.rebuild(self.redactor.refill(tree))
-
     def stand_in(self, name: str) -> str | None:
-        """A value for an environment variable that is not set."""
-        return None
-
-    def order(self, ending: dict[str, Any] | None = None) -> None:
-        """End the run from outside the agent: each later call unwinds it, and whatever waits is roused."""
-        with self.lock:
-            if not (self.halted or self.closed):
-                self.halted, self.ordered = True, ending
-                _thread.start_new_thread(self._rouse, ())
-        if self.end_process:
-            self.end_process()
-
-    def halt(self, ending: dict[str, Any] | None, scope: Scope) -> NoReturn:
-        self.order(ending)
-        self.unwind(scope)
-
-    def _rouse(self) -> None:
-        while True:
-            time.sleep(1.0)
-            if self.closed:
-                return
-            for rouse in list(self.rousers):
-                with contextlib.suppress(Exception):
-                    rouse()
-
-    def unwind(self, scope: Scope, message: str = "Blackbox has ended this run.", *, gently: bool = False) -> NoReturn:
-        self._unwound += 1
-        # Code that catches the gentle kind and tries again for ever still has to stop.
-        raise (Refused if (gently or scope.queue) and self._unwound < 1000 else Halt)(message)
+        """Return a value for an environment variable that was set when recording and is not now."""
+        if self.recording is None or self.online:
+            return None
+        return origin.stand_in(self.recording, name, self.project.dotenv)
 
     # The end
 
     def drain(self) -> Waits[None]:
-        """The agent has returned: wait for what its other lanes still have to do."""
-        yield from ()
+        """Wait, after the agent has returned, for what its other lanes still have to do."""
+        if self.replayer:
+            yield from self.replayer.drain()
+
+    def child_finished(self, *, left_to_chance: bool) -> None:
+        """Take note that the session in the child process has made all the steps and checked that none is missing."""
+        self._child_left_to_chance = left_to_chance
 
     def finish(self, value: Any, error: BaseException | None) -> None:
-        for abandon in list(self.open_streams):
-            abandon()
-        self.redactor.refresh()
-        ordered = self.supervisor.finishing(value, error) if self.supervisor else None
-        with self.lock:
-            if self.closed:  # it hung, and was closed from outside
-                return
-            if ordered and not self.halted:
-                self.halted, self.ordered = True, ordered
-            self._flush_reads()
-            for told in unsupported:
-                self.unseen("framework", told)
-            if self.snapshots:
-                self.snapshots.take()
-                self.snapshots.tree.close()
-            ending = self.ending(value, error)
-            if self.notes and (refs := self.notes.refs(self.redactor, self.trace.ground)):
-                self.emit({"type": "ground", "refs": refs}, durable=False)
-            if self.ordered:
-                ending = {"refs": ending.get("refs")} | self.ordered
-            self.emit({"type": "finish"} | ending)
-            self.closed, self.released = True, not (self.rerun or self.halted)
-            self.trace.returned, self.trace.raised = (None, None) if self.halted else (value, error)
-            if isinstance(error, endings.Told) and not self.halted:
-                self.trace.returned, self.trace.raised = ABSENT, None
-            self.memo.clear()
+        """End the run with what the agent returned or raised. `conclude` follows, with the verdict."""
+        try:
+            for abandon in list(self.open_streams):
+                abandon()
+            self.redactor.refresh()
+            overruled = self.supervisor.finishing(value, error) if self.supervisor else None
+            with self.lock:
+                if not self.closed:  # otherwise it hung, and was closed from outside
+                    if overruled:
+                        self.stop.overrule(overruled)
+                    self._close(value, error)
+        finally:
+            if self in running_reruns:
+                running_reruns.remove(self)
+            if self.replayer:
+                with self.lock:
+                    self.replayer.order.wake_all()
 
-    def ending(self, value: Any, error: BaseException | None) -> dict[str, Any]:
-        return endings.of(value, error, self.redactor)
+    def _close(self, value: Any, error: BaseException | None) -> None:
+        self.steps.flush_reads()
+        for message in process_wide.unsupported:
+            self.unseen(UnseenKind.FRAMEWORK, message)
+        ending = endings.ending_of(value, error, self.redactor)
+        if self.replayer:
+            calls_checked = self._child_left_to_chance is not None
+            ending = self.replayer.check_ending(ending, calls=not calls_checked, output=not self.placement.in_child)
+        if forced := self.stop.ending:
+            ending = forced.replace(refs=forced.refs or ending.refs) if forced.halted else forced
+        for observer in self.observers:
+            observer.run_ending(self.log)
+        self.log.emit(ending)
+        self.log.close()
+        self._released = self.online and not self.halted
+        self.memo.clear()
+
+        trace = self.trace
+        trace.divergence, trace.left_to_chance = self.stop.divergence, self._left_to_chance()
+        if self.halted:
+            trace.returned, trace.raised = None, None
+        elif isinstance(error, endings.KnownEnding):
+            trace.returned, trace.raised = ABSENT, None
+        else:
+            trace.returned, trace.raised = value, error
+
+    def _left_to_chance(self) -> bool:
+        if self._child_left_to_chance or (self.replayer and self.replayer.tape.ran_out):
+            return True
+        return any(step.executed and step.effect != "local" for step in self.trace.steps)
 
     def conclude(self, passed: bool | None) -> None:
+        """Add the verdict, and let go of the store."""
         with self.lock:
             if passed is not None:
-                self.emit({"type": "verdict", "passed": passed}, durable=False)
-            if self._writer:
-                self._writer.close()
+                self.log.emit(Verdict(passed=passed), durable=False)
+            self.log.flush()
         if self.supervisor:
             self.supervisor.close()
-        self.ship()
+        for observer in self.observers:
+            observer.concluded()
+
+    def release(self) -> None:
+        """Free the code that still has one of this session's scopes, such as a thread that a script started."""
+        self._released = True
+
+    def after_fork(self) -> None:
+        """Leave the run to the parent. A re-run goes on guarding the child."""
+        self.log.after_fork()
+        self.stop.ends_process(None)
+        self._gate = None
+        self._released = self._released or self.rules.mode in (Mode.RECORD, Mode.RESUME)
+        for observer in self.observers:
+            observer.after_fork()
 
 
-# Writers inherited by a forked child. Closing SQLite's files there would drop the parent's locks.
-_inherited: list[Writer] = []
+def session_of(scope: Scope) -> Session:
+    return cast(Session, scope.session)
 
 
 def _after_fork() -> None:
     for session in list(_sessions):
-        session.lock = threading.RLock()
-        session.released = session.released or not session.rerun
-        session.snapshots = session.supervisor = session.end_process = None
-        if session._writer:
-            _inherited.append(session._writer)
-            session._writer = None
+        session.after_fork()
 
 
 if hasattr(os, "register_at_fork"):

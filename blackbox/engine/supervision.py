@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from blackbox.engine.call import Turn
 from blackbox.engine.edits import overridden, with_note
+from blackbox.engine.log import EventLog
+from blackbox.engine.scope import Turn
+from blackbox.engine.steps import StepWriter
+from blackbox.engine.stop import StopSignal
 from blackbox.engine.waiting import Signal, Waits
 from blackbox.trace.content import Blob
+from blackbox.trace.events import Finished
 from blackbox.trace.step import Step
 
 
@@ -16,8 +21,8 @@ from blackbox.trace.step import Step
 class Ruling:
     # Ask again after this many seconds.
     wait: float = 0.0
-    # End the run, with these fields for its `finish` event. With `hold`, the call is kept as a held step.
-    ending: dict[str, Any] | None = None
+    # End the run so. With `hold`, the call is kept as a held step.
+    ending: Finished | None = None
     hold: bool = False
     # Add this to the model's conversation.
     note: str | None = None
@@ -31,64 +36,86 @@ GO = Ruling()
 class Supervisor(Protocol):
     """All but `finishing` are called with the session's lock held, and return at once."""
 
-    def before(self, step: Step, patient: bool) -> Ruling:
-        """About a step that has not started. A caller that is not `patient` keeps other calls from ending."""
+    def before_step(self, step: Step, can_wait: bool) -> Ruling:
+        """Decide whether the step may start. A caller that cannot wait keeps other calls from ending."""
 
     def failed(self, step: Step, error: str) -> Ruling:
-        """About a tool that has raised, before the agent hears of it."""
+        """Decide what follows when a tool has raised, before the agent hears of it."""
 
     def ended(self, step: Step) -> None: ...
 
-    def stirs(self, seconds: float) -> None:
-        """The agent is alive, and expects to be quiet for this long."""
+    def heartbeat(self, idle_seconds: float) -> None:
+        """Postpone the stall timeout: the agent is alive, and expects to be quiet for this long."""
 
-    def finishing(self, value: Any, error: BaseException | None) -> dict[str, Any] | None:
-        """How the run ends, if not as the agent has it."""
+    def finishing(self, value: Any, error: BaseException | None) -> Finished | None:
+        """Return how the run ends, if not as the agent has it."""
 
     def close(self) -> None: ...
 
 
-def begin(supervisor: Supervisor, turn: Turn) -> Waits[None]:
-    """Start the turn's step once it may. The ruling and the start are one act, so no other call slips between."""
-    session, call, caller = turn.session, turn.call, turn.caller
-    began = session.seconds
-    parent = turn.parent.step.number if turn.parent else None
-    step = Step(0, call.kind, call.name, call.request, parent=parent, effect=call.effect, timeout=call.timeout)
-    while True:
-        with session.lock:
-            if session.halted:
-                session.unwind(caller.scope)
-            # A stream that nobody is reading may be waiting for this very call.
-            unread = session.open_streams and (
-                not session.concurrent or session.seconds > max(began, session.streamed_at) + 1
-            )
-            ruling = supervisor.before(step, not (caller.blocks_loop or unread))
-            if ruling.hold:
-                session.start(turn, source="held")
-                session.end(turn, None, status="held")
-            if ruling.ending:
-                session.halt(ruling.ending, caller.scope)
-            if ruling.note:
-                override = with_note(step.api, call.request.params(), ruling.note)
-                turn.note, turn.override = ruling.note, Blob.of(override)
-                return session.start(turn, overridden("model", call.request, override), executed=True, altered="note")
+class SupervisorGate:
+    """Puts a session's calls to its supervisor, and carries out the rulings."""
+
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        log: EventLog,
+        steps: StepWriter,
+        stop: StopSignal,
+        open_streams: set[Callable[[], None]],
+    ) -> None:
+        self.supervisor = supervisor
+        self._log = log
+        self._steps = steps
+        self._stop = stop
+        self._open_streams = open_streams
+        self._stream_read_at = 0.0
+
+    def stream_read(self, timeout: float) -> None:
+        self._stream_read_at = self._log.seconds
+        self.supervisor.heartbeat(timeout)
+
+    def start(self, turn: Turn) -> Waits[None]:
+        """Start the turn's step once it may. The ruling and the start are one act, so no other call slips between."""
+        call, scope, asked_at = turn.call, turn.caller.scope, self._log.seconds
+        parent = turn.parent.step.number if turn.parent else None
+        step = Step(0, call.kind, call.name, call.request, parent=parent, effect=call.effect, timeout=call.timeout)
+        while True:
+            with self._log.lock:
+                if self._stop.halted:
+                    self._stop.unwind(scope)
+                can_wait = not (turn.caller.blocks_loop or self._has_unread_stream(asked_at))
+                ruling = self.supervisor.before_step(step, can_wait)
+                if ruling.hold:
+                    self._steps.hold(turn)
+                if ruling.ending:
+                    self._stop.halt(ruling.ending, scope)
+                if ruling.note:
+                    override = with_note(step.api, call.request.params(), ruling.note)
+                    turn.note, turn.altered, turn.override = ruling.note, "note", Blob.of(override)
+                    turn.changed_request = overridden("model", call.request, override)
+                if ruling.note or not ruling.wait:
+                    self._steps.start(turn)
+                    return
+            yield Signal(ruling.wait)
+
+    def _has_unread_stream(self, since: float) -> bool:
+        """Say whether a stream is open that nobody reads. It may be waiting for this very call."""
+        if not self._open_streams:
+            return False
+        return not self._steps.concurrent or self._log.seconds > max(since, self._stream_read_at) + 1
+
+    def after_failure(self, turn: Turn, error: str) -> Waits[Ruling]:
+        """Ask about a tool that raised. If the ruling is to retry, the pause is over and the attempt is on record."""
+        while True:
+            with self._log.lock:
+                ruling = GO if self._stop.halted else self.supervisor.failed(turn.step, error)
             if not ruling.wait:
-                return session.start(turn, executed=True)
-        yield Signal(ruling.wait)
-
-
-def after_failure(supervisor: Supervisor, turn: Turn, error: str) -> Waits[Ruling]:
-    """If the ruling is to retry, the pause is over and the next attempt is on record."""
-    session = turn.session
-    while True:
-        with session.lock:
-            ruling = GO if session.halted else supervisor.failed(turn.step, error)
-        if not ruling.wait:
-            break
-        yield Signal(ruling.wait)
-    if ruling.retry is not None:
-        yield Signal(ruling.retry)
-        if session.halted:
-            return GO
-        session.retry(turn)
-    return ruling
+                break
+            yield Signal(ruling.wait)
+        if ruling.retry is not None:
+            yield Signal(ruling.retry)
+            if self._stop.halted:
+                return GO
+            self._steps.retry(turn)
+        return ruling

@@ -11,7 +11,7 @@ import contextlib
 from collections.abc import Callable, Generator
 from typing import TypeVar, cast
 
-from blackbox.engine.scope import Scope, within
+from blackbox.engine.scope import within
 
 T = TypeVar("T")
 
@@ -33,19 +33,6 @@ class Signal:
 
 
 Waits = Generator[Signal, None, T]
-
-
-class Caller:
-    """Who is waiting: a thread or a task, in a scope."""
-
-    def __init__(self, scope: Scope, *, sync: bool) -> None:
-        loop = asyncio._get_running_loop()
-        self.scope = scope
-        self.thread = _thread.get_ident()
-        self.actor = (self.thread, id(asyncio.current_task(loop)) if loop else 0)
-        self.on_loop = loop is not None
-        # Synchronous code in a task: while it waits, nothing else on its loop can move.
-        self.blocks_loop = sync and self.on_loop
 
 
 def block(waits: Waits[T]) -> T:

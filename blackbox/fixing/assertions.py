@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from blackbox.causes.estimate import Limits
+from blackbox.causes.estimate import TrialLimits
 from blackbox.causes.similar import proven_repairs
 from blackbox.config.models import load_catalog
 from blackbox.config.settings import load_settings
@@ -89,7 +89,7 @@ def assert_fixed(failure: str | os.PathLike[str], *, tools: Iterable[str] = ()) 
         outcome = brief(failed.trace.error or failed.trace.plain_output, 300)
         raise AssertionError(f"The agent still goes the way of the failed run, to: {outcome}\n{details(result)}")
     if result.status == "changed" and os.environ.get("CI", "").lower() in ("", "0", "false"):
-        limits = Limits()
+        limits = TrialLimits()
         carry_on(result, {}, limits, Budget(load_catalog(), Trace(), None, None), 0.05, force)
         if result.status == "fixed" and result.successor and result.live:
             Pin(fixed, result.successor, failed.project, result.live, failed.agent).write()

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.engine.edits import Edit
-from blackbox.engine.resume import unfinished
 from blackbox.evidence import decisions
 from blackbox.evidence.decisions import Decision
 from blackbox.evidence.gate import Gate
@@ -78,7 +77,7 @@ class Standing:
 
 
 def standing(store: Store, trace: Trace) -> Standing:
-    now, asked = Standing(rollback=trace.ending.get("restart")), decisions.listed(store, run=trace.id)
+    now, asked = Standing(rollback=trace.restart_at), decisions.listed(store, run=trace.id)
     about: dict[int, Decision] = {}
     for decision in asked:
         step = trace.step(decision["step"]) if decision.get("step") else None
@@ -124,3 +123,22 @@ def question(trace: Trace, step: Step) -> dict[str, Any]:
         "attempt": attempt,
         "topic": f"{trace.id} {step.number} {attempt}",
     }
+
+
+def unfinished(trace: Trace) -> list[Step]:
+    """The steps that were under way, or held, when the run came to a stop, and those that cannot be served."""
+    latest = trace.steps[-1].started if trace.steps else 0.0
+
+    def cut_short(step: Step) -> bool:
+        return (step.status == "cancelled" or step.partial) and step.started + (step.seconds or 0.0) >= latest
+
+    standing = [step for step in trace.steps if not step.undone]
+    over: set[int | None] = set()
+    found = []
+    for step in standing:
+        open_ = step.status in ("started", "held") or cut_short(step) or not step.replayable
+        if open_ and step.parent not in over:
+            found.append(step)
+        else:
+            over.add(step.number)
+    return found

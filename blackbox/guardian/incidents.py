@@ -13,6 +13,7 @@ from blackbox.store import Store, log
 from blackbox.store.writer import write_note
 from blackbox.trace.content import loads
 from blackbox.trace.errors import UsageError
+from blackbox.trace.events import Resumed
 from blackbox.trace.run import Summary, Trace
 
 
@@ -70,7 +71,7 @@ def report(store: Store, name: str) -> dict[str, Any]:
         one | {"outcome": _outcome(trace, one, found[index + 1 :], asked.get(one.get("decision") or ""))}
         for index, one in enumerate(found)
     ]
-    resumes = [event for event in trace.events if event["type"] == "resume"]
+    resumes = trace.events_of(Resumed)
     lowered = [note for note in trace.annotations if note["kind"] == "lowered"]
     facts = {"guardian": trace.header("guardian"), "incidents": told, "decisions": list(asked.values())}
     return Summary.to_json(trace) | facts | {"resumes": len(resumes), "lowered": lowered}

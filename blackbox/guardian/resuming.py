@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from blackbox.capture import patches
+from blackbox.engine.edits import Edit
 from blackbox.engine.project import Project
-from blackbox.engine.resume import Resume
+from blackbox.engine.rules import Mode, Rules
 from blackbox.engine.session import Session
 from blackbox.evidence import decisions
 from blackbox.guardian import alerts, approvals, incidents, recovery
@@ -19,16 +17,16 @@ from blackbox.guardian.approvals import Standing
 from blackbox.guardian.findings import Finding
 from blackbox.guardian.running import Post
 from blackbox.guardian.settings import Guardian, resolve
-from blackbox.runner.call_agent import aconduct, conduct
+from blackbox.runner import sessions
+from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.process.launch import Launch
-from blackbox.runner.process.rerun import rerunner_of
-from blackbox.runner.rerun import Options
+from blackbox.runner.rerun import Executor, arerun, rerun
+from blackbox.runner.spec import RerunSpec
 from blackbox.runner.target import Target
-from blackbox.source import collector
 from blackbox.store import Store, log, owners
-from blackbox.store.writer import RunWriter
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
+from blackbox.trace.events import Finished
 from blackbox.trace.run import Trace
 
 
@@ -45,18 +43,6 @@ def require_resumable(store: Store, trace: Trace) -> None:
         raise UsageError(
             f"Run {trace.id} belongs to {owner.removeprefix(owners.REMOTE).partition(' ')[0]}. Resume it there."
         )
-
-
-def take_over(project: Project, trace: Trace, rollback: int | None = None) -> Session:
-    """A session that writes on at the end of a stored run."""
-    session, writer = Session(project, stored=False), RunWriter(project.store.folder, trace)
-    at = max(event.get("at", 0.0) for event in trace.events)
-    with project.store.connection():
-        writer.take_over({"type": "resume", "at": at} | ({"rollback": rollback} if rollback else {}))
-    session.trace = trace
-    session.report_to(writer, at)
-    session.ship()
-    return session
 
 
 def resume(
@@ -84,21 +70,19 @@ def resume(
         return _hold(store, trace)
     if (
         trace.level > 3
-        and trace.ending.get("guardian")
+        and trace.ended_by_guardian
         and any(one["action"] in ("contain", "stop_environment") for one in trace.incidents)
     ):
         raise UsageError(
             f"Run {trace.id} is contained. To let it go on: blackbox guardian lower {trace.id} 3 --why TEXT"
         )
-    options = Options(agent=agent, sandbox=False)
-    patches.for_rerun(trace)
-    rerunner = rerunner_of(trace, options)
+    prepared = PreparedRerun(trace, RerunSpec(agent=agent, sandbox=False))
 
-    def carry(target: Target) -> Trace:
-        target = dataclasses.replace(target, guardian=_guardian(trace, target, guardian))
-        return restarted(_go_on(rerunner.project, trace, target), target)
+    def carry_on(executor: Executor) -> Trace:
+        target = dataclasses.replace(executor.target, guardian=_guardian(trace, executor.target, guardian))
+        return restarted(rerun(trace, *_resumption(prepared.project, trace, target)), target)
 
-    return rerunner.with_agent(carry)
+    return prepared.with_executor(carry_on)
 
 
 def _guardian(trace: Trace, target: Target | None, given: Guardian | bool | None) -> Guardian | bool:
@@ -113,65 +97,35 @@ def _guardian(trace: Trace, target: Target | None, given: Guardian | bool | None
 
 
 def restarted(trace: Trace, target: Target) -> Trace:
-    """The run, carried on for as long as it ends in order to be rolled back."""
-    while trace.ending.get("restart") and not trace.incomplete:
-        store = Store(trace.store)
-        trace = _go_on(Project.for_recording(), store.load(trace.id), target)
+    """Carry the run on for as long as it ends in order to be rolled back."""
+    while trace.restart_at and not trace.incomplete:
+        stored = Store(trace.store).load(trace.id)
+        trace = rerun(stored, *_resumption(Project.for_recording(), stored, target))
     return trace
 
 
 async def arestarted(trace: Trace, target: Target) -> Trace:
-    while trace.ending.get("restart") and not trace.incomplete:
-        with _session(Project.for_recording(), Store(trace.store).load(trace.id), target) as (session, ready):
-            error = await aconduct(session, ready)
-        trace = _ended(session, error)
+    while trace.restart_at and not trace.incomplete:
+        stored = Store(trace.store).load(trace.id)
+        trace = await arerun(stored, *_resumption(Project.for_recording(), stored, target))
     return trace
 
 
-def _go_on(project: Project, trace: Trace, target: Target) -> Trace:
-    with _session(project, trace, target) as (session, ready):
-        error = conduct(session, ready)
-    return _ended(session, error)
-
-
-def _ended(session: Session, error: BaseException | None) -> Trace:
-    if error and not (isinstance(error, Exception | SystemExit) or session.halted):
-        raise error
-    session.trace.divergence = getattr(session, "divergence", None)
-    return session.trace
-
-
-@contextlib.contextmanager
-def _session(project: Project, trace: Trace, target: Target) -> Iterator[tuple[Session, Target]]:
+def _resumption(project: Project, trace: Trace, target: Target) -> tuple[RerunSpec, Executor]:
+    """Return what `rerun` needs to carry the run on: what people have decided, and the agent with its guardian."""
     guardian = target.guardian if isinstance(target.guardian, Guardian) else resolve(target.guardian)
     post, now = Post(guardian) if guardian else None, approvals.standing(project.store, trace)
-    session = first = take_over(project, trace, now.rollback)
-    for edit in now.outcomes:
-        outcome = edit.outcome(edit.step.request, first.redactor)
-        failed = {"status": "error", "error": edit.tree["error"]} if "error" in edit.tree else {}
-        first.emit({"type": "retry", "number": edit.step.number, "settled": True}, durable=False)
-        first.emit(
-            {"type": "end", "number": edit.step.number, "source": "changed", **failed, "refs": {"output": outcome}}
-        )
-    for step in now.again:
-        first.emit({"type": "retry", "number": step.number})
     launch = target.agent if isinstance(target.agent, Launch) else None
-    if launch:
-        launch.resume(trace)
-    if launch and launch.has_engine:
-        session.resuming = True
-    else:
-        session = Resume(project, trace)
-        session.report_to(*first.hand_over())
-        session.notes = None if launch else collector.for_run(project.store.folder, target.criteria.check)
-        if trace.workspace and not launch and os.path.isdir(trace.workspace):
-            session.watch(trace.workspace)
-    if post:
-        post.attach(session, restartable=not launch or launch.has_engine).watch.heart.body = (
-            launch.body if launch else None
-        )
-    with target.rewound() as ready:
-        yield session, ready
+
+    def supervise(session: Session) -> None:
+        if post:
+            supervisor = post.attach(session, restartable=launch is None or launch.has_engine)
+            supervisor.watch.heart.body = launch.body if launch else None
+
+    edits = (*now.outcomes, *(Edit(step, "rerun") for step in now.again))
+    return RerunSpec(Rules(Mode.RESUME, edits=edits), rollback=now.rollback), Executor(
+        project, target, supervise=supervise
+    )
 
 
 def _settled(store: Store, trace: Trace, settle: Mapping[int, Change], guardian: Guardian | bool | None) -> Standing:
@@ -214,7 +168,6 @@ def _hold(store: Store, trace: Trace) -> Trace:
         return trace
     first = approvals.standing(store, trace).waiting[0]
     ways = f"blackbox resume {trace.id} with --result JSON if it happened, --error TEXT if it failed, or --rerun"
-    session = take_over(Project.for_recording(), trace)
-    session.emit({"type": "finish", "status": "held", "error": f"{first['question']}\nWays forward: {ways}"})
-    session.conclude(None)
+    ending = Finished(status="held", error=f"{first['question']}\nWays forward: {ways}")
+    sessions.end_stored_run(Project.for_recording(), trace, ending, None)
     return trace

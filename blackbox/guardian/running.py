@@ -49,7 +49,8 @@ class Post:
         return watch
 
     def attach(self, session: Session, *, restartable: bool) -> Supervisor:
-        supervisor = session.supervisor = Supervisor(self.watch(session), self.verify, restartable=restartable)
+        supervisor = Supervisor(self.watch(session), self.verify, restartable=restartable)
+        session.supervise(supervisor)
         return supervisor
 
 
@@ -83,7 +84,7 @@ def start(
 
 def adopt(session: Session, guardian: Guardian) -> None:
     """In a program under `blackbox record`, it is the parent that supervises."""
-    if session.find_supervisor:
-        session.supervisor = session.find_supervisor(guardian.to_stored())
+    if session.adopt_guardian:
+        session.adopt_guardian(session, guardian.to_stored())
     elif not session.resuming:
         Post(guardian).attach(session, restartable=False)

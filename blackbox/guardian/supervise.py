@@ -18,15 +18,16 @@ from blackbox.guardian.containment.gate import Gate
 from blackbox.guardian.findings import Finding, error_rule, failure_of
 from blackbox.guardian.policy import HOLD, Means, Situation
 from blackbox.guardian.recovery import Incident
-from blackbox.guardian.resuming import take_over
 from blackbox.guardian.running import Post
 from blackbox.guardian.settings import Guardian, resolve
 from blackbox.guardian.supervisor import retry_means
 from blackbox.guardian.watch import Watch, ending
+from blackbox.runner import sessions
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import Stopped, StoreError, UsageError, say
+from blackbox.trace.events import RolledBack, StepEnded, StepStarted
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief
@@ -73,15 +74,12 @@ class Supervision:
         with within(None):
             project = Project.for_recording()
             earlier = self._earlier(project)
-            if earlier:
-                self._session, self.resumed = take_over(project, earlier), True
-            else:
-                self._session = Session(project, stored=True)
-                self._session.open(
-                    self._session.redactor.redact(self.name),
-                    {"guardian": Blob.of(self._post.headers["guardian"])},
-                    by_hand=True,
-                )
+            self.resumed = earlier is not None
+            log = sessions.reopen(project, earlier) if earlier else sessions.new_log(project, stored=True)
+            if earlier is None:
+                refs = {"guardian": Blob.of(self._post.headers["guardian"])}
+                log.open(log.redactor.redact(self.name), refs, by_hand=True)
+            self._session = Session(project, log, sessions.RECORD, observers=(sessions.Shipping(project),))
             self._watch = self._post.watch(self._session)
             self._watch.catch_up()
             self._gate = Gate(self._watch)
@@ -94,7 +92,7 @@ class Supervision:
         except StoreError as error:
             say(f"warning: {error}")
             return None
-        if not (found and found[0].events[0].get("by_hand")) or found[0].imported:
+        if not (found and found[0].head.by_hand) or found[0].imported:
             return None
         trace = found[0]
         if trace.status == "running":
@@ -103,7 +101,7 @@ class Supervision:
             )
         if trace.level >= 4 and trace.status == "held":
             raise Stopped(trace.error or "", trace.id)
-        over = trace.status == "done" or (trace.status == "stopped" and trace.ending.get("final"))
+        over = trace.status == "done" or (trace.status == "stopped" and trace.ending and trace.ending.final)
         return None if over else trace
 
     def _restore(self) -> None:
@@ -116,7 +114,7 @@ class Supervision:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         with within(None):
             if self._watch.ending:
-                self._session.order(self._watch.ending)
+                self._session.stop.request(self._watch.ending)
             self._session.finish(None, error)
             self._session.conclude(False if self._watch.ending else None)
             self._watch.close()
@@ -140,7 +138,7 @@ class Supervision:
         `claimed` is the agent's word on whether it succeeded, and `test_passed` the evidence.
         """
         if self._watch.ending:
-            raise Stopped(self._watch.ending["error"], self.trace.id)
+            raise Stopped(self._watch.ending.error or "", self.trace.id)
         if effect not in (None, *EFFECTS) or not all(isinstance(n, int | float) and n >= 0 for n in (tokens, cost)):
             raise UsageError(f"`tokens` and `cost` are numbers, and `effect` is one of: {', '.join(EFFECTS)}.")
         test_passed = None if test_passed is None else bool(test_passed)
@@ -179,16 +177,13 @@ class Supervision:
         given, outcome = session.redactor.redact([{key: values.encode(value) for key, value in named.items()}, outcome])
         effect, basis = effect_of(name, effect, session.project.settings)
         number = len(self.trace.steps) + 1
-        head = {
-            "type": "start",
-            "number": number,
-            "kind": "tool",
-            "name": session.redactor.redact(name),
-            "executed": True,
-        }
-        session.emit(head | {"effect": effect, "effect_basis": basis, "refs": {"input": Blob.of(given)}}, durable=False)
+        name, refs = session.redactor.redact(name), {"input": Blob.of(given)}
+        start = StepStarted(
+            number=number, kind="tool", name=name, executed=True, effect=effect, effect_basis=basis, refs=refs
+        )
+        session.log.emit(start, durable=False)
         failed = {"status": "error", "error": outcome["error"]} if error is not None else {}
-        session.emit({"type": "end", "number": number, **failed, **used, "refs": {"output": Blob.of(outcome)}})
+        session.log.emit(StepEnded(number=number, refs={"output": Blob.of(outcome)}, **failed | used))
         return self.trace.steps[-1]
 
     def _judge(self, step: Step, claimed: Any, test_passed: bool | None) -> Verdict:
@@ -201,7 +196,7 @@ class Supervision:
         means = retry_means(step, error) if error else None
         verdict = Verdict()
         if not self._gate.admits(step, watch.detectors.chain.judge(step), done=True) and watch.ending:
-            return Verdict("stop", watch.incidents[-1]["rule"], watch.ending["error"])
+            return Verdict("stop", watch.incidents[-1]["rule"], watch.ending.error)
         if claims and (test_passed is False or (test_passed is None and error)):
             evidence = "its test failed" if test_passed is False else brief(error, 120)
             told = f"it claimed success at `{step.name}`, but {evidence}"
@@ -220,7 +215,7 @@ class Supervision:
         fits = (
             watch.over_quota()
             or watch.budgets.exceeded(step)
-            or watch.budgets.check(step, self._session.seconds, False)
+            or watch.budgets.check(step, self._session.log.seconds, False)
         )
         if isinstance(fits, Finding) and not verdict.stop and not (claims and test_passed):
             return self._apply(recovery.incident(fits, "stop", self.trace.steps))
@@ -245,9 +240,9 @@ class Supervision:
         elif action == "stop":
             watch.ending = ending("stopped", f"{incident['text']}.", final=True)
         elif action == "rollback":
-            self._session.emit({"type": "rollback", "rollback": incident["since"]})
+            self._session.log.emit(RolledBack(rollback=incident["since"]))
             self._restore()
-        reason = watch.ending["error"] if watch.ending else incident["text"]
+        reason = watch.ending.error if watch.ending else incident["text"]
         return Verdict("stop" if watch.ending else action, incident["rule"], reason, incident.get("note"))
 
 

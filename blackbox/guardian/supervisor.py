@@ -20,6 +20,7 @@ from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import say
+from blackbox.trace.events import Finished
 from blackbox.trace.providers import WRITABLE
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief, signature
@@ -64,9 +65,9 @@ class Supervisor:
 
     # What the session asks
 
-    def before(self, step: Step, patient: bool) -> Ruling:
+    def before_step(self, step: Step, can_wait: bool) -> Ruling:
         with within(None):
-            return self._guarded(lambda: self._before(step, patient), step)
+            return self._guarded(lambda: self._before(step, can_wait), step)
 
     def failed(self, step: Step, error: str) -> Ruling:
         with within(None):
@@ -76,11 +77,11 @@ class Supervisor:
         with within(None):
             self._guarded(lambda: self._ended(step))
 
-    def stirs(self, seconds: float) -> None:
+    def heartbeat(self, idle_seconds: float) -> None:
         with within(None):
-            self.watch.heart.stirs(seconds)
+            self.watch.heart.stirs(idle_seconds)
 
-    def finishing(self, value: Any, error: BaseException | None) -> dict[str, Any] | None:
+    def finishing(self, value: Any, error: BaseException | None) -> Finished | None:
         with within(None):
             self._guarded(lambda: self._finishing(value, error))
         return self.watch.ending
@@ -115,7 +116,7 @@ class Supervisor:
 
     # Each step
 
-    def _before(self, step: Step, patient: bool) -> Ruling:
+    def _before(self, step: Step, can_wait: bool) -> Ruling:
         watch = self.watch
         if (self._findings or self._ask_if_on_track or "findings" in self._work) and self._advance(
             "findings", self._handle
@@ -127,7 +128,7 @@ class Supervisor:
             watch.heart.stirs(left)
             return Ruling(wait=left)
         fits = watch.over_quota() or watch.budgets.check(
-            step, self._session.seconds, patient and time.monotonic() < self._moved + _PATIENCE
+            step, self._session.log.seconds, can_wait and time.monotonic() < self._moved + _PATIENCE
         )
         if isinstance(fits, Finding):
             fits.steps = [len(self._trace.steps)] if self._trace.steps else []
@@ -149,7 +150,7 @@ class Supervisor:
 
     def _through_gate(self, step: Step, number: int) -> Ruling | None:
         watch, key = self.watch, (step.name, step.request.key)
-        step.number, step.started = number, self._session.seconds
+        step.number, step.started = number, self._session.log.seconds
         if self._guardian.enforce and step.writes:
             if self._broken:
                 raise RuntimeError("it has missed an earlier step")
@@ -175,7 +176,7 @@ class Supervisor:
             self._findings.extend(watch.detectors.ended(step))
             while watch.detectors.unjudged and not watch.ending:
                 if not self._gate.admits(*watch.detectors.unjudged.pop(0), done=True):
-                    self._session.order(watch.ending)
+                    self._session.stop.request(watch.ending)
             self._ask_if_on_track |= self._guardian.on_track and (step.kind != "model" or not self._trace.tool_calls)
 
     def _handle(self) -> Work[None]:
@@ -241,7 +242,7 @@ class Supervisor:
         elif action == "retry_with_backoff":
             self._paused[incident["subject"]] = time.monotonic() + self._pause(self._guardian.repeats - 1)
 
-    def _held(self, incident: Incident) -> dict[str, Any]:
+    def _held(self, incident: Incident) -> Finished:
         answer = f"blackbox guardian approve|deny {incident.get('decision', self._trace.id)} --resume"
         return ending("held", f"{incident['text']}, and {incident['veto']}.\nWays forward: {answer}")
 

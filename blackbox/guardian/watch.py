@@ -21,15 +21,16 @@ from blackbox.guardian.policy import Situation
 from blackbox.guardian.recovery import Incident
 from blackbox.guardian.settings import Guardian
 from blackbox.trace.errors import StoreError, UsageError, say
+from blackbox.trace.events import Finished
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief
 
 STALL = "stall"
 
 
-def ending(status: str, why: str, **fields: Any) -> dict[str, Any]:
+def ending(status: str, why: str, **fields: Any) -> Finished:
     verb = "stopped it" if status == "stopped" else "holds it"
-    return {"status": status, "error": f"The guardian {verb}: {why}", "halted": True, "guardian": True} | fields
+    return Finished(status=status, error=f"The guardian {verb}: {why}", halted=True, guardian=True, **fields)
 
 
 class Watch:
@@ -41,7 +42,7 @@ class Watch:
         self.heart.pace(guardian.max_seconds)
         self.incidents = session.trace.incidents
         # How the run is to end, once that is decided.
-        self.ending: dict[str, Any] | None = None
+        self.ending: Finished | None = None
         self._channels = channels
         self._others: dict[str, float] | None = None
         self._told = {(one["rule"], one["subject"]) for one in self.incidents if one["passive"]}
@@ -134,7 +135,11 @@ class Watch:
         trace = self.session.trace
         doing = next((step.name for step in reversed(trace.steps[-50:]) if step.status == "started"), None)
         guardian = self.guardian
-        return {"budgets": self.budgets.to_json(self.session.seconds), "doing": doing, "restarts": guardian.recoveries}
+        return {
+            "budgets": self.budgets.to_json(self.session.log.seconds),
+            "doing": doing,
+            "restarts": guardian.recoveries,
+        }
 
     def _listen(self, connection: sqlite3.Connection, why: str | None) -> Callable[[], None] | None:
         self._count_others(connection)
@@ -143,7 +148,7 @@ class Watch:
         if (
             not reason
             and limit is not None
-            and self.session.seconds > limit + self.heart.interval
+            and self.session.log.seconds > limit + self.heart.interval
             and not self.session.closed
         ):
             return self._out_of_time
@@ -162,7 +167,7 @@ class Watch:
         if self._cancelled is None:
             self._cancelled = (why, time.monotonic())
             self.ending = self.ending or ending("stopped", "it stalled." if why == STALL else f"{why}.")
-            session.order(self.ending)
+            session.stop.request(self.ending)
         elif time.monotonic() > self._cancelled[1] + 2 and not (session.closed or self.heart.pulse.facts["alone"]):
             session.finish(None, None)
             session.conclude(False)

@@ -17,9 +17,9 @@ from typing import Any
 from blackbox.engine.project import Project
 from blackbox.guardian import alerts, incidents, quotas, recovery
 from blackbox.guardian.findings import Finding
-from blackbox.guardian.resuming import take_over
 from blackbox.guardian.settings import Guardian
 from blackbox.guardian.watch import STALL, ending
+from blackbox.runner import sessions
 from blackbox.sandbox import kill
 from blackbox.store import Store, heartbeats, owners, shipping
 from blackbox.store.heartbeats import Pulse
@@ -161,12 +161,9 @@ class Watcher:
                     store, run, pulse, Finding(_CRASH, [], "its process died"), _CRASH, self._channels
                 ) + self._after(run, dataclasses.replace(pulse, cancel=_CRASH))
             if pulse.cancel != _CRASH and not pulse.restarted:
-                session = take_over(Project.for_rerun(trace := store.load(run.id)), trace)
-                session.emit(
-                    {"type": "finish"}
-                    | ending("stopped", "it stalled." if pulse.cancel == STALL else f"{pulse.cancel}.")
-                )
-                session.conclude(False)
+                trace = store.load(run.id)
+                why = "it stalled." if pulse.cancel == STALL else f"{pulse.cancel}."
+                sessions.end_stored_run(Project.for_rerun(trace), trace, ending("stopped", why), False)
         if pulse.restarted and time.time() < pulse.restarted + _RESTART and run.status != "held":
             return []
         restarts = sum(one["action"] == "resume" for one in incidents.listed(store, run=run.id))

@@ -15,22 +15,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from blackbox.api.functions import rerunner_for
-from blackbox.causes.estimate import Limits, trials_for, without_check
+from blackbox.api.functions import prepare_rerun
+from blackbox.causes.estimate import TrialLimits, trials_for, without_check
 from blackbox.causes.trials import Job, Outcome, Stopped, Trials
 from blackbox.engine.budget import Budget, Meter
 from blackbox.engine.coroutines import complete
-from blackbox.engine.guard import Guard
 from blackbox.engine.scope import Halt, within
 from blackbox.regression.odds import Odds
 from blackbox.regression.pins import Pin
-from blackbox.runner.find_agent import Lost
-from blackbox.runner.rerun import Rerunner
-from blackbox.runner.target import Target
+from blackbox.runner import sessions
+from blackbox.runner.find_agent import AgentNotFound
+from blackbox.runner.prepare import PreparedRerun
+from blackbox.runner.rerun import Executor, rerun
+from blackbox.runner.spec import RerunSpec
 from blackbox.runner.workers import Forked, Inline, Workers
 from blackbox.runner.workers import Lost as Died
 from blackbox.store import Store
 from blackbox.trace.errors import Divergence, UsageError
+from blackbox.trace.events import Verdict
+from blackbox.trace.reasons import DivergenceKind, UnseenKind
 from blackbox.trace.run import Trace
 from blackbox.trace.text import brief
 
@@ -68,24 +71,26 @@ class Checked:
         return head | told | rest | {"divergence": self.divergence and self.divergence.to_json()}
 
 
-def _rerunner(pin: Pin, options: dict[str, Any]) -> Rerunner:
+def _prepared(pin: Pin, options: dict[str, Any]) -> PreparedRerun:
     options = options | {"agent": options.get("agent") or pin.agent}
-    return rerunner_for(pin.trace, **options)
+    return prepare_rerun(pin.trace, **options)
 
 
-def _replay(rerunner: Rerunner, target: Target, force: frozenset[str]) -> dict[str, Any]:
-    """A changed read is executed. If it then needs the network, it is served after all."""
-    start, plan = time.perf_counter(), dataclasses.replace(rerunner.plan, verify=True, stale=force)
+def _replay(recording: Trace, spec: RerunSpec, executor: Executor, force: frozenset[str]) -> dict[str, Any]:
+    """Replay a pin. A changed read is executed, and if it then needs the network, it is served after all."""
+    start, spec = time.perf_counter(), spec.with_rules(verify=True, stale=force)
     while True:
-        trace = rerunner.run(target, plan)
-        found, steps = trace.divergence, rerunner.recording.steps
-        inside = steps[found.step - 1].name if found and "tried to" in found.reason and found.step <= len(steps) else ""
-        if inside not in trace.unseen.get("changed", ()) or inside in plan.trusted:
+        trace = rerun(recording, spec, executor)
+        found = trace.divergence
+        if not found or found.kind is not DivergenceKind.REACHED_OUTSIDE or found.step > len(recording.steps):
             break
-        plan = dataclasses.replace(plan, trusted=plan.trusted | {inside})
+        inside = recording.step(found.step).name
+        if inside not in trace.unseen.get(UnseenKind.CHANGED, ()) or inside in spec.rules.trusted:
+            break
+        spec = spec.with_rules(trusted=spec.rules.trusted | {inside})
     status = "same" if trace.status in ("done", "error") else "changed"
     reason = found.reason if found else "" if status == "same" else trace.error or ""
-    if status == "same" and (verdict := _new_verdict(rerunner, target, trace)) is not None:
+    if status == "same" and (verdict := _new_verdict(recording, spec, executor, trace)) is not None:
         status, reason = "changed", f"every call matched, but its check now says that it {verdict}."
     checked, unchecked = changed_tools(trace)
     told: dict[str, Any] = {"checked": checked, "unchecked": unchecked, "seconds": time.perf_counter() - start}
@@ -102,14 +107,14 @@ def changed_tools(replayed: Trace) -> tuple[list[str], list[str]]:
     return [name for name in changed if name in ran], unchecked
 
 
-def _new_verdict(rerunner: Rerunner, target: Target, replayed: Trace) -> str | None:
+def _new_verdict(recording: Trace, spec: RerunSpec, executor: Executor, replayed: Trace) -> str | None:
     """What a named check says today, if it needs no network and says otherwise than it did."""
-    recording, check = rerunner.recording, target.criteria.check
+    check = executor.target.criteria.check
     named = (recording.header("origin") or {}).get("check") not in (None, "inline")
-    if not (check and named) or recording.workspace or recording.events[0].get("criteria_given") or replayed.error:
+    if not (check and named) or recording.workspace or recording.head.criteria_given or replayed.error:
         return None
-    before = next((event["passed"] for event in recording.events if event["type"] == "verdict"), None)
-    guard = Guard(rerunner.project, recording, rerunner.plan, online=False)
+    before = next((verdict.passed for verdict in recording.events_of(Verdict)), None)
+    guard = sessions.offline_session(executor.project, recording, spec.rules.permissions)
     try:
         with within(guard.root):
             answer = check(replayed)
@@ -119,8 +124,8 @@ def _new_verdict(rerunner: Rerunner, target: Target, replayed: Trace) -> str | N
     except (Exception, Halt):
         return None
     finally:
-        guard.released = True
-    return None if guard.refused or before in (None, passed) else "passes" if passed else "fails"
+        guard.release()
+    return None if guard.stop.refused or before in (None, passed) else "passes" if passed else "fails"
 
 
 def replay_pins(
@@ -133,10 +138,10 @@ def replay_pins(
         groups.setdefault(_shares_agent(pin) or index, []).append(index)
 
     def together(members: list[int]) -> None:
-        first = _rerunner(pins[members[0]], options)
+        first = _prepared(pins[members[0]], options)
         try:
-            first.with_agent(lambda target: _side_by_side(pins, members, first, target, jobs, force, results))
-        except Lost as lost:
+            first.with_executor(lambda executor: _side_by_side(pins, members, first, executor, jobs, force, results))
+        except AgentNotFound as lost:
             status = "gone" if lost.gone else "broken"
             results.update({index: Checked(pins[index], status, str(lost)) for index in members})
 
@@ -151,7 +156,7 @@ def replay_pins(
 
 def _shares_agent(pin: Pin) -> Any:
     """What pins have in common when finding the agent of one finds that of all."""
-    origin, arguments = pin.trace.header("origin") or {}, pin.trace.events[0]["refs"].get("arguments")
+    origin, arguments = pin.trace.header("origin") or {}, pin.trace.head.refs.get("arguments")
     if not origin.get("agent") or pin.agent or not arguments or b'"$":' in arguments.data:
         return None
     keys = ("agent", "script", "argv", "folder", "instrumented", "check")
@@ -161,18 +166,18 @@ def _shares_agent(pin: Pin) -> Any:
 def _side_by_side(
     pins: list[Pin],
     members: list[int],
-    first: Rerunner,
-    target: Target,
+    first: PreparedRerun,
+    executor: Executor,
     jobs: int,
     force: frozenset[str],
     results: dict[int, Checked],
 ) -> None:
     def one(index: int) -> dict[str, Any]:
-        trace, own = pins[index].trace, target
+        trace, own = pins[index].trace, executor.target
         if index != members[0]:
             given = trace.header("arguments")
-            own = dataclasses.replace(target, args=tuple(given["args"]), kwargs=given["kwargs"])
-        return _replay(first.of(trace), own, force)
+            own = dataclasses.replace(own, args=tuple(given["args"]), kwargs=given["kwargs"])
+        return _replay(trace, first.spec, dataclasses.replace(executor, target=own), force)
 
     def work(batch: list[int], meter: Meter) -> list[dict[str, Any]]:
         return list(map(one, batch))
@@ -211,28 +216,28 @@ def _in_scratch_store(trace: Trace) -> Iterator[None]:
             trace.store = before
 
 
-def _with_trials(pin: Pin, options: dict[str, Any], limits: Limits, budget: Budget, action: Any) -> Any:
-    def found(target: Target) -> Any:
-        if advice := without_check(pin.trace, target):
+def _with_trials(pin: Pin, options: dict[str, Any], limits: TrialLimits, budget: Budget, action: Any) -> Any:
+    def found(executor: Executor) -> Any:
+        if advice := without_check(pin.trace, executor):
             return advice
-        with trials_for(rerunner, target, limits, budget, "ci") as trials:
+        with trials_for(prepared, executor, limits, budget, "ci") as trials:
             return action(trials)
 
     with _in_scratch_store(pin.trace):
-        rerunner = _rerunner(pin, options)
-        return rerunner.with_agent(found)
+        prepared = _prepared(pin, options)
+        return prepared.with_executor(found)
 
 
 def carry_on(
     result: Checked,
     options: dict[str, Any],
-    limits: Limits,
+    limits: TrialLimits,
     budget: Budget,
     alpha: float,
     force: frozenset[str] = frozenset(),
 ) -> None:
     """From the first difference, as often as it takes to tell a change in the pass rate from luck."""
-    pin, job, spent = result.pin, Job((), plan={"onward": True, "verify": True, "stale": force}), budget.calls
+    pin, job, spent = result.pin, Job((), resample=False, verify=True, stale=force), budget.calls
     odds = Odds.of(pin.trace.passed is not False, pin.baseline, alpha)
 
     def judge(trials: Trials) -> None:
@@ -257,7 +262,7 @@ def carry_on(
         names = ("still_fails", "fixed") if pin.trace.passed is False else ("still_passes", "regressed")
         result.status, result.live = "inconclusive" if moved is None else names[moved], (passes, len(outcomes))
         result.reason = stopped if moved is None and stopped else result.reason
-        if not trials.target.criteria and (last := next((o for o in reversed(outcomes) if o.run), None)):
+        if not trials.executor.target.criteria and (last := next((o for o in reversed(outcomes) if o.run), None)):
             output = brief(trials.trace(last).plain_output, 300)
             result.reason += f" It has no check, so any end without an error passes. Its output is now: {output}"
         wanted = result.status in ("still_passes", "fixed")
@@ -269,10 +274,10 @@ def carry_on(
     result.live_model_calls, result.seconds = budget.calls - spent, result.seconds + time.perf_counter() - start
 
 
-def measure_baseline(pin: Pin, options: dict[str, Any], limits: Limits, budget: Budget, count: int) -> None:
+def measure_baseline(pin: Pin, options: dict[str, Any], limits: TrialLimits, budget: Budget, count: int) -> None:
     def measure(trials: Trials) -> None:
         try:
-            outcomes = trials.first(Job((), plan={"onward": True, "trial": True}), count)
+            outcomes = trials.first(Job(()), count)
         except Stopped as stop:
             raise UsageError(f"The baseline of run {pin.trace.id} could not be measured: {stop}.") from None
         judged = [outcome.passed for outcome in outcomes if outcome.passed is not None]

@@ -16,7 +16,7 @@ from blackbox.causes.signals import ADMITS
 from blackbox.causes.trials import Job, Outcome, Stopped, Trials
 from blackbox.engine.budget import Budget
 from blackbox.regression.faults import KINDS, Fault, Faults
-from blackbox.runner.target import Target
+from blackbox.runner.rerun import Executor
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox.trace.text import as_text, brief, signature
@@ -75,32 +75,32 @@ def crash_test(
     run: Trace | str, /, *, steps: Iterable[int] = (), faults: Iterable[str] = (), **options: Unpack[TrialOptions]
 ) -> CrashTest:
     """Plant each kind of fault at each step of a passing run, or only the `faults` and `steps` given."""
-    rerunner, limits = for_trials(run, dict(options))
-    trace, kinds = rerunner.recording, list(faults) or KINDS
+    prepared, limits = for_trials(run, dict(options))
+    trace, kinds = prepared.recording, list(faults) or KINDS
     if unknown := set(kinds) - set(KINDS):
         raise UsageError(f"`{min(unknown)}` is no fault. Use: {', '.join(KINDS)}.")
-    if trace.status != "done" or (trace.passed is False and not rerunner.judges_anew):
+    if trace.status != "done" or (trace.passed is False and not prepared.spec.judges_anew):
         raise UsageError(
             f"Run {trace.id} did not pass, and a crash test needs a run that did. Try: blackbox diagnose {trace.id}"
         )
-    source = Faults(trace, rerunner.project.settings)
+    source = Faults(trace, prepared.project.settings)
     planted = [
         one for step in list(map(trace.step, steps)) or trace.steps for one in source.at(step) if one.kind in kinds
     ]
     if not planted:
         raise UsageError(f"Run {trace.id} has no step that such a fault could be planted in.")
     planted.sort(key=lambda fault: (fault.edit.step.number, KINDS.index(fault.kind)))
-    budget = Budget(rerunner.project.catalog, trace, limits.max_calls, limits.max_cost)
+    budget = Budget(prepared.project.catalog, trace, limits.max_calls, limits.max_cost)
     report = CrashTest(trace.id, [Cell(f.edit.step.number, f.edit.step.name, f.kind, f.what) for f in planted])
 
-    def with_agent(target: Target) -> None:
-        if advice := without_check(trace, target):
+    def with_executor(executor: Executor) -> None:
+        if advice := without_check(trace, executor):
             raise UsageError(f"{advice}.")
-        rerunner.require_model(None)
-        with trials_for(rerunner, target, limits, budget, "crash test") as trials:
+        prepared.require_model(None)
+        with trials_for(prepared, executor, limits, budget, "crash test") as trials:
             limits.tell(
                 estimate(
-                    rerunner, len(trace.steps) // 2 + 1, (len(planted), 3 * len(planted)), budget, trials.ledger.resumed
+                    prepared, len(trace.steps) // 2 + 1, (len(planted), 3 * len(planted)), budget, trials.ledger.resumed
                 )
             )
             if not trials.recheck(None).passed and not budget.exhausted:
@@ -109,9 +109,9 @@ def crash_test(
             report.notes = trials.notes
             (trials.ledger.keep if report.stopped else trials.ledger.clear)()
 
-    rerunner.with_agent(with_agent)
+    prepared.with_executor(with_executor)
     report.live_model_calls, report.cost = budget.calls, budget.cost
-    rerunner.project.store.annotate(trace, "crash_test", crash_test=report.to_json())
+    prepared.project.store.annotate(trace, "crash_test", crash_test=report.to_json())
     return report
 
 

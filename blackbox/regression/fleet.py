@@ -19,7 +19,7 @@ from blackbox.engine.budget import Budget
 from blackbox.regression.pairing import Pairing, Pairs, Wanted
 from blackbox.runner.criteria import NoVerdict
 from blackbox.runner.llm import consult, json_in
-from blackbox.runner.target import Target
+from blackbox.runner.rerun import Executor
 from blackbox.store import Store
 from blackbox.trace.digest import digest
 from blackbox.trace.errors import UsageError
@@ -135,19 +135,19 @@ def fleet(
 class _Trial:
     def __init__(self, run: Trace | str, options: dict[str, Any]) -> None:
         self._options = options
-        self._rerunner, self._limits = for_trials(run, dict(options))
-        self._failed = failed = self._rerunner.recording
-        if failed.passed or (failed.passed is None and not self._rerunner.judges_anew):
+        self._prepared, self._limits = for_trials(run, dict(options))
+        self._failed = failed = self._prepared.recording
+        if failed.passed or (failed.passed is None and not self._prepared.spec.judges_anew):
             raise UsageError(f"Run {failed.id} is not a failure. Name one, or mark it: blackbox mark {failed.id} fail")
         if not failed.model_calls:
             raise UsageError(f"Run {failed.id} has no model call for a rule or another model to change.")
-        self._budget = Budget(self._rerunner.project.catalog, failed, self._limits.max_calls, self._limits.max_cost)
+        self._budget = Budget(self._prepared.project.catalog, failed, self._limits.max_calls, self._limits.max_cost)
         self._traces: dict[str, Trace] = {}
 
     def run(self, fix: dict[str, str], sample: int, margin: float) -> Fleet:
         failed, store = self._failed, Store(self._failed.store)
-        self._rerunner.with_agent(self._require_check)
-        self._rerunner.require_model(None)
+        self._prepared.with_executor(self._require_check)
+        self._prepared.require_model(None)
         if "model" in fix:
             self._budget.require_price(fix["model"])
         failures = [failed, *(one.run for one in look_alikes(failed))][:_MOST_FAILURES]
@@ -158,7 +158,7 @@ class _Trial:
         self._report = report = Fleet(failed.id, fix or {"rule": self._propose()}, margin, members, proposed=not fix)
         self._pairing = Pairing(report.fix, self._options, self._limits, self._budget, report.notes)
         least = 2 * (max(len(failures), 5) + max(len(passing), math.ceil(3.84 / margin)) * bool(passing))
-        self._limits.tell(estimate(self._rerunner, 1, (least, 2 * (sequential.MAX_PAIRS + MAX_PAIRS)), self._budget, 0))
+        self._limits.tell(estimate(self._prepared, 1, (least, 2 * (sequential.MAX_PAIRS + MAX_PAIRS)), self._budget, 0))
         if 0 < len(passing) < 10:
             report.notes.append(f"Regressions are bounded only on the inputs of {count(len(passing), 'passing run')}.")
         try:
@@ -169,12 +169,12 @@ class _Trial:
         store.annotate(failed, "fleet", fleet=report.to_json())
         return report
 
-    def _require_check(self, target: Target) -> None:
-        if advice := without_check(self._failed, target):
+    def _require_check(self, executor: Executor) -> None:
+        if advice := without_check(self._failed, executor):
             raise UsageError(f"{advice}.")
 
     def _propose(self) -> str:
-        catalog, note = self._rerunner.project.catalog, self._failed.annotation("diagnosis")
+        catalog, note = self._prepared.project.catalog, self._failed.annotation("diagnosis")
         if "repair" not in catalog.roles:
             raise UsageError(
                 "Give the fix with --rule or --model. To have one proposed, set the role `repair` in models.yaml."

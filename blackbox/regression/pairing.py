@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.api.functions import for_trials
-from blackbox.causes.estimate import Estimate, Limits, trials_for, without_check
+from blackbox.causes.estimate import Estimate, TrialLimits, trials_for, without_check
 from blackbox.causes.trials import Job, Outcome, Progress, Stopped
 from blackbox.engine.budget import Budget
-from blackbox.runner.rerun import Rerunner
-from blackbox.runner.target import Target
+from blackbox.runner.prepare import PreparedRerun
+from blackbox.runner.rerun import Executor
 from blackbox.runner.workers import NoWorkers
 from blackbox.trace.errors import BlackboxError, UsageError
 from blackbox.trace.run import Trace
@@ -34,11 +34,11 @@ class Wanted:
 
 class Pairing:
     def __init__(
-        self, fix: dict[str, str], options: dict[str, Any], limits: Limits, budget: Budget, notes: list[str]
+        self, fix: dict[str, str], options: dict[str, Any], limits: TrialLimits, budget: Budget, notes: list[str]
     ) -> None:
         self._fix, self._options, self._limits, self._budget, self._notes = fix, options, limits, budget, notes
         self._counts: dict[tuple[str, int], int] = {}
-        self._found: dict[str, tuple[Rerunner, Target]] = {}
+        self._found: dict[str, tuple[PreparedRerun, Executor]] = {}
         self._telling, self._abandoned = threading.Lock(), threading.Event()
 
     def run(self, wanted: list[Wanted]) -> list[Pairs]:
@@ -67,25 +67,24 @@ class Pairing:
             return [(Outcome(problem=str(error).partition("\n")[0]), Outcome())] * wanted.pairs
 
     def _here(self, wanted: Wanted) -> Pairs:
-        rerunner, _ = for_trials(wanted.run, dict(self._options))
-        return rerunner.with_agent(functools.partial(self._pairs, wanted, rerunner))
+        prepared, _ = for_trials(wanted.run, dict(self._options))
+        return prepared.with_executor(functools.partial(self._pairs, wanted, prepared))
 
     def _find(self, run: Trace) -> Pairs:
         if run.id not in self._found:
-            rerunner, _ = for_trials(run, dict(self._options))
-            self._found[run.id] = rerunner.with_agent(lambda target: (rerunner, target))
+            prepared, _ = for_trials(run, dict(self._options))
+            self._found[run.id] = prepared.with_executor(lambda executor: (prepared, executor))
         return []
 
     def _afar(self, wanted: Wanted, failure: Pairs) -> Pairs:
         return failure or self._or_broken(wanted, lambda: self._pairs(wanted, *self._found[wanted.run.id]))
 
-    def _pairs(self, wanted: Wanted, rerunner: Rerunner, target: Target) -> Pairs:
-        if advice := without_check(wanted.run, target):
+    def _pairs(self, wanted: Wanted, prepared: PreparedRerun, executor: Executor) -> Pairs:
+        if advice := without_check(wanted.run, executor):
             raise UsageError(advice)
-        plans: list[dict[str, Any]] = [{"fix": self._fix}, {}]
-        jobs = [Job((), plan={"onward": True, "trial": True} | plan, purpose=str(wanted.so_far)) for plan in plans]
+        jobs = [Job((), fix=fix, purpose=str(wanted.so_far)) for fix in (self._fix, {})]
         limits = dataclasses.replace(self._limits, progress=functools.partial(self._tell, wanted))
-        with trials_for(rerunner, target, limits, self._budget, "fleet") as trials:
+        with trials_for(prepared, executor, limits, self._budget, "fleet") as trials:
             trials.doing = f"{wanted.group} run {wanted.run.id}"
             try:
                 trials.run([(job, index) for index in range(wanted.pairs) for job in jobs])

@@ -16,7 +16,8 @@ from blackbox.store.events import is_chain
 from blackbox.store.redaction import Redactor
 from blackbox.trace.content import Blob, Chain, loads
 from blackbox.trace.errors import UsageError
-from blackbox.trace.run import Event, Trace
+from blackbox.trace.events import Event, Finished, Ground, RunStarted, StepEnded, StepStarted
+from blackbox.trace.run import Trace
 
 VERSION = 1
 MARK = "blackbox_pin"
@@ -102,32 +103,32 @@ def _checksum(document: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _written(trace: Trace, project: Path) -> list[Event]:
+def _written(trace: Trace, project: Path) -> list[dict[str, Any]]:
     # Times decide only races and time-outs. Elsewhere they would make every line of a diff change.
     timed = any((one.lane and not one.parent) or one.late or one.partial or not one.response for one in trace.steps)
     chains: dict[bytes, int] = {}
     bodies: dict[bytes, int] = {}
     events = []
-    for event in (event for event in trace.events if event["type"] != "ground"):
-        kept = {k: v for k, v in event.items() if k not in ("refs", "at") and not k.startswith("recorded_")}
-        kept |= {"at": round(event["at"], 3)} if timed and "at" in event else {}
-        if event["type"] in ("run", "finish"):
+    for event in (event for event in trace.events if not isinstance(event, Ground)):
+        kept = {k: v for k, v in event.to_json().items() if k not in ("refs", "at") and not k.startswith("recorded_")}
+        kept |= {"at": round(event.at, 3)} if timed and event.at is not None else {}
+        if isinstance(event, RunStarted | Finished):
             kept = {key: value for key, value in kept.items() if key not in _PASSING_FIELDS}
-        refs, number = {}, event.get("number") if event["type"] == "start" else None
-        for name, content in event.get("refs", {}).items():
+        refs, number = {}, event.number if isinstance(event, StepStarted) else None
+        for name, content in event.refs.items():
             if isinstance(content, Chain):
                 after = chains.get(content.parent.key) if content.parent else None
                 added = content.added if after else content.messages()
                 refs[name] = ({"after": after} if after else {}) | {"add": [blob.value for blob in added]}
                 chains.update({content.key: number} if number and name == "messages" else {})
-            elif name == "input" and number and event["kind"] == "model":
+            elif name == "input" and number and trace.step(number).kind == "model":
                 first = bodies.setdefault(content.hash, number)
                 refs[name] = content.value if first == number else {"as": first}
             elif name == "origin":
                 refs[name] = _origin(content.value, project)
             elif name != "change":
-                refs[name] = _opened(content.value) if event["type"] == "end" else content.value
-        events.append(kept | ({"refs": refs} if refs or event["type"] == "run" else {}))
+                refs[name] = _opened(content.value) if isinstance(event, StepEnded) else content.value
+        events.append(kept | ({"refs": refs} if refs or isinstance(event, RunStarted) else {}))
     if marks := [note["criteria"] for note in trace.annotations if note["kind"] == "mark" and note.get("criteria")]:
         events[0] |= {"criteria_given": True, "refs": events[0]["refs"] | {"criteria": marks[-1]}}
     return events
@@ -166,7 +167,7 @@ def _closed(outcome: dict[str, Any]) -> dict[str, Any]:
     return outcome
 
 
-def _read(events: list[Event], run: str) -> list[Event]:
+def _read(events: list[dict[str, Any]], run: str) -> list[Event]:
     starts: dict[int, dict[str, Any]] = {}
     for event in events:
         refs = event.get("refs", {})
@@ -182,4 +183,4 @@ def _read(events: list[Event], run: str) -> list[Event]:
         if event["type"] == "start":
             starts[event["number"]] = refs
     events[0]["id"] = run
-    return events
+    return list(map(Event.from_json, events))

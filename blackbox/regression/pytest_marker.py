@@ -16,22 +16,26 @@ from typing import Any
 import pytest
 
 from blackbox.capture import patches
-from blackbox.engine.policy import Plan
 from blackbox.engine.project import Project
-from blackbox.engine.rerun import Rerun
+from blackbox.engine.rules import Mode, Rules
 from blackbox.engine.session import Session
 from blackbox.regression.checking import Checked, changed_tools
 from blackbox.regression.pins import Pin
 from blackbox.regression.plugin import FOLDER
 from blackbox.regression.reports import details
-from blackbox.runner.call_agent import aconduct, conduct
+from blackbox.runner import sessions
+from blackbox.runner.call_agent import acall_agent, call_agent
 from blackbox.runner.origin import describe
+from blackbox.runner.rerun import Executor, arerun, rerun
+from blackbox.runner.spec import RerunSpec
 from blackbox.runner.target import Target
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError
 from blackbox.trace.origin import stand_in
+from blackbox.trace.run import Trace
 
 _AGAIN = "To record it again: pytest --blackbox=record"
+_REPLAY = RerunSpec(Rules(Mode.REPLAY, verify=True))
 
 
 def recording_of(item: pytest.Item) -> Path:
@@ -60,57 +64,79 @@ def stand_ins(path: Path | None) -> Iterator[None]:
             del os.environ[name]
 
 
-class _Take:
-    def __init__(self, item: pytest.Function, mode: str, target: Target) -> None:
-        path, temporary = recording_of(item), item.funcargs.get("tmp_path")
-        places = {"tmp_path": str(temporary)} if temporary else {}
-        self._replaying = mode != "record" and path.exists()
-        if mode == "replay" and not self._replaying:
-            pytest.fail(f"This test has no recording at {path}. Run it where it has its key, and commit that.", False)
-        patches.for_recording(target.agent)
-        patches.instruments()
-        self.session: Session
-        if self._replaying:
-            try:
-                self._pin = Pin.read(path, places)
-            except UsageError as error:
-                raise pytest.fail.Exception(f"{error} {_AGAIN}", pytrace=False) from None
-            patches.for_rerun(self._pin.trace)
-            self.session = Rerun(Project.for_rerun(self._pin.trace), self._pin.trace, Plan(verify=True), stored=False)
-            self.session.open(item.name, {})
-        else:
-            self.session = Session(project := Project.for_recording(), stored=False)
-            self.session.instrumented = True
-            origin, redact = describe(Target(target.agent), project.store.folder), self.session.redactor.redact
-            origin.update(instrumented=True, script=None, argv=[])
-            self.session.open(redact(item.name), {"origin": Blob.of(redact(origin))})
-            self._pin = Pin(path, self.session.trace, item.config.rootpath, places=places)
+class _MarkedTest:
+    """One call of a marked test. It replays its pin if it has one, and is recorded otherwise."""
 
-    def end(self, error: BaseException | None) -> None:
+    def __init__(self, item: pytest.Function, mode: str, test: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        self._item = item
+        self._path = recording_of(item)
+        temporary = item.funcargs.get("tmp_path")
+        self._places = {"tmp_path": str(temporary)} if temporary else {}
+        self.target = Target(test, args, kwargs, copies_arguments=False)
+        self.replays = mode != "record" and self._path.exists()
+        if mode == "replay" and not self.replays:
+            pytest.fail(
+                f"This test has no recording at {self._path}. Run it where it has its key, and commit that.", False
+            )
+        patches.for_recording(test)
+        patches.instruments()
+
+    def read_pin(self) -> tuple[Pin, Executor]:
+        try:
+            pin = Pin.read(self._path, self._places)
+        except UsageError as error:
+            raise pytest.fail.Exception(f"{error} {_AGAIN}", pytrace=False) from None
+        patches.for_rerun(pin.trace)
+        return pin, Executor(Project.for_rerun(pin.trace), self.target)
+
+    def start_recording(self) -> Session:
+        project = Project.for_recording()
+        log = sessions.new_log(project, stored=False)
+        origin = describe(Target(self.target.agent), project.store.folder)
+        origin.update(instrumented=True, script=None, argv=[])
+        log.open(log.redactor.redact(self._item.name), {"origin": Blob.of(log.redactor.redact(origin))})
+        return Session(project, log, sessions.RECORD, instrumented=True)
+
+    def write_pin(self, trace: Trace, error: BaseException | None) -> None:
         __tracebackhide__ = True
-        session = self.session
-        if error and not session.halted:  # the test's own failure says more than that it ended otherwise
+        if error:
             raise error
-        if isinstance(session, Rerun) and session.trace.status != "done":
-            told = details(Checked(self._pin, "changed", "", session.divergence)) or session.trace.error
-            pytest.fail(f"This test no longer makes its recorded calls. {told}\n{_AGAIN}", False)
-        if not self._replaying:
-            self._pin.write()
-        for why in changed_tools(session.trace)[1]:
-            warnings.warn(f"{why}. {_AGAIN}", stacklevel=1)
+        Pin(self._path, trace, self._item.config.rootpath, places=self._places).write()
+
+
+def _judge_replay(pin: Pin, replayed: Trace) -> None:
+    __tracebackhide__ = True
+    if replayed.raised:  # the test's own failure says more than that it ended otherwise
+        raise replayed.raised
+    if replayed.status != "done":
+        difference = details(Checked(pin, "changed", "", replayed.divergence)) or replayed.error
+        pytest.fail(f"This test no longer makes its recorded calls. {difference}\n{_AGAIN}", False)
+    for why in changed_tools(replayed)[1]:
+        warnings.warn(f"{why}. {_AGAIN}", stacklevel=1)
 
 
 def wrapped(item: pytest.Function, mode: str) -> Callable[..., Any]:
+    """Return the test's function, made to record or replay itself."""
     test = item.obj
 
     def plain(*args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
-        take = _Take(item, mode, target := Target(test, args, kwargs))
-        take.end(conduct(take.session, target))
+        marked = _MarkedTest(item, mode, test, args, kwargs)
+        if marked.replays:
+            pin, executor = marked.read_pin()
+            _judge_replay(pin, rerun(pin.trace, _REPLAY, executor))
+        else:
+            session = marked.start_recording()
+            marked.write_pin(session.trace, call_agent(session, marked.target))
 
     async def awaited(*args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
-        take = _Take(item, mode, target := Target(test, args, kwargs))
-        take.end(await aconduct(take.session, target))
+        marked = _MarkedTest(item, mode, test, args, kwargs)
+        if marked.replays:
+            pin, executor = marked.read_pin()
+            _judge_replay(pin, await arerun(pin.trace, _REPLAY, executor))
+        else:
+            session = marked.start_recording()
+            marked.write_pin(session.trace, await acall_agent(session, marked.target))
 
     return functools.wraps(test)(awaited if inspect.iscoroutinefunction(test) else plain)

@@ -2,45 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
 from typing import Any
 
 from blackbox.api import functions
-from blackbox.engine.supervision import GO, Ruling
+from blackbox.engine.rules import Mode, Rules
 from blackbox.evidence.claims import Claim
 from blackbox.evidence.gate import Gate
-from blackbox.runner.process import recording
-from blackbox.store.redaction import Redactor
+from blackbox.runner.prepare import PreparedRerun
+from blackbox.runner.spec import RerunSpec
 from blackbox.trace import values
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
-from blackbox.trace.origin import relocated
 from blackbox.trace.run import Trace
-from blackbox.trace.step import Step
-
-
-class _NoPayments:
-    """An experiment is run again for real, but no re-run pays."""
-
-    def before(self, step: Step, patient: bool) -> Ruling:
-        told = f"`{step.name}` moves money, which a recheck never does."
-        return (
-            Ruling(ending={"status": "held", "error": told, "halted": True}, hold=True)
-            if step.effect == "money"
-            else GO
-        )
-
-    def failed(self, step: Step, error: str) -> Ruling:
-        return GO
-
-    def ended(self, step: Step) -> None: ...
-
-    def stirs(self, seconds: float) -> None: ...
-
-    def finishing(self, value: Any, error: BaseException | None) -> None: ...
-
-    def close(self) -> None: ...
 
 
 def recheck(gate: Gate, claim: Claim, made: dict[str, Trace]) -> dict[str, Any]:
@@ -65,22 +38,11 @@ def recheck(gate: Gate, claim: Claim, made: dict[str, Trace]) -> dict[str, Any]:
 
 
 def _again(trace: Trace) -> Trace:
-    origin = relocated(trace)
-    command = origin.get("command")
-    if command is None or any(step.kind == "tool" and step.writes for step in trace.steps):
+    if "command" in (trace.header("origin") or {}) and not any(step.writes for step in trace.steps):
+        # An experiment is run for real, so that it writes its result files. A write that it has gained is held.
+        spec = RerunSpec(Rules(Mode.RECHECK), sandbox=False)
+    else:
         # An agent that acts is forked, so that its writes are served or held.
-        rerunner = functions.rerunner_for(trace)
         reads = frozenset(step.name for step in trace.steps if step.effect == "read")
-        plan = dataclasses.replace(rerunner.plan, onward=True, verify=True, stale=reads)
-        return rerunner.with_agent(lambda target: rerunner.run(target, plan))
-    try:
-        with contextlib.chdir(origin["folder"]):
-            options = {key: command[key] for key in ("depends", "outputs", "check")}
-            argv = Redactor().refill(command["argv"])
-            session, target = recording.prepare(
-                argv, name=trace.name, proxy=command["how"] == "proxy", echo=2, **options
-            )
-            session.supervisor = _NoPayments()
-            return recording.record(session, target)
-    except FileNotFoundError:
-        raise UsageError(f"The folder of run {trace.id}, {origin['folder']}, is gone.") from None
+        spec = RerunSpec(Rules(Mode.FORK, verify=True, stale=reads))
+    return PreparedRerun(trace, spec).run(spec)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from blackbox.causes.estimate import Limits
+from blackbox.causes.estimate import TrialLimits
 from blackbox.causes.similar import failures, proven_repairs
 from blackbox.config.files import nearest
 from blackbox.config.models import load_catalog
@@ -30,12 +30,12 @@ def project_root(start: Path | None = None) -> Path:
 
 
 def _input(trace: Trace) -> tuple[str, bytes]:
-    arguments = trace.events[0]["refs"].get("arguments")
+    arguments = trace.head.refs.get("arguments")
     return trace.name, arguments.hash if arguments else b""
 
 
 class Suite:
-    def __init__(self, folder: str | None, options: dict[str, Any], limits: Limits) -> None:
+    def __init__(self, folder: str | None, options: dict[str, Any], limits: TrialLimits) -> None:
         """The folder is `pins` here, or at the top of the repository."""
         here = Path(folder or FOLDER)
         self.folder = (here if folder or here.is_dir() else project_root() / FOLDER).resolve()

@@ -18,7 +18,7 @@ from blackbox.trace.user_code import find_class, is_library_file
 Gained = tuple[list[str], list[str]]
 
 
-class Warmth:
+class AfterFork:
     def __init__(self) -> None:
         kinds: tuple[type, ...] = (random.Random, ThreadPoolExecutor)
         if numpy := sys.modules.get("numpy.random"):

@@ -16,36 +16,38 @@ from blackbox.runner.criteria import Criteria, NoVerdict, on_intent
 from blackbox.runner.target import Target
 from blackbox.trace import values
 from blackbox.trace.errors import say
+from blackbox.trace.events import Note
+from blackbox.trace.reasons import NoteKind
 from blackbox.trace.user_code import claim
 
 T = TypeVar("T")
 
 
-def conduct(session: Session, target: Target, referee: Scope | None = None) -> BaseException | None:
-    """Run the agent to its end and return what it raised. The check runs in the scope `referee`."""
+def call_agent(session: Session, target: Target, check_scope: Scope | None = None) -> BaseException | None:
+    """Run the agent to its end and return what it raised. The check runs in the scope `check_scope`."""
     try:
         value = _call(session, target)
         if _is_async(value):
-            return complete(_carry_on(session, value, target.criteria, referee))
+            return complete(_carry_on(session, value, target.criteria, check_scope))
         block(session.drain())
     except BaseException as error:
         if not session.closed:
-            close(session, target.criteria, None, error, referee)
+            close(session, target.criteria, None, error, check_scope)
         return error
-    close(session, target.criteria, value, None, referee)
+    close(session, target.criteria, value, None, check_scope)
     return None
 
 
-async def aconduct(session: Session, target: Target, referee: Scope | None = None) -> BaseException | None:
+async def acall_agent(session: Session, target: Target, check_scope: Scope | None = None) -> BaseException | None:
     try:
         if inspect.iscoroutinefunction(target.agent) or inspect.isasyncgenfunction(target.agent):
             value = _call(session, target)
         else:
             value = await asyncio.to_thread(_call, session, target)
     except BaseException as error:
-        await aclose(session, target.criteria, None, error, referee)
+        await aclose(session, target.criteria, None, error, check_scope)
         return error
-    return await _carry_on(session, value, target.criteria, referee)
+    return await _carry_on(session, value, target.criteria, check_scope)
 
 
 def _call(session: Session, target: Target) -> Any:
@@ -59,7 +61,9 @@ def _is_async(value: Any) -> bool:
     return inspect.isawaitable(value) or inspect.isasyncgen(value)
 
 
-async def _carry_on(session: Session, value: Any, criteria: Criteria, referee: Scope | None) -> BaseException | None:
+async def _carry_on(
+    session: Session, value: Any, criteria: Criteria, check_scope: Scope | None
+) -> BaseException | None:
     async def whole() -> Any:
         if inspect.isasyncgen(value):
             return [item async for item in value]
@@ -69,7 +73,7 @@ async def _carry_on(session: Session, value: Any, criteria: Criteria, referee: S
     try:
         await suspend(session.drain())
     finally:
-        await aclose(session, criteria, result, error, referee)
+        await aclose(session, criteria, result, error, check_scope)
     return error
 
 
@@ -86,27 +90,29 @@ async def outcome_of(session: Session, start: Callable[[], Awaitable[Any]]) -> t
     # In a task of its own, which can be cancelled without the caller if it hangs after a halt.
     with within(None):
         task = asyncio.ensure_future(outcome())
-    session.rousers.add(functools.partial(task.get_loop().call_soon_threadsafe, task.cancel))
+    session.stop.rousers.add(functools.partial(task.get_loop().call_soon_threadsafe, task.cancel))
     try:
         return await task
     except asyncio.CancelledError as error:  # before it had begun
         return None, error
 
 
-def close(session: Session, criteria: Criteria, value: Any, error: BaseException | None, referee: Scope | None) -> None:
-    with _Verdict(session, criteria, value, error) as verdict:
-        if verdict.check:
-            with within(referee):
-                answer = verdict.check(session.trace)
-            verdict.passed = bool(complete(_awaited(answer, referee)) if inspect.isawaitable(answer) else answer)
-
-
-async def aclose(
-    session: Session, criteria: Criteria, value: Any, error: BaseException | None, referee: Scope | None
+def close(
+    session: Session, criteria: Criteria, value: Any, error: BaseException | None, check_scope: Scope | None
 ) -> None:
     with _Verdict(session, criteria, value, error) as verdict:
         if verdict.check:
-            with within(referee):
+            with within(check_scope):
+                answer = verdict.check(session.trace)
+            verdict.passed = bool(complete(_awaited(answer, check_scope)) if inspect.isawaitable(answer) else answer)
+
+
+async def aclose(
+    session: Session, criteria: Criteria, value: Any, error: BaseException | None, check_scope: Scope | None
+) -> None:
+    with _Verdict(session, criteria, value, error) as verdict:
+        if verdict.check:
+            with within(check_scope):
                 answer = verdict.check(session.trace)
                 verdict.passed = bool(await answer if inspect.isawaitable(answer) else answer)
 
@@ -127,7 +133,7 @@ class _Verdict:
         if session.trace.trial and session.trace.status == "held" and criteria.check:
             self.check = on_intent(criteria.check)
         self.passed = criteria.without_check(session.trace) if ended and not self.check else None
-        if session.trace.ending.get("guardian") and session.trace.status == "stopped":
+        if session.trace.ended_by_guardian and session.trace.status == "stopped":
             self.passed = False
 
     def __enter__(self) -> _Verdict:
@@ -141,9 +147,11 @@ class _Verdict:
         ):
             self.passed = False
         elif isinstance(error, Exception | Halt):
-            self._session.check_error = error
+            trace.check_error = error
             told = self._session.redactor.redact(values.describe(error))
-            self._session.emit({"type": "note", "text": f"The check raised {told}, so there is no verdict."})
+            self._session.log.emit(
+                Note(text=f"The check raised {told}, so there is no verdict.", kind=NoteKind.CHECK_RAISED.value)
+            )
             if not trace.trial:
                 say(f"warning: the check of run {trace.id} raised {told}")
         self._session.conclude(self.passed)

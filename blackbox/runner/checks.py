@@ -12,15 +12,18 @@ from pathlib import Path
 
 from blackbox.config.models import Catalog, Model
 from blackbox.engine.scope import active, within
+from blackbox.engine.session import session_of
 from blackbox.runner.criteria import Check, NoVerdict
 from blackbox.runner.llm import consult, json_in
 from blackbox.trace.digest import digest
 from blackbox.trace.errors import UsageError
+from blackbox.trace.events import Note
+from blackbox.trace.reasons import NoteKind
 from blackbox.trace.run import Trace
 from blackbox.trace.text import as_text, brief
+from blackbox.workspace.observer import private_copy
 
 JUDGE = "judge:"
-COMPLAINT = "In some trials the check exited with"
 _FUNCTION = re.compile(r"(?:[\w.]+|[^|&;<>]*\.py):[A-Za-z_][\w.]*")
 _TIMEOUT = 600
 _JUDGING = (
@@ -53,7 +56,7 @@ class Command:
         held = [{"name": step.name, "arguments": step.plain_input} for step in trace.steps if step.status == "held"]
         output = as_text(held[0] if held else trace.plain_output if trace.result else "").encode(errors="replace")
         scope = active()
-        with within(scope if scope and scope.session.private else None), tempfile.TemporaryDirectory() as folder:
+        with within(scope if scope and private_copy(scope) else None), tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "trace.json")
             path.write_text(json.dumps(trace.to_json()))
             shown = output[:30_000].replace(b"\0", b"").decode(errors="ignore")
@@ -74,9 +77,8 @@ class Command:
         if not 0 <= done.returncode < 126:  # not found, not executable, or killed
             raise NoVerdict(f"`{self.line}` could not run: {said}")
         if done.returncode > 1 and done.stderr.strip() and scope and trace.trial:  # it may be the check that is broken
-            trace.apply(
-                {"type": "note", "text": scope.session.redactor.redact(f"{COMPLAINT} {done.returncode}: {said}")}
-            )
+            complaint = f"In some trials the check exited with {done.returncode}: {said}"
+            trace.apply(Note(text=session_of(scope).redactor.redact(complaint), kind=NoteKind.CHECK_COMPLAINED.value))
         return done.returncode == 0
 
 
@@ -90,7 +92,7 @@ class Judge:
         scope = active()
         asked = json.dumps({"requirement": self.requirement, "run": digest(trace)}, ensure_ascii=False)
         messages = [{"role": "system", "content": _JUDGING}, {"role": "user", "content": asked}]
-        reply = consult(self.catalog, self.model, messages, scope.session.meter if scope else None)
+        reply = consult(self.catalog, self.model, messages, session_of(scope).meter if scope else None)
         passed = (json_in(reply.text) or {}).get("passed")
         if not isinstance(passed, bool):
             raise NoVerdict(f"the judge gave no verdict: {brief(reply.text, 100)}")

@@ -19,12 +19,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from blackbox.engine.guard import Guard
-from blackbox.engine.policy import Plan
 from blackbox.engine.project import Project
+from blackbox.engine.rules import Permissions
 from blackbox.engine.scope import Halt, active, within
+from blackbox.engine.session import Session, session_of
 from blackbox.runner import origin as origins
+from blackbox.runner import sessions
 from blackbox.runner.criteria import Criteria
+from blackbox.runner.nesting import ScriptCalls
 from blackbox.runner.record import remembered
 from blackbox.runner.target import Target
 from blackbox.store.redaction import Redactor, missing_secret
@@ -41,7 +43,7 @@ _process = threading.RLock()
 scripts_run: list[str] = []
 
 
-class Lost(UsageError):
+class AgentNotFound(UsageError):
     """The agent, or its check, cannot be found."""
 
     # It is no longer there, as opposed to being there and failing to load.
@@ -55,13 +57,13 @@ class Finder(Generic[T]):
         self,
         project: Project,
         recording: Trace,
-        plan: Plan,
+        permissions: Permissions,
         action: Callable[[Target], T],
         replay: Callable[[Trace, Target], Trace],
     ) -> None:
         self._project = project
         self._recording = recording
-        self._plan = plan
+        self._permissions = permissions
         self._action = action
         self._replay = replay
         self._origin: dict[str, Any] = relocated(recording)
@@ -79,7 +81,7 @@ class Finder(Generic[T]):
             return self._action(dataclasses.replace(known, agent=agent) if agent else known)
         if callable(agent):
             return self._action(self._target(agent))
-        if (scope := active()) and isinstance(scope.session, Guard) and scope.session.on_run:
+        if (scope := active()) and session_of(scope).observer(ScriptCalls):
             raise self._lost("the script that made it is already being run again")
         origin = self._origin
         if agent and agent.rpartition(":")[0].endswith(".py"):
@@ -122,7 +124,7 @@ class Finder(Generic[T]):
             gone = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
             raise self._lost(f"importing `{name}` {self._failure(guard, error)}", role, gone=gone) from None
         finally:
-            guard.released = True
+            guard.release()
 
     def _target(self, agent: Callable[..., Any], namespace: dict[str, Any] | None = None) -> Target:
         rebuild = values.rebuild_warily if self._recording.imported else values.rebuild
@@ -143,7 +145,7 @@ class Finder(Generic[T]):
         return Target(agent, tuple(arguments.get("args", ())), arguments.get("kwargs", {}), Criteria(check))
 
     def _has_plain_arguments(self) -> bool:
-        data = self._recording.events[0]["refs"]["arguments"].data
+        data = self._recording.head.refs["arguments"].data
         return b'"$":"opaque"' not in data and b'"__main__:' not in data and b"<locals>" not in data
 
     # The script
@@ -175,7 +177,7 @@ class Finder(Generic[T]):
             # It may have got far enough to define the agent, and stopped only for want of a person or the network.
             module_name, _, path = (origin["agent"] or ":").partition(":")
             agent = attribute(sys.modules.get(module_name), path) if path else None
-            if not callable(agent) or b'"$":"opaque"' in self._recording.events[0]["refs"]["arguments"].data:
+            if not callable(agent) or b'"$":"opaque"' in self._recording.head.refs["arguments"].data:
                 raise self._lost(f"running {os.path.basename(script)} again {failure}", gone=failure is passed_by)
             return self._action(self._target(agent, vars(module)))
         finally:
@@ -187,15 +189,15 @@ class Finder(Generic[T]):
         if self._outcome:
             raise Halt
         arguments, _ = origins.encode_arguments(live, self._redactor)
-        counts, wanted = self._calls.count(live.name, arguments), self._recording.events[0].get("call", {})
-        same = arguments.hash == self._recording.events[0]["refs"]["arguments"].hash
+        counts, wanted = self._calls.count(live.name, arguments), self._recording.head.call or {}
+        same = arguments.hash == self._recording.head.refs["arguments"].hash
         reached = same and counts["with_arguments"] == wanted.get("with_arguments")
         # Other arguments at the same place came from a clock or a person, or the script's list of cases has changed.
         in_place = wanted.get("main_thread") and counts["of_agent"] == wanted["of_agent"]
         if in_place and not reached and live.name == self._origin["function"]:
             runs = self._project.store.runs(owner=self._origin.get("process", ""), name=self._recording.name)
             reached = same or sum(run.parent is None for run in runs) <= 1
-            self._in_place = dataclasses.replace(live, criteria=Criteria())
+            self._in_place = live.unjudged()
         if not (reached and live.name == self._origin["function"]):
             return self._earlier_run(live, counts["overall"])
         self._outcome.append((None, None))
@@ -229,7 +231,7 @@ class Finder(Generic[T]):
         if overall is None:
             overall = self._calls.count(live.name, origins.encode_arguments(live, self._redactor)[0])["overall"]
         for sibling in self._made_by_script():
-            if sibling.parent is None and sibling.events[0].get("call", {}).get("overall") == overall:
+            if sibling.parent is None and (sibling.head.call or {}).get("overall") == overall:
                 with within(None):
                     replayed = self._replay(sibling, live)
                 if replayed.status != "diverged":
@@ -254,13 +256,12 @@ class Finder(Generic[T]):
 
     # Shared by both ways
 
-    def _guard(self, on_run: Callable[[Target], Trace]) -> Guard:
-        guard = Guard(self._project, self._recording, self._plan, online=False)
-        guard.on_run, guard.on_fork = on_run, self._earlier_fork
-        return guard
+    def _guard(self, on_run: Callable[[Target], Trace]) -> Session:
+        calls = ScriptCalls(on_run, self._earlier_fork)
+        return sessions.offline_session(self._project, self._recording, self._permissions, calls)
 
     @contextlib.contextmanager
-    def _quietly(self, guard: Guard) -> Iterator[None]:
+    def _quietly(self, guard: Session) -> Iterator[None]:
         """What is printed on the way to the agent was printed the first time, and nobody answers a prompt."""
         streams = (sys.stdout, sys.stderr, sys.stdin)
         sys.stdout, sys.stdin = _Muted(sys.stdout), io.TextIOWrapper(io.BytesIO())
@@ -272,9 +273,9 @@ class Finder(Generic[T]):
             muted.muted = False
             sys.stdout, sys.stderr, sys.stdin = streams
 
-    def _failure(self, guard: Guard, error: BaseException) -> str:
-        if guard.refused:
-            return f"tried to {guard.refused}, which is refused on the way to an agent"
+    def _failure(self, guard: Session, error: BaseException) -> str:
+        if guard.stop.refused:
+            return f"tried to {guard.stop.refused}, which is refused on the way to an agent"
         hint = " (a re-run answers no prompt)" if isinstance(error, EOFError) else ""
         if isinstance(error, ImportError) and self._origin.get("python") not in (None, sys.executable):
             hint = f" (it was recorded with {self._origin['python']})"
@@ -282,7 +283,9 @@ class Finder(Generic[T]):
 
     def _lost(self, why: str, role: str = "agent", *, gone: bool = False) -> UsageError:
         form = "MODULE" if role == "tools" else "module:function"
-        lost = Lost(f"The {role} of run {self._recording.id} cannot be found: {why}. Name it with --{role} {form}.")
+        lost = AgentNotFound(
+            f"The {role} of run {self._recording.id} cannot be found: {why}. Name it with --{role} {form}."
+        )
         lost.gone = gone and role == "agent"
         return lost
 

@@ -14,13 +14,14 @@ from blackbox.engine.call import Call
 from blackbox.engine.coroutines import complete
 from blackbox.engine.edits import Edit
 from blackbox.engine.project import Project
-from blackbox.engine.rerun import Rerun
 from blackbox.engine.scope import active
+from blackbox.engine.session import session_of
 from blackbox.runner.target import Target
 from blackbox.runner.tool_loop import calls, kit
 from blackbox.runner.tool_loop.layout import is_chat
 from blackbox.runner.tool_loop.play import Loop
 from blackbox.trace.errors import UsageError
+from blackbox.trace.reasons import HoldReason
 from blackbox.trace.run import Trace
 from blackbox.trace.text import as_text
 
@@ -33,6 +34,13 @@ _CONVERSATION = ("messages", "history", "conversation")
 
 class CannotRun(UsageError):
     """The import can be read and ranked, but not re-run as it is."""
+
+
+def rests_on(recording: Trace, agent: object) -> str | None:
+    """Return what plays the agent of an import: the built-in `loop`, or the `agent` that the user gave."""
+    if not recording.imported:
+        return None
+    return "agent" if agent else "loop"
 
 
 def loop_for(recording: Trace, project: Project, model: str | None, tools: Any, simulate_user: bool) -> Target:
@@ -80,18 +88,20 @@ def with_own_code(recording: Trace, target: Target) -> Target:
 
     def converse(*args: Any, **kwargs: Any) -> Any:
         scope, history = active(), list(args[0]) if whole and args else []
-        assert scope and isinstance(scope.session, Rerun)
-        session = scope.session
+        assert scope
+        session = session_of(scope)
         output = _finished(agent(*args, **kwargs))
-        for step in (step for step in session.recording.steps if step.kind == "user"):
-            if session.past_change and (session.plan.trial or as_text(output) != step.plain_input.get("prompt")):
+        for step in (step for step in recording.steps if step.kind == "user"):
+            if calls.is_past_change(session) and (
+                session.rules.trial or as_text(output) != step.plain_input.get("prompt")
+            ):
                 session.note("It stopped at the user's next turn, which the recording cannot answer.")
                 break
             said = calls.shown(
-                calls.begin(session, Call("user", "user", step.request, "read", impossible=calls.NO_CODE)).step
+                calls.begin(session, Call("user", "user", step.request, "read", impossible=HoldReason.NO_CODE)).step
             )
             history += [{"role": "assistant", "content": as_text(output)}, {"role": "user", "content": said}]
-            if any(later.kind == "model" for later in session.recording.steps[step.number :]):
+            if any(later.kind == "model" for later in recording.steps[step.number :]):
                 output = _finished(agent(list(history) if whole else said))
         return output
 

@@ -3,24 +3,35 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from blackbox.engine.coroutines import complete
-from blackbox.engine.guard import Guard
+from blackbox.engine.observers import Observer
 from blackbox.engine.scope import Scope
+from blackbox.engine.session import session_of
 from blackbox.runner.target import Target
 from blackbox.trace import values
 from blackbox.trace.run import Trace
 
 
+@dataclass
+class ScriptCalls(Observer):
+    """While a script is being run again to find its agent, its calls of `run` and `fork` go here instead."""
+
+    on_run: Callable[[Target], Trace]
+    on_fork: Callable[[], Trace]
+
+
 def script_run(scope: Scope, target: Target) -> Trace | None:
-    """The run that a script made here the first time, if it is being run again to find an agent."""
-    session = scope.session
-    return session.on_run(target) if isinstance(session, Guard) and session.on_run else None
+    """Return the run that a script made here the first time, if it is being run again to find an agent."""
+    script = session_of(scope).observer(ScriptCalls)
+    return script.on_run(target) if script else None
 
 
 def inner_run(scope: Scope, target: Target, name: str | None) -> Trace:
-    first = len(scope.session.trace.steps)
+    first = len(session_of(scope).trace.steps)
     try:
         value = target.agent(*target.args, **target.kwargs)
         return _view(scope, target, name, first, complete(value) if inspect.iscoroutine(value) else value, None)
@@ -29,7 +40,7 @@ def inner_run(scope: Scope, target: Target, name: str | None) -> Trace:
 
 
 async def ainner_run(scope: Scope, target: Target, name: str | None) -> Trace:
-    first = len(scope.session.trace.steps)
+    first = len(session_of(scope).trace.steps)
     try:
         value = target.agent(*target.args, **target.kwargs)
         return _view(scope, target, name, first, await value if inspect.isawaitable(value) else value, None)
@@ -39,7 +50,7 @@ async def ainner_run(scope: Scope, target: Target, name: str | None) -> Trace:
 
 def _view(scope: Scope, target: Target, name: str | None, first: int, value: Any, error: Exception | None) -> Trace:
     """The part of the outer run that began meanwhile, under the outer run's id."""
-    outer = scope.session.trace
+    outer = session_of(scope).trace
     view = Trace(id=outer.id, name=name or target.name, steps=outer.steps[first:], returned=value, store=outer.store)
     view.status, view.error = ("error", values.describe(error)) if error else ("done", None)
     view.model_calls, view.tool_calls = (sum(step.kind == kind for step in view.steps) for kind in ("model", "tool"))

@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from blackbox.engine.session import Session
+from blackbox.engine.process_wide import process_wide
 from blackbox.runner.target import Target
 from blackbox.store import owners, secrets
 from blackbox.store.redaction import Redactor
@@ -59,7 +59,7 @@ def describe(target: Target, store: Path) -> dict[str, Any]:
         "python": sys.executable,
         "process": owners.this_process(),
         "endpoints": {name: environment[name] for name in _ENDPOINTS if name in environment},
-        "instrumented": Session.instrumented,
+        "instrumented": process_wide.instrumented,
         "keys": sorted(secrets.in_environment(environment)),
     }
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from blackbox.engine.project import Project
 from blackbox.engine.session import Session
-from blackbox.runner import origin
+from blackbox.runner import origin, sessions
 from blackbox.runner.target import Target
 from blackbox.source import collector
 from blackbox.trace.content import Blob
@@ -27,8 +27,8 @@ def start_recording(
 ) -> Session:
     """Without `keep`, the arguments are held on to only if the store alone could not call the agent again."""
     project = Project.for_recording()
-    session = Session(project, stored=True)
-    redactor, session.notes = session.redactor, collector.for_run(project.store.folder, target.criteria.check)
+    log = sessions.new_log(project, stored=True)
+    redactor, source = log.redactor, collector.for_run(project.store.folder, target.criteria.check)
     where = origin.describe(target, project.store.folder)
     redactor.redact(where["argv"])  # a key on the command line is likely among the arguments too
     arguments, whole = origin.encode_arguments(target, redactor)
@@ -36,9 +36,10 @@ def start_recording(
     refs |= {key: Blob.of(redactor.redact(value)) for key, value in (headers or {}).items()}
     if criteria := target.criteria.to_json():
         refs["criteria"] = Blob.of(redactor.redact(criteria))
-    session.open(redactor.redact(name or target.name), refs, call=_calls.count(target.name, arguments))
-    if workspace:
-        session.watch(workspace)
+    log.open(redactor.redact(name or target.name), refs, call=_calls.count(target.name, arguments))
+    shipping = sessions.Shipping(project)
+    observers = sessions.present(sessions.workspace_observer(log, project.store.folder, workspace), source, shipping)
+    session = Session(project, log, sessions.RECORD, observers=observers)
     importable = where["agent"] and not where["agent"].startswith("__main__:")
     if keep or not (whole and importable):
         remember(session.trace, target.frozen())
@@ -63,10 +64,17 @@ def remembered(trace: Trace) -> Target | None:
 
 
 def report(trace: Trace) -> Trace:
-    """One line for a run that did not end well, with the next command."""
-    if trace.status in ("error", "stopped", "held", "diverged"):
-        what = {"error": "raised ", "stopped": "was stopped by "}.get(trace.status, f"ended as {trace.status}: ")
-        what, next_ = ("ended. ", "guardian report") if trace.ending.get("guardian") else (what, "show")
-        error = brief((trace.error or "").partition("\nWays forward")[0], 160).rstrip(".")
-        say(f"run {trace.id} ({brief(trace.name, 40)}) {what}{error}. Next: blackbox {next_} {trace.id}")
+    """Print one line for a run that did not end well, with the next command."""
+    if trace.status not in ("error", "stopped", "held", "diverged"):
+        return trace
+    if trace.ended_by_guardian:
+        how, command = "ended. ", "guardian report"
+    else:
+        how = {"error": "raised ", "stopped": "was stopped by "}.get(trace.status, f"ended as {trace.status}: ")
+        command = "show"
+    error = trace.error or ""
+    if trace.status == "held":  # the ways forward follow on further lines
+        error = error.partition("\n")[0]
+    error = brief(error, 160).rstrip(".")
+    say(f"run {trace.id} ({brief(trace.name, 40)}) {how}{error}. Next: blackbox {command} {trace.id}")
     return trace

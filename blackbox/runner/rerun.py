@@ -1,257 +1,92 @@
-"""Replay and fork, from the options that a user gives to the trace that comes of them."""
+"""The one way to re-run: `rerun(recording, spec, executor)`.
+
+A replay, a fork, a trial, a resume, a pin's check and a recheck differ only in their spec. The executor is the agent,
+found and ready to be called: a function in this process, or a program to start. A forked or a Dask worker calls this
+same function with the spec that it is sent.
+"""
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
-import copy
-import dataclasses
-import socket
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from typing import Any
 
-from blackbox.engine import effects
 from blackbox.engine.budget import Meter
-from blackbox.engine.edits import Edit, continued_by
-from blackbox.engine.endings import Told
-from blackbox.engine.guard import Guard
-from blackbox.engine.policy import Plan
+from blackbox.engine.endings import KnownEnding
+from blackbox.engine.log import EventLog
 from blackbox.engine.project import Project
-from blackbox.engine.rerun import Rerun
+from blackbox.engine.rules import Mode, Rules
 from blackbox.engine.scope import Scope
-from blackbox.runner import checks, imported
-from blackbox.runner.call_agent import aconduct, conduct
-from blackbox.runner.criteria import Check, Criteria
-from blackbox.runner.find_agent import Finder
+from blackbox.engine.session import Session
+from blackbox.runner import imported, sessions
+from blackbox.runner.call_agent import acall_agent, call_agent
 from blackbox.runner.origin import reference
+from blackbox.runner.process.launch import Launch
+from blackbox.runner.process.record import start_recording_command
 from blackbox.runner.record import remember, remembered
+from blackbox.runner.spec import RerunSpec
 from blackbox.runner.target import Target
 from blackbox.source import collector
-from blackbox.store import load
-from blackbox.trace import values
-from blackbox.trace.change import Change
-from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError
+from blackbox.trace.events import StepEnded, StepRetried
+from blackbox.trace.reasons import NoteKind
 from blackbox.trace.run import Trace
-
-T = TypeVar("T")
+from blackbox.workspace.copy import PrivateCopy
+from blackbox.workspace.observer import Workspace
 
 
 @dataclass(frozen=True)
-class Options:
-    """What everything that re-runs takes."""
+class Executor:
+    """What a re-run calls, and what it answers to."""
 
-    agent: Callable[..., Any] | str | None = None
-    check: Check | str | None = None
-    expected: Any = ABSENT
-    contains: str | None = None
-    allow: Iterable[str] | None = None
-    stubs: Mapping[str, Any] | None = None
-    allow_hosts: Iterable[str] | None = None
-    model: str | None = None
-    tools: Any = None
-    simulate_user: bool = False
-    sandbox: bool | None = None
-
-
-class Rerunner:
-    """Re-runs of one recording. Making one refuses bad input before anything runs."""
-
-    sandboxed = False
-
-    def __init__(self, run: Trace | str, options: Options) -> None:
-        self.recording = load(run)
-        self.project = Project.for_rerun(self.recording)
-        effects.correct(self.recording, self.project.settings)
-        self.options = options
-        for name in ("agent", "check"):
-            if not (callable(getattr(options, name)) or isinstance(getattr(options, name), str | None)):
-                raise UsageError(f"`{name}` must be a function, or its name as module:function.")
-        if not isinstance(options.stubs, Mapping | None) or not isinstance(options.contains, str | None):
-            raise UsageError("`stubs` must map tools' names to their results, and `contains` must be text.")
-        for name, stub in (options.stubs or {}).items():
-            if not callable(stub) and (opaque := values.snapshot(stub)[1]):
-                raise UsageError(
-                    f"The stub for `{name}` holds a {opaque[0]}, which cannot be recorded. Give a function."
-                )
-        # For an import, what plays its agent: `loop` or `agent`.
-        self.rests_on = None if not self.recording.imported else "agent" if options.agent else "loop"
-        if self.rests_on != "loop" and (options.model or options.tools or options.simulate_user):
-            raise UsageError(
-                "A model beside another change, --tools and --simulate-user are for the built-in loop, which carries "
-                "on an imported run that is given no --agent."
-            )
-        hosts = frozenset(name for host in _names(options.allow_hosts) for name in _host_names(host))
-        self.plan = Plan((), frozenset(_names(options.allow)), dict(options.stubs or {}), hosts)
-        self._given = self._lost_check = False
-        self._check = options.check
-        if isinstance(options.check, str):
-            self._check = checks.from_text(options.check, self.project.catalog) or options.check
+    project: Project
+    # The agent with its arguments, and the criteria that it is judged by.
+    target: Target
+    # Those criteria are not the ones that the run was recorded with.
+    criteria_given: bool = False
+    # The run had a check, which could not be found again.
+    check_lost: bool = False
+    # In a trial, who is asked before each live model call. Whoever started the trial stores it.
+    meter: Meter | None = None
+    # In a resume, what puts the guardian on the session.
+    supervise: Callable[[Session], None] | None = None
 
     @property
-    def judges_anew(self) -> bool:
-        return bool(
-            Criteria(self._check if callable(self._check) else None, self.options.expected, self.options.contains)
-            or self._check
-        )
+    def launch(self) -> Launch | None:
+        """Return the program to start, if the agent runs in another process."""
+        return self.target.agent if isinstance(self.target.agent, Launch) else None
 
-    def of(self, recording: Trace) -> Rerunner:
-        """The same options for another run of the same agent."""
-        twin = copy.copy(self)
-        twin.recording = recording
-        return twin
-
-    def with_change(self, step: int, change: Change) -> Plan:
-        edit = Edit.of(self.recording.step(step), change)
-        if edit.kind == "output" and "error" not in edit.tree and (later := continued_by(self.recording, edit.step)):
-            raise UsageError(
-                f"The reply of step {step} cannot be changed: the provider keeps it, and step {later.number} refers "
-                "to it there by its id. Use --rerun, --messages or --model, or change a tool's result."
-            )
-        self.require_model(edit)
-        return dataclasses.replace(self.plan, edits=(edit,))
-
-    def require_model(self, edit: Edit | None) -> None:
-        if self.rests_on == "loop" and self.recording.fidelity in (None, "replayable"):
-            imported.require_model(self.recording, self.project, self.options.model, edit)
-
-    def fork(self, step: int, change: Change) -> Trace:
-        plan = self.with_change(step, change)
-        return self.with_agent(lambda target: self.run(target, plan))
-
-    def with_agent(self, action: Callable[[Target], T]) -> T:
-        """Find the agent and hand it to `action`, with the criteria that this re-run is judged by."""
-
-        options = self.options
-
-        def loop(finder: Finder[T]) -> Target:
-            tools = finder.module(options.tools, "tools") if isinstance(options.tools, str) else options.tools
-            return imported.loop_for(self.recording, self.project, options.model, tools, options.simulate_user)
-
-        return self.with_target(loop if self.rests_on == "loop" else None, action)
-
-    def with_target(self, make: Callable[[Finder[T]], Target] | None, action: Callable[[Target], T]) -> T:
-        """`make` gives the target, where there is no agent to look for."""
-
-        def found(target: Target) -> T:
-            check = self._check
-            if self.rests_on == "agent" and self.recording.fidelity:
-                target = imported.with_own_code(self.recording, target)
-            return action(self._judged(target, finder.load(check, "check") if isinstance(check, str) else check))
-
-        finder: Finder[T] = Finder(self.project, self.recording, self.plan, found, self._replay_earlier)
-        return finder.here(lambda: found(make(finder))) if make else finder.find(self.options.agent)
-
-    def _judged(self, target: Target, check: Check | None) -> Target:
-        """Options come first, then the run's latest mark, then what it was recorded with."""
-        recording = self.recording
-        given = Criteria(check, self.options.expected, self.options.contains)
-        stored = Criteria.from_json(recording.header("criteria") or {})
-        marks = [note for note in recording.annotations if note["kind"] == "mark" and note.get("criteria")]
-        marked = Criteria.from_json(marks[-1]["criteria"]) if marks else Criteria()
-        inherited = stored if recording.events[0].get("criteria_given") else Criteria()
-        own = target.criteria or stored
-        criteria = given or marked or inherited or own
-        # The loop raises none of the agent's errors, so that it no longer does proves nothing.
-        raised = (stored.must_not_raise or recording.status == "error") and self.rests_on != "loop"
-        self._given = criteria is not own
-        self._lost_check = not criteria and bool((recording.header("origin") or {}).get("check"))
-        return dataclasses.replace(
-            target, criteria=dataclasses.replace(criteria, must_not_raise=raised and not criteria)
-        )
-
-    def _replay_earlier(self, recording: Trace, live: Target) -> Trace:
-        earlier = self.of(recording)
-        earlier.options = Options()
-        with earlier.session(live, self.plan) as (session, ready, _):
-            conduct(session, ready)
-        return session.trace
-
-    @contextlib.contextmanager
-    def session(self, target: Target, plan: Plan, meter: Meter | None = None) -> Iterator[tuple[Rerun, Target, Scope]]:
-        """With a `meter` it is a worker's, and whoever started the worker stores the run."""
-        recording, head = self.recording, self.recording.events[0]
-        session = Rerun(self.project, recording, plan, stored=plan.forks and not meter)
-        refs = {name: head["refs"][name] for name in ("origin", "arguments") if name in head["refs"]}
-        fields: dict[str, Any] = {"call": head.get("call")}
-        if recording.imported:
-            refs.pop("origin", None)
-            fields |= {"imported": True, "fidelity": recording.fidelity, "rests_on": self.rests_on}
-        criteria = target.criteria
-        if plan.forks:
-            first, *also = [edit.to_json() for edit in plan.edits] or [
-                {"step": 1, "kind": "onward", "value": dict(plan.fix)}
-            ]
-            change = first | ({"also": also} if also else {})
-            refs["change"] = Blob.of(session.redactor.redact(change))
-            refs["criteria"] = Blob.of(session.redactor.redact(criteria.to_json()))
-            if self._given and criteria.check and "origin" in refs:
-                refs["origin"] = Blob.of(refs["origin"].value | {"check": reference(criteria.check) or "inline"})
-            fields |= {
-                "parent": recording.id,
-                "forked_at": first["step"],
-                "criteria_given": self._given or None,
-                "trial": bool(meter) or None,
-            }
-        elif not self.judges_anew:
-            # The outcome is the recorded one, and so is the verdict. A check may well call a model.
-            criteria = Criteria()
-        session.open(recording.name, refs, **fields)
-        if plan.forks and recording.ground and not hasattr(target.agent, "has_engine"):
-            session.notes = collector.for_run(self.project.store.folder, criteria.check)
-        if self.rests_on:
-            session.note(imported.RESTS_ON[self.rests_on])
-        if plan.forks and self._lost_check:
-            session.note("The run's check could not be found again. Give one with --check, --expected or --contains.")
-        if plan.forks and not meter and remembered(recording):
-            remember(session.trace, target)
-        referee = Guard(self.project, recording, plan, online=True)
-        session.meter = referee.meter = meter
-        referee.sandboxed = self.sandboxed
-        try:
-            if recording.workspace and not recording.imported:
-                from blackbox.workspace.copy import PrivateCopy
-
-                referee.private = private = PrivateCopy(recording, self.project.store.folder)
-                session.work_in(private)
-                private.fill(session.redactor, session.note)
-                if not getattr(target.agent, "has_engine", False):
-                    session.watch(private.folder)
-            with dataclasses.replace(target, criteria=criteria).rewound() as ready:
-                yield session, ready, referee.root
-        finally:
-            referee.released = True
-            if session.private:
-                session.private.remove()
-        if not plan.forks:
-            session.trace.parent, session.trace.forked_at = recording.parent, recording.forked_at
-            session.trace.passed = session.trace.passed if criteria else recording.passed
-
-    def run(self, target: Target, plan: Plan) -> Trace:
-        with self.session(target, plan) as (session, ready, referee):
-            error = conduct(session, ready, referee)
-        return _ended(session, error)
-
-    async def arun(self, plan: Plan) -> Trace:
-        at_hand = (remembered(self.recording) or self.options.agent) and not isinstance(self.options.agent, str)
-        if not at_hand or self.sandboxed:
-            # Loading an agent changes the folder and may start a loop of its own.
-            return await asyncio.to_thread(self.with_agent, lambda target: self.run(target, plan))
-        with self.session(self.with_agent(lambda target: target), plan) as (session, ready, referee):
-            error = await aconduct(session, ready, referee)
-        return _ended(session, error)
+    @property
+    def engine_in_child(self) -> bool:
+        return self.launch is not None and self.launch.has_engine
 
 
-def _ended(session: Rerun, error: BaseException | None) -> Trace:
-    if isinstance(error, KeyboardInterrupt) or (
-        error and session.trace.status == "stopped" and not (session.halted or isinstance(error, Told))
-    ):
-        raise error
-    session.trace.divergence = session.divergence
-    return session.trace
+@dataclass(frozen=True)
+class _Ready:
+    session: Session
+    target: Target
+    # Where the check runs. That of a real run is as free as its agent.
+    check_scope: Scope | None = None
+
+
+def rerun(recording: Trace, spec: RerunSpec, executor: Executor) -> Trace:
+    """Run the agent again as the spec says, and return the run that comes of it.
+
+    A divergence is not raised: it is the trace's `divergence`.
+    """
+    with _ready(recording, spec, executor) as ready:
+        error = call_agent(ready.session, ready.target, ready.check_scope)
+    return _result(ready.session, error)
+
+
+async def arerun(recording: Trace, spec: RerunSpec, executor: Executor) -> Trace:
+    """Do what `rerun` does, on the running event loop."""
+    with _ready(recording, spec, executor) as ready:
+        error = await acall_agent(ready.session, ready.target, ready.check_scope)
+    return _result(ready.session, error)
 
 
 def or_raise(trace: Trace) -> Trace:
@@ -260,21 +95,172 @@ def or_raise(trace: Trace) -> Trace:
     return trace
 
 
-def _names(given: Iterable[Any] | None) -> list[str]:
-    items = [given] if isinstance(given, str) or callable(given) else list(given or ())
-    return [getattr(item, "blackbox_name", None) or getattr(item, "__name__", None) or str(item) for item in items]
+def _ready(recording: Trace, spec: RerunSpec, executor: Executor) -> contextlib.AbstractContextManager[_Ready]:
+    if spec.rules.mode is Mode.RESUME:
+        return _ready_to_resume(recording, spec, executor)
+    if spec.rules.mode is Mode.RECHECK:
+        return _ready_to_recheck(recording, spec, executor)
+    return _ready_to_follow(recording, spec, executor)
 
 
-def _host_names(given: str) -> set[str]:
-    """A host, with or without a port, as it may appear when connecting: by name and by address."""
+def _result(session: Session, error: BaseException | None) -> Trace:
+    """Return the run, unless what ended it was meant for the caller, as Ctrl-C or a cancelled task is."""
+    if isinstance(error, KeyboardInterrupt):
+        raise error
+    if isinstance(error, OSError) and session.rules.mode is Mode.RECHECK:
+        raise UsageError(f"The command could not be started: {error.strerror}.")
+    interrupted = session.trace.status == "stopped" and not (session.halted or isinstance(error, KnownEnding))
+    if error and interrupted and not session.trace.trial:
+        raise error
+    return session.trace
+
+
+# A replay or a fork
+
+
+@contextlib.contextmanager
+def _ready_to_follow(recording: Trace, spec: RerunSpec, executor: Executor) -> Iterator[_Ready]:
+    project, rules, target = executor.project, spec.rules, executor.target
+    stored = rules.forks and executor.meter is None
+    if not (rules.forks or spec.judges_anew):
+        # The outcome is the recorded one, and so is the verdict. A check may well call a model.
+        target = target.unjudged()
+    log = sessions.new_log(project, stored=stored)
+    _open_rerun(log, recording, spec, executor)
+    shipping = sessions.Shipping(project) if stored else None
+    if stored and remembered(recording):
+        remember(log.trace, target)
+    source = None
+    if rules.forks and recording.ground and executor.launch is None:
+        source = collector.for_run(project.store.folder, target.criteria.check)
+    with _private_workspace(log, recording, executor) as workspace:
+        check = sessions.check_session(
+            project,
+            recording,
+            rules.permissions,
+            observers=sessions.present(workspace and workspace.without_watching()),
+            meter=executor.meter,
+            sandboxed=executor.launch is not None and executor.launch.sandboxed,
+        )
+        observers = sessions.present(workspace, source, shipping)
+        session = Session(
+            project, log, rules, recording=recording, observers=observers, files=workspace, meter=executor.meter
+        )
+        try:
+            with target.rewound() as rewound:
+                yield _Ready(session, rewound, check.root)
+        finally:
+            check.release()
+    if not rules.forks:
+        log.trace.parent, log.trace.forked_at = recording.parent, recording.forked_at
+        if not target.criteria:
+            log.trace.passed = recording.passed
+
+
+def _open_rerun(log: EventLog, recording: Trace, spec: RerunSpec, executor: Executor) -> None:
+    """Write the new run's first event, and the notes that its reader needs from the start."""
+    head, criteria, redact = recording.head, executor.target.criteria, log.redactor.redact
+    refs: dict[str, Any] = {name: head.refs[name] for name in ("origin", "arguments") if name in head.refs}
+    fields: dict[str, Any] = {"call": head.call}
+    rests_on = imported.rests_on(recording, spec.agent)
+    if recording.imported:
+        log.redactor.wary = True
+        refs.pop("origin", None)
+        fields |= {"imported": True, "fidelity": recording.fidelity, "rests_on": rests_on}
+    if spec.rules.forks:
+        change = _describe_change(spec.rules)
+        refs |= {"change": Blob.of(redact(change)), "criteria": Blob.of(redact(criteria.to_json()))}
+        if executor.criteria_given and criteria.check and "origin" in refs:
+            refs["origin"] = Blob.of(refs["origin"].value | {"check": reference(criteria.check) or "inline"})
+        fields |= {"parent": recording.id, "forked_at": change["step"], "criteria_given": executor.criteria_given}
+        fields["trial"] = executor.meter is not None
+    log.open(recording.name, refs, **fields)
+    if rests_on:
+        log.note(imported.RESTS_ON[rests_on])
+    if spec.rules.forks and executor.check_lost:
+        advice = "Give one with --check, --expected or --contains."
+        log.note(f"The run's check could not be found again. {advice}", NoteKind.CHECK_LOST)
+
+
+def _describe_change(rules: Rules) -> dict[str, Any]:
+    if not rules.edits:
+        return {"step": 1, "kind": "onward", "value": dict(rules.fix)}
+    first, *also = [edit.to_json() for edit in rules.edits]
+    return first | {"also": also} if also else first
+
+
+@contextlib.contextmanager
+def _private_workspace(log: EventLog, recording: Trace, executor: Executor) -> Iterator[Workspace | None]:
+    if not recording.workspace or recording.imported:
+        yield None
+        return
+    store = executor.project.store.folder
+    copy = PrivateCopy(recording, store)
     try:
-        parts = urlsplit(given if "//" in given else f"//{given}")
-        host, port = parts.hostname, parts.port
-    except ValueError:
-        host = port = None
-    if not host or given.startswith("/"):
-        return {given}
-    hosts = {host}
-    with contextlib.suppress(OSError, UnicodeError):
-        hosts |= {str(info[4][0]) for info in socket.getaddrinfo(host, None)}
-    return {f"{name}:{port}" if port else name for name in hosts}
+        copy.fill(log.redactor, log.note)
+        yield Workspace(log, store, watch=None if executor.engine_in_child else copy.folder, copy=copy)
+    finally:
+        copy.remove()
+
+
+# A resume
+
+
+@contextlib.contextmanager
+def _ready_to_resume(trace: Trace, spec: RerunSpec, executor: Executor) -> Iterator[_Ready]:
+    project, launch, store = executor.project, executor.launch, executor.project.store.folder
+    log = sessions.reopen(project, trace, spec.rollback)
+    shipping = sessions.Shipping(project)
+    _settle_open_steps(log, spec.rules)
+    if launch:
+        launch.resume(trace)
+    source = None if launch else collector.for_run(store, executor.target.criteria.check)
+    workspace = None
+    if not executor.engine_in_child and os.path.isdir(trace.workspace or ""):
+        workspace = sessions.workspace_observer(log, store, trace.workspace)
+    session = Session(
+        project,
+        log,
+        Rules(Mode.RESUME),
+        recording=None if executor.engine_in_child else trace,
+        observers=sessions.present(workspace, source, shipping),
+    )
+    if executor.supervise:
+        executor.supervise(session)
+    with executor.target.rewound() as rewound:
+        yield _Ready(session, rewound)
+
+
+def _settle_open_steps(log: EventLog, rules: Rules) -> None:
+    """Write what a person said of each step that was under way: what it gave, or that it is to be made again."""
+    for edit in rules.edits:
+        number = edit.step.number
+        if edit.kind != "output":
+            log.emit(StepRetried(number=number))
+            continue
+        outcome, error = edit.outcome(edit.step.request, log.redactor), edit.tree.get("error")
+        status = None if error is None else "error"
+        log.emit(StepRetried(number=number, settled=True), durable=False)
+        log.emit(StepEnded(number=number, source="changed", status=status, error=error, refs={"output": outcome}))
+
+
+# A recheck
+
+
+@contextlib.contextmanager
+def _ready_to_recheck(recording: Trace, spec: RerunSpec, executor: Executor) -> Iterator[_Ready]:
+    """Record a command again as a new run, in its own folder and with today's environment."""
+    launch, command = executor.launch, recording.header("origin")["command"]
+    assert launch
+    with contextlib.chdir(launch.folder):
+        session, target = start_recording_command(
+            launch.argv,
+            name=recording.name,
+            proxy=not launch.has_engine,
+            echo=2,
+            check=command["check"],
+            depends=command["depends"],
+            outputs=command["outputs"],
+            rules=spec.rules,
+        )
+        yield _Ready(session, target)

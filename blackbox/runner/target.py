@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ class Target:
     criteria: Criteria = field(default_factory=Criteria)
     # As it was given: a `Guardian`, True, False or None.
     guardian: Any = None
+    # A re-run gets copies of the arguments, unless they are made for it alone, as a test's fixtures are.
+    copies_arguments: bool = field(default=True, kw_only=True)
     # The lists that the agent's objects held at the start.
     _lists: list[tuple[Any, str, list[Any]]] = field(default_factory=list)
 
@@ -29,6 +32,9 @@ class Target:
     def name(self) -> str:
         agent = self.agent.func if isinstance(self.agent, functools.partial) else self.agent
         return str(getattr(agent, "__name__", type(agent).__name__))
+
+    def unjudged(self) -> Target:
+        return dataclasses.replace(self, criteria=Criteria())
 
     def frozen(self) -> Target:
         """A copy that the agent's edits to its arguments do not reach. Data is copied; other objects are shared."""
@@ -46,6 +52,9 @@ class Target:
     @contextlib.contextmanager
     def rewound(self) -> Iterator[Target]:
         """For one re-run. An agent object's conversation is as it was at the start, and is put back after."""
+        if not self.copies_arguments:
+            yield self
+            return
         grown = [(owner, name, old, vars(owner)[name]) for owner, name, old in self._lists if name in vars(owner)]
         grown = [entry for entry in grown if _is_conversation(entry[1], entry[3])]
         for owner, name, old, _ in grown:

@@ -20,7 +20,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NoReturn, Protocol
 
 from blackbox.engine.budget import Meter
-from blackbox.runner.after_fork import Warmth
+from blackbox.runner.after_fork import AfterFork
 from blackbox.trace import values
 from blackbox.trace.errors import UsageError
 
@@ -83,7 +83,7 @@ class Forked:
         self.size = size
         self._budget = budget
         self._children: dict[Connection, _Child] = {}
-        self._warmth = Warmth()
+        self._warmth = AfterFork()
 
     def start(self, ticket: object, work: Work, patience: float) -> None:
         ours, theirs = Pipe()

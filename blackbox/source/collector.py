@@ -15,7 +15,10 @@ from types import CodeType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from blackbox.engine.log import EventLog
+from blackbox.engine.observers import Observer
 from blackbox.engine.scope import current, within
+from blackbox.engine.session import session_of
 from blackbox.source import executed, project
 from blackbox.source.dependencies import Closure
 from blackbox.source.syntax import FILE, MODULE, SCRIPT
@@ -23,6 +26,7 @@ from blackbox.store.redaction import Redactor, kept
 from blackbox.store.secrets import SECRET_FILE
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError, say
+from blackbox.trace.events import Ground
 from blackbox.trace.user_code import is_library_file
 
 _MOST = 5000
@@ -53,7 +57,7 @@ def _hash(path: str) -> str | None:
     return _hashes[path][1] if stamp else None
 
 
-class Notes:
+class Notes(Observer):
     def __init__(self, store: Path, *, python: bool = True) -> None:
         """Without `python`, the run is another program, and the files that it wrote are kept."""
         self.python = python
@@ -127,6 +131,10 @@ class Notes:
                     "after": before[0] if before and now[0] > before[0] else 0,
                 }
         return found
+
+    def run_ending(self, log: EventLog) -> None:
+        if refs := self.refs(log.redactor, log.trace.ground):
+            log.emit(Ground(refs=refs), durable=False)
 
     def refs(self, redactor: Redactor, earlier: project.Ground | None) -> dict[str, Blob] | None:
         """For the run's `ground` event. `earlier` is from inside the program, or from before a resume."""
@@ -223,7 +231,7 @@ _outside: Notes | None = None
 
 def _notes() -> Notes | None:
     scope = current.get()
-    return None if scope is None or scope.in_request or scope.session.closed else scope.session.notes
+    return None if scope is None or scope.in_request or session_of(scope).closed else session_of(scope).observer(Notes)
 
 
 def _open(path: Any, mode: Any, flags: int) -> None:
@@ -303,10 +311,10 @@ def install() -> None:
     sys.addaudithook(_audit)
 
 
-def for_run(store: Path, *also: Any) -> Notes | None:
+def for_run(store: Path, *also: Any, whole_program: bool = False) -> Notes | None:
     try:
         notes = Notes(store)
     except OSError:  # the current folder is gone
         return None
-    notes.also = list(also)
+    notes.also, notes.whole_program = list(also), whole_program
     return notes

@@ -6,11 +6,10 @@ import re
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from blackbox.store.blobs import BlobReader, BlobWriter, Content, Damage, compressor, decompressor, expand, shrink
 from blackbox.trace.content import Chain, digest, dumps, loads
-from blackbox.trace.run import Event
+from blackbox.trace.events import Event
 
 # Events are too short to compress alone. This text is part of the format: changing it needs a migration.
 _VOCABULARY = (
@@ -35,10 +34,17 @@ def is_chain(ref: str) -> bool:
 
 def event_bytes(event: Event) -> bytes:
     """As it is hashed, with its content named by hash."""
-    if "refs" in event:
-        names = {ref: (c.blob if isinstance(c, Chain) else c).hash.hex() for ref, c in event["refs"].items()}
-        event = event | {"refs": names}
-    return dumps(event)
+    tree = event.to_json()
+    if event.refs:
+        tree = tree | {
+            "refs": {ref: (c.blob if isinstance(c, Chain) else c).hash.hex() for ref, c in event.refs.items()}
+        }
+    return dumps(tree)
+
+
+def parse_event(data: bytes) -> Event:
+    """Return the event with these bytes. Its `refs` are still hashes in hex."""
+    return Event.from_json(loads(data))
 
 
 class Sealer:
@@ -62,7 +68,7 @@ class Sealer:
 
 def pack(event: Event, data: bytes, blobs: BlobWriter) -> bytes:
     """Write its content, and give its bytes for a row. A hash does not compress, so the content's row stands for it."""
-    for content in event.get("refs", {}).values():
+    for content in event.refs.values():
         name = (content.blob if isinstance(content, Chain) else content).hash
         data = data.replace(name.hex().encode(), b"\1%d\2" % blobs.put(content))
     if not hasattr(_thread, "compressor"):
@@ -84,7 +90,7 @@ def _unpacker(connection: sqlite3.Connection) -> Callable[[bytes], bytes]:
 
 def read_events(connection: sqlite3.Connection, run: int) -> Iterator[Event]:
     """Verified events, whose `refs` are still hashes in hex. Call inside a transaction."""
-    return (loads(data) for _, _, data in raw_events(connection, run))
+    return (parse_event(data) for _, _, data in raw_events(connection, run))
 
 
 def raw_events(
@@ -108,19 +114,19 @@ def last_events(connection: sqlite3.Connection, run: int, count: int) -> list[Ev
     """Newest first, and not verified: that takes all of them."""
     rows = connection.execute("SELECT data FROM events WHERE run = ? ORDER BY position DESC LIMIT ?", (run, count))
     unpack = _unpacker(connection)
-    return [loads(unpack(packed)) for (packed,) in rows]
+    return [parse_event(unpack(packed)) for (packed,) in rows]
 
 
 def resolve(event: Event, blobs: Content) -> Event:
-    refs: dict[str, Any] = event.get("refs", {})
+    refs = event.refs
     for ref, name in refs.items():
         refs[ref] = (blobs.chain if is_chain(ref) else blobs.blob)(bytes.fromhex(name))
     return event
 
 
-def content_of(event: Event, blobs: BlobReader, seen: set[bytes]) -> Iterator[bytes]:
-    """The hashes that an unresolved event rests on and that are not yet in `seen`, which takes them in."""
-    for ref, text in event.get("refs", {}).items():
+def content_of(refs: dict[str, str], blobs: BlobReader, seen: set[bytes]) -> Iterator[bytes]:
+    """The hashes that an event's unresolved `refs` rest on and that are not yet in `seen`, which takes them in."""
+    for ref, text in refs.items():
         name = bytes.fromhex(text)
         while name and name not in seen:
             names, parent = [name], b""

@@ -57,7 +57,7 @@ def collect(store: Store) -> Collected:
         for (key,) in connection.execute("SELECT key FROM runs").fetchall():
             blobs = BlobReader(connection)
             for event in read_events(connection, key):
-                list(content_of(event, blobs, used))
+                list(content_of(event.refs, blobs, used))
         rows = connection.execute("SELECT key, hash, base FROM blobs").fetchall()
         dead = {key for key, name, _ in rows if name not in used}
         for key, _, base in rows:

@@ -16,14 +16,14 @@ def mentions(connection: sqlite3.Connection, key: int, needle: str, blobs: BlobR
     """Whether a run's names, errors, inputs or outputs hold the text. `misses` spares runs that share content."""
     seen: set[bytes] = set()
     for event in read_events(connection, key):
-        if any(needle in str(event.get(field, "")).casefold() for field in ("name", "error")):
+        if any(needle in str(getattr(event, field, None) or "").casefold() for field in ("name", "error")):
             return True
         refs = {
             ref: name
-            for ref, name in event.get("refs", {}).items()
+            for ref, name in event.refs.items()
             if ref not in ("origin", "reads", "criteria", "ground", "guardian")
         }
-        for name in content_of({"refs": refs}, blobs, seen):
+        for name in content_of(refs, blobs, seen):
             if name not in misses and any(needle in text.casefold() for text in _texts(blobs.blob(name))):
                 return True
             misses.add(name)

@@ -17,6 +17,7 @@ from blackbox.store.events import last_events, read_events, resolve
 from blackbox.store.writer import SUMMARY, write_note, write_whole
 from blackbox.trace.content import digest, loads
 from blackbox.trace.errors import StoreError, UsageError
+from blackbox.trace.events import Ground, StepStarted
 from blackbox.trace.run import Summary, Trace
 
 FOLDER = ".blackbox"
@@ -115,7 +116,7 @@ class Store:
         with self.open() as connection:
             key, blobs, trace = self.find(connection, name)[0], BlobReader(connection), Trace(store=self.folder)
             for event in read_events(connection, key):
-                if event["type"] == "start" and event["number"] > steps:
+                if isinstance(event, StepStarted) and event.number > steps:
                     break
                 trace.apply(resolve(event, blobs))
             return self._summary(connection.execute(f"{_SELECT} WHERE key = ?", (key,)).fetchone(), blobs), trace
@@ -237,8 +238,8 @@ class Store:
             blobs, rows = BlobReader(connection), f"SELECT key, id FROM runs WHERE {_LISTED} AND NOT imported "
             rows += "AND (?1 IS NULL OR name = ?1) ORDER BY key DESC LIMIT ?2"
             for key, run in connection.execute(rows, (name, limit)).fetchall():
-                for event in [event for event in last_events(connection, key, 6) if event["type"] == "ground"][:1]:
-                    found.append((run, blobs.blob(bytes.fromhex(event["refs"]["ground"])).value))
+                for event in [event for event in last_events(connection, key, 6) if isinstance(event, Ground)][:1]:
+                    found.append((run, blobs.blob(bytes.fromhex(event.refs["ground"])).value))
         return found
 
     def tools(self, recent: int = 2000) -> dict[str, dict[str, Any]]:
@@ -249,9 +250,9 @@ class Store:
                 "SELECT key FROM runs WHERE NOT trial ORDER BY key DESC LIMIT ?", (recent,)
             ):
                 for event in read_events(connection, key):
-                    if event["type"] == "start" and event["kind"] == "tool":
-                        first = {"effect": event["effect"], "basis": event["effect_basis"], "calls": 0}
-                        tools.setdefault(event["name"], first)["calls"] += 1
+                    if isinstance(event, StepStarted) and event.kind == "tool":
+                        first = {"effect": event.effect, "basis": event.effect_basis, "calls": 0}
+                        tools.setdefault(event.name, first)["calls"] += 1
         return tools
 
 

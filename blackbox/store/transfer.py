@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from blackbox.store.blobs import Content, Damage
-from blackbox.store.events import event_bytes, resolve
-from blackbox.trace.content import Blob, Chain, loads
-from blackbox.trace.run import Event
+from blackbox.store.events import event_bytes, parse_event, resolve
+from blackbox.trace.content import Blob, Chain
+from blackbox.trace.events import Event
 
 
 class Sender:
@@ -16,7 +16,7 @@ class Sender:
 
     def pack(self, event: Event) -> tuple[bytes, list[bytes]]:
         blobs: list[Blob] = []
-        for content in event.get("refs", {}).values():
+        for content in event.refs.values():
             link = content if isinstance(content, Chain) else None
             blobs += [] if link else [content]
             while link and link.blob.hash not in self._sent:
@@ -42,4 +42,4 @@ class Recipient(Content):
 
     def unpack(self, data: bytes, contents: Iterable[bytes] = ()) -> Event:
         self.add(contents)
-        return resolve(loads(data), self)
+        return resolve(parse_event(data), self)

@@ -14,7 +14,8 @@ from blackbox.store.blobs import BlobWriter
 from blackbox.store.events import ROW_HASH, Sealer, pack
 from blackbox.trace.content import digest, dumps, loads
 from blackbox.trace.errors import UsageError, say
-from blackbox.trace.run import Event, Summary, Trace
+from blackbox.trace.events import Event
+from blackbox.trace.run import Summary, Trace
 
 SUMMARY = tuple(field.name for field in fields(Summary))
 _COLUMNS = (*SUMMARY, "events", "head")

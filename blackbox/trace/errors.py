@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from blackbox.trace.compare import ABSENT, Difference
+from blackbox.trace.reasons import DivergenceKind
 from blackbox.trace.text import printable
 
 
@@ -46,8 +47,10 @@ class Divergence(BlackboxError):
         differences: Sequence[Difference] = (),
         unused: Sequence[int] = (),
         advice: str = "",
+        kind: DivergenceKind | None = None,
     ) -> None:
-        super().__init__(run, step, reason, differences, unused, advice)
+        super().__init__(run, step, reason, differences, unused, advice, kind)
+        self.kind = kind
         self.run = run
         self.step = step
         self.reason = reason
@@ -72,11 +75,20 @@ class Divergence(BlackboxError):
         found = [
             Difference(one["field"], one.get("old", ABSENT), one.get("new", ABSENT)) for one in told["differences"]
         ]
-        return cls(run, told["step"], told["reason"], found, told["unused"], told["advice"])
+        return cls(
+            run,
+            told["step"],
+            told["reason"],
+            found,
+            told["unused"],
+            told["advice"],
+            DivergenceKind(told["kind"]) if told.get("kind") else None,
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
             "step": self.step,
+            "kind": self.kind and self.kind.value,
             "reason": self.reason,
             "differences": [difference.to_json() for difference in self.differences],
             "unused": self.unused,

@@ -6,29 +6,36 @@ import datetime as dt
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import Divergence, UsageError
+from blackbox.trace.events import (
+    Event,
+    FilesChanged,
+    Finished,
+    Ground,
+    Mark,
+    Note,
+    Reads,
+    Resumed,
+    RolledBack,
+    RunStarted,
+    StepEnded,
+    StepRetried,
+    StepStarted,
+    ToolCode,
+    Unseen,
+    Verdict,
+)
 from blackbox.trace.files import Changes, FileChange, from_refs
+from blackbox.trace.reasons import UnseenKind
 from blackbox.trace.step import Step
 from blackbox.trace.text import count
 
-# Flat JSON with a `type`, apart from `refs`, which names the content that belongs to it. See docs/store.md.
-Event = dict[str, Any]
-
-_STEP_FIELDS = {f.name for f in fields(Step)} - {
-    "request",
-    "asked",
-    "override",
-    "response",
-    "links",
-    "files",
-    "made",
-    "tree",
-}
+E = TypeVar("E", bound=Event)
 
 
 @dataclass(eq=False, repr=False)
@@ -86,8 +93,7 @@ class Trace(Summary):
     notes: list[str] = field(default_factory=list)
     # What its export lacks: each `what` is missing, and the `fix` that would capture it.
     missing: list[dict[str, str]] = field(default_factory=list)
-    # By kind, what the agent did that no step covers: a `connection`, a `subprocess`, a `framework`, its `output`,
-    # or a tool whose code had `changed`.
+    # By `UnseenKind`, what the agent did that no step covers.
     unseen: dict[str, list[str]] = field(default_factory=dict)
     # By tool, a fingerprint of its code.
     code: dict[str, str] = field(default_factory=dict)
@@ -106,9 +112,13 @@ class Trace(Summary):
     target: Any = None
     # Why a re-run has the status `diverged`.
     divergence: Divergence | None = None
+    # For a re-run: whether anything in it could come out differently another time, and what its check raised.
+    left_to_chance: bool = False
+    check_error: BaseException | None = None
     # The folder of the store that holds it.
     store: Path | None = None
-    _ending: Event = field(default_factory=dict)
+    _head: RunStarted = field(default_factory=RunStarted)
+    _ending: Finished | None = None
     _links: list[list[int]] = field(default_factory=list)
     _files: Changes = field(default_factory=dict)
     _tree: str | None = None
@@ -139,7 +149,7 @@ class Trace(Summary):
         """A value stored with the start of the run: `origin`, `arguments`, `criteria` or `change`."""
         if name == "origin" and self.imported:  # scripts, folders and endpoints that a file names are not followed
             return None
-        blob = self.events[0]["refs"].get(name) if self.events else None
+        blob = self.head.refs.get(name)
         return blob.value if blob else None
 
     def annotation(self, kind: str) -> dict[str, Any] | None:
@@ -159,123 +169,163 @@ class Trace(Summary):
         return [note for note in self.annotations if note["kind"] == "incident"]
 
     @property
-    def ending(self) -> Event:
-        """Its `finish` event, if it has ended and was not resumed since."""
+    def head(self) -> RunStarted:
+        """Return the run's first event."""
+        return self._head
+
+    @property
+    def ending(self) -> Finished | None:
+        """Return its `finish` event, if it has ended and was not resumed since."""
         return self._ending
 
     @property
+    def ended_by_guardian(self) -> bool:
+        return self._ending is not None and self._ending.guardian
+
+    @property
+    def restart_at(self) -> int | None:
+        """Return the step that the guardian wants the run rolled back to, if it ended for that."""
+        return self._ending.restart if self._ending else None
+
+    @property
     def files(self) -> Changes:
-        """The workspace as it was last seen."""
+        """Return the workspace as it was last seen."""
         return {path: version for path, version in self._files.items() if version}
 
+    def events_of(self, cls: type[E]) -> list[E]:
+        return [event for event in self.events if isinstance(event, cls)]
+
     def standing(self) -> list[Event]:
-        """The events up to its end, without the reads and marks of what was rolled back."""
+        """Return the events up to its end, without the reads and marks of what was rolled back."""
         kept: list[Event] = []
+        starts: dict[int, int] = {}
         for event in self.events:
             if event is self._ending:
                 break
-            if "rollback" in event:
-                first = next(
-                    n for n, one in enumerate(kept) if one["type"] == "start" and one["number"] == event["rollback"]
-                )
-                kept[first:] = [one for one in kept[first:] if one["type"] not in ("reads", "mark")]
+            if isinstance(event, Resumed | RolledBack) and event.rollback:
+                first = starts[event.rollback]
+                kept[first:] = [one for one in kept[first:] if not isinstance(one, Reads | Mark)]
+                starts = {one.number: index for index, one in enumerate(kept) if isinstance(one, StepStarted)}
+            elif isinstance(event, StepStarted):
+                starts[event.number] = len(kept)
             kept.append(event)
         return kept
 
     def to_json(self) -> dict[str, Any]:
-        proofs = [note["proof"] for note in self.annotations if note["kind"] == "proof"]
-        findings: dict[str, Any] = {
-            "proofs": proofs,
+        return super().to_json() | {
+            "notes": self.notes,
+            "steps": [step.to_json() for step in self.steps],
+            "proofs": [note["proof"] for note in self.annotations if note["kind"] == "proof"],
             "diagnosis": (self.annotation("diagnosis") or {}).get("diagnosis"),
-        }
-        head = self.events[0] if self.events else {}
-        findings |= {
             "workspace": self.workspace,
             "incidents": self.incidents,
             "ground": self.ground,
             "kafka": self.kafka,
+            "missing": self.missing,
+            "export": self.head.export,
+            "rests_on": self.head.rests_on,
         }
-        export = {"missing": self.missing, "export": head.get("export"), "rests_on": head.get("rests_on")}
-        return (
-            super().to_json()
-            | {"notes": self.notes, "steps": [step.to_json() for step in self.steps]}
-            | findings
-            | export
-        )
 
     def apply(self, event: Event) -> None:
         """Take in the next event. Events of a type unknown here are kept, and change nothing."""
         self.events.append(event)
-        kind, refs = event["type"], event.get("refs", {})
-        for step in self.steps[event["rollback"] - 1 :] if "rollback" in event else ():
-            step.undone = True
-        if kind == "run":
-            for name in ("id", "name", "parent", "forked_at", "started_at", "trial", "imported", "fidelity", "missing"):
-                setattr(self, name, event.get(name, getattr(self, name)))
-        elif kind == "start":
-            self._start(event, refs)
-        elif kind == "retry":
-            step = self.steps[event["number"] - 1]
-            step.status, step.error, step.response, step.partial = "started", None, None, False
-            step.attempts, step.unreplayable, step.seconds = step.attempts + 1, None, None
-            if step.source == "held":
-                step.source, step.executed, step.attempts = "live", not event.get("settled"), 1
-        elif kind == "resume":
-            self.status, self.error, self.seconds, self.result, self.passed = "running", None, None, None, None
-            self._ending, self.incomplete = {}, False
-            for step in self.steps:
-                step.late = False
-        elif kind == "end":
-            self._end(event, refs)
-        elif kind == "note":
-            self.notes.append(event["text"])
-        elif kind == "unseen":
-            self.unseen.setdefault(event["kind"], []).append(event["what"])
-        elif kind == "code":
-            self.code[event["tool"]] = event["hash"]
-        elif kind == "ground":
-            self.ground = refs["ground"].value
-        elif kind == "files":
-            self._changed(event, from_refs(refs))
-        elif kind == "finish":
-            self._ending = event
-            self.status, self.error, self.seconds = event["status"], event.get("error"), event["at"]
-            self.result = refs.get("output")
-        elif kind == "verdict":
-            self.passed = event["passed"]
+        match event:
+            case StepStarted():
+                self._start(event)
+            case StepEnded():
+                self._end(event)
+            case StepRetried():
+                self._retry(event)
+            case RunStarted():
+                self._open(event)
+            case Resumed():
+                self._undo_from(event.rollback)
+                self._reopen()
+            case RolledBack():
+                self._undo_from(event.rollback)
+            case Note():
+                self.notes.append(event.text)
+            case Unseen():
+                self.unseen.setdefault(event.kind, []).append(event.what)
+            case ToolCode():
+                self.code[event.tool] = event.hash
+            case Ground():
+                self.ground = event.refs["ground"].value
+            case FilesChanged():
+                self._change_files(event)
+            case Finished():
+                self._finish(event)
+            case Verdict():
+                self.passed = event.passed
 
-    def _changed(self, event: Event, changes: Changes) -> None:
-        if event.get("step"):
-            step = self.steps[event["step"] - 1]
+    def _open(self, head: RunStarted) -> None:
+        self._head = head
+        self.id, self.name, self.started_at = head.id, head.name, head.started_at
+        self.parent, self.forked_at, self.trial = head.parent, head.forked_at, head.trial
+        self.imported, self.fidelity, self.missing = head.imported, head.fidelity, head.missing or []
+
+    def _finish(self, ending: Finished) -> None:
+        self._ending = ending
+        self.status, self.error, self.seconds = ending.status, ending.error, ending.at
+        self.result = ending.refs.get("output")
+        if UnseenKind.HOOK in self.unseen:
+            self.incomplete = True
+
+    def _reopen(self) -> None:
+        self.status, self.incomplete = "running", False
+        self._ending = self.error = self.seconds = self.result = self.passed = None
+        for step in self.steps:
+            step.late = False
+
+    def _undo_from(self, number: int | None) -> None:
+        if number:
+            for step in self.steps[number - 1 :]:
+                step.undone = True
+
+    def _change_files(self, event: FilesChanged) -> None:
+        changes = from_refs(event.refs)
+        if event.step:
+            step = self.steps[event.step - 1]
             for path, now in changes.items():
                 sides = [one if one and one.kind != "folder" else None for one in (self._files.get(path), now)]
-                step.files += [FileChange(path, *sides)] if any(sides) else []
-            step.made.update(changes if event["during"] else {})
+                if any(sides):
+                    step.files.append(FileChange(path, *sides))
+            if event.during:
+                step.made.update(changes)
         self._files.update(changes)
-        self.workspace, self._tree = event.get("root", self.workspace), event["tree"]
+        self.workspace, self._tree = event.root or self.workspace, event.tree
 
-    def _start(self, event: Event, refs: dict[str, Any]) -> None:
+    def _start(self, event: StepStarted) -> None:
+        refs, facts = event.refs, event.given_fields()
         step = Step(
             request=Request(refs["input"], refs.get("messages")),
             asked=Request(refs["asked"], refs.get("asked_messages")) if "asked" in refs else None,
             override=refs.get("override"),
-            started=event["at"],
+            started=facts.pop("at"),
             links=self._uses,
             tree=self._tree,
-            **{name: value for name, value in event.items() if name in _STEP_FIELDS},
+            **facts,
         )
         self.steps.append(step)
         self.model_calls += step.kind == "model"
         self.tool_calls += step.kind == "tool"
         self._count(step, 1)
 
-    def _end(self, event: Event, refs: dict[str, Any]) -> None:
-        step = self.steps[event["number"] - 1]
+    def _retry(self, event: StepRetried) -> None:
+        step = self.steps[event.number - 1]
+        step.status, step.partial = "started", False
+        step.error = step.response = step.unreplayable = step.seconds = None
+        step.attempts += 1
+        if step.source == "held":
+            step.source, step.executed, step.attempts = "live", not event.settled, 1
+
+    def _end(self, event: StepEnded) -> None:
+        step, facts = self.steps[event.number - 1], event.given_fields()
         self._count(step, -1)
-        step.status = "done"
-        vars(step).update({name: value for name, value in event.items() if name in _STEP_FIELDS})
-        step.response, step.seconds = refs.get("output"), round(event["at"] - step.started, 6)
-        step.late = bool(self._ending)
+        step.status, step.response = "done", event.refs.get("output")
+        step.seconds = round(facts.pop("at") - step.started, 6)
+        step.late = self._ending is not None
+        vars(step).update(facts)
         self._count(step, 1)
         self._links = []
 

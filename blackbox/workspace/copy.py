@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from blackbox.store.redaction import Redactor, missing_secret
+from blackbox.trace.events import FilesChanged
 from blackbox.trace.files import Changes, Version, from_refs
 from blackbox.trace.origin import relocated
 from blackbox.trace.run import Trace
@@ -24,15 +25,17 @@ _IGNORED_FILES, _IGNORED_BYTES = 2000, 32 << 20
 class PrivateCopy:
     def __init__(self, recording: Trace, store: Path, folder: str | None = None) -> None:
         """With `folder`, another process has made it, and removes it."""
-        self.event = next(event for event in recording.events if event["type"] == "files")
+        self.event = recording.events_of(FilesChanged)[0]
         # Where the real one is now, and where it was when recorded. Paths in either lead into the copy.
-        self.recorded: str = self.event["root"]
+        self.recorded: str = self.event.root or ""
         self.original: str = relocated(recording).get("workspace") or self.recorded
-        self.files = from_refs(self.event["refs"])
+        self.files = from_refs(self.event.refs)
         self._edited = {change.path for step in recording.steps for change in step.files}
         self._own = None if folder else os.path.realpath(tempfile.mkdtemp(prefix="blackbox-"))
         self.folder = folder or os.path.join(self._own or "", os.path.basename(self.original) or "root")
-        self.borrowed = [path for path in self.event["borrowed"] if os.path.exists(os.path.join(self.original, path))]
+        self.borrowed = [
+            path for path in self.event.borrowed or () if os.path.exists(os.path.join(self.original, path))
+        ]
         self._rules = Rules(self.original, store)
         self._store = os.path.realpath(store)
         # Files that tempfile has made, which a confined tool may write too.
@@ -44,7 +47,7 @@ class PrivateCopy:
         for path in self.borrowed:  # mounted there where bubblewrap is used
             if not path.endswith(".git") and (place := self._clear(path)):
                 os.symlink(os.path.join(self.original, path), place)
-        for path in self.event.get("ignored", ()):
+        for path in self.event.ignored or ():
             if not self._copy_ignored(path):
                 note(f"{path} is ignored by git and too large to copy, so a re-run's subprocesses do not find it.")
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from blackbox.engine.scope import within
+from blackbox.trace.events import Event, FilesChanged
 from blackbox.trace.files import as_refs
-from blackbox.trace.run import Event
 from blackbox.workspace.tree import Tree
 
 
@@ -21,8 +21,12 @@ class Snapshots:
 
     def first(self) -> None:
         refs = as_refs(self.tree.look())
-        left_out = {"borrowed": list(self.tree.borrowed), "ignored": list(self.tree.ignored)}
-        self._emit({"type": "files", "root": self.tree.root, "tree": self.tree.hash, "refs": refs} | left_out)
+        tree = self.tree
+        self._emit(
+            FilesChanged(
+                root=tree.root, tree=tree.hash, borrowed=list(tree.borrowed), ignored=list(tree.ignored), refs=refs
+            )
+        )
 
     def take(self, tool: int | None = None) -> None:
         """What is new belongs to a tool that is running, or else to the code that came after the last step."""
@@ -30,8 +34,11 @@ class Snapshots:
             changes = self.tree.look()
         if changes:
             during = tool or next(reversed(self._running), None)
-            owner = {"step": during or self._ended, "during": bool(during)}
-            self._emit({"type": "files", "tree": self.tree.hash, "refs": as_refs(changes)} | owner)
+            self._emit(
+                FilesChanged(
+                    tree=self.tree.hash, step=during or self._ended, during=bool(during), refs=as_refs(changes)
+                )
+            )
 
     def starts(self, number: int, is_tool: bool) -> None:
         self.take()

@@ -63,7 +63,8 @@ def test_a_project_with_no_marked_test_loads_only_the_hooks(shell):
 
         def test_it():
             loaded = [name for name in sys.modules if name.startswith("blackbox")]
-            assert sorted(loaded) == ["blackbox", "blackbox.regression", "blackbox.regression.plugin"]
+            hooks = ["blackbox", "blackbox.exports", "blackbox.regression", "blackbox.regression.plugin"]
+            assert sorted(loaded) == hooks
         """,
     )
     assert "1 passed" in shell.python(*PYTEST).out

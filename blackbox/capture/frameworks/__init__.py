@@ -11,7 +11,7 @@ import importlib
 from types import ModuleType
 
 from blackbox.capture.importhook import when_imported
-from blackbox.engine import session
+from blackbox.engine.process_wide import process_wide
 from blackbox.trace.errors import say
 
 # By module: its adapter, its distribution, and a name that tells it from a user's module of the same name.
@@ -41,7 +41,7 @@ def _adapt(name: str, module: ModuleType) -> None:
     except Exception as error:
         version = version_of(distribution) or "of an unknown version"
         told = f"{distribution} {version} is not one that Blackbox knows ({error}), so its calls are not recorded"
-        session.unsupported.append(told)
+        process_wide.unsupported.append(told)
         say(f"warning: {told}. Put @blackbox.tool on its tools, or upgrade Blackbox.")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from blackbox.capture.frameworks.calls import acall, call, hint_in
 from blackbox.capture.patching import around, require
-from blackbox.engine import session
+from blackbox.engine.process_wide import process_wide
 from blackbox.engine.scope import instrumented
 
 _adapted: weakref.WeakSet[type] = weakref.WeakSet()
@@ -84,4 +84,4 @@ def install(module: Any) -> None:
 
     around(module.BaseTool, "run", adapting)
     around(module.BaseTool, "arun", adapting)
-    session.namers.append(speaker)
+    process_wide.agent_namers.append(speaker)

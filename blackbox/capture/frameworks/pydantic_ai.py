@@ -7,7 +7,7 @@ from typing import Any
 
 from blackbox.capture.frameworks.calls import acall
 from blackbox.capture.patching import around, require
-from blackbox.engine import session
+from blackbox.engine.process_wide import process_wide
 from blackbox.engine.scope import instrumented
 
 
@@ -22,4 +22,4 @@ def install(module: Any) -> None:
         return await acall(name, tool_args, lambda given: original(toolset, name, given, ctx, tool), code)
 
     around(module.toolsets.FunctionToolset, "call_tool", use)
-    session.namers.append(lambda: getattr(getattr(context(), "agent", None), "name", None))
+    process_wide.agent_namers.append(lambda: getattr(getattr(context(), "agent", None), "name", None))

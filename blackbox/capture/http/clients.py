@@ -19,8 +19,9 @@ from typing import Any, TypeVar
 from blackbox.capture import patches, telemetry, untracked_threads
 from blackbox.capture.http.exchange import Exchange
 from blackbox.capture.patching import around
-from blackbox.engine.scope import Scope, active, instrumented, within
-from blackbox.engine.waiting import Caller, block, suspend
+from blackbox.engine.scope import Caller, Scope, active, instrumented, within
+from blackbox.engine.session import session_of
+from blackbox.engine.waiting import block, suspend
 from blackbox.store.redaction import remember_credential
 from blackbox.trace.errors import UsageError
 
@@ -139,7 +140,7 @@ class Transport:
         return self._watched(exchange, response)
 
     def _unsent(self, scope: Scope, request: Any) -> Any:
-        status = telemetry.status_in_rerun(request) if scope.session.rerun else None
+        status = telemetry.status_in_rerun(request) if session_of(scope).rerun else None
         return status and self._http.Response(status, json={})
 
     def _watched(self, exchange: Exchange, response: Any) -> Any:

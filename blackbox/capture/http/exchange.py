@@ -9,10 +9,10 @@ from types import ModuleType
 from typing import Any
 
 from blackbox.capture.http import reading, sdks
-from blackbox.engine.call import Turn
 from blackbox.engine.edits import with_note
-from blackbox.engine.scope import Halt
-from blackbox.engine.waiting import Caller, Waits
+from blackbox.engine.scope import Caller, Halt, Turn
+from blackbox.engine.session import session_of
+from blackbox.engine.waiting import Waits
 from blackbox.store.redaction import missing_secret
 from blackbox.trace import values
 from blackbox.trace.content import Blob, dumps, loads
@@ -27,7 +27,7 @@ class Exchange:
     def __init__(self, http: ModuleType, caller: Caller, request: Any) -> None:
         self._http = http
         self._caller = caller
-        self._session = caller.scope.session
+        self._session = session_of(caller.scope)
         self.request = request
         self._response: Any = None
         self._chunks: list[bytes] = []
@@ -48,7 +48,7 @@ class Exchange:
         ):
             self.turn = earlier
             if earlier.action == "execute":
-                self._session.retry(earlier)
+                self._session.steps.retry(earlier)
         else:
             self.turn = yield from self._session.begin(self._caller, call)
             sdks.set_latest(self.turn, self._caller)
@@ -65,7 +65,7 @@ class Exchange:
 
     def outgoing(self) -> Any:
         """The request, with what a fork has changed in it."""
-        request, override = self.request, self.turn.live_override()
+        request, override = self.request, self._session.live_override(self.turn)
         if self._session.rerun and (secret := missing_secret(list(request.headers.values()))):
             self._session.note(f"A live call went out with {secret} for its key. Set that variable.")
         if not override:
@@ -97,9 +97,8 @@ class Exchange:
     def feed(self, chunk: bytes) -> None:
         """The step ends with the provider's last event, before the agent sees it: the connection may stay open."""
         self._chunks.append(chunk)
-        if self.streamed and self._session.supervisor:
-            self._session.streamed_at = self._session.seconds
-            self._session.supervisor.stirs(self.turn.call.timeout or 0.0)
+        if self.streamed:
+            self._session.stream_read(self.turn)
         if self.streamed and not self._done:
             self._tail += chunk
             if b"\n" in chunk:

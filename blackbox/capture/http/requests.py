@@ -10,8 +10,9 @@ from blackbox.capture import telemetry
 from blackbox.capture.http.clients import http_module
 from blackbox.capture.http.exchange import Exchange
 from blackbox.capture.patching import around, require
-from blackbox.engine.scope import instrumented, within
-from blackbox.engine.waiting import Caller, block
+from blackbox.engine.scope import Caller, instrumented, within
+from blackbox.engine.session import session_of
+from blackbox.engine.waiting import block
 
 
 def _send(original: Any, adapter: Any, request: Any, stream: bool = False, *args: Any, **kwargs: Any) -> Any:
@@ -28,7 +29,7 @@ def _send(original: Any, adapter: Any, request: Any, stream: bool = False, *args
     twin = http.Request(request.method, request.url, headers=headers, content=request.body)
     if status := telemetry.status_in_rerun(twin):
         with within(None):
-            if scope.session.rerun:
+            if session_of(scope).rerun:
                 return _response(adapter, request, status, {}, b"{}")
             return original(adapter, request, stream, *args, **kwargs)
     exchange = Exchange(http, Caller(scope, sync=True), twin)

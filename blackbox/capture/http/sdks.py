@@ -8,28 +8,28 @@ from typing import Any
 
 from blackbox.capture import shortcut
 from blackbox.capture.patching import around
-from blackbox.engine.call import Turn
-from blackbox.engine.scope import active
-from blackbox.engine.waiting import Caller, Waits, block, suspend
+from blackbox.engine.scope import Caller, Turn, active
+from blackbox.engine.session import session_of
+from blackbox.engine.waiting import Waits, block, suspend
 
 MODULES = ("openai._base_client", "anthropic._base_client", "groq._base_client")
 
 
 def latest(caller: Caller) -> Turn | None:
     """This thread's or task's last HTTP call, which is the one that its SDK would retry."""
-    turn: Turn | None = caller.scope.session.memo.get(("latest", caller.actor))
+    turn: Turn | None = session_of(caller.scope).memo.get(("latest", caller.actor))
     return turn
 
 
 def set_latest(turn: Turn | None, caller: Caller) -> None:
-    caller.scope.session.memo["latest", caller.actor] = turn
+    session_of(caller.scope).memo["latest", caller.actor] = turn
 
 
 def _pause(original: Any, *args: Any, **kwargs: Any) -> Any:
     scope = active()
-    if scope and scope.session.rerun:
+    if scope and session_of(scope).rerun:
         turn = latest(Caller(scope, sync=True))
-        if scope.session.halted or (not scope.online and not (turn and turn.action == "execute" and turn.online)):
+        if session_of(scope).halted or (not scope.online and not (turn and turn.action == "execute" and turn.online)):
             return 0.0
     return original(*args, **kwargs)
 
@@ -39,8 +39,8 @@ def _returning(sync: bool) -> Waits[None]:
     scope = active()
     if scope and not scope.in_request:
         caller = Caller(scope, sync=sync)
-        if turn := scope.session.memo.pop(("latest", caller.actor), None):
-            yield from scope.session.returned(caller, turn)
+        if turn := session_of(scope).memo.pop(("latest", caller.actor), None):
+            yield from session_of(scope).returned(caller, turn)
 
 
 def _request(original: Any, *args: Any, **kwargs: Any) -> Any:

@@ -6,6 +6,8 @@ from typing import Any
 
 from blackbox.capture.patching import around, require
 from blackbox.engine.scope import instrumented, within
+from blackbox.engine.session import session_of
+from blackbox.workspace.observer import private_copy
 
 
 class _Later:
@@ -33,10 +35,10 @@ async def _create(original: Any, *args: Any, **kwargs: Any) -> Any:
 
     async def start() -> Any:
         # With a workspace, it has to be led to the copy.
-        with within(scope.session.outside() if scope and scope.session.private else None):
+        with within(session_of(scope).trusted_scope() if scope and private_copy(scope) else None):
             return await original(*args, **kwargs)
 
-    return _Later(start) if scope and scope.session.rerun else await start()
+    return _Later(start) if scope and session_of(scope).rerun else await start()
 
 
 async def _if_started(original: Any, process: Any) -> None:

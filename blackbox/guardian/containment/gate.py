@@ -98,8 +98,7 @@ class Gate:
             incident = watch.keep(
                 incident, f"Allow {call}? It was held: {incident['text']}.", about="call", step=step.number, attempt=0
             )
-        watch.ending["error"] += (
-            f"\nWays forward: blackbox guardian approve|deny {incident.get('decision', '')} --resume"
-        )
+        ways = f"Ways forward: blackbox guardian approve|deny {incident.get('decision', '')} --resume"
+        watch.ending = watch.ending.replace(error=f"{watch.ending.error}\n{ways}")
         if incident["level"] == ladder.STOP_ALL:
             environments.stop(watch.session.project.store, watch.guardian.environment, incident)

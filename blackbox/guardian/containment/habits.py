@@ -11,6 +11,7 @@ from blackbox.guardian.containment.reading import Action, Pattern
 from blackbox.store import Store
 from blackbox.store.events import read_events
 from blackbox.trace.errors import BlackboxError
+from blackbox.trace.events import StepStarted
 from blackbox.trace.providers import Reply
 from blackbox.trace.run import Summary
 from blackbox.trace.step import Step
@@ -49,7 +50,10 @@ def usual_tools(store: Store, run: Summary, name: str) -> frozenset[str] | None:
             with store.open() as connection:
                 keys = [store.find(connection, one.id)[0] for one in ordinary] if len(ordinary) >= _ENOUGH else []
                 names = {
-                    event["name"] for one in keys for event in read_events(connection, one) if event["type"] == "start"
+                    event.name
+                    for one in keys
+                    for event in read_events(connection, one)
+                    if isinstance(event, StepStarted)
                 }
         except BlackboxError:
             return None

@@ -8,23 +8,24 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from blackbox.engine.endings import Told
-from blackbox.engine.policy import Plan
-from blackbox.engine.rerun import Rerun
+from blackbox.engine.endings import KnownEnding
 from blackbox.engine.scope import active, within
-from blackbox.engine.session import Session
+from blackbox.engine.session import Session, session_of
 from blackbox.runner.process import link, proxy
-from blackbox.runner.process.parent import Parent
+from blackbox.runner.process.parent import Address, Parent
 from blackbox.runner.process.program import Program
 from blackbox.sandbox import bubblewrap
 from blackbox.sandbox.containers import VARIABLE, Enclosure
 from blackbox.store import owners
 from blackbox.trace.content import Blob
-from blackbox.trace.run import Event, Trace
+from blackbox.trace.events import Finished
+from blackbox.trace.run import Trace
+from blackbox.workspace.observer import private_copy
 
 _ASKED_TO_END = ("SIGINT", "SIGTERM", "SIGHUP", "SIGPIPE")
 _PROXIES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy")
@@ -39,15 +40,16 @@ class Launch:
     how: str
     environment: dict[str, str]
     terminal: list[int] | None = None
-    # Where its output goes on to.
+    # The descriptor that its output is passed on to.
     echo: int | None = None
     workspace: str | None = None
     sandboxed: bool = False
     agent: str | None = None
     enclosure: Enclosure | None = None
-    code: int = field(default=0, init=False)
-    # What a live one runs in, as far as that is known yet.
+    exit_code: int = field(default=0, init=False)
+    # What a live one runs in, as far as that is known yet. The guardian's heartbeat reports it.
     body: dict[str, Any] = field(default_factory=dict, init=False)
+    _kill: Callable[[], None] | None = field(default=None, init=False)
 
     @property
     def has_engine(self) -> bool:
@@ -56,138 +58,160 @@ class Launch:
     def __call__(self) -> Any:
         scope = active()
         assert scope
-        with within(None), contextlib.ExitStack() as stack:
-            if self.how == "proxy":
-                return self._ended(scope.session, self._behind_proxy(scope.session, stack), None)
-            return self._ended(scope.session, *self._with_engine(scope.session, stack))
+        session = session_of(scope)
+        with within(None), contextlib.ExitStack() as cleanup:
+            if self.has_engine:
+                output, own_ending = self._run_with_engine(session, cleanup)
+            else:
+                output, own_ending = self._run_behind_proxy(session, cleanup), None
+            return self._output_or_raise(session, output, own_ending)
 
     def resume(self, trace: Trace) -> None:
         """Make this a live command again, as it was recorded."""
-        enclosed = trace.header("origin")["command"].get("enclosure")
-        self.enclosure, self.workspace = Enclosure(*enclosed) if enclosed else None, trace.workspace
-        self.echo = self.echo or 2
-        if self.enclosure:
+        self.workspace, self.echo = trace.workspace, self.echo or 2
+        if enclosed := trace.header("origin")["command"].get("enclosure"):
+            self.enclosure = Enclosure(*enclosed)
             self.enclosure.require()
 
     def _start(
         self,
         session: Session,
-        stack: contextlib.ExitStack,
-        more: dict[str, str],
-        inside: list[str],
-        needs: list[str],
+        cleanup: contextlib.ExitStack,
+        variables: dict[str, str],
+        *,
+        opener: Sequence[str] = (),
+        needs: Sequence[str] = (),
         **options: Any,
     ) -> Program:
-        argv, folder, copy = [self.executable, *self.argv[1:]], self.folder, session.private
-        environment = self.environment | more | ({"PYTHONDONTWRITEBYTECODE": "1"} if copy else {})
+        """Start the program. In the sandbox, `opener` runs it, and `needs` are paths that it has to read."""
+        argv, folder, copy = [self.executable, *self.argv[1:]], self.folder, private_copy(session.root)
+        environment = self.environment | variables
         if copy:
+            environment["PYTHONDONTWRITEBYTECODE"] = "1"
             copy.bring_in([os.path.join(folder, word) for word in argv])
         if self.sandboxed:
-            argv = [*bubblewrap.prefix(folder, copy, [*argv, *needs, *environment.values()]), *inside, *argv]
-        elif copy and self.how == "proxy":
+            argv = [*bubblewrap.prefix(folder, copy, [*argv, *needs, *environment.values()]), *opener, *argv]
+        elif copy and not self.has_engine:
             argv = list(map(copy.reworded, argv))
             folder = copy.place(folder, writing=False) or folder
-        shown: Any = {"terminal": self.terminal, "echo": self.echo, "cwd": folder, "env": environment} | options
+        options |= {"terminal": self.terminal, "echo": self.echo, "cwd": folder, "env": environment}
         if session.rerun:
-            return Program(argv, live=False, **shown)
-        runtime = self.enclosure and self.enclosure.runtime
+            return Program(argv, live=False, **options)
+        return self._start_live(session, cleanup, argv, options)
+
+    def _start_live(
+        self, session: Session, cleanup: contextlib.ExitStack, argv: list[str], options: dict[str, Any]
+    ) -> Program:
+        runtime, environment = self.enclosure and self.enclosure.runtime, options["env"]
         self.body.update(instance=os.urandom(8).hex(), since=time.time(), runtime=runtime, process=None)
         if session.supervisor or self.enclosure:
             environment[VARIABLE] = self.body["instance"]
         if self.enclosure:
-            writable = [folder, *filter(None, [self.workspace])]
-            argv = stack.enter_context(
-                self.enclosure.around(argv, environment, writable, session.project.store.folder, self.body)
-            )
-        program = Program(argv, live=True, **shown)
+            writable = [options["cwd"], *filter(None, [self.workspace])]
+            store = session.project.store.folder
+            argv = cleanup.enter_context(self.enclosure.around(argv, environment, writable, store, self.body))
+        program = Program(argv, live=True, **options)
         self.body["process"] = owners.of(program.pid)
 
-        def end() -> None:
+        def kill_all() -> None:
             if runtime:
-                from blackbox.sandbox import kill
+                from blackbox.sandbox import kill  # psutil is slow to import
 
                 kill.end(self.body)
             program.kill()
 
-        session.end_process = end
-        stack.callback(lambda: end() if runtime or session.halted else None)
+        def clean_up() -> None:
+            if runtime or session.halted:
+                kill_all()
+
+        self._kill = kill_all
+        session.stop.ends_process(kill_all)
+        cleanup.callback(clean_up)
         return program
 
-    def _behind_proxy(self, session: Session, outer: contextlib.ExitStack) -> str:
-        if self.workspace:
-            session.watch(self.workspace)
+    def _run_behind_proxy(self, session: Session, cleanup: contextlib.ExitStack) -> str:
         with contextlib.ExitStack() as stack:
             server = stack.enter_context(contextlib.closing(proxy.Proxy(session, self.environment)))
-            bypass = ",".join(
-                filter(None, (self.environment.get("no_proxy") or self.environment.get("NO_PROXY"), "127.0.0.1"))
-            )
-            more = server.environment() | {"NO_PROXY": bypass, "no_proxy": bypass}
+            bypassed = self.environment.get("no_proxy") or self.environment.get("NO_PROXY")
+            bypass = f"{bypassed},127.0.0.1" if bypassed else "127.0.0.1"
+            variables = server.environment() | {"NO_PROXY": bypass, "no_proxy": bypass}
             if self.sandboxed:
                 ours, theirs = map(stack.enter_context, socket.socketpair())
                 opener = [sys.executable, "-I", "-S", "-c", proxy.OPENER, str(theirs.fileno()), str(server.port)]
-                program = self._start(session, outer, more, opener, [], pass_fds=[theirs.fileno()])
+                program = self._start(session, cleanup, variables, opener=opener, pass_fds=[theirs.fileno()])
                 theirs.close()
                 with contextlib.suppress(ValueError):  # the sandbox did not start, and its exit code says so
                     server.start(ours)
             else:
-                program = self._start(session, outer, more, [], [])
+                program = self._start(session, cleanup, variables)
                 server.start()
             server.halt = program.kill
             if session.halted:
                 program.kill()
-            self.code, output = program.wait()
+            self.exit_code, output = program.wait()
         return output
 
-    def _with_engine(self, session: Session, stack: contextlib.ExitStack) -> tuple[str, Event | None]:
-        job: dict[str, Any] = {"store": str(session.project.store.folder), "resuming": session.resuming}
-        job |= {"supervised": bool(session.supervisor)} | (
-            link.pack_rerun(session.trace, Plan()) if session.resuming else {}
-        )
-        job |= link.pack_rerun(session.recording, session.plan) if isinstance(session, Rerun) else {}
-        facts = {"isolated": self.sandboxed, "metered": bool(session.meter), "terminal": bool(self.terminal)}
-        places = {"copy": session.private and session.private.folder, "workspace": self.workspace}
-        which = {"function": self.how == "function", "agent": self.agent}
-        with contextlib.closing(
-            Parent(session, {**job, **facts, **places, **which}, self._reachable(session))
-        ) as parent:
-            origin = (session.recording.header("origin") or {}) if isinstance(session, Rerun) else {}
-            needs = [
-                parent.folder,
-                str(session.project.store.folder),
-                origin.get("script") or "",
-                *origin.get("path", ()),
-            ]
-            program = self._start(session, stack, parent.environment(self.environment), [], needs)
-            parent.mute = lambda on: setattr(program, "muted", on)
-            self.code, output = program.wait()
+    def _run_with_engine(self, session: Session, cleanup: contextlib.ExitStack) -> tuple[str, Finished | None]:
+        """Return the program's output, and how its own session says that it ended."""
+        origin = (session.recording.header("origin") or {}) if session.recording else {}
+        with contextlib.closing(Parent(session, self._assignment(session), self._reachable(session))) as parent:
+            store = str(session.project.store.folder)
+            needs = [parent.folder, store, origin.get("script") or "", *origin.get("path", ())]
+            program = self._start(session, cleanup, parent.environment(self.environment), needs=needs)
+            parent.mute = program.mute
+            self.exit_code, output = program.wait()
         if not parent.attached:
             session.note("Blackbox could not start inside the program. Install it in that Python, or use --proxy.")
-        session.mirrored = parent.ending is not None
-        if parent.ending and parent.ending.get("guardian") and session.end_process:
-            session.end_process()
+        if parent.ending:
+            session.child_finished(left_to_chance=parent.left_to_chance)
+            if parent.ending.guardian and self._kill:
+                self._kill()
         return output, parent.ending
 
-    def _reachable(self, session: Session) -> set[tuple[str, int | None]]:
-        """The providers that the recording used or that are set now, and the hosts that the user allows."""
-        if not isinstance(session, Rerun):
+    def _assignment(self, session: Session) -> link.Assignment:
+        recording = session.trace if session.resuming else session.recording
+        copy = private_copy(session.root)
+        return link.Assignment(
+            run=session.trace.id,
+            store=str(session.project.store.folder),
+            rules=link.PackedRules.of(session.rules),
+            recording=link.PackedRun.of(recording) if recording else None,
+            supervised=session.supervisor is not None,
+            metered=session.meter is not None,
+            isolated=self.sandboxed,
+            terminal=bool(self.terminal),
+            copy=copy.folder if copy else None,
+            workspace=self.workspace,
+            function=self.how == "function",
+            agent=self.agent,
+        )
+
+    def _reachable(self, session: Session) -> set[Address]:
+        """Return the providers that the recording used or that are set now, and the hosts that the user allows."""
+        if session.recording is None:
             return set()
         urls = [str(step.outcome.get("url", "")) for step in session.recording.steps if step.kind == "model"]
         urls += [self.environment.get(name, "") for name in (*proxy.PROVIDERS, *_PROXIES)]
-        found: set[tuple[str, int | None]] = set()
-        for url in (*urls, *(f"//{host}" for host in session.plan.allow_hosts)):
+        urls += [f"//{host}" for host in session.rules.permissions.allow_hosts]
+        found: set[Address] = set()
+        for url in urls:
             with contextlib.suppress(ValueError):
                 parts = urlsplit(url)
                 found.add((parts.hostname or "", parts.port or {"http": 80, "https": 443}.get(parts.scheme)))
         return found
 
-    def _ended(self, session: Session, output: str, inner: Event | None) -> Any:
-        told = {key: value for key, value in (inner or {}).items() if key not in ("type", "at")}
-        if told.get("status") in ("held", "diverged") or told.get("halted") or (inner and self.how == "function"):
-            raise Told(told.get("error") or "", told)
-        if self.code == 0 and self.how != "function":
+    def _output_or_raise(self, session: Session, output: str, own: Finished | None) -> str:
+        """Return the output of a program that ended well. Otherwise raise how it ended."""
+        if own and (own.status in ("held", "diverged") or own.halted or self.how == "function"):
+            raise KnownEnding(own.error or "", own)
+        if self.exit_code == 0 and self.how != "function":
             return output
-        name = next((one.name for one in signal.Signals if one == -self.code), None)
-        status = "error" if name is None else "stopped" if name in _ASKED_TO_END else "crashed"
-        error = told.get("error") or (f"signal {name}" if name else f"exit code {self.code}")
-        refs = {"output": Blob.of(session.redactor.redact(output))}
-        raise Told(error, {"status": status, "error": error, "traceback": told.get("traceback"), "refs": refs})
+        killed_by = next((one.name for one in signal.Signals if one == -self.exit_code), None)
+        if killed_by is None:
+            status, error = "error", f"exit code {self.exit_code}"
+        else:
+            status, error = "stopped" if killed_by in _ASKED_TO_END else "crashed", f"signal {killed_by}"
+        ending = Finished(status=status, error=error, refs={"output": Blob.of(session.redactor.redact(output))})
+        if own:
+            ending = ending.replace(error=own.error or error, traceback=own.traceback)
+        raise KnownEnding(ending.error or "", ending)

@@ -1,4 +1,7 @@
-"""The line between a Python program that is a run and the process that started it. Messages are data, never pickle."""
+"""The messages between a Python program that is a run and the process that started it. They are data, never pickle.
+
+The child sends a request and waits for its reply, so the parent never has to interrupt it.
+"""
 
 from __future__ import annotations
 
@@ -6,49 +9,211 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from blackbox.engine.edits import Edit
-from blackbox.engine.policy import Plan
+from blackbox.engine.rules import Mode, Permissions, Rules
 from blackbox.store.transfer import Recipient, Sender
 from blackbox.trace import values
 from blackbox.trace.content import Blob, dumps, loads
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 
-_SETS = ("allow", "allow_hosts", "stale", "trusted")
-_PLAIN = ("trial", "onward", "fix", "verify")
+# An event's bytes, with the content that has not been sent before it.
+PackedEvent = tuple[bytes, list[bytes]]
 
 
-def send(line: Connection, *message: Any) -> None:
+class PackedRun(Struct):
+    events: list[PackedEvent]
+    status: str
+    incomplete: bool
+    imported: bool
+
+    @classmethod
+    def of(cls, trace: Trace) -> PackedRun:
+        return cls(list(map(Sender().pack, trace.events)), trace.status, trace.incomplete, trace.imported)
+
+    def unpack(self) -> Trace:
+        recipient = Recipient()
+        trace = Trace.of(recipient.unpack(*event) for event in self.events)
+        trace.status, trace.incomplete, trace.imported = self.status, self.incomplete, self.imported
+        return trace
+
+
+class PackedRules(Struct):
+    mode: Mode
+    allow: frozenset[str]
+    allow_hosts: frozenset[str]
+    # These two are JSON, which can carry any text that a user gave.
+    stubs: bytes
+    edits: bytes
+    trial: bool
+    fix: dict[str, str]
+    verify: bool
+    stale: frozenset[str]
+    trusted: frozenset[str]
+
+    @classmethod
+    def of(cls, rules: Rules) -> PackedRules:
+        permissions = rules.permissions
+        edits = [edit.to_json() | {"verbatim": edit.verbatim and edit.verbatim.data.decode()} for edit in rules.edits]
+        return cls(
+            rules.mode,
+            permissions.allow,
+            permissions.allow_hosts,
+            dumps(values.encode(dict(permissions.stubs))),
+            dumps(edits),
+            rules.trial,
+            dict(rules.fix),
+            rules.verify,
+            rules.stale,
+            rules.trusted,
+        )
+
+    def unpack(self, recording: Trace) -> Rules:
+        """Return the rules, with edits of this recording's steps."""
+        edits = tuple(
+            Edit(
+                recording.step(one["step"]),
+                one["kind"],
+                one["value"],
+                one["verbatim"] and Blob(one["verbatim"].encode()),
+            )
+            for one in loads(self.edits)
+        )
+        permissions = Permissions(self.allow, self.allow_hosts, values.read(loads(self.stubs)))
+        return Rules(self.mode, permissions, edits, self.trial, self.fix, self.verify, self.stale, self.trusted)
+
+
+class Assignment(Struct, kw_only=True):
+    """What the child is to do. It is the reply to `Attach`."""
+
+    run: str
+    store: str
+    rules: PackedRules
+    # The run to follow, if there is one.
+    recording: PackedRun | None
+    # How long the run has been going.
+    seconds: float = 0.0
+    supervised: bool
+    metered: bool
+    isolated: bool
+    terminal: bool
+    # The folder whose changes it keeps: the private copy in a re-run, else the workspace.
+    copy: str | None
+    workspace: str | None
+    # It is no program of the user's, but calls a recorded function, or the one that `agent` names.
+    function: bool
+    agent: str | None
+
+
+class PackedRuling(Struct):
+    """The reply to `BeforeStep` and `ToolFailed`."""
+
+    wait: float = 0.0
+    ending: bytes | None = None
+    hold: bool = False
+    note: str | None = None
+    retry: float | None = None
+
+
+class _Request(Struct, tag=True):
+    pass
+
+
+class Attach(_Request):
+    pass
+
+
+class KeepEvent(_Request):
+    event: PackedEvent
+    durable: bool
+
+
+class LearnSecrets(_Request):
+    """Tells the parent the secrets that the child knows, as JSON, so that it redacts them from the output."""
+
+    known: bytes
+
+
+class Done(_Request):
+    left_to_chance: bool
+
+
+class Mute(_Request):
+    """What the program prints meanwhile is not part of its output."""
+
+    on: bool
+
+
+class Admit(_Request):
+    model: str
+
+
+class Settle(_Request):
+    cost: float | None
+
+
+class AdoptGuardian(_Request):
+    """The program has a guardian of its own, with these settings as JSON. The reply says whether the parent took it."""
+
+    settings: bytes
+
+
+class BeforeStep(_Request):
+    start: PackedEvent
+    timeout: float | None
+    can_wait: bool
+
+
+class ToolFailed(_Request):
+    number: int
+    error: str
+
+
+class Heartbeat(_Request):
+    idle_seconds: float
+
+
+class LookUp(_Request):
+    """The reply is the host's addresses, if the sandbox may reach it."""
+
+    host: str
+
+
+class Connect(_Request):
+    """The reply says whether a connected socket follows."""
+
+    host: str
+    port: int
+
+
+Request = (
+    Attach
+    | KeepEvent
+    | LearnSecrets
+    | Done
+    | Mute
+    | Admit
+    | Settle
+    | AdoptGuardian
+    | BeforeStep
+    | ToolFailed
+    | Heartbeat
+    | LookUp
+    | Connect
+)
+
+
+def send(line: Connection, message: object) -> None:
     line.send_bytes(msgspec.msgpack.encode(message))
 
 
-def receive(line: Connection) -> Any:
-    return msgspec.msgpack.decode(line.recv_bytes())
+def receive(line: Connection, kind: Any) -> Any:
+    return msgspec.msgpack.decode(line.recv_bytes(), type=kind)
 
 
-def require_plain_stubs(plan: Plan) -> None:
-    if functions := [name for name, stub in plan.stubs.items() if callable(stub)]:
-        raise UsageError(
-            f"The stub for `{functions[0]}` is a function, which another process cannot call. Give a value."
-        )
-
-
-def pack_rerun(recording: Trace, plan: Plan) -> dict[str, Any]:
-    sender = Sender()
-    edits = [[e.step.number, e.kind, e.tree, e.verbatim and e.verbatim.data.decode()] for e in plan.edits]
-    sets = {name: sorted(getattr(plan, name)) for name in _SETS}
-    rest = [edits, values.encode(dict(plan.stubs)), sets, {name: getattr(plan, name) for name in _PLAIN}]
-    state = [recording.status, recording.incomplete, recording.imported]
-    return {"events": [sender.pack(event) for event in recording.events], "state": state, "plan": dumps(rest)}
-
-
-def unpack_rerun(packed: dict[str, Any], recording: Trace | None = None) -> tuple[Trace, Plan]:
-    """`recording` is the run, if it came by itself."""
-    if recording is None:
-        recipient = Recipient()
-        recording = Trace.of(recipient.unpack(*event) for event in packed["events"])
-        recording.status, recording.incomplete, recording.imported = packed["state"]
-    listed, stubs, sets, plain = loads(packed["plan"])
-    edits = tuple(Edit(recording.step(n), kind, tree, data and Blob(data.encode())) for n, kind, tree, data in listed)
-    return recording, Plan(edits, stubs=values.read(stubs), **{name: frozenset(sets[name]) for name in _SETS} | plain)
+def require_plain_stubs(rules: Rules) -> None:
+    for name, stub in rules.permissions.stubs.items():
+        if callable(stub):
+            raise UsageError(f"The stub for `{name}` is a function, which another process cannot call. Give a value.")

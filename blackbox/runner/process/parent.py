@@ -1,9 +1,8 @@
-"""Serving a Python program that has the engine inside it: storing its events, and answering for the budget."""
+"""Serving a Python program that has the engine inside it: storing its events, and answering for budget and guardian."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import json
 import os
 import socket
@@ -14,50 +13,63 @@ from collections.abc import Callable
 from multiprocessing.connection import AuthenticationError, Client, Connection, Listener  # type: ignore[attr-defined]
 from multiprocessing.reduction import send_handle
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from blackbox.engine.session import Session
 from blackbox.engine.supervision import GO, Ruling
 from blackbox.runner.process import link
 from blackbox.store.transfer import Recipient
-from blackbox.trace.content import Request, loads
-from blackbox.trace.run import Event
+from blackbox.trace.content import Request, dumps, loads
+from blackbox.trace.events import Finished, StepStarted
 from blackbox.trace.step import Step
+
+# A host, and a port or None for any.
+Address = tuple[str, int | None]
 
 
 class Parent:
-    def __init__(self, session: Session, job: dict[str, Any], reachable: set[tuple[str, int | None]]) -> None:
-        """`reachable` are the hosts and ports that a sandboxed program may be connected to."""
+    def __init__(self, session: Session, assignment: link.Assignment, reachable: set[Address]) -> None:
+        """`reachable` is what a sandboxed program may be connected to."""
+        self.attached = False
+        # How the program's own session says that it ended, and whether that left anything to chance.
+        self.ending: Finished | None = None
+        self.left_to_chance = False
+        self.mute: Callable[[bool], None] = lambda on: None
         self._session = session
-        self._job = job
+        self._assignment = assignment
         self._reachable = reachable
         self._key = os.urandom(16)
+        # A socket's path has to be short.
         self._folder = tempfile.TemporaryDirectory(prefix="blackbox-", dir="/tmp" if os.path.isdir("/tmp") else None)
-        self._listener = Listener(
-            None if os.name == "nt" else os.path.join(self._folder.name, "engine"), authkey=self._key
-        )
+        address = None if os.name == "nt" else os.path.join(self._folder.name, "engine")
+        self._listener = Listener(address, authkey=self._key)
         self._recipient = Recipient()
         self._line: Connection | None = None
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
-        self.mute: Callable[[bool], None] = lambda on: None
-        self.attached = False
-        # How the program's own engine says that it ended.
-        self.ending: Event | None = None
 
     def environment(self, given: dict[str, str]) -> dict[str, str]:
+        """Return the variables that make a Python program attach to this process as it starts."""
         boot, earlier = Path(__file__).with_name("boot"), given.get("PYTHONPATH")
         packages = {str(Path(sys.modules[name].__file__ or "").parents[1]) for name in ("blackbox", "msgspec")}
-        told = {"address": self._listener.address, "key": self._key.hex(), "pythonpath": earlier}
-        told |= {"version": sys.version_info[:2], "path": sorted(packages), "rerun": self._session.may_halt}
-        return {"BLACKBOX_PARENT": json.dumps(told), "PYTHONPATH": os.pathsep.join(filter(None, (str(boot), earlier)))}
+        parent = {
+            "address": self._listener.address,
+            "key": self._key.hex(),
+            "pythonpath": earlier,
+            "version": sys.version_info[:2],
+            "path": sorted(packages),
+            "rerun": self._session.may_halt,
+        }
+        pythonpath = os.pathsep.join(filter(None, (str(boot), earlier)))
+        return {"BLACKBOX_PARENT": json.dumps(parent), "PYTHONPATH": pythonpath}
 
     @property
     def folder(self) -> str:
         return self._folder.name
 
     def close(self) -> None:
-        """Call once the program has ended. It waited for the answer to each message, so none is unread."""
+        """Stop serving a program that has ended. It waited for the reply to each request, so none is unread."""
         if self._line is None:
             with contextlib.suppress(OSError, EOFError):
                 Client(self._listener.address).close()  # wakes the thread that waits for it
@@ -69,65 +81,84 @@ class Parent:
         with contextlib.suppress(EOFError, OSError, AuthenticationError), self._listener.accept() as line:
             self._line = line
             while True:
-                what, *content = link.receive(line)
-                if what == "connect":
-                    self._connect(line, *content)
+                request = link.receive(line, link.Request)
+                if isinstance(request, link.Connect):
+                    self._connect(line, request)
                 else:
-                    link.send(line, self._answer(what, *content))
+                    link.send(line, self._reply(request))
 
-    def _answer(self, what: str, *content: Any) -> Any:
+    def _reply(self, request: link.Request) -> object:
         session = self._session
-        if what == "job":
-            self.attached = True
-            return self._job | {"seconds": session.seconds}
-        if what == "event":
-            event = self._recipient.unpack(content[0], content[1])
-            if event["type"] == "finish":
-                self.ending = event
-            elif not session.closed:
-                session.keep(event, durable=content[2])
-        elif what == "last":
-            session.redactor.adopt(loads(content[0]))
-            session.chanced = content[1]
-        elif what == "mute":
-            self.mute(content[0])
-        elif what == "supervise":
-            return bool(session.supervisor or (session.find_supervisor and session.find_supervisor(loads(content[0]))))
-        elif what in ("before", "failed", "stirs"):
-            with session.lock:
-                return dataclasses.astuple(self._ruling(what, *content))
-        elif what == "look up":
-            return self._look_up(content[0])
-        elif session.meter:
-            return session.meter.admit(content[0]) if what == "admit" else session.meter.settle(content[0])
+        match request:
+            case link.Attach():
+                self.attached = True
+                return msgspec.structs.replace(self._assignment, seconds=session.log.seconds)
+            case link.KeepEvent():
+                self._keep(request)
+            case link.LearnSecrets():
+                session.redactor.adopt(loads(request.known))
+            case link.Done():
+                self.left_to_chance = request.left_to_chance
+            case link.Mute():
+                self.mute(request.on)
+            case link.Admit() if session.meter:
+                return session.meter.admit(request.model)
+            case link.Settle() if session.meter:
+                session.meter.settle(request.cost)
+            case link.AdoptGuardian():
+                if session.supervisor is None and session.adopt_guardian:
+                    session.adopt_guardian(session, loads(request.settings))
+                return session.supervisor is not None
+            case link.BeforeStep() | link.ToolFailed() | link.Heartbeat():
+                with session.lock:
+                    ruling = self._ruling(request)
+                ending = dumps(ruling.ending.to_json()) if ruling.ending else None
+                return link.PackedRuling(ruling.wait, ending, ruling.hold, ruling.note, ruling.retry)
+            case link.LookUp():
+                return self._look_up(request.host)
         return None
 
-    def _ruling(self, what: str, *content: Any) -> Ruling:
+    def _keep(self, request: link.KeepEvent) -> None:
+        event = self._recipient.unpack(*request.event)
+        if isinstance(event, Finished):
+            self.ending = event
+        elif not self._session.closed:
+            self._session.log.keep(event, durable=request.durable)
+
+    def _ruling(self, request: link.BeforeStep | link.ToolFailed | link.Heartbeat) -> Ruling:
         supervisor = self._session.supervisor
-        if what == "before":
-            facts = self._recipient.unpack(content[0], content[1])
-            refs = facts.pop("refs")
-            step = Step(0, request=Request(refs["input"], refs.get("messages")), **facts)
-            return supervisor.before(step, content[2]) if supervisor else GO
-        if supervisor and what == "failed":
-            return supervisor.failed(self._session.trace.step(content[0]), content[1])
-        if supervisor:
-            supervisor.stirs(content[0])
+        if isinstance(request, link.BeforeStep):
+            step = self._coming_step(request)  # its content is sent only once, so it is taken in either way
+            return supervisor.before_step(step, request.can_wait) if supervisor else GO
+        if supervisor is None:
+            return GO
+        if isinstance(request, link.ToolFailed):
+            return supervisor.failed(self._session.trace.step(request.number), request.error)
+        supervisor.heartbeat(request.idle_seconds)
         return GO
+
+    def _coming_step(self, request: link.BeforeStep) -> Step:
+        start = self._recipient.unpack(*request.start)
+        assert isinstance(start, StepStarted)
+        asked = Request(start.refs["input"], start.refs.get("messages"))
+        return Step(request=asked, timeout=request.timeout, **start.given_fields())
 
     def _look_up(self, host: str) -> list[str]:
         ports = [port for name, port in self._reachable if name == host.lower()]
-        with contextlib.suppress(OSError, UnicodeError):
-            found = list(dict.fromkeys(str(info[4][0]) for info in socket.getaddrinfo(host, None))) if ports else []
-            self._reachable |= {(address, port) for address in found for port in ports}
-            return found
-        return []
+        if not ports:
+            return []
+        try:
+            addresses = list(dict.fromkeys(str(info[4][0]) for info in socket.getaddrinfo(host, None)))
+        except (OSError, UnicodeError):
+            return []
+        self._reachable |= {(address, port) for address in addresses for port in ports}
+        return addresses
 
-    def _connect(self, line: Connection, host: str, port: int) -> None:
+    def _connect(self, line: Connection, request: link.Connect) -> None:
         connection = None
-        if self._reachable & {(host, port), (host, None)}:
+        if self._reachable & {(request.host, request.port), (request.host, None)}:
             with contextlib.suppress(OSError):
-                connection = socket.create_connection((host, port), 30)
+                connection = socket.create_connection((request.host, request.port), 30)
         link.send(line, connection is not None)
         if connection:
             with connection:

@@ -52,7 +52,7 @@ class Program:
     def __init__(
         self, argv: list[str], *, live: bool, terminal: list[int] | None, echo: int | None, **options: Any
     ) -> None:
-        self.muted = False
+        self._muted = False
         self._live, self._terminal, self._echo = live, terminal if _POSIX else None, echo
         self._output = bytearray()
         self._busy_until = 0.0
@@ -82,13 +82,17 @@ class Program:
         with contextlib.suppress(OSError):  # if nobody reads ours any more, closing tells the program the same
             while data := os.read(self._ours, 1 << 16):
                 self._busy_until = float("inf")
-                if not self.muted:
+                if not self._muted:
                     self._output += data
                     del self._output[:-_MOST_OUTPUT]
                 while data and self._echo is not None:
                     data = data[os.write(self._echo, data) :]
                 self._busy_until = time.monotonic() + 0.2
         os.close(self._ours)
+
+    def mute(self, on: bool) -> None:
+        """Leave what it prints meanwhile out of its output. It is still passed on."""
+        self._muted = on
 
     def kill(self) -> None:
         if self._live and self._process.poll() is None:

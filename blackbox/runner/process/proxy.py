@@ -13,10 +13,8 @@ from urllib.parse import urlsplit
 from blackbox.capture.http import sdks
 from blackbox.capture.http.clients import http_module, wrap
 from blackbox.config import loopback
-from blackbox.engine.call import Turn
-from blackbox.engine.scope import Halt, Refused, within
+from blackbox.engine.scope import Caller, Halt, Refused, Turn, within
 from blackbox.engine.session import Session
-from blackbox.engine.waiting import Caller
 from blackbox.trace import values
 from blackbox.trace.content import digest, dumps
 

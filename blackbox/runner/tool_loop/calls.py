@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from blackbox.config.models import Model
-from blackbox.engine.call import Call, Turn
+from blackbox.engine.call import Call
 from blackbox.engine.coroutines import complete
 from blackbox.engine.effects import effect_of
-from blackbox.engine.endings import Told
-from blackbox.engine.rerun import Rerun
-from blackbox.engine.scope import active, within
-from blackbox.engine.waiting import Caller, block
+from blackbox.engine.endings import KnownEnding
+from blackbox.engine.scope import Caller, Turn, active, within
+from blackbox.engine.session import Session
+from blackbox.engine.waiting import block
 from blackbox.runner.llm import ModelError, send
 from blackbox.runner.tool_loop.kit import Code
 from blackbox.trace import values
@@ -22,16 +22,21 @@ from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import UsageError
 from blackbox.trace.outcomes import tool_outcome
 from blackbox.trace.providers import read_reply
+from blackbox.trace.reasons import HoldReason
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text
 from blackbox.trace.transcript import as_chat, conversation, offered_tools
 
-NO_CODE = "the import has no code for it"
 _SPEAKER = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _KEPT = ("temperature", "top_p", "max_tokens", "max_completion_tokens", "response_format", "stop", "tool_choice")
 
 
-def begin(session: Rerun, call: Call) -> Turn:
+def is_past_change(session: Session) -> bool:
+    """Say whether the fork has come to its first edit."""
+    return session.replayer is not None and not session.replayer.tracker.strict
+
+
+def begin(session: Session, call: Call) -> Turn:
     """A turn that is served has ended when this returns."""
     call.verbatim = True
     turn = block(session.begin(Caller(active() or session.root, sync=True), call))
@@ -59,7 +64,7 @@ def in_chat_form(request: Request) -> Request:
 
 
 def ask(
-    session: Rerun, request: Request, like: Step, name: str | None, find: Callable[..., Model], tools: list[Any]
+    session: Session, request: Request, like: Step, name: str | None, find: Callable[..., Model], tools: list[Any]
 ) -> Step:
     """`name` is the model to ask in place of the recorded one, and `tools` are offered where the request has none."""
     turn = begin(session, Call("model", like.name, request, live_name=name, agent=like.agent))
@@ -74,7 +79,7 @@ def ask(
         params.pop("tool_choice", None)
     try:
         with within(None):
-            model = find(turn.call.name, chosen={name, *(e.tree for e in session.plan.edits if e.kind == "model")})
+            model = find(turn.call.name, chosen={name, *(e.tree for e in session.rules.edits if e.kind == "model")})
             outcome: dict[str, Any] = {"status": 200, "body": session.redactor.redact_body(send(model, params))}
     except (ModelError, UsageError) as error:
         told = session.redactor.redact(str(error))
@@ -103,24 +108,24 @@ def _sendable(message: dict[str, Any]) -> dict[str, Any]:
     return sent | ({"name": message["name"]} if named else {})
 
 
-def tool_call(session: Rerun, kind: str, name: str, request: Request, code: Code | None, like: Step | None) -> Call:
+def tool_call(session: Session, kind: str, name: str, request: Request, code: Code | None, like: Step | None) -> Call:
     """An effect that a file declares counts only where there is no code that it could let run."""
     declared = code.effect if code else like.effect if like and like.effect_basis != "guessed" else None
     effect, basis = effect_of(name, declared if kind == "tool" or like else "read", session.project.settings)
     call = Call(kind, name, request, effect, basis if kind == "tool" else None, True, bool(code and code.simulate))
     if code is None:
-        call.impossible, call.effect = NO_CODE, "read" if effect == "local" else effect
+        call.impossible, call.effect = HoldReason.NO_CODE, "read" if effect == "local" else effect
     call.agent = like.agent if like else None
     return call
 
 
-def perform(session: Rerun, turn: Turn, function: Callable[..., Any]) -> Step:
+def perform(session: Session, turn: Turn, function: Callable[..., Any]) -> Step:
     try:
         with within(turn.inner):
             result = function(**session.rebuild(turn.step.request.body.value))
             result = complete(result) if inspect.iscoroutine(result) else result
         outcome = {"result": values.encode(list(result) if inspect.isgenerator(result) else result)}
-    except Told as error:
+    except KnownEnding as error:
         outcome = tool_outcome({"error": str(error)}, None)
     except Exception as error:
         outcome = {"error": values.describe(error), "exception": values.encode(error)}

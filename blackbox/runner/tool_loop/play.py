@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 
 from blackbox.config.models import Model
 from blackbox.engine.call import Call
-from blackbox.engine.endings import Told
-from blackbox.engine.rerun import Rerun
+from blackbox.engine.endings import KnownEnding
+from blackbox.engine.replayer.replayer import Replayer
 from blackbox.engine.scope import active
+from blackbox.engine.session import Session, session_of
 from blackbox.runner.tool_loop import calls
 from blackbox.runner.tool_loop.kit import Code, inferred_tools
 from blackbox.runner.tool_loop.layout import Layout, answers_user, is_chat
@@ -21,6 +22,7 @@ from blackbox.trace import values
 from blackbox.trace.content import Blob, Chain, Request
 from blackbox.trace.providers import Message, Reply, ToolCall
 from blackbox.trace.providers.neutral import answer_in
+from blackbox.trace.reasons import DivergenceKind, HoldReason
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text
 from blackbox.trace.transcript import as_chat, conversation, offered_tools
@@ -49,11 +51,13 @@ class Loop:
 
     def __call__(self) -> Any:
         scope = active()
-        assert scope and isinstance(scope.session, Rerun)
-        recording = scope.session.recording
+        assert scope
+        session = session_of(scope)
+        assert session.replayer
+        recording = session.replayer.recording
         error = recording.error if recording.status == "error" else None
         try:
-            return _Play(self, scope.session).level(None, recording.plain_output, error)
+            return _Play(self, session, session.replayer).level(None, recording.plain_output, error)
         except _Paused as paused:
             return paused.args[0]
 
@@ -63,10 +67,11 @@ class _Paused(BaseException):
 
 
 class _Play:
-    def __init__(self, loop: Loop, session: Rerun) -> None:
+    def __init__(self, loop: Loop, session: Session, replayer: Replayer) -> None:
         self._loop = loop
         self._session = session
-        self._recording = recording = session.recording
+        self._replayer = replayer
+        self._recording = recording = replayer.recording
         self._layout = Layout(recording)
         self._rewrites = Rewrites()
         self._changed = False
@@ -80,7 +85,7 @@ class _Play:
     @property
     def _off_recording(self) -> bool:
         """A trial's control leaves the recording where the repaired arm does, so that both go on alike."""
-        return self._changed or (self._session.plan.trial and self._session.past_change)
+        return self._changed or (self._session.rules.trial and calls.is_past_change(self._session))
 
     def level(self, parent: int | None, output: Any, error: str | None) -> Any:
         """The steps inside a tool, or those of the run itself. `output` or `error` is how they ended when recorded."""
@@ -109,7 +114,7 @@ class _Play:
             if conversations[step] is decisive:
                 output, error = answer, None
         if error is not None:
-            raise Told(error)
+            raise KnownEnding(error)
         return output
 
     def _follow(self, step: Step, made: dict[Step, Step]) -> Callable[[], Any] | None:
@@ -121,7 +126,7 @@ class _Play:
             self._changed |= now.source != "recorded"
             return None if now.source == "recorded" else lambda: self._carry_on(now, rest, {})
         if step.kind == "model":  # an embedding, which the loop has no use for
-            if not self._session.past_change and step.replayable:
+            if not calls.is_past_change(self._session) and step.replayable:
                 calls.begin(self._session, Call("model", step.name, request))
             return None
         asker = next((one for one in reversed(own[: len(own) - len(rest)]) if is_chat(one)), None)
@@ -162,13 +167,14 @@ class _Play:
     def _refuse(self, step: Step, why: str) -> NoReturn:
         reason = f"the loop cannot pass on the change at {step.label}: {why}."
         way_on = "Change the next model step instead (--messages), or run your own code: --agent M:F"
-        self._session.diverge(active() or self._session.root, step.number, reason, way_on=way_on)
+        scope = active() or self._session.root
+        self._replayer.diverge(scope, DivergenceKind.CANNOT_SERVE, step.number, reason, advice=way_on)
 
     # Single calls
 
     def _ask(self, request: Request, like: Step) -> Step:
         step = calls.ask(self._session, request, like, self._model, self._loop.find, self._inferred)
-        if step.altered == "model" and not self._session.plan.trial:
+        if step.altered == "model" and not self._session.rules.trial:
             self._model = self._model or step.name
         return step
 
@@ -180,9 +186,9 @@ class _Play:
         if (
             like
             and self._layout.children.get(like.number)
-            and not any(e.step is like and e.kind == "args" for e in session.plan.edits)
+            and not any(e.step is like and e.kind == "args" for e in session.rules.edits)
         ):
-            around = any(self._is_inside(edit.step, like) for edit in session.plan.edits)
+            around = any(self._is_inside(edit.step, like) for edit in session.rules.edits)
             if around or code is None:  # playing the steps inside it does nothing that they would not
                 call.impossible, call.effect = None, "read" if around else call.effect
                 output = (like.plain_output or {}).get("result")
@@ -213,7 +219,7 @@ class _Play:
         spare = len(turns) + 3
         while True:
             if step.error:
-                raise Told(step.error)
+                raise KnownEnding(step.error)
             request, reply = calls.in_chat_form(step.request), step.reply
             added = [Message("assistant", reply.text, reply.tool_calls)]
             for call in reply.tool_calls:
@@ -229,7 +235,7 @@ class _Play:
                 added.append(Message("user", said))
                 said = None
             if (calls_left := self._calls_left) == 0:
-                raise Told("The built-in loop gave up: the model made over twice the recorded number of calls.")
+                raise KnownEnding("The built-in loop gave up: the model made over twice the recorded number of calls.")
             self._calls_left = calls_left - 1
             chain = Chain(request.messages, [Blob.of(as_chat(message)) for message in added])
             step = self._ask(Request(request.body, chain), step)
@@ -256,7 +262,7 @@ class _Play:
     def _user(self, request: Request, reply: Reply, like: Step) -> str | None:
         """The user's next words, or None if they have none."""
         session = self._session
-        if not self._loop.simulate_user and "user" not in session.plan.stubs:
+        if not self._loop.simulate_user and "user" not in session.rules.permissions.stubs:
             session.note(
                 "It stopped at the user's next turn, which the recording cannot answer. To go on: --simulate-user"
             )
@@ -265,13 +271,13 @@ class _Play:
         # Unlike any recorded turn, so that none is served for it.
         asked = Request(Blob.of({"prompt": reply.text, "simulated": True}))
         turn = calls.begin(
-            session, Call("user", "user", asked, "read", can_simulate=True, impossible="a person said it")
+            session, Call("user", "user", asked, "read", can_simulate=True, impossible=HoldReason.SAID_BY_A_PERSON)
         )
         if turn.action != "serve":
             stub = turn.stub or functools.partial(self._as_user, request, like)
             calls.perform(session, turn, lambda prompt, simulated: stub(prompt))
         if turn.step.error:
-            raise Told(turn.step.error)
+            raise KnownEnding(turn.step.error)
         said = calls.shown(turn.step)
         return None if _DONE in said else said
 
@@ -289,7 +295,7 @@ class _Play:
         asked = Request.of("chat", {"model": like.name, "messages": messages})
         step = calls.ask(self._session, asked, like, self._model, self._loop.find, [])
         if step.error:
-            raise Told(step.error)
+            raise KnownEnding(step.error)
         return step.reply.text.strip()
 
 

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import blackbox
-from blackbox.api.functions import rerunner_for
+from blackbox.api.functions import prepare_rerun
 from blackbox.store import Store
 from blackbox.trace.run import Trace
 from blackbox_cli import inputs, output
@@ -32,9 +32,9 @@ def command(run: str, step: int, as_json: bool, **flags: Any) -> None:
     options = inputs.rerun_options(flags)
     Store(parent.store).require_writable()
     change = inputs.change_from(flags, parent.step(step), imported=parent.imported)
-    rerunner = rerunner_for(parent, **options)
+    prepared = prepare_rerun(parent, **options)
     with output.agent_output_aside():
-        child = rerunner.fork(step, change)
+        child = prepared.run(prepared.with_change(step, change))
     if as_json:
         output.emit(child.to_json() | {"savings": vars(blackbox.savings(child))})
     else:

@@ -70,7 +70,7 @@ def command(argv: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     others = len(trace.steps) - trace.model_calls - trace.tool_calls
     calls += f", {count(others, 'other step')}" * bool(others)
     wrote = (trace.ground or {}).get("wrote", {})
-    if trace.ending.get("guardian"):
+    if trace.ended_by_guardian:
         report(trace)
     elif wrote and not (trace.model_calls or trace.tool_calls):
         say(f"recorded run {trace.id}, {output.outcome(trace)[0]}, which wrote {brief(', '.join(wrote), 100)}.")

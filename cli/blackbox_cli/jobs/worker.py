@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 import blackbox
-from blackbox.causes.estimate import Estimate, Limits
+from blackbox.causes.estimate import Estimate, TrialLimits
 from blackbox.runner.criteria import Typed
 from blackbox.trace.errors import BlackboxError, Divergence
 from blackbox.trace.run import Summary
@@ -51,7 +51,7 @@ def _import(run: None, files: list[str], failed: bool, name: str | None = None, 
 def _pin(run: None, runs: list[str]) -> Any:
     from blackbox.regression.suite import Suite
 
-    suite = Suite(None, {}, Limits())
+    suite = Suite(None, {}, TrialLimits())
     pins = [{"pin": str(pin.path), "run": pin.trace.id, "changed": changed} for pin, changed in suite.pin(runs, 0)]
     return {"pins": pins, "notes": suite.notes}
 

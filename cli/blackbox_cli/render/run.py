@@ -114,8 +114,8 @@ def ending(trace: Trace) -> None:
     if trace.status == "done" or trace.plain_output:
         _field(0, "Output", as_text(trace.plain_output), "bold")
     if trace.error:
-        if trace.ending.get("traceback"):
-            line((trace.ending["traceback"].rstrip(), "dim"))
+        if trace.ending and trace.ending.traceback:
+            line((trace.ending.traceback.rstrip(), "dim"))
         line((trace.error[:4000], "yellow" if trace.status == "held" else "bold red"))
     elif trace.status == "crashed":
         line(("The process died before the run ended. Every step that finished is above.", "bold red"))

@@ -16,7 +16,7 @@ from blackbox.causes.estimate import forecast
 from blackbox.causes.sequential import Rule, wilson
 from blackbox.causes.similar import proven_repairs
 from blackbox.config.settings import Settings
-from blackbox.engine.policy import Plan
+from blackbox.engine.rules import Permissions
 from blackbox.evidence.claims import moved_since
 from blackbox.guardian import incidents
 from blackbox.guardian.forensics import alerts_of
@@ -80,7 +80,12 @@ class View:
         ]
         notes = [*trace.notes, *(f"Missing: {lack['what']}. Fix: {lack['fix']}." for lack in trace.missing)]
         notes += ["The store failed while recording, so steps may be missing."] * trace.incomplete
-        rest = {"steps": rows, "opening": bool(whole), "notes": notes, "traceback": trace.ending.get("traceback")}
+        rest = {
+            "steps": rows,
+            "opening": bool(whole),
+            "notes": notes,
+            "traceback": trace.ending and trace.ending.traceback,
+        }
         return summary(whole or trace, _SECTION) | rest | {"causes": [one["step"] for one in proven_repairs(trace)]}
 
     def _lines(self, step: Step) -> list[tuple[str, str]]:
@@ -132,7 +137,7 @@ class View:
             texts["model"] = step.name
         else:
             texts = {"result": pretty(output.get("result"))} | ({} if step.api else {"args": pretty(step.plain_input)})
-        estimate = forecast(self.trace, number, Rule().span, Plan(), None)
+        estimate = forecast(self.trace, number, Rule().span, Permissions(), None)
         return {"drafts": texts | {"error": step.error or "", "rerun": ""}, "estimate": dataclasses.asdict(estimate)}
 
     def graph(self) -> dict[str, Any]:
@@ -151,11 +156,11 @@ class View:
         found["incidents"] = incidents.report(self._store, trace.id)["incidents"] if trace.incidents else []
         found["stale"] = sorted({text for note in trace.annotations for text in moved_since(trace, note)})
         found["rates"] = self._rates() if proofs or diagnosis else []
-        found["estimate"] = dataclasses.asdict(forecast(trace, 1, USUAL_TRIALS, Plan(), usual_limit(trace)))
+        found["estimate"] = dataclasses.asdict(forecast(trace, 1, USUAL_TRIALS, Permissions(), usual_limit(trace)))
         if trace.passed and len(trace.steps) < 200:
             faults = Faults(trace, Settings())
             planted = sum(1 for step in trace.steps for _ in faults.at(step))
-            crash = forecast(trace, len(trace.steps) // 2 + 1, (planted, 3 * planted), Plan(), None)
+            crash = forecast(trace, len(trace.steps) // 2 + 1, (planted, 3 * planted), Permissions(), None)
             found["crash_estimate"] = dataclasses.asdict(crash)
         change = trace.header("change")
         if change and change["kind"] in KINDS:

@@ -13,10 +13,11 @@ from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import Blob, Request, dumps, loads
 from blackbox.trace.effects import guess
+from blackbox.trace.events import Event, Finished, RunStarted, StepEnded, StepStarted, Verdict
 from blackbox.trace.outcomes import http_outcome, tool_outcome
 from blackbox.trace.providers import Reply, ToolCall, Usage
 from blackbox.trace.providers.neutral import answer_in, text_of
-from blackbox.trace.run import Event, Trace
+from blackbox.trace.run import Trace
 from blackbox.trace.text import as_text
 from blackbox_importers.payloads import packed
 from blackbox_importers.spans import mapping, text
@@ -50,18 +51,24 @@ class Script:
         fidelity, missing = assess(drafts, logged=self.export["format"] == "chat")
         ending = self._ending()
         arguments, named = _value(self._arguments(drafts)), self.export["format"] != "chat" and self.name
-        ended = ending.get("error") or ending["refs"]["output"].hash.hex()
+        ended = ending.error or ending.refs["output"].hash.hex()
         writer.identity.update(arguments.hash + dumps([self.export, named, ended]))
         if "content" in self.export:  # a hash of the log that the order of its keys does not change
             writer.identity = hashlib.sha256(dumps(self.export))
-        head: Event = {"type": "run", "id": writer.identity.hexdigest()[:12], "name": self.name}
-        head |= {"started_at": self.start / 1e6 if self.start else time.time(), "imported": True}
-        head |= {"fidelity": fidelity, "missing": missing, "export": self.export}
-        head["refs"] = {"arguments": arguments}
-        at = max(writer.clock, (self.end - self.start) / 1e6 if self.start and self.end else 0.0)
-        passed = self.exact.get("passed") if self.exact else False if "error" in ending else None
-        verdict = [{"type": "verdict", "passed": passed}] if isinstance(passed, bool) else []
-        return Trace.of([head, *writer.events, {"type": "finish", "at": at} | ending, *verdict])
+        head = RunStarted(
+            id=writer.identity.hexdigest()[:12],
+            name=self.name,
+            started_at=self.start / 1e6 if self.start else time.time(),
+            imported=True,
+            fidelity=fidelity,
+            missing=missing,
+            export=self.export,
+            refs={"arguments": arguments},
+        )
+        ending.at = max(writer.clock, (self.end - self.start) / 1e6 if self.start and self.end else 0.0)
+        passed = self.exact.get("passed") if self.exact else False if ending.error else None
+        verdict = [Verdict(passed=passed)] if isinstance(passed, bool) else []
+        return Trace.of([head, *writer.events, ending, *verdict])
 
     def _arguments(self, drafts: list[Draft]) -> dict[str, Any]:
         if given := self.arguments or mapping(self.exact and self.exact.get("arguments")):
@@ -70,13 +77,15 @@ class Script:
         asked = [blob.value["content"] for blob in chain.messages() if blob.value["role"] == "user"] if chain else []
         return {"args": [text_of(words) for words in asked[-1:] if words], "kwargs": {}}
 
-    def _ending(self) -> dict[str, Any]:
+    def _ending(self) -> Finished:
         models = [step for step in self.steps if step.kind == "model" and step.node.kind != "embedding"]
         if self.exact:
             error, output = text(self.exact.get("error")), self.exact.get("output")
         else:
             error, output = self.error or (models[-1].error if models else None) or "", self._output(models)
-        return {"status": "error", "error": error} if error else {"status": "done", "refs": {"output": _value(output)}}
+        if error:
+            return Finished(status="error", error=error)
+        return Finished(status="done", refs={"output": _value(output)})
 
     def _output(self, models: list[Draft]) -> Any:
         replies = [step.reply for step in models if step.reply]
@@ -120,28 +129,26 @@ class _Writer:
     def write(self, step: Draft, parent: int | None) -> None:
         self._count = number = self._count + 1
         node, name = step.node, step.name or step.agent or UNKNOWN
-        start: Event = {"type": "start", "number": number, "kind": step.kind, "name": name, "executed": True}
-        end: Event = {"type": "end", "number": number}
-        start["refs"], outcome = self._model(step, end) if step.kind == "model" else _other(step, start)
-        for field, value in (("parent", parent), ("agent", step.agent), ("place", node.id)):
-            if value:
-                start[field] = value
-        start["at"] = self._at(node.start)
+        start = StepStarted(number=number, kind=step.kind, name=name, executed=True, parent=parent)
+        end = StepEnded(number=number)
+        start.refs, outcome = self._model(step, end) if step.kind == "model" else _other(step, start)
+        start.agent, start.place = step.agent or None, node.id or None
+        start.at = self._at(node.start)
         self.events.append(start)
         for child in step.children:
             self.write(child, number)
         if step.error:
-            end |= {"status": "error", "error": step.error}
+            end.status, end.error = "error", step.error
         if outcome:
-            end["refs"] = {"output": outcome}
+            end.refs = {"output": outcome}
         elif node.kind != "embedding":
-            end["unreplayable"] = _LEFT_OUT
-        end["at"] = max(start["at"], self._at(node.end))
+            end.unreplayable = _LEFT_OUT
+        end.at = max(start.at, self._at(node.end))
         self.events.append(end)
-        said = (start["refs"]["input"].hash, step.chain.key if step.chain else b"", outcome.hash if outcome else b"")
+        said = (start.refs["input"].hash, step.chain.key if step.chain else b"", outcome.hash if outcome else b"")
         self.identity.update(b"".join(said) + dumps([step.kind, name, parent, node.usage]))
 
-    def _model(self, step: Draft, end: Event) -> tuple[dict[str, Any], Blob | None]:
+    def _model(self, step: Draft, end: StepEnded) -> tuple[dict[str, Any], Blob | None]:
         node = step.node
         key = (node.kind, node.label, node.params, node.tools, bool(step.chain))
         if key not in self._bodies:
@@ -151,9 +158,9 @@ class _Writer:
             self._bodies[key] = Blob.of(body | ({"field": "messages"} if step.chain else {}))
         usage = Usage(*node.usage) if node.usage else None
         if usage:
-            end |= {"input_tokens": usage.input, "output_tokens": usage.output, "cached_tokens": usage.cached}
+            end.input_tokens, end.output_tokens, end.cached_tokens = usage.input, usage.output, usage.cached
         if usage or not step.error:
-            end["cost"] = self._catalog.cost(node.label, usage)
+            end.cost = self._catalog.cost(node.label, usage)
         refs = {"input": self._bodies[key]} | ({"messages": step.chain} if step.chain else {})
         if step.error:
             return refs, Blob.of(http_outcome({"error": step.error}, 400))
@@ -164,13 +171,13 @@ class _Writer:
         return refs, Blob.of({"reply": reply.to_stored()})
 
 
-def _other(step: Draft, start: Event) -> tuple[dict[str, Any], Blob | None]:
+def _other(step: Draft, start: StepStarted) -> tuple[dict[str, Any], Blob | None]:
     exact = mapping(loads(step.node.exact)) if step.node.exact else {}
     effect = guess(step.name) if step.kind == "tool" else "read"
     declared = exact.get("effect") in ("read", "write", "money")
-    start["effect"] = exact["effect"] if declared else effect
-    start["effect_basis"] = "guessed" if step.kind == "tool" else None
-    start["open_arguments"] = True
+    start.effect = exact["effect"] if declared else effect
+    start.effect_basis = "guessed" if step.kind == "tool" else None
+    start.open_arguments = True
     if step.kind == "http":
         said = {"error": step.error} if step.error else {"result": None if step.result is ABSENT else step.result}
         return {"input": Request.of("http", step.arguments or {}).body}, Blob.of(http_outcome(said, 500))

@@ -7,6 +7,7 @@ from typing import Any
 
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
+from blackbox.trace.events import Reads
 from blackbox.trace.run import Trace
 
 CLOCK = "clock "
@@ -29,7 +30,7 @@ class Tape:
         self.ran_out = False
         self.inside: dict[int | None, list[list[Any]]] = defaultdict(list)
         for event in recording.standing():
-            for entry in event.get("reads", ()):
+            for entry in event.reads if isinstance(event, Reads) else ():
                 step, lane, source, site, got = entry
                 if (lane, source, site) not in self._exact:
                     self._by_site[source, site].append(self._exact[lane, source, site])

@@ -8,14 +8,15 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from blackbox.engine.project import Project
+from blackbox.engine.rules import Rules
 from blackbox.engine.session import Session
-from blackbox.runner import checks, origin
-from blackbox.runner.call_agent import conduct
+from blackbox.runner import checks, origin, sessions
+from blackbox.runner.call_agent import call_agent
 from blackbox.runner.criteria import Criteria
 from blackbox.runner.process.launch import Launch
 from blackbox.runner.process.program import terminal_size
@@ -32,7 +33,7 @@ _PYTHON = re.compile(r"(?:python|pypy)[\d.]*w?(?:\.exe)?", re.IGNORECASE)
 _LAUNCHERS = ("uv", "poetry", "pipenv", "pdm", "hatch")
 
 
-def prepare(
+def start_recording_command(
     argv: list[str],
     *,
     name: str | None = None,
@@ -45,8 +46,10 @@ def prepare(
     outputs: Sequence[str] = (),
     store: Store | None = None,
     headers: dict[str, Any] | None = None,
+    rules: Rules = sessions.RECORD,
+    adopt_guardian: Callable[[Session, dict[str, Any]], None] | None = None,
 ) -> tuple[Session, Target]:
-    """A run that has begun, and the command to conduct in it. Its output goes on to `echo`."""
+    """Return a run that has begun, and the command to call in it. Its output goes on to `echo`."""
     if enclosure:
         enclosure.require()
     foreign = bool(enclosure and enclosure.has_own_files)
@@ -69,11 +72,11 @@ def prepare(
     criteria = Criteria(checks.Command(check, launch.folder) if check else None, must_not_raise=not check)
     target, project = Target(launch, criteria=criteria), Project.for_recording()
     project.store = store or project.store
-    session = Session(project, stored=True)
-    session.notes = Notes(project.store.folder, python=False)
-    session.notes.declare(depends, outputs)
+    log = sessions.new_log(project, stored=True)
+    source = Notes(project.store.folder, python=False)
+    source.declare(depends, outputs)
     # What the command line names is all that is known of a program in another language.
-    session.notes.started(argv if how == "proxy" else (), os.getcwd())
+    source.started(argv if how == "proxy" else (), os.getcwd())
     command = {
         "argv": argv,
         "executable": executable,
@@ -88,13 +91,17 @@ def prepare(
     where = origin.describe(Target(launch), project.store.folder)
     where.update(script=None, argv=[], command=command)
     contents = {"origin": where, "arguments": {"args": argv, "kwargs": {}}, "criteria": criteria.to_json()}
-    clean = session.redactor.redact(contents | (headers or {}))
-    session.open(session.redactor.redact(name or _name(argv)), {key: Blob.of(value) for key, value in clean.items()})
-    return session, target
+    clean = log.redactor.redact(contents | (headers or {}))
+    log.open(log.redactor.redact(name or _name(argv)), {key: Blob.of(value) for key, value in clean.items()})
+    shipping = sessions.Shipping(project)
+    # A program with the engine inside it watches the workspace itself.
+    watched = sessions.workspace_observer(log, project.store.folder, None if launch.has_engine else folder)
+    observers = sessions.present(watched, source, shipping)
+    return Session(project, log, rules, observers=observers, adopt_guardian=adopt_guardian), target
 
 
-def record(session: Session, target: Target) -> Trace:
-    if isinstance(error := conduct(session, target), OSError):
+def call_command(session: Session, target: Target) -> Trace:
+    if isinstance(error := call_agent(session, target), OSError):
         raise UsageError(f"The command could not be started: {error.strerror}.")
     return session.trace
 

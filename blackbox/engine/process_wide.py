@@ -1,0 +1,22 @@
+"""What the capture layer has found out about this process, which holds for every run in it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+
+@dataclass
+class ProcessWide:
+    # `blackbox.instrument` has been called.
+    instrumented: bool = False
+    # Each says which of a framework's agents is running, if one is.
+    agent_namers: list[Callable[[], str | None]] = field(default_factory=list)
+    # The frameworks that are loaded in a version which their adapter does not know.
+    unsupported: list[str] = field(default_factory=list)
+
+    def running_agent(self) -> str | None:
+        return next(filter(None, (namer() for namer in self.agent_namers)), None)
+
+
+process_wide = ProcessWide()

@@ -1,0 +1,72 @@
+"""The rules of a run: what kind of run it is, what it changes, and what it may do. `decision.decide` applies them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from blackbox.engine.edits import Edit
+from blackbox.trace.step import Step
+
+
+class Mode(StrEnum):
+    # Every call executes.
+    RECORD = "record"
+    # Every call has to be in the recording.
+    REPLAY = "replay"
+    # A replay up to its first edit, and live from there. With no edit, it goes live where today's code differs.
+    FORK = "fork"
+    # A stored run goes on for real. Its finished steps are served, and not written again.
+    RESUME = "resume"
+    # An experiment is recorded again for real, but may not write through a tool.
+    RECHECK = "recheck"
+    # The code that judges a re-run. It may read and ask a model, and nothing of it is stored.
+    CHECK = "check"
+    # Code that has to stay free and offline: a script on its way to the agent, or the check of a pin.
+    OFFLINE = "offline"
+
+
+@dataclass(frozen=True)
+class Permissions:
+    """What the user lets a re-run do."""
+
+    # Write tools that may really execute, and `subprocess` if programs may be started outside any step.
+    allow: frozenset[str] = frozenset()
+    # Hosts that may be reached outside any step, each by name and by address.
+    allow_hosts: frozenset[str] = frozenset()
+    # By tool, the result to give or the function to call when there is no recording to serve.
+    stubs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Rules:
+    mode: Mode
+    permissions: Permissions = field(default_factory=Permissions)
+    # In the order of their steps. The fork begins at the first; a later one applies if its call is made again.
+    edits: tuple[Edit, ...] = ()
+    # One arm of a comparison: no model call after the first edit is served.
+    trial: bool = False
+    # For every model call: a `rule` to add to its instructions, or another `model`.
+    fix: Mapping[str, str] = field(default_factory=dict)
+    # Execute the reads whose code has changed, and those that are `stale`, but not those that are `trusted`.
+    verify: bool = False
+    stale: frozenset[str] = frozenset()
+    trusted: frozenset[str] = frozenset()
+
+    @property
+    def forks(self) -> bool:
+        return self.mode is Mode.FORK
+
+    @property
+    def live(self) -> bool:
+        """Say whether this is a real run, whose code outside any step may reach the world."""
+        return self.mode in (Mode.RECORD, Mode.RESUME, Mode.RECHECK)
+
+    @property
+    def first_edit(self) -> Edit | None:
+        return self.edits[0] if self.edits else None
+
+    def edit_at(self, step: Step | None) -> Edit | None:
+        return next((edit for edit in reversed(self.edits) if edit.step is step), None)

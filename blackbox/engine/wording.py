@@ -1,0 +1,117 @@
+"""The words for why a run stopped, and for what to do next. Nothing reads them back."""
+
+from __future__ import annotations
+
+import shlex
+
+from blackbox.engine.call import Call
+from blackbox.engine.decision import SUBPROCESS, Hold
+from blackbox.trace.reasons import HoldReason
+from blackbox.trace.run import Trace
+from blackbox.trace.step import Step
+from blackbox.trace.text import brief, signature
+
+_BECAUSE = {
+    HoldReason.MOVES_MONEY: "it moves money",
+    HoldReason.WRITES: "it writes",
+    HoldReason.CONTAINED: "the guardian held a call of it",
+    HoldReason.MISSING_SECRET: "it needs the secret {detail}, which the environment does not have",
+    HoldReason.LEFT_WORKSPACE: "it writes, and tried to {detail}",
+    HoldReason.NO_CODE: "the import has no code for it",
+    HoldReason.NOBODY_TO_ANSWER: "nobody is there to answer it",
+    HoldReason.SAID_BY_A_PERSON: "a person said it",
+    HoldReason.NOT_CAPTURED: "Blackbox cannot see this tool's calls, so it would really run",
+    HoldReason.HELD_WHEN_RECORDED: "it was held when recorded",
+}
+
+AFTER_DIVERGED_RESUME = (
+    "No finished call was made again. Put back the code and the input that it had, and resume it again. "
+    "An agent that goes through a set needs the same PYTHONHASHSEED, which `blackbox record` keeps."
+)
+
+
+def because(hold: Hold) -> str:
+    reason = _BECAUSE[hold.reason].format(detail=hold.detail)
+    if hold.around_edit:
+        return f"the fork has to run it again to reach the step inside it, and {reason}"
+    return reason
+
+
+def held_in_rerun(fork: Trace, step: Step, hold: Hold) -> str:
+    call = step.name if step.api else brief(signature(step.name, step.plain_input), 200)
+    first = f"Step {step.number} was held, not executed: {call}. A re-run stops there because {because(hold)}."
+    return "\n".join([first, "Ways forward:", *(f"  - {way}" for way in _ways_forward(fork, step, hold.reason))])
+
+
+def _ways_forward(fork: Trace, step: Step, reason: HoldReason) -> list[str]:
+    name, ways = shlex.quote(step.name), []
+    if reason is HoldReason.NOT_CAPTURED:
+        return ["put @blackbox.tool on it, or upgrade Blackbox, and record the run again"]
+    if reason is HoldReason.MISSING_SECRET:
+        ways.append("set the variable that holds the secret, or give its value with --args")
+    elif reason is HoldReason.NO_CODE and step.kind == "tool":
+        ways.append("give its code: --tools MODULE" + (f" --allow {name}" if step.writes else ""))
+    elif step.effect == "write":
+        ways.append(f"let it really run: --allow {name}")
+    ways.append(f"answer it yourself: --stub {name}=JSON, or: blackbox fork {fork.id} {step.number} --result JSON")
+    if step.kind == "tool" and reason is not HoldReason.NO_CODE:
+        ways.append("give the tool a harmless twin: @blackbox.tool(simulate=...)")
+    if step.effect_basis == "guessed" and step.writes:
+        ways.append(f"`{step.effect}` is a guess from its name. If it only reads: blackbox effects {name} read")
+    return ways
+
+
+def held_in_resume(call: Call, hold: Hold) -> str:
+    if hold.reason is HoldReason.MISSING_SECRET:
+        return f"`{call.name}` needs the secret {hold.detail}, which the environment does not have. Set it, and resume."
+    return f"`{call.name}` was held, because {because(hold)}."
+
+
+def held_in_recheck(call: Call, hold: Hold) -> str:
+    if hold.reason is HoldReason.MOVES_MONEY:
+        return f"`{call.name}` moves money, which a recheck never does."
+    return f"`{call.name}` was held, not executed, because {because(hold)}. To let it run, record the command again."
+
+
+def refused_call(call: Call) -> str:
+    """Return what a check or a script was kept from doing, to follow the word "to"."""
+    if call.over_http:
+        return f"send {call.name}"
+    return f"call the {call.effect} tool `{call.name}`"
+
+
+def cannot_serve(recording: Trace, step: Step, hold: Hold) -> str:
+    """Return why a replay cannot use the step that a call matches."""
+    if hold.crossed:
+        return (
+            f"{step.label} and step {hold.crossed.number} ({hold.crossed.label}), which writes, no longer come in "
+            "their recorded order, so the recorded result may be stale."
+        )
+    if hold.reason is HoldReason.NEVER_FINISHED:
+        return f"{step.label} never finished: the run is {recording.status}."
+    return f"{step.label} cannot be served: it returned a {step.unreplayable}, which cannot be recorded."
+
+
+def after_divergence(recording: Trace, number: int) -> str:
+    """Return what to do after a divergence at `number`, which may be one past the last step."""
+    steps = recording.steps
+    if number > len(steps):
+        number = next((step.number for step in reversed(steps) if not step.writes and not step.parent), len(steps))
+    if number < 1:
+        return "Record the agent again to keep its new behaviour."
+    return f"To go on live from there: blackbox fork {recording.id} {number} --rerun"
+
+
+def how_to_reach(names: set[str]) -> str:
+    if names == {SUBPROCESS}:
+        return "To record it, start it inside a @blackbox.tool. To let it run: --allow subprocess"
+    return (
+        "To record it, call blackbox.instrument() or blackbox.wrap(), or make the call inside a @blackbox.tool. "
+        f"To let it through: {allow_host_flag(names)}"
+    )
+
+
+def allow_host_flag(names: set[str]) -> str:
+    """Return the flag that lets a host through, by its name rather than its address."""
+    host = min(names, key=lambda name: (not any(character.isalpha() for character in name), len(name)))
+    return f"--allow-host {shlex.quote(host)}"

@@ -1,0 +1,66 @@
+"""The kinds of hold, divergence and note. Code branches on these, and never on the words that a user reads."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+
+class HoldReason(StrEnum):
+    """Why a call got no answer."""
+
+    MOVES_MONEY = "moves_money"
+    WRITES = "writes"
+    # The guardian held a call of this tool when the run was recorded.
+    CONTAINED = "contained"
+    MISSING_SECRET = "missing_secret"
+    # A write tool that was let into the private workspace tried to do more than edit it.
+    LEFT_WORKSPACE = "left_workspace"
+
+    # The call cannot be made for real, whatever its effect.
+    NO_CODE = "no_code"
+    NOBODY_TO_ANSWER = "nobody_to_answer"
+    SAID_BY_A_PERSON = "said_by_a_person"
+    NOT_CAPTURED = "not_captured"
+
+    # The recorded step is of no use, and a replay may not execute the call instead.
+    HELD_WHEN_RECORDED = "held_when_recorded"
+    NEVER_FINISHED = "never_finished"
+    UNREPLAYABLE = "unreplayable"
+    CROSSED_A_WRITE = "crossed_a_write"
+
+
+class DivergenceKind(StrEnum):
+    """How a re-run stopped following its recording."""
+
+    UNKNOWN_CALL = "unknown_call"
+    MISSING_CALL = "missing_call"
+    CANNOT_SERVE = "cannot_serve"
+    OTHER_RESULT = "other_result"
+    OTHER_OUTPUT = "other_output"
+    # The agent waits for, or reads, more of a call than it did when recorded.
+    WANTS_MORE = "wants_more"
+    REACHED_OUTSIDE = "reached_outside"
+    RECORDING_ENDS = "recording_ends"
+
+
+class NoteKind(StrEnum):
+    """The notes that code acts on. A note that is only for a reader has no kind."""
+
+    CHECK_RAISED = "check_raised"
+    CHECK_LOST = "check_lost"
+    CHECK_COMPLAINED = "check_complained"
+
+
+class UnseenKind(StrEnum):
+    """What an agent did that no step covers."""
+
+    CONNECTION = "connection"
+    SUBPROCESS = "subprocess"
+    # A step's subprocess wrote straight to the terminal.
+    OUTPUT = "output"
+    # A framework is loaded in a version that its adapter does not know.
+    FRAMEWORK = "framework"
+    # A hook did not fit its library, so calls went by unrecorded. Such a run is incomplete.
+    HOOK = "hook"
+    # A served tool's code is no longer the code that was recorded.
+    CHANGED = "changed"
