@@ -1,63 +1,95 @@
-// Asking the server, or in an exported page, looking up what it would have said.
+// Talks to the server or, in an exported page, looks up the answers that were saved with it.
 
-const DATA = JSON.parse(document.getElementById("data").textContent);
-const offline = "answers" in DATA;
+const PAGE_DATA = JSON.parse(document.getElementById("data").textContent);
+const OFFLINE = "answers" in PAGE_DATA;
+const TOKEN = OFFLINE ? null : findToken();
 
-function remembered(name, value) {
-  try {
-    if (value !== undefined) localStorage.setItem(`blackbox.${name}`, value);
-    return localStorage.getItem(`blackbox.${name}`);
-  } catch {
-    return value ?? null;
-  }
+/** Return the token in the address and save it for later visits, or else the one that was saved. */
+function findToken() {
+  const token = new URLSearchParams(location.search).get("token");
+  if (token === null) return loadSetting("token");
+  saveSetting("token", token);
+  return token;
 }
 
-const token = offline ? null : remembered("token", new URLSearchParams(location.search).get("token") ?? undefined);
-
+/** Send a request to the API and return the response, or throw an error that can be shown to the user. */
 async function request(method, path, query = {}, body) {
-  const headers = token ? { authorization: `Bearer ${token}` } : {};
-  if (body !== undefined) headers["content-type"] = body instanceof Blob ? "application/octet-stream" : "application/json";
-  const response = await fetch(`api${address(path, query).slice(1)}`, { method, headers, body }).catch(() => {
+  const headers = {};
+  if (TOKEN) headers.authorization = `Bearer ${TOKEN}`;
+  if (body !== undefined) {
+    headers["content-type"] = body instanceof Blob ? "application/octet-stream" : "application/json";
+  }
+  const url = `api/${path}${queryString(query)}`;
+  const response = await fetch(url, { method, headers, body }).catch(() => {
     throw new Error("The server does not answer. Start it again with: blackbox ui");
   });
-  if (!response.ok) throw new Error((await response.json().catch(() => ({}))).detail ?? `The server answered ${response.status}.`);
+  if (!response.ok) {
+    const refusal = await response.json().catch(() => ({}));
+    throw new Error(refusal.detail ?? `The server answered ${response.status}.`);
+  }
   return response;
 }
 
-async function get(path, query) {
-  if (!offline) return (await request("GET", path, query)).json();
-  const [, list, number] = path.match(/^(.*\/details)\/(\d+)$/) ?? [];
-  const found = list ? DATA.answers[list]?.[number - 1] : DATA.answers[path];
-  if (found === undefined) throw new Error("That is not part of this file.");
-  return found;
+/** Return the JSON at a path of the API. */
+async function getJson(path, query) {
+  if (OFFLINE) return savedAnswer(path);
+  const response = await request("GET", path, query);
+  return response.json();
 }
 
-// JSON as a person typed it. Parsing it here would round large numbers, and turn 1.0 into 1.
-class Typed {
-  constructor(text, what) {
+/** Post a file or a JSON body to a path of the API, and return the JSON of the answer. */
+async function post(path, body, query) {
+  const encoded = body instanceof Blob ? body : toJson(body);
+  const response = await request("POST", path, query, encoded);
+  return response.json();
+}
+
+/** Look a path up in an exported page, which holds the details of a run's steps as one list. */
+function savedAnswer(path) {
+  const [, listPath, stepNumber] = path.match(/^(.*\/details)\/(\d+)$/) ?? [];
+  const answer = listPath ? PAGE_DATA.answers[listPath]?.[stepNumber - 1] : PAGE_DATA.answers[path];
+  if (answer === undefined) throw new Error("That is not part of this file.");
+  return answer;
+}
+
+/** Say whether a path can be read: any path from the server, but only the saved ones in an exported page. */
+function isAvailable(path) {
+  return !OFFLINE || path in PAGE_DATA.answers;
+}
+
+/** Keeps JSON exactly as it was typed. Parsing it here would round large numbers, and turn 1.0 into 1. */
+class RawJson {
+  constructor(text, description) {
     try {
       JSON.parse(text);
     } catch (error) {
-      throw new Error(`${what} is not valid JSON: ${error.message}. Text takes double quotes.`);
+      throw new Error(`${description} is not valid JSON: ${error.message}. Text takes double quotes.`);
     }
     this.text = text;
   }
 }
 
-function serialise(value) {
-  if (value instanceof Typed) return value.text;
-  if (value?.constructor !== Object) return JSON.stringify(value);
-  const given = Object.entries(value).filter(([, item]) => item !== undefined);
-  return `{${given.map(([key, item]) => `${JSON.stringify(key)}:${serialise(item)}`).join(",")}}`;
+/** Encode a value as JSON, copying in the text of any RawJson among its fields. */
+function toJson(value) {
+  if (value instanceof RawJson) return value.text;
+  if (!isPlainObject(value)) return JSON.stringify(value);
+  const fields = Object.entries(value)
+    .filter(([, item]) => item !== undefined)
+    .map(([key, item]) => `${JSON.stringify(key)}:${toJson(item)}`);
+  return `{${fields.join(",")}}`;
 }
 
-const post = async (path, body, query) => (await request("POST", path, query, body instanceof Blob ? body : serialise(body))).json();
-
-// For a page that is still shown and visible. A miss is left for the next time.
-async function every(page, milliseconds, action) {
-  while (!offline) {
-    await new Promise((resolve) => setTimeout(resolve, milliseconds));
-    if (page.left) return;
-    if (!document.hidden) await action().catch(() => {});
+/** Call `refresh` at intervals until the user leaves the page, pausing while the browser's tab is hidden. */
+async function poll(page, milliseconds, refresh) {
+  if (OFFLINE) return;
+  while (true) {
+    await sleep(milliseconds);
+    if (page.closed) return;
+    if (document.hidden) continue;
+    try {
+      await refresh();
+    } catch {
+      // The next round tries again.
+    }
   }
 }

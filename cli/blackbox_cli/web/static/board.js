@@ -1,55 +1,102 @@
-// Claims with their chain of evidence, what waits for a person, and a slider through the history.
+// Shows the Evidence page: the board of claims, decisions and edits, now or at a point in its history.
 
-function claimCard(claim, all, act) {
-  const state = claim.assumption ? badge("assumption", "warn") : badge(claim.status, claim.status === "valid" ? "good" : "bad");
-  const named = (id) => h("div", h("code.dim", id), " ", all.find((one) => one.id === id)?.text ?? "(withdrawn)");
-  const moved = (file, unit) => claim.changed.some((one) => one.file === file && (unit === undefined || `${one.function}()` === unit));
-  const part = (text, ...which) => h(`code.${moved(...which) ? "error" : ""}`, text);
-  const ground = claim.rests_on;
-  return h("section.card.claim",
-    h(".toolbar", state, h("h3.grow.text", claim.text), act && claim.run && claim.changed.some((one) => !one.claim) && button("", "Recheck", act(`claims/${claim.id}/recheck`), { title: "Run it again, and compare the value" })),
-    claim.changed.slice(0, 8).map((one) => h("p.error", one.text)),
-    claim.assumes.length > 0 && h("p.note", `It rests on ${count(claim.assumes.length, "assumption")}, with no evidence yet.`),
-    definitions([
-      ["Evidence", claim.run && [h("code", `${claim.cite} = ${JSON.stringify(claim.value)}`), " in run ", runLink(claim.run, { tab: claim.kind === "proof" ? "findings" : null })]],
-      ["Builds on", claim.on.length > 0 && claim.on.map(named)],
-      ["Code", ground && Object.keys(ground.code).length > 0 && Object.entries(ground.code).slice(0, 30).map(([file, units]) => h(".chips", h("strong", part(file, file)), units.slice(0, 30).map((unit) => part(unit, file, unit))))],
-      ["Whole files", ground?.whole && `Any edit of these counts, since ${ground.whole}.`],
-      ["Data", ground?.files.length > 0 && h(".chips", ground.files.slice(0, 30).map((file) => part(file, file)))],
-      ["Packages", ground && Object.entries(ground.packages).map((pair) => pair.join(" ")).join(", ")],
-    ]),
-    h("p.dim", h("code", claim.id), ` · by ${claim.who} `, ago(claim.time * 1000)));
-}
+const MAX_CARDS_PER_SECTION = 200;
 
-function editCard(edit, changed) {
-  const why = h("input.grow", { placeholder: "Why it was made", "aria-label": `Why ${edit.file} was edited` });
-  return h("section.card.edit", h("h3", h("code", edit.file), " ", badge(edit.change, "warn")),
-    definitions([["Changed", edit.functions.join(", ")], ["Reaches", facts(edit.runs.length && count(edit.runs.length, "run"), edit.claims.length && count(edit.claims.length, "claim"))]]),
-    h(".toolbar", why, button("", "Report", () => post("edits/report", { files: [edit.file], why: why.value }).then(changed))));
-}
+/** Show the board with a slider through its history, and keep it up to date while it shows the present. */
+async function showBoardPage(page) {
+  const slider = h("input.grow", { type: "range", min: 0, "aria-label": "History" });
+  const caption = h("p.dim.moment");
+  const cards = h(".cards");
+  let entries = [];
+  let drawnState = null;
+  let latestRequest = 0;
 
-async function boardPage(page) {
-  const slider = h("input.grow", { type: "range", min: 0, "aria-label": "History" }), moment = h("p.dim.moment"), body = h(".cards");
-  let history = [], shown, asked = 0;
-  const act = (path) => acting(path, load);
-  async function load() {
-    const ticket = ++asked, board = await get("board", { at: page.query.at }), live = board.at == null;
-    if (ticket !== asked || shown === (shown = JSON.stringify(board))) return;
-    history = board.history;
-    const index = live ? history.length : history.findIndex((entry) => entry.entry === board.at), entry = history[index];
-    Object.assign(slider, { max: history.length, value: index, hidden: !history.length });
-    fill(moment, entry ? [ago(entry.time * 1000), ` · ${entry.who} · ${entry.kind}: ${entry.text}`] : history.length > 0 && "Now. Slide back to see how it stood.");
-    const section = (title, items, card) => items?.length > 0 && [h("h2", title), items.slice(0, 200).map(card)];
-    const claims = (wanted) => board.claims.filter((claim) => claim.status === wanted).reverse(), card = (claim) => claimCard(claim, board.claims, live && act);
-    fill(body,
-      section("Needs a recheck", claims("stale"), card),
-      section("Waiting for you", board.decisions, (one) => (live ? decisionCard(one, load) : h("section.card", one.question))),
-      section("Unreported edits", board.edits, (one) => editCard(one, load)),
-      section("Claims that hold", claims("valid"), card),
-      !board.claims.length && empty("No claims yet", h("p", "Record an experiment, then: ", h("code", 'blackbox claim add "TEXT" --run last --cite FILE#FIELD')), h("p", "Or try ", h("code", "blackbox demo evidence"))));
+  async function refresh() {
+    const requestNumber = ++latestRequest;
+    const board = await getJson("board", { at: page.query.at });
+    const state = JSON.stringify(board);
+    if (requestNumber !== latestRequest || state === drawnState) return;
+    drawnState = state;
+    entries = board.history;
+    // The slider's last position, one past the last entry, is the present.
+    const isPresent = board.at == null;
+    const position = isPresent ? entries.length : entries.findIndex(({ entry }) => entry === board.at);
+    slider.max = entries.length;
+    slider.value = position;
+    slider.hidden = entries.length === 0;
+    fill(caption, historyCaption(entries, position));
+    fill(cards, boardSections(board, isPresent, refresh));
   }
-  slider.addEventListener("input", () => (page.select({ at: history[slider.value]?.entry }), load()));
-  await load();
-  page.show("Evidence", h(".page.narrow", h(".toolbar", h("h1", "Evidence"), slider), moment, body));
-  every(page, 2000, async () => page.query.at || load());
+
+  slider.addEventListener("input", () => {
+    page.updateQuery({ at: entries[slider.value]?.entry });
+    refresh();
+  });
+  await refresh();
+  page.show("Evidence", h(".page.narrow", h(".toolbar", h("h1", "Evidence"), slider), caption, cards));
+  poll(page, 2000, async () => {
+    if (!page.query.at) await refresh();
+  });
+}
+
+/** Describe the entry of the history at the slider's position. */
+function historyCaption(entries, position) {
+  if (entries.length === 0) return null;
+  const entry = entries[position];
+  if (!entry) return "Now. Slide back to see how it stood.";
+  return [timeAgo(entry.time * 1000), ` · ${entry.who} · ${entry.kind}: ${entry.text}`];
+}
+
+/** Build the board's sections, in which only the present's claims and decisions can be acted on. */
+function boardSections(board, isPresent, refresh) {
+  const claimsWithStatus = (status) => board.claims.filter((claim) => claim.status === status).reverse();
+  const buildClaim = (claim) => claimCard(claim, board.claims, isPresent, refresh);
+  const buildDecision = (decision) =>
+    isPresent ? decisionCard(decision, refresh) : h("section.card", decision.question);
+  return [
+    boardSection("Needs a recheck", claimsWithStatus("stale"), buildClaim),
+    boardSection("Waiting for you", board.decisions, buildDecision),
+    boardSection("Unreported edits", board.edits, (edit) => unreportedEditCard(edit, refresh)),
+    boardSection("Claims that hold", claimsWithStatus("valid"), buildClaim),
+    board.claims.length === 0 && noClaims(),
+  ];
+}
+
+/** Build a heading with a card for each item, or nothing if there are no items. */
+function boardSection(heading, items, buildCard) {
+  if (!items?.length) return null;
+  return [h("h2", heading), items.slice(0, MAX_CARDS_PER_SECTION).map(buildCard)];
+}
+
+/** Say how to make a first claim. */
+function noClaims() {
+  return emptyState(
+    "No claims yet",
+    h("p", "Record an experiment, then: ", h("code", 'blackbox claim add "TEXT" --run last --cite FILE#FIELD')),
+    h("p", "Or try ", h("code", "blackbox demo evidence")),
+  );
+}
+
+/** Build the card that asks why a file was edited. */
+function unreportedEditCard(edit, refresh) {
+  const whyInput = h("input.grow", { placeholder: "Why it was made", "aria-label": `Why ${edit.file} was edited` });
+
+  async function report() {
+    await post("edits/report", { files: [edit.file], why: whyInput.value });
+    await refresh();
+  }
+
+  const reach = joinFacts(
+    edit.runs.length > 0 && formatCount(edit.runs.length, "run"),
+    edit.claims.length > 0 && formatCount(edit.claims.length, "claim"),
+  );
+  return h(
+    "section.card.edit",
+    h("h3", h("code", edit.file), " ", badge(edit.change, "warn")),
+    definitionList([
+      ["Changed", edit.functions.join(", ")],
+      ["Reaches", reach],
+    ]),
+    h(".toolbar", whyInput, button("", "Report", report)),
+  );
 }

@@ -1,94 +1,78 @@
-// Building elements. Strings only ever become text nodes, so recorded content is never markup.
+// Builds elements. Strings only ever become text nodes, so recorded content is never markup.
 
+const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
 const SVG_TAGS = new Set(["svg", "path", "line", "circle", "rect", "text", "title", "g"]);
+const INVISIBLE_CHARACTERS = /[\0-\b\v\f\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069]/g;
 
-function h(spec, ...children) {
-  const [tag, ...classes] = spec.split(".");
-  const node = SVG_TAGS.has(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag || "div");
+/**
+ * Create an element from a "tag.class.class" selector, an optional object of attributes, and children as for `fill`.
+ *
+ *     h("a.brand", { href: "#/" }, "Blackbox")    gives    <a class="brand" href="#/">Blackbox</a>
+ *
+ * The tag is `div` if the selector names none, and empty class names are skipped.
+ */
+function h(selector, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const node = SVG_TAGS.has(tag) ? document.createElementNS(SVG_NAMESPACE, tag) : document.createElement(tag || "div");
   node.classList.add(...classes.filter(Boolean));
-  const options = children[0]?.constructor === Object ? children.shift() : {};
-  for (const [name, value] of Object.entries(options)) {
-    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
-    else if (name === "style") for (const [key, item] of Object.entries(value)) node.style.setProperty(key, item);
-    else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
-  }
+  if (isPlainObject(children[0])) setAttributes(node, children.shift());
   return fill(node, children);
 }
 
+/** Set attributes: `onclick` and the like add listeners, `style` is an object, and false or null sets nothing. */
+function setAttributes(node, attributes) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) {
+      node.addEventListener(name.slice(2), value);
+    } else if (name === "style") {
+      // The content security policy forbids a style attribute, but not setting its properties.
+      for (const [property, setting] of Object.entries(value)) node.style.setProperty(property, setting);
+    } else if (value === true) {
+      node.setAttribute(name, "");
+    } else if (value !== false && value != null) {
+      node.setAttribute(name, value);
+    }
+  }
+}
+
+/**
+ * Replace a node's children, and return the node.
+ *
+ * Arrays are flattened. False, null, undefined and "" are skipped, so `condition && child` is an optional child.
+ * The number 0 is shown, so write `list.length > 0 && child`.
+ */
 function fill(node, ...children) {
-  const kept = children.flat(Infinity).filter((child) => child !== false && child != null && child !== "");
-  node.replaceChildren(...kept.map((child) => (child instanceof Node ? child : visible(String(child)))));
+  const present = children.flat(Infinity).filter((child) => child !== false && child != null && child !== "");
+  node.replaceChildren(...present.map((child) => (child instanceof Node ? child : escapeInvisible(String(child)))));
   return node;
 }
 
-// Controls and direction overrides are spelt out, so that text cannot pose as other text.
-const visible = (text) =>
-  text.replace(/[\0-\b\v\f\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069]/g, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+/** Spell out control characters and direction overrides, so that text cannot pose as other text. */
+function escapeInvisible(text) {
+  return text.replace(INVISIBLE_CHARACTERS, (character) => {
+    const code = character.charCodeAt(0).toString(16);
+    return `\\u${code.padStart(4, "0")}`;
+  });
+}
 
-function marked(text, value) {
+/**
+ * Split a text into children in which each whole occurrence of `value` is a <mark>.
+ *
+ * A part of a longer word or number does not count: "14" is marked in "14 days" and "14.0", not in "114" or "14.5".
+ */
+function highlight(text, value) {
   if (!value) return text;
-  const edge = (character, side) => (/\w/.test(character) ? side : "");
   const literal = value.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
-  const pattern = `${edge(value[0], "(?<![\\w.])")}(${literal})${edge(value.at(-1), "(?!\\w|\\.\\d*[1-9])")}`;
-  return text.split(new RegExp(pattern)).map((part, index) => (index % 2 ? h("mark", part) : part));
+  const startBoundary = /\w/.test(value[0]) ? "(?<![\\w.])" : "";
+  const endBoundary = /\w/.test(value.at(-1)) ? "(?!\\w|\\.\\d*[1-9])" : "";
+  // Splitting on a captured group leaves the matches at the odd indexes.
+  const parts = text.split(new RegExp(`${startBoundary}(${literal})${endBoundary}`));
+  return parts.map((part, index) => (index % 2 === 1 ? h("mark", part) : part));
 }
 
-const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-const words = (name) => name.replaceAll("_", " ");
-const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-const signed = (number) => `${number < 0 ? "−" : "+"}${Math.abs(number).toFixed(2)}`;
-const facts = (...parts) => parts.filter(Boolean).join(" · ");
-
-function dollars(amount) {
-  if (amount == null) return "$?";
-  return amount === 0 ? "$0" : amount >= 1 ? `$${amount.toFixed(2)}` : amount >= 1e-4 ? `$${amount.toFixed(4)}` : "<$0.0001";
-}
-
-function duration(seconds) {
-  if (seconds == null) return "";
-  if (seconds < 1) return seconds < 0.001 ? "<1 ms" : `${Math.round(seconds * 1000)} ms`;
-  return seconds < 120 ? `${seconds.toFixed(1)} s` : `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
-}
-
-function ago(moment) {
-  const date = new Date(moment), passed = (Date.now() - date) / 1000;
-  const unit = [[60, "", 1], [3600, "min", 60], [86400, "h", 3600], [14 * 86400, "d", 86400]].find(([limit]) => passed < limit);
-  const text = !unit || offline ? date.toLocaleDateString() : unit[1] ? `${Math.floor(passed / unit[2])} ${unit[1]} ago` : "just now";
-  return h("time", { title: date.toLocaleString() }, text);
-}
-
-const badge = (text, tone = "") => h(`span.badge.${tone}`, text);
-
-function outcome(run) {
-  if (run.status === "done") return run.passed == null ? badge("done") : run.passed ? badge("passed", "good") : badge("failed", "bad");
-  return badge(run.status, { running: "busy", held: "warn", stopped: "warn" }[run.status] ?? "bad");
-}
-
-function address(path, query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
-  return `#/${path}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
-}
-
-// An exported page holds only some runs. The others are named, but lead nowhere.
-function runLink(id, query, ...text) {
-  const there = !offline || `runs/${id}/outline` in DATA.answers;
-  return h(there ? "a" : "span", { href: there && address(`runs/${encodeURIComponent(id)}`, query) }, text.length ? text : h("code", id));
-}
-
-const button = (spec, text, onclick, options = {}) => h(`button.${spec}`, { type: "button", onclick, ...options }, text);
-const field = (label, control) => h("label.field", h("span", label), control);
-const notes = (texts) => texts.map((text) => h("p.note", text));
-const empty = (title, ...rest) => h(".empty", h("h2", title), rest);
-const table = (headings, rows, spec = "") => h(".scroll", h(`table.${spec}`, h("thead", h("tr", headings.map((text) => h("th", text)))), h("tbody", rows)));
-const definitions = (rows) => h("dl", rows.filter((row) => row && row[1]).map(([name, value]) => [h("dt", name), h("dd", value)]));
-
-function contrast(differences, labels) {
-  return differences.map(([name, ...sides]) =>
-    h(".contrast", h("code.dim", name), sides.map((side, index) => h(`.side.${index ? "added" : "removed"}`, h("span", labels[index]), h("code", side)))));
-}
-
-function toast(text, tone = "bad") {
-  const node = h(`.toast.${tone}`, { role: tone === "bad" ? "alert" : "status" }, h("span", text), button("quiet", "✕", () => node.remove(), { "aria-label": "Dismiss" }));
-  document.querySelector(".toasts").append(node);
-  if (tone !== "bad") setTimeout(() => node.remove(), 6000);
+/** Make a keydown listener that calls `action` when the key is Enter. */
+function onEnter(action) {
+  return (event) => {
+    if (event.key === "Enter") action(event);
+  };
 }

@@ -1,82 +1,139 @@
-// Starting work on a run, with its options, its estimate, its progress and a way to cancel it.
+// Starts jobs on the server, and shows their progress and how they ended.
 
-const DOING = { resume: "Resuming", fork: "Forking", prove: "Proving", diagnose: "Diagnosing", replay: "Replaying", crash_test: "Crash-testing", fleet: "Trying the fix" };
+const JOB_TITLES = {
+  resume: "Resuming",
+  fork: "Forking",
+  prove: "Proving",
+  diagnose: "Diagnosing",
+  replay: "Replaying",
+  crash_test: "Crash-testing",
+  fleet: "Trying the fix",
+};
+const JOBS_WITHOUT_TRIALS = ["fork", "replay"];
 
-function estimated(estimate) {
-  const span = (pair, show) => [...new Set(pair.map(show))].join("–");
-  const cost = estimate.cost ? span(estimate.cost, dollars) : "price unknown";
-  return `${span(estimate.model_calls, (number) => number.toLocaleString("en"))} model calls, ${cost}`;
-}
+// Kept so that opening a run again does not repeat a failure that the user has seen.
+const reportedJobIds = new Set();
 
-// Limits and the check hold for a run's whole family: from a fork, one proves on its parent.
-const chosenOptions = {}, toldJobs = new Set();
-
-function jobOptions(run) {
-  const chosen = (chosenOptions[run.id] ??= chosenOptions[run.parent] ?? {});
-  if (run.parent) chosenOptions[run.parent] ??= chosen;
-  const input = (placeholder, type = "text") => h("input", { placeholder, type, min: type === "number" && 0, step: type === "number" && "any" });
-  const inputs = {
-    contains: ["Passes if the output contains", input("by default, the run's own check")],
-    check: ["Or a check", input("module:function, a command, or judge: …")],
-    max_cost: ["Spend at most ($)", input("no limit", "number")],
-    max_calls: ["Model calls at most", input("", "number")],
-    stubs: ["Results for held tools", input('{"send_email": "sent"}')],
-    allow: ["Write tools that may really run", input("names, with commas")],
-    agent: ["Agent", input("module:function, if it has moved")],
-    ...(run.imported && { model: ["Model that carries it on", input("the recorded one")] }),
-  };
-  for (const [name, [, control]] of Object.entries(inputs)) {
-    control.value = chosen[name] ?? "";
-    control.addEventListener("input", () => (chosen[name] = control.value));
-  }
-  const readers = { max_cost: Number, max_calls: Number, stubs: (text) => new Typed(text, "The results for held tools"), allow: (text) => text.split(/[,\s]+/).filter(Boolean) };
-  return {
-    node: h(".options.card", { hidden: !Object.values(chosen).some(Boolean) }, Object.values(inputs).map((pair) => field(...pair))),
-    read(trials) {
-      const given = Object.entries(inputs).filter(([name, [, control]]) => control.value && (trials || !name.startsWith("max_")));
-      return Object.fromEntries(given.map(([name, [, control]]) => [name, (readers[name] ?? String)(control.value)]));
-    },
-  };
-}
-
+/** Start a job on the run with the user's options, and watch it to its end. */
 async function startJob(view, kind, body = {}) {
-  const options = view.options.read(!["fork", "replay"].includes(kind));
-  await watchJob(view, await post(`runs/${view.id}/${kind.replace("_", "-")}`, { ...options, ...body }));
+  const options = view.options.read({ withLimits: !JOBS_WITHOUT_TRIALS.includes(kind) });
+  const job = await post(`runs/${view.id}/${kind.replace("_", "-")}`, { ...options, ...body });
+  await watchJob(view, job);
 }
 
+/** Watch the jobs that were running before the page opened, and report the latest job if it failed unseen. */
+async function pickUpJobs(view) {
+  const jobs = await getJson("jobs", { run: view.id });
+  for (const job of jobs) {
+    if (job.status === "running") watchJob(view, job);
+  }
+  const [latest] = jobs;
+  if (latest?.status === "failed" && !reportedJobIds.has(latest.id)) reportJob(view, latest);
+}
+
+/** Show a job's progress and a Cancel button until it ends or the user leaves the page. */
 async function watchJob(view, job) {
-  const text = h("span.grow"), bar = h("progress", { "aria-label": "Progress" });
-  const cancel = button("", "Cancel", () => ((cancel.disabled = true), request("DELETE", `jobs/${job.id}`)));
-  const node = h(".job.card", { role: "status" }, h("strong", DOING[job.kind]), bar, text, cancel);
-  view.jobs.querySelectorAll(".ended").forEach((ended) => ended.remove());
-  view.jobs.append(node);
+  const progressBar = h("progress", { "aria-label": "Progress" });
+  const progressText = h("span.grow");
+  const cancelButton = button("", "Cancel", () => {
+    cancelButton.disabled = true;
+    request("DELETE", `jobs/${job.id}`);
+  });
+  const title = h("strong", JOB_TITLES[job.kind]);
+  const card = h(".job.card", { role: "status" }, title, progressBar, progressText, cancelButton);
+  for (const oldMessage of view.jobsNode.querySelectorAll(".ended")) oldMessage.remove();
+  view.jobsNode.append(card);
   try {
-    while (job.status === "running" && !view.page.left) {
-      const { progress, estimate } = job;
-      const spent = progress && facts(count(progress.trials, "trial"), count(progress.live_model_calls, "call"), dollars(progress.cost), progress.doing);
-      fill(text, spent || "loading the agent…", estimate && h("span.dim", ` (estimate: ${estimated(estimate)})`));
-      if (progress && estimate?.model_calls[1]) Object.assign(bar, { max: estimate.model_calls[1], value: progress.live_model_calls });
-      await new Promise((resolve) => setTimeout(resolve, 250));
-      job = await get(`jobs/${job.id}`);
+    while (job.status === "running" && !view.page.closed) {
+      drawJobProgress(job, progressBar, progressText);
+      await sleep(250);
+      job = await getJson(`jobs/${job.id}`);
     }
   } finally {
-    node.remove();
+    card.remove();
   }
-  if (!view.page.left) await jobEnded(view, job);
+  if (!view.page.closed) await reportJob(view, job);
 }
 
-async function jobEnded(view, { id, kind, status, result, error }) {
-  toldJobs.add(id);
-  function tell(tone, text) {
-    const node = h(`.job.card.ended.${tone}`, { role: "alert" }, h("pre.grow", text), button("quiet", "✕", () => node.remove(), { "aria-label": "Dismiss" }));
-    view.jobs.append(node);
+/** Show what a job has spent so far, against the most model calls that it was estimated to need. */
+function drawJobProgress({ progress, estimate }, progressBar, progressText) {
+  const estimateText = estimate && h("span.dim", ` (estimate: ${formatEstimate(estimate)})`);
+  if (!progress) {
+    fill(progressText, "loading the agent…", estimateText);
+    return;
   }
-  if (status === "cancelled") return tell("warn", "Cancelled. Any finished trials are kept, and starting again continues from them.");
-  if (status === "failed") {
-    if (/no check|--agent|--model/.test(error)) view.options.node.hidden = false;
-    return tell("bad", /no check/.test(error) ? "This run has no check. Under Options, say what a passing output contains, or give a check." : error);
+  const spending = joinFacts(
+    formatCount(progress.trials, "trial"),
+    formatCount(progress.live_model_calls, "call"),
+    formatDollars(progress.cost),
+    progress.doing,
+  );
+  fill(progressText, spending, estimateText);
+  const mostCalls = estimate?.model_calls[1];
+  if (mostCalls) {
+    progressBar.max = mostCalls;
+    progressBar.value = progress.live_model_calls;
   }
-  if (kind === "replay") return result.divergence ? tell("bad", result.error) : tell("good", "Replayed exactly, with no live model call.");
-  if (kind === "fork") return void (location.hash = address(`runs/${result.id}`, { tab: "compare" }));
-  await view.reload("findings");
+}
+
+/** Say how a job ended, or go to what it produced. */
+async function reportJob(view, { id, kind, status, result, error }) {
+  reportedJobIds.add(id);
+  if (status === "cancelled") {
+    showJobMessage(view, "warn", "Cancelled. Any finished trials are kept, and starting again continues from them.");
+  } else if (status === "failed") {
+    reportJobFailure(view, error);
+  } else if (kind === "replay" && result.divergence) {
+    showJobMessage(view, "bad", result.error);
+  } else if (kind === "replay") {
+    showJobMessage(view, "good", "Replayed exactly, with no live model call.");
+  } else if (kind === "fork") {
+    navigate(`runs/${result.id}`, { tab: "compare" });
+  } else {
+    await view.reload("findings");
+  }
+}
+
+/** Show why a job failed, and open the options if one of them would help. */
+function reportJobFailure(view, error) {
+  if (/no check|--agent|--model/.test(error)) view.options.show();
+  const message = /no check/.test(error)
+    ? "This run has no check. Under Options, say what a passing output contains, or give a check."
+    : error;
+  showJobMessage(view, "bad", message);
+}
+
+/** Show a message above the tabs until it is dismissed or the next job starts. */
+function showJobMessage(view, tone, text) {
+  const dismiss = () => card.remove();
+  const card = h(`.job.card.ended.${tone}`, { role: "alert" }, h("pre.grow", text), dismissButton(dismiss));
+  view.jobsNode.append(card);
+}
+
+/** Build a button that posts to `path`, stays disabled until any job that this starts has ended, then refreshes. */
+function actionButton(label, path, refresh, attributes) {
+  async function act() {
+    node.disabled = true;
+    try {
+      await postAndWait(path);
+    } finally {
+      node.disabled = false;
+      await refresh();
+    }
+  }
+  const node = button("", label, act, attributes);
+  return node;
+}
+
+/** Post to a path and, if the answer is a job, wait for its end and show any error. */
+async function postAndWait(path) {
+  const answer = await post(path);
+  const isJob = Boolean(answer.kind);
+  if (!isJob) return;
+  let job = answer;
+  while (job.status === "running") {
+    await sleep(400);
+    job = await getJson(`jobs/${job.id}`);
+  }
+  if (job.error) showToast(job.error);
 }

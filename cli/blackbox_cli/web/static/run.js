@@ -1,78 +1,122 @@
-// A run's page: its heading, its actions and its tabs.
+// Shows a run's page: loads the run, and switches between its tabs.
 
-const OPENING = 40;
+// A long run is first drawn from only this many steps, its "opening", while the rest loads.
+const OPENING_STEPS = 40;
 
-async function runPage(page, name) {
-  const deep = Number(page.query.step) > OPENING || page.query.tab || page.query.follow;
-  const run = await get(`runs/${encodeURIComponent(name)}/outline`, { first: deep ? null : OPENING });
-  const view = { page, run, id: run.id, findings: null, jobs: h(".jobs"), options: jobOptions(run), reload };
-  const head = h("header.head"), tabs = h("nav.tabs", { "aria-label": "Views of this run" }), body = h(".body");
+/** Show a run, pick up its jobs, and reload it whenever it changes. */
+async function showRunPage(page, name) {
+  const needsAllSteps = Number(page.query.step) > OPENING_STEPS || page.query.tab || page.query.follow;
+  const first = needsAllSteps ? null : OPENING_STEPS;
+  const run = await getJson(`runs/${encodeURIComponent(name)}/outline`, { first });
+  // A name such as "last" will mean another run later, so the address takes the id.
   if (name !== run.id) page.path = `runs/${run.id}`;
-  let steps;
 
-  async function draw() {
-    const { run, findings } = view, compared = page.query.with ?? run.parent;
-    const results = findings ? findings.proofs.length + findings.incidents.length + ["diagnosis", "crash_test", "fleet"].filter((kind) => findings[kind]).length : 0;
-    const names = { steps: ["Steps", run.opening ? 0 : run.steps.length], findings: ["Findings", results], forks: ["Forks", (findings?.forks.length ?? 1) - 1] };
-    if (compared && (!offline || `runs/${compared}/outline` in DATA.answers)) names.compare = [compared === run.parent ? "Against its parent" : "Compare", 0];
-    if (!offline || `runs/${run.id}/graph` in DATA.answers) names.graph = ["Graph", 0];
-    const tab = Object.hasOwn(names, page.query.tab ?? "") ? page.query.tab : "steps";
-    fill(head, heading(view));
-    fill(tabs, Object.entries(names).map(([key, [title, number]], index) =>
-      h("a", { href: address(page.path, { ...page.query, tab: key }), "aria-current": key === tab && "page", "data-key": index + 1, onclick: (event) => open(event, key) }, title, number > 0 && h("span.tally", number.toLocaleString("en")))));
-    page.move = null;
-    if (tab === "steps") {
-      steps ??= stepsTab(view);
-      if (!steps.node.isConnected) fill(body, steps.node);
-      page.move = steps.move;
-      return steps.update();
-    }
-    if (findings) fill(body, await { findings: findingsTab, forks: forksTab, compare: compareTab, graph: graphTab }[tab](view, compared));
-  }
-
-  function open(event, tab) {
-    if (event.metaKey || event.ctrlKey) return;
-    event.preventDefault();
-    page.select({ tab: tab === "steps" ? null : tab }, true);
-    draw();
-  }
-
-  async function reload(tab) {
-    [view.run, view.findings] = await Promise.all([get(`runs/${view.id}/outline`), get(`runs/${view.id}/findings`)]);
-    if (page.left) return;
-    if (tab) page.select({ tab }, true);
-    await draw();
-  }
-
-  page.show(`${run.name} ${run.id.slice(0, 6)}`, h(".run", head, view.options.node, view.jobs, tabs, body));
-  await draw();
-  await reload();
-  const jobs = offline ? [] : await get("jobs", { run: view.id });
-  for (const job of jobs) if (job.status === "running") watchJob(view, job);
-  if (jobs[0]?.status === "failed" && !toldJobs.has(jobs[0].id)) jobEnded(view, jobs[0]);
-  every(page, 1500, async () => view.jobs.querySelector("progress") || (await get(`runs/${view.id}/stamp`)).stamp === view.run.stamp || reload());
+  const view = new RunView(page, run);
+  page.show(`${run.name} ${run.id.slice(0, 6)}`, view.node);
+  await view.draw();
+  await view.reload();
+  if (!OFFLINE) await pickUpJobs(view);
+  poll(page, 1500, () => view.reloadIfChanged());
 }
 
-function heading(view) {
-  const { run, findings } = view, ended = ["done", "error"].includes(run.status);
-  const download = async () => {
-    const file = await (await request("GET", `runs/${run.id}/export`)).blob();
-    h("a", { href: URL.createObjectURL(file), download: `run-${run.id}.html` }).click();
-  };
-  const mark = async (passed) => (await post(`runs/${run.id}/mark`, { passed, contains: view.options.read().contains }), view.reload());
-  const actions = !offline && h(".actions",
-    ended && !run.passed && button(run.causes.length ? "" : "primary", ["Diagnose", findings && h("small", estimated(findings.estimate))], () => startJob(view, "diagnose"), { title: "Find the step that caused the failure, and prove it" }),
-    run.passed && button("", ["Crash test", findings?.crash_estimate && h("small", estimated(findings.crash_estimate))], () => startJob(view, "crash_test"), { title: "Plant faults, with live model calls. No write or payment is executed" }),
-    ended && run.passed == null && [button("", "Mark passed", () => mark(true)), button("", "Mark failed", () => mark(false))],
-    button("", "Replay", () => startJob(view, "replay"), { title: "Run today's code on this recording, with no live call" }),
-    button("", "Export", download, { title: "One offline file, to attach to a bug report" }),
-    button("", "Options", () => view.options.node.toggleAttribute("hidden"), { title: "The check, limits and stubs for whatever you start" }));
-  const sums = facts(count(run.model_calls, "model call"), count(run.tool_calls, "tool call"), count(run.input_tokens + run.output_tokens, "token"), dollars(run.cost), duration(run.seconds));
-  return [
-    h(".grow",
-      h("h1", run.name, " ", outcome(run), " ", levelBadge(run.level), " ", run.fidelity && badge(`imported, ${words(run.fidelity)}`), " ", run.trial && badge("trial")),
-      h("p.dim", h("code", run.id), ` · ${sums} · `, ago(run.started_at), run.parent && [" · forked from ", runLink(run.parent, { step: run.forked_at }), ` at step ${run.forked_at}`],
-        run.superseded_by && [" · replaced by ", runLink(run.superseded_by)])),
-    actions,
-  ];
+/** Holds what the parts of a run's page share, and draws the header and the current tab. */
+class RunView {
+  /** Null until the first reload. */
+  findings = null;
+  /** What has been typed into the editor, by step number. */
+  drafts = {};
+  jobsNode = h(".jobs");
+  #header = h("header.head");
+  #tabBar = h("nav.tabs", { "aria-label": "Views of this run" });
+  #body = h(".body");
+  /** Made once, so that it keeps its selection while another tab is shown. */
+  #stepsTab = null;
+
+  constructor(page, run) {
+    this.page = page;
+    this.run = run;
+    this.id = run.id;
+    this.options = new JobOptions(run);
+    this.node = h(".run", this.#header, this.options.node, this.jobsNode, this.#tabBar, this.#body);
+  }
+
+  /** Draw the header, the tab bar and the tab that the address names. */
+  async draw() {
+    const tabs = this.#availableTabs();
+    const currentTab = tabs.find((tab) => tab.name === this.page.query.tab) ?? tabs[0];
+    fill(this.#header, runHeader(this));
+    fill(
+      this.#tabBar,
+      tabs.map((tab, index) => this.#tabLink(tab, index + 1, tab === currentTab)),
+    );
+    this.page.moveSelection = null;
+    if (currentTab.name === "steps") {
+      await this.#drawStepsTab();
+    } else if (this.findings) {
+      fill(this.#body, await currentTab.build(this));
+    }
+  }
+
+  /** Load the whole run and its findings, and draw them, on the named tab if there is one. */
+  async reload(tabName) {
+    [this.run, this.findings] = await Promise.all([
+      getJson(`runs/${this.id}/outline`),
+      getJson(`runs/${this.id}/findings`),
+    ]);
+    if (this.page.closed) return;
+    if (tabName) this.page.updateQuery({ tab: tabName }, { addToHistory: true });
+    await this.draw();
+  }
+
+  /** Reload if the run has changed in the store, but not while a job is being watched. */
+  async reloadIfChanged() {
+    if (this.jobsNode.querySelector("progress")) return;
+    const { stamp } = await getJson(`runs/${this.id}/stamp`);
+    if (stamp !== this.run.stamp) await this.reload();
+  }
+
+  /** List the tabs that this run has, the default one first. */
+  #availableTabs() {
+    const { run, findings } = this;
+    const tabs = [
+      { name: "steps", title: "Steps", tally: run.opening ? 0 : run.steps.length },
+      { name: "findings", title: "Findings", tally: findings ? countFindings(findings) : 0, build: findingsTab },
+      // The tree of forks includes the original run.
+      { name: "forks", title: "Forks", tally: findings ? findings.forks.length - 1 : 0, build: forksTab },
+    ];
+    const otherRun = this.page.query.with ?? run.parent;
+    if (otherRun && isAvailable(`runs/${otherRun}/outline`)) {
+      const title = otherRun === run.parent ? "Against its parent" : "Compare";
+      tabs.push({ name: "compare", title, tally: 0, build: (view) => compareTab(view, otherRun) });
+    }
+    if (isAvailable(`runs/${run.id}/graph`)) tabs.push({ name: "graph", title: "Graph", tally: 0, build: graphTab });
+    return tabs;
+  }
+
+  /** Build a tab's link. */
+  #tabLink({ name, title, tally }, shortcutKey, isCurrent) {
+    const attributes = {
+      href: addressOf(this.page.path, { ...this.page.query, tab: name }),
+      "aria-current": isCurrent && "page",
+      "data-key": shortcutKey,
+      onclick: (event) => this.#openTab(event, name),
+    };
+    return h("a", attributes, title, tally > 0 && h("span.tally", formatNumber(tally)));
+  }
+
+  /** Switch tabs without loading the run again, unless the click asks the browser for a new window. */
+  #openTab(event, name) {
+    if (event.metaKey || event.ctrlKey) return;
+    event.preventDefault();
+    this.page.updateQuery({ tab: name === "steps" ? null : name }, { addToHistory: true });
+    this.draw();
+  }
+
+  /** Put the Steps tab on screen, and bring it up to date. */
+  #drawStepsTab() {
+    this.#stepsTab ??= new StepsTab(this);
+    if (!this.#stepsTab.node.isConnected) fill(this.#body, this.#stepsTab.node);
+    this.page.moveSelection = (offset) => this.#stepsTab.moveSelection(offset);
+    return this.#stepsTab.update();
+  }
 }

@@ -1,113 +1,194 @@
-// The transcript, the links between its steps, and following one value through it.
+// Shows a run's Steps tab, keeping its transcript, timeline and detail pane on the same selected step.
 
-const WINDOW = 120;
+// A long run is drawn this many steps at a time.
+const STEP_WINDOW = 120;
+const MAX_INDENT_LEVELS = 5;
+const INDENT_PIXELS = 18;
 
-function stepCard(step, { cause = false, follow = "", first = false } = {}) {
-  const tone = { changed: "accent", simulated: "warn", held: "warn" }[step.source];
-  return h(`article.step.${step.kind === "model" ? "model" : "tool"}.${step.source === "recorded" ? "reused" : ""}.${cause ? "cause" : ""}`, { "data-step": step.number },
-    h("header",
-      h("span.index", step.number), h("strong", step.name),
-      step.source !== "live" && badge(step.source === "recorded" ? "reused" : step.source, tone),
-      ["write", "money"].includes(step.effect) && badge(step.effect, "warn"),
-      cause && badge("proven cause", "bad"), first && badge("first appears here", "accent"),
-      h("span.dim.grow", facts(step.agent && `by ${step.agent}`, step.source !== "recorded" && step.seconds > 0 && duration(step.seconds), step.tokens && count(step.tokens, "token")))),
-    step.lines.map(([label, text]) => h(`.line.${["error", "note", "input", "result", "calls"].includes(label) ? label : ""}`, h("span", label), h("div", marked(text, follow)))));
+/** Draws the transcript, and tracks the selected step and the value that is being followed through it. */
+class StepsTab {
+  #view;
+  #timeline;
+  #detailPane;
+  #arcs = h("svg.links", { "aria-hidden": "true" });
+  #cards = h(".cards");
+  #followBar = h(".following", { hidden: true });
+  #drawnRun = null;
+  /** The number of the selected step, counted from 1, or undefined in a run with no steps. */
+  #selected;
+  /** The cards on screen are those of `steps.slice(windowStart, windowEnd)`. */
+  #windowStart = 0;
+  #windowEnd = 0;
+  #followedValue = "";
+  /** The numbers of the steps that hold the followed value, or null if none is followed. */
+  #holders = null;
+
+  constructor(view) {
+    this.#view = view;
+    const onSelect = (number) => this.#select(number);
+    const onFollow = (value) => this.#follow(value);
+    this.#timeline = new Timeline(onSelect);
+    this.#detailPane = new DetailPane(view, { onSelect, onFollow });
+    const transcript = h(".transcript", this.#followBar, h(".flow", this.#arcs, this.#cards));
+    this.node = h(".steps", this.#timeline.node, h(".panes", transcript, this.#detailPane.node));
+    new ResizeObserver(() => {
+      if (this.#cards.isConnected) this.#drawArcs();
+    }).observe(this.#cards);
+  }
+
+  /** Draw the run as it is now. The first time, take the selection and the followed value from the address. */
+  async update() {
+    const { run, page } = this.#view;
+    const isFirstDraw = !this.#drawnRun;
+    if (this.#drawnRun?.stamp !== run.stamp || this.#drawnRun?.opening !== run.opening) this.#drawCards();
+    this.#drawnRun = run;
+    const initialStep = parseInt(page.query.step) || run.causes[0] || run.forked_at || 1;
+    await this.#select(this.#selected ?? initialStep, { scroll: isFirstDraw && "step" in page.query, byUser: false });
+    if (isFirstDraw && page.query.follow) await this.#follow(page.query.follow);
+  }
+
+  /** Select a later or an earlier step. */
+  moveSelection(offset) {
+    this.#select(this.#selected + offset);
+  }
+
+  /** Select a step. Only a choice `byUser` goes into the address, and opens the detail pane on a narrow screen. */
+  async #select(number, { scroll = true, byUser = true } = {}) {
+    const { run, page } = this.#view;
+    if (run.steps.length > 0) {
+      this.#cardOf(this.#selected)?.removeAttribute("aria-current");
+      this.#selected = clamp(number, 1, run.steps.length);
+      if (byUser) page.updateQuery({ step: this.#selected });
+    }
+    this.#moveWindowToSelection();
+    const card = this.#cardOf(this.#selected);
+    card?.setAttribute("aria-current", "step");
+    if (scroll) card?.scrollIntoView({ block: "nearest" });
+    if (byUser) this.#detailPane.open();
+    this.#drawArcs();
+    this.#timeline.draw(run, this.#selected);
+    if (this.#selected) await this.#detailPane.show(this.#selected, this.#followedValue);
+  }
+
+  /** Highlight a value everywhere and select the step where it first appears. An empty value stops following. */
+  async #follow(value) {
+    let details = [];
+    if (value) details = await getJson(`runs/${this.#view.id}/details`, { holding: value.slice(0, 1000) });
+    const holders = details.filter((detail) => holdsValue(detail, value)).map((detail) => detail.number);
+    this.#followedValue = value;
+    this.#holders = value ? holders : null;
+    this.#view.page.updateQuery({ follow: value });
+    this.#drawFollowBar(details);
+    this.#drawCards();
+    await this.#select(holders[0] ?? this.#selected, { byUser: Boolean(value) });
+  }
+
+  /** Say where the followed value was found among the searched details, or hide the bar if none is followed. */
+  #drawFollowBar(details) {
+    const value = this.#followedValue;
+    this.#followBar.hidden = !value;
+    if (!value) {
+      fill(this.#followBar);
+      return;
+    }
+    let result = " is in no step.";
+    if (this.#holders.length > 0) {
+      result = ` is in ${formatCount(this.#holders.length, "step")}, first in step ${this.#holders[0]}.`;
+    }
+    const searchedInPart = OFFLINE && details.some(hasCutSection);
+    const caveat = searchedInPart && " Long texts are cut in this file, and were searched only in part.";
+    fill(
+      this.#followBar,
+      h("span.grow", h("mark", value.slice(0, 80)), result, caveat),
+      button("quiet", "Stop following", () => this.#follow(""), { "data-key": "Escape" }),
+    );
+  }
+
+  /** Centre the window of cards on the selected step, unless it already holds that step. */
+  #moveWindowToSelection() {
+    const isOutside = this.#selected <= this.#windowStart || this.#selected > this.#windowEnd;
+    if (this.#windowEnd > 0 && !isOutside) return;
+    this.#windowStart = Math.max(0, (this.#selected ?? 0) - STEP_WINDOW / 2);
+    this.#windowEnd = this.#windowStart + STEP_WINDOW;
+    this.#drawCards();
+  }
+
+  /** Draw the cards in the window, and what stands above and below them. */
+  #drawCards() {
+    const steps = this.#view.run.steps.slice(this.#windowStart, this.#windowEnd);
+    const cards = steps.map((step) => this.#buildCard(step));
+    fill(this.#cards, this.#aboveCards(), cards, this.#belowCards());
+    this.#cardOf(this.#selected)?.setAttribute("aria-current", "step");
+  }
+
+  /** Build a step's card, indented under its parent, and faded if it lacks the followed value. */
+  #buildCard(step) {
+    const { run } = this.#view;
+    const card = stepCard(step, {
+      isCause: run.causes.includes(step.number),
+      followedValue: this.#followedValue,
+      isFirstWithValue: this.#holders?.[0] === step.number,
+    });
+    card.style.marginLeft = `${Math.min(nestingDepth(run, step), MAX_INDENT_LEVELS) * INDENT_PIXELS}px`;
+    card.classList.toggle("faded", this.#holders !== null && !this.#holders.includes(step.number));
+    card.addEventListener("click", () => this.#select(step.number, { scroll: false }));
+    return card;
+  }
+
+  /** Build the button for earlier steps, if there are any. */
+  #aboveCards() {
+    if (this.#windowStart === 0) return null;
+    return button("more", `Show earlier steps (${formatNumber(this.#windowStart)})`, () => {
+      this.#windowStart = Math.max(0, this.#windowStart - STEP_WINDOW);
+      this.#drawCards();
+      this.#drawArcs();
+    });
+  }
+
+  /** Build the button for later steps or, after the last step, the run's outcome. */
+  #belowCards() {
+    const { run } = this.#view;
+    const laterCount = run.steps.length - this.#windowEnd;
+    if (laterCount > 0) {
+      return button("more", `Show later steps (${formatNumber(laterCount)})`, () => {
+        this.#windowEnd += STEP_WINDOW;
+        this.#drawCards();
+        this.#drawArcs();
+      });
+    }
+    if (run.opening) return h("p.dim", "Loading the rest…");
+    return outcomeCard(run, this.#followedValue);
+  }
+
+  /** Draw the arcs along the followed value, or else those around the selected step. */
+  #drawArcs() {
+    const { steps } = this.#view.run;
+    const arcs = this.#holders ? arcsAlongValue(steps, this.#holders) : arcsAroundStep(steps, this.#selected);
+    const yOfStep = (number) => this.#yOfStep(number);
+    const shapes = arcs.map((arc) => arcShape(arc, yOfStep));
+    fill(this.#arcs, shapes);
+  }
+
+  /** Return the y at which arcs meet a step: its card's header, or an end of the list if it is outside the window. */
+  #yOfStep(number) {
+    const card = this.#cardOf(number);
+    if (card) return card.offsetTop + 18;
+    return number <= this.#windowStart ? 0 : this.#cards.offsetHeight;
+  }
+
+  /** Return a step's card, or null if it is outside the window. */
+  #cardOf(number) {
+    return this.#cards.querySelector(`[data-step="${number}"]`);
+  }
 }
 
-function stepsTab(view) {
-  const { page } = view, time = timeline(choose), detail = detailPane(view, { choose, follow });
-  const arcs = h("svg.links", { "aria-hidden": "true" }), cards = h(".cards"), following = h(".following", { hidden: true });
-  const list = h(".transcript", following, h(".flow", arcs, cards));
-  let selected, from = 0, to = 0, drawn, holders = null, followed = "";
-  const cardOf = (number) => cards.querySelector(`[data-step="${number}"]`);
-
-  function drawCards() {
-    const { run } = view, depth = (step) => (step.parent ? 1 + depth(run.steps[step.parent - 1]) : 0);
-    const more = (text, change) => button("more", text, () => (change(), drawCards(), drawLinks()));
-    fill(cards,
-      from > 0 && more(`Show earlier steps (${from.toLocaleString("en")})`, () => (from = Math.max(0, from - WINDOW))),
-      run.steps.slice(from, to).map((step) => {
-        const card = stepCard(step, { cause: run.causes.includes(step.number), follow: followed, first: holders?.[0] === step.number });
-        card.style.marginLeft = `${Math.min(depth(step), 5) * 18}px`;
-        card.classList.toggle("faded", holders !== null && !holders.includes(step.number));
-        card.addEventListener("click", () => choose(step.number, false));
-        return card;
-      }),
-      to < run.steps.length ? more(`Show later steps (${(run.steps.length - to).toLocaleString("en")})`, () => (to += WINDOW)) : run.opening ? h("p.dim", "Loading the rest…") : ending(run, followed));
-    cardOf(selected)?.setAttribute("aria-current", "step");
-  }
-
-  // To the chosen step from all that it rests on, and on to the steps that use it. Or along the followed value.
-  function edges() {
-    const { steps } = view.run;
-    if (holders) return holders.slice(1, 200).map((number, index) => [steps[number - 1].uses.findLast((one) => holders.includes(one)) ?? holders[index], number, "near"]);
-    const found = [], waiting = [selected];
-    for (const number of waiting) {
-      for (const source of found.length < 40 ? steps[number - 1]?.uses ?? [] : []) {
-        found.push([source, number, number === selected ? "near" : "far"]);
-        if (!waiting.includes(source)) waiting.push(source);
-      }
-    }
-    return [...found.reverse(), ...steps.filter((step) => step.uses.includes(selected)).slice(0, 20).map((step) => [selected, step.number, "onward"])];
-  }
-
-  function drawLinks() {
-    const y = (number) => (cardOf(number) ? cardOf(number).offsetTop + 18 : number <= from ? 0 : cards.offsetHeight);
-    fill(arcs, edges().map(([source, user, kind]) => {
-      const [top, bottom] = [y(source) + 3, y(user) - 3], x = 36 - Math.min(44, 14 + 9 * Math.log2(1 + Math.abs(user - source)));
-      return h(`g.${kind}`, h("path", { d: `M36 ${top} C${x} ${top} ${x} ${bottom} 34 ${bottom} m-4 -3.5 l4 3.5 l-4 3.5` }), h("circle", { cx: 36, cy: top, r: 2 }));
-    }));
-  }
-
-  function choose(number, scroll = true, quietly = false) {
-    const { steps } = view.run;
-    if (steps.length) {
-      cardOf(selected)?.removeAttribute("aria-current");
-      selected = Math.min(Math.max(number, 1), steps.length);
-      if (!quietly) page.select({ step: selected });
-    }
-    if (selected <= from || selected > to || !to) {
-      from = Math.max(0, (selected ?? 0) - WINDOW / 2);
-      to = from + WINDOW;
-      drawCards();
-    }
-    cardOf(selected)?.setAttribute("aria-current", "step");
-    if (scroll) cardOf(selected)?.scrollIntoView({ block: "nearest" });
-    if (!quietly) detail.node.classList.add("open");
-    drawLinks();
-    time.draw(view.run, selected);
-    return selected && detail.show(selected, followed);
-  }
-
-  async function follow(value) {
-    const details = value ? await get(`runs/${view.id}/details`, { holding: value.slice(0, 1000) }) : [];
-    const holds = (step) => step.sections.some(({ side, text }) => side !== "params" && text.includes(value) && marked(text, value).length > 1);
-    [followed, holders] = value ? [value, details.filter(holds).map((step) => step.number)] : ["", null];
-    page.select({ follow: value });
-    following.hidden = !value;
-    const cut = offline && details.some((step) => step.sections.some((section) => section.cut)) && " Long texts are cut in this file, and were searched only in part.";
-    fill(following, value && [h("span.grow", h("mark", value.slice(0, 80)), holders.length ? ` is in ${count(holders.length, "step")}, first in step ${holders[0]}.` : " is in no step.", cut), button("quiet", "Stop following", () => follow(""), { "data-key": "Escape" })]);
-    drawCards();
-    await choose(holders?.[0] ?? selected, true, !value);
-  }
-
-  async function update() {
-    const first = !drawn;
-    if (drawn?.stamp !== view.run.stamp || drawn?.opening !== view.run.opening) drawCards();
-    drawn = view.run;
-    const wanted = selected ?? (parseInt(page.query.step) || view.run.causes[0] || view.run.forked_at || 1);
-    await choose(wanted, first && "step" in page.query, true);
-    if (first && page.query.follow) await follow(page.query.follow);
-  }
-
-  new ResizeObserver(() => cards.isConnected && drawLinks()).observe(cards);
-  return { update, move: (by) => choose(selected + by), node: h(".steps", time.node, h(".panes", list, detail.node)) };
+/** Count the steps that a step is nested in. */
+function nestingDepth(run, step) {
+  return step.parent ? 1 + nestingDepth(run, run.steps[step.parent - 1]) : 0;
 }
 
-function ending(run, follow) {
-  const said = { running: "Still running…", crashed: "The process died before the run ended. Every step that finished is above." }[run.status];
-  return h("article.ending",
-    h("header", h("strong", "Outcome"), outcome(run)),
-    !run.steps.length && run.status !== "running" && h("p.dim", "This run recorded no calls. To see why: blackbox doctor"),
-    run.output != null && h("p.text", marked(run.output, follow)), run.traceback && h("pre.dim", run.traceback), run.error && h("pre.error", run.error), said && h("p.dim", said), notes(run.notes));
+/** Say whether a step's detail holds a whole occurrence of a value, other than in a model's parameters. */
+function holdsValue(detail, value) {
+  const sections = detail.sections.filter((section) => section.side !== "params");
+  return sections.some(({ text }) => text.includes(value) && highlight(text, value).length > 1);
 }

@@ -1,57 +1,150 @@
-// Steps against time. Those that overlap get rows of their own. A canvas, since a run may have thousands.
+// Draws a run's steps against time, on a canvas because a run may have thousands.
 
-const ROW_HEIGHT = 14, MOST_ROWS = 10;
+const TIMELINE_ROW_HEIGHT = 14;
+// With more rows than this, the rows get thinner and the timeline no taller.
+const TIMELINE_FULL_ROWS = 10;
+const TIMELINE_MIN_BAR_WIDTH = 3;
 
-function timeline(choose) {
-  const canvas = h("canvas", { role: "img" }), end = h("span"), hint = h("span.grow");
-  let bars = [], last;
+/** Shows a bar for each step, names the one under the pointer, and selects it on a click. */
+class Timeline {
+  #canvas = h("canvas", { role: "img" });
+  #hoverLabel = h("span.grow");
+  #durationLabel = h("span");
+  #bars = [];
+  #run = null;
+  #selected;
 
-  function draw(run, selected) {
-    last = [run, selected];
-    const finish = (step) => step.started + (step.seconds ?? (run.seconds ?? step.started) - step.started);
-    // From the first step on: before it, a program is only starting up.
-    const start = run.steps[0]?.started ?? 0, total = run.steps.reduce((most, step) => Math.max(most, finish(step)), run.seconds ?? 0) - start;
-    const width = canvas.clientWidth, free = [];
-    bars = run.steps.map((step, index) => {
-      // A chat log has no times, so its steps stand side by side.
-      const [from, to] = total ? [(step.started - start) / total, (finish(step) - start) / total] : [index / run.steps.length, (index + 1) / run.steps.length];
-      let row = free.findIndex((until) => until <= from + 1e-9);
-      if (row < 0) row = free.length;
-      free[row] = step.status === "started" ? Infinity : to;
-      return { step, row, x: Math.min(from * width, width - 3), width: Math.max((to - from) * width - 1, 3) };
+  constructor(onSelect) {
+    const canvas = this.#canvas;
+    canvas.addEventListener("click", (event) => {
+      const step = this.#stepNearest(event);
+      if (step) onSelect(step.number);
     });
-    const pitch = ROW_HEIGHT * Math.min(1, MOST_ROWS / Math.max(free.length, 1)), height = Math.max(free.length, 1) * pitch + 4;
-    Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
-    canvas.style.height = `${height}px`;
-    const pen = canvas.getContext("2d"), style = getComputedStyle(canvas);
-    const colours = Object.fromEntries(["model", "tool", "bad", "accent", "text"].map((name) => [name, style.getPropertyValue(`--${name}`)]));
-    pen.scale(devicePixelRatio, devicePixelRatio);
-    for (const bar of bars) {
-      const { step } = bar;
-      Object.assign(bar, { y: bar.row * pitch + 3, height: Math.max(pitch - 3, 1) });
-      pen.globalAlpha = step.source === "recorded" ? 0.35 : 0.9;
-      pen.fillStyle = colours[step.status === "error" || run.causes.includes(step.number) ? "bad" : step.source === "changed" ? "accent" : step.kind === "model" ? "model" : "tool"];
-      pen.fillRect(bar.x, bar.y, bar.width, bar.height);
-    }
-    const chosen = bars[selected - 1];
-    Object.assign(pen, { globalAlpha: 1, strokeStyle: colours.text, lineWidth: 1.5 });
-    if (chosen) pen.strokeRect(chosen.x - 1, chosen.y - 1.5, chosen.width + 2, chosen.height + 3);
-    canvas.setAttribute("aria-label", `Timeline of ${count(bars.length, "step")}, at most ${free.length} at once`);
-    fill(end, total ? duration(total) : "no times were recorded");
+    canvas.addEventListener("mousemove", (event) => {
+      const step = this.#stepNearest(event);
+      fill(this.#hoverLabel, step && joinFacts(`Step ${step.number}`, step.name, formatDuration(step.seconds)));
+    });
+    canvas.addEventListener("mouseleave", () => fill(this.#hoverLabel));
+    canvas.addEventListener("theme", () => this.#redraw());
+    new ResizeObserver(() => requestAnimationFrame(() => this.#redraw())).observe(canvas);
+
+    const legend = [h("span.key.model", "model"), h("span.key.tool", "tool")];
+    this.node = h(".timeline", canvas, h(".axis", legend, this.#hoverLabel, this.#durationLabel));
   }
 
-  function under({ offsetX: x, offsetY: y }) {
-    const distance = (bar) => Math.max(bar.x - x, x - bar.x - bar.width, 0) + Math.abs(bar.y + bar.height / 2 - y) / 2;
-    return bars.reduce((best, bar) => (best && distance(best) <= distance(bar) ? best : bar), null)?.step;
+  /** Draw a run, with an outline around the selected step. */
+  draw(run, selected) {
+    this.#run = run;
+    this.#selected = selected;
+    const { bars, rowCount, width, height, seconds } = layOutTimeline(run, this.#canvas.clientWidth);
+    this.#bars = bars;
+    this.#paint(width, height);
+    const description = `Timeline of ${formatCount(bars.length, "step")}, at most ${rowCount} at once`;
+    this.#canvas.setAttribute("aria-label", description);
+    fill(this.#durationLabel, seconds ? formatDuration(seconds) : "no times were recorded");
   }
-  canvas.addEventListener("click", (event) => under(event) && choose(under(event).number));
-  canvas.addEventListener("mouseleave", () => fill(hint));
-  canvas.addEventListener("mousemove", (event) => {
-    const step = under(event);
-    fill(hint, step && facts(`Step ${step.number}`, step.name, duration(step.seconds)));
+
+  /** Draw the same run again, after a change of size or theme. */
+  #redraw() {
+    if (this.#run && this.#canvas.isConnected) this.draw(this.#run, this.#selected);
+  }
+
+  /** Size the canvas for the screen's pixel density, and paint the bars. */
+  #paint(width, height) {
+    const canvas = this.#canvas;
+    canvas.width = width * devicePixelRatio;
+    canvas.height = height * devicePixelRatio;
+    canvas.style.height = `${height}px`;
+    const style = getComputedStyle(canvas);
+    const colourNames = ["model", "tool", "bad", "accent", "text"];
+    const colours = Object.fromEntries(colourNames.map((name) => [name, style.getPropertyValue(`--${name}`)]));
+
+    const context = canvas.getContext("2d");
+    context.scale(devicePixelRatio, devicePixelRatio);
+    for (const bar of this.#bars) {
+      context.globalAlpha = bar.step.source === "recorded" ? 0.35 : 0.9;
+      context.fillStyle = colours[barColourName(this.#run, bar.step)];
+      context.fillRect(bar.x, bar.y, bar.width, bar.height);
+    }
+
+    const selectedBar = this.#bars[this.#selected - 1];
+    if (!selectedBar) return;
+    context.globalAlpha = 1;
+    context.strokeStyle = colours.text;
+    context.lineWidth = 1.5;
+    context.strokeRect(selectedBar.x - 1, selectedBar.y - 1.5, selectedBar.width + 2, selectedBar.height + 3);
+  }
+
+  /** Return the step whose bar is nearest to the pointer, since a bar may be too thin to hit. */
+  #stepNearest({ offsetX, offsetY }) {
+    let nearest = null;
+    let nearestDistance = Infinity;
+    for (const bar of this.#bars) {
+      const horizontal = Math.max(bar.x - offsetX, offsetX - bar.x - bar.width, 0);
+      const vertical = Math.abs(bar.y + bar.height / 2 - offsetY);
+      const distance = horizontal + vertical / 2;
+      if (distance < nearestDistance) {
+        nearest = bar.step;
+        nearestDistance = distance;
+      }
+    }
+    return nearest;
+  }
+}
+
+/** Work out a rectangle for each step, and the size and the duration of the whole timeline. */
+function layOutTimeline(run, width) {
+  const { spans, seconds } = stepSpans(run);
+  const { rows, rowCount } = assignRows(spans);
+  const drawnRows = Math.max(rowCount, 1);
+  const rowHeight = TIMELINE_ROW_HEIGHT * Math.min(1, TIMELINE_FULL_ROWS / drawnRows);
+  const bars = spans.map(({ step, from, to }, index) => ({
+    step,
+    x: Math.min(from * width, width - TIMELINE_MIN_BAR_WIDTH),
+    y: rows[index] * rowHeight + 3,
+    width: Math.max((to - from) * width - 1, TIMELINE_MIN_BAR_WIDTH),
+    height: Math.max(rowHeight - 3, 1),
+  }));
+  return { bars, rowCount, width, height: drawnRows * rowHeight + 4, seconds };
+}
+
+/** Return where each step starts and ends as a fraction of the timeline, and how many seconds that covers. */
+function stepSpans(run) {
+  const { steps } = run;
+  // Time counts from the first step: before it, a program is only starting up.
+  const start = steps[0]?.started ?? 0;
+  const end = steps.reduce((latest, step) => Math.max(latest, stepEndTime(run, step)), run.seconds ?? 0);
+  const seconds = end - start;
+  const spans = steps.map((step, index) => {
+    // A chat log has no times, so its steps stand side by side.
+    if (!seconds) return { step, from: index / steps.length, to: (index + 1) / steps.length };
+    return { step, from: (step.started - start) / seconds, to: (stepEndTime(run, step) - start) / seconds };
   });
-  const redraw = () => last && canvas.isConnected && draw(...last);
-  new ResizeObserver(() => requestAnimationFrame(redraw)).observe(canvas);
-  canvas.addEventListener("theme", redraw);
-  return { draw, node: h(".timeline", canvas, h(".axis", h("span.key.model", "model"), h("span.key.tool", "tool"), hint, end)) };
+  return { spans, seconds };
+}
+
+/** Return when a step ended, taking one that never did to last as long as its run. */
+function stepEndTime(run, step) {
+  const untilRunEnded = (run.seconds ?? step.started) - step.started;
+  return step.started + (step.seconds ?? untilRunEnded);
+}
+
+/** Put each span in the first row that is free when it starts, so that overlapping steps get different rows. */
+function assignRows(spans) {
+  const busyUntil = [];
+  const rows = [];
+  for (const { step, from, to } of spans) {
+    let row = busyUntil.findIndex((until) => until <= from + 1e-9);
+    if (row < 0) row = busyUntil.length;
+    busyUntil[row] = step.status === "started" ? Infinity : to;
+    rows.push(row);
+  }
+  return { rows, rowCount: busyUntil.length };
+}
+
+/** Name the CSS variable that colours a step's bar. */
+function barColourName(run, step) {
+  if (step.status === "error" || run.causes.includes(step.number)) return "bad";
+  if (step.source === "changed") return "accent";
+  return step.kind === "model" ? "model" : "tool";
 }
