@@ -435,8 +435,7 @@ class Replayer:
         if self._resuming or self._rules.forks:
             return ending
         if self._open_ended:
-            as_recorded = endings.as_the_guardian_ended(self.recording)
-            return as_recorded.replace(refs=as_recorded.refs or ending.refs)
+            return endings.as_the_guardian_ended(self.recording)
         if self.recording.status not in ("done", "error"):
             reason = f"the recording ends here (the run is {self.recording.status}), so it has no outcome to compare."
             return self._diverged(DivergenceKind.RECORDING_ENDS, len(self.recording.steps) + 1, reason)
