@@ -40,7 +40,7 @@ def test_the_wheel_runs_the_demo(installed):
     assert json.loads(run(installed / "blackbox", "replay", shown["run"]["id"], "--json"))["live_model_calls"] == 0
     assert len(list(installed.parent.glob("lib/*/site-packages/blackbox*/py.typed"))) == 3
     run(installed / "blackbox", "export", "last", "--format", "html", "-o", "run.html")
-    assert "function runPage" in Path("run.html").read_text()
+    assert "function showRunPage" in Path("run.html").read_text()
 
 
 def test_the_example_works_on_an_old_sdk(installed, shell, provider):

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from blackbox.guardian.settings import Guardian
 
 T = TypeVar("T")
+_LIMIT_OPTIONS = ("max_calls", "max_cost", "alpha", "min_gain", "jobs", "progress")
 
 
 class RerunOptions(TypedDict, total=False):
@@ -104,13 +105,13 @@ def run(
     With a `workspace`, what each step changes in that folder is kept, and a re-run gets a private copy of it. A
     `guardian` supervises the run; by default it has one if blackbox.toml has a `[guardian]` table.
     """
-    target = _target(agent, args, kwargs, Criteria(check, expected), guardian)
+    target = _make_target(agent, args, kwargs, Criteria(check, expected), guardian)
     if scope := active():
         starting.adopt(scope, target)
         return script_run(scope, target) or inner_run(scope, target, name)
     session = _start(target, name, workspace)
     error = call_agent(session, target)
-    return _recorded(session, starting.ended(session.trace), error)
+    return _finish(session, starting.ended(session.trace), error)
 
 
 async def arun(
@@ -124,14 +125,14 @@ async def arun(
     workspace: str | os.PathLike[str] | None = None,
     guardian: Guardian | bool | None = None,
 ) -> Trace:
-    """`run` for a running event loop. A sync agent gets a thread."""
-    target = _target(agent, args, kwargs, Criteria(check, expected), guardian)
+    """Record the agent as `run` does, from a running event loop. A sync agent gets a thread."""
+    target = _make_target(agent, args, kwargs, Criteria(check, expected), guardian)
     if scope := active():
         starting.adopt(scope, target)
         return script_run(scope, target) or await ainner_run(scope, target, name)
     session = _start(target, name, workspace)
     error = await acall_agent(session, target)
-    return _recorded(session, await starting.aended(session.trace), error)
+    return _finish(session, await starting.aended(session.trace), error)
 
 
 def resume(
@@ -168,22 +169,22 @@ def replay(run: Trace | str, /, **options: Unpack[RerunOptions]) -> Trace:
 
 
 async def areplay(run: Trace | str, /, **options: Unpack[RerunOptions]) -> Trace:
-    """`replay` for a running event loop."""
+    """Replay a run as `replay` does, from a running event loop."""
     prepared = prepare_rerun(run, **options)
     return or_raise(await prepared.arun(prepared.spec))
 
 
 def fork(run: Trace | str, step: int, change: Change, **options: Unpack[RerunOptions]) -> Trace:
     """Replay up to `step`, make the change there, and go on live. The result is a new run; the parent never changes."""
-    if earlier := _script_fork():
+    if earlier := _fork_in_script():
         return earlier
     prepared = prepare_rerun(run, **options)
     return record.report(prepared.run(prepared.with_change(step, change)))
 
 
 async def afork(run: Trace | str, step: int, change: Change, **options: Unpack[RerunOptions]) -> Trace:
-    """`fork` for a running event loop."""
-    if earlier := _script_fork():
+    """Fork a run as `fork` does, from a running event loop."""
+    if earlier := _fork_in_script():
         return earlier
     prepared = prepare_rerun(run, **options)
     return record.report(await prepared.arun(prepared.with_change(step, change)))
@@ -191,36 +192,36 @@ async def afork(run: Trace | str, step: int, change: Change, **options: Unpack[R
 
 def prove(run: Trace | str, step: int, change: Change, **options: Unpack[TrialOptions]) -> Proof:
     """Test whether the change makes the run pass more often than leaving the step as it was recorded."""
-    from blackbox.causes import prove
+    from blackbox.causes.prove import prove_change
 
-    prepared, limits = for_trials(run, dict(options))
-    return prove.prove(prepared, step, change, limits)
+    prepared, limits = prepare_trials(run, dict(options))
+    return prove_change(prepared, step, change, limits)
 
 
 async def aprove(run: Trace | str, step: int, change: Change, **options: Unpack[TrialOptions]) -> Proof:
-    """`prove` for a running event loop."""
-    return await _beside_loop(lambda given: prove(run, step, change, **given), options)
+    """Test a change as `prove` does, from a running event loop."""
+    return await _run_on_thread(lambda given: prove(run, step, change, **given), options)
 
 
 def diagnose(
     run: Trace | str, /, *, rank_only: bool = False, repair_model: str | None = None, **options: Unpack[TrialOptions]
 ) -> Diagnosis:
     """Find the step that caused a failure, and prove it. With `rank_only`, rank the steps and re-run nothing."""
-    from blackbox.causes import diagnosis
+    from blackbox.causes.diagnosis import diagnose_run
 
-    return diagnosis.diagnose(*for_trials(run, dict(options)), rank_only=rank_only, repair_model=repair_model)
+    return diagnose_run(*prepare_trials(run, dict(options)), rank_only=rank_only, repair_model=repair_model)
 
 
 async def adiagnose(
     run: Trace | str, /, *, rank_only: bool = False, repair_model: str | None = None, **options: Unpack[TrialOptions]
 ) -> Diagnosis:
-    """`diagnose` for a running event loop."""
-    return await _beside_loop(
+    """Find the cause as `diagnose` does, from a running event loop."""
+    return await _run_on_thread(
         lambda given: diagnose(run, rank_only=rank_only, repair_model=repair_model, **given), options
     )
 
 
-def for_trials(run: Trace | str, options: dict[str, Any]) -> tuple[PreparedRerun, TrialLimits]:
+def prepare_trials(run: Trace | str, options: dict[str, Any]) -> tuple[PreparedRerun, TrialLimits]:
     if (scope := active()) and session_of(scope).rerun:
         raise UsageError("Trials cannot be started from inside a re-run: they would make live calls.")
     limits = take_limits(options)
@@ -228,26 +229,27 @@ def for_trials(run: Trace | str, options: dict[str, Any]) -> tuple[PreparedRerun
 
 
 def take_limits(options: dict[str, Any]) -> TrialLimits:
-    """Out of the options, which are then those of a re-run."""
+    """Take the limits on trials out of the options, which leaves those of a re-run."""
     from blackbox.causes.estimate import TrialLimits
 
-    given = {name: options.pop(name) for name in TrialLimits.__annotations__ if name in options and name != "hire"}
+    given = {name: options.pop(name) for name in _LIMIT_OPTIONS if name in options}
     if (address := options.pop("cluster", None)) is not None:
         from blackbox.cluster.dask_workers import Dask
 
-        given["hire"] = functools.partial(Dask, str(address))
+        given["make_workers"] = functools.partial(Dask, str(address))
     return TrialLimits(**given)
 
 
-async def _beside_loop(work: Callable[[TrialOptions], T], options: TrialOptions) -> T:
-    """On a thread, which stops spending when the task that waits for it is cancelled."""
-    cancelled, watch = threading.Event(), options.get("progress")
+async def _run_on_thread(work: Callable[[TrialOptions], T], options: TrialOptions) -> T:
+    """Run trials on a thread, which stops spending when the task that waits for it is cancelled."""
+    cancelled = threading.Event()
+    watch = options.get("progress")
 
-    def progress(news: Estimate | Progress) -> None:
+    def progress(update: Estimate | Progress) -> None:
         if cancelled.is_set():
             raise asyncio.CancelledError
         if watch:
-            watch(news)
+            watch(update)
 
     try:
         return await asyncio.to_thread(work, options | {"progress": progress})
@@ -259,7 +261,7 @@ def prepare_rerun(run: Trace | str, **options: Unpack[RerunOptions]) -> Prepared
     return PreparedRerun(load(run), RerunSpec.from_options(**options))
 
 
-def _target(
+def _make_target(
     agent: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any] | None, criteria: Criteria, guardian: Any
 ) -> Target:
     if not callable(agent):
@@ -267,7 +269,8 @@ def _target(
     if not (criteria.check is None or callable(criteria.check)):
         raise UsageError("`check` must be a function that takes the trace and returns whether it passed.")
     patches.for_recording(agent)
-    guardian = getattr(agent, "blackbox_guardian", None) if guardian is None else guardian
+    if guardian is None:
+        guardian = getattr(agent, "blackbox_guardian", None)
     return Target(agent, args, dict(kwargs or {}), criteria or getattr(agent, "blackbox_criteria", criteria), guardian)
 
 
@@ -276,14 +279,14 @@ def _start(target: Target, name: str | None, workspace: str | os.PathLike[str] |
     return starting.start(target, name, keep=True, workspace=record.workspace_at(workspace))
 
 
-def _recorded(session: Session, trace: Trace, error: BaseException | None) -> Trace:
+def _finish(session: Session, trace: Trace, error: BaseException | None) -> Trace:
     record.report(trace)
     if error and not isinstance(error, Exception) and (not session.halted or isinstance(error, KeyboardInterrupt)):
         raise error
     return trace
 
 
-def _script_fork() -> Trace | None:
+def _fork_in_script() -> Trace | None:
     scope = active()
     if scope is None or not session_of(scope).rerun:
         return None

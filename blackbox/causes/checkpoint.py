@@ -16,20 +16,19 @@ from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.rerun import Executor
 from blackbox.trace import values
 
+_ANNOTATION = "ledger"
 
-class Ledger:
+
+class Checkpoint:
     def __init__(self, prepared: PreparedRerun, executor: Executor, question: Any) -> None:
-        permissions, criteria = prepared.spec.rules.permissions, executor.target.criteria
-        conditions = [
-            sorted(permissions.allow),
-            sorted(permissions.allow_hosts),
-            {name: _mark(s) for name, s in permissions.stubs.items()},
-        ]
-        what = [question, conditions, criteria.to_json(), _mark(criteria.check), _mark(executor.target.agent)]
-        self._key = hashlib.sha256(canonical(what).encode()).hexdigest()[:16]
-        self._store, self._recording = prepared.project.store, prepared.recording
-        notes = [note for note in self._recording.annotations if note["kind"] == "ledger" and note["key"] == self._key]
-        self._entries: dict[str, Any] = dict(notes[-1]["entries"]) if notes else {}
+        self._store = prepared.project.store
+        self._recording = prepared.recording
+        self._key = _key_of(prepared, executor, question)
+        self._entries: dict[str, Any] = {}
+        for note in self._recording.annotations:
+            if note["kind"] == _ANNOTATION and note["key"] == self._key:
+                self._entries = dict(note["entries"])
+        # How many entries came from an earlier call.
         self.resumed = len(self._entries)
 
     def get(self, name: str) -> Any:
@@ -38,26 +37,35 @@ class Ledger:
     def put(self, name: str, entry: Any) -> None:
         self._entries[name] = entry
 
-    def keep(self) -> None:
+    def save(self) -> None:
+        """Store the entries, so that the next call continues from them."""
         if len(self._entries) > self.resumed:
-            self._store.annotate(self._recording, "ledger", key=self._key, entries=self._entries)
+            self._store.annotate(self._recording, _ANNOTATION, key=self._key, entries=self._entries)
 
     def clear(self) -> None:
+        """Drop the stored entries, so that the next call starts afresh."""
         if self.resumed:
-            self._store.annotate(self._recording, "ledger", key=self._key, entries={})
+            self._store.annotate(self._recording, _ANNOTATION, key=self._key, entries={})
 
 
-def _mark(thing: Any) -> Any:
-    """What changes when a function's file is edited, or a value is another."""
+def _key_of(prepared: PreparedRerun, executor: Executor, question: Any) -> str:
+    permissions = prepared.spec.rules.permissions
+    target = executor.target
+    stubs = {name: _version_of(stub) for name, stub in permissions.stubs.items()}
+    conditions = [sorted(permissions.allow), sorted(permissions.allow_hosts), stubs]
+    code = [_version_of(target.criteria.check), _version_of(target.agent)]
+    return hashlib.sha256(canonical([question, conditions, target.criteria.to_json(), *code]).encode()).hexdigest()[:16]
+
+
+def _version_of(thing: Any) -> Any:
+    """Return JSON that changes when a function's file is edited, or when a value is another."""
     if not callable(thing):
         return values.encode(thing)
     function = inspect.unwrap(getattr(thing, "func", thing))
     code = getattr(function, "__code__", None)
     if code is None:
-        return [
-            type(function).__name__,
-            [text for text in getattr(function, "__dict__", {}).values() if isinstance(text, str)],
-        ]
+        texts = [text for text in getattr(function, "__dict__", {}).values() if isinstance(text, str)]
+        return [type(function).__name__, texts]
     source = b""
     with contextlib.suppress(OSError):
         source = Path(code.co_filename).read_bytes()

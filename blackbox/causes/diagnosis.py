@@ -1,24 +1,24 @@
-"""Ranking, search and confirmation from end to end, and the report."""
+"""Diagnosing a failed run from end to end: rank its steps, search for a repair, and report the proven cause."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from blackbox.causes.adviser import Adviser, read_run
-from blackbox.causes.diff import align
-from blackbox.causes.estimate import TrialLimits, estimate, trials_for, without_check
-from blackbox.causes.normalize import gist
+from blackbox.causes.adviser import Adviser, ask_for_suspects
+from blackbox.causes.diff import aligned_with
+from blackbox.causes.estimate import TrialLimits, estimate, missing_check_message, open_trials
+from blackbox.causes.normalize import normalize_step
 from blackbox.causes.proof import Proof, ground_of
 from blackbox.causes.ranking import Suspect, passing_runs, rank
-from blackbox.causes.repairs import RESAMPLED, Repair, Repairs
+from blackbox.causes.repairs import Repair, Repairs
 from blackbox.causes.search import Search
 from blackbox.causes.signals import Sign, same_input
-from blackbox.causes.trials import Job, Stopped, Trials
+from blackbox.causes.trials import Job, Trials, TrialsStopped
+from blackbox.config.models import Model
 from blackbox.engine.budget import Budget
 from blackbox.engine.edits import Edit
 from blackbox.runner.criteria import NoVerdict
@@ -38,6 +38,8 @@ USUAL_TRIALS = (15, 80)
 
 @dataclass
 class Cause:
+    """A step that is proven to have caused the failure, and its repair."""
+
     step: int
     name: str
     # `bad_tool_result`, `usual_mistake`, `bad_luck`, or `bad_input` where a fork had changed the call.
@@ -55,6 +57,8 @@ class Cause:
 
 @dataclass
 class Diagnosis:
+    """The ranked steps of a failed run, and the causes that were proven among them."""
+
     run: str
     suspects: list[Suspect]
     causes: list[Cause] = field(default_factory=list)
@@ -72,7 +76,9 @@ class Diagnosis:
         return [cause.step for cause in self.causes]
 
     def __repr__(self) -> str:
-        return f"<Diagnosis of {self.run}: {f'step {self.cause_steps} proven' if self.causes else self.stopped}>"
+        if self.causes:
+            return f"<Diagnosis of {self.run}: step {self.cause_steps} proven>"
+        return f"<Diagnosis of {self.run}: {self.stopped}>"
 
     def to_json(self) -> dict[str, Any]:
         parts = {
@@ -85,32 +91,41 @@ class Diagnosis:
 
 
 def usual_limit(recording: Trace) -> int:
-    """On model calls, where the user sets none: about what 150 retries of the whole run would take."""
+    """Return the limit on model calls where the user sets none: about what 150 retries of the whole run would take."""
     return min(max(150 * recording.model_calls, 500), 4000)
 
 
-def diagnose(prepared: PreparedRerun, limits: TrialLimits, *, rank_only: bool, repair_model: str | None) -> Diagnosis:
-    return _Inquest(prepared, limits, repair_model).run(rank_only)
+def diagnose_run(
+    prepared: PreparedRerun, limits: TrialLimits, *, rank_only: bool, repair_model: str | None
+) -> Diagnosis:
+    return _Diagnoser(prepared, limits, repair_model).run(rank_only)
 
 
-class _Inquest:
+class _Diagnoser:
     def __init__(self, prepared: PreparedRerun, limits: TrialLimits, repair_model: str | None) -> None:
-        self._prepared, self._limits = prepared, limits
-        self._recording, self._catalog = prepared.recording, prepared.project.catalog
+        self._prepared = prepared
+        self._limits = limits
+        self._recording = prepared.recording
+        self._catalog = prepared.project.catalog
         self._report = Diagnosis(self._recording.id, [])
-        most = limits.max_calls
-        if most is None and limits.max_cost is None:
-            most = usual_limit(self._recording)
-        self._budget = Budget(self._catalog, self._recording, most, limits.max_cost)
-        self._model = self._catalog.ready(repair_model) if repair_model else None
-        if not self._model and "repair" in self._catalog.roles:
-            try:
-                self._model = self._catalog.ready(self._catalog.roles["repair"])
-            except UsageError as error:
-                self._report.notes.append(f"The repair model was left out. {error}")
+        max_calls = limits.max_calls
+        if max_calls is None and limits.max_cost is None:
+            max_calls = usual_limit(self._recording)
+        self._budget = Budget(self._catalog, self._recording, max_calls, limits.max_cost)
+        self._model = self._choose_model(repair_model)
         if self._model:
             self._budget.require_price(self._model.id)
         self._passing = passing_runs(self._recording)
+
+    def _choose_model(self, named: str | None) -> Model | None:
+        if named:
+            return self._catalog.ready(named)
+        if "repair" in self._catalog.roles:
+            try:
+                return self._catalog.ready(self._catalog.roles["repair"])
+            except UsageError as error:
+                self._report.notes.append(f"The repair model was left out. {error}")
+        return None
 
     def run(self, rank_only: bool) -> Diagnosis:
         report, recording = self._report, self._recording
@@ -124,65 +139,55 @@ class _Inquest:
             report.stopped = f"the run is {recording.status}, so it has no outcome to repair"
         else:
             try:
-                self._prepared.with_executor(self._search)
+                self._prepared.with_executor(self._run_trials)
             except CannotRun as error:
                 report.stopped = str(error).rstrip(".").replace("Run", "run", 1)
-        report.suspects = report.suspects or rank(recording, self._passing, self._reading())
-        report.live_model_calls, report.cost = self._budget.calls, self._budget.cost
+        if not report.suspects:
+            report.suspects = rank(recording, self._passing, self._ask_for_suspects())
+        report.live_model_calls = self._budget.calls
+        report.cost = self._budget.cost
         if not rank_only:
             store = self._prepared.project.store
-            store.annotate(
-                recording, "diagnosis", diagnosis=report.to_json(), ground=ground_of(store, recording, report.proof)
-            )
+            ground = ground_of(store, recording, report.proof)
+            store.annotate(recording, "diagnosis", diagnosis=report.to_json(), ground=ground)
         return report
 
-    def _reading(self) -> list[Sign]:
+    def _ask_for_suspects(self) -> list[Sign]:
+        if self._model is None:
+            return []
         try:
-            return read_run(self._recording, self._catalog, self._model, self._budget) if self._model else []
+            return ask_for_suspects(self._recording, self._catalog, self._model, self._budget)
         except NoVerdict as error:
             self._report.notes.append(f"The ranking has no model's reading: {error}.")
             return []
 
-    def _search(self, executor: Executor) -> None:
-        report, recording, limits = self._report, self._recording, self._limits
-        if advice := without_check(recording, executor):
-            report.stopped = advice[0].lower() + advice[1:]
+    def _run_trials(self, executor: Executor) -> None:
+        report, limits = self._report, self._limits
+        if message := missing_check_message(self._recording, executor):
+            report.stopped = message[0].lower() + message[1:]
             return
         self._prepared.require_model(None)
-        with trials_for(
-            self._prepared, executor, limits, self._budget, ["diagnose", self._model and self._model.id]
-        ) as trials:
-            limits.tell(estimate(self._prepared, 1, USUAL_TRIALS, self._budget, trials.ledger.resumed))
+        question = ["diagnose", self._model and self._model.id]
+        with open_trials(self._prepared, executor, limits, self._budget, question) as trials:
+            checkpoint = trials.checkpoint
+            limits.report(estimate(self._prepared, 1, USUAL_TRIALS, self._budget, checkpoint.resumed))
             self._require_failure(trials)
-            if trials.ledger.get("reading") is None:
-                trials.ledger.put("reading", [dataclasses.asdict(sign) for sign in self._reading()])
-            report.suspects = rank(recording, self._passing, [Sign(**sign) for sign in trials.ledger.get("reading")])
+            if checkpoint.get("reading") is None:
+                checkpoint.put("reading", [dataclasses.asdict(sign) for sign in self._ask_for_suspects()])
+            model_signs = [Sign(**sign) for sign in checkpoint.get("reading")]
+            report.suspects = rank(self._recording, self._passing, model_signs)
             repairs = Repairs(trials, self._passing, Adviser(trials, self._model))
-            search, cut_short = Search(trials, repairs, report.suspects, limits.rule), None
-            try:
-                found = search.run()
-            except Stopped as stop:
-                found, cut_short = None, str(stop)
-            report.proof = search.proofs[-1] if search.proofs else None
-            if found and found[1].verdict == "proven":
-                report.causes = [self._cause(trials, repair, found[1]) for repair in found[0]]
-            elif cut_short or found:
-                report.stopped = f"{cut_short or (found and found[1].reason)}. Run it again to continue from here"
+            search = Search(trials, repairs, report.suspects, limits.rule)
+            if cut_short := self._search(trials, search):
+                report.stopped = f"{cut_short}. Run it again to continue from here"
+                checkpoint.save()
             else:
-                report.stopped = search.withheld or "no repair that was tried beats its control"
-            report.notes += [f"Some trials could not be judged: {problem}." for problem in search.problems[:3]]
-            guessed = {s.name for s in self._recording.steps if s.effect == "write" and s.effect_basis == "guessed"}
-            if guessed and not report.causes:
-                report.notes.append(
-                    f"Not called again, since by its name it may write: {', '.join(sorted(guessed))}. If one only "
-                    f"reads, say so and diagnose again: blackbox effects {shlex.quote(min(guessed))} read"
-                )
-            report.notes += [note for note in trials.notes if not (report.proof and note in report.proof.notes)]
+                checkpoint.clear()
+            self._add_notes(trials, search)
             report.trials = trials.count
-            (trials.ledger.keep if (cut_short or found) and not report.causes else trials.ledger.clear)()
 
     def _require_failure(self, trials: Trials) -> None:
-        again = trials.recheck(None)
+        again = trials.follow_recording()
         if again.passed:
             raise UsageError(
                 f"Run {self._recording.id} passes its check, so there is no failure to diagnose. Give a check that it "
@@ -191,63 +196,110 @@ class _Inquest:
         if again.passed is None and not self._budget.exhausted:
             raise UsageError(f"Run {self._recording.id} cannot be judged. {' '.join(again.notes)} Fix the check.")
 
-    def _cause(self, trials: Trials, repair: Repair, proof: Proof) -> Cause:
-        step, suspect = repair.step, next(s for s in self._report.suspects if s.step == repair.step.number)
-        passed = next(run for run in map(trials.load, proof.repaired.runs) if run.passed)
-        twin = next((theirs for mine, theirs in align(self._recording.steps, passed.steps) if mine is step), None)
-        if repair.edit.kind in ("output", "rerun"):
-            kind = (
-                "bad_tool_result"
-                if step.kind != "model"
-                else "bad_luck"
-                if repair.how == RESAMPLED
-                else "usual_mistake"
+    def _search(self, trials: Trials, search: Search) -> str | None:
+        """Put what the search finds into the report. Return why it was cut short, if it was."""
+        try:
+            found = search.run()
+        except TrialsStopped as stop:
+            return str(stop)
+        finally:
+            if search.proofs:
+                self._report.proof = search.proofs[-1]
+        if found is None:
+            self._report.stopped = search.withheld or "no repair that was tried beats its control"
+            return None
+        repairs, proof = found
+        if proof.verdict != "proven":
+            return proof.reason
+        self._report.causes = [self._describe_cause(trials, repair, proof) for repair in repairs]
+        return None
+
+    def _add_notes(self, trials: Trials, search: Search) -> None:
+        report = self._report
+        report.notes += [f"Some trials could not be judged: {problem}." for problem in search.problems[:3]]
+        steps = self._recording.steps
+        guessed = {step.name for step in steps if step.effect == "write" and step.effect_basis == "guessed"}
+        if guessed and not report.causes:
+            report.notes.append(
+                f"Not called again, since by its name it may write: {', '.join(sorted(guessed))}. If one only "
+                f"reads, say so and diagnose again: blackbox effects {shlex.quote(min(guessed))} read"
             )
-            old, new = step.plain_output, values.plain(repair.edit.tree) or (twin and twin.plain_output)
-        else:
-            kind, new = "bad_input", values.plain(repair.edit.tree)
+        in_proof = report.proof.notes if report.proof else []
+        report.notes += [note for note in trials.notes if note not in in_proof]
+
+    def _describe_cause(self, trials: Trials, repair: Repair, proof: Proof) -> Cause:
+        step = repair.step
+        kind = _kind_of_cause(repair, proof)
+        passed = next(run for run in map(trials.load, proof.repaired.runs) if run.passed)
+        new = values.plain(repair.edit.tree)
+        if kind == "bad_input":
             old = {name: step.plain_input.get(name) for name in new}
-        if kind == "bad_luck" and proof.repaired.passed < 0.5 * proof.repaired.trials:
-            kind = "usual_mistake"
-        sides = [{key: parsed(value) for key, value in (side or {}).items()} for side in (old, new)]
-        evidence = [repair.why] if repair.why else []
+            alone = None
+        else:
+            old = step.plain_output or {}
+            if not new:  # the step was made again, so the repair is what it gave then
+                again = aligned_with(step, self._recording.steps, passed.steps)
+                new = again and again.plain_output
+            alone = self._inject_fault(trials, step, passed)
+        suspect = next(suspect for suspect in self._report.suspects if suspect.step == step.number)
+        found = differences(_with_json_parsed(old), _with_json_parsed(new or {}))
         return Cause(
             step=step.number,
             name=step.name,
             kind=kind,
-            evidence=evidence + [text for text in suspect.evidence if text != "nothing stands out"],
+            evidence=[repair.why, *suspect.signs] if repair.why else list(suspect.signs),
             how=repair.how,
             repair=new,
-            diff=[difference.to_json() for difference in differences(sides[0], sides[1])][:20],
-            reached=_reached(self._recording, step),
-            alone=self._alone(trials, step, passed) if kind != "bad_input" else None,
+            diff=[difference.to_json() for difference in found][:20],
+            reached=_steps_reached_by(step, self._recording),
+            alone=alone,
         )
 
-    def _alone(self, trials: Trials, step: Step, repaired: Trace) -> dict[str, Any] | None:
+    def _inject_fault(self, trials: Trials, step: Step, repaired: Trace) -> dict[str, Any] | None:
         """Put the fault into a run that passed: one of the agent's own if there is one, or else a repaired trial."""
+        if not step.response:
+            return None
         trials.doing = "putting the fault into a passing run"
-        for run in [*(run for run in self._passing if same_input(run, self._recording)), repaired]:
-            twin = _counterpart(self._recording.steps, run.steps, step)
-            if twin and step.response:
-                with contextlib.suppress(Stopped):
-                    outcomes = trials.first(Job((Edit.like(twin, step),), recording=run), _INJECTIONS)
-                    if judged := [outcome.passed for outcome in outcomes if outcome.passed is not None]:
-                        return {"run": run.id, "failed": judged.count(False), "trials": len(judged)}
+        own_runs = [run for run in self._passing if same_input(run, self._recording)]
+        for run in [*own_runs, repaired]:
+            counterpart = aligned_with(step, self._recording.steps, run.steps)
+            if counterpart is None or not _same_call_with_other_output(step, counterpart):
+                continue
+            with contextlib.suppress(TrialsStopped):
+                outcomes = trials.outcomes(Job((Edit.like(counterpart, step),), recording=run), _INJECTIONS)
+                if judged := [outcome.passed for outcome in outcomes if outcome.passed is not None]:
+                    return {"run": run.id, "failed": judged.count(False), "trials": len(judged)}
         return None
 
 
-def _counterpart(steps: Sequence[Step], others: Sequence[Step], step: Step) -> Step | None:
-    twin = next((theirs for mine, theirs in align(steps, others) if mine is step), None)
-    same_call = twin and (step.kind == "model" or twin.request.key == step.request.key)
-    return twin if twin and same_call and gist(twin) != gist(step) else None
+def _kind_of_cause(repair: Repair, proof: Proof) -> str:
+    if repair.edit.kind not in ("output", "rerun"):
+        return "bad_input"
+    if repair.step.kind != "model":
+        return "bad_tool_result"
+    if repair.is_retry and proof.repaired.passed >= 0.5 * proof.repaired.trials:
+        return "bad_luck"
+    return "usual_mistake"
 
 
-def _reached(trace: Trace, source: Step) -> list[int]:
+def _with_json_parsed(output: dict[str, Any]) -> dict[str, Any]:
+    return {key: parsed(value) for key, value in output.items()}
+
+
+def _same_call_with_other_output(step: Step, other: Step) -> bool:
+    if step.kind != "model" and other.request.key != step.request.key:
+        return False
+    return normalize_step(other) != normalize_step(step)
+
+
+def _steps_reached_by(source: Step, trace: Trace) -> list[int]:
+    """Return the numbers of the later steps that used the step's output, directly or through others."""
     reached = {source.number}
     for step in trace.steps[source.number :]:
         if reached.intersection(step.uses):
             reached.add(step.number)
     for number in sorted(reached):  # what a tool returns comes of what happened inside it
-        if (parent := trace.step(number).parent) and parent not in reached:
-            reached |= {parent, *_reached(trace, trace.step(parent))}
+        parent = trace.step(number).parent
+        if parent and parent not in reached:
+            reached |= {parent, *_steps_reached_by(trace.step(parent), trace)}
     return sorted(number for number in reached if number > source.number)

@@ -1,4 +1,4 @@
-"""Two runs, step against step."""
+"""Comparing two runs, step against step."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from blackbox.trace.compare import Difference, differences
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
-_SHOWN = 20
+_MAX_DIFFERENCES = 20
+# Providers make up fresh call ids each time.
+_CALL_ID_FIELDS = (".id", "call_id", "use_id")
 
 
 @dataclass
@@ -25,7 +27,13 @@ class Pair:
 
     @property
     def state(self) -> str:
-        return "added" if not self.left else "removed" if not self.right else "changed" if self.differences else "same"
+        if not self.left:
+            return "added"
+        if not self.right:
+            return "removed"
+        if self.differences:
+            return "changed"
+        return "same"
 
     def to_json(self) -> dict[str, Any]:
         step = self.left or self.right
@@ -62,60 +70,89 @@ class Diff:
 
 
 def diff(left: Trace, right: Trace) -> Diff:
+    """Align the steps of two runs, and list how each pair and the outcomes differ."""
     pairs = [Pair(old, new) for old, new in align(left.steps, right.steps)]
-    told: set[tuple[bytes, bytes]] = set()
+    reported: set[tuple[bytes, bytes]] = set()
     for pair in pairs:
         if pair.left and pair.right:
-            pair.differences = list(itertools.islice(_contrast(pair.left, pair.right, told), _SHOWN))
-    old, new = (
-        {"status": t.status, "passed": t.passed, "output": t.plain_output, "error": t.error} for t in (left, right)
-    )
-    return Diff(left, right, pairs, list(itertools.islice(differences(old, new), _SHOWN)))
+            found = _step_differences(pair.left, pair.right, reported)
+            pair.differences = list(itertools.islice(found, _MAX_DIFFERENCES))
+    outcome = itertools.islice(differences(_outcome(left), _outcome(right)), _MAX_DIFFERENCES)
+    return Diff(left, right, pairs, list(outcome))
 
 
-def _identity(step: Step) -> Any:
-    return step.kind, step.name if step.kind != "model" else None
+def _outcome(trace: Trace) -> dict[str, Any]:
+    return {"status": trace.status, "passed": trace.passed, "output": trace.plain_output, "error": trace.error}
 
 
 def align(left: Sequence[Step], right: Sequence[Step]) -> Iterator[tuple[Step | None, Step | None]]:
-    """Equal calls first; between those, calls of the same tool, or of any model."""
-    return _align(left, right, [lambda step: (*_identity(step), step.request.key), _identity])
+    """Pair up the steps of two runs: equal calls first, and between those, calls of the same tool or of any model."""
+    return _align(left, right, [_call_key, _callee_key])
+
+
+def aligned_with(step: Step, steps: Sequence[Step], others: Sequence[Step]) -> Step | None:
+    """Return the step among `others` that is in the place which `step` has among `steps`."""
+    for mine, theirs in align(steps, others):
+        if mine is step:
+            return theirs
+    return None
+
+
+def _callee_key(step: Step) -> Any:
+    if step.kind == "model":
+        return step.kind
+    return step.kind, step.name
+
+
+def _call_key(step: Step) -> Any:
+    return _callee_key(step), step.request.key
 
 
 def _align(
     left: Sequence[Step], right: Sequence[Step], keys: list[Callable[[Step], Any]]
 ) -> Iterator[tuple[Step | None, Step | None]]:
+    """Pair the steps whose first key is equal, and align what lies between them by the remaining keys."""
     if not keys:
         yield from ((step, None) for step in left)
         yield from ((None, step) for step in right)
         return
-    old, new = list(map(keys[0], left)), list(map(keys[0], right))
-    shared = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+    old = list(map(keys[0], left))
+    new = list(map(keys[0], right))
+    shared = 0
+    while shared < min(len(old), len(new)) and old[shared] == new[shared]:
+        shared += 1
     yield from zip(left[:shared], right[:shared], strict=True)
     left, right = left[shared:], right[shared:]
-    for tag, i, j, k, m in SequenceMatcher(None, old[shared:], new[shared:], autojunk=len(left) > 2000).get_opcodes():
-        yield from (
-            zip(left[i:j], right[k:m], strict=True) if tag == "equal" else _align(left[i:j], right[k:m], keys[1:])
-        )
+    matcher = SequenceMatcher(None, old[shared:], new[shared:], autojunk=len(left) > 2000)
+    for tag, left_start, left_end, right_start, right_end in matcher.get_opcodes():
+        left_part, right_part = left[left_start:left_end], right[right_start:right_end]
+        if tag == "equal":
+            yield from zip(left_part, right_part, strict=True)
+        else:
+            yield from _align(left_part, right_part, keys[1:])
 
 
-def _contrast(left: Step, right: Step, told: set[tuple[bytes, bytes]]) -> Iterator[Difference]:
-    """A message that differs is re-sent by every later call, and reported at the first."""
+def _step_differences(left: Step, right: Step, reported: set[tuple[bytes, bytes]]) -> Iterator[Difference]:
     if left.request.key != right.request.key:
-        old, new = left.plain_input, right.plain_input
-        chains = (left.request.messages, right.request.messages)
-        if chains[0] and chains[1]:
-            name = right.request.body.value["field"]
-            for index, (a, b) in enumerate(zip(chains[0].messages(), chains[1].messages(), strict=False)):
-                if (a.hash, b.hash) in told:
-                    new[name][index] = a.value
-                told.add((a.hash, b.hash))
-        # Providers make up fresh call ids each time.
-        yield from (
-            one for one in differences(old, new, "input") if not one.field.endswith((".id", "call_id", "use_id"))
-        )
+        yield from _input_differences(left, right, reported)
     yield from differences(left.plain_output, right.plain_output, "output")
-    edits = [
-        {change.path: "\n".join(change.diff()) or change.change for change in step.files} for step in (left, right)
-    ]
-    yield from differences(edits[0], edits[1], "files")
+    yield from differences(_file_changes(left), _file_changes(right), "files")
+
+
+def _input_differences(left: Step, right: Step, reported: set[tuple[bytes, bytes]]) -> Iterator[Difference]:
+    """Yield how two inputs differ. Every later call re-sends a message, so it is reported only at the first."""
+    old, new = left.plain_input, right.plain_input
+    if left.request.messages and right.request.messages:
+        field_name = right.request.body.value["field"]
+        pairs = zip(left.request.messages.messages(), right.request.messages.messages(), strict=False)
+        for index, (old_message, new_message) in enumerate(pairs):
+            if (old_message.hash, new_message.hash) in reported:
+                new[field_name][index] = old_message.value
+            reported.add((old_message.hash, new_message.hash))
+    for difference in differences(old, new, "input"):
+        if not difference.field.endswith(_CALL_ID_FIELDS):
+            yield difference
+
+
+def _file_changes(step: Step) -> dict[str, str]:
+    return {change.path: "\n".join(change.diff()) or change.change for change in step.files}

@@ -1,4 +1,4 @@
-"""What `prove` and `diagnose` share: their options, the estimate, and trials that outlive an interruption."""
+"""The limits on a set of trials, the estimate of what they will cost, and starting them."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from blackbox.causes.checkpoint import Ledger
+from blackbox.causes.checkpoint import Checkpoint
 from blackbox.causes.sequential import Rule
-from blackbox.causes.trials import Hire, Progress, Trials
+from blackbox.causes.trials import Progress, Trials, WorkerFactory
 from blackbox.engine.budget import Budget
 from blackbox.engine.decision import would_hold
 from blackbox.engine.rules import Mode, Permissions, Rules
@@ -24,7 +24,7 @@ from blackbox.trace.run import Trace
 
 @dataclass(frozen=True)
 class Estimate:
-    """From the recording: a trial is taken to make the calls that the run made from the same step on."""
+    """The least and the most that trials will take, if each makes the calls that the run made from the same step on."""
 
     trials: tuple[int, int]
     model_calls: tuple[int, int]
@@ -44,7 +44,7 @@ class TrialLimits:
     min_gain: float | None = None
     jobs: int | None = None
     progress: Callable[[Estimate | Progress], None] | None = None
-    hire: Hire | None = None
+    make_workers: WorkerFactory | None = None
 
     def __post_init__(self) -> None:
         for name, kinds, low, high, wanted in (
@@ -62,21 +62,27 @@ class TrialLimits:
     def rule(self) -> Rule:
         return Rule(self.alpha or Rule.alpha, self.min_gain or Rule.min_gain)
 
-    def tell(self, news: Estimate | Progress) -> None:
+    def report(self, update: Estimate | Progress) -> None:
         if self.progress:
-            self.progress(news)
+            self.progress(update)
 
 
-def without_check(recording: Trace, executor: Executor) -> str | None:
-    """What to tell the user if nothing says what passing means."""
+def missing_check_message(recording: Trace, executor: Executor) -> str | None:
+    """Return what to tell the user if nothing says what passing means."""
     if executor.target.criteria or executor.target.criteria.must_not_raise:
         return None
-    lost = " that can be found again" if (recording.header("origin") or {}).get("check") else ""
+    had_check = (recording.header("origin") or {}).get("check")
+    lost = " that can be found again" if had_check else ""
     return (
         f"Run {recording.id} has no check{lost}, so there can be no verdict. Give one with --expected VALUE, "
         "--contains TEXT, --check module:function, --check 'SHELL COMMAND' or --judge REQUIREMENT (in Python: "
         "check=, expected=, contains=)"
     )
+
+
+def require_check(recording: Trace, executor: Executor) -> None:
+    if message := missing_check_message(recording, executor):
+        raise UsageError(f"{message}.")
 
 
 def estimate(prepared: PreparedRerun, step: int, trials: tuple[int, int], budget: Budget, resumed: int) -> Estimate:
@@ -91,33 +97,37 @@ def forecast(
     max_calls: int | None,
     resumed: int = 0,
 ) -> Estimate:
+    """Estimate the fewest and the most `trials` that go live at `step`."""
     later = recording.steps[step - 1 :]
-    costs = [s.cost if s.executed else s.recorded_cost for s in later if s.kind == "model"]
-    known = [cost for cost in costs if cost is not None]
-    most = math.inf if max_calls is None else max_calls
-    few, many = (int(min(count * len(costs), most)) for count in trials)
-    each = sum(known) / max(len(known), 1)
+    costs = [one.cost if one.executed else one.recorded_cost for one in later if one.kind == "model"]
+    fewest_calls, most_calls = trials[0] * len(costs), trials[1] * len(costs)
+    if max_calls is not None:
+        fewest_calls, most_calls = min(fewest_calls, max_calls), min(most_calls, max_calls)
+    cost = None
+    if None not in costs:
+        cost_per_call = sum(filter(None, costs)) / max(len(costs), 1)
+        cost = (fewest_calls * cost_per_call, most_calls * cost_per_call)
     rules = Rules(Mode.FORK, permissions)
-    held = {name for name, effect in {(s.name, s.effect) for s in later} if would_hold(name, effect, rules)}
-    cost = (few * each, many * each) if len(known) == len(costs) else None
-    return Estimate(trials, (few, many), cost, max_calls, sorted(held), resumed)
+    tools = {(one.name, one.effect) for one in later}
+    held = {name for name, effect in tools if would_hold(name, effect, rules)}
+    return Estimate(trials, (fewest_calls, most_calls), cost, max_calls, sorted(held), resumed)
 
 
 @contextlib.contextmanager
-def trials_for(
+def open_trials(
     prepared: PreparedRerun, executor: Executor, limits: TrialLimits, budget: Budget, question: Any
 ) -> Iterator[Trials]:
-    prepared.project.store.require_writable()
-    if prepared.recording.ground and (
-        warm := collector.for_run(prepared.project.store.folder, executor.target.criteria.check)
-    ):
-        warm.refs(Redactor(), None)  # here, so that each trial need not parse the project
-    ledger = Ledger(prepared, executor, [question, vars(limits.rule)])
-    trials = Trials(prepared, executor, budget, ledger, limits.jobs, limits.tell, limits.hire)
+    """Start the workers for one `question`. If an error or a Ctrl-C ends the block, its results are saved."""
+    store = prepared.project.store
+    store.require_writable()
+    if prepared.recording.ground and (sources := collector.for_run(store.folder, executor.target.criteria.check)):
+        sources.refs(Redactor(), None)  # here, so that each trial need not parse the project
+    checkpoint = Checkpoint(prepared, executor, [question, vars(limits.rule)])
+    trials = Trials(prepared, executor, budget, checkpoint, limits.jobs, limits.report, limits.make_workers)
     try:
         yield trials
     except BaseException:
-        ledger.keep()
+        checkpoint.save()
         raise
     finally:
         trials.close()

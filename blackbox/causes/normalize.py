@@ -1,4 +1,4 @@
-"""What a step says, with its ids and formatting left out, and the facts that a value holds."""
+"""Steps and values in forms that can be compared: without ids and formatting, or as the facts that they hold."""
 
 from __future__ import annotations
 
@@ -12,35 +12,54 @@ from blackbox.trace.links import leaves
 from blackbox.trace.step import Step
 
 _NUMBER = re.compile(r"(?<![\w.-])-?\d[\d,]*(?:\.\d+)?(?!\w|-\d)")
-_NAME = re.compile(r"(?<![\w@.])(?!\d+-[a-z]+\b)(?=[\w.@-]*[\d@])(?=[\w.@-]*[A-Za-z])\w[\w.@-]*\w")
+_IDENTIFIER = re.compile(r"(?<![\w@.])(?!\d+-[a-z]+\b)(?=[\w.@-]*[\d@])(?=[\w.@-]*[A-Za-z])\w[\w.@-]*\w")
 _MAX_TEXT = 50_000
+_MAX_ITEMS = 200
+# A number or an identifier. It cannot be reworded, so it has to come from somewhere.
+Fact = float | str
+# The keys and indexes that lead to a value inside JSON.
+FieldPath = tuple[Any, ...]
 
 
 def canonical(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 
 
-def said(output: dict[str, Any] | None) -> str:
-    """An output in a form that is equal when it means the same. Words beside a tool call decide nothing."""
-    if output and "tool_calls" in output:
-        return canonical(output["tool_calls"]) if output["tool_calls"] else " ".join((output.get("text") or "").split())
-    return canonical(output)
+def normalize_output(output: dict[str, Any] | None) -> str:
+    """Return a key for comparing outputs. Text beside a tool call is ignored."""
+    if not output or "tool_calls" not in output:
+        return canonical(output)
+    if output["tool_calls"]:
+        return canonical(output["tool_calls"])
+    return " ".join((output.get("text") or "").split())
 
 
-def gist(step: Step) -> tuple[str, ...]:
-    asked = () if step.kind == "model" else (step.name, canonical(step.plain_input))
-    return (step.kind, *asked, said(step.plain_output))
+def normalize_step(step: Step) -> tuple[str, ...]:
+    """Return a key for comparing steps: a model's output, or a tool's call and its output."""
+    output = normalize_output(step.plain_output)
+    if step.kind == "model":
+        return step.kind, output
+    return step.kind, step.name, canonical(step.plain_input), output
+
+
+def is_tool_like(step: Step) -> bool:
+    """Say whether the step is a call of a tool or a service, and not a turn of a model or a person."""
+    return step.kind not in ("model", "user")
 
 
 def result_of(step: Step) -> Any:
+    """Return a tool's result, parsed if it is JSON in a string."""
     return parsed((step.plain_output or {}).get("result"))
 
 
-def fields(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """Each string, number, boolean and null in a JSON value, with the way to it."""
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value[:200]):
+def fields(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
+    """Yield each string, number, boolean and null in a JSON value, with the path to it."""
+    if isinstance(value, dict):
+        for key, item in value.items():
             yield from fields(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value[:_MAX_ITEMS]):
+            yield from fields(item, (*path, index))
     else:
         yield path, value
 
@@ -49,18 +68,20 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def facts(value: Any) -> set[float | str]:
-    """The numbers and ids in a value: what cannot be reworded, and so has to come from somewhere."""
-    found: set[float | str] = set()
+def facts(value: Any) -> set[Fact]:
+    """Return the numbers and identifiers in a value."""
+    found: set[Fact] = set()
     for leaf in leaves(value):
         if is_number(leaf):
             found.add(round(abs(leaf), 2))
         elif isinstance(leaf, str):
             text = leaf[:_MAX_TEXT]
             found |= {round(abs(float(number.replace(",", ""))), 2) for number in _NUMBER.findall(text)}
-            found |= {name.lower() for name in _NAME.findall(text)}
+            found |= {name.lower() for name in _IDENTIFIER.findall(text)}
     return found
 
 
-def spelled(fact: float | str) -> str:
-    return str(fact) if isinstance(fact, str) or abs(fact) > 1e300 else f"{fact:.2f}".rstrip("0").rstrip(".")
+def format_fact(fact: Fact) -> str:
+    if isinstance(fact, str) or abs(fact) > 1e300:
+        return str(fact)
+    return f"{fact:.2f}".rstrip("0").rstrip(".")

@@ -1,4 +1,4 @@
-"""A repair against its control, and the verdict."""
+"""Testing a repair against its control. `PairedTest` reaches the verdict, by the rule in `sequential.py`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from blackbox.causes import sequential
 from blackbox.causes.sequential import Rule
-from blackbox.causes.trials import Job, Outcome, Stopped, Trials
+from blackbox.causes.trials import Job, Outcome, Trials, TrialsStopped
 from blackbox.engine.edits import Edit
 from blackbox.runner.checks import Judge
 from blackbox.source.project import Disk
@@ -20,6 +20,8 @@ from blackbox.trace.text import count
 
 @dataclass
 class Arm:
+    """The trials of one side of a test: with the repair, or without it."""
+
     passed: int = 0
     trials: int = 0
     # Trials that could not be judged. They count against the repair: as failures of it, and as passes of the control.
@@ -29,9 +31,20 @@ class Arm:
     def __str__(self) -> str:
         return f"{self.passed} of {self.trials}"
 
+    def add(self, outcome: Outcome) -> None:
+        self.trials += 1
+        if outcome.passed:
+            self.passed += 1
+        elif outcome.passed is None:
+            self.unjudged += 1
+        if outcome.run:
+            self.runs.append(outcome.run)
+
 
 @dataclass
 class Proof:
+    """The verdict on a repair, with the counts that it rests on."""
+
     run: str
     steps: list[int]
     changes: list[dict[str, Any]]
@@ -64,9 +77,8 @@ class Proof:
 
     @property
     def gain(self) -> float:
-        return round(
-            (self.repaired.passed - self.control.passed - self.control.unjudged) / max(self.repaired.trials, 1), 4
-        )
+        ahead = self.repaired.passed - self.control.passed - self.control.unjudged
+        return round(ahead / max(self.repaired.trials, 1), 4)
 
     def __repr__(self) -> str:
         return f"<Proof {self.verdict}: step {self.step} repaired {self.repaired}, control {self.control}>"
@@ -75,91 +87,123 @@ class Proof:
         return dataclasses.asdict(self) | {"step": self.step, "gain": self.gain, "interval": list(self.interval)}
 
 
-class Contest:
-    """Pairs are taken in the order they were started, and only as many are started as could be needed."""
+class PairedTest:
+    """Runs pairs of trials, one repaired and one control, until there is a verdict.
+
+    Pairs are counted in the order they were started, and only as many are started as could be needed.
+    """
 
     def __init__(self, trials: Trials, edits: tuple[Edit, ...], rule: Rule, purpose: str = "") -> None:
         self._trials = trials
         self._edits = edits
         self._rule = rule
-        controls = (edits[0].control(),)
-        self.jobs = (Job(edits, purpose=f"repaired {purpose}"), Job(controls, purpose=f"control {purpose}"))
+        self._jobs = (
+            Job(edits, purpose=f"repaired {purpose}"),
+            Job((edits[0].control(),), purpose=f"control {purpose}"),
+        )
         self._pairs: list[tuple[Outcome, Outcome]] = []
-        self._arms = (Arm(), Arm())
+        self._repaired = Arm()
+        self._control = Arm()
         self._best_lead = 0.0
 
     def run(self) -> Proof:
-        spent, verdict, stopped = (self._trials.budget.calls, self._trials.budget.cost), None, None
+        budget = self._trials.budget
+        calls_before, cost_before = budget.calls, budget.cost
+        verdict = None
+        stopped = None
         while not (verdict or stopped):
-            done = len(self._pairs)
-            more = self._rule.pairs_needed(*self._counts) if done else 1  # the first pair may be exact
-            self._trials.doing = f"repaired {self._arms[0]}, control {self._arms[1]}"
+            counted = len(self._pairs)
+            more = self._rule.pairs_needed(*self._counts) if counted else 1  # the first pair may be exact
+            self._trials.doing = f"repaired {self._repaired}, control {self._control}"
             try:
-                self._trials.run([(job, index) for index in range(done, done + more) for job in self.jobs])
-            except Stopped as stop:
+                self._trials.run([(job, index) for index in range(counted, counted + more) for job in self._jobs])
+            except TrialsStopped as stop:
                 stopped = str(stop)
-            for pair in list(zip(*map(self._trials.known, self.jobs), strict=False))[done:]:
-                verdict = verdict or self._take(*pair)
-        proof = self._proof(verdict, stopped)
-        now = self._trials.budget
-        proof.live_model_calls = now.calls - spent[0]
-        proof.cost = None if now.cost is None or spent[1] is None else round(now.cost - spent[1], 10)
+            for repaired, control in self._trials.known_pairs(*self._jobs)[counted:]:
+                self._count(repaired, control)
+                if verdict := self._verdict():
+                    break
+        proof = self._make_proof(verdict, stopped)
+        proof.live_model_calls = budget.calls - calls_before
+        if budget.cost is None or cost_before is None:
+            proof.cost = None
+        else:
+            proof.cost = round(budget.cost - cost_before, 10)
         return proof
 
     @property
     def _counts(self) -> tuple[int, int, int]:
-        return len(self._pairs), self._arms[0].passed, self._arms[1].passed + self._arms[1].unjudged
+        """Return the number of pairs and each arm's passes. An unjudged trial counts against the repair."""
+        return len(self._pairs), self._repaired.passed, self._control.passed + self._control.unjudged
 
     @property
-    def _exact(self) -> bool:
+    def _is_exact(self) -> bool:
+        """Say whether the first pair left nothing to chance, so that more pairs would only repeat it."""
         return len(self._pairs) == 1 and all(outcome.exact for outcome in self._pairs[0])
 
-    def _take(self, repaired: Outcome, control: Outcome) -> str | None:
+    def _count(self, repaired: Outcome, control: Outcome) -> None:
         self._pairs.append((repaired, control))
-        for arm, outcome in zip(self._arms, (repaired, control), strict=True):
-            arm.trials += 1
-            arm.passed += outcome.passed is True
-            arm.unjudged += outcome.passed is None
-            arm.runs += [outcome.run] if outcome.run else []
-        pairs, passes, control_passes = self._counts
+        self._repaired.add(repaired)
+        self._control.add(control)
         self._best_lead = max(self._best_lead, sequential.lead(*self._counts))
-        if self._exact:
-            verdict: str | None = "not_reproduced" if control_passes else "proven" if passes else "refuted"
+
+    def _verdict(self) -> str | None:
+        """Return the verdict on the pairs so far, or None if the test has to go on."""
+        pairs, passes, control_passes = self._counts
+        if not self._is_exact:
+            verdict = self._rule.verdict(pairs, passes, control_passes)
+        elif control_passes:
+            verdict = "not_reproduced"
+        elif passes:
+            verdict = "proven"
         else:
-            verdict = self._rule.verdict(*self._counts)
+            verdict = "refuted"
         # Trials that were not judged can stand in the way of a proof, but they show nothing about the repair.
-        unjudged = max(arm.unjudged for arm in self._arms)
-        if unjudged == pairs >= 3 or (verdict not in (None, "proven") and unjudged > 0.2 * pairs):
+        unjudged = max(self._repaired.unjudged, self._control.unjudged)
+        if pairs >= 3 and unjudged == pairs:
+            return "inconclusive"
+        if verdict not in (None, "proven") and unjudged > 0.2 * pairs:
             return "inconclusive"
         return verdict
 
-    def _proof(self, verdict: str | None, stopped: str | None) -> Proof:
-        outcomes, check = (
-            [outcome for pair in self._pairs for outcome in pair],
-            self._trials.executor.target.criteria.check,
-        )
-        pairs, passes, control_passes = self._counts
+    def _make_proof(self, verdict: str | None, stopped: str | None) -> Proof:
+        outcomes = [outcome for pair in self._pairs for outcome in pair]
+        problems = [outcome.problem for outcome in outcomes if outcome.passed is None]
         notes = list(self._trials.notes)
-        if problems := [outcome.problem for outcome in outcomes if outcome.passed is None]:
-            notes.append(
-                f"{count(len(problems), 'trial')} could not be judged, which counts against the repair: {problems[0]}."
-            )
-        reason = self._reason(verdict, bool(problems)) if verdict else stopped or ""
-        if verdict == "proven" and self._by_hand():
-            verdict, reason = "inconclusive", "it passes, but writing the final answer by hand proves nothing"
-        gain = float(passes - control_passes)
+        if problems:
+            trials = count(len(problems), "trial")
+            notes.append(f"{trials} could not be judged, which counts against the repair: {problems[0]}.")
+
+        if verdict is None:
+            reason = stopped or ""
+        elif verdict == "proven" and self._writes_final_answer():
+            verdict = "inconclusive"
+            reason = "it passes, but writing the final answer by hand proves nothing"
+        else:
+            reason = self._reason_for(verdict, some_unjudged=bool(problems))
+
+        pairs, passes, control_passes = self._counts
+        if self._is_exact:
+            p_value = 0.0 if verdict == "proven" else 1.0
+            gain = float(passes - control_passes)
+            interval = (gain, gain)
+        else:
+            p_value = round(sequential.p_value(self._best_lead), 8)
+            interval = sequential.interval(passes, control_passes, pairs)
+
+        check = self._trials.executor.target.criteria.check
         return Proof(
             run=self._trials.recording.id,
             steps=[edit.step.number for edit in self._edits],
             changes=[edit.to_json() | {"value": values.plain(edit.tree)} for edit in self._edits],
             verdict=verdict or "inconclusive",
             reason=reason,
-            repaired=self._arms[0],
-            control=self._arms[1],
-            p_value=float(verdict != "proven") if self._exact else round(sequential.p_value(self._best_lead), 8),
-            interval=(gain, gain) if self._exact else sequential.interval(passes, control_passes, pairs),
+            repaired=self._repaired,
+            control=self._control,
+            p_value=p_value,
+            interval=interval,
             alpha=self._rule.alpha,
-            exact=self._exact,
+            exact=self._is_exact,
             judged_on_intent=any(outcome.held and outcome.passed is not None for outcome in outcomes),
             stubs=sorted({name for outcome in outcomes for name in outcome.simulated}),
             judge=check.model.id if isinstance(check, Judge) else None,
@@ -168,29 +212,33 @@ class Contest:
             notes=notes,
         )
 
-    def _by_hand(self) -> bool:
+    def _writes_final_answer(self) -> bool:
+        """Say whether the repair only puts a model's last reply in its mouth, with nothing after it."""
         edit = self._edits[0]
-        if not (self._exact and edit.kind == "output" and edit.step.kind == "model") or edit.tree.get("tool_calls"):
+        if not (self._is_exact and edit.kind == "output" and edit.step.kind == "model") or edit.tree.get("tool_calls"):
             return False
         trial = self._trials.trace(self._pairs[0][0])
         return not trial.workspace and len(trial.steps) == edit.step.number
 
-    def _reason(self, verdict: str, unjudged: bool) -> str:
-        if verdict == "inconclusive":
-            few = f"{sequential.MAX_PAIRS} trials of each arm did not settle it"
-            return "too many trials could not be judged" if unjudged else few
-        return {
-            "proven": "the repaired run passes more often than the control",
-            "refuted": f"the repair gains less than {self._rule.min_gain:g} in pass rate",
-            "not_reproduced": "the control nearly always passes too, so the failure came later, or by luck",
-        }[verdict]
+    def _reason_for(self, verdict: str, *, some_unjudged: bool) -> str:
+        if verdict == "proven":
+            return "the repaired run passes more often than the control"
+        if verdict == "refuted":
+            return f"the repair gains less than {self._rule.min_gain:g} in pass rate"
+        if verdict == "not_reproduced":
+            return "the control nearly always passes too, so the failure came later, or by luck"
+        if some_unjudged:
+            return "too many trials could not be judged"
+        return f"{sequential.MAX_PAIRS} trials of each arm did not settle it"
 
 
 def ground_of(store: Store, recording: Trace, proof: Proof | None) -> dict[str, Any] | None:
-    """What the run and its trials rested on, as it is at the time of the proof. A workspace's files are recorded."""
+    """Return the code, files and packages that the run and its trials rested on, as they are at this time."""
     if proof is None or recording.ground is None or recording.imported:
         return None
-    trials = [store.load(run).ground for arm in (proof.repaired, proof.control) for run in arm.runs[:5]]
-    return Disk(store.folder).as_it_is([recording.ground, *filter(None, trials)]) | (
-        {"files": {}} if recording.workspace else {}
-    )
+    trials = [store.load(run) for run in proof.repaired.runs[:5] + proof.control.runs[:5]]
+    grounds = [recording.ground, *(trial.ground for trial in trials if trial.ground)]
+    ground = Disk(store.folder).as_it_is(grounds)
+    if recording.workspace:  # the trials had its files from the recording, whatever is on the disk
+        return ground | {"files": {}}
+    return ground

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from blackbox.causes.estimate import TrialLimits, estimate, trials_for, without_check
-from blackbox.causes.proof import Contest, Proof, ground_of
+from blackbox.causes.estimate import TrialLimits, estimate, open_trials, require_check
+from blackbox.causes.proof import PairedTest, Proof, ground_of
 from blackbox.engine.budget import Budget
 from blackbox.runner.checks import Command
 from blackbox.runner.criteria import NoVerdict
@@ -11,33 +11,43 @@ from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.rerun import Executor
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
+from blackbox.trace.run import Trace
 
 
-def prove(prepared: PreparedRerun, step: int, change: Change, limits: TrialLimits) -> Proof:
-    recording, project = prepared.recording, prepared.project
+def prove_change(prepared: PreparedRerun, step: int, change: Change, limits: TrialLimits) -> Proof:
+    """Run the change against its control, and store the proof beside the run."""
+    recording = prepared.recording
+    store = prepared.project.store
     (edit,) = prepared.with_change(step, change).rules.edits
-    budget = Budget(project.catalog, recording, limits.max_calls, limits.max_cost)
+    budget = Budget(prepared.project.catalog, recording, limits.max_calls, limits.max_cost)
     if edit.kind == "model":
         budget.require_price(edit.tree)
 
-    def with_executor(executor: Executor) -> Proof:
-        if advice := without_check(recording, executor):
-            raise UsageError(f"{advice}.")
-        if isinstance(check := executor.target.criteria.check, Command) and not recording.workspace:
-            try:
-                check(recording)
-            except NoVerdict as error:
-                raise UsageError(f"{error}. Fix the check.") from None
-        with trials_for(prepared, executor, limits, budget, edit.to_json()) as trials:
-            span = limits.rule.span
-            limits.tell(estimate(prepared, step + (edit.kind == "output"), span, budget, trials.ledger.resumed))
-            trials.recheck(edit.step)
-            proof = Contest(trials, (edit,), limits.rule).run()
-            (trials.ledger.clear if proof.finished else trials.ledger.keep)()
-        proof.live_model_calls, proof.cost = budget.calls, budget.cost
-        project.store.annotate(
-            recording, "proof", proof=proof.to_json(), ground=ground_of(project.store, recording, proof)
-        )
+    def run_trials(executor: Executor) -> Proof:
+        require_check(recording, executor)
+        _require_working_command(recording, executor)
+        first_live_step = step + 1 if edit.kind == "output" else step
+        with open_trials(prepared, executor, limits, budget, edit.to_json()) as trials:
+            limits.report(estimate(prepared, first_live_step, limits.rule.span, budget, trials.checkpoint.resumed))
+            trials.follow_recording(up_to=edit.step)
+            proof = PairedTest(trials, (edit,), limits.rule).run()
+            if proof.finished:
+                trials.checkpoint.clear()
+            else:
+                trials.checkpoint.save()
+        proof.live_model_calls = budget.calls
+        proof.cost = budget.cost
+        store.annotate(recording, "proof", proof=proof.to_json(), ground=ground_of(store, recording, proof))
         return proof
 
-    return prepared.with_executor(with_executor)
+    return prepared.with_executor(run_trials)
+
+
+def _require_working_command(recording: Trace, executor: Executor) -> None:
+    """Try a shell check on the recording, so that one which cannot run costs no trial."""
+    check = executor.target.criteria.check
+    if isinstance(check, Command) and not recording.workspace:
+        try:
+            check(recording)
+        except NoVerdict as error:
+            raise UsageError(f"{error}. Fix the check.") from None

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from blackbox.causes.signals import Reader, Sign, same_input
+from blackbox.causes.signals import Sign, SignFinder, same_input
 from blackbox.store import Store
 from blackbox.trace.errors import BlackboxError
 from blackbox.trace.run import Trace
 
-_LOOKED_AT = 60
-_KEPT = 12
+_RUNS_LOOKED_AT = 60
+_RUNS_KEPT = 12
 
 
 @dataclass
@@ -22,7 +22,8 @@ class Suspect:
     kind: str
     name: str
     score: float = 0.0
-    evidence: list[str] = field(default_factory=list)
+    # The text of each sign against it, the strongest first.
+    signs: list[str] = field(default_factory=list)
     # The repairs that were tried on it, and how each did.
     tried: list[str] = field(default_factory=list)
     # The part of the score that says its own output is wrong.
@@ -32,32 +33,40 @@ class Suspect:
     def number(self) -> int:
         return self.step
 
+    @property
+    def evidence(self) -> list[str]:
+        return self.signs or ["nothing stands out"]
+
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("step", "number", "kind", "name", "score", "evidence", "tried")}
 
 
 def passing_runs(trace: Trace) -> list[Trace]:
-    """Recent runs of the same agent that passed by themselves, those with the same input first."""
-    store, found = Store(trace.store), []
-    for summary in store.runs(passing=True, name=trace.name, limit=_LOOKED_AT):
+    """Return recent runs of the same agent that passed by themselves, those with the same input first."""
+    store = Store(trace.store)
+    found = []
+    for summary in store.runs(passing=True, name=trace.name, limit=_RUNS_LOOKED_AT):
         with contextlib.suppress(BlackboxError):
             run = store.load(summary.id)
             if run.id != trace.id and not any(step.altered for step in run.steps):
                 found.append(run)
-    return sorted(found, key=lambda run: not same_input(run, trace))[:_KEPT]
+    return sorted(found, key=lambda run: not same_input(run, trace))[:_RUNS_KEPT]
 
 
-def rank(trace: Trace, passing: Sequence[Trace], more: Iterable[Sign] = ()) -> list[Suspect]:
+def rank(trace: Trace, passing: Sequence[Trace], more_signs: Iterable[Sign] = ()) -> list[Suspect]:
+    """Return the run's steps, the most suspect first."""
+    if not trace.steps:
+        return []
     suspects = [Suspect(step.number, step.kind, step.name) for step in trace.steps]
-    signs = [*Reader(trace, passing).signs(), *more] if suspects else []
+    signs = [*SignFinder(trace, passing).signs(), *more_signs]
     for sign in sorted(signs, key=lambda sign: -sign.weight):
         suspect = suspects[sign.step - 1]
-        if sign.text not in suspect.evidence:
-            suspect.evidence.append(sign.text)
-            # Several signs are often one fault seen from several sides.
-            suspect.score = round(suspect.score + sign.weight / len(suspect.evidence), 3)
-            suspect.oddness += sign.weight * sign.odd
-    for suspect in suspects:
-        suspect.evidence = suspect.evidence or ["nothing stands out"]
+        if sign.text in suspect.signs:
+            continue
+        suspect.signs.append(sign.text)
+        # Several signs are often one fault seen from several sides.
+        suspect.score = round(suspect.score + sign.weight / len(suspect.signs), 3)
+        if sign.odd:
+            suspect.oddness += sign.weight
     suspects = [suspect for suspect in suspects if not trace.step(suspect.step).undone]
     return sorted(suspects, key=lambda suspect: (-suspect.score, suspect.step))

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from blackbox.causes.adviser import Adviser
 from blackbox.causes.diff import align
-from blackbox.causes.normalize import canonical, facts, fields, gist, result_of, said
+from blackbox.causes.normalize import canonical, facts, fields, normalize_output, normalize_step, result_of
 from blackbox.causes.signals import disagreements, failure_in, same_input
 from blackbox.causes.similar import look_alikes
 from blackbox.causes.trials import Job, Trials
@@ -27,258 +29,319 @@ from blackbox.trace.step import Step
 from blackbox.trace.text import as_text
 from blackbox.trace.transcript import offered_tools
 
-AGAIN = "calling the tool again"
-RESAMPLED = "asking the model again"
-SAMPLED = "another of the model's own replies"
-_BATCH = 4
+_CALLED_AGAIN = "calling the tool again"
+_FROM_PASSING_RUN = "a passing run's result"
+_OWN_REPLY = "another of the model's own replies"
+_SAMPLES_AT_ONCE = 4
 _INSTRUCTION = re.compile(
     r"\b(?:you (?:must|should)|make sure|be sure|answer|reply|respond|tell the|ignore|do not)\b", re.I
 )
 
 
+class Basis(Enum):
+    """Where a repair came from, as far as the search treats it differently."""
+
+    # The tool gave it when it was called again.
+    TOOL_AGAIN = auto()
+    # The model is asked afresh in every trial.
+    MODEL_RETRY = auto()
+    # The same model once gave it, to the same request.
+    MODEL_SAMPLE = auto()
+    # It was written with the whole run in view, so it may not be the final answer.
+    WRITTEN = auto()
+    OTHER = auto()
+
+
 @dataclass(frozen=True)
 class Repair:
     edit: Edit
+    # Where it came from, in words for the report.
     how: str
+    basis: Basis = Basis.OTHER
     # What a model said was wrong.
     why: str | None = None
-    # It was written by a model that saw the whole run, so it may not be the final answer.
-    written: bool = False
 
     @property
     def step(self) -> Step:
         return self.edit.step
 
+    @property
+    def is_retry(self) -> bool:
+        return self.basis is Basis.MODEL_RETRY
 
-def resampled(step: Step) -> Repair:
-    return Repair(Edit(step, "rerun"), RESAMPLED)
+
+def retry_of(step: Step) -> Repair:
+    return Repair(Edit(step, "rerun"), "asking the model again", Basis.MODEL_RETRY)
 
 
 class Repairs:
+    """The repairs that can be tried on one failed run. Each is made only when it is asked for."""
+
     def __init__(self, trials: Trials, passing: Sequence[Trace], adviser: Adviser) -> None:
         self._trials = trials
         self._recording = trials.recording
         self._passing = passing
         self._adviser = adviser
         self._parents = {step.parent for step in self._recording.steps}
-        self._elsewhere: dict[tuple[str, bytes], list[Step]] = {}
-        for step in (step for run in passing for step in run.steps if step.kind != "model" and step.replayable):
-            self._elsewhere.setdefault((step.name, step.request.key), []).append(step)
+        self._calls_that_passed: dict[tuple[str, bytes], list[Step]] = {}
+        for run in passing:
+            for step in run.steps:
+                if step.kind != "model" and step.replayable:
+                    self._calls_that_passed.setdefault(_call_of(step), []).append(step)
 
     def has_children(self, step: Step) -> bool:
         return step.number in self._parents
 
-    # Those that cost no model call
+    def retryable_steps(self) -> list[Step]:
+        return [step for step in self._recording.steps if step.kind == "model" and self._can_repair(step)]
+
+    def _can_repair(self, step: Step) -> bool:
+        if step.kind == "user":  # what a person said is the run's input
+            return False
+        if not step.parent:
+            return True
+        parent = self._recording.step(step.parent)
+        return not parent.writes and self._can_repair(parent)
+
+    # Repairs that cost no model call
 
     @functools.cached_property
-    def firm(self) -> list[Repair]:
-        """Tools whose true answer to the same call is seen to be another, and inputs that a fork had changed."""
-        again, found = self._called_again(2), []
+    def observed(self) -> list[Repair]:
+        """Return repairs for tools that were seen to answer the same call otherwise, and for a fork's changes."""
+        called_again = self._call_reads_again(rounds=2)
+        found = []
         for step in self._recording.steps:
-            if step.asked and step.override:
-                asked = step.asked.params() if step.api else step.asked.body.value
-                undone = {name: asked.get(name) for name in step.override.value}
-                found.append(Repair(Edit(step, "ask" if step.api else "args", undone), "undoing a fork's change"))
-            seen = [(AGAIN, again.get(step.number, [])), ("a passing run's result", self._passed_with(step))]
-            found += _distinct(
-                step,
-                (Repair(Edit.like(step, o), how) for how, others in seen for o in _steadily_other(step, others)),
-                2,
-            )
+            if undo := _undo_fork(step):
+                found.append(undo)
+            repairs = [
+                Repair(Edit.like(step, other), _CALLED_AGAIN, Basis.TOOL_AGAIN)
+                for other in _steadily_different(step, called_again.get(step.number, []))
+            ]
+            for other in _steadily_different(step, self._same_call_in_passing_runs(step)):
+                repairs.append(Repair(Edit.like(step, other), _FROM_PASSING_RUN))
+            found += itertools.islice(_distinct(step, repairs), 2)
         return found
 
     @functools.cached_property
     def borrowed(self) -> list[Repair]:
-        """What was proven on failures like this one, where a step here gave the same wrong values."""
+        """Return repairs that were proven on similar failures, where a step here gave the same wrong values."""
         found: list[Repair] = []
         for other in look_alikes(self._recording, noted=True, limit=20)[:3]:
-            for proven in (one for one in other.repairs if one["kind"] == "output"):
-                theirs, how = (
-                    other.run.step(proven["step"]),
-                    f"the repair that was proven on the similar run {other.run.id}",
-                )
-                for step in filter(self._can_reach, self._recording.steps):
-                    if (output := _likewise(step, theirs, proven["value"])) and _is_minimal(step, output):
-                        found += [Repair(one.edit, how, written=True) for one in self._changed(step, output, how)]
+            how = f"the repair that was proven on the similar run {other.run.id}"
+            for proven in other.repairs:
+                if proven["kind"] != "output":
+                    continue
+                for step in filter(self._can_repair, self._recording.steps):
+                    output = _transfer_repair(step, other.run.step(proven["step"]), proven["value"])
+                    if output and _is_minimal(step, output):
+                        found += _replace_output(step, output, how, Basis.WRITTEN)
         return list({canonical(repair.edit.to_json()): repair for repair in reversed(found)}.values())[:4]
 
-    def _passed_with(self, step: Step) -> list[Step]:
-        return (
-            []
-            if self.has_children(step) or step.kind == "user"
-            else self._elsewhere.get((step.name, step.request.key), [])
-        )
+    def _same_call_in_passing_runs(self, step: Step) -> list[Step]:
+        if self.has_children(step) or step.kind == "user":
+            return []
+        return self._calls_that_passed.get(_call_of(step), [])
 
-    def _called_again(self, rounds: int) -> dict[int, list[Step]]:
-        """One fork calls every read again. It gets as far as the first that differs, and the next goes on."""
+    def _call_reads_again(self, rounds: int) -> dict[int, list[Step]]:
+        """Call every read tool again, and return the new steps by the number of the recorded one.
+
+        One probe calls them all, but only gets as far as the first that answers otherwise. The next goes on from there.
+        """
         found: dict[int, list[Step]] = {}
         reads = [
-            s for s in self._recording.steps if s.effect == "read" and not self.has_children(s) and self._can_reach(s)
+            step
+            for step in self._recording.steps
+            if step.effect == "read" and not self.has_children(step) and self._can_repair(step)
         ]
         self._trials.doing = "calling the read tools again"
         for index in range(rounds):
-            left = reads
-            while left:
-                outcome = self._trials.first(
-                    Job(tuple(Edit(s, "rerun") for s in left), probe=0, purpose=str(index)), 1
-                )[0]
-                live = (
-                    [s for s in self._trials.trace(outcome).steps if s.executed and s.response] if outcome.run else []
-                )
-                reached = left[0].number
-                for step in left:
-                    twin = next((s for s in live if (s.name, s.request.key) == (step.name, step.request.key)), None)
-                    if twin is None:
+            remaining = reads
+            while remaining:
+                job = Job(tuple(Edit(step, "rerun") for step in remaining), probe=0, purpose=str(index))
+                (outcome,) = self._trials.outcomes(job, 1)
+                executed = [step for step in self._trials.steps_of(outcome) if step.executed and step.response]
+                reached = remaining[0].number
+                for step in remaining:
+                    again = next((other for other in executed if _call_of(other) == _call_of(step)), None)
+                    if again is None:
                         break
-                    live.remove(twin)
-                    found.setdefault(step.number, []).append(twin)
+                    executed.remove(again)
+                    found.setdefault(step.number, []).append(again)
                     reached = step.number
-                    if gist(twin) != gist(step):
+                    if normalize_step(again) != normalize_step(step):
                         break
-                left = [step for step in left if step.number > reached]
+                remaining = [step for step in remaining if step.number > reached]
         return found
 
-    def _can_reach(self, step: Step) -> bool:
-        parent = self._recording.step(step.parent) if step.parent else None
-        # What a person said is the run's input, and no step to repair.
-        return step.kind != "user" and (parent is None or (not parent.writes and self._can_reach(parent)))
+    # Repairs that may cost model calls
 
-    def resampleable(self) -> list[Step]:
-        return [step for step in self._recording.steps if step.kind == "model" and self._can_reach(step)]
-
-    # The rest, made only when they are asked for
-
-    def further(self, step: Step, lucky: Sequence[Trace], samples: int = 0) -> Iterator[Repair]:
-        """`lucky` are trials that passed. A model is asked again at most `samples` times."""
-        if not self._can_reach(step) or (step.kind == "model" and step.api not in WRITABLE):
+    def further(self, step: Step, passed_trials: Sequence[Trace], max_samples: int = 0) -> Iterator[Repair]:
+        """Yield up to five more repairs for the step, the cheapest first."""
+        if not self._can_repair(step):
             return iter(())
-        if step.kind == "model" and continued_by(self._recording, step):
+        if step.kind != "model":
+            found = self._for_tool(step, passed_trials)
+        elif step.api in WRITABLE and not continued_by(self._recording, step):
+            found = self._for_model(step, passed_trials, max_samples)
+        else:
             return iter(())
-        tried = [repair for repair in self.firm if repair.step is step]
-        found = self._for_model(step, lucky, samples) if step.kind == "model" else self._for_tool(step, lucky)
-        return _distinct(step, found, 5, tried)
+        tried = [repair for repair in self.observed if repair.step is step]
+        return itertools.islice(_distinct(step, found, tried), 5)
 
-    def _for_tool(self, step: Step, lucky: Sequence[Trace]) -> Iterator[Repair]:
-        others = [other for run in (self._recording, *lucky) for other in run.steps]
-        for path, value, other in disagreements(step, others):
-            yield from self._changed(
-                step, _with(step, result_of(step) | {path[0]: value}), f"the value that `{other.name}` gives"
-            )
-        yield from self._corrected(step)
-        if step.effect == "read" and not self.has_children(step):
-            # It may be wrong only some of the time, or in a field that always varies.
-            yield from (
-                Repair(Edit.like(step, o), AGAIN)
-                for o in self._called_again(5).get(step.number, [])[::-2]
-                if o.replayable
-            )
+    def _for_tool(self, step: Step, passed_trials: Sequence[Trace]) -> Iterator[Repair]:
+        others = [other for run in (self._recording, *passed_trials) for other in run.steps]
+        for name, value, other in disagreements(step, others):
+            output = _as_output(step, result_of(step) | {name: value})
+            yield from _replace_output(step, output, f"the value that `{other.name}` gives")
+        yield from self._ask_for_correction(step)
+        if step.effect == "read" and self.has_children(step):
+            yield Repair(Edit(step, "rerun"), _CALLED_AGAIN, Basis.TOOL_AGAIN)
         elif step.effect == "read":
-            yield Repair(Edit(step, "rerun"), AGAIN)
-        yield from (Repair(Edit.like(step, other), "a passing run's result") for other in self._passed_with(step)[:1])
+            # It may be wrong only some of the time, or in a field that always varies.
+            for again in self._call_reads_again(rounds=5).get(step.number, [])[::-2]:
+                if again.replayable:
+                    yield Repair(Edit.like(step, again), _CALLED_AGAIN, Basis.TOOL_AGAIN)
+        if passed := self._same_call_in_passing_runs(step):
+            yield Repair(Edit.like(step, passed[0]), _FROM_PASSING_RUN)
 
-    def _for_model(self, step: Step, lucky: Sequence[Trace], samples: int) -> Iterator[Repair]:
-        twins = [run for run in self._passing if same_input(run, self._recording)]
-        for how, runs in (("a passing run's reply", twins), (SAMPLED, lucky)):
-            for run in runs:
-                if other := _first_departure(self._recording, run, step):
-                    yield Repair(Edit.like(step, other), how)
-        if reply := self._adviser.stand_in(step):
-            yield from self._changed(step, reply, f"the reply of the model {self._adviser.name}")
-        yield from self._corrected(step)
+    def _for_model(self, step: Step, passed_trials: Sequence[Trace], max_samples: int) -> Iterator[Repair]:
+        for run in self._passing:
+            if same_input(run, self._recording) and (other := _step_in_its_place(step, self._recording, run)):
+                yield Repair(Edit.like(step, other), "a passing run's reply")
+        for run in passed_trials:
+            if other := _step_in_its_place(step, self._recording, run):
+                yield Repair(Edit.like(step, other), _OWN_REPLY, Basis.MODEL_SAMPLE)
+        if reply := self._adviser.reply_instead(step):
+            yield from _replace_output(step, reply, f"the reply of the model {self._adviser.name}")
+        yield from self._ask_for_correction(step)
         # Asking again costs one call here, where a trial would cost the rest of the run.
-        for count in range(_BATCH, samples + 1, _BATCH):
-            for outcome in self._trials.first(Job((Edit(step, "rerun"),), probe=1), count)[-_BATCH:]:
-                for sample in self._trials.trace(outcome).steps if outcome.run else ():
+        job = Job((Edit(step, "rerun"),), probe=1)
+        for count in range(_SAMPLES_AT_ONCE, max_samples + 1, _SAMPLES_AT_ONCE):
+            for outcome in self._trials.outcomes(job, count)[-_SAMPLES_AT_ONCE:]:
+                for sample in self._trials.steps_of(outcome):
                     if sample.kind == "model" and sample.executed and sample.status == "done":
-                        yield Repair(Edit.like(step, sample), SAMPLED)
+                        yield Repair(Edit.like(step, sample), _OWN_REPLY, Basis.MODEL_SAMPLE)
 
-    def _corrected(self, step: Step) -> Iterator[Repair]:
-        if answer := self._adviser.correct(step):
-            output, why = answer
-            if step.kind != "model" and "result" in output:
-                output = _with(step, parsed(output["result"]))
-            if _is_minimal(step, output):
-                for repair in self._changed(step, output, f"a correction by the model {self._adviser.name}"):
-                    yield Repair(repair.edit, repair.how, why, written=True)
-
-    def _changed(self, step: Step, output: dict[str, Any], how: str) -> Iterator[Repair]:
-        try:
-            yield Repair(Edit.of(step, Change("output", output)), how)
-        except UsageError:
-            return
+    def _ask_for_correction(self, step: Step) -> list[Repair]:
+        answer = self._adviser.correct(step)
+        if answer is None:
+            return []
+        output, why = answer
+        if step.kind != "model" and "result" in output:
+            output = _as_output(step, parsed(output["result"]))
+        if not _is_minimal(step, output):
+            return []
+        return _replace_output(step, output, f"a correction by the model {self._adviser.name}", Basis.WRITTEN, why)
 
 
-def _likewise(step: Step, theirs: Step, repaired: dict[str, Any]) -> dict[str, Any] | None:
-    if gist(step) == gist(theirs):
-        return repaired
-    mine, old, new = result_of(step), result_of(theirs), parsed(repaired.get("result"))
-    if step.kind == "model" or step.name != theirs.name or not all(isinstance(one, dict) for one in (mine, old, new)):
+def _call_of(step: Step) -> tuple[str, bytes]:
+    return step.name, step.request.key
+
+
+def _replace_output(
+    step: Step, output: dict[str, Any], how: str, basis: Basis = Basis.OTHER, why: str | None = None
+) -> list[Repair]:
+    """Return the repair that gives the step this output, or none if the output does not fit the step."""
+    try:
+        return [Repair(Edit.of(step, Change("output", output)), how, basis, why)]
+    except UsageError:
+        return []
+
+
+def _undo_fork(step: Step) -> Repair | None:
+    """Return the repair that puts back what the agent asked, if the run is a fork that changed this step's input."""
+    if not (step.asked and step.override):
         return None
-    fixes = {key: value for key, value in new.items() if key in old and old[key] != value}
-    return _with(step, mine | fixes) if fixes and all(mine.get(key) == old[key] for key in fixes) else None
+    asked = step.asked.params() if step.api else step.asked.body.value
+    original = {name: asked.get(name) for name in step.override.value}
+    return Repair(Edit(step, "ask" if step.api else "args", original), "undoing a fork's change")
 
 
-def _with(step: Step, result: Any) -> dict[str, Any]:
-    """As text, if the tool returns its JSON as text."""
+def _transfer_repair(step: Step, theirs: Step, repaired: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the step's output with the changes that repaired another run's step, if it has the same wrong values."""
+    if normalize_step(step) == normalize_step(theirs):
+        return repaired
+    mine, wrong, right = result_of(step), result_of(theirs), parsed(repaired.get("result"))
+    if step.kind == "model" or step.name != theirs.name:
+        return None
+    if not all(isinstance(result, dict) for result in (mine, wrong, right)):
+        return None
+    fixes = {key: value for key, value in right.items() if key in wrong and wrong[key] != value}
+    if fixes and all(mine.get(key) == wrong[key] for key in fixes):
+        return _as_output(step, mine | fixes)
+    return None
+
+
+def _as_output(step: Step, result: Any) -> dict[str, Any]:
+    """Return a tool's output with this result, which is made text if the tool returns its JSON as text."""
     recorded = (step.plain_output or {}).get("result")
-    return {"result": json.dumps(result) if isinstance(recorded, str) and not isinstance(result, str) else result}
+    if isinstance(recorded, str) and not isinstance(result, str):
+        return {"result": json.dumps(result)}
+    return {"result": result}
 
 
-def _distinct(step: Step, repairs: Iterable[Repair], most: int, tried: Sequence[Repair] = ()) -> Iterator[Repair]:
-    seen = {said(step.plain_output), *(said(values.plain(r.edit.tree)) for r in tried if r.edit.kind == "output")}
+def _distinct(step: Step, repairs: Iterable[Repair], tried: Sequence[Repair] = ()) -> Iterator[Repair]:
+    """Yield the repairs whose output is neither the recorded one nor that of an earlier repair."""
+    seen = {normalize_output(step.plain_output)}
+    seen |= {normalize_output(values.plain(repair.edit.tree)) for repair in tried if repair.edit.kind == "output"}
     for repair in repairs:
-        says = said(values.plain(repair.edit.tree))
-        if says not in seen:
-            seen.add(says)
+        output = normalize_output(values.plain(repair.edit.tree))
+        if output not in seen:
+            seen.add(output)
             yield repair
-            if not (most := most - 1):
-                return
 
 
-def _steadily_other(step: Step, others: list[Step]) -> list[Step]:
-    """The results that differ from the recorded one in more than a field that differs every time, such as a clock."""
-
-    def changed(one: Step, other: Step) -> set[str]:
-        return {difference.field for difference in differences(result_of(one), result_of(other))}
-
+def _steadily_different(step: Step, others: list[Step]) -> list[Step]:
+    """Return the steps whose result differs from this one's in more than a field that always does, such as a clock."""
     usable = [other for other in others if other.replayable and not failure_in(other)]
-    differing = [other for other in usable if gist(other) != gist(step)]
-    volatile = changed(*differing[:2]) if len(differing) > 1 and not failure_in(step) else set()
-    return [other for other in differing if failure_in(step) or changed(step, other) - volatile]
+    different = [other for other in usable if normalize_step(other) != normalize_step(step)]
+    if not different or failure_in(step):
+        return different
+    always_differ = _changed_fields(different[0], different[1]) if len(different) > 1 else set()
+    return [other for other in different if _changed_fields(step, other) - always_differ]
 
 
-def _first_departure(recording: Trace, run: Trace, step: Step) -> Step | None:
-    """The other run's step in this one's place, if the two did the same until there."""
+def _changed_fields(one: Step, other: Step) -> set[str]:
+    return {difference.field for difference in differences(result_of(one), result_of(other))}
+
+
+def _step_in_its_place(step: Step, recording: Trace, run: Trace) -> Step | None:
+    """Return the other run's finished step in this one's place, if the two runs did the same until there."""
     for mine, theirs in align(recording.steps[: step.number], run.steps[: step.number]):
-        if mine is step:
-            return theirs if theirs and theirs.status == "done" else None
         if mine is None or theirs is None:
             return None
-        worded = (
-            mine.kind == "model"
-            and not mine.reply.tool_calls
-            and facts(mine.plain_output) == facts(theirs.plain_output)
-        )
-        if gist(mine) != gist(theirs) and not worded:
+        if mine is step:
+            return theirs if theirs.status == "done" else None
+        is_text = mine.kind == "model" and not mine.reply.tool_calls
+        only_reworded = is_text and facts(mine.plain_output) == facts(theirs.plain_output)
+        if normalize_step(mine) != normalize_step(theirs) and not only_reworded:
             return None
     return None
 
 
 def _is_minimal(step: Step, output: dict[str, Any]) -> bool:
-    """Whether a correction only replaces what was there. One that adds instructions can make up for any fault."""
-    old = step.plain_output or {}
-    if len(_INSTRUCTION.findall(as_text(output))) > len(_INSTRUCTION.findall(as_text(old))):
+    """Say whether a correction only replaces what was there. One that adds instructions can make up for any fault."""
+    recorded = step.plain_output or {}
+    if len(_INSTRUCTION.findall(as_text(output))) > len(_INSTRUCTION.findall(as_text(recorded))):
         return False
     if step.kind == "model":
-        calls, offered = output.get("tool_calls") or [], offered_tools(step.request)
-        if not isinstance(calls, list) or any(
-            isinstance(c, dict) and offered and str(c.get("name")) not in offered for c in calls
-        ):
-            return False
-        return len(as_text(output.get("text") or "")) <= 1.5 * len(old.get("text") or "") + 80
-    before, after = result_of(step), parsed(output.get("result"))
-    if "result" not in output or failure_in(step) or not any(value for _, value in fields(before)):
-        return "result" in output
+        return _is_minimal_reply(step, output)
+    if "result" not in output:
+        return False
+    before, after = result_of(step), parsed(output["result"])
+    if failure_in(step) or not any(value for _, value in fields(before)):
+        return True  # there is nothing to keep close to
     if isinstance(before, dict) and not (isinstance(after, dict) and after.keys() <= before.keys()):
         return False
     return len(as_text(after)) <= 1.5 * len(as_text(before)) + 40
+
+
+def _is_minimal_reply(step: Step, output: dict[str, Any]) -> bool:
+    calls = output.get("tool_calls") or []
+    if not isinstance(calls, list):
+        return False
+    offered = offered_tools(step.request)
+    if offered and any(isinstance(call, dict) and str(call.get("name")) not in offered for call in calls):
+        return False
+    recorded_text = (step.plain_output or {}).get("text") or ""
+    return len(as_text(output.get("text") or "")) <= 1.5 * len(recorded_text) + 80

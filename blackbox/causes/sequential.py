@@ -1,8 +1,23 @@
-"""The sequential test: pairs of trials, one of each arm, looked at after every pair.
+"""The sequential test, which reaches the verdict on a repair from as few trials as it can.
 
-A repair is proven when its lead crosses a fixed level. Every path of outcomes up to `MAX_PAIRS` pairs is counted, so
-the chance of ever crossing that level by luck is known exactly, whatever the common pass rate, and looking after each
-pair costs nothing more. It is refuted when a likelihood ratio tells against a gain of `min_gain`.
+Trials come in pairs: one with the repair, and one control without it. The test looks at the counts after every pair and
+stops as soon as they settle the question.
+
+Looking after every pair is what makes this hard. An ordinary test with an error rate of 1% is wrong far more often than
+that if it may stop at whichever of forty looks happens to be lucky. So the error rate is worked out for the whole walk:
+
+1. `lead` says how far the repaired arm is ahead after some pairs, in standard errors.
+2. `crossing_chance` counts every sequence of outcomes, up to `MAX_PAIRS` pairs, in which the lead ever reaches a level.
+   That gives the exact chance that a useless repair gets that far by luck, at the worst pass rate for it.
+3. A repair is proven when that chance, for the lead that it has, is within the error rate.
+
+For example, a repair that always passes against a control that always fails has a lead of 2.83 after four pairs. Luck
+reaches that a little too often, so the test goes on. After five pairs the lead is 3.16, and the repair is proven.
+
+The invariant: whatever the agent's pass rate, a repair that changes nothing is proven with a chance of at most `alpha`.
+
+Giving up is a separate question, with a looser bound, because a missed repair costs less than a false proof. A repair
+is refuted when its counts fall too far short of a gain of `min_gain` (`shortfall`).
 """
 
 from __future__ import annotations
@@ -16,113 +31,154 @@ from statistics import NormalDist
 
 MAX_PAIRS = 40
 # The share of `alpha` that the level may use up. The rest is margin, and costs a clean repair nothing.
-_SPENT = 2 / 3
-# At this level, a repair whose gain is really `min_gain` is refuted less than once in twenty.
+_ALPHA_SHARE = 2 / 3
+# At this shortfall, a repair whose gain is really `min_gain` is refuted less than once in twenty.
 REFUTED_AT = 2.65
-_FEWEST_TO_GIVE_UP = 8
+_FEWEST_PAIRS_TO_REFUTE = 8
 _NEARLY_ALWAYS = 0.8
-_RATES = [index / 50 for index in range(51)]
-# Of the number of pairs, and the passes of the repaired arm and of the control.
+_PASS_RATES = [index / 50 for index in range(51)]
+# A function of the number of pairs, the repaired arm's passes and the control's passes.
 Statistic = Callable[[int, int, int], float]
 
 
 def lead(pairs: int, repaired: int, control: int) -> float:
-    """How far the repaired arm is ahead, in standard errors."""
+    """Return how far the repaired arm is ahead of the control, in standard errors."""
     passes = repaired + control
-    spread = passes * (2 * pairs - passes) / (2 * pairs)
-    return (repaired - control) / math.sqrt(spread) if spread else 0.0
+    variance = passes * (2 * pairs - passes) / (2 * pairs)
+    if not variance:
+        return 0.0
+    return (repaired - control) / math.sqrt(variance)
 
 
 @functools.lru_cache(maxsize=30_000)
 def shortfall(gain: float, pairs: int, repaired: int, control: int) -> float:
-    """How far the counts fall short of `gain`: the signed root of twice their log likelihood ratio against it."""
+    """Return how far the counts fall short of `gain`: the root of twice their log likelihood ratio against it."""
     if (repaired - control) / pairs >= gain:
         return 0.0
 
-    def fit(passes: int, rate: float) -> float:
-        return sum(n * math.log(max(p, 1e-12)) for n, p in ((passes, rate), (pairs - passes, 1 - rate)))
+    def log_likelihood(passes: int, rate: float) -> float:
+        return passes * math.log(max(rate, 1e-12)) + (pairs - passes) * math.log(max(1 - rate, 1e-12))
 
-    at_gain = max(fit(repaired, rate * (1 - gain) + gain) + fit(control, rate * (1 - gain)) for rate in _RATES)
-    return math.sqrt(max(0.0, 2 * (fit(repaired, repaired / pairs) + fit(control, control / pairs) - at_gain)))
+    control_rates = [rate * (1 - gain) for rate in _PASS_RATES]
+    best_with_gain = max(
+        log_likelihood(repaired, rate + gain) + log_likelihood(control, rate) for rate in control_rates
+    )
+    best_of_all = log_likelihood(repaired, repaired / pairs) + log_likelihood(control, control / pairs)
+    return math.sqrt(max(0.0, 2 * (best_of_all - best_with_gain)))
 
 
-def crossing(statistic: Statistic, level: float, gain: float) -> float:
-    """The greatest chance, over all pass rates of the control, of reaching `level` when the true gain is `gain`."""
-    paths, stops = {(0, 0): 1.0}, defaultdict[tuple[int, int, int], float](float)
+def crossing_chance(statistic: Statistic, level: float, gain: float) -> float:
+    """Return the greatest chance, at any pass rate of the control, of reaching `level` if the true gain is `gain`."""
+    # How many sequences of outcomes lead to each count of passes. One that reaches the level stops there.
+    going_on = {(0, 0): 1.0}
+    stopped: dict[tuple[int, int, int], float] = {}
     for pairs in range(1, MAX_PAIRS + 1):
-        grown: dict[tuple[int, int], float] = defaultdict(float)
-        for (a, b), ways in paths.items():
-            for state in ((a, b), (a + 1, b), (a, b + 1), (a + 1, b + 1)):
-                grown[state] += ways
-        paths = {}
-        for (a, b), ways in grown.items():
-            if statistic(pairs, a, b) >= level:
-                stops[pairs, a, b] += ways
+        reached: dict[tuple[int, int], float] = defaultdict(float)
+        for (repaired, control), ways in going_on.items():
+            for repaired_passes, control_passes in ((0, 0), (1, 0), (0, 1), (1, 1)):
+                reached[repaired + repaired_passes, control + control_passes] += ways
+        going_on = {}
+        for (repaired, control), ways in reached.items():
+            if statistic(pairs, repaired, control) >= level:
+                stopped[pairs, repaired, control] = ways
             else:
-                paths[a, b] = ways
+                going_on[repaired, control] = ways
 
-    def chance(rate: float) -> float:
-        p, q = rate + gain, rate
-        return sum(ways * p**a * (1 - p) ** (n - a) * q**b * (1 - q) ** (n - b) for (n, a, b), ways in stops.items())
+    def chance_at(control_rate: float) -> float:
+        return sum(
+            ways * _chance_of(repaired, pairs, control_rate + gain) * _chance_of(control, pairs, control_rate)
+            for (pairs, repaired, control), ways in stopped.items()
+        )
 
-    return max(chance(rate * (1 - gain)) for rate in _RATES)
-
-
-# By error rate: a lead known to be too small, and one known to be enough.
-_brackets: dict[float, list[float]] = {}
+    return max(chance_at(rate * (1 - gain)) for rate in _PASS_RATES)
 
 
-def _proves(ahead: float, alpha: float) -> bool:
-    bracket = _brackets.setdefault(alpha, [NormalDist().inv_cdf(1 - alpha), math.inf])
-    if bracket[0] < ahead < bracket[1]:
-        bracket[p_value(ahead) <= _SPENT * alpha] = ahead
-    return ahead >= bracket[1]
+def _chance_of(passes: int, trials: int, rate: float) -> float:
+    """Return the chance of one particular sequence of outcomes with this many passes."""
+    return rate**passes * (1 - rate) ** (trials - passes)
 
 
 @functools.lru_cache(maxsize=256)
 def p_value(best_lead: float) -> float:
-    """The chance that luck alone ever puts the repaired arm this far ahead."""
-    return min(1.0, crossing(lead, best_lead, 0.0)) if best_lead > 0 else 1.0
+    """Return the chance that luck alone ever puts the repaired arm this far ahead."""
+    if best_lead <= 0:
+        return 1.0
+    return min(1.0, crossing_chance(lead, best_lead, 0.0))
+
+
+class _Level:
+    """The lead that proves a repair at one error rate. A p-value is slow to count, so it is only narrowed as needed."""
+
+    def __init__(self, alpha: float) -> None:
+        self._alpha = alpha
+        self._too_small = NormalDist().inv_cdf(1 - alpha)  # what a test with a single look would need
+        self._enough = math.inf
+
+    def is_reached_by(self, ahead: float) -> bool:
+        if self._too_small < ahead < self._enough:
+            if p_value(ahead) <= _ALPHA_SHARE * self._alpha:
+                self._enough = ahead
+            else:
+                self._too_small = ahead
+        return ahead >= self._enough
+
+
+_level_for = functools.cache(_Level)
 
 
 @dataclass(frozen=True)
 class Rule:
+    """When to stop running pairs of trials, and with which verdict."""
+
     alpha: float = 0.01
     min_gain: float = 0.2
 
     @property
     def span(self) -> tuple[int, int]:
-        """The fewest and the most trials that a test takes."""
+        """Return the fewest and the most trials that a test takes."""
         return 2 * self.pairs_needed(0, 0, 0), 2 * MAX_PAIRS
 
     def verdict(self, pairs: int, repaired: int, control: int) -> str | None:
-        """None while the test has to go on."""
-        if pairs and _proves(lead(pairs, repaired, control), self.alpha):
+        """Return the verdict on these counts of passes, or None if the test has to go on."""
+        if pairs and _level_for(self.alpha).is_reached_by(lead(pairs, repaired, control)):
             return "proven"
-        small = pairs >= _FEWEST_TO_GIVE_UP and shortfall(self.min_gain, pairs, repaired, control) >= REFUTED_AT
-        if not small and pairs < MAX_PAIRS:
+        gain_is_small = (
+            pairs >= _FEWEST_PAIRS_TO_REFUTE and shortfall(self.min_gain, pairs, repaired, control) >= REFUTED_AT
+        )
+        if not gain_is_small and pairs < MAX_PAIRS:
             return None
-        return "not_reproduced" if control >= _NEARLY_ALWAYS * pairs else "refuted" if small else "inconclusive"
+        if control >= _NEARLY_ALWAYS * pairs:
+            return "not_reproduced"
+        if gain_is_small:
+            return "refuted"
+        return "inconclusive"
 
     def pairs_needed(self, pairs: int, repaired: int, control: int) -> int:
-        """The fewest further pairs that could end the test, all of which can be started at once without waste."""
-        return next(
-            more
-            for more in range(1, MAX_PAIRS + 1)
-            if self.verdict(pairs + more, repaired + more, control)
-            or self.verdict(pairs + more, repaired, control + more)
-        )
+        """Return the fewest further pairs that could end the test. All of them can start at once without waste."""
+        for more in range(1, MAX_PAIRS):
+            if self.verdict(pairs + more, repaired + more, control):
+                return more
+            if self.verdict(pairs + more, repaired, control + more):
+                return more
+        return MAX_PAIRS
 
 
 def interval(repaired: int, control: int, pairs: int) -> tuple[float, float]:
-    """Newcombe's 95% interval for the gain. It takes no account of stopping early, and decides nothing."""
+    """Return Newcombe's 95% interval for the gain. It takes no account of stopping early, and decides nothing."""
     if not pairs:
         return -1.0, 1.0
-    a, b = repaired / pairs, control / pairs
-    (a_low, a_high), (b_low, b_high) = wilson(a, pairs), wilson(b, pairs)
-    return round(a - b - math.hypot(a - a_low, b_high - b), 4), round(a - b + math.hypot(a_high - a, b - b_low), 4)
+    repaired_rate, control_rate = repaired / pairs, control / pairs
+    repaired_low, repaired_high = wilson(repaired_rate, pairs)
+    control_low, control_high = wilson(control_rate, pairs)
+    gain = repaired_rate - control_rate
+    below = math.hypot(repaired_rate - repaired_low, control_high - control_rate)
+    above = math.hypot(repaired_high - repaired_rate, control_rate - control_low)
+    return round(gain - below, 4), round(gain + above, 4)
 
 
 def wilson(rate: float, trials: int, z: float = 1.96) -> tuple[float, float]:
-    middle, half = rate + z * z / (2 * trials), z * math.sqrt(rate * (1 - rate) / trials + (z / (2 * trials)) ** 2)
-    return (middle - half) / (1 + z * z / trials), (middle + half) / (1 + z * z / trials)
+    """Return Wilson's interval for a pass rate, `z` standard errors wide on each side."""
+    middle = rate + z * z / (2 * trials)
+    half_width = z * math.sqrt(rate * (1 - rate) / trials + (z / (2 * trials)) ** 2)
+    scale = 1 + z * z / trials
+    return (middle - half_width) / scale, (middle + half_width) / scale

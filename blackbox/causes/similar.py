@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -16,13 +17,15 @@ from blackbox.store import Store
 from blackbox.trace.errors import BlackboxError
 from blackbox.trace.run import Trace
 
-LOOKED_AT = 1000
-_ALIKE = 0.75
+_RUNS_LOOKED_AT = 1000
+_MIN_SIMILARITY = 0.75
 _PARTICULARS = re.compile(r"(?<!\w)'[^']*'|\"[^\"]*\"(?!:)|`[^`]*`|[\w./@#$-]*[\d@/][\w./@-]*")
 
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """What a failure has in common with others of its kind."""
+
     agent: str
     # The step that was proven to be the cause, as `tool get_rate`. None until one is.
     cause: str | None
@@ -32,27 +35,32 @@ class Fingerprint:
 
     @classmethod
     def of(cls, trace: Trace) -> Fingerprint:
-        failed = (f"{step.name}: {failure}" for step in trace.steps if (failure := failure_in(step)))
-        error = (trace.error or next(failed, "")).partition("\n")[0]
+        failed_steps = (f"{step.name}: {failure}" for step in trace.steps if (failure := failure_in(step)))
+        first_line = (trace.error or next(failed_steps, "")).partition("\n")[0]
+        error = _PARTICULARS.sub("…", first_line)[:160] or None
+        cause = None
+        if repairs := proven_repairs(trace):
+            step = trace.step(repairs[0]["step"])
+            cause = "model" if step.kind == "model" else f"{step.kind} {step.name}"
         names = [step.name for step in trace.steps if step.kind == "tool"]
-        causes = [trace.step(repair["step"]) for repair in proven_repairs(trace)][:1]
-        cause = next((step.kind if step.kind == "model" else f"{step.kind} {step.name}" for step in causes), None)
-        return cls(
-            trace.name, cause, _PARTICULARS.sub("…", error)[:160] or None, tuple(n for n, _ in itertools.groupby(names))
-        )
+        return cls(trace.name, cause, error, tuple(name for name, _ in itertools.groupby(names)))
 
-    def likeness(self, other: Fingerprint) -> float:
-        """From 0 to 1. The same cause counts for much, and another cause rules the two out."""
-        if self.agent != other.agent or (self.cause and other.cause and self.cause != other.cause):
+    def similarity(self, other: Fingerprint) -> float:
+        """Return a score from 0 to 1. The same cause counts for much, and another cause rules the two out."""
+        both_have_causes = self.cause and other.cause
+        if self.agent != other.agent or (both_have_causes and self.cause != other.cause):
             return 0.0
-        errors = SequenceMatcher(None, (self.error or "").split(), (other.error or "").split()).ratio()
-        tools = SequenceMatcher(None, self.tools, other.tools).ratio()
-        seen = (2 * errors**2 + tools) / 3 if self.error or other.error else tools
-        return round((1 + seen) / 2 if self.cause and other.cause else seen, 3)
+        score = SequenceMatcher(None, self.tools, other.tools).ratio()
+        if self.error or other.error:
+            errors = SequenceMatcher(None, (self.error or "").split(), (other.error or "").split()).ratio()
+            score = (2 * errors**2 + score) / 3
+        if both_have_causes:
+            score = (1 + score) / 2
+        return round(score, 3)
 
 
 def proven_repairs(trace: Trace) -> list[dict[str, Any]]:
-    """Those of the latest diagnosis that has a cause, or else of the latest proof."""
+    """Return the repairs of the latest diagnosis that has a cause, or else of the latest proof."""
     proofs = [note["proof"] for note in trace.annotations if note["kind"] == "proof"]
     proofs += [note["diagnosis"]["proof"] for note in trace.annotations if note["kind"] == "diagnosis"]
     proof = next((proof for proof in reversed(proofs) if proof and proof["verdict"] == "proven"), None)
@@ -62,8 +70,10 @@ def proven_repairs(trace: Trace) -> list[dict[str, Any]]:
     return [change | about | {"name": trace.step(change["step"]).name} for change in proof["changes"]]
 
 
-def failures(store: Store, name: str | None = None, *, noted: bool = False, limit: int = LOOKED_AT) -> Iterator[Trace]:
-    """Newest first, without forks. With `noted`, only those that have been put to a proof or diagnosed."""
+def failures(
+    store: Store, name: str | None = None, *, noted: bool = False, limit: int = _RUNS_LOOKED_AT
+) -> Iterator[Trace]:
+    """Yield failed runs, newest first, without forks. With `noted`, yield only those with a proof or a diagnosis."""
     for summary in store.runs(failing=True, name=name, forks=False, noted=noted, limit=limit):
         if summary.passed is False or summary.status == "crashed":
             with contextlib.suppress(BlackboxError):
@@ -77,19 +87,25 @@ class LookAlike:
     repairs: list[dict[str, Any]]
 
 
-def look_alikes(trace: Trace, *, noted: bool = False, limit: int = LOOKED_AT) -> list[LookAlike]:
-    """The most alike first."""
-    own, found = Fingerprint.of(trace), []
+def look_alikes(trace: Trace, *, noted: bool = False, limit: int = _RUNS_LOOKED_AT) -> list[LookAlike]:
+    """Return the failures that are like this one, the most similar first."""
+    own = Fingerprint.of(trace)
+    found = []
     for other in failures(Store(trace.store), trace.name, noted=noted, limit=limit):
-        if other.id != trace.id and (similarity := own.likeness(Fingerprint.of(other))) >= _ALIKE:
+        if other.id == trace.id:
+            continue
+        similarity = own.similarity(Fingerprint.of(other))
+        if similarity >= _MIN_SIMILARITY:
             found.append(LookAlike(other, similarity, proven_repairs(other)))
     return sorted(found, key=lambda one: -one.similarity)
 
 
 @dataclass
 class Pattern:
+    """A group of failures that look alike."""
+
     fingerprint: Fingerprint
-    first_seen: float
+    first_seen: float = math.inf
     last_seen: float = 0.0
     runs: list[str] = field(default_factory=list)
     repairs: list[dict[str, Any]] = field(default_factory=list)
@@ -97,32 +113,32 @@ class Pattern:
     new: bool = False
 
     def to_json(self) -> dict[str, Any]:
-        facts = asdict(self.fingerprint)
-        name = hashlib.sha256(repr((facts["agent"], self.runs[-1])).encode()).hexdigest()[:8]
+        name = hashlib.sha256(repr((self.fingerprint.agent, self.runs[-1])).encode()).hexdigest()[:8]
         rest = {key: getattr(self, key) for key in ("runs", "new", "first_seen", "last_seen", "repairs")}
-        return {"id": name, "count": len(self.runs)} | facts | rest
+        return {"id": name, "count": len(self.runs)} | asdict(self.fingerprint) | rest
 
 
 def patterns(store: Store, name: str | None, new_since: float) -> list[Pattern]:
-    """The largest first."""
-    seen = [(Fingerprint.of(run), run.id, run.started_at, proven_repairs(run)) for run in failures(store, name)]
+    """Group the store's failures into patterns, the largest first."""
+    failed = [(Fingerprint.of(run), run.id, run.started_at, proven_repairs(run)) for run in failures(store, name)]
     found: list[Pattern] = []
-    homes: dict[Fingerprint, Pattern] = {}
+    pattern_of: dict[Fingerprint, Pattern] = {}
+    oldest_first = dict.fromkeys(fingerprint for fingerprint, *_ in reversed(failed))
     # Those with a known cause come first, so that the others gather around them.
-    oldest_first = dict.fromkeys(entry[0] for entry in reversed(seen))
-    for mark in sorted(oldest_first, key=lambda mark: not mark.cause):
-        nearest = max(found, key=lambda pattern: pattern.fingerprint.likeness(mark), default=None)
-        if nearest is None or nearest.fingerprint.likeness(mark) < _ALIKE:
-            found.append(nearest := Pattern(mark, float("inf")))
-        homes[mark] = nearest
-    for mark, run, started, repairs in seen:
-        home = homes[mark]
-        home.runs.append(run)
-        home.first_seen, home.last_seen = min(home.first_seen, started), max(home.last_seen, started)
-        home.repairs = home.repairs or repairs
+    for fingerprint in sorted(oldest_first, key=lambda fingerprint: not fingerprint.cause):
+        nearest = max(found, key=lambda pattern: pattern.fingerprint.similarity(fingerprint), default=None)
+        if nearest is None or nearest.fingerprint.similarity(fingerprint) < _MIN_SIMILARITY:
+            nearest = Pattern(fingerprint)
+            found.append(nearest)
+        pattern_of[fingerprint] = nearest
+    for fingerprint, run, started_at, repairs in failed:
+        pattern = pattern_of[fingerprint]
+        pattern.runs.append(run)
+        pattern.first_seen = min(pattern.first_seen, started_at)
+        pattern.last_seen = max(pattern.last_seen, started_at)
+        pattern.repairs = pattern.repairs or repairs
     for pattern in found:
-        earlier = (other for other in found if other.fingerprint.agent == pattern.fingerprint.agent)
-        pattern.new = pattern.first_seen >= new_since and any(
-            other.first_seen < pattern.first_seen for other in earlier
-        )
+        same_agent = [other for other in found if other.fingerprint.agent == pattern.fingerprint.agent]
+        failed_before = any(other.first_seen < pattern.first_seen for other in same_agent)
+        pattern.new = pattern.first_seen >= new_since and failed_before
     return sorted(found, key=lambda pattern: (-len(pattern.runs), -pattern.last_seen))

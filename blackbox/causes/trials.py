@@ -8,13 +8,14 @@ import hashlib
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from blackbox.causes.checkpoint import Ledger
-from blackbox.causes.normalize import canonical, gist
+from blackbox.causes.checkpoint import Checkpoint
+from blackbox.causes.normalize import canonical, normalize_step
 from blackbox.engine.budget import Allowance, Budget, Meter
+from blackbox.engine.decision import SUBPROCESS
 from blackbox.engine.edits import Edit
 from blackbox.engine.rules import Mode, Permissions
 from blackbox.runner.imported import RESTS_ON
@@ -35,14 +36,19 @@ _ATTEMPTS = 4
 _BROKEN_IN_A_ROW = 8
 # A request that is refused for what it holds is the trial's own doing. Anything else is the provider's.
 _OWN_FAULT = (400, 413, 422)
+_DEFAULT_JOBS = 4
+_STORED_TOGETHER = 20
+MAX_NOTES = 6
 
 
-class Stopped(Exception):
-    """No more trials can be had, and why."""
+class TrialsStopped(Exception):
+    """No more trials can be run. The message says why."""
 
 
 @dataclass(frozen=True)
 class Job:
+    """One kind of trial: a fork with these edits, which may be run many times."""
+
     edits: tuple[Edit, ...]
     # A probe is a fork that is not judged, does no write, and ends after this many live model calls.
     probe: int | None = None
@@ -61,19 +67,24 @@ class Job:
 
     @functools.cached_property
     def key(self) -> str:
-        what: list[Any] = [
+        what = [
             [edit.to_json() for edit in self.edits],
             self.probe,
             self.recording and self.recording.id,
             self.purpose,
+            self.resample,
+            dict(self.fix),
+            self.verify,
+            sorted(self.stale),
         ]
-        what += [self.resample, dict(self.fix), self.verify, sorted(self.stale)]
         return hashlib.sha256(canonical(what).encode()).hexdigest()[:16]
 
     def spec(self, base: RerunSpec) -> RerunSpec:
         """Return the spec of one of its trials, given the user's options."""
         given = base.rules.permissions
-        allow = given.allow if self.probe is None else given.allow & {"subprocess"}
+        allow = given.allow
+        if self.probe is not None:
+            allow &= {SUBPROCESS}
         return base.with_rules(
             mode=Mode.FORK,
             edits=self.edits,
@@ -87,6 +98,8 @@ class Job:
 
 @dataclass
 class Outcome:
+    """What came of one trial."""
+
     run: str | None = None
     # None when it could not be judged, and then `problem` says why.
     passed: bool | None = None
@@ -101,10 +114,14 @@ class Outcome:
 
 
 @dataclass
-class _Report:
+class TrialReport:
+    """What a worker sends back from one trial."""
+
     events: list[Event]
-    cut: bool
+    # The budget ran out during it.
+    over_budget: bool
     exact: bool
+    # Why it says nothing about the repair, such as a provider that failed.
     broken: str | None
     divergence: Divergence | None
 
@@ -116,14 +133,15 @@ class Errand:
     prepared: PreparedRerun
     executor: Executor
     job: Job
+    # It only follows the recording, so a divergence is its result and does not break it.
     served: bool = False
 
-    def __call__(self, budget: Meter) -> _Report:
+    def __call__(self, budget: Meter) -> TrialReport:
         return run_trial_here(self.prepared, self.executor, self.job, budget, served=self.served)
 
 
 # Makes other workers than this machine's, from the re-run, the budget, the number of jobs and a list for notes.
-Hire = Callable[[PreparedRerun, Budget, int | None, list[str]], Workers]
+WorkerFactory = Callable[[PreparedRerun, Budget, int | None, list[str]], Workers]
 
 
 @dataclass(frozen=True)
@@ -135,180 +153,223 @@ class Progress:
 
 
 class Trials:
-    """The n-th trial of a job is run once, however often it is asked for, so a search can be repeated for free."""
+    """Runs the n-th trial of a job once, however often it is asked for, so that a search can be repeated for free."""
 
     def __init__(
         self,
         prepared: PreparedRerun,
         executor: Executor,
         budget: Budget,
-        ledger: Ledger,
+        checkpoint: Checkpoint,
         jobs: int | None,
-        watch: Callable[[Progress], None],
-        hire: Hire | None = None,
+        on_progress: Callable[[Progress], None],
+        make_workers: WorkerFactory | None = None,
     ) -> None:
         self.recording = prepared.recording
         self.project = prepared.project
         self.executor = executor
         self.budget = budget
-        self.ledger = ledger
+        self.checkpoint = checkpoint
         self.count = 0
         self.doing = ""
         self.rests_on = prepared.rests_on
         self.notes = [RESTS_ON[self.rests_on]] if self.rests_on else []
         self._prepared = prepared
-        self._watch = watch
-        self._gists = [gist(step) for step in self.recording.steps]
+        self._on_progress = on_progress
+        self._recorded_steps = [normalize_step(step) for step in self.recording.steps]
         self._unstored: list[Trace] = []
         self._probes: dict[str, Trace] = {}
-        self._broken = 0
+        self._broken_in_a_row = 0
         self._check_complained = False
-        self._patience = max(900.0, 20 * (self.recording.seconds or 0))
+        self._timeout = max(900.0, 20 * (self.recording.seconds or 0))
         self._workers: Workers
-        if hire:
-            self._workers = hire(prepared, budget, jobs, self.notes)
+        if make_workers:
+            self._workers = make_workers(prepared, budget, jobs, self.notes)
+        elif hasattr(os, "fork"):
+            self._workers = Forked(budget, jobs or _DEFAULT_JOBS)
         else:
-            self._workers = (
-                Forked(budget, jobs or 4) if hasattr(os, "fork") else self._inline("this system has no fork")
-            )
+            self._work_inline("this system has no fork")
 
-    def _inline(self, why: str) -> Inline:
+    def _work_inline(self, why: str) -> None:
         self.notes.append(f"Trials ran one at a time in one process, and shared the agent's global state: {why}.")
-        return Inline(self.budget)
+        self._workers = Inline(self.budget)
 
     def close(self) -> None:
         self._workers.close()
-        self._store()
+        self._store_traces()
 
-    def recheck(self, up_to: Step | None) -> Trace:
-        """Follow the recording up to a step, or else to its verdict. Raises `Divergence` if today's code cannot."""
-        last = up_to or max(self.recording.steps, key=lambda step: (not step.parent, step.number))
-        work = Errand(
-            self._prepared,
-            self.executor,
-            Job((Edit(last, "keep"),), probe=0 if up_to else None, resample=False),
-            served=True,
-        )
-        waited = self.recording.seconds or 0.0
-        report = self._alone(
-            work, 10 + 3 * waited if isinstance(self._workers, Forked) and _has_own_threads() else self._patience
-        )
+    def follow_recording(self, up_to: Step | None = None) -> Trace:
+        """Replay on a worker up to a step, or else to the verdict. Raises `Divergence` if today's code cannot."""
+        if up_to:
+            job = Job((Edit(up_to, "keep"),), probe=0, resample=False)
+        else:
+            last = max(self.recording.steps, key=lambda step: (not step.parent, step.number))
+            job = Job((Edit(last, "keep"),), resample=False)
+        task = Errand(self._prepared, self.executor, job, served=True)
+        timeout = self._timeout
+        if isinstance(self._workers, Forked) and _has_user_threads():
+            timeout = 10 + 3 * (self.recording.seconds or 0.0)
+        report = self._run_alone(task, timeout)
         if isinstance(report, Lost) and isinstance(self._workers, Forked):
-            self._workers = self._inline(f"the agent does not work in a forked process ({report.why})")
-            report = self._alone(work, self._patience)
+            self._work_inline(f"the agent does not work in a forked process ({report.why})")
+            report = self._run_alone(task, self._timeout)
         if isinstance(report, Lost):
             raise UsageError(f"The run could not be followed on a worker: {report.why}.")
         if report.divergence:
             raise report.divergence
-        return _trace(report, self.recording)
+        return _trace_of(report, self.recording)
 
-    def _alone(self, work: Callable[[Meter], _Report], patience: float) -> Any:
-        self._workers.start(None, work, patience)
+    def _run_alone(self, task: Errand, timeout: float) -> Any:
+        self._workers.start(None, task, timeout)
         while not (done := self._workers.finished()):
-            self.tell()
+            self.report_progress()
         return done[0][1]
 
-    def first(self, job: Job, count: int) -> list[Outcome]:
+    def outcomes(self, job: Job, count: int) -> list[Outcome]:
+        """Return the outcomes of the job's first `count` trials, and run those that have not been run."""
         self.run([(job, index) for index in range(count)])
         return self.known(job)[:count]
 
     def known(self, job: Job) -> list[Outcome]:
-        """In the order they were started, up to the first that is missing: quick trials must not jump the queue."""
+        """Return the outcomes in the order they were started, up to a missing one, so that quick ones gain nothing."""
         found: list[Outcome] = []
-        while (entry := self.ledger.get(f"{job.key} {len(found)}")) is not None:
+        while (entry := self.checkpoint.get(_entry_name(job, len(found)))) is not None:
             found.append(Outcome(**entry))
         return found
+
+    def known_pairs(self, job: Job, control: Job) -> list[tuple[Outcome, Outcome]]:
+        return list(zip(self.known(job), self.known(control), strict=False))
 
     def trace(self, outcome: Outcome) -> Trace:
         return self.load(outcome.run or "")
 
+    def steps_of(self, outcome: Outcome) -> list[Step]:
+        """Return the trial's steps. One that broke has none."""
+        if outcome.run is None:
+            return []
+        return list(self.load(outcome.run).steps)
+
     def load(self, run: str) -> Trace:
-        recent = next((trace for trace in self._unstored if trace.id == run), None)
-        return self._probes.get(run) or recent or self.project.store.load(run)
+        if run in self._probes:
+            return self._probes[run]
+        for trace in self._unstored:
+            if trace.id == run:
+                return trace
+        return self.project.store.load(run)
 
     def run(self, wanted: Sequence[tuple[Job, int]]) -> None:
-        """Raises `Stopped` if they cannot all be had. Those that were are kept."""
-        waiting = deque((job, index, 1) for job, index in wanted if self.ledger.get(f"{job.key} {index}") is None)
-        running, stopped = 0, None
+        """Run each job's trial with the given index. Raises `TrialsStopped` if some cannot be run."""
+        waiting = deque(
+            (job, index, 1) for job, index in wanted if self.checkpoint.get(_entry_name(job, index)) is None
+        )
+        running = 0
+        stopped = None
         while running or (waiting and not stopped):
             while waiting and not stopped and running < self._workers.size:
-                ticket = waiting.popleft()
-                self._workers.start(ticket, Errand(self._prepared, self.executor, ticket[0]), self._patience)
+                job, index, attempt = waiting.popleft()
+                self._workers.start((job, index, attempt), Errand(self._prepared, self.executor, job), self._timeout)
                 running += 1
             for (job, index, attempt), report in self._workers.finished():
                 running -= 1
                 broken = report.why if isinstance(report, Lost) else report.broken
-                self._broken = self._broken + 1 if broken else 0
-                if not isinstance(report, Lost) and report.cut:
+                self._broken_in_a_row = self._broken_in_a_row + 1 if broken else 0
+                if not isinstance(report, Lost) and report.over_budget:
                     stopped = self.budget.exhausted
-                elif self._broken >= _BROKEN_IN_A_ROW:
-                    stopped = f"{self._broken} trials in a row broke: {broken}"
-                elif broken and attempt < _ATTEMPTS:
+                elif self._broken_in_a_row >= _BROKEN_IN_A_ROW:
+                    stopped = f"{self._broken_in_a_row} trials in a row broke: {broken}"
+                elif not broken:
+                    self._keep(job, index, self._read_report(job, report))
+                elif attempt < _ATTEMPTS:
                     waiting.append((job, index, attempt + 1))
                 else:
-                    outcome = Outcome(problem=broken) if broken else self._outcome(job, report)
-                    self.ledger.put(f"{job.key} {index}", dataclasses.asdict(outcome))
-                    self.count += job.probe is None
-            self.tell()
-        if len(self._unstored) >= 20:
-            self._store()
+                    self._keep(job, index, Outcome(problem=broken))
+            self.report_progress()
+        if len(self._unstored) >= _STORED_TOGETHER:
+            self._store_traces()
         if stopped:
-            raise Stopped(stopped)
+            raise TrialsStopped(stopped)
 
-    def tell(self) -> None:
-        self._watch(Progress(self.doing, self.count, self.budget.calls, self.budget.cost))
+    def report_progress(self) -> None:
+        self._on_progress(Progress(self.doing, self.count, self.budget.calls, self.budget.cost))
 
-    def _store(self) -> None:
+    def _keep(self, job: Job, index: int, outcome: Outcome) -> None:
+        self.checkpoint.put(_entry_name(job, index), dataclasses.asdict(outcome))
+        if job.probe is None:
+            self.count += 1
+
+    def _store_traces(self) -> None:
         if self._unstored:
             self.project.store.add(self._unstored)
             self._unstored = []
 
-    def _outcome(self, job: Job, report: _Report) -> Outcome:
-        trace = _trace(report, job.recording or self.recording)
+    def _read_report(self, job: Job, report: TrialReport) -> Outcome:
+        trace = _trace_of(report, job.recording or self.recording)
         trace.store = self.project.store.folder
         self._unstored.append(trace)
         if job.probe is not None:
             self._probes[trace.id] = trace
-        self.notes += [note for note in trace.notes if self.rests_on and note not in self.notes][
-            : max(0, 6 - len(self.notes))
-        ]
-        about_check = [note for note in trace.events_of(Note) if note.kind]
-        for note in about_check:
-            if note.kind == NoteKind.CHECK_COMPLAINED and not self._check_complained:
-                self._check_complained = True
-                self.notes.append(note.text)
+        self._take_notes(trace)
         held = next((step.name for step in trace.steps if step.status == "held"), None)
         problem = None
         if trace.passed is None:
-            problem = next(
-                (note.text for note in about_check if note.kind == NoteKind.CHECK_RAISED), f"it ended as {trace.status}"
-            )
-            if report.divergence:
-                problem = report.divergence.reason
-            elif held:
-                problem = (
-                    f"`{held}` was held. Stub it (--stub {held}=JSON), or give a check that looks at the attempted "
-                    "call in trace.steps"
-                )
-        start = job.edits[0].step.number - 1 if job.edits else 0
-        pairs = zip(trace.steps[start:], self._gists[start:], strict=False)
+            problem = _why_unjudged(trace, report.divergence, held).rstrip(".")
         return Outcome(
             run=trace.id,
             passed=trace.passed,
-            problem=problem and problem.rstrip("."),
+            problem=problem,
             live_model_calls=trace.live_model_calls,
             exact=report.exact,
             held=held,
             simulated=sorted({step.name for step in trace.steps if step.altered == "simulated"}),
             executed=sorted({step.name for step in trace.steps if step.executed and step.kind != "model"}),
-            departs=next((step.number for step, recorded in pairs if gist(step) != recorded), None),
+            departs=self._first_departure(job, trace),
         )
+
+    def _take_notes(self, trial: Trace) -> None:
+        if self.rests_on:
+            add_notes(self.notes, trial.notes)
+        for note in trial.events_of(Note):
+            if note.kind == NoteKind.CHECK_COMPLAINED and not self._check_complained:
+                self._check_complained = True
+                self.notes.append(note.text)
+
+    def _first_departure(self, job: Job, trial: Trace) -> int | None:
+        start = job.edits[0].step.number - 1 if job.edits else 0
+        for step, recorded in zip(trial.steps[start:], self._recorded_steps[start:], strict=False):
+            if normalize_step(step) != recorded:
+                return step.number
+        return None
+
+
+def add_notes(notes: list[str], more: Iterable[str]) -> None:
+    """Add the notes that are new, as long as there is room for them."""
+    for note in more:
+        if note not in notes and len(notes) < MAX_NOTES:
+            notes.append(note)
+
+
+def _entry_name(job: Job, index: int) -> str:
+    return f"{job.key} {index}"
+
+
+def _why_unjudged(trial: Trace, divergence: Divergence | None, held: str | None) -> str:
+    if divergence:
+        return divergence.reason
+    if held:
+        return (
+            f"`{held}` was held. Stub it (--stub {held}=JSON), or give a check that looks at the attempted call in "
+            "trace.steps"
+        )
+    for note in trial.events_of(Note):
+        if note.kind == NoteKind.CHECK_RAISED:
+            return note.text
+    return f"it ended as {trial.status}"
 
 
 def run_trial_here(
     prepared: PreparedRerun, executor: Executor, job: Job, budget: Meter, *, served: bool = False
-) -> _Report:
-    """This runs in the worker."""
+) -> TrialReport:
+    """Run one trial in this process, which is a worker."""
     meter = Allowance(budget, job.probe)
     target = executor.target if job.probe is None else executor.target.unjudged()
     executor = dataclasses.replace(executor, target=target, meter=meter)
@@ -324,19 +385,20 @@ def run_trial_here(
         broken = str(trace.divergence).partition("\n")[0].rstrip(".")
     exact = not (trace.left_to_chance or meter.calls)
     # The whole workspace is in one event, and whoever gets the report has it already.
-    return _Report(_with_first_files(trace.events, {}), meter.cut, exact, broken, trace.divergence)
+    return TrialReport(_with_first_files(trace.events, {}), meter.cut, exact, broken, trace.divergence)
 
 
-def _trace(report: _Report, recording: Trace) -> Trace:
+def _trace_of(report: TrialReport, recording: Trace) -> Trace:
     files = recording.events_of(FilesChanged)
     return Trace.of(_with_first_files(report.events, files[0].refs if files else {}))
 
 
 def _with_first_files(events: list[Event], refs: dict[str, Any]) -> list[Event]:
+    """Return the events with `refs` as the files that the workspace started with."""
     return [event.replace(refs=refs) if isinstance(event, FilesChanged) and event.root else event for event in events]
 
 
-def _has_own_threads() -> bool:
-    """Whether threads of the user's are alive, which a forked worker would lack and might wait for."""
-    works = [getattr(thread, "_target", None) or thread.run for thread in threading.enumerate()]
-    return any(is_users(getattr(work, "__globals__", {"__name__": "threading"})) for work in works)
+def _has_user_threads() -> bool:
+    """Say whether threads of the user's are alive, which a forked worker would lack and might wait for."""
+    functions = [getattr(thread, "_target", None) or thread.run for thread in threading.enumerate()]
+    return any(is_users(getattr(function, "__globals__", {"__name__": "threading"})) for function in functions)

@@ -13,7 +13,8 @@ from blackbox.config.models import load_catalog
 from blackbox.config.settings import load_settings
 from blackbox.engine import effects
 from blackbox.engine.budget import Budget
-from blackbox.regression.checking import carry_on, replay_pins
+from blackbox.regression.checking import replay_pins
+from blackbox.regression.live import carry_on
 from blackbox.regression.pins import Pin
 from blackbox.regression.reports import details
 from blackbox.regression.suite import project_root
@@ -37,19 +38,21 @@ def test_{name}_stays_fixed():
 
 
 def write_test(trace: Trace, given: str | None, agent: str | None) -> list[Path]:
-    """The files that were written."""
+    """Write a test for a run with a proven cause, and its pins. Return the files that were written."""
     repairs = proven_repairs(trace)
     if not repairs:
         raise UsageError(f"Run {trace.id} has no proven cause. Find one first: blackbox diagnose {trace.id}")
     if trace.imported and not agent:
         raise UsageError(f"Run {trace.id} is an import, which names no code to test. Give --agent module:function.")
-    name, root = f"{re.sub(r'[^a-z0-9]+', '_', trace.name.lower()).strip('_')[:40]}_{trace.id[:8]}", project_root()
+    root = project_root()
+    agent_name = re.sub(r"[^a-z0-9]+", "_", trace.name.lower()).strip("_")[:40]
+    name = f"{agent_name}_{trace.id[:8]}"
     path = Path(given).resolve() if given else root / "tests" / f"test_{name}.py"
     failure = Path("failures", f"{name}.json")
     effects.correct(trace, load_settings())
     steps = [trace.step(repair["step"]) for repair in repairs]
     tools = sorted({step.name for step in steps if step.kind == "tool" and step.effect == "read"})
-    cause = "; ".join(f"step {s.number}, {s.label}, gave {brief(s.plain_output, 200)}" for s in steps)
+    cause = "; ".join(f"step {step.number}, {step.label}, gave {brief(step.plain_output, 200)}" for step in steps)
     text = _TEST.format(cause=cause, name=name, failure=failure.as_posix(), tools=tools)
     if path.exists() and (path.is_dir() or path.read_bytes() != text.encode()):
         raise UsageError(f"{path} is there already. Name another file with -o.")
@@ -60,14 +63,14 @@ def write_test(trace: Trace, given: str | None, agent: str | None) -> list[Path]
         step.name in tools and repair["kind"] in ("output", "rerun")
         for step, repair in zip(steps, repairs, strict=True)
     ):
-        pins.append(Pin(_fixed(pins[0].path), repaired, root, (1, 1), agent))
+        pins.append(Pin(_path_of_fixed_run(pins[0].path), repaired, root, (1, 1), agent))
     for pin in pins:
         pin.write()
     path.write_bytes(text.encode())
     return [path, *(pin.path for pin in pins)]
 
 
-def _fixed(failure: Path) -> Path:
+def _path_of_fixed_run(failure: Path) -> Path:
     return failure.with_suffix(".fixed.json")
 
 
@@ -78,8 +81,9 @@ def assert_fixed(failure: str | os.PathLike[str], *, tools: Iterable[str] = ()) 
     keep a passing run beside the failure for next time.
     """
     __tracebackhide__ = True
-    failed, force = Pin.read(Path(failure)), frozenset(tools)
-    fixed = _fixed(failed.path)
+    failed = Pin.read(Path(failure))
+    force = frozenset(tools)
+    fixed = _path_of_fixed_run(failed.path)
     if fixed.exists():
         (result,) = replay_pins([Pin.read(fixed)], {}, force=force)
         if result.status == "same":
@@ -94,5 +98,7 @@ def assert_fixed(failure: str | os.PathLike[str], *, tools: Iterable[str] = ()) 
         if result.status == "fixed" and result.successor and result.live:
             Pin(fixed, result.successor, failed.project, result.live, failed.agent).write()
             return
-    advice = "\nRun this test where it has its key, and commit what it records." * (result.status == "changed")
-    raise AssertionError(f"The agent has changed, and no passing run is on record for it.\n{details(result)}{advice}")
+    message = f"The agent has changed, and no passing run is on record for it.\n{details(result)}"
+    if result.status == "changed":
+        message += "\nRun this test where it has its key, and commit what it records."
+    raise AssertionError(message)

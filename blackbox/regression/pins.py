@@ -21,11 +21,13 @@ from blackbox.trace.run import Trace
 
 VERSION = 1
 MARK = "blackbox_pin"
-_PASSING_HEADERS = re.compile(
+# Headers and fields that differ in every recording, and would only make a diff longer.
+_VOLATILE_HEADERS = re.compile(
     r"date|server|via|age|cf-.*|.*request-id|.*ratelimit.*|.*processing-ms|openai-.*|anthropic-org.*|.*-time"
 )
-_PASSING_FIELDS = ("id", "started_at", "traceback", "parent", "forked_at", "trial", "export", "waited")
-_COMMON = ("/usr", "/usr/local")
+_VOLATILE_FIELDS = ("id", "started_at", "traceback", "parent", "forked_at", "trial", "export", "waited")
+# Too common in text to be replaced as a folder of this machine.
+_COMMON_FOLDERS = ("/usr", "/usr/local")
 _STYLES: dict[str, dict[str, Any]] = {"compact": {"separators": (",", ":")}, "spaced": {}, "indented": {"indent": 2}}
 
 
@@ -42,21 +44,21 @@ class Pin:
     # Other folders that differ from one machine or run to the next, by name.
     places: dict[str, str] = field(default_factory=dict)
 
-    def _places(self) -> dict[str, str]:
-        """The longest first, since one may lie inside another."""
+    def _paths_by_token(self) -> dict[str, str]:
+        """Return this machine's folders as they look in JSON, the longest first, since one may lie inside another."""
         named = {"home": os.path.expanduser("~"), "python": sys.prefix} | self.places | {"project": str(self.project)}
         ordered = sorted(named.items(), key=lambda entry: len(entry[1]))[::-1]
         return {f"<blackbox:{name}>": json.dumps(path, ensure_ascii=False)[1:-1] for name, path in ordered}
 
     def write(self) -> bool:
-        """Whether the file changed."""
+        """Write the pin, and say whether the file changed."""
         trace = self.trace
         head = {MARK: VERSION, "run": trace.id, "name": trace.name, "status": trace.status, "passed": trace.passed}
         head["project"] = Path(os.path.relpath(self.project, self.path.parent)).as_posix()
         head |= {"baseline": {"passed": self.baseline[0], "trials": self.baseline[1]}, "agent": self.agent}
-        text = json.dumps(head | {"events": Redactor().redact(_written(trace, self.project))}, ensure_ascii=False)
-        for token, path in self._places().items():
-            if len(path) > 3 and path not in _COMMON:
+        text = json.dumps(head | {"events": Redactor().redact(_write_events(trace, self.project))}, ensure_ascii=False)
+        for token, path in self._paths_by_token().items():
+            if len(path) > 3 and path not in _COMMON_FOLDERS:
                 text = re.sub(r"(?:(?<![\w.-])|(?<=\\[nrt]))" + re.escape(path) + r"(?![\w.-])", token, text)
         document = json.loads(text)
         text = json.dumps(document | {"checksum": _checksum(document)}, indent=1, ensure_ascii=False) + "\n"
@@ -90,51 +92,87 @@ class Pin:
             raise damaged("its content does not match its checksum")
         pin = cls(path, Trace(), (path.parent / document["project"]).resolve(), places=places or {})
         text = json.dumps(document["events"])
-        for token, place in pin._places().items():
+        for token, place in pin._paths_by_token().items():
             text = text.replace(token, place)
-        pin.trace = Trace.of(_read(json.loads(text), document["run"]))
-        pin.trace.passed, pin.trace.status = document["passed"], document["status"]
-        pin.baseline, pin.agent = (document["baseline"]["passed"], document["baseline"]["trials"]), document["agent"]
+        pin.trace = Trace.of(_read_events(json.loads(text), document["run"]))
+        pin.trace.passed = document["passed"]
+        pin.trace.status = document["status"]
+        pin.baseline = (document["baseline"]["passed"], document["baseline"]["trials"])
+        pin.agent = document["agent"]
         return pin
 
 
 def _checksum(document: dict[str, Any]) -> str:
-    """A formatter may change the layout and the order of keys."""
+    """Hash the content alone, since a formatter may change the layout and the order of keys."""
     return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _written(trace: Trace, project: Path) -> list[dict[str, Any]]:
+def _write_events(trace: Trace, project: Path) -> list[dict[str, Any]]:
     # Times decide only races and time-outs. Elsewhere they would make every line of a diff change.
     timed = any((one.lane and not one.parent) or one.late or one.partial or not one.response for one in trace.steps)
-    chains: dict[bytes, int] = {}
-    bodies: dict[bytes, int] = {}
+    writer = _RefWriter(trace, project)
     events = []
-    for event in (event for event in trace.events if not isinstance(event, Ground)):
-        kept = {k: v for k, v in event.to_json().items() if k not in ("refs", "at") and not k.startswith("recorded_")}
-        kept |= {"at": round(event.at, 3)} if timed and event.at is not None else {}
-        if isinstance(event, RunStarted | Finished):
-            kept = {key: value for key, value in kept.items() if key not in _PASSING_FIELDS}
-        refs, number = {}, event.number if isinstance(event, StepStarted) else None
-        for name, content in event.refs.items():
-            if isinstance(content, Chain):
-                after = chains.get(content.parent.key) if content.parent else None
-                added = content.added if after else content.messages()
-                refs[name] = ({"after": after} if after else {}) | {"add": [blob.value for blob in added]}
-                chains.update({content.key: number} if number and name == "messages" else {})
-            elif name == "input" and number and trace.step(number).kind == "model":
-                first = bodies.setdefault(content.hash, number)
-                refs[name] = content.value if first == number else {"as": first}
-            elif name == "origin":
-                refs[name] = _origin(content.value, project)
-            elif name != "change":
-                refs[name] = _opened(content.value) if isinstance(event, StepEnded) else content.value
-        events.append(kept | ({"refs": refs} if refs or isinstance(event, RunStarted) else {}))
+    for event in trace.events:
+        if isinstance(event, Ground):
+            continue
+        fields = _stable_fields(event)
+        if timed and event.at is not None:
+            fields["at"] = round(event.at, 3)
+        refs = writer.refs_of(event)
+        if refs or isinstance(event, RunStarted):
+            fields["refs"] = refs
+        events.append(fields)
     if marks := [note["criteria"] for note in trace.annotations if note["kind"] == "mark" and note.get("criteria")]:
         events[0] |= {"criteria_given": True, "refs": events[0]["refs"] | {"criteria": marks[-1]}}
     return events
 
 
-def _origin(origin: dict[str, Any], project: Path) -> dict[str, Any]:
+def _stable_fields(event: Event) -> dict[str, Any]:
+    left_out = {"refs", "at"}
+    if isinstance(event, RunStarted | Finished):
+        left_out.update(_VOLATILE_FIELDS)
+    return {
+        key: value for key, value in event.to_json().items() if key not in left_out and not key.startswith("recorded_")
+    }
+
+
+class _RefWriter:
+    """Writes out the content that events refer to. What a request repeats points to the step that had it first."""
+
+    def __init__(self, trace: Trace, project: Path) -> None:
+        self._trace = trace
+        self._project = project
+        self._step_of_messages: dict[bytes, int] = {}
+        self._step_of_body: dict[bytes, int] = {}
+
+    def refs_of(self, event: Event) -> dict[str, Any]:
+        number = event.number if isinstance(event, StepStarted) else None
+        refs = {}
+        for name, content in event.refs.items():
+            if isinstance(content, Chain):
+                refs[name] = self._chain(content)
+                if number and name == "messages":
+                    self._step_of_messages[content.key] = number
+            elif name == "input" and number and self._trace.step(number).kind == "model":
+                first = self._step_of_body.setdefault(content.hash, number)
+                refs[name] = content.value if first == number else {"as": first}
+            elif name == "origin":
+                refs[name] = _portable_origin(content.value, self._project)
+            elif name == "change":
+                continue
+            elif isinstance(event, StepEnded):
+                refs[name] = _expand_body(content.value)
+            else:
+                refs[name] = content.value
+        return refs
+
+    def _chain(self, chain: Chain) -> dict[str, Any]:
+        if chain.parent and (after := self._step_of_messages.get(chain.parent.key)):
+            return {"after": after, "add": [blob.value for blob in chain.added]}
+        return {"add": [blob.value for blob in chain.messages()]}
+
+
+def _portable_origin(origin: dict[str, Any], project: Path) -> dict[str, Any]:
     kept = {key: value for key, value in origin.items() if key not in ("python", "process", "store")}
     kept["path"] = [entry for entry in dict.fromkeys(origin["path"]) if Path(entry).is_relative_to(project)]
     if command := origin.get("command"):
@@ -142,12 +180,12 @@ def _origin(origin: dict[str, Any], project: Path) -> dict[str, Any]:
     return kept
 
 
-def _opened(outcome: dict[str, Any]) -> dict[str, Any]:
-    """A response's body as JSON or as lines, where that gives the very same text back."""
+def _expand_body(outcome: dict[str, Any]) -> dict[str, Any]:
+    """Write a response's body out as JSON, where that gives the very same text back, or else as lines."""
     if not isinstance(body := outcome.get("body"), str):
         return outcome
     kept = {key: value for key, value in outcome.items() if key not in ("body", "url")}
-    kept["headers"] = {k: v for k, v in outcome.get("headers", {}).items() if not _PASSING_HEADERS.fullmatch(k)}
+    kept["headers"] = {k: v for k, v in outcome.get("headers", {}).items() if not _VOLATILE_HEADERS.fullmatch(k)}
     try:
         value = loads(body)
     except ValueError:
@@ -158,7 +196,7 @@ def _opened(outcome: dict[str, Any]) -> dict[str, Any]:
     return kept | {"body_lines": body.split("\n")}
 
 
-def _closed(outcome: dict[str, Any]) -> dict[str, Any]:
+def _collapse_body(outcome: dict[str, Any]) -> dict[str, Any]:
     if "body_lines" in outcome:
         outcome["body"] = "\n".join(outcome.pop("body_lines"))
     elif "body_json" in outcome:
@@ -167,18 +205,22 @@ def _closed(outcome: dict[str, Any]) -> dict[str, Any]:
     return outcome
 
 
-def _read(events: list[dict[str, Any]], run: str) -> list[Event]:
+def _read_events(events: list[dict[str, Any]], run: str) -> list[Event]:
     starts: dict[int, dict[str, Any]] = {}
     for event in events:
         refs = event.get("refs", {})
         for name, value in refs.items():
             if is_chain(name):
-                parent = starts[value["after"]]["messages"] if "after" in value else None
+                parent = None
+                if "after" in value:
+                    parent = starts[value["after"]]["messages"]
                 refs[name] = Chain(parent, list(map(Blob.of, value["add"])))
             elif name == "input" and event.get("kind") == "model" and "as" in value:
                 refs[name] = starts[value["as"]]["input"]
+            elif event["type"] == "end":
+                refs[name] = Blob.of(_collapse_body(value))
             else:
-                refs[name] = Blob.of(_closed(value) if event["type"] == "end" else value)
+                refs[name] = Blob.of(value)
         event.setdefault("at", 0.0)
         if event["type"] == "start":
             starts[event["number"]] = refs

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
+import re
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
-
-FOLDER = "recordings"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,20 +25,14 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "blackbox: record this test's model and tool calls once, and replay them after")
 
 
-def mode(config: pytest.Config) -> str:
-    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-    return str(config.getoption("--blackbox") or ("replay" if in_ci else "once"))
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, Any]:
-    """A module may build its client on import, and an SDK insists on a key."""
-    folder = collector.path.parent / FOLDER / collector.path.stem if isinstance(collector, pytest.Module) else None
-    if folder is None or not folder.is_dir():
+    """Import a module with stand-in keys: it may build its client on import, and an SDK insists on a key."""
+    if not isinstance(collector, pytest.Module) or not _recordings_of(collector.path).is_dir():
         return (yield)
     from blackbox.regression import pytest_marker
 
-    with pytest_marker.stand_ins(next(iter(sorted(folder.glob("*.json"))), None)):
+    with pytest_marker.stand_in_keys(min(_recordings_of(collector.path).glob("*.json"), default=None)):
         return (yield)
 
 
@@ -47,7 +42,7 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, Any]:
         return (yield)
     from blackbox.regression import pytest_marker
 
-    with pytest_marker.stand_ins(pytest_marker.recording_of(item)):
+    with pytest_marker.stand_in_keys(_recording_of(item)):
         return (yield)
 
 
@@ -57,10 +52,32 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
         return (yield)
     from blackbox.regression import pytest_marker
 
-    test, item.obj = item.obj, pytest_marker.wrapped(item, mode(item.config))
+    test = item.obj
+    item.obj = pytest_marker.wrap_test(item, _recording_of(item), _mode(item.config))
     if hasattr(item.instance, "asyncSetUp"):  # unittest looks an async test up on its own
         setattr(item.instance, item.name, item.obj)
     try:
         return (yield)
     finally:
         item.obj = test
+
+
+def _mode(config: pytest.Config) -> str:
+    if given := config.getoption("--blackbox"):
+        return str(given)
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+    return "replay" if in_ci else "once"
+
+
+def _recordings_of(module: Path) -> Path:
+    return module.parent / "recordings" / module.stem
+
+
+def _recording_of(item: pytest.Item) -> Path:
+    name = item.nodeid.partition("::")[2].replace("::", ".")
+    if item.get_closest_marker("xdist_group") and "@" in name:
+        name = name.rpartition("@")[0]
+    file_name = re.sub(r"[^a-zA-Z0-9_.-]+", "_", name)[:80]
+    if file_name != name:  # two names may have become one
+        file_name += "-" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+    return _recordings_of(item.path) / f"{file_name}.json"

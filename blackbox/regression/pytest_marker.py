@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import inspect
 import os
-import re
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,7 +19,6 @@ from blackbox.engine.rules import Mode, Rules
 from blackbox.engine.session import Session
 from blackbox.regression.checking import Checked, changed_tools
 from blackbox.regression.pins import Pin
-from blackbox.regression.plugin import FOLDER
 from blackbox.regression.reports import details
 from blackbox.runner import sessions
 from blackbox.runner.call_agent import acall_agent, call_agent
@@ -38,21 +35,14 @@ _AGAIN = "To record it again: pytest --blackbox=record"
 _REPLAY = RerunSpec(Rules(Mode.REPLAY, verify=True))
 
 
-def recording_of(item: pytest.Item) -> Path:
-    name = item.nodeid.partition("::")[2].replace("::", ".")
-    name = name.rpartition("@")[0] if item.get_closest_marker("xdist_group") and "@" in name else name
-    plain = re.sub(r"[^a-zA-Z0-9_.-]+", "_", name)[:80]
-    apart = "" if plain == name else f"-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
-    return item.path.parent / FOLDER / item.path.stem / f"{plain}{apart}.json"
-
-
 @contextlib.contextmanager
-def stand_ins(path: Path | None) -> Iterator[None]:
-    """Meanwhile, the keys and addresses that a recording had and the environment lacks have stand-ins."""
+def stand_in_keys(path: Path | None) -> Iterator[None]:
+    """Set stand-ins, within the block, for the keys and addresses that a recording had and the environment lacks."""
     added = {}
     with contextlib.suppress(UsageError):  # the test itself reports it
         if path and path.exists():
-            trace, dotenv = Pin.read(path).trace, Project.for_recording().dotenv
+            trace = Pin.read(path).trace
+            dotenv = Project.for_recording().dotenv
             origin = trace.header("origin")
             names = {*origin["endpoints"], *origin["keys"]} - os.environ.keys()
             added = {name: stand_in(trace, name, dotenv) or "" for name in names}
@@ -60,25 +50,26 @@ def stand_ins(path: Path | None) -> Iterator[None]:
     try:
         yield
     finally:
-        for name in (name for name, value in added.items() if os.environ.get(name) == value):
-            del os.environ[name]
+        for name, value in added.items():
+            if os.environ.get(name) == value:
+                del os.environ[name]
 
 
 class _MarkedTest:
     """One call of a marked test. It replays its pin if it has one, and is recorded otherwise."""
 
-    def __init__(self, item: pytest.Function, mode: str, test: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    def __init__(self, item: pytest.Function, path: Path, mode: str, target: Target) -> None:
         self._item = item
-        self._path = recording_of(item)
+        self._path = path
         temporary = item.funcargs.get("tmp_path")
         self._places = {"tmp_path": str(temporary)} if temporary else {}
-        self.target = Target(test, args, kwargs, copies_arguments=False)
+        self.target = target
         self.replays = mode != "record" and self._path.exists()
         if mode == "replay" and not self.replays:
             pytest.fail(
                 f"This test has no recording at {self._path}. Run it where it has its key, and commit that.", False
             )
-        patches.for_recording(test)
+        patches.for_recording(target.agent)
         patches.instruments()
 
     def read_pin(self) -> tuple[Pin, Executor]:
@@ -115,13 +106,13 @@ def _judge_replay(pin: Pin, replayed: Trace) -> None:
         warnings.warn(f"{why}. {_AGAIN}", stacklevel=1)
 
 
-def wrapped(item: pytest.Function, mode: str) -> Callable[..., Any]:
-    """Return the test's function, made to record or replay itself."""
+def wrap_test(item: pytest.Function, path: Path, mode: str) -> Callable[..., Any]:
+    """Return the test's function, made to record itself to `path` or to replay from there."""
     test = item.obj
 
     def plain(*args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
-        marked = _MarkedTest(item, mode, test, args, kwargs)
+        marked = _MarkedTest(item, path, mode, Target(test, args, kwargs, copies_arguments=False))
         if marked.replays:
             pin, executor = marked.read_pin()
             _judge_replay(pin, rerun(pin.trace, _REPLAY, executor))
@@ -131,7 +122,7 @@ def wrapped(item: pytest.Function, mode: str) -> Callable[..., Any]:
 
     async def awaited(*args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
-        marked = _MarkedTest(item, mode, test, args, kwargs)
+        marked = _MarkedTest(item, path, mode, Target(test, args, kwargs, copies_arguments=False))
         if marked.replays:
             pin, executor = marked.read_pin()
             _judge_replay(pin, await arerun(pin.trace, _REPLAY, executor))

@@ -17,27 +17,35 @@ from blackbox.trace.run import Trace
 
 
 def recheck(gate: Gate, claim: Claim, made: dict[str, Trace]) -> dict[str, Any]:
-    """`made` has the new run for each old one, so claims that share a run share its recheck."""
+    """Run the claim's latest evidence again, and return its value before and now.
+
+    `made` has the new run for each old one, so that claims which share a run share its recheck.
+    """
     if not claim.evidence:
         raise UsageError(f"Claim {claim.id} cites no run, so there is nothing to run again.")
-    earlier = claim.evidence[-1]
-    told = {"id": claim.id, "before": earlier["value"]}
+    evidence = claim.evidence[-1]
+    run = evidence["run"]
     if claim.kind == "proof":
-        change, *more = earlier["changes"]
-        if more or change["kind"] not in ("output", "args", "messages", "model", "rerun"):
-            verdict = (proof := functions.diagnose(earlier["run"]).proof) and proof.verdict
-        else:
-            verdict = functions.prove(
-                earlier["run"], change["step"], Change(change["kind"], values.read(change["value"]))
-            ).verdict
-        return told | {"same": verdict == "proven", "value": verdict, "run": earlier["run"]}
-    if earlier["run"] not in made:
-        made[earlier["run"]] = _again(gate.store.load(earlier["run"]))
-    same, value = gate.rechecked(claim, made[earlier["run"]])
-    return told | {"same": same, "value": value, "run": made[earlier["run"]].id}
+        value = _prove_again(run, evidence["changes"])
+        same = value == "proven"
+    else:
+        if run not in made:
+            made[run] = _run_again(gate.store.load(run))
+        same, value = gate.rechecked(claim, made[run])
+        run = made[run].id
+    return {"id": claim.id, "before": evidence["value"], "same": same, "value": value, "run": run}
 
 
-def _again(trace: Trace) -> Trace:
+def _prove_again(run: str, changes: list[dict[str, Any]]) -> str | None:
+    """Return today's verdict on a proof. One that `prove` cannot express is searched for again."""
+    change = changes[0]
+    if len(changes) == 1 and change["kind"] in ("output", "args", "messages", "model", "rerun"):
+        return functions.prove(run, change["step"], Change(change["kind"], values.read(change["value"]))).verdict
+    proof = functions.diagnose(run).proof
+    return proof.verdict if proof else None
+
+
+def _run_again(trace: Trace) -> Trace:
     if "command" in (trace.header("origin") or {}) and not any(step.writes for step in trace.steps):
         # An experiment is run for real, so that it writes its result files. A write that it has gained is held.
         spec = RerunSpec(Rules(Mode.RECHECK), sandbox=False)

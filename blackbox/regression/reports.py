@@ -10,19 +10,22 @@ from blackbox.trace.text import printable
 
 
 def details(result: Checked) -> str:
+    """Return what differed for one pin, as lines of plain text."""
     lines = []
     if result.live:
         baseline = f"{result.pin.baseline[0]} of {result.pin.baseline[1]}"
         lines.append(
             f"Carried on live, it passed {result.live[0]} of {result.live[1]} times; its baseline is {baseline}."
         )
+    reason = result.reason
     if found := result.divergence:
+        reason = reason.removeprefix(found.reason)
         lines.append(f"Step {found.step}: {found.reason}")
         for difference in found.differences:
             pinned, now = difference.excerpts()
             lines += [f"  {difference.field}", f"    pinned: {pinned}", f"    now:    {now}"]
-    if more := result.reason.removeprefix(found.reason if found else "").strip():
-        lines.append(more)
+    if reason.strip():
+        lines.append(reason.strip())
     lines += [f"`{name}` has changed, so it was executed." for name in result.checked]
     return printable("\n".join([*lines, *(f"{why}." for why in result.unchecked)]))
 
@@ -35,10 +38,11 @@ def junit(results: list[Checked]) -> str:
     for result in results:
         names = {"classname": _for_xml(result.pin.trace.name), "name": _for_xml(result.pin.path.stem)}
         case = ElementTree.SubElement(suite, "testcase", names, time=f"{result.seconds:.3f}")
-        failed = {"message": result.status, "type": result.status} if result.status in FINDINGS else {}
-        ElementTree.SubElement(case, "failure" if failed else "system-out", failed).text = _for_xml(
-            details(result) or result.status
-        )
+        if result.status in FINDINGS:
+            body = ElementTree.SubElement(case, "failure", message=result.status, type=result.status)
+        else:
+            body = ElementTree.SubElement(case, "system-out")
+        body.text = _for_xml(details(result) or result.status)
     suites = ElementTree.Element("testsuites")
     suites.append(suite)
     return ElementTree.tostring(suites, "unicode", xml_declaration=False) + "\n"
@@ -67,7 +71,7 @@ def markdown(results: list[Checked]) -> str:
 
 
 def _inline(text: str) -> str:
-    """Character references are never markup, a link or a mention."""
+    """Escape text for Markdown with character references, which are never markup, a link or a mention."""
     return re.sub(
         r"[^\w ,-]|(?<!\w)_|_(?!\w)", lambda match: f"&#{ord(match.group())};", " ".join(printable(text).split())
     )
