@@ -64,19 +64,30 @@ def agent(
         patches.for_recording(function)
         target = Target(wrapper, args, kwargs, criteria, guardian)
         if scope := active():
-            starting.adopt(scope, target)
+            starting.adopt_guardian(scope, target)
             return script_run(scope, target)
-        return starting.start(target, name, keep=False, restartable=shape in (_plain, _coroutine))
+        return starting.start(target, name, keep=False, restartable=wrap in (_wrap_function, _wrap_coroutine))
 
-    kinds = (inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isgeneratorfunction)
-    shapes = zip(kinds, (_coroutine, _async_generator, _generator), strict=True)
-    shape = next((shape for fits, shape in shapes if fits(function)), _plain)
-    wrapper: Any = functools.wraps(function)(shape(function, begin, criteria))
-    wrapper.blackbox_criteria, wrapper.blackbox_name, wrapper.blackbox_guardian = criteria, name, guardian
+    wrap = _choose_wrapper(function)
+    wrapper: Any = functools.wraps(function)(wrap(function, begin, criteria))
+    wrapper.blackbox_criteria = criteria
+    wrapper.blackbox_name = name
+    wrapper.blackbox_guardian = guardian
     return wrapper
 
 
-def _as_before(earlier: Trace) -> Any:
+def _choose_wrapper(function: Any) -> Callable[[Any, Begin, Criteria], Callable[..., Any]]:
+    if inspect.iscoroutinefunction(function):
+        return _wrap_coroutine
+    if inspect.isasyncgenfunction(function):
+        return _wrap_async_generator
+    if inspect.isgeneratorfunction(function):
+        return _wrap_generator
+    return _wrap_function
+
+
+def _outcome_of_run(earlier: Trace) -> Any:
+    """Return the output of a run that has ended, or raise what it ended with."""
     if earlier.ended_by_guardian or earlier.status == "diverged":
         raise Stopped(earlier.error or "", earlier.id) from None
     if earlier.raised:
@@ -84,72 +95,80 @@ def _as_before(earlier: Trace) -> Any:
     return earlier.output
 
 
-def _plain(function: Any, begin: Begin, criteria: Criteria) -> Callable[..., Any]:
+def _wrap_function(function: Any, begin: Begin, criteria: Criteria) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         session = begin(args, kwargs)
-        if not isinstance(session, Session):
-            return _as_before(session) if session else function(*args, **kwargs)
+        if session is None:
+            return function(*args, **kwargs)
+        if isinstance(session, Trace):
+            return _outcome_of_run(session)
         try:
             with within(session.root):
                 value = function(*args, **kwargs)
         except BaseException as error:
-            if taken := _end(session, criteria, None, error):
-                return _as_before(taken)
+            if overruled := _end(session, criteria, None, error):
+                return _outcome_of_run(overruled)
             raise
         if inspect.iscoroutine(value):  # an async function behind a plain decorator
-            return _awaiting(session, criteria, lambda: value)
-        taken = _end(session, criteria, value, None)
-        return _as_before(taken) if taken else value
+            return _await_in_run(session, criteria, lambda: value)
+        if overruled := _end(session, criteria, value, None):
+            return _outcome_of_run(overruled)
+        return value
 
     return wrapper
 
 
-def _coroutine(function: Any, begin: Begin, criteria: Criteria) -> Callable[..., Any]:
+def _wrap_coroutine(function: Any, begin: Begin, criteria: Criteria) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         session = begin(args, kwargs)
-        if not isinstance(session, Session):
-            return _as_before(session) if session else await function(*args, **kwargs)
-        return await _awaiting(session, criteria, lambda: function(*args, **kwargs))
+        if session is None:
+            return await function(*args, **kwargs)
+        if isinstance(session, Trace):
+            return _outcome_of_run(session)
+        return await _await_in_run(session, criteria, lambda: function(*args, **kwargs))
 
     return wrapper
 
 
-async def _awaiting(session: Session, criteria: Criteria, start: Callable[[], Any]) -> Any:
+async def _await_in_run(session: Session, criteria: Criteria, start: Callable[[], Any]) -> Any:
     value, error = await outcome_of(session, start)
-    if taken := await _aend(session, criteria, value, error):
-        return _as_before(taken)
+    if overruled := await _aend(session, criteria, value, error):
+        return _outcome_of_run(overruled)
     if error:
         raise error
     return value
 
 
-def _generator(function: Any, begin: Begin, criteria: Criteria) -> Callable[..., Any]:
-    """The run lasts as long as the iteration, and its output is the list of what was yielded."""
+def _wrap_generator(function: Any, begin: Begin, criteria: Criteria) -> Callable[..., Any]:
+    """Make the run last as long as the iteration. Its output is the list of what was yielded."""
 
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         session = begin(args, kwargs)
-        if not isinstance(session, Session):
-            return (yield from _as_before(session) or () if session else function(*args, **kwargs))
+        if session is None:
+            return (yield from function(*args, **kwargs))
+        if isinstance(session, Trace):
+            return (yield from _outcome_of_run(session) or ())
         items: list[Any] = []
         try:
             result = yield from relay(function(*args, **kwargs), session.root, items.append)
         except BaseException as error:
-            if taken := _end(session, criteria, None, error):
-                _as_before(taken)
+            if overruled := _end(session, criteria, None, error):
+                _outcome_of_run(overruled)
             raise
-        taken = _end(session, criteria, items, None)
-        return _as_before(taken) if taken else result
+        if overruled := _end(session, criteria, items, None):
+            return _outcome_of_run(overruled)
+        return result
 
     return wrapper
 
 
-def _async_generator(function: Any, begin: Begin, criteria: Criteria) -> Callable[..., Any]:
+def _wrap_async_generator(function: Any, begin: Begin, criteria: Criteria) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         session = begin(args, kwargs)
         recording = session if isinstance(session, Session) else None
         items: list[Any] = []
-        made = _as_before(session) or () if isinstance(session, Trace) else function(*args, **kwargs)
-        source = AsyncRelay(made, recording.root if recording else None, items.append)
+        iterable = (_outcome_of_run(session) or ()) if isinstance(session, Trace) else function(*args, **kwargs)
+        source = AsyncRelay(iterable, recording.root if recording else None, items.append)
         try:
             async for item in source:
                 try:
@@ -157,28 +176,30 @@ def _async_generator(function: Any, begin: Begin, criteria: Criteria) -> Callabl
                 except BaseException as error:
                     await source.interrupt(error)
         except BaseException as error:
-            if recording and (taken := await _aend(recording, criteria, None, error)):
-                _as_before(taken)
+            if recording and (overruled := await _aend(recording, criteria, None, error)):
+                _outcome_of_run(overruled)
             raise
-        if recording and (taken := await _aend(recording, criteria, items, None)):
-            _as_before(taken)
+        if recording and (overruled := await _aend(recording, criteria, items, None)):
+            _outcome_of_run(overruled)
 
     return wrapper
 
 
 def _end(session: Session, criteria: Criteria, value: Any, error: BaseException | None) -> Trace | None:
-    """The run, if the guardian has had a say in how it ends."""
+    """End the run. Return it if the guardian has decided its ending, which then replaces the function's own."""
     close(session, criteria, value, error, None)
-    return _reported(session, starting.ended(session.trace), error)
+    return _report(session, starting.after_rollbacks(session.trace), error)
 
 
 async def _aend(session: Session, criteria: Criteria, value: Any, error: BaseException | None) -> Trace | None:
     await aclose(session, criteria, value, error, None)
-    return _reported(session, await starting.aended(session.trace), error)
+    return _report(session, await starting.aafter_rollbacks(session.trace), error)
 
 
-def _reported(session: Session, trace: Trace, error: BaseException | None) -> Trace | None:
+def _report(session: Session, trace: Trace, error: BaseException | None) -> Trace | None:
     if isinstance(error, GeneratorExit):
         return None
     record.report(trace)
-    return trace if session.halted and not isinstance(error, KeyboardInterrupt) else None
+    if session.halted and not isinstance(error, KeyboardInterrupt):
+        return trace
+    return None

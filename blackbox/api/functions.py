@@ -107,11 +107,11 @@ def run(
     """
     target = _make_target(agent, args, kwargs, Criteria(check, expected), guardian)
     if scope := active():
-        starting.adopt(scope, target)
+        starting.adopt_guardian(scope, target)
         return script_run(scope, target) or inner_run(scope, target, name)
     session = _start(target, name, workspace)
     error = call_agent(session, target)
-    return _finish(session, starting.ended(session.trace), error)
+    return _finish(session, starting.after_rollbacks(session.trace), error)
 
 
 async def arun(
@@ -128,11 +128,11 @@ async def arun(
     """Record the agent as `run` does, from a running event loop. A sync agent gets a thread."""
     target = _make_target(agent, args, kwargs, Criteria(check, expected), guardian)
     if scope := active():
-        starting.adopt(scope, target)
+        starting.adopt_guardian(scope, target)
         return script_run(scope, target) or await ainner_run(scope, target, name)
     session = _start(target, name, workspace)
     error = await acall_agent(session, target)
-    return _finish(session, await starting.aended(session.trace), error)
+    return _finish(session, await starting.aafter_rollbacks(session.trace), error)
 
 
 def resume(

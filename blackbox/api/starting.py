@@ -25,14 +25,13 @@ def start(
     return record.start_recording(target, name, keep=keep, workspace=workspace)
 
 
-def adopt(scope: Scope, target: Target) -> None:
-    """A sub-agent's guardian takes charge of a live run that has none."""
+def adopt_guardian(scope: Scope, target: Target) -> None:
+    """Let a sub-agent's guardian take charge of a live run that has none."""
     session = session_of(scope)
-    if (
-        not target.guardian
-        or session.rerun
-        or (known := session.memo.setdefault("guardians", [])).count(target.guardian)
-    ):
+    if not target.guardian or session.rerun:
+        return
+    known = session.memo.setdefault("guardians", [])
+    if target.guardian in known:
         return
     known.append(target.guardian)
     if session.supervisor:
@@ -44,8 +43,8 @@ def adopt(scope: Scope, target: Target) -> None:
             running.adopt(session, guardian)
 
 
-def ended(trace: Trace) -> Trace:
-    """The run after any rollbacks."""
+def after_rollbacks(trace: Trace) -> Trace:
+    """Carry out the rollbacks that the guardian has ordered, and return the run after them."""
     if trace.restart_at:
         from blackbox.guardian.resuming import restarted
 
@@ -53,7 +52,7 @@ def ended(trace: Trace) -> Trace:
     return trace
 
 
-async def aended(trace: Trace) -> Trace:
+async def aafter_rollbacks(trace: Trace) -> Trace:
     if trace.restart_at:
         from blackbox.guardian.resuming import arestarted
 

@@ -385,7 +385,7 @@ def run_trial_here(
         broken = str(trace.divergence).partition("\n")[0].rstrip(".")
     exact = not (trace.left_to_chance or meter.calls)
     # The whole workspace is in one event, and whoever gets the report has it already.
-    return TrialReport(_with_first_files(trace.events, {}), meter.cut, exact, broken, trace.divergence)
+    return TrialReport(_with_first_files(trace.events, {}), meter.over_budget, exact, broken, trace.divergence)
 
 
 def _trace_of(report: TrialReport, recording: Trace) -> Trace:

@@ -11,10 +11,11 @@ from blackbox.trace.run import Trace
 
 
 class Meter(Protocol):
-    def admit(self, model: str) -> bool: ...
+    def admit(self, model: str) -> bool:
+        """Say whether one more call of this model may be sent, and count it if so."""
 
     def settle(self, cost: float | None) -> None:
-        """An admitted call has ended."""
+        """Count the cost of an admitted call that has ended."""
 
 
 class Budget:
@@ -31,11 +32,12 @@ class Budget:
         self._unpriced = False
         self._reserved: list[float] = []
         models = [step for step in recording.steps if step.kind == "model"]
-        self._largest = Usage(
-            *(max((getattr(s, n) for s in models), default=0) for n in ("input_tokens", "output_tokens"))
-        )
-        for step in () if recording.imported else models:  # an import may be carried on by another model
-            self.require_price(step.name)
+        most_input = max((step.input_tokens for step in models), default=0)
+        most_output = max((step.output_tokens for step in models), default=0)
+        self._largest = Usage(most_input, most_output)
+        if not recording.imported:  # an import may be carried on by another model
+            for step in models:
+                self.require_price(step.name)
 
     @property
     def cost(self) -> float | None:
@@ -60,8 +62,10 @@ class Budget:
                 self.exhausted = f"the limit of ${self.max_cost:g} was reached (--max-cost)"
             else:
                 self._reserved.append(room)
-        self.calls += not self.exhausted
-        return not self.exhausted
+        if self.exhausted:
+            return False
+        self.calls += 1
+        return True
 
     def settle(self, cost: float | None) -> None:
         if self._reserved:
@@ -77,16 +81,18 @@ class Allowance:
     def __init__(self, budget: Meter, calls: int | None) -> None:
         self.calls = 0
         # The budget itself refused, as opposed to the share being used up.
-        self.cut = False
+        self.over_budget = False
         self._budget = budget
         self._limit = calls
 
     def admit(self, model: str) -> bool:
         if self.calls == self._limit:
             return False
-        self.cut |= not self._budget.admit(model)
-        self.calls += not self.cut
-        return not self.cut
+        if self.over_budget or not self._budget.admit(model):
+            self.over_budget = True
+            return False
+        self.calls += 1
+        return True
 
     def settle(self, cost: float | None) -> None:
         self._budget.settle(cost)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import inspect
 import os
 import threading
 import weakref
@@ -17,7 +18,7 @@ from blackbox.engine.scope import within
 T = TypeVar("T")
 
 
-class _Loop:
+class _KeptLoop:
     """A thread's event loop, kept between runs: an async client's connections belong to the loop that made them."""
 
     def __init__(self) -> None:
@@ -42,13 +43,20 @@ def complete(coroutine: Coroutine[Any, Any, T]) -> T:
         if asyncio._get_running_loop():
             return on_thread(lambda: context.run(lambda: complete(coroutine)))
         if getattr(getattr(_local, "loop", None), "process", None) != os.getpid():
-            _local.loop = _Loop()
+            _local.loop = _KeptLoop()
         runner: asyncio.Runner = _local.loop.runner
         try:
             return runner.run(coroutine, context=contextvars.copy_context())
         finally:
             if leftovers := asyncio.all_tasks(runner.get_loop()):
                 runner.run(_cancel(leftovers))
+
+
+def result_of_call(value: Any) -> Any:
+    """Return what a function returned, or run it to its end first if the function was async."""
+    if inspect.iscoroutine(value):
+        return complete(value)
+    return value
 
 
 async def _cancel(tasks: set[asyncio.Task[Any]]) -> None:

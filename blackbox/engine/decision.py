@@ -294,7 +294,7 @@ def _changes_own_state(call: Call, state: ReplayState) -> bool:
 
 
 def _decide_in_resume(call: Call, match: Step | None, state: ReplayState) -> Decision:
-    """A resume is a real run, so writes execute. Whether one that was under way may be made again is asked before."""
+    """Let writes execute, as in any real run. Whether one that was under way may be made again is asked before."""
     if match and not state.unfinished:
         if _changes_own_state(call, state) and match.source != "changed":
             return Execute(Purpose.REBUILD)

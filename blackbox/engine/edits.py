@@ -36,13 +36,13 @@ class Edit:
 
     @classmethod
     def of(cls, step: Step, change: Change) -> Edit:
-        """Refuses a change that does not fit."""
+        """Return the edit that a user's change stands for, or refuse a change that does not fit the step."""
         if not isinstance(change, Change):
             raise UsageError('The change must be a blackbox.Change, such as Change(kind="rerun").')
         change.check(step)
         value = change.value
         if change.kind == "messages":
-            value = [m.model_dump(exclude_unset=True) if hasattr(m, "model_dump") else m for m in value]
+            value = list(map(_as_dict, value))
         tree, opaque = values.snapshot(value)
         if opaque:
             raise UsageError(f"That change holds a {opaque[0]}, which cannot be recorded. Give plain data instead.")
@@ -52,7 +52,7 @@ class Edit:
 
     @classmethod
     def like(cls, step: Step, other: Step) -> Edit:
-        """The step gives what another call gave."""
+        """Return the edit that makes the step give what another call gave."""
         if step.kind == "model" and not other.error:
             return cls(step, "output", other.plain_output)
         return cls(step, "output", other.plain_output, other.response)
@@ -63,14 +63,17 @@ class Edit:
         return "error" in (self.verbatim.value if self.verbatim else self.tree)
 
     def control(self) -> Edit:
-        """The same step as recorded. A changed input is called live, so its control is too: luck favours neither."""
-        return Edit(self.step, "keep" if self.kind in ("output", "rerun") else "repeat")
+        """Return the edit that leaves the same step as it was recorded, to compare this one with."""
+        if self.kind in ("output", "rerun"):
+            return Edit(self.step, "keep")
+        # A changed input is called live, so its control is too, and luck favours neither.
+        return Edit(self.step, "repeat")
 
     def to_json(self) -> dict[str, Any]:
         return {"step": self.step.number, "kind": self.kind, "value": self.tree}
 
     def outcome(self, asked: Request, redactor: Redactor) -> Blob:
-        """For an `output` change. One that says what was recorded gives the very bytes that were recorded."""
+        """Return the outcome of an `output` edit. One that changes nothing gives the very bytes that were recorded."""
         if self.verbatim:
             return self.verbatim
         step, tree = self.step, redactor.redact(self.tree)
@@ -80,17 +83,20 @@ class Edit:
             return step.response
         if not step.api:
             return Blob.of(tool_outcome(tree, step))
-        if step.kind == "http" or "error" in tree:
-            return Blob.of(http_outcome(tree, 500 if step.kind == "http" else 400))
+        if step.kind == "http":
+            return Blob.of(http_outcome(tree, 500))
+        if "error" in tree:
+            return Blob.of(http_outcome(tree, 400))
         reply, recorded = Reply.from_json(tree), step.reply.tool_calls
         for index, call in enumerate(reply.tool_calls):
-            kept = recorded[index].id if index < len(recorded) else ""
-            call.id = call.id or kept or f"call_changed_{step.number}_{index}"
+            if not call.id and index < len(recorded):
+                call.id = recorded[index].id
+            call.id = call.id or f"call_changed_{step.number}_{index}"
         like = step.outcome if step.status == "done" else {}
         return Blob.of(write_reply(asked.body.value["api"], reply, asked.body.value["params"], like))
 
     def override(self) -> dict[str, Any]:
-        """What is laid over the agent's own request, with what an earlier fork laid over it. Not redacted."""
+        """Return what to lay over the agent's own request, with what an earlier fork laid over it, not redacted."""
         step = self.step
         earlier: dict[str, Any] = step.override.value if step.override else {}
         if self.kind == "args":
@@ -104,23 +110,31 @@ class Edit:
         if step.api == "messages" and (system := [m for m in self.tree if m.get("role") == "system"]):
             rest = [message for message in self.tree if message.get("role") != "system"]
             return earlier | {"system": "\n\n".join(text_of(m.get("content")) for m in system), "messages": rest}
-        field = step.request.body.value.get("field") or ("input" if step.api == "responses" else "messages")
+        field = step.request.body.value.get("field") or _messages_field(step.api)
         return earlier | {field: self.tree}
 
 
 def continued_by(recording: Trace, step: Step) -> Step | None:
-    """The later call that names this reply by its id instead of sending it. No change to the reply would reach it."""
-    name = body_of(step.api, step.outcome).get("id") if step.kind == "model" else None
-    for later in recording.steps[step.number :] if name else ():
-        params = later.request.body.value["params"] if later.kind == "model" else {}
-        thread: Any = params.get("thread") if isinstance(params.get("thread"), dict) else {}
-        if name in (params.get("previous_response_id"), thread.get("previous_message_id")):
+    """Return the later call that names this reply by its id instead of sending it, so that no change reaches it."""
+    if step.kind != "model":
+        return None
+    reply_id = body_of(step.api, step.outcome).get("id")
+    if not reply_id:
+        return None
+    for later in recording.steps[step.number :]:
+        if later.kind != "model":
+            continue
+        params = later.request.body.value["params"]
+        if params.get("previous_response_id") == reply_id:
+            return later
+        thread = params.get("thread")
+        if isinstance(thread, dict) and thread.get("previous_message_id") == reply_id:
             return later
     return None
 
 
 def with_instructions(request: Request, change: Callable[[str], str]) -> dict[str, Any]:
-    """What to lay over a request so that its system prompt is changed, or added, wherever its provider keeps that."""
+    """Return what to lay over a request to change or add its system prompt, wherever its provider keeps that."""
     api, params = request.body.value["api"], request.params()
     field = request.body.value.get("field", "messages")
     messages = list(params[field]) if isinstance(params.get(field), list) else []
@@ -130,18 +144,19 @@ def with_instructions(request: Request, change: Callable[[str], str]) -> dict[st
             return {field: messages}
     if api == "chat":
         return {field: [{"role": "system", "content": change("")}, *messages]}
-    name = {"messages": "system", "responses": "instructions"}.get(api, "systemInstruction")
-    text = change(text_of(params.get(name)))
-    return {name: {"parts": [{"text": text}]} if name == "systemInstruction" else text}
+    if name := {"messages": "system", "responses": "instructions"}.get(api):
+        return {name: change(text_of(params.get(name)))}
+    return {"systemInstruction": {"parts": [{"text": change(text_of(params.get("systemInstruction")))}]}}
 
 
 def with_note(api: str, params: dict[str, Any], note: str) -> dict[str, Any]:
-    """What to lay over a request's parameters so that its conversation ends in one more message from the user."""
+    """Return what to lay over a request's parameters to end its conversation with one more message from the user."""
     if "contents" in params:
         return {"contents": [*params["contents"], {"role": "user", "parts": [{"text": note}]}]}
-    field = "input" if api == "responses" else "messages"
-    given = params.get(field) or []
-    earlier = given if isinstance(given, list) else [{"role": "user", "content": given}]
+    field = _messages_field(api)
+    earlier = params.get(field) or []
+    if not isinstance(earlier, list):
+        earlier = [{"role": "user", "content": earlier}]
     return {field: [*earlier, {"role": "user", "content": note}]}
 
 
@@ -149,3 +164,13 @@ def overridden(kind: str, request: Request, override: dict[str, Any]) -> Request
     if kind not in OVER_HTTP:
         return Request(Blob.of(request.body.value | override))
     return Request.of(request.body.value["api"], request.params() | override)
+
+
+def _messages_field(api: str | None) -> str:
+    return "input" if api == "responses" else "messages"
+
+
+def _as_dict(message: Any) -> Any:
+    if hasattr(message, "model_dump"):
+        return message.model_dump(exclude_unset=True)
+    return message

@@ -8,14 +8,19 @@ from blackbox.trace.run import Trace
 
 
 def effect_of(name: str, declared: str | None, settings: Settings, hint: str | None = None) -> tuple[str, str]:
-    """The tool's effect, and its basis: `declared` in the code, `configured` in blackbox.toml, `hinted` by the tool's
-    own description, or `guessed`. A hint that it writes does not say whether it pays.
+    """Return the tool's effect and its basis.
+
+    The basis is `declared` in the code, `configured` in blackbox.toml, `hinted` by the tool's own description, or
+    `guessed` from its name.
     """
     if declared:
         return declared, "declared"
     if name in settings.effects:
         return settings.effects[name], "configured"
-    return (hint, "hinted") if hint == "read" or (hint and guess(name) != "money") else (guess(name), "guessed")
+    # A hint that it writes does not say whether it pays.
+    if hint == "read" or (hint and guess(name) != "money"):
+        return hint, "hinted"
+    return guess(name), "guessed"
 
 
 def correct(trace: Trace, settings: Settings) -> None:

@@ -7,8 +7,8 @@ import re
 import traceback
 from typing import Any
 
-from blackbox.engine.matching.masks import Likeness
-from blackbox.engine.matching.matcher import telling
+from blackbox.engine.matching.masks import MaskedComparer
+from blackbox.engine.matching.matcher import worth_showing
 from blackbox.store.redaction import Redactor
 from blackbox.trace import values
 from blackbox.trace.compare import Difference, differences
@@ -62,25 +62,25 @@ def _outcome(error: str | None, result: Blob | None) -> dict[str, Any]:
     return outcome
 
 
-def compare(recording: Trace, ending: Finished, likeness: Likeness) -> tuple[set[str] | None, list[Difference]]:
+def compare(recording: Trace, ending: Finished, comparer: MaskedComparer) -> tuple[set[str] | None, list[Difference]]:
     """Return the masks under which a replay ended as its recording did, or else None and how it differs."""
     old, new = _outcome(recording.error, recording.result), _outcome(ending.error, ending.refs.get("output"))
-    masks = likeness.values(old, new)
+    masks = comparer.values(old, new)
     printed = "command" in (recording.header("origin") or {}) and all(
         isinstance(one.get("output"), str) for one in (old, new)
     )
-    if masks is None and printed and likeness.values(old.get("error"), new.get("error")) is not None:
-        masks = _as_printed(recording, str(old["output"]), str(new["output"]), likeness)
+    if masks is None and printed and comparer.values(old.get("error"), new.get("error")) is not None:
+        masks = _as_printed(recording, str(old["output"]), str(new["output"]), comparer)
     if masks is not None:
         return masks, []
-    found = telling(differences(values.plain(old), values.plain(new)), likeness)
-    return None, found or telling(differences(old, new), likeness)
+    found = worth_showing(differences(values.plain(old), values.plain(new)), comparer)
+    return None, found or worth_showing(differences(old, new), comparer)
 
 
-def _as_printed(recording: Trace, old: str, new: str, likeness: Likeness) -> set[str] | None:
+def _as_printed(recording: Trace, old: str, new: str, comparer: MaskedComparer) -> set[str] | None:
     masks = {"times and durations"} if _TIMES.findall(old) != _TIMES.findall(new) else set()
     old, new = _TIMES.sub("", old), _TIMES.sub("", new)
-    if (more := likeness.texts(old, new)) is not None:
+    if (more := comparer.texts(old, new)) is not None:
         return masks | more
     concurrent = len({step.lane for step in recording.steps if not step.parent}) > 1
     if concurrent and sorted(old) == sorted(new) and sorted(old.split()) == sorted(new.split()):

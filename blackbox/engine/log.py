@@ -35,7 +35,7 @@ class EventLog:
     """Its lock is the lock of the whole session."""
 
     def __init__(self, trace: Trace, redactor: Redactor, writer: Writer | None = None, seconds: float = 0.0) -> None:
-        """`seconds` is how long the run has been going already."""
+        """Start a log for a run that has been going for `seconds` already."""
         self.trace = trace
         self.redactor = redactor
         self.lock = threading.RLock()

@@ -28,14 +28,14 @@ class Project:
 
     @classmethod
     def for_recording(cls) -> Project:
-        """A broken file must not stop the user's agent, so it earns a warning and its defaults."""
+        """Load the project. A broken file must not stop the user's agent, so it gets a warning and its defaults."""
         store = _or_warn(Store, lambda: Store(Path.home() / ".blackbox"))
         catalog = _or_warn(load_catalog, lambda: Catalog({}, {}))
         return cls(store, _or_warn(load_settings, Settings), catalog, _or_warn(dotenv, dict))
 
     @classmethod
     def for_rerun(cls, parent: Trace) -> Project:
-        """Files are looked for from here, and then from where the run was recorded. A broken one is refused."""
+        """Load the project from here, or else from where the run was recorded. A broken file is refused."""
         recorded_in = (parent.header("origin") or {}).get("folder")
 
         def start(name: str) -> Path | None:

@@ -70,8 +70,9 @@ class Session:
         instrumented: bool = False,
         adopt_guardian: Callable[[Session, dict[str, Any]], None] | None = None,
     ) -> None:
-        """`recording` is the run that it follows, or that it judges or looks for if its mode follows none.
+        """Put a session together from its parts.
 
+        `recording` is the run that it follows, or that it judges or looks for if its mode follows none.
         `meter` is asked before each live model call. `adopt_guardian` is called, with a guardian's settings, when a
         program under `blackbox record` turns out to have a guardian of its own.
         """

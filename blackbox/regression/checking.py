@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import inspect
 import math
 import os
 import time
@@ -15,7 +14,7 @@ from typing import Any
 
 from blackbox.api.functions import prepare_rerun
 from blackbox.engine.budget import Budget, Meter
-from blackbox.engine.coroutines import complete
+from blackbox.engine.coroutines import result_of_call
 from blackbox.engine.scope import Halt, within
 from blackbox.regression.pins import Pin
 from blackbox.runner import sessions
@@ -229,8 +228,7 @@ def _new_verdict(recording: Trace, spec: RerunSpec, executor: Executor, replayed
     offline = sessions.offline_session(executor.project, recording, spec.rules.permissions)
     try:
         with within(offline.root):
-            answer = check(replayed)
-            passed = bool(complete(answer) if inspect.iscoroutine(answer) else answer)
+            passed = bool(result_of_call(check(replayed)))
     except AssertionError:
         passed = False
     except (Exception, Halt):

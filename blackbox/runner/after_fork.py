@@ -1,4 +1,4 @@
-"""What a forked worker has to put right, and what the next one can be spared."""
+"""Making a forked worker fit to run a trial, and sparing the next worker what this one had to load."""
 
 from __future__ import annotations
 
@@ -11,58 +11,78 @@ import random
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 from blackbox.trace.user_code import find_class, is_library_file
 
-Gained = tuple[list[str], list[str]]
+# After this many workers, there is little left to load.
+_WORKERS_TO_LEARN_FROM = 3
+
+
+class Loaded(NamedTuple):
+    """The libraries that a worker had to import, and the SDK's types that it had to build."""
+
+    modules: list[str]
+    classes: list[str]
 
 
 class AfterFork:
+    """Is made in the parent, and inherited by each worker."""
+
     def __init__(self) -> None:
         kinds: tuple[type, ...] = (random.Random, ThreadPoolExecutor)
         if numpy := sys.modules.get("numpy.random"):
             kinds += (numpy.RandomState, numpy.Generator)
         self._inherited = [one for one in gc.get_objects() if issubclass(type(one), kinds)]
-        self._modules: set[str] = set()
-        self._lessons = 0
+        self._modules_at_start: set[str] = set()
+        self._learned_from = 0
 
-    def wake(self) -> None:
-        """In a new worker. Copies of one random generator would make every trial the same trial."""
-        gc.freeze()
-        self._modules = set(sys.modules) if self._lessons < 3 else set()
+    def reset(self) -> None:
+        """Reseed random generators and reset thread pools in a forked worker, or every trial would be the same."""
+        gc.freeze()  # a collection would touch, and so copy, every page of the parent's
+        if self._learned_from < _WORKERS_TO_LEARN_FROM:
+            self._modules_at_start = set(sys.modules)
         for one in self._inherited:
             with contextlib.suppress(Exception):
-                _renew(one)
+                _reset(one)
 
-    def gained(self) -> Gained | None:
-        """The libraries that this worker had to import, and the SDK's types that it had to build."""
-        if not self._modules:
+    def loaded(self) -> Loaded | None:
+        """Return what this worker has loaded since it started, if the parent still wants to know."""
+        if not self._modules_at_start:
             return None
-        new = {name: getattr(module, "__file__", None) for name, module in sys.modules.copy().items()}
-        modules = [name for name, path in new.items() if name not in self._modules and path and is_library_file(path)]
-        pending, built = [getattr(sys.modules.get("pydantic.main"), "BaseModel", None)], []
-        while pending and (cls := pending.pop()):
-            pending += cls.__subclasses__()
-            if vars(cls).get("__pydantic_complete__"):
-                built.append(f"{cls.__module__}:{cls.__qualname__}")
-        return modules, built
+        modules = []
+        for name, module in sys.modules.copy().items():
+            path = getattr(module, "__file__", None)
+            if name not in self._modules_at_start and path and is_library_file(path):
+                modules.append(name)
+        return Loaded(modules, _built_pydantic_models())
 
-    def take_in(self, gained: Gained | None) -> None:
-        if gained is None:
+    def preload(self, loaded: Loaded | None) -> None:
+        """Load in the parent what a worker had to load, so that later workers inherit it."""
+        if loaded is None:
             return
-        self._lessons += 1
-        for name in gained[0]:
+        self._learned_from += 1
+        for name in loaded.modules:
             # Only more of what is loaded already: a library that is new here may do anything on import.
             if name.partition(".")[0] in sys.modules.keys() | sys.stdlib_module_names:
                 with contextlib.suppress(Exception):
                     importlib.import_module(name)
-        for name in gained[1]:
+        for name in loaded.classes:
             with contextlib.suppress(Exception):
                 find_class(name, load=False).model_rebuild(raise_errors=False)  # type: ignore[union-attr]
 
 
-def _renew(one: Any) -> None:
+def _built_pydantic_models() -> list[str]:
+    pending = [getattr(sys.modules.get("pydantic.main"), "BaseModel", None)]
+    built = []
+    while pending and (cls := pending.pop()):
+        pending += cls.__subclasses__()
+        if vars(cls).get("__pydantic_complete__"):
+            built.append(f"{cls.__module__}:{cls.__qualname__}")
+    return built
+
+
+def _reset(one: Any) -> None:
     if isinstance(one, ThreadPoolExecutor):  # its threads were left behind
         vars(one).update(_threads=set(), _idle_semaphore=threading.Semaphore(0), _work_queue=queue.SimpleQueue())
     elif hasattr(one, "bit_generator"):

@@ -100,7 +100,7 @@ async def outcome_of(session: Session, start: Callable[[], Awaitable[Any]]) -> t
 def close(
     session: Session, criteria: Criteria, value: Any, error: BaseException | None, check_scope: Scope | None
 ) -> None:
-    with _Verdict(session, criteria, value, error) as verdict:
+    with _Judgement(session, criteria, value, error) as verdict:
         if verdict.check:
             with within(check_scope):
                 answer = verdict.check(session.trace)
@@ -110,7 +110,7 @@ def close(
 async def aclose(
     session: Session, criteria: Criteria, value: Any, error: BaseException | None, check_scope: Scope | None
 ) -> None:
-    with _Verdict(session, criteria, value, error) as verdict:
+    with _Judgement(session, criteria, value, error) as verdict:
         if verdict.check:
             with within(check_scope):
                 answer = verdict.check(session.trace)
@@ -122,7 +122,7 @@ async def _awaited(answer: Awaitable[T], scope: Scope | None) -> T:
         return await answer
 
 
-class _Verdict:
+class _Judgement:
     """Ends the run on entry and seals it on exit. In between, the check may be asked."""
 
     def __init__(self, session: Session, criteria: Criteria, value: Any, error: BaseException | None) -> None:
@@ -136,7 +136,7 @@ class _Verdict:
         if session.trace.ended_by_guardian and session.trace.status == "stopped":
             self.passed = False
 
-    def __enter__(self) -> _Verdict:
+    def __enter__(self) -> _Judgement:
         return self
 
     def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> bool:
@@ -148,11 +148,11 @@ class _Verdict:
             self.passed = False
         elif isinstance(error, Exception | Halt):
             trace.check_error = error
-            told = self._session.redactor.redact(values.describe(error))
+            message = self._session.redactor.redact(values.describe(error))
             self._session.log.emit(
-                Note(text=f"The check raised {told}, so there is no verdict.", kind=NoteKind.CHECK_RAISED.value)
+                Note(text=f"The check raised {message}, so there is no verdict.", kind=NoteKind.CHECK_RAISED.value)
             )
             if not trace.trial:
-                say(f"warning: the check of run {trace.id} raised {told}")
+                say(f"warning: the check of run {trace.id} raised {message}")
         self._session.conclude(self.passed)
         return isinstance(error, Exception | Halt)

@@ -33,7 +33,7 @@ _JUDGING = (
 
 
 def from_text(text: str, catalog: Catalog) -> Check | None:
-    """None for `module:function`, which has to be loaded beside the agent."""
+    """Return the check that the text stands for, or None for `module:function`, which is loaded with the agent."""
     if not text.removeprefix(JUDGE).strip():
         raise UsageError("The check is empty. Give module:function, a shell command, or --judge with a requirement.")
     if text.startswith(JUDGE) and not _FUNCTION.fullmatch(text):
@@ -42,7 +42,9 @@ def from_text(text: str, catalog: Catalog) -> Check | None:
                 "No judge model is chosen. Add `roles: {judge: MODEL}` to models.yaml; see: blackbox models"
             )
         return Judge(text.removeprefix(JUDGE).strip(), catalog.ready(catalog.roles["judge"]), catalog)
-    return None if _FUNCTION.fullmatch(text) else Command(text, os.getcwd())
+    if _FUNCTION.fullmatch(text):
+        return None
+    return Command(text, os.getcwd())
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,7 @@ class Command:
     folder: str
 
     def __call__(self, trace: Trace) -> bool:
-        held = [{"name": step.name, "arguments": step.plain_input} for step in trace.steps if step.status == "held"]
-        output = as_text(held[0] if held else trace.plain_output if trace.result else "").encode(errors="replace")
+        output = _output_to_check(trace).encode(errors="replace")
         scope = active()
         with within(scope if scope and private_copy(scope) else None), tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "trace.json")
@@ -73,17 +74,27 @@ class Command:
                 )
             except subprocess.TimeoutExpired:
                 raise NoVerdict(f"`{self.line}` took more than {_TIMEOUT} s") from None
-        said = brief(done.stderr.decode(errors="replace"), 200)
+        stderr = brief(done.stderr.decode(errors="replace"), 200)
         if not 0 <= done.returncode < 126:  # not found, not executable, or killed
-            raise NoVerdict(f"`{self.line}` could not run: {said}")
+            raise NoVerdict(f"`{self.line}` could not run: {stderr}")
         if done.returncode > 1 and done.stderr.strip() and scope and trace.trial:  # it may be the check that is broken
-            complaint = f"In some trials the check exited with {done.returncode}: {said}"
+            complaint = f"In some trials the check exited with {done.returncode}: {stderr}"
             trace.apply(Note(text=session_of(scope).redactor.redact(complaint), kind=NoteKind.CHECK_COMPLAINED.value))
         return done.returncode == 0
 
 
+def _output_to_check(trace: Trace) -> str:
+    """Return the run's output, or the call that a held run stopped at."""
+    for step in trace.steps:
+        if step.status == "held":
+            return as_text({"name": step.name, "arguments": step.plain_input})
+    return as_text(trace.plain_output) if trace.result else ""
+
+
 @dataclass(frozen=True)
 class Judge:
+    """A model that says whether a run meets a requirement."""
+
     requirement: str
     model: Model
     catalog: Catalog

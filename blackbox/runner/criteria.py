@@ -22,7 +22,7 @@ class NoVerdict(Exception):
 
 
 def on_intent(check: Check) -> Check:
-    """For a held run, which has no outcome: the check's answer counts only if it looked at the calls."""
+    """Wrap a check for a held run, which has no outcome, so that its answer counts only if it looked at the calls."""
 
     def judge(trace: Trace) -> Any:
         looked = []
@@ -80,13 +80,17 @@ class Criteria:
         return self.check is not None or self.expected is not ABSENT or self.contains is not None
 
     def to_json(self) -> dict[str, Any]:
-        """Without the check, which is code: the run's origin says where that is."""
-        tree: dict[str, Any] = {} if self.contains is None else {"contains": self.contains}
+        """Return all but the check, which is code: the run's origin says where that is."""
+        tree: dict[str, Any] = {}
+        if self.contains is not None:
+            tree["contains"] = self.contains
         if isinstance(self.expected, Typed):
             tree["typed"] = self.expected.text
         elif self.expected is not ABSENT:
             tree["expected"] = values.encode(self.expected)
-        return tree | ({"must_not_raise": True} if self.must_not_raise else {})
+        if self.must_not_raise:
+            tree["must_not_raise"] = True
+        return tree
 
     @classmethod
     def from_json(cls, tree: dict[str, Any]) -> Criteria:
@@ -94,13 +98,15 @@ class Criteria:
         return cls(None, expected, tree.get("contains"), tree.get("must_not_raise", False))
 
     def without_check(self, trace: Trace) -> bool | None:
-        """The verdict on a run that ended by itself, going by everything but `check`."""
+        """Return the verdict on a run that ended by itself, going by everything but `check`."""
         if trace.status == "error":
             return False
         if not self:
             return True if self.must_not_raise else None
         output = values.plain(values.encode(trace.output))
-        streamed = "".join(output) if isinstance(output, list) and all(isinstance(one, str) for one in output) else ""
+        streamed = ""
+        if isinstance(output, list) and all(isinstance(one, str) for one in output):
+            streamed = "".join(output)
         if self.contains is not None and self.contains not in as_text(output) and self.contains not in streamed:
             return False
         if isinstance(self.expected, Typed):

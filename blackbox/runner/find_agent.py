@@ -31,14 +31,16 @@ from blackbox.runner.record import remembered
 from blackbox.runner.target import Target
 from blackbox.store.redaction import Redactor, missing_secret
 from blackbox.trace import values
+from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError
 from blackbox.trace.origin import relocated
 from blackbox.trace.run import Trace
 from blackbox.trace.user_code import attribute
 
 T = TypeVar("T")
+_IN_SCRIPT = "__main__:"
 # The folder, `sys.path`, `sys.argv` and `__main__` belong to the whole process.
-_process = threading.RLock()
+_process_lock = threading.RLock()
 # Whether a script was stopped part-way, and may have left threads or exit handlers behind.
 scripts_run: list[str] = []
 
@@ -50,7 +52,7 @@ class AgentNotFound(UsageError):
     gone = False
 
 
-class Finder(Generic[T]):
+class AgentFinder(Generic[T]):
     """Calls `action` with the run's agent, at the point where that agent exists."""
 
     def __init__(
@@ -69,10 +71,10 @@ class Finder(Generic[T]):
         self._origin: dict[str, Any] = relocated(recording)
         self._redactor = Redactor(project.dotenv)
         self._redactor.wary = recording.imported
-        self._calls = origins.Calls()
+        self._calls = origins.CallCounter()
         self._outcome: list[tuple[Any, BaseException | None]] = []
         self._streams = (sys.stdout, sys.stderr, sys.stdin)
-        self._in_place: Target | None = None
+        self._target_in_same_place: Target | None = None
         self._siblings: list[Trace] | None = None
 
     def find(self, agent: Callable[..., Any] | str | None) -> T:
@@ -82,37 +84,40 @@ class Finder(Generic[T]):
         if callable(agent):
             return self._action(self._target(agent))
         if (scope := active()) and session_of(scope).observer(ScriptCalls):
-            raise self._lost("the script that made it is already being run again")
+            raise self._not_found("the script that made it is already being run again")
         origin = self._origin
         if agent and agent.rpartition(":")[0].endswith(".py"):
             agent = os.path.abspath(agent)  # before the folder changes
-        with _process, _surroundings(origin):
+        with _process_lock, _in_recorded_folder(origin):
             if agent:
                 function = self.load(agent)
                 return self._action(dataclasses.replace(known, agent=function) if known else self._target(function))
-            names = [origin.get("agent") or "__main__:", origin.get("check") or ""]
-            needs_script = names[1] == "inline" or any(name.startswith("__main__:") for name in names)
+            agent_name = origin.get("agent") or _IN_SCRIPT
+            check_name = origin.get("check") or ""
+            needs_script = (
+                agent_name.startswith(_IN_SCRIPT) or check_name.startswith(_IN_SCRIPT) or check_name == "inline"
+            )
             if origin.get("script") and (needs_script or not self._has_plain_arguments()):
                 return self._through_script()
-            if names[0].startswith("__main__:"):
-                raise self._lost(
+            if agent_name.startswith(_IN_SCRIPT):
+                raise self._not_found(
                     f"`{origin.get('function')}` was defined in a notebook, at a prompt or inside a function"
                 )
-            return self._action(self._target(self.load(names[0])))
+            return self._action(self._target(self.load(agent_name)))
 
     def here(self, action: Callable[[], T]) -> T:
-        """For a run with no origin: modules are looked for in the current folder."""
-        with _process, _surroundings({}):
+        """Call `action` with modules looked for in the current folder, for a run with no origin."""
+        with _process_lock, _in_recorded_folder({}):
             return action()
 
     def load(self, name: str, role: str = "agent") -> Callable[..., Any]:
-        """`module:function` or `file.py:function`."""
+        """Import a function that is named as `module:function` or `file.py:function`."""
         module_name, _, path = name.rpartition(":")
         if not module_name or not path:
             raise UsageError(f"`{name}` does not name a function. Write it as module:function, or file.py:function.")
         function: Callable[..., Any] = attribute(self.module(module_name, role), path)
         if not callable(function):
-            raise self._lost(f"`{module_name}` has no function `{path}`", role, gone=True)
+            raise self._not_found(f"`{module_name}` has no function `{path}`", role, gone=True)
         return function
 
     def module(self, name: str, role: str) -> Any:
@@ -122,7 +127,9 @@ class Finder(Generic[T]):
                 return _import(name)
         except (Exception, SystemExit, Halt) as error:
             gone = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
-            raise self._lost(f"importing `{name}` {self._failure(guard, error)}", role, gone=gone) from None
+            raise self._not_found(
+                f"importing `{name}` {self._describe_failure(guard, error)}", role, gone=gone
+            ) from None
         finally:
             guard.release()
 
@@ -135,14 +142,19 @@ class Finder(Generic[T]):
                 f"The arguments of run {self._recording.id} cannot be given to its agent here: {error}. Re-run "
                 "it in the process that recorded it, or record an agent that takes plain data."
             ) from None
-        name = self._origin.get("check")
-        check = getattr(getattr(agent, "blackbox_criteria", None), "check", None) if name == "decorator" else None
-        if name and name.startswith("__main__:"):
-            check = (namespace or {}).get(name.partition(":")[2])
-        elif name and ":" in name:
+        criteria = Criteria(self._find_check(agent, namespace or {}))
+        return Target(agent, tuple(arguments.get("args", ())), arguments.get("kwargs", {}), criteria)
+
+    def _find_check(self, agent: Callable[..., Any], script_namespace: dict[str, Any]) -> Any:
+        name = self._origin.get("check") or ""
+        if name == "decorator":
+            return origins.decorators_check(agent)
+        if name.startswith(_IN_SCRIPT):
+            return script_namespace.get(name.removeprefix(_IN_SCRIPT))
+        if ":" in name:
             with contextlib.suppress(UsageError):
-                check = self.load(name)
-        return Target(agent, tuple(arguments.get("args", ())), arguments.get("kwargs", {}), Criteria(check))
+                return self.load(name)
+        return None
 
     def _has_plain_arguments(self) -> bool:
         data = self._recording.head.refs["arguments"].data
@@ -154,7 +166,7 @@ class Finder(Generic[T]):
         origin = self._origin
         script = origin["script"]
         if not os.path.isfile(script):
-            raise self._lost(f"its script {script} is gone", gone=True)
+            raise self._not_found(f"its script {script} is gone", gone=True)
         guard = self._guard(self._on_run)
         scripts_run.append(script)
         argv, main = sys.argv, sys.modules.get("__main__")
@@ -166,39 +178,46 @@ class Finder(Generic[T]):
                 with self._quietly(guard):
                     _execute(script, origin["module"], vars(module))
             except (Exception, SystemExit, Halt) as error:
-                failure = self._failure(guard, error)
+                failure = self._describe_failure(guard, error)
             if self._outcome:
                 result, raised = self._outcome[0]
                 if raised:
                     raise raised
                 return result  # type: ignore[no-any-return]
-            if self._in_place:
-                return self._action(self._as_recorded(self._recording, self._in_place))
+            if self._target_in_same_place:
+                return self._action(self._as_recorded(self._recording, self._target_in_same_place))
             # It may have got far enough to define the agent, and stopped only for want of a person or the network.
             module_name, _, path = (origin["agent"] or ":").partition(":")
             agent = attribute(sys.modules.get(module_name), path) if path else None
             if not callable(agent) or b'"$":"opaque"' in self._recording.head.refs["arguments"].data:
-                raise self._lost(f"running {os.path.basename(script)} again {failure}", gone=failure is passed_by)
+                raise self._not_found(f"running {os.path.basename(script)} again {failure}", gone=failure is passed_by)
             return self._action(self._target(agent, vars(module)))
         finally:
             sys.argv = argv
             if main:
                 sys.modules["__main__"] = main
 
+    def _is_the_recorded_call(self, live: Target, arguments: Blob, counts: dict[str, int]) -> bool:
+        if live.name != self._origin["function"]:
+            return False
+        recorded_counts = self._recording.head.call or {}
+        same_arguments = arguments.hash == self._recording.head.refs["arguments"].hash
+        if same_arguments and counts["with_arguments"] == recorded_counts.get("with_arguments"):
+            return True
+        if not recorded_counts.get("main_thread") or counts["of_agent"] != recorded_counts["of_agent"]:
+            return False
+        # Other arguments at the same place came from a clock or a person, or the script's list of cases has changed.
+        self._target_in_same_place = live.unjudged()
+        runs = self._project.store.runs(owner=self._origin.get("process", ""), name=self._recording.name)
+        return same_arguments or sum(run.parent is None for run in runs) <= 1
+
     def _on_run(self, live: Target) -> Trace:
+        """Answer one of the script's calls of `run`. At the recorded one, do the action and stop the script."""
         if self._outcome:
             raise Halt
         arguments, _ = origins.encode_arguments(live, self._redactor)
-        counts, wanted = self._calls.count(live.name, arguments), self._recording.head.call or {}
-        same = arguments.hash == self._recording.head.refs["arguments"].hash
-        reached = same and counts["with_arguments"] == wanted.get("with_arguments")
-        # Other arguments at the same place came from a clock or a person, or the script's list of cases has changed.
-        in_place = wanted.get("main_thread") and counts["of_agent"] == wanted["of_agent"]
-        if in_place and not reached and live.name == self._origin["function"]:
-            runs = self._project.store.runs(owner=self._origin.get("process", ""), name=self._recording.name)
-            reached = same or sum(run.parent is None for run in runs) <= 1
-            self._in_place = live.unjudged()
-        if not (reached and live.name == self._origin["function"]):
+        counts = self._calls.count(live.name, arguments)
+        if not self._is_the_recorded_call(live, arguments, counts):
             return self._earlier_run(live, counts["overall"])
         self._outcome.append((None, None))
         quiet = (sys.stdout, sys.stderr, sys.stdin)
@@ -213,7 +232,7 @@ class Finder(Generic[T]):
         raise Halt
 
     def _as_recorded(self, recording: Trace, live: Target) -> Target:
-        """The script's own objects, but the recorded data: it may have come from a clock or a person."""
+        """Keep the script's own objects, but put back the recorded data, which may be from a clock or a person."""
         stored = self._redactor.refill(recording.header("arguments"))
 
         def choose(value: Any, tree: Any) -> Any:
@@ -223,11 +242,13 @@ class Finder(Generic[T]):
             return value
 
         args = tuple(map(choose, live.args, stored["args"])) + live.args[len(stored["args"]) :]
-        kwargs = {k: choose(v, stored["kwargs"][k]) if k in stored["kwargs"] else v for k, v in live.kwargs.items()}
+        kwargs = dict(live.kwargs)
+        for name in kwargs.keys() & stored["kwargs"].keys():
+            kwargs[name] = choose(kwargs[name], stored["kwargs"][name])
         return Target(live.agent, args, kwargs, live.criteria, live.guardian).frozen()
 
     def _earlier_run(self, live: Target, overall: int | None = None) -> Trace:
-        """A run that the script made before ours. It is replayed, since the script may go on from its state."""
+        """Replay a run that the script made before ours, since the script may go on from its state."""
         if overall is None:
             overall = self._calls.count(live.name, origins.encode_arguments(live, self._redactor)[0])["overall"]
         for sibling in self._made_by_script():
@@ -262,9 +283,9 @@ class Finder(Generic[T]):
 
     @contextlib.contextmanager
     def _quietly(self, guard: Session) -> Iterator[None]:
-        """What is printed on the way to the agent was printed the first time, and nobody answers a prompt."""
+        """Run the block under the guard, muted and with no input: what it prints was printed the first time."""
         streams = (sys.stdout, sys.stderr, sys.stdin)
-        sys.stdout, sys.stdin = _Muted(sys.stdout), io.TextIOWrapper(io.BytesIO())
+        sys.stdout, sys.stdin = _MutedStream(sys.stdout), io.TextIOWrapper(io.BytesIO())
         muted = sys.stdout
         try:
             with within(guard.root):
@@ -273,7 +294,7 @@ class Finder(Generic[T]):
             muted.muted = False
             sys.stdout, sys.stderr, sys.stdin = streams
 
-    def _failure(self, guard: Session, error: BaseException) -> str:
+    def _describe_failure(self, guard: Session, error: BaseException) -> str:
         if guard.stop.refused:
             return f"tried to {guard.stop.refused}, which is refused on the way to an agent"
         hint = " (a re-run answers no prompt)" if isinstance(error, EOFError) else ""
@@ -281,7 +302,7 @@ class Finder(Generic[T]):
             hint = f" (it was recorded with {self._origin['python']})"
         return f"raised {self._redactor.redact(values.describe(error))}{hint}"
 
-    def _lost(self, why: str, role: str = "agent", *, gone: bool = False) -> UsageError:
+    def _not_found(self, why: str, role: str = "agent", *, gone: bool = False) -> UsageError:
         form = "MODULE" if role == "tools" else "module:function"
         lost = AgentNotFound(
             f"The {role} of run {self._recording.id} cannot be found: {why}. Name it with --{role} {form}."
@@ -290,7 +311,7 @@ class Finder(Generic[T]):
         return lost
 
 
-class _Muted:
+class _MutedStream:
     """Stands in for standard output. A logger that keeps hold of it is heard again once it is no longer muted."""
 
     def __init__(self, stream: Any) -> None:
@@ -316,14 +337,14 @@ def _import(name: str) -> Any:
 
 
 def _execute(script: str, module: str | None, namespace: dict[str, Any]) -> None:
-    """As `python script` or `python -m module` would. `runpy` would clear the namespace, which is still needed."""
+    """Run a script as `python` would. `runpy` would clear the namespace, which is still needed."""
     spec = importlib.util.find_spec(module) if module and module != "__main__" else None
     namespace |= {"__file__": script, "__spec__": spec, "__package__": spec.parent if spec else None}
     exec(compile(Path(script).read_bytes(), script, "exec", dont_inherit=True), namespace)
 
 
 @contextlib.contextmanager
-def _surroundings(origin: dict[str, Any]) -> Iterator[None]:
+def _in_recorded_folder(origin: dict[str, Any]) -> Iterator[None]:
     here, path = os.getcwd(), list(sys.path)
     sys.path[:0] = [entry for entry in dict.fromkeys([*origin.get("path", ()), here]) if entry not in path]
     if os.path.isdir(origin.get("folder", "")):

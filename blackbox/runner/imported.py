@@ -11,15 +11,15 @@ from collections.abc import Callable
 from typing import Any
 
 from blackbox.engine.call import Call
-from blackbox.engine.coroutines import complete
+from blackbox.engine.coroutines import result_of_call
 from blackbox.engine.edits import Edit
 from blackbox.engine.project import Project
 from blackbox.engine.scope import active
 from blackbox.engine.session import session_of
 from blackbox.runner.target import Target
-from blackbox.runner.tool_loop import calls, kit
+from blackbox.runner.tool_loop import calls, resources
 from blackbox.runner.tool_loop.layout import is_chat
-from blackbox.runner.tool_loop.play import Loop
+from blackbox.runner.tool_loop.loop import ToolLoop
 from blackbox.trace.errors import UsageError
 from blackbox.trace.reasons import HoldReason
 from blackbox.trace.run import Trace
@@ -49,24 +49,21 @@ def loop_for(recording: Trace, project: Project, model: str | None, tools: Any, 
         raise CannotRun(
             f"Run {recording.id} is {recording.fidelity}, so it cannot be re-run without its code (--agent). {lacks}"
         )
-    find = functools.partial(kit.live_model, catalog=project.catalog, dotenv=project.dotenv)
+    find = functools.partial(resources.live_model, catalog=project.catalog, dotenv=project.dotenv)
     if model:
         find(model, chosen=[model])
-    return Target(Loop(model, find, kit.tools_in(tools, recording), simulate_user))
+    return Target(ToolLoop(model, find, resources.tools_in(tools, recording), simulate_user))
 
 
 def require_model(recording: Trace, project: Project, model: str | None, edit: Edit | None) -> None:
-    """Before anything runs, if the loop will have to ask one after this edit. With no edit, from the first step."""
-    later = [step for step in recording.steps[edit.step.number if edit else 0 :] if is_chat(step)]
-    if edit and is_chat(edit.step) and (edit.kind != "output" or edit.tree.get("tool_calls")):
-        later.insert(0, edit.step)
-    name = edit.tree if edit and edit.kind == "model" else model or (later[0].name if later else None)
+    """Refuse before anything runs if the loop will need a model after this edit, or from the start, and has none."""
+    if edit and edit.kind == "model":
+        model = edit.tree
+    name = model or _next_recorded_model(recording, edit)
     if name is None:
         return
     try:
-        kit.live_model(
-            name, project.catalog, project.dotenv, [name] if model or (edit and edit.kind == "model") else []
-        )
+        resources.live_model(name, project.catalog, project.dotenv, chosen=[model] if model else [])
     except UsageError as error:
         raise CannotRun(
             f"Run {recording.id} needs a live model to carry on. Choose one with --model. {error}"
@@ -74,35 +71,44 @@ def require_model(recording: Trace, project: Project, model: str | None, edit: E
     importlib.import_module("openai")  # once, before any trial starts
 
 
+def _next_recorded_model(recording: Trace, edit: Edit | None) -> str | None:
+    later = recording.steps
+    if edit:
+        if is_chat(edit.step) and (edit.kind != "output" or edit.tree.get("tool_calls")):
+            return edit.step.name
+        later = later[edit.step.number :]
+    return next((step.name for step in later if is_chat(step)), None)
+
+
 def with_own_code(recording: Trace, target: Target) -> Target:
     """Call the function with what it can take of the run's input, and again for each later turn of the user."""
     parameters = list(_parameters(target.agent))
-    whole = bool(parameters) and parameters[0] in _CONVERSATION
-    if whole and len(target.args) == 1 and isinstance(target.args[0], str):
+    if not parameters:
+        return dataclasses.replace(target, args=(), kwargs={})
+    takes_history = parameters[0] in _CONVERSATION
+    if takes_history and len(target.args) == 1 and isinstance(target.args[0], str):
         target = dataclasses.replace(target, args=([{"role": "user", "content": target.args[0]}],))
-    elif not parameters:
-        target = dataclasses.replace(target, args=(), kwargs={})
-    if not parameters or not any(step.kind == "user" for step in recording.steps):
+    user_turns = [step for step in recording.steps if step.kind == "user"]
+    if not user_turns:
         return target
     agent = target.agent
 
     def converse(*args: Any, **kwargs: Any) -> Any:
-        scope, history = active(), list(args[0]) if whole and args else []
+        scope = active()
         assert scope
         session = session_of(scope)
-        output = _finished(agent(*args, **kwargs))
-        for step in (step for step in recording.steps if step.kind == "user"):
-            if calls.is_past_change(session) and (
-                session.rules.trial or as_text(output) != step.plain_input.get("prompt")
-            ):
+        history = list(args[0]) if takes_history and args else []
+        output = result_of_call(agent(*args, **kwargs))
+        for step in user_turns:
+            answers_same_prompt = not session.rules.trial and as_text(output) == step.plain_input.get("prompt")
+            if calls.is_past_change(session) and not answers_same_prompt:
                 session.note("It stopped at the user's next turn, which the recording cannot answer.")
                 break
-            said = calls.shown(
-                calls.begin(session, Call("user", "user", step.request, "read", impossible=HoldReason.NO_CODE)).step
-            )
-            history += [{"role": "assistant", "content": as_text(output)}, {"role": "user", "content": said}]
+            turn = calls.begin(session, Call("user", "user", step.request, "read", impossible=HoldReason.NO_CODE))
+            message = calls.outcome_text(turn.step)
+            history += [{"role": "assistant", "content": as_text(output)}, {"role": "user", "content": message}]
             if any(later.kind == "model" for later in recording.steps[step.number :]):
-                output = _finished(agent(list(history) if whole else said))
+                output = result_of_call(agent(list(history) if takes_history else message))
         return output
 
     return dataclasses.replace(target, agent=functools.update_wrapper(converse, agent, updated=()))
@@ -112,7 +118,3 @@ def _parameters(function: Callable[..., Any]) -> Any:
     with contextlib.suppress(TypeError, ValueError):
         return inspect.signature(function).parameters
     return ["input"]
-
-
-def _finished(value: Any) -> Any:
-    return complete(value) if inspect.iscoroutine(value) else value

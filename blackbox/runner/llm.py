@@ -21,7 +21,7 @@ class ModelError(NoVerdict):
 
 
 class OverBudget(NoVerdict):
-    pass
+    """The budget refused the call."""
 
 
 def consult(
@@ -40,7 +40,7 @@ def consult(
 
 
 def send(model: Model, params: dict[str, Any], timeout: float = 600) -> str:
-    """One chat completion, as the body of its response."""
+    """Ask for one chat completion, and return the body of its response."""
     import openai
 
     local = urlsplit(model.url or "").hostname in ("127.0.0.1", "localhost", "::1")
@@ -51,15 +51,17 @@ def send(model: Model, params: dict[str, Any], timeout: float = 600) -> str:
         ) as client:
             return client.chat.completions.with_raw_response.create(model=model.id, messages=[], extra_body=params).text
     except (openai.OpenAIError, ValueError) as error:
-        said = str(error).replace(model.secret() or "\0", "<key>")
-        failure = ModelError(f"`{model.id}` at {model.url} failed: {brief(said, 200)}")
+        message = str(error).replace(model.secret() or "\0", "<key>")
+        failure = ModelError(f"`{model.id}` at {model.url} failed: {brief(message, 200)}")
         failure.status = getattr(error, "status_code", None)
         raise failure from None
 
 
 def json_in(text: str) -> dict[str, Any] | None:
-    """The last JSON object in a reply, whatever prose, reasoning or fences stand around it."""
-    decoder, found, start = json.JSONDecoder(parse_constant=str), None, text.find("{")
+    """Return the last JSON object in a reply, whatever prose, reasoning or fences stand around it."""
+    decoder = json.JSONDecoder(parse_constant=str)
+    found = None
+    start = text.find("{")
     for _ in range(200):
         if start < 0:
             break

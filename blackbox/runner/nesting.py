@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from blackbox.engine.coroutines import complete
+from blackbox.engine.coroutines import result_of_call
 from blackbox.engine.observers import Observer
 from blackbox.engine.scope import Scope
 from blackbox.engine.session import session_of
@@ -33,8 +33,8 @@ def script_run(scope: Scope, target: Target) -> Trace | None:
 def inner_run(scope: Scope, target: Target, name: str | None) -> Trace:
     first = len(session_of(scope).trace.steps)
     try:
-        value = target.agent(*target.args, **target.kwargs)
-        return _view(scope, target, name, first, complete(value) if inspect.iscoroutine(value) else value, None)
+        value = result_of_call(target.agent(*target.args, **target.kwargs))
+        return _view(scope, target, name, first, value, None)
     except Exception as error:
         return _view(scope, target, name, first, None, error)
 
@@ -43,17 +43,25 @@ async def ainner_run(scope: Scope, target: Target, name: str | None) -> Trace:
     first = len(session_of(scope).trace.steps)
     try:
         value = target.agent(*target.args, **target.kwargs)
-        return _view(scope, target, name, first, await value if inspect.isawaitable(value) else value, None)
+        if inspect.isawaitable(value):
+            value = await value
+        return _view(scope, target, name, first, value, None)
     except Exception as error:
         return _view(scope, target, name, first, None, error)
 
 
 def _view(scope: Scope, target: Target, name: str | None, first: int, value: Any, error: Exception | None) -> Trace:
-    """The part of the outer run that began meanwhile, under the outer run's id."""
+    """Return the part of the outer run that began meanwhile, under the outer run's id."""
     outer = session_of(scope).trace
     view = Trace(id=outer.id, name=name or target.name, steps=outer.steps[first:], returned=value, store=outer.store)
-    view.status, view.error = ("error", values.describe(error)) if error else ("done", None)
-    view.model_calls, view.tool_calls = (sum(step.kind == kind for step in view.steps) for kind in ("model", "tool"))
-    check = target.criteria.check
-    view.passed = bool(check(view)) if check and not error else target.criteria.without_check(view)
+    view.status = "done"
+    if error:
+        view.status = "error"
+        view.error = values.describe(error)
+    view.model_calls = sum(step.kind == "model" for step in view.steps)
+    view.tool_calls = sum(step.kind == "tool" for step in view.steps)
+    if target.criteria.check and not error:
+        view.passed = bool(target.criteria.check(view))
+    else:
+        view.passed = target.criteria.without_check(view)
     return view

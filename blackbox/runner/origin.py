@@ -24,7 +24,7 @@ _ENDPOINTS = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "AZURE
 
 
 def reference(function: Any) -> str | None:
-    """`module:name`, if looking that up gives this function or a decorator's wrapper around it."""
+    """Return `module:name`, if looking that up gives this function or a decorator's wrapper around it."""
     module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
     if not isinstance(module, str) or not isinstance(name, str) or module not in sys.modules:
         return None
@@ -34,14 +34,13 @@ def reference(function: Any) -> str | None:
 
 
 def describe(target: Target, store: Path) -> dict[str, Any]:
-    """Not redacted."""
+    """Return the origin of a run of this target, not yet redacted."""
     main = sys.modules.get("__main__")
     script = getattr(main, "__file__", None)
     spec = getattr(main, "__spec__", None)
     if not isinstance(script, str) or is_library_file(os.path.abspath(script)) or not os.path.isfile(script):
         script = None  # a notebook, a prompt, or a runner such as pytest
-    check, environment = target.criteria.check, os.environ.copy()
-    decorated = getattr(getattr(target.agent, "blackbox_criteria", None), "check", None)
+    environment = os.environ.copy()
     try:
         folder = os.getcwd()
     except OSError:
@@ -49,7 +48,7 @@ def describe(target: Target, store: Path) -> dict[str, Any]:
     return {
         "agent": reference(target.agent),
         "function": target.name,
-        "check": None if check is None else "decorator" if check is decorated else reference(check) or "inline",
+        "check": _where_check_is(target),
         "script": script and os.path.abspath(script),
         "module": spec.name if script and spec else None,
         "argv": sys.argv[1:] if script else [],
@@ -64,8 +63,22 @@ def describe(target: Target, store: Path) -> dict[str, Any]:
     }
 
 
+def _where_check_is(target: Target) -> str | None:
+    check = target.criteria.check
+    if check is None:
+        return None
+    if check is decorators_check(target.agent):
+        return "decorator"
+    return reference(check) or "inline"
+
+
+def decorators_check(agent: Any) -> Any:
+    """Return the check that `@agent` gave the function, if any."""
+    return getattr(getattr(agent, "blackbox_criteria", None), "check", None)
+
+
 def encode_arguments(target: Target, redactor: Redactor) -> tuple[Blob, bool]:
-    """The agent's arguments, and whether they can be rebuilt from that."""
+    """Return the agent's arguments as they are stored, and whether they can be rebuilt from that."""
     tree, opaque = values.snapshot({"args": list(target.args), "kwargs": target.kwargs})
     with contextlib.suppress(TypeError, ValueError):
         for name, value in zip(inspect.signature(target.agent).parameters, target.args, strict=False):
@@ -74,7 +87,7 @@ def encode_arguments(target: Target, redactor: Redactor) -> tuple[Blob, bool]:
     return Blob.of(clean), not opaque and clean is tree
 
 
-class Calls:
+class CallCounter:
     """Counts a process's calls of `run`, by which the same call is known when its script runs again."""
 
     def __init__(self) -> None:

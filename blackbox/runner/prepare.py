@@ -14,7 +14,7 @@ from blackbox.engine.project import Project
 from blackbox.engine.rules import Mode
 from blackbox.runner import checks, imported
 from blackbox.runner.criteria import Check, Criteria
-from blackbox.runner.find_agent import Finder
+from blackbox.runner.find_agent import AgentFinder
 from blackbox.runner.process import relaunch
 from blackbox.runner.record import remembered
 from blackbox.runner.rerun import Executor, arerun, rerun
@@ -89,7 +89,7 @@ class PreparedRerun:
                 target = Target(relaunch.of_function(self.recording, self.project, self.spec), criteria=target.criteria)
             return action(self._executor(target, check))
 
-        finder: Finder[T] = Finder(
+        finder: AgentFinder[T] = AgentFinder(
             self.project, self.recording, self.spec.rules.permissions, found, self._replay_earlier
         )
         if self._command:
@@ -99,7 +99,7 @@ class PreparedRerun:
             return finder.here(lambda: found(self._loop(finder)))
         return finder.find(self.spec.agent)
 
-    def _loop(self, finder: Finder[T]) -> Target:
+    def _loop(self, finder: AgentFinder[T]) -> Target:
         spec = self.spec
         tools = finder.module(spec.tools, "tools") if isinstance(spec.tools, str) else spec.tools
         return imported.loop_for(self.recording, self.project, spec.model, tools, spec.simulate_user)

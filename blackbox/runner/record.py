@@ -16,7 +16,7 @@ from blackbox.trace.errors import UsageError, say
 from blackbox.trace.run import Trace
 from blackbox.trace.text import brief
 
-_calls = origin.Calls()
+_calls = origin.CallCounter()
 # The agents of this process's latest runs, for those that only it can call again: a closure, a notebook's function.
 _targets: OrderedDict[str, Target] = OrderedDict()
 _REMEMBERED = 500
@@ -25,7 +25,7 @@ _REMEMBERED = 500
 def start_recording(
     target: Target, name: str | None, *, keep: bool, workspace: str | None = None, headers: dict[str, Any] | None = None
 ) -> Session:
-    """Without `keep`, the arguments are held on to only if the store alone could not call the agent again."""
+    """Open a run. Without `keep`, its arguments are kept only if the store alone could not call the agent again."""
     project = Project.for_recording()
     log = sessions.new_log(project, stored=True)
     redactor, source = log.redactor, collector.for_run(project.store.folder, target.criteria.check)

@@ -20,7 +20,7 @@ class Savings:
 
 
 def savings(run: Trace | str) -> Savings:
-    """What a fork or a replay saved by serving recorded steps."""
+    """Return what a fork or a replay saved by serving recorded steps."""
     steps = load(run).steps
     reused = [step for step in steps if step.source == "recorded"]
     costs = [step.recorded_cost for step in reused if step.recorded_cost is not None]

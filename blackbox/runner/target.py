@@ -37,7 +37,7 @@ class Target:
         return dataclasses.replace(self, criteria=Criteria())
 
     def frozen(self) -> Target:
-        """A copy that the agent's edits to its arguments do not reach. Data is copied; other objects are shared."""
+        """Return a copy that the agent's edits to its arguments do not reach. Data is copied, the rest is shared."""
         args, kwargs = _copy((self.args, self.kwargs), {})
         owners = [getattr(self.agent, "__self__", self.agent), *args, *kwargs.values()]
         lists = [
@@ -51,7 +51,7 @@ class Target:
 
     @contextlib.contextmanager
     def rewound(self) -> Iterator[Target]:
-        """For one re-run. An agent object's conversation is as it was at the start, and is put back after."""
+        """Yield a target for one re-run, during which an agent object's conversation is as it was at the start."""
         if not self.copies_arguments:
             yield self
             return

@@ -41,11 +41,11 @@ class NoWorkers(UsageError):
 class Workers(Protocol):
     size: int
 
-    def start(self, ticket: object, work: Work, patience: float) -> None:
-        """`patience` is how many seconds the work may go without a sign of life."""
+    def start(self, ticket: object, work: Work, timeout: float, /) -> None:
+        """Start the work, which is given up if it goes `timeout` seconds without a sign of life."""
 
     def finished(self) -> list[tuple[Any, Any]]:
-        """Tickets with their results. Waits a moment if there are none yet."""
+        """Return the tickets of finished work with their results. Wait a moment if there are none yet."""
 
     def close(self) -> None: ...
 
@@ -59,7 +59,7 @@ class Inline:
         self._budget = budget
         self._done: list[tuple[Any, Any]] = []
 
-    def start(self, ticket: object, work: Work, patience: float) -> None:
+    def start(self, ticket: object, work: Work, timeout: float) -> None:
         self._done.append((ticket, work(self._budget)))
 
     def finished(self) -> list[tuple[Any, Any]]:
@@ -74,8 +74,8 @@ class Inline:
 class _Child:
     ticket: object
     pid: int
-    patience: float
-    heard: float
+    timeout: float
+    last_heard: float
 
 
 class Forked:
@@ -83,9 +83,9 @@ class Forked:
         self.size = size
         self._budget = budget
         self._children: dict[Connection, _Child] = {}
-        self._warmth = AfterFork()
+        self._after_fork = AfterFork()
 
-    def start(self, ticket: object, work: Work, patience: float) -> None:
+    def start(self, ticket: object, work: Work, timeout: float) -> None:
         ours, theirs = Pipe()
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
@@ -94,78 +94,80 @@ class Forked:
             pid = os.fork()
         if pid == 0:
             self._serve(work, theirs, ours)
-        self._children[ours] = _Child(ticket, pid, patience, time.monotonic())
+        self._children[ours] = _Child(ticket, pid, timeout, time.monotonic())
         theirs.close()
 
-    def _serve(self, work: Work, line: Connection, other_end: Connection) -> NoReturn:
+    def _serve(self, work: Work, connection: Connection, other_end: Connection) -> NoReturn:
         try:
-            for connection in (other_end, *self._children):
-                connection.close()
+            for inherited in (other_end, *self._children):
+                inherited.close()
             # Dozens of trials would each print what the agent prints.
             sys.stdin = sys.stdout = sys.stderr = void = open(os.devnull, "r+", errors="replace")  # noqa: SIM115
             for descriptor in (0, 1, 2):
                 os.dup2(void.fileno(), descriptor)
-            self._warmth.wake()
-            meter = _Remote(line)
+            self._after_fork.reset()
+            meter = _ParentsMeter(connection)
             try:
                 result = work(meter)
             except BaseException as error:
                 result = Lost(f"a worker failed with {values.describe(error)}")
-            meter.send("done", (result, self._warmth.gained()))
+            meter.send("done", (result, self._after_fork.loaded()))
         finally:
             os._exit(0)
 
     def finished(self) -> list[tuple[Any, Any]]:
         done = []
         ready = wait(list(self._children), timeout=0.1)
-        for line, child in list(self._children.items()):
-            if line in ready:
-                child.heard, result = time.monotonic(), self._hear(line)
-            else:
-                hung = time.monotonic() - child.heard > child.patience
-                result = Lost(f"a trial gave no sign of life for {child.patience:.0f} s") if hung else None
+        for connection, child in list(self._children.items()):
+            result = None
+            if connection in ready:
+                child.last_heard = time.monotonic()
+                result = self._receive(connection)
+            elif time.monotonic() - child.last_heard > child.timeout:
+                result = Lost(f"a trial gave no sign of life for {child.timeout:.0f} s")
             if result is not None:
-                self._end(line)
+                self._end(connection)
                 done.append((child.ticket, result))
         return done
 
-    def _hear(self, line: Connection) -> Any:
+    def _receive(self, connection: Connection) -> Any:
         try:
-            what, content = line.recv()
+            what, content = connection.recv()
             if what == "admit":
-                line.send(self._budget.admit(content))
+                connection.send(self._budget.admit(content))
         except (EOFError, OSError):
             return Lost("a worker died")
         if what == "settle":
             self._budget.settle(content)
         elif what == "done":
-            self._warmth.take_in(content[1])
-            return content[0]
+            result, loaded = content
+            self._after_fork.preload(loaded)
+            return result
         return None
 
-    def _end(self, line: Connection) -> None:
-        pid = self._children.pop(line).pid
+    def _end(self, connection: Connection) -> None:
+        pid = self._children.pop(connection).pid
         with contextlib.suppress(OSError):
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
-        line.close()
+        connection.close()
 
     def close(self) -> None:
-        for line in list(self._children):
-            self._end(line)
+        for connection in list(self._children):
+            self._end(connection)
 
 
-class _Remote:
+class _ParentsMeter:
     """The budget, as a worker reaches it."""
 
-    def __init__(self, line: Connection) -> None:
-        self._line = line
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._lock = threading.RLock()
 
     def send(self, what: str, content: Any) -> None:
         with self._lock:
             try:
-                self._line.send((what, content))
+                self._connection.send((what, content))
             except OSError:  # nobody is waiting for this trial any more
                 os._exit(1)
 
@@ -173,7 +175,7 @@ class _Remote:
         with self._lock:
             self.send("admit", model)
             try:
-                return bool(self._line.recv())
+                return bool(self._connection.recv())
             except (EOFError, OSError):
                 os._exit(1)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from blackbox.engine.call import Call
-from blackbox.engine.matching.matcher import Matcher, telling
+from blackbox.engine.matching.matcher import Matcher, worth_showing
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT, Difference, differences
 from blackbox.trace.content import Blob
@@ -13,27 +15,34 @@ from blackbox.trace.step import Step
 Mismatch = tuple[str, list[Difference]]
 
 
-def unknown(recording: Trace, matcher: Matcher, call: Call, nearest: Step | None) -> Mismatch:
+def unknown_call(recording: Trace, matcher: Matcher, call: Call, nearest: Step | None) -> Mismatch:
+    """Explain a call that matches no step. `nearest` is the step that it stands in place of, if one is left."""
     label = f"{call.kind} `{call.name}`"
     if nearest is None:
-        ended = recording.status not in ("done", "error") or recording.incomplete
-        why = f"ends here (the run is {recording.status})" if ended else "has no more calls"
+        why = "has no more calls"
+        if recording.status not in ("done", "error") or recording.incomplete:
+            why = f"ends here (the run is {recording.status})"
         asked = label if call.over_http else values.plain(call.request.body.value)
         return f"the agent called {label}, but the recording {why}.", [Difference(call.name, ABSENT, asked)]
-    found = matcher.contrast(nearest, call)
+    found = matcher.differences(nearest, call)
     if found and found[0].field == "call":
         return f"the agent called {label} where the recording has {nearest.label}.", found
-    how = "sent a different request" if call.over_http else "called with different arguments"
-    return f"{nearest.label} was {how}.", found
+    if call.over_http:
+        return f"{nearest.label} was sent a different request.", found
+    return f"{nearest.label} was called with different arguments.", found
 
 
-def repeated(recorded: Step, outcome: Blob, call: Call, matcher: Matcher) -> Mismatch | None:
-    """For a call that was executed again, if it gave something else."""
+def changed_result(recorded: Step, outcome: Blob, call: Call, matcher: Matcher) -> Mismatch | None:
+    """Explain a call that was executed again and gave another result. Return None if it gave the same."""
     if not (recorded.response and outcome is not recorded.response and recorded.replayable):
         return None
-    old, new = ({k: b.value[k] for k in ("result", "error") if k in b.value} for b in (recorded.response, outcome))
-    if matcher.likeness.values(old, new) is not None:
+    old, new = _result_or_error(recorded.response), _result_or_error(outcome)
+    if matcher.comparer.values(old, new) is not None:
         return None
     why = " to rebuild the run's own state" if call.effect == "local" else ""
-    found = telling(differences(values.plain(old), values.plain(new)), matcher.likeness)
+    found = worth_showing(differences(values.plain(old), values.plain(new)), matcher.comparer)
     return f"{recorded.label} was executed again{why}, and gave another result.", found
+
+
+def _result_or_error(outcome: Blob) -> dict[str, Any]:
+    return {key: outcome.value[key] for key in ("result", "error") if key in outcome.value}

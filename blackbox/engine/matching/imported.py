@@ -11,56 +11,70 @@ import json
 from typing import Any
 
 from blackbox.engine.call import Call
-from blackbox.engine.matching.masks import Likeness
+from blackbox.engine.matching.masks import MaskedComparer
 from blackbox.trace import values
 from blackbox.trace.compare import Difference, differences
 from blackbox.trace.content import Request, loads
+from blackbox.trace.providers import Message
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 from blackbox.trace.transcript import conversation
 
-MASK = "what an export does not keep, such as a request's parameters and ids"
+EXPORT_MASK = "what an export does not keep, such as a request's parameters and ids"
 
 
-class Resemblance:
-    def __init__(self, recording: Trace, likeness: Likeness) -> None:
-        self._likeness = likeness
+class ExportComparer:
+    def __init__(self, recording: Trace, comparer: MaskedComparer) -> None:
+        self._comparer = comparer
         # How an agent words a tool's error depends on a class of exception that the export may not name.
         self._failures = {step.outcome.get("shown") for step in recording.steps if step.error}
-        self._said: dict[bytes, list[dict[str, Any]]] = {}
+        self._conversations: dict[bytes, list[dict[str, Any]]] = {}
 
     def differences(self, step: Step, call: Call) -> list[Difference]:
+        """Return how the call differs from the imported step, in what the export kept."""
         recorded = step.asked or step.request
         if step.kind == "model":
-            old, new = self._conversation(recorded), self._conversation(call.request)
-            excused = {f"messages[{at}]" for at, message in enumerate(old) if message.get("failed")}
-            found = [one for one in differences(old, new, "messages") if one.field.partition(".")[0] not in excused]
+            found = self._message_differences(recorded, call.request)
         else:
-            was, now = values.plain(recorded.body.value), values.plain(call.request.body.value)
-            if not was.keys() & now.keys():  # the export gave them by position
-                was = dict(zip(now, was.values(), strict=False)) if len(now) >= len(was) else was
-            found = [
-                one for one in differences(was, {key: now[key] for key in was if key in now}) if one.old != one.new
-            ]
-        return [one for one in found if self._likeness.values(one.old, one.new) is None]
+            found = _argument_differences(recorded, call.request)
+        return [one for one in found if self._comparer.values(one.old, one.new) is None]
+
+    def _message_differences(self, recorded: Request, request: Request) -> list[Difference]:
+        old, new = self._conversation(recorded), self._conversation(request)
+        excused = {f"messages[{index}]" for index, message in enumerate(old) if message.get("failed")}
+        return [one for one in differences(old, new, "messages") if one.field.partition(".")[0] not in excused]
 
     def _conversation(self, request: Request) -> list[dict[str, Any]]:
-        if request.key not in self._said:
-            self._said[request.key] = [
-                {
-                    "role": "system" if message.role == "developer" else message.role,
-                    "text": _value(message.text) if message.role == "tool" else message.text.strip(),
-                    "calls": [[call.name, call.arguments] for call in message.tool_calls],
-                }
-                | ({"failed": True} if message.role == "tool" and message.text in self._failures else {})
-                for message in conversation(request)
-            ]
-        return self._said[request.key]
+        if request.key not in self._conversations:
+            self._conversations[request.key] = list(map(self._normalize_message, conversation(request)))
+        return self._conversations[request.key]
+
+    def _normalize_message(self, message: Message) -> dict[str, Any]:
+        fields: dict[str, Any] = {
+            "role": "system" if message.role == "developer" else message.role,
+            "text": message.text.strip(),
+            "calls": [[call.name, call.arguments] for call in message.tool_calls],
+        }
+        if message.role == "tool":
+            fields["text"] = _normalize_result(message.text)
+            if message.text in self._failures:
+                fields["failed"] = True
+        return fields
 
 
-def _value(text: Any) -> str:
-    """A result however often it was encoded as JSON."""
+def _argument_differences(recorded: Request, request: Request) -> list[Difference]:
+    old, new = values.plain(recorded.body.value), values.plain(request.body.value)
+    if not old.keys() & new.keys() and len(new) >= len(old):  # the export gave them by position
+        old = dict(zip(new, old.values(), strict=False))
+    new = {key: new[key] for key in old if key in new}
+    return [one for one in differences(old, new) if one.old != one.new]
+
+
+def _normalize_result(result: Any) -> str:
+    """Return one text for a result, however often it was encoded as JSON."""
     with contextlib.suppress(ValueError, RecursionError):
-        while isinstance(text, str):
-            text = loads(text)
-    return text if isinstance(text, str) else json.dumps(text, sort_keys=True, ensure_ascii=False)
+        while isinstance(result, str):
+            result = loads(result)
+    if isinstance(result, str):
+        return result
+    return json.dumps(result, sort_keys=True, ensure_ascii=False)

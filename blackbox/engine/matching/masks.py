@@ -30,16 +30,17 @@ _ID_PLACE = re.compile(rf"(?:(?:tool_calls|content)\[\d+\]\.)?(?:{'|'.join(_ID_F
 _MAX_SECRET = 20_000
 
 
-class Likeness:
-    def __init__(self, issued: Callable[[str], bool], learn: Callable[[str], object]) -> None:
+class MaskedComparer:
+    """Each comparison returns the masks under which its two sides are alike, or None if they are not alike."""
+
+    def __init__(self, was_issued: Callable[[str], bool], learn_secret: Callable[[str], object]) -> None:
         # Whether a provider issued this id, in which case the agent did not make it up.
-        self._issued = issued
-        self._learn = learn
+        self._was_issued = was_issued
+        self._learn_secret = learn_secret
         self._pairs: dict[tuple[bytes, bytes], set[str] | None] = {}
         self._ids: dict[bytes, dict[str, str]] = {}
 
     def requests(self, recorded: Request, now: Request) -> set[str] | None:
-        """The masks under which the two are alike, or None if they are not."""
         masks = self._blobs(recorded.body, now.body, message=False)
         if masks is None or not (recorded.messages and now.messages):
             return masks
@@ -50,7 +51,9 @@ class Likeness:
             if (more := self._blobs(old, new, message=True)) is None:
                 return None
             masks = masks | more
-        return masks if IDS not in masks or self._renamed_consistently(pairs) else None
+        if IDS in masks and not self._renamed_consistently(pairs):
+            return None
+        return masks
 
     def values(self, old: Any, new: Any, *, message: bool = False) -> set[str] | None:
         masks: set[str] = set()
@@ -85,6 +88,7 @@ class Likeness:
         return self._pairs[old.hash, new.hash]
 
     def _renamed_consistently(self, pairs: list[tuple[Blob, Blob]]) -> bool:
+        """Say whether each old id became one new id of its own, and none of those that changed is a provider's."""
         forward: dict[str, str] = {}
         backward: dict[str, str] = {}
         for old_message, new_message in pairs:
@@ -93,7 +97,7 @@ class Likeness:
                 new = renamed[place]
                 if forward.setdefault(old, new) != new or backward.setdefault(new, old) != old:
                     return False
-                if old != new and self._issued(old):
+                if old != new and self._was_issued(old):
                     return False
         return True
 
@@ -103,7 +107,12 @@ class Likeness:
         return self._ids[message.hash]
 
     def _same_but_for_secrets(self, old: str, new: str) -> bool:
-        """One side may know a secret by another name than the other does, or not know it for a secret at all."""
+        """Say whether two texts are equal once each placeholder is taken for the secret that it stands for.
+
+        One side may know a secret by another name than the other does, or not know it for a secret at all. So each
+        round swaps the side with the earliest placeholder into `old`, checks that the text before it is equal, and cuts
+        it off together with its counterpart: another placeholder, or a text with the same fingerprint.
+        """
         while old != new:
             left, right = PLACEHOLDER.search(old), PLACEHOLDER.search(new)
             if left is None or (right and right.start() < left.start()):
@@ -119,24 +128,33 @@ class Likeness:
             secret = _secret_at_start(new, left["print"], PLACEHOLDER.split(old[:200])[0][:24], last=not old)
             if secret is None:
                 return False
-            self._learn(secret)
+            self._learn_secret(secret)
             new = new[len(secret) :]
         return True
 
 
 def _secret_at_start(text: str, wanted: str | None, followed_by: str, *, last: bool) -> str | None:
-    ends = (
-        [len(text)] if last else [m.start() for m in re.finditer(f"(?={re.escape(followed_by)})", text[:_MAX_SECRET])]
-    )
-    return next(
-        (text[:end] for end in ends[:40] if 4 <= end <= _MAX_SECRET and fingerprint(text[:end]) == wanted), None
-    )
+    """Return the start of `text` that has the `wanted` fingerprint, and ends at `followed_by` or with the text."""
+    if last:
+        ends = [len(text)]
+    else:
+        ends = [match.start() for match in re.finditer(f"(?={re.escape(followed_by)})", text[:_MAX_SECRET])]
+    for end in ends[:40]:
+        if 4 <= end <= _MAX_SECRET and fingerprint(text[:end]) == wanted:
+            return text[:end]
+    return None
 
 
 def _ids(message: Any, place: str) -> Iterator[tuple[str, str]]:
-    if isinstance(message, dict):
-        yield from ((place + field, message[field]) for field in _ID_FIELDS if isinstance(message.get(field), str))
-        for field in () if place else ("tool_calls", "content"):
-            if isinstance(message.get(field), list):
-                for index, part in enumerate(message[field]):
-                    yield from _ids(part, f"{field}[{index}].")
+    """Yield the ids of a message and of its parts, each with its place."""
+    if not isinstance(message, dict):
+        return
+    for field in _ID_FIELDS:
+        if isinstance(message.get(field), str):
+            yield place + field, message[field]
+    if place:
+        return
+    for field in ("tool_calls", "content"):
+        if isinstance(message.get(field), list):
+            for index, part in enumerate(message[field]):
+                yield from _ids(part, f"{field}[{index}].")

@@ -328,7 +328,7 @@ class Replayer:
                 self._require_same_result(turn, recorded, outcome)
 
     def _require_same_result(self, turn: Turn, recorded: Step, outcome: Blob) -> None:
-        if mismatch := explain.repeated(recorded, outcome, turn.call, self.matcher):
+        if mismatch := explain.changed_result(recorded, outcome, turn.call, self.matcher):
             self.diverge(turn.caller.scope, DivergenceKind.OTHER_RESULT, recorded.number, *mismatch)
 
     # Between calls
@@ -374,7 +374,7 @@ class Replayer:
         self.diverge(scope, DivergenceKind.REACHED_OUTSIDE, self._number_of(step), reason, advice=advice)
 
     def _unknown_call(self, scope: Scope, call: Call, nearest: Step | None) -> NoReturn:
-        mismatch = explain.unknown(self.recording, self.matcher, call, nearest)
+        mismatch = explain.unknown_call(self.recording, self.matcher, call, nearest)
         self.diverge(scope, DivergenceKind.UNKNOWN_CALL, self._number_of(nearest), *mismatch)
 
     def _number_of(self, step: Step | None) -> int:
@@ -463,7 +463,7 @@ class Replayer:
 
     def _check_output(self, ending: Finished) -> Finished:
         recording = self.recording
-        masks, differences = endings.compare(recording, ending, self.matcher.likeness)
+        masks, differences = endings.compare(recording, ending, self.matcher.comparer)
         if masks is not None:
             for mask in masks:
                 self._log.note(f"The final output matched by ignoring {mask}.")

@@ -30,33 +30,45 @@ class Tape:
         self.ran_out = False
         self.inside: dict[int | None, list[list[Any]]] = defaultdict(list)
         for event in recording.standing():
-            for entry in event.reads if isinstance(event, Reads) else ():
-                step, lane, source, site, got = entry
-                if (lane, source, site) not in self._exact:
-                    self._by_site[source, site].append(self._exact[lane, source, site])
-                self._exact[lane, source, site].extend(got)
-                self._by_lane[lane, source].extend(got)
-                self.inside[step].append(entry)
+            if isinstance(event, Reads):
+                for entry in event.reads:
+                    self._add(entry)
+
+    def _add(self, entry: list[Any]) -> None:
+        step, lane, source, site, got = entry
+        if (lane, source, site) not in self._exact:
+            self._by_site[source, site].append(self._exact[lane, source, site])
+        self._exact[lane, source, site].extend(got)
+        self._by_lane[lane, source].extend(got)
+        self.inside[step].append(entry)
 
     def read(self, lane: str, source: str, site: str, real: Any, *, borrow: bool) -> Any:
-        """With `borrow`, a read that the recording has no place for takes the nearest one that it does have."""
+        """Return the next recorded value. With `borrow`, a read with no place of its own takes the nearest one."""
         queue = self._exact.get((lane, source, site))
         if not queue and borrow:
-            others = self._by_site.get((source, site))
-            queue = next(filter(None, others), None) if others else self._by_lane.get((lane, source))
+            if other_lanes := self._by_site.get((source, site)):
+                queue = next(filter(None, other_lanes), None)
+            else:
+                queue = self._by_lane.get((lane, source))
         if queue:
             return self._next(queue, source, real)
-        self.ran_out |= source.startswith("random")
-        return real + self._shift[source] if source in self._shift else real
+        if source.startswith("random"):
+            self.ran_out = True
+        if source in self._shift:
+            return real + self._shift[source]
+        return real
 
     def take(self, lane: str, source: str, site: str, real: Any) -> Any:
-        """The next value that was read at this very place, or ABSENT."""
-        queue = self._exact.get((lane, source, site))
-        return self._next(queue, source, real) if queue else ABSENT
+        """Return the next value that was read at this very place, or ABSENT."""
+        if queue := self._exact.get((lane, source, site)):
+            return self._next(queue, source, real)
+        return ABSENT
 
     def elapsed(self, source: str, real: Any) -> Any:
-        """A clock that has no fixed zero, run on from its last recorded reading. Anything else as it is."""
-        return real + self._shift[source] if source in self._shift and source.startswith(_STOPWATCHES) else real
+        """Run a clock that has no fixed zero on from its last recorded reading. Return anything else as it is."""
+        if source in self._shift and source.startswith(_STOPWATCHES):
+            return real + self._shift[source]
+        return real
 
     def _next(self, queue: deque[Any], source: str, real: Any) -> Any:
         value = values.read(queue.popleft())

@@ -209,8 +209,10 @@ class Launch:
         killed_by = next((one.name for one in signal.Signals if one == -self.exit_code), None)
         if killed_by is None:
             status, error = "error", f"exit code {self.exit_code}"
+        elif killed_by in _ASKED_TO_END:
+            status, error = "stopped", f"signal {killed_by}"
         else:
-            status, error = "stopped" if killed_by in _ASKED_TO_END else "crashed", f"signal {killed_by}"
+            status, error = "crashed", f"signal {killed_by}"
         ending = Finished(status=status, error=error, refs={"output": Blob.of(session.redactor.redact(output))})
         if own:
             ending = ending.replace(error=own.error or error, traceback=own.traceback)

@@ -117,71 +117,71 @@ class PackedRuling(Struct):
     retry: float | None = None
 
 
-class _Request(Struct, tag=True):
+class _ChildRequest(Struct, tag=True):
     pass
 
 
-class Attach(_Request):
+class Attach(_ChildRequest):
     pass
 
 
-class KeepEvent(_Request):
+class KeepEvent(_ChildRequest):
     event: PackedEvent
     durable: bool
 
 
-class LearnSecrets(_Request):
+class LearnSecrets(_ChildRequest):
     """Tells the parent the secrets that the child knows, as JSON, so that it redacts them from the output."""
 
     known: bytes
 
 
-class Done(_Request):
+class Done(_ChildRequest):
     left_to_chance: bool
 
 
-class Mute(_Request):
+class Mute(_ChildRequest):
     """What the program prints meanwhile is not part of its output."""
 
     on: bool
 
 
-class Admit(_Request):
+class Admit(_ChildRequest):
     model: str
 
 
-class Settle(_Request):
+class Settle(_ChildRequest):
     cost: float | None
 
 
-class AdoptGuardian(_Request):
+class AdoptGuardian(_ChildRequest):
     """The program has a guardian of its own, with these settings as JSON. The reply says whether the parent took it."""
 
     settings: bytes
 
 
-class BeforeStep(_Request):
+class BeforeStep(_ChildRequest):
     start: PackedEvent
     timeout: float | None
     can_wait: bool
 
 
-class ToolFailed(_Request):
+class ToolFailed(_ChildRequest):
     number: int
     error: str
 
 
-class Heartbeat(_Request):
+class Heartbeat(_ChildRequest):
     idle_seconds: float
 
 
-class LookUp(_Request):
+class LookUp(_ChildRequest):
     """The reply is the host's addresses, if the sandbox may reach it."""
 
     host: str
 
 
-class Connect(_Request):
+class Connect(_ChildRequest):
     """The reply says whether a connected socket follows."""
 
     host: str

@@ -30,7 +30,7 @@ Address = tuple[str, int | None]
 
 class Parent:
     def __init__(self, session: Session, assignment: link.Assignment, reachable: set[Address]) -> None:
-        """`reachable` is what a sandboxed program may be connected to."""
+        """Start listening. `reachable` is what a sandboxed program may be connected to."""
         self.attached = False
         # How the program's own session says that it ended, and whether that left anything to chance.
         self.ending: Finished | None = None

@@ -21,9 +21,10 @@ _POSIX = hasattr(os, "killpg")
 
 
 def terminal_size(descriptor: int) -> list[int] | None:
-    """Its columns and lines, and whether input is a terminal too."""
-    with contextlib.suppress(OSError):
-        return [*os.get_terminal_size(descriptor), os.isatty(0)] if _POSIX else None
+    """Return a terminal's columns and lines and whether input is a terminal too, or None if it is no terminal."""
+    if _POSIX:
+        with contextlib.suppress(OSError):
+            return [*os.get_terminal_size(descriptor), os.isatty(0)]
     return None
 
 
@@ -53,22 +54,26 @@ class Program:
         self, argv: list[str], *, live: bool, terminal: list[int] | None, echo: int | None, **options: Any
     ) -> None:
         self._muted = False
-        self._live, self._terminal, self._echo = live, terminal if _POSIX else None, echo
+        self._live = live
+        self._terminal = terminal if _POSIX else None
+        self._echo = echo
         self._output = bytearray()
         self._busy_until = 0.0
         self._ours, theirs = _pseudo_terminal(self._terminal) if self._terminal else os.pipe()
         # In a group of its own, a signal for this whole group reaches it once. But only one group has the terminal.
-        self._apart = _POSIX and not (live and _in_foreground())
+        self._own_group = _POSIX and not (live and _in_foreground())
         if live and _POSIX and sys.platform == "linux":
             prctl = ctypes.CDLL(None).prctl
             options["preexec_fn"] = lambda: prctl(1, int(signal.SIGKILL))  # a kill -9 of this process is meant for it
         if not live:
-            options["stdin"] = theirs if self._terminal and self._terminal[2] else subprocess.DEVNULL
-            if options["stdin"] == theirs:
+            options["stdin"] = subprocess.DEVNULL
+            if self._terminal and self._terminal[2]:
+                options["stdin"] = theirs
                 os.write(self._ours, b"\x04")  # the end of input, for a read that is not served
+        if self._own_group:
+            options["process_group"] = 0
         try:
-            group: Any = {"process_group": 0} if self._apart else {}
-            self._process = subprocess.Popen(argv, stdout=theirs, close_fds=not live, **group, **options)
+            self._process = subprocess.Popen(argv, stdout=theirs, close_fds=not live, **options)
         except BaseException:
             os.close(self._ours)
             raise
@@ -100,10 +105,13 @@ class Program:
 
             kill_tree(self._process.pid)
         with contextlib.suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGKILL) if self._apart else self._process.kill()
+            if self._own_group:
+                os.killpg(self._process.pid, signal.SIGKILL)
+            else:
+                self._process.kill()
 
     def wait(self) -> tuple[int, str]:
-        """Its exit code, negative for a signal, and its output."""
+        """Wait for the program, and return its exit code, negative for a signal, and its output."""
         try:
             with self._passing_signals() if self._live else contextlib.nullcontext():
                 code = self._process.wait()
@@ -121,7 +129,7 @@ class Program:
     @contextlib.contextmanager
     def _passing_signals(self) -> Iterator[None]:
         def pass_on(number: int, frame: object) -> None:
-            if self._apart:
+            if self._own_group:
                 with contextlib.suppress(OSError):
                     os.killpg(self._process.pid, number)
             elif signal.Signals(number).name not in ("SIGINT", "SIGQUIT"):  # the terminal has sent it those
@@ -134,7 +142,8 @@ class Program:
                 termios.tcsetwinsize(self._ours, termios.tcgetwinsize(self._echo or 1))
 
         handlers: dict[str, Callable[[int, object], None]] = dict.fromkeys(_PASSED_ON, pass_on)
-        handlers |= {"SIGWINCH": resize} if self._terminal else {}
+        if self._terminal:
+            handlers["SIGWINCH"] = resize
         numbers = {getattr(signal, name): handler for name, handler in handlers.items() if hasattr(signal, name)}
         main = threading.current_thread() is threading.main_thread()
         before = {number: signal.signal(number, handler) for number, handler in numbers.items() if main}

@@ -34,7 +34,7 @@ class Proxy(loopback.Server):
     block_on_close = False
 
     def __init__(self, session: Session, environment: Mapping[str, str]) -> None:
-        super().__init__(_Handler)
+        super().__init__(_ProxyHandler)
         self.session = session
         self.port = self.server_address[1]
         # Other users of this machine can reach the port, but cannot guess the path.
@@ -55,7 +55,7 @@ class Proxy(loopback.Server):
         }
 
     def start(self, handed: socket.socket | None = None) -> None:
-        """`handed` is where the sandbox sends its own port."""
+        """Start serving. `handed` is where the sandbox sends its own port."""
         if handed:
             _, (descriptor, *_), _, _ = socket.recv_fds(handed, 1, 1)
             self.socket.close()
@@ -69,7 +69,7 @@ class Proxy(loopback.Server):
         self.server_close()
 
 
-class _Handler(loopback.Handler):
+class _ProxyHandler(loopback.Handler):
     server: Proxy
 
     def do_POST(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import random
 import re
@@ -55,22 +56,27 @@ def start_recording_command(
     foreign = bool(enclosure and enclosure.has_own_files)
     executable = argv[0] if foreign else shutil.which(argv[0])
     if executable is None:
-        hint = (
-            f"Run it through its interpreter, as in: python {argv[0]}" if os.path.isfile(argv[0]) else "Check its name."
-        )
+        hint = "Check its name."
+        if os.path.isfile(argv[0]):
+            hint = f"Run it through its interpreter, as in: python {argv[0]}"
         raise UsageError(f"There is no command `{argv[0]}`. {hint}")
     if check is not None and not check.strip():
         raise UsageError("The check is empty. Give a shell command that exits 0 when the run has passed.")
-    executable, folder = executable if foreign else os.path.abspath(executable), workspace_at(workspace)
+    if not foreign:
+        executable = os.path.abspath(executable)
+    folder = workspace_at(workspace)
     how = "proxy" if proxy or foreign or not _takes_engine(executable, argv) else "python"
     # As random as ever, but known, so that a re-run goes through its sets in the same order.
     seed = os.environ.get("PYTHONHASHSEED", "random").replace("random", str(random.randrange(1, 2**32)))
-    environment = dict(os.environ) | ({"PYTHONHASHSEED": seed} if how == "python" else {})
+    environment = dict(os.environ)
+    if how == "python":
+        environment["PYTHONHASHSEED"] = seed
     launch = Launch(
         argv, executable, os.getcwd(), how, environment, terminal_size(echo), echo, folder, enclosure=enclosure
     )
     criteria = Criteria(checks.Command(check, launch.folder) if check else None, must_not_raise=not check)
-    target, project = Target(launch, criteria=criteria), Project.for_recording()
+    target = Target(launch, criteria=criteria)
+    project = Project.for_recording()
     project.store = store or project.store
     log = sessions.new_log(project, stored=True)
     source = Notes(project.store.folder, python=False)
@@ -107,12 +113,15 @@ def call_command(session: Session, target: Target) -> Trace:
 
 
 def _name(argv: list[str]) -> str:
-    """After its script or module, if it has one."""
-    named = argv[argv.index("-m") + 1 :] if "-m" in argv[:3] else [word for word in argv[1:] if os.path.isfile(word)]
+    """Name a command after its script or module, if it has one."""
+    named = [word for word in argv[1:] if os.path.isfile(word)]
+    if "-m" in argv[:3]:
+        named = argv[argv.index("-m") + 1 :]
     return os.path.basename((named or argv)[0])
 
 
 def _takes_engine(executable: str, argv: list[str]) -> bool:
+    """Say whether the command is a Python that Blackbox can start inside."""
     program = os.path.basename(executable)
     if program in _LAUNCHERS:
         return argv[1:2] == ["run"]
@@ -124,7 +133,7 @@ def _takes_engine(executable: str, argv: list[str]) -> bool:
         interpreter = next((shutil.which(word) for word in words if _PYTHON.fullmatch(os.path.basename(word))), None)
         if interpreter is None:
             return False
-    elif any(re.fullmatch(r"-[a-zA-Z]*[IES][a-zA-Z]*", word) for word in _options(argv)):
+    elif any(re.fullmatch(r"-[a-zA-Z]*[IES][a-zA-Z]*", word) for word in _python_options(argv)):
         say("With -I, -E or -S, Python ignores PYTHONPATH, so only model calls are recorded, by proxy.")
         return False
     if interpreter is None or Path(interpreter).resolve() == Path(sys.executable).resolve():
@@ -136,7 +145,6 @@ def _takes_engine(executable: str, argv: list[str]) -> bool:
     return False
 
 
-def _options(argv: list[str]) -> list[str]:
-    return argv[
-        1 : next((n for n, word in enumerate(argv) if n and (word[:1] != "-" or word in ("-c", "-m"))), len(argv))
-    ]
+def _python_options(argv: list[str]) -> list[str]:
+    """Return the options for Python itself, which come before the script, `-c` or `-m`."""
+    return list(itertools.takewhile(lambda word: word.startswith("-") and word not in ("-c", "-m"), argv[1:]))

@@ -34,7 +34,7 @@ class ParentLine:
         self._process: int | None = os.getpid()
 
     def depend_on_parent(self) -> None:
-        """From now on, exit if the parent has gone: the program would run unguarded."""
+        """Exit from now on if the parent has gone, since the program would run unguarded."""
         self._needed = True
 
     def ask(self, request: link.Request, reply: Any = Any) -> Any:

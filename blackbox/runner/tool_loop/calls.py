@@ -9,14 +9,14 @@ from typing import Any
 
 from blackbox.config.models import Model
 from blackbox.engine.call import Call
-from blackbox.engine.coroutines import complete
+from blackbox.engine.coroutines import result_of_call
 from blackbox.engine.effects import effect_of
 from blackbox.engine.endings import KnownEnding
 from blackbox.engine.scope import Caller, Turn, active, within
 from blackbox.engine.session import Session
 from blackbox.engine.waiting import block
 from blackbox.runner.llm import ModelError, send
-from blackbox.runner.tool_loop.kit import Code
+from blackbox.runner.tool_loop.resources import ToolCode
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import UsageError
@@ -28,7 +28,8 @@ from blackbox.trace.text import as_text
 from blackbox.trace.transcript import as_chat, conversation, offered_tools
 
 _SPEAKER = re.compile(r"[A-Za-z0-9_-]{1,64}")
-_KEPT = ("temperature", "top_p", "max_tokens", "max_completion_tokens", "response_format", "stop", "tool_choice")
+_MESSAGE_FIELDS = ["role", "content", "tool_calls", "tool_call_id"]
+_KEPT_PARAMS = ("temperature", "top_p", "max_tokens", "max_completion_tokens", "response_format", "stop", "tool_choice")
 
 
 def is_past_change(session: Session) -> bool:
@@ -37,7 +38,7 @@ def is_past_change(session: Session) -> bool:
 
 
 def begin(session: Session, call: Call) -> Turn:
-    """A turn that is served has ended when this returns."""
+    """Put the call to the engine. A turn that is served has ended when this returns."""
     call.verbatim = True
     turn = block(session.begin(Caller(active() or session.root, sync=True), call))
     if turn.action == "serve":
@@ -46,12 +47,14 @@ def begin(session: Session, call: Call) -> Turn:
     return turn
 
 
-def shown(step: Step) -> str:
-    """A tool's outcome as a model is told it."""
-    told = step.outcome.get("shown")
-    if isinstance(told, str):
-        return told
-    return f"Error: {step.error}" if step.error else as_text((step.plain_output or {}).get("result"))
+def outcome_text(step: Step) -> str:
+    """Return a tool's outcome as the text that a model gets."""
+    shown = step.outcome.get("shown")
+    if isinstance(shown, str):
+        return shown
+    if step.error:
+        return f"Error: {step.error}"
+    return as_text((step.plain_output or {}).get("result"))
 
 
 def in_chat_form(request: Request) -> Request:
@@ -66,26 +69,31 @@ def in_chat_form(request: Request) -> Request:
 def ask(
     session: Session, request: Request, like: Step, name: str | None, find: Callable[..., Model], tools: list[Any]
 ) -> Step:
-    """`name` is the model to ask in place of the recorded one, and `tools` are offered where the request has none."""
+    """Make a model call in place of the step `like`.
+
+    `name` is the model to ask in place of the recorded one, and `tools` are offered where the request has none.
+    """
     turn = begin(session, Call("model", like.name, request, live_name=name, agent=like.agent))
     if turn.action == "serve":
         return turn.step
     given = in_chat_form(turn.step.request).params()
-    params = {key: given[key] for key in _KEPT if given.get(key) is not None}
+    params = {key: given[key] for key in _KEPT_PARAMS if given.get(key) is not None}
     params["messages"] = session.redactor.refill(list(map(_sendable, given["messages"])))
-    if offered := given.get("tools") or (tools if turn.step.altered != "ask" else None):
-        params["tools"] = offered
+    if given.get("tools"):
+        params["tools"] = given["tools"]
+    elif tools and turn.step.altered != "ask":
+        params["tools"] = tools
     else:
         params.pop("tool_choice", None)
     try:
         with within(None):
-            model = find(turn.call.name, chosen={name, *(e.tree for e in session.rules.edits if e.kind == "model")})
+            chosen = {name, *(edit.tree for edit in session.rules.edits if edit.kind == "model")}
+            model = find(turn.call.name, chosen=chosen)
             outcome: dict[str, Any] = {"status": 200, "body": session.redactor.redact_body(send(model, params))}
     except (ModelError, UsageError) as error:
-        told = session.redactor.redact(str(error))
-        session.end(
-            turn, Blob.of({"status": getattr(error, "status", None), "error": told}), status="error", error=told
-        )
+        message = session.redactor.redact(str(error))
+        failure = Blob.of({"status": getattr(error, "status", None), "error": message})
+        session.end(turn, failure, status="error", error=message)
         return turn.step
     session.note(f"The loop's live calls went to `{model.id}` at {model.url}.")
     reply = read_reply("chat", outcome)
@@ -101,29 +109,44 @@ def ask(
 
 
 def _sendable(message: dict[str, Any]) -> dict[str, Any]:
-    sent = {key: message[key] for key in ("role", "content", "tool_calls", "tool_call_id") if key in message}
+    sent = {key: message[key] for key in _MESSAGE_FIELDS if key in message}
     if sent.get("content") is None and not sent.get("tool_calls"):
         sent["content"] = ""
-    named = message.get("role") != "tool" and _SPEAKER.fullmatch(str(message.get("name") or ""))
-    return sent | ({"name": message["name"]} if named else {})
+    if message.get("role") != "tool" and _SPEAKER.fullmatch(str(message.get("name") or "")):
+        sent["name"] = message["name"]
+    return sent
 
 
-def tool_call(session: Session, kind: str, name: str, request: Request, code: Code | None, like: Step | None) -> Call:
-    """An effect that a file declares counts only where there is no code that it could let run."""
-    declared = code.effect if code else like.effect if like and like.effect_basis != "guessed" else None
-    effect, basis = effect_of(name, declared if kind == "tool" or like else "read", session.project.settings)
-    call = Call(kind, name, request, effect, basis if kind == "tool" else None, True, bool(code and code.simulate))
+def tool_call(
+    session: Session, kind: str, name: str, request: Request, code: ToolCode | None, like: Step | None
+) -> Call:
+    """Describe a tool's call to the engine. `like` is the recorded step that it repeats, if any."""
+    declared = None
+    if kind != "tool" and like is None:
+        declared = "read"
+    elif code:
+        declared = code.effect
+    elif like and like.effect_basis != "guessed":
+        # An effect that a file declares counts only here, where there is no code that it could let run.
+        declared = like.effect
+    effect, basis = effect_of(name, declared, session.project.settings)
+    call = Call(kind, name, request, effect, open_arguments=True, can_simulate=bool(code and code.simulate))
+    if kind == "tool":
+        call.effect_basis = basis
     if code is None:
-        call.impossible, call.effect = HoldReason.NO_CODE, "read" if effect == "local" else effect
-    call.agent = like.agent if like else None
+        call.impossible = HoldReason.NO_CODE
+        if effect == "local":
+            call.effect = "read"
+    if like:
+        call.agent = like.agent
     return call
 
 
 def perform(session: Session, turn: Turn, function: Callable[..., Any]) -> Step:
+    """Call the function for a turn that is not served, and end the turn."""
     try:
         with within(turn.inner):
-            result = function(**session.rebuild(turn.step.request.body.value))
-            result = complete(result) if inspect.iscoroutine(result) else result
+            result = result_of_call(function(**session.rebuild(turn.step.request.body.value)))
         outcome = {"result": values.encode(list(result) if inspect.isgenerator(result) else result)}
     except KnownEnding as error:
         outcome = tool_outcome({"error": str(error)}, None)

@@ -34,21 +34,23 @@ class Layout:
                 owner = next((earlier for earlier in latest if _continues(step, earlier)), None)
                 if owner:
                     latest.remove(owner)
-                    if len(calls := owner.reply.tool_calls) == 1 and _frame(owner) != _frame(step):
+                    if len(calls := owner.reply.tool_calls) == 1 and _tools_and_instructions(
+                        owner
+                    ) != _tools_and_instructions(step):
                         self.handovers[calls[0].name] = step
                 latest.appendleft(step)
                 asked = [*((step, call) for call in step.reply.tool_calls), *asked[:200]]
             elif step.kind == "user":
                 owner = latest[0] if latest else None
-            elif namesakes := [entry for entry in asked if entry[1].name == step.name]:
-                entry = next((one for one in namesakes if one[1].arguments == step.plain_input), namesakes[0])
+            elif same_name := [entry for entry in asked if entry[1].name == step.name]:
+                entry = next((one for one in same_name if one[1].arguments == step.plain_input), same_name[0])
                 asked.remove(entry)
                 owner, self.calls[step] = entry
-            conversation = self.conversations[step] = self.conversations[owner] if owner else []
-            conversation.append(step)
+            self.conversations[step] = self.conversations[owner] if owner else []
+            self.conversations[step].append(step)
 
     def answer(self, step: Step) -> Any:
-        """What the step's conversation ended with when it was recorded."""
+        """Return what the step's conversation ended with when it was recorded."""
         reply = next(one for one in reversed(self.conversations[step]) if one.kind == "model").reply
         answers = (answer for call in reply.tool_calls if (answer := answer_in(call)) is not None)
         return next(answers, reply.text)
@@ -59,23 +61,29 @@ def is_chat(step: Step) -> bool:
 
 
 def answers_user(step: Step) -> bool:
-    """Whether it follows a later turn of the user's. A recorded run that was exported has no step for one."""
-    link = step.request.messages if is_chat(step) else None
-    last = read_messages(link.added[-1].value) if link and link.added else []
-    return bool(last and last[-1].role == "user" and (before := _last_reply(step)) and not before.tool_calls)
+    """Say whether the step follows a later turn of the user's. A recorded run that was exported has no step for one."""
+    chain = step.request.messages
+    if not (is_chat(step) and chain and chain.added):
+        return False
+    last = read_messages(chain.added[-1].value)
+    if not last or last[-1].role != "user":
+        return False
+    reply_before = _last_reply(step)
+    return reply_before is not None and not reply_before.tool_calls
 
 
 def _last_reply(step: Step) -> Message | None:
     link = step.request.messages
     while link:
         for blob in reversed(link.added):
-            if said := [message for message in read_messages(blob.value) if message.role == "assistant"]:
-                return said[-1]
+            if replies := [message for message in read_messages(blob.value) if message.role == "assistant"]:
+                return replies[-1]
         link = link.parent
     return None
 
 
 def _continues(step: Step, earlier: Step) -> bool:
+    """Say whether the step is the next model call, or a retry, in the conversation of the earlier one."""
     mine, theirs = step.request.messages, earlier.request.messages
     if not (mine and theirs):
         return False
@@ -90,6 +98,6 @@ def _continues(step: Step, earlier: Step) -> bool:
     return bool(resent and resent.text and resent.text == reply.text)
 
 
-def _frame(step: Step) -> tuple[Any, Any]:
+def _tools_and_instructions(step: Step) -> tuple[Any, Any]:
     opening = step.request.messages.messages()[:1] if step.request.messages else []
     return step.request.body.value["params"].get("tools"), [blob.hash for blob in opening]

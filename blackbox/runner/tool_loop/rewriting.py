@@ -19,7 +19,7 @@ from blackbox.trace.links import leaves
 from blackbox.trace.providers.neutral import text_of
 from blackbox.trace.text import as_text, brief
 
-Pair = tuple[str, str]
+Replacement = tuple[str, str]
 
 
 class Ambiguous(Exception):
@@ -30,40 +30,40 @@ class Rewrites:
     def __init__(self) -> None:
         self._results: dict[str, str] = {}
         self._texts: dict[str, str] = {}
-        self._said: str | None = None
+        self._user_message: str | None = None
 
-    def result(self, call_id: str, new: str, request: Request) -> bool:
-        """False if the request does not hold that call's result."""
+    def replace_result(self, call_id: str, new: str, request: Request) -> bool:
+        """Replace the result of a model's own tool call, and say whether the request holds it."""
         found = any(message.get("tool_call_id") == call_id for message in in_chat_form(request).params()["messages"])
         if found:
             self._results[call_id] = new
         return found
 
-    def value(self, wholes: list[Pair], old: Any, new: Any, requests: list[Request]) -> str | None:
-        """One of the ways to write the whole value, or else its pieces. Says what it did; None if nothing fits."""
-        held = [
-            "\0".join(text_of(m.get("content")) for m in in_chat_form(one).params()["messages"]) for one in requests
-        ]
-        for pairs in (*([whole] for whole in wholes), list(_pieces(old, new))):
-            times = {
-                was: next(filter(None, (len(_pattern([was]).findall(text)) for text in held)), 0)
-                for was, _ in pairs
-                if was
-            }
-            if repeated := [was for was, found in times.items() if found > 1]:
-                raise Ambiguous(brief(repeated[0], 60))
-            if found := {was: now for was, now in pairs if times.get(was)}:
-                self._texts |= found
-                told = ", ".join(f"`{brief(was, 40)}` with `{brief(now, 40)}`" for was, now in list(found.items())[:3])
-                return f"replacing {told}" + ", and the rest of the change is in no request" * (len(found) < len(pairs))
+    def replace_value(self, wholes: list[Replacement], old: Any, new: Any, requests: list[Request]) -> str | None:
+        """Replace one of the ways to write the whole value, or else its changed pieces.
+
+        Return a description of what was replaced, or None if the requests hold none of it.
+        """
+        prompts = list(map(_all_text, requests))
+        attempts = [[whole] for whole in wholes] + [list(_changed_pieces(old, new))]
+        for replacements in attempts:
+            found = {was: now for was, now in replacements if was and _stands_once(was, prompts)}
+            if not found:
+                continue
+            self._texts |= found
+            shown = [f"`{brief(was, 40)}` with `{brief(now, 40)}`" for was, now in found.items()]
+            description = f"replacing {', '.join(shown[:3])}"
+            if len(found) < len(replacements):
+                description += ", and the rest of the change is in no request"
+            return description
         return None
 
-    def said(self, words: str) -> None:
-        """What the user says instead, in the last turn of the next request."""
-        self._said = words
+    def replace_user_message(self, message: str) -> None:
+        """Replace what the user says in the last turn of the next request."""
+        self._user_message = message
 
     def apply(self, request: Request) -> Request:
-        if not (self._results or self._texts or self._said is not None):
+        if not (self._results or self._texts or self._user_message is not None):
             return request
         chat = in_chat_form(request)
         before = chat.params()["messages"]
@@ -74,36 +74,59 @@ class Rewrites:
                 message["content"] = new
                 message.pop("is_error", None)
                 del self._results[call_id]
-        if self._said is not None:
+        if self._user_message is not None:
             for message in [one for one in after if one["role"] == "user"][-1:]:
-                message["content"] = self._said
-            self._said = None
+                message["content"] = self._user_message
+            self._user_message = None
         if [message.get("content") for message in before] == [message["content"] for message in after]:
             return request
         return Request(chat.body, Chain(None, list(map(Blob.of, after))))
 
     def _text(self, text: str) -> str:
-        return _pattern(list(self._texts)).sub(lambda match: self._texts[match.group()], text) if self._texts else text
+        if not self._texts:
+            return text
+        return _pattern(list(self._texts)).sub(lambda match: self._texts[match.group()], text)
+
+
+def _all_text(request: Request) -> str:
+    return "\0".join(text_of(message.get("content")) for message in in_chat_form(request).params()["messages"])
+
+
+def _stands_once(text: str, prompts: list[str]) -> bool:
+    """Say whether a prompt holds the text. Raises `Ambiguous` if the first that does holds it more than once."""
+    for prompt in prompts:
+        times = len(_pattern([text]).findall(prompt))
+        if times > 1:
+            raise Ambiguous(brief(text, 60))
+        if times:
+            return True
+    return False
 
 
 def _pattern(texts: list[str]) -> re.Pattern[str]:
-    """Each as whole words and whole numbers."""
-    wanted = [
-        r"(?<!\w)(?<!\d[.,])" * text[0].isalnum() + re.escape(text) + r"(?!\w|[.,]\d)" * text[-1].isalnum()
-        for text in sorted(texts, key=len, reverse=True)
-    ]
-    return re.compile("|".join(wanted))
+    """Return a pattern for any of the texts, each as whole words and whole numbers."""
+    alternatives = []
+    for text in sorted(texts, key=len, reverse=True):
+        pattern = re.escape(text)
+        if text[0].isalnum():
+            pattern = r"(?<!\w)(?<!\d[.,])" + pattern
+        if text[-1].isalnum():
+            pattern += r"(?!\w|[.,]\d)"
+        alternatives.append(pattern)
+    return re.compile("|".join(alternatives))
 
 
-def _pieces(old: Any, new: Any) -> Iterator[Pair]:
+def _changed_pieces(old: Any, new: Any) -> Iterator[Replacement]:
     if isinstance(old, list) and isinstance(new, list) and old and len(old) != len(new):  # other documents
-        was, now = list(map(_words, old)), list(map(_words, new))
+        was, now = list(map(_main_text, old)), list(map(_main_text, new))
         now[len(was) - 1 :] = ["\n".join(now[len(was) - 1 :])]
         yield from ((one, other) for one, other in zip_longest(was, now, fillvalue="") if one != other)
     else:
-        yield from ((_words(one.old), _words(one.new)) for one in differences(old, new))
+        yield from ((_main_text(one.old), _main_text(one.new)) for one in differences(old, new))
 
 
-def _words(value: Any) -> str:
-    """A document's text is the longest thing in it."""
-    return "" if value is ABSENT else max(map(as_text, leaves(value)), key=len, default="")
+def _main_text(value: Any) -> str:
+    """Return the longest text in a value, which for a document is its content."""
+    if value is ABSENT:
+        return ""
+    return max(map(as_text, leaves(value)), key=len, default="")

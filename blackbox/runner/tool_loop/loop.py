@@ -15,9 +15,9 @@ from blackbox.engine.replayer.replayer import Replayer
 from blackbox.engine.scope import active
 from blackbox.engine.session import Session, session_of
 from blackbox.runner.tool_loop import calls
-from blackbox.runner.tool_loop.kit import Code, inferred_tools
 from blackbox.runner.tool_loop.layout import Layout, answers_user, is_chat
-from blackbox.runner.tool_loop.rewriting import Ambiguous, Pair, Rewrites
+from blackbox.runner.tool_loop.resources import ToolCode, infer_tool_definitions
+from blackbox.runner.tool_loop.rewriting import Ambiguous, Replacement, Rewrites
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Chain, Request
 from blackbox.trace.providers import Message, Reply, ToolCall
@@ -36,11 +36,11 @@ _AS_USER = (
 )
 
 
-class Loop:
-    """Called like an agent, inside a re-run."""
+class ToolLoop:
+    """The built-in loop. It is called like an agent, inside a re-run."""
 
     def __init__(
-        self, model: str | None, find: Callable[..., Model], tools: Mapping[str, Code], simulate_user: bool
+        self, model: str | None, find: Callable[..., Model], tools: Mapping[str, ToolCode], simulate_user: bool
     ) -> None:
         self.model = model
         self.find = find
@@ -57,7 +57,7 @@ class Loop:
         recording = session.replayer.recording
         error = recording.error if recording.status == "error" else None
         try:
-            return _Play(self, session, session.replayer).level(None, recording.plain_output, error)
+            return _Pass(self, session, session.replayer).play_steps(None, recording.plain_output, error)
         except _Paused as paused:
             return paused.args[0]
 
@@ -66,8 +66,8 @@ class _Paused(BaseException):
     """The conversation has come to a user's turn that nobody can take."""
 
 
-class _Play:
-    def __init__(self, loop: Loop, session: Session, replayer: Replayer) -> None:
+class _Pass:
+    def __init__(self, loop: ToolLoop, session: Session, replayer: Replayer) -> None:
         self._loop = loop
         self._session = session
         self._replayer = replayer
@@ -76,22 +76,23 @@ class _Play:
         self._rewrites = Rewrites()
         self._changed = False
         self._model = loop.model
-        self._inferred = inferred_tools(recording, loop.tools)
+        self._inferred = infer_tool_definitions(recording, loop.tools)
         self._calls_left = 2 * recording.model_calls + 20
         self._recorded = {_key(call): step for step, call in reversed(self._layout.calls.items())}
         # What reads have given since the last write, for a model that asks again.
-        self._read: dict[tuple[str, bytes], Step] = {}
+        self._recent_reads: dict[tuple[str, bytes], Step] = {}
 
     @property
     def _off_recording(self) -> bool:
-        """A trial's control leaves the recording where the repaired arm does, so that both go on alike."""
+        """Say whether the loop has left the recording. A control leaves it where the repaired arm does."""
         return self._changed or (self._session.rules.trial and calls.is_past_change(self._session))
 
-    def level(self, parent: int | None, output: Any, error: str | None) -> Any:
-        """The steps inside a tool, or those of the run itself. `output` or `error` is how they ended when recorded."""
+    def play_steps(self, parent: int | None, output: Any, error: str | None) -> Any:
+        """Play the steps inside a tool, or the run's own. `output` or `error` is how they ended when recorded."""
         steps, conversations = self._layout.children[parent], self._layout.conversations
         chats = [step for step in steps if is_chat(step)]
-        answering = [step for step in chats if self._layout.answer(step) == output] if error is None else []
+        # The conversation whose answer becomes the output: the last that gave it, or else simply the last.
+        answering = [step for step in chats if error is None and self._layout.answer(step) == output]
         decisive = conversations[(answering or chats)[-1]] if chats else None
         made: dict[Step, Step] = {}
         carried: set[int] = set()
@@ -105,11 +106,8 @@ class _Play:
             carried.add(id(conversations[step]))
             later = [one for one in chats if one.number > step.number and id(conversations[one]) not in carried]
             before = self._layout.answer(step)
-            if (
-                later
-                and answer != before
-                and not self._rewrite(step, [(as_text(before), as_text(answer))], before, answer, later)
-            ):
+            whole = (as_text(before), as_text(answer))
+            if later and answer != before and not self._rewrite(step, [whole], before, answer, later):
                 self._session.note(f"No later request quotes the answer that step {step.number} led to, {_UNCHANGED}")
             if conversations[step] is decisive:
                 output, error = answer, None
@@ -118,13 +116,15 @@ class _Play:
         return output
 
     def _follow(self, step: Step, made: dict[Step, Step]) -> Callable[[], Any] | None:
-        """Make the recorded call. If its conversation can no longer follow the recording, says how to carry it on."""
+        """Make the recorded call. If its conversation leaves the recording here, return a function to carry it on."""
         own, request = self._layout.conversations[step], step.asked or step.request
         rest = own[bisect.bisect(own, step.number, key=lambda one: one.number) :]
         if is_chat(step):
             made[step] = now = self._ask(self._rewrites.apply(request), step)
-            self._changed |= now.source != "recorded"
-            return None if now.source == "recorded" else lambda: self._carry_on(now, rest, {})
+            if now.source == "recorded":
+                return None
+            self._changed = True
+            return lambda: self._carry_on(now, rest, {})
         if step.kind == "model":  # an embedding, which the loop has no use for
             if not calls.is_past_change(self._session) and step.replayable:
                 calls.begin(self._session, Call("model", step.name, request))
@@ -132,8 +132,8 @@ class _Play:
         asker = next((one for one in reversed(own[: len(own) - len(rest)]) if is_chat(one)), None)
         if step.kind == "user" and asker and not asker.reply.tool_calls and self._off_recording:
             return lambda: self._carry_on(made[asker], [step, *rest], {})
-        made[step] = now = self._use(step.kind, step.name, request, step)
-        differs = (now.plain_output, calls.shown(now)) != (step.plain_output, calls.shown(step))
+        made[step] = now = self._call_tool(step.kind, step.name, request, step)
+        differs = (now.plain_output, calls.outcome_text(now)) != (step.plain_output, calls.outcome_text(step))
         self._changed |= differs
         following = next(filter(is_chat, rest), None)
         if differs and (following or not asker):
@@ -143,21 +143,23 @@ class _Play:
         # The recording ends before the model has heard this.
         asked = self._layout.calls
         results = {asked[one].id: made[one] for one in own if one in asked and one.number > asker.number}
-        return lambda: self._carry_on(made[asker], [], results, calls.shown(now) if step.kind == "user" else None)
+        user_message = calls.outcome_text(now) if step.kind == "user" else None
+        return lambda: self._carry_on(made[asker], [], results, user_message)
 
     def _pass_on(self, step: Step, now: Step, following: Step | None) -> None:
-        rewrites, told = self._rewrites, calls.shown(now)
+        """Put a step's new outcome into the later requests that held its recorded one."""
+        rewrites, text = self._rewrites, calls.outcome_text(now)
         if following and step.kind == "user":
-            rewrites.said(told)
-        elif not (following and rewrites.result(self._layout.calls[step].id, told, following.request)):
+            rewrites.replace_user_message(text)
+        elif not (following and rewrites.replace_result(self._layout.calls[step].id, text, following.request)):
             later = [one for one in self._recording.steps[step.number :] if is_chat(one)]
             old, new = ((one.plain_output or {}).get("result", one.error) for one in (step, now))
-            if not self._rewrite(step, [(calls.shown(step), told), (str(old), str(new))], old, new, later):
+            if not self._rewrite(step, [(calls.outcome_text(step), text), (str(old), str(new))], old, new, later):
                 self._refuse(step, "no later request holds its result")
 
-    def _rewrite(self, step: Step, wholes: list[Pair], old: Any, new: Any, later: list[Step]) -> bool:
+    def _rewrite(self, step: Step, wholes: list[Replacement], old: Any, new: Any, later: list[Step]) -> bool:
         try:
-            done = self._rewrites.value(wholes, old, new, [one.request for one in later[:50]])
+            done = self._rewrites.replace_value(wholes, old, new, [one.request for one in later[:50]])
         except Ambiguous as text:
             self._refuse(step, f"`{text}` stands more than once in a later request")
         if done and step.kind != "model":
@@ -178,22 +180,21 @@ class _Play:
             self._model = self._model or step.name
         return step
 
-    def _use(self, kind: str, name: str, request: Request, like: Step | None) -> Step:
+    def _call_tool(self, kind: str, name: str, request: Request, like: Step | None) -> Step:
         session, key = self._session, (name, request.key)
         code = self._loop.tools.get(name) if kind != "http" else None
         call = calls.tool_call(session, kind, name, request, code, like)
         function: Any = code and code.function
-        if (
-            like
-            and self._layout.children.get(like.number)
-            and not any(e.step is like and e.kind == "args" for e in session.rules.edits)
-        ):
+        has_new_arguments = any(edit.step is like and edit.kind == "args" for edit in session.rules.edits)
+        if like and self._layout.children.get(like.number) and not has_new_arguments:
             around = any(self._is_inside(edit.step, like) for edit in session.rules.edits)
             if around or code is None:  # playing the steps inside it does nothing that they would not
-                call.impossible, call.effect = None, "read" if around else call.effect
+                call.impossible = None
+                if around:
+                    call.effect = "read"
                 output = (like.plain_output or {}).get("result")
-                function = lambda **_: self.level(like.number, output, like.error)  # noqa: E731
-        earlier = self._read.get(key) if function is None else None
+                function = lambda **_: self.play_steps(like.number, output, like.error)  # noqa: E731
+        earlier = self._recent_reads.get(key) if function is None else None
         call.can_simulate |= earlier is not None
         turn = calls.begin(session, call)
         if turn.action == "simulate":
@@ -201,9 +202,9 @@ class _Play:
             function = turn.stub or (code and code.simulate) or again
         step = turn.step if turn.action == "serve" else calls.perform(session, turn, function)
         if step.writes:
-            self._read.clear()
+            self._recent_reads.clear()
         elif not step.error:
-            self._read[key] = step
+            self._recent_reads[key] = step
         return step
 
     def _is_inside(self, step: Step, tool: Step) -> bool:
@@ -213,10 +214,10 @@ class _Play:
 
     # Off the recording
 
-    def _carry_on(self, step: Step, rest: list[Step], results: dict[str, Step], said: str | None = None) -> Any:
-        """From a model step of this run to its conversation's answer. `rest` is what the recording still had."""
+    def _carry_on(self, step: Step, rest: list[Step], results: dict[str, Step], user_message: str | None = None) -> Any:
+        """Go on from a model step of this run to its conversation's answer. `rest` is what the recording still had."""
         turns = [one for one in rest if one.kind == "user"] or list(filter(answers_user, rest))
-        spare = len(turns) + 3
+        turns_left = len(turns) + 3 if turns else 0
         while True:
             if step.error:
                 raise KnownEnding(step.error)
@@ -225,22 +226,28 @@ class _Play:
             for call in reply.tool_calls:
                 if (answer := answer_in(call)) is not None:
                     return answer
-                told = calls.shown(results.pop(call.id)) if call.id in results else self._answer(call, request)
-                added.append(Message("tool", told, call_id=call.id))
-                request = self._handed_over(call, request)
+                text = (
+                    calls.outcome_text(results.pop(call.id))
+                    if call.id in results
+                    else self._answer_tool_call(call, request)
+                )
+                added.append(Message("tool", text, call_id=call.id))
+                request = self._after_handover(call, request)
             if not reply.tool_calls:
-                said, spare = said or (self._user(request, reply, step) if turns and spare else None), spare - 1
-                if said is None:
+                if not user_message:
+                    user_message = self._next_user_message(request, reply, step) if turns_left > 0 else None
+                if user_message is None:
                     return reply.text
-                added.append(Message("user", said))
-                said = None
-            if (calls_left := self._calls_left) == 0:
+                added.append(Message("user", user_message))
+                user_message = None
+                turns_left -= 1
+            if self._calls_left == 0:
                 raise KnownEnding("The built-in loop gave up: the model made over twice the recorded number of calls.")
-            self._calls_left = calls_left - 1
+            self._calls_left -= 1
             chain = Chain(request.messages, [Blob.of(as_chat(message)) for message in added])
             step = self._ask(Request(request.body, chain), step)
 
-    def _answer(self, call: ToolCall, request: Request) -> str:
+    def _answer_tool_call(self, call: ToolCall, request: Request) -> str:
         offered = offered_tools(request)
         if offered and call.name not in offered:
             return f"Error: there is no tool `{call.name}`."
@@ -248,9 +255,9 @@ class _Play:
             return "Error: the arguments are not a JSON object."
         like = self._recorded.get(_key(call))
         arguments = (like.asked or like.request) if like else Request(Blob.of(values.encode(call.arguments)))
-        return calls.shown(self._use("tool", call.name, arguments, like))
+        return calls.outcome_text(self._call_tool("tool", call.name, arguments, like))
 
-    def _handed_over(self, call: ToolCall, request: Request) -> Request:
+    def _after_handover(self, call: ToolCall, request: Request) -> Request:
         successor = self._layout.handovers.get(call.name)
         if successor is None:
             return request
@@ -259,8 +266,8 @@ class _Play:
         kept = [blob for blob in _messages(request) if blob.value.get("role") != "system"]
         return Request(theirs.body, Chain(None, [*instructions, *kept]))
 
-    def _user(self, request: Request, reply: Reply, like: Step) -> str | None:
-        """The user's next words, or None if they have none."""
+    def _next_user_message(self, request: Request, reply: Reply, like: Step) -> str | None:
+        """Return the user's next message, or None if they have no more to say."""
         session = self._session
         if not self._loop.simulate_user and "user" not in session.rules.permissions.stubs:
             session.note(
@@ -274,18 +281,18 @@ class _Play:
             session, Call("user", "user", asked, "read", can_simulate=True, impossible=HoldReason.SAID_BY_A_PERSON)
         )
         if turn.action != "serve":
-            stub = turn.stub or functools.partial(self._as_user, request, like)
+            stub = turn.stub or functools.partial(self._simulate_user, request, like)
             calls.perform(session, turn, lambda prompt, simulated: stub(prompt))
         if turn.step.error:
             raise KnownEnding(turn.step.error)
-        said = calls.shown(turn.step)
-        return None if _DONE in said else said
+        message = calls.outcome_text(turn.step)
+        return None if _DONE in message else message
 
-    def _as_user(self, request: Request, like: Step, prompt: str) -> str:
+    def _simulate_user(self, request: Request, like: Step, prompt: str) -> str:
         given = self._recording.header("arguments") or {}
         original = [
             *given.get("args", ()),
-            *(calls.shown(step) for step in self._recording.steps if step.kind == "user"),
+            *(calls.outcome_text(step) for step in self._recording.steps if step.kind == "user"),
         ]
         heard = [
             [one.role, one.text] for one in conversation(request) if one.role in ("user", "assistant") and one.text
