@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import io
+import json
 import os
 from pathlib import Path
 
@@ -11,33 +11,38 @@ from blackbox.trace.errors import UsageError
 
 
 def nearest(name: str, start: Path | None = None) -> Path | None:
+    """Return the file or folder of this name in `start`, or else in the closest folder above it."""
     start = start or Path.cwd()
-    return next((folder / name for folder in (start, *start.parents) if os.path.exists(folder / name)), None)
+    for folder in (start, *start.parents):
+        if os.path.exists(folder / name):
+            return folder / name
+    return None
 
 
-def decode(data: bytes, source: str) -> str:
-    """Text as editors and shells save it: UTF-8 or UTF-16, with or without a byte-order mark, any line ending."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
+def decode_text(data: bytes, name: str) -> str:
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, and end every line with a line feed.
+
+    `name` is what an error calls the data.
+    """
     try:
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        raise UsageError(f"{source} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+        raise UsageError(f"{name} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+decode = decode_text
 
 
 def read_text(path: Path) -> str:
     try:
-        return decode(path.read_bytes(), str(path))
+        return decode_text(path.read_bytes(), str(path))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
 def dotenv(start: Path | None = None) -> dict[str, str]:
-    """The nearest `.env`, without touching the environment."""
+    """Return the variables of the nearest `.env`, without touching the environment."""
     path = nearest(".env", start)
     if path is None or not path.is_file():
         return {}

@@ -7,15 +7,55 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from blackbox.config.files import dotenv, nearest, read_text
+from blackbox.config.validation import validate
 from blackbox.trace.errors import UsageError
 from blackbox.trace.providers import Usage
 
 FILE = "models.yaml"
+_SECTIONS = ("models", "providers", "roles")
 ROLES = ("repair", "judge", "guardian", "ask")
+# The ending that makes a model's name that of one of its snapshots.
 _SNAPSHOT = re.compile(r"-(\d{4}-\d{2}-\d{2}|\d{8}|latest)$")
+_MAPPING_ADVICE = "It must be a mapping of `name: value` lines."
+_MODEL_ADVICE = (
+    "A model may have `provider`, `url` and `key` as text, and a `price` in dollars per million tokens, with `input` "
+    "and `output` and optionally `cached` and `cache_write`."
+)
+_Rate = Annotated[float, msgspec.Meta(ge=0, lt=1e9)]
+
+
+class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Dollars per million tokens. Without rates of its own, the cache costs as much as other input."""
+
+    input: _Rate
+    output: _Rate
+    cached: _Rate | None = None
+    cache_write: _Rate | None = None
+
+    def cost(self, usage: Usage) -> float:
+        cached_rate = self.input if self.cached is None else self.cached
+        write_rate = self.input if self.cache_write is None else self.cache_write
+        return (
+            (usage.input - usage.cached - usage.cache_write) * self.input
+            + usage.cached * cached_rate
+            + usage.cache_write * write_rate
+            + usage.output * self.output
+        ) / 1e6
+
+
+class _ProviderEntry(msgspec.Struct, forbid_unknown_fields=True):
+    url: str | None = None
+    key: str | None = None
+
+
+class _ModelEntry(_ProviderEntry):
+    provider: str | None = None
+    price: Price | None = None
 
 
 @dataclass(frozen=True)
@@ -25,21 +65,16 @@ class Model:
     url: str | None = None
     # The name of the environment variable that holds the key.
     key: str | None = None
-    price: dict[str, float] | None = None
+    price: Price | None = None
 
     def secret(self) -> str | None:
-        return (os.environ.get(self.key) or dotenv().get(self.key)) if self.key else None
+        """Return the model's key, from the environment or from `.env`."""
+        if not self.key:
+            return None
+        return os.environ.get(self.key) or dotenv().get(self.key)
 
     def cost(self, usage: Usage) -> float | None:
-        if self.price is None:
-            return None
-        rate = self.price["input"]
-        return (
-            (usage.input - usage.cached - usage.cache_write) * rate
-            + usage.cached * self.price.get("cached", rate)
-            + usage.cache_write * self.price.get("cache_write", rate)
-            + usage.output * self.price["output"]
-        ) / 1e6
+        return self.price.cost(usage) if self.price else None
 
 
 @dataclass(frozen=True)
@@ -52,18 +87,23 @@ class Catalog:
     own: frozenset[str] = frozenset()
 
     def priced(self, name: str) -> Model | None:
+        """Return the listed model of this name, or the one that it is a snapshot of, if it has a price."""
         model = self.models.get(name) or self.models.get(_SNAPSHOT.sub("", name))
-        return model if model and model.price else None
+        if model and model.price:
+            return model
+        return None
 
     def cost(self, name: str, usage: Usage | None) -> float | None:
-        """None when the price or the usage is unknown: unknown is never free."""
+        """Return a call's cost in dollars, or None when the price or the usage is unknown: unknown is never free."""
         model = self.priced(name)
-        if model and model.price and not any(model.price.values()):
+        if model is None or model.price is None:
+            return None
+        if not any(msgspec.structs.astuple(model.price)):
             return 0.0
-        return model.cost(usage) if model and usage else None
+        return model.cost(usage) if usage else None
 
     def find(self, name: str) -> Model:
-        """A listed model, or any model of a listed provider as `provider/model`."""
+        """Return a listed model, or any model of a listed provider that is named as `provider/model`."""
         model = self.models.get(name)
         provider, _, rest = name.partition("/")
         if model is None and rest and provider in self.providers:
@@ -76,7 +116,7 @@ class Catalog:
         return model
 
     def ready(self, name: str) -> Model:
-        """A model that can be called now."""
+        """Return the model as `find` does, and raise if its key is not set."""
         model = self.find(name)
         if model.key and not model.secret():
             raise UsageError(f"The model `{name}` needs a key. Set {model.key} in the environment or in .env.")
@@ -84,31 +124,48 @@ class Catalog:
 
 
 def load_catalog(start: Path | None = None) -> Catalog:
+    """Read the `models.yaml` that ships, and the project's nearest one over it."""
     here = Path(__file__)
     # The wheel carries the file beside this module; a checkout has it at the top.
-    shipped = here.with_name(FILE) if here.with_name(FILE).exists() else here.parents[2] / FILE
-    paths = dict.fromkeys(filter(None, (shipped, nearest(FILE, start))))
-    return _catalog(tuple((path, read_text(path)) for path in paths))
+    shipped = here.with_name(FILE)
+    if not shipped.exists():
+        shipped = here.parents[2] / FILE
+    paths = [shipped]
+    own = nearest(FILE, start)
+    if own and own != shipped:
+        paths.append(own)
+    return _build_catalog(tuple((path, read_text(path)) for path in paths))
 
 
 @functools.lru_cache(maxsize=8)
-def _catalog(files: tuple[tuple[Path, str], ...]) -> Catalog:
+def _build_catalog(files: tuple[tuple[Path, str], ...]) -> Catalog:
+    """Merge the files, each a path and its text. A later file overrides an earlier one field by field."""
     providers: dict[str, dict[str, str]] = {}
     roles: dict[str, str] = {}
-    entries: dict[str, tuple[Path, dict[str, Any]]] = {}
+    entries: dict[str, dict[str, Any]] = {}
+    last_named_in: dict[str, Path] = {}
     for path, text in files:
-        document = _table(_parse(path, text), path, "the top level", {"providers", "models", "roles"})
-        roles |= _texts(document.get("roles"), path, "roles", set(ROLES))
-        for name, entry in _table(document.get("providers"), path, "providers").items():
-            providers[name] = providers.get(name, {}) | _texts(entry, path, f"providers.{name}", {"url", "key"})
-        for name, entry in _table(document.get("models"), path, "models").items():
-            fields = _table(entry, path, f"models.{name}", {"provider", "url", "key", "price"})
-            entries[name] = (path, entries.get(name, (path, {}))[1] | fields)
-    own = frozenset(name for name, (path, _) in entries.items() if path != files[0][0])
-    return Catalog({name: _model(name, *entry, providers) for name, entry in entries.items()}, providers, roles, own)
+        document = _mapping(_parse_yaml(path, text), path, "the top level")
+        for section in document:
+            validate(section, Literal[_SECTIONS], path, "the top level", f"Use: {', '.join(_SECTIONS)}.")
+        for role, name in _mapping(document.get("roles"), path, "roles").items():
+            validate(role, Literal[ROLES], path, "roles", f"Use: {', '.join(ROLES)}.")
+            if name is not None:
+                roles[role] = validate(name, str, path, f"roles.{role}", "Give the name of a model.")
+        for name, entry in _mapping(document.get("providers"), path, "providers").items():
+            fields = _mapping(entry, path, f"providers.{name}")
+            validate(fields, _ProviderEntry, path, f"providers.{name}", "A provider has `url` and `key`, as text.")
+            providers.setdefault(name, {}).update(_without_nulls(fields))
+        for name, entry in _mapping(document.get("models"), path, "models").items():
+            entries.setdefault(name, {}).update(_mapping(entry, path, f"models.{name}"))
+            last_named_in[name] = path
+    models = {name: _build_model(name, last_named_in[name], entry, providers) for name, entry in entries.items()}
+    shipped, _ = files[0]
+    own = frozenset(name for name, path in last_named_in.items() if path != shipped)
+    return Catalog(models, providers, roles, own)
 
 
-def _parse(path: Path, text: str) -> Any:
+def _parse_yaml(path: Path, text: str) -> Any:
     import yaml
 
     try:
@@ -119,37 +176,22 @@ def _parse(path: Path, text: str) -> Any:
         raise UsageError(f"{path} is not valid YAML{where}: {getattr(error, 'problem', error)}. Fix it.") from None
 
 
-def _model(name: str, path: Path, entry: dict[str, Any], providers: dict[str, dict[str, str]]) -> Model:
-    where = f"models.{name}"
-    fields = _texts({key: value for key, value in entry.items() if key != "price"}, path, where)
-    if "provider" in fields and fields["provider"] not in providers:
-        raise UsageError(f"{path}: {where} has an unknown provider. Use one of: {', '.join(providers)}.")
-    price = None
-    if entry.get("price") is not None:
-        rates = _table(entry["price"], path, f"{where}.price", {"input", "output", "cached", "cache_write"})
-        try:
-            price = {key: float(rate) for key, rate in rates.items()}
-        except (TypeError, ValueError):
-            price = {}
-        if not {"input", "output"} <= price.keys() or not all(0 <= rate < 1e9 for rate in price.values()):
-            raise UsageError(
-                f"{path}: {where}.price needs `input` and `output` as numbers: dollars per million tokens."
-            )
-    return Model(name, price=price, **providers.get(fields.get("provider", ""), {}) | fields)
+def _build_model(name: str, path: Path, fields: dict[str, Any], providers: dict[str, dict[str, str]]) -> Model:
+    # Not strict, because YAML reads a number such as `1e1` as text.
+    entry = validate(fields, _ModelEntry, path, f"models.{name}", _MODEL_ADVICE, strict=False)
+    inherited: dict[str, Any] = {}
+    if entry.provider is not None:
+        if entry.provider not in providers:
+            raise UsageError(f"{path}: models.{name} has an unknown provider. Use one of: {', '.join(providers)}.")
+        inherited = providers[entry.provider]
+    return Model(name, **inherited | _without_nulls(msgspec.structs.asdict(entry)))
 
 
-def _table(value: Any, path: Path, where: str, keys: set[str] | None = None) -> dict[str, Any]:
-    if not isinstance(value, dict | None):
-        raise UsageError(f"{path}: {where} must be a mapping of `name: value` lines.")
-    table = {str(key): item for key, item in (value or {}).items()}
-    if keys and (unknown := table.keys() - keys):
-        raise UsageError(f"{path}: {where} has the unknown key `{min(unknown)}`. Use: {', '.join(sorted(keys))}.")
-    return table
+def _mapping(value: Any, path: Path, key: str) -> dict[str, Any]:
+    """Return a YAML mapping with its keys as text. One that was left blank is empty."""
+    table = validate(value, dict | None, path, key, _MAPPING_ADVICE) or {}
+    return {str(name): item for name, item in table.items()}
 
 
-def _texts(value: Any, path: Path, where: str, keys: set[str] | None = None) -> dict[str, str]:
-    table = {key: item for key, item in _table(value, path, where, keys).items() if item is not None}
-    for key, item in table.items():
-        if not isinstance(item, str):
-            raise UsageError(f"{path}: {where}.{key} must be text.")
-    return table
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,21 +1,28 @@
-"""`blackbox.toml`."""
+"""The project's settings in `blackbox.toml`."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from blackbox.config.files import nearest, read_text
+from blackbox.config.validation import validate
 from blackbox.trace.errors import UsageError
 
 FILE = "blackbox.toml"
 TABLES = ("effects", "guardian", "evidence", "kafka")
 EFFECTS = ("read", "local", "write", "money")
+_DEFAULT_TWEAKS = 5
+
+
+class _EvidenceTable(msgspec.Struct, forbid_unknown_fields=True):
+    tweaks: Annotated[int, msgspec.Meta(ge=0)] = _DEFAULT_TWEAKS
 
 
 @dataclass(frozen=True)
@@ -23,12 +30,13 @@ class Settings:
     path: Path | None = None
     effects: dict[str, str] = field(default_factory=dict)
     # How many runs of an experiment with small tweaks raise a decision.
-    tweaks: int = 5
+    tweaks: int = _DEFAULT_TWEAKS
     # The other tables as they were written. Whoever uses one checks it.
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def load_settings(start: Path | None = None) -> Settings:
+    """Read and check the nearest `blackbox.toml`. Without one, return the defaults."""
     path = nearest(FILE, start)
     if path is None:
         return Settings()
@@ -36,29 +44,27 @@ def load_settings(start: Path | None = None) -> Settings:
         document = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}. Fix that line.") from None
-    # A misspelt table would silently leave a paying tool to its guess.
-    if unknown := document.keys() - {*TABLES}:
-        raise UsageError(f"{path}: `{min(unknown)}` is not a setting. The tables are [{'], ['.join(TABLES)}].")
     for name, table in document.items():
-        if not isinstance(table, dict):
-            raise UsageError(f"{path}: `{name}` must be a table: [{name}], with lines of `key = value` under it.")
+        # A misspelt table would silently leave a paying tool to its guess.
+        if name not in TABLES:
+            raise UsageError(f"{path}: `{name}` is not a setting. The tables are [{'], ['.join(TABLES)}].")
+        validate(table, dict, path, name, f"It must be a table: [{name}], with lines of `key = value` under it.")
     effects = document.pop("effects", {})
-    for name, effect in effects.items():
-        if effect not in EFFECTS:
-            raise UsageError(f"{path}: effects.{name} is {effect!r}. Use one of: {', '.join(EFFECTS)}.")
-    evidence = {"tweaks": Settings.tweaks} | document.pop("evidence", {})
-    if type(tweaks := evidence.pop("tweaks")) is not int or tweaks < 0 or evidence:
-        raise UsageError(
-            f"{path}: evidence.{min(evidence, default='tweaks')} is wrong. It has only `tweaks`, a whole number."
-        )
+    for tool, effect in effects.items():
+        validate(effect, Literal[EFFECTS], path, f"effects.{tool}", f"Use one of: {', '.join(EFFECTS)}.")
+    evidence = document.pop("evidence", {})
+    tweaks = validate(evidence, _EvidenceTable, path, "evidence", "It has only `tweaks`, a whole number.").tweaks
     return Settings(path, effects, tweaks, document)
 
 
 def mentions(table: str) -> bool:
-    """Whether the file seems to have this table, even if it cannot be parsed."""
-    with contextlib.suppress(UsageError, OSError):
-        return bool((path := nearest(FILE)) and re.search(rf"^[^\w#\n]*{table}\b", read_text(path), re.MULTILINE))
-    return False
+    """Return whether the file seems to have this table, even if it cannot be parsed."""
+    try:
+        path = nearest(FILE)
+        text = read_text(path) if path else ""
+    except (UsageError, OSError):
+        return False
+    return re.search(rf"^[^\w#\n]*{table}\b", text, re.MULTILINE) is not None
 
 
 def save_effect(tool: str, effect: str, folder: Path) -> Path:

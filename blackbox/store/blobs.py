@@ -17,9 +17,10 @@ import zstandard
 
 from blackbox.trace.content import Blob, Chain, link_blob
 
+# How many bases may have to be read before one blob can be.
 _MAX_DEPTH = 24
-_MAX_BASE = 1 << 18
-_PROBE = 16
+_MAX_BASE_BYTES = 1 << 18
+_PROBE_BYTES = 16
 # In the `base` column of a link.
 _LINK = 0
 
@@ -29,7 +30,9 @@ class Damage(Exception):
 
 
 def _dictionary(base: bytes | None) -> zstandard.ZstdCompressionDict | None:
-    return zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT) if base else None
+    if not base:
+        return None
+    return zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
 
 
 def compressor(base: bytes | None = None) -> zstandard.ZstdCompressor:
@@ -40,11 +43,12 @@ def decompressor(base: bytes | None = None) -> zstandard.ZstdDecompressor:
     return zstandard.ZstdDecompressor(dict_data=_dictionary(base))
 
 
-def shrink(data: bytes, using: zstandard.ZstdCompressor) -> bytes:
+def compress(data: bytes, using: zstandard.ZstdCompressor) -> bytes:
+    """Return a zstd frame without its magic bytes, which are always the same."""
     return using.compress(data).removeprefix(zstandard.FRAME_HEADER)
 
 
-def expand(data: bytes, using: zstandard.ZstdDecompressor) -> bytes:
+def decompress(data: bytes, using: zstandard.ZstdDecompressor) -> bytes:
     try:
         # Streamed, so a damaged size field allocates nothing.
         return using.decompressobj().decompress(zstandard.FRAME_HEADER + data)
@@ -59,10 +63,10 @@ class _Base(NamedTuple):
 
 
 class BlobWriter:
-    """For one run. After a rollback, start a new one: this remembers what it has written."""
+    """Writes one run's content. After a rollback, start a new one: this remembers what it has written."""
 
     def __init__(self, connection: sqlite3.Connection, *, bases: bool = True) -> None:
-        """Without `bases` it is several times quicker, and takes more room."""
+        """Compress each blob alone if `bases` is false, which is several times quicker and takes more room."""
         self._connection = connection
         self._bases = bases
         self._written: dict[bytes, int] = {}
@@ -70,24 +74,28 @@ class BlobWriter:
         self._plain = compressor()
 
     def put(self, content: Blob | Chain) -> int:
-        """Gives its row."""
+        """Store the content unless it is stored already, and return the key of its row."""
         if isinstance(content, Blob):
-            return self._put(content)
-        links, link = [], content
-        while link.blob.hash not in self._written:
-            links.append(link)
-            if link.parent is None:
-                break
+            return self._put_blob(content)
+        unwritten = []
+        link: Chain | None = content
+        while link and link.blob.hash not in self._written:
+            unwritten.append(link)
             link = link.parent
-        for link in reversed(links):
-            if row := self._find(link.blob):
-                self._written[link.blob.hash] = row[0]
-                continue
-            keys = [self._written[link.parent.blob.hash] if link.parent else None, *map(self._put, link.added)]
-            self._written[link.blob.hash] = self._insert(link.blob, _LINK, msgspec.msgpack.encode(keys))
+        for link in reversed(unwritten):
+            self._written[link.blob.hash] = self._put_link(link)
         return self._written[content.blob.hash]
 
+    def _put_link(self, link: Chain) -> int:
+        """Store one link of a conversation whose parent has been written."""
+        if row := self._find(link.blob):
+            return row[0]
+        parent = self._written[link.parent.blob.hash] if link.parent else None
+        keys = [parent, *map(self._put_blob, link.added)]
+        return self._insert(link.blob, _LINK, msgspec.msgpack.encode(keys))
+
     def _find(self, blob: Blob) -> tuple[int, int | None] | None:
+        """Return the key and the base of the blob's row, if it has one."""
         row: tuple[int, int | None] | None = self._connection.execute(
             "SELECT key, base FROM blobs WHERE hash = ?", (blob.hash,)
         ).fetchone()
@@ -99,29 +107,41 @@ class BlobWriter:
         )
         return added.lastrowid or 0
 
-    def _put(self, blob: Blob) -> int:
+    def _put_blob(self, blob: Blob) -> int:
         if blob.hash in self._written:
             return self._written[blob.hash]
+        takes_base = self._bases and 2 * _PROBE_BYTES <= len(blob.data) <= _MAX_BASE_BYTES
+        depth = 0
         if row := self._find(blob):
-            key, depth = row[0], _MAX_DEPTH if row[1] else 0
-        elif self._bases and (base := self._base_for(blob.data)):
-            key, depth = self._insert(blob, base.key, shrink(blob.data, compressor(base.data))), base.depth + 1
+            key, has_base = row
+            if has_base:  # how deep it lies is unknown, so nothing is put on top of it
+                depth = _MAX_DEPTH
+        elif takes_base and (base := self._choose_base(blob.data)):
+            key = self._insert(blob, base.key, compress(blob.data, compressor(base.data)))
+            depth = base.depth + 1
         else:
-            key, depth = self._insert(blob, None, shrink(blob.data, self._plain)), 0
-        if self._bases and depth < _MAX_DEPTH and 2 * _PROBE <= len(blob.data) <= _MAX_BASE:
+            key = self._insert(blob, None, compress(blob.data, self._plain))
+        if takes_base and depth < _MAX_DEPTH:
             self._recent.appendleft(_Base(key, depth, blob.data))
         self._written[blob.hash] = key
         return key
 
-    def _base_for(self, data: bytes) -> _Base | None:
-        if not 2 * _PROBE <= len(data) <= _MAX_BASE:
-            return None
-        probes = [data[at : at + _PROBE] for at in range(0, len(data) - _PROBE, max(len(data) // 8, _PROBE))]
+    def _choose_base(self, data: bytes) -> _Base | None:
+        """Return the recent blob that is most like `data`, if any is like it at all.
+
+        Likeness is estimated with probes: about eight short slices, spread evenly over the data. A message that quotes
+        a tool's result has most of its probes inside that result, and hardly any inside an unrelated blob.
+        """
+        stride = max(len(data) // 8, _PROBE_BYTES)
+        probes = [data[at : at + _PROBE_BYTES] for at in range(0, len(data) - _PROBE_BYTES, stride)]
+        best = None
         # A shared opening saves little in a long value, and would use up the depth that its real copy needs.
-        best, most = None, int(len(data) > 16 * _PROBE)
+        hits_to_beat = 1 if len(data) > 16 * _PROBE_BYTES else 0
         for candidate in self._recent:
-            if (hits := sum(map(candidate.data.__contains__, probes))) > most:
-                best, most = candidate, hits
+            hits = sum(map(candidate.data.__contains__, probes))
+            if hits > hits_to_beat:
+                best = candidate
+                hits_to_beat = hits
         return best
 
 
@@ -135,7 +155,9 @@ class Content(abc.ABC):
     def blob(self, name: bytes) -> Blob: ...
 
     def chain(self, name: bytes) -> Chain:
-        links, cursor = [], name
+        """Return the conversation whose last link has this hash."""
+        links = []
+        cursor = name
         while cursor and cursor not in self._chains:
             links.append(self.blob(cursor))
             cursor = bytes.fromhex(links[-1].value["parent"] or "")
@@ -147,7 +169,7 @@ class Content(abc.ABC):
 
 
 class BlobReader(Content):
-    """Checks each blob against its hash, so damage is never mistaken for a recording."""
+    """Reads blobs and checks each against its hash, so damage is never mistaken for a recording."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__()
@@ -164,28 +186,35 @@ class BlobReader(Content):
         return self._blobs[name]
 
     def by_key(self, key: int, row: Any = None) -> Blob:
-        if key not in self._by_key:
-            row = row or self._connection.execute("SELECT hash, base, data FROM blobs WHERE key = ?", (key,)).fetchone()
-            if row is None or not (row[1] is None or (isinstance(row[1], int) and row[1] < key)):
-                raise Damage(f"content row {key} or its base is missing")
-            name, base, data = row
-            if base == _LINK:
-                blob = self._link(data)
-            else:
-                blob = Blob(expand(data, decompressor(self.by_key(base).data) if base else self._plain))
-            if blob.hash != name:
-                raise Damage(f"content row {key} does not match its hash")
-            self._by_key[key] = self._blobs[name] = blob
-        return self._by_key[key]
+        """Return the blob in this row. A caller that has read its hash, base and data already passes them as `row`."""
+        if key in self._by_key:
+            return self._by_key[key]
+        if row is None:
+            row = self._connection.execute("SELECT hash, base, data FROM blobs WHERE key = ?", (key,)).fetchone()
+        if row is None:
+            raise Damage(f"content row {key} or its base is missing")
+        name, base, data = row
+        if base is None:
+            blob = Blob(decompress(data, self._plain))
+        elif not isinstance(base, int) or base >= key:  # a base is always an earlier row, so bases cannot loop
+            raise Damage(f"content row {key} or its base is missing")
+        elif base == _LINK:
+            blob = self._read_link(data)
+        else:
+            blob = Blob(decompress(data, decompressor(self.by_key(base).data)))
+        if blob.hash != name:
+            raise Damage(f"content row {key} does not match its hash")
+        self._by_key[key] = self._blobs[name] = blob
+        return blob
 
-    def _link(self, data: bytes) -> Blob:
-        def name(key: int | None) -> bytes:
+    def _read_link(self, data: bytes) -> Blob:
+        def hash_of(key: int | None) -> bytes:
             if key in self._by_key:
                 return self._by_key[key].hash
             return bytes(self._connection.execute("SELECT hash FROM blobs WHERE key = ?", (key,)).fetchone()[0])
 
         try:
             parent, *added = msgspec.msgpack.decode(data, type=list[int | None])
-            return link_blob(name(parent) if parent else None, map(name, added))
+            return link_blob(hash_of(parent) if parent else None, map(hash_of, added))
         except (msgspec.DecodeError, ValueError, TypeError, OverflowError) as error:
             raise Damage("a conversation names content that is missing") from error

@@ -6,9 +6,10 @@ import re
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from blackbox.store.blobs import BlobReader, BlobWriter, Content, Damage, compressor, decompressor, expand, shrink
-from blackbox.trace.content import Chain, digest, dumps, loads
+from blackbox.store.blobs import BlobReader, BlobWriter, Content, Damage, compress, compressor, decompress, decompressor
+from blackbox.trace.content import Blob, Chain, digest, dumps, loads
 from blackbox.trace.events import Event
 
 # Events are too short to compress alone. This text is part of the format: changing it needs a migration.
@@ -23,8 +24,8 @@ _VOCABULARY = (
 )
 # An event's row keeps only the start of its hash, which places any damage. The run's row has the last one whole.
 ROW_HASH = 6
-# JSON holds no such bytes.
-_ROW = re.compile(rb"\x01(\d{1,18})\x02")
+# A blob's row number, in place of its hash. JSON holds no such bytes.
+_ROW_REFERENCE = re.compile(rb"\x01(\d{1,18})\x02")
 _thread = threading.local()
 
 
@@ -32,13 +33,17 @@ def is_chain(ref: str) -> bool:
     return ref.endswith(("messages", "files"))
 
 
+def _content_hash(content: Blob | Chain) -> str:
+    if isinstance(content, Chain):
+        return content.blob.hash.hex()
+    return content.hash.hex()
+
+
 def event_bytes(event: Event) -> bytes:
-    """As it is hashed, with its content named by hash."""
+    """Return the event as it is hashed: JSON, with its content named by hash."""
     tree = event.to_json()
     if event.refs:
-        tree = tree | {
-            "refs": {ref: (c.blob if isinstance(c, Chain) else c).hash.hex() for ref, c in event.refs.items()}
-        }
+        tree = tree | {"refs": {ref: _content_hash(content) for ref, content in event.refs.items()}}
     return dumps(tree)
 
 
@@ -47,8 +52,16 @@ def parse_event(data: bytes) -> Event:
     return Event.from_json(loads(data))
 
 
+class Seal(NamedTuple):
+    """An event's position in its run, the hash of the run up to and including it, and its bytes."""
+
+    position: int
+    head: bytes
+    data: bytes
+
+
 class Sealer:
-    """Gives each of a run's events its position, hash and bytes."""
+    """Gives each of a run's events its `Seal`, in order."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -56,53 +69,58 @@ class Sealer:
 
     def skip(self, event: Event) -> None:
         """Count in an event that is stored already."""
-        self.count, self.head = self.count + 1, digest(self.head + event_bytes(event))
+        self.seal(event)
 
-    def seal(self, event: Event) -> tuple[int, bytes, bytes]:
+    def seal(self, event: Event) -> Seal:
         return self.seal_bytes(event_bytes(event))
 
-    def seal_bytes(self, data: bytes) -> tuple[int, bytes, bytes]:
+    def seal_bytes(self, data: bytes) -> Seal:
+        # One statement, so that an interrupt cannot leave the count ahead of the hash.
         self.count, self.head = self.count + 1, digest(self.head + data)
-        return self.count, self.head, data
+        return Seal(self.count, self.head, data)
 
 
 def pack(event: Event, data: bytes, blobs: BlobWriter) -> bytes:
-    """Write its content, and give its bytes for a row. A hash does not compress, so the content's row stands for it."""
+    """Write the event's content, and return its bytes as a row holds them.
+
+    A hash does not compress, so the number of the content's row stands for it.
+    """
     for content in event.refs.values():
-        name = (content.blob if isinstance(content, Chain) else content).hash
-        data = data.replace(name.hex().encode(), b"\1%d\2" % blobs.put(content))
+        data = data.replace(_content_hash(content).encode(), b"\1%d\2" % blobs.put(content))
     if not hasattr(_thread, "compressor"):
         _thread.compressor = compressor(_VOCABULARY)
-    return shrink(data, _thread.compressor)
+    return compress(data, _thread.compressor)
 
 
 def _unpacker(connection: sqlite3.Connection) -> Callable[[bytes], bytes]:
+    """Return a function that undoes `pack`."""
     using = decompressor(_VOCABULARY)
 
-    def name(found: re.Match[bytes]) -> bytes:
+    def hash_of(found: re.Match[bytes]) -> bytes:
         row = connection.execute("SELECT hash FROM blobs WHERE key = ?", (int(found[1]),)).fetchone()
         if row is None or not isinstance(row[0], bytes):
             raise Damage(f"content row {int(found[1])} is missing")
         return row[0].hex().encode()
 
-    return lambda packed: _ROW.sub(name, expand(packed, using))
+    return lambda packed: _ROW_REFERENCE.sub(hash_of, decompress(packed, using))
 
 
 def read_events(connection: sqlite3.Connection, run: int) -> Iterator[Event]:
-    """Verified events, whose `refs` are still hashes in hex. Call inside a transaction."""
+    """Yield a run's verified events, whose `refs` are still hashes in hex. Call inside a transaction."""
     return (parse_event(data) for _, _, data in raw_events(connection, run))
 
 
 def raw_events(
     connection: sqlite3.Connection, run: int, count: int = 0, head: bytes = b""
 ) -> Iterator[tuple[int, bytes, bytes]]:
-    """The position, hash and bytes of each event after the first `count`, whose hash is `head`."""
+    """Yield the verified position, hash and bytes of each event after the first `count`, whose hash is `head`."""
     expected = connection.execute("SELECT events, head FROM runs WHERE key = ?", (run,)).fetchone()
     unpack = _unpacker(connection)
     rows = "SELECT hash, data FROM events WHERE run = ? AND position > ? ORDER BY position"
     for name, packed in connection.execute(rows, (run, count)):
         data = unpack(packed)
-        count, head = count + 1, digest(head + data)
+        count += 1
+        head = digest(head + data)
         if head[:ROW_HASH] != name:
             raise Damage(f"event {count} does not match its hash")
         yield count, head, data
@@ -111,25 +129,30 @@ def raw_events(
 
 
 def last_events(connection: sqlite3.Connection, run: int, count: int) -> list[Event]:
-    """Newest first, and not verified: that takes all of them."""
+    """Return a run's last events, newest first. They are not verified, since that takes all of them."""
     rows = connection.execute("SELECT data FROM events WHERE run = ? ORDER BY position DESC LIMIT ?", (run, count))
     unpack = _unpacker(connection)
     return [parse_event(unpack(packed)) for (packed,) in rows]
 
 
 def resolve(event: Event, blobs: Content) -> Event:
+    """Replace the hashes in the event's `refs` with the content that they name, and return the event."""
     refs = event.refs
     for ref, name in refs.items():
-        refs[ref] = (blobs.chain if is_chain(ref) else blobs.blob)(bytes.fromhex(name))
+        if is_chain(ref):
+            refs[ref] = blobs.chain(bytes.fromhex(name))
+        else:
+            refs[ref] = blobs.blob(bytes.fromhex(name))
     return event
 
 
 def content_of(refs: dict[str, str], blobs: BlobReader, seen: set[bytes]) -> Iterator[bytes]:
-    """The hashes that an event's unresolved `refs` rest on and that are not yet in `seen`, which takes them in."""
+    """Yield the hashes that an event's unresolved `refs` lead to and that are not in `seen`, and add them to it."""
     for ref, text in refs.items():
         name = bytes.fromhex(text)
         while name and name not in seen:
-            names, parent = [name], b""
+            names = [name]
+            parent = b""
             if is_chain(ref):
                 link = blobs.blob(name).value
                 names += map(bytes.fromhex, link["added"])

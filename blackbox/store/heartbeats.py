@@ -30,24 +30,32 @@ def begin(connection: sqlite3.Connection, pulse: Pulse) -> None:
 
 
 def beat(connection: sqlite3.Connection, pulse: Pulse) -> str | None:
-    """The reason to cancel it, if one has been given."""
+    """Store a heartbeat, and return the reason to cancel the run if one has been given."""
     row = (pulse.beat, pulse.deadline, dumps(pulse.facts), pulse.run, pulse.instance)
     connection.execute("UPDATE pulses SET beat = ?, deadline = ?, facts = ? WHERE run = ? AND instance = ?", row)
-    return next((one.cancel for one in read(connection, pulse.run) if one.instance == pulse.instance), None)
+    for stored in read(connection, pulse.run):
+        if stored.instance == pulse.instance:
+            return stored.cancel
+    return None
 
 
 def read(connection: sqlite3.Connection, run: str | None = None) -> list[Pulse]:
-    rows = connection.execute("SELECT * FROM pulses WHERE ?1 IS NULL OR run = ?1", (run,)).fetchall()
-    return [Pulse(*row[:4], loads(row[4]), *row[5:]) for row in rows]  # type: ignore[call-arg]
+    """Return the heartbeat of one run, or those of all."""
+    rows = connection.execute("SELECT * FROM pulses WHERE ?1 IS NULL OR run = ?1", (run,))
+    return [
+        Pulse(run_id, instance, last_beat, deadline, loads(facts), reason, restarted)
+        for run_id, instance, last_beat, deadline, facts, reason, restarted in rows
+    ]
 
 
 def cancel(connection: sqlite3.Connection, pulse: Pulse, why: str) -> bool:
-    """True for only one of all who ask."""
+    """Order the run to end. Return True to only the first of all who ask."""
     order = "UPDATE pulses SET cancel = ? WHERE run = ? AND instance = ? AND cancel IS NULL"
     return bool(connection.execute(order, (why, pulse.run, pulse.instance)).rowcount)
 
 
 def restarting(connection: sqlite3.Connection, pulse: Pulse, now: float) -> bool:
+    """Note that the run is being restarted. Return True to only the first of all who saw this heartbeat."""
     order = "UPDATE pulses SET restarted = ? WHERE run = ? AND instance = ? AND restarted IS ?"
     return bool(connection.execute(order, (now, pulse.run, pulse.instance, pulse.restarted)).rowcount)
 

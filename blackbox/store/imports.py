@@ -10,13 +10,15 @@ import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from blackbox.store.blobs import compressor, decompressor, expand, shrink
+from blackbox.store.blobs import compress, compressor, decompress, decompressor
 
 # More traces than this with the very same conversation are not told apart by their sessions.
 _CANDIDATES = 50
 
 
-class Row(NamedTuple):
+class SourceRow(NamedTuple):
+    """A row of `sources` without its spans. `previous` is the key of the trace that it continues."""
+
     key: int
     trace: str
     start: int
@@ -26,28 +28,35 @@ class Row(NamedTuple):
 
 
 class Sources:
+    """The tables `sources` and `joints`."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._execute = connection.execute
-        self._pack, self._unpack = compressor(), decompressor()
+        self._compressor = compressor()
+        self._decompressor = decompressor()
 
-    def _row(self, column: str, value: object) -> Row | None:
-        found = self._execute(f"SELECT {', '.join(Row._fields)} FROM sources WHERE {column} = ?", (value,)).fetchone()
-        return Row(*found) if found else None
+    def _row(self, column: str, value: object) -> SourceRow | None:
+        found = self._execute(
+            f"SELECT {', '.join(SourceRow._fields)} FROM sources WHERE {column} = ?", (value,)
+        ).fetchone()
+        return SourceRow(*found) if found else None
 
     def read(self, trace: str) -> bytes | None:
         found = self._execute("SELECT data FROM sources WHERE trace = ?", (trace,)).fetchone()
-        return expand(found[0], self._unpack) if found else None
+        return decompress(found[0], self._decompressor) if found else None
 
     def write(self, trace: str, start: int, session: str, data: bytes, joints: Iterable[tuple[bytes, bool]]) -> None:
+        """Store a trace's spans and its joints: each a hash, and whether the trace opens with it."""
         key, previous = self._execute(
             "INSERT INTO sources (trace, start, session, data) VALUES (?1, ?2, ?3, ?4) "
             "ON CONFLICT (trace) DO UPDATE SET start = ?2, session = ?3, data = ?4 RETURNING key, previous",
-            (trace, start, session, shrink(data, self._pack)),
+            (trace, start, session, compress(data, self._compressor)),
         ).fetchone()
         self._execute("DELETE FROM joints WHERE source = ?", (key,))
-        joined = {True: previous, False: self._row("previous", key)}
+        following = self._row("previous", key)
         for name, opens in joints:
-            if not joined[opens]:
+            neighbour = previous if opens else following
+            if not neighbour:  # an end that is joined already needs no joints
                 self._execute("INSERT INTO joints VALUES (?, ?, ?, ?)", (name, opens, start, key))
 
     def join(self, trace: str, *, forward: bool) -> bool:
@@ -57,44 +66,57 @@ class Sources:
             "WHERE trace = ? AND opens = ?",
             (trace, not forward),
         ).fetchall()
-        nearest = (
-            "joints.start >= ? ORDER BY joints.start" if forward else "joints.start <= ? ORDER BY joints.start DESC"
-        )
+        if forward:
+            nearest = "joints.start >= ? ORDER BY joints.start"
+        else:
+            nearest = "joints.start <= ? ORDER BY joints.start DESC"
         for key, session, name, start in mine:
             for other, theirs in self._execute(
                 "SELECT key, session FROM joints JOIN sources ON key = source "
                 f"WHERE hash = ? AND opens = ? AND {nearest} LIMIT {_CANDIDATES}",
                 (name, forward, start),
             ).fetchall():
-                if other != key and (session == theirs or not (session and theirs)):
-                    first, second = (key, other) if forward else (other, key)
-                    self._execute("UPDATE sources SET previous = ? WHERE key = ?", (first, second))
-                    self._execute("DELETE FROM joints WHERE source = ? AND NOT opens", (first,))
-                    self._execute("DELETE FROM joints WHERE source = ? AND opens", (second,))
-                    return True
+                sessions_differ = session and theirs and session != theirs
+                if other == key or sessions_differ:
+                    continue
+                if forward:
+                    self._link(key, other)
+                else:
+                    self._link(other, key)
+                return True
         return False
 
-    def conversation(self, trace: str) -> list[Row]:
-        """The trace with those that it is joined to, in order."""
-        row = self._row("trace", trace)
-        before: dict[Row, None] = {}
-        while row and row not in before:
-            before[row] = None
-            row = self._row("key", row.previous) if row.previous else None
-        found = dict.fromkeys(reversed(before))
-        row = next(iter(before), None)
-        while row and (row := self._row("previous", row.key)) and row not in found:
+    def _link(self, first: int, second: int) -> None:
+        self._execute("UPDATE sources SET previous = ? WHERE key = ?", (first, second))
+        self._execute("DELETE FROM joints WHERE source = ? AND NOT opens", (first,))
+        self._execute("DELETE FROM joints WHERE source = ? AND opens", (second,))
+
+    def conversation(self, trace: str) -> list[SourceRow]:
+        """Return the trace with those that it is joined to, in order, even if they are joined in a ring."""
+        own = self._row("trace", trace)
+        if own is None:
+            return []
+        backward: dict[SourceRow, None] = {}
+        row: SourceRow | None = own
+        while row and row not in backward:
+            backward[row] = None
+            row = self._row("key", row.previous)
+        found = dict.fromkeys(reversed(backward))
+        row = self._row("previous", own.key)
+        while row and row not in found:
             found[row] = None
+            row = self._row("previous", row.key)
         return list(found)
 
-    def assign(self, rows: Iterable[Row], run: str) -> None:
+    def assign(self, rows: Iterable[SourceRow], run: str) -> None:
+        """Note which run these traces became."""
         for row in rows:
             if row.run != run:
                 self._execute("UPDATE sources SET run = ? WHERE key = ?", (run, row.key))
 
 
 def forget(connection: sqlite3.Connection, run: str | None) -> None:
-    """The traces of this run, or with None those that never made a run."""
+    """Delete the traces of this run, or with None those that never made a run."""
     theirs = "(SELECT key FROM sources WHERE run IS ?)"
     connection.execute(f"DELETE FROM joints WHERE source IN {theirs}", (run,))
     connection.execute(f"UPDATE sources SET previous = NULL WHERE previous IN {theirs}", (run,))

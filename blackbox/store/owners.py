@@ -7,17 +7,20 @@ import os
 import platform
 
 REMOTE = "kafka:"
+# Of the fields after the state in /proc/PID/stat, the one that holds the start time.
+_START_TIME_FIELD = 18
 
 
 def this_process() -> str:
-    return _describe(os.getpid())
+    return _cached_owner(os.getpid())
 
 
 def of(pid: int) -> str:
-    return f"{_machine()} {pid} {_birth(pid)}"
+    """Return a process's name as an owner: its machine, its id and when it started."""
+    return f"{_machine()} {pid} {_start_time(pid)}"
 
 
-_describe = functools.cache(of)
+_cached_owner = functools.cache(of)
 
 
 def _machine() -> str:
@@ -25,13 +28,15 @@ def _machine() -> str:
     return name.replace(" ", "-")
 
 
-def _birth(pid: int) -> str | None:
-    """What tells this process from a later one with the same id. None once it has ended."""
+def _start_time(pid: int) -> str | None:
+    """Return when the process started, which tells it from a later one with the same id. None once it has ended."""
     try:
         # Ticks since boot, which no change of the clock moves.
         with open(f"/proc/{pid}/stat") as file:
             state, *rest = file.read().rpartition(")")[2].split()
-        return None if state in "ZX" else rest[18]
+        if state in "ZX":  # a zombie, or dead
+            return None
+        return rest[_START_TIME_FIELD]
     except OSError:
         if os.path.exists("/proc/self/stat"):
             return None
@@ -39,20 +44,22 @@ def _birth(pid: int) -> str | None:
 
     try:
         process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else f"{process.create_time():.0f}"
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return None
+        return f"{process.create_time():.0f}"
     except psutil.Error:
         return None
 
 
 def is_gone(owner: str | None) -> bool:
-    """False for a process on another machine: nothing here can tell."""
+    """Return whether the process is known to have ended. Of one on another machine, nothing here can tell."""
     machine, _, rest = (owner or "").partition(" ")
-    pid, _, birth = rest.partition(" ")
-    return machine == _machine() and pid.isdigit() and _birth(int(pid)) != birth
+    pid, _, started = rest.partition(" ")
+    return machine == _machine() and pid.isdigit() and _start_time(int(pid)) != started
 
 
 def is_alive(owner: str | None) -> bool:
-    """Whether the process is known to be running. Also false for one on another machine."""
+    """Return whether the process is known to be running. Of one on another machine, nothing here can tell."""
     return is_local(owner) and not is_gone(owner)
 
 
@@ -61,5 +68,5 @@ def is_local(owner: str | None) -> bool:
 
 
 def is_remote(owner: str | None) -> bool:
-    """Whether the run came over Kafka. Its process is never this store's to judge, even on the same machine."""
+    """Return whether the run came over Kafka. Its process is never this store's to judge, even on this machine."""
     return (owner or "").startswith(REMOTE)

@@ -23,12 +23,23 @@ from blackbox.trace.content import Blob, digest, dumps, loads
 from blackbox.trace.providers import sse
 
 # Opaque to us and checked by the provider: never searched for shapes.
-_SIGNED = {"signature", "encrypted_content", "thought_signature", "thoughtSignature", "b64_json", "embedding"}
-_STREAMED = {"content", "text", "arguments", "partial_json", "thinking", "delta", "refusal", "response", "transcript"}
-_STREAMED |= {"reasoning", "reasoning_content"}
+_SIGNED_FIELDS = {"signature", "encrypted_content", "thought_signature", "thoughtSignature", "b64_json", "embedding"}
+# Text that a stream sends in pieces.
+_STREAMED_FIELDS = {
+    "content",
+    "text",
+    "arguments",
+    "partial_json",
+    "thinking",
+    "delta",
+    "refusal",
+    "response",
+    "transcript",
+}
+_STREAMED_FIELDS |= {"reasoning", "reasoning_content"}
 
 # Fields that stand beside a credential without being one.
-_PUBLIC = (
+_PUBLIC_FIELDS = (
     "id",
     "name",
     "user",
@@ -46,19 +57,26 @@ _PUBLIC = (
 
 # Keys that clients were built with, which hold for every run of the process.
 _credentials: dict[str, None] = {}
-# Prompts and tool definitions come round again and again in an export.
+_MAX_CREDENTIALS = 256
+# The hashes of documents with no secret. Prompts and tool definitions come round again and again in an export.
 _harmless: set[bytes] = set()
+_MAX_HARMLESS = 2000
+# What is found in text shorter than this is cached.
+_SHORT_TEXT = 80
+# What a value follows: the start of the text, or `:` or `=` with perhaps a space and a quote, which may be escaped.
+_VALUE_START = r"(?:^|(?<=[:=])|(?<=[:=][ \"'])|(?<=[:=][ \\][\"'])|(?<=[:=] \\\"))"
 
 
 def remember_credential(secret: object) -> None:
+    """Have every later run of this process hide a key that a client was built with."""
     if isinstance(secret, str) and secrets.is_distinctive(secret):
         _credentials[secret] = None
-        if len(_credentials) > 256:
+        if len(_credentials) > _MAX_CREDENTIALS:
             del _credentials[next(iter(_credentials))]
 
 
 class Redactor:
-    """For one run. Safe to share between its threads. A shallow copy goes on learning by itself."""
+    """Hides the secrets of one run. Safe to share between its threads. A shallow copy goes on learning by itself."""
 
     def __init__(self, dotenv: Mapping[str, str] | None = None) -> None:
         # For a run that came from a file, whose placeholders could name any variable: the fingerprint has to fit too.
@@ -83,12 +101,16 @@ class Redactor:
             self.learn(secret)
 
     def learn(self, secret: str, name: str | None = None) -> str:
-        if secret not in self._known:
-            name = name or min((key for key, value in self._environment.items() if value == secret), default=None)
-            mask = secrets.placeholder(secret, name if name and re.fullmatch(r"\w+", name) else None)
-            safe = secret.encode(errors="replace")
-            spellings = {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(safe, ""), quote_plus(safe)}
-            self.adopt(dict.fromkeys(spellings, mask))
+        """Hide this secret from here on, also when it is escaped, and return its placeholder."""
+        if secret in self._known:
+            return self._known[secret]
+        if not name:
+            name = min((key for key, value in self._environment.items() if value == secret), default="")
+        if not re.fullmatch(r"\w+", name):
+            name = None
+        encoded = secret.encode(errors="replace")
+        spellings = {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(encoded, ""), quote_plus(encoded)}
+        self.adopt(dict.fromkeys(spellings, secrets.placeholder(secret, name)))
         return self._known[secret]
 
     @property
@@ -96,33 +118,34 @@ class Redactor:
         return self._known
 
     def adopt(self, known: Mapping[str, str]) -> None:
-        """Replace these too, each by its own stand-in."""
+        """Hide these texts too, each behind the placeholder that it maps to."""
         self._known = dict(sorted({**known, **self._known}.items(), key=lambda item: -len(item[0])))
 
     @property
     def version(self) -> int:
-        """Grows when a secret becomes known, which outdates whatever was redacted before."""
+        """Return a number that grows when a secret becomes known, which outdates what was redacted before."""
         return len(self._known)
 
     def learn_field(self, name: str, value: object) -> None:
+        """Learn the secrets in a value that is known by this name."""
         if isinstance(value, str):
             for secret in filter(secrets.is_distinctive, secrets.in_field(name, value)):
                 self.learn(secret)
 
     def redact(self, tree: Any) -> Any:
-        """The JSON value without its secrets. The same object if it had none."""
-        local: dict[str, str] = {}
+        """Return the JSON value without its secrets, or the same object if it had none."""
+        weak: dict[str, str] = {}
         texts: list[str] = []
-        self._scan(tree, "", local, texts)
+        self._scan(tree, "", weak, texts)
         known = self._known
         everything = "\0".join(texts)
         present = {secret: mask for secret, mask in known.items() if secret in everything}
-        if not present and not local:
+        if not present and not weak:
             return tree
-        return self._replace(tree, "", present, local)
+        return self._replace(tree, "", present, weak)
 
     def redact_all(self, documents: Collection[bytes]) -> dict[bytes, bytes]:
-        """Those of these JSON documents that hold a secret, each without it. Whatever one gives away, all hide."""
+        """Map each JSON document that holds a secret to its redacted form. What one gives away, all hide."""
         everything = b"\0".join(documents)
         hints = secrets.hints_in(everything)
         changed = {}
@@ -131,29 +154,39 @@ class Redactor:
             tree = loads(document)
             if (redacted := self.redact(tree)) is not tree:
                 changed[document] = dumps(redacted)
-            elif len(_harmless) < 2000:
+            elif len(_harmless) < _MAX_HARMLESS:
                 _harmless.add(digest(document))
 
-        for document in documents if hints else ():
-            if any(map(document.lower().__contains__, hints)) and digest(document) not in _harmless:
-                clean(document)
-        known = [spelling for spelling in (dumps(secret)[1:-1] for secret in self._known) if spelling in everything]
-        for document in documents if known else ():
-            if any(map(document.__contains__, known)):
-                clean(document)
+        # The first pass learns secrets. The second hides them where nothing gives them away.
+        if hints:
+            for document in documents:
+                if any(map(document.lower().__contains__, hints)) and digest(document) not in _harmless:
+                    clean(document)
+        spellings = (dumps(secret)[1:-1] for secret in self._known)
+        present = [spelling for spelling in spellings if spelling in everything]
+        if present:
+            for document in documents:
+                if any(map(document.__contains__, present)):
+                    clean(document)
         return changed
 
     def redact_body(self, text: str) -> str:
-        """A response body, which keeps its exact bytes unless it holds a secret."""
+        """Redact a response body, which keeps its exact bytes unless it holds a secret."""
         try:
             tree = loads(text)
         except (ValueError, RecursionError):
             return str(self.redact(text))
         clean = self.redact(tree)
-        return text if clean is tree else dumps(_without_logprobs(clean)).decode()
+        if clean is tree:
+            return text
+        return dumps(_without_logprobs(clean)).decode()
 
     def redact_stream(self, text: str) -> str:
-        """A streamed body, in which a secret may be split over any number of events."""
+        """Redact a streamed body, in which a secret may be split over any number of events.
+
+        The fragments that add to one place, such as the reply's text or one call's arguments, form a channel. Each
+        channel is joined and redacted as one text, and then each event is redacted by itself.
+        """
         events = {}
         for match in sse.PAYLOAD.finditer(text):
             try:
@@ -168,7 +201,8 @@ class Redactor:
         payloads = list(events.values())
         clean = self.redact(payloads)
         if any(edited) or clean is not payloads:
-            pieces, position = [], 0
+            pieces = []
+            position = 0
             for (start, end), event in zip(events, clean, strict=True):
                 pieces += [text[position:start], dumps(_without_logprobs(event)).decode()]
                 position = end
@@ -182,90 +216,119 @@ class Redactor:
             value = self._environment.get(match["name"] or "") or match.group()
             if self.wary and secrets.fingerprint(value) != match["print"]:
                 return match.group()
-            return json.dumps(value)[1:-1] if as_json else value
+            if as_json:
+                return json.dumps(value)[1:-1]
+            return value
 
-        return secrets.map_text(tree, lambda text: PLACEHOLDER.sub(secret, text) if "<secret" in text else text)
+        def refill_text(text: str) -> str:
+            if "<secret" not in text:
+                return text
+            return PLACEHOLDER.sub(secret, text)
+
+        return secrets.map_text(tree, refill_text)
 
     def _redact_channel(self, fragments: list[tuple[dict[str, Any], str]]) -> bool:
+        """Redact one channel in place, and return whether it changed. A fragment is an object and a key of it.
+
+        Text before and after the secrets stays in the fragments that it came in, and what lies between moves into the
+        first fragment that it touches. So `["key sk-a", "bc", "d ok"]` becomes `["key <secret>", "", " ok"]`. The
+        fragments always join to the redacted text, and there are as many as before.
+        """
         whole = "".join(holder[key] for holder, key in fragments)
         clean = self.redact(whole)
         if clean is whole:
             return False
-        # Fragments before and after the secrets stay as they came; what lies between moves into one.
         head = len(os.path.commonprefix([whole, clean]))
         tail = len(os.path.commonprefix([whole[head:][::-1], clean[head:][::-1]]))
-        middle, position = clean[head : len(clean) - tail], 0
+        start = 0
         for holder, key in fragments:
-            start, position = position, position + len(holder[key])
-            inserted = middle if start <= head < position else ""
-            holder[key] = (
-                whole[start : min(position, head)] + inserted + whole[max(start, len(whole) - tail) : position]
-            )
+            end = start + len(holder[key])
+            fragment = whole[start : min(end, head)]
+            if start <= head < end:
+                fragment += clean[head : len(clean) - tail]
+            holder[key] = fragment + whole[max(start, len(whole) - tail) : end]
+            start = end
         return True
 
-    def _scan(self, tree: Any, name: str, local: dict[str, str], texts: list[str]) -> None:
+    def _scan(self, tree: Any, name: str, weak: dict[str, str], texts: list[str]) -> None:
+        """Learn the secrets in a value that stands under `name`. Collect its strings, and its weak passwords."""
         if isinstance(tree, str):
             texts.append(tree)
             found = secrets.in_field(name, tree) if name else []
-            if len(tree) >= 12 and name not in _SIGNED:
-                found += secrets.in_short_text(tree) if len(tree) < 80 else secrets.in_text(tree)
+            if len(tree) >= secrets.SHORTEST_TEXT and name not in _SIGNED_FIELDS:
+                if len(tree) < _SHORT_TEXT:
+                    found += secrets.in_short_text(tree)
+                else:
+                    found += secrets.in_text(tree)
             for secret in found:
                 if secrets.is_distinctive(secret):
                     self.learn(secret)
                 else:  # a weak password may also be an ordinary word, so it is hidden only where it was found
-                    local[secret] = secrets.placeholder(secret, None)
+                    weak[secret] = secrets.placeholder(secret, None)
         elif isinstance(tree, dict):
-            signed = tree.get("type") == "redacted_thinking"
-            for key, item in tree.items():
-                if name.lower().endswith(("cookies", "credentials", "keys")) and not key.lower().endswith(_PUBLIC):
-                    self.learn_field(name, item)
-                self._scan(key, "", local, texts)
-                self._scan(
-                    item, "signature" if signed else name if key == "value" and "$" in tree else key, local, texts
-                )
+            self._scan_mapping(tree, name, weak, texts)
         elif isinstance(tree, list):
-            for index, item in enumerate(tree):
-                if isinstance(item, float):
-                    continue
-                before = tree[index - 1] if index else None
-                # A flag and its value, or a header as a pair.
-                if isinstance(before, str) and isinstance(item, str) and (before[:1] == "-" or len(tree) == 2):
-                    self.learn_field(before, item if before[:1] == "-" or not item.isidentifier() else None)
-                self.learn_field(name, item)
-                self._scan(item, "", local, texts)
+            self._scan_list(tree, name, weak, texts)
 
-    def _replace(self, tree: Any, name: str, known: dict[str, str], local: dict[str, str]) -> Any:
+    def _scan_mapping(self, tree: dict[str, Any], name: str, weak: dict[str, str], texts: list[str]) -> None:
+        is_signed = tree.get("type") == "redacted_thinking"
+        holds_credentials = name.lower().endswith(("cookies", "credentials", "keys"))
+        for key, item in tree.items():
+            if holds_credentials and not key.lower().endswith(_PUBLIC_FIELDS):
+                self.learn_field(name, item)
+            self._scan(key, "", weak, texts)
+            if is_signed:
+                self._scan(item, "signature", weak, texts)
+            elif key == "value" and "$" in tree:  # a tagged value goes by the name of what holds it
+                self._scan(item, name, weak, texts)
+            else:
+                self._scan(item, key, weak, texts)
+
+    def _scan_list(self, tree: list[Any], name: str, weak: dict[str, str], texts: list[str]) -> None:
+        for index, item in enumerate(tree):
+            if isinstance(item, float):
+                continue
+            if index and isinstance(item, str) and isinstance(before := tree[index - 1], str):
+                follows_flag = before.startswith("-")
+                is_header_pair = len(tree) == 2 and not item.isidentifier()
+                if follows_flag or is_header_pair:
+                    self.learn_field(before, item)
+            self.learn_field(name, item)
+            self._scan(item, "", weak, texts)
+
+    def _replace(self, tree: Any, name: str, known: dict[str, str], weak: dict[str, str]) -> Any:
         if isinstance(tree, str):
-            if local:
+            if weak:
                 here = [*secrets.in_field(name, tree), *secrets.in_text(tree)]
-                for secret in dict.fromkeys(one for one in here if one in local):
+                for secret in dict.fromkeys(one for one in here if one in weak):
                     # Between the delimiters that a value has, so that the same word as a key or in prose stays.
-                    value = (
-                        rf"(?:^|(?<=[:=])|(?<=[:=][ \"'])|(?<=[:=][ \\][\"'])|(?<=[:=] \\\")){re.escape(secret)}(?!\w)"
-                    )
-                    tree = re.sub(value, local[secret], tree)
+                    tree = re.sub(rf"{_VALUE_START}{re.escape(secret)}(?!\w)", weak[secret], tree)
             return _substitute(tree, known)
         if isinstance(tree, list):
-            return [self._replace(item, "", known, local) for item in tree]
+            return [self._replace(item, "", known, weak) for item in tree]
         if isinstance(tree, dict):
-            return {_substitute(key, known): self._replace(item, key, known, local) for key, item in tree.items()}
+            return {_substitute(key, known): self._replace(item, key, known, weak) for key, item in tree.items()}
         return tree
 
 
 def kept(data: bytes, redactor: Redactor) -> Blob:
-    """A file's content."""
+    """Return a file's content as it is stored: redacted text, base64, or only its size.
+
+    Only UTF-8 can be redacted, so any other file that holds a secret is not kept.
+    """
+    encoding = json.detect_encoding(data)
+    if not encoding.startswith("utf-8") and redactor.redact_all([dumps(data.decode(encoding, "ignore"))]):
+        return Blob.of({"size": len(data)})
     with contextlib.suppress(UnicodeDecodeError):
         text = dumps({"text": data.decode()})
         return Blob(redactor.redact_all([text]).get(text, text))
-    # Bytes cannot be redacted, so those that hold a secret are not kept.
-    for readable in (data.decode("latin-1"), *([data.decode("utf-16", "ignore")] if b"\0" in data[:4] else [])):
-        if redactor.redact_all([dumps(readable)]):
-            return Blob.of({"size": len(data)})
+    if redactor.redact_all([dumps(data.decode("latin-1"))]):  # a character for each byte
+        return Blob.of({"size": len(data)})
     return Blob.of({"base64": base64.b64encode(data).decode()})
 
 
 def missing_secret(tree: Any) -> str | None:
-    """A placeholder that the value still holds."""
+    """Return a placeholder that the value still holds, if there is one."""
     match = PLACEHOLDER.search(dumps(tree).decode())
     return match.group() if match else None
 
@@ -278,14 +341,14 @@ def _substitute(text: str, known: dict[str, str]) -> str:
 
 
 def _fragments(tree: Any, path: tuple[Any, ...]) -> Iterator[tuple[Any, dict[str, Any], str]]:
-    """The pieces of streamed text in one event, each with the place that it adds to."""
+    """Yield each piece of streamed text in one event: the place that it adds to, its object and its key."""
     if isinstance(tree, list):
         for item in tree:
             yield from _fragments(item, path)
     elif isinstance(tree, dict):
         path = (*path, *(str(tree.get(key)) for key in ("type", "index", "output_index", "content_index")))
         for key, item in tree.items():
-            if isinstance(item, str) and key in _STREAMED:
+            if isinstance(item, str) and key in _STREAMED_FIELDS:
                 # A call's first fragment has a `type` that its later ones lack.
                 yield (*(part for part in path if part not in ("function", "None")), key), tree, key
             else:
@@ -293,12 +356,12 @@ def _fragments(tree: Any, path: tuple[Any, ...]) -> Iterator[tuple[Any, dict[str
 
 
 def _without_logprobs(tree: Any) -> Any:
-    """Log probabilities spell a reply out token by token, secret and all."""
+    """Blank the log probabilities, which spell a reply out token by token, secret and all."""
     if isinstance(tree, list):
         return [_without_logprobs(item) for item in tree]
     if not isinstance(tree, dict):
         return tree
-    blank: dict[str, Any] = (
-        {"logprobs": [] if isinstance(tree["logprobs"], list) else None} if tree.get("logprobs") else {}
-    )
-    return {key: _without_logprobs(item) for key, item in tree.items()} | blank
+    clean = {key: _without_logprobs(item) for key, item in tree.items()}
+    if tree.get("logprobs"):
+        clean["logprobs"] = [] if isinstance(tree["logprobs"], list) else None
+    return clean

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator
+from typing import Any
 
 from blackbox.store.blobs import BlobReader
 from blackbox.store.events import content_of, read_events
@@ -11,18 +12,20 @@ from blackbox.trace.content import Blob
 from blackbox.trace.links import leaves
 from blackbox.trace.providers import WRITABLE, read_reply
 
+# Content that is about the run, as opposed to what went in or came out.
+_UNSEARCHED_REFS = ("origin", "reads", "criteria", "ground", "guardian")
 
-def mentions(connection: sqlite3.Connection, key: int, needle: str, blobs: BlobReader, misses: set[bytes]) -> bool:
-    """Whether a run's names, errors, inputs or outputs hold the text. `misses` spares runs that share content."""
+
+def run_contains(connection: sqlite3.Connection, key: int, needle: str, blobs: BlobReader, misses: set[bytes]) -> bool:
+    """Return whether a run's names, errors, inputs or outputs hold the text, which is case-folded.
+
+    `misses` collects the content that does not, so that runs which share it need not read it again.
+    """
     seen: set[bytes] = set()
     for event in read_events(connection, key):
         if any(needle in str(getattr(event, field, None) or "").casefold() for field in ("name", "error")):
             return True
-        refs = {
-            ref: name
-            for ref, name in event.refs.items()
-            if ref not in ("origin", "reads", "criteria", "ground", "guardian")
-        }
+        refs = {ref: name for ref, name in event.refs.items() if ref not in _UNSEARCHED_REFS}
         for name in content_of(refs, blobs, seen):
             if name not in misses and any(needle in text.casefold() for text in _texts(blobs.blob(name))):
                 return True
@@ -30,13 +33,18 @@ def mentions(connection: sqlite3.Connection, key: int, needle: str, blobs: BlobR
     return False
 
 
+def _response_content(response: dict[str, Any]) -> Any:
+    if response.get("stream"):  # it holds its words in pieces
+        return [read_reply(api, response).to_json() for api in WRITABLE]
+    return response["body"]
+
+
 def _texts(blob: Blob) -> Iterator[str]:
     value = blob.value
-    if isinstance(value, dict) and value.keys() == {"parent", "added"}:
+    if isinstance(value, dict) and value.keys() == {"parent", "added"}:  # a conversation's link
         return
     if isinstance(value, dict) and value.keys() >= {"status", "headers", "body"}:
-        # A stream holds its words in pieces.
-        value = [read_reply(api, value).to_json() for api in WRITABLE] if value.get("stream") else value["body"]
+        value = _response_content(value)
     elif not isinstance(value, str):
         yield blob.data.decode()
     yield from map(str, leaves(value))

@@ -13,17 +13,19 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+# Shorter text cannot hold a secret together with what gives it away.
+SHORTEST_TEXT = 12
 PLACEHOLDER = re.compile(r"<secret(?::(?P<name>(?![0-9a-f]{8}>)\w+))?(?::(?P<print>[0-9a-f]{8}))?>")
 
-_NAME = (
+_SECRET_NAME = (
     r"(?:api[_ -]?keys?|secret(?:[_-]?(?:access[_-]?)?key|[_-]?string)?"
     r"|passw(?:or)?d|pwd|(?:db|user|admin)_pass|passphrase|private[_-]?key|authorization"
     r"|credentials?|cookies?|(?:access|subscription|signing|license|encryption)[_-]?key|session[_-]?cookie|token)"
 )
-_FIELD = re.compile(rf"(?:^|[_ .-]|(?<=[a-z])(?=(?-i:[A-Z]))){_NAME}$", re.IGNORECASE)
+_SECRET_FIELD = re.compile(rf"(?:^|[_ .-]|(?<=[a-z])(?=(?-i:[A-Z]))){_SECRET_NAME}$", re.IGNORECASE)
 # Tokens that are cursors or units of text, not credentials.
-_HARMLESS = re.compile(r"(?:page|next|prev\w*|continuation|pagination|cursor|sync|[be]os|pad|stop)[_-]?token$", re.I)
-_VARIABLE = re.compile(
+_CURSOR_NAME = re.compile(r"(?:page|next|prev\w*|continuation|pagination|cursor|sync|[be]os|pad|stop)[_-]?token$", re.I)
+_SECRET_VARIABLE = re.compile(
     r"(?:^|_)(?:(?:API)?KEY|TOKEN|SECRET|(?:PG)?PASS(?:WORD|WD|PHRASE)?|CREDENTIALS?|PAT)(?:_|$)", re.I
 )
 _NOT_A_VALUE = re.compile(r"_(?:FILE|PATH|DIR|URL|NAME|ID|TYPE|LIMIT|HEADER|PREFIX|ENV)$|PUBLIC", re.I)
@@ -35,20 +37,20 @@ SECRET_FILE = re.compile(
     re.IGNORECASE,
 )
 
-_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
+_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
 # Each shape is tried only on text that holds one of its hints, which keeps redaction off the profile.
 _SHAPES = [
     (hints, re.compile(pattern))
     for hints, pattern in (
-        (("sk-",), _START + r"(sk-(?:(?=[\w-]*[0-9A-Z])[\w-]{16,}|[\w-]*[a-z]{20}[\w-]*))"),
-        (("k_live_", "k_test_", "whsec_"), _START + r"((?:[sr]k_(?:live|test)|whsec)_\w{16,})"),
-        (("ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_"), _START + r"((?:gh[posur]|github_pat)_\w{20,})"),
-        (("gsk_", "hf_", "npm_", "lsv2_"), _START + r"((?:gsk|hf|npm|lsv2_[a-z]+)_[A-Za-z0-9]{24}\w*)"),
-        (("xai-", "pplx-", "tvly-", "glpat-"), _START + r"((?:xai|pplx|tvly|glpat)-(?=[\w-]*[0-9A-Z])[\w-]{20,})"),
-        (("xox",), _START + r"(xox[abeprs]-[\w-]{10,})"),
-        (("akia", "asia"), _START + r"(A[KS]IA[0-9A-Z]{16})(?![A-Za-z0-9])"),
+        (("sk-",), _WORD_START + r"(sk-(?:(?=[\w-]*[0-9A-Z])[\w-]{16,}|[\w-]*[a-z]{20}[\w-]*))"),
+        (("k_live_", "k_test_", "whsec_"), _WORD_START + r"((?:[sr]k_(?:live|test)|whsec)_\w{16,})"),
+        (("ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_"), _WORD_START + r"((?:gh[posur]|github_pat)_\w{20,})"),
+        (("gsk_", "hf_", "npm_", "lsv2_"), _WORD_START + r"((?:gsk|hf|npm|lsv2_[a-z]+)_[A-Za-z0-9]{24}\w*)"),
+        (("xai-", "pplx-", "tvly-", "glpat-"), _WORD_START + r"((?:xai|pplx|tvly|glpat)-(?=[\w-]*[0-9A-Z])[\w-]{20,})"),
+        (("xox",), _WORD_START + r"(xox[abeprs]-[\w-]{10,})"),
+        (("akia", "asia"), _WORD_START + r"(A[KS]IA[0-9A-Z]{16})(?![A-Za-z0-9])"),
         (("aiza",), r"(?<![A-Za-z0-9+/])(AIza[\w-]{30,40})(?![\w+/-])"),
-        (("eyj",), _START + r"(eyJ[\w-]{8,4000}\.eyJ[\w-]{4,}\.[\w-]{8,})"),
+        (("eyj",), _WORD_START + r"(eyJ[\w-]{8,4000}\.eyJ[\w-]{4,}\.[\w-]{8,})"),
         (
             ("private key-",),
             r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----.{0,20000}?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z))",
@@ -65,11 +67,12 @@ _SHAPES = [
 _NAME_HINTS = ("key", "secret", "pass", "pwd", "authorization", "credential", "cookie", "token")
 _ALL_HINTS = [hint.encode() for hint in (*_NAME_HINTS, *(hint for hints, _ in _SHAPES for hint in hints))]
 _ASSIGNMENT = re.compile(
-    rf"(?P<name>{_NAME})(?:\\*[\"'])?(?: ?[:=] ?| is:? )"
+    rf"(?P<name>{_SECRET_NAME})(?:\\*[\"'])?(?: ?[:=] ?| is:? )"
     r"(?:\\*(?P<quote>[\"'])(?P<quoted>(?:(?!(?P=quote))[^\\\n]){6,4000})\\*(?P=quote)"
     r"|(?P<bare>[^\s\"'\\&,;<>(){}\[\]]{6,4000})(?![^\s\"'\\&,;>)}\]]))",
     re.IGNORECASE,
 )
+# What is assigned in source code rather than a secret: `config.token`, `my_token`, `$TOKEN`.
 _CODE = re.compile(r"(?:[a-z_]+\d?\.)+[A-Za-z_]+\d?|[a-z]+(?:_[a-z]+)+\d?|\$\w+")
 _NAME_BEFORE = re.compile(r"[\w-]{0,30}\Z")
 _COOKIE_HEADER = re.compile(r"cookie\\*[\"']?: ?\\*[\"']?([^\r\n\"'\\]{8,8000})", re.IGNORECASE)
@@ -85,23 +88,23 @@ def placeholder(secret: str, name: str | None) -> str:
 
 
 def is_distinctive(text: str) -> bool:
-    """Whether replacing this text wherever it stands is unlikely to hit an ordinary word or number."""
+    """Return whether replacing this text wherever it stands is unlikely to hit an ordinary word or number."""
     if len(text) < 8 or "<secret" in text or len(set(text)) < 3:
         return False
     return len(text) >= 16 or (any(c.isdigit() for c in text) and any(c.isalpha() for c in text))
 
 
 def in_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables whose names say that they hold a secret, whatever their values."""
+    """Return the variables whose names say that they hold a secret, whatever their values."""
     return {
         name: value
         for name, value in environment.items()
-        if _VARIABLE.search(name) and not _NOT_A_VALUE.search(name) and value and value[0] not in "/~"
+        if _SECRET_VARIABLE.search(name) and not _NOT_A_VALUE.search(name) and value and value[0] not in "/~"
     }
 
 
 def in_field(name: str, value: str) -> list[str]:
-    """The secrets in a value that is known by this name: a key of a mapping, a header or a flag."""
+    """Return the secrets in a value that is known by this name: a key of a mapping, a header or a flag."""
     if len(value) < 6 or "<secret" in value or not is_secret_name(name):
         return []
     lowered = name.lower()
@@ -109,26 +112,31 @@ def in_field(name: str, value: str) -> list[str]:
         return _in_cookies(value)
     if lowered.endswith("authorization"):
         value = value.rpartition(" ")[2]
+    if lowered.endswith("pwd") and re.match(r"[/~]|\w:\\", value):  # `pwd` is also a folder
+        return []
     if "pass" in lowered or lowered.endswith("pwd"):
-        return [] if lowered.endswith("pwd") and re.match(r"[/~]|\w:\\", value) else [value]  # `pwd` is also a folder
+        return [value]
     vague = lowered.endswith(("token", "authorization", "cookie", "cookies", "credential", "credentials", "secret"))
     looks_random = any(c.isdigit() for c in value) or (len(value) >= 20 and not value.isupper())
-    return [value] if " " not in value and is_distinctive(value) and (looks_random or not vague) else []
+    if " " not in value and is_distinctive(value) and (looks_random or not vague):
+        return [value]
+    return []
 
 
 @functools.lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
-    return len(name) < 80 and bool(_FIELD.search(name)) and not _HARMLESS.search(name)
+    return len(name) < 80 and bool(_SECRET_FIELD.search(name)) and not _CURSOR_NAME.search(name)
 
 
 def hints_in(data: bytes) -> list[bytes]:
-    """JSON that holds none of these, in lower case, gives away no secret."""
+    """Return the words in this JSON that may stand near a secret. JSON with none of them gives none away."""
     lowered = data.lower()
     return [hint for hint in _ALL_HINTS if hint in lowered]
 
 
 def in_text(text: str) -> Iterator[str]:
-    if len(text) < 12:
+    """Yield the secrets that free text gives away: by their shape, in a cookie header, or assigned to a name."""
+    if len(text) < SHORTEST_TEXT:
         return
     lowered = text.lower()
     for hints, shape in _SHAPES:
@@ -141,22 +149,30 @@ def in_text(text: str) -> Iterator[str]:
             yield from _in_cookies(match.group(1))
     if any(hint in lowered for hint in _NAME_HINTS):
         for match in _ASSIGNMENT.finditer(text):
-            before = _NAME_BEFORE.search(text, max(0, match.start() - 30), match.start())
-            name = (before.group() if before else "") + match["name"]
-            bare = (match["bare"] or "").rstrip(".:?")
-            if _CODE.fullmatch(bare):
-                continue
-            # Without quotes it may be prose or code, so it has to look like a secret too.
-            if not name.endswith("secret") or text[match.start() - 1 : match.start()] != "<":
-                if match["quoted"]:
-                    yield from in_field(name, match["quoted"])
-                elif any(c.isdigit() for c in bare) or (len(bare) >= 20 and "." not in bare and "_" not in bare):
-                    yield from filter(is_distinctive, in_field(name, bare))
+            yield from _in_assignment(text, match)
+
+
+def _in_assignment(text: str, match: re.Match[str]) -> list[str]:
+    """Return the secrets in a match such as `api_key = "..."` or `the password is hunter22`."""
+    start = match.start()
+    name = match["name"]
+    if before := _NAME_BEFORE.search(text, max(0, start - 30), start):
+        name = before.group() + name
+    if name.endswith("secret") and text[start - 1 : start] == "<":  # one of our placeholders
+        return []
+    if match["quoted"]:
+        return in_field(name, match["quoted"])
+    # Without quotes it may be prose or code, so it has to look like a secret too.
+    bare = match["bare"].rstrip(".:?")
+    looks_random = any(c.isdigit() for c in bare) or (len(bare) >= 20 and "." not in bare and "_" not in bare)
+    if looks_random and not _CODE.fullmatch(bare):
+        return list(filter(is_distinctive, in_field(name, bare)))
+    return []
 
 
 @functools.lru_cache(maxsize=4096)
 def in_short_text(text: str) -> tuple[str, ...]:
-    """Keys, ids and header values come round again and again."""
+    """Return what `in_text` finds, from a cache: keys, ids and header values come round again and again."""
     return tuple(in_text(text))
 
 
@@ -167,6 +183,7 @@ def _in_cookies(header: str) -> list[str]:
 
 
 def map_text(tree: Any, change: Callable[[str], str]) -> Any:
+    """Return a copy of a JSON value with `change` applied to every string and key."""
     if isinstance(tree, str):
         return change(tree)
     if isinstance(tree, list):

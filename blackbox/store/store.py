@@ -19,14 +19,18 @@ from blackbox.trace.content import digest, loads
 from blackbox.trace.errors import StoreError, UsageError
 from blackbox.trace.events import Ground, StepStarted
 from blackbox.trace.run import Summary, Trace
+from blackbox.trace.text import replace_surrogates
 
 FOLDER = ".blackbox"
+_AMBIGUOUS_IDS_SHOWN = 5
+# A run's `ground` event is among this many of its last events.
+_GROUND_WITHIN = 6
 _LISTED = "NOT trial AND superseded_by IS NULL"
 _SELECT = f"SELECT key, owner, {', '.join(SUMMARY)} FROM runs"
 
 
 class Store:
-    """`$BLACKBOX_DIR`, else the nearest `.blackbox/` upward, else a new one here."""
+    """The runs in one folder: `$BLACKBOX_DIR`, else the nearest `.blackbox/` upward, else a new one here."""
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.folder = (
@@ -35,7 +39,7 @@ class Store:
 
     @contextlib.contextmanager
     def open(self, *, write: bool = False, create: bool = False) -> Iterator[sqlite3.Connection]:
-        """One transaction."""
+        """Yield a connection inside one transaction."""
         with self.connection(create=create) as connection:
             if write:
                 connection.execute("PRAGMA secure_delete = ON")
@@ -47,7 +51,7 @@ class Store:
 
     @contextlib.contextmanager
     def connection(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
-        """While it is in use, SQLite's and the disk's errors become a `StoreError`."""
+        """Yield a connection. While it is in use, SQLite's and the disk's errors become a `StoreError`."""
         try:
             with contextlib.closing(database.connect(self.folder, create=create)) as connection:
                 yield connection
@@ -73,16 +77,20 @@ class Store:
                 write_whole(connection, blobs, trace)
 
     def find(self, connection: sqlite3.Connection, name: str) -> tuple[int, str]:
-        """The key and id of the run named by a unique prefix, or by `last`."""
+        """Return the key and id of the run named by a unique prefix, or by `last`."""
         if name == "last":
             rows = connection.execute(f"SELECT key, id FROM runs WHERE {_LISTED} ORDER BY key DESC LIMIT 1").fetchall()
         else:
-            prefix = name.strip().lower().encode(errors="replace").decode()
+            prefix = replace_surrogates(name.strip().lower())
+            # `~` sorts after every character of an id. An empty prefix names no run.
             rows = connection.execute(
-                "SELECT key, id FROM runs WHERE id >= ? AND id < ? LIMIT 6", (prefix, prefix and prefix + "~")
+                "SELECT key, id FROM runs WHERE ?1 != '' AND id >= ?1 AND id < ?1 || '~' LIMIT ?2",
+                (prefix, _AMBIGUOUS_IDS_SHOWN + 1),
             ).fetchall()
         if len(rows) > 1:
-            ids = ", ".join(row[1] for row in rows[:5]) + (", ..." if len(rows) > 5 else "")
+            ids = ", ".join(run for _, run in rows[:_AMBIGUOUS_IDS_SHOWN])
+            if len(rows) > _AMBIGUOUS_IDS_SHOWN:
+                ids += ", ..."
             raise UsageError(f"`{name}` is ambiguous: it starts the runs {ids}. Give more of the id.")
         if rows:
             return rows[0][0], rows[0][1]
@@ -98,31 +106,34 @@ class Store:
             return self.summary_in(connection, name)
 
     def summary_in(self, connection: sqlite3.Connection, name: str) -> Summary:
-        row = connection.execute(f"{_SELECT} WHERE key = ?", self.find(connection, name)[:1]).fetchone()
-        return self._summary(row, BlobReader(connection))
+        """Return a run's summary, inside a transaction that is open already."""
+        key, _ = self.find(connection, name)
+        return self._read_summary(connection, key, BlobReader(connection))
 
     def owner(self, name: str) -> tuple[str, int]:
-        """The process that last wrote a run, and how many events it has."""
+        """Return the process that last wrote a run, and how many events the run has."""
         with self.open() as connection:
-            row = connection.execute("SELECT owner, events FROM runs WHERE key = ?", self.find(connection, name)[:1])
-            return tuple(row.fetchone())
+            key, _ = self.find(connection, name)
+            return tuple(connection.execute("SELECT owner, events FROM runs WHERE key = ?", (key,)).fetchone())
 
     def load(self, name: str) -> Trace:
         with self.open() as connection:
             return self.read(connection, self.find(connection, name)[0])
 
     def opening(self, name: str, steps: int) -> tuple[Summary, Trace]:
-        """A run's summary, and the run as it stood after its first steps. This costs the same however long it is."""
+        """Return a run's summary, and the run as it stood after its first steps. A long run costs no more."""
         with self.open() as connection:
-            key, blobs, trace = self.find(connection, name)[0], BlobReader(connection), Trace(store=self.folder)
+            key, _ = self.find(connection, name)
+            blobs = BlobReader(connection)
+            trace = Trace(store=self.folder)
             for event in read_events(connection, key):
                 if isinstance(event, StepStarted) and event.number > steps:
                     break
                 trace.apply(resolve(event, blobs))
-            return self._summary(connection.execute(f"{_SELECT} WHERE key = ?", (key,)).fetchone(), blobs), trace
+            return self._read_summary(connection, key, blobs), trace
 
     def stamp(self, name: str) -> tuple[str, str]:
-        """A run's id, and a text that changes whenever the run, its notes or its forks do."""
+        """Return a run's id, and a text that changes whenever the run, its notes or its forks do."""
         with self.open() as connection:
             key, run = self.find(connection, name)
             status, owner, *rest = connection.execute(
@@ -130,43 +141,58 @@ class Store:
                 "(SELECT total(events) FROM runs WHERE parent = ?2) FROM runs WHERE key = ?1",
                 (key, run),
             ).fetchone()
-            return run, digest(repr((key, status, status == "running" and owners.is_gone(owner), rest)).encode()).hex()
+            crashed = status == "running" and owners.is_gone(owner)
+            return run, digest(repr((key, status, crashed, rest)).encode()).hex()
 
     def read(self, connection: sqlite3.Connection, key: int) -> Trace:
+        """Build the run with this key from its events and annotations."""
         blobs = BlobReader(connection)
         trace = Trace.of(resolve(event, blobs) for event in read_events(connection, key))
-        summary = self._summary(connection.execute(f"{_SELECT} WHERE key = ?", (key,)).fetchone(), blobs)
+        summary = self._read_summary(connection, key, blobs)
         if trace.status == "running":  # no event says how it ended
-            trace.status, trace.passed = summary.status, summary.passed
-        trace.incomplete, trace.store = summary.incomplete, self.folder
-        trace.imported, trace.superseded_by = summary.imported, summary.superseded_by
+            trace.status = summary.status
+            trace.passed = summary.passed
+        trace.incomplete = summary.incomplete
+        trace.imported = summary.imported
+        trace.superseded_by = summary.superseded_by
+        trace.store = self.folder
         (place,) = connection.execute("SELECT place FROM runs WHERE key = ?", (key,)).fetchone()
-        trace.kafka = loads(place) if place else None
+        if place:
+            trace.kafka = loads(place)
         for note in annotations_of(connection, key):
             trace.annotate(note)
         return trace
 
-    def _summary(self, row: tuple[Any, ...], blobs: BlobReader) -> Summary:
-        summary = Summary(*row[2:])
-        name = row[2 + SUMMARY.index("result")]
+    def _read_summary(self, connection: sqlite3.Connection, key: int, blobs: BlobReader) -> Summary:
+        return self._summary_from(connection.execute(f"{_SELECT} WHERE key = ?", (key,)).fetchone(), blobs)
+
+    def _summary_from(self, row: tuple[Any, ...], blobs: BlobReader) -> Summary:
+        """Build a summary from a row of `_SELECT`."""
+        _, owner, *columns = row
+        summary = Summary(*columns)
+        result_hash = columns[SUMMARY.index("result")]
         summary.result = None
-        if name:
+        if result_hash:
             with contextlib.suppress(Damage):  # one damaged run must not hide the others from a listing
-                summary.result = blobs.blob(name)
-        summary.passed = None if summary.passed is None else bool(summary.passed)
-        summary.incomplete, summary.trial = bool(summary.incomplete), bool(summary.trial)
+                summary.result = blobs.blob(result_hash)
+        if summary.passed is not None:
+            summary.passed = bool(summary.passed)
+        summary.incomplete = bool(summary.incomplete)
+        summary.trial = bool(summary.trial)
         summary.imported = bool(summary.imported)
         if summary.status == "running":
             if marker := next(self.folder.glob(f"{summary.id}.*.incomplete"), None):
-                summary.status, summary.incomplete = marker.name.split(".")[1], True
-            elif owners.is_gone(row[1]):
+                summary.status = marker.name.split(".")[1]
+                summary.incomplete = True
+            elif owners.is_gone(owner):
                 summary.status = "crashed"
         return summary
 
     def refresh(self, trace: Trace) -> None:
         """Bring in what has been noted about a run since it was loaded."""
         with contextlib.suppress(UsageError, StoreError), self.open() as connection:
-            for note in annotations_of(connection, self.find(connection, trace.id)[0])[len(trace.annotations) :]:
+            key, _ = self.find(connection, trace.id)
+            for note in annotations_of(connection, key)[len(trace.annotations) :]:
                 trace.annotate(note)
 
     def runs(
@@ -188,22 +214,30 @@ class Store:
         search: str | None = None,
         limit: int | None = None,
     ) -> list[Summary]:
-        """Newest first, from the one that came `before` that id. Only `search` reads the runs' bodies."""
+        """List runs newest first, from the one that came `before` that id. Only `search` reads their bodies."""
         filters = {
             "name = ?": name,
             "parent = ?": parent,
             f"replace(owner, '{owners.REMOTE}', '') = ?": owner,
             "started_at >= ?": since,
+            "started_at < ?": until,
+            "id >= ?": prefix,
+            "id < ? || '~'": prefix,
+            "key < (SELECT key FROM runs WHERE id = ?)": before,
         }
-        filters |= {"id >= ?": prefix, "id < ? || '~'": prefix}
-        filters |= {"started_at < ?": until, "key < (SELECT key FROM runs WHERE id = ?)": before}
+        switches = {
+            _LISTED: not trials,
+            "(passed = 0 OR status != 'done')": failing,
+            "passed = 1": passing,
+            "parent IS NULL": not forks,
+            "status = 'running'": running,
+            "key IN (SELECT run FROM annotations WHERE kind IN ('proof', 'diagnosis'))": noted,
+        }
         given = {clause: value for clause, value in filters.items() if value is not None}
-        clauses = [*given, "1" if trials else _LISTED, "(passed = 0 OR status != 'done')" if failing else "1"]
-        clauses += ["passed = 1"] * passing + ["parent IS NULL"] * (not forks) + ["status = 'running'"] * running
-        clauses += ["key IN (SELECT run FROM annotations WHERE kind IN ('proof', 'diagnosis'))"] * noted
+        clauses = ["TRUE", *given, *(clause for clause, is_on in switches.items() if is_on)]
         found: list[Summary] = []
         if search:
-            from blackbox.store.search import mentions
+            from blackbox.store.search import run_contains
         with self.open() as connection:
             misses: set[bytes] = set()
             for row in connection.execute(
@@ -212,8 +246,8 @@ class Store:
                 if len(found) == limit:
                     break
                 blobs = BlobReader(connection)
-                if not search or mentions(connection, row[0], search.casefold(), blobs, misses):
-                    found.append(self._summary(row, blobs))
+                if not search or run_contains(connection, row[0], search.casefold(), blobs, misses):
+                    found.append(self._summary_from(row, blobs))
         return found
 
     def annotate(self, trace: Trace, kind: str, **fields: Any) -> None:
@@ -227,23 +261,29 @@ class Store:
         self.ship()
 
     def ship(self) -> None:
+        """Have what is new in the store sent to Kafka, if that is set up."""
         from blackbox.store import shipping
 
         shipping.wake(self.folder)
 
     def grounds(self, *, name: str | None = None, limit: int = 500) -> list[tuple[str, dict[str, Any]]]:
-        """What the latest runs rested on, newest first."""
+        """Return the ids of the latest runs, newest first, each with the code, files and packages that it used."""
         found = []
+        query = (
+            f"SELECT key, id FROM runs WHERE {_LISTED} AND NOT imported AND (?1 IS NULL OR name = ?1) "
+            "ORDER BY key DESC LIMIT ?2"
+        )
         with self.open() as connection:
-            blobs, rows = BlobReader(connection), f"SELECT key, id FROM runs WHERE {_LISTED} AND NOT imported "
-            rows += "AND (?1 IS NULL OR name = ?1) ORDER BY key DESC LIMIT ?2"
-            for key, run in connection.execute(rows, (name, limit)).fetchall():
-                for event in [event for event in last_events(connection, key, 6) if isinstance(event, Ground)][:1]:
-                    found.append((run, blobs.blob(bytes.fromhex(event.refs["ground"])).value))
+            blobs = BlobReader(connection)
+            for key, run in connection.execute(query, (name, limit)).fetchall():
+                for event in last_events(connection, key, _GROUND_WITHIN):
+                    if isinstance(event, Ground):
+                        found.append((run, blobs.blob(bytes.fromhex(event.refs["ground"])).value))
+                        break
         return found
 
     def tools(self, recent: int = 2000) -> dict[str, dict[str, Any]]:
-        """Each tool that recent runs called, as it was last recorded, with its number of calls."""
+        """Return each tool that recent runs called, as it was last recorded, with its number of calls."""
         tools: dict[str, dict[str, Any]] = {}
         with self.open() as connection:
             for (key,) in connection.execute(
@@ -257,7 +297,7 @@ class Store:
 
 
 def load(run: str | Summary) -> Trace:
-    """The run named by its id, a unique prefix of it, or `last`."""
+    """Load the run named by its id, a unique prefix of it, or `last`."""
     if isinstance(run, Trace):
         Store(run.store).refresh(run)
         return run
@@ -269,6 +309,7 @@ def load(run: str | Summary) -> Trace:
 
 
 def annotations_of(connection: sqlite3.Connection, key: int) -> list[dict[str, Any]]:
+    """Return a run's verified annotations, oldest first."""
     rows = connection.execute("SELECT data, hash FROM annotations WHERE run = ? ORDER BY key", (key,)).fetchall()
     if any(not isinstance(data, bytes) or digest(data) != name for data, name in rows):
         raise Damage("an annotation does not match its hash")

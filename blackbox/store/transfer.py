@@ -11,14 +11,19 @@ from blackbox.trace.events import Event
 
 
 class Sender:
+    """Packs events for one recipient, and remembers which content it has been sent."""
+
     def __init__(self) -> None:
         self._sent: set[bytes] = set()
 
     def pack(self, event: Event) -> tuple[bytes, list[bytes]]:
+        """Return the event's bytes, and the bytes of each blob that it needs and that has not been sent."""
         blobs: list[Blob] = []
         for content in event.refs.values():
-            link = content if isinstance(content, Chain) else None
-            blobs += [] if link else [content]
+            if not isinstance(content, Chain):
+                blobs.append(content)
+                continue
+            link: Chain | None = content
             while link and link.blob.hash not in self._sent:
                 blobs += [*link.added, link.blob]
                 link = link.parent
@@ -28,6 +33,8 @@ class Sender:
 
 
 class Recipient(Content):
+    """Unpacks what a `Sender` packed."""
+
     def __init__(self) -> None:
         super().__init__()
         self._blobs: dict[bytes, Blob] = {}

@@ -9,9 +9,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from blackbox.store import database, owners
+from blackbox.store import database, owners, schema
 from blackbox.store.blobs import BlobWriter
-from blackbox.store.events import ROW_HASH, Sealer, pack
+from blackbox.store.events import ROW_HASH, Seal, Sealer, pack
 from blackbox.trace.content import digest, dumps, loads
 from blackbox.trace.errors import UsageError, say
 from blackbox.trace.events import Event
@@ -28,9 +28,9 @@ _UPDATE = (
     "WHERE key = ? AND head = ?"
 )
 
-_Batch = list[tuple[Event, tuple[int, bytes, bytes]]]
-_LOCK_WAIT = 5.0
-_FEW = 10
+_Batch = list[tuple[Event, Seal]]
+_LOCK_WAIT_SECONDS = 5.0
+_RUNS_WITHOUT_INDEXES = 10
 _warned: set[Path] = set()
 
 
@@ -51,41 +51,48 @@ class RunWriter:
         self._key: int | None = None
         self._flushing = False
         self._failures = 0
+        # After a failure, how many events must be pending before the next try.
         self._next_try = 0
+        # The hash of the last event that is committed.
         self._head = b""
 
     def take_over(self, event: Event) -> None:
-        """Become the writer of a stored run that nobody is writing, and add the event. Only one can."""
+        """Become the writer of a stored run that nobody is writing, and add the event. Only one process can."""
         trace = self._trace
         for earlier in trace.events:
             self._sealer.skip(earlier)
         with contextlib.closing(database.connect(self._folder, create=False)) as connection:
             with database.transaction(connection):
-                found = "SELECT key, status, owner FROM runs WHERE id = ? AND head = ?"
-                row = connection.execute(found, (trace.id, self._sealer.head)).fetchone()
-                if row is None or (row[1] == "running" and not (owners.is_gone(row[2]) or trace.incomplete)):
-                    raise UsageError(f"Run {trace.id} is running: another process has it, or has just resumed it.")
-                connection.execute(
-                    "UPDATE runs SET owner = ?, passed = NULL WHERE key = ?", (owners.this_process(), row[0])
-                )
+                key = self._claim_row(connection)
                 before = self._sealer.head
                 trace.apply(event)
-                write_batch(
-                    connection, BlobWriter(connection), trace, row[0], [(event, self._sealer.seal(event))], before
-                )
-            self._key, self._head = row[0], self._sealer.head
+                write_batch(connection, BlobWriter(connection), trace, key, [(event, self._sealer.seal(event))], before)
+            self._key, self._head = key, self._sealer.head
         for marker in self._folder.glob(f"{trace.id}.*.incomplete"):
             marker.unlink(missing_ok=True)
 
+    def _claim_row(self, connection: sqlite3.Connection) -> int:
+        """Make this process the run's owner and return its key, if the run is as it was loaded and is not running."""
+        trace = self._trace
+        query = "SELECT key, status, owner FROM runs WHERE id = ? AND head = ?"
+        if row := connection.execute(query, (trace.id, self._sealer.head)).fetchone():
+            key, status, owner = row
+            if status != "running" or owners.is_gone(owner) or trace.incomplete:
+                connection.execute(
+                    "UPDATE runs SET owner = ?, passed = NULL WHERE key = ?", (owners.this_process(), key)
+                )
+                return int(key)
+        raise UsageError(f"Run {trace.id} is running: another process has it, or has just resumed it.")
+
     def append(self, event: Event, *, durable: bool = True) -> None:
-        """Without `durable`, the event goes along with the next one."""
+        """Commit the event. Without `durable`, it goes along with the next one."""
         self._pending.append((event, self._sealer.seal(event)))
         if durable and len(self._pending) >= self._next_try:
-            self._flush(0 if self._failures else _LOCK_WAIT)
+            self._flush(0 if self._failures else _LOCK_WAIT_SECONDS)
 
     def close(self) -> None:
-        problem = self._flush(_LOCK_WAIT) if self._pending else None
-        if problem:
+        """Write what is still pending, or else mark the run incomplete."""
+        if self._pending and (problem := self._flush(_LOCK_WAIT_SECONDS)):
             self._trace.incomplete = True
             self._warn(problem)
             # An empty file can often still be made where the database cannot grow or is locked.
@@ -105,18 +112,25 @@ class RunWriter:
         return self._connection
 
     def _flush(self, wait: float) -> Exception | None:
+        """Commit the pending events, waiting this long for the lock. Return the error if that fails."""
         if self._flushing:  # a finalizer closed a stream in the middle of a write
             return None
-        self._flushing, blobs, self._blobs = True, self._blobs, None
+        self._flushing = True
+        # It is put back only after a commit: after a rollback, it would remember rows that do not exist.
+        blobs, self._blobs = self._blobs, None
         try:
-            connection, batch = self._open(wait), list(self._pending)
+            connection = self._open(wait)
+            batch = list(self._pending)
+            _, last_seal = batch[-1]
             blobs = blobs or BlobWriter(connection)
             with database.transaction(connection):
                 key = write_batch(connection, blobs, self._trace, self._key, batch, self._head)
-            self._key, self._blobs, self._head = key, blobs, batch[-1][1][1]
+            self._key = key
+            self._blobs = blobs
+            self._head = last_seal.head
             del self._pending[: len(batch)]
             if self._failures:
-                connection.execute(f"PRAGMA busy_timeout = {int(_LOCK_WAIT * 1000)}")
+                connection.execute(f"PRAGMA busy_timeout = {int(_LOCK_WAIT_SECONDS * 1000)}")
             self._failures = self._next_try = 0
         except Exception as error:
             self._failures += 1
@@ -138,12 +152,13 @@ class RunWriter:
 
 
 def write_whole(connection: sqlite3.Connection, blobs: BlobWriter, trace: Trace) -> int:
-    """A run that has already ended. Call inside a transaction. Returns its key."""
+    """Write a run that has already ended, and return its key. Call inside a transaction."""
     sealer = Sealer()
     return write_batch(connection, blobs, trace, None, [(event, sealer.seal(event)) for event in trace.events])
 
 
 def write_note(connection: sqlite3.Connection, key: int, note: dict[str, Any]) -> None:
+    """Add an annotation, and update the listed `passed` or `level` if it decides that."""
     data = dumps(note)
     row = (key, note["kind"], data, digest(data))
     connection.execute("INSERT INTO annotations (run, kind, data, hash) VALUES (?, ?, ?, ?)", row)
@@ -156,6 +171,11 @@ def write_note(connection: sqlite3.Connection, key: int, note: dict[str, Any]) -
         connection.execute(f"UPDATE runs SET level = {level} WHERE key = ?", (note["level"], key))
 
 
+def escape_surrogates(text: str) -> str:
+    """Return the text with its lone surrogates, which SQLite refuses, spelled as escapes."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def write_batch(
     connection: sqlite3.Connection,
     blobs: BlobWriter,
@@ -165,24 +185,37 @@ def write_batch(
     before: bytes = b"",
     new_key: int | None = None,
 ) -> int:
-    """`before` is the hash that the batch follows."""
-    count, head, _ = batch[-1][1]
-    row: dict[str, Any] = {name: getattr(trace, name) for name in SUMMARY} | {"events": count, "head": head}
-    row["result"] = trace.result and trace.result.hash
+    """Append events to a run, bring its row up to date, and return its key. Call inside a transaction.
+
+    `before` is the hash that the batch follows. A run with no `key` yet gets a row, under `new_key` if that is given.
+    """
+    _, last = batch[-1]
+    row: dict[str, Any] = {name: getattr(trace, name) for name in SUMMARY}
+    row["events"] = last.position
+    row["head"] = last.head
+    if trace.result:
+        row["result"] = trace.result.hash
     for name in ("name", "error"):
-        row[name] = row[name] and row[name].encode(errors="backslashreplace").decode()
+        if row[name]:
+            row[name] = escape_surrogates(row[name])
     if key is None:
-        # An interrupt just after the first commit leaves the row there and its key unknown.
-        found = connection.execute("SELECT key FROM runs WHERE id = ?", (trace.id,)).fetchone()
-        fresh = (new_key, owners.this_process(), *row.values())
-        key = found[0] if found else connection.execute(_INSERT, fresh).lastrowid
-        if (key or 0) > _FEW:
-            database.add_indexes(connection)
+        key = _insert_run(connection, row, new_key)
     changes = (*(row[name] for name in _CHANGING), trace.passed, key)
     # An interrupt just after a commit leaves part of the batch written.
-    heads = itertools.chain([before], (seal for _, (_, seal, _) in reversed(batch)))
+    heads = itertools.chain([before], (seal.head for _, seal in reversed(batch)))
     if not any(connection.execute(_UPDATE, (*changes, earlier)).rowcount for earlier in heads):
         raise sqlite3.IntegrityError("the run was removed or resumed while it was being written")
-    rows = [(key, position, seal[:ROW_HASH], pack(event, data, blobs)) for event, (position, seal, data) in batch]
+    rows = [(key, seal.position, seal.head[:ROW_HASH], pack(event, seal.data, blobs)) for event, seal in batch]
     connection.executemany("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", rows)
-    return int(key or 0)
+    return key
+
+
+def _insert_run(connection: sqlite3.Connection, row: dict[str, Any], new_key: int | None) -> int:
+    # An interrupt just after the first commit leaves the row there and its key unknown.
+    if found := connection.execute("SELECT key FROM runs WHERE id = ?", (row["id"],)).fetchone():
+        key = found[0]
+    else:
+        key = connection.execute(_INSERT, (new_key, owners.this_process(), *row.values())).lastrowid
+    if key > _RUNS_WITHOUT_INDEXES:
+        schema.add_indexes(connection)
+    return int(key)

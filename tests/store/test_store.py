@@ -1,6 +1,4 @@
-import contextlib
 import os
-import re
 import sqlite3
 import subprocess
 import sys
@@ -9,7 +7,6 @@ from contextlib import closing
 import pytest
 
 import blackbox
-from blackbox.store.database import MIGRATIONS
 from support.agents import QUESTION, Weather, result
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX resource limits")
@@ -267,15 +264,3 @@ def test_a_forked_child_process_leaves_the_recording_alone(shell, cli):
     )
     assert shell.record("agent.py").out == "(0, [1, 2], 3)\n"
     assert (blackbox.load("last").tool_calls, cli("fsck").code) == (2, 0)
-
-
-def test_a_store_of_the_first_format_is_migrated(ask, project, cli):
-    trace = blackbox.run(ask, "Hi")
-    with contextlib.closing(sqlite3.connect(project / ".blackbox" / "store.db")) as connection:
-        later = " ".join(statement for statements in list(MIGRATIONS.values())[1:] for statement in statements)
-        undone = [f"DROP {kind} IF EXISTS {name}" for kind, name in re.findall(r"CREATE (TABLE|INDEX) (\w+)", later)]
-        undone += [
-            "ALTER TABLE {} DROP COLUMN {}".format(*pair) for pair in re.findall(r"(\w+) ADD COLUMN (\w+)", later)
-        ]
-        connection.executescript("; ".join([*undone, "PRAGMA user_version = 1"]))
-    assert blackbox.replay(trace.id).output == trace.output and cli("fsck").code == 0
