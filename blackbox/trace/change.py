@@ -14,7 +14,7 @@ KINDS = ("output", "args", "messages", "model", "rerun")
 
 @dataclass(frozen=True)
 class Change:
-    """One of five kinds:
+    """A change to one step, of one of five kinds:
 
     - `output`: a tool's `{"result": ...}` or `{"error": "..."}`, or a model's `{"text": ..., "tool_calls": [...]}`
     - `args`: a tool's arguments by name; those left out stay as they were
@@ -32,14 +32,31 @@ class Change:
 
     def check(self, step: Step) -> None:
         """Refuse a change that does not fit the step."""
-        problem = "the guardian rolled it back" if step.undone else getattr(self, f"_{self.kind}")(step)
-        if problem:
+        if problem := self._find_problem(step):
             raise UsageError(f"That change does not fit step {step.number} ({step.label}): {problem}.")
 
-    def _output(self, step: Step) -> str | None:
+    def _find_problem(self, step: Step) -> str | None:
+        if step.undone:
+            return "the guardian rolled it back"
+        match self.kind:
+            case "output":
+                return self._output_problem(step)
+            case "args":
+                return self._args_problem(step)
+            case "messages":
+                return self._messages_problem(step)
+            case "model":
+                return self._model_problem(step)
+            case "rerun" if self.value:
+                return "`rerun` takes no value"
+        return None
+
+    def _output_problem(self, step: Step) -> str | None:
         value = self.value
         if isinstance(value, dict) and value.keys() == {"error"}:
-            return None if isinstance(value["error"], str) else "an error must be text"
+            if isinstance(value["error"], str):
+                return None
+            return "an error must be text"
         if step.kind != "model":
             if isinstance(value, dict) and value.keys() == {"result"}:
                 return None
@@ -50,35 +67,37 @@ class Change:
             return 'a model\'s output is {"text": ..., "tool_calls": [...]} (--text or --tool-call)'
         if not isinstance(value.get("text"), str | None):
             return "`text` must be a string"
-        calls = [] if value.get("tool_calls") is None else value["tool_calls"]
-        if not isinstance(calls, list) or not all(map(_is_tool_call, calls)):
+        calls = value.get("tool_calls")
+        if calls is not None and not (isinstance(calls, list) and all(map(_is_tool_call, calls))):
             return 'each tool call is {"name": "...", "arguments": {...}}'
         return None
 
-    def _args(self, step: Step) -> str | None:
+    def _args_problem(self, step: Step) -> str | None:
         if step.api:
             return "only a tool has arguments. For a model, use --messages or --model"
         if not isinstance(self.value, dict) or not all(isinstance(name, str) for name in self.value):
             return 'arguments are given by name, as in {"city": "Pune"}'
         known = list(step.plain_input)
-        if (unknown := [name for name in self.value if name not in known]) and not step.open_arguments:
+        unknown = [name for name in self.value if name not in known]
+        if unknown and not step.open_arguments:
             return f"it has no argument `{unknown[0]}`. Its arguments are: {', '.join(known) or 'none'}"
         return None
 
-    def _messages(self, step: Step) -> str | None:
+    def _messages_problem(self, step: Step) -> str | None:
+        if not step.api:
+            return "only a chat model is sent messages. Use --args"
         if step.kind != "model" or (step.api not in WRITABLE and not step.request.messages):
-            return "only a chat model is sent messages" + (". Use --args" if not step.api else "")
+            return "only a chat model is sent messages"
         if not isinstance(self.value, list) or not self.value or not all(map(_is_message, self.value)):
             return 'messages are a list, as in [{"role": "user", "content": "..."}]'
         return None
 
-    def _model(self, step: Step) -> str | None:
+    def _model_problem(self, step: Step) -> str | None:
         if step.kind != "model" or "model" not in step.request.body.value["params"]:
             return "it does not name a model in a JSON request"
-        return None if isinstance(self.value, str) and self.value.strip() else "give the model's name"
-
-    def _rerun(self, step: Step) -> str | None:
-        return "`rerun` takes no value" if self.value else None
+        if not isinstance(self.value, str) or not self.value.strip():
+            return "give the model's name"
+        return None
 
 
 def _is_tool_call(call: Any) -> bool:

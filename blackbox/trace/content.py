@@ -31,23 +31,32 @@ def loads(data: bytes | str) -> Any:
 
 
 def is_too_deep(value: Any) -> bool:
+    """Return whether a JSON value nests deeper than `MAX_DEPTH`. It is walked level by level, without recursion."""
     level = [value]
     for _ in range(MAX_DEPTH):
-        nested = [one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list)]
-        if not (level := [item for items in nested for item in items]):
+        below: list[Any] = []
+        for item in level:
+            if isinstance(item, dict):
+                below += item.values()
+            elif isinstance(item, list):
+                below += item
+        if not below:
             return False
+        level = below
     return True
 
 
 def parsed(value: Any) -> Any:
-    """An object or a list for text that holds one as JSON, as tools often return. Anything else as it is."""
+    """Parse text that holds a JSON object or list, as tools often return. Return anything else as it is."""
     if not isinstance(value, str) or value.lstrip()[:1] not in ("{", "["):
         return value
     try:
         inner = loads(value)
     except (ValueError, RecursionError):
         return value
-    return value if value.count("[") + value.count("{") > MAX_DEPTH and is_too_deep(inner) else inner
+    if value.count("[") + value.count("{") > MAX_DEPTH and is_too_deep(inner):
+        return value
+    return inner
 
 
 def digest(data: bytes) -> bytes:
@@ -74,6 +83,7 @@ class Blob:
 
 
 def link_blob(parent: bytes | None, added: Iterable[bytes]) -> Blob:
+    """Return one link of a conversation, from the hashes of the link before it and of its messages."""
     return Blob.of({"parent": parent.hex() if parent else None, "added": [name.hex() for name in added]})
 
 
@@ -86,12 +96,16 @@ class Chain:
     def __init__(self, parent: Chain | None, added: Sequence[Blob]) -> None:
         self.parent = parent
         self.added = tuple(added)
-        self.length: int = len(added) + (parent.length if parent else 0)
-        key = parent.key if parent else b""
+        self.length: int = len(added)
+        self.key: bytes = b""
+        parent_hash = None
+        if parent:
+            self.length += parent.length
+            self.key = parent.key
+            parent_hash = parent.blob.hash
         for message in added:
-            key = digest(key + message.hash)
-        self.key: bytes = key
-        self.blob: Blob = link_blob(parent.blob.hash if parent else None, (message.hash for message in added))
+            self.key = digest(self.key + message.hash)
+        self.blob: Blob = link_blob(parent_hash, (message.hash for message in added))
 
     def messages(self) -> list[Blob]:
         links: list[Chain] = []
@@ -112,7 +126,9 @@ class Request:
     def __init__(self, body: Blob, messages: Chain | None = None) -> None:
         self.body = body
         self.messages = messages
-        self.key = body.hash + (messages.key if messages else b"")
+        self.key = body.hash
+        if messages:
+            self.key += messages.key
 
     @classmethod
     def of(cls, api: str, params: dict[str, Any]) -> Request:
@@ -124,7 +140,7 @@ class Request:
         return cls(Blob.of({"api": api, "params": rest, "field": field}), messages)
 
     def params(self) -> dict[str, Any]:
-        """An HTTP call's parameters, whole again. The values are shared: never edit them."""
+        """Return an HTTP call's parameters, whole again. The values are shared: never edit them."""
         params = dict(self.body.value["params"])
         if self.messages:
             params[self.body.value["field"]] = [message.value for message in self.messages.messages()]

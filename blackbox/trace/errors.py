@@ -11,6 +11,8 @@ from blackbox.trace.compare import ABSENT, Difference
 from blackbox.trace.reasons import DivergenceKind
 from blackbox.trace.text import printable
 
+_UNUSED_STEPS_SHOWN = 20
+
 
 class BlackboxError(Exception):
     """The base of every error that Blackbox raises."""
@@ -64,25 +66,27 @@ class Divergence(BlackboxError):
             recorded, now = difference.excerpts()
             lines += [f"  {difference.field}", f"    recorded: {recorded}", f"    now:      {now}"]
         if self.unused:
-            more = f" and {len(self.unused) - 20} more" if len(self.unused) > 20 else ""
-            lines.append(f"  unused steps: {', '.join(map(str, self.unused[:20]))}{more}")
+            listed = ", ".join(map(str, self.unused[:_UNUSED_STEPS_SHOWN]))
+            if len(self.unused) > _UNUSED_STEPS_SHOWN:
+                listed += f" and {len(self.unused) - _UNUSED_STEPS_SHOWN} more"
+            lines.append(f"  unused steps: {listed}")
         if self.advice:
             lines.append(self.advice)
         return printable("\n".join(lines))
 
     @classmethod
-    def from_json(cls, run: str, told: dict[str, Any]) -> Divergence:
+    def from_json(cls, run: str, stored: dict[str, Any]) -> Divergence:
         found = [
-            Difference(one["field"], one.get("old", ABSENT), one.get("new", ABSENT)) for one in told["differences"]
+            Difference(one["field"], one.get("old", ABSENT), one.get("new", ABSENT)) for one in stored["differences"]
         ]
         return cls(
             run,
-            told["step"],
-            told["reason"],
+            stored["step"],
+            stored["reason"],
             found,
-            told["unused"],
-            told["advice"],
-            DivergenceKind(told["kind"]) if told.get("kind") else None,
+            stored["unused"],
+            stored["advice"],
+            DivergenceKind(stored["kind"]) if stored.get("kind") else None,
         )
 
     def to_json(self) -> dict[str, Any]:

@@ -22,17 +22,40 @@ class Version(NamedTuple):
 
 
 FOLDER = Version("", "folder", Blob.of({}))
+# By path, its new version, or None if it was deleted.
 Changes = dict[str, Version | None]
 
 
 def as_refs(changes: Changes) -> dict[str, Any]:
-    listed = [[path, *(version[:2] if version else ())] for path, version in changes.items()]
-    return {"paths": Blob.of(listed), "files": Chain(None, [v.content for v in changes.values() if v])}
+    """Return the changes as an event's `refs`: a list of the paths, and the content of each that was not deleted."""
+    paths = []
+    contents = []
+    for path, version in changes.items():
+        if version:
+            paths.append([path, version.digest, version.kind])
+            contents.append(version.content)
+        else:
+            paths.append([path])
+    return {"paths": Blob.of(paths), "files": Chain(None, contents)}
 
 
 def from_refs(refs: dict[str, Any]) -> Changes:
+    """Return the changes that `as_refs` was given."""
     contents = iter(refs["files"].added)
-    return {path: Version(rest[0], rest[1], next(contents)) if rest else None for path, *rest in refs["paths"].value}
+    changes: Changes = {}
+    for path, *details in refs["paths"].value:
+        changes[path] = None
+        if details:
+            changes[path] = Version(digest=details[0], kind=details[1], content=next(contents))
+    return changes
+
+
+def _text_of(version: Version | None) -> str | None:
+    """Return a file's text, which is empty if the file does not exist, or None if it was not kept as text."""
+    if version is None:
+        return ""
+    text: str | None = version.content.value.get("text")
+    return text
 
 
 @dataclass(frozen=True)
@@ -43,11 +66,15 @@ class FileChange:
 
     @property
     def change(self) -> str:
-        return "added" if self.before is None else "deleted" if self.after is None else "modified"
+        if self.before is None:
+            return "added"
+        if self.after is None:
+            return "deleted"
+        return "modified"
 
     def diff(self) -> Iterator[str]:
-        """Unified, without the two lines that name the file."""
-        old, new = (version.content.value.get("text") if version else "" for version in (self.before, self.after))
+        """Return the lines of a unified diff, without the two that name the file."""
+        old, new = _text_of(self.before), _text_of(self.after)
         if old is None or new is None or len(old) + len(new) > _LONGEST_DIFF:
             return iter(["(binary, or too large to show)"])
         return iter(list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=2))[2:])

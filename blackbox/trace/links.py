@@ -5,6 +5,11 @@ linearly with the run. A tool call and its result are tied by the request for it
 a whole value, a distinctive token such as an id, or a run of words. A value that was in a prompt before any step
 produced it came from outside and links nowhere. This is evidence, not proof: a value that the agent's code
 transforms beyond recognition leaves no link.
+
+Say step 1, a model, asks for `get_order`, and step 2 returns `{"customer": "c-481"}`. The agent's own code then calls
+`get_customer("c-481")` as step 3. Step 2 uses step 1, which asked for it. Step 3 uses step 2, where `c-481` first
+appeared. The invariant: a step's output is indexed only once the agent could have seen it, so a step never uses a later
+one, nor a tool that was still running beside it.
 """
 
 from __future__ import annotations
@@ -23,29 +28,41 @@ from blackbox.trace.step import Step
 from blackbox.trace.transcript import new_messages
 
 _TOKEN = re.compile(r"\w+(?:[-.@/:]\w+)*")
-_PHRASE = 5
+_PHRASE_WORDS = 5
 _MAX_TEXT = 100_000
+# In place of a step's number, for a value that no step produced.
 _OUTSIDE = 0
+_MAX_WAITING_CALLS = 200
+_MAX_UNREAD = 50
+# Times are rounded, so a step that ends this close to the start of another ended before it.
+_SAME_MOMENT = 1e-7
 
 
 def find_links(steps: Sequence[Step]) -> list[list[int]]:
-    linker, fresh = _Linker(), new_messages(steps)
+    """Return, for each step, the numbers of the steps whose output it used."""
+    linker = _Linker()
+    messages = new_messages(steps)
+    # A heap of the steps that are not yet indexed: when the agent could see each one's output, and its number.
     running: list[tuple[float, int]] = []
     links = []
     for step in steps:
-        while running and running[0][0] <= step.started + 1e-7:
-            linker.produced(steps[heapq.heappop(running)[1] - 1])
-        used = linker.model(fresh[step.number]) if step.kind == "model" else linker.tool(step)
+        while running and running[0][0] <= step.started + _SAME_MOMENT:
+            _, finished = heapq.heappop(running)
+            linker.add_output(steps[finished - 1])
+        used = linker.link_model(messages[step.number]) if step.kind == "model" else linker.link_tool(step)
         links.append(sorted(used - {_OUTSIDE}))
-        if step.seconds is not None:
-            # An agent may act on a streamed reply before the stream has ended.
-            early = step.outcome.get("stream") or "reply" in step.outcome  # an export does not say if it was
-            heapq.heappush(running, (step.started + (0 if early else step.seconds), step.number))
+        if step.seconds is None:
+            continue
+        # An agent may act on a streamed reply before the stream has ended. An export does not say if it was streamed.
+        if step.outcome.get("stream") or "reply" in step.outcome:
+            heapq.heappush(running, (step.started, step.number))
+        else:
+            heapq.heappush(running, (step.started + step.seconds, step.number))
     return links
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    """The strings, numbers and booleans in a JSON value, looking inside strings that hold JSON."""
+    """Yield the strings, numbers and booleans in a JSON value, looking inside strings that hold JSON."""
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list):
@@ -58,6 +75,7 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def words(leaf: Any) -> list[str]:
+    """Split a value into lower-case words. An id, an address or a path stays one word."""
     if isinstance(leaf, float) and leaf.is_integer():
         leaf = int(leaf)
     return list(_words_in(str(leaf)[:_MAX_TEXT]))
@@ -68,93 +86,110 @@ def _words_in(text: str) -> list[str]:
     return _TOKEN.findall(text.lower())
 
 
-def _distinctive(word: str) -> bool:
+def _is_distinctive(word: str) -> bool:
     return len(word) >= 3 and ("@" in word or any(c.isdigit() for c in word))
 
 
 class _Linker:
     def __init__(self) -> None:
-        self._first: dict[Any, int] = {}
-        self._requested: dict[str, deque[tuple[int, ToolCall]]] = defaultdict(lambda: deque(maxlen=200))
-        self._asker: dict[str, int] = {}
-        self._answerer: dict[str, int] = {}
+        # By token, phrase or short value: the step that first produced it.
+        self._first_source: dict[Any, int] = {}
+        # By tool: the calls that models asked for and that have not been made, each with the model's step.
+        self._requested: dict[str, deque[tuple[int, ToolCall]]] = defaultdict(lambda: deque(maxlen=_MAX_WAITING_CALLS))
+        # By a call's id: the model's step that asked for it, and the tool's step that made it.
+        self._requested_by: dict[str, int] = {}
+        self._answered_by: dict[str, int] = {}
         # Outputs that no model has been shown yet. They explain short values, which say too little to be indexed.
-        self._unread: deque[tuple[int, str]] = deque(maxlen=50)
+        self._unread: deque[tuple[int, str]] = deque(maxlen=_MAX_UNREAD)
 
-    def produced(self, step: Step) -> None:
+    def add_output(self, step: Step) -> None:
         output: Any = step.plain_output
         if step.kind == "model":
             reply = step.reply
             output = [reply.text, *(call.arguments for call in reply.tool_calls)]
             for call in reply.tool_calls:
                 self._requested[call.name].append((step.number, call))
-                self._asker[call.id] = step.number
-        self._trace(output, step.number)
-        self._unread.append((step.number, _flat(output)))
+                self._requested_by[call.id] = step.number
+        self._find_sources(output, step.number)
+        self._unread.append((step.number, _flatten(output)))
 
-    def tool(self, step: Step) -> set[int]:
+    def link_tool(self, step: Step) -> set[int]:
         arguments = step.plain_input
-        texts = [text for text in map(_flat, leaves(arguments)) if text.strip() and self._first.get(text) != _OUTSIDE]
-        used = self._trace(arguments, _OUTSIDE)
+        texts = [
+            text
+            for text in map(_flatten, leaves(arguments))
+            if text.strip() and self._first_source.get(text) != _OUTSIDE
+        ]
+        used = self._find_sources(arguments, _OUTSIDE)
         waiting = self._requested[step.name]
         if waiting:
             asker, call = max(waiting, key=lambda entry: (_agreement(entry[1].arguments, arguments), entry[0]))
             waiting.remove((asker, call))
-            self._answerer[call.id] = step.number
+            self._answered_by[call.id] = step.number
             return used | {asker}
         # The agent's own code made the call, perhaps from what a model wrote in prose.
         for text in texts:
             sources = [number for number, output in self._unread if text in output]
-            if sources and self._first.get(text, _OUTSIDE) == _OUTSIDE:
+            if sources and self._first_source.get(text, _OUTSIDE) == _OUTSIDE:
                 used.add(sources[-1])
-                self._first[text] = sources[-1]
+                self._first_source[text] = sources[-1]
         return used
 
-    def model(self, messages: list[Message]) -> set[int]:
+    def link_model(self, messages: list[Message]) -> set[int]:
         used: set[int] = set()
         for message in messages:
-            if message.call_id in self._answerer:
-                used.add(self._answerer.pop(message.call_id))
+            if message.call_id in self._answered_by:
+                used.add(self._answered_by.pop(message.call_id))
                 continue
-            askers = {self._asker[call.id] for call in message.tool_calls if call.id in self._asker}
-            text = _flat(message.text)
-            quoted = [entry for entry in self._unread if entry[1].strip() and entry[1] in text]
-            if whole := [entry for entry in quoted if entry[1] == text]:
+            askers = {self._requested_by[call.id] for call in message.tool_calls if call.id in self._requested_by}
+            text = _flatten(message.text)
+            quoted = [(number, output) for number, output in self._unread if output.strip() and output in text]
+            whole = [(number, output) for number, output in quoted if output == text]
+            if whole:
+                # Of equal outputs, tools' results come back in order, whereas anything else quotes the latest.
                 quoted = whole[:1] if message.role == "tool" else whole[-1:]
             for entry in quoted:
                 self._unread.remove(entry)
             used |= askers | {number for number, _ in quoted}
             if not askers and not whole:
-                used |= self._trace(message.text, _OUTSIDE)
-        self._unread = deque((entry for entry in self._unread if entry[0] not in used), maxlen=50)
+                used |= self._find_sources(message.text, _OUTSIDE)
+        self._unread = deque((entry for entry in self._unread if entry[0] not in used), maxlen=_MAX_UNREAD)
         return used
 
-    def _trace(self, value: Any, owner: int) -> set[int]:
-        """The first sources of what `value` holds. What has none yet now belongs to `owner`."""
+    def _find_sources(self, value: Any, owner: int) -> set[int]:
+        """Return the steps that first produced what `value` holds. What is new belongs to `owner` from here on."""
         sources: set[int] = set()
         for leaf in leaves(value):
             found = words(leaf)
-            keys: list[Any] = list(filter(_distinctive, itertools.filterfalse(str.isalpha, found)))
-            keys += map(hash, zip(*(found[i:] for i in range(_PHRASE)), strict=False))
-            if isinstance(leaf, str) and len(leaf) >= 3 and 0 < len(found) < _PHRASE:
-                keys.append(_flat(leaf))
-            sources.update(map(self._first.setdefault, keys, itertools.repeat(owner)))
-            # Short values quoted inside longer text.
-            for size in range(1, _PHRASE) if owner == _OUTSIDE else ():
-                for i in range(len(found) - size + 1):
-                    phrase = f" {' '.join(found[i : i + size])} "
-                    if size > 1 or len(found) < _PHRASE:
-                        sources.add(self._first.get(phrase, _OUTSIDE))
-                    if size == 1:
-                        self._first.setdefault(phrase, _OUTSIDE)
+            keys: list[Any] = list(filter(_is_distinctive, itertools.filterfalse(str.isalpha, found)))
+            keys += map(hash, zip(*(found[i:] for i in range(_PHRASE_WORDS)), strict=False))
+            if isinstance(leaf, str) and len(leaf) >= 3 and 0 < len(found) < _PHRASE_WORDS:
+                keys.append(_flatten(leaf))
+            sources.update(map(self._first_source.setdefault, keys, itertools.repeat(owner)))
+            if owner == _OUTSIDE:
+                sources |= self._find_quoted(found)
+        return sources
+
+    def _find_quoted(self, found: list[str]) -> set[int]:
+        """Return the sources of the short values that these words of an input quote."""
+        sources = set()
+        for size in range(1, _PHRASE_WORDS):
+            for i in range(len(found) - size + 1):
+                phrase = f" {' '.join(found[i : i + size])} "
+                if size > 1 or len(found) < _PHRASE_WORDS:
+                    sources.add(self._first_source.get(phrase, _OUTSIDE))
+                if size == 1:
+                    self._first_source.setdefault(phrase, _OUTSIDE)
         return sources
 
 
-def _flat(value: Any) -> str:
+def _flatten(value: Any) -> str:
+    """Return a value's words with a space around each, so that `in` matches only whole words."""
     return f" {' '.join(itertools.chain.from_iterable(map(words, leaves(value))))} "
 
 
 def _agreement(requested: Any, arguments: dict[str, Any]) -> int:
+    """Count the requested arguments that the call has, less those that it has not."""
     if not isinstance(requested, dict):
         return 0
     return sum(1 if arguments.get(name) == value else -1 for name, value in requested.items())

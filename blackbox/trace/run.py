@@ -30,7 +30,7 @@ from blackbox.trace.events import (
     Unseen,
     Verdict,
 )
-from blackbox.trace.files import Changes, FileChange, from_refs
+from blackbox.trace.files import Changes, FileChange, Version, from_refs
 from blackbox.trace.reasons import UnseenKind
 from blackbox.trace.step import Step
 from blackbox.trace.text import count
@@ -119,10 +119,10 @@ class Trace(Summary):
     store: Path | None = None
     _head: RunStarted = field(default_factory=RunStarted)
     _ending: Finished | None = None
-    _links: list[list[int]] = field(default_factory=list)
+    _link_cache: list[list[int]] = field(default_factory=list)
     _files: Changes = field(default_factory=dict)
     _tree: str | None = None
-    _unpriced: int = 0
+    _unpriced_steps: int = 0
     _spent: float = 0.0
 
     @classmethod
@@ -134,10 +134,12 @@ class Trace(Summary):
 
     @property
     def output(self) -> Any:
-        return super().output if self.returned is ABSENT else self.returned
+        if self.returned is ABSENT:
+            return super().output
+        return self.returned
 
     def step(self, number: int) -> Step:
-        """Steps count from 1, in the order they started."""
+        """Return the step with this number. Steps count from 1, in the order they started."""
         if isinstance(number, bool) or not isinstance(number, int) or not 1 <= number <= len(self.steps):
             raise UsageError(
                 f"Run {self.id} has no step {number!r}: it has {count(len(self.steps), 'step')}, counted from 1. "
@@ -146,13 +148,14 @@ class Trace(Summary):
         return self.steps[number - 1]
 
     def header(self, name: str) -> Any:
-        """A value stored with the start of the run: `origin`, `arguments`, `criteria` or `change`."""
+        """Return a value stored with the start of the run: `origin`, `arguments`, `criteria` or `change`."""
         if name == "origin" and self.imported:  # scripts, folders and endpoints that a file names are not followed
             return None
         blob = self.head.refs.get(name)
         return blob.value if blob else None
 
     def annotation(self, kind: str) -> dict[str, Any] | None:
+        """Return the latest annotation of this kind."""
         return next((note for note in reversed(self.annotations) if note["kind"] == kind), None)
 
     def annotate(self, note: dict[str, Any]) -> None:
@@ -160,12 +163,14 @@ class Trace(Summary):
         if note["kind"] == "mark":  # those of several hosts may arrive in any order
             marks = (one for one in reversed(self.annotations) if one["kind"] == "mark")
             self.passed = max(marks, key=lambda one: one.get("time", 0))["passed"]
-        elif note["kind"] in ("incident", "lowered") and "level" in note:
-            self.level = note["level"] if note["kind"] == "lowered" else max(self.level, note["level"])
+        elif note["kind"] == "incident" and "level" in note:
+            self.level = max(self.level, note["level"])
+        elif note["kind"] == "lowered" and "level" in note:
+            self.level = note["level"]
 
     @property
     def incidents(self) -> list[dict[str, Any]]:
-        """What the guardian noticed, and what it did about each."""
+        """Return what the guardian noticed, and what it did about each."""
         return [note for note in self.annotations if note["kind"] == "incident"]
 
     @property
@@ -260,19 +265,28 @@ class Trace(Summary):
 
     def _open(self, head: RunStarted) -> None:
         self._head = head
-        self.id, self.name, self.started_at = head.id, head.name, head.started_at
-        self.parent, self.forked_at, self.trial = head.parent, head.forked_at, head.trial
-        self.imported, self.fidelity, self.missing = head.imported, head.fidelity, head.missing or []
+        self.id = head.id
+        self.name = head.name
+        self.started_at = head.started_at
+        self.parent = head.parent
+        self.forked_at = head.forked_at
+        self.trial = head.trial
+        self.imported = head.imported
+        self.fidelity = head.fidelity
+        self.missing = head.missing or []
 
     def _finish(self, ending: Finished) -> None:
         self._ending = ending
-        self.status, self.error, self.seconds = ending.status, ending.error, ending.at
+        self.status = ending.status
+        self.error = ending.error
+        self.seconds = ending.at
         self.result = ending.refs.get("output")
         if UnseenKind.HOOK in self.unseen:
             self.incomplete = True
 
     def _reopen(self) -> None:
-        self.status, self.incomplete = "running", False
+        self.status = "running"
+        self.incomplete = False
         self._ending = self.error = self.seconds = self.result = self.passed = None
         for step in self.steps:
             step.late = False
@@ -287,16 +301,18 @@ class Trace(Summary):
         if event.step:
             step = self.steps[event.step - 1]
             for path, now in changes.items():
-                sides = [one if one and one.kind != "folder" else None for one in (self._files.get(path), now)]
-                if any(sides):
-                    step.files.append(FileChange(path, *sides))
+                change = FileChange(path, _unless_folder(self._files.get(path)), _unless_folder(now))
+                if change.before or change.after:
+                    step.files.append(change)
             if event.during:
                 step.made.update(changes)
         self._files.update(changes)
-        self.workspace, self._tree = event.root or self.workspace, event.tree
+        self.workspace = event.root or self.workspace
+        self._tree = event.tree
 
     def _start(self, event: StepStarted) -> None:
-        refs, facts = event.refs, event.given_fields()
+        refs = event.refs
+        facts = event.given_fields()
         step = Step(
             request=Request(refs["input"], refs.get("messages")),
             asked=Request(refs["asked"], refs.get("asked_messages")) if "asked" in refs else None,
@@ -309,37 +325,49 @@ class Trace(Summary):
         self.steps.append(step)
         self.model_calls += step.kind == "model"
         self.tool_calls += step.kind == "tool"
-        self._count(step, 1)
+        self._add_to_totals(step, 1)
 
     def _retry(self, event: StepRetried) -> None:
         step = self.steps[event.number - 1]
-        step.status, step.partial = "started", False
+        step.status = "started"
+        step.partial = False
         step.error = step.response = step.unreplayable = step.seconds = None
         step.attempts += 1
         if step.source == "held":
-            step.source, step.executed, step.attempts = "live", not event.settled, 1
+            step.source = "live"
+            step.executed = not event.settled
+            step.attempts = 1
 
     def _end(self, event: StepEnded) -> None:
-        step, facts = self.steps[event.number - 1], event.given_fields()
-        self._count(step, -1)
-        step.status, step.response = "done", event.refs.get("output")
+        step = self.steps[event.number - 1]
+        facts = event.given_fields()
+        self._add_to_totals(step, -1)
+        step.status = "done"
+        step.response = event.refs.get("output")
         step.seconds = round(facts.pop("at") - step.started, 6)
         step.late = self._ending is not None
         vars(step).update(facts)
-        self._count(step, 1)
-        self._links = []
+        self._add_to_totals(step, 1)
+        self._link_cache = []
 
-    def _count(self, step: Step, sign: int) -> None:
+    def _add_to_totals(self, step: Step, sign: int) -> None:
+        """Add the step's calls, tokens and cost to the run's, or with a `sign` of -1 take them out again."""
         self.live_model_calls += sign * (step.kind == "model" and step.executed)
         self.input_tokens += sign * step.input_tokens
         self.output_tokens += sign * step.output_tokens
-        self._unpriced += sign * (step.cost is None)
+        self._unpriced_steps += sign * (step.cost is None)
         self._spent += sign * (step.cost or 0.0)
-        self.cost = None if self._unpriced else round(self._spent, 10)
+        self.cost = None if self._unpriced_steps else round(self._spent, 10)
 
     def _uses(self, number: int) -> list[int]:
-        if len(self._links) != len(self.steps):
+        if len(self._link_cache) != len(self.steps):
             from blackbox.trace.links import find_links
 
-            self._links = find_links(self.steps)
-        return list(self._links[number - 1])
+            self._link_cache = find_links(self.steps)
+        return list(self._link_cache[number - 1])
+
+
+def _unless_folder(version: Version | None) -> Version | None:
+    if version and version.kind == "folder":
+        return None
+    return version

@@ -89,11 +89,13 @@ class Step:
 
     @property
     def api(self) -> str:
-        return str(self.request.body.value["api"]) if self.kind in OVER_HTTP else ""
+        if self.kind not in OVER_HTTP:
+            return ""
+        return str(self.request.body.value["api"])
 
     @property
     def outcome(self) -> dict[str, Any]:
-        """The response as stored. Shared: never edit it."""
+        """Return the response as it is stored. It is shared: never edit it."""
         return self.response.value if self.response else {}
 
     @property
@@ -102,29 +104,30 @@ class Step:
 
     @property
     def uses(self) -> list[int]:
-        """The steps whose output this one used."""
+        """Return the numbers of the steps whose output this one used."""
         return self.links(self.number)
 
     @property
     def input(self) -> dict[str, Any]:
-        """A tool's arguments by name, or the body of a model request."""
-        return copy.deepcopy(self.request.params()) if self.api else self._input(values.read)
+        """Return a tool's arguments by name, or the body of a model request."""
+        if self.api:
+            return copy.deepcopy(self.request.params())
+        return dict(values.read(self.request.body.value))
 
     @property
     def output(self) -> dict[str, Any] | None:
-        """Shaped as the value of an `output` change; None if there was none."""
+        """Return the output, shaped as the value of an `output` change, or None if there was none."""
         return self._output(values.read)
 
     @property
     def plain_input(self) -> dict[str, Any]:
-        return self.request.params() if self.api else self._input(values.plain)
+        if self.api:
+            return self.request.params()
+        return dict(values.plain(self.request.body.value))
 
     @property
     def plain_output(self) -> dict[str, Any] | None:
         return self._output(values.plain)
-
-    def _input(self, view: Callable[[Any], Any]) -> dict[str, Any]:
-        return dict(view(self.request.body.value))
 
     def _output(self, view: Callable[[Any], Any]) -> dict[str, Any] | None:
         outcome = self.outcome
@@ -138,7 +141,9 @@ class Step:
             return self.reply.to_json()
         body = outcome.get("body")
         try:
-            return {"result": loads(body) if isinstance(body, str) else view(body)}
+            if isinstance(body, str):
+                return {"result": loads(body)}
+            return {"result": view(body)}
         except ValueError:
             return {"result": body}
 

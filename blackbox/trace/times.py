@@ -8,18 +8,20 @@ import time
 
 from blackbox.trace.errors import UsageError
 
-_UNITS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
-_UNITS |= {"d": 86400, "day": 86400, "w": 604800, "week": 604800}
+_SECONDS_IN = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
+_SECONDS_IN |= {"d": 86400, "day": 86400, "w": 604800, "week": 604800}
+_DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
 def moment(given: str) -> float:
-    """A time ago (`90m`, `2h`, `3 days`), `today`, `yesterday`, or an ISO date or time."""
+    """Parse a time ago (`90m`, `2h`, `3 days`), `today`, `yesterday`, or an ISO date or time, as seconds since 1970."""
     words = given.strip().lower().removesuffix(" ago")
-    if match := re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]+?)s?", words):
-        if match[2] in _UNITS:
-            return time.time() - float(match[1]) * _UNITS[match[2]]
-    elif words in ("today", "yesterday"):
-        return dt.datetime.combine(dt.date.today() - dt.timedelta(words == "yesterday"), dt.time()).timestamp()
+    ago = re.fullmatch(r"(?P<amount>\d+(?:\.\d+)?) *(?P<unit>[a-z]+?)s?", words)
+    if ago and ago["unit"] in _SECONDS_IN:
+        return time.time() - float(ago["amount"]) * _SECONDS_IN[ago["unit"]]
+    if words in _DAYS_AGO:
+        day = dt.date.today() - dt.timedelta(days=_DAYS_AGO[words])
+        return dt.datetime.combine(day, dt.time()).timestamp()
     try:
         return dt.datetime.fromisoformat(given.strip()).timestamp()
     except (ValueError, OverflowError, OSError):

@@ -6,55 +6,73 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from blackbox.trace.content import Chain, Request
+from blackbox.trace.content import Blob, Request
 from blackbox.trace.providers import Message, read_messages
 from blackbox.trace.providers.neutral import text_of
 from blackbox.trace.step import Step
 
 _SYSTEM_PARAMS = ("system", "instructions", "systemInstruction")
 _PROMPT_PARAMS = dict.fromkeys(_SYSTEM_PARAMS, "system") | {"input": "user", "prompt": "user"}
+_MAX_OPEN_CONVERSATIONS = 64
 
 
 def new_messages(steps: Iterable[Step]) -> dict[int, list[Message]]:
-    """For each model step, the messages that its conversation did not hold before."""
-    found: dict[int, list[Message]] = {}
-    parsed: dict[bytes, list[Message]] = {}
-    # By what is said rather than by hash: clients move cache markers about in messages that they re-send.
-    most_seen: Counter[Any] = Counter()
-    counts: dict[bytes, Counter[Any]] = {}
+    """Return, for each model step, the messages that no earlier request held."""
+    history = _History()
+    return {step.number: history.take_new(step.request) for step in steps if step.kind == "model"}
 
-    def said(chain: Chain, whole: bool) -> list[Message]:
-        blobs = chain.messages() if whole else chain.added
-        for blob in blobs:
-            if blob.hash not in parsed:
-                parsed[blob.hash] = read_messages(blob.value)
-        return [message for blob in blobs for message in parsed[blob.hash]]
 
-    for step in steps:
-        if step.kind != "model":
-            continue
-        chain, params = step.request.messages, step.request.body.value["params"]
+class _History:
+    """The messages that a run's requests have held so far.
+
+    A request usually extends an earlier one, and then its new messages are simply those of its last link. When it does
+    not, as after the agent has trimmed its history, messages are counted: a copy is new only if this request holds more
+    copies than any earlier one did. So after `[yes]` and `[yes, ok]`, only the second `yes` of `[yes, yes]` is new.
+    """
+
+    def __init__(self) -> None:
+        self._parsed: dict[bytes, list[Message]] = {}
+        # By what is said rather than by hash: clients move cache markers about in messages that they re-send.
+        self._most_seen: Counter[Any] = Counter()
+        # By the key of a conversation that a later request may extend: its copies of each message.
+        self._copies: dict[bytes, Counter[Any]] = {}
+
+    def take_new(self, request: Request) -> list[Message]:
+        """Take in a request, and return what is new in it, or else its last message."""
+        params = request.body.value["params"]
         prompts = [Message(role, text_of(params[name])) for name, role in _PROMPT_PARAMS.items() if params.get(name)]
-        fresh = [m for m in prompts if m.role != "system" or not most_seen[_identity(m)]]
-        for message in prompts:
-            most_seen[_identity(message)] = 1
-        if chain:
-            held = counts.pop(chain.parent.key, None) if chain.parent else None
-            extends = held is not None
-            held = held or Counter()
-            messages = said(chain, whole=not extends)
-            for message in messages:
-                identity = _identity(message)
-                held[identity] += 1
-                if extends or held[identity] > most_seen[identity]:
-                    fresh.append(message)
-                most_seen[identity] = max(most_seen[identity], held[identity])
-            counts[chain.key] = held
-            if len(counts) > 64:
-                del counts[next(iter(counts))]
-            fresh = fresh or messages[-1:]
-        found[step.number] = fresh
-    return found
+        fresh = [prompt for prompt in prompts if prompt.role != "system" or not self._most_seen[_identity(prompt)]]
+        for prompt in prompts:
+            self._most_seen[_identity(prompt)] = 1
+        chain = request.messages
+        if chain is None:
+            return fresh
+        if chain.parent and chain.parent.key in self._copies:
+            extends = True
+            copies = self._copies.pop(chain.parent.key)
+            messages = self._read(chain.added)
+        else:
+            extends = False
+            copies = Counter()
+            messages = self._read(chain.messages())
+        for message in messages:
+            identity = _identity(message)
+            copies[identity] += 1
+            if extends or copies[identity] > self._most_seen[identity]:
+                fresh.append(message)
+            self._most_seen[identity] = max(self._most_seen[identity], copies[identity])
+        self._copies[chain.key] = copies
+        if len(self._copies) > _MAX_OPEN_CONVERSATIONS:
+            del self._copies[next(iter(self._copies))]
+        return fresh or messages[-1:]
+
+    def _read(self, blobs: Iterable[Blob]) -> list[Message]:
+        messages = []
+        for blob in blobs:
+            if blob.hash not in self._parsed:
+                self._parsed[blob.hash] = read_messages(blob.value)
+            messages += self._parsed[blob.hash]
+        return messages
 
 
 def _identity(message: Message) -> tuple[Any, ...]:
@@ -62,44 +80,46 @@ def _identity(message: Message) -> tuple[Any, ...]:
 
 
 def offered_tools(request: Request) -> dict[str, dict[str, Any]]:
-    """By name, each tool's description and parameters, whichever provider's request this is."""
+    """Return each tool's description and parameters by its name, whichever provider's request this is."""
     tools = request.body.value["params"].get("tools")
     if isinstance(tools, list) and tools and isinstance(tools[0], dict):
         tools = tools[0].get("functionDeclarations") or tools
-    found = (
-        [tool.get("function") or tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
-    )
-    return {
-        tool["name"]: {
-            "description": tool.get("description") or "",
-            "parameters": tool.get("parameters") or tool.get("input_schema") or {"type": "object"},
-        }
-        for tool in found
-        if isinstance(tool, dict) and isinstance(tool.get("name"), str)
-    }
+    if not isinstance(tools, list):
+        return {}
+    offered = {}
+    for entry in tools:
+        if not isinstance(entry, dict):
+            continue
+        tool = entry.get("function") or entry
+        if isinstance(tool, dict) and isinstance(tool.get("name"), str):
+            offered[tool["name"]] = {
+                "description": tool.get("description") or "",
+                "parameters": tool.get("parameters") or tool.get("input_schema") or {"type": "object"},
+            }
+    return offered
 
 
 def conversation(request: Request) -> list[Message]:
-    """All that a model was sent."""
-    params, chain = request.body.value["params"], request.messages
-    system = [Message("system", text_of(params[name])) for name in _SYSTEM_PARAMS if params.get(name)]
-    if chain is None:
-        return [*system, *(Message("user", text_of(params[name])) for name in ("input", "prompt") if params.get(name))]
-    merged = system
-    for message in (message for raw in chain.messages() for message in read_messages(raw.value)):
-        if merged and message.tool_calls and merged[-1].role == "assistant":  # Responses lists each call by itself
-            merged[-1].tool_calls += message.tool_calls
-        else:
-            merged.append(message)
-    return merged
+    """Return all that a model was sent, starting with its system prompt."""
+    params = request.body.value["params"]
+    messages = [Message("system", text_of(params[name])) for name in _SYSTEM_PARAMS if params.get(name)]
+    if request.messages is None:
+        return messages + [Message("user", text_of(params[name])) for name in ("input", "prompt") if params.get(name)]
+    for blob in request.messages.messages():
+        for message in read_messages(blob.value):
+            # Responses lists each call by itself.
+            if messages and message.tool_calls and messages[-1].role == "assistant":
+                messages[-1].tool_calls += message.tool_calls
+            else:
+                messages.append(message)
+    return messages
 
 
 def as_chat(message: Message) -> dict[str, Any]:
-    calls = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments_text}}
-        for call in message.tool_calls
-    ]
-    extra: dict[str, Any] = (
-        {"tool_calls": calls} if calls else {"tool_call_id": message.call_id} if message.call_id else {}
-    )
-    return {"role": message.role, "content": message.text} | extra
+    """Return the message as OpenAI's Chat Completions takes it."""
+    entry: dict[str, Any] = {"role": message.role, "content": message.text}
+    if message.tool_calls:
+        entry["tool_calls"] = [call.to_chat() for call in message.tool_calls]
+    elif message.call_id:
+        entry["tool_call_id"] = message.call_id
+    return entry

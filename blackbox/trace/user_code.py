@@ -1,4 +1,4 @@
-"""Whose code is this, and where is the class that a recording names?"""
+"""Telling the user's code from a library's, and finding the class that a recording names."""
 
 from __future__ import annotations
 
@@ -28,20 +28,21 @@ def is_library_file(path: str) -> bool:
     parts = path.replace("\\", "/").split("/")
     if "site-packages" in parts or "dist-packages" in parts:
         return True
-    return path.startswith(sysconfig.get_path("stdlib") + os.sep) or os.path.dirname(path) == sysconfig.get_path(
-        "scripts"
-    )
+    in_stdlib = path.startswith(sysconfig.get_path("stdlib") + os.sep)
+    return in_stdlib or os.path.dirname(path) == sysconfig.get_path("scripts")
 
 
 def is_users(namespace: dict[str, Any]) -> bool:
-    """Whether the module with these globals is the user's code rather than a library's."""
+    """Return whether the module with these globals is the user's code rather than a library's."""
     package = str(namespace.get("__name__")).partition(".")[0]
     if package in _claimed:
         return True
     if package == "blackbox":
         return False
     path = namespace.get("__file__")
-    return not is_library_file(path) if isinstance(path, str) else package not in sys.stdlib_module_names
+    if isinstance(path, str):
+        return not is_library_file(path)
+    return package not in sys.stdlib_module_names
 
 
 def is_users_class(cls: type) -> bool:
@@ -56,13 +57,14 @@ def class_name(cls: type) -> str:
 
 
 def attribute(owner: Any, path: str) -> Any:
+    """Follow a dotted path of attributes, and return None if one is missing."""
     for part in path.split("."):
         owner = getattr(owner, part, None)
     return owner
 
 
 def find_class(name: str, *, load: bool) -> type | None:
-    """The class that `class_name` named. Only with `load` may this import anything."""
+    """Return the class that `class_name` named. Only with `load` may this import anything."""
     module_name, _, path = name.partition(":")
     if load and module_name not in sys.modules:
         try:
@@ -76,7 +78,16 @@ def find_class(name: str, *, load: bool) -> type | None:
         return found
     if name in _classes or not load:
         return _classes.get(name)
-    match, pending, seen = None, [object], set()
+    if match := _search_all_classes(module_name, path):
+        _classes[name] = match
+    return match
+
+
+def _search_all_classes(module_name: str, path: str) -> type | None:
+    """Look through every class in the process, for one that was defined inside a function."""
+    match = None
+    pending = [object]
+    seen = set()
     while pending:
         for cls in type.__subclasses__(pending.pop()):
             if id(cls) not in seen:
@@ -84,6 +95,4 @@ def find_class(name: str, *, load: bool) -> type | None:
                 pending.append(cls)
                 if cls.__qualname__ == path and cls.__module__ == module_name:
                     match = cls
-    if match:
-        _classes[name] = match
     return match

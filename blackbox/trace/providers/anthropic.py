@@ -6,7 +6,7 @@ from typing import Any
 
 from blackbox.trace.content import dumps
 from blackbox.trace.providers import sse
-from blackbox.trace.providers.neutral import Message, Reply, ToolCall, Usage, number, text_of
+from blackbox.trace.providers.neutral import Message, Reply, ToolCall, Usage, count_at, text_of
 
 
 def has_tool_blocks(raw: dict[str, Any]) -> bool:
@@ -28,7 +28,9 @@ def messages(raw: dict[str, Any]) -> list[Message]:
         if block.get("type") == "tool_result"
     ]
     rest = Message(str(raw["role"]), text_of(blocks), _calls(blocks))
-    return [*found, rest] if rest.text or rest.tool_calls else found
+    if rest.text or rest.tool_calls:
+        found.append(rest)
+    return found
 
 
 def assemble(events: list[Any]) -> dict[str, Any]:
@@ -62,9 +64,10 @@ def read(body: dict[str, Any]) -> Reply:
     reply.truncated = body.get("stop_reason") == "max_tokens"
     if usage := body.get("usage"):
         # Anthropic's `input_tokens` leaves out what was read from or written to the cache.
-        cached, written = number(usage, "cache_read_input_tokens"), number(usage, "cache_creation_input_tokens")
-        fresh = number(usage, "input_tokens")
-        reply.usage = Usage(fresh + cached + written, number(usage, "output_tokens"), cached, written)
+        cached = count_at(usage, "cache_read_input_tokens")
+        written = count_at(usage, "cache_creation_input_tokens")
+        fresh = count_at(usage, "input_tokens")
+        reply.usage = Usage(fresh + cached + written, count_at(usage, "output_tokens"), cached, written)
     return reply
 
 

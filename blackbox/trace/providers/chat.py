@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from blackbox.trace.providers import sse
-from blackbox.trace.providers.neutral import Message, Reply, ToolCall, Usage, number, text_of
+from blackbox.trace.providers.neutral import Message, Reply, ToolCall, Usage, count_at, text_of
 
 
 def message(raw: dict[str, Any]) -> Message:
@@ -25,7 +25,7 @@ def assemble(events: list[Any]) -> dict[str, Any]:
     body: dict[str, Any] = {}
     text: list[str] = []
     calls: dict[Any, dict[str, Any]] = {}
-    finish, slot = None, None
+    finish = None
     for event in events:
         body |= {key: event[key] for key in ("id", "created", "model", "usage", "error") if event.get(key)}
         for choice in event.get("choices") or [{"delta": event.get("message")}]:
@@ -35,46 +35,52 @@ def assemble(events: list[Any]) -> dict[str, Any]:
             finish = choice.get("finish_reason") or finish
             text.append(text_of(delta.get("content") or delta.get("refusal") or choice.get("text")))
             for part in delta.get("tool_calls") or []:
-                # Some servers give every call the same index, or none; a new id then starts a new call.
-                index = part.get("index")
-                slot = next((key for key in reversed(calls) if key[0] == index), None)
-                if slot is None or (part.get("id") and slot[1] and part["id"] != slot[1]):
-                    slot = (index, part.get("id"))
-                call = calls.setdefault(slot, {"id": slot[1], "function": {"name": "", "arguments": ""}})
-                function = part.get("function") or {}
-                call["function"]["name"] = function.get("name") or call["function"]["name"]
-                call["function"]["arguments"] += text_of(function.get("arguments"))
+                _add_call_fragment(calls, part)
     whole = {"role": "assistant", "content": "".join(text), "tool_calls": list(calls.values())}
     return body | {"choices": [{"message": whole, "finish_reason": finish}]}
 
 
+def _add_call_fragment(calls: dict[Any, dict[str, Any]], part: dict[str, Any]) -> None:
+    """Add a streamed fragment to its tool call. `calls` is keyed by index and id."""
+    index, call_id = part.get("index"), part.get("id")
+    call = next((call for (its_index, _), call in reversed(calls.items()) if its_index == index), None)
+    # Some servers give every call the same index, or none; a new id then starts a new call.
+    if call is None or (call_id and call["id"] and call_id != call["id"]):
+        call = calls.setdefault((index, call_id), {"id": call_id, "function": {"name": "", "arguments": ""}})
+    function = part.get("function") or {}
+    call["function"]["name"] = function.get("name") or call["function"]["name"]
+    call["function"]["arguments"] += text_of(function.get("arguments"))
+
+
 def read(body: dict[str, Any]) -> Reply:
     choice = (body.get("choices") or [body])[0]
-    said = message(choice["message"]) if isinstance(choice.get("message"), dict) else Message("assistant")
-    reply = Reply(said.text or text_of(choice.get("text")), said.tool_calls)
+    answer = Message("assistant")
+    if isinstance(choice.get("message"), dict):
+        answer = message(choice["message"])
+    reply = Reply(answer.text or text_of(choice.get("text")), answer.tool_calls)
     reply.truncated = choice.get("finish_reason") == "length"
     if usage := body.get("usage"):
         reply.usage = Usage(
-            number(usage, "prompt_tokens") or number(usage, "input_tokens"),
-            number(usage, "completion_tokens") or number(usage, "output_tokens"),
-            number(usage, "prompt_tokens_details", "cached_tokens"),
+            count_at(usage, "prompt_tokens") or count_at(usage, "input_tokens"),
+            count_at(usage, "completion_tokens") or count_at(usage, "output_tokens"),
+            count_at(usage, "prompt_tokens_details", "cached_tokens"),
         )
     return reply
 
 
 def write(reply: Reply, like: dict[str, Any]) -> dict[str, Any]:
-    said: dict[str, Any] = {"role": "assistant", "content": reply.text or (None if reply.tool_calls else "")}
+    answer: dict[str, Any] = {"role": "assistant", "content": reply.text}
+    finish = "stop"
     if reply.tool_calls:
-        said["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments_text}}
-            for call in reply.tool_calls
-        ]
+        answer["content"] = reply.text or None
+        answer["tool_calls"] = [call.to_chat() for call in reply.tool_calls]
+        finish = "tool_calls"
     return {
         "id": like.get("id", "chatcmpl-changed"),
         "object": "chat.completion",
         "created": like.get("created", 0),
         "model": like["model"],
-        "choices": [{"index": 0, "message": said, "finish_reason": "tool_calls" if reply.tool_calls else "stop"}],
+        "choices": [{"index": 0, "message": answer, "finish_reason": finish}],
         "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
     }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from blackbox.trace.providers import sse
-from blackbox.trace.providers.neutral import Message, Reply, ToolCall, Usage, number, text_of
+from blackbox.trace.providers.neutral import Message, Reply, ToolCall, Usage, count_at, text_of
 
 
 def messages(raw: dict[str, Any]) -> list[Message]:
@@ -18,7 +18,9 @@ def messages(raw: dict[str, Any]) -> list[Message]:
         "".join(part.get("text") or "" for part in parts if not part.get("thought")),
         [ToolCall.parse(call.get("name"), call.get("args"), call.get("id")) for call in calls],
     )
-    return [*found, rest] if rest.text or rest.tool_calls or not found else found
+    if rest.text or rest.tool_calls or not found:
+        found.append(rest)
+    return found
 
 
 def assemble(events: list[Any]) -> dict[str, Any]:
@@ -35,20 +37,23 @@ def assemble(events: list[Any]) -> dict[str, Any]:
 
 def read(body: dict[str, Any]) -> Reply:
     candidate = (body.get("candidates") or [{}])[0]
-    said = messages({"parts": []} | (candidate.get("content") or {}))[-1]
-    reply = Reply(said.text, said.tool_calls, truncated=candidate.get("finishReason") == "MAX_TOKENS")
+    answer = messages({"parts": []} | (candidate.get("content") or {}))[-1]
+    reply = Reply(answer.text, answer.tool_calls, truncated=candidate.get("finishReason") == "MAX_TOKENS")
     if usage := body.get("usageMetadata"):
-        produced = number(usage, "candidatesTokenCount") + number(usage, "thoughtsTokenCount")
-        reply.usage = Usage(number(usage, "promptTokenCount"), produced, number(usage, "cachedContentTokenCount"))
+        produced = count_at(usage, "candidatesTokenCount") + count_at(usage, "thoughtsTokenCount")
+        reply.usage = Usage(count_at(usage, "promptTokenCount"), produced, count_at(usage, "cachedContentTokenCount"))
     return reply
 
 
 def write(reply: Reply, like: dict[str, Any]) -> dict[str, Any]:
-    parts: list[dict[str, Any]] = [{"text": reply.text}] if reply.text or not reply.tool_calls else []
+    parts: list[dict[str, Any]] = []
+    if reply.text or not reply.tool_calls:
+        parts.append({"text": reply.text})
     calls: list[dict[str, Any]] = [{"functionCall": {"name": c.name, "args": c.arguments}} for c in reply.tool_calls]
     recorded = ((like.get("candidates") or [{}])[0].get("content") or {}).get("parts") or []
     if signed := [part["thoughtSignature"] for part in recorded if "thoughtSignature" in part]:
-        (calls or parts)[0]["thoughtSignature"] = signed[0]
+        carrier = calls[0] if calls else parts[0]
+        carrier["thoughtSignature"] = signed[0]
     candidate = {"content": {"role": "model", "parts": parts + calls}, "finishReason": "STOP", "index": 0}
     return {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 0, "candidatesTokenCount": 0}}
 

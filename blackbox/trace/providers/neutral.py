@@ -17,19 +17,25 @@ class ToolCall:
 
     @classmethod
     def parse(cls, name: Any, arguments: Any, id: Any) -> ToolCall:
-        """Arguments that are not valid JSON stay text: that is often the very fault being looked for."""
-        if isinstance(arguments, str):
-            arguments = parsed(arguments) if arguments.strip() not in ("", "null") else {}
-        return cls(str(name or ""), {} if arguments is None else arguments, str(id or ""))
+        """Build a call. Arguments that are not valid JSON stay text: that is often the very fault being looked for."""
+        if arguments is None or (isinstance(arguments, str) and arguments.strip() in ("", "null")):
+            arguments = {}
+        return cls(str(name or ""), parsed(arguments), str(id or ""))
 
     @property
     def arguments_text(self) -> str:
-        return self.arguments if isinstance(self.arguments, str) else dumps(self.arguments).decode()
+        if isinstance(self.arguments, str):
+            return self.arguments
+        return dumps(self.arguments).decode()
+
+    def to_chat(self) -> dict[str, Any]:
+        """Return the call as OpenAI's Chat Completions spells it."""
+        return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": self.arguments_text}}
 
 
 @dataclass
 class Usage:
-    """`input` counts every input token; `cached` and `cache_write` are parts of it."""
+    """A call's tokens. `input` counts every input token; `cached` and `cache_write` are parts of it."""
 
     input: int = 0
     output: int = 0
@@ -59,24 +65,28 @@ class Reply:
         return cls(value.get("text") or "", calls, truncated=bool(value.get("truncated")))
 
     def to_stored(self) -> dict[str, Any]:
-        """For a reply that has no response of a provider's to be read from."""
+        """Return the stored form of a reply that has no response of a provider's to be read from."""
         calls = [{"name": call.name, "arguments": call.arguments_text, "id": call.id} for call in self.tool_calls]
-        return {"text": self.text, "tool_calls": calls} | ({"truncated": True} if self.truncated else {})
+        stored: dict[str, Any] = {"text": self.text, "tool_calls": calls}
+        if self.truncated:
+            stored["truncated"] = True
+        return stored
 
     def to_json(self) -> dict[str, Any]:
         return {"text": self.text, "tool_calls": [{"name": c.name, "arguments": c.arguments} for c in self.tool_calls]}
 
 
 def answer_in(call: ToolCall) -> Any:
-    """Some frameworks have the model hand in its answer through a tool of their own. None for any other call."""
-    if call.name != "final_answer" and not call.name.startswith("final_result"):
-        return None
-    only = list(call.arguments.values()) if isinstance(call.arguments, dict) and call.name == "final_answer" else []
-    return only[0] if len(only) == 1 else call.arguments
+    """Return the answer that a model hands in through a framework's own tool, or None for any other call."""
+    if call.name == "final_answer" and isinstance(call.arguments, dict) and len(call.arguments) == 1:
+        return next(iter(call.arguments.values()))
+    if call.name == "final_answer" or call.name.startswith("final_result"):
+        return call.arguments
+    return None
 
 
 def text_of(content: Any) -> str:
-    """The words in a message's content, with anything else named in brackets."""
+    """Return the words in a message's content, with anything else named in brackets."""
     if content is None:
         return ""
     if isinstance(content, dict) and isinstance(content.get("parts"), list):
@@ -98,7 +108,8 @@ def _part_text(part: dict[str, Any] | str) -> str:
     return f"[{kind}]" if kind else as_text(part)
 
 
-def number(source: Any, *path: str) -> int:
+def count_at(source: Any, *path: str) -> int:
+    """Return the whole number at this path of keys, or 0."""
     for key in path:
         source = source.get(key) if isinstance(source, dict) else None
     return source if isinstance(source, int) else 0

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from blackbox.trace.providers import sse
-from blackbox.trace.providers.neutral import Message, Reply, ToolCall, Usage, number, text_of
+from blackbox.trace.providers.neutral import Message, Reply, ToolCall, Usage, count_at, text_of
 
 
 def messages(item: dict[str, Any]) -> list[Message]:
-    kind, call_id = str(item.get("type")), str(item.get("call_id") or "")
+    kind = str(item.get("type"))
+    call_id = str(item.get("call_id") or "")
     if kind in ("function_call", "custom_tool_call"):
         call = ToolCall.parse(item.get("name"), item.get("arguments", item.get("input")), call_id)
         return [Message("assistant", tool_calls=[call])]
@@ -17,7 +18,9 @@ def messages(item: dict[str, Any]) -> list[Message]:
         return [Message("tool", text_of(item.get("output")), call_id=call_id)]
     if kind == "reasoning":
         return []
-    return [Message("assistant", text_of(item.get("content") if kind == "message" else [item]))]
+    if kind == "message":
+        return [Message("assistant", text_of(item.get("content")))]
+    return [Message("assistant", text_of([item]))]
 
 
 def assemble(events: list[Any]) -> dict[str, Any]:
@@ -41,13 +44,16 @@ def assemble(events: list[Any]) -> dict[str, Any]:
 
 
 def read(body: dict[str, Any]) -> Reply:
-    kinds = ("message", "function_call", "custom_tool_call")
-    said = [message for item in body.get("output") or [] if item.get("type") in kinds for message in messages(item)]
-    reply = Reply("".join(m.text for m in said), [call for m in said for call in m.tool_calls])
+    reply = Reply()
+    for item in body.get("output") or []:
+        if item.get("type") in ("message", "function_call", "custom_tool_call"):
+            (message,) = messages(item)
+            reply.text += message.text
+            reply.tool_calls += message.tool_calls
     reply.truncated = body.get("status") == "incomplete"
     if usage := body.get("usage"):
-        cached = number(usage, "input_tokens_details", "cached_tokens")
-        reply.usage = Usage(number(usage, "input_tokens"), number(usage, "output_tokens"), cached)
+        cached = count_at(usage, "input_tokens_details", "cached_tokens")
+        reply.usage = Usage(count_at(usage, "input_tokens"), count_at(usage, "output_tokens"), cached)
     return reply
 
 
@@ -78,9 +84,11 @@ def stream(body: dict[str, Any], params: dict[str, Any]) -> str:
     opening: dict[str, Any] = body | {"status": "in_progress", "output": [], "usage": None}
     events: list[dict[str, Any]] = [{"type": f"response.{k}", "response": opening} for k in ("created", "in_progress")]
     for index, item in enumerate(body["output"]):
-        empty, inner = item, []
+        empty = item
+        inner = []
         if item["type"] == "message":
-            part, at = item["content"][0], {"content_index": 0}
+            part = item["content"][0]
+            at = {"content_index": 0}
             empty = item | {"content": [], "status": "in_progress"}
             inner = [
                 {"type": "response.content_part.added", "part": part | {"text": ""}} | at,

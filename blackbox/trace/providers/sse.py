@@ -17,6 +17,7 @@ _LAST_EVENT = re.compile(
 
 
 def payloads(text: str) -> list[Any]:
+    """Return the JSON object of each event."""
     found = []
     for match in PAYLOAD.finditer(text):
         with contextlib.suppress(ValueError):  # the last event of an abandoned stream may be cut
@@ -25,15 +26,16 @@ def payloads(text: str) -> list[Any]:
 
 
 def split(text: str) -> list[str]:
-    """The stream event by event. The pieces join to exactly the text."""
+    """Split a stream into its events. The pieces join to exactly the text."""
     return [piece for piece in _BOUNDARY.split(text) if piece]
 
 
 def has_ended(text: str) -> bool:
-    """Whether the text holds a provider's last event, whatever the connection does afterwards."""
+    """Return whether the text holds a provider's last event, whatever the connection does afterwards."""
     return _LAST_EVENT.search(text) is not None
 
 
 def event(payload: dict[str, Any], *, named: bool) -> str:
+    """Write one event. If it is `named`, its type also goes on an `event:` line."""
     name = f"event: {payload['type']}\n" if named else ""
     return f"{name}data: {dumps(payload).decode()}\n\n"

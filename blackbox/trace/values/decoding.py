@@ -22,27 +22,32 @@ class Unrebuildable(Exception):
 
 
 def rebuild(tree: Any) -> Any:
-    """The value with its own types, for an agent that is being re-run. May import the modules that define them."""
+    """Return the value with its own types, for an agent that is being re-run. This may import their modules."""
     return _Decoder(exact=True).decode(tree)
 
 
 def read(tree: Any) -> Any:
-    """The value for inspection. Imports nothing: a class that is not loaded, or is more than data, reads as JSON."""
+    """Return the value for inspection, importing nothing. A class that is not loaded or is more than data reads as
+    JSON.
+    """
     return _Decoder(exact=False).decode(tree)
 
 
 def rebuild_warily(tree: Any) -> Any:
-    """`rebuild` for a value that came from a file: as `read`, and an exception of a class that is loaded already."""
+    """Rebuild a value that came from a file: as `read` does, plus exceptions whose class is loaded already."""
     if not (isinstance(tree, dict) and tree.get(TAG) == "exception"):
         return read(tree)
     names = tree.get("classes")
-    for name in names if isinstance(names, list) else ():
+    if not isinstance(names, list):
+        names = []
+    for name in names:
         cls = find_class(str(name), load=False)
         if cls and issubclass(cls, Exception) and not hasattr(cls, "__del__"):
             with contextlib.suppress(Exception):
-                error = Exception.__new__(cls) if not issubclass(cls, OSError) else OSError.__new__(cls)
+                base = OSError if issubclass(cls, OSError) else Exception
+                error: Exception = base.__new__(cls)
                 error.args = (str(tree.get("value")),)
-                str(error)
+                str(error)  # raises if the class needs more than a message
                 return error
     return Exception(str(tree.get("value")))
 
@@ -54,7 +59,7 @@ def restore(target: Any, tree: Any) -> Any:
         return target
     tag = tree.get(TAG) if isinstance(tree, dict) else None
     if type(target) is list and isinstance(tree, list):
-        target[:] = [restore(target[i], item) if i < len(target) else rebuild(item) for i, item in enumerate(tree)]
+        target[:] = [*map(restore, target, tree), *map(rebuild, tree[len(target) :])]
     elif type(target) is dict and isinstance(tree, dict) and tag is None:
         fresh = {key: restore(target[key], item) if key in target else rebuild(item) for key, item in tree.items()}
         target.clear()
@@ -67,11 +72,16 @@ def restore(target: Any, tree: Any) -> Any:
         if type(fresh) is not type(target) or not hasattr(target, "clear"):
             return fresh
         target.clear()
-        (target.update if hasattr(target, "update") else target.extend)(fresh)
+        if hasattr(target, "update"):
+            target.update(fresh)
+        else:
+            target.extend(fresh)
     return target
 
 
 class _Decoder:
+    """A decoder. An `exact` one imports what it needs and raises where it fails; another falls back to plain JSON."""
+
     def __init__(self, exact: bool) -> None:
         self._exact = exact
 
@@ -83,7 +93,7 @@ class _Decoder:
         if TAG not in tree:
             return {key: self.decode(item) for key, item in tree.items()}
         try:
-            return self._tagged(tree[TAG], tree)
+            return self._decode_tagged(tree[TAG], tree)
         except Exception as error:
             if not self._exact:
                 return plain(tree)
@@ -91,13 +101,13 @@ class _Decoder:
                 raise
             raise Unrebuildable(f"a {tree.get('class', tree[TAG])} cannot be rebuilt ({error})") from error
 
-    def _tagged(self, tag: str, tree: dict[str, Any]) -> Any:
+    def _decode_tagged(self, tag: str, tree: dict[str, Any]) -> Any:
         if tag in scalars.TAGS:
             return scalars.read(tree)
         if tag == "opaque" or (tag in ("exception", "foreign") and not self._exact):
             raise Unrebuildable(f"a {tree.get('class', tag).rpartition(':')[2]} cannot be recorded")
         if tag == "exception":
-            return self._exception(tree)
+            return self._build_exception(tree)
         if tag == "foreign":
             return foreign.join(tree["form"], {k: self.decode(v) for k, v in tree.items() if k != TAG})
         value = self.decode(tree["value"])
@@ -107,25 +117,27 @@ class _Decoder:
             return dict(value)
         if tag == "deque":
             return collections.deque(value, tree["maxlen"])
-        generic = "generic" in tree and not find_class(tree["class"], load=self._exact)
-        cls: Any = self._class(tree["generic" if generic else "class"])
+        class_name = tree["class"]
+        if "generic" in tree and not find_class(class_name, load=self._exact):
+            class_name = tree["generic"]
+        cls: Any = self._require_class(class_name)
         if tag == "enum" and issubclass(cls, enum.Enum):
             return cls(value)
         if tag == "namedtuple":
             return tuple.__new__(cls, [value[name] for name in cls._fields])
         if tag == "subclass" and (self._exact or cls.__module__ == "collections"):
-            return self._subclass(cls, value, tree)
+            return self._build_subclass(cls, value, tree)
         if tag == "object" and (self._exact or (is_record(cls) and not hasattr(cls, "__del__"))):
-            return self._object(cls, value, tree)
+            return self._build_object(cls, value, tree)
         raise Unrebuildable(f"the form `{tag}` is unknown to this release")
 
-    def _class(self, name: str) -> type:
+    def _require_class(self, name: str) -> type:
         cls = find_class(name, load=self._exact)
         if cls is None:
             raise Unrebuildable(f"the class {name} cannot be found")
         return cls
 
-    def _subclass(self, cls: Any, value: Any, tree: dict[str, Any]) -> Any:
+    def _build_subclass(self, cls: Any, value: Any, tree: dict[str, Any]) -> Any:
         base: Any = next(b for b in cls.__mro__ if b.__module__ == "builtins" or b is collections.OrderedDict)
         if isinstance(value, dict | list | set):
             instance = base.__new__(cls)
@@ -133,17 +145,19 @@ class _Decoder:
         else:
             instance = base.__new__(cls, value)
         if "factory" in tree and self._exact:
-            instance.default_factory = self._class(tree["factory"])
+            instance.default_factory = self._require_class(tree["factory"])
         for name, item in self.decode(tree["fields"]).items():
             object.__setattr__(instance, name, item)
         return instance
 
-    def _object(self, cls: Any, fields: dict[str, Any], tree: dict[str, Any]) -> Any:
+    def _build_object(self, cls: Any, fields: dict[str, Any], tree: dict[str, Any]) -> Any:
         if cls is types.SimpleNamespace:
             return cls(**fields)
         instance = object.__new__(cls)
-        if "set" in tree:
-            extra = None if tree["extra"] is None else {k: fields.pop(k) for k in tree["extra"] if k in fields}
+        if "set" in tree:  # a pydantic model
+            extra = None
+            if tree["extra"] is not None:
+                extra = {name: fields.pop(name) for name in tree["extra"] if name in fields}
             fields = {
                 "__dict__": fields,
                 "__pydantic_fields_set__": set(tree["set"]),
@@ -154,32 +168,39 @@ class _Decoder:
             object.__setattr__(instance, name, item)
         return instance
 
-    def _or_text(self, tree: Any) -> Any:
+    def _decode_or_plain(self, tree: Any) -> Any:
         try:
             return self.decode(tree)
         except Unrebuildable:
             return plain(tree)
 
-    def _exception(self, tree: dict[str, Any]) -> BaseException:
-        """The recorded class, or else a stand-in of the same name that the same `except` clauses catch."""
-        args, message = [self._or_text(arg) for arg in tree["args"]], tree["value"]
+    def _build_exception(self, tree: dict[str, Any]) -> BaseException:
+        """Build the recorded class, or else a stand-in of the same name that the same `except` clauses catch."""
+        args = [self._decode_or_plain(arg) for arg in tree["args"]]
+        message = tree["value"]
         module, _, name = tree["classes"][0].partition(":")
-        look = {"__module__": module, "__qualname__": name, "__str__": lambda _: message}
+        namespace = {"__module__": module, "__qualname__": name, "__str__": lambda _: message}
+        # The classes are listed from the exception's own to its most general base.
         for index, candidate in enumerate(tree["classes"]):
             cls = find_class(candidate, load=True)
             if cls is None or not issubclass(cls, BaseException):
                 continue
-            for stand_in in (False, True) if index == 0 else (True,):
+            if index == 0:
                 with contextlib.suppress(Exception):
-                    error = self._fill(type(name.rpartition(".")[2], (cls,), look) if stand_in else cls, args, tree)
+                    error = self._instantiate_exception(cls, args, tree)
                     if str(error) == message:
                         return error
+            with contextlib.suppress(Exception):
+                stand_in = type(name.rpartition(".")[2], (cls,), namespace)
+                error = self._instantiate_exception(stand_in, args, tree)
+                if str(error) == message:
+                    return error
         raise Unrebuildable(f"the exception {tree['classes'][0]} cannot be rebuilt")
 
-    def _fill(self, cls: Any, args: list[Any], tree: dict[str, Any]) -> BaseException:
+    def _instantiate_exception(self, cls: Any, args: list[Any], tree: dict[str, Any]) -> BaseException:
         builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
         if "validation" in tree and hasattr(cls, "from_exception_data"):
-            title, problems = self._or_text(tree["validation"])
+            title, problems = self._decode_or_plain(tree["validation"])
             return cast(BaseException, cls.from_exception_data(title, problems))
         error: BaseException = builtin.__new__(cls, *args)
         with contextlib.suppress(TypeError):
@@ -187,8 +208,8 @@ class _Decoder:
         error.args = tuple(args)
         for name, item in tree["fields"].items():
             with contextlib.suppress(AttributeError, TypeError):
-                object.__setattr__(error, name, self._or_text(item))
+                object.__setattr__(error, name, self._decode_or_plain(item))
         for link in ("cause", "context"):
-            if isinstance(earlier := self._or_text(tree.get(link)), BaseException):
+            if isinstance(earlier := self._decode_or_plain(tree.get(link)), BaseException):
                 setattr(error, f"__{link}__", earlier)
         return error

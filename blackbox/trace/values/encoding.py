@@ -20,25 +20,30 @@ _SUBCLASSED: tuple[Any, ...] = (dict, list, tuple, set, str, int, float)
 _STATELESS_BASES = {"builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"}
 # State that built-in exceptions keep outside `args` and `__dict__`.
 _EXCEPTION_SLOTS = ("errno", "strerror", "filename", "filename2", "name", "path", "code", "value")
+# A larger integer is written in hex, since JSON parsers limit how many digits they read.
+_MAX_INT_BITS = 1024
+_MAX_REPR = 2000
 
 
 def encode(value: Any) -> Any:
-    """A snapshot of the value. Never raises, and never consumes or edits the value."""
+    """Return a snapshot of the value as tagged JSON. This never raises, and never consumes or edits the value."""
     return snapshot(value)[0]
 
 
 def snapshot(value: Any) -> tuple[Any, list[str]]:
-    """The encoded value, and the names of the types within it that cannot be rebuilt."""
+    """Return the encoded value, and the names of the types within it that cannot be rebuilt."""
     encoder = _Encoder()
     return encoder.encode(value), encoder.opaque
 
 
 def describe(error: BaseException) -> str:
-    message = _safely(str, error)
+    """Return an exception as the last line of a traceback shows it."""
+    message = _safe_text(str, error)
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
 def fields_of(value: Any) -> dict[str, Any]:
+    """Return an object's attributes, from its `__dict__` and its slots."""
     fields = dict(getattr(value, "__dict__", {}))
     for cls in type(value).__mro__:
         for name, member in vars(cls).items():
@@ -48,13 +53,13 @@ def fields_of(value: Any) -> dict[str, Any]:
 
 
 def is_record(cls: type) -> bool:
-    """Whether the class is declared as data, so that its fields are all there is to it."""
+    """Return whether the class is declared as data, so that its fields are all there is to it."""
     return dataclasses.is_dataclass(cls) or any(
         hasattr(cls, marker) for marker in ("__pydantic_fields_set__", "__attrs_attrs__")
     )
 
 
-def _safely(show: Any, value: Any) -> str:
+def _safe_text(show: Any, value: Any) -> str:
     try:
         return str(show(value))
     except Exception:
@@ -64,27 +69,29 @@ def _safely(show: Any, value: Any) -> str:
 class _Encoder:
     def __init__(self) -> None:
         self.opaque: list[str] = []
-        self._open: set[int] = set()
+        # The ids of the values that the current one is inside.
+        self._enclosing: set[int] = set()
 
     def encode(self, value: Any) -> Any:
         cls = type(value)
         if value is None or cls is str or cls is bool:
             return value
-        if (cls is int and value.bit_length() < 1024) or (cls is float and math.isfinite(value)):
+        if (cls is int and value.bit_length() < _MAX_INT_BITS) or (cls is float and math.isfinite(value)):
             return value
-        if id(value) in self._open or len(self._open) > MAX_DEPTH:
+        if id(value) in self._enclosing or len(self._enclosing) > MAX_DEPTH:
             self.opaque.append(f"{cls.__name__} that contains itself or nests too deeply")
             return {TAG: "opaque", "class": class_name(cls), "value": "..."}
-        self._open.add(id(value))
+        self._enclosing.add(id(value))
         try:
             tree = self._compound(value, cls)
         except Exception:
             tree = None
         finally:
-            self._open.discard(id(value))
+            self._enclosing.discard(id(value))
         if tree is None:
             self.opaque.append(cls.__name__)
-            return {TAG: "opaque", "class": class_name(cls), "value": ADDRESS.sub("", _safely(repr, value)[:2000])}
+            description = ADDRESS.sub("", _safe_text(repr, value)[:_MAX_REPR])
+            return {TAG: "opaque", "class": class_name(cls), "value": description}
         return tree
 
     def _compound(self, value: Any, cls: type) -> Any:
@@ -105,7 +112,8 @@ class _Encoder:
         if cls is collections.deque:
             return {TAG: "deque", "value": self._items(value), "maxlen": value.maxlen}
         if known := foreign.split(value):
-            return {TAG: "foreign", "form": known[0], **self._mapping(known[1])}
+            form, parts = known
+            return {TAG: "foreign", "form": form, **self._mapping(parts)}
         return self._instance(value, cls)
 
     def _items(self, value: Any) -> list[Any]:
@@ -118,6 +126,7 @@ class _Encoder:
         return {TAG: "dict", "value": [[self.encode(key), self.encode(item)] for key, item in items]}
 
     def _instance(self, value: Any, cls: type) -> Any:
+        """Encode an object by its fields, or return None if they may not be all there is to it."""
         tree: dict[str, Any] = {TAG: "object", "class": class_name(cls)}
         if isinstance(value, tuple) and hasattr(cls, "_fields"):
             return tree | {TAG: "namedtuple", "value": self._mapping(dict(zip(cls._fields, value, strict=True)))}
@@ -152,7 +161,7 @@ class _Encoder:
         tree = {
             TAG: "exception",
             "classes": [class_name(cls) for cls in type(error).__mro__ if issubclass(cls, BaseException)],
-            "value": _safely(str, error),
+            "value": _safe_text(str, error),
             "args": self._items(error.args),
             "fields": self._mapping({k: v for k, v in slots.items() if v is not None} | vars(error)),
         }

@@ -13,6 +13,7 @@ _TRANSFER_HEADERS = {"content-encoding", "content-length", "transfer-encoding", 
 
 
 def kept_headers(headers: Any) -> dict[str, str]:
+    """Return the headers that are stored, in lower case: none that is private or describes the transfer."""
     return {
         name.lower(): value
         for name, value in headers.items()
@@ -21,13 +22,16 @@ def kept_headers(headers: Any) -> dict[str, str]:
 
 
 def split(value: Any) -> tuple[str, dict[str, Any]] | None:
-    """The value's form and parts, if it is of a type known here."""
+    """Return the value's form and parts, if it is of a type known here."""
     cls = type(value)
-    package, name = cls.__module__.partition(".")[0], cls.__name__
+    package = cls.__module__.partition(".")[0]
+    name = cls.__name__
     form = f"{package}.{name}"
     if package == "numpy" and hasattr(value, "dtype") and value.dtype.kind in "biufUSO":
         parts = {"value": value.tolist(), "dtype": value.dtype.str}
-        return ("numpy.ndarray", parts | {"shape": list(value.shape)}) if name == "ndarray" else ("numpy.scalar", parts)
+        if name == "ndarray":
+            return "numpy.ndarray", parts | {"shape": list(value.shape)}
+        return "numpy.scalar", parts
     if form == "pandas.Timestamp":
         return form, {"value": value.isoformat()}
     if form in ("pandas.NAType", "pandas.NaTType"):
@@ -42,13 +46,10 @@ def split(value: Any) -> tuple[str, dict[str, Any]] | None:
         body = vars(value).get("_content")
         if isinstance(body, bytes):  # a body that is still open stays untouched
             request = vars(value).get("_request") or vars(value).get("request")
-            return form, {
-                "value": body,
-                "status": value.status_code,
-                "headers": kept_headers(value.headers),
-                "method": request.method if request else "GET",
-                "url": str(request.url) if request else "",
-            }
+            parts = {"value": body, "status": value.status_code, "headers": kept_headers(value.headers)}
+            if request:
+                return form, parts | {"method": request.method, "url": str(request.url)}
+            return form, parts | {"method": "GET", "url": ""}
     if package == "ipaddress" or (package in ("pydantic", "pydantic_core") and name.endswith(("Url", "Dsn"))):
         return form, {"value": str(value)}
     if form == "sqlite3.Row" and len({*value.keys()}) == len(value):
@@ -61,33 +62,39 @@ def split(value: Any) -> tuple[str, dict[str, Any]] | None:
 
 
 def join(form: str, parts: dict[str, Any]) -> Any:
+    """Rebuild a value from what `split` gave."""
     package, _, name = form.partition(".")
     if package in ("ipaddress", "pydantic", "pydantic_core", "sqlite3", "builtins"):
-        return _simple(package, name, parts["value"])
+        return _join_simple(package, name, parts["value"])
     if package not in ("numpy", "pandas", "httpx", "httpx2", "requests", "_io"):
         raise ValueError(f"unknown form {form}")
-    library, value = importlib.import_module(package), parts["value"]
+    library = importlib.import_module(package)
+    value = parts["value"]
     if package == "_io":
         buffer = io.StringIO(value) if name == "StringIO" else io.BytesIO(value)
         buffer.seek(parts["position"])
         return buffer
     if package == "numpy":
         array = library.array(value, dtype=parts["dtype"])
-        return array.reshape(parts["shape"]) if name == "ndarray" else array[()]
+        if name == "ndarray":
+            return array.reshape(parts["shape"])
+        return array[()]
     if package == "pandas":
-        return _pandas(library, name, parts)
+        return _join_pandas(library, name, parts)
     if name == "Request":
         return library.Request(parts["method"], value)
     if package == "requests":
         response = library.Response()
-        response.status_code, response.url, response._content = parts["status"], parts["url"], value
+        response.status_code = parts["status"]
+        response.url = parts["url"]
+        response._content = value
         response.headers.update(parts["headers"])
         return response
     request = library.Request(parts["method"], parts["url"])
     return library.Response(parts["status"], headers=parts["headers"], content=value, request=request)
 
 
-def _simple(package: str, name: str, value: Any) -> Any:
+def _join_simple(package: str, name: str, value: Any) -> Any:
     library = importlib.import_module(package)
     if package == "sqlite3":
         with contextlib.closing(library.connect(":memory:")) as connection:
@@ -96,21 +103,25 @@ def _simple(package: str, name: str, value: Any) -> Any:
             return connection.execute(f"SELECT {columns}", list(value.values())).fetchone()
     if name == "dict_keys":
         return dict.fromkeys(value).keys()
+    if name == "dict_items":
+        return dict(value).items()
     if package == "builtins":
-        return dict(value).items() if name == "dict_items" else dict(enumerate(value)).values()
+        return dict(enumerate(value)).values()
     if not name.endswith(("Url", "Dsn", "Address", "Network", "Interface")):
         raise ValueError(f"unknown form {package}.{name}")
     return getattr(library, name)(value)
 
 
-def _pandas(pandas: Any, name: str, parts: dict[str, Any]) -> Any:
+def _join_pandas(pandas: Any, name: str, parts: dict[str, Any]) -> Any:
     value = parts["value"]
     if name == "Timestamp":
         return pandas.Timestamp(value)
     if name == "Series":
         return value["value"].rename(parts["name"])
+    if name == "NAType":
+        return pandas.NA
     if name != "DataFrame":
-        return pandas.NA if name == "NAType" else pandas.NaT
+        return pandas.NaT
     frame = pandas.DataFrame.from_dict(value, orient="tight")
     for index, dtype in enumerate(parts["dtypes"]):
         frame.isetitem(index, frame.iloc[:, index].astype(dtype))

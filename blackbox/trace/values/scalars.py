@@ -48,6 +48,7 @@ TAGS = {*_READERS, "datetime", "bytes", "bytearray"}
 
 
 def write(value: Any) -> dict[str, Any] | None:
+    """Return the value as tagged JSON, or None if it is of no type known here."""
     kind = type(value)
     if kind in _WRITERS:
         tag, writer = _WRITERS[kind]
@@ -59,9 +60,12 @@ def write(value: Any) -> dict[str, Any] | None:
         except UnicodeDecodeError:
             return {TAG: kind.__name__, "value": value.decode("latin-1"), "binary": True}
     if kind is dt.datetime:
-        zone = getattr(value.tzinfo, "key", None)
-        extra = {"zone": zone} if zone else {"fold": 1} if value.fold else {}
-        return {TAG: "datetime", "value": value.isoformat()} | extra
+        tree = {TAG: "datetime", "value": value.isoformat()}
+        if zone := getattr(value.tzinfo, "key", None):
+            tree["zone"] = zone
+        elif value.fold:
+            tree["fold"] = 1
+        return tree
     return None
 
 

@@ -10,8 +10,11 @@ from blackbox.trace.values.scalars import TAG
 
 
 def _has_pairs(tree: dict[str, Any]) -> bool:
-    pairs = tree.get("value") if tree[TAG] == "dict" else None
-    return isinstance(pairs, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs)
+    """Return whether this is a tagged `dict`, which lists its items because its keys are not text."""
+    pairs = tree.get("value")
+    if tree[TAG] != "dict" or not isinstance(pairs, list):
+        return False
+    return all(isinstance(pair, list) and len(pair) == 2 for pair in pairs)
 
 
 def _is_record(tree: dict[str, Any]) -> bool:
@@ -19,7 +22,7 @@ def _is_record(tree: dict[str, Any]) -> bool:
 
 
 def plain(tree: Any) -> Any:
-    """The value without its tags: a tuple as a list, a date as text, an object as its fields."""
+    """Return the value without its tags: a tuple as a list, a date as text, an object as its fields."""
     if isinstance(tree, list):
         return [plain(item) for item in tree]
     if not isinstance(tree, dict):
@@ -50,22 +53,33 @@ def conform(tree: Any, like: Any) -> Any:
         return like | {"value": like["value"] | conform(tree, inner)}
     if _has_pairs(like) and isinstance(tree, dict):
         pairs = {as_text(plain(key)): (key, item) for key, item in like["value"]}
-        known = [(*pairs.get(name, (name, None)), item) for name, item in tree.items()]
-        return like | {"value": [[key, conform(item, old)] for key, old, item in known]}
+        items = []
+        for name, item in tree.items():
+            key, recorded = pairs.get(name, (name, None))
+            items.append([key, conform(item, recorded)])
+        return like | {"value": items}
     if str(tag) in scalars.TAGS:
-        if tag in ("float", "int"):
-            return tree
-        candidate = like | {"value": str(tree) if isinstance(tree, int | float) else tree}
-        try:
-            scalars.read(candidate)
-        except Exception:
-            return tree
-        return candidate
-    return like | {"value": conform(tree, inner)} if type(tree) is type(inner) else tree
+        return _conform_scalar(tree, like)
+    if type(tree) is type(inner):
+        return like | {"value": conform(tree, inner)}
+    return tree
+
+
+def _conform_scalar(tree: Any, like: dict[str, Any]) -> Any:
+    if like[TAG] in ("float", "int"):
+        return tree
+    candidate = like | {"value": tree}
+    if isinstance(tree, int | float):
+        candidate["value"] = str(tree)
+    try:
+        scalars.read(candidate)
+    except Exception:
+        return tree
+    return candidate
 
 
 def stray_field(tree: Any, like: Any) -> str | None:
-    """Why plain JSON does not fit the recorded record `like`: it names a field that the class lacks."""
+    """Return a message if plain JSON names a field that the class of the recorded value `like` lacks."""
     if not (isinstance(tree, dict) and isinstance(like, dict)) or TAG in tree:
         return None
     if _is_record(like):
@@ -73,4 +87,7 @@ def stray_field(tree: Any, like: Any) -> str | None:
             name = str(like.get("class")).rpartition(":")[2]
             return f"a {name} has no field `{min(unknown)}`. Its fields are: {', '.join(like['value'])}"
         like = like["value"]
-    return next(filter(None, (stray_field(item, like.get(key)) for key, item in tree.items())), None)
+    for key, item in tree.items():
+        if problem := stray_field(item, like.get(key)):
+            return problem
+    return None
