@@ -11,29 +11,37 @@ _KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY")
 
 
 def needs_instruments(recording: Trace) -> bool:
-    """The code behind an import has never heard of Blackbox."""
+    """Return whether a re-run must patch the agent's libraries. An import's code has never heard of Blackbox."""
     origin = recording.header("origin") or {}
     return bool(origin.get("instrumented") or origin.get("command") or recording.fidelity)
 
 
 def stand_in(recording: Trace, name: str, dotenv: dict[str, str]) -> str | None:
-    """For a variable that was set when recording and is not now: a replay needs no key, but an SDK insists on one."""
+    """Return a value for a variable that was set when recording and is not now.
+
+    A replay needs no key, but an SDK insists on one.
+    """
     origin = recording.header("origin") or {}
     if name in origin.get("endpoints", ()):
         return dotenv.get(name) or str(origin["endpoints"][name])
     keys = _KEYS if recording.imported else origin.get("keys", ())
-    return dotenv.get(name) or f"<secret:{name}>" if name in keys else None
+    if name not in keys:
+        return None
+    return dotenv.get(name) or f"<secret:{name}>"
 
 
 def relocated(recording: Trace) -> dict[str, Any]:
-    """The run's origin. If its project has moved or been copied, store and all, the code beside the store is meant."""
+    """Return the run's origin. If its project was moved or copied, store and all, point to the code beside the store.
+    """
     origin = dict(recording.header("origin") or {})
     if "store" not in origin or recording.store is None or Path(origin["store"]) == recording.store:
         return origin
     old, new = Path(origin["store"]).parent, recording.store.parent
 
     def moved(path: str) -> str:
-        there = new / Path(path).relative_to(old) if Path(path).is_relative_to(old) else Path(path)
+        there = Path(path)
+        if there.is_relative_to(old):
+            there = new / there.relative_to(old)
         return str(there) if there.exists() else path
 
     if origin["script"] and moved(origin["script"]) == origin["script"]:

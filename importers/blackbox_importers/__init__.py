@@ -9,6 +9,7 @@ from __future__ import annotations
 import datetime as dt
 from collections.abc import Iterable
 
+from blackbox.trace.errors import say
 from blackbox_importers.exporting import export
 from blackbox_importers.importing import BrokenImport, File, Report, read_files
 from blackbox_importers.intake import ImportedRun
@@ -25,7 +26,7 @@ def import_files(
     `passed_key` names the key of a chat log, or the Langfuse score, that says whether a run passed. `name` is for the
     runs of a chat log. Raises `BrokenImport` after keeping whatever was whole.
     """
-    return _told(read_files(files, kind, Verdicts(failed, passed_key), name, None))
+    return _print_notes_and_return(read_files(files, kind, Verdicts(failed, passed_key), name, None))
 
 
 def pull_langfuse(
@@ -40,12 +41,11 @@ def pull_langfuse(
     from blackbox_importers.pulling import pull
 
     wanted = [trace_ids] if isinstance(trace_ids, str) else list(trace_ids)
-    return _told(pull(wanted, since.timestamp() if since else None, host, Verdicts(failed, passed_key), None))
+    start = since.timestamp() if since else None
+    return _print_notes_and_return(pull(wanted, start, host, Verdicts(failed, passed_key), None))
 
 
-def _told(report: Report) -> list[ImportedRun]:
-    from blackbox.trace.errors import say
-
+def _print_notes_and_return(report: Report) -> list[ImportedRun]:
     for note in report.notes:
         say(note)
     return report.or_raise()

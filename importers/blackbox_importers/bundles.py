@@ -20,17 +20,17 @@ from blackbox.store.transfer import Recipient, Sender
 from blackbox.trace.content import digest, dumps, loads
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Summary, Trace
-from blackbox_importers.files.limits import CUT, Broken
+from blackbox_importers.files.limits import CUT, BrokenInput
 from blackbox_importers.spans import objects
 
 VERSION = 1
-_MARK = "blackbox_bundle"
+_VERSION_KEY = "blackbox_bundle"
 _ENDED = ("done", "error", "crashed", "stopped", "held", "diverged")
 _SUMMARY = {name: kind for name, kind in get_type_hints(Summary).items() if name != "result"}
 
 
-def family(store: Store, runs: Iterable[Trace]) -> Iterator[Trace]:
-    """Each run, then all that descends from it."""
+def with_descendants(store: Store, runs: Iterable[Trace]) -> Iterator[Trace]:
+    """Yield each run, then all that descends from it."""
     seen: set[str] = set()
     pending = [run.id for run in runs][::-1]
     while pending:
@@ -40,93 +40,97 @@ def family(store: Store, runs: Iterable[Trace]) -> Iterator[Trace]:
             pending += [child.id for child in store.runs(parent=run, trials=True)]
 
 
-def lines(runs: Iterable[Trace]) -> Iterator[bytes]:
-    yield dumps({_MARK: VERSION})
-    sender, total = Sender(), 0
+def write_lines(runs: Iterable[Trace]) -> Iterator[bytes]:
+    """Yield the lines of a bundle of these runs."""
+    yield dumps({_VERSION_KEY: VERSION})
+    sender = Sender()
+    total = 0
     for trace in runs:
         packed = [sender.pack(event) for event in trace.events]
         yield from (dumps({"content": data.decode()}) for _, contents in packed for data in contents)
         events = [data for data, _ in packed]
-        head = {"run": trace.id, "hash": _head(events), "status": trace.status, "incomplete": trace.incomplete}
+        head = {"run": trace.id, "hash": _chain_hash(events), "status": trace.status, "incomplete": trace.incomplete}
         yield dumps(head | {"events": [data.decode() for data in events], "annotations": trace.annotations})
         total += 1
     yield dumps({"runs": total})
 
 
-def _head(events: Iterable[bytes]) -> str:
+def _chain_hash(events: Iterable[bytes]) -> str:
     head = b""
     for data in events:
         head = digest(head + data)
     return head.hex()
 
 
-class Reader:
+class BundleReader:
     def __init__(self) -> None:
         self._content = Recipient()
         # How many runs the bundle that is open has given.
         self._runs: int | None = None
 
     def takes(self, record: Any) -> bool:
-        return isinstance(record, dict) and (self._runs is not None or _MARK in record)
+        """Return whether the record opens a bundle or is inside one."""
+        return isinstance(record, dict) and (self._runs is not None or _VERSION_KEY in record)
 
     def close(self) -> None:
         if self._runs is not None:
-            raise Broken("the bundle is cut short")
+            raise BrokenInput("the bundle is cut short")
 
     def read(self, record: dict[str, Any], store: Store) -> tuple[Trace, list[dict[str, Any]]] | None:
+        """Take in one line. If it is a run, return that and its annotations."""
         if CUT in record:
             return None
-        if _MARK in record:
-            if record[_MARK] != VERSION:
-                raise Broken(
-                    f"the bundle has version {record[_MARK]}, and this Blackbox reads {VERSION}. Upgrade Blackbox"
-                )
+        if _VERSION_KEY in record:
+            if record[_VERSION_KEY] != VERSION:
+                found = record[_VERSION_KEY]
+                raise BrokenInput(f"the bundle has version {found}, and this Blackbox reads {VERSION}. Upgrade Blackbox")
             self._runs = 0
         elif isinstance(record.get("content"), str):
             try:
                 loads(content := record["content"].encode(errors="replace"))
             except (ValueError, RecursionError):
-                raise Broken("some of the bundle's content is not JSON, so it was edited") from None
+                raise BrokenInput("some of the bundle's content is not JSON, so it was edited") from None
             self._content.add([content])
         elif "run" in record:
             self._runs = (self._runs or 0) + 1
-            return self._run(record, store)
+            return self._read_run(record, store)
         elif record.get("runs") == self._runs:
             self._runs = None
         else:
-            raise Broken("a run is missing from the bundle, or a line was edited")
+            raise BrokenInput("a run is missing from the bundle, or a line was edited")
         return None
 
-    def _run(self, record: dict[str, Any], store: Store) -> tuple[Trace, list[dict[str, Any]]]:
+    def _read_run(self, record: dict[str, Any], store: Store) -> tuple[Trace, list[dict[str, Any]]]:
         try:
             events = [text.encode() for text in record["events"]]
-            if _head(events) != record["hash"]:
+            if _chain_hash(events) != record["hash"]:
                 raise Damage("its events do not match their hash")
             trace = Trace.of(map(self._content.unpack, events))
             notes = objects(record["annotations"])
             _require_sound(trace, notes)
         except Damage as damage:
-            raise Broken(f"run {record['run']} is damaged: {damage}") from None
+            raise BrokenInput(f"run {record['run']} is damaged: {damage}") from None
         except Exception:
-            raise Broken(f"run {record['run']} is not as Blackbox writes it") from None
+            raise BrokenInput(f"run {record['run']} is not as Blackbox writes it") from None
         if trace.status == "running":  # its process is elsewhere, and will add nothing here
             trace.status = record["status"] if record.get("status") in _ENDED else "stopped"
         trace.imported, trace.incomplete = True, record.get("incomplete") is True
         with contextlib.suppress(UsageError):
             ours = [event_bytes(event) for event in store.load(trace.id).events]
             if ours[: len(events)] != events[: len(ours)]:
-                raise Broken(f"the store has another run with the id {trace.id}")
+                raise BrokenInput(f"the store has another run with the id {trace.id}")
         return trace, notes
 
 
 def _require_sound(trace: Trace, notes: list[dict[str, Any]]) -> None:
-    """Raises if the store or a later reader would."""
+    """Raise if the store or a later reader would."""
     twin = Trace.of(trace.events)
     for name, kind in _SUMMARY.items():
         _require_column(getattr(twin, name), kind, escaped=name in ("name", "error"))
     for note in notes:
         _require_column(note["kind"], str)
-        _require_column(note["passed"] if note["kind"] == "mark" else None, bool | None)
+        if note["kind"] == "mark":
+            _require_column(note["passed"], bool | None)
         _require_column(note.get("level", 0), int)
         twin.annotate(note)
     twin.to_json()
@@ -139,7 +143,7 @@ def _require_sound(trace: Trace, notes: list[dict[str, Any]]) -> None:
 
 
 def _require_column(value: Any, kind: Any, *, escaped: bool = False) -> None:
-    """SQLite takes only integers of 64 bits and whole Unicode."""
+    """Raise unless the value has this type and fits SQLite, which takes only 64 bits and whole Unicode."""
     msgspec.convert(value, kind)
     if isinstance(value, int):
         value.to_bytes(8, signed=True)

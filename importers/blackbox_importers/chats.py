@@ -8,23 +8,44 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from blackbox.store.redaction import Redactor
-from blackbox.trace.content import Blob, Chain, digest, dumps, loads, parsed
+from blackbox.trace.content import Blob, digest, dumps, loads, parsed
 from blackbox.trace.providers.neutral import text_of
-from blackbox.trace.text import as_text
+from blackbox.trace.text import as_text, replace_surrogates
 from blackbox_importers import messages
+from blackbox_importers.dialects.fields import SpanFields
 from blackbox_importers.dialects.langfuse import usage_in
-from blackbox_importers.nodes import Node, call_node
-from blackbox_importers.payloads import packed
-from blackbox_importers.spans import first, mapping, moment, text
+from blackbox_importers.nodes import Node, fill_model_call
+from blackbox_importers.payloads import to_json
+from blackbox_importers.spans import first, mapping, microseconds, text
 from blackbox_importers.steps.drafts import Draft, Level, with_ids
-from blackbox_importers.steps.history import extended
-from blackbox_importers.steps.script import Script
+from blackbox_importers.steps.history import extend_chain
+from blackbox_importers.steps.runs import RebuiltRun
 
-_KEYS = ("messages", "traj", "history", "trajectory", "conversation", "conversations", "chat", "input", "contents")
-_REPLIES = ("response", "completion", "output")
+_CONVERSATION_KEYS = (
+    "messages",
+    "traj",
+    "history",
+    "trajectory",
+    "conversation",
+    "conversations",
+    "chat",
+    "input",
+    "contents",
+)
+_REPLY_KEYS = ("response", "completion", "output")
 _PERSON = re.compile(r"user|human|customer|client|person", re.IGNORECASE)
-_BESIDE = ("model", "model_name", "system", "instructions", "tools", "temperature", "max_tokens", "response_format")
-_DEEPEST = 4
+_REQUEST_KEYS = (
+    "model",
+    "model_name",
+    "system",
+    "instructions",
+    "tools",
+    "temperature",
+    "max_tokens",
+    "response_format",
+)
+_MAX_NESTING = 4
+_SAMPLED_ENTRIES = 50
 
 
 class Chat(NamedTuple):
@@ -33,29 +54,42 @@ class Chat(NamedTuple):
     record: dict[str, Any]
 
 
+class _ChatTurn(NamedTuple):
+    # The number of its entry in the log, from 1.
+    number: int
+    message: messages.Message
+    by_model: bool = False
+
+
 def is_conversation(value: Any) -> bool:
-    return isinstance(value, list) and 2 * sum(map(messages.is_message, value[:50])) > len(value[:50])
+    """Return whether this is a list whose first entries are mostly messages."""
+    if not isinstance(value, list):
+        return False
+    sample = value[:_SAMPLED_ENTRIES]
+    return sum(map(messages.is_message, sample)) > len(sample) / 2
 
 
 def chats_in(record: Any, depth: int = 0) -> Iterator[Chat]:
+    """Yield each conversation in a record, wherever in it they are."""
     if is_conversation(record):
         yield Chat(record, {})
-    elif isinstance(record, list) and depth < _DEEPEST:
+    elif isinstance(record, list) and depth < _MAX_NESTING:
         for item in record:
             yield from chats_in(item, depth + 1)
-    elif isinstance(record, dict) and depth < _DEEPEST:
-        lists = {key: parsed(record[key]) for key in _KEYS if key in record}
+    elif isinstance(record, dict) and depth < _MAX_NESTING:
+        lists = {key: parsed(record[key]) for key in _CONVERSATION_KEYS if key in record}
         own = next(filter(is_conversation, lists.values()), None)
         others = [value for value in record.values() if is_conversation(value) and not messages.is_message(record)]
         if own or len(others) == 1:
             yield Chat(own or others[0], record)
             return
         for key, value in record.items():
-            if isinstance(value, list | dict) and not (key in _REPLIES and _response(value)):
+            if isinstance(value, list | dict) and not (key in _REPLY_KEYS and _response_body(value)):
                 yield from (Chat(chat.entries, record | chat.record) for chat in chats_in(value, depth + 1))
 
 
-def _response(given: Any) -> dict[str, Any] | None:
+def _response_body(given: Any) -> dict[str, Any] | None:
+    """Return a provider's response, bare or under `body`, or None if this is not one."""
     body = mapping(mapping(given).get("body")) or mapping(given)
     known = (
         body.get("choices") or body.get("error") or body.get("role") == "assistant" or body.get("object") == "response"
@@ -64,90 +98,129 @@ def _response(given: Any) -> dict[str, Any] | None:
 
 
 def as_call(chat: Chat) -> Node | None:
-    """A log of requests, each with its response, holds a conversation many times over. Those join as traces do."""
-    if (response := _response(parsed(first(chat.record, *_REPLIES)))) is None:
+    """Return a request that was logged with its response as one model call, or None for any other chat.
+
+    A log of those holds a conversation many times over, and they join as traces do.
+    """
+    response = _response_body(parsed(first(chat.record, *_REPLY_KEYS)))
+    if response is None:
         return None
-    node = Node(digest(dumps(chat.record)).hex(), start=moment(first(chat.record | response, "timestamp", "created")))
-    usage = usage_in(mapping(response.get("usage")))
+    node = Node(
+        digest(dumps(chat.record)).hex(), start=microseconds(first(chat.record | response, "timestamp", "created"))
+    )
+    fields: SpanFields = {
+        "messages": chat.record | {"messages": chat.entries},
+        "usage": usage_in(mapping(response.get("usage"))),
+        "model": response.get("model"),
+    }
     if problem := response.get("error"):
-        node.error = as_text(mapping(problem).get("message") or problem).encode(errors="replace").decode()
-    asked = chat.record | {"messages": chat.entries}
-    return call_node(
-        node,
-        {"messages": asked, "reply": None if problem else response, "usage": usage, "model": response.get("model")},
-    )
+        node.error = replace_surrogates(as_text(mapping(problem).get("message") or problem))
+    else:
+        fields["reply"] = response
+    return fill_model_call(node, fields)
 
 
-def script_of(chat: Chat, name: str, redactor: Redactor) -> Script | None:
-    """None if nobody but the user speaks."""
-    record = {key: chat.record[key] for key in _BESIDE if key in chat.record}
-    answer = first(chat.record, *_REPLIES)
-    unanswered = isinstance(answer, str) and any(
-        last["role"] != "assistant" for last in messages.read(chat.entries[-1])
-    )
-    data = packed([chat.entries + [{"role": "assistant", "content": answer}] * bool(unanswered), record])
-    entries, record = loads(redactor.redact_all([data]).get(data, data))
-    frame = call_node(Node(""), {"messages": record | {"messages": []}, "model": record.get("model_name")})
-    said = [(n, message) for n, entry in enumerate(entries, 1) for message in messages.read(entry) if entry]
-    agents = _agents([message for _, message in said])
-    level, chain = Level(), None
-    unsent = [Blob(data) for data in frame.messages or () if not said or said[0][1]["role"] != "system"]
-    for number, message, by_model in _turns(said, agents):
+def rebuild_run(chat: Chat, name: str, redactor: Redactor) -> RebuiltRun | None:
+    """Return the run that a conversation shows, or None if nobody but the user speaks."""
+    entries, record = _redact(chat, redactor)
+    # What every request of the conversation shares: the model, the system prompt, the tools and the parameters.
+    shared = fill_model_call(Node(""), {"messages": record | {"messages": []}, "model": record.get("model_name")})
+    turns = _read_turns(entries)
+    level = Level()
+    chain = None
+    # The messages since the last request, which the next one adds.
+    unsent = []
+    if not turns or turns[0].message["role"] != "system":
+        unsent = [Blob(data) for data in shared.messages or ()]
+    for number, message, by_model in _join_split_replies(_mark_model_turns(turns)):
         place = f"message {number}"
         if by_model:
-            chain = extended(chain, unsent) if unsent else chain or Chain(None, [])
-            entry = mapping(entries[number - 1])
-            entry = mapping(entry.get("message")) or entry
-            node = Node(place, kind="model", label=text(entry.get("model")) or frame.label)
-            node.tools, node.params, node.usage = frame.tools, frame.params, usage_in(mapping(entry.get("usage")))
-            message = with_ids(
-                message | {"content": message["content"] or ""} if "tool_calls" not in message else message,
-                chain.length,
-            )
-            level.add(Draft("model", node.label, node, message.get("name"), chain=chain, reply=message))
+            if unsent or chain is None:
+                chain = extend_chain(chain, unsent)
             unsent = []
+            if "tool_calls" not in message:
+                message = message | {"content": message["content"] or ""}
+            message = with_ids(message, chain.length)
+            node = _model_node(place, mapping(entries[number - 1]), shared)
+            level.add(Draft("model", node.label, node, message.get("name"), chain=chain, reply=message))
         elif message["role"] == "tool":
             message = message | {"content": message["content"] or ""}
-            if level.told(message, place) is None and message.get("name"):
+            if level.add_result(message, place) is None and message.get("name"):
                 level.add(Draft("tool", message["name"], Node(place), arguments={}, result=parsed(message["content"])))
         elif message["role"] == "user" and chain:
-            level.user(text_of(message["content"]), place)
-        unsent.append(Blob(packed(message)))
-    steps = level.steps
-    start = moment(first(chat.record, "timestamp", "created_at", "created", "start_time"))
+            level.add_user_turn(text_of(message["content"]), place)
+        unsent.append(Blob(to_json(message)))
+    if chain is None:
+        return None
+    start = microseconds(first(chat.record, "timestamp", "created_at", "created", "start_time"))
     content = digest(json.dumps([entries, record], sort_keys=True).encode()).hex()
-    return Script(name, {"format": "chat", "content": content}, steps, start) if chain else None
+    return RebuiltRun(name, {"format": "chat", "content": content}, level.steps, start)
 
 
-def _agents(said: list[messages.Message]) -> bool:
-    """Whether named speakers are agents, whatever their role: a group chat shows each agent the others as users."""
-    replies = [message for message in said if message["role"] == "assistant"]
-    return not replies or any("name" in message for message in replies)
+def _redact(chat: Chat, redactor: Redactor) -> tuple[list[Any], dict[str, Any]]:
+    """Return the entries, with an answer that was logged beside them, and the request's parameters, without secrets."""
+    entries = chat.entries
+    answer = first(chat.record, *_REPLY_KEYS)
+    if isinstance(answer, str) and any(last["role"] != "assistant" for last in messages.read(entries[-1])):
+        entries = [*entries, {"role": "assistant", "content": answer}]
+    data = to_json([entries, {key: chat.record[key] for key in _REQUEST_KEYS if key in chat.record}])
+    entries, record = loads(redactor.redact_all([data]).get(data, data))
+    return entries, record
 
 
-def _turns(said: list[tuple[int, messages.Message]], agents: bool) -> Iterator[tuple[int, messages.Message, bool]]:
-    """Each message with its place, and whether a model wrote it. A reply that was logged in pieces comes whole."""
-    held: tuple[int, messages.Message] | None = None
-    asked = False
+def _model_node(place: str, entry: dict[str, Any], shared: Node) -> Node:
+    entry = mapping(entry.get("message")) or entry
+    label = text(entry.get("model")) or shared.label
+    usage = usage_in(mapping(entry.get("usage")))
+    return Node(place, kind="model", label=label, tools=shared.tools, params=shared.params, usage=usage)
+
+
+def _read_turns(entries: list[Any]) -> list[_ChatTurn]:
+    turns = []
+    for number, entry in enumerate(entries, 1):
+        if entry:
+            turns += [_ChatTurn(number, message) for message in messages.read(entry)]
+    return turns
+
+
+def _mark_model_turns(turns: list[_ChatTurn]) -> Iterator[_ChatTurn]:
+    """Yield the turns, each with whether a model wrote it.
+
+    Usually that is the role `assistant`. But a group chat shows each agent the others as named users, so there a named
+    user is a model too, unless it opened the chat or is named like a person.
+    """
+    conversation = [turn.message for turn in turns]
+    replies = [message for message in conversation if message["role"] == "assistant"]
+    names_are_agents = not replies or any("name" in reply for reply in replies)
+    in_group = all("name" in message for message in conversation if message["role"] == "user")
     # Whoever opens a group chat sets its task. As a user, it is a person for all the rest too.
-    opener = next((message for _, message in said if message["role"] != "system"), {})
-    person = opener.get("name") if opener.get("role") == "user" else None
-    in_group = all("name" in message for _, message in said if message["role"] == "user")
-    for number, message in said:
-        name = message.get("name", "")
-        by_model = message["role"] == "assistant"
-        if message["role"] == "user" and agents and asked and name and name != person and not _PERSON.search(name):
-            by_model = name != messages.OBSERVATION
-        if by_model and not asked and name and in_group:
-            message, by_model = message | {"role": "user"}, False
-        asked |= message["role"] != "system"
-        if held and "tool_calls" in message and held[1]["role"] == "assistant" and held[1].get("name", "") == name:
-            held = (held[0], messages.joined([held[1], message]))
-            continue
-        if held:
-            yield *held, True
-        held = (number, message) if by_model else None
-        if not by_model:
-            yield number, message, False
-    if held:
-        yield *held, True
+    opener = next((message for message in conversation if message["role"] != "system"), {})
+    not_agents = {"", messages.OBSERVATION}
+    if opener.get("role") == "user":
+        not_agents.add(opener.get("name", ""))
+    has_task = False
+    for number, message, _ in turns:
+        role, name = message["role"], message.get("name", "")
+        if role == "assistant" and not has_task and name and in_group:
+            yield _ChatTurn(number, message | {"role": "user"})
+        elif role == "user" and names_are_agents and has_task:
+            yield _ChatTurn(number, message, by_model=name not in not_agents and not _PERSON.search(name))
+        else:
+            yield _ChatTurn(number, message, by_model=role == "assistant")
+        has_task |= role != "system"
+
+
+def _join_split_replies(turns: Iterator[_ChatTurn]) -> list[_ChatTurn]:
+    """Join each reply that was logged as its words and then its tool calls."""
+    joined: list[_ChatTurn] = []
+    for turn in turns:
+        if joined and _continues(joined[-1], turn.message):
+            joined[-1] = joined[-1]._replace(message=messages.join_reply([joined[-1].message, turn.message]))
+        else:
+            joined.append(turn)
+    return joined
+
+
+def _continues(reply: _ChatTurn, message: messages.Message) -> bool:
+    same_speaker = reply.message["role"] == "assistant" and reply.message.get("name", "") == message.get("name", "")
+    return reply.by_model and same_speaker and "tool_calls" in message

@@ -17,7 +17,7 @@ from blackbox.store import Store, load
 from blackbox.trace import values
 from blackbox.trace.content import dumps
 from blackbox.trace.errors import UsageError
-from blackbox.trace.providers import Message
+from blackbox.trace.providers import Message, Reply
 from blackbox.trace.run import Summary, Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text
@@ -26,6 +26,10 @@ from blackbox_importers import bundles
 from blackbox_importers.dialects.own import RUN, STEP
 
 FORMATS = ("bundle", "otel")
+# OTLP's numbers for a span's kind and status.
+_INTERNAL_SPAN = 1
+_CLIENT_SPAN = 3
+_ERROR_STATUS = 2
 
 
 def export(runs: Iterable[Summary | str], path: str | os.PathLike[str], *, format: str = "bundle") -> list[str]:
@@ -35,22 +39,22 @@ def export(runs: Iterable[Summary | str], path: str | os.PathLike[str], *, forma
     """
     if format not in FORMATS:
         raise UsageError(f"{format!r} is no format. Use one of: {', '.join(FORMATS)}.")
-    traces = list(
-        {trace.id: trace for trace in map(load, [runs] if isinstance(runs, Summary | str) else runs)}.values()
-    )
+    if isinstance(runs, Summary | str):
+        runs = [runs]
+    traces = list({trace.id: trace for trace in map(load, runs)}.values())
     if not traces:
         raise UsageError("Name the runs to export.")
     written: list[str] = []
 
-    def noted(found: Iterable[Trace]) -> Iterator[Trace]:
+    def note_ids(found: Iterable[Trace]) -> Iterator[Trace]:
         for trace in found:
             written.append(trace.id)
             yield trace
 
     if format == "bundle":
-        lines: Iterable[bytes] = bundles.lines(noted(bundles.family(Store(traces[0].store), traces)))
+        lines: Iterable[bytes] = bundles.write_lines(note_ids(bundles.with_descendants(Store(traces[0].store), traces)))
     else:
-        lines = [dumps({"resourceSpans": list(map(_resource, noted(traces)))})]
+        lines = [dumps({"resourceSpans": list(map(_resource, note_ids(traces)))})]
     with replacing(path) as file:
         for line in lines:
             file.write(line + b"\n")
@@ -59,13 +63,15 @@ def export(runs: Iterable[Summary | str], path: str | os.PathLike[str], *, forma
 
 @contextlib.contextmanager
 def replacing(given: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file that takes the place of an earlier one only once it is whole."""
+    """Open a file that takes the place of an earlier one only once it is whole."""
     if os.fspath(given) == "-":
         yield sys.stdout.buffer
         return
     path = Path(given).expanduser()
-    special = path.exists() and not path.is_file()
-    draft = path if special else path.with_name(f".{path.name[:100]}.{os.getpid()}")
+    special = path.exists() and not path.is_file()  # a pipe or a device, which is written in place
+    draft = path
+    if not special:
+        draft = path.with_name(f".{path.name[:100]}.{os.getpid()}")
     opener: Any = {".gz": gzip.open, ".zst": zstandard.open}.get(path.suffix, open)
     try:
         with opener(draft, "wb") as file:
@@ -85,20 +91,24 @@ def _resource(trace: Trace) -> dict[str, Any]:
     about["arguments"] = values.plain(trace.header("arguments"))
     attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": trace.name, RUN: about}
     root = _span(trace, 0, None, f"invoke_agent {trace.name}", (0.0, trace.seconds or 0.0), attributes, trace.error)
-    spans = [root, *(_step(trace, step) for step in trace.steps)]
+    spans = [root, *(_step_span(trace, step) for step in trace.steps)]
     resource = {"attributes": _attributes({"service.name": trace.name})}
     return {"resource": resource, "scopeSpans": [{"scope": {"name": "blackbox"}, "spans": spans}]}
 
 
-def _step(trace: Trace, step: Step) -> dict[str, Any]:
+def _step_span(trace: Trace, step: Step) -> dict[str, Any]:
     own = {"number": step.number, "kind": step.kind, "parent": step.parent, "effect": step.effect, "agent": step.agent}
     output = step.plain_output or {}
     if step.kind == "model":
-        operation = "embeddings" if step.api == "embeddings" else "chat"
-        attributes = _model(step) if operation == "chat" else {}
+        operation = "embeddings"
+        attributes = {}
+        if step.api != "embeddings":
+            operation = "chat"
+            attributes = _model_attributes(step)
         attributes |= {"gen_ai.operation.name": operation, "gen_ai.request.model": step.name}
         counts = {"input": step.input_tokens, "output": step.output_tokens, "cache_read.input": step.cached_tokens}
-        attributes |= {f"gen_ai.usage.{name}_tokens": tokens for name, tokens in counts.items() if any(counts.values())}
+        if any(counts.values()):
+            attributes |= {f"gen_ai.usage.{name}_tokens": tokens for name, tokens in counts.items()}
     else:
         operation = "execute_tool" if step.kind == "tool" else step.kind
         attributes = {"gen_ai.operation.name": operation, "gen_ai.tool.name": step.name}
@@ -112,27 +122,35 @@ def _step(trace: Trace, step: Step) -> dict[str, Any]:
     )
 
 
-def _model(step: Step) -> dict[str, Any]:
-    params, reply = step.request.body.value["params"], step.reply
+def _model_attributes(step: Step) -> dict[str, Any]:
+    params = step.request.body.value["params"]
     found = {f"gen_ai.request.{name}": params.get(name) for name in ("temperature", "top_p", "max_tokens")}
     tools = [{"type": "function", "name": name} | rest for name, rest in offered_tools(step.request).items()]
     found |= {
-        "gen_ai.input.messages": list(map(_message, conversation(step.request))) or None,
+        "gen_ai.input.messages": list(map(_genai_message, conversation(step.request))) or None,
         "gen_ai.tool.definitions": tools or None,
     }
     if step.response and not step.error:
-        reason = "length" if reply.truncated else "tool_call" if reply.tool_calls else "stop"
-        said = _message(Message("assistant", reply.text, reply.tool_calls))
-        found["gen_ai.output.messages"] = [said | {"finish_reason": reason}]
+        reply = step.reply
+        message = _genai_message(Message("assistant", reply.text, reply.tool_calls))
+        found["gen_ai.output.messages"] = [message | {"finish_reason": _finish_reason(reply)}]
     return found
 
 
-def _message(message: Message) -> dict[str, Any]:
-    parts: list[dict[str, Any]] = [{"type": "text", "content": message.text}] * bool(
-        message.text or not message.tool_calls
-    )
+def _finish_reason(reply: Reply) -> str:
+    if reply.truncated:
+        return "length"
+    if reply.tool_calls:
+        return "tool_call"
+    return "stop"
+
+
+def _genai_message(message: Message) -> dict[str, Any]:
+    parts: list[dict[str, Any]] = []
     if message.role == "tool":
-        parts = [{"type": "tool_call_response", "id": message.call_id, "response": message.text}]
+        parts.append({"type": "tool_call_response", "id": message.call_id, "response": message.text})
+    elif message.text or not message.tool_calls:
+        parts.append({"type": "text", "content": message.text})
     parts += [{"type": "tool_call", "id": c.id, "name": c.name, "arguments": c.arguments} for c in message.tool_calls]
     return {"role": message.role, "parts": parts}
 
@@ -150,17 +168,25 @@ def _span(
         return hashlib.sha256(f"{trace.id} {part}".encode()).hexdigest()[:digits]
 
     start, end = (str((round(trace.started_at * 1e6) + round(seconds * 1e6)) * 1000) for seconds in times)
-    span = {"traceId": identifier("trace", 32), "spanId": identifier(number, 16), "name": name}
-    span |= {} if parent is None else {"parentSpanId": identifier(parent, 16)}
-    kind = 3 if "gen_ai.request.model" in attributes else 1
-    rest = {"kind": kind, "startTimeUnixNano": start, "endTimeUnixNano": end, "attributes": _attributes(attributes)}
-    return span | rest | {"status": {"code": 2, "message": error} if error else {}}
+    span: dict[str, Any] = {"traceId": identifier("trace", 32), "spanId": identifier(number, 16), "name": name}
+    if parent is not None:
+        span["parentSpanId"] = identifier(parent, 16)
+    span["kind"] = _CLIENT_SPAN if "gen_ai.request.model" in attributes else _INTERNAL_SPAN
+    span |= {"startTimeUnixNano": start, "endTimeUnixNano": end, "attributes": _attributes(attributes), "status": {}}
+    if error:
+        span["status"] = {"code": _ERROR_STATUS, "message": error}
+    return span
 
 
 def _attributes(given: dict[str, Any]) -> list[dict[str, Any]]:
-    def typed(value: Any) -> dict[str, Any]:
-        if type(value) in (int, float):
-            return {"intValue": str(value)} if isinstance(value, int) else {"doubleValue": value}
-        return {"stringValue": value if isinstance(value, str) else dumps(value).decode()}
+    return [{"key": key, "value": _attribute_value(value)} for key, value in given.items() if value is not None]
 
-    return [{"key": key, "value": typed(value)} for key, value in given.items() if value is not None]
+
+def _attribute_value(value: Any) -> dict[str, Any]:
+    if type(value) is int:
+        return {"intValue": str(value)}
+    if type(value) is float:
+        return {"doubleValue": value}
+    if isinstance(value, str):
+        return {"stringValue": value}
+    return {"stringValue": dumps(value).decode()}

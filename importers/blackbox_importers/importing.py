@@ -13,18 +13,19 @@ from typing import IO
 
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
-from blackbox.trace.text import count
+from blackbox.trace.text import count, replace_surrogates
 from blackbox_importers.files import streams
-from blackbox_importers.files.limits import Broken, Unknown
-from blackbox_importers.files.records import records
-from blackbox_importers.intake import ImportedRun, Intake
-from blackbox_importers.reading import Reading, WrongKind
+from blackbox_importers.files.limits import BrokenInput, UnknownFormat
+from blackbox_importers.files.records import read_records
+from blackbox_importers.intake import ImportedRun, TraceIntake
+from blackbox_importers.reading import RecordReader, WrongKind
 from blackbox_importers.verdicts import Verdicts
 
 KINDS = ("otel", "langfuse", "chat")
 File = str | os.PathLike[str]
 # What is being done, how much of it is done, and how much there is if that is known.
 Progress = Callable[[str, int, int | None], None]
+_PROBLEMS_SHOWN = 5
 
 
 class BrokenImport(UsageError):
@@ -37,87 +38,159 @@ class BrokenImport(UsageError):
 
 @dataclass
 class Report:
+    """What an import made, and what its user should be told."""
+
     runs: list[ImportedRun] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
     def or_raise(self) -> list[ImportedRun]:
+        """Return the runs, or raise `BrokenImport` if there were problems."""
         if self.problems:
             raise BrokenImport(" ".join(self.problems), self.runs)
         return self.runs
 
 
+@dataclass
+class _InputFile:
+    """One file of an import, and how reading it went."""
+
+    path: str
+    # False for a file that was found in a folder, which may hold files of other kinds too.
+    named: bool
+    reader: RecordReader
+    broken: BrokenInput | None = None
+
+    @property
+    def label(self) -> str:
+        return "Standard input" if self.path == "-" else self.path
+
+    def read(self, advance: Callable[[int], None]) -> None:
+        try:
+            with _open(self.path) as file:
+                self.reader.read(read_records(streams.open_stream(file, advance)))
+        except OSError as error:
+            if self.named:
+                self.broken = UnknownFormat(f"it cannot be read: {error.strerror}")
+            else:
+                self.broken = BrokenInput(str(error.strerror))
+        except BrokenInput as broken:
+            if self.named or not isinstance(broken, UnknownFormat | WrongKind):
+                self.broken = broken
+
+
 def read_files(
     given: Iterable[File], kind: str | None, verdicts: Verdicts, name: str | None, progress: Progress | None
 ) -> Report:
+    """Import files and folders. What is wrong inside a file goes in the report, and what was whole is kept."""
     if kind not in (None, *KINDS):
         raise UsageError(f"{kind!r} is no kind of export. Use one of: {', '.join(KINDS)}.")
-    files = dict(_files(given))
-    intake, report = Intake(Store(), verdicts), Report()
-    total, done = None if "-" in files else sum(map(os.path.getsize, files)) or None, 0
+    files = dict(_list_files(given))
+    intake = TraceIntake(Store(), verdicts)
+    inputs = [_InputFile(path, named, RecordReader(intake, _chat_name(path, name), kind)) for path, named in files.items()]
+    total_bytes = None
+    if "-" not in files:
+        total_bytes = sum(map(os.path.getsize, files)) or None
+    bytes_read = 0
 
-    def advance(size: int) -> None:
-        nonlocal done
-        done += size
+    def advance_reading(size: int) -> None:
+        nonlocal bytes_read
+        bytes_read += size
         if progress:
-            progress("reading", done, total)
+            progress("reading", bytes_read, total_bytes)
 
-    readings: dict[str, Reading] = {}
-    breaks: dict[str, Broken] = {}
-    with _without_collector():
-        for path, named in files.items():
-            title = name or ("chat" if path == "-" else Path(path).name.partition(".")[0] or "chat")
-            readings[path] = reading = Reading(intake, title.encode(errors="replace").decode(), kind)
-            try:
-                with _open(path) as file:
-                    reading.read(records(streams.opened(file, advance)))
-            except OSError as error:
-                breaks[path] = Unknown(f"it cannot be read: {error.strerror}") if named else Broken(str(error.strerror))
-            except Broken as broken:
-                if named or not isinstance(broken, Unknown | WrongKind):
-                    breaks[path] = broken
-        unfinished = {trace for path in breaks for trace in readings[path].unfinished()}
-        for path in readings.keys() - breaks.keys():  # another file has all of it
-            unfinished -= {trace for trace, rooted in readings[path].traces.items() if rooted}
-        built = intake.build(unfinished, progress and (lambda now, all: progress("building runs", now, all)))
-    report.runs = list(intake.runs.values())
-    for path, reading in readings.items():
-        shown, made = "Standard input" if path == "-" else path, reading.runs + len(built & reading.traces.keys())
-        if reading.paged and len(readings) == 1:
-            report.notes.append(f"{shown} is one page of several, so its runs may lack steps. Import the others too.")
-        if path in breaks:
-            report.problems.append(_break(shown, breaks[path], reading, made, unfinished))
-        elif not made and not (report.runs and not reading.traces and reading.known):
-            refused = files[path] and not reading.known
-            (report.problems if refused or not report.runs else report.notes).append(f"{shown}: {reading.contents()}.")
-    if len(report.problems) > 5:
-        report.problems[5:] = [f"And {count(len(report.problems) - 5, 'more file')}."]
-    return conclude(report, verdicts, len({t for r in readings.values() for t in r.traces} - built - unfinished))
+    def advance_building(done: int, total: int) -> None:
+        if progress:
+            progress("building runs", done, total)
+
+    with _rare_garbage_collection():
+        for file in inputs:
+            file.read(advance_reading)
+        unfinished = _unfinished_traces(inputs)
+        built = intake.build(unfinished, advance_building)
+    report = Report(runs=list(intake.runs.values()))
+    for file in inputs:
+        if file.reader.paged and len(inputs) == 1:
+            report.notes.append(
+                f"{file.label} is one page of several, so its runs may lack steps. Import the others too."
+            )
+        _report_on(file, report, built, unfinished)
+    if len(report.problems) > _PROBLEMS_SHOWN:
+        report.problems[_PROBLEMS_SHOWN:] = [f"And {count(len(report.problems) - _PROBLEMS_SHOWN, 'more file')}."]
+    traces = {trace for file in inputs for trace in file.reader.traces}
+    return add_final_notes(report, verdicts, len(traces - built - unfinished))
 
 
-def conclude(report: Report, verdicts: Verdicts, empty: int) -> Report:
+def _chat_name(path: str, name: str | None) -> str:
+    """Return the name for the runs of a chat log: the one given, or else the file's."""
+    if not name and path != "-":
+        name = Path(path).name.partition(".")[0]
+    return replace_surrogates(name or "chat")
+
+
+def _unfinished_traces(inputs: list[_InputFile]) -> set[str]:
+    """Return the traces that a broken file may have lost spans of, unless another file has all of them."""
+    unfinished: set[str] = set()
+    complete: set[str] = set()
+    for file in inputs:
+        if file.broken:
+            unfinished |= file.reader.unfinished()
+        else:
+            complete.update(trace for trace, has_root in file.reader.traces.items() if has_root)
+    return unfinished - complete
+
+
+def _report_on(file: _InputFile, report: Report, built: set[str], unfinished: set[str]) -> None:
+    """Say why a file was broken or gave no run."""
+    reader = file.reader
+    made = reader.runs + len(built & reader.traces.keys())
+    # Log records and scores make no run, but add to those of other files.
+    adds_to_others = report.runs and reader.known and not reader.traces
+    if file.broken:
+        report.problems.append(_describe_break(file, file.broken, made, unfinished))
+    elif not made and not adds_to_others:
+        message = f"{file.label}: {reader.describe_contents()}."
+        if not report.runs or (file.named and not reader.known):
+            report.problems.append(message)
+        else:
+            report.notes.append(message)
+
+
+def add_final_notes(report: Report, verdicts: Verdicts, empty: int) -> Report:
+    """Note how many traces were `empty`, and how many runs the user's rule left unmarked."""
     if empty and report.runs:
         report.notes.append(f"{count(empty, 'trace')} held no model or tool call, and made no run.")
     if verdicts.rule and report.runs and not verdicts.decided:
-        seen = f"They have: {', '.join(verdicts.seen)}." if verdicts.seen else "They have no scores or other keys."
+        seen = "They have no scores or other keys."
+        if verdicts.seen:
+            seen = f"They have: {', '.join(verdicts.seen)}."
         report.problems.append(f"`{verdicts.rule}` decides none of the runs, so they are kept unmarked. {seen}")
     elif verdicts.rule and (undecided := len(report.runs) - verdicts.decided) > 0:
         report.notes.append(f"`{verdicts.rule}` leaves {count(undecided, 'run')} unmarked.")
     return report
 
 
-def _break(shown: str, broken: Broken, reading: Reading, made: int, unfinished: set[str]) -> str:
-    told = f"{shown}{', ' if broken.place else ''}{broken.place}: {broken.what}."
-    if isinstance(broken, Unknown | WrongKind):
-        return f"{shown}: {broken.what}."
-    lost = len(reading.unfinished() & unfinished) + reading.unfinished_conversations
-    rest = [count(lost, "unfinished trace")] * bool(lost) + [count(broken.rest, "later line")] * bool(broken.rest)
-    kept = f"Kept {count(made, 'whole trace')} from before it" if made else "Nothing whole comes before it"
-    return f"{told} {kept}{'; left out ' + ' and '.join(rest) if rest else ''}."
+def _describe_break(file: _InputFile, broken: BrokenInput, made: int, unfinished: set[str]) -> str:
+    if isinstance(broken, UnknownFormat | WrongKind):
+        return f"{file.label}: {broken.what}."
+    where = file.label
+    if broken.place:
+        where += f", {broken.place}"
+    outcome = "Nothing whole comes before it"
+    if made:
+        outcome = f"Kept {count(made, 'whole trace')} from before it"
+    left_out = []
+    if lost := len(file.reader.unfinished() & unfinished) + file.reader.unfinished_conversations:
+        left_out.append(count(lost, "unfinished trace"))
+    if broken.lines_after:
+        left_out.append(count(broken.lines_after, "later line"))
+    if left_out:
+        outcome += f"; left out {' and '.join(left_out)}"
+    return f"{where}: {broken.what}. {outcome}."
 
 
-def _files(given: Iterable[File]) -> Iterator[tuple[str, bool]]:
-    """Each with whether it was named. A folder may hold files of other kinds too."""
+def _list_files(given: Iterable[File]) -> Iterator[tuple[str, bool]]:
+    """Yield each file, with whether it was named rather than found in a folder."""
     paths = [os.path.expanduser(os.fspath(path)) for path in given]
     if not paths:
         raise UsageError("Name a file or a folder to import, or - for standard input.")
@@ -135,12 +208,16 @@ def _files(given: Iterable[File]) -> Iterator[tuple[str, bool]]:
 
 
 def _open(path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
-    return contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb")
+    if path == "-":
+        return contextlib.nullcontext(sys.stdin.buffer)
+    return open(path, "rb")
 
 
 @contextlib.contextmanager
-def _without_collector() -> Iterator[None]:
-    """Millions of small objects would have the cycle collector go over all that is held, again and again."""
+def _rare_garbage_collection() -> Iterator[None]:
+    """Run the cycle collector seldom: millions of small objects would have it go over all that is held, again and
+    again.
+    """
     thresholds = gc.get_threshold()
     gc.set_threshold(50_000, 20, 100)
     try:

@@ -23,23 +23,26 @@ from blackbox.store.store import annotations_of
 from blackbox.store.writer import write_note, write_whole
 from blackbox.trace.content import dumps, loads
 from blackbox.trace.run import Summary, Trace
+from blackbox.trace.text import replace_surrogates
 from blackbox_importers import nodes
 from blackbox_importers.nodes import Node
-from blackbox_importers.sources import Source
+from blackbox_importers.sources import TraceSpans
 from blackbox_importers.spans import Log, Score, Span
 from blackbox_importers.steps import traces
 from blackbox_importers.verdicts import Verdicts
 
 T = TypeVar("T")
 _HELD_BYTES = 48 << 20
+_MAX_WAITING_RUNS = 100
 # The longest that an agent which is being recorded has to wait for the store.
 _LOCKED_SECONDS = 0.5
+_UNLOCKED_SECONDS = 0.005
 _SUMMARY = [one.name for one in fields(Summary)]
 
 
 @dataclass(eq=False, repr=False)
 class ImportedRun(Summary):
-    """`blackbox.load` takes it, and gives its steps."""
+    """The summary of an imported run. `blackbox.load` takes it, and gives its steps."""
 
     missing: list[dict[str, str]] = field(default_factory=list)
     # False if the store had it already.
@@ -61,59 +64,57 @@ class _Tables(NamedTuple):
     blobs: BlobWriter
 
 
-class Intake:
+class TraceIntake:
     def __init__(self, store: Store, verdicts: Verdicts) -> None:
         self.store = store
         self.verdicts = verdicts
         self.catalog = load_catalog()
         self._redactor = Redactor(dotenv())
-        self._held: dict[str, Source] = {}
+        self._held: dict[str, TraceSpans] = {}
         self._held_bytes = 0
-        self._waiting: list[tuple[Trace, bool | None, list[dict[str, Any]]]] = []
+        self._waiting_runs: list[tuple[Trace, bool | None, list[dict[str, Any]]]] = []
         # The traces that have been given, each with its start.
         self._touched: dict[str, int] = {}
         self.runs: dict[str, ImportedRun] = {}
 
-    def redactor(self) -> Redactor:
-        """For one trace, so that what it becomes does not depend on the others in its file."""
+    def new_redactor(self) -> Redactor:
+        """Return a redactor for one trace, so that what it becomes does not depend on the others in its file."""
         return copy.copy(self._redactor)
 
-    def _source(self, trace: str, format: str) -> Source:
+    def _source(self, trace: str, format: str) -> TraceSpans:
         if trace not in self._held:
-            self._held[trace] = Source(format)
+            self._held[trace] = TraceSpans(format)
         return self._held[trace]
 
     def add(self, item: Span | Log | Score, format: str) -> None:
         if isinstance(item, Span):
-            node, said = nodes.from_span(item)
+            node, logged = nodes.from_span(item)
             self.add_node(item.trace, node, format)
-            self._held[item.trace].said += said
+            self._held[item.trace].logged += logged
         elif isinstance(item, Score):
-            self._source(item.trace, format).score(
-                item.name.encode(errors="replace").decode(), (*item.rank, dumps(item.value))
-            )
+            self._source(item.trace, format).add_score(replace_surrogates(item.name), (*item.rank, dumps(item.value)))
         elif item.span and (part := nodes.from_log(item)):
-            self._source(item.trace, format).said.append(part)
+            self._source(item.trace, format).logged.append(part)
             self._held_bytes += nodes.size(part)
 
     def add_node(self, trace: str, node: Node, format: str) -> None:
         if self._held_bytes > _HELD_BYTES:
-            self.keep()
+            self._store_spans()
         self._source(trace, format).nodes.append(node)
         self._held_bytes += nodes.size(node)
 
     def add_run(self, trace: Trace, passed: bool | None, notes: Iterable[dict[str, Any]] = ()) -> None:
-        """A run that is whole as it is."""
-        self._waiting.append((trace, passed, list(notes)))
-        if len(self._waiting) >= 100:
-            self._file_waiting()
+        """Take in a run that is whole as it is."""
+        self._waiting_runs.append((trace, passed, list(notes)))
+        if len(self._waiting_runs) >= _MAX_WAITING_RUNS:
+            self._store_waiting()
 
-    def _file_waiting(self) -> None:
-        waiting, self._waiting = self._waiting, []
-        self._each(waiting, lambda tables, entry: self._file(tables, *entry))
+    def _store_waiting(self) -> None:
+        waiting, self._waiting_runs = self._waiting_runs, []
+        self._in_transactions(waiting, lambda tables, entry: self._store_run(tables, *entry))
 
-    def _each(self, items: Collection[T], work: Callable[[_Tables, T], object]) -> None:
-        """In transactions that each last only a moment."""
+    def _in_transactions(self, items: Collection[T], work: Callable[[_Tables, T], object]) -> None:
+        """Do the work for each item, in transactions that each last only a moment."""
         pending = list(items)[::-1]
         if not pending:
             return
@@ -125,19 +126,21 @@ class Intake:
                     work(tables, pending.pop())
                     while pending and time.monotonic() < until:
                         work(tables, pending.pop())
-                time.sleep(0.005 * bool(pending))
+                if pending:
+                    time.sleep(_UNLOCKED_SECONDS)
 
-    def keep(self) -> None:
-        """Store the spans that are held."""
-        self._each(self._held, self._keep)
+    def _store_spans(self) -> None:
+        self._in_transactions(self._held, self._store_spans_of)
         self._held_bytes = 0
 
-    def _keep(self, tables: _Tables, trace: str) -> None:
-        newer, redactor, known = self._held.pop(trace), self.redactor(), tables.sources.read(trace)
+    def _store_spans_of(self, tables: _Tables, trace: str) -> None:
+        newer = self._held.pop(trace)
+        redactor = self.new_redactor()
         newer.redact(redactor)
-        source = Source.unpack(known) if known else Source(newer.format)
+        known = tables.sources.read(trace)
+        source = TraceSpans.unpack(known) if known else TraceSpans(newer.format)
         source.absorb(newer)
-        if known:
+        if known:  # the new spans may give away a secret that the stored ones hold
             source.redact(redactor)
         self._touched[trace] = start = source.start
         if (data := source.pack()) != known:
@@ -145,46 +148,48 @@ class Intake:
 
     def build(self, without: Collection[str] = (), advance: Callable[[int, int], None] | None = None) -> set[str]:
         """Make a run of each conversation that the given traces are part of. Returns the traces that made one."""
-        self._file_waiting()
-        self.keep()
+        self._store_waiting()
+        self._store_spans()
         touched = sorted((trace for trace in self._touched if trace not in without), key=self._touched.__getitem__)
         self._touched = {}
-        self._each(touched, lambda tables, trace: tables.sources.join(trace, forward=False))
+        self._in_transactions(touched, lambda tables, trace: tables.sources.join(trace, forward=False))
         done: dict[str, bool] = {}
 
         def build(tables: _Tables, trace: str) -> None:
             if trace not in done:
-                done.update(self._build(tables, trace))
+                done.update(self._build_run(tables, trace))
             if advance:
                 advance(min(len(done), len(touched)), len(touched))
 
-        self._each(touched, build)
+        self._in_transactions(touched, build)
         return {trace for trace, made in done.items() if made}
 
-    def _build(self, tables: _Tables, trace: str) -> dict[str, bool]:
+    def _build_run(self, tables: _Tables, trace: str) -> dict[str, bool]:
+        """Store the run of this trace and those joined to it. Return, for each of them, whether there was one."""
         sources = tables.sources
         rows = sources.conversation(trace)
         while sources.join(rows[-1].trace, forward=True):
             rows = sources.conversation(trace)
-        parts = {row.trace: Source.unpack(sources.read(row.trace) or b"") for row in rows}
-        if script := traces.script_of(parts):
+        parts = {row.trace: TraceSpans.unpack(sources.read(row.trace) or b"") for row in rows}
+        if rebuilt := traces.rebuild_run(parts):
             scores = {name: loads(score[2]) for part in parts.values() for name, score in part.scores.items()}
-            run = script.trace(self.catalog)
+            run = rebuilt.to_trace(self.catalog)
             replaced = sorted({row.run for row in rows if row.run and row.run != run.id})
             marks = [mark for earlier in replaced for mark in _supersede(tables.connection, earlier, run.id)]
-            self._file(tables, run, self.verdicts.of(scores, scores=True), marks[-1:])
+            self._store_run(tables, run, self.verdicts.decide(scores, scores=True), marks[-1:])
             self.runs[run.id].replaces = replaced
             for earlier in replaced:
                 self.runs.pop(earlier, None)
             sources.assign(rows, run.id)
-        return dict.fromkeys(parts, script is not None)
+        return dict.fromkeys(parts, rebuilt is not None)
 
-    def _file(self, tables: _Tables, trace: Trace, passed: bool | None, notes: list[dict[str, Any]]) -> None:
+    def _store_run(self, tables: _Tables, trace: Trace, passed: bool | None, notes: list[dict[str, Any]]) -> None:
+        """Write the run unless the store has it, and add whichever notes and mark it lacks."""
         connection = tables.connection
         row = connection.execute("SELECT key, passed, name, started_at FROM runs WHERE id = ?", (trace.id,)).fetchone()
         if row:
-            key, was, trace.name, trace.started_at = row
-            trace.passed = None if was is None else bool(was)
+            key, stored_passed, trace.name, trace.started_at = row
+            trace.passed = None if stored_passed is None else bool(stored_passed)
             if trace.fidelity and not trace.parent:
                 connection.execute("UPDATE runs SET superseded_by = NULL WHERE key = ?", (key,))
         else:
@@ -201,7 +206,9 @@ class Intake:
 
 
 def _supersede(connection: sqlite3.Connection, earlier: str, run: str) -> list[dict[str, Any]]:
-    """Returns the earlier revision's marks, which hold for the new one too."""
+    """Put `run` in place of an earlier revision, and return that one's marks, which hold for the new one too."""
     connection.execute("UPDATE runs SET superseded_by = ?1 WHERE id = ?2 OR superseded_by = ?2", (run, earlier))
     row = connection.execute("SELECT key FROM runs WHERE id = ?", (earlier,)).fetchone()
-    return [note for note in annotations_of(connection, row[0]) if note["kind"] == "mark"] if row else []
+    if row is None:
+        return []
+    return [note for note in annotations_of(connection, row[0]) if note["kind"] == "mark"]

@@ -9,8 +9,8 @@ from typing import Any
 
 from blackbox.trace.content import dumps
 from blackbox.trace.text import as_text
-from blackbox_importers.payloads import opened
-from blackbox_importers.spans import first, mapping, objects, text
+from blackbox_importers.payloads import parse_loosely
+from blackbox_importers.spans import first, first_present, items_of, mapping, objects, text
 
 Message = dict[str, Any]
 # Stands for content that cannot be sent to a model again.
@@ -27,7 +27,7 @@ _ROLES = {
 }
 _CALLS = ("tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call", "function")
 _RESULTS = ("tool_call_response", "tool-result", "tool_result", "function_call_output", "custom_tool_call_output")
-_UNSPOKEN = (
+_IGNORED_PARTS = (
     "server_tool_use",
     "web_search_call",
     "thinking",
@@ -36,189 +36,260 @@ _UNSPOKEN = (
     "item_reference",
     "step-start",
 )
-_LISTS = ("messages", "contents", "input", "prompt", "all_messages")
+_CONVERSATION_KEYS = ("messages", "contents", "input", "prompt", "all_messages")
+_CONTENT_KEYS = ("content", "parts", "text", "value", "message")
+# Entries of these types are messages though they have no role. A `function` may also be a tool's definition.
+_ROLELESS_TYPES = (*(kind for kind in _CALLS if kind != "function"), *_RESULTS, "reasoning")
 
 
 def role_of(raw: dict[str, Any]) -> str:
+    """Return a message's role or speaker as it is written, or an empty text."""
     given = first(raw, "role", "from", "speaker", "author", "sender", "source")
-    return text(mapping(given).get("role") or given) or (kind if (kind := text(raw.get("type"))) in _ROLES else "")
+    if role := text(mapping(given).get("role") or given):
+        return role
+    kind = text(raw.get("type"))
+    return kind if kind in _ROLES else ""
 
 
 def is_message(raw: Any) -> bool:
     if not isinstance(raw, dict):
         return False
-    raw = _unwrapped(raw)
-    said = not raw.keys().isdisjoint(("content", "parts", "tool_calls", "function_call", "text", "value", "message"))
-    return (said and bool(role_of(raw) or ("content" in raw and raw.get("name")))) or raw.get("type") in (
-        *_CALLS[:-1],
-        *_RESULTS,
-        "reasoning",
-    )
+    raw = _unwrap(raw)
+    if raw.get("type") in _ROLELESS_TYPES or ("content" in raw and raw.get("name")):
+        return True
+    has_content = not raw.keys().isdisjoint((*_CONTENT_KEYS, "tool_calls", "function_call"))
+    return has_content and bool(role_of(raw))
 
 
-def _unwrapped(raw: dict[str, Any]) -> dict[str, Any]:
-    """LangChain's two ways of saving a message, and a log's envelope around one."""
+def _unwrap(raw: dict[str, Any]) -> dict[str, Any]:
+    """Return the message inside either of LangChain's ways of saving one, or inside a log's envelope."""
     if "content" in raw:
         return raw
     if "lc" in raw and isinstance(raw.get("id"), list):
         return {"role": "".join(map(str, raw["id"][-1:]))} | mapping(raw.get("kwargs"))
     if "content" in mapping(raw.get("data")):
         return {"type": raw.get("type")} | mapping(raw["data"])
-    return mapping(raw["message"]) if "role" in mapping(raw.get("message")) else raw
+    if "role" in mapping(raw.get("message")):
+        return mapping(raw["message"])
+    return raw
 
 
 def read(raw: Any, speaker: str = "user") -> list[Message]:
-    """One entry of a conversation. It gives several messages when it holds several tool results."""
+    """Read one entry of a conversation, by `speaker` unless it says. Several tool results give several messages."""
     if not isinstance(raw, dict):
         return [{"role": speaker, "content": as_text(raw)}]
-    raw = _unwrapped(raw)
-    named = role_of(raw)
-    role = _ROLES.get(named.lower().removeprefix("messagerole."), "assistant" if named else speaker)
-    content = next((raw[key] for key in ("content", "parts", "text", "value", "message") if key in raw), None)
-    if not named and (raw.get("type") in _CALLS + _RESULTS + _UNSPOKEN or "toolName" in raw):
-        content, role = [raw], "assistant"
+    raw = _unwrap(raw)
+    written_role = role_of(raw)
+    content = first_present(raw, *_CONTENT_KEYS)
+    if written_role:
+        role = _ROLES.get(written_role.lower().removeprefix("messagerole."), "assistant")
+    elif raw.get("type") in _CALLS + _RESULTS + _IGNORED_PARTS or "toolName" in raw:  # a part that stands by itself
+        role = "assistant"
+        content = [raw]
+    else:
+        role = speaker
     if raw.get("tool_call_id") or (role == "tool" and not _has_results(content)):
-        name = raw.get("name") or (named if named not in _ROLES else "")
+        name = raw.get("name")
+        if not name and written_role not in _ROLES:
+            name = written_role
         failed = raw.get("status") == "error" or raw.get("is_error")
-        return [_result(first(raw, "tool_call_id", "call_id", "id"), name, content, failed)]
-    found, said, calls = _parts(content) if isinstance(content, list) else ([], content, [])
+        return [_result_message(first(raw, "tool_call_id", "call_id", "id"), name, content, failed)]
+    results: list[Message] = []
+    calls: list[Message] = []
+    words = content
+    if isinstance(content, list):
+        results, words, calls = _split_parts(content)
+    calls = _listed_calls(raw) or calls
+    if words is None:
+        words = raw.get("refusal")
+    if content and isinstance(content, list) and not (words or calls):
+        return results
+    message = _spoken_message(role, words, calls)
+    if name := text(raw.get("name")):
+        message["name"] = name
+    elif written_role == OBSERVATION or (written_role and written_role.lower() not in _ROLES):
+        message["name"] = written_role
+    return [*results, message]
+
+
+def _listed_calls(raw: dict[str, Any]) -> list[Message]:
+    """Return the tool calls that stand beside a message's content."""
     extra = mapping(raw.get("additional_kwargs"))
     listed = objects(raw.get("tool_calls") or raw.get("toolCalls") or extra.get("tool_calls"))
-    calls = [*map(_call, listed or objects([raw.get("function_call")]))] or calls
-    said = raw.get("refusal") if said is None else said
-    if (found or content) and not (said or calls) and isinstance(content, list):
-        return found
-    message: Message = {"role": "assistant" if calls else "user" if role == "tool" else role}
-    message["content"] = said if isinstance(said, str | list | None) else as_text(said)
+    return [_read_call(call) for call in listed or objects([raw.get("function_call")])]
+
+
+def _spoken_message(role: str, words: Any, calls: list[Message]) -> Message:
+    if not isinstance(words, str | list | None):
+        words = as_text(words)
     if calls:
-        message |= {"content": message["content"] or None, "tool_calls": calls}
-    if name := text(raw.get("name")) or (named if named == OBSERVATION or named.lower() not in _ROLES else ""):
-        message["name"] = name
-    return [*found, message]
+        return {"role": "assistant", "content": words or None, "tool_calls": calls}
+    if role == "tool":  # words that came along with the results
+        return {"role": "user", "content": words}
+    return {"role": role, "content": words}
 
 
 def _has_results(content: Any) -> bool:
-    return any(part.get("type") in _RESULTS or _gemini(part, "response") for part in objects(content))
+    return any(part.get("type") in _RESULTS or _gemini_part(part, "response") for part in objects(content))
 
 
-def _gemini(part: dict[str, Any], what: str) -> dict[str, Any]:
+def _gemini_part(part: dict[str, Any], what: str) -> dict[str, Any]:
     return mapping(part.get(f"function_{what}") or part.get(f"function{what.title()}"))
 
 
-def _parts(parts: list[Any]) -> tuple[list[Message], Any, list[Message]]:
-    """The tool results, the words and the tool calls in a message's content."""
-    results, calls = [], []
-    said: list[Any] = []
+def _split_parts(parts: list[Any]) -> tuple[list[Message], Any, list[Message]]:
+    """Return the tool results, the words and the tool calls in a message's content."""
+    results = []
+    calls = []
+    content: list[Any] = []
     for part in parts:
-        kind = part.get("type") if isinstance(part, dict) else None
         if not isinstance(part, dict):
-            said.append(as_text(part))
-        elif kind in _RESULTS or _gemini(part, "response"):
-            results.append(_result_part(_gemini(part, "response") or part))
-        elif kind in _CALLS or "toolName" in part or "tool.name" in part or _gemini(part, "call"):
-            calls.append(_call(_gemini(part, "call") or part))
-        elif kind in _UNSPOKEN or part.get("thought") or str(kind).endswith("_tool_result"):  # the provider ran it
+            content.append(as_text(part))
             continue
-        elif isinstance(words := first(part, "text", "content", "refusal"), str) and kind not in ("blob", "uri"):
-            said.append(words)
-        elif text(mapping(part.get("image_url")).get("url")).startswith(("http", "data:")):
-            said.append({"type": "image_url", "image_url": part["image_url"]})
-        elif kind not in ("text", "output_text", "input_text") and "text" not in part:
-            said.append(MEDIA if kind or part.keys() & {"inline_data", "file_data"} else as_text(part))
-    if all(isinstance(part, str) for part in said):
-        return results, "\n".join(said) if said else None, calls
-    return results, [{"type": "text", "text": part} if isinstance(part, str) else part for part in said], calls
+        kind = part.get("type")
+        if kind in _RESULTS or _gemini_part(part, "response"):
+            results.append(_read_result(_gemini_part(part, "response") or part))
+        elif kind in _CALLS or "toolName" in part or "tool.name" in part or _gemini_part(part, "call"):
+            calls.append(_read_call(_gemini_part(part, "call") or part))
+        elif (piece := _read_content_part(part)) is not None:
+            content.append(piece)
+    if not content:
+        return results, None, calls
+    if all(isinstance(piece, str) for piece in content):
+        return results, "\n".join(content), calls
+    return results, [{"type": "text", "text": piece} if isinstance(piece, str) else piece for piece in content], calls
 
 
-def _call(raw: dict[str, Any]) -> Message:
+def _read_content_part(part: dict[str, Any]) -> str | dict[str, Any] | None:
+    """Return a part's text or its image, or None if it has nothing to send to a model again."""
+    kind = part.get("type")
+    if kind in _IGNORED_PARTS or part.get("thought") or str(kind).endswith("_tool_result"):  # the provider ran it
+        return None
+    words = first(part, "text", "content", "refusal")
+    if isinstance(words, str) and kind not in ("blob", "uri"):
+        return words
+    if text(mapping(part.get("image_url")).get("url")).startswith(("http", "data:")):
+        return {"type": "image_url", "image_url": part["image_url"]}
+    if kind in ("text", "output_text", "input_text") or "text" in part:
+        return None
+    if kind or part.keys() & {"inline_data", "file_data"}:
+        return MEDIA
+    return as_text(part)
+
+
+def _read_call(raw: dict[str, Any]) -> Message:
     inner = mapping(raw.get("function")) or raw
-    given = next((inner[key] for key in ("arguments", "args", "input", "tool.args") if key in inner), None)
-    function = {
-        "name": text(first(inner, "name", "toolName", "tool.name")),
-        "arguments": given if isinstance(given, str | None) else dumps(given).decode(),
-    }
+    arguments = first_present(inner, "arguments", "args", "input", "tool.args")
+    if not isinstance(arguments, str | None):
+        arguments = dumps(arguments).decode()
+    function = {"name": text(first(inner, "name", "toolName", "tool.name")), "arguments": arguments}
     return {"id": text(first(raw, "call_id", "toolCallId", "id")), "type": "function", "function": function}
 
 
-def _result_part(part: dict[str, Any]) -> Message:
-    content = next((part[key] for key in ("response", "result", "output", "content") if key in part), None)
+def _read_result(part: dict[str, Any]) -> Message:
+    content = first_present(part, "response", "result", "output", "content")
     failed = part.get("is_error") or part.get("isError")
     if part.get("type") == "tool-result" and mapping(content).keys() >= {"type", "value"}:
-        content, failed = mapping(content)["value"], text(mapping(content)["type"]).startswith("error")
+        failed = text(content["type"]).startswith("error")
+        content = content["value"]
     ids = first(part, "tool_use_id", "toolCallId", "call_id", "tool_call_id", "id")
-    return _result(ids, first(part, "name", "toolName"), content, failed)
+    return _result_message(ids, first(part, "name", "toolName"), content, failed)
 
 
-def _result(call_id: Any, name: Any, content: Any, failed: Any) -> Message:
+def _result_message(call_id: Any, name: Any, content: Any, failed: Any) -> Message:
     blocks = objects(content)
     if blocks and len(blocks) == len(content) and all(block.get("type") in ("text", "image") for block in blocks):
-        content = _parts(content)[1]
-    message = {"role": "tool", "content": None if content is None else as_text(content), "tool_call_id": text(call_id)}
-    return message | ({"name": name} if text(name) else {}) | ({"is_error": True} if failed else {})
+        _, content, _ = _split_parts(content)
+    if content is not None:
+        content = as_text(content)
+    message = {"role": "tool", "content": content, "tool_call_id": text(call_id)}
+    if text(name):
+        message["name"] = name
+    if failed:
+        message["is_error"] = True
+    return message
 
 
-def request(given: Any) -> tuple[list[Any] | None, dict[str, Any]]:
-    """The entries of a request's conversation, and whatever stands beside them."""
-    value = opened(given)
+def read_request(given: Any) -> tuple[list[Any] | None, dict[str, Any]]:
+    """Return the entries of a request's conversation, and whatever stands beside them."""
+    value = parse_loosely(given)
+    if value is None or value == {}:
+        return None, {}
     if isinstance(value, list):
-        return (value[0] if len(value) == 1 and isinstance(value[0], list) else value), {}
+        if len(value) == 1 and isinstance(value[0], list):  # a batch of one
+            return value[0], {}
+        return value, {}
     if not isinstance(value, dict) or is_message(value):
-        return (None if value is None else [value]), {}
-    key = next((key for key in _LISTS if isinstance(value.get(key), list | str)), None)
-    if key is None:
-        return ([as_text(value)] if value else None), {}
-    return request(value[key])[0], value | mapping(value.get("config"))
+        return [value], {}
+    for key in _CONVERSATION_KEYS:
+        if isinstance(value.get(key), list | str):
+            entries, _ = read_request(value[key])
+            return entries, value | mapping(value.get("config"))
+    return [as_text(value)], {}
 
 
-def reply(given: Any) -> tuple[Message | None, bool]:
-    """What a model said, as one message, and whether the token limit cut it off."""
-    value = opened(given)
-    cut = "MAX_TOKENS" in (reason := text(first(mapping(value), "finish_reason", "stop_reason")).upper())
+def read_reply(given: Any) -> tuple[Message | None, bool]:
+    """Return a model's reply as one message, and whether the token limit cut it off."""
+    value = parse_loosely(given)
+    body = mapping(value)
     for key in ("choices", "candidates", "generations"):
-        if isinstance(choices := mapping(value).get(key), list) and choices:
-            return reply(choices[0][0] if isinstance(choices[0], list) and choices[0] else choices[0])
-    inner = mapping(value)
-    if "role" not in inner:
-        keys = ("message", "content", "output", "completion", "messages")
-        value = next((inner[key] for key in keys if isinstance(inner.get(key), dict | list)), value)
-        value = inner["completion"] if isinstance(inner.get("completion"), str) else value
+        if choices := items_of(body.get(key)):
+            if items_of(choices[0]):  # LangChain has a list for each prompt
+                return read_reply(choices[0][0])
+            return read_reply(choices[0])
+    reason = text(first(body, "finish_reason", "stop_reason")).upper()
+    truncated = "MAX_TOKENS" in reason
+    value = _unwrap_reply(value)
     entries = value if isinstance(value, list) else [value]
     if entries and all(_is_part(entry) and not is_message(entry) for entry in entries):
         entries = [{"role": "assistant", "content": entries}]
     elif not all(_is_part(entry) or is_message(entry) or "content" in mapping(entry) for entry in entries):
-        # A structured answer, which is the model's text.
-        return {
-            "role": "assistant",
-            "content": given if isinstance(value, dict | list) and text(given) else as_text(value),
-        }, cut
-    said = [message for entry in entries for message in read(entry, "assistant") if message["role"] == "assistant"]
-    if not said:
-        return None, cut
+        # A structured answer, which is the model's text. It keeps its spelling if it came as text.
+        if isinstance(value, dict | list) and text(given):
+            value = given
+        return {"role": "assistant", "content": as_text(value)}, truncated
+    messages = [message for entry in entries for message in read(entry, "assistant")]
+    pieces = [message for message in messages if message["role"] == "assistant"]
+    if not pieces:
+        return None, truncated
     reasons = {reason, *(text(entry.get("finish_reason")).upper() for entry in objects(entries))}
-    return joined(said), cut or "LENGTH" in reasons
+    return join_reply(pieces), truncated or "LENGTH" in reasons
+
+
+def _unwrap_reply(value: Any) -> Any:
+    if not isinstance(value, dict) or "role" in value:
+        return value
+    if isinstance(value.get("completion"), str):
+        return value["completion"]
+    for key in ("message", "content", "output", "completion", "messages"):
+        if isinstance(value.get(key), dict | list):
+            return value[key]
+    return value
 
 
 def _is_part(entry: Any) -> bool:
     part = mapping(entry)
-    return part.get("type") in ("text", *_CALLS, *_UNSPOKEN) or "toolName" in part or "tool.name" in part
+    return part.get("type") in ("text", *_CALLS, *_IGNORED_PARTS) or "toolName" in part or "tool.name" in part
 
 
-def joined(said: list[Message]) -> Message:
-    """Some frameworks write a reply's words and each of its calls as a message of its own."""
-    if len(said) == 1:
-        return said[0]
-    words = [as_text(message["content"]) for message in said if message["content"]]
-    calls = [call for message in said for call in message.get("tool_calls", ())]
-    return said[0] | {"content": "\n".join(words) or None} | ({"tool_calls": calls} if calls else {})
+def join_reply(pieces: list[Message]) -> Message:
+    """Join a reply that a framework wrote as one message for its words and one for each of its calls."""
+    if len(pieces) == 1:
+        return pieces[0]
+    words = [as_text(piece["content"]) for piece in pieces if piece["content"]]
+    reply = pieces[0] | {"content": "\n".join(words) or None}
+    if calls := [call for piece in pieces for call in piece.get("tool_calls", ())]:
+        reply["tool_calls"] = calls
+    return reply
 
 
-def tools(given: Any) -> list[dict[str, Any]]:
-    value = opened(given)
+def read_tools(given: Any) -> list[dict[str, Any]]:
+    """Return the definitions of the tools that a request offers, as OpenAI spells them."""
     found = []
-    for entry in map(opened, value if isinstance(value, list) else ()):
+    for entry in map(parse_loosely, items_of(parse_loosely(given))):
         listed = first(mapping(entry), "function_declarations", "functionDeclarations")
         for tool in objects(listed or [mapping(entry).get("function") or entry]):
-            schema = opened(first(tool, "parameters", "input_schema", "inputSchema", "parameters_json_schema"))
+            schema = parse_loosely(first(tool, "parameters", "input_schema", "inputSchema", "parameters_json_schema"))
             function = {"name": tool.get("name"), "description": text(tool.get("description"))}
             if text(function["name"]):
                 function["parameters"] = mapping(schema) or {"type": "object", "properties": {}}

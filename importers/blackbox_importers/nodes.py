@@ -8,27 +8,30 @@ from typing import Any
 
 import msgspec
 
-from blackbox.trace.content import digest, loads
-from blackbox.trace.text import as_text
+from blackbox.trace.content import MAX_DEPTH, digest, loads
+from blackbox.trace.text import as_text, replace_surrogates
 from blackbox_importers import dialects, messages
 from blackbox_importers.dialects import events
-from blackbox_importers.dialects.reading import Reading
+from blackbox_importers.dialects.fields import SpanFields
+from blackbox_importers.files.json_text import salvage
 from blackbox_importers.files.limits import CUT
-from blackbox_importers.files.texts import salvaged
-from blackbox_importers.payloads import call_id_in, opened, packed
-from blackbox_importers.spans import Log, Span, first, mapping, objects, text, whole
+from blackbox_importers.payloads import call_id_in, parse_loosely, to_json
+from blackbox_importers.spans import Log, Span, as_count, first, items_of, mapping, objects, text
 
 CALLS = ("model", "embedding", "tool", "retrieval")
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 _PREFIX = re.compile(r"^(?:execute_tool|running tool:?|invoke_agent|invoke_workflow|Tool:|Function:) +")
 _HIDDEN = "__REDACTED__"
 # A span of no known kind is kept with its content only if it is small enough to be a tool's.
-_SMALL = 8000
-_entries = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_MAX_UNKNOWN_CONTENT = 8000
+_MAX_CACHED_ENTRY = 50_000
+# About how much memory a node takes without its content.
+_NODE_BYTES = 600
+_split_json_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class Node(msgspec.Struct, omit_defaults=True):
-    """Every `bytes` is JSON. The names of the fields are part of the store's format."""
+    """A span as it is stored. Every `bytes` is JSON. The names of the fields are part of the store's format."""
 
     id: str
     parent: str = ""
@@ -58,45 +61,55 @@ class Node(msgspec.Struct, omit_defaults=True):
 
 
 def from_span(span: Span) -> tuple[Node, list[Node]]:
-    """The span, and what its events say, as log records would."""
-    reading = dialects.read(span)
-    kind = reading.get("kind") or ""
-    node = Node(span.id, span.parent, _clean(span.name), span.start, span.end, kind, _error(span, reading))
-    node.session, node.title = _clean(reading.get("session")), _clean(reading.get("title"))
-    if "exact" in reading:
-        node.exact = packed(reading["exact"])
+    """Return the span's node, and what its events say, as log records would."""
+    fields = dialects.read(span)
+    kind = fields.get("kind") or ""
+    node = Node(span.id, span.parent, _clean_text(span.name), span.start, span.end, kind, _error_of(span, fields))
+    node.session = _clean_text(fields.get("session"))
+    node.title = _clean_text(fields.get("title"))
+    if "exact" in fields:
+        node.exact = to_json(fields["exact"])
     if kind in CALLS:
-        node.setting, node.damage = reading.get("setting") or "", "dropped" * span.dropped
+        node.setting = fields.get("setting") or ""
+        if span.dropped:
+            node.damage = "dropped"
     if kind in ("model", "embedding"):
-        call_node(node, reading)
-        node.title = node.title or (_clean(span.service) if not span.parent else "")
+        fill_model_call(node, fields)
+        if not node.title and not span.parent:
+            node.title = _clean_text(span.service)
     else:
-        node.label = _clean(reading.get("agent" if kind == "agent" else "tool")) or _PREFIX.sub("", node.name)
-        for side in ("input", "output"):
-            data = None if reading.get(side) in (None, _HIDDEN) else packed(reading.get(side))
-            if data and (kind in CALLS or not span.parent or len(data) < _SMALL):
-                setattr(node, side, data)
-        if kind == "tool":
-            wrapped = call_id_in(reading.get("input")) or call_id_in(reading.get("output"))
-            node.key = _clean(reading.get("call_id") or wrapped)
+        _fill_other_span(node, fields)
     node.id = node.id or digest(msgspec.msgpack.encode(node)).hex()
-    listed = [(text(one.get("event.name")), one) for one in objects(opened(span.attributes.get("events")))]
-    logs = (Log(span.trace, node.id, name, None, None, values) for name, values in (*span.events, *listed))
-    return node, [said for log in logs if (said := from_log(log))]
+    listed = [(text(one.get("event.name")), one) for one in objects(parse_loosely(span.attributes.get("events")))]
+    parts = [from_log(Log(span.trace, node.id, name, None, None, values)) for name, values in (*span.events, *listed)]
+    return node, [part for part in parts if part]
+
+
+def _fill_other_span(node: Node, fields: SpanFields) -> None:
+    label = fields.get("agent") if node.kind == "agent" else fields.get("tool")
+    node.label = _clean_text(label) or _PREFIX.sub("", node.name)
+    for side in ("input", "output"):
+        if fields.get(side) not in (None, _HIDDEN):
+            data = to_json(fields.get(side))
+            if node.kind in CALLS or not node.parent or len(data) < _MAX_UNKNOWN_CONTENT:
+                setattr(node, side, data)
+    if node.kind == "tool":
+        wrapped = call_id_in(fields.get("input")) or call_id_in(fields.get("output"))
+        node.key = _clean_text(fields.get("call_id") or wrapped)
 
 
 def from_log(log: Log) -> Node | None:
-    """Part of the model call whose id it has."""
-    reading = events.read(log.name, log.body, log.attributes)
-    if reading is None:
+    """Return a log record as a part of the model call whose id it has, or None if it is about something else."""
+    fields = events.read(log.name, log.body, log.attributes)
+    if fields is None:
         return None
-    return call_node(Node(log.span, start=log.time), reading)
+    return fill_model_call(Node(log.span, start=log.time), fields)
 
 
 def size(node: Node) -> int:
-    """About how much memory it takes."""
+    """Return about how many bytes of memory a node takes."""
     return (
-        600
+        _NODE_BYTES
         + sum(map(len, node.messages or ()))
         + len(node.reply or b"")
         + len(node.input or b"")
@@ -104,56 +117,64 @@ def size(node: Node) -> int:
     )
 
 
-def _clean(value: Any) -> str:
-    return value.encode(errors="replace").decode() if isinstance(value, str) else ""
+def _clean_text(value: Any) -> str:
+    return replace_surrogates(text(value))
 
 
-def _error(span: Span, reading: Reading) -> str | None:
-    if span.error is None and "error" not in reading:
+def _error_of(span: Span, fields: SpanFields) -> str | None:
+    if span.error is None and "error" not in fields:
         return None
     for name, values in span.events:
         if name == "exception":
             kind = text(values.get("exception.type")).rpartition(".")[2]
-            return _clean(": ".join(filter(None, (kind, text(values.get("exception.message")))))) or "Error"
-    told = (span.error or text(reading.get("error"))).partition("Traceback (most recent call last)")[0]
-    return _clean(told.strip()) or "Error"
+            return _clean_text(": ".join(filter(None, (kind, text(values.get("exception.message")))))) or "Error"
+    message = (span.error or text(fields.get("error"))).partition("Traceback (most recent call last)")[0]
+    return _clean_text(message.strip()) or "Error"
 
 
-def call_node(node: Node, reading: Reading) -> Node:
-    """Fill the node in as a model call."""
+def fill_model_call(node: Node, fields: SpanFields) -> Node:
+    """Fill the node in as a model call, and return it."""
     node.kind = node.kind or "model"
-    params = mapping(opened(reading.get("params")))
-    given, said = (_whole(node, reading.get(side)) for side in ("messages", "reply"))
-    beside: dict[str, Any] = {}
-    defined: list[Any] = []
-    if isinstance(given, str) and given.startswith('[{"role"') and (quick := _quickly(given)):
-        node.messages, defined = quick
-    elif given is not None:
-        entries, beside = messages.request(given)
-        if entries is not None:
-            node.messages, defined = _conversation(list(map(packed, entries)))
-    params = beside | params
-    system = reading.get("system") or first(params, "system", "instructions", "system_instruction", "systemInstruction")
+    beside, defined = _fill_messages(node, _salvage_if_cut(node, fields.get("messages")))
+    params = beside | mapping(parse_loosely(fields.get("params")))
+    system = fields.get("system") or first(params, "system", "instructions", "system_instruction", "systemInstruction")
     if system and node.messages is not None and not any(m.startswith(b'{"role":"system"') for m in node.messages[:1]):
-        node.messages[:0] = _system(packed(system))
-    if said is not None:
-        reply, node.truncated = messages.reply(said)
-        node.reply = packed(reply) if reply else None
-    node.truncated |= any(reason in as_text(reading.get("finish", "")).lower() for reason in ("length", "max_tokens"))
-    if offered := reading.get("tools") or params.get("tools") or defined:
-        node.tools = _tools(offered if isinstance(offered, str) else packed(offered))
-    node.params = packed(kept) if (kept := _params(params)) else None
-    node.label = _clean(params.get("model")) or _clean(reading.get("model"))
-    node.key, node.usage = _clean(reading.get("response_id")), reading.get("usage")
+        node.messages[:0] = _read_system(to_json(system))
+    output = _salvage_if_cut(node, fields.get("reply"))
+    if output is not None:
+        reply, node.truncated = messages.read_reply(output)
+        if reply:
+            node.reply = to_json(reply)
+    finish = as_text(fields.get("finish", "")).lower()
+    node.truncated |= "length" in finish or "max_tokens" in finish
+    if offered := fields.get("tools") or params.get("tools") or defined:
+        node.tools = _read_tools(offered if isinstance(offered, str) else to_json(offered))
+    if portable := _portable_params(params):
+        node.params = to_json(portable)
+    node.label = _clean_text(params.get("model")) or _clean_text(fields.get("model"))
+    node.key = _clean_text(fields.get("response_id"))
+    node.usage = fields.get("usage")
     return node
 
 
-def _whole(node: Node, value: Any) -> Any:
-    """What is left of JSON that a limit has cut short."""
+def _fill_messages(node: Node, request: Any) -> tuple[dict[str, Any], list[Any]]:
+    """Give the node its messages. Return the parameters beside them, and the tools' definitions among them."""
+    if isinstance(request, str) and request.startswith('[{"role"') and (found := _read_conversation_text(request)):
+        node.messages, defined = found
+        return {}, defined
+    entries, beside = messages.read_request(request)
+    if entries is None:
+        return beside, []
+    node.messages, defined = _read_conversation(list(map(to_json, entries)))
+    return beside, defined
+
+
+def _salvage_if_cut(node: Node, value: Any) -> Any:
+    """Return the value, or what is left of JSON that a limit has cut short, in which case mark the node."""
     if value == _HIDDEN:
         return None
     if isinstance(value, str) and value.startswith(('[{"', '{"')) and not _is_json(value):
-        left = salvaged(value)
+        left = salvage(value)
         if any(CUT in one and one.keys() & {"role", "messages", "contents"} for one in objects([left]) + objects(left)):
             node.damage = "cut"
             return left
@@ -164,65 +185,74 @@ def _is_json(value: str) -> bool:
     try:
         msgspec.json.decode(value, type=msgspec.Raw)
     except (msgspec.DecodeError, UnicodeError):
-        return not isinstance(opened(value), str)
+        return not isinstance(parse_loosely(value), str)
     return True
 
 
-def _quickly(given: str) -> tuple[list[bytes], list[Any]] | None:
-    """A conversation is sent again at every turn, so each message is looked up by its text before it is parsed."""
+def _read_conversation_text(given: str) -> tuple[list[bytes], list[Any]] | None:
+    """Read a JSON list of messages, or return None if it is not valid.
+
+    A conversation is sent again at every turn, so each message is looked up by its text before it is parsed.
+    """
     try:
-        return _conversation(list(map(bytes, _entries(given))))
+        return _read_conversation(list(map(bytes, _split_json_list(given))))
     except (msgspec.DecodeError, UnicodeError):
         return None
 
 
-def _conversation(entries: list[bytes]) -> tuple[list[bytes], list[Any]]:
-    """Its messages, and the tools' definitions that LangChain's exports put among them."""
-    read = [_entry(entry) if len(entry) < 50_000 else _entry.__wrapped__(entry) for entry in entries]
-    return [message for found, _ in read for message in found], [tool for _, tool in read if tool]
+def _read_conversation(entries: list[bytes]) -> tuple[list[bytes], list[Any]]:
+    """Return a conversation's messages, and the tools' definitions that LangChain's exports put among them."""
+    conversation: list[bytes] = []
+    tools = []
+    for entry in entries:
+        read = _read_entry if len(entry) < _MAX_CACHED_ENTRY else _read_entry.__wrapped__
+        found, tool = read(entry)
+        conversation += found
+        if tool:
+            tools.append(tool)
+    return conversation, tools
 
 
 @functools.lru_cache(maxsize=1024)
-def _entry(data: bytes) -> tuple[tuple[bytes, ...], Any]:
+def _read_entry(data: bytes) -> tuple[tuple[bytes, ...], Any]:
+    """Return an entry's messages, or else the tool's definition that it is."""
     raw = loads(data)
-    if data.count(b"[") + data.count(b"{") > 100:
-        packed(raw)
+    if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+        to_json(raw)  # raises if it is too deep
     if mapping(raw).get("role") == "tool" and not raw.get("tool_call_id"):
-        content = mapping(opened(raw.get("content")))
+        content = mapping(parse_loosely(raw.get("content")))
         if "function" in content or content.keys() >= {"name", "input_schema"}:
             return (), content
-    return tuple(map(packed, messages.read(raw))), None
+    return tuple(map(to_json, messages.read(raw))), None
 
 
 @functools.lru_cache(maxsize=64)
-def _system(data: bytes) -> tuple[bytes, ...]:
+def _read_system(data: bytes) -> tuple[bytes, ...]:
     given = loads(data)
-    parts = opened(given)
-    content = mapping(parts).get("parts") or (parts if isinstance(parts, list) else given)
-    return tuple(map(packed, messages.read({"role": "system", "content": content})))
+    parts = parse_loosely(given)
+    content = parts if isinstance(parts, list) else mapping(parts).get("parts") or given
+    return tuple(map(to_json, messages.read({"role": "system", "content": content})))
 
 
 @functools.lru_cache(maxsize=64)
-def _tools(data: bytes | str) -> bytes | None:
-    found = messages.tools(data if isinstance(data, str) else loads(data))
-    return packed(found) if found else None
+def _read_tools(data: bytes | str) -> bytes | None:
+    found = messages.read_tools(data if isinstance(data, str) else loads(data))
+    return to_json(found) if found else None
 
 
-def _params(params: dict[str, Any]) -> dict[str, Any]:
-    """Those that any provider of chat completions takes."""
+def _portable_params(params: dict[str, Any]) -> dict[str, Any]:
+    """Return the parameters that any provider of chat completions takes."""
     kept: dict[str, Any] = {}
     for name in _SAMPLING:
         if type(value := params.get(name)) in (int, float) or re.fullmatch(r"-?\d{1,3}(\.\d+)?", text(value)):
             kept[name] = float(value or 0)
     for name in ("max_tokens", "max_completion_tokens"):
-        if most := whole(params.get(name)):
+        if most := as_count(params.get(name)):
             kept[name] = most
-    if isinstance(form := opened(params.get("response_format")), dict) and "type" in form:
+    if isinstance(form := parse_loosely(params.get("response_format")), dict) and "type" in form:
         kept["response_format"] = form
-    if stop := [word for word in _listed(first(params, "stop", "stop_sequences")) if isinstance(word, str)]:
+    if stop := [word for word in items_of(first(params, "stop", "stop_sequences")) if isinstance(word, str)]:
         kept["stop"] = stop
-    return kept | ({"tool_choice": "required"} if params.get("tool_choice") == "required" else {})
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
+    if params.get("tool_choice") == "required":
+        kept["tool_choice"] = "required"
+    return kept

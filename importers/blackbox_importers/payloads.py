@@ -10,15 +10,16 @@ from typing import Any
 import msgspec
 
 from blackbox.trace.content import MAX_DEPTH, dumps, is_too_deep, loads, parsed
-from blackbox_importers.files.limits import TOO_DEEP, Broken
+from blackbox_importers.files.limits import TOO_DEEP, BrokenInput
 from blackbox_importers.spans import mapping
 
 _MAX_REPR = 200_000
+_MAX_QUOTINGS = 3
 
 
-def unquoted(value: Any) -> Any:
-    """Text that was encoded as JSON once too often."""
-    for _ in range(3):
+def unquote(value: Any) -> Any:
+    """Decode text that was encoded as JSON once too often. Return anything else as it is."""
+    for _ in range(_MAX_QUOTINGS):
         if not (isinstance(value, str) and value[:1] == '"' == value[-1:]):
             break
         try:
@@ -28,28 +29,29 @@ def unquoted(value: Any) -> Any:
     return value
 
 
-def opened(value: Any) -> Any:
-    """What a string holds, as JSON or as Python spells it. Anything else as it is."""
-    value = parsed(unquoted(value))
+def parse_loosely(value: Any) -> Any:
+    """Return the object or list that a string holds, as JSON or as Python spells it. Return anything else as it is."""
+    value = parsed(unquote(value))
     if isinstance(value, str) and value[:2] in ("{'", "[{", "['") and len(value) < _MAX_REPR:
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
             return parsed(dumps(ast.literal_eval(value)).decode())
     return value
 
 
-def packed(value: Any) -> bytes:
+def to_json(value: Any) -> bytes:
+    """Return the value as JSON, and refuse one that is nested too deeply."""
     try:
         data = dumps(value)
     except (TypeError, msgspec.EncodeError):  # a cell of a Parquet file
         data = dumps(str(value))
     if data.count(b"[") + data.count(b"{") > MAX_DEPTH and is_too_deep(value):
-        raise Broken(TOO_DEEP)
+        raise BrokenInput(TOO_DEEP)
     return data
 
 
 def arguments_of(given: Any, asked: Any) -> dict[str, Any]:
-    """A tool's arguments by name. What the model `asked` for names those that the span gives only by position."""
-    value = opened(given)
+    """Return a tool's arguments by name. What the model `asked` for names those that a span has only by position."""
+    value = parse_loosely(given)
     names = list(asked) if isinstance(asked, dict) else []
     if isinstance(value, dict) and value.keys() != set(names):
         if "inputs" in value and value.keys() & {"input_str", "kwargs", "metadata"}:
@@ -61,22 +63,30 @@ def arguments_of(given: Any, asked: Any) -> dict[str, Any]:
             return dict(value["args"])
     if isinstance(value, dict):
         return value
-    return {} if value in ("", None) else {names[0] if len(names) == 1 else "input": value}
+    if value in ("", None):
+        return {}
+    if len(names) == 1:
+        return {names[0]: value}
+    return {"input": value}
 
 
 def result_of(given: Any) -> Any:
-    """A tool's own result, out of the message that a framework wrapped it in."""
-    value = parsed(unquoted(given))
+    """Return a tool's own result, out of the message that a framework wrapped it in."""
+    value = parsed(unquote(given))
     inner = value
     for key in ("output", "kwargs", "data"):
         if key in mapping(inner) and "tool_call_id" not in inner:
             inner = inner[key]
-    return parsed(inner["content"]) if mapping(inner).keys() >= {"content", "tool_call_id"} else value
+    if mapping(inner).keys() >= {"content", "tool_call_id"}:
+        return parsed(inner["content"])
+    return value
 
 
 def call_id_in(given: Any) -> str:
-    """Some frameworks give a call's id only inside its wrapped arguments or result."""
-    value = mapping(parsed(given)) if isinstance(given, dict) or "tool_call_id" in str(given) else {}
+    """Return the call's id that some frameworks give only inside its wrapped arguments or result."""
+    if not isinstance(given, dict) and "tool_call_id" not in str(given):
+        return ""
+    value = mapping(parsed(given))
     for holder in (value, mapping(value.get("kwargs")), mapping(value.get("data"))):
         if isinstance(found := holder.get("tool_call_id"), str):
             return found

@@ -21,10 +21,10 @@ from blackbox.store import Store
 from blackbox.trace.content import loads
 from blackbox.trace.errors import UsageError
 from blackbox.trace.text import brief, count
-from blackbox_importers.files.limits import MAX_RECORD, Broken, Record
-from blackbox_importers.importing import Progress, Report, conclude
-from blackbox_importers.intake import Intake
-from blackbox_importers.reading import Reading
+from blackbox_importers.files.limits import MAX_RECORD, BrokenInput, Record
+from blackbox_importers.importing import Progress, Report, add_final_notes
+from blackbox_importers.intake import TraceIntake
+from blackbox_importers.reading import RecordReader
 from blackbox_importers.spans import first, mapping, objects
 from blackbox_importers.verdicts import Verdicts
 
@@ -32,21 +32,31 @@ _CLOUD = "https://cloud.langfuse.com"
 _OBSERVATIONS = {"fields": "core,basic,io,model,usage,metadata", "limit": 1000}
 _SCORES = {"fields": "subject", "limit": 100}
 _ATTEMPTS = 6
-_LONGEST_WAIT = 300
+_FIRST_WAIT_SECONDS = 0.25
+_LONGEST_WAIT_SECONDS = 300
+_TIMEOUT_SECONDS = 120
 
 
-class _Missing(Broken):
+class _TemporaryFailure(Exception):
+    """A request failed in a way that may pass. `retry_after` is how many seconds the server asked to be left."""
+
+    def __init__(self, problem: str, retry_after: float = 0.0) -> None:
+        super().__init__(problem)
+        self.retry_after = retry_after
+
+
+class _NoSuchEndpoint(BrokenInput):
     """The server has no such endpoint."""
 
 
-class _Stay(urllib.request.HTTPRedirectHandler):
-    """A redirect would carry the keys to another host."""
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """Follows no redirect, which would carry the keys to another host."""
 
     def redirect_request(self, *args: Any, **kwargs: Any) -> None:
         return None
 
 
-class _Server:
+class _LangfuseClient:
     def __init__(self, host: str | None) -> None:
         settings = dotenv() | dict(os.environ)
         self.url = str(host or first(settings, "LANGFUSE_BASE_URL", "LANGFUSE_HOST") or _CLOUD).rstrip("/")
@@ -58,97 +68,120 @@ class _Server:
         token = base64.b64encode(":".join(map(str, keys)).encode()).decode()
         self._headers = {"authorization": f"Basic {token}", "accept-encoding": "gzip"}
         local = urlsplit(self.url).hostname in ("127.0.0.1", "localhost", "::1")
-        self._opener = urllib.request.build_opener(_Stay, urllib.request.ProxyHandler({} if local else None))
+        self._opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler({} if local else None))
 
     def rows(self, path: str, query: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """A page may be empty and still name a next one."""
+        """Yield the rows of every page. A page may be empty and still name a next one."""
         cursors: list[str] = []
         while True:
-            page = self._get(f"/api/public/{path}?{urlencode(query | ({'cursor': cursors[-1]} if cursors else {}))}")
+            page = self._get_with_retries(f"/api/public/{path}?{urlencode(query)}")
             yield from objects(page.get("data"))
-            if not (cursor := mapping(page.get("meta")).get("cursor")):
+            cursor = mapping(page.get("meta")).get("cursor")
+            if not cursor:
                 return
             if cursor in cursors:
-                raise Broken("it sends the same page again and again")
+                raise BrokenInput("it sends the same page again and again")
             cursors.append(cursor)
+            query = query | {"cursor": cursor}
+
+    def _get_with_retries(self, path: str) -> dict[str, Any]:
+        for attempt in range(_ATTEMPTS):
+            try:
+                return self._get(path)
+            except _TemporaryFailure as failure:
+                problem = str(failure)
+                wait = max(_FIRST_WAIT_SECONDS * 2**attempt, failure.retry_after)
+            if wait > _LONGEST_WAIT_SECONDS:
+                raise BrokenInput(f"its rate limit asks for a wait of {wait:.0f} s")
+            if attempt < _ATTEMPTS - 1:
+                time.sleep(wait)
+        raise BrokenInput(f"{problem}, {_ATTEMPTS} times")
 
     def _get(self, path: str) -> dict[str, Any]:
-        for attempt in range(_ATTEMPTS):
-            wait = 0.25 * 2**attempt
-            try:
-                with self._opener.open(
-                    urllib.request.Request(self.url + path, headers=self._headers), timeout=120
-                ) as got:
-                    data = (gzip.GzipFile(fileobj=got) if got.headers.get("content-encoding") == "gzip" else got).read(
-                        MAX_RECORD
-                    )
-                if isinstance(page := loads(data), dict) and "data" in page:
-                    return page
-                raise Broken("its answer is not a page of Langfuse's API")
-            except urllib.error.HTTPError as error:
-                with error:
-                    problem = f"it answered {error.code}: {brief(error.read(2000).decode(errors='replace'), 200)}"
-                if error.code in (401, 403):
-                    raise Broken(f"it refused the keys ({error.code}). Check them, and the server's region") from None
-                if error.code not in (408, 429) and error.code < 500:
-                    raise (_Missing if error.code == 404 else Broken)(problem) from None
-                wait = max(wait, _seconds(error.headers.get("retry-after")))
-            except (OSError, http.client.HTTPException, ValueError, EOFError, zlib.error) as error:
-                problem = f"it gave no whole answer ({getattr(error, 'reason', error)})"
-            if wait > _LONGEST_WAIT:
-                raise Broken(f"its rate limit asks for a wait of {wait:.0f} s")
-            time.sleep(wait * (attempt < _ATTEMPTS - 1))
-        raise Broken(f"{problem}, {_ATTEMPTS} times")
+        try:
+            request = urllib.request.Request(self.url + path, headers=self._headers)
+            with self._opener.open(request, timeout=_TIMEOUT_SECONDS) as response:
+                body = response
+                if response.headers.get("content-encoding") == "gzip":
+                    body = gzip.GzipFile(fileobj=response)
+                page = loads(body.read(MAX_RECORD))
+        except urllib.error.HTTPError as error:
+            raise _failure_for(error) from None
+        except (OSError, http.client.HTTPException, ValueError, EOFError, zlib.error) as error:
+            raise _TemporaryFailure(f"it gave no whole answer ({getattr(error, 'reason', error)})") from None
+        if not isinstance(page, dict) or "data" not in page:
+            raise BrokenInput("its answer is not a page of Langfuse's API")
+        return page
 
 
-def _seconds(header: str | None) -> float:
+def _failure_for(error: urllib.error.HTTPError) -> Exception:
+    with error:
+        problem = f"it answered {error.code}: {brief(error.read(2000).decode(errors='replace'), 200)}"
+    if error.code in (401, 403):
+        return BrokenInput(f"it refused the keys ({error.code}). Check them, and the server's region")
+    if error.code == 404:
+        return _NoSuchEndpoint(problem)
+    if error.code in (408, 429) or error.code >= 500:
+        return _TemporaryFailure(problem, _parse_retry_after(error.headers.get("retry-after")))
+    return BrokenInput(problem)
+
+
+def _parse_retry_after(header: str | None) -> float:
+    """Return the seconds to wait, from a header that gives either those or a date."""
     try:
         return float(header or 0)
     except ValueError:
-        moment = email.utils.parsedate_tz(header)
-        return email.utils.mktime_tz(moment) - time.time() if moment else 0.0
+        date = email.utils.parsedate_tz(header)
+    if date is None:
+        return 0.0
+    return email.utils.mktime_tz(date) - time.time()
 
 
 def pull(
     trace_ids: list[str], since: float | None, host: str | None, verdicts: Verdicts, progress: Progress | None
 ) -> Report:
+    """Import these traces, or else all since a time, with their scores."""
     if not trace_ids and since is None:
         raise UsageError("Say which traces to pull: by their ids, or since when.")
-    server, intake, report = _Server(host), Intake(Store(), verdicts), Report()
+    server = _LangfuseClient(host)
+    intake = TraceIntake(Store(), verdicts)
+    report = Report()
     start = dt.datetime.fromtimestamp(since or 0, dt.UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    reading, unfinished = Reading(intake, "langfuse", "langfuse"), set[str]()
+    reader = RecordReader(intake, "langfuse", "langfuse")
+    unfinished: set[str] = set()
 
     def observations(query: dict[str, Any]) -> Iterator[Record]:
         for row in server.rows("v2/observations", _OBSERVATIONS | query):
             yield Record(row, "")
             if progress:
-                progress(f"pulling: {count(reading.found['span'], 'observation')}", 0, None)
+                progress(f"pulling: {count(reader.found['span'], 'observation')}", 0, None)
 
     try:
         for trace in trace_ids:
-            before = reading.found["span"]
-            reading.read(observations({"traceId": trace}))
-            if reading.found["span"] == before:
+            before = reader.found["span"]
+            reader.read(observations({"traceId": trace}))
+            if reader.found["span"] == before:
                 report.problems.append(f"{server.url} has no observations for the trace {trace}.")
         if not trace_ids:
-            reading.read(observations({"fromStartTime": start}))
-            for trace in [trace for trace, rooted in reading.traces.items() if not rooted]:  # it began earlier
-                reading.read(observations({"traceId": trace}))
-    except Broken as broken:
-        unfinished = reading.unfinished()
-        lost = (
-            f" Left out {count(len(unfinished), 'unfinished trace')}; the same command goes on." if unfinished else ""
-        )
-        old = " It needs the v2 observations API." * isinstance(broken, _Missing)
-        report.problems.append(f"Cannot pull from {server.url}: {broken.what}.{old}{lost}")
-    try:
-        queries = [{"traceId": trace} for trace in trace_ids] or [{"fromTimestamp": start}]
-        for query in queries if reading.traces and not verdicts.failed and not unfinished else ():
-            reading.read(Record(row, "") for row in server.rows("v3/scores", _SCORES | query))
-    except Broken as broken:
-        report.notes.append(f"The scores could not be pulled: {broken.what}.")
+            reader.read(observations({"fromStartTime": start}))
+            for trace in [trace for trace, rooted in reader.traces.items() if not rooted]:  # it began earlier
+                reader.read(observations({"traceId": trace}))
+    except BrokenInput as broken:
+        unfinished = reader.unfinished()
+        problem = f"Cannot pull from {server.url}: {broken.what}."
+        if isinstance(broken, _NoSuchEndpoint):
+            problem += " It needs the v2 observations API."
+        if unfinished:
+            problem += f" Left out {count(len(unfinished), 'unfinished trace')}; the same command goes on."
+        report.problems.append(problem)
+    if reader.traces and not verdicts.failed and not unfinished:
+        try:
+            for query in [{"traceId": trace} for trace in trace_ids] or [{"fromTimestamp": start}]:
+                reader.read(Record(row, "") for row in server.rows("v3/scores", _SCORES | query))
+        except BrokenInput as broken:
+            report.notes.append(f"The scores could not be pulled: {broken.what}.")
     built = intake.build(unfinished)
     report.runs = list(intake.runs.values())
     if not (report.runs or report.problems):
-        report.problems.append(f"{server.url} gave nothing to import: {reading.contents()}.")
-    return conclude(report, verdicts, len(reading.traces.keys() - built - unfinished))
+        report.problems.append(f"{server.url} gave nothing to import: {reader.describe_contents()}.")
+    return add_final_notes(report, verdicts, len(reader.traces.keys() - built - unfinished))

@@ -16,19 +16,24 @@ from blackbox_importers.nodes import Node
 _DOCUMENTS = ("reply", "tools", "params", "input", "output", "exact")
 _TEXTS = ("name", "error", "label", "session", "title")
 # Containers round times differently. Further apart than this, one id stands for two spans.
-_SAME_START = 2000
+_SAME_START_MICROSECONDS = 2000
+# How many of the latest spans with one id a new one is compared with.
+_MAX_NAMESAKES = 8
+_ASSISTANT = b'{"role":"assistant"'
 
 
-class Source(msgspec.Struct, omit_defaults=True):
+class TraceSpans(msgspec.Struct, omit_defaults=True):
+    """A trace's spans, log records and scores. The names of the fields are part of the store's format."""
+
     format: str = "otel"
     nodes: list[Node] = []
     # What log records say of the span with the same id.
-    said: list[Node] = []
+    logged: list[Node] = msgspec.field(default_factory=list, name="said")
     # By name: its rank, and its value as JSON.
     scores: dict[str, tuple[bool, int, bytes]] = {}
 
     @classmethod
-    def unpack(cls, data: bytes) -> Source:
+    def unpack(cls, data: bytes) -> TraceSpans:
         return _decode(data)
 
     def pack(self) -> bytes:
@@ -42,59 +47,77 @@ class Source(msgspec.Struct, omit_defaults=True):
     def session(self) -> str:
         return next((node.session for node in self.nodes if node.session), "")
 
-    def absorb(self, newer: Source) -> None:
-        """Take in spans. One that is known already is replaced if it has changed, unless it has lost content."""
+    def absorb(self, newer: TraceSpans) -> None:
+        """Take in what has arrived of the same trace."""
+        self._add_spans(newer.nodes)
+        for name, score in newer.scores.items():
+            self.add_score(name, score)
+        self._add_log_records(newer.logged)
+
+    def _add_spans(self, newer: list[Node]) -> None:
+        """Add spans. One that is known already is replaced if it has changed, unless it has lost content."""
         places: dict[str, list[int]] = {}
         nodes: list[Node] = []
-        for node in (*self.nodes, *newer.nodes):
+        for node in (*self.nodes, *newer):
             namesakes = places.setdefault(node.id, [])
-            at = next((at for at in namesakes[-8:] if _same_start(nodes[at], node)), None)
+            at = next((at for at in namesakes[-_MAX_NAMESAKES:] if _same_start(nodes[at], node)), None)
             if at is None:
                 namesakes.append(len(nodes))
                 nodes.append(node)
             elif _has_changed(nodes[at], node) and _fullness(node) >= _fullness(nodes[at]):
                 nodes[at] = node
         self.nodes = nodes
-        for name, score in newer.scores.items():
-            self.score(name, score)
-        if self.said and newer.said:
-            # A request may well hold the same message twice, so only as many copies as are known already are repeats.
-            known = Counter(map(_timeless, self.said))
-            for part in newer.said:
-                known[key := _timeless(part)] -= 1
-                if known[key] < 0:
-                    self.said.append(part)
-        else:
-            self.said = self.said or newer.said
 
-    def score(self, name: str, score: tuple[bool, int, bytes]) -> None:
+    def _add_log_records(self, newer: list[Node]) -> None:
+        if not (self.logged and newer):
+            self.logged = self.logged or newer
+            return
+        # A request may well hold the same message twice, so only as many copies as are known already are repeats.
+        known = Counter(map(_hash_without_times, self.logged))
+        for part in newer:
+            key = _hash_without_times(part)
+            if known[key]:
+                known[key] -= 1
+            else:
+                self.logged.append(part)
+
+    def add_score(self, name: str, score: tuple[bool, int, bytes]) -> None:
+        """Keep the score, unless one of the same name has a higher rank."""
         if score[:2] >= self.scores.get(name, score)[:2]:
             self.scores[name] = score
 
     def redact(self, redactor: Redactor) -> None:
-        nodes = [*self.nodes, *self.said]
-        texts = list({text: None for node in nodes for field in _TEXTS if (text := getattr(node, field))})
+        """Take the secrets out of every span and log record, in place."""
+        nodes = [*self.nodes, *self.logged]
+        texts = list(dict.fromkeys(filter(None, (getattr(node, field) for node in nodes for field in _TEXTS))))
+        texts_document = dumps(texts)
         documents = {data: None for node in nodes for data in _documents(node)}
-        changed = redactor.redact_all([*documents, listed := dumps(texts)])
-        hidden = dict(zip(texts, loads(changed[listed]), strict=True)) if listed in changed else {}
-        for node in nodes if changed else ():
-            node.messages = node.messages and [changed.get(data, data) for data in node.messages]
+        changed = redactor.redact_all([*documents, texts_document])
+        if not changed:
+            return
+        changed_texts = dict(zip(texts, loads(changed.get(texts_document, texts_document)), strict=True))
+        for node in nodes:
+            if node.messages:
+                node.messages = [changed.get(data, data) for data in node.messages]
             for field in _DOCUMENTS:
                 setattr(node, field, changed.get(getattr(node, field), getattr(node, field)))
             for field in _TEXTS:
-                setattr(node, field, hidden.get(getattr(node, field), getattr(node, field)))
+                setattr(node, field, changed_texts.get(getattr(node, field), getattr(node, field)))
 
     def spans(self) -> list[Node]:
-        """With what their log records say filled in."""
-        if not self.said:
+        """Return the spans, with what their log records say filled in."""
+        if not self.logged:
             return self.nodes
         parts: dict[str, list[Node]] = {}
-        for part in sorted(self.said, key=lambda part: part.start or 0):
+        for part in sorted(self.logged, key=lambda part: part.start or 0):
             parts.setdefault(part.id, []).append(part)
-        return [_told(node, parts[node.id]) if node.id in parts else node for node in self.nodes]
+        return [_with_log_records(node, parts[node.id]) if node.id in parts else node for node in self.nodes]
 
     def joints(self) -> list[tuple[bytes, bool]]:
-        """The conversations that the trace was handed (true), and those that it leaves off (false)."""
+        """Return hashes of the conversations that the trace was handed (true) and that it leaves off (false).
+
+        One that it both leaves off and carries on is inside the trace, and is no joint.
+        """
         opens, closes = set(), set()
         for node in self.spans():
             if node.kind == "model" and node.messages:
@@ -106,20 +129,19 @@ class Source(msgspec.Struct, omit_defaults=True):
         return [(name, name in opens) for name in sorted(opens ^ closes) if name]
 
 
-_decode = msgspec.msgpack.Decoder(Source).decode
-_ASSISTANT = b'{"role":"assistant"'
+_decode = msgspec.msgpack.Decoder(TraceSpans).decode
 
 
 def _joint(history: list[bytes], reply: bytes) -> bytes:
-    """The user's words and the last reply. An agent may change the rest between calls."""
-    said = loads(reply)
-    calls = [call["id"] or call["function"]["name"] for call in said.get("tool_calls", ())]
-    if not (calls or said["content"]):
+    """Hash the user's words and the last reply. An agent may change the rest between calls."""
+    message = loads(reply)
+    calls = [call["id"] or call["function"]["name"] for call in message.get("tool_calls", ())]
+    if not (calls or message["content"]):
         return b""
-    words = hashlib.sha256(dumps(calls or said["content"]))
-    for message in history:
-        if message.startswith(b'{"role":"user"'):
-            words.update(message)
+    words = hashlib.sha256(dumps(calls or message["content"]))
+    for earlier in history:
+        if earlier.startswith(b'{"role":"user"'):
+            words.update(earlier)
     return words.digest()[:16]
 
 
@@ -129,44 +151,52 @@ def _documents(node: Node) -> Iterator[bytes]:
 
 
 def _same_start(one: Node, other: Node) -> bool:
-    return not (one.start and other.start) or abs(one.start - other.start) < _SAME_START
+    return not (one.start and other.start) or abs(one.start - other.start) < _SAME_START_MICROSECONDS
 
 
-def _timeless(node: Node) -> bytes:
-    return digest(msgspec.msgpack.encode(msgspec.structs.replace(node, start=None, end=node.end and 1)))
+def _without_times(node: Node) -> Node:
+    """Return a copy that says only whether the span has ended."""
+    return msgspec.structs.replace(node, start=None, end=node.end and 1)
+
+
+def _hash_without_times(node: Node) -> bytes:
+    return digest(msgspec.msgpack.encode(_without_times(node)))
 
 
 def _has_changed(old: Node, new: Node) -> bool:
-    """In more than its times and the order of its keys."""
-
-    def opened(value: Any) -> Any:
-        value = parsed(loads(value) if isinstance(value, bytes) else value)
-        if isinstance(value, dict):
-            return {key: opened(item) for key, item in value.items()}
-        return list(map(opened, value)) if isinstance(value, list | tuple) else value
-
-    if _timeless(old) == _timeless(new):
+    """Return whether two copies of a span differ in more than their times and the order of their keys."""
+    if _hash_without_times(old) == _hash_without_times(new):
         return False
-    was, now = (
-        msgspec.structs.astuple(msgspec.structs.replace(one, start=None, end=one.end and 1)) for one in (old, new)
-    )
-    return bool(opened(was) != opened(now))
+    was, now = (_parse_deeply(msgspec.structs.astuple(_without_times(node))) for node in (old, new))
+    return bool(was != now)
+
+
+def _parse_deeply(value: Any) -> Any:
+    if isinstance(value, bytes):
+        value = loads(value)
+    value = parsed(value)
+    if isinstance(value, dict):
+        return {key: _parse_deeply(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_parse_deeply(item) for item in value]
+    return value
 
 
 def _fullness(node: Node) -> int:
+    """Count the fields that are set. Damage counts against the span instead of for it."""
     return sum(map(bool, msgspec.structs.astuple(node))) - 2 * bool(node.damage)
 
 
-def _told(node: Node, parts: list[Node]) -> Node:
+def _with_log_records(node: Node, parts: list[Node]) -> Node:
     node = msgspec.structs.replace(node, kind=node.kind or "model")
     if not node.messages and any(part.messages for part in parts):
         node.messages = [message for part in parts for message in part.messages or ()]
     for part in parts:
-        fill(node, part)
+        fill_gaps(node, part)
     return node
 
 
-def fill(node: Node, other: Node) -> None:
+def fill_gaps(node: Node, other: Node) -> None:
     """Give a call what it lacks, from another account of the same call."""
     for field in ("messages", "reply", "tools", "params", "usage", "truncated", "label", "key", "input", "output"):
         if not getattr(node, field):

@@ -1,4 +1,4 @@
-"""A span or a log record, whichever container it came in."""
+"""A span, a log record or a score, whichever container it came in, and readers for fields that may hold anything."""
 
 from __future__ import annotations
 
@@ -9,8 +9,14 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from blackbox.trace.text import replace_surrogates
+
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _HEX = re.compile(r"[0-9a-fA-F]+")
+# By the hex digits of an id, its length in base64.
+_BASE64_LENGTH = {32: 24, 16: 12}
+_MAX_MICROSECONDS = 2e17
+_MAX_COUNT = 1 << 40
 
 
 @dataclass(slots=True)
@@ -55,63 +61,102 @@ class Score:
 
 
 def identifier(value: Any, digits: int) -> str:
-    """As lower-case hex, from hex, base64 or a number. Hex is valid base64 too, so the length decides."""
-    if isinstance(value, int) and not isinstance(value, bool):
-        return f"{value:0{digits}x}" if value else ""
-    text = value.strip().removeprefix("0x") if isinstance(value, str) else ""
-    if _HEX.fullmatch(text):
-        return text.lower().zfill(digits) if text.strip("0") else ""
-    if len(text) == (24 if digits == 32 else 12) and text.endswith("="):
+    """Return an id as lower-case hex, from hex, base64 or a number. Hex is valid base64 too, so the length decides.
+
+    An id of zeros is no id, and gives an empty text.
+    """
+    if type(value) is int and value:
+        return f"{value:0{digits}x}"
+    given = text(value).strip().removeprefix("0x")
+    if not given.strip("0"):
+        return ""
+    if _HEX.fullmatch(given):
+        return given.lower().zfill(digits)
+    if len(given) == _BASE64_LENGTH[digits] and given.endswith("="):
         try:
-            return identifier(base64.b64decode(text, b"-_").hex(), digits)
+            return identifier(base64.b64decode(given, b"-_").hex(), digits)
         except (binascii.Error, ValueError):
             pass
-    return text.encode(errors="replace").decode()
+    return replace_surrogates(given)
 
 
-def moment(value: Any) -> int | None:
-    """From an ISO time, which is UTC unless it says otherwise, or from a count of seconds or of any finer unit."""
+def microseconds(value: Any) -> int | None:
+    """Return microseconds since 1970, from an ISO time (UTC unless it says otherwise) or from a number."""
     try:
-        if isinstance(value, str) and not value.isdigit():
-            value = float(value) if value.replace(".", "", 1).isdigit() else dt.datetime.fromisoformat(value.strip())
+        if isinstance(value, str):
+            value = _parse_time(value)
         if isinstance(value, dt.datetime):
             micros = (value.replace(tzinfo=value.tzinfo or dt.UTC) - _EPOCH) // dt.timedelta(microseconds=1)
         else:
-            count = int(value) if isinstance(value, str) else value
-            micros = int(
-                (count + 500) // 1000
-                if count > 1e17
-                else count * (1 if count > 1e14 else 1000 if count > 1e11 else 10**6)
-            )
+            micros = _scale_to_microseconds(value)
     except (ValueError, TypeError, OverflowError):
         return None
-    return micros if 0 < micros < 2e17 else None
+    return micros if 0 < micros < _MAX_MICROSECONDS else None
 
 
-def whole(value: Any) -> int | None:
-    """A count, which an export may write as text."""
+def _parse_time(given: str) -> float | dt.datetime:
+    if given.isdigit():
+        return int(given)
+    if given.replace(".", "", 1).isdigit():
+        return float(given)
+    return dt.datetime.fromisoformat(given.strip())
+
+
+def _scale_to_microseconds(count: float) -> int:
+    """Tell the unit of a time from its size, which works for any time after 1973."""
+    if count > 1e17:  # nanoseconds
+        return int((count + 500) // 1000)
+    if count > 1e14:
+        return int(count)
+    if count > 1e11:  # milliseconds
+        return int(count * 1000)
+    return int(count * 10**6)
+
+
+def as_count(value: Any) -> int | None:
+    """Return a count, which an export may write as text, or None if it is no count."""
+    if isinstance(value, bool):
+        return None
     try:
-        number = None if isinstance(value, bool) else int(float(value))
+        number = int(float(value))
     except (ValueError, TypeError, OverflowError):
         return None
-    return number if number is not None and 0 <= number < 1 << 40 else None
+    return number if 0 <= number < _MAX_COUNT else None
 
 
 def mapping(value: Any) -> dict[str, Any]:
+    """Return the value if it is an object, or else an empty one."""
     return value if isinstance(value, dict) else {}
 
 
 def objects(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    """Return the objects in a list, or none if the value is no list."""
+    if not isinstance(value, list):
+        return []
+    return [item for item in value if isinstance(item, dict)]
+
+
+def items_of(value: Any) -> list[Any]:
+    """Return the value if it is a list, or else an empty one."""
+    return value if isinstance(value, list) else []
 
 
 def text(value: Any) -> str:
+    """Return the value if it is text, or else an empty one."""
     return value if isinstance(value, str) else ""
 
 
 def first(record: dict[str, Any], *keys: str) -> Any:
-    """The first of these that is set and not empty."""
+    """Return the value of the first of these keys that is set and not empty."""
     for key in keys:
         if value := record.get(key):
             return value
+    return None
+
+
+def first_present(record: dict[str, Any], *keys: str) -> Any:
+    """Return the value of the first of these keys that the record has, even if it is empty."""
+    for key in keys:
+        if key in record:
+            return record[key]
     return None

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +16,16 @@ _WORDS |= dict.fromkeys(("false", "no", "fail", "failed", "failure", "incorrect"
 # Only a score with a name like these decides unasked. For `toxicity`, 1 is a failure.
 _OUTCOME = re.compile(r"(?:is[_ -]|task[_ -])?(?:pass(?:ed)?|success(?:ful)?|correct(?:ness)?|resolved)", re.IGNORECASE)
 _RULE = re.compile(r"(?P<key>.+?)\s*(?P<sign>>=|<=|==|=|>|<)\s*(?P<limit>[^<>=]+)")
+_COMPARISONS: dict[str, Callable[[float, float], bool]] = {
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<": operator.lt,
+    "<=": operator.le,
+    "=": operator.eq,
+    "==": operator.eq,
+}
+_PASSING_SCORE = 0.5
+_MAX_KEYS_SEEN = 20
 
 
 @dataclass
@@ -29,19 +41,35 @@ class Verdicts:
         if self.failed and self.rule:
             raise UsageError("Give either --failed or a key that decides, not both.")
 
-    def of(self, values: dict[str, Any], *, scores: bool) -> bool | None:
+    def decide(self, values: dict[str, Any], *, scores: bool) -> bool | None:
+        """Return whether a run passed, by its scores or by the keys of its chat log, or None if nothing says."""
         if self.failed:
             return False
         if not self.rule:
-            named = [_truth(value, exactly=True) for key, value in values.items() if scores and _OUTCOME.fullmatch(key)]
-            return all(known) if (known := [truth for truth in named if truth is not None]) else None
-        if len(self.seen) < 20:
+            return _decide_unasked(values) if scores else None
+        if len(self.seen) < _MAX_KEYS_SEEN:
             self.seen |= {key: None for key, value in values.items() if not isinstance(value, list)}
-        rule = None if self.rule in values else _RULE.fullmatch(self.rule)
-        value = _find(values, rule["key"] if rule else self.rule)
-        passed = None if value is None else _meets(value, rule["sign"], rule["limit"]) if rule else _truth(value)
-        self.decided += passed is not None
+        passed = _apply_rule(self.rule, values)
+        if passed is not None:
+            self.decided += 1
         return passed
+
+
+def _decide_unasked(scores: dict[str, Any]) -> bool | None:
+    """Return whether all the yes-or-no scores that are named like an outcome say yes."""
+    outcomes = [value for name, value in scores.items() if _OUTCOME.fullmatch(name)]
+    truths = {_truth(value) for value in outcomes if _number(value) in (None, 0, 1)} - {None}
+    return all(truths) if truths else None
+
+
+def _apply_rule(rule: str, values: dict[str, Any]) -> bool | None:
+    comparison = _RULE.fullmatch(rule)
+    if rule in values or comparison is None:
+        return _truth(_find(values, rule))
+    value = _find(values, comparison["key"])
+    if value is None:
+        return None
+    return _meets(value, comparison["sign"], comparison["limit"])
 
 
 def _find(values: dict[str, Any], key: str) -> Any:
@@ -58,14 +86,17 @@ def _number(value: Any) -> float | None:
         return None
 
 
-def _truth(value: Any, *, exactly: bool = False) -> bool | None:
-    if (number := _number(value)) is None:
+def _truth(value: Any) -> bool | None:
+    number = _number(value)
+    if number is None:
         return _WORDS.get(str(value).strip().lower())
-    return None if exactly and number not in (0, 1) else number >= 0.5
+    return number >= _PASSING_SCORE
 
 
 def _meets(value: Any, sign: str, limit: str) -> bool | None:
     left, right = _number(value), _number(limit)
-    if left is None or right is None:
-        return str(value).lower() == limit.strip().lower() if sign[0] == "=" else None
-    return {">": left > right, "<": left < right}.get(sign[0], False) or (sign[-1] == "=" and left == right)
+    if left is not None and right is not None:
+        return _COMPARISONS[sign](left, right)
+    if sign in ("=", "=="):
+        return str(value).lower() == limit.strip().lower()
+    return None

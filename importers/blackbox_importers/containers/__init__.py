@@ -10,11 +10,12 @@ from blackbox_importers.spans import Log, Score, Span, objects
 
 # Keys under which APIs and scripts put their lists.
 _ENVELOPES = ("data", "spans", "traces", "result", "trace", "scores")
+_MAX_NESTING = 3
 
 
 def read(record: Any, depth: int = 0) -> Iterator[tuple[str, Span | Log | Score | None]]:
-    """Each with the kind of export that it is from. None stands for a record that is known but holds nothing."""
-    if isinstance(record, list) and depth < 3:
+    """Yield each item with the kind of export that it is from. None stands for a record that is known but is empty."""
+    if isinstance(record, list) and depth < _MAX_NESTING:
         for item in objects(record):
             yield from read(item, depth + 1)
     elif not isinstance(record, dict):
@@ -27,9 +28,12 @@ def read(record: Any, depth: int = 0) -> Iterator[tuple[str, Span | Log | Score 
     elif langfuse.is_known(record):
         yield "langfuse", None
         yield from (("langfuse", item) for item in langfuse.read(record))
-    elif otlp.is_span(record):
-        yield "otel", otlp.log(record) if otlp.is_log(record) else otlp.span(record)
-    elif depth < 3:
+    elif otlp.has_span_id(record):
+        if otlp.is_log(record):
+            yield "otel", otlp.read_log(record)
+        else:
+            yield "otel", otlp.read_span(record)
+    elif depth < _MAX_NESTING:
         for key in _ENVELOPES:
             if isinstance(record.get(key), list | dict):
                 yield from read(record[key], depth + 1)

@@ -8,13 +8,13 @@ from __future__ import annotations
 from typing import Any
 
 from blackbox_importers.dialects import adk, genai, langfuse, openinference, own, traceloop, vercel
-from blackbox_importers.dialects.reading import Reading
+from blackbox_importers.dialects.fields import SpanFields
 from blackbox_importers.spans import Span
 
 _DIALECTS = (own, langfuse, vercel, adk, openinference, traceloop, genai)
 
 
-def read(span: Span) -> Reading:
+def read(span: Span) -> SpanFields:
     prefixes = {key.partition(".")[0] for key in span.attributes}
     found: Any = {}
     for dialect in _DIALECTS:

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from blackbox_importers.dialects.reading import Reading, under
+from blackbox_importers.dialects.fields import SpanFields, under
 from blackbox_importers.spans import Span
 
 PREFIXES = ("gcp",)
 
 
-def read(span: Span) -> Reading:
-    own = under(span.attributes, "gcp.vertex.agent.")
+def read(span: Span) -> SpanFields:
     if span.name.endswith("(merged)"):  # it sums up parallel calls that each have a span
         return {"kind": "other"}
-    # It writes `{}` for what does not apply, and for what it was told not to capture.
-    request, response = (None if own.get(key) == "{}" else own.get(key) for key in ("llm_request", "llm_response"))
-    return {
-        "kind": "model" if request else "tool" if "tool_call_args" in own else None,
-        "messages": request,
-        "reply": response,
+    own = under(span.attributes, "gcp.vertex.agent.")
+    if not own:
+        return {}
+    found: SpanFields = {
         "input": own.get("tool_call_args"),
         "output": own.get("tool_response"),
         "session": own.get("session_id"),
-        "setting": "unset ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS, or set it to true" if own else None,
+        "setting": "unset ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS, or set it to true",
     }
+    # It writes `{}` for what does not apply, and for what it was told not to capture.
+    if own.get("llm_request") != "{}":
+        found["messages"] = own.get("llm_request")
+    if own.get("llm_response") != "{}":
+        found["reply"] = own.get("llm_response")
+    if found.get("messages"):
+        found["kind"] = "model"
+    elif "tool_call_args" in own:
+        found["kind"] = "tool"
+    return found

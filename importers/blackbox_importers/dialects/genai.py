@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from blackbox_importers.dialects.reading import Reading, under, usage
+from blackbox_importers.dialects.fields import SpanFields, under, usage
 from blackbox_importers.spans import Span, first, text
 
 PREFIXES = ("gen_ai", "error", "session", "final_result")
@@ -16,18 +16,24 @@ _KINDS = {
 }
 
 
-def read(span: Span) -> Reading:
+def read(span: Span) -> SpanFields:
     given = span.attributes
-    get, operation = given.get, text(given.get("gen_ai.operation.name"))
+    get = given.get
     model = first(given, "gen_ai.request.model", "gen_ai.response.model")
     tokens = usage(
         get("gen_ai.usage.input_tokens", get("gen_ai.usage.prompt_tokens")),
         get("gen_ai.usage.output_tokens", get("gen_ai.usage.completion_tokens")),
         first(given, "gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
     )
-    unnamed = "tool" if get("gen_ai.tool.name") else "model" if model and (tokens or span.error is not None) else None
+    kind = None
+    if operation := text(get("gen_ai.operation.name")):
+        kind = _KINDS.get(operation, "other")
+    elif get("gen_ai.tool.name"):
+        kind = "tool"
+    elif model and (tokens or span.error is not None):
+        kind = "model"
     return {
-        "kind": _KINDS.get(operation, "other") if operation else unnamed,
+        "kind": kind,
         "model": model,
         "messages": first(given, "gen_ai.input.messages", "gen_ai.prompt"),
         "system": get("gen_ai.system_instructions"),

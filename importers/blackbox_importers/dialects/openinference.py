@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from blackbox_importers.dialects.reading import Reading, indexed, usage
+from blackbox_importers.dialects.fields import SpanFields, indexed, usage
 from blackbox_importers.spans import Span, first, text
 
 PREFIXES = ("openinference", "llm")
@@ -12,21 +12,23 @@ _KINDS = {"LLM": "model", "EMBEDDING": "embedding", "TOOL": "tool", "RETRIEVER":
 _IMAGE = "message_content.image.image.url"
 
 
-def read(span: Span) -> Reading:
+def read(span: Span) -> SpanFields:
     given = span.attributes
-    get, named = given.get, text(given.get("openinference.span.kind")).upper()
+    get = given.get
+    named = text(get("openinference.span.kind")).upper()
     if not named and "llm.model_name" not in given:
         return {}
     kind = _KINDS.get(named or "LLM", "other")
-    found: Reading = {
+    found: SpanFields = {
         "kind": kind,
         "input": get("input.value"),
         "output": get("output.value"),
         "tool": get("tool.name"),
         "call_id": first(given, "tool.id", "tool_call.id"),
-        "agent": first(given, "agent.name", "graph.node.id") if kind == "agent" else None,
         "setting": "unset OPENINFERENCE_HIDE_INPUTS and OPENINFERENCE_HIDE_OUTPUTS",
     }
+    if kind == "agent":
+        found["agent"] = first(given, "agent.name", "graph.node.id")
     if kind == "retrieval" and (documents := indexed(given, "retrieval.documents.")):
         found["output"] = [document.get("document.content") for document in documents]
     if kind not in ("model", "embedding"):
@@ -48,16 +50,19 @@ def _messages(given: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
     return [_message(flat) for flat in indexed(given, prefix) if "message.role" in flat]
 
 
+def _part(flat: dict[str, Any]) -> dict[str, Any]:
+    kind = flat.get("message_content.type")
+    if "message_content.text" in flat:
+        return {"type": kind, "text": flat["message_content.text"]}
+    return {"type": kind, "image_url": {"url": flat.get(_IMAGE)}}
+
+
 def _message(flat: dict[str, Any]) -> dict[str, Any]:
     message = {key: flat.get(f"message.{key}") for key in ("role", "content", "name", "tool_call_id")}
     if len(flat) > 2 or message["content"] is None:
-        parts = [
-            {"type": part.get("message_content.type"), "text": part["message_content.text"]}
-            if "message_content.text" in part
-            else {"type": part.get("message_content.type"), "image_url": {"url": part.get(_IMAGE)}}
-            for part in indexed(flat, "message.contents.")
-        ]
-        message["content"] = message["content"] or parts or message["content"]
+        parts = [_part(part) for part in indexed(flat, "message.contents.")]
+        if parts and not message["content"]:
+            message["content"] = parts
         message["tool_calls"] = [
             {"id": call.get("tool_call.id")} | {k: call.get(f"tool_call.function.{k}") for k in ("name", "arguments")}
             for call in indexed(flat, "message.tool_calls.")

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from blackbox_importers.dialects.reading import Reading
-from blackbox_importers.payloads import opened
+from blackbox_importers.dialects.fields import SpanFields
+from blackbox_importers.payloads import parse_loosely
 from blackbox_importers.spans import Span, mapping
 
 PREFIXES = ("blackbox",)
 STEP, RUN = "blackbox.step", "blackbox.run"
 
 
-def read(span: Span) -> Reading:
-    if run := mapping(opened(span.attributes.get(RUN))):
+def read(span: Span) -> SpanFields:
+    if run := mapping(parse_loosely(span.attributes.get(RUN))):
         return {"kind": "other", "exact": run}
-    step = mapping(opened(span.attributes.get(STEP)))
-    return {"kind": None if step.get("kind") == "model" else "tool", "exact": step} if step else {}
+    step = mapping(parse_loosely(span.attributes.get(STEP)))
+    if not step:
+        return {}
+    if step.get("kind") == "model":  # the GenAI attributes say whether it is a chat or an embedding
+        return {"exact": step}
+    return {"kind": "tool", "exact": step}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from blackbox.trace.content import parsed
-from blackbox_importers.dialects.reading import Reading, indexed
+from blackbox_importers.dialects.fields import SpanFields, indexed
 from blackbox_importers.spans import Span, objects, text
 
 PREFIXES = ("traceloop", "llm")
@@ -13,19 +13,23 @@ _KINDS = {"chat": "model", "completion": "model", "embedding": "embedding", "too
 _BLOCKS = ("text", "image", "image_url", "tool_use", "tool_result", "thinking")
 
 
-def read(span: Span) -> Reading:
+def read(span: Span) -> SpanFields:
     given = span.attributes
-    get, kind = given.get, text(given.get("llm.request.type") or given.get("traceloop.span.kind"))
-    found: Reading = {
+    get = given.get
+    kind = text(get("llm.request.type") or get("traceloop.span.kind"))
+    found: SpanFields = {
         "kind": _KINDS.get(kind),
-        "tool": get("traceloop.entity.name") if kind == "tool" else None,
-        "agent": get("traceloop.entity.name") if kind == "agent" else None,
         "input": get("traceloop.entity.input"),
         "output": get("traceloop.entity.output"),
         "session": get("traceloop.association.properties.session_id"),
         "title": get("traceloop.workflow.name"),
-        "setting": "unset TRACELOOP_TRACE_CONTENT, or set it to true" if kind else None,
     }
+    if kind:
+        found["setting"] = "unset TRACELOOP_TRACE_CONTENT, or set it to true"
+    if kind == "tool":
+        found["tool"] = get("traceloop.entity.name")
+    elif kind == "agent":
+        found["agent"] = get("traceloop.entity.name")
     if "llm.request.type" not in given and "gen_ai.completion.0.role" not in given:
         return found
     return {
@@ -40,6 +44,8 @@ def _messages(given: dict[str, Any], prefix: str, role: str) -> list[dict[str, A
     found = []
     for flat in indexed(given, prefix):
         blocks = objects(parsed(flat.get("content")))  # a list of blocks is written as JSON text
-        content = {"content": blocks} if blocks and all(block.get("type") in _BLOCKS for block in blocks) else {}
-        found.append({"role": role, "content": None} | flat | content | {"tool_calls": indexed(flat, "tool_calls.")})
+        message: dict[str, Any] = {"role": role, "content": None} | flat | {"tool_calls": indexed(flat, "tool_calls.")}
+        if blocks and all(block.get("type") in _BLOCKS for block in blocks):
+            message["content"] = blocks
+        found.append(message)
     return found

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from blackbox_importers.dialects.reading import Reading, under, usage
-from blackbox_importers.payloads import opened
+from blackbox_importers.dialects.fields import SpanFields, under, usage
+from blackbox_importers.payloads import parse_loosely
 from blackbox_importers.spans import Span, first, text
 
 PREFIXES = ("ai",)
 _KINDS = {"doGenerate": "model", "doStream": "model", "doEmbed": "embedding", "toolCall": "tool"}
 
 
-def read(span: Span) -> Reading:
+def read(span: Span) -> SpanFields:
     own = under(span.attributes, "ai.")
     if not (operation := text(own.get("operationId"))):
         return {}
-    get, words, calls = own.get, first(own, "response.text", "response.object"), opened(own.get("response.toolCalls"))
+    get = own.get
+    words = first(own, "response.text", "response.object")
+    calls = parse_loosely(get("response.toolCalls"))
+    reply = None
+    if words or calls:
+        reply = {"role": "assistant", "content": words, "tool_calls": calls}
     return {
         "kind": _KINDS.get(operation.rpartition(".")[2], "other"),
         "model": first(own, "model.id", "response.model"),
         "messages": get("prompt.messages"),
-        "reply": {"role": "assistant", "content": words, "tool_calls": calls} if words or calls else None,
+        "reply": reply,
         "finish": get("response.finishReason"),
         "tools": get("prompt.tools"),
         "params": under(own, "settings.") | under(span.attributes, "gen_ai.request."),

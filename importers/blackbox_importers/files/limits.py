@@ -9,25 +9,39 @@ from blackbox.trace.content import MAX_DEPTH
 MAX_RECORD = 256 << 20
 # A compressed file may expand to `MAX_RECORD`, or to this many times its size if that is more.
 MAX_EXPANSION = 500
-TOO_LARGE = f"a record is larger than the limit of {MAX_RECORD >> 20} MB"
+CUT_SHORT = "it ends in the middle of a record"
 TOO_DEEP = f"a value is nested deeper than the limit of {MAX_DEPTH} levels"
 # A key that marks each object which a cut left unfinished.
 CUT = "\0cut"
 
 
-class Broken(Exception):
-    """What is wrong, and where."""
+class BrokenInput(Exception):
+    """What is wrong with the input, and where."""
 
     def __init__(self, what: str, place: str = "") -> None:
         super().__init__(what)
         self.what = what
         self.place = place
         # How many lines come after it.
-        self.rest = 0
+        self.lines_after = 0
 
 
-class Unknown(Broken):
+class UnknownFormat(BrokenInput):
     """The file is of no kind that is read here."""
+
+
+class NotUtf8(BrokenInput):
+    def __init__(self) -> None:
+        super().__init__("it is not UTF-8 text. Save it as UTF-8")
+
+
+class RecordTooLarge(BrokenInput):
+    def __init__(self, place: str = "") -> None:
+        super().__init__(f"a record is larger than the limit of {MAX_RECORD >> 20} MB", place)
+
+
+class ExpandsTooFar(BrokenInput):
+    """Compressed data grows past its limit."""
 
 
 class Record(NamedTuple):

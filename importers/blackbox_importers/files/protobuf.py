@@ -2,29 +2,45 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from blackbox_importers.files.limits import Broken, Record, Unknown
-from blackbox_importers.files.streams import Bytes
+from blackbox_importers.files.limits import CUT_SHORT, BrokenInput, Record, UnknownFormat
+from blackbox_importers.files.streams import ByteStream
+
+# Each resource is field 1 of a request: this byte, its length as a varint, and its bytes.
+_RESOURCE_TAG = 0x0A
+_MAX_VARINT_BYTES = 10
+# A resource of length 0, and the start of the next. Its zero byte would make it pass for UTF-16.
+EMPTY_FIRST_RESOURCE = re.compile(rb"\n\0\n[^\0]")
 
 
-def resources(stream: Bytes) -> Iterator[Record]:
-    """A request is a list of resources and nothing else, so requests that were written end to end read as one."""
-    while start := stream.peek(11):
+def read_resources(stream: ByteStream) -> Iterator[Record]:
+    """Yield each resource. A request holds nothing else, so requests that were written end to end read as one."""
+    while start := stream.peek(1 + _MAX_VARINT_BYTES):
         place = f"byte {stream.position:,}"
-        length = next((index for index, byte in enumerate(start[1:], 1) if byte < 0x80), 0)
-        if start[0] != 0x0A:
-            raise (Broken if stream.position else Unknown)("it is neither text nor OTLP protobuf", place)
-        if not length:
-            raise Broken("it ends in the middle of a record", place)
-        size = sum((byte & 0x7F) << 7 * index for index, byte in enumerate(stream.read(length + 1)[1:]))
-        yield Record(_resource(stream.exactly(size, place), place), place)
-    stream.read(1)
+        if start[0] != _RESOURCE_TAG:
+            problem = BrokenInput if stream.position else UnknownFormat
+            raise problem("it is neither text nor OTLP protobuf", place)
+        size, varint_bytes = _parse_varint(start[1:], place)
+        stream.read(1 + varint_bytes)
+        yield Record(_resource(stream.read_exactly(size, place), place), place)
+    stream.raise_if_cut()
+
+
+def _parse_varint(data: bytes, place: str) -> tuple[int, int]:
+    """Return a number and how many bytes it takes. Each holds seven bits, and a top bit if more follow."""
+    number = 0
+    for index, byte in enumerate(data):
+        number |= (byte & 0x7F) << (7 * index)
+        if byte < 0x80:
+            return number, index + 1
+    raise BrokenInput(CUT_SHORT, place)
 
 
 def _resource(data: bytes, place: str) -> dict[str, Any]:
-    """Nothing says whether it holds spans or logs, but read as the wrong one its first field has the wrong type."""
+    """Parse spans, or else logs. Nothing says which it holds, but as the wrong one its first field does not fit."""
     from google.protobuf.message import DecodeError
     from opentelemetry.proto.logs.v1.logs_pb2 import ResourceLogs
     from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
@@ -40,7 +56,7 @@ def _resource(data: bytes, place: str) -> dict[str, Any]:
     try:
         logs = [log for scope in ResourceLogs.FromString(data).scope_logs for log in scope.log_records]
     except DecodeError:
-        raise Broken("it is not valid OTLP protobuf", place) from None
+        raise BrokenInput("it is not valid OTLP protobuf", place) from None
     return {"resourceLogs": [{"scopeLogs": [{"logRecords": list(map(_log, logs))}]}]}
 
 
@@ -50,7 +66,9 @@ def _value(value: Any) -> Any:
         return [_value(item) for item in value.array_value.values]
     if kind == "kvlist_value":
         return _attributes(value.kvlist_value.values)
-    return value.bytes_value.hex() if kind == "bytes_value" else kind and getattr(value, kind)
+    if kind == "bytes_value":
+        return value.bytes_value.hex()
+    return getattr(value, kind) if kind else None
 
 
 def _attributes(pairs: Any) -> dict[str, Any]:

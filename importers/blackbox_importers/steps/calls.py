@@ -1,4 +1,9 @@
-"""The real calls among a trace's spans. One call is often several nested spans, and wrappers repeat its usage."""
+"""The real calls among a trace's spans. One call is often several nested spans, and wrappers repeat its usage.
+
+Say LangChain's span for a model call holds the OpenAI client's span for the same call. The inner one is the call, since
+a wrapper may hold several, as when it retries. For a tool it is the outer one. The span that stays is given whatever
+only the other has, so each call counts once and loses nothing.
+"""
 
 from __future__ import annotations
 
@@ -7,43 +12,51 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from blackbox_importers.nodes import CALLS, Node
-from blackbox_importers.sources import fill
+from blackbox_importers.sources import fill_gaps
 
 _MODELS = ("model", "embedding")
+_MAX_WRAPPERS = 9
 
 
-class Call(NamedTuple):
+class RealCall(NamedTuple):
     node: Node
     # The tool that it was made inside, and the agent that made it.
     inside: Node | None
     agent: str | None
 
 
-def real_calls(nodes: list[Node]) -> list[Call]:
-    """In the order they started. A span of no known kind is among them if it may be a tool's."""
+def real_calls(nodes: list[Node]) -> list[RealCall]:
+    """Return the calls in the order they started. A span of no known kind is among them if it may be a tool's."""
     by_id = {node.id: node for node in reversed(nodes)}
     _break_cycles(by_id)
-    above = _nearest(by_id, lambda node: node.kind in (*CALLS, "agent"))
-    repeats = _repeats(nodes, above, _nearest(by_id, lambda node: node.kind in CALLS))
-    inside = _nearest(by_id, lambda node: node.kind == "tool" and id(node) not in repeats)
-    agent = _nearest(by_id, lambda node: node.kind == "agent")
-    kept = [
-        node
-        for node in nodes
-        if id(node) not in repeats and (node.kind in CALLS or (not node.kind and node.parent and node.output))
-    ]
-    if all(node.start for node in kept):
-        kept.sort(key=lambda node: (node.start, node.end or 0))
-    elif all(node.messages for node in kept if node.kind == "model"):
-        models = iter(
-            sorted((node for node in kept if node.kind == "model"), key=lambda node: len(node.messages or ()))
-        )
-        kept = [next(models) if node.kind == "model" else node for node in kept]
-    return [Call(node, inside(node), owner.label if (owner := agent(node)) else None) for node in kept]
+    above = _ancestor_finder(by_id, lambda node: node.kind in (*CALLS, "agent"))
+    repeats = _find_repeats(nodes, above, _ancestor_finder(by_id, lambda node: node.kind in CALLS))
+    inside = _ancestor_finder(by_id, lambda node: node.kind == "tool" and id(node) not in repeats)
+    agent = _ancestor_finder(by_id, lambda node: node.kind == "agent")
+    calls = []
+    for node in _in_order([node for node in nodes if id(node) not in repeats and _may_be_call(node)]):
+        owner = agent(node)
+        calls.append(RealCall(node, inside(node), owner.label if owner else None))
+    return calls
+
+
+def _may_be_call(node: Node) -> bool:
+    return node.kind in CALLS or bool(not node.kind and node.parent and node.output)
+
+
+def _in_order(nodes: list[Node]) -> list[Node]:
+    """Sort calls by their times. Without times, sort the models among themselves by how long their requests are."""
+    if all(node.start for node in nodes):
+        return sorted(nodes, key=lambda node: (node.start, node.end or 0))
+    models = [node for node in nodes if node.kind == "model"]
+    if not all(node.messages for node in models):
+        return nodes
+    shortest_first = iter(sorted(models, key=lambda node: len(node.messages or ())))
+    return [next(shortest_first) if node.kind == "model" else node for node in nodes]
 
 
 def _break_cycles(by_id: dict[str, Node]) -> None:
-    """Of spans that are each other's ancestors, the one that looks most like a root becomes one."""
+    """Make a root of one span in each ring of spans that are each other's ancestors: the likeliest one."""
     seen: set[str] = set()
     for name in by_id:
         path = []
@@ -56,28 +69,31 @@ def _break_cycles(by_id: dict[str, Node]) -> None:
             min(cycle, key=lambda node: (node.kind in CALLS, node.start or 0)).parent = ""
 
 
-def _nearest(by_id: dict[str, Node], wanted: Callable[[Node], bool]) -> Callable[[Node], Node | None]:
-    """Finds a span's nearest ancestor of some kind, in linear time overall."""
+def _ancestor_finder(by_id: dict[str, Node], wanted: Callable[[Node], bool]) -> Callable[[Node], Node | None]:
+    """Return a function that finds a span's nearest ancestor that is `wanted`, in linear time overall."""
     known: dict[str, Node | None] = {}
 
     def find(node: Node) -> Node | None:
         path: dict[str, None] = {}
-        name, found = node.parent, None
+        name = node.parent
+        found = None
         while name in by_id:
             if name in known or wanted(by_id[name]):
                 found = known.get(name, by_id[name])
                 break
-            path[name], name = None, by_id[name].parent
+            path[name] = None
+            name = by_id[name].parent
         known.update(dict.fromkeys(path, found))
         return found
 
     return find
 
 
-def _repeats(
+def _find_repeats(
     nodes: list[Node], above: Callable[[Node], Node | None], call_above: Callable[[Node], Node | None]
 ) -> set[int]:
-    """The ids of the spans that only repeat another, which is given whatever it lacks."""
+    """Return the `id()` of each span that only repeats another, and give that other whatever it lacks."""
+    # By the `id()` of a model's span, the span that wraps it.
     wrapped: dict[int, Node] = {}
     repeats: set[int] = set()
     for node in nodes:
@@ -88,26 +104,32 @@ def _repeats(
         if node.kind in _MODELS and outer.kind == node.kind and not handed_over:
             wrapped[id(node)] = outer
         elif node.kind not in _MODELS and (outer.kind, outer.label) == (node.kind, node.label):
-            fill(outer, node)
+            fill_gaps(outer, node)
             repeats.add(id(node))
     inner_calls = Counter(map(id, wrapped.values()))
     responses: dict[str, Node] = {}
     for node in nodes:
         if node.kind not in _MODELS or id(node) in inner_calls:
             continue
-        inner, depth = node, 0
-        while (outer := wrapped.get(id(inner))) and inner_calls[id(outer)] == 1 and (depth := depth + 1) < 10:
-            fill(node, outer)
+        inner = node
+        for _ in range(_MAX_WRAPPERS):
+            outer = wrapped.get(id(inner))
+            if outer is None or inner_calls[id(outer)] != 1:
+                break
+            fill_gaps(node, outer)
             inner = outer
-        twin = responses.setdefault(node.key, node) if node.key else node
+        if not node.key:
+            continue
+        # Two instrumentations may each write a span for one response, side by side.
+        twin = responses.setdefault(node.key, node)
         if twin is not node and _overlap(twin, node):
-            fill(twin, node)
+            fill_gaps(twin, node)
             repeats.add(id(node))
     return repeats | inner_calls.keys()
 
 
 def _overlap(one: Node, other: Node) -> bool:
-    """Test servers and caches give many responses the same id, so the times and the usage have to agree too."""
+    """Return whether two spans overlap in time and agree on usage. Test servers and caches reuse response ids."""
     if not (one.start and one.end and other.start and other.end) or one.usage != other.usage:
         return False
     return one.start < other.end and other.start < one.end

@@ -14,7 +14,8 @@ from blackbox_importers.messages import Message
 from blackbox_importers.nodes import Node
 from blackbox_importers.payloads import arguments_of, result_of
 
-_WAITING = 200
+_MAX_WAITING = 200
+_NO_SPAN = Node("")
 
 
 @dataclass(eq=False, slots=True)
@@ -38,12 +39,17 @@ class Draft:
 
 
 class Level:
-    """The steps at one depth. A model's tools follow it, in the order it asked for them."""
+    """The steps at one depth. A model's tools follow it, in the order it asked for them.
+
+    Each call in a reply gets a draft at once, which holds its place. A tool's span, or its result in a later request,
+    then shows that the call was made and fills the draft in. Say a model asks for `a` and `b`, and the span of `b`
+    comes first: the steps are still the model, `a`, `b`. A draft that neither ever confirms is no step.
+    """
 
     def __init__(self) -> None:
         self._steps: list[Draft] = []
-        self._untold: deque[Draft] = deque(maxlen=_WAITING)
-        self._unseen: deque[Draft] = deque(maxlen=_WAITING)
+        self._awaiting_result: deque[Draft] = deque(maxlen=_MAX_WAITING)
+        self._awaiting_span: deque[Draft] = deque(maxlen=_MAX_WAITING)
         self.last: Draft | None = None
 
     @property
@@ -53,73 +59,92 @@ class Level:
     def add(self, step: Draft) -> Draft:
         self._steps.append(step)
         self.last = step
-        asked = []
-        for call in (step.reply or {}).get("tool_calls", ()):
-            name, given = call["function"]["name"], call["function"]["arguments"]
-            arguments = None if given is None else ToolCall.parse(name, given, "").arguments
-            named = arguments if isinstance(arguments, dict | None) else {"input": arguments}
-            asked.append(Draft("tool", name, _UNSEEN, step.agent, made=False, call=call, arguments=named))
+        asked = [_draft_for(call, step.agent) for call in (step.reply or {}).get("tool_calls", ())]
         self._steps += asked
-        for waiting in (self._untold, self._unseen):
+        for waiting in (self._awaiting_result, self._awaiting_span):
             waiting.extendleft(reversed(asked))
         return step
 
-    def user(self, words: str, place: str = "") -> None:
-        prompt = text_of(self.last.reply["content"]) if self.last and self.last.reply else ""
+    def add_user_turn(self, words: str, place: str = "") -> None:
+        prompt = ""
+        if self.last and self.last.reply:
+            prompt = text_of(self.last.reply["content"])
         self.add(Draft("user", "user", Node(place), arguments={"prompt": prompt}, result=words))
 
-    def told(self, message: Message, place: str = "") -> Draft | None:
+    def add_result(self, message: Message, place: str = "") -> Draft | None:
         """Take in a tool's result, as a later request holds it."""
-        step = _choose(self._untold, message["tool_call_id"], message.get("name"))
+        step = _find_call(self._awaiting_result, message["tool_call_id"], message.get("name"))
         if step is None or step.call is None:
             return None
-        self._untold.remove(step)
-        if step.node is _UNSEEN:
+        self._awaiting_result.remove(step)
+        if step.node is _NO_SPAN:
             step.node = Node(place)
-            if step in self._unseen:
-                self._unseen.remove(step)
-        step.made, step.shown, step.call["id"] = True, message["content"], message["tool_call_id"] or step.call["id"]
+            if step in self._awaiting_span:
+                self._awaiting_span.remove(step)
+        step.made = True
+        step.shown = message["content"]
+        step.call["id"] = message["tool_call_id"] or step.call["id"]
         if step.result is ABSENT and step.shown is not None:
             step.result = parsed(step.shown)
         if message.get("is_error") and not step.error:
             step.error = step.shown or "Error"
         return step
 
-    def ran(self, node: Node, agent: str | None) -> Draft | None:
+    def add_tool_span(self, node: Node, agent: str | None) -> Draft | None:
         """Take in a tool's span. One of no known kind counts only if a model had asked for a tool of its name."""
         given = loads(node.input) if node.input else None
-        namesakes = [step for step in self._unseen if step.name == node.label]
-        step = next((step for step in self._unseen if node.key and step.call and step.call["id"] == node.key), None)
-        if step is None or (namesakes and step.name != node.label):
-            alike = (step for step in namesakes if arguments_of(given, step.arguments) == step.arguments)
-            step = next(alike, namesakes[0] if namesakes else None) if len(namesakes) != 1 else namesakes[0]
-        if step:
-            self._unseen.remove(step)
+        if step := self._find_draft(node, given):
+            self._awaiting_span.remove(step)
         elif node.kind:
             step = self.add(Draft(node.kind, node.label or node.kind, node, agent))
         else:
             return None
-        step.made, step.node, step.error, self.last = True, node, node.error, step
+        step.made = True
+        step.node = node
+        step.error = node.error
         if node.input and (node.kind or step.arguments is None):
             step.arguments = arguments_of(given, step.arguments)
         if node.output:
             step.result = result_of(loads(node.output))
+        self.last = step
         return step
 
+    def _find_draft(self, node: Node, given: Any) -> Draft | None:
+        """Return the call that a span made: by its id, else by its name and arguments, else the first of its name."""
+        namesakes = [step for step in self._awaiting_span if step.name == node.label]
+        if node.key:
+            by_id = next((step for step in self._awaiting_span if step.call and step.call["id"] == node.key), None)
+            if by_id and (by_id.name == node.label or not namesakes):
+                return by_id
+        if len(namesakes) > 1:
+            for step in namesakes:
+                if arguments_of(given, step.arguments) == step.arguments:
+                    return step
+        return next(iter(namesakes), None)
 
-_UNSEEN = Node("")
+
+def _draft_for(call: Message, agent: str | None) -> Draft:
+    function = call["function"]
+    draft = Draft("tool", function["name"], _NO_SPAN, agent, made=False, call=call)
+    if function["arguments"] is not None:
+        arguments = ToolCall.parse(draft.name, function["arguments"], "").arguments
+        draft.arguments = arguments if isinstance(arguments, dict) else {"input": arguments}
+    return draft
 
 
-def _choose(waiting: deque[Draft], call_id: str, name: str | None) -> Draft | None:
-    """By id. Where either side has none, by name, or else the first in line."""
-    unnamed = []
+def _find_call(waiting: deque[Draft], call_id: str, name: str | None) -> Draft | None:
+    """Return the call that a result answers: by id, or where either side has none, by name or the first in line."""
+    candidates = []
     for step in waiting:
         own = step.call["id"] if step.call else ""
         if call_id and own == call_id:
             return step
         if not call_id or is_made_up(call_id) or is_made_up(own):
-            unnamed.append(step)
-    return next((step for step in unnamed if step.name == name), unnamed[0] if unnamed else None)
+            candidates.append(step)
+    for step in candidates:
+        if step.name == name:
+            return step
+    return next(iter(candidates), None)
 
 
 def is_made_up(call_id: str) -> bool:
@@ -127,7 +152,7 @@ def is_made_up(call_id: str) -> bool:
 
 
 def with_ids(message: Message, position: int) -> Message:
-    """Some providers give calls no ids. These depend on the place alone, so each request of a conversation agrees."""
+    """Give ids to the calls that have none. They depend on the place alone, so every request agrees on them."""
     if all(call["id"] for call in message.get("tool_calls", ())):
         return message
     calls = [call | {"id": call["id"] or f"call_at_{position}_{n}"} for n, call in enumerate(message["tool_calls"])]

@@ -37,30 +37,40 @@ _LACKS = {
     "usage": ("token counts", "log the provider's usage; for streams, set stream_options.include_usage"),
 }
 _HARMLESS = {"definitions", "model", "usage"}
+# A model call that lacks only these can still be made again.
+_USABLE_WITHOUT = {*_HARMLESS, "media", "dropped"}
 
 
 def assess(steps: list[Draft], *, logged: bool) -> tuple[str, list[dict[str, str]]]:
-    """`logged` is for a chat log, which no setting of an instrumentation would improve."""
+    """Return the run's fidelity, and what is missing.
+
+    `logged` is for a chat log, which no setting of an instrumentation would improve.
+    """
     lacking: dict[str, list[Draft]] = {}
     usable = False
     for step in steps:
-        lacks = set(_lacks(step))
-        usable |= step.kind == "model" and step.chain is not None and lacks <= {*_HARMLESS, "media", "dropped"}
+        lacks = set(_find_lacks(step))
+        usable |= step.kind == "model" and step.chain is not None and lacks <= _USABLE_WITHOUT
         for lack in lacks:
             lacking.setdefault(lack, []).append(step)
+    setting = "log each message whole"
+    if not logged:
+        setting = next((step.node.setting for step in steps if step.node.setting), SETTING)
     missing = []
     for lack, (what, fix) in _LACKS.items():
         if lack in lacking:
-            setting = (
-                "log each message whole" if logged else next((s.node.setting for s in steps if s.node.setting), SETTING)
-            )
             missing.append({"what": f"{what} ({count(len(lacking[lack]), 'step')})", "fix": fix or setting})
     if not any(step.kind == "model" for step in steps):
         missing.append({"what": "the model calls", "fix": "instrument the model's client too"})
-    return "view_only" if not usable else "partial" if lacking.keys() - _HARMLESS else "replayable", missing
+    if not usable:
+        return "view_only", missing
+    if lacking.keys() - _HARMLESS:
+        return "partial", missing
+    return "replayable", missing
 
 
-def _lacks(step: Draft) -> Iterator[str]:
+def _find_lacks(step: Draft) -> Iterator[str]:
+    """Yield the key in `_LACKS` of each thing that the step lacks."""
     node = step.node
     if node.kind == "embedding":
         return

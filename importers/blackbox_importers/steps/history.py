@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from blackbox.trace.content import Blob, Chain
-from blackbox_importers.messages import Message, joined
+from blackbox_importers.messages import Message, join_reply
 from blackbox_importers.steps.drafts import with_ids
 
 
-def extended(parent: Chain | None, added: Iterable[Blob]) -> Chain:
-    """A reply that was split is joined, and calls and results that lack ids get them."""
+def extend_chain(parent: Chain | None, added: Iterable[Blob]) -> Chain:
+    """Add messages to a conversation. A reply that was split is joined, and calls and results get the ids they lack."""
     blobs: list[Blob] = []
     unanswered: list[Message] = []
     length = parent.length if parent else 0
@@ -18,13 +18,24 @@ def extended(parent: Chain | None, added: Iterable[Blob]) -> Chain:
         message = blob.value
         if "tool_calls" in message:
             if blobs and blobs[-1].value["role"] == "assistant" and blobs[-1].value.get("name") == message.get("name"):
-                message = joined([blobs.pop().value, message])
+                message = join_reply([blobs.pop().value, message])
             message = with_ids(message, length + len(blobs))
             unanswered = list(message["tool_calls"])
         elif message["role"] == "tool" and unanswered:
-            own = (call for call in unanswered if call["id"] == message["tool_call_id"])
-            namesakes = (call for call in unanswered if call["function"]["name"] == message.get("name"))
-            unanswered.remove(call := next(own, None) or next(namesakes, unanswered[0]))
-            message = message if message["tool_call_id"] else message | {"tool_call_id": call["id"]}
+            call = _answered_call(message, unanswered)
+            unanswered.remove(call)
+            if not message["tool_call_id"]:
+                message = message | {"tool_call_id": call["id"]}
         blobs.append(blob if message is blob.value else Blob.of(message))
     return Chain(parent, blobs)
+
+
+def _answered_call(result: Message, unanswered: list[Message]) -> Message:
+    """Return the call that a result answers: by id, else by name, else the first."""
+    for call in unanswered:
+        if call["id"] == result["tool_call_id"]:
+            return call
+    for call in unanswered:
+        if call["function"]["name"] == result.get("name"):
+            return call
+    return unanswered[0]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, TypedDict
 
-from blackbox_importers.spans import whole
+from blackbox_importers.spans import as_count
 
 
-class Reading(TypedDict, total=False):
-    """Values are as the span has them, JSON text included. None is the same as leaving a field out."""
+class SpanFields(TypedDict, total=False):
+    """What a span says. Values are as it has them, JSON text included. None is the same as leaving a field out."""
 
     # `model`, `embedding`, `tool`, `retrieval`, `agent`, or `other` for a span that is known to be none of those.
     kind: str | None
@@ -37,14 +37,14 @@ class Reading(TypedDict, total=False):
     exact: Any
 
 
-def usage(given: Any, produced: Any, cached: Any) -> tuple[int, int, int] | None:
-    if given is None and produced is None:
+def usage(input_tokens: Any, output_tokens: Any, cached_tokens: Any) -> tuple[int, int, int] | None:
+    if input_tokens is None and output_tokens is None:
         return None
-    return whole(given) or 0, whole(produced) or 0, (cached and whole(cached)) or 0
+    return as_count(input_tokens) or 0, as_count(output_tokens) or 0, as_count(cached_tokens) or 0
 
 
 def indexed(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
-    """The items of a list that was flattened to `PREFIX.N.KEY`, in the order of N."""
+    """Return the items of a list that was flattened to `PREFIX.N.KEY`, in the order of N."""
     items: dict[int, dict[str, Any]] = {}
     for key, value in attributes.items():
         if key.startswith(prefix):
@@ -55,4 +55,5 @@ def indexed(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
 
 
 def under(attributes: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """Return the attributes that start with `prefix`, without it."""
     return {key[len(prefix) :]: value for key, value in attributes.items() if key.startswith(prefix)}
