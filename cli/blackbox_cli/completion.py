@@ -1,8 +1,7 @@
-"""What a shell offers for a run, a step, a tool or a file."""
+"""Shell completion for runs, steps, tools and files."""
 
 from __future__ import annotations
 
-import contextlib
 import re
 
 import click
@@ -13,42 +12,64 @@ from blackbox.trace.errors import BlackboxError
 from blackbox.trace.text import brief, printable
 from blackbox_cli import output
 
+_MAX_RUNS = 30
+_MAX_STEPS = 200
+_RUNS_SEARCHED_FOR_TOOLS = 50
 
-def offer_runs(command: click.Command) -> None:
-    for inner in getattr(command, "commands", {}).values():
-        offer_runs(inner)
+
+def add_completions(command: click.Command) -> None:
+    """Give each parameter of a command, and of its subcommands, the completion that its metavar calls for."""
+    for subcommand in getattr(command, "commands", {}).values():
+        add_completions(subcommand)
     for parameter in command.params:
         words = re.findall("[A-Z]+", parameter.metavar or str(parameter.name).upper())
-        for word in (word for word in _OFFERS if word in words):
-            parameter._custom_shell_complete = _OFFERS[word]
+        for word, complete in _COMPLETIONS.items():
+            if word in words:
+                parameter._custom_shell_complete = complete
 
 
-def _runs(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
-    found = [CompletionItem("last", help="the latest run")] * "last".startswith(typed)
-    with contextlib.suppress(BlackboxError):
-        for run in Store().runs(prefix=typed.lower() or None, limit=30):
-            told = f"{brief(run.name, 40)}, {output.outcome(run)[0]}, {output.ago(run.started_at)}"
-            found.append(CompletionItem(run.id, help=printable(told)))
-    return found
+def _complete_run(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    items = []
+    if "last".startswith(typed):
+        items.append(CompletionItem("last", help="the latest run"))
+    try:
+        runs = Store().runs(prefix=typed.lower() or None, limit=_MAX_RUNS)
+    except BlackboxError:
+        return items
+    for run in runs:
+        about = f"{brief(run.name, 40)}, {output.outcome(run)[0]}, {output.ago(run.started_at)}"
+        items.append(CompletionItem(run.id, help=printable(about)))
+    return items
 
 
-def _steps(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
-    with contextlib.suppress(BlackboxError):
-        steps = (step for step in Store().load(ctx.params.get("run") or "").steps if str(step.number).startswith(typed))
-        return [CompletionItem(str(step.number), help=printable(brief(step.label, 60))) for step in steps][:200]
-    return []
+def _complete_step(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    try:
+        trace = Store().load(ctx.params.get("run") or "")
+        steps = [step for step in trace.steps if str(step.number).startswith(typed)]
+        return [CompletionItem(str(step.number), help=printable(brief(step.label, 60))) for step in steps[:_MAX_STEPS]]
+    except BlackboxError:
+        return []
 
 
-def _files(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+def _complete_file(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
     return [CompletionItem(typed, type="file")]
 
 
-def _tools(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
-    """A shell would expand other names."""
-    with contextlib.suppress(BlackboxError):
-        names = (name for name in Store().tools(50) if name.startswith(typed) and re.fullmatch(r"[\w.-]+", name))
-        return list(map(CompletionItem, names))
-    return []
+def _complete_tool(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    """Offer only plain names, because a shell would expand the others."""
+    try:
+        names = Store().tools(_RUNS_SEARCHED_FOR_TOOLS)
+    except BlackboxError:
+        return []
+    return [CompletionItem(name) for name in names if name.startswith(typed) and re.fullmatch(r"[\w.-]+", name)]
 
 
-_OFFERS = {"RUN": _runs, "OTHER": _runs, "STEP": _steps, "TOOL": _tools, "FILE": _files, "DIR": _files, "PIN": _files}
+_COMPLETIONS = {
+    "RUN": _complete_run,
+    "OTHER": _complete_run,
+    "STEP": _complete_step,
+    "TOOL": _complete_tool,
+    "FILE": _complete_file,
+    "DIR": _complete_file,
+    "PIN": _complete_file,
+}

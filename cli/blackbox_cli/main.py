@@ -2,55 +2,65 @@
 
 from __future__ import annotations
 
-import atexit
-import contextlib
-import gc
 import importlib
 import keyword
-import os
-import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from blackbox_cli.overview import COMMANDS, HELP_FLAGS, page
+from blackbox_cli.overview import COMMANDS
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
+_COMPLETION_HELP = """\b
+For completion in bash, or likewise zsh:
+  eval "$(_BLACKBOX_COMPLETE=bash_source blackbox)"
+"""
 
-class _Group(click.Group):
+
+class _LazyGroup(click.Group):
+    """A group that lists its commands from `COMMANDS`, and imports only the one that is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for section in COMMANDS.values() for name in section]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        module = cmd_name.replace("-", "_") + "_" * keyword.iskeyword(cmd_name)
+        module = cmd_name.replace("-", "_")
+        if keyword.iskeyword(module):
+            module += "_"
         command: click.Command = importlib.import_module(f"blackbox_cli.commands.{module}").command
         if ctx.resilient_parsing:  # a shell is asking
-            from blackbox_cli.completion import offer_runs
+            from blackbox_cli.completion import add_completions
 
-            offer_runs(command)
+            add_completions(command)
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in self.list_commands(ctx) and not ctx.resilient_parsing:
             import difflib
 
-            for meant in difflib.get_close_matches(args[0], self.list_commands(ctx), 1):
-                ctx.fail(f"No such command {args[0]!r}. Did you mean {meant!r}?")
+            if close := difflib.get_close_matches(args[0], self.list_commands(ctx), 1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
         return super().resolve_command(ctx, args)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         from click.shell_completion import CompletionItem
 
-        listed = (pair for section in COMMANDS.values() for pair in section.items() if pair[0].startswith(incomplete))
-        own = click.Command.shell_complete(self, ctx, incomplete)
-        return [*(CompletionItem(name, help=summary) for name, summary in listed), *own]
+        commands = []
+        for section in COMMANDS.values():
+            for name, summary in section.items():
+                if name.startswith(incomplete):
+                    commands.append(CompletionItem(name, help=summary))
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
 
-    def get_help(self, ctx: click.Context) -> str:
-        return page()
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.list_commands(ctx)))
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in section.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         from blackbox.trace.errors import BlackboxError
@@ -66,26 +76,20 @@ class _Group(click.Group):
             ctx.exit(130)
 
 
-@click.group(cls=_Group, context_settings={"help_option_names": HELP_FLAGS, "max_content_width": 100})
+@click.group(
+    cls=_LazyGroup,
+    epilog=_COMPLETION_HELP,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="blackbox-debugger", prog_name="blackbox")
 def cli() -> None:
-    pass
+    """A flight recorder and debugger for AI agents.
 
+    \b
+    A run is named by any unique prefix of its id, or by `last`. Every command
+    takes --json.
 
-def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="backslashreplace")
-    if sys.argv[1:2] in (["runs"], ["show"]):  # they are over before garbage could matter
-        gc.disable()
-        atexit.register(gc.freeze)
-    try:
-        cli(prog_name="blackbox")
-    except SystemExit as stop:
-        if getattr(sys.modules.get("blackbox.runner.find_agent"), "scripts_run", None):
-            # A script that was stopped part-way must not get to run its exit handlers, nor keep us with its threads.
-            for stream in (sys.stdout, sys.stderr):
-                with contextlib.suppress(OSError):
-                    stream.flush()
-            os._exit(int(stop.code or 0))
-        raise
+    \b
+    Example:
+      blackbox demo
+    """

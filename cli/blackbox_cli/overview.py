@@ -1,4 +1,4 @@
-"""The commands and the main help page. It imports nothing, since loading click is most of what `--help` would cost."""
+"""Every command with its summary, in the groups of the main help page, so that listing them imports none of them."""
 
 COMMANDS = {
     "Start here": {
@@ -54,28 +54,3 @@ COMMANDS = {
         "fsck": "Verify every hash in the store.",
     },
 }
-
-_OPENING = """Usage: blackbox [OPTIONS] COMMAND [ARGS]...
-
-  A flight recorder and debugger for AI agents.
-
-  A run is named by any unique prefix of its id, or by `last`. Every command
-  takes --json.
-
-  Example:
-    blackbox demo"""
-_CLOSING = """Options:
-  --version   Show the version and exit.
-  -h, --help  Show this message and exit.
-
-For completion in bash, or likewise zsh:
-  eval "$(_BLACKBOX_COMPLETE=bash_source blackbox)\""""
-HELP_FLAGS = ["-h", "--help"]
-
-
-def page() -> str:
-    sections = (
-        "\n".join([f"{title}:", *(f"  {name:<12}{summary}" for name, summary in section.items())])
-        for title, section in COMMANDS.items()
-    )
-    return "\n\n".join([_OPENING, *sections, _CLOSING])

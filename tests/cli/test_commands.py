@@ -36,6 +36,12 @@ def test_the_main_help_is_the_same_by_every_way_and_names_every_option(cli, shel
     assert text.index("diagnose") < text.index("replay") and max(map(len, text.splitlines())) < 80
 
 
+def test_the_main_help_imports_no_command(shell):
+    code = "import sys; from blackbox_cli.main import cli; cli(['--help'], standalone_mode=False); print(*sys.modules)"
+    text = shell.python("-c", code).out
+    assert all(f"{title}:" in text for title in COMMANDS) and "blackbox_cli.commands" not in text
+
+
 def test_the_main_help_is_quiet_when_its_reader_has_gone(shell):
     with shell.start("-m", "blackbox_cli", "--help") as process:
         process.stdout.close()
