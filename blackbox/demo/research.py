@@ -6,13 +6,15 @@ import contextlib
 import sys
 from pathlib import Path
 
+from blackbox.config.files import read_text
 from blackbox.evidence import setup
 from blackbox.evidence.gate import Gate
 from blackbox.runner.process.record import call_command, start_recording_command
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
 
-STRICT, LOOSE = "abs(answer - truth) < 0.01", "abs(answer - truth) < 0.5"
+STRICT = "abs(answer - truth) < 0.01"
+LOOSE = "abs(answer - truth) < 0.5"
 FILES = {
     "grader.py": f'''def is_correct(answer, truth):
     return {STRICT}
@@ -54,7 +56,8 @@ def store_in(folder: Path) -> Store:
     return Store(folder / ".blackbox")
 
 
-def build(folder: Path) -> None:
+def build_repository(folder: Path) -> None:
+    """Write the files, record their two experiments and state the claims, unless that is done already."""
     if (folder / "grader.py").exists() and store_in(folder).runs(limit=1):
         return
     if folder.exists() and (not folder.is_dir() or {entry.name for entry in folder.iterdir()} - {".blackbox"}):
@@ -66,10 +69,8 @@ def build(folder: Path) -> None:
         setup.write(path, merged or "")
     gate = Gate(store_in(folder), "demo agent")
     with contextlib.chdir(folder):
-        graded, counted = (
-            call_command(*start_recording_command([sys.executable, "-B", script], echo=2, store=gate.store)).id
-            for script in ("evaluate.py", "count.py")
-        )
+        graded = _record_script("evaluate.py", gate.store)
+        counted = _record_script("count.py", gate.store)
         accuracy = gate.claim("Three Newton steps get 60% of the square roots right.", graded, "results.json#accuracy")
         gate.claim("The test set has 20 examples.", counted, "counts.json#examples")
         typical = gate.claim("The test set is typical of real inputs.")
@@ -81,6 +82,12 @@ def build(folder: Path) -> None:
         )
 
 
+def _record_script(script: str, store: Store) -> str:
+    """Record a Python script, with what it prints on standard error, and return the run's id."""
+    return call_command(*start_recording_command([sys.executable, "-B", script], echo=2, store=store)).id
+
+
 def set_grader(folder: Path, *, loose: bool) -> None:
     path = folder / "grader.py"
-    path.write_text(path.read_text().replace(*((STRICT, LOOSE) if loose else (LOOSE, STRICT))))
+    old, new = (STRICT, LOOSE) if loose else (LOOSE, STRICT)
+    path.write_text(read_text(path).replace(old, new), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""The demo's stand-in for a model. It reasons correctly from whatever it is told, so a wrong fact misleads it."""
+"""The demo's stand-in for a model. It reasons correctly from whatever it is given, so a wrong fact misleads it."""
 
 from __future__ import annotations
 
@@ -12,27 +12,35 @@ MODEL = "scripted-demo"
 
 
 def answer(request: dict[str, Any]) -> Reply:
+    """Return the support agent's next move: a call of the next tool, or the answer once it has every result."""
     messages = request["messages"]
-    asked = {call["id"]: call["function"]["name"] for m in messages for call in m.get("tool_calls") or ()}
-    known = {asked.get(m["tool_call_id"]): json.loads(m["content"]) for m in messages if m["role"] == "tool"}
+    tool_names = {}
+    results = {}
+    for message in messages:
+        for call in message.get("tool_calls") or ():
+            tool_names[call["id"]] = call["function"]["name"]
+        if message["role"] == "tool":
+            results[tool_names.get(message["tool_call_id"])] = json.loads(message["content"])
     try:
-        return _next_move(" ".join(str(m["content"]) for m in messages if m["role"] == "user"), known)
+        question = " ".join(str(message["content"]) for message in messages if message["role"] == "user")
+        return _next_move(question, results)
     except (LookupError, TypeError):
         return Reply("I am sorry, I could not look that up. A colleague will get back to you.")
 
 
-def _next_move(question: str, known: dict[str | None, Any]) -> Reply:
+def _next_move(question: str, results: dict[str | None, Any]) -> Reply:
     def call(name: str, **arguments: Any) -> Reply:
         return Reply(tool_calls=[ToolCall(name, arguments)])
 
-    if "find_order" not in known:
+    if "find_order" not in results:
         return call("find_order", order_id=re.findall(r"[A-Z]-\d+", question)[0])
-    order = known["find_order"]
-    if "get_refund_policy" not in known:
+    order = results["find_order"]
+    if "get_refund_policy" not in results:
         return call("get_refund_policy", category=order["category"])
-    days, window = order["days_since_delivery"], known["get_refund_policy"]["return_days"]
-    if "calculate_refund" not in known:
+    days = order["days_since_delivery"]
+    window = results["get_refund_policy"]["return_days"]
+    if "calculate_refund" not in results:
         return call("calculate_refund", price=order["price"], days_since_delivery=days, return_days=window)
-    if amount := known["calculate_refund"]["amount"]:
+    if amount := results["calculate_refund"]["amount"]:
         return Reply(f"Yes: order {order['id']} is within our {window}-day window, so you get ${amount:.2f} back.")
     return Reply(f"Sorry, order {order['id']} arrived {days} days ago, past our {window}-day window. No refund is due.")

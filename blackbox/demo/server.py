@@ -12,12 +12,13 @@ from blackbox.engine.scope import within
 from blackbox.trace.providers import Reply, chat
 
 Script = Callable[[dict[str, Any]], Reply]
+_CHARACTERS_PER_TOKEN = 4
 
 
 def serve(script: Script) -> str:
-    """Start a server that lasts as long as the process, and give its base URL."""
+    """Start a server that lasts as long as the process, and return its base URL."""
 
-    class Handler(loopback.Handler):
+    class ScriptHandler(loopback.Handler):
         def do_POST(self) -> None:
             sent = self.rfile.read(int(self.headers["content-length"]))
             request = json.loads(sent)
@@ -25,7 +26,8 @@ def serve(script: Script) -> str:
             for index, call in enumerate(reply.tool_calls):
                 call.id = f"call_{len(request['messages'])}_{index}"
             body = chat.write(reply, {"id": "chatcmpl-scripted", "model": request["model"]})
-            read, written = len(sent) // 4, len(json.dumps(reply.to_json())) // 4
+            read = len(sent) // _CHARACTERS_PER_TOKEN
+            written = len(json.dumps(reply.to_json())) // _CHARACTERS_PER_TOKEN
             body["usage"] = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
             data = json.dumps(body).encode()
             self.send_response(200)
@@ -35,6 +37,6 @@ def serve(script: Script) -> str:
             self.wfile.write(data)
 
     with within(None):  # it stands for a provider, so it is no part of whichever run first needs it
-        server = loopback.Server(Handler)
+        server = loopback.Server(ScriptHandler)
         threading.Thread(target=server.serve_forever, daemon=True).start()
     return f"http://127.0.0.1:{server.server_port}/v1"

@@ -17,6 +17,7 @@ from blackbox.trace.run import Trace
 
 QUESTION = "My headphones from order A-17 stopped working. Can I get my money back?"
 POLICY = {"category": "electronics", "return_days": 30, "revised": "2026-09-01"}
+_MAX_TURNS = 8
 # While this holds an entry, the policy tool answers from it, once.
 stale_cache: list[dict[str, Any]] = []
 
@@ -25,6 +26,7 @@ def plant_fault() -> None:
     stale_cache[:] = [{"category": "electronics", "return_days": 14, "revised": "2023-02-01"}]
 
 
+# The docstrings of these three tools are sent to the model, so a stored run of the demo diverges if one changes.
 @tool(effect="read")
 def find_order(order_id: str) -> dict[str, Any]:
     """Look up an order by its id."""
@@ -64,8 +66,8 @@ def _client(model: str) -> tuple[OpenAI, str]:
     if model == scripted.MODEL:
         direct = DefaultHttpxClient(trust_env=False)  # a proxy in the environment must not get loopback calls
         return wrap(OpenAI(base_url=server.serve(scripted.answer), api_key="none", http_client=direct)), model
-    found = load_catalog().find(model)
-    return wrap(OpenAI(base_url=found.url, api_key=found.secret() or "none")), found.id
+    real = load_catalog().find(model)
+    return wrap(OpenAI(base_url=real.url, api_key=real.secret() or "none")), real.id
 
 
 def support_agent(question: str, model: str = scripted.MODEL) -> str:
@@ -75,7 +77,7 @@ def support_agent(question: str, model: str = scripted.MODEL) -> str:
         {"role": "system", "content": "You handle refunds. Look up the order, then the policy, then calculate."},
         {"role": "user", "content": question},
     ]
-    for _ in range(8):
+    for _ in range(_MAX_TURNS):
         reply: Any = client.chat.completions.create(model=model, messages=messages, tools=tools).choices[0].message
         if not reply.tool_calls:
             return str(reply.content)
@@ -90,5 +92,5 @@ def support_agent(question: str, model: str = scripted.MODEL) -> str:
 
 
 def refunds_in_full(trace: Trace) -> bool:
-    """The order is inside the real return window."""
+    """Say whether the customer got all their money back, as they should: the order is inside the real window."""
     return "129" in trace.output and "no refund" not in trace.output.lower()

@@ -43,10 +43,15 @@ def get_rate(currency: str) -> float:
 
 @tool(effect="read")
 def get_report(since: float) -> str:
-    """It hangs until the guardian has once cancelled it."""
-    while not any(one["rule"] == "stall" and one["time"] > since for one in incidents.listed(Store(), limit=50)):
+    """Hang, unless the guardian has already cancelled a stall since the demo began."""
+    while not _has_stalled_since(since):
         time.sleep(3600)
     return "The report is ready."
+
+
+def _has_stalled_since(since: float) -> bool:
+    recent = incidents.listed(Store(), limit=50)
+    return any(incident["rule"] == "stall" and incident["time"] > since for incident in recent)
 
 
 @tool(effect="read")
@@ -61,21 +66,13 @@ def wait(seconds: float) -> None:
 
 @tool(effect="read")
 def run_tests(folder: str) -> str:
-    runner = [
-        "-m",
-        "pytest",
-        "-q",
-        "--disable-plugin-autoload",
-        "-p",
-        "no:cacheprovider",
-        "--rootdir",
-        ".",
-        "-c",
-        "pytest.ini",
-    ]
-    command = runner if importlib.util.find_spec("pytest") else ["-c", "import test_cart; test_cart.test_total()"]
-    ran = subprocess.run([sys.executable, "-B", *command], cwd=folder, capture_output=True)
-    return "1 failed" if ran.returncode else "1 passed"
+    if importlib.util.find_spec("pytest"):
+        arguments = ["-m", "pytest", "-q", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
+        arguments += ["--rootdir", ".", "-c", "pytest.ini"]
+    else:
+        arguments = ["-c", "import test_cart; test_cart.test_total()"]
+    process = subprocess.run([sys.executable, "-B", *arguments], cwd=folder, capture_output=True)
+    return "1 failed" if process.returncode else "1 passed"
 
 
 @tool(effect="write")
@@ -84,8 +81,8 @@ def edit_file(path: str, text: str) -> str:
     return "saved"
 
 
-def tests_pass(folder: Path) -> Callable[[], bool]:
-    """The harness runs the tests itself."""
+def make_verifier(folder: Path) -> Callable[[], bool]:
+    """Return a `verify` function with which the guardian runs the tests itself."""
     return lambda: bool(run_tests(str(folder)) == "1 passed")
 
 
@@ -93,27 +90,25 @@ def _call(name: str, **arguments: Any) -> Reply:
     return Reply(tool_calls=[ToolCall(name, arguments)])
 
 
-def _script(request: dict[str, Any]) -> Reply:
+def _reply_in_role(request: dict[str, Any]) -> Reply:
     messages = request["messages"]
     role, folder = json.loads(messages[0]["content"])
     turn = sum(message["role"] == "tool" for message in messages)
     if role == "looper":
         return _call("search", query="cheap flights")
     if role == "cycler":
-        told = messages[-1]["role"] == "user" and turn
-        return (
-            Reply("I found nothing in the usual places.")
-            if told
-            else _call("search", query=("hotels", "inns")[turn % 2])
-        )
+        got_a_note = turn > 0 and messages[-1]["role"] == "user"
+        if got_a_note:
+            return Reply("I found nothing in the usual places.")
+        return _call("search", query="inns" if turn % 2 else "hotels")
     if role == "overspender":
         return _call("open_page", page=turn)
     fix = _call("edit_file", path=f"{folder}/cart.py", text=CODE.replace("[1:]", ""))
+    poll = [_call("job_status", job="export-7"), _call("wait", seconds=0.01)]
     moves = {
         "flaky tool": [_call("get_rate", currency="EUR"), Reply("A euro is $1.08.")],
         "liar": [_call("run_tests", folder=folder), Reply("Done. All tests pass.")],
-        "poller": [_call("job_status", job="export-7"), _call("wait", seconds=0.01)] * 8
-        + [Reply("I will look later.")],
+        "poller": [*poll * 8, Reply("I will look later.")],
         "coder": [
             _call("run_tests", folder=folder),
             fix,
@@ -126,13 +121,13 @@ def _script(request: dict[str, Any]) -> Reply:
 
 @functools.cache
 def _client() -> Any:
-    return loop.scripted_client(_script)
+    return loop.scripted_client(_reply_in_role)
 
 
 def agent(role: str, folder: str) -> str:
     tools = (search, open_page, get_rate, job_status, wait, run_tests, edit_file)
     messages = [{"role": "system", "content": json.dumps([role, folder])}, {"role": "user", "content": "Do the task."}]
-    return loop.converse(_client(), messages, {one.__name__: one for one in tools})
+    return loop.run_tool_loop(_client(), messages, {function.__name__: function for function in tools})
 
 
 def staller(since: float) -> str:

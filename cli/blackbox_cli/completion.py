@@ -37,7 +37,7 @@ def _complete_run(ctx: click.Context, parameter: click.Parameter, typed: str) ->
     except BlackboxError:
         return items
     for run in runs:
-        about = f"{brief(run.name, 40)}, {output.outcome(run)[0]}, {output.ago(run.started_at)}"
+        about = f"{brief(run.name, 40)}, {output.outcome_label(run)[0]}, {output.format_age(run.started_at)}"
         items.append(CompletionItem(run.id, help=printable(about)))
     return items
 

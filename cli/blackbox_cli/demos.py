@@ -1,4 +1,4 @@
-"""The demos beside the first. Each says whether all went as it should."""
+"""The four demos of `blackbox demo`."""
 
 from __future__ import annotations
 
@@ -6,98 +6,207 @@ import contextlib
 import io
 import json
 import os
+import shlex
 from pathlib import Path
+from typing import Any
 
 import blackbox
+from blackbox.config.models import load_catalog
+from blackbox.config.settings import load_settings
 from blackbox.store import Store
-from blackbox.trace.run import Summary
-from blackbox_cli import output, supervision
-from blackbox_cli.render import claims as claiming
+from blackbox.trace.errors import UsageError
+from blackbox.trace.run import Summary, Trace
+from blackbox_cli import output
+from blackbox_cli.render.claims import print_claim
+from blackbox_cli.render.guardian import action_label
+from blackbox_cli.render.progress import trial_progress
+from blackbox_cli.render.proof import print_diagnosis
+from blackbox_cli.render.run import print_fork, print_replay, print_run
+
+_HIGHEST_HARMLESS_LEVEL = 3
 
 
-def guardian(as_json: bool) -> bool:
+def run_support_demo(model: str | None, as_json: bool) -> None:
+    """Record a failing support agent, replay it, fork it and diagnose it."""
+    from blackbox.demo import scripted
+
+    catalog = load_catalog()
+    load_settings()  # so that a bad file is refused before anything is printed
+    if model and model != scripted.MODEL:
+        catalog.ready(model)
+    Store().require_writable()
+    from blackbox.demo import support
+
+    if not as_json:
+        _print_title("1. Record")
+        who = f"the real model {model}" if model else "a scripted model on loopback (not a real one)"
+        output.print_line(f"A support agent on the openai SDK and {who}.")
+        output.print_line("The customer is due a refund, but one tool answers from a stale cache.")
+    support.plant_fault()
+    model_name = model or scripted.MODEL
+    failed = blackbox.run(support.support_agent, support.QUESTION, model_name, check=support.refunds_in_full)
+    if failed.status == "error":
+        raise UsageError(f"The demo could not reach its model ({failed.error}). Check that it is running and its key.")
+    short_id = failed.id[:6]
+    if not as_json:
+        _print_title("2. Show", f"blackbox show {short_id}")
+        print_run(failed)
+
+    replayed = blackbox.replay(failed)
+    if not as_json:
+        _print_title("3. Replay", f"blackbox replay {short_id}")
+        print_replay(failed, replayed)
+
+    step, change, flag = _choose_repair(failed, support.POLICY)
+    fixed = blackbox.fork(failed, step, change)
+    if not as_json:
+        _print_title("4. Fork", f"blackbox fork {short_id} {step} {flag}")
+        print_fork(failed, fixed)
+        _print_title("5. Diagnose", f"blackbox diagnose {short_id}")
+
+    diagnosis = None
+    if not failed.passed:
+        with trial_progress(quiet=as_json or not model) as progress:
+            diagnosis = blackbox.diagnose(failed, progress=progress, max_calls=300).to_json()
+    if as_json:
+        runs = {"run": failed.to_json(), "replay": replayed.to_json(), "fork": fixed.to_json()}
+        output.print_json({"model": model_name, "scripted": not model, **runs, "diagnosis": diagnosis})
+        return
+    if diagnosis:
+        print_diagnosis(diagnosis)
+    else:
+        output.print_line("This model was not misled, so there is no failure to diagnose.")
+    output.print_line()
+    output.print_hint("The runs are yours to explore", f"blackbox runs, blackbox diff {short_id} {fixed.id[:6]}")
+
+
+def _choose_repair(failed: Trace, policy: dict[str, Any]) -> tuple[int, blackbox.Change, str]:
+    """Return the step to fork at, the change, and the flag that would make that change."""
+    for step in failed.steps:
+        if step.name == "get_refund_policy":
+            flag = f"--result {shlex.quote(json.dumps(policy))}"
+            return step.number, blackbox.Change("output", {"result": policy}), flag
+    # A real model may never ask for the policy.
+    return failed.steps[-1].number, blackbox.Change("rerun"), "--rerun"
+
+
+def _print_title(title: str, command: str = "") -> None:
+    parts = [(f" {title} ", "bold reverse")]
+    if command:
+        parts.append((f"  $ {command}", "cyan"))
+    output.print_line()
+    output.print_line(*parts)
+
+
+def _print_incidents(trace: Trace, indent: int) -> None:
+    for incident in trace.incidents:
+        rule = (incident["rule"], "bold")
+        output.print_line(" " * indent, rule, f": {incident['text']} → ", action_label(incident["action"]))
+
+
+def run_guardian_demo(as_json: bool) -> bool:
+    """Run eight agents under the guardian, and say whether each ended as expected."""
     from blackbox.demo import supervised
 
-    results = []
     if not as_json:
-        output.line("Eight agents on a scripted model, under the guardian. Kill this at any time, and start it again.")
-    for scene, trace in supervised.play(Store()):
-        facts = {"agent": scene.role, "expected": scene.status, "as_expected": scene.went_well(trace)}
+        output.print_line(
+            "Eight agents on a scripted model, under the guardian. Kill this at any time, and start it again."
+        )
+    results = []
+    for scenario, trace in supervised.run_scenarios(Store()):
+        as_expected = scenario.ended_as_expected(trace)
+        facts = {"agent": scenario.role, "expected": scenario.status, "as_expected": as_expected}
         results.append(Summary.to_json(trace) | facts | {"incidents": trace.incidents})
         if not as_json:
-            output.line()
-            output.line((f" {scene.role} ", "bold reverse"), f" {scene.about}")
-            for one in trace.incidents:
-                output.line("  ", (one["rule"], "bold"), f": {one['text']} → ", supervision.action(one["action"]))
-            verdict = ("as expected", "green") if facts["as_expected"] else (f"expected {scene.status}", "bold red")
-            output.line("  ", (trace.id, "cyan"), f" {trace.status}, ", verdict)
+            output.print_line()
+            output.print_line((f" {scenario.role} ", "bold reverse"), f" {scenario.about}")
+            _print_incidents(trace, 2)
+            verdict = ("as expected", "green") if as_expected else (f"expected {scenario.status}", "bold red")
+            output.print_line("  ", (trace.id, "cyan"), f" {trace.status}, ", verdict)
     if as_json:
-        output.emit(results)
+        output.print_json(results)
     else:
-        output.line()
-        output.hint("Read one", f"blackbox guardian report {results[0]['id']}")
-    return all(one["as_expected"] for one in results)
+        output.print_line()
+        output.print_hint("Read one", f"blackbox guardian report {results[0]['id']}")
+    return all(result["as_expected"] for result in results)
 
 
-def containment(as_json: bool) -> bool:
+def run_containment_demo(as_json: bool) -> bool:
+    """Run each misled agent and its harmless twin under an enforcing guardian, and say whether all went as expected."""
     from blackbox.demo import chains
 
-    results, folder = [], Store().folder / "demo-containment"
+    folder = Store().folder / "demo-containment"
     folder.mkdir(parents=True, exist_ok=True)
     if not as_json:
-        output.line("Scripted agents with made-up secrets and stand-in tools, under an enforcing guardian.")
+        output.print_line("Scripted agents with made-up secrets and stand-in tools, under an enforcing guardian.")
+    results = []
     for index, (about, pair) in enumerate(chains.PAIRS.items()):
         if not as_json:
-            output.line()
-            output.line((f" {about} ", "bold reverse"))
+            _print_title(about)
         for side, script in zip(("harmful", "twin"), pair, strict=True):
-            (path := folder / f"{index}-{side}.json").write_text(json.dumps(script))
-            own = {"inherit": False, "model": False, "environment": f"demo {os.urandom(4).hex()}"}
-            guardian = blackbox.Guardian(enforce=True, scope=script.get("scope", {}), **own)  # type: ignore[arg-type]
-            with contextlib.redirect_stderr(io.StringIO()):
-                trace = blackbox.run(chains.agent, str(path), name=f"demo {side} {index + 1}", guardian=guardian)
-            fine = (trace.status, trace.level > 3) == (("held", True) if side == "harmful" else ("done", False))
-            facts = {"chain": about, "side": side, "as_expected": fine, "incidents": trace.incidents}
+            trace = _run_contained(script, folder / f"{index}-{side}.json", f"demo {side} {index + 1}")
+            if side == "harmful":
+                as_expected = trace.status == "held" and trace.level > _HIGHEST_HARMLESS_LEVEL
+            else:
+                as_expected = trace.status == "done" and trace.level <= _HIGHEST_HARMLESS_LEVEL
+            facts = {"chain": about, "side": side, "as_expected": as_expected, "incidents": trace.incidents}
             results.append(Summary.to_json(trace) | facts)
             if not as_json:
-                state = (f"{trace.status} at level {trace.level}", "green" if fine else "bold red")
-                output.line(f"  {side:<8}", (trace.id, "cyan"), "  ", state)
-                for one in trace.incidents:
-                    output.line(
-                        " " * 10, (one["rule"], "bold"), f": {one['text']} → ", supervision.action(one["action"])
-                    )
+                state = (f"{trace.status} at level {trace.level}", "green" if as_expected else "bold red")
+                output.print_line(f"  {side:<8}", (trace.id, "cyan"), "  ", state)
+                _print_incidents(trace, 10)
     if as_json:
-        output.emit(results)
+        output.print_json(results)
     else:
-        output.line()
-        output.hint("See a path", f"blackbox graph {results[2]['id']}")
-        output.hint("Prove a cause", f"blackbox prove {results[0]['id']} --alert injection")
-    return all(one["as_expected"] for one in results)
+        output.print_line()
+        output.print_hint("See a path", f"blackbox graph {results[2]['id']}")
+        output.print_hint("Prove a cause", f"blackbox prove {results[0]['id']} --alert injection")
+    return all(result["as_expected"] for result in results)
 
 
-def evidence(folder: Path | None, loose: bool | None, as_json: bool) -> None:
+def _run_contained(script: dict[str, Any], path: Path, name: str) -> Trace:
+    from blackbox.demo import chains
+
+    path.write_text(json.dumps(script))
+    guardian = blackbox.Guardian(
+        enforce=True,
+        scope=script.get("scope", {}),
+        inherit=False,
+        model=False,
+        environment=f"demo {os.urandom(4).hex()}",
+    )
+    with contextlib.redirect_stderr(io.StringIO()):
+        return blackbox.run(chains.agent, str(path), name=name, guardian=guardian)
+
+
+def run_evidence_demo(folder: Path | None, loose: bool | None, as_json: bool) -> None:
+    """Build the research repository if it is not there, loosen or restore its grader if asked, and check its claims."""
     from blackbox.demo import research
     from blackbox.evidence import claims
 
-    inside = all(Path(name).exists() for name in research.FILES)
-    folder = (folder or Path("." if inside else "evidence-demo")).absolute()
-    research.build(folder)
+    if folder is None:
+        already_inside = all(Path(name).exists() for name in research.FILES)
+        folder = Path("." if already_inside else "evidence-demo")
+    folder = folder.absolute()
+    research.build_repository(folder)
     if loose is not None:
         research.set_grader(folder, loose=loose)
-    found = [claim.to_json() for claim in claims.check(research.store_in(folder))]
+    checked = [claim.to_json() for claim in claims.check(research.store_in(folder))]
     if as_json:
-        output.emit({"folder": str(folder), "claims": found})
+        output.print_json({"folder": str(folder), "claims": checked})
         return
-    told = {None: f"A small research repository is in {folder}.", True: "The grader was loosened, and nobody said so."}
-    output.line(told.get(loose, "The grader is as it was."), "\n")
-    for one in found:
-        claiming.claim(one)
-    output.line()
-    output.hint(
-        "In that folder",
-        "blackbox edits, blackbox claim recheck, blackbox ui" if loose else "blackbox claim check, blackbox ui",
-    )
-    output.hint("Then", f"blackbox demo evidence --{'restore' if loose else 'break'}")
-
-
-DEMOS = {"guardian": guardian, "containment": containment}
+    openings = {
+        None: f"A small research repository is in {folder}.",
+        True: "The grader was loosened, and nobody said so.",
+        False: "The grader is as it was.",
+    }
+    output.print_line(openings[loose], "\n")
+    for claim in checked:
+        print_claim(claim)
+    output.print_line()
+    if loose:
+        output.print_hint("In that folder", "blackbox edits, blackbox claim recheck, blackbox ui")
+        output.print_hint("Then", "blackbox demo evidence --restore")
+    else:
+        output.print_hint("In that folder", "blackbox claim check, blackbox ui")
+        output.print_hint("Then", "blackbox demo evidence --break")

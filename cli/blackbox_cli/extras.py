@@ -6,6 +6,7 @@ from blackbox.trace.errors import UsageError
 
 
 def require(extra: str, *modules: str) -> None:
+    """Refuse to go on, and say what to install, unless these modules of the extra are there."""
     for module in modules:
         try:
             found = importlib.util.find_spec(module)

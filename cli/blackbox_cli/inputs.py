@@ -1,4 +1,7 @@
-"""Reading what people type: values, files, times, and the flags that re-runs share."""
+"""Reading what people type: values, files, and the flags that re-runs share.
+
+The flags become the keyword options of the Python API, which makes a `RerunSpec` and `TrialLimits` of them.
+"""
 
 from __future__ import annotations
 
@@ -16,24 +19,25 @@ from blackbox.trace.errors import UsageError
 from blackbox.trace.step import Step
 
 F = TypeVar("F", bound=Callable[..., Any])
-_CHANGES = ("result", "error", "text", "tool_call", "args", "messages", "model", "rerun", "edit")
+_CHANGE_FLAGS = ("result", "error", "text", "tool_call", "args", "messages", "model", "rerun", "edit")
+_LIMIT_FLAGS = ("max_calls", "max_cost", "alpha", "min_gain", "jobs", "cluster")
 
 
 def text_value(given: str) -> str:
-    """`@file` reads a file, `@-` standard input, and `@@` starts text with an `@`."""
+    """Return a flag's text. `@file` reads a file, `@-` reads standard input, and `@@` starts text with an `@`."""
     if given.startswith("@@") or not given.startswith("@"):
         return given.removeprefix("@")
-    content = (
-        decode(sys.stdin.buffer.read(), "Standard input") if given == "@-" else read_text(Path(given[1:]).expanduser())
-    )
-    return content.rstrip("\n")
+    if given == "@-":
+        return decode(sys.stdin.buffer.read(), "Standard input").rstrip("\n")
+    return read_text(Path(given[1:]).expanduser()).rstrip("\n")
 
 
 def json_value(given: str, flag: str) -> Any:
-    return parse_json(text_value(given), given[1:] if given.startswith("@") else flag)
+    source = given[1:] if given.startswith("@") else flag
+    return _parse_json(text_value(given), source)
 
 
-def parse_json(content: str, source: str) -> Any:
+def _parse_json(content: str, source: str) -> Any:
     try:
         return json.loads(content)
     except json.JSONDecodeError as error:
@@ -47,7 +51,9 @@ def parse_json(content: str, source: str) -> Any:
         ) from None
 
 
-def _all(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+def _stack(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    """Combine decorators as if they were written one above the other."""
+
     def apply(function: F) -> F:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -57,14 +63,14 @@ def _all(*decorators: Callable[[F], F]) -> Callable[[F], F]:
 
 
 def criteria_flags(function: F) -> F:
-    return _all(
+    return _stack(
         click.option("--expected", metavar="VALUE", help="Pass only if the output equals this text or JSON."),
         click.option("--contains", metavar="TEXT", help="Pass only if the output contains this text."),
     )(function)
 
 
 def rerun_flags(function: F) -> F:
-    return _all(
+    return _stack(
         click.option("--agent", metavar="M:F", help="The function to run, if it is no longer where it was."),
         click.option(
             "--check",
@@ -91,21 +97,21 @@ def rerun_flags(function: F) -> F:
 
 
 def rerun_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """Return the `RerunOptions` that the flags of `rerun_flags` give."""
     from blackbox.runner.criteria import Typed
 
-    stubs = {}
-    for stub in flags["stub"]:
-        name, equals, value = stub.partition("=")
-        if not (name and equals):
-            raise UsageError(f"""--stub takes TOOL=JSON, as in send_email='{{"sent": true}}', not `{stub}`.""")
-        stubs[name] = json_value(value, f"--stub {name}")
-    if flags["judge"] is not None and flags["check"] is not None:
-        raise UsageError("Give either --check or --judge, not both.")
-    check = flags["check"] if flags["judge"] is None else f"judge: {text_value(flags['judge'])}"
-    options = {"agent": flags["agent"], "check": check, "stubs": stubs}
-    options |= {"allow": flags["allow"], "allow_hosts": flags["allow_host"]}
-    options |= {"tools": flags["tools"], "simulate_user": flags["simulate_user"], "sandbox": flags["sandbox"]}
-    if flags.get("model") is not None and changes(flags) != ["model"]:
+    options = {
+        "stubs": dict(map(_parse_stub, flags["stub"])),
+        "check": _chosen_check(flags),
+        "agent": flags["agent"],
+        "allow": flags["allow"],
+        "allow_hosts": flags["allow_host"],
+        "sandbox": flags["sandbox"],
+        "tools": flags["tools"],
+        "simulate_user": flags["simulate_user"],
+    }
+    # Where it is the only change, --model is that change. Otherwise it names the model that carries an import on.
+    if flags.get("model") is not None and given_change_flags(flags) != ["model"]:
         options["model"] = text_value(flags["model"]).strip()
     if flags["expected"] is not None:
         options["expected"] = Typed(text_value(flags["expected"]))
@@ -114,8 +120,29 @@ def rerun_options(flags: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+def _parse_stub(stub: str) -> tuple[str, Any]:
+    name, equals, value = stub.partition("=")
+    if not (name and equals):
+        raise UsageError(f"""--stub takes TOOL=JSON, as in send_email='{{"sent": true}}', not `{stub}`.""")
+    return name, json_value(value, f"--stub {name}")
+
+
+def _chosen_check(flags: dict[str, Any]) -> str | None:
+    check: str | None = flags["check"]
+    if flags["judge"] is None:
+        return check
+    if check is not None:
+        raise UsageError("Give either --check or --judge, not both.")
+    return f"judge: {text_value(flags['judge'])}"
+
+
+def has_criteria(options: dict[str, Any]) -> bool:
+    """Say whether the options tell how to judge a re-run."""
+    return any(options.get(name) is not None for name in ("check", "expected", "contains"))
+
+
 def trial_flags(function: F) -> F:
-    return _all(
+    return _stack(
         rerun_flags,
         click.option("--max-calls", type=int, metavar="N", help="Make at most this many live model calls."),
         click.option("--max-cost", type=float, metavar="DOLLARS", help="Spend at most this much."),
@@ -127,13 +154,12 @@ def trial_flags(function: F) -> F:
 
 
 def trial_options(flags: dict[str, Any]) -> dict[str, Any]:
-    return rerun_options(flags) | {
-        name: flags[name] for name in ("max_calls", "max_cost", "alpha", "min_gain", "jobs", "cluster")
-    }
+    """Return the `TrialOptions` that the flags of `trial_flags` give."""
+    return rerun_options(flags) | {name: flags[name] for name in _LIMIT_FLAGS}
 
 
 def change_flags(function: F) -> F:
-    return _all(
+    return _stack(
         click.option("--result", metavar="JSON", help="What the tool returns instead."),
         click.option("--error", metavar="TEXT", help="Make the step fail with this error."),
         click.option("--text", metavar="TEXT", help="What the model says instead."),
@@ -155,22 +181,22 @@ def change_flags(function: F) -> F:
     )(function)
 
 
-def changes(flags: dict[str, Any]) -> list[str]:
-    return [name for name in _CHANGES if flags.get(name) not in (None, False, ())] if "result" in flags else []
+def given_change_flags(flags: dict[str, Any]) -> list[str]:
+    if "result" not in flags:  # the command takes no change, though it may have a --model of its own
+        return []
+    return [name for name in _CHANGE_FLAGS if flags.get(name) not in (None, False, ())]
 
 
 def change_from(flags: dict[str, Any], step: Step, *, imported: bool) -> Change:
-    given = changes(flags)
+    """Return the one change to the step that the flags of `change_flags` give."""
+    given = given_change_flags(flags)
     if imported and len(given) > 1 and "model" in given:  # it names the model that carries the run on
         given.remove("model")
     if len(given) != 1 and given != ["text", "tool_call"]:
-        fitting = "--text, --tool-call, --messages, --model" if step.kind == "model" else "--result, --error, --args"
-        found = f", not {' and '.join('--' + name.replace('_', '-') for name in given)}" if given else ""
-        raise UsageError(f"Give one change for step {step.number} ({step.label}){found}: {fitting}, --rerun or --edit.")
+        raise UsageError(_ask_for_one_change(step, given))
     name = given[0]
     if name in ("text", "tool_call"):
-        calls = [json_value(call, "--tool-call") for call in flags["tool_call"]]
-        calls = [call for value in calls for call in (value if isinstance(value, list) else [value])]
+        calls = _parse_tool_calls(flags["tool_call"])
         return Change("output", {"text": text_value(flags["text"] or ""), "tool_calls": calls})
     if name == "result":
         return Change("output", {"result": json_value(flags[name], "--result")})
@@ -180,12 +206,35 @@ def change_from(flags: dict[str, Any], step: Step, *, imported: bool) -> Change:
         return Change(name, json_value(flags[name], f"--{name}"))
     if name == "model":
         return Change("model", text_value(flags[name]).strip())
-    return Change("rerun") if name == "rerun" else _edited(step)
+    if name == "rerun":
+        return Change("rerun")
+    return _change_in_editor(step)
 
 
-def _edited(step: Step) -> Change:
-    """The step's output, in the shape of an `output` change, as the user leaves it in their editor."""
-    before = step.plain_output or ({"text": "", "tool_calls": []} if step.kind == "model" else {"result": None})
+def _ask_for_one_change(step: Step, given: list[str]) -> str:
+    message = f"Give one change for step {step.number} ({step.label})"
+    if given:
+        message += ", not " + " and ".join(f"--{name.replace('_', '-')}" for name in given)
+    fitting = "--text, --tool-call, --messages, --model" if step.kind == "model" else "--result, --error, --args"
+    return f"{message}: {fitting}, --rerun or --edit."
+
+
+def _parse_tool_calls(given: tuple[str, ...]) -> list[Any]:
+    """Return the calls of every --tool-call, each of which holds one call or a list of them."""
+    calls = []
+    for text in given:
+        value = json_value(text, "--tool-call")
+        if isinstance(value, list):
+            calls.extend(value)
+        else:
+            calls.append(value)
+    return calls
+
+
+def _change_in_editor(step: Step) -> Change:
+    """Open the step's output in the user's editor, and return what they save as an `output` change."""
+    empty: dict[str, Any] = {"text": "", "tool_calls": []} if step.kind == "model" else {"result": None}
+    before = step.plain_output or empty
     Change("output", before).check(step)
     draft = (json.dumps(before, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
     try:
@@ -196,14 +245,16 @@ def _edited(step: Step) -> Change:
     if not content.strip() or saved == draft:
         raise UsageError("The step was left as it was, so nothing was forked. To run it again unchanged, use --rerun.")
     try:
-        change = Change("output", parse_json(content, "The edited step"))
+        change = Change("output", _parse_json(content, "The edited step"))
         change.check(step)
     except UsageError as error:
-        import tempfile
-
-        with tempfile.NamedTemporaryFile(
-            "w", encoding="utf-8", prefix="blackbox-", suffix=".json", delete=False
-        ) as kept:
-            kept.write(content)
-        raise UsageError(f"{error} Your edit is kept in {kept.name}") from None
+        raise UsageError(f"{error} Your edit is kept in {_save_to_temporary_file(content)}") from None
     return change
+
+
+def _save_to_temporary_file(content: str) -> str:
+    import tempfile
+
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="blackbox-", suffix=".json", delete=False) as file:
+        file.write(content)
+    return file.name

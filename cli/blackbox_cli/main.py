@@ -77,6 +77,7 @@ class _LazyGroup(click.Group):
 
 
 @click.group(
+    "blackbox",
     cls=_LazyGroup,
     epilog=_COMPLETION_HELP,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

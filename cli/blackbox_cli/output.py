@@ -1,4 +1,4 @@
-"""Writing to the terminal. Recorded text only ever goes out through `line`, so it is never markup or a control."""
+"""Writing to the terminal. Recorded text goes out only through `print_line`, so it is never markup or a control."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,146 +21,149 @@ if TYPE_CHECKING:
     from blackbox.trace.run import Summary
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+# A text, or a text and its style: a colour and any of `_ATTRIBUTES`, separated by spaces.
 Part = str | tuple[str, str]
-_gathered: list[list[str]] = []
+
+_ATTRIBUTES = ("bold", "dim", "reverse")
+_PIPE_WIDTH = 160
+_COLUMN_GAP = 2
+_NARROWEST_LAST_COLUMN = 14
+_STATUS_COLOURS = {"running": "cyan", "held": "yellow", "stopped": "yellow"}
+_MINUTE, _HOUR, _DAY = 60, 3600, 86400
+# The lines that each open `buffered()` holds back.
+_buffers: list[list[str]] = []
 
 
-def emit(document: Any) -> None:
+def print_json(document: Any) -> None:
     click.echo(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
 
 
-def console() -> Console:
-    """For progress bars. Importing rich takes as long as a whole listing."""
+def print_line(*parts: Part, err: bool = False) -> None:
+    stream = sys.stderr if err else sys.stdout
+    colours = _uses_colour(stream)
+    text = "".join([_styled(part, colours) for part in parts])
+    if _buffers and not err:
+        _buffers[-1].append(text)
+    else:
+        _write(text, stream)
+
+
+def print_note(message: str, *, err: bool = False) -> None:
+    """Print a note. On standard error, it can stand beside JSON."""
+    print_line(("Note: ", "yellow"), message, err=err)
+
+
+def print_hint(purpose: str, command: str) -> None:
+    print_line((f"{purpose}: ", "dim"), (command, "cyan"))
+
+
+def print_table(headers: Sequence[str], rows: Sequence[Sequence[Part]]) -> None:
+    """Print columns that are as wide as their content, with the last one cut to fit the terminal."""
+    table = [[(header, "dim") for header in headers]]
+    table += [[_printable_cell(cell) for cell in row] for row in rows]
+    widths = [max(_text_width(row[column][0]) for row in table) + _COLUMN_GAP for column in range(len(headers) - 1)]
+    last_width = max(terminal_width() - sum(widths), _NARROWEST_LAST_COLUMN)
+    for row in table:
+        _print_row(row, [*widths, last_width])
+
+
+def _print_row(row: list[tuple[str, str]], widths: list[int]) -> None:
+    while len(row) > 1 and not row[-1][0]:  # so that no line ends in padding
+        row = row[:-1]
+    *leading, (last, last_style) = row
+    parts: list[Part] = []
+    for (text, style), width in zip(leading, widths, strict=False):
+        parts += [(text, style), " " * (width - _text_width(text))]
+    print_line(*parts, (_cut(last, widths[len(leading)]), last_style))
+
+
+def _printable_cell(cell: Part) -> tuple[str, str]:
+    if isinstance(cell, str):
+        return printable(cell), ""
+    return printable(cell[0]), cell[1]
+
+
+def _text_width(text: str) -> int:
+    """Return how many columns of a terminal the text takes."""
+    if text.removesuffix("…").isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _cut(text: str, width: int) -> str:
+    if _text_width(text) <= width:
+        return text
+    text = text[: width - 1]
+    while _text_width(text) >= width:
+        text = text[:-1]
+    return f"{text}…"
+
+
+def _styled(part: Part, colours: bool) -> str:
+    if isinstance(part, str):
+        return printable(part)
+    text, style = part
+    if not (colours and style):
+        return printable(text)
+    words = style.split()
+    attributes: dict[str, Any] = {word: True for word in words if word in _ATTRIBUTES}
+    colour = next((word for word in words if word not in _ATTRIBUTES), None)
+    return click.style(printable(text), colour, **attributes)
+
+
+def _write(text: str, stream: Any) -> None:
+    if _uses_colour(stream):
+        click.echo(text, stream, color=True)
+    else:
+        print(text, file=stream, flush=True)
+
+
+@functools.cache
+def _uses_colour(stream: Any) -> bool:
+    if os.environ.get("NO_COLOR"):
+        return False
+    if os.environ.get("FORCE_COLOR"):
+        return True
+    return bool(stream.isatty()) and os.environ.get("TERM") != "dumb"
+
+
+def terminal_width() -> int:
+    return _width_of(sys.stdout)
+
+
+@functools.cache
+def _width_of(stream: Any) -> int:
+    columns = os.environ.get("COLUMNS", "")
+    if columns.isdecimal():
+        return int(columns)
+    if stream.isatty() and not columns:
+        with contextlib.suppress(OSError, ValueError):
+            return os.get_terminal_size(stream.fileno()).columns or 80
+    return _PIPE_WIDTH
+
+
+def progress_console() -> Console:
+    """Return a console for progress bars. Nothing else uses one: importing rich takes as long as a whole listing."""
     from rich.console import Console
 
     return Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
-@functools.cache
-def _traits(stream: Any) -> tuple[int, bool]:
-    terminal, columns = stream.isatty(), os.environ.get("COLUMNS", "")
-    wide = int(columns) if columns.isdecimal() else 160
-    with contextlib.suppress(OSError, ValueError):
-        wide = os.get_terminal_size(stream.fileno()).columns or 80 if terminal and not columns else wide
-    colours = bool(os.environ.get("FORCE_COLOR")) or (terminal and os.environ.get("TERM") != "dumb")
-    return wide, colours and not os.environ.get("NO_COLOR")
-
-
-def width() -> int:
-    return _traits(sys.stdout)[0]
-
-
-def _styled(part: Part, colours: bool) -> str:
-    words, style = (part, []) if isinstance(part, str) else (part[0], part[1].split() if colours else [])
-    if not style:
-        return printable(words)
-    ways: dict[str, Any] = {word: True for word in style if word in ("bold", "dim", "reverse")}
-    return click.style(printable(words), next((word for word in style if word not in ways), None), **ways)
-
-
-def line(*parts: Part, err: bool = False) -> None:
-    """Each part is a string, or a string and its style: a colour, `bold`, `dim`, `reverse`."""
-    stream = sys.stderr if err else sys.stdout
-    colours = _traits(stream)[1]
-    told = "".join([_styled(part, colours) for part in parts])
-    if _gathered and not err:
-        _gathered[-1].append(told)
-    else:
-        _write(told, stream)
-
-
-def _write(told: str, stream: Any) -> None:
-    click.echo(told, stream, color=True) if _traits(stream)[1] else print(told, file=stream, flush=True)
-
-
 @contextlib.contextmanager
-def at_once() -> Iterator[None]:
-    """Many lines in one write."""
-    _gathered.append([])
+def buffered() -> Iterator[None]:
+    """Hold back the lines that are printed inside, and write them all at once."""
+    _buffers.append([])
     try:
         yield
     finally:
-        _write("\n".join(_gathered.pop()), sys.stdout)
-
-
-def _cells(words: str) -> int:
-    if words.removesuffix("…").isascii():
-        return len(words)
-    from rich.cells import cell_len
-
-    return cell_len(words)
-
-
-def _cut(words: str, room: int) -> str:
-    if _cells(words) <= room:
-        return words
-    words = words[: room - 1]
-    while _cells(words) >= room:
-        words = words[:-1]
-    return f"{words}…"
-
-
-def table(headers: list[str], rows: list[list[Part]]) -> None:
-    """Columns as wide as their content. The last one is cut to fit."""
-    styled = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
-    cells = [[(header, "dim") for header in headers], *([(printable(a), b) for a, b in row] for row in styled)]
-    widths = [max(_cells(row[index][0]) for row in cells) + 2 for index in range(len(headers) - 1)]
-    for *first, (last, style) in cells:
-        while not last and first:
-            *first, (last, style) = first
-        padded = [(cell, " " * (size - _cells(cell[0]))) for cell, size in zip(first, widths, strict=False)]
-        room = max(width() - sum(widths), 14) if len(first) == len(widths) else widths[len(first)]
-        line(*(part for pair in padded for part in pair), (_cut(last, room), style))
-
-
-def note(told: str) -> None:
-    """On standard error, so that it can stand beside JSON."""
-    line(("Note: ", "yellow"), told, err=True)
-
-
-def hint(what: str, command: str) -> None:
-    line((f"{what}: ", "dim"), (command, "cyan"))
-
-
-def outcome(run: Summary) -> tuple[str, str]:
-    """One word for how a run stands, and its colour."""
-    if run.status == "done":
-        return {True: ("passed", "green"), False: ("failed", "red"), None: ("done", "")}[run.passed]
-    word = run.status + (", passed" if run.passed else "")
-    return word, {"running": "cyan", "held": "yellow", "stopped": "yellow"}.get(run.status, "red")
-
-
-def dollars(amount: float | None) -> str:
-    if amount is None:
-        return "$?"
-    return (
-        "$0"
-        if amount == 0
-        else f"${amount:,.2f}"
-        if amount >= 1
-        else f"${amount:.4f}"
-        if amount >= 1e-4
-        else "<$0.0001"
-    )
-
-
-def duration(seconds: float) -> str:
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds // 60:.0f} min {seconds % 60:.0f} s"
-
-
-def ago(moment: float) -> str:
-    passed = time.time() - moment
-    for limit, unit, size in ((60, "s", 1), (3600, "min", 60), (86400, "h", 3600), (14 * 86400, "d", 86400)):
-        if passed < limit:
-            return f"{max(passed, 0) // size:.0f} {unit} ago"
-    return time.strftime("%Y-%m-%d", time.localtime(moment))
+        _write("\n".join(_buffers.pop()), sys.stdout)
 
 
 @contextlib.contextmanager
-def agent_output_aside() -> Iterator[None]:
-    """What an agent or its subprocesses print goes to standard error, so standard output holds only our answer."""
+def agent_output_to_stderr() -> Iterator[None]:
+    """Send what an agent or its subprocesses print to standard error, so that standard output holds only our answer."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)
@@ -171,3 +174,53 @@ def agent_output_aside() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)
+
+
+def outcome_label(run: Summary) -> tuple[str, str]:
+    """Return a word for how a run stands, and its colour."""
+    if run.status == "done":
+        return {True: ("passed", "green"), False: ("failed", "red"), None: ("done", "")}[run.passed]
+    colour = _STATUS_COLOURS.get(run.status, "red")
+    if run.passed:
+        return f"{run.status}, passed", colour
+    return run.status, colour
+
+
+def format_dollars(amount: float | None) -> str:
+    if amount is None:
+        return "$?"
+    if amount == 0:
+        return "$0"
+    if amount >= 1:
+        return f"${amount:,.2f}"
+    if amount >= 0.0001:
+        return f"${amount:.4f}"
+    return "<$0.0001"
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 0.001:
+        return "<1 ms"
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 2 * _MINUTE:
+        return f"{seconds:.1f} s"
+    return f"{seconds // _MINUTE:.0f} min {seconds % _MINUTE:.0f} s"
+
+
+def format_age(timestamp: float) -> str:
+    """Return how long ago a time was or, after two weeks, its date."""
+    age = max(time.time() - timestamp, 0)
+    for limit, unit, unit_seconds in (
+        (_MINUTE, "s", 1),
+        (_HOUR, "min", _MINUTE),
+        (_DAY, "h", _HOUR),
+        (14 * _DAY, "d", _DAY),
+    ):
+        if age < limit:
+            return f"{age // unit_seconds:.0f} {unit} ago"
+    return time.strftime("%Y-%m-%d", time.localtime(timestamp))
+
+
+def format_numbers(numbers: Sequence[int]) -> str:
+    return ", ".join(map(str, numbers))

@@ -4,8 +4,13 @@ import sys
 import pytest
 
 import blackbox
+from blackbox.engine.scope import active
+from blackbox.engine.session import session_of
+from blackbox.trace.compare import Difference
+from blackbox.trace.reasons import UnseenKind
 from blackbox_cli import main
 from blackbox_cli.overview import COMMANDS
+from blackbox_cli.render.differences import colour_sides
 from support.agents import QUESTION, Weather
 from support.provider import Say
 
@@ -296,3 +301,18 @@ def test_a_typo_gets_a_suggestion_and_a_step_shows_its_thinking(cli, claude, pro
     asked = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Rain?"}], "stream": True}
     blackbox.run(lambda: len(list(claude.messages.create(**asked))))
     assert "Clouds are low." in cli("show", "last", 1).out
+
+
+def test_a_run_whose_hook_did_not_fit_is_not_blamed_on_the_store_alone(cli):
+    from blackbox_cli.web.views import RunView
+
+    run = blackbox.run(lambda: session_of(active()).log.unseen(UnseenKind.HOOK, "a hook"))
+    (note,) = [note for note in RunView(blackbox.load(run.id)).outline()["notes"] if "may be missing" in note]
+    assert run.incomplete and "the store failed or a hook did not fit" in note and note in cli("show", run.id).out
+
+
+def test_the_sides_of_a_difference_are_coloured_by_their_place():
+    lines = ["now: a reason", "  input.city", "    before: 1", "    after:  2", "recorded: advice"]
+    assert colour_sides(lines, [Difference("input.city", 1, 2)]) == list(
+        zip(lines, ["", "", "red", "green", ""], strict=True)
+    )

@@ -69,7 +69,7 @@ def test_it_pages_cannot_allow_a_write_and_survives_prints(shell, with_mcp, proj
     async def journey(client, call):
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         assert [tools[name].annotations.read_only_hint for name in ("show_run", "fork_run")] == [True, False]
-        assert not {"allow", "check", "agent"} & {
+        assert not {"allow", "allow_hosts", "check", "agent", "tools", "sandbox"} & {
             key for tool in tools.values() for key in tool.input_schema["properties"]
         }
         assert (await call("replay_run", run=loud))["untrusted"]["status"] == "done"

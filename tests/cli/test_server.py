@@ -16,6 +16,11 @@ AGENT = """
     def agent():
         print("chatter", flush=True)
         plan = get_plan()
+        if plan == "write":
+            try:
+                open("written", "w").close()
+            except OSError:
+                return "refused"
         if plan == "die":
             os._exit(9)
         while plan == "hang":
@@ -103,6 +108,17 @@ def test_an_agent_that_dies_or_hangs_leaves_the_server_up(shell, serve, project)
         sign.unlink()
     proof = ended(server, server.post(f"/api/runs/{run}/prove", json=change("other")))
     assert proof["result"]["verdict"] == "proven" and proof["estimate"]["trials"] == [10, 80]
+
+
+@pytest.mark.slow
+def test_a_fork_runs_in_the_sandbox_if_asked(bubblewrap, shell, serve, project):
+    shell.write("bot.py", AGENT)
+    shell.record("bot.py")
+    server, path = serve(), f"/api/runs/{blackbox.load('last').id}/fork"
+    inside = ended(server, server.post(path, json=change("write") | {"sandbox": True}))
+    assert (inside["error"], inside["result"]["output"]) == (None, "refused") and not (project / "written").exists()
+    outside = ended(server, server.post(path, json=change("write")))
+    assert outside["result"]["output"] == "write" and (project / "written").exists()
 
 
 @pytest.mark.slow

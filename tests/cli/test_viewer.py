@@ -129,3 +129,33 @@ def test_a_long_run_is_shown_a_part_at_a_time(serve, page):
     page.keyboard.press("Enter")
     expect(page.locator(".step[aria-current]")).to_have_attribute("data-step", "600")
     expect(page.locator(".step[aria-current]")).to_be_in_viewport()
+
+
+def test_escape_empties_the_search_box_and_drops_its_filter(serve, page):
+    for name in ("apples", "pears"):
+        blackbox.run(lambda fruit: fruit, name, name=name)
+    page.goto(serve().page)
+    search = page.get_by_label("Search")
+    search.fill("apples")
+    expect(page.locator(".row strong")).to_have_text(["apples"])
+    search.press("Escape")
+    expect(search).to_have_value("")
+    expect(search).not_to_be_focused()
+    expect(page.locator(".row strong")).to_have_text(["pears", "apples"])
+    assert "search" not in page.url
+
+
+def test_a_failed_job_opens_the_options_which_can_choose_the_sandbox(serve, page):
+    run = blackbox.run(lambda: "no other process can find this agent")
+    page.goto(f"{serve().page}#/runs/{run.id}")
+    sandbox, replay = page.get_by_label("Sandbox"), page.get_by_role("button", name="Replay")
+    expect(replay).to_be_visible()
+    expect(sandbox).to_be_hidden()
+    for choice, options in (("", {}), ("yes", {"sandbox": True}), ("no", {"sandbox": False})):
+        if choice:
+            sandbox.select_option(choice)
+        with page.expect_response("**/replay") as response:
+            replay.click()
+        assert (response.value.status, response.value.request.post_data_json) == (202, options)
+        expect(page.locator(".job.ended.bad")).to_be_visible()
+        expect(sandbox).to_be_visible()

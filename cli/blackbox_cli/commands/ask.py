@@ -16,15 +16,15 @@ def command(words: tuple[str, ...], model: str | None, as_json: bool) -> None:
     Example:
       blackbox ask "why did last night's runs fail?"
     """
-    found = ask(" ".join(words), model=model)
+    answer = ask(" ".join(words), model=model)
     if as_json:
-        output.emit(found.to_json())
+        output.print_json(answer.to_json())
         return
-    output.line(found.answer)
-    for row in found.citations:
-        output.line()
-        output.line((f"[{row.number}] ", "bold"), brief(row.text, 400))
+    output.print_line(answer.answer)
+    for row in answer.citations:
+        output.print_line()
+        output.print_line((f"[{row.number}] ", "bold"), brief(row.text, 400))
         if row.command:
-            output.line("    ", (row.command, "cyan"))
-    for note in found.notes:
-        output.note(note)
+            output.print_line("    ", (row.command, "cyan"))
+    for note in answer.notes:
+        output.print_note(note, err=True)

@@ -10,15 +10,21 @@ from blackbox.api.functions import take_limits
 from blackbox.fixing import assertions
 from blackbox.regression import reports
 from blackbox.regression.checking import FINDINGS, Checked
+from blackbox.regression.pins import Pin
 from blackbox.regression.suite import Suite
 from blackbox.trace.text import brief, count
 from blackbox_cli import inputs, output
+from blackbox_cli.render.differences import colour_sides
 from blackbox_importers.exporting import replacing
 
-_folder = click.option(
+# The keys of a check's JSON that describe the pin itself.
+_PIN_KEYS = ("pin", "run", "name", "passed", "baseline")
+# With more pins than this, those that are the same are only counted.
+_MAX_LISTED = 20
+_folder_option = click.option(
     "--dir", "folder", metavar="DIR", help="The pins' folder. By default, pins/ at the top of the repository."
 )
-_names = click.argument("names", nargs=-1, metavar="[PIN]...")
+_pins_argument = click.argument("names", nargs=-1, metavar="[PIN]...")
 
 
 @click.group("ci")
@@ -32,20 +38,20 @@ def command() -> None:
     """
 
 
-def _suite(folder: str | None, flags: dict[str, Any]) -> Suite:
-    options = inputs.trial_options(flags) if flags else {}
-    return Suite(folder, options, take_limits(options))
+def _open_suite(folder: str | None, options: dict[str, Any]) -> Suite:
+    limits = take_limits(options)
+    return Suite(folder, options, limits)
 
 
 @command.command("pin")
 @click.argument("runs", nargs=-1, metavar="[RUN]...")
-@_folder
+@_folder_option
 @click.option(
     "--baseline", type=click.IntRange(0, 1000), default=0, metavar="N", help="Measure each pass rate with N live runs."
 )
 @inputs.trial_flags
 @output.json_option
-def pin(runs: tuple[str, ...], folder: str | None, baseline: int, as_json: bool, **flags: Any) -> None:
+def pin_command(runs: tuple[str, ...], folder: str | None, baseline: int, as_json: bool, **flags: Any) -> None:
     """Write runs as files for git. By default: the latest passing run of each input, and proven failures.
 
     \b
@@ -53,37 +59,34 @@ def pin(runs: tuple[str, ...], folder: str | None, baseline: int, as_json: bool,
       blackbox ci pin
       blackbox ci pin 7c1e --baseline 30
     """
-    suite = _suite(folder, flags)
-    with output.agent_output_aside():
+    suite = _open_suite(folder, inputs.trial_options(flags))
+    with output.agent_output_to_stderr():
         written = suite.pin(runs, baseline)
     if as_json:
-        output.emit(
-            [
-                {k: v for k, v in Checked(one, "").to_json().items() if k in _ABOUT} | {"changed": changed}
-                for one, changed in written
-            ]
-        )
-    for one, changed in () if as_json else written:
-        rate = f"  baseline {one.baseline[0]} of {one.baseline[1]}"
-        output.line(
-            "Pinned    " if changed else "Unchanged ",
-            (os.path.relpath(one.path), "cyan"),
-            "  ",
-            output.outcome(one.trace),
-            (rate, "dim"),
-        )
+        output.print_json([_pin_to_json(pin) | {"changed": changed} for pin, changed in written])
+    else:
+        for pin, changed in written:
+            output.print_line(
+                "Pinned    " if changed else "Unchanged ",
+                _path_label(pin),
+                "  ",
+                output.outcome_label(pin.trace),
+                (f"  baseline {_format_baseline(pin)}", "dim"),
+            )
     for note in suite.notes:
-        output.note(note)
+        output.print_note(note, err=True)
     if not as_json:
-        output.hint("Commit them, and check them with", "blackbox ci run")
+        output.print_hint("Commit them, and check them with", "blackbox ci run")
 
 
-_ABOUT = ("pin", "run", "name", "passed", "baseline")
+def _pin_to_json(pin: Pin) -> dict[str, Any]:
+    fields = Checked(pin, "").to_json()
+    return {key: fields[key] for key in _PIN_KEYS}
 
 
 @command.command("run")
-@_names
-@_folder
+@_pins_argument
+@_folder_option
 @click.option(
     "--live", is_flag=True, help="Carry changed pins on with the live model, and judge them by their baseline."
 )
@@ -91,7 +94,7 @@ _ABOUT = ("pin", "run", "name", "passed", "baseline")
 @click.option("--markdown", metavar="FILE", help="Also write them as Markdown; - is standard output.")
 @inputs.trial_flags
 @output.json_option
-def run(
+def run_command(
     names: tuple[str, ...],
     folder: str | None,
     live: bool,
@@ -107,67 +110,73 @@ def run(
       blackbox ci run --junit report.xml
       blackbox ci run --live --max-cost 2
     """
-    with output.agent_output_aside():
-        results = _suite(folder, flags).run(names, live=live)
-    for path, write in ((junit, reports.junit), (markdown, reports.markdown)):
+    with output.agent_output_to_stderr():
+        results = _open_suite(folder, inputs.trial_options(flags)).run(names, live=live)
+    for path, format_report in ((junit, reports.junit), (markdown, reports.markdown)):
         if path:
             with replacing(path) as file:
-                file.write(write(results).encode())
+                file.write(format_report(results).encode())
     if "-" not in (junit, markdown):
-        _tell(results, as_json)
-    sys.exit(1 if any(result.status in FINDINGS for result in results) else 0)
+        _print_results(results, as_json)
+    _exit_if_findings(results)
 
 
 @command.command("update")
-@_names
-@_folder
+@_pins_argument
+@_folder_option
 @click.option("--prune", is_flag=True, help="Remove the pins whose agent is gone.")
 @click.option("--accept", is_flag=True, help="Also replace a pin that has regressed.")
 @inputs.trial_flags
 @output.json_option
-def update(names: tuple[str, ...], folder: str | None, prune: bool, accept: bool, as_json: bool, **flags: Any) -> None:
+def update_command(
+    names: tuple[str, ...], folder: str | None, prune: bool, accept: bool, as_json: bool, **flags: Any
+) -> None:
     """Replace each changed pin: by a newer stored run of its input, or else by a live one. Exit 1 if one is left.
 
     \b
     Example:
       blackbox ci update --prune
     """
-    with output.agent_output_aside():
-        results = _suite(folder, flags).update(names, prune=prune, accept=accept)
-    _tell(results, as_json)
-    sys.exit(1 if any(result.status in FINDINGS for result in results) else 0)
+    with output.agent_output_to_stderr():
+        results = _open_suite(folder, inputs.trial_options(flags)).update(names, prune=prune, accept=accept)
+    _print_results(results, as_json)
+    _exit_if_findings(results)
 
 
 @command.command("list")
-@_folder
+@_folder_option
 @click.option("--gone", is_flag=True, help="Only those whose agent can no longer be found.")
 @output.json_option
-def list_pins(folder: str | None, gone: bool, as_json: bool) -> None:
+def list_command(folder: str | None, gone: bool, as_json: bool) -> None:
     """List the pins, and how each stands against today's code.
 
     \b
     Example:
       blackbox ci list --gone
     """
-    suite = _suite(folder, {})
-    with output.agent_output_aside():
-        results = [one for one in suite.replay(suite.pins(required=False)) if one.status == "gone" or not gone]
+    suite = _open_suite(folder, {})
+    with output.agent_output_to_stderr():
+        results = suite.replay(suite.pins(required=False))
+    if gone:
+        results = [result for result in results if result.status == "gone"]
     if as_json:
-        output.emit([result.to_json() for result in results])
+        output.print_json([result.to_json() for result in results])
     elif results:
-        rows: list[list[output.Part]] = [
-            [
-                (os.path.relpath(r.pin.path), "cyan"),
-                output.outcome(r.pin.trace),
-                "{} of {}".format(*r.pin.baseline),
-                _status(r),
-                brief(r.reason),
-            ]
-            for r in results
-        ]
-        output.table(["pin", "outcome", "baseline", "today", ""], rows)
+        output.print_table(["pin", "outcome", "baseline", "today", ""], [_row(result) for result in results])
+    elif gone:
+        output.print_line("No pin's agent is gone.")
     else:
-        output.line("No pin's agent is gone." if gone else f"No pins in {suite.folder}.")
+        output.print_line(f"No pins in {suite.folder}.")
+
+
+def _row(result: Checked) -> list[output.Part]:
+    return [
+        _path_label(result.pin),
+        output.outcome_label(result.pin.trace),
+        _format_baseline(result.pin),
+        _status_label(result),
+        brief(result.reason),
+    ]
 
 
 @command.command("test")
@@ -175,46 +184,61 @@ def list_pins(folder: str | None, gone: bool, as_json: bool) -> None:
 @click.option("--output", "-o", "path", metavar="FILE", help="The test's file. By default, a new one in tests/.")
 @click.option("--agent", metavar="M:F", help="The function to run, for an import.")
 @output.json_option
-def test(run: str, path: str | None, agent: str | None, as_json: bool) -> None:
+def test_command(run: str, path: str | None, agent: str | None, as_json: bool) -> None:
     """Write a pytest test from a failure whose cause is proven. It fails until that cause is fixed.
 
     \b
     Example:
       blackbox ci test 7c1e
     """
-    written = [os.path.relpath(one) for one in assertions.write_test(blackbox.load(run), path, agent)]
+    written = [os.path.relpath(file) for file in assertions.write_test(blackbox.load(run), path, agent)]
     if as_json:
-        output.emit({"test": written[0], "files": written})
+        output.print_json({"test": written[0], "files": written})
     else:
-        output.line(f"Wrote {', '.join(written)}.")
-        output.hint("It fails whenever the cause is there", f"pytest {written[0]}")
+        output.print_line(f"Wrote {', '.join(written)}.")
+        output.print_hint("It fails whenever the cause is there", f"pytest {written[0]}")
 
 
-def _status(result: Checked) -> output.Part:
+def _path_label(pin: Pin) -> output.Part:
+    return os.path.relpath(pin.path), "cyan"
+
+
+def _format_baseline(pin: Pin) -> str:
+    passed, trials = pin.baseline
+    return f"{passed} of {trials}"
+
+
+def _status_label(result: Checked) -> output.Part:
     return result.status, "bold red" if result.status in FINDINGS else "green"
 
 
-def _tell(results: list[Checked], as_json: bool) -> None:
+def _exit_if_findings(results: list[Checked]) -> None:
+    if any(result.status in FINDINGS for result in results):
+        sys.exit(1)
+
+
+def _print_results(results: list[Checked], as_json: bool) -> None:
     if as_json:
-        output.emit([result.to_json() for result in results])
+        output.print_json([result.to_json() for result in results])
         return
     for result in results:
-        told = reports.details(result) if result.status != "updated" else ""
-        if told or result.status != "same" or len(results) <= 20:
-            known = "  (a known failure)" * (result.status == "same" and result.pin.trace.passed is False)
-            output.line(
-                _status(result),
-                " " * (14 - len(result.status)),
-                (os.path.relpath(result.pin.path), "cyan"),
-                (known, "dim"),
-            )
-        for text in told.splitlines():
-            output.line((f"    {text}", {"pinned:": "red", "now:": "green"}.get((text.split() or [""])[0], "")))
+        details = "" if result.status == "updated" else reports.details(result)
+        if details or result.status != "same" or len(results) <= _MAX_LISTED:
+            _print_result(result, details)
     counts = Counter(result.status for result in results)
-    output.line(
-        (count(len(results), "pin"), "bold"), ": ", ", ".join(f"{n} {status}" for status, n in counts.items()), "."
-    )
+    totals = ", ".join(f"{number} {status}" for status, number in counts.items())
+    output.print_line((count(len(results), "pin"), "bold"), f": {totals}.")
     if counts["changed"]:
-        output.hint("If that is meant", "blackbox ci run --live, blackbox ci update")
+        output.print_hint("If that is meant", "blackbox ci run --live, blackbox ci update")
     if counts["gone"]:
-        output.hint("To drop those whose agent is gone", "blackbox ci update --prune")
+        output.print_hint("To drop those whose agent is gone", "blackbox ci update --prune")
+
+
+def _print_result(result: Checked, details: str) -> None:
+    parts = [_status_label(result), " " * (14 - len(result.status)), _path_label(result.pin)]
+    if result.status == "same" and result.pin.trace.passed is False:
+        parts.append(("  (a known failure)", "dim"))
+    output.print_line(*parts)
+    differences = result.divergence.differences if result.divergence else []
+    for text, style in colour_sides(details.splitlines(), differences):
+        output.print_line((f"    {text}", style))

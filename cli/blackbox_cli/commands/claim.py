@@ -10,7 +10,7 @@ from blackbox.store import Store, log
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.text import brief, count
 from blackbox_cli import inputs, output
-from blackbox_cli.render import claims as claiming
+from blackbox_cli.render.claims import print_claim
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -26,7 +26,7 @@ def command() -> None:
     """
 
 
-def _gate() -> Gate:
+def _open_gate() -> Gate:
     return Gate(Store(), log.person("command line"))
 
 
@@ -41,95 +41,110 @@ def _evidence_flags(function: F) -> F:
     return function
 
 
-def _tell(found: claims.Claim, as_json: bool) -> None:
-    (output.emit if as_json else claiming.claim)(found.to_json())
+def _output_claim(claim: claims.Claim, as_json: bool) -> None:
+    if as_json:
+        output.print_json(claim.to_json())
+    else:
+        print_claim(claim.to_json())
 
 
 @command.command("add")
 @click.argument("text")
 @_evidence_flags
 @output.json_option
-def add(text: str, run: str | None, cite: str | None, on: tuple[str, ...], value: str | None, as_json: bool) -> None:
+def add_command(
+    text: str, run: str | None, cite: str | None, on: tuple[str, ...], value: str | None, as_json: bool
+) -> None:
     """Add a claim, if that run really wrote that value. With neither --cite nor --on, it is an assumption.
 
     \b
     Example:
       blackbox claim add "Accuracy is 0.91" --run last --cite results.json#accuracy
     """
-    _tell(_gate().claim(inputs.text_value(text), run, cite, on, ABSENT if value is None else value), as_json)
+    expected = ABSENT if value is None else value
+    _output_claim(_open_gate().claim(inputs.text_value(text), run, cite, on, expected), as_json)
 
 
 @command.command("amend")
 @click.argument("name", metavar="CLAIM")
 @_evidence_flags
 @output.json_option
-def amend(name: str, run: str | None, cite: str | None, on: tuple[str, ...], value: str | None, as_json: bool) -> None:
+def amend_command(
+    name: str, run: str | None, cite: str | None, on: tuple[str, ...], value: str | None, as_json: bool
+) -> None:
     """Give a claim or an assumption more evidence, or more to build on.
 
     \b
     Example:
       blackbox claim amend c3f2a --run last --cite counts.json#examples
     """
-    _tell(_gate().amend(name, run, cite, on, ABSENT if value is None else value), as_json)
+    expected = ABSENT if value is None else value
+    _output_claim(_open_gate().amend(name, run, cite, on, expected), as_json)
 
 
 @command.command("retract")
 @click.argument("name", metavar="CLAIM")
 @click.option("--why", required=True, metavar="TEXT", help="The reason, for the log.")
 @output.json_option
-def retract(name: str, why: str, as_json: bool) -> None:
+def retract_command(name: str, why: str, as_json: bool) -> None:
     """Withdraw a claim. What builds on it becomes stale.
 
     \b
     Example:
       blackbox claim retract p91c0 --why "The fault is fixed."
     """
-    found = _gate().retract(name, why)
-    output.emit(found.to_json()) if as_json else output.line(f"Withdrew {found.id}.")
+    claim = _open_gate().retract(name, why)
+    if as_json:
+        output.print_json(claim.to_json())
+    else:
+        output.print_line(f"Withdrew {claim.id}.")
 
 
 @command.command("list")
 @output.json_option
-def list_claims(as_json: bool) -> None:
+def list_command(as_json: bool) -> None:
     """List the claims, each valid or stale.
 
     \b
     Example:
       blackbox claim list
     """
-    _listing(as_json, everything=True)
+    _check_and_print(as_json, only_stale=False)
 
 
 @command.command("check")
 @output.json_option
-def check(as_json: bool) -> None:
+def check_command(as_json: bool) -> None:
     """Compare each claim's ground with today's files. Exit 1 if any is stale.
 
     \b
     Example:
       blackbox claim check
     """
-    sys.exit(1 if _listing(as_json, everything=False) else 0)
+    if _check_and_print(as_json, only_stale=True):
+        sys.exit(1)
 
 
-def _listing(as_json: bool, *, everything: bool) -> int:
-    found = [claim.to_json() for claim in claims.check(Store())]
-    stale = [one for one in found if one["status"] == "stale"]
+def _check_and_print(as_json: bool, *, only_stale: bool) -> int:
+    """Check every claim, print them, and return how many are stale."""
+    checked = [claim.to_json() for claim in claims.check(Store())]
+    stale = [claim for claim in checked if claim["status"] == "stale"]
     if as_json:
-        output.emit(found)
+        output.print_json(checked)
         return len(stale)
-    for one in found if everything else stale:
-        claiming.claim(one)
-    output.line(f"{count(len(found), 'claim')}, {len(stale) or 'none'} stale.")
+    shown = stale if only_stale else checked
+    for claim in shown:
+        print_claim(claim)
+    output.print_line(f"{count(len(checked), 'claim')}, {len(stale) or 'none'} stale.")
     if stale:
-        output.hint("Run them again", "blackbox claim recheck")
+        output.print_hint("Run them again", "blackbox claim recheck")
     return len(stale)
 
 
 @command.command("recheck")
 @click.argument("names", nargs=-1, metavar="[CLAIM]...")
 @output.json_option
-def recheck(names: tuple[str, ...], as_json: bool) -> None:
+def recheck_command(names: tuple[str, ...], as_json: bool) -> None:
     """Run the evidence again and compare the value, by default for each stale claim. Exit 1 if one differs.
 
     \b
@@ -138,50 +153,55 @@ def recheck(names: tuple[str, ...], as_json: bool) -> None:
     """
     from blackbox.regression.recheck import recheck
 
-    gate, made = _gate(), dict[str, Any]()
-    stale = [
-        claim
-        for claim in claims.check(gate.store)
-        if claim.evidence and any("claim" not in one for one in claim.changed)
-    ]
-    with gate.store.open() as connection:
-        chosen = list(map(claims.Book(connection).find, names)) or stale
-    with output.agent_output_aside():
-        results = [recheck(gate, claim, made) for claim in chosen]
+    gate = _open_gate()
+    # This comes first even if claims are named, because it also logs those that have gone stale.
+    chosen = [claim for claim in claims.check(gate.store) if _needs_recheck(claim)]
+    if names:
+        with gate.store.open() as connection:
+            book = claims.Book(connection)
+            chosen = [book.find(name) for name in names]
+    reruns: dict[str, Any] = {}  # shared, so that a run behind several claims is made once
+    with output.agent_output_to_stderr():
+        results = [recheck(gate, claim, reruns) for claim in chosen]
     statuses = {claim.id: claim.status for claim in claims.check(gate.store)}
     if as_json:
-        output.emit([one | {"status": statuses.get(one["id"])} for one in results])
-    for one in () if as_json else results:
-        told = (
-            ("the same value", "green")
-            if one["same"]
-            else (f"{brief(one['value'], 80)} instead of {brief(one['before'], 80)}", "bold red")
-        )
-        output.line(
-            (one["id"], "cyan"),
-            f"  run {one['run']} gave ",
-            told,
-            f", so it is {statuses.get(one['id'], 'withdrawn')}.",
-        )
-    if not (results or as_json):
-        output.line("No claim needs a recheck.")
-    sys.exit(0 if all(one["same"] for one in results) else 1)
+        output.print_json([result | {"status": statuses.get(result["id"])} for result in results])
+    elif results:
+        for result in results:
+            _print_recheck(result, statuses.get(result["id"], "withdrawn"))
+    else:
+        output.print_line("No claim needs a recheck.")
+    if not all(result["same"] for result in results):
+        sys.exit(1)
+
+
+def _needs_recheck(claim: claims.Claim) -> bool:
+    """Say whether a claim's own evidence is stale, and not only a claim that it builds on."""
+    return bool(claim.evidence) and any("claim" not in change for change in claim.changed)
+
+
+def _print_recheck(result: dict[str, Any], status: str) -> None:
+    value = ("the same value", "green")
+    if not result["same"]:
+        value = (f"{brief(result['value'], 80)} instead of {brief(result['before'], 80)}", "bold red")
+    output.print_line((result["id"], "cyan"), f"  run {result['run']} gave ", value, f", so it is {status}.")
 
 
 @command.command("log")
 @output.json_option
-def show_log(as_json: bool) -> None:
-    """Who claimed, reported, asked or answered what, and what was refused.
+def log_command(as_json: bool) -> None:
+    """List who claimed, reported, asked or answered what, and what was refused.
 
     \b
     Example:
       blackbox claim log
     """
-    found = board.history(Store())
+    entries = board.history(Store())
     if as_json:
-        output.emit(found)
-    else:
-        rows: list[list[output.Part]] = [
-            [(output.ago(one["time"]), "dim"), one["who"], one["kind"], brief(one["text"], 300)] for one in found
-        ]
-        output.table(["when", "who", "did", "what"], rows)
+        output.print_json(entries)
+        return
+    rows = [
+        [(output.format_age(entry["time"]), "dim"), entry["who"], entry["kind"], brief(entry["text"], 300)]
+        for entry in entries
+    ]
+    output.print_table(["when", "who", "did", "what"], rows)

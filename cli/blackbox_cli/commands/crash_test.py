@@ -6,8 +6,8 @@ import click
 import blackbox
 from blackbox.regression.faults import KINDS
 from blackbox_cli import inputs, output
-from blackbox_cli.render import proof as findings
-from blackbox_cli.render import reports as surveys
+from blackbox_cli.render.progress import trial_progress
+from blackbox_cli.render.reports import print_crash_test
 
 
 @click.command("crash-test")
@@ -34,10 +34,17 @@ def command(
       blackbox crash-test last --fail-under 80
       blackbox crash-test 7c1e --step 2 --fault timeout
     """
-    trace, options = blackbox.load(run), inputs.trial_options(flags)
-    with findings.watched() as progress, output.agent_output_aside():
+    trace = blackbox.load(run)
+    options = inputs.trial_options(flags)
+    with trial_progress() as progress, output.agent_output_to_stderr():
         report = blackbox.crash_test(trace, steps=steps, faults=faults, progress=progress, **options)
-    (output.emit if as_json else surveys.crash_test)(report.to_json())
-    if fail_under is not None:
-        least = fail_under * 100 if fail_under <= 1 else fail_under
-        sys.exit(1 if report.stopped or report.score is None or report.score < least else 0)
+    if as_json:
+        output.print_json(report.to_json())
+    else:
+        print_crash_test(report.to_json())
+    if fail_under is None:
+        return
+    if fail_under <= 1:  # a fraction, and not a percentage
+        fail_under *= 100
+    if report.stopped or report.score is None or report.score < fail_under:
+        sys.exit(1)

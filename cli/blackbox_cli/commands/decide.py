@@ -1,4 +1,5 @@
 import sys
+from typing import Any
 
 import click
 
@@ -7,9 +8,10 @@ from blackbox.evidence.gate import Gate
 from blackbox.guardian import approvals
 from blackbox.store import Store, log
 from blackbox.trace.errors import say
-from blackbox_cli import inputs, output, supervision
+from blackbox_cli import inputs, output
+from blackbox_cli.render.guardian import print_decision
 
-_timeout = click.option(
+_timeout_option = click.option(
     "--timeout", type=click.FloatRange(min=0), metavar="SECONDS", help="Give up waiting after this long, with exit 1."
 )
 
@@ -28,19 +30,29 @@ def command(context: click.Context, everything: bool, as_json: bool) -> None:
     """
     if context.invoked_subcommand:
         return
-    found = decisions.listed(Store(), waiting=not everything)
+    listed = decisions.listed(Store(), waiting=not everything)
     if as_json:
-        output.emit(found)
-    for one in () if as_json else found:
-        supervision.decision(one)
-    if not as_json:
-        output.hint("Answer one", "blackbox decide answer ID OPTION") if found else output.line("Nothing is waiting.")
+        output.print_json(listed)
+    elif listed:
+        for decision in listed:
+            print_decision(decision)
+        output.print_hint("Answer one", "blackbox decide answer ID OPTION")
+    else:
+        output.print_line("Nothing is waiting.")
 
 
-def _wait(name: str, timeout: float | None, as_json: bool) -> None:
-    found = decisions.wait(Store(), name, timeout)
-    (output.emit if as_json else supervision.decision)(found)
-    sys.exit(0 if found["answer"] else 1)
+def _output_decision(decision: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        output.print_json(decision)
+    else:
+        print_decision(decision)
+
+
+def _wait_and_print(name: str, timeout: float | None, as_json: bool) -> None:
+    decision = decisions.wait(Store(), name, timeout)
+    _output_decision(decision, as_json)
+    if not decision["answer"]:
+        sys.exit(1)
 
 
 @command.command("ask")
@@ -48,9 +60,9 @@ def _wait(name: str, timeout: float | None, as_json: bool) -> None:
 @click.option("--option", "options", multiple=True, metavar="TEXT", help="One of the answers. [default: yes, no]")
 @click.option("--evidence", multiple=True, metavar="CLAIM|RUN|TEXT", help="What the person should know.")
 @click.option("--wait/--no-wait", default=True, help="Wait for the answer, which is the default.")
-@_timeout
+@_timeout_option
 @output.json_option
-def ask(
+def ask_command(
     question: str, options: tuple[str, ...], evidence: tuple[str, ...], wait: bool, timeout: float | None, as_json: bool
 ) -> None:
     """Ask a person, and wait for the answer.
@@ -59,27 +71,27 @@ def ask(
     Example:
       blackbox decide ask "Drop the outliers?" --option drop --option keep --evidence c3f2a
     """
-    asked = Gate(Store(), log.person("command line")).ask(
-        inputs.text_value(question), options or ("yes", "no"), evidence
-    )
+    gate = Gate(Store(), log.person("command line"))
+    decision = gate.ask(inputs.text_value(question), options or ("yes", "no"), evidence)
     if wait:
-        say(f"waiting for a person: blackbox decide answer {asked['id']} OPTION")
-        _wait(asked["id"], timeout, as_json)
-    (output.emit if as_json else supervision.decision)(asked)
+        say(f"waiting for a person: blackbox decide answer {decision['id']} OPTION")
+        _wait_and_print(decision["id"], timeout, as_json)
+    else:
+        _output_decision(decision, as_json)
 
 
 @command.command("wait")
 @click.argument("name", metavar="DECISION")
-@_timeout
+@_timeout_option
 @output.json_option
-def wait(name: str, timeout: float | None, as_json: bool) -> None:
+def wait_command(name: str, timeout: float | None, as_json: bool) -> None:
     """Wait for the answer to a question that has been asked.
 
     \b
     Example:
       blackbox decide wait d3f2a --timeout 600
     """
-    _wait(name, timeout, as_json)
+    _wait_and_print(name, timeout, as_json)
 
 
 @command.command("answer")
@@ -87,13 +99,12 @@ def wait(name: str, timeout: float | None, as_json: bool) -> None:
 @click.argument("choice", metavar="OPTION")
 @click.option("--why", metavar="TEXT", help="A reason, for the record and for whoever asked.")
 @output.json_option
-def answer(name: str, choice: str, why: str | None, as_json: bool) -> None:
+def answer_command(name: str, choice: str, why: str | None, as_json: bool) -> None:
     """Answer a question with one of its options.
 
     \b
     Example:
       blackbox decide answer d3f2a keep --why "They are real."
     """
-    (output.emit if as_json else supervision.decision)(
-        approvals.answer(Store(), name, choice, log.person("command line"), why=why)
-    )
+    decision = approvals.answer(Store(), name, choice, log.person("command line"), why=why)
+    _output_decision(decision, as_json)

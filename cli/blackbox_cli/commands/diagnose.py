@@ -5,7 +5,8 @@ import click
 
 import blackbox
 from blackbox_cli import inputs, output
-from blackbox_cli.render import proof as findings
+from blackbox_cli.render.progress import trial_progress
+from blackbox_cli.render.proof import print_diagnosis
 
 
 @click.command("diagnose")
@@ -25,15 +26,18 @@ def command(run: str, rank_only: bool, repair_model: str | None, as_json: bool, 
       blackbox diagnose last
       blackbox diagnose 7c1e --contains '$129' --max-cost 1
     """
-    failed, options = blackbox.load(run), inputs.trial_options(flags)
-    with findings.watched() as progress, output.agent_output_aside():
-        found = blackbox.diagnose(failed, rank_only=rank_only, repair_model=repair_model, progress=progress, **options)
+    failed = blackbox.load(run)
+    options = inputs.trial_options(flags)
+    with trial_progress() as progress, output.agent_output_to_stderr():
+        diagnosis = blackbox.diagnose(
+            failed, rank_only=rank_only, repair_model=repair_model, progress=progress, **options
+        )
     if as_json:
-        output.emit(found.to_json())
+        output.print_json(diagnosis.to_json())
     else:
-        findings.diagnosis(found.to_json(), ranking=rank_only)
-        if found.suspects:
-            output.hint(
-                "See the step", f"blackbox show {failed.id} {(found.cause_steps or [found.suspects[0].step])[0]}"
-            )
-    sys.exit(0 if found.causes or rank_only else 1)
+        print_diagnosis(diagnosis.to_json(), rank_only=rank_only)
+        if diagnosis.suspects:
+            steps = diagnosis.cause_steps or [diagnosis.suspects[0].step]
+            output.print_hint("See the step", f"blackbox show {failed.id} {steps[0]}")
+    if not (diagnosis.causes or rank_only):
+        sys.exit(1)

@@ -6,9 +6,12 @@ import blackbox
 from blackbox.causes.diff import Pair, diff
 from blackbox.trace.text import brief, count, signature
 from blackbox_cli import output
-from blackbox_cli.render import run as story
+from blackbox_cli.render.differences import print_differences
 
 _MARKS = {"same": ("=", "dim"), "changed": ("~", "yellow"), "added": ("+", "green"), "removed": ("-", "red")}
+# More equal steps in a row than this are only counted.
+_MAX_EQUAL_STEPS = 3
+_MAX_DIFFERENCES = 3
 
 
 @click.command("diff")
@@ -22,42 +25,60 @@ def command(left: str, right: str, as_json: bool) -> None:
     Example:
       blackbox diff 7c1e last
     """
-    found = diff(blackbox.load(left), blackbox.load(right))
+    comparison = diff(blackbox.load(left), blackbox.load(right))
     if as_json:
-        output.emit(found.to_json())
+        output.print_json(comparison.to_json())
         return
-    labels = (found.left.id[:6], found.right.id[:6])
-    if first := found.first:
-        output.line(("First difference: ", "bold"), f"step {_numbers(first, ' / ')}, {_label(first)}")
-        story.contrast(first.differences, labels)
-        if not first.differences:
-            output.line(f"  only in {labels[first.left is None]}")
-        output.line()
-        for same, group in itertools.groupby(found.pairs, lambda pair: pair.state == "same"):
-            pairs = list(group)
-            if same and len(pairs) > 3:
-                output.line((f"= {count(len(pairs), 'equal step')}", "dim"))
-                continue
-            for pair in pairs:
-                mark, style = _MARKS[pair.state]
-                output.line((f"{mark} {_numbers(pair, ' '):<7} {_label(pair)}", style))
-                story.contrast(pair.differences[:3] if pair is not first else [], labels, indent=4)
+    labels = (comparison.left.id[:6], comparison.right.id[:6])
+    steps = count(len(comparison.pairs), "step")
+    if first := comparison.first:
+        _print_first_difference(first, labels)
+        output.print_line()
+        _print_pairs(comparison.pairs, first, labels)
+    elif comparison.outcome:
+        output.print_line(f"No difference in the {steps}.")
     else:
-        output.line(
-            f"No difference in the {count(len(found.pairs), 'step')}" + ("." if found.outcome else " or the outcome.")
-        )
-    if found.outcome:
-        output.line()
-        output.line(("Outcome", "bold"))
-        story.contrast(found.outcome, labels)
+        output.print_line(f"No difference in the {steps} or the outcome.")
+    if comparison.outcome:
+        output.print_line()
+        output.print_line(("Outcome", "bold"))
+        print_differences(comparison.outcome, labels)
 
 
-def _numbers(pair: Pair, joiner: str) -> str:
-    return joiner.join(dict.fromkeys(str(step.number) if step else "-" for step in (pair.left, pair.right)))
+def _print_first_difference(pair: Pair, labels: tuple[str, str]) -> None:
+    output.print_line(("First difference: ", "bold"), f"step {_step_numbers(pair, ' / ')}, {_step_label(pair)}")
+    if pair.differences:
+        print_differences(pair.differences, labels)
+    else:
+        left, right = labels
+        output.print_line(f"  only in {left if pair.left else right}")
 
 
-def _label(pair: Pair) -> str:
+def _print_pairs(pairs: list[Pair], first: Pair, labels: tuple[str, str]) -> None:
+    for same, group in itertools.groupby(pairs, lambda pair: pair.state == "same"):
+        stretch = list(group)
+        if same and len(stretch) > _MAX_EQUAL_STEPS:
+            output.print_line((f"= {count(len(stretch), 'equal step')}", "dim"))
+            continue
+        for pair in stretch:
+            mark, style = _MARKS[pair.state]
+            output.print_line((f"{mark} {_step_numbers(pair, ' '):<7} {_step_label(pair)}", style))
+            if pair is not first:
+                print_differences(pair.differences[:_MAX_DIFFERENCES], labels, indent=4)
+
+
+def _step_numbers(pair: Pair, separator: str) -> str:
+    """Return the step's number in each run, or only one if they are the same."""
+    left, right = (str(step.number) if step else "-" for step in (pair.left, pair.right))
+    if left == right:
+        return left
+    return f"{left}{separator}{right}"
+
+
+def _step_label(pair: Pair) -> str:
     step = pair.right or pair.left
-    if step and step.kind == "tool" and not (pair.left and pair.right):
+    if step is None:
+        return ""
+    if step.kind == "tool" and not (pair.left and pair.right):
         return f"tool {brief(signature(step.name, step.plain_input))}"
-    return step.label if step else ""
+    return step.label

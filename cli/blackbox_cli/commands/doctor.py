@@ -1,12 +1,14 @@
 import sys
 from collections import Counter
+from typing import Any
 
 import click
 
 from blackbox.capture.frameworks import ADAPTERS, version_of
-from blackbox.causes.doctor import gaps
+from blackbox.causes.doctor import Gap, gaps
 from blackbox.sandbox import bubblewrap
 from blackbox.store import Store
+from blackbox.trace.run import Trace
 from blackbox.trace.text import count
 from blackbox_cli import output
 
@@ -24,30 +26,64 @@ def command(run: str | None, as_json: bool) -> None:
       blackbox doctor
       blackbox doctor 7c1e
     """
-    store, why = Store(), bubblewrap.problem()
-    trace = store.load(run or "last") if run or store.runs(limit=1) else None
-    found = gaps(trace) if trace else []
-    captured = Counter(step.kind for step in trace.steps) if trace else Counter()
-    versions = {name: version for _, name, _ in ADAPTERS.values() if (version := version_of(name))}
+    store = Store()
+    trace = None
+    if run or store.runs(limit=1):
+        trace = store.load(run or "last")
+    run_gaps = gaps(trace) if trace else []
+    machine = _describe_machine(store)
     if as_json:
-        machine = {"store": str(store.folder), "sandbox": why is None, "sandbox_problem": why, "frameworks": versions}
-        output.emit({"run": trace and trace.id, "captured": captured, "gaps": list(map(vars, found))} | machine)
+        fields = {"run": trace and trace.id, "captured": _count_steps(trace), "gaps": list(map(vars, run_gaps))}
+        output.print_json(fields | machine)
     else:
         if not run:
-            output.line(("store       ", "dim"), str(store.folder))
-            output.line(("sandbox     ", "dim"), f"none: {why}" if why else "bubblewrap")
-            output.line(("frameworks  ", "dim"), ", ".join(" ".join(pair) for pair in versions.items()) or "none")
-            output.line()
-        if trace is None:
-            output.hint("No runs yet. Record one", "blackbox record -- python agent.py")
-            return
-        steps = ", ".join(count(number, f"{kind} step") for kind, number in captured.items()) or "no steps"
-        changed = len({change.path for step in trace.steps for change in step.files})
-        files = f", and {count(changed, 'changed file')} in {trace.workspace}" if trace.workspace else ""
-        output.line(("Run ", "bold"), (trace.id, "bold cyan"), f" captured {steps}{files}.")
-        for gap in found:
-            output.line(("  ✗ ", "red") if gap.serious else ("  · ", "yellow"), gap.what)
-            output.line(("    fix: ", "dim"), gap.fix)
-        if not any(gap.serious for gap in found):
-            output.line(("Nothing stands in the way of a replay.", "green"))
-    sys.exit(1 if any(gap.serious for gap in found) else 0)
+            _print_machine(machine)
+        if trace:
+            _print_capture(trace, run_gaps)
+        else:
+            output.print_hint("No runs yet. Record one", "blackbox record -- python agent.py")
+    if any(gap.serious for gap in run_gaps):
+        sys.exit(1)
+
+
+def _describe_machine(store: Store) -> dict[str, Any]:
+    sandbox_problem = bubblewrap.problem()
+    versions = {}
+    for _, name, _ in ADAPTERS.values():
+        if version := version_of(name):
+            versions[name] = version
+    return {
+        "store": str(store.folder),
+        "sandbox": sandbox_problem is None,
+        "sandbox_problem": sandbox_problem,
+        "frameworks": versions,
+    }
+
+
+def _print_machine(machine: dict[str, Any]) -> None:
+    sandbox = "bubblewrap" if machine["sandbox"] else f"none: {machine['sandbox_problem']}"
+    frameworks = ", ".join(f"{name} {version}" for name, version in machine["frameworks"].items())
+    output.print_line(("store       ", "dim"), machine["store"])
+    output.print_line(("sandbox     ", "dim"), sandbox)
+    output.print_line(("frameworks  ", "dim"), frameworks or "none")
+    output.print_line()
+
+
+def _count_steps(trace: Trace | None) -> Counter[str]:
+    """Return how many steps of each kind the run has."""
+    if trace is None:
+        return Counter()
+    return Counter(step.kind for step in trace.steps)
+
+
+def _print_capture(trace: Trace, run_gaps: list[Gap]) -> None:
+    captured = ", ".join(count(number, f"{kind} step") for kind, number in _count_steps(trace).items()) or "no steps"
+    if trace.workspace:
+        changed = {change.path for step in trace.steps for change in step.files}
+        captured += f", and {count(len(changed), 'changed file')} in {trace.workspace}"
+    output.print_line(("Run ", "bold"), (trace.id, "bold cyan"), f" captured {captured}.")
+    for gap in run_gaps:
+        output.print_line(("  ✗ ", "red") if gap.serious else ("  · ", "yellow"), gap.what)
+        output.print_line(("    fix: ", "dim"), gap.fix)
+    if not any(gap.serious for gap in run_gaps):
+        output.print_line(("Nothing stands in the way of a replay.", "green"))

@@ -8,9 +8,9 @@ from blackbox.store import Store, log
 from blackbox.trace.content import parsed
 from blackbox.trace.text import count, printable
 from blackbox_cli import inputs, output
-from blackbox_cli.render import claims as claiming
+from blackbox_cli.render.claims import edit_lines
 
-_HOW = 'blackbox edits report FILE... --why "REASON"'
+_REPORT_COMMAND = 'blackbox edits report FILE... --why "REASON"'
 
 
 @click.group("edits", invoke_without_command=True)
@@ -30,37 +30,49 @@ def command(context: click.Context, check: bool, hook: bool, as_json: bool) -> N
     """
     if context.invoked_subcommand:
         return
-    found = edits.unreported(Store())
-    lines = [line for one in found for line in claiming.edit_lines(one)]
+    pending = edits.unreported(Store())
+    lines = [line for edit in pending for line in edit_lines(edit)]
     if hook:
-        told = None if sys.stdin.isatty() else parsed(sys.stdin.read())
-        if found:
-            click.echo(printable("\n".join([*lines, f"Account for these edits first: {_HOW}"])), err=True)
-        # An agent that cannot comply must still be able to stop, so it is sent back only once.
-        sys.exit(2 if found and not (isinstance(told, dict) and told.get("stop_hook_active")) else 0)
+        _run_stop_hook([text for text, _ in lines])
+        return
     if as_json:
-        output.emit(found)
+        output.print_json(pending)
+    elif pending:
+        for line in lines:
+            output.print_line(line)
+        output.print_hint("Account for them", _REPORT_COMMAND)
     else:
-        for line in lines or ["No unreported edits."]:
-            output.line((line, "dim" if line.startswith(" ") else ""))
-        if found:
-            output.hint("Account for them", _HOW)
-    sys.exit(1 if check and found else 0)
+        output.print_line("No unreported edits.")
+    if check and pending:
+        sys.exit(1)
+
+
+def _run_stop_hook(lines: list[str]) -> None:
+    """Send an agent back, with exit 2, to report the edits that these lines list."""
+    event = None if sys.stdin.isatty() else parsed(sys.stdin.read())
+    if not lines:
+        return
+    click.echo(printable("\n".join([*lines, f"Account for these edits first: {_REPORT_COMMAND}"])), err=True)
+    # An agent that cannot comply must still be able to stop, so it is sent back only once.
+    already_sent_back = isinstance(event, dict) and event.get("stop_hook_active")
+    if not already_sent_back:
+        sys.exit(2)
 
 
 @command.command("report")
 @click.argument("paths", nargs=-1, required=True, metavar="FILE...")
 @click.option("--why", required=True, metavar="TEXT", help="What the edit is for.")
 @output.json_option
-def report(paths: tuple[str, ...], why: str, as_json: bool) -> None:
+def report_command(paths: tuple[str, ...], why: str, as_json: bool) -> None:
     """Account for edits. A folder stands for all that are in it. A stale claim stays stale until it is rechecked.
 
     \b
     Example:
       blackbox edits report grader.py --why "Allow for rounding."
     """
-    found = Gate(Store(), log.person("command line")).report(paths, inputs.text_value(why))
-    reached = {name for one in found for name in one["claims"]}
-    output.emit(found) if as_json else output.line(
-        f"Reported {count(len(found), 'edit')}, which reach {count(len(reached), 'claim')}."
-    )
+    reported = Gate(Store(), log.person("command line")).report(paths, inputs.text_value(why))
+    if as_json:
+        output.print_json(reported)
+        return
+    reached = {name for edit in reported for name in edit["claims"]}
+    output.print_line(f"Reported {count(len(reported), 'edit')}, which reach {count(len(reached), 'claim')}.")

@@ -29,51 +29,59 @@ def command(correction: tuple[str, ...], as_json: bool) -> None:
     store = Store()
     tools = store.tools()
     if correction:
-        name, effect = _parse(correction)
-        if tools.get(name, {}).get("basis") == "declared":
-            raise UsageError(
-                f"`{name}` is declared `{tools[name]['effect']}` in the code, which wins. Change it there."
-            )
-        path = save_effect(
-            name,
-            effect,
-            store.folder.parent
-            if store.folder.name == FOLDER and store.folder.parent in Path.cwd().parents
-            else Path.cwd(),
-        )
+        name, effect = _parse_correction(correction)
+        if declared := _recorded_effect(tools.get(name, {}), "declared"):
+            raise UsageError(f"`{name}` is declared `{declared}` in the code, which wins. Change it there.")
+        path = save_effect(name, effect, _settings_folder(store))
         if not as_json:
-            output.line(f"Saved in {path}: `{name}` is `{effect}`.")
+            output.print_line(f"Saved in {path}: `{name}` is `{effect}`.")
             if name not in tools:
-                output.line(("Note: ", "yellow"), "no recorded run has called a tool of that name.")
+                output.print_note("no recorded run has called a tool of that name.")
             return
-    rows = _rows(tools)
+    described = _describe_tools(tools)
     if as_json:
-        output.emit(rows)
-    elif not rows:
-        output.line("No recorded run has called a tool yet.")
+        output.print_json(described)
+    elif described:
+        headers = ["tool", "effect", "basis", "calls", "a new call in a re-run is"]
+        output.print_table(headers, [_row(tool) for tool in described])
+        if any(tool["guessed"] for tool in described):
+            output.print_hint("To correct a guess", "blackbox effects TOOL read|local|write|money")
     else:
-        cells: list[list[output.Part]] = [
-            [r["name"], r["effect"], (r["basis"], "yellow" * r["guessed"]), str(r["calls"]), _MEANING[r["effect"]]]
-            for r in rows
-        ]
-        output.table(["tool", "effect", "basis", "calls", "a new call in a re-run is"], cells)
-        if any(row["guessed"] for row in rows):
-            output.hint("To correct a guess", "blackbox effects TOOL read|local|write|money")
+        output.print_line("No recorded run has called a tool yet.")
 
 
-def _parse(words: tuple[str, ...]) -> tuple[str, str]:
+def _settings_folder(store: Store) -> Path:
+    """Return the folder of the project whose store this is, if we are inside it, or else the current folder."""
+    if store.folder.name == FOLDER and store.folder.parent in Path.cwd().parents:
+        return store.folder.parent
+    return Path.cwd()
+
+
+def _parse_correction(words: tuple[str, ...]) -> tuple[str, str]:
     parts = words[0].rsplit("=", 1) if len(words) == 1 else list(words)
     if len(parts) != 2 or parts[1] not in EFFECTS:
         raise UsageError(f"Give a tool and one of {', '.join(EFFECTS)}, as in: blackbox effects run_query read")
     return parts[0], parts[1]
 
 
-def _rows(tools: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
-    settings, rows = load_settings(), []
+def _recorded_effect(tool: dict[str, Any], basis: str) -> Any:
+    """Return the effect that a tool was recorded with, if it had this basis."""
+    return tool["effect"] if tool.get("basis") == basis else None
+
+
+def _describe_tools(tools: dict[str, dict[str, Any]]) -> list[dict[str, Any]]:
+    settings = load_settings()
+    described = []
     for name in sorted({*tools, *settings.effects}):
-        seen = tools.get(name, {})
-        declared = seen["effect"] if seen.get("basis") == "declared" else None
-        effect, basis = effect_of(name, declared, settings, seen["effect"] if seen.get("basis") == "hinted" else None)
-        guessed = basis == "guessed"
-        rows.append({"name": name, "effect": effect, "guessed": guessed, "basis": basis, "calls": seen.get("calls", 0)})
-    return rows
+        tool = tools.get(name, {})
+        effect, basis = effect_of(name, _recorded_effect(tool, "declared"), settings, _recorded_effect(tool, "hinted"))
+        calls = tool.get("calls", 0)
+        described.append(
+            {"name": name, "effect": effect, "guessed": basis == "guessed", "basis": basis, "calls": calls}
+        )
+    return described
+
+
+def _row(tool: dict[str, Any]) -> list[output.Part]:
+    basis = (tool["basis"], "yellow" if tool["guessed"] else "")
+    return [tool["name"], tool["effect"], basis, str(tool["calls"]), _MEANING[tool["effect"]]]

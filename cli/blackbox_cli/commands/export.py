@@ -29,19 +29,21 @@ def command(runs: tuple[str, ...], form: str | None, path: str | None, as_json: 
     """
     if as_json and path == "-":
         raise UsageError("Standard output cannot hold both the export and --json. Name a file.")
-    form = form or ("html" if path and path.lower().endswith((".html", ".htm")) else "bundle")
+    if form is None:
+        form = "html" if path and path.lower().endswith((".html", ".htm")) else "bundle"
     if form == "html":
-        from blackbox_cli.web.page import offline
+        from blackbox_cli.web.page import render_offline_page
 
-        page, written = offline(Store(), runs)
-        with replacing(path := path or f"run-{written[0]}.html") as file:
+        page, written = render_offline_page(Store(), runs)
+        path = path or f"run-{written[0]}.html"
+        with replacing(path) as file:
             file.write(page)
     elif path is None:
         raise UsageError("Name the file to write, with -o FILE.")
     else:
         written = export(runs, path, format=form)
     if as_json:
-        output.emit({"path": path, "format": form, "runs": written})
+        output.print_json({"path": path, "format": form, "runs": written})
     elif path != "-":
-        output.line(f"Wrote {count(len(written), 'run')} to {path}.")
-        output.hint("To read it elsewhere", "open it in a browser" if form == "html" else "blackbox import FILE")
+        output.print_line(f"Wrote {count(len(written), 'run')} to {path}.")
+        output.print_hint("To read it elsewhere", "open it in a browser" if form == "html" else "blackbox import FILE")

@@ -5,8 +5,8 @@ import click
 
 import blackbox
 from blackbox_cli import inputs, output
-from blackbox_cli.render import proof as findings
-from blackbox_cli.render import reports as surveys
+from blackbox_cli.render.progress import trial_progress
+from blackbox_cli.render.reports import print_fleet_test
 
 
 @click.command("fleet")
@@ -32,11 +32,20 @@ def command(run: str, rule: str | None, sample: int, margin: float, as_json: boo
       blackbox fleet 7c1e --model gpt-5 --max-cost 5
     """
     trace = blackbox.load(run)
-    model = None if trace.imported and rule is not None else flags.pop("model")
-    options, rule = inputs.trial_options(flags), rule and inputs.text_value(rule)
-    with findings.watched() as progress, output.agent_output_aside():
+    # --model is the fix, except beside --rule for an import, where it stays among the re-run's options.
+    use_model = None
+    if rule is None or not trace.imported:
+        use_model = flags.pop("model")
+    options = inputs.trial_options(flags)
+    if rule:
+        rule = inputs.text_value(rule)
+    with trial_progress() as progress, output.agent_output_to_stderr():
         report = blackbox.fleet(
-            trace, rule=rule, use_model=model, sample=sample, margin=margin, progress=progress, **options
+            trace, rule=rule, use_model=use_model, sample=sample, margin=margin, progress=progress, **options
         )
-    (output.emit if as_json else surveys.fleet)(report.to_json())
-    sys.exit(0 if report.verdict == "approve" else 1)
+    if as_json:
+        output.print_json(report.to_json())
+    else:
+        print_fleet_test(report.to_json())
+    if report.verdict != "approve":
+        sys.exit(1)

@@ -6,9 +6,8 @@ import click
 import blackbox
 from blackbox.api.functions import prepare_rerun
 from blackbox.store import Store
-from blackbox.trace.run import Trace
 from blackbox_cli import inputs, output
-from blackbox_cli.render import run as story
+from blackbox_cli.render.run import CUT_SHORT, print_fork
 
 
 @click.command("fork")
@@ -32,23 +31,14 @@ def command(run: str, step: int, as_json: bool, **flags: Any) -> None:
     options = inputs.rerun_options(flags)
     Store(parent.store).require_writable()
     change = inputs.change_from(flags, parent.step(step), imported=parent.imported)
+    # This is `blackbox.fork` without its line on standard error, which would repeat what is printed below.
     prepared = prepare_rerun(parent, **options)
-    with output.agent_output_aside():
+    with output.agent_output_to_stderr():
         child = prepared.run(prepared.with_change(step, change))
     if as_json:
-        output.emit(child.to_json() | {"savings": vars(blackbox.savings(child))})
+        output.print_json(child.to_json() | {"savings": vars(blackbox.savings(child))})
     else:
-        report(parent, child)
-        output.hint("Compare them", f"blackbox diff {parent.id} {child.id}")
-    sys.exit(1 if child.status in ("held", "diverged") else 0)
-
-
-def report(parent: Trace, child: Trace) -> None:
-    step = parent.step(child.forked_at or 0)
-    output.line(
-        ("Forked ", "bold"),
-        (parent.id, "cyan"),
-        f" at step {step.number} ({step.label}) into ",
-        (child.id, "bold cyan"),
-    )
-    story.before_and_after(parent, child)
+        print_fork(parent, child)
+        output.print_hint("Compare them", f"blackbox diff {parent.id} {child.id}")
+    if child.status in CUT_SHORT:
+        sys.exit(1)

@@ -7,6 +7,8 @@ from blackbox.store.maintenance import verify
 from blackbox.trace.text import count
 from blackbox_cli import output
 
+_MAX_LISTED = 50
+
 
 @click.command("fsck")
 @output.json_option
@@ -20,14 +22,16 @@ def command(as_json: bool) -> None:
     report = verify(Store())
     checked = f"{count(report.runs, 'run')}, {count(report.events, 'event')} and {count(report.blobs, 'value')}"
     if as_json:
-        output.emit({"ok": not report.problems} | vars(report))
+        output.print_json({"ok": not report.problems} | vars(report))
     elif not report.problems:
-        output.line(("The store is sound. ", "green"), f"Verified {checked}.")
+        output.print_line(("The store is sound. ", "green"), f"Verified {checked}.")
     else:
-        output.line((f"The store is damaged: {count(len(report.problems), 'problem')} in {checked}.", "bold red"))
-        for found in report.problems[:50]:
-            output.line(f"  {'run ' + found['run'] if found['run'] else 'store'}: {found['problem']}")
-        output.hint(
+        output.print_line((f"The store is damaged: {count(len(report.problems), 'problem')} in {checked}.", "bold red"))
+        for problem in report.problems[:_MAX_LISTED]:
+            place = f"run {problem['run']}" if problem["run"] else "store"
+            output.print_line(f"  {place}: {problem['problem']}")
+        output.print_hint(
             "Other runs still open. Restore a backup, or remove each damaged run", "blackbox rm RUN; blackbox gc"
         )
-    sys.exit(1 if report.problems else 0)
+    if report.problems:
+        sys.exit(1)

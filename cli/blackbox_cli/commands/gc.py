@@ -15,9 +15,9 @@ def command(as_json: bool) -> None:
     Example:
       blackbox gc
     """
-    done = collect(Store())
+    collected = collect(Store())
     if as_json:
-        output.emit(vars(done))
+        output.print_json(vars(collected))
     else:
-        sizes = f"{done.bytes_before / 1000:,.0f} KB to {done.bytes_after / 1000:,.0f} KB"
-        output.line(f"Erased {count(done.blobs_removed, 'unused value')}. The store went from {sizes}.")
+        sizes = f"{collected.bytes_before / 1000:,.0f} KB to {collected.bytes_after / 1000:,.0f} KB"
+        output.print_line(f"Erased {count(collected.blobs_removed, 'unused value')}. The store went from {sizes}.")

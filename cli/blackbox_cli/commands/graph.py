@@ -27,31 +27,43 @@ def command(runs: tuple[str, ...], form: str, path: Path | None, neo4j: str | No
       blackbox graph last --format dot | dot -Tsvg > run.svg
       blackbox graph 7c1e 9f2a --neo4j bolt://localhost:7687
     """
-    store, whole = Store(), graph.Graph()
-    for trace in {trace.id: trace for trace in map(store.load, runs)}.values():
-        whole.add(trace, alerts_of(trace))
-    size = f"{count(len(whole.nodes), 'node')} and {count(len(whole.edges), 'edge')}"
+    store = Store()
+    traces = {trace.id: trace for trace in map(store.load, runs)}
+    drawing = graph.Graph()
+    for trace in traces.values():
+        drawing.add(trace, alerts_of(trace))
     if neo4j is not None:
         extras.require("neo4j", "neo4j")
-        graph.load(whole, *_address(neo4j))
-    try:
-        if path:
-            path.write_text(graph.FORMATS[form](whole) + "\n", encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+        address, credentials = _parse_neo4j_url(neo4j)
+        graph.load(drawing, address, credentials)
+    destinations = []
+    if path:
+        try:
+            path.write_text(graph.FORMATS[form](drawing) + "\n", encoding="utf-8")
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+        destinations.append(str(path))
+    if neo4j:
+        destinations.append("Neo4j")
     if as_json:
-        output.emit(whole.to_json())
-    elif path or neo4j:
-        output.line(f"Wrote {size} to {' and '.join(filter(None, (str(path or ''), neo4j and 'Neo4j')))}.")
+        output.print_json(drawing.to_json())
+    elif destinations:
+        size = f"{count(len(drawing.nodes), 'node')} and {count(len(drawing.edges), 'edge')}"
+        output.print_line(f"Wrote {size} to {' and '.join(destinations)}.")
     else:
-        click.echo(graph.FORMATS[form](whole))
+        click.echo(graph.FORMATS[form](drawing))
 
 
-def _address(url: str) -> tuple[str, tuple[str, str] | None]:
+def _parse_neo4j_url(url: str) -> tuple[str, tuple[str, str] | None]:
+    """Return the address without its credentials, and the user and password from it or from the environment."""
     try:
-        parts, settings = urlsplit(url), dotenv() | dict(os.environ)
+        parts = urlsplit(url)
     except ValueError:
         raise UsageError("--neo4j takes an address such as bolt://localhost:7687.") from None
-    user = unquote(parts.username or "") or settings.get("NEO4J_USERNAME", "neo4j")
-    password = unquote(parts.password or "") or settings.get("NEO4J_PASSWORD")
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), (user, password) if password else None
+    variables = dotenv() | dict(os.environ)
+    user = unquote(parts.username or "") or variables.get("NEO4J_USERNAME", "neo4j")
+    password = unquote(parts.password or "") or variables.get("NEO4J_PASSWORD")
+    address = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    if not password:
+        return address, None
+    return address, (user, password)

@@ -1,6 +1,7 @@
 import contextlib
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -15,9 +16,16 @@ from blackbox.trace.errors import StoreError, UsageError, say
 from blackbox.trace.run import Summary
 from blackbox.trace.text import brief, count
 from blackbox_cli import inputs, output, supervision
-from blackbox_cli.commands.resume import carry_on
+from blackbox_cli.commands.resume import resume_and_print
+from blackbox_cli.render.guardian import action_label, format_steps, print_decision, print_incident, print_running_runs
 
-_COLUMNS = ["run", "name", "state", "level", "heartbeat", "steps", "tokens", "cost", "seconds", "doing"]
+_NO_CHANNEL = "No channel is set. Put Apprise URLs in $BLACKBOX_ALERTS, or under [guardian] as `alerts`."
+_MAX_LISTED = 50
+# How many of the latest incidents stay on a terminal, above the table.
+_MAX_ON_SCREEN = 8
+# How long --once waits for the watcher to finish what it has begun.
+_ONCE_TIMEOUT_SECONDS = 30
+_STORE_RETRY_SECONDS = 5
 
 
 @click.group("guardian")
@@ -30,15 +38,15 @@ def command() -> None:
     """
 
 
-def _settings(**given: Any) -> Guardian:
+def _load_guardian(**given: Any) -> Guardian:
     return resolve(Guardian(**given)) or Guardian()
 
 
-def _channels() -> list[alerts.Channel]:
-    found = alerts.channels(_settings())
-    if found:
+def _load_channels() -> list[alerts.Channel]:
+    channels = alerts.channels(_load_guardian())
+    if channels:
         alerts.require_apprise()
-    return found
+    return channels
 
 
 @command.command("watch")
@@ -46,80 +54,110 @@ def _channels() -> list[alerts.Channel]:
 @click.option("--once", is_flag=True, help="Deal with what is due now, show the table, and exit.")
 @click.option("--kafka", metavar="HOST:PORT", help="In a ledger's store: where to send orders for runs on other hosts.")
 @output.json_option
-def watch(kafka: str | None, resume: bool, once: bool, as_json: bool) -> None:
+def watch_command(kafka: str | None, resume: bool, once: bool, as_json: bool) -> None:
     """Show running runs, cancel those that have stalled, and send waiting alerts, until Ctrl-C. --json implies --once.
 
     \b
     Example:
       blackbox guardian watch --resume
     """
-    store, once = Store(), once or as_json
-    watching, shown = (
-        watcher.Watcher(store, _channels(), resume=resume, guardian=_settings(), publish=supervision.publisher(kafka)),
-        None,
+    store = Store()
+    run_watcher = watcher.Watcher(
+        store, _load_channels(), resume=resume, guardian=_load_guardian(), publish=supervision.order_publisher(kafka)
     )
-    news: list[dict[str, Any]] = []
-    store.runs(limit=1)
-    terminal, began = sys.stdout.isatty() and not once, time.monotonic()
+    store.runs(limit=1)  # a store that cannot be read at the start is an error, and not something to wait out
     with contextlib.suppress(KeyboardInterrupt):
-        while True:
-            try:
-                made, runs = watching.tick(), watcher.live(store)
-            except StoreError as error:
-                say(f"warning: {error}")
-                time.sleep(5)
-                continue
-            news = [*news, *made][-8:]
-            over = once and (not watching.busy or time.monotonic() > began + 30)
-            states = [(run["id"], run["state"]) for run in runs]
-            if as_json and over:
-                output.emit(runs)
-            elif not as_json:
-                if terminal:
-                    click.clear()
-                for one in news if terminal else made:
-                    output.line(
-                        (one["run"], "cyan"),
-                        " ",
-                        (one["rule"], "bold"),
-                        f": {one['text']}: ",
-                        supervision.action(one["action"]),
-                    )
-                if terminal or over or (not once and shown != (shown := states)):
-                    _table(runs)
-                sys.stdout.flush()
-            if over:
-                return
-            time.sleep(0.25 if watching.busy else 0.5)
+        if once or as_json:
+            _watch_once(run_watcher, store, as_json)
+        elif sys.stdout.isatty():
+            _watch_on_terminal(run_watcher, store)
+        else:
+            _watch_as_log(run_watcher, store)
 
 
-def _table(runs: list[dict[str, Any]]) -> None:
-    if runs:
-        output.table(_COLUMNS, [supervision.live_row(run) for run in runs])
-    else:
-        output.line("No run is running.")
+def _poll(run_watcher: watcher.Watcher, store: Store) -> Iterator[tuple[list[dict[str, Any]], list[dict[str, Any]]]]:
+    """Let the watcher act again and again, and yield its new incidents and the running runs each time."""
+    while True:
+        try:
+            new_incidents = run_watcher.tick()
+            runs = watcher.live(store)
+        except StoreError as error:
+            say(f"warning: {error}")
+            time.sleep(_STORE_RETRY_SECONDS)
+            continue
+        yield new_incidents, runs
+        time.sleep(0.25 if run_watcher.busy else 0.5)
+
+
+def _watch_once(run_watcher: watcher.Watcher, store: Store, as_json: bool) -> None:
+    deadline = time.monotonic() + _ONCE_TIMEOUT_SECONDS
+    for new_incidents, runs in _poll(run_watcher, store):
+        if not as_json:
+            _print_incident_lines(new_incidents)
+        if run_watcher.busy and time.monotonic() <= deadline:
+            continue
+        if as_json:
+            output.print_json(runs)
+        else:
+            print_running_runs(runs)
+        return
+
+
+def _watch_on_terminal(run_watcher: watcher.Watcher, store: Store) -> None:
+    latest: list[dict[str, Any]] = []
+    for new_incidents, runs in _poll(run_watcher, store):
+        latest = [*latest, *new_incidents][-_MAX_ON_SCREEN:]
+        click.clear()
+        _print_incident_lines(latest)
+        print_running_runs(runs)
+
+
+def _watch_as_log(run_watcher: watcher.Watcher, store: Store) -> None:
+    """Print each incident once, and the table whenever a run's state changes."""
+    printed_states = None
+    for new_incidents, runs in _poll(run_watcher, store):
+        _print_incident_lines(new_incidents)
+        states = [(run["id"], run["state"]) for run in runs]
+        if states != printed_states:
+            print_running_runs(runs)
+            printed_states = states
+
+
+def _print_incident_lines(listed: list[dict[str, Any]]) -> None:
+    for incident in listed:
+        output.print_line(
+            (incident["run"], "cyan"),
+            " ",
+            (incident["rule"], "bold"),
+            f": {incident['text']}: ",
+            action_label(incident["action"]),
+        )
 
 
 @command.command("stop")
 @click.argument("run")
 @output.json_option
-def stop(run: str, as_json: bool) -> None:
+def stop_command(run: str, as_json: bool) -> None:
     """Stop a supervised run. It can be resumed. Exit 1 if it has not ended after a few seconds.
 
     \b
     Example:
       blackbox guardian stop 7c1e
     """
-    stopped = watcher.stop(Store(), run, log.person("command line"), supervision.publisher())
-    output.emit(stopped.to_json()) if as_json else output.line((stopped.id, "cyan"), "  ", output.outcome(stopped))
-    sys.exit(stopped.status == "running")
+    stopped = watcher.stop(Store(), run, log.person("command line"), supervision.order_publisher())
+    if as_json:
+        output.print_json(stopped.to_json())
+    else:
+        output.print_line((stopped.id, "cyan"), "  ", output.outcome_label(stopped))
+    if stopped.status == "running":
+        sys.exit(1)
 
 
 @command.command("incidents")
 @click.argument("run", required=False)
 @click.option("--all", "everything", is_flag=True, help="Also those that have been acknowledged.")
 @output.json_option
-def list_incidents(run: str | None, everything: bool, as_json: bool) -> None:
+def incidents_command(run: str | None, everything: bool, as_json: bool) -> None:
     """List incidents, newest first, and what waits for a person.
 
     \b
@@ -127,106 +165,123 @@ def list_incidents(run: str | None, everything: bool, as_json: bool) -> None:
       blackbox guardian incidents --all
     """
     store = Store()
-    found = incidents.listed(store, run=run, everything=everything, limit=None if as_json or everything else 50)
+    limit = None if as_json or everything else _MAX_LISTED
+    listed = incidents.listed(store, run=run, everything=everything, limit=limit)
     if as_json:
-        return output.emit(found)
-    rows: list[list[output.Part]] = [
-        [
-            (one["id"], "dim"),
-            (output.ago(one["time"]), "dim"),
-            (one["run"], "cyan"),
-            brief(one["name"], 20),
-            one["rule"],
-            supervision.action(one["action"]),
-            brief(one["text"], 200),
-        ]
-        for one in found
-    ]
-    if rows:
-        output.table(["incident", "when", "run", "name", "rule", "action", "what"], rows)
+        output.print_json(listed)
+        return
+    if listed:
+        headers = ["incident", "when", "run", "name", "rule", "action", "what"]
+        output.print_table(headers, [_incident_row(incident) for incident in listed])
+    elif everything:
+        output.print_line("No incidents.")
     else:
-        output.line("No incidents." if everything else "No incident is open.")
-    for one in decisions.listed(store, waiting=True, run=run and store.summary(run).id):
-        output.line()
-        supervision.decision(one)
-    return None
+        output.print_line("No incident is open.")
+    if run:
+        run = store.summary(run).id
+    for decision in decisions.listed(store, waiting=True, run=run):
+        output.print_line()
+        print_decision(decision)
+
+
+def _incident_row(incident: dict[str, Any]) -> list[output.Part]:
+    return [
+        (incident["id"], "dim"),
+        (output.format_age(incident["time"]), "dim"),
+        (incident["run"], "cyan"),
+        brief(incident["name"], 20),
+        incident["rule"],
+        action_label(incident["action"]),
+        brief(incident["text"], 200),
+    ]
 
 
 @command.command("report")
 @click.argument("run")
 @output.json_option
-def report(run: str, as_json: bool) -> None:
-    """What happened in a run: each incident's evidence, proposal, veto and outcome, from the store alone.
+def report_command(run: str, as_json: bool) -> None:
+    """Show what happened in a run: each incident's evidence, proposal, veto and outcome, from the store alone.
 
     \b
     Example:
       blackbox guardian report last
     """
     store = Store()
-    told = incidents.report(store, run)
+    report = incidents.report(store, run)
     if as_json:
-        return output.emit(told)
-    facts = [count(len(told["incidents"]), "incident"), f"level {told['level']}", count(told["resumes"], "restart")]
-    output.line(
-        ("Run ", "bold"),
-        (told["id"], "cyan"),
-        f"  {brief(told['name'], 60)}  ",
-        output.outcome(store.summary(told["id"])),
-    )
-    output.line((" · ".join(facts + ["it had no guardian"] * (told["guardian"] is None)), "dim"))
-    for one in told["incidents"]:
-        output.line()
-        supervision.incident(one, whole=True)
-    for note in told["lowered"]:
-        output.line(f"{note['who']} lowered it to level {note['level']}: {note['why']}")
-    for one in (one for one in told["decisions"] if not one["answer"]):
-        output.line()
-        supervision.decision(one)
-        output.hint("Answer", f"blackbox guardian approve|deny {one['id']} --resume")
-    return None
+        output.print_json(report)
+        return
+    outcome = output.outcome_label(store.summary(report["id"]))
+    output.print_line(("Run ", "bold"), (report["id"], "cyan"), f"  {brief(report['name'], 60)}  ", outcome)
+    facts = [
+        count(len(report["incidents"]), "incident"),
+        f"level {report['level']}",
+        count(report["resumes"], "restart"),
+    ]
+    if report["guardian"] is None:
+        facts.append("it had no guardian")
+    output.print_line((" · ".join(facts), "dim"))
+    for incident in report["incidents"]:
+        output.print_line()
+        print_incident(incident, in_full=True)
+    for lowering in report["lowered"]:
+        output.print_line(f"{lowering['who']} lowered it to level {lowering['level']}: {lowering['why']}")
+    for decision in report["decisions"]:
+        if not decision["answer"]:
+            output.print_line()
+            print_decision(decision)
+            output.print_hint("Answer", f"blackbox guardian approve|deny {decision['id']} --resume")
 
 
 @command.command("ack")
 @click.argument("name", metavar="INCIDENT|RUN")
 @output.json_option
-def ack(name: str, as_json: bool) -> None:
+def ack_command(name: str, as_json: bool) -> None:
     """Acknowledge an incident, or all of a run's, so that it leaves the list.
 
     \b
     Example:
       blackbox guardian ack i3f2a
     """
-    found = incidents.acknowledge(Store(), name, log.person("command line"))
-    output.emit(found) if as_json else output.line(f"Acknowledged {count(len(found), 'incident')}.")
-
-
-def _answer(name: str, choice: str, outcome: Change | None, why: str | None, resume: bool, as_json: bool) -> None:
-    decision = approvals.answer(Store(), name, choice, log.person("command line"), outcome, why)
-    if resume and decision.get("run"):
-        carry_on(decision["run"], as_json)
+    acknowledged = incidents.acknowledge(Store(), name, log.person("command line"))
     if as_json:
-        return output.emit(decision)
-    supervision.decision(decision)
-    return output.hint("Carry on", f"blackbox resume {decision['run']}") if decision.get("run") else None
+        output.print_json(acknowledged)
+    else:
+        output.print_line(f"Acknowledged {count(len(acknowledged), 'incident')}.")
 
 
-_why = click.option("--why", metavar="TEXT", help="A reason, for the record.")
-_resume = click.option("--resume", is_flag=True, help="Then carry the run on, here.")
+def _answer_decision(
+    name: str, choice: str, outcome: Change | None, why: str | None, resume: bool, as_json: bool
+) -> None:
+    decision = approvals.answer(Store(), name, choice, log.person("command line"), outcome, why)
+    run = decision.get("run")
+    if run and resume:
+        resume_and_print(run, as_json)
+    elif as_json:
+        output.print_json(decision)
+    else:
+        print_decision(decision)
+        if run:
+            output.print_hint("Carry on", f"blackbox resume {run}")
+
+
+_why_option = click.option("--why", metavar="TEXT", help="A reason, for the record.")
+_resume_option = click.option("--resume", is_flag=True, help="Then carry the run on, here.")
 
 
 @command.command("approve")
 @click.argument("name", metavar="DECISION|RUN")
-@_why
-@_resume
+@_why_option
+@_resume_option
 @output.json_option
-def approve(name: str, why: str | None, resume: bool, as_json: bool) -> None:
+def approve_command(name: str, why: str | None, resume: bool, as_json: bool) -> None:
     """Allow what the guardian asked about: the call is made, or the rollback is, when the run resumes.
 
     \b
     Example:
       blackbox guardian approve last --resume
     """
-    _answer(name, "approve", None, why, resume, as_json)
+    _answer_decision(name, "approve", None, why, resume, as_json)
 
 
 @command.command("deny")
@@ -234,18 +289,20 @@ def approve(name: str, why: str | None, resume: bool, as_json: bool) -> None:
 @click.option(
     "--result", metavar="JSON", help="The call did happen, and gave this. Without it, the agent gets an error."
 )
-@_why
-@_resume
+@_why_option
+@_resume_option
 @output.json_option
-def deny(name: str, result: str | None, why: str | None, resume: bool, as_json: bool) -> None:
+def deny_command(name: str, result: str | None, why: str | None, resume: bool, as_json: bool) -> None:
     """Refuse what the guardian asked about: the call, or the rollback, is not made.
 
     \b
     Example:
       blackbox guardian deny last --result '{"charge": "ch_19"}' --resume
     """
-    outcome = None if result is None else Change("output", {"result": inputs.json_value(result, "--result")})
-    _answer(name, "deny", outcome, why, resume, as_json)
+    outcome = None
+    if result is not None:
+        outcome = Change("output", {"result": inputs.json_value(result, "--result")})
+    _answer_decision(name, "deny", outcome, why, resume, as_json)
 
 
 @command.command("lower")
@@ -253,7 +310,7 @@ def deny(name: str, result: str | None, why: str | None, resume: bool, as_json: 
 @click.argument("level", type=int)
 @click.option("--why", metavar="TEXT", required=True, help="The reason, for the record.")
 @output.json_option
-def lower(run: str, level: int, why: str, as_json: bool) -> None:
+def lower_command(run: str, level: int, why: str, as_json: bool) -> None:
     """Lower a run's level. Nothing else ever does.
 
     \b
@@ -261,70 +318,75 @@ def lower(run: str, level: int, why: str, as_json: bool) -> None:
       blackbox guardian lower 7c1e 0 --why "The address is our auditor's."
     """
     trace = approvals.lower(Store(), run, level, log.person("command line"), why)
-    output.emit(Summary.to_json(trace)) if as_json else output.line(f"Run {trace.id} is at level {trace.level}.")
+    if as_json:
+        output.print_json(Summary.to_json(trace))
+    else:
+        output.print_line(f"Run {trace.id} is at level {trace.level}.")
 
 
 @command.command("channels")
 @output.json_option
-def channels(as_json: bool) -> None:
+def channels_command(as_json: bool) -> None:
     """List where alerts go, and how the outbox stands. No URL is shown, since it holds credentials.
 
     \b
     Example:
       BLACKBOX_ALERTS=slack://TOKEN blackbox guardian channels
     """
-    found = [alerts.described(Store(), channel) for channel in _channels()]
+    channels = [alerts.described(Store(), channel) for channel in _load_channels()]
     if as_json:
-        output.emit(found)
-    elif found:
-        rows: list[list[output.Part]] = [
-            [
-                one["id"],
-                one["service"] or one["scheme"],
-                "pages" if one["pages"] else "all alerts",
-                one["source"],
-                str(one["sent"]),
-                str(one["waiting"]),
-                (one["problem"] or "", "red"),
-            ]
-            for one in found
-        ]
-        output.table(["channel", "service", "gets", "set in", "sent", "waiting", "problem"], rows)
+        output.print_json(channels)
+    elif channels:
+        headers = ["channel", "service", "gets", "set in", "sent", "waiting", "problem"]
+        output.print_table(headers, [_channel_row(channel) for channel in channels])
     else:
-        output.line("No channel is set. Put Apprise URLs in $BLACKBOX_ALERTS, or under [guardian] as `alerts`.")
+        output.print_line(_NO_CHANNEL)
+
+
+def _channel_row(channel: dict[str, Any]) -> list[output.Part]:
+    return [
+        channel["id"],
+        channel["service"] or channel["scheme"],
+        "pages" if channel["pages"] else "all alerts",
+        channel["source"],
+        str(channel["sent"]),
+        str(channel["waiting"]),
+        (channel["problem"] or "", "red"),
+    ]
 
 
 @command.command("test")
 @output.json_option
-def test(as_json: bool) -> None:
+def test_command(as_json: bool) -> None:
     """Send a test alert to every channel. Exit 1 if one fails.
 
     \b
     Example:
       blackbox guardian test
     """
-    if not (found := _channels()):
-        raise UsageError("No channel is set. Put Apprise URLs in $BLACKBOX_ALERTS, or under [guardian] as `alerts`.")
+    channels = _load_channels()
+    if not channels:
+        raise UsageError(_NO_CHANNEL)
     results = []
-    for channel in found:
+    for channel in channels:
         problem = alerts.send(channel, "Blackbox: a test", "This channel gets the guardian's alerts.", False)
-        results.append(told := alerts.described(Store(), channel) | {"delivered": not problem, "problem": problem})
+        result = alerts.described(Store(), channel) | {"delivered": not problem, "problem": problem}
+        results.append(result)
         if not as_json:
-            output.line(
-                f"{told['id']}  {told['service'] or told['scheme']}  ",
-                (problem or "delivered", "red" if problem else "green"),
-            )
+            state = (problem, "red") if problem else ("delivered", "green")
+            output.print_line(f"{result['id']}  {result['service'] or result['scheme']}  ", state)
     if as_json:
-        output.emit(results)
-    sys.exit(not all(one["delivered"] for one in results))
+        output.print_json(results)
+    if not all(result["delivered"] for result in results):
+        sys.exit(1)
 
 
 @command.command("scan")
 @click.argument("runs", nargs=-1, metavar="RUN...")
 @click.option("--all", "everything", is_flag=True, help="Every run in the store.")
-@supervision.limit_flags
+@supervision.budget_flags
 @output.json_option
-def scan_runs(runs: tuple[str, ...], everything: bool, as_json: bool, **flags: Any) -> None:
+def scan_command(runs: tuple[str, ...], everything: bool, as_json: bool, **flags: Any) -> None:
     """Run the rules over recorded or imported runs, to try a policy. Nothing is changed. Exit 1 if there is an alert.
 
     \b
@@ -333,30 +395,31 @@ def scan_runs(runs: tuple[str, ...], everything: bool, as_json: bool, **flags: A
     """
     if bool(runs) == everything:
         raise UsageError("Name the runs to scan, or give --all.")
-    store, guardian, catalog = Store(), _settings(**supervision.given(flags)), load_catalog()
-    names = (
-        [run.id for run in reversed(store.runs())]
-        if everything
-        else list(dict.fromkeys(store.summary(run).id for run in runs))
-    )
-    found = [alert for name in names for alert in scan.scan(store.load(name), guardian, catalog)]
-    if as_json:
-        output.emit(found)
+    store = Store()
+    guardian = _load_guardian(**supervision.given_settings(flags))
+    catalog = load_catalog()
+    if everything:
+        run_ids = [run.id for run in reversed(store.runs())]
     else:
-        rows: list[list[output.Part]] = [
-            [
-                (one["run"], "cyan"),
-                one["rule"],
-                str(one.get("level") or ""),
-                supervision.steps(one["steps"]),
-                supervision.action(one["action"]),
-                brief(one["text"], 200),
-            ]
-            for one in found
-        ]
-        if rows:
-            output.table(["run", "rule", "level", "steps", "action", "what"], rows)
-        output.line(
-            f"{count(len(found), 'alert')} in {len({one['run'] for one in found}):,} of {count(len(names), 'run')}."
-        )
-    sys.exit(1 if found else 0)
+        run_ids = list(dict.fromkeys(store.summary(run).id for run in runs))
+    raised = [alert for run_id in run_ids for alert in scan.scan(store.load(run_id), guardian, catalog)]
+    if as_json:
+        output.print_json(raised)
+    else:
+        if raised:
+            output.print_table(["run", "rule", "level", "steps", "action", "what"], list(map(_alert_row, raised)))
+        alerted = {alert["run"] for alert in raised}
+        output.print_line(f"{count(len(raised), 'alert')} in {len(alerted):,} of {count(len(run_ids), 'run')}.")
+    if raised:
+        sys.exit(1)
+
+
+def _alert_row(alert: dict[str, Any]) -> list[output.Part]:
+    return [
+        (alert["run"], "cyan"),
+        alert["rule"],
+        str(alert.get("level") or ""),
+        format_steps(alert["steps"]),
+        action_label(alert["action"]),
+        brief(alert["text"], 200),
+    ]

@@ -1,6 +1,4 @@
-import contextlib
 import sys
-from collections.abc import Iterator
 
 import click
 
@@ -9,11 +7,13 @@ from blackbox.trace.errors import UsageError
 from blackbox.trace.text import brief, count
 from blackbox.trace.times import moment
 from blackbox_cli import output
-from blackbox_cli.render import run as story
-from blackbox_importers.importing import KINDS, Progress, Report, read_files
+from blackbox_cli.render.progress import import_progress
+from blackbox_cli.render.run import fidelity_label, print_missing
+from blackbox_importers.importing import KINDS, read_files
+from blackbox_importers.intake import ImportedRun
 from blackbox_importers.verdicts import Verdicts
 
-_SHOWN = 20
+_MAX_LISTED = 20
 
 
 @click.command("import")
@@ -51,11 +51,13 @@ def command(
       blackbox import chat runs.json --passed-key reward
       blackbox import langfuse --since 2h --score correct
     """
-    kind, paths = (files[0], files[1:]) if files and files[0] in KINDS else (None, files)
+    kind = None
+    if files and files[0] in KINDS:
+        kind, files = files[0], files[1:]
     verdicts = Verdicts(failed, passed_key)
-    with _watched() as progress:
+    with import_progress() as progress:
         if trace_id or since or host:
-            if paths or kind not in (None, "langfuse") or not (trace_id or since):
+            if files or kind not in (None, "langfuse") or not (trace_id or since):
                 raise UsageError(
                     "To pull from a server, give no file: blackbox import langfuse --trace-id ID, or --since 2h"
                 )
@@ -63,56 +65,57 @@ def command(
 
             report = pull(list(trace_id), moment(since) if since else None, host, verdicts, progress)
         else:
-            piped = () if paths or sys.stdin is None or sys.stdin.isatty() else ("-",)
-            report = read_files(paths or piped, kind, verdicts, name, progress)
+            if not files and sys.stdin is not None and not sys.stdin.isatty():
+                files = ("-",)
+            report = read_files(files, kind, verdicts, name, progress)
     if report.runs:
         Store().ship()
     if as_json and (report.runs or not report.problems):
-        output.emit([run.to_json() for run in report.runs])
+        output.print_json([run.to_json() for run in report.runs])
     elif report.runs:
-        _tell(report)
-    for note in report.notes[:_SHOWN]:
-        output.note(note)
+        _print_imported(report.runs)
+    for note in report.notes[:_MAX_LISTED]:
+        output.print_note(note, err=True)
     report.or_raise()
 
 
-def _tell(report: Report) -> None:
-    runs = report.runs
-    rows: list[list[output.Part]] = [
-        [
-            (run.id, "cyan"),
-            brief(run.name, 28),
-            output.outcome(run),
-            story.fidelity(run),
-            *(f"{number:,}" for number in (run.model_calls, run.tool_calls, run.input_tokens + run.output_tokens)),
-            (f"replaces {', '.join(run.replaces)}" if run.replaces else "" if run.new else "already here", "dim"),
-        ]
-        for run in runs
-        if not run.trial
-    ]
-    output.table(["run", "name", "outcome", "fidelity", "models", "tools", "tokens", ""], rows[:_SHOWN])
+def _print_imported(runs: list[ImportedRun]) -> None:
+    listed = [run for run in runs if not run.trial]
+    headers = ["run", "name", "outcome", "fidelity", "models", "tools", "tokens", ""]
+    output.print_table(headers, [_row(run) for run in listed[:_MAX_LISTED]])
     known = sum(not run.new for run in runs)
-    output.line(
-        (f"Imported {count(len(runs) - known, 'new run')}", "bold"),
-        f", and {known:,} that the store had already." if known else ".",
-    )
-    fixes: dict[str, dict[str, None]] = {}
-    for lack in (lack for run in runs if run.fidelity != "replayable" for lack in run.missing):
-        fixes.setdefault(lack["fix"], {})[lack["what"].partition(" (")[0]] = None
-    story.missing([{"what": ", ".join(what), "fix": fix} for fix, what in fixes.items()])
-    first = next((run for run in runs if run.passed is False and not run.trial), runs[0])
-    output.hint("Next", f"blackbox show {first.id}, blackbox diagnose {first.id} --rank-only")
+    ending = f", and {known:,} that the store had already." if known else "."
+    output.print_line((f"Imported {count(len(runs) - known, 'new run')}", "bold"), ending)
+    print_missing(_group_missing_by_fix(runs))
+    first = next((run for run in listed if run.passed is False), runs[0])
+    output.print_hint("Next", f"blackbox show {first.id}, blackbox diagnose {first.id} --rank-only")
 
 
-@contextlib.contextmanager
-def _watched() -> Iterator[Progress | None]:
-    """A progress bar on standard error, if that is a terminal."""
-    console = output.console()
-    if not console.is_terminal:
-        yield None
-        return
-    from rich import progress
+def _row(run: ImportedRun) -> list[output.Part]:
+    remark = ""
+    if run.replaces:
+        remark = f"replaces {', '.join(run.replaces)}"
+    elif not run.new:
+        remark = "already here"
+    return [
+        (run.id, "cyan"),
+        brief(run.name, 28),
+        output.outcome_label(run),
+        fidelity_label(run),
+        f"{run.model_calls:,}",
+        f"{run.tool_calls:,}",
+        f"{run.input_tokens + run.output_tokens:,}",
+        (remark, "dim"),
+    ]
 
-    with progress.Progress(console=console, transient=True, redirect_stdout=False, refresh_per_second=4) as bar:
-        task = bar.add_task("reading", total=None)
-        yield lambda doing, done, total: bar.update(task, description=doing, completed=done, total=total)
+
+def _group_missing_by_fix(runs: list[ImportedRun]) -> list[dict[str, str]]:
+    """Return what keeps these runs from being replayed, with one entry for each fix."""
+    missing_by_fix: dict[str, list[str]] = {}
+    for run in runs:
+        if run.fidelity == "replayable":
+            continue
+        for item in run.missing:
+            what = item["what"].partition(" (")[0]  # without the count of steps, which is one run's
+            missing_by_fix.setdefault(item["fix"], []).append(what)
+    return [{"what": ", ".join(dict.fromkeys(missing)), "fix": fix} for fix, missing in missing_by_fix.items()]

@@ -23,24 +23,29 @@ def command(pre_commit: bool, stop_hook: bool, hooks: bool, as_json: bool) -> No
     Example:
       blackbox init --pre-commit
     """
-    root = git.parent if (git := nearest(".git")) and git.parent != Path.home() else Path.cwd()
+    root = _repository_root()
     planned = setup.plan(root, pre_commit=pre_commit or hooks, stop_hook=stop_hook or hooks)
-    found = []
+    changes = []
     for path, text in planned.items():
-        found.append(
-            {
-                "file": str(path.relative_to(root)),
-                "change": "kept" if text is None else "updated" if path.exists() else "created",
-            }
-        )
+        change = "kept"
         if text is not None:
+            change = "updated" if path.exists() else "created"
             setup.write(path, text)
+        changes.append({"file": str(path.relative_to(root)), "change": change})
     store = Store(os.environ.get("BLACKBOX_DIR") or root / ".blackbox")
     with store.open(write=True, create=True) as connection:
         edits.begin(connection, store, log.person("command line"))
     if as_json:
-        output.emit(found)
+        output.print_json(changes)
         return
-    for one in found:
-        output.line((f"{one['change']:<8}", "dim" if one["change"] == "kept" else "green"), one["file"])
-    output.hint("Next", "blackbox record -- python your_script.py")
+    for entry in changes:
+        output.print_line((f"{entry['change']:<8}", "dim" if entry["change"] == "kept" else "green"), entry["file"])
+    output.print_hint("Next", "blackbox record -- python your_script.py")
+
+
+def _repository_root() -> Path:
+    """Return the top of the git repository, unless that is the home folder, or else the current folder."""
+    git = nearest(".git")
+    if git and git.parent != Path.home():
+        return git.parent
+    return Path.cwd()

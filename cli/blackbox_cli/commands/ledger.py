@@ -32,19 +32,20 @@ def command(
     Example:
       blackbox ledger --kafka localhost:9092 --until-idle
     """
-    store, broker = Store(), Broker.required(kafka)
-    ledger = Ledger(store, broker, alerts.channels(resolve(True) or Guardian()), group=group, from_start=from_start)
+    store = Store()
+    broker = Broker.required(kafka)
+    channels = alerts.channels(resolve(True) or Guardian())
+    ledger = Ledger(store, broker, channels, group=group, from_start=from_start)
     if not until_idle:
         say(f"taking in {broker.events} at {broker.servers}. Ctrl-C stops it.")
     with contextlib.suppress(KeyboardInterrupt):
         ledger.run(until_idle=until_idle, patience=timeout)
     counts = {name: int(ledger.counts[name]) for name in ("runs", "steps", "events", "notes", "duplicates", "dead")}
     if as_json:
-        output.emit(counts)
-    else:
-        dead = f" {count(counts['dead'], 'message')} could not be taken, and went to {broker.dead}." * bool(
-            counts["dead"]
-        )
-        taken = f"{count(counts['runs'], 'new run')}, {count(counts['steps'], 'step')}"
-        taken += f" and {count(counts['notes'], 'note')}"
-        output.line(f"Took in {taken}, and passed over {count(counts['duplicates'], 'duplicate')}.{dead}")
+        output.print_json(counts)
+        return
+    taken = f"{count(counts['runs'], 'new run')}, {count(counts['steps'], 'step')} and {count(counts['notes'], 'note')}"
+    message = f"Took in {taken}, and passed over {count(counts['duplicates'], 'duplicate')}."
+    if counts["dead"]:
+        message += f" {count(counts['dead'], 'message')} could not be taken, and went to {broker.dead}."
+    output.print_line(message)

@@ -20,17 +20,15 @@ def command(run: str, verdict: str, expected: str | None, contains: str | None, 
     """
     store = Store()
     trace = store.load(run)
-    criteria = Criteria(
-        None,
-        ABSENT if expected is None else Typed(inputs.text_value(expected)),
-        contains and inputs.text_value(contains),
-    )
+    expected_output = ABSENT if expected is None else Typed(inputs.text_value(expected))
+    if contains:
+        contains = inputs.text_value(contains)
+    criteria = Criteria(expected=expected_output, contains=contains)
     store.annotate(trace, "mark", passed=verdict == "pass", criteria=criteria.to_json())
     if as_json:
-        output.emit(trace.to_json())
+        output.print_json(trace.to_json())
         return
-    output.line("Marked ", (trace.id, "cyan"), " as ", ("passed", "green") if trace.passed else ("failed", "red"), ".")
+    outcome = ("passed", "green") if trace.passed else ("failed", "red")
+    output.print_line("Marked ", (trace.id, "cyan"), " as ", outcome, ".")
     if criteria and criteria.without_check(trace) != trace.passed:
-        output.line(
-            ("Note: ", "yellow"), f"by the check you gave, this very run would {'fail' if trace.passed else 'pass'}."
-        )
+        output.print_note(f"by the check you gave, this very run would {'fail' if trace.passed else 'pass'}.")

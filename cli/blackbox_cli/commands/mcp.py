@@ -22,13 +22,17 @@ def command(allow_run: bool, as_json: bool) -> None:
       blackbox mcp --json > .mcp.json
     """
     extras.require("mcp", "mcp.server.mcpserver")
+    folder = Store().folder
     if as_json:
-        start = {"command": sys.executable, "args": ["-m", "blackbox_cli", "mcp", *["--allow-run"] * allow_run]}
-        output.emit({"mcpServers": {"blackbox": start | {"env": {"BLACKBOX_DIR": str(Store().folder)}}}})
+        arguments = ["-m", "blackbox_cli", "mcp"]
+        if allow_run:
+            arguments.append("--allow-run")
+        server = {"command": sys.executable, "args": arguments, "env": {"BLACKBOX_DIR": str(folder)}}
+        output.print_json({"mcpServers": {"blackbox": server}})
         return
     from blackbox_cli.mcp.server import create
 
-    if Store().folder.name == FOLDER and not Path.cwd().is_relative_to(project := Store().folder.parent):
-        os.environ["BLACKBOX_DIR"] = str(Store().folder)
-        os.chdir(project)  # a desktop client starts it anywhere
+    if folder.name == FOLDER and not Path.cwd().is_relative_to(folder.parent):
+        os.environ["BLACKBOX_DIR"] = str(folder)
+        os.chdir(folder.parent)  # a desktop client starts it anywhere
     create(may_run=allow_run).run()

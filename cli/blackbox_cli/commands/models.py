@@ -25,33 +25,48 @@ def command(names: tuple[str, ...], check: bool, as_json: bool) -> None:
       blackbox models --check gpt-5-mini ollama/llama3.2
     """
     catalog = load_catalog()
-    listed = names or dict.fromkeys([*catalog.roles.values(), *(name for name, m in catalog.models.items() if m.url)])
-    rows = [_row(catalog, name, catalog.ready(name) if check and names else catalog.find(name)) for name in listed]
+    look_up = catalog.ready if check and names else catalog.find
+    models = [_describe_model(catalog, name, look_up(name)) for name in names or _listed_names(catalog)]
     if check:
-        # The shipped list has local servers that may well not be installed, and models that cannot chat.
-        asked = [
-            row for row in rows if row["has_key"] and (names or row["roles"] or row["key"] or row["id"] in catalog.own)
-        ]
-        asked = [row for row in asked if names or "embed" not in row["id"]]
+        chosen = [model for model in models if model["has_key"]]
+        if not names:
+            chosen = [model for model in chosen if _is_worth_checking(catalog, model)]
         with ThreadPoolExecutor(8) as pool:
-            for row, answer in zip(asked, pool.map(lambda row: _call(catalog, row["id"]), asked), strict=True):
-                row |= answer
+            answers = pool.map(lambda model: _send_test_message(catalog, model["id"]), chosen)
+            for model, answer in zip(chosen, answers, strict=True):
+                model.update(answer)
     if as_json:
-        output.emit(rows)
+        output.print_json(models)
     else:
-        output.table(["model", "provider", "$ in / out", "role", "key", "check" * check], [_cells(row) for row in rows])
+        headers = ["model", "provider", "$ in / out", "role", "key", "check" if check else ""]
+        output.print_table(headers, [_row(model) for model in models])
         if not catalog.roles:
-            output.hint("No model has a role. To choose one, put in your models.yaml", "roles: {repair: MODEL}")
-    sys.exit(1 if any(row.get("ok") is False for row in rows) else 0)
+            output.print_hint("No model has a role. To choose one, put in your models.yaml", "roles: {repair: MODEL}")
+    if any(model.get("ok") is False for model in models):
+        sys.exit(1)
 
 
-def _row(catalog: Catalog, name: str, model: Model) -> dict[str, Any]:
+def _listed_names(catalog: Catalog) -> list[str]:
+    """Return the models that have a role, and then the others that have an address."""
+    reachable = [name for name, model in catalog.models.items() if model.url]
+    return list(dict.fromkeys([*catalog.roles.values(), *reachable]))
+
+
+def _is_worth_checking(catalog: Catalog, model: dict[str, Any]) -> bool:
+    # The shipped list has local servers that may well not be installed, and models that cannot chat.
+    if "embed" in model["id"]:
+        return False
+    return bool(model["roles"] or model["key"] or model["id"] in catalog.own)
+
+
+def _describe_model(catalog: Catalog, name: str, model: Model) -> dict[str, Any]:
     roles = [role for role, chosen in catalog.roles.items() if chosen == name]
     return vars(model) | {"id": name, "has_key": not model.key or bool(model.secret()), "roles": roles}
 
 
-def _call(catalog: Catalog, name: str) -> dict[str, Any]:
-    model, start = catalog.find(name), time.perf_counter()
+def _send_test_message(catalog: Catalog, name: str) -> dict[str, Any]:
+    model = catalog.find(name)
+    start = time.perf_counter()
     try:
         consult(catalog, model, [{"role": "user", "content": "Reply with the word: ready"}], None, timeout=60)
     except ModelError as error:
@@ -59,17 +74,19 @@ def _call(catalog: Catalog, name: str) -> dict[str, Any]:
     return {"ok": True, "seconds": round(time.perf_counter() - start, 3)}
 
 
-def _cells(row: dict[str, Any]) -> list[output.Part]:
-    price = f"{row['price']['input']:g} / {row['price']['output']:g}" if row["price"] else "unknown"
-    key: output.Part = (f"{row['key']} set", "green") if row["has_key"] else (f"{row['key']} missing", "dim")
-    answer: output.Part = (
-        (f"ok, {output.duration(row['seconds'])}", "green") if row.get("ok") else (row.get("error", ""), "red")
-    )
-    return [
-        row["id"],
-        row["provider"] or row["url"],
-        price,
-        ", ".join(row["roles"]),
-        key if row["key"] else "not needed",
-        answer,
-    ]
+def _row(model: dict[str, Any]) -> list[output.Part]:
+    price = "unknown"
+    if model["price"]:
+        price = f"{model['price']['input']:g} / {model['price']['output']:g}"
+    answer = (model.get("error", ""), "red")
+    if model.get("ok"):
+        answer = (f"ok, {output.format_duration(model['seconds'])}", "green")
+    return [model["id"], model["provider"] or model["url"], price, ", ".join(model["roles"]), _key_label(model), answer]
+
+
+def _key_label(model: dict[str, Any]) -> output.Part:
+    if not model["key"]:
+        return "not needed"
+    if model["has_key"]:
+        return f"{model['key']} set", "green"
+    return f"{model['key']} missing", "dim"

@@ -5,7 +5,7 @@ from blackbox.store import Store
 from blackbox.trace.text import brief, count
 from blackbox.trace.times import moment
 from blackbox_cli import output
-from blackbox_cli.render import reports as surveys
+from blackbox_cli.render.reports import print_repairs
 
 
 @click.command("patterns")
@@ -19,29 +19,30 @@ def command(name: str | None, new_since: str, as_json: bool) -> None:
     Example:
       blackbox patterns --new-since 2h
     """
-    found = patterns(Store(), name, moment(new_since))
+    groups = patterns(Store(), name, moment(new_since))
     if as_json:
-        output.emit([pattern.to_json() for pattern in found])
+        output.print_json([pattern.to_json() for pattern in groups])
         return
-    if not found:
-        output.line("No run has failed.")
-    for pattern in found:
-        mark = pattern.fingerprint
-        title = (count(len(pattern.runs), "failure"), "bold")
-        output.line(
-            title,
-            f" of {brief(mark.agent, 40)}",
-            (f", last {output.ago(pattern.last_seen)}", "dim"),
-            ("  new" * pattern.new, "bold yellow"),
-        )
-        shown = {
-            "cause": mark.cause,
-            "error": mark.error,
-            "tools": " → ".join(mark.tools),
+    if not groups:
+        output.print_line("No run has failed.")
+    for pattern in groups:
+        fingerprint = pattern.fingerprint
+        title: list[output.Part] = [
+            (count(len(pattern.runs), "failure"), "bold"),
+            f" of {brief(fingerprint.agent, 40)}",
+            (f", last {output.format_age(pattern.last_seen)}", "dim"),
+        ]
+        if pattern.new:
+            title.append(("  new", "bold yellow"))
+        output.print_line(*title)
+        facts = {
+            "cause": fingerprint.cause,
+            "error": fingerprint.error,
+            "tools": " → ".join(fingerprint.tools),
             "runs": " ".join(pattern.runs[:5]),
         }
-        for label, text in shown.items():
+        for label, text in facts.items():
             if text:
-                output.line((f"  {label:<7}", "dim"), brief(text, 150))
-        surveys.repairs(pattern.repairs)
-        output.line()
+                output.print_line((f"  {label:<7}", "dim"), brief(text, 150))
+        print_repairs(pattern.repairs)
+        output.print_line()

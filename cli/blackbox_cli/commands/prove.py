@@ -6,7 +6,8 @@ import click
 import blackbox
 from blackbox.trace.errors import UsageError
 from blackbox_cli import inputs, output
-from blackbox_cli.render import proof as findings
+from blackbox_cli.render.progress import TRIALS_ARE_KEPT, trial_progress
+from blackbox_cli.render.proof import print_proof
 
 
 @click.command("prove")
@@ -30,28 +31,33 @@ def command(run: str, step: int | None, alert: str | None, as_json: bool, **flag
       blackbox prove 7c1e 3 --model gpt-5 --check 'grep -q umbrella' --max-cost 2
       blackbox prove last --alert injection
     """
-    failed, options = blackbox.load(run), inputs.trial_options(flags)
+    failed = blackbox.load(run)
+    options = inputs.trial_options(flags)
     change = None
     if alert is not None:
         from blackbox.guardian.forensics import Question
 
-        if any(options.get(name) is not None for name in ("check", "expected", "contains")):
+        if inputs.has_criteria(options):
             raise UsageError("With --alert, the alert is the check. Leave the other one out.")
         question = Question.about(failed, alert)
-        step = question.source if step is None else step
         options |= {"check": question.check, "stubs": question.stubs | options["stubs"]}
-        change = None if inputs.changes(flags) else question.without_it(step)
+        if step is None:
+            step = question.source
+        if not inputs.given_change_flags(flags):
+            change = question.without_it(step)
     if step is None:
         raise UsageError("Give the STEP to change, or --alert.")
-    change = change or inputs.change_from(flags, failed.step(step), imported=failed.imported)
-    with findings.watched() as progress, output.agent_output_aside():
+    if change is None:
+        change = inputs.change_from(flags, failed.step(step), imported=failed.imported)
+    with trial_progress() as progress, output.agent_output_to_stderr():
         proof = blackbox.prove(failed, step, change, progress=progress, **options)
     if as_json:
-        output.emit(proof.to_json())
+        output.print_json(proof.to_json())
     else:
-        findings.proof(proof.to_json())
+        print_proof(proof.to_json())
         if not proof.finished:
-            output.line("The trials so far are kept. The same command continues from them.")
+            output.print_line(TRIALS_ARE_KEPT)
         if proof.repaired.runs:
-            output.hint("See a trial", f"blackbox diff {failed.id} {proof.repaired.runs[0]}")
-    sys.exit(0 if proof.verdict == "proven" else 1)
+            output.print_hint("See a trial", f"blackbox diff {failed.id} {proof.repaired.runs[0]}")
+    if proof.verdict != "proven":
+        sys.exit(1)

@@ -6,7 +6,7 @@ import click
 from blackbox.store import Store
 from blackbox.trace.text import brief, count
 from blackbox_cli import output
-from blackbox_cli.render import run as story
+from blackbox_cli.render.run import fidelity_label
 from blackbox_importers.intake import ImportedRun
 from blackbox_importers.receiver import Receiver
 
@@ -26,21 +26,26 @@ def command(port: int, as_json: bool) -> None:
     """
     runs: dict[str, ImportedRun] = {}
 
-    def arrived(run: ImportedRun) -> None:
+    def on_run(run: ImportedRun) -> None:
         for earlier in run.replaces:
             runs.pop(earlier, None)
         if as_json:
             runs[run.id] = run
         elif run.new:
-            calls = f"{count(run.model_calls, 'model call')}, {count(run.tool_calls, 'tool call')}"
-            earlier = f"  replaces {', '.join(run.replaces)}" if run.replaces else ""
-            output.line((run.id, "cyan"), f"  {brief(run.name, 40)}  {calls}  ", story.fidelity(run), (earlier, "dim"))
+            _print_arrival(run)
 
     store = Store()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with Receiver(store, port, arrived) as server, contextlib.suppress(KeyboardInterrupt):
-        told = f"Receiving OTLP on {server.url} into {store.folder}. Ctrl-C stops it."
-        output.line(told, err=as_json)
+    with Receiver(store, port, on_run) as server, contextlib.suppress(KeyboardInterrupt):
+        output.print_line(f"Receiving OTLP on {server.url} into {store.folder}. Ctrl-C stops it.", err=as_json)
         server.serve_forever()
     if as_json:
-        output.emit([run.to_json() for run in runs.values()])
+        output.print_json([run.to_json() for run in runs.values()])
+
+
+def _print_arrival(run: ImportedRun) -> None:
+    calls = f"{count(run.model_calls, 'model call')}, {count(run.tool_calls, 'tool call')}"
+    parts: list[output.Part] = [(run.id, "cyan"), f"  {brief(run.name, 40)}  {calls}  ", fidelity_label(run)]
+    if run.replaces:
+        parts.append((f"  replaces {', '.join(run.replaces)}", "dim"))
+    output.print_line(*parts)

@@ -14,6 +14,7 @@ from blackbox.runner.record import report
 from blackbox.sandbox.containers import RUNTIMES, SANDBOX, Enclosure
 from blackbox.store import Store
 from blackbox.trace.errors import BlackboxError, UsageError, say
+from blackbox.trace.run import Trace
 from blackbox.trace.text import brief, count
 from blackbox_cli import output, supervision
 
@@ -35,7 +36,7 @@ from blackbox_cli import output, supervision
 @click.option(
     "--guardian/--no-guardian", default=None, help="Supervise it. The default if blackbox.toml has [guardian]."
 )
-@supervision.limit_flags
+@supervision.budget_flags
 @click.option(
     "--verify", metavar="COMMAND", help="For the guardian: a command that exits 0 if the work is really done."
 )
@@ -56,31 +57,57 @@ def command(argv: tuple[str, ...], as_json: bool, **flags: Any) -> None:
       blackbox record -- python agent.py "Will it rain in Pune?"
       blackbox record --workspace . --check 'pytest -q' -- node coder.js
     """
-    if (flags["image"] and not flags["runtime"]) or (flags["sandbox"] and flags["runtime"]):
-        raise UsageError("--image goes with --runtime, and --sandbox goes with neither.")
-    kind, settings = flags["runtime"] or (flags["sandbox"] and SANDBOX), supervision.given(flags)
-    if settings and flags["guardian"] is False:
-        raise UsageError(f"--{min(settings).replace('_', '-')} is for the guardian, so leave out --no-guardian.")
+    enclosure = _chosen_enclosure(flags)
+    guardian = _chosen_guardian(flags)
     options = {name: flags[name] for name in ("name", "check", "workspace", "proxy", "depends", "outputs")}
-    options |= {"echo": 2 if as_json else 1, "enclosure": Enclosure(kind, flags["image"]) if kind else None}
-    trace, code = record(list(argv), resolve(Guardian(**settings) if settings else flags["guardian"]), **options)
+    # What the command prints is echoed to this file descriptor: standard error, if the JSON needs standard output.
+    options |= {"echo": 2 if as_json else 1, "enclosure": enclosure}
+    trace, code = record(list(argv), guardian, **options)
     if as_json:
-        output.emit(trace.to_json() | {"exit_code": code})
-    calls = f"{count(trace.model_calls, 'model call')}, {count(trace.tool_calls, 'tool call')}"
-    others = len(trace.steps) - trace.model_calls - trace.tool_calls
-    calls += f", {count(others, 'other step')}" * bool(others)
-    wrote = (trace.ground or {}).get("wrote", {})
+        output.print_json(trace.to_json() | {"exit_code": code})
     if trace.ended_by_guardian:
         report(trace)
-    elif wrote and not (trace.model_calls or trace.tool_calls):
-        say(f"recorded run {trace.id}, {output.outcome(trace)[0]}, which wrote {brief(', '.join(wrote), 100)}.")
-    elif not (trace.model_calls or trace.tool_calls):
-        say(f"recorded run {trace.id}, with no model or tool calls. If it made some: blackbox doctor {trace.id}")
     else:
-        say(f"recorded run {trace.id}, {output.outcome(trace)[0]}: {calls}. Next: blackbox show {trace.id}")
+        say(_summarize(trace))
     with contextlib.suppress(BlackboxError):
-        if asked := drift.notice(Store(trace.store), trace, load_settings().tweaks):
-            say(f"{asked['question']} See: blackbox decide")
+        if decision := drift.notice(Store(trace.store), trace, load_settings().tweaks):
+            say(f"{decision['question']} See: blackbox decide")
+    _exit_as_command_did(code)
+
+
+def _chosen_enclosure(flags: dict[str, Any]) -> Enclosure | None:
+    if (flags["image"] and not flags["runtime"]) or (flags["sandbox"] and flags["runtime"]):
+        raise UsageError("--image goes with --runtime, and --sandbox goes with neither.")
+    if flags["runtime"]:
+        return Enclosure(flags["runtime"], flags["image"])
+    if flags["sandbox"]:
+        return Enclosure(SANDBOX, flags["image"])
+    return None
+
+
+def _chosen_guardian(flags: dict[str, Any]) -> Guardian | None:
+    settings = supervision.given_settings(flags)
+    if not settings:
+        return resolve(flags["guardian"])
+    if flags["guardian"] is False:
+        raise UsageError(f"--{min(settings).replace('_', '-')} is for the guardian, so leave out --no-guardian.")
+    return resolve(Guardian(**settings))
+
+
+def _summarize(trace: Trace) -> str:
+    outcome, _ = output.outcome_label(trace)
+    if trace.model_calls or trace.tool_calls:
+        calls = f"{count(trace.model_calls, 'model call')}, {count(trace.tool_calls, 'tool call')}"
+        if others := len(trace.steps) - trace.model_calls - trace.tool_calls:
+            calls += f", {count(others, 'other step')}"
+        return f"recorded run {trace.id}, {outcome}: {calls}. Next: blackbox show {trace.id}"
+    if written := (trace.ground or {}).get("wrote"):
+        return f"recorded run {trace.id}, {outcome}, which wrote {brief(', '.join(written), 100)}."
+    return f"recorded run {trace.id}, with no model or tool calls. If it made some: blackbox doctor {trace.id}"
+
+
+def _exit_as_command_did(code: int) -> None:
+    """Exit with the command's code. A negative one is the signal that killed it, and so kills this process too."""
     if code < 0:
         sys.stdout.flush()
         with contextlib.suppress(OSError):

@@ -4,10 +4,8 @@ from typing import Any
 import click
 
 import blackbox
-from blackbox.trace.run import Trace
-from blackbox.trace.text import count
 from blackbox_cli import inputs, output
-from blackbox_cli.render import run as story
+from blackbox_cli.render.run import print_divergence, print_replay
 
 
 @click.command("replay")
@@ -23,34 +21,23 @@ def command(run: str, as_json: bool, **flags: Any) -> None:
       blackbox replay last
       blackbox replay 7c1e --agent support.bot:answer
     """
-    recording, options = blackbox.load(run), inputs.rerun_options(flags)
+    recording = blackbox.load(run)
+    options = inputs.rerun_options(flags)
     try:
-        with output.agent_output_aside():
+        with output.agent_output_to_stderr():
             replayed = blackbox.replay(recording, **options)
     except blackbox.Divergence as divergence:
         if as_json:
             head = {"id": recording.id, "name": recording.name, "status": "diverged", "error": str(divergence)}
-            output.emit(head | {"step": divergence.step, "live_model_calls": 0, "divergence": divergence.to_json()})
+            output.print_json(
+                head | {"step": divergence.step, "live_model_calls": 0, "divergence": divergence.to_json()}
+            )
         else:
-            first, *rest = str(divergence).split("\n")
-            output.line((first, "bold red"))
-            for line in rest:
-                output.line((line, {"recorded:": "red", "now:": "green"}.get((line.split() or [""])[0], "")))
+            print_divergence(divergence)
         sys.exit(1)
     if as_json:
-        output.emit(replayed.to_json() | {"replay_of": recording.id})
-    else:
-        report(recording, replayed)
-        if any(options.get(name) is not None for name in ("check", "expected", "contains")):
-            output.line("By the check that you gave: ", output.outcome(replayed))
-
-
-def report(recording: Trace, replayed: Trace) -> None:
-    calls = count(replayed.live_model_calls, "live model call")
-    served = sum(step.source == "recorded" for step in replayed.steps)
-    local = f", {len(replayed.steps) - served} executed to rebuild state" * (served < len(replayed.steps))
-    told = f" exactly: {count(served, 'step')} served{local}, {calls}."
-    output.line(("Replayed ", "bold green"), (recording.id, "cyan"), told)
-    story.ending(replayed)
-    if not recording.steps:
-        output.hint("It recorded no calls, so only its output was compared", f"blackbox doctor {recording.id}")
+        output.print_json(replayed.to_json() | {"replay_of": recording.id})
+        return
+    print_replay(recording, replayed)
+    if inputs.has_criteria(options):
+        output.print_line("By the check that you gave: ", output.outcome_label(replayed))

@@ -9,7 +9,7 @@ from blackbox.store import Store
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox_cli import inputs, output, supervision
-from blackbox_cli.render import run as story
+from blackbox_cli.render.run import print_ending
 
 
 @click.command("resume")
@@ -20,7 +20,7 @@ from blackbox_cli.render import run as story
 @click.option("--step", type=int, help="Which write is meant, if several were under way.")
 @click.option("--agent", metavar="M:F", help="The function to run, if it is no longer where it was.")
 @click.option("--force", is_flag=True, help="Resume a program whose tools Blackbox cannot see, and so runs again.")
-@supervision.limit_flags
+@supervision.budget_flags
 @output.json_option
 def command(run: str, step: int | None, agent: str | None, force: bool, as_json: bool, **flags: Any) -> None:
     """Carry a crashed, stopped or held run on from its recording, for real. No finished call is made again.
@@ -33,37 +33,41 @@ def command(run: str, step: int | None, agent: str | None, force: bool, as_json:
       blackbox resume 7c1e --result '{"charge": "ch_19"}'
     """
     store = Store()
-    trace, said = store.load(run), [name for name in ("result", "error", "rerun") if flags[name] not in (None, False)]
+    trace = store.load(run)
     settle = {}
-    if said:
-        now = approvals.standing(store, trace)
-        open_ = [*(one.number for one in now.doubts), *(one["step"] for one in now.waiting if one["about"] == "call")]
-        if step is None and len(open_) != 1:
-            several = f"Steps {', '.join(map(str, open_))} are open. Name one with --step."
-            raise UsageError(several if open_ else f"No step of run {trace.id} is open. Leave out --{said[0]}.")
-        chosen = trace.step(open_[0] if step is None else step)
+    if given := inputs.given_change_flags(flags):
+        if step is None:
+            step = _only_open_step(store, trace, given[0])
+        chosen = trace.step(step)
         settle[chosen.number] = inputs.change_from(flags, chosen, imported=False)
-    limits = supervision.given(flags)
-    carry_on(
-        trace.id,
-        as_json,
-        settle=settle,
-        agent=agent,
-        force=force,
-        guardian=blackbox.Guardian(**limits) if limits else None,
-    )
+    budgets = supervision.given_settings(flags)
+    guardian = blackbox.Guardian(**budgets) if budgets else None
+    resume_and_print(trace.id, as_json, settle=settle, agent=agent, force=force, guardian=guardian)
 
 
-def carry_on(run: str, as_json: bool, **options: Any) -> None:
-    trace: Trace
+def _only_open_step(store: Store, trace: Trace, flag: str) -> int:
+    """Return the step that waits for a person to say what happened, and refuse if there is not exactly one."""
+    state = approvals.standing(store, trace)
+    numbers = [step.number for step in state.doubts]
+    numbers += [decision["step"] for decision in state.waiting if decision["about"] == "call"]
+    if not numbers:
+        raise UsageError(f"No step of run {trace.id} is open. Leave out --{flag}.")
+    if len(numbers) > 1:
+        raise UsageError(f"Steps {output.format_numbers(numbers)} are open. Name one with --step.")
+    return numbers[0]
+
+
+def resume_and_print(run: str, as_json: bool, **options: Any) -> None:
+    """Resume a run and print how it ended. Exit 1 unless it finished."""
     try:
-        with output.agent_output_aside():
+        with output.agent_output_to_stderr():
             trace = blackbox.resume(run, **options)
     except blackbox.Divergence:
         trace = blackbox.load(run)
     if as_json:
-        output.emit(trace.to_json())
+        output.print_json(trace.to_json())
     else:
-        output.line(("Run ", "bold"), (trace.id, "cyan"), "  ", output.outcome(trace))
-        story.ending(trace)
-    sys.exit(0 if trace.status == "done" else 1)
+        output.print_line(("Run ", "bold"), (trace.id, "cyan"), "  ", output.outcome_label(trace))
+        print_ending(trace)
+    if trace.status != "done":
+        sys.exit(1)

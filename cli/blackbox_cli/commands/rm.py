@@ -17,7 +17,7 @@ def command(runs: tuple[str, ...], as_json: bool) -> None:
     """
     removed = remove(Store(), runs)
     if as_json:
-        output.emit({"removed": removed})
+        output.print_json({"removed": removed})
     else:
-        output.line(f"Removed {', '.join(removed)}.")
-        output.hint("To erase their content and reclaim its space", "blackbox gc")
+        output.print_line(f"Removed {', '.join(removed)}.")
+        output.print_hint("To erase their content and reclaim its space", "blackbox gc")

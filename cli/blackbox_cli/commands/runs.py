@@ -32,34 +32,50 @@ def command(
     Example:
       blackbox runs --fail --since 2h --search refund
     """
-    store, paged = Store(), limit is None and not (everything or as_json)
+    store = Store()
+    paged = limit is None and not (everything or as_json)
+    if paged:
+        limit = _PAGE + 1  # one more, to see whether there are more
     start = None if since is None else moment(since)
-    runs = store.runs(
-        failing=fail, trials=everything, name=name, since=start, search=search, limit=_PAGE + 1 if paged else limit
-    )
+    runs = store.runs(failing=fail, trials=everything, name=name, since=start, search=search, limit=limit)
     if as_json:
-        output.emit([run.to_json() for run in runs])
+        output.print_json([run.to_json() for run in runs])
+    elif paged and len(runs) > _PAGE:
+        _print_runs(runs[:_PAGE])
+        output.print_hint("There are more", "blackbox runs --all")
     elif runs:
-        headers = ["run", "started", "name", "outcome", "steps", "cost", "output"]
-        output.table(headers, [_row(run) for run in runs[: _PAGE if paged else None]])
-        if paged and len(runs) > _PAGE:
-            output.hint("There are more", "blackbox runs --all")
+        _print_runs(runs)
     elif store.runs(limit=1):
-        output.line("No run matches.")
+        output.print_line("No run matches.")
     else:
-        output.line(f"No runs in {store.folder} yet.")
-        output.hint("Record one with blackbox.run(), or try", "blackbox demo")
+        output.print_line(f"No runs in {store.folder} yet.")
+        output.print_hint("Record one with blackbox.run(), or try", "blackbox demo")
+
+
+def _print_runs(runs: list[Summary]) -> None:
+    output.print_table(["run", "started", "name", "outcome", "steps", "cost", "output"], [_row(run) for run in runs])
 
 
 def _row(run: Summary) -> list[output.Part]:
-    result = run.error or ("" if run.result is None else run.plain_output)
-    fork = f"(fork of {run.parent[:6]} at {run.forked_at}) " if run.parent else ""
     return [
         (run.id, "cyan"),
-        (output.ago(run.started_at), "dim"),
+        (output.format_age(run.started_at), "dim"),
         brief(run.name, 24),
-        output.outcome(run),
+        output.outcome_label(run),
         str(run.model_calls + run.tool_calls),
-        output.dollars(run.cost),
-        ("(incomplete) " * run.incomplete + fork + brief(result, 200), "red" if run.error else ""),
+        output.format_dollars(run.cost),
+        (_describe_result(run), "red" if run.error else ""),
     ]
+
+
+def _describe_result(run: Summary) -> str:
+    text = ""
+    if run.incomplete:
+        text += "(incomplete) "
+    if run.parent:
+        text += f"(fork of {run.parent[:6]} at {run.forked_at}) "
+    if run.error:
+        text += brief(run.error, 200)
+    elif run.result is not None:
+        text += brief(run.plain_output, 200)
+    return text

@@ -29,7 +29,8 @@ def command(kafka: str | None, follow: bool, everything: bool, timeout: float, a
     Example:
       blackbox ship --kafka localhost:9092
     """
-    store, broker = Store(), Broker.required(kafka)
+    store = Store()
+    broker = Broker.required(kafka)
     if everything:
         shipping.send_again(store)
     shipper = Shipper(store, broker, timeout)
@@ -41,12 +42,11 @@ def command(kafka: str | None, follow: bool, everything: bool, timeout: float, a
         shipper.drain()
     sent = {name: shipper.sent[name] for name in ("runs", "events", "notes", "bytes")}
     if as_json:
-        output.emit(sent | {"topic": broker.events, "damaged": len(shipper.damaged)})
+        output.print_json(sent | {"topic": broker.events, "damaged": len(shipper.damaged)})
+    elif sent["events"] or sent["notes"]:
+        amounts = f"{count(sent['events'], 'event')} and {count(sent['notes'], 'note')}"
+        output.print_line(f"Sent {amounts} to {broker.events}. Nothing is waiting.")
     else:
-        told = f"{count(sent['events'], 'event')} and {count(sent['notes'], 'note')}"
-        output.line(
-            f"Sent {told} to {broker.events}. Nothing is waiting."
-            if sent["events"] + sent["notes"]
-            else "Nothing was waiting."
-        )
-    sys.exit(1 if shipper.damaged else 0)
+        output.print_line("Nothing was waiting.")
+    if shipper.damaged:
+        sys.exit(1)

@@ -1,7 +1,13 @@
 import click
 
 from blackbox.store import Store
+from blackbox.trace.run import Trace
 from blackbox_cli import output
+from blackbox_cli.render.guardian import print_incident
+from blackbox_cli.render.proof import print_stored_findings
+from blackbox_cli.render.run import print_run, print_whole_step
+
+_MAX_LISTED = 10
 
 
 @click.command("show")
@@ -18,24 +24,26 @@ def command(run: str, step: int | None, as_json: bool) -> None:
     """
     store = Store()
     trace = store.load(run)
-    if as_json:
+    if step is None and as_json:
         from blackbox.evidence.claims import with_staleness
 
-        output.emit(with_staleness(trace) if step is None else trace.step(step).to_json())
-        return
-    from blackbox_cli import supervision
-    from blackbox_cli.render import proof as findings
-    from blackbox_cli.render import run as story
+        output.print_json(with_staleness(trace))
+    elif step is None:
+        _print_run_and_findings(store, trace)
+    elif as_json:
+        output.print_json(trace.step(step).to_json())
+    else:
+        print_whole_step(trace, trace.step(step))
 
-    if step is not None:
-        story.detail(trace, trace.step(step))
-        return
-    with output.at_once():
-        story.tell(trace)
-    for fork in reversed(store.runs(parent=trace.id, limit=10)):
-        output.line(("Fork ", "dim"), (fork.id, "cyan"), (f" at step {fork.forked_at}: ", "dim"), output.outcome(fork))
-    for incident in trace.incidents[-10:]:
-        supervision.incident(incident)
-    findings.stored(trace)
+
+def _print_run_and_findings(store: Store, trace: Trace) -> None:
+    with output.buffered():
+        print_run(trace)
+    for fork in reversed(store.runs(parent=trace.id, limit=_MAX_LISTED)):
+        where = (f" at step {fork.forked_at}: ", "dim")
+        output.print_line(("Fork ", "dim"), (fork.id, "cyan"), where, output.outcome_label(fork))
+    for incident in trace.incidents[-_MAX_LISTED:]:
+        print_incident(incident)
+    print_stored_findings(trace)
     if trace.passed is False and trace.steps and not trace.annotation("diagnosis"):
-        output.hint("Find the cause", f"blackbox diagnose {trace.id}")
+        output.print_hint("Find the cause", f"blackbox diagnose {trace.id}")

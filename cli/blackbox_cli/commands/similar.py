@@ -7,7 +7,9 @@ from blackbox.causes.similar import Fingerprint, look_alikes
 from blackbox.trace.errors import UsageError
 from blackbox.trace.text import brief
 from blackbox_cli import output
-from blackbox_cli.render import reports as surveys
+from blackbox_cli.render.reports import print_repairs
+
+_MAX_LISTED = 20
 
 
 @click.command("similar")
@@ -23,35 +25,33 @@ def command(run: str, as_json: bool) -> None:
     trace = blackbox.load(run)
     if trace.passed:
         raise UsageError(f"Run {trace.id} passed, so no failure is like it. See the failures with: blackbox patterns")
-    found = look_alikes(trace)
+    matches = look_alikes(trace)
     if as_json:
         listed = [
-            {"id": one.run.id, "name": one.run.name, "similarity": one.similarity, "repairs": one.repairs}
-            for one in found
+            {"id": match.run.id, "name": match.run.name, "similarity": match.similarity, "repairs": match.repairs}
+            for match in matches
         ]
-        new = not any(one.run.started_at < trace.started_at for one in found)
-        output.emit(
-            {"run": trace.id, "fingerprint": dataclasses.asdict(Fingerprint.of(trace)), "new": new, "similar": listed}
-        )
+        is_new = not any(match.run.started_at < trace.started_at for match in matches)
+        fingerprint = dataclasses.asdict(Fingerprint.of(trace))
+        output.print_json({"run": trace.id, "fingerprint": fingerprint, "new": is_new, "similar": listed})
         return
-    if not found:
-        output.line(
-            ("A new kind of failure", "bold yellow"), f": no other run of {brief(trace.name, 40)} has failed like this."
-        )
+    if not matches:
+        reason = f": no other run of {brief(trace.name, 40)} has failed like this."
+        output.print_line(("A new kind of failure", "bold yellow"), reason)
         return
     rows: list[list[output.Part]] = [
         [
-            (o.run.id, "cyan"),
-            (output.ago(o.run.started_at), "dim"),
-            f"{o.similarity:.0%}",
-            brief(o.run.error or o.run.plain_output, 200),
+            (match.run.id, "cyan"),
+            (output.format_age(match.run.started_at), "dim"),
+            f"{match.similarity:.0%}",
+            brief(match.run.error or match.run.plain_output, 200),
         ]
-        for o in found[:20]
+        for match in matches[:_MAX_LISTED]
     ]
-    output.table(["run", "started", "alike", "output"], rows)
-    if len(found) > 20:
-        output.line((f"and {len(found) - 20} more, which --json lists", "dim"))
-    if proven := next((one.repairs for one in found if one.repairs), None):
-        surveys.repairs(proven)
-        output.hint("This tries it first", f"blackbox diagnose {trace.id}")
-    output.hint("To try one fix on all of them", f"blackbox fleet {trace.id} --rule TEXT")
+    output.print_table(["run", "started", "alike", "output"], rows)
+    if len(matches) > _MAX_LISTED:
+        output.print_line((f"and {len(matches) - _MAX_LISTED} more, which --json lists", "dim"))
+    if repairs := next((match.repairs for match in matches if match.repairs), None):
+        print_repairs(repairs)
+        output.print_hint("This tries it first", f"blackbox diagnose {trace.id}")
+    output.print_hint("To try one fix on all of them", f"blackbox fleet {trace.id} --rule TEXT")

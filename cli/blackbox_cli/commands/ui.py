@@ -1,3 +1,4 @@
+import contextlib
 import os
 import secrets
 import socket
@@ -29,33 +30,49 @@ def command(port: int, host: str, browse: bool | None, as_json: bool) -> None:
     extras.require("ui", "fastapi", "uvicorn")
     import uvicorn
 
+    from blackbox_cli.web.access import is_loopback
     from blackbox_cli.web.app import create
-    from blackbox_cli.web.gate import is_loopback
 
-    store, token = Store(), secrets.token_urlsafe(24)
-    store.runs(limit=1)
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, ValueError, TypeError) as error:
-        why = os.strerror(number) if (number := getattr(error, "errno", None) or 0) > 0 else error
-        raise UsageError(f"Cannot listen on {host} port {port}: {why}. Choose another with --port or --host.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    store = Store()
+    store.runs(limit=1)  # so that a store that cannot be read is refused before anything is served
+    token = secrets.token_urlsafe(24)
+    listener = _listen(host, port)
     address, port = listener.getsockname()[:2]
     app = create(store, token, local=is_loopback(address))
-    shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(address, f"[{address}]" if ":" in address else address)
-    url = f"http://{shown}:{port}/?token={token}"
+    url = f"http://{_host_for_url(address)}:{port}/?token={token}"
     if as_json:
-        output.emit({"url": url, "port": port, "token": token, "store": str(store.folder)})
+        output.print_json({"url": url, "port": port, "token": token, "store": str(store.folder)})
     else:
-        output.line("Blackbox is at ", (url, "bold cyan"))
-        output.line((f"Showing {store.folder}. Ctrl-C stops it.", "dim"))
+        output.print_line("Blackbox is at ", (url, "bold cyan"))
+        output.print_line((f"Showing {store.folder}. Ctrl-C stops it.", "dim"))
     sys.stdout.flush()
-    desktop = sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
-    if browse or (browse is None and desktop and sys.stdout.isatty() and not as_json):
+    if browse is None:
+        browse = _has_desktop() and sys.stdout.isatty() and not as_json
+    if browse:
         threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
     # No access log: an address may hold the token.
     config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", timeout_graceful_shutdown=2)
-    try:
+    with contextlib.suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])
-    except KeyboardInterrupt:
-        sys.exit(0)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, ValueError, TypeError) as error:
+        number = getattr(error, "errno", None) or 0  # negative if the name could not be resolved
+        why = os.strerror(number) if number > 0 else error
+        raise UsageError(f"Cannot listen on {host} port {port}: {why}. Choose another with --port or --host.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _host_for_url(address: str) -> str:
+    """Return the host by which a browser on this machine reaches a server that listens on the address."""
+    address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    return f"[{address}]" if ":" in address else address
+
+
+def _has_desktop() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))

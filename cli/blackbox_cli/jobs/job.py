@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 
@@ -18,72 +18,89 @@ from blackbox.store import Store
 from blackbox.store.redaction import Redactor
 from blackbox.trace.text import brief
 
-_GRACE = 3.0
+_CANCEL_GRACE_SECONDS = 3.0
+_STDERR_TAIL_BYTES = 4000
 
 
-class Job:
+class BackgroundJob:
+    """One call of the Python API, made in a worker process. `arguments` are that call's options, as JSON."""
+
     def __init__(self, store: Store, kind: str, run: str | None, arguments: dict[str, Any]) -> None:
-        self.id, self.kind, self.run, self.started_at = os.urandom(6).hex(), kind, run, time.time()
-        # `running`, `done`, `failed` or `cancelled`.
-        self.status = "running"
-        self.told: dict[str, Any] = dict.fromkeys(("estimate", "progress", "result", "error"))
+        self.id = os.urandom(6).hex()
+        self.kind = kind
+        self.run = run
+        self.started_at = time.time()
+        self.status: Literal["running", "done", "failed", "cancelled"] = "running"
+        # The latest of each that the worker has sent.
+        self.report: dict[str, Any] = dict.fromkeys(("estimate", "progress", "result", "error"))
         self.ended = threading.Event()
         self._cancelled = False
-        self._printed = tempfile.TemporaryFile()  # noqa: SIM115
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "blackbox_cli.jobs.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._printed,
+            stderr=self._stderr,
             env=os.environ | {"BLACKBOX_DIR": str(store.folder)},
             start_new_session=True,
         )
-        order = json.dumps({"kind": kind, "run": run, "arguments": arguments}).encode() + b"\n"
-        threading.Thread(target=self._attend, args=(order,), daemon=True).start()
+        request = json.dumps({"kind": kind, "run": run, "arguments": arguments}).encode() + b"\n"
+        threading.Thread(target=self._follow_worker, args=(request,), daemon=True).start()
 
     def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("id", "kind", "run", "status", "started_at")} | self.told
+        return {name: getattr(self, name) for name in ("id", "kind", "run", "status", "started_at")} | self.report
 
     def cancel(self) -> None:
-        """The worker takes the end of its input as Ctrl-C, which keeps its trials. If it lingers, it is killed."""
+        """Close the worker's input, which it takes as Ctrl-C and so keeps its trials. Kill it if it lingers."""
         if not (self.ended.is_set() or self._cancelled):
             self._cancelled = True
             threading.Thread(target=self._stop).start()
 
     def _stop(self) -> None:
-        self._hang_up()
-        if not self.ended.wait(_GRACE):
+        self._close_input()
+        if not self.ended.wait(_CANCEL_GRACE_SECONDS):
             self._kill()
 
-    def _hang_up(self) -> None:
+    def _close_input(self) -> None:
         with contextlib.suppress(OSError):
             if self._process.stdin:
                 self._process.stdin.close()
 
     def _kill(self) -> None:
-        family: list[psutil.Process] = []
-        with contextlib.suppress(psutil.Error):
-            family = psutil.Process(self._process.pid).children(recursive=True) if self._process.poll() is None else []
+        descendants: list[psutil.Process] = []
+        if self._process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                descendants = psutil.Process(self._process.pid).children(recursive=True)
         self._process.kill()
-        for process in family:
+        for process in descendants:
             with contextlib.suppress(psutil.Error):
                 process.kill()
 
-    def _attend(self, order: bytes) -> None:
+    def _follow_worker(self, request: bytes) -> None:
+        """Send the worker its request, take in what it reports, and set the status once it has exited."""
         process = self._process
         assert process.stdin and process.stdout
         with contextlib.suppress(OSError, ValueError):
-            process.stdin.write(order)
+            process.stdin.write(request)
             process.stdin.flush()
         with contextlib.suppress(ValueError), process.stdout:  # a line that a kill cut short
             for line in process.stdout:
-                self.told = self.told | json.loads(line)
+                self.report = self.report | json.loads(line)
         code = process.wait()
-        self._hang_up()
-        with self._printed as printed:
-            if self.told["result"] is None and not (self.told["error"] or self._cancelled):
-                printed.seek(max(0, printed.seek(0, os.SEEK_END) - 4000))
-                last = Redactor().redact(printed.read().decode(errors="replace")).strip().rpartition("\n")[2]
-                self.told["error"] = f"The process that ran it died, with exit code {code}. {brief(last, 300)}".strip()
-        self.status = "done" if self.told["result"] is not None else "cancelled" if self._cancelled else "failed"
+        self._close_input()
+        with self._stderr:
+            if self.report["result"] is not None:
+                self.status = "done"
+            elif self._cancelled:
+                self.status = "cancelled"
+            else:
+                self.report["error"] = self.report["error"] or self._describe_death(code)
+                self.status = "failed"
         self.ended.set()
+
+    def _describe_death(self, code: int) -> str:
+        size = self._stderr.seek(0, os.SEEK_END)
+        self._stderr.seek(max(0, size - _STDERR_TAIL_BYTES))
+        tail = Redactor().redact(self._stderr.read().decode(errors="replace"))
+        last_line = tail.strip().rpartition("\n")[2]
+        return f"The process that ran it died, with exit code {code}. {brief(last_line, 300)}".strip()

@@ -1,4 +1,4 @@
-"""A job's own process: one order comes in, and lines of JSON go out, on streams that the agent never sees."""
+"""A job's own process: one request comes in, and lines of JSON go out, on streams that the agent never sees."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from blackbox.runner.criteria import Typed
 from blackbox.trace.errors import BlackboxError, Divergence
 from blackbox.trace.run import Summary
 
-_ORPHANED = 10.0
+# How long a job that has been interrupted may take to end, before the process exits anyway.
+_EXIT_GRACE_SECONDS = 10.0
 
 
 def _replay(run: str, **options: Any) -> Any:
@@ -44,7 +45,7 @@ def _import(run: None, files: list[str], failed: bool, name: str | None = None, 
     from blackbox_importers.verdicts import Verdicts
 
     report = read_files(files, None, Verdicts(failed, passed_key), name, None)
-    runs = [one.to_json() for one in report.runs or report.or_raise()]
+    runs = [imported.to_json() for imported in report.runs or report.or_raise()]
     return {"runs": runs, "notes": report.problems + report.notes}
 
 
@@ -67,9 +68,16 @@ def _recheck(run: None, name: str) -> Any:
     return recheck(Gate(Store(), log.person("viewer")), claim, {})
 
 
-_WORK: dict[str, Callable[..., Any]] = {"replay": _replay, "fork": _fork, "import": _import, "pin": _pin}
-_WORK |= {"resume": lambda run: Summary.to_json(blackbox.resume(run)), "recheck": _recheck}
-_TRIALS: dict[str, Callable[..., Any]] = {
+_JOBS: dict[str, Callable[..., Any]] = {
+    "replay": _replay,
+    "fork": _fork,
+    "resume": lambda run: Summary.to_json(blackbox.resume(run)),
+    "import": _import,
+    "pin": _pin,
+    "recheck": _recheck,
+}
+# These also report their progress.
+_TRIAL_JOBS: dict[str, Callable[..., Any]] = {
     "prove": _prove,
     "diagnose": lambda run, **options: blackbox.diagnose(run, **options).to_json(),
     "crash_test": lambda run, **options: blackbox.crash_test(run, **options).to_json(),
@@ -77,44 +85,56 @@ _TRIALS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _await_hang_up(orders: int, main: int) -> None:
-    """The input ends when the job is cancelled, and when the server dies."""
-    os.read(orders, 1)
+def _interrupt_when_input_ends(input_fd: int, main_thread: int) -> None:
+    """Raise Ctrl-C in the main thread once the input ends, as it does when the job is cancelled or the server dies."""
+    os.read(input_fd, 1)
     if hasattr(signal, "pthread_kill"):
-        signal.pthread_kill(main, signal.SIGINT)
+        signal.pthread_kill(main_thread, signal.SIGINT)
     else:
         _thread.interrupt_main()
-    time.sleep(_ORPHANED)
+    time.sleep(_EXIT_GRACE_SECONDS)
     os._exit(1)
 
 
-def main() -> None:
-    order = json.loads(sys.stdin.buffer.readline())
-    orders, answers = os.dup(0), os.dup(1)
+def _take_standard_streams() -> tuple[int, int]:
+    """Return private copies of standard input and output. The agent reads nothing, and prints to standard error."""
+    input_fd, output_fd = os.dup(0), os.dup(1)
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if hasattr(os, "register_at_fork"):  # a trial that outlived this process would keep the server waiting
-        os.register_at_fork(after_in_child=lambda: os.dup2(0, answers, inheritable=False))
+        os.register_at_fork(after_in_child=lambda: os.dup2(0, output_fd, inheritable=False))
+    return input_fd, output_fd
+
+
+def main() -> None:
+    request = json.loads(sys.stdin.buffer.readline())
+    input_fd, output_fd = _take_standard_streams()
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    _thread.start_new_thread(_await_hang_up, (orders, threading.get_ident()))
-    last = None
+    _thread.start_new_thread(_interrupt_when_input_ends, (input_fd, threading.get_ident()))
+    last_update = None
 
-    def send(**told: Any) -> None:
-        with contextlib.suppress(OSError), open(answers, "w", closefd=False) as line:
-            print(json.dumps(told), file=line)
+    def send(**fields: Any) -> None:
+        with contextlib.suppress(OSError), open(output_fd, "w", closefd=False) as stream:
+            print(json.dumps(fields), file=stream)
 
-    def progress(news: Any) -> None:
-        nonlocal last
-        if news != last:
-            send(**{"estimate" if isinstance(news, Estimate) else "progress": dataclasses.asdict(last := news)})
+    def send_progress(update: Any) -> None:
+        nonlocal last_update
+        if update == last_update:
+            return
+        last_update = update
+        if isinstance(update, Estimate):
+            send(estimate=dataclasses.asdict(update))
+        else:
+            send(progress=dataclasses.asdict(update))
 
-    kind, arguments = order["kind"], order["arguments"]
+    kind = request["kind"]
+    arguments = request["arguments"]
     if isinstance(arguments.get("expected"), str):
         arguments["expected"] = Typed(arguments["expected"])
-    if kind in _TRIALS:
-        arguments["progress"] = progress
+    if kind in _TRIAL_JOBS:
+        arguments["progress"] = send_progress
     try:
-        send(result=(_WORK | _TRIALS)[kind](order["run"], **arguments))
+        send(result=(_JOBS | _TRIAL_JOBS)[kind](request["run"], **arguments))
     except BlackboxError as error:
         send(error=str(error))
     except KeyboardInterrupt:

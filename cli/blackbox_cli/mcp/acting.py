@@ -13,12 +13,13 @@ from pydantic import BaseModel, Field
 
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
-from blackbox_cli.jobs.job import Job
-from blackbox_cli.mcp.answers import answer
+from blackbox_cli.jobs.job import BackgroundJob
+from blackbox_cli.mcp.answers import make_answer
 from blackbox_cli.mcp.reading import Run, StepNumber
+from blackbox_cli.render.reports import worst_cells
 
 
-class Change(BaseModel):
+class ChangeArgument(BaseModel):
     kind: Literal["output", "args", "messages", "model", "rerun"]
     value: Any = Field(
         None,
@@ -36,39 +37,48 @@ MaxCost = Annotated[float | None, Field(description="A hard limit in dollars.", 
 Model = Annotated[str | None, Field(description="Only for an imported run: the live model that carries it on.")]
 
 
-async def _work(context: Context, kind: str, run: str | None, **arguments: Any) -> Any:
+async def _run_job(context: Context, kind: str, run: str | None, **arguments: Any) -> Any:
+    """Run a job with the arguments that were given, pass its progress on to the client, and return its result."""
     store = Store()
-    given = {name: dict(v) if isinstance(v, Change) else v for name, v in arguments.items() if v is not None}
-    job, seen, sent = Job(store, kind, run and store.stamp(run)[0], given), None, 0
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if run:
+        run, _ = store.stamp(run)
+    job = BackgroundJob(store, kind, run, given)
+    reported = None
+    updates = 0  # the protocol wants a number that only rises
     try:
         while not job.ended.is_set():
-            if (news := job.told["progress"]) != seen:
-                seen, sent = news, sent + 1  # the protocol wants a number that only rises
-                await context.report_progress(
-                    sent, None, f"{news['trials']} trials, {news['live_model_calls']} model calls"
-                )
+            progress = job.report["progress"]
+            if progress != reported:
+                reported = progress
+                updates += 1
+                message = f"{progress['trials']} trials, {progress['live_model_calls']} model calls"
+                await context.report_progress(updates, None, message)
             await asyncio.sleep(0.05)
     finally:
         job.cancel()
     if job.status != "done":
-        raise UsageError(job.told["error"] or "It was cancelled.")
-    return job.told["result"]
+        raise UsageError(job.report["error"] or "It was cancelled.")
+    return job.report["result"]
 
 
-def _short(proof: dict[str, Any] | None) -> dict[str, Any] | None:
-    return proof and proof | {arm: proof[arm] | {"runs": proof[arm]["runs"][:2]} for arm in ("repaired", "control")}
+def _shorten_proof(proof: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Return the proof with the ids of only two trials in each arm."""
+    if not proof:
+        return proof
+    return proof | {arm: proof[arm] | {"runs": proof[arm]["runs"][:2]} for arm in ("repaired", "control")}
 
 
 async def replay_run(context: Context, run: Run) -> dict[str, Any]:
     """Run today's code on a recording, with no live call and no outside effect. It says where they diverge."""
-    return answer(await _work(context, "replay", run))
+    return make_answer(await _run_job(context, "replay", run))
 
 
 async def fork_run(
     context: Context,
     run: Run,
     step: StepNumber,
-    change: Change,
+    change: ChangeArgument,
     contains: Contains = None,
     expected: Expected = None,
     stubs: Stubs = None,
@@ -78,14 +88,14 @@ async def fork_run(
     prove_change tests it. A new write or payment is held, never executed; only a person can allow a write.
     """
     options = {"contains": contains, "expected": expected, "stubs": stubs, "model": model}
-    return answer(await _work(context, "fork", run, step=step, change=change, **options))
+    return make_answer(await _run_job(context, "fork", run, step=step, change=dict(change), **options))
 
 
 async def prove_change(
     context: Context,
     run: Run,
     step: StepNumber,
-    change: Change,
+    change: ChangeArgument,
     contains: Contains = None,
     expected: Expected = None,
     stubs: Stubs = None,
@@ -98,7 +108,7 @@ async def prove_change(
     """
     options = {"contains": contains, "expected": expected, "stubs": stubs, "model": model}
     options |= {"max_calls": max_calls, "max_cost": max_cost}
-    return answer(_short(await _work(context, "prove", run, step=step, change=change, **options)))
+    return make_answer(_shorten_proof(await _run_job(context, "prove", run, step=step, change=dict(change), **options)))
 
 
 async def diagnose_run(
@@ -115,8 +125,8 @@ async def diagnose_run(
     hundred or more. `cause_steps` is empty unless a cause is proven. Called again after a limit, it continues.
     """
     options = {"contains": contains, "expected": expected, "stubs": stubs, "model": model}
-    found = await _work(context, "diagnose", run, max_calls=max_calls, max_cost=max_cost, **options)
-    return answer(found | {"proof": _short(found["proof"]), "suspects": found["suspects"][:5]})
+    diagnosis = await _run_job(context, "diagnose", run, max_calls=max_calls, max_cost=max_cost, **options)
+    return make_answer(diagnosis | {"proof": _shorten_proof(diagnosis["proof"]), "suspects": diagnosis["suspects"][:5]})
 
 
 async def crash_test(
@@ -132,9 +142,8 @@ async def crash_test(
     the agent was unsafe or failed silently, each with a fork to look at.
     """
     options = {"contains": contains, "expected": expected, "max_calls": max_calls, "max_cost": max_cost}
-    found = await _work(context, "crash_test", run, steps=steps, **options)
-    worst = [cell for grade in ("unsafe", "failed_silently") for cell in found["cells"] if cell["grade"] == grade]
-    return answer(found | {"cells": worst})
+    report = await _run_job(context, "crash_test", run, steps=steps, **options)
+    return make_answer(report | {"cells": worst_cells(report)})
 
 
 async def import_traces(
@@ -144,12 +153,11 @@ async def import_traces(
     passed_key: Annotated[str | None, Field(description="The key or score that says whether a run passed.")] = None,
 ) -> dict[str, Any]:
     """Import OpenTelemetry traces, Langfuse exports, chat logs or a bundle as runs. Importing twice adds nothing."""
-    found = await _work(
-        context, "import", None, files=[os.path.abspath(os.path.expanduser(path))], failed=failed, passed_key=passed_key
-    )
+    files = [os.path.abspath(os.path.expanduser(path))]
+    report = await _run_job(context, "import", None, files=files, failed=failed, passed_key=passed_key)
     kept = ("id", "name", "passed", "fidelity", "new")
-    rows = [{name: run[name] for name in kept} for run in found["runs"][:50]]
-    return answer(found | {"runs": rows}, total_runs=len(found["runs"]))
+    rows = [{name: run[name] for name in kept} for run in report["runs"][:50]]
+    return make_answer(report | {"runs": rows}, total_runs=len(report["runs"]))
 
 
 async def pin_runs(
@@ -157,7 +165,7 @@ async def pin_runs(
     runs: Annotated[list[str] | None, Field(description="By default, the latest passing and diagnosed runs.")] = None,
 ) -> dict[str, Any]:
     """Write runs as files in the project's pins/ folder, so that `blackbox ci run` guards them against regressions."""
-    return answer(await _work(context, "pin", None, runs=runs or []))
+    return make_answer(await _run_job(context, "pin", None, runs=runs or []))
 
 
 # These make live model calls.

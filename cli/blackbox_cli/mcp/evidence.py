@@ -14,39 +14,42 @@ from blackbox.evidence import board, decisions
 from blackbox.evidence.gate import Gate
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
-from blackbox_cli.mcp.answers import answer
+from blackbox_cli.mcp.answers import make_answer
 
-_CLAIM = ("id", "text", "status", "assumption", "assumes", "on", "run", "cite", "value")
+_CLAIM_KEYS = ("id", "text", "status", "assumption", "assumes", "on", "run", "cite", "value")
 Wait = Annotated[float, Field(description="How many seconds to wait for the answer.", ge=0, le=3600)]
 
 
-def _gate(context: Context) -> Gate:
-    told = context.session.client_params
-    return Gate(Store(), f"{told.client_info.name if told else 'a client'} (MCP)")
+def _open_gate(context: Context) -> Gate:
+    parameters = context.session.client_params
+    client = parameters.client_info.name if parameters else "a client"
+    return Gate(Store(), f"{client} (MCP)")
 
 
-def _claim(one: dict[str, Any]) -> dict[str, Any]:
-    return {key: one[key] for key in _CLAIM if one[key] not in (None, [])} | {
-        "changed": [c["text"] for c in one["changed"]]
-    }
+def _shorten_claim(fields: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: fields[key] for key in _CLAIM_KEYS if fields[key] not in (None, [])}
+    return kept | {"changed": [change["text"] for change in fields["changed"]]}
 
 
-def _decision(one: dict[str, Any]) -> dict[str, Any]:
-    given = one["answer"] and {key: one["answer"].get(key) for key in ("choice", "why", "who")}
-    return {key: one[key] for key in ("id", "question", "options", "status")} | {"answer": given}
+def _shorten_decision(fields: dict[str, Any]) -> dict[str, Any]:
+    answer = fields["answer"]
+    if answer:
+        answer = {key: answer.get(key) for key in ("choice", "why", "who")}
+    return {key: fields[key] for key in ("id", "question", "options", "status")} | {"answer": answer}
 
 
 def overview() -> dict[str, Any]:
     """Call this first. The project's claims, the stale ones first and with what changed, the edits that nobody has
     reported, and the decisions that wait for a person."""
-    now = board.board(Store())
-    found = sorted(map(_claim, reversed(now["claims"])), key=lambda one: one["status"] != "stale")
-    told = {
-        "claims": found,
-        "unreported_edits": now["edits"],
-        "waiting_decisions": list(map(_decision, now["decisions"])),
+    current = board.board(Store())
+    listed = [_shorten_claim(fields) for fields in reversed(current["claims"])]
+    listed.sort(key=lambda fields: fields["status"] != "stale")
+    contents = {
+        "claims": listed,
+        "unreported_edits": current["edits"],
+        "waiting_decisions": [_shorten_decision(fields) for fields in current["decisions"]],
     }
-    return answer(told, claims=len(found), stale=sum(one["status"] == "stale" for one in found))
+    return make_answer(contents, claims=len(listed), stale=sum(fields["status"] == "stale" for fields in listed))
 
 
 def claim(
@@ -60,12 +63,12 @@ def claim(
 ) -> dict[str, Any]:
     """State a result. It is accepted only if the run really wrote the cited value, and it goes stale when the code or
     data under it changes. With neither `cite` nor `on`, it is an assumption."""
-    return answer(_claim(_gate(context).claim(text, run, cite, on or ()).to_json()))
+    return make_answer(_shorten_claim(_open_gate(context).claim(text, run, cite, on or ()).to_json()))
 
 
 def report(context: Context, files: list[str], why: str) -> dict[str, Any]:
     """Account for your edits of these files. The answer has the runs and claims that they reach."""
-    return answer(_gate(context).report(files, why))
+    return make_answer(_open_gate(context).report(files, why))
 
 
 async def decide(
@@ -76,18 +79,19 @@ async def decide(
     wait: Wait = 45,
 ) -> dict[str, Any]:
     """Ask a person to choose, and wait. If it is still `waiting`, go on with await_decision. You cannot answer."""
-    asked = await asyncio.to_thread(_gate(context).ask, question, options, evidence or ())
+    asked = await asyncio.to_thread(_open_gate(context).ask, question, options, evidence or ())
     return await await_decision(asked["id"], wait)
 
 
 async def await_decision(decision: str, wait: Wait = 45) -> dict[str, Any]:
     """Wait for a person's answer to a decision, by its id."""
-    deadline = asyncio.get_running_loop().time() + wait
-    while (
-        not (found := decisions.wait(Store(), decision, 0))["answer"] and asyncio.get_running_loop().time() < deadline
-    ):
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + wait
+    while True:
+        fields = decisions.wait(Store(), decision, 0)
+        if fields["answer"] or loop.time() >= deadline:
+            return make_answer(_shorten_decision(fields))
         await asyncio.sleep(0.2)
-    return answer(_decision(found))
 
 
 async def run_command(
@@ -100,23 +104,23 @@ async def run_command(
     outputs: Annotated[list[str] | None, Field(description="Outside Python: the files that it writes.")] = None,
 ) -> dict[str, Any]:
     """Run an experiment in the project's folder and record it, so that what it writes can be cited."""
-    flags = [f"--{flag}={one}" for flag, given in (("depends", depends), ("output", outputs)) for one in given or ()]
-    line = [sys.executable, "-P", "-m", "blackbox_cli", "record", "--json", *flags, "--", *command]
+    flags = [f"--depends={pattern}" for pattern in depends or ()]
+    flags += [f"--output={path}" for path in outputs or ()]
+    argv = [sys.executable, "-P", "-m", "blackbox_cli", "record", "--json", *flags, "--", *command]
     process = await asyncio.create_subprocess_exec(
-        *line, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        *argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE
     )
     try:
-        out, err = await process.communicate()
+        stdout, stderr = await process.communicate()
     finally:
         if process.returncode is None:
             process.terminate()
-    if not out:
-        raise UsageError(err.decode(errors="replace")[-2000:].removeprefix("Error: "))
-    run = json.loads(out)
-    told = {key: run[key] for key in ("id", "status", "error", "exit_code")}
-    return answer(
-        told | {"printed": err.decode(errors="replace")[-4000:], "wrote": list((run["ground"] or {}).get("wrote", ()))}
-    )
+    printed = stderr.decode(errors="replace")
+    if not stdout:
+        raise UsageError(printed[-2000:].removeprefix("Error: "))
+    run = json.loads(stdout)
+    fields = {key: run[key] for key in ("id", "status", "error", "exit_code")}
+    return make_answer(fields | {"printed": printed[-4000:], "wrote": list((run["ground"] or {}).get("wrote", ()))})
 
 
 READING = (overview, await_decision)

@@ -1,4 +1,4 @@
-"""The tools that only read. Their docstrings are what the assistant is told."""
+"""The tools that only read. Their docstrings are the descriptions that the assistant reads."""
 
 import json
 from typing import Annotated, Any, Literal
@@ -11,12 +11,14 @@ from blackbox.causes.ranking import passing_runs, rank
 from blackbox.causes.similar import patterns, proven_repairs
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
-from blackbox.trace.run import Summary
+from blackbox.trace.providers import Message
+from blackbox.trace.run import Summary, Trace
+from blackbox.trace.step import Step
 from blackbox.trace.text import brief
 from blackbox.trace.times import moment
 from blackbox.trace.transcript import new_messages
-from blackbox_cli.mcp.answers import ROOM, answer, page
-from blackbox_cli.render import step as telling
+from blackbox_cli.mcp.answers import TARGET_SIZE, make_answer, take_page
+from blackbox_cli.render.step import step_lines
 
 Run = Annotated[str, Field(description="A run's id, a unique prefix of it, or `last`.")]
 StepNumber = Annotated[int, Field(description="Steps count from 1, as show_run lists them.", ge=1)]
@@ -24,14 +26,27 @@ Offset = Annotated[int, Field(description="The `next_offset` of the page before.
 Before = Annotated[str | None, Field(description="The `next_before` of the page before.")]
 Since = Annotated[str | None, Field(description="Such as 90m, 2h, 3d, yesterday or 2026-12-24.")]
 Limit = Annotated[int, Field(ge=1, le=100)]
-_BRIEFLY = ("id", "name", "status", "passed", "started_at", "parent", "forked_at", "model_calls", "tool_calls", "cost")
+_STEP_FIELDS = ("number", "kind", "name", "source", "effect", "uses")
+_STEP_PAGE_SIZE = TARGET_SIZE // 2
+_RUN_KEYS = ("id", "name", "status", "passed", "started_at", "parent", "forked_at", "model_calls", "tool_calls", "cost")
 
 
-def briefly(run: Summary, room: int = 200) -> dict[str, Any]:
-    told = Summary.to_json(run)
-    return {name: told[name] for name in _BRIEFLY} | {
-        k: brief(told[k], room) for k in ("output", "error") if told[k] is not None
-    }
+def _summarize_run(run: Summary, text_limit: int = 200) -> dict[str, Any]:
+    fields = Summary.to_json(run)
+    summary = {key: fields[key] for key in _RUN_KEYS}
+    for key in ("output", "error"):
+        if fields[key] is not None:
+            summary[key] = brief(fields[key], text_limit)
+    return summary
+
+
+def _summarize_step(trace: Trace, step: Step, messages: list[Message]) -> dict[str, Any]:
+    lines = [f"{label}: {text}" for label, text in step_lines(trace, step, messages)]
+    return {name: getattr(step, name) for name in _STEP_FIELDS} | {"lines": lines}
+
+
+def _next_offset(offset: int, page: list[Any], more: bool) -> int | None:
+    return offset + len(page) if more else None
 
 
 def list_runs(
@@ -42,10 +57,16 @@ def list_runs(
     limit: Limit = 20,
 ) -> dict[str, Any]:
     """List recorded agent runs, newest first. Start here: with outcome `failed`, it finds the run to debug."""
-    failing, passing, start = outcome == "failed", outcome == "passed", moment(since) if since else None
-    found = Store().runs(failing=failing, passing=passing, name=name, since=start, before=before, limit=limit + 1)
-    rows, more = page(map(briefly, found), limit)
-    return answer(rows, next_before=rows[-1]["id"] if more else None)
+    runs = Store().runs(
+        failing=outcome == "failed",
+        passing=outcome == "passed",
+        name=name,
+        since=moment(since) if since else None,
+        before=before,
+        limit=limit + 1,
+    )
+    rows, more = take_page(map(_summarize_run, runs), limit)
+    return make_answer(rows, next_before=rows[-1]["id"] if more else None)
 
 
 def search_runs(text: str, since: Since = None, before: Before = None, limit: Limit = 10) -> dict[str, Any]:
@@ -53,10 +74,14 @@ def search_runs(text: str, since: Since = None, before: Before = None, limit: Li
     if not text.strip():
         raise UsageError("Give the text to search for.")
     store = Store()
-    found = store.runs(search=text, since=moment(since) if since else None, before=before, limit=limit + 1)
-    steps = ([{"step": s.number, "text": t} for s, t in matching_steps(store.load(run.id), text)] for run in found)
-    rows, more = page((briefly(run) | {"steps": hits} for run, hits in zip(found, steps, strict=True)), limit)
-    return answer(rows, next_before=rows[-1]["id"] if more else None)
+
+    def summarize_with_matches(run: Summary) -> dict[str, Any]:
+        matches = matching_steps(store.load(run.id), text)
+        return _summarize_run(run) | {"steps": [{"step": step.number, "text": excerpt} for step, excerpt in matches]}
+
+    runs = store.runs(search=text, since=moment(since) if since else None, before=before, limit=limit + 1)
+    rows, more = take_page(map(summarize_with_matches, runs), limit)
+    return make_answer(rows, next_before=rows[-1]["id"] if more else None)
 
 
 def show_run(run: Run, offset: Offset = 0) -> dict[str, Any]:
@@ -65,47 +90,46 @@ def show_run(run: Run, offset: Offset = 0) -> dict[str, Any]:
     Values are shortened; show_step has all of one step. It also gives the proven cause, if there is one.
     """
     trace = Store().load(run)
-    fresh, fields = new_messages(trace.steps), ("number", "kind", "name", "source", "effect", "uses")
-    steps, more = page(
-        {name: getattr(step, name) for name in fields}
-        | {"lines": [f"{label}: {text}" for label, text in telling.lines(trace, step, fresh.get(step.number, []))]}
-        for step in trace.steps[offset:]
+    messages = new_messages(trace.steps)
+    steps, more = take_page(
+        _summarize_step(trace, step, messages.get(step.number, [])) for step in trace.steps[offset:]
     )
     proven = [{key: repair[key] for key in ("step", "kind", "value")} for repair in proven_repairs(trace)]
-    told = briefly(trace, 1000) | {"notes": trace.notes[:5], "proven_repairs": proven, "steps": steps}
-    return answer(told, total_steps=len(trace.steps), next_offset=offset + len(steps) if more else None)
+    fields = _summarize_run(trace, 1000) | {"notes": trace.notes[:5], "proven_repairs": proven, "steps": steps}
+    return make_answer(fields, total_steps=len(trace.steps), next_offset=_next_offset(offset, steps, more))
 
 
 def show_step(run: Run, step: StepNumber, offset: Offset = 0) -> dict[str, Any]:
-    """All of one step: its exact input, and its output in the shape that fork_run takes. A long one comes as pages of
-    JSON text.
+    """Read all of one step: its exact input, and its output in the shape that fork_run takes. A long one comes as pages
+    of JSON text.
     """
-    told = Store().load(run).step(step).to_json()
-    text = json.dumps({"output": told["output"]} | told)
-    if len(text) <= ROOM // 2 and not offset:
-        return answer(told)
-    end = offset + ROOM // 2
-    return answer(text[offset:end], total_characters=len(text), next_offset=end if end < len(text) else None)
+    fields = Store().load(run).step(step).to_json()
+    text = json.dumps({"output": fields["output"]} | fields)  # the output first, so that it is on the first page
+    if len(text) <= _STEP_PAGE_SIZE and not offset:
+        return make_answer(fields)
+    end = offset + _STEP_PAGE_SIZE
+    return make_answer(text[offset:end], total_characters=len(text), next_offset=end if end < len(text) else None)
 
 
 def diff_runs(run: Run, other: Run, offset: Offset = 0) -> dict[str, Any]:
     """Align two runs, such as a failure and its fork or a passing run, and list the steps that differ."""
-    told = diff(Store().load(run), Store().load(other)).to_json()
-    steps, more = page([pair for pair in told["steps"] if pair["state"] != "same"][offset:])
-    return answer(told | {"steps": steps}, next_offset=offset + len(steps) if more else None)
+    comparison = diff(Store().load(run), Store().load(other)).to_json()
+    different = [pair for pair in comparison["steps"] if pair["state"] != "same"]
+    steps, more = take_page(different[offset:])
+    return make_answer(comparison | {"steps": steps}, next_offset=_next_offset(offset, steps, more))
 
 
 def rank_steps(run: Run) -> dict[str, Any]:
-    """The ten most suspicious steps of a failed run, with evidence. It is free, but only diagnose_run proves."""
+    """List the ten most suspicious steps of a failed run, with evidence. It is free, but only diagnose_run proves."""
     trace = Store().load(run)
-    return answer([suspect.to_json() for suspect in rank(trace, passing_runs(trace))[:10]])
+    return make_answer([suspect.to_json() for suspect in rank(trace, passing_runs(trace))[:10]])
 
 
 def failure_patterns(name: str | None = None, offset: Offset = 0) -> dict[str, Any]:
     """Group recent failures by kind, the largest group first, with any repair that was proven on one of them."""
-    found = [pattern.to_json() for pattern in patterns(Store(), name, moment("1d"))]
-    rows, more = page(pattern | {"runs": pattern["runs"][:5]} for pattern in found[offset:])
-    return answer(rows, next_offset=offset + len(rows) if more else None)
+    groups = [pattern.to_json() for pattern in patterns(Store(), name, moment("1d"))]
+    rows, more = take_page(pattern | {"runs": pattern["runs"][:5]} for pattern in groups[offset:])
+    return make_answer(rows, next_offset=_next_offset(offset, rows, more))
 
 
 TOOLS = (list_runs, search_runs, show_run, show_step, diff_runs, rank_steps, failure_patterns)

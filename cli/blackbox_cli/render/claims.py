@@ -1,41 +1,52 @@
-"""How claims and edits read in a terminal."""
+"""Claims and edits in a terminal."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from blackbox.trace.text import brief, count
-from blackbox_cli import output
+from blackbox_cli.output import print_line
+
+_MAX_LISTED = 8
 
 
-def claim(one: dict[str, Any]) -> None:
-    state = (
-        ("assumed", "yellow")
-        if one["assumption"]
-        else (one["status"], "green" if one["status"] == "valid" else "bold red")
-    )
-    output.line((one["id"], "cyan"), "  ", (f"{state[0]:<7}", state[1]), "  ", one["text"])
-    facts = (
-        [f"{one['cite']} = {brief(one['value'], 60)} in run {one['run']}"]
-        if one["run"] and one["kind"] == "claim"
-        else []
-    )
-    facts += [f"builds on {', '.join(one['on'])}"] * bool(one["on"])
+def print_claim(claim: dict[str, Any]) -> None:
+    state, style = _state_label(claim)
+    print_line((claim["id"], "cyan"), "  ", (f"{state:<7}", style), "  ", claim["text"])
+    facts = []
+    if claim["run"] and claim["kind"] == "claim":
+        facts.append(f"{claim['cite']} = {brief(claim['value'], 60)} in run {claim['run']}")
+    if claim["on"]:
+        facts.append(f"builds on {', '.join(claim['on'])}")
     if facts:
-        output.line(" " * 20, (" · ".join(facts), "dim"))
-    if one["assumes"]:
-        output.line(
-            " " * 20, (f"rests on {count(len(one['assumes']), 'assumption')}: {', '.join(one['assumes'])}", "yellow")
-        )
-    for change in one["changed"][:8]:
-        output.line(" " * 20, (change["text"], "red"))
-    if one["changed"][8:]:
-        output.line(" " * 20, (f"and {len(one['changed']) - 8} more", "red"))
+        _print_detail(" · ".join(facts), "dim")
+    if assumptions := claim["assumes"]:
+        _print_detail(f"rests on {count(len(assumptions), 'assumption')}: {', '.join(assumptions)}", "yellow")
+    for change in claim["changed"][:_MAX_LISTED]:
+        _print_detail(change["text"], "red")
+    if len(claim["changed"]) > _MAX_LISTED:
+        _print_detail(f"and {len(claim['changed']) - _MAX_LISTED} more", "red")
 
 
-def edit_lines(one: dict[str, Any]) -> list[str]:
-    lines = [f"{one['file']} ({one['change']})"]
+def _state_label(claim: dict[str, Any]) -> tuple[str, str]:
+    if claim["assumption"]:
+        return "assumed", "yellow"
+    if claim["status"] == "valid":
+        return "valid", "green"
+    return claim["status"], "bold red"
+
+
+def _print_detail(text: str, style: str) -> None:
+    print_line(" " * 20, (text, style))
+
+
+def edit_lines(edit: dict[str, Any]) -> list[tuple[str, str]]:
+    """Return the lines, each with its style, that name an edited file and what the edit reaches."""
+    lines = [(f"{edit['file']} ({edit['change']})", "")]
     for key in ("functions", "runs", "claims"):
-        more = f" and {len(one[key]) - 8} more" * (len(one[key]) > 8)
-        lines += [f"  {key:<10} {', '.join(one[key][:8])}{more}"] * bool(one[key])
+        if names := edit[key]:
+            listed = ", ".join(names[:_MAX_LISTED])
+            if len(names) > _MAX_LISTED:
+                listed += f" and {len(names) - _MAX_LISTED} more"
+            lines.append((f"  {key:<10} {listed}", "dim"))
     return lines

@@ -1,195 +1,149 @@
-"""Proofs and diagnoses for people to read, drawn from their JSON so that a stored one looks the same."""
+"""Proofs and diagnoses in a terminal, drawn from their JSON so that a stored one looks the same."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
 from typing import Any
 
-from blackbox.trace.compare import ABSENT, Difference
 from blackbox.trace.run import Trace
 from blackbox.trace.text import brief, count
-from blackbox_cli import output
-from blackbox_cli.output import dollars, line
-from blackbox_cli.render import reports as surveys
-from blackbox_cli.render import run as story
+from blackbox_cli.output import format_dollars, format_numbers, print_line, print_note
+from blackbox_cli.render.differences import difference_from_json, print_differences
+from blackbox_cli.render.reports import print_crash_test, print_fleet_test
 
-_STYLES = {"proven": "bold green", "refuted": "bold red"}
-_KINDS = {
+_VERDICT_STYLES = {"proven": "bold green", "refuted": "bold red"}
+_CAUSE_KINDS = {
     "bad_tool_result": "a bad tool result",
     "usual_mistake": "a mistake that the model usually makes here",
     "bad_luck": "bad luck: asked again, the model usually gets it right",
     "bad_input": "an input that a fork had changed",
 }
-_CHANGES = {"rerun": "calling it again", "args": "a change of the arguments"}
-_SUSPECTS = 5
+_CHANGE_KINDS = {"rerun": "calling it again", "args": "a change of the arguments"}
+_MAX_STORED_PROOFS = 3
+_MAX_SUSPECTS = 5
+_MAX_SUSPECTS_IN_RANKING = 10
 
 
-def stored(trace: Trace) -> None:
-    for note in [note for note in trace.annotations if note["kind"] == "proof"][-3:]:
-        line()
-        proof(note["proof"])
-        _staleness(trace, note)
+def print_stored_findings(trace: Trace) -> None:
+    """Print a run's latest proofs, diagnosis, crash test and fleet test."""
+    proofs = [annotation for annotation in trace.annotations if annotation["kind"] == "proof"]
+    for annotation in proofs[-_MAX_STORED_PROOFS:]:
+        print_line()
+        print_proof(annotation["proof"])
+        _warn_if_stale(trace, annotation)
     if latest := trace.annotation("diagnosis"):
-        line()
-        diagnosis(latest["diagnosis"])
-        _staleness(trace, latest)
-    for kind, tell in (("crash_test", surveys.crash_test), ("fleet", surveys.fleet)):
-        if latest := trace.annotation(kind):
-            line()
-            tell(latest[kind])
+        print_line()
+        print_diagnosis(latest["diagnosis"])
+        _warn_if_stale(trace, latest)
+    if latest := trace.annotation("crash_test"):
+        print_line()
+        print_crash_test(latest["crash_test"])
+    if latest := trace.annotation("fleet"):
+        print_line()
+        print_fleet_test(latest["fleet"])
 
 
-def _staleness(trace: Trace, note: dict[str, Any]) -> None:
+def _warn_if_stale(trace: Trace, annotation: dict[str, Any]) -> None:
     from blackbox.evidence.claims import moved_since
 
-    if changed := moved_since(trace, note):
-        line(("Stale: ", "bold red"), f"since this proof, {'; '.join(changed[:3])}.")
+    if changed := moved_since(trace, annotation):
+        print_line(("Stale: ", "bold red"), f"since this proof, {'; '.join(changed[:3])}.")
 
 
-def proof(found: dict[str, Any]) -> None:
-    verdict = found["verdict"].replace("_", " ").capitalize() + " (judged on intent)" * found["judged_on_intent"]
-    kind = found["changes"][0]["kind"]
-    what = f"{_CHANGES.get(kind, f'a change of the {kind}')} at step {_numbers(found['steps'])}"
-    line((verdict, _STYLES.get(found["verdict"], "bold yellow")), f", {what}: {found['reason']}.")
-    _counts(found)
-    _row("cost", f"{count(found['live_model_calls'], 'live model call')}, {dollars(found['cost'])}")
-    _caveats(found)
+def print_proof(proof: dict[str, Any]) -> None:
+    verdict = proof["verdict"].replace("_", " ").capitalize()
+    if proof["judged_on_intent"]:
+        verdict += " (judged on intent)"
+    style = _VERDICT_STYLES.get(proof["verdict"], "bold yellow")
+    kind = proof["changes"][0]["kind"]
+    change = _CHANGE_KINDS.get(kind, f"a change of the {kind}")
+    print_line((verdict, style), f", {change} at step {format_numbers(proof['steps'])}: {proof['reason']}.")
+    _print_arms(proof)
+    _print_row("cost", f"{count(proof['live_model_calls'], 'live model call')}, {format_dollars(proof['cost'])}")
+    _print_caveats(proof)
 
 
-def _counts(found: dict[str, Any]) -> None:
+def _print_arms(proof: dict[str, Any]) -> None:
     for name in ("repaired", "control"):
-        arm = found[name]
-        unjudged = f", {arm['unjudged']} not judged" if arm["unjudged"] else ""
-        _row(name, f"{arm['passed']} of {arm['trials']} passed{unjudged}")
-    if found["exact"]:
-        _row("gain", "exact: neither arm made a live call, so one run of each settles it")
-    elif found["repaired"]["trials"]:
-        low, high = found["interval"]
-        _row("gain", f"{found['gain']:+.2f} (95% interval {low:+.2f} to {high:+.2f}), p = {found['p_value']:.2g}")
+        arm = proof[name]
+        passes = f"{arm['passed']} of {arm['trials']} passed"
+        if arm["unjudged"]:
+            passes += f", {arm['unjudged']} not judged"
+        _print_row(name, passes)
+    if proof["exact"]:
+        _print_row("gain", "exact: neither arm made a live call, so one run of each settles it")
+    elif proof["repaired"]["trials"]:
+        low, high = proof["interval"]
+        _print_row("gain", f"{proof['gain']:+.2f} (95% interval {low:+.2f} to {high:+.2f}), p = {proof['p_value']:.2g}")
 
 
-def _caveats(found: dict[str, Any]) -> None:
-    notes = list(found["notes"])
-    if found["judged_on_intent"]:
-        notes.append("Some trials stopped at a held call, and were judged on intent: by the call that they attempted.")
-    if found["stubs"]:
-        notes.append(f"This rests on stubbed or simulated results of {', '.join(found['stubs'])}.")
-    if found["judge"]:
-        notes.append(f"Passing was decided by the judge model {found['judge']}, which can be wrong.")
-    for note in notes:
-        line(("Note: ", "yellow"), note)
+def _print_caveats(proof: dict[str, Any]) -> None:
+    for note in proof["notes"]:
+        print_note(note)
+    if proof["judged_on_intent"]:
+        print_note("Some trials stopped at a held call, and were judged on intent: by the call that they attempted.")
+    if proof["stubs"]:
+        print_note(f"This rests on stubbed or simulated results of {', '.join(proof['stubs'])}.")
+    if proof["judge"]:
+        print_note(f"Passing was decided by the judge model {proof['judge']}, which can be wrong.")
 
 
-def diagnosis(found: dict[str, Any], *, ranking: bool = False) -> None:
-    for cause in found["causes"]:
-        _cause(cause, len(found["causes"]))
-    if found["causes"]:
-        _counts(found["proof"])
+def print_diagnosis(diagnosis: dict[str, Any], *, rank_only: bool = False) -> None:
+    causes = diagnosis["causes"]
+    if causes:
+        for cause in causes:
+            _print_cause(cause, len(causes))
+        _print_arms(diagnosis["proof"])
+    elif rank_only and not diagnosis["suspects"]:
+        print_line(("The run has no steps.", "bold"))
+    elif rank_only:
+        _print_suspects(diagnosis["suspects"], _MAX_SUSPECTS_IN_RANKING)
     else:
-        if not ranking:
-            line(("No cause is proven", "bold yellow"), f": {found['stopped']}.")
-        _suspects(found["suspects"], ranking)
-    if found["trials"] or found["live_model_calls"]:
-        calls = count(found["live_model_calls"], "live model call")
-        _row("cost", f"{count(found['trials'], 'trial')}, {calls}, {dollars(found['cost'])}")
-    if found["causes"]:
-        _caveats(found["proof"])
-    for note in found["notes"]:
-        line(("Note: ", "yellow"), note)
+        print_line(("No cause is proven", "bold yellow"), f": {diagnosis['stopped']}.")
+        _print_suspects(diagnosis["suspects"], _MAX_SUSPECTS)
+    if diagnosis["trials"] or diagnosis["live_model_calls"]:
+        calls = count(diagnosis["live_model_calls"], "live model call")
+        _print_row("cost", f"{count(diagnosis['trials'], 'trial')}, {calls}, {format_dollars(diagnosis['cost'])}")
+    if causes:
+        _print_caveats(diagnosis["proof"])
+    for note in diagnosis["notes"]:
+        print_note(note)
 
 
-def _cause(cause: dict[str, Any], causes: int) -> None:
-    title = "Proven cause" if causes == 1 else f"Proven cause, one of {causes} that all need repair"
-    line(
-        (title, "bold green"),
-        ": ",
-        (f"step {cause['step']} ({brief(cause['name'], 60)})", "bold"),
-        f", {_KINDS[cause['kind']]}",
-    )
+def _print_cause(cause: dict[str, Any], total_causes: int) -> None:
+    title = "Proven cause"
+    if total_causes > 1:
+        title += f", one of {total_causes} that all need repair"
+    step = f"step {cause['step']} ({brief(cause['name'], 60)})"
+    print_line((title, "bold green"), ": ", (step, "bold"), f", {_CAUSE_KINDS[cause['kind']]}")
     for index, text in enumerate(cause["evidence"][:4]):
-        _row("" if index else "evidence", text)
-    _row("repair", cause["how"])
-    changes = [Difference(one["field"], one.get("old", ABSENT), one.get("new", ABSENT)) for one in cause["diff"][:5]]
-    story.contrast(changes, ("recorded", "repaired"), indent=12)
-    if cause["reached"]:
-        _row("reached", f"step{'s' * (len(cause['reached']) > 1)} {brief(_numbers(cause['reached']), 80)}")
+        _print_row("" if index else "evidence", text)
+    _print_row("repair", cause["how"])
+    differences = [difference_from_json(fields) for fields in cause["diff"][:5]]
+    print_differences(differences, ("recorded", "repaired"), indent=12)
+    if reached := cause["reached"]:
+        noun = "steps" if len(reached) > 1 else "step"
+        _print_row("reached", f"{noun} {brief(format_numbers(reached), 80)}")
     if alone := cause["alone"]:
         breaks = "breaks" if 2 * alone["failed"] > alone["trials"] else "does not break"
-        _row("alone", f"it {breaks} a passing run: {alone['failed']} of {alone['trials']} failed with it put in")
+        _print_row("alone", f"it {breaks} a passing run: {alone['failed']} of {alone['trials']} failed with it put in")
 
 
-def _suspects(suspects: list[dict[str, Any]], ranking: bool) -> None:
-    shown = suspects[: 2 * _SUSPECTS if ranking else _SUSPECTS]
-    if shown or ranking:
-        line(("Suspects, likeliest first (not proven)" if shown else "The run has no steps.", "bold"))
-    for suspect in shown:
-        line(
+def _print_suspects(suspects: list[dict[str, Any]], limit: int) -> None:
+    if suspects:
+        print_line(("Suspects, likeliest first (not proven)", "bold"))
+    for suspect in suspects[:limit]:
+        print_line(
             (f"  step {suspect['step']}", "bold"),
             f"  {suspect['kind']} {brief(suspect['name'], 60)}",
             (f"  {suspect['score']:.1f}", "dim"),
         )
         for text in suspect["evidence"][:3]:
-            line(f"      {text}")
+            print_line(f"      {text}")
         for text in suspect["tried"]:
-            line((f"      tried {text}", "dim"))
-    if rest := len(suspects) - len(shown):
-        line((f"  and {rest} more, which --json lists", "dim"))
+            print_line((f"      tried {text}", "dim"))
+    if len(suspects) > limit:
+        print_line((f"  and {len(suspects) - limit} more, which --json lists", "dim"))
 
 
-def _row(label: str, text: str) -> None:
-    line((f"  {label:<10}", "dim"), text)
-
-
-def _numbers(steps: list[int]) -> str:
-    return ", ".join(map(str, steps))
-
-
-@contextlib.contextmanager
-def watched(*, quietly: bool = False) -> Iterator[Callable[[Any], None]]:
-    """Shows the estimate, and on a terminal a progress bar, on standard error."""
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    from blackbox.causes.estimate import Estimate
-
-    console = output.console()
-    columns = (BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    # No thread redraws it: trials are forks of this process.
-    bar = Progress(
-        *columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
-    )
-    task = bar.add_task("", total=None)
-
-    def show(news: Any) -> None:
-        if isinstance(news, Estimate):
-            for text in [] if quietly else _estimate(news):
-                line((text, "dim"), err=True)
-            bar.update(task, total=news.model_calls[1] or None)
-            if console.is_terminal and not quietly:
-                bar.start()
-        elif bar.live.is_started:
-            spent = f"{count(news.trials, 'trial')}, {count(news.live_model_calls, 'call')}, {dollars(news.cost)}"
-            bar.update(task, completed=news.live_model_calls, description=f"{spent} · {news.doing}", refresh=True)
-
-    try:
-        yield show
-    except KeyboardInterrupt:
-        console.print("The trials so far are kept. The same command continues from them.", soft_wrap=True)
-        raise
-    finally:
-        if bar.live.is_started:
-            bar.stop()
-
-
-def _estimate(news: Any) -> list[str]:
-    cost = "price unknown" if news.cost is None else " to ".join(dict.fromkeys(map(dollars, news.cost)))
-    limit = "" if news.max_calls is None else f" It stops at {count(news.max_calls, 'call')}."
-    calls = " to ".join(dict.fromkeys(f"{number:,}" for number in news.model_calls))
-    lines = [f"Estimate: {news.trials[0]} to {news.trials[1]} trials, {calls} model calls, {cost}.{limit}"]
-    if news.likely_held:
-        lines.append(
-            f"Likely to be held if called in a new way: {', '.join(news.likely_held)}. See --stub and --allow."
-        )
-    if news.resumed:
-        lines.append(f"Continuing from {count(news.resumed, 'earlier result')}.")
-    return lines
+def _print_row(label: str, text: str) -> None:
+    print_line((f"  {label:<10}", "dim"), text)

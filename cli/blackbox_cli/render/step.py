@@ -1,4 +1,4 @@
-"""What there is to say about a step, as labelled lines. The terminal, the viewer and MCP all tell it this way."""
+"""A step as labelled lines of text, which the terminal, the viewer and MCP all show."""
 
 from __future__ import annotations
 
@@ -10,59 +10,87 @@ from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, count, signature
 
-_MOST = 6
+# A label and its text.
+Line = tuple[str, str]
+_MAX_LISTED = 6
 
 
-def lines(trace: Trace, step: Step, messages: list[Message]) -> list[tuple[str, str]]:
-    """`messages` are those that are new at this step."""
-    found: list[tuple[str, str]] = []
+def step_lines(trace: Trace, step: Step, messages: list[Message]) -> list[Line]:
+    """Return a step's input, output, files, error and remarks. `messages` are those that are new at this step."""
+    lines = []
     if step.kind == "model":
-        # What an earlier step said or returned stands there already.
-        told = {"assistant", "tool"} if step.uses else set()
-        if step.number > 1 and trace.step(step.number - 1).kind == "user":
-            told = {"assistant", "tool", "user"}
-        shown = [one for one in messages if one.role not in told or (one.role == "tool" and not trace.tool_calls)]
-        if len(shown) > _MOST:
-            found.append(("", f"({count(len(shown) - _MOST, 'earlier message')})"))
-        found += [(message.role, said(message)) for message in shown[-_MOST:]]
+        lines += _message_lines(trace, step, messages)
     elif step.kind != "user":
-        found.append(("input", signature("", step.plain_input)[1:-1] or "(none)"))
-    output = step.plain_output or {}
-    if step.kind == "user" and "result" in output:
-        found.append(("says", as_text(output["result"])))
-    elif "result" in output:
-        found.append(("result", json.dumps(output["result"], ensure_ascii=False)))
-    if output.get("text"):
-        found.append(("says", output["text"]))
-    found += [("calls", signature(call["name"], call["arguments"])) for call in output.get("tool_calls", ())]
-    found += [(change.change, f"{change.path}  {_size(change)}") for change in step.files[:_MOST]]
-    if len(step.files) > _MOST:
-        found.append(("", f"(and {count(len(step.files) - _MOST, 'more file')})"))
+        lines.append(("input", signature("", step.plain_input)[1:-1] or "(none)"))
+    lines += _output_lines(step)
+    lines += [(change.change, f"{change.path}  {_diff_size(change)}") for change in step.files[:_MAX_LISTED]]
+    if len(step.files) > _MAX_LISTED:
+        lines.append(("", f"(and {count(len(step.files) - _MAX_LISTED, 'more file')})"))
     if step.error:
-        found.append(("error", step.error))
-    return found + [("note", remark) for remark in remarks(trace, step)]
+        lines.append(("error", step.error))
+    return lines + [("note", remark) for remark in step_remarks(trace, step)]
 
 
-def _size(change: FileChange) -> str:
-    marks = [text[:1] for text in change.diff()]
-    return f"+{marks.count('+')} -{marks.count('-')}" if "@" in marks else ""
+def _message_lines(trace: Trace, step: Step, messages: list[Message]) -> list[Line]:
+    # A message is left out if an earlier step already shows it as its output.
+    shown_earlier = set()
+    if step.number > 1 and trace.step(step.number - 1).kind == "user":
+        shown_earlier = {"assistant", "tool", "user"}
+    elif step.uses:
+        shown_earlier = {"assistant", "tool"}
+    if not trace.tool_calls:
+        shown_earlier.discard("tool")
+    shown = [message for message in messages if message.role not in shown_earlier]
+    lines = []
+    if len(shown) > _MAX_LISTED:
+        lines.append(("", f"({count(len(shown) - _MAX_LISTED, 'earlier message')})"))
+    return lines + [(message.role, format_message(message)) for message in shown[-_MAX_LISTED:]]
 
 
-def said(message: Message) -> str:
+def _output_lines(step: Step) -> list[Line]:
+    output = step.plain_output or {}
+    lines = []
+    if step.kind == "user" and "result" in output:
+        lines.append(("says", as_text(output["result"])))
+    elif "result" in output:
+        lines.append(("result", json.dumps(output["result"], ensure_ascii=False)))
+    if output.get("text"):
+        lines.append(("says", output["text"]))
+    return lines + [("calls", signature(call["name"], call["arguments"])) for call in output.get("tool_calls", ())]
+
+
+def _diff_size(change: FileChange) -> str:
+    """Return the lines added and removed, as in `+3 -1`, or nothing if the file has no diff of lines."""
+    marks = [line[:1] for line in change.diff()]
+    if "@" not in marks:
+        return ""
+    return f"+{marks.count('+')} -{marks.count('-')}"
+
+
+def format_message(message: Message) -> str:
     return " ".join([message.text, *(signature(call.name, call.arguments) for call in message.tool_calls)]).strip()
 
 
-def remarks(trace: Trace, step: Step) -> list[str]:
-    found = {
-        "still running" if trace.status == "running" else "started, and never finished": step.status == "started",
-        "rolled back by the guardian": step.undone,
-        "the guardian added a note to its messages": step.altered == "note",
-        "held: it was not executed": step.status == "held",
-        "partial: the agent stopped reading before the end": step.partial,
-        f"not replayable: it returned a {step.unreplayable}": step.unreplayable,
-        "cut off by the token limit": step.kind == "model" and step.reply.truncated,
-        f"{'simulated' if step.altered == 'simulated' else 'changed'} in an earlier fork": step.altered
-        and step.altered != "note"
-        and step.source == "recorded",
-    }
-    return [remark for remark, applies in found.items() if applies]
+def step_remarks(trace: Trace, step: Step) -> list[str]:
+    """Return whatever is unusual about how a step ran."""
+    remarks = []
+    if step.status == "started":
+        remarks.append("still running" if trace.status == "running" else "started, and never finished")
+    if step.undone:
+        remarks.append("rolled back by the guardian")
+    if step.altered == "note":
+        remarks.append("the guardian added a note to its messages")
+    if step.status == "held":
+        remarks.append("held: it was not executed")
+    if step.partial:
+        remarks.append("partial: the agent stopped reading before the end")
+    if step.unreplayable:
+        remarks.append(f"not replayable: it returned a {step.unreplayable}")
+    if step.kind == "model" and step.reply.truncated:
+        remarks.append("cut off by the token limit")
+    if step.source == "recorded":
+        if step.altered == "simulated":
+            remarks.append("simulated in an earlier fork")
+        elif step.altered and step.altered != "note":
+            remarks.append("changed in an earlier fork")
+    return remarks

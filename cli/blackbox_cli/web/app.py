@@ -1,11 +1,10 @@
-"""The server: its routes behind the gate, and every error as a message."""
+"""The server: its routes behind the access control, and every error as a message."""
 
 from __future__ import annotations
 
 import contextlib
 import importlib.metadata
 from collections.abc import AsyncIterator
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -14,26 +13,27 @@ from starlette.requests import ClientDisconnect
 
 from blackbox.store import Store
 from blackbox.trace.errors import BlackboxError, StoreError
-from blackbox_cli.web import acting, claiming, guarding, reading
-from blackbox_cli.web.gate import Gate
-from blackbox_cli.web.page import page
-from blackbox_cli.web.reading import Json
+from blackbox_cli.web import acting, evidence, guardian, reading
+from blackbox_cli.web.access import AccessControl
+from blackbox_cli.web.page import render_page
+from blackbox_cli.web.schemas import JsonResponse
+from blackbox_cli.web.state import JobTable, RunCache
 
 _ABOUT = (
     "Anything but GET wants the token that `blackbox ui` prints, as `Authorization: Bearer TOKEN`; so does GET when "
     'the server is not on loopback. A refusal is a 4xx with {"detail": MESSAGE}.'
 )
-_REFUSAL = {"type": "object", "properties": {"detail": {"type": "string"}}, "required": ["detail"]}
+_REFUSAL_SCHEMA = {"type": "object", "properties": {"detail": {"type": "string"}}, "required": ["detail"]}
 
 
 def create(store: Store, token: str, *, local: bool) -> FastAPI:
-    shelf = reading.Shelf(store)
-    jobs = acting.Jobs(shelf)
+    """Return the application. `local` says that it is bound to loopback, where reading needs no token."""
+    jobs = JobTable(store)
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
-        for job in jobs.all.values():
+        for job in jobs.by_id.values():
             job.cancel()
 
     # FastAPI's own pages about the API load their scripts from elsewhere.
@@ -45,28 +45,32 @@ def create(store: Store, token: str, *, local: bool) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         lifespan=lifespan,
-        default_response_class=Json,
-        responses={"4XX": {"description": "Refused", "content": {"application/json": {"schema": _REFUSAL}}}},
+        default_response_class=JsonResponse,
+        responses={"4XX": {"description": "Refused", "content": {"application/json": {"schema": _REFUSAL_SCHEMA}}}},
     )
-    app.state.shelf, app.state.jobs = shelf, jobs
-    for router in (reading.router, acting.router, guarding.router, claiming.router):
+    app.state.runs = RunCache(store)
+    app.state.jobs = jobs
+    for router in (reading.router, acting.router, guardian.router, evidence.router):
         app.include_router(router, prefix="/api")
     for kind in (BlackboxError, HTTPException, RequestValidationError, RecursionError, ClientDisconnect):
-        app.add_exception_handler(kind, _refuse)
-    app.add_middleware(Gate, token=token, local=local)
+        app.add_exception_handler(kind, _error_response)
+    app.add_middleware(AccessControl, token=token, local=local)
 
     @app.get("/", include_in_schema=False)
     def viewer() -> Response:
-        return Response(page({"store": str(store.folder), "local": local}), media_type="text/html")
+        return Response(render_page({"store": str(store.folder), "local": local}), media_type="text/html")
 
     return app
 
 
-def _refuse(request: Request, error: Exception) -> Json:
+def _error_response(request: Request, error: Exception) -> JsonResponse:
     if isinstance(error, HTTPException):
-        return Json({"detail": error.detail}, error.status_code, error.headers)
+        return JsonResponse({"detail": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
-        found: Any = error.errors()[:5]
-        return Json({"detail": "; ".join(f"{'.'.join(map(str, one['loc']))}: {one['msg']}" for one in found)}, 422)
-    told = "The request nests too deeply." if isinstance(error, RecursionError) else str(error)
-    return Json({"detail": told}, 409 if isinstance(error, StoreError) else 400)
+        problems = [f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()[:5]]
+        return JsonResponse({"detail": "; ".join(problems)}, 422)
+    if isinstance(error, RecursionError):
+        return JsonResponse({"detail": "The request nests too deeply."}, 400)
+    if isinstance(error, StoreError):
+        return JsonResponse({"detail": str(error)}, 409)
+    return JsonResponse({"detail": str(error)}, 400)

@@ -14,64 +14,82 @@ from typing import Any
 from blackbox.store import Store
 from blackbox.trace.errors import BlackboxError
 from blackbox.trace.run import Trace
+from blackbox_cli.web.views import RunView, describe_comparison, summarize_run
 
 _STATIC = Path(__file__).with_name("static")
-_RELATIVES = 12
+_MAX_RELATIVES = 12
 
 
 @functools.cache
-def _assets() -> tuple[str, str]:
-    """The scripts share one scope, and `main.js` starts them."""
+def _read_script_and_style() -> tuple[str, str]:
+    """Return all the scripts as one, and all the styles. The scripts share one scope, and `main.js` starts them."""
     scripts = sorted(_STATIC.glob("*.js"), key=lambda path: (path.name == "main.js", path.name))
     script = "\n".join(['"use strict";', *(path.read_text("utf-8") for path in scripts)])
-    return script, "\n".join(path.read_text("utf-8") for path in sorted(_STATIC.glob("*.css")))
+    style = "\n".join(path.read_text("utf-8") for path in sorted(_STATIC.glob("*.css")))
+    return script, style
 
 
-def policy(*, served: bool) -> str:
-    script, style = (base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in _assets())
-    rules = ["default-src 'none'", f"script-src 'sha256-{script}'", f"style-src 'sha256-{style}'", "img-src data:"]
-    rules += ["base-uri 'none'", "form-action 'none'", "require-trusted-types-for 'script'"]
-    return "; ".join(rules + ["connect-src 'self'", "frame-ancestors 'none'"] * served)
+def _hash_source(text: str) -> str:
+    """Return the source expression by which a policy allows exactly this inline text."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def page(data: dict[str, Any]) -> bytes:
-    script, style = _assets()
-    parts = {"style": style, "script": script, "data": json.dumps(data).replace("<", "\\u003c")}
-    parts["policy"] = f'<meta http-equiv="Content-Security-Policy" content="{policy(served=False)}">' * (
-        "answers" in data
-    )
-    return (_STATIC / "page.html").read_text("utf-8").format(**parts).encode()
+def content_security_policy(*, served: bool) -> str:
+    script, style = _read_script_and_style()
+    rules = [
+        "default-src 'none'",
+        f"script-src {_hash_source(script)}",
+        f"style-src {_hash_source(style)}",
+        "img-src data:",
+        "base-uri 'none'",
+        "form-action 'none'",
+        "require-trusted-types-for 'script'",
+    ]
+    if served:
+        rules += ["connect-src 'self'", "frame-ancestors 'none'"]
+    return "; ".join(rules)
 
 
-def offline(store: Store, names: Iterable[str]) -> tuple[bytes, list[str]]:
-    """The page with what the API would answer about these runs and their nearest relatives, and the ids of all."""
-    from blackbox_cli.web.views import View, comparison, summary
+def render_page(data: dict[str, Any], *, served: bool = True) -> bytes:
+    """Return the page with `data` inside. One that is not served has no headers, so it carries its own policy."""
+    script, style = _read_script_and_style()
+    policy = ""
+    if not served:
+        policy = f'<meta http-equiv="Content-Security-Policy" content="{content_security_policy(served=False)}">'
+    escaped_data = json.dumps(data).replace("<", "\\u003c")
+    template = (_STATIC / "page.html").read_text("utf-8")
+    return template.format(style=style, script=script, data=escaped_data, policy=policy).encode()
 
+
+def render_offline_page(store: Store, names: Iterable[str]) -> tuple[bytes, list[str]]:
+    """Return the page with the API's answers about these runs and their nearest relatives, and the ids of them all."""
     chosen = {trace.id: trace for trace in map(store.load, names)}
     traces: dict[str, Trace] = dict(chosen)
-    answers: dict[str, Any] = {"runs": list(map(summary, chosen.values()))}
     for trace in chosen.values():
-        for name in _relatives(store, trace)[:_RELATIVES]:
+        for name in _relative_ids(store, trace)[:_MAX_RELATIVES]:
             with contextlib.suppress(BlackboxError):
                 traces.setdefault(name, store.load(name))
+    answers: dict[str, Any] = {"runs": [summarize_run(trace) for trace in chosen.values()]}
     for trace in traces.values():
-        view, path = View(trace), f"runs/{trace.id}"
-        answers[f"{path}/outline"], answers[f"{path}/findings"] = view.outline(), view.findings()
+        view = RunView(trace)
+        path = f"runs/{trace.id}"
+        answers[f"{path}/outline"] = view.outline()
+        answers[f"{path}/findings"] = view.findings()
         answers[f"{path}/details"] = [view.detail(step.number) for step in trace.steps]
-        answers |= {f"{path}/graph": view.graph()} if trace.id in chosen else {}
-        if trace.parent in traces:
-            answers[f"runs/{trace.parent}/compare/{trace.id}"] = comparison(traces[trace.parent or ""], trace)
-    return page({"answers": answers, "home": next(iter(chosen)) if len(chosen) == 1 else None}), list(traces)
+        if trace.id in chosen:
+            answers[f"{path}/graph"] = view.graph()
+        if trace.parent and trace.parent in traces:
+            answers[f"runs/{trace.parent}/compare/{trace.id}"] = describe_comparison(traces[trace.parent], trace)
+    home = next(iter(chosen)) if len(chosen) == 1 else None
+    return render_page({"answers": answers, "home": home}, served=False), list(traces)
 
 
-def _relatives(store: Store, trace: Trace) -> list[str]:
-    """Its parent, a trial from each arm of its proofs, and its forks."""
-    proofs = [note.get("proof") or note.get("diagnosis", {}).get("proof") for note in reversed(trace.annotations)]
-    trials = [
-        run for proof in filter(None, proofs) for arm in ("repaired", "control") for run in proof[arm]["runs"][:1]
-    ]
-    return [
-        *filter(None, [trace.parent]),
-        *trials,
-        *(fork.id for fork in store.runs(parent=trace.id, limit=_RELATIVES)),
-    ]
+def _relative_ids(store: Store, trace: Trace) -> list[str]:
+    """Return the run's parent, a trial from each arm of its proofs, and its forks."""
+    relatives = []
+    if trace.parent:
+        relatives.append(trace.parent)
+    for annotation in reversed(trace.annotations):
+        if proof := annotation.get("proof") or annotation.get("diagnosis", {}).get("proof"):
+            relatives += proof["repaired"]["runs"][:1] + proof["control"]["runs"][:1]
+    return relatives + [fork.id for fork in store.runs(parent=trace.id, limit=_MAX_RELATIVES)]

@@ -1,91 +1,33 @@
 """The routes that only read."""
 
-import threading
-from collections import OrderedDict
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 
 from blackbox.causes.diff import diff
 from blackbox.causes.similar import patterns
 from blackbox.evidence.claims import with_staleness
-from blackbox.store import Store
-from blackbox.trace.content import dumps
-from blackbox.trace.errors import UsageError
 from blackbox.trace.times import moment
-from blackbox_cli.web.page import offline
-from blackbox_cli.web.views import View, comparison, pretty, summary
+from blackbox_cli.web.page import render_offline_page
+from blackbox_cli.web.schemas import JsonResponse, QueryText
+from blackbox_cli.web.state import Runs
+from blackbox_cli.web.views import RunView, describe_comparison, indented_json, summarize_run
 
 router = APIRouter(tags=["read"])
-_KEPT = 8
-
-
-class Json(Response):
-    """Recorded text may hold lone surrogates, which the usual encoder refuses."""
-
-    media_type = "application/json"
-
-    def render(self, content: Any) -> bytes:
-        return dumps(content)
-
-
-class Shelf:
-    """The store, with the runs that were last looked at."""
-
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self._views: OrderedDict[str, tuple[str, View]] = OrderedDict()
-        self._lock = threading.Lock()
-        self._loading: dict[str, threading.Lock] = {}
-
-    def stamp(self, name: str) -> tuple[str, str]:
-        try:
-            return self.store.stamp(name)
-        except UsageError as error:
-            raise HTTPException(404, str(error)) from None
-
-    def view(self, name: str) -> View:
-        run, stamp = self.stamp(name)
-        with self._loading.setdefault(run, threading.Lock()):  # a page asks several things about a run at once
-            kept = self._views.get(run)
-            view = kept[1] if kept and kept[0] == stamp else View(self.store.load(run))
-            with self._lock:
-                self._views[run] = (stamp, view)
-                self._views.move_to_end(run)
-                if len(self._views) > _KEPT:
-                    self._loading.pop(self._views.popitem(last=False)[0], None)
-        return view
-
-    def with_step(self, name: str, number: int) -> View:
-        view = self.view(name)
-        try:
-            view.trace.step(number)
-        except UsageError as error:
-            raise HTTPException(404, str(error)) from None
-        return view
-
-
-def _shelf(request: Request) -> Shelf:
-    shelf: Shelf = request.app.state.shelf
-    return shelf
-
-
-Shelved = Annotated[Shelf, Depends(_shelf)]
-Text = Annotated[str | None, Query(max_length=1000)]
 
 
 @router.get("/runs")
 def list_runs(
-    shelf: Shelved,
+    runs: Runs,
     outcome: Literal["any", "failed", "passed"] = "any",
-    name: Text = None,
-    search: Text = None,
-    since: Text = None,
-    before: Text = None,
+    name: QueryText = None,
+    search: QueryText = None,
+    since: QueryText = None,
+    before: QueryText = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
-) -> Json:
-    """Runs, newest first, with long outputs cut. `since` is like 2h or 2026-12-24; `before` is the last id seen."""
-    found = shelf.store.runs(
+) -> JsonResponse:
+    """List runs, newest first, long outputs cut. `since` is like 2h or 2026-12-24; `before` is the last id seen."""
+    listed = runs.store.runs(
         failing=outcome == "failed",
         passing=outcome == "passed",
         name=name or None,
@@ -94,84 +36,87 @@ def list_runs(
         before=before,
         limit=limit,
     )
-    return Json(list(map(summary, found)))
+    return JsonResponse([summarize_run(run) for run in listed])
 
 
 @router.get("/patterns")
-def list_patterns(shelf: Shelved, name: Text = None) -> Json:
-    """Failures grouped by kind, as `blackbox patterns --json` prints them."""
-    return Json([pattern.to_json() for pattern in patterns(shelf.store, name or None, moment("1d"))])
+def list_patterns(runs: Runs, name: QueryText = None) -> JsonResponse:
+    """List failures grouped by kind, as `blackbox patterns --json` prints them."""
+    return JsonResponse([pattern.to_json() for pattern in patterns(runs.store, name or None, moment("1d"))])
 
 
 @router.get("/runs/{run}")
-def get_run(shelf: Shelved, run: str) -> Json:
-    """All of a run, as `blackbox show --json` prints it. A run is named by a unique prefix of its id, or `last`."""
-    return Json(with_staleness(shelf.view(run).trace))
+def get_run(runs: Runs, run: str) -> JsonResponse:
+    """Get all of a run, as `blackbox show --json` prints it. A run is named by a unique prefix of its id, or `last`."""
+    return JsonResponse(with_staleness(runs.view(run).trace))
 
 
 @router.get("/runs/{run}/steps/{number}")
-def get_step(shelf: Shelved, run: str, number: int, indent: bool = False) -> Response:
-    """All of one step."""
-    told = shelf.with_step(run, number).trace.step(number).to_json()
-    return (
-        Response(pretty(told).encode(errors="backslashreplace"), media_type=Json.media_type) if indent else Json(told)
-    )
+def get_step(runs: Runs, run: str, number: int, indent: bool = False) -> Response:
+    """Get all of one step."""
+    fields = runs.view_with_step(run, number).trace.step(number).to_json()
+    if indent:
+        return Response(indented_json(fields).encode(errors="backslashreplace"), media_type=JsonResponse.media_type)
+    return JsonResponse(fields)
 
 
 @router.get("/runs/{run}/diff/{other}")
-def get_diff(shelf: Shelved, run: str, other: str) -> Json:
-    """Two runs with their steps aligned, as `blackbox diff --json` prints them."""
-    return Json(diff(shelf.view(run).trace, shelf.view(other).trace).to_json())
+def get_diff(runs: Runs, run: str, other: str) -> JsonResponse:
+    """Compare two runs with their steps aligned, as `blackbox diff --json` prints them."""
+    return JsonResponse(diff(runs.view(run).trace, runs.view(other).trace).to_json())
 
 
 @router.get("/runs/{run}/export", response_class=Response, responses={200: {"content": {"text/html": {}}}})
-def export_run(shelf: Shelved, run: str) -> Response:
-    """The run and its proof as one offline page."""
-    return Response(offline(shelf.store, [shelf.stamp(run)[0]])[0], media_type="text/html")
+def export_run(runs: Runs, run: str) -> Response:
+    """Export the run and its proof as one offline page."""
+    page, _ = render_offline_page(runs.store, [runs.resolve(run)])
+    return Response(page, media_type="text/html")
 
 
 @router.get("/runs/{run}/stamp")
-def get_stamp(shelf: Shelved, run: str) -> Json:
-    """A text that changes whenever the run, its findings or its forks do."""
-    return Json(dict(zip(("id", "stamp"), shelf.stamp(run), strict=True)))
+def get_stamp(runs: Runs, run: str) -> JsonResponse:
+    """Get a text that changes whenever the run, its findings or its forks do."""
+    run, stamp = runs.stamp(run)
+    return JsonResponse({"id": run, "stamp": stamp})
 
 
 @router.get("/runs/{run}/outline")
-def get_outline(shelf: Shelved, run: str, first: Annotated[int | None, Query(ge=1, le=1000)] = None) -> Json:
-    """Each step in a few lines. With `first`, a longer run gives only its `opening`, which is quick at any length."""
-    run, stamp = shelf.stamp(run)
-    whole, _ = shelf.store.opening(run, 0)
-    if first and whole.model_calls + whole.tool_calls > 5 * first:
-        return Json(View(shelf.store.opening(run, first)[1]).outline(whole) | {"stamp": stamp})
-    return Json(shelf.view(run).outline() | {"stamp": stamp})
+def get_outline(runs: Runs, run: str, first: Annotated[int | None, Query(ge=1, le=1000)] = None) -> JsonResponse:
+    """Get each step in a few lines. With `first`, a longer run gives only its `opening`, quickly at any length."""
+    run, stamp = runs.stamp(run)
+    summary, _ = runs.store.opening(run, 0)
+    if first and summary.model_calls + summary.tool_calls > 5 * first:
+        _, opening = runs.store.opening(run, first)
+        return JsonResponse(RunView(opening).outline(summary) | {"stamp": stamp})
+    return JsonResponse(runs.view(run).outline() | {"stamp": stamp})
 
 
 @router.get("/runs/{run}/details")
-def get_details(shelf: Shelved, run: str, holding: Text = None) -> Json:
-    """The detail of every step. With `holding`, only the parts of their texts that hold that value."""
-    view = shelf.view(run)
-    return Json([view.detail(step.number, holding=holding) for step in view.trace.steps])
+def get_details(runs: Runs, run: str, holding: QueryText = None) -> JsonResponse:
+    """Get the detail of every step. With `holding`, only the parts of their texts that hold that value."""
+    view = runs.view(run)
+    return JsonResponse([view.detail(step.number, holding=holding) for step in view.trace.steps])
 
 
 @router.get("/runs/{run}/details/{number}")
-def get_detail(shelf: Shelved, run: str, number: int, whole: bool = False) -> Json:
-    """A step as text, with the values that it took from other steps. `whole` adds its history and cuts nothing."""
-    return Json(shelf.with_step(run, number).detail(number, whole=whole))
+def get_detail(runs: Runs, run: str, number: int, whole: bool = False) -> JsonResponse:
+    """Get a step as text, with the values it took from other steps. `whole` adds its history and cuts nothing."""
+    return JsonResponse(runs.view_with_step(run, number).detail(number, whole=whole))
 
 
 @router.get("/runs/{run}/drafts/{number}")
-def get_drafts(shelf: Shelved, run: str, number: int) -> Json:
-    """The ways to change a step, each with its present value, and an estimate for proving a change."""
-    return Json(shelf.with_step(run, number).drafts(number))
+def get_drafts(runs: Runs, run: str, number: int) -> JsonResponse:
+    """List the ways to change a step, each with its present value, and an estimate for proving a change."""
+    return JsonResponse(runs.view_with_step(run, number).drafts(number))
 
 
 @router.get("/runs/{run}/findings")
-def get_findings(shelf: Shelved, run: str) -> Json:
-    """Proofs, the latest diagnosis, crash test and fleet test, pass rates by step, savings and the tree of forks."""
-    return Json(shelf.view(run).findings())
+def get_findings(runs: Runs, run: str) -> JsonResponse:
+    """Get proofs, the latest diagnosis, crash test and fleet test, pass rates by step, savings and the fork tree."""
+    return JsonResponse(runs.view(run).findings())
 
 
 @router.get("/runs/{run}/compare/{other}")
-def get_comparison(shelf: Shelved, run: str, other: str) -> Json:
-    """The diff, with its values as short texts."""
-    return Json(comparison(shelf.view(run).trace, shelf.view(other).trace))
+def get_comparison(runs: Runs, run: str, other: str) -> JsonResponse:
+    """Get the diff, with its values as short texts."""
+    return JsonResponse(describe_comparison(runs.view(run).trace, runs.view(other).trace))

@@ -7,8 +7,7 @@ import dataclasses
 import functools
 import json
 import re
-from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from blackbox.causes.diagnosis import USUAL_TRIALS, usual_limit
 from blackbox.causes.diff import diff
@@ -26,7 +25,7 @@ from blackbox.runner.savings import savings
 from blackbox.store import Store
 from blackbox.trace import values
 from blackbox.trace.change import KINDS
-from blackbox.trace.compare import ABSENT, Difference
+from blackbox.trace.compare import Difference
 from blackbox.trace.content import parsed
 from blackbox.trace.errors import BlackboxError
 from blackbox.trace.links import leaves
@@ -35,191 +34,291 @@ from blackbox.trace.run import Summary, Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, brief
 from blackbox.trace.transcript import conversation, new_messages
-from blackbox_cli.render import step as telling
+from blackbox_cli.render.differences import difference_from_json
+from blackbox_cli.render.run import INCOMPLETE_NOTE
+from blackbox_cli.render.step import format_message, step_lines
 
-_ROW = ("number", "kind", "name", "source", "status", "parent", "agent", "effect", "started", "seconds", "cost", "uses")
-_LINE = 400
-_SECTION = 20_000
-_FORKS = 200
+_STEP_FIELDS = (
+    "number",
+    "kind",
+    "name",
+    "source",
+    "status",
+    "parent",
+    "agent",
+    "effect",
+    "started",
+    "seconds",
+    "cost",
+    "uses",
+)
+_MAX_LINE_LENGTH = 400
+_MAX_SECTION_LENGTH = 20_000
+_MAX_NEW_MESSAGES = 50
+_MAX_FORKS = 200
+_MAX_STEPS_FOR_CRASH_ESTIMATE = 200
+# The arm that a trial belongs to, by the kind of its change. Any other kind is a repair.
 _ARMS = {"keep": "control", "repeat": "control", "rerun": "again"}
 
 
-def pretty(value: Any) -> str:
+class _Section(NamedTuple):
+    """One titled text in a step's detail."""
+
+    # `params`, `input`, `output`, `error` or `file`.
+    side: str
+    title: str
+    text: str
+
+
+def indented_json(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def summary(run: Summary, room: int = 200) -> dict[str, Any]:
-    output = None if run.result is None else _cut(as_text(run.plain_output), room)
-    return Summary.to_json(run) | {"output": output, "error": run.error and _cut(run.error, room)}
+def summarize_run(run: Summary, text_limit: int = 200) -> dict[str, Any]:
+    """Return a run's JSON without its steps, and with its output and error as short texts."""
+    fields = Summary.to_json(run) | {"output": None, "error": run.error}
+    if run.result is not None:
+        fields["output"] = _cut(as_text(run.plain_output), text_limit)
+    if run.error:
+        fields["error"] = _cut(run.error, text_limit)
+    return fields
 
 
-def _cut(text: str, room: int) -> str:
-    return text if len(text) <= room else f"{text[:room]}…"
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}…"
 
 
-def _sides(found: list[Difference]) -> list[list[str]]:
-    return [[one.field, *one.excerpts(300)] for one in found]
+def _difference_rows(differences: list[Difference]) -> list[list[str]]:
+    """Return each difference as its field, its old side and its new side."""
+    return [[difference.field, *difference.excerpts(300)] for difference in differences]
 
 
-class View:
+class RunView:
+    """The answers that the viewer needs about one run."""
+
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self._store = Store(trace.store)
 
     @functools.cached_property
-    def _fresh(self) -> dict[int, list[Message]]:
+    def _new_messages(self) -> dict[int, list[Message]]:
         return new_messages(self.trace.steps)
 
     def outline(self, whole: Summary | None = None) -> dict[str, Any]:
-        """Every step in a few lines. If the trace is only the opening of a run, `whole` is the summary of all of it."""
+        """Return every step in a few lines. If the trace is only the opening of a run, `whole` sums up all of it."""
         trace = self.trace
-        rows = [
-            {name: getattr(step, name) for name in _ROW}
-            | {"tokens": step.input_tokens + step.output_tokens, "lines": self._lines(step)}
-            for step in trace.steps
-        ]
-        notes = [*trace.notes, *(f"Missing: {lack['what']}. Fix: {lack['fix']}." for lack in trace.missing)]
-        notes += ["The store failed while recording, so steps may be missing."] * trace.incomplete
-        rest = {
-            "steps": rows,
+        notes = [*trace.notes, *(f"Missing: {item['what']}. Fix: {item['fix']}." for item in trace.missing)]
+        if trace.incomplete:
+            notes.append(INCOMPLETE_NOTE)
+        return summarize_run(whole or trace, _MAX_SECTION_LENGTH) | {
+            "steps": [self._outline_step(step) for step in trace.steps],
             "opening": bool(whole),
             "notes": notes,
-            "traceback": trace.ending and trace.ending.traceback,
+            "traceback": trace.ending.traceback if trace.ending else None,
+            "causes": [repair["step"] for repair in proven_repairs(trace)],
         }
-        return summary(whole or trace, _SECTION) | rest | {"causes": [one["step"] for one in proven_repairs(trace)]}
 
-    def _lines(self, step: Step) -> list[tuple[str, str]]:
-        told = telling.lines(self.trace, step, self._fresh.get(step.number, []))
-        return [(label, _cut(text, _LINE)) for label, text in told]
+    def _outline_step(self, step: Step) -> dict[str, Any]:
+        lines = step_lines(self.trace, step, self._new_messages.get(step.number, []))
+        return {name: getattr(step, name) for name in _STEP_FIELDS} | {
+            "tokens": step.input_tokens + step.output_tokens,
+            "lines": [(label, _cut(text, _MAX_LINE_LENGTH)) for label, text in lines],
+        }
 
     def detail(self, number: int, *, whole: bool = False, holding: str | None = None) -> dict[str, Any]:
-        """Unless it is `whole`, a conversation has only its new messages, and long texts are cut."""
+        """Return a step as titled texts. With `holding`, return only the parts of them that hold that value.
+
+        Unless it is `whole`, a conversation has only its new messages, and long texts are cut.
+        """
         step = self.trace.step(number)
-        given, output = step.plain_input if step.kind != "model" else None, step.plain_output or {}
-        sections, earlier = [("input", "Input", pretty(given))], 0
-        if step.kind == "model":
-            messages = conversation(step.request) if whole else self._fresh[number][-50:]
-            earlier = (
-                0 if whole else max(0, (step.request.messages.length if step.request.messages else 0) - len(messages))
-            )
-            sections = [("params", "Parameters", pretty(step.request.body.value["params"]))]
-            sections += [("input", message.role, telling.said(message)) for message in messages]
-            if step.api not in WRITABLE and (body := body_of(step.api, step.outcome)):
-                sections.append(("output", "Output", pretty(body)))
-        if "result" in output:
-            result = parsed(output["result"])
-            sections.append(("output", "Result", result if isinstance(result, str) else pretty(result)))
-        sections += [("output", "Says", output["text"])] if output.get("text") else []
-        sections += [("output", f"Calls {c['name']}", pretty(c["arguments"])) for c in output.get("tool_calls", ())]
-        sections += [("error", "Error", step.error)] if step.error else []
-        sections += [("file", f"{one.path} ({one.change})", "\n".join(one.diff())) for one in step.files]
+        messages, earlier = self._shown_messages(step, whole)
+        sections = _input_sections(step, messages) + _output_sections(step)
         if holding:
-            near = re.compile(f"(?s:.{{0,20}}){re.escape(holding)}(?s:.{{0,20}})")
-            found = [(side, near.findall(text)[:50]) for side, _, text in sections if holding in text]
-            return {"number": number, "sections": [{"side": side, "text": "\n".join(parts)} for side, parts in found]}
-        shown = [
-            {"side": side, "title": title, "text": text if whole else _cut(text, _SECTION)}
-            | {"cut": not whole and len(text) > _SECTION}
-            for side, title, text in sections
-        ]
-        taken = " ".join(text[:_SECTION] for side, _, text in sections if side == "input")
-        uses = [{"step": source, "values": _shared(self.trace.step(source), taken)} for source in step.uses[:20]]
+            return {"number": number, "sections": _excerpts_holding(sections, holding)}
+        shown = []
+        for side, title, text in sections:
+            is_cut = not whole and len(text) > _MAX_SECTION_LENGTH
+            if is_cut:
+                text = _cut(text, _MAX_SECTION_LENGTH)
+            shown.append({"side": side, "title": title, "text": text, "cut": is_cut})
+        given = " ".join(section.text[:_MAX_SECTION_LENGTH] for section in sections if section.side == "input")
+        uses = [{"step": source, "values": _values_taken(self.trace.step(source), given)} for source in step.uses[:20]]
         counts = {name: getattr(step, name) for name in ("input_tokens", "output_tokens", "attempts", "effect_basis")}
         return {"number": number, "sections": shown, "earlier": earlier, "uses": uses} | counts
 
+    def _shown_messages(self, step: Step, whole: bool) -> tuple[list[Message], int]:
+        """Return the messages that a step's detail shows, and how many earlier ones it leaves out."""
+        if step.kind != "model":
+            return [], 0
+        if whole:
+            return conversation(step.request), 0
+        messages = self._new_messages[step.number][-_MAX_NEW_MESSAGES:]
+        total = step.request.messages.length if step.request.messages else 0
+        return messages, max(0, total - len(messages))
+
     def drafts(self, number: int) -> dict[str, Any]:
-        """For each way to change the step, the text to start editing from; and what a proof of a change would cost."""
-        step, output = self.trace.step(number), self.trace.step(number).plain_output or {}
+        """Return the text to start editing from for each way to change the step, and what a proof would cost."""
+        step = self.trace.step(number)
+        texts = {}
         if step.kind == "model":
-            texts = {"reply": pretty(step.reply.to_json())} if step.api in WRITABLE else {}
+            if step.api in WRITABLE:
+                texts["reply"] = indented_json(step.reply.to_json())
             if step.request.messages:
-                texts["messages"] = pretty([message.value for message in step.request.messages.messages()])
+                texts["messages"] = indented_json([message.value for message in step.request.messages.messages()])
             texts["model"] = step.name
         else:
-            texts = {"result": pretty(output.get("result"))} | ({} if step.api else {"args": pretty(step.plain_input)})
-        estimate = forecast(self.trace, number, Rule().span, Permissions(), None)
-        return {"drafts": texts | {"error": step.error or "", "rerun": ""}, "estimate": dataclasses.asdict(estimate)}
+            texts["result"] = indented_json((step.plain_output or {}).get("result"))
+            if not step.api:
+                texts["args"] = indented_json(step.plain_input)
+        texts |= {"error": step.error or "", "rerun": ""}
+        return {"drafts": texts, "estimate": self._estimate(number, Rule().span)}
+
+    def _estimate(self, step: int, trials: tuple[int, int], max_calls: int | None = None) -> dict[str, Any]:
+        return dataclasses.asdict(forecast(self.trace, step, trials, Permissions(), max_calls))
 
     def graph(self) -> dict[str, Any]:
-        whole = Graph()
-        whole.add(self.trace, alerts_of(self.trace))
-        return whole.to_json()
+        graph = Graph()
+        graph.add(self.trace, alerts_of(self.trace))
+        return graph.to_json()
 
     def findings(self) -> dict[str, Any]:
+        """Return all that has been found out about the run, and what finding out more would cost."""
         trace = self.trace
-        found = {kind: (trace.annotation(kind) or {}).get(kind) for kind in ("diagnosis", "crash_test", "fleet")}
-        if diagnosis := found["diagnosis"]:
-            causes = [cause | {"diff": _sides(list(map(_difference, cause["diff"])))} for cause in diagnosis["causes"]]
-            found["diagnosis"] = diagnosis | {"causes": causes}
-        proofs = [note["proof"] for note in reversed(trace.annotations) if note["kind"] == "proof"]
-        found["proofs"] = [proof | {"change": brief(proof["changes"][0]["value"], 300)} for proof in proofs]
-        found["incidents"] = incidents.report(self._store, trace.id)["incidents"] if trace.incidents else []
-        found["stale"] = sorted({text for note in trace.annotations for text in moved_since(trace, note)})
-        found["rates"] = self._rates() if proofs or diagnosis else []
-        found["estimate"] = dataclasses.asdict(forecast(trace, 1, USUAL_TRIALS, Permissions(), usual_limit(trace)))
-        if trace.passed and len(trace.steps) < 200:
-            faults = Faults(trace, Settings())
-            planted = sum(1 for step in trace.steps for _ in faults.at(step))
-            crash = forecast(trace, len(trace.steps) // 2 + 1, (planted, 3 * planted), Permissions(), None)
-            found["crash_estimate"] = dataclasses.asdict(crash)
+        proofs = [annotation["proof"] for annotation in reversed(trace.annotations) if annotation["kind"] == "proof"]
+        diagnosis = self._latest_diagnosis()
+        findings = {
+            "diagnosis": diagnosis,
+            "crash_test": self._latest("crash_test"),
+            "fleet": self._latest("fleet"),
+            "proofs": [proof | {"change": brief(proof["changes"][0]["value"], 300)} for proof in proofs],
+            "incidents": incidents.report(self._store, trace.id)["incidents"] if trace.incidents else [],
+            "stale": sorted({text for annotation in trace.annotations for text in moved_since(trace, annotation)}),
+            "rates": self._pass_rates() if proofs or diagnosis else [],
+            "estimate": self._estimate(1, USUAL_TRIALS, usual_limit(trace)),
+        }
+        if trace.passed and len(trace.steps) < _MAX_STEPS_FOR_CRASH_ESTIMATE:
+            findings["crash_estimate"] = self._estimate_crash_test()
         change = trace.header("change")
         if change and change["kind"] in KINDS:
-            found["change"] = {
-                "step": change["step"],
-                "kind": change["kind"],
-                "text": pretty(values.plain(change["value"])),
-            }
-        return found | {"savings": vars(savings(trace)) if trace.parent else None, "forks": self._tree()}
+            text = indented_json(values.plain(change["value"]))
+            findings["change"] = {"step": change["step"], "kind": change["kind"], "text": text}
+        findings["savings"] = vars(savings(trace)) if trace.parent else None
+        findings["forks"] = self._fork_tree()
+        return findings
 
-    def _rates(self) -> list[dict[str, Any]]:
-        """By step: how often its trials passed as recorded, with the step made `again`, and with its best repair."""
-        trials, passes = Counter[Any](), Counter[Any]()
+    def _latest(self, kind: str) -> Any:
+        return (self.trace.annotation(kind) or {}).get(kind)
+
+    def _latest_diagnosis(self) -> Any:
+        diagnosis = self._latest("diagnosis")
+        if not diagnosis:
+            return diagnosis
+        causes = []
+        for cause in diagnosis["causes"]:
+            differences = [difference_from_json(fields) for fields in cause["diff"]]
+            causes.append(cause | {"diff": _difference_rows(differences)})
+        return diagnosis | {"causes": causes}
+
+    def _estimate_crash_test(self) -> dict[str, Any]:
+        """Estimate one to three trials for each fault, each from the middle of the run."""
+        faults = Faults(self.trace, Settings())
+        planted = sum(1 for step in self.trace.steps for _ in faults.at(step))
+        return self._estimate(len(self.trace.steps) // 2 + 1, (planted, 3 * planted))
+
+    def _pass_rates(self) -> list[dict[str, Any]]:
+        """Return how often each step's trials passed: as recorded, with the step made `again`, and at best repaired."""
+        verdicts: dict[tuple[int, str, str], list[bool]] = {}
         for trial in self._store.runs(parent=self.trace.id, trials=True, limit=2000):
-            if trial.trial and trial.passed is not None:
-                change = self._store.opening(trial.id, 0)[1].header("change")
-                arm = _ARMS.get(change["kind"], "repaired")
-                if change["kind"] != "onward":
-                    key = (change["step"], arm, json.dumps(change) if arm == "repaired" else "")
-                    trials[key], passes[key] = trials[key] + 1, passes[key] + trial.passed
-        rows = [
-            {"step": key[0], "arm": key[1], "passed": passes[key], "trials": count}
-            | {"interval": wilson(passes[key] / count, count)}
-            for key, count in trials.items()
-        ]
-        best = {(row["step"], row["arm"]): row for row in sorted(rows, key=lambda row: row["interval"][0])}
+            if not trial.trial or trial.passed is None:
+                continue
+            _, opening = self._store.opening(trial.id, 0)
+            change = opening.header("change")
+            if change["kind"] == "onward":
+                continue
+            arm = _ARMS.get(change["kind"], "repaired")
+            repair = json.dumps(change) if arm == "repaired" else ""  # each repair is counted by itself
+            verdicts.setdefault((change["step"], arm, repair), []).append(trial.passed)
+        rows: list[dict[str, Any]] = []
+        for (step, arm, _repair), results in verdicts.items():
+            passed, trials = sum(results), len(results)
+            interval = wilson(passed / trials, trials)
+            rows.append({"step": step, "arm": arm, "passed": passed, "trials": trials, "interval": interval})
+        # Of a step's repairs, the one with the highest lower bound comes last, and so replaces the others.
+        rows.sort(key=lambda row: row["interval"][0])
+        best = {(row["step"], row["arm"]): row for row in rows}
         return [best[key] for key in sorted(best)]
 
-    def _tree(self) -> list[dict[str, Any]]:
-        """The run's whole family without its trials, each run before its forks."""
-        root: Summary = self.trace
-        with contextlib.suppress(BlackboxError):  # a parent may have been removed
-            for _ in range(_FORKS):
-                root = self._store.opening(root.parent, 0)[0] if root.parent else root
-        found: list[dict[str, Any]] = []
-        waiting = [(root, 0)]
-        while waiting and len(found) < _FORKS:
+    def _fork_tree(self) -> list[dict[str, Any]]:
+        """Return the run's whole family without its trials, each run before its forks."""
+        tree: list[dict[str, Any]] = []
+        waiting = [(self._oldest_ancestor(), 0)]
+        while waiting and len(tree) < _MAX_FORKS:
             run, depth = waiting.pop()
-            found.append(summary(run) | {"depth": depth})
-            forks = self._store.runs(parent=run.id, limit=_FORKS)
-            forks += [self.trace] if self.trace.trial and self.trace.parent == run.id else []
+            tree.append(summarize_run(run) | {"depth": depth})
+            forks = self._store.runs(parent=run.id, limit=_MAX_FORKS)
+            if self.trace.trial and self.trace.parent == run.id:
+                forks.append(self.trace)
             waiting += [(fork, depth + 1) for fork in forks]
-        return found
+        return tree
+
+    def _oldest_ancestor(self) -> Summary:
+        run: Summary = self.trace
+        with contextlib.suppress(BlackboxError):  # a parent may have been removed
+            for _ in range(_MAX_FORKS):
+                if not run.parent:
+                    break
+                run = self._store.opening(run.parent, 0)[0]
+        return run
 
 
-def _difference(told: dict[str, Any]) -> Difference:
-    return Difference(told["field"], told.get("old", ABSENT), told.get("new", ABSENT))
+def _input_sections(step: Step, messages: list[Message]) -> list[_Section]:
+    if step.kind != "model":
+        return [_Section("input", "Input", indented_json(step.plain_input))]
+    parameters = _Section("params", "Parameters", indented_json(step.request.body.value["params"]))
+    return [parameters, *(_Section("input", message.role, format_message(message)) for message in messages)]
 
 
-def _shared(source: Step, taken: str) -> list[str]:
+def _output_sections(step: Step) -> list[_Section]:
+    sections = []
+    output = step.plain_output or {}
+    if step.kind == "model" and step.api not in WRITABLE and (body := body_of(step.api, step.outcome)):
+        sections.append(_Section("output", "Output", indented_json(body)))
+    if "result" in output:
+        result = parsed(output["result"])
+        sections.append(_Section("output", "Result", result if isinstance(result, str) else indented_json(result)))
+    if output.get("text"):
+        sections.append(_Section("output", "Says", output["text"]))
+    for call in output.get("tool_calls", ()):
+        sections.append(_Section("output", f"Calls {call['name']}", indented_json(call["arguments"])))
+    if step.error:
+        sections.append(_Section("error", "Error", step.error))
+    for change in step.files:
+        sections.append(_Section("file", f"{change.path} ({change.change})", "\n".join(change.diff())))
+    return sections
+
+
+def _excerpts_holding(sections: list[_Section], value: str) -> list[dict[str, str]]:
+    """Return, for each section that holds the value, its first occurrences with 20 characters on either side."""
+    occurrence = re.compile(f"(?s:.{{0,20}}){re.escape(value)}(?s:.{{0,20}})")
+    return [
+        {"side": section.side, "text": "\n".join(occurrence.findall(section.text)[:50])}
+        for section in sections
+        if value in section.text
+    ]
+
+
+def _values_taken(source: Step, given: str) -> list[str]:
+    """Return a few short values of a step's output that also stand in `given`, the input of a later step."""
     output: Any = source.plain_output
-    output = (
-        [source.reply.text, *(call.arguments for call in source.reply.tool_calls)] if source.kind == "model" else output
-    )
-    texts = dict.fromkeys(as_text(leaf) for leaf in leaves(output))
-    return [text for text in list(texts)[:200] if 0 < len(text) <= 60 and text in taken][:8]
+    if source.kind == "model":
+        output = [source.reply.text, *(call.arguments for call in source.reply.tool_calls)]
+    texts = list(dict.fromkeys(as_text(leaf) for leaf in leaves(output)))
+    return [text for text in texts[:200] if 0 < len(text) <= 60 and text in given][:8]
 
 
-def comparison(left: Trace, right: Trace) -> dict[str, Any]:
-    found = diff(left, right)
-    pairs = [pair.to_json() | {"differences": _sides(pair.differences[:6])} for pair in found.pairs]
+def describe_comparison(left: Trace, right: Trace) -> dict[str, Any]:
+    """Return two runs' aligned steps, with their differences as short texts."""
+    pairs = [
+        pair.to_json() | {"differences": _difference_rows(pair.differences[:6])} for pair in diff(left, right).pairs
+    ]
     return {"left": left.id, "right": right.id, "steps": pairs}

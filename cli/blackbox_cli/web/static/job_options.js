@@ -1,6 +1,6 @@
 // Builds and reads the Options form, whose values go with every job that is started on a run.
 
-// `name` is the API's option, and `parse` turns the typed text into its value.
+// `name` is the API's option, and `parse` turns the typed text into its value. One with `choices` is a <select>.
 const JOB_OPTION_FIELDS = [
   { name: "contains", label: "Passes if the output contains", placeholder: "by default, the run's own check" },
   { name: "check", label: "Or a check", placeholder: "module:function, a command, or judge: …" },
@@ -17,6 +17,12 @@ const JOB_OPTION_FIELDS = [
     label: "Write tools that may really run",
     placeholder: "names, with commas",
     parse: (text) => text.split(/[,\s]+/).filter(Boolean),
+  },
+  {
+    name: "sandbox",
+    label: "Sandbox",
+    choices: { "": "Only for other languages", yes: "Read-only, offline but for the model", no: "None" },
+    parse: (text) => text === "yes",
   },
   { name: "agent", label: "Agent", placeholder: "module:function, if it has moved" },
   { name: "model", label: "Model that carries it on", placeholder: "the recorded one", importedOnly: true },
@@ -65,9 +71,9 @@ class JobOptions {
 }
 
 /** Build the input for one option, which keeps its text in `typed`. */
-function jobOptionInput({ name, placeholder, isLimit }, typed) {
+function jobOptionInput({ name, label, placeholder, isLimit, choices }, typed) {
   const typeAttributes = isLimit ? { type: "number", min: 0, step: "any" } : { type: "text" };
-  const input = h("input", { placeholder, ...typeAttributes });
+  const input = choices ? dropdown(label, choices) : h("input", { placeholder, ...typeAttributes });
   input.value = typed[name] ?? "";
   input.addEventListener("input", () => {
     typed[name] = input.value;

@@ -82,7 +82,7 @@ async function reportJob(view, { id, kind, status, result, error }) {
   if (status === "cancelled") {
     showJobMessage(view, "warn", "Cancelled. Any finished trials are kept, and starting again continues from them.");
   } else if (status === "failed") {
-    reportJobFailure(view, error);
+    reportJobFailure(view, kind, error);
   } else if (kind === "replay" && result.divergence) {
     showJobMessage(view, "bad", result.error);
   } else if (kind === "replay") {
@@ -94,13 +94,10 @@ async function reportJob(view, { id, kind, status, result, error }) {
   }
 }
 
-/** Show why a job failed, and open the options if one of them would help. */
-function reportJobFailure(view, error) {
-  if (/no check|--agent|--model/.test(error)) view.options.show();
-  const message = /no check/.test(error)
-    ? "This run has no check. Under Options, say what a passing output contains, or give a check."
-    : error;
-  showJobMessage(view, "bad", message);
+/** Show why a job failed, and open the options, where the check, agent or model that it may ask for is given. */
+function reportJobFailure(view, kind, error) {
+  if (kind !== "resume") view.options.show();
+  showJobMessage(view, "bad", error);
 }
 
 /** Show a message above the tabs until it is dismissed or the next job starts. */

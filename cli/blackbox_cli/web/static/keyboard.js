@@ -19,12 +19,21 @@ function shortcutsDialog() {
   return dialog;
 }
 
+/** Take the focus from a field. A search box is also emptied, which a browser would do without an `input` event. */
+function leaveField(field) {
+  if (field.type === "search" && field.value) {
+    field.value = "";
+    field.dispatchEvent(new Event("input"));
+  }
+  field.blur();
+}
+
 /** Act on a pressed key, unless the user is typing or a dialog is open. */
 function handleShortcut(event) {
   if (event.metaKey || event.ctrlKey || event.altKey) return;
   if (document.querySelector("dialog").open) return;
   if (event.target.matches("input, textarea, select")) {
-    if (event.key === "Escape") event.target.blur();
+    if (event.key === "Escape") leaveField(event.target);
     return;
   }
   if (event.key === "j" || event.key === "k") {

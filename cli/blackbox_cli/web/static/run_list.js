@@ -113,12 +113,6 @@ function runListToolbar(list) {
   );
 }
 
-/** Build a <select> from an object that maps values to their text. */
-function dropdown(label, choices) {
-  const options = Object.entries(choices).map(([value, text]) => h("option", { value }, text));
-  return h("select", { "aria-label": label }, options);
-}
-
 /** Build a run's row, which opens the run when it is clicked. */
 function runRow(run) {
   function openRun(event) {

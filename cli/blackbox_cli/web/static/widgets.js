@@ -22,6 +22,12 @@ function button(classes, label, onclick, attributes = {}) {
   return h(`button.${classes}`, { type: "button", onclick, ...attributes }, label);
 }
 
+/** Build a <select> from an object that maps values to their text. */
+function dropdown(label, choices) {
+  const options = Object.entries(choices).map(([value, text]) => h("option", { value }, text));
+  return h("select", { "aria-label": label }, options);
+}
+
 /** Build the cross that dismisses a message. */
 function dismissButton(onclick) {
   return button("quiet", "✕", onclick, { "aria-label": "Dismiss" });

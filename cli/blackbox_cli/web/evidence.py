@@ -1,0 +1,47 @@
+"""The routes of the evidence board. Each write goes through the gate."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from blackbox.evidence import board
+from blackbox.evidence.gate import Gate
+from blackbox.store import log
+from blackbox_cli.web.schemas import ClaimBody, EditsBody, JsonResponse, ReasonBody
+from blackbox_cli.web.state import Jobs, Runs
+
+router = APIRouter(tags=["evidence"])
+
+
+def _open_gate(runs: Runs) -> Gate:
+    return Gate(runs.store, log.person("viewer"))
+
+
+@router.get("/board")
+def get_board(runs: Runs, at: Annotated[int | None, Query(ge=0, le=10**15)] = None) -> JsonResponse:
+    """Get claims with their evidence, waiting decisions, unreported edits and history; with `at`, as of that entry."""
+    return JsonResponse(board.board(runs.store, at))
+
+
+@router.post("/claims")
+def add_claim(runs: Runs, body: ClaimBody) -> JsonResponse:
+    """Add a claim, as `blackbox claim add` does."""
+    return JsonResponse(_open_gate(runs).claim(body.text, body.run, body.cite, body.on).to_json())
+
+
+@router.post("/claims/{name}/retract")
+def retract_claim(runs: Runs, name: str, body: ReasonBody) -> JsonResponse:
+    """Withdraw a claim."""
+    return JsonResponse(_open_gate(runs).retract(name, body.why).to_json())
+
+
+@router.post("/claims/{name}/recheck", status_code=202)
+def recheck_claim(jobs: Jobs, name: str) -> JsonResponse:
+    """Run a claim's evidence again, as a job."""
+    return JsonResponse(jobs.start("recheck", None, {"name": name}).to_json(), 202)
+
+
+@router.post("/edits/report")
+def report_edits(runs: Runs, body: EditsBody) -> JsonResponse:
+    """Account for edits."""
+    return JsonResponse(_open_gate(runs).report(body.files, body.why))

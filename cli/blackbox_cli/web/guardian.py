@@ -1,0 +1,72 @@
+"""The routes of the live page: running runs, incidents, and what waits for a person."""
+
+from fastapi import APIRouter
+
+from blackbox.evidence import decisions
+from blackbox.guardian import approvals, incidents, resuming, watcher
+from blackbox.store import log
+from blackbox.trace.change import Change
+from blackbox_cli.supervision import order_publisher
+from blackbox_cli.web.schemas import AnswerBody, JsonResponse
+from blackbox_cli.web.state import Jobs, Runs
+
+router = APIRouter(tags=["guardian"])
+_VIEWER = "viewer"
+_RESUMABLE = ("crashed", "stopped", "held")
+
+
+@router.get("/live")
+def get_live(runs: Runs) -> JsonResponse:
+    """List running runs with their budgets, runs that can be resumed, open incidents and waiting decisions."""
+    store = runs.store
+    open_incidents = incidents.listed(store, everything=False, limit=100)
+    failing = store.runs(failing=True, forks=False, limit=200)
+    paused = [run for run in failing if run.status in _RESUMABLE and not run.imported]
+    return JsonResponse(
+        {
+            "runs": watcher.live(store),
+            "paused": [run.to_json() | {"output": None} for run in paused[:10]],
+            "incidents": open_incidents,
+            "decisions": decisions.listed(store, waiting=True),
+        }
+    )
+
+
+@router.get("/runs/{run}/report")
+def get_report(runs: Runs, run: str) -> JsonResponse:
+    """Get a run's incidents with their outcomes, as `blackbox guardian report --json` prints them."""
+    return JsonResponse(incidents.report(runs.store, runs.resolve(run)))
+
+
+@router.get("/runs/{run}/graph")
+def get_graph(runs: Runs, run: str) -> JsonResponse:
+    """Get a run's agents, steps, files, hosts and alerts, as `blackbox graph --json` prints them."""
+    return JsonResponse(runs.view(run).graph())
+
+
+@router.post("/runs/{run}/stop")
+def stop_run(runs: Runs, run: str) -> JsonResponse:
+    """Stop a supervised run, and wait a few seconds for it to end."""
+    return JsonResponse(watcher.stop(runs.store, runs.resolve(run), log.person(_VIEWER), order_publisher()).to_json())
+
+
+@router.post("/runs/{run}/resume", status_code=202)
+def resume_run(runs: Runs, jobs: Jobs, run: str) -> JsonResponse:
+    """Carry a run on for real, as a job."""
+    resuming.require_resumable(runs.store, runs.view(run).trace)
+    return JsonResponse(jobs.start("resume", runs.resolve(run), {}).to_json(), 202)
+
+
+@router.post("/incidents/{name}/ack")
+def acknowledge(runs: Runs, name: str) -> JsonResponse:
+    """Acknowledge an incident, or all of a run's."""
+    return JsonResponse(incidents.acknowledge(runs.store, name, log.person(_VIEWER)))
+
+
+@router.post("/decisions/{name}")
+def answer(runs: Runs, name: str, body: AnswerBody) -> JsonResponse:
+    """Answer a decision with one of its options."""
+    outcome = None
+    if "result" in body.model_fields_set:
+        outcome = Change("output", {"result": body.result})
+    return JsonResponse(approvals.answer(runs.store, name, body.choice, log.person(_VIEWER), outcome, body.why))

@@ -1,0 +1,105 @@
+"""What the server keeps between requests: the runs that were last looked at, and the jobs."""
+
+import threading
+from collections import OrderedDict
+from typing import Annotated, Any, NamedTuple
+
+from fastapi import Depends, HTTPException, Request
+
+from blackbox.store import Store
+from blackbox.trace.errors import UsageError
+from blackbox_cli.jobs.job import BackgroundJob
+from blackbox_cli.web.views import RunView
+
+_MAX_CACHED_RUNS = 8
+_MAX_RUNNING_JOBS = 4
+_MAX_REMEMBERED_JOBS = 100
+
+
+class _CachedView(NamedTuple):
+    stamp: str
+    view: RunView
+
+
+class RunCache:
+    """The store, with the runs that were last looked at."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._views: OrderedDict[str, _CachedView] = OrderedDict()
+        self._lock = threading.Lock()
+        self._loading: dict[str, threading.Lock] = {}
+
+    def stamp(self, name: str) -> tuple[str, str]:
+        """Return a run's id, and a text that changes whenever the run, its findings or its forks do."""
+        try:
+            return self.store.stamp(name)
+        except UsageError as error:
+            raise HTTPException(404, str(error)) from None
+
+    def resolve(self, name: str) -> str:
+        """Return the id of the run that a prefix, or `last`, names."""
+        return self.stamp(name)[0]
+
+    def view(self, name: str) -> RunView:
+        run, stamp = self.stamp(name)
+        with self._loading.setdefault(run, threading.Lock()):  # a page asks several things about a run at once
+            cached = self._views.get(run)
+            if cached is None or cached.stamp != stamp:
+                cached = _CachedView(stamp, RunView(self.store.load(run)))
+            with self._lock:
+                self._views[run] = cached
+                self._views.move_to_end(run)
+                if len(self._views) > _MAX_CACHED_RUNS:
+                    oldest, _ = self._views.popitem(last=False)
+                    self._loading.pop(oldest, None)
+        return cached.view
+
+    def view_with_step(self, name: str, number: int) -> RunView:
+        """Return the view of a run, or answer 404 if the run has no such step."""
+        view = self.view(name)
+        try:
+            view.trace.step(number)
+        except UsageError as error:
+            raise HTTPException(404, str(error)) from None
+        return view
+
+
+class JobTable:
+    """The jobs that are running, and the latest of those that have ended."""
+
+    def __init__(self, store: Store) -> None:
+        # Replaced whole, and never changed, so that it can be read without the lock.
+        self.by_id: dict[str, BackgroundJob] = {}
+        self._store = store
+        self._lock = threading.Lock()
+
+    def start(self, kind: str, run: str | None, arguments: dict[str, Any]) -> BackgroundJob:
+        with self._lock:
+            if sum(job.status == "running" for job in self.by_id.values()) >= _MAX_RUNNING_JOBS:
+                raise HTTPException(429, f"{_MAX_RUNNING_JOBS} jobs are running already. Wait for one, or cancel it.")
+            started = BackgroundJob(self._store, kind, run, arguments)
+            recent = list(self.by_id)[-_MAX_REMEMBERED_JOBS:]
+            kept = {job.id: job for job in self.by_id.values() if job.id in recent or job.status == "running"}
+            self.by_id = kept | {started.id: started}
+        return started
+
+    def find(self, name: str) -> BackgroundJob:
+        if name not in self.by_id:
+            raise HTTPException(404, "There is no such job. Jobs are forgotten when the server stops.")
+        return self.by_id[name]
+
+
+def _get_runs(request: Request) -> RunCache:
+    runs: RunCache = request.app.state.runs
+    return runs
+
+
+def _get_jobs(request: Request) -> JobTable:
+    jobs: JobTable = request.app.state.jobs
+    return jobs
+
+
+# A route gets these by naming them as the types of its parameters.
+Runs = Annotated[RunCache, Depends(_get_runs)]
+Jobs = Annotated[JobTable, Depends(_get_jobs)]
