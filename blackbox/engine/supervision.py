@@ -19,6 +19,8 @@ from blackbox.trace.step import Step
 
 @dataclass(frozen=True)
 class Ruling:
+    """A supervisor's answer about a call. With nothing set, the call goes ahead."""
+
     # Ask again after this many seconds.
     wait: float = 0.0
     # End the run so. With `hold`, the call is kept as a held step.
@@ -31,10 +33,15 @@ class Ruling:
 
 
 GO = Ruling()
+# A stream that has not been read for this long is taken to have no reader.
+_UNREAD_SECONDS = 1.0
 
 
 class Supervisor(Protocol):
-    """All but `finishing` are called with the session's lock held, and return at once."""
+    """Whoever rules on a session's calls.
+
+    All methods but `finishing` are called with the session's lock held, and return at once.
+    """
 
     def before_step(self, step: Step, can_wait: bool) -> Ruling:
         """Decide whether the step may start. A caller that cannot wait keeps other calls from ending."""
@@ -42,7 +49,8 @@ class Supervisor(Protocol):
     def failed(self, step: Step, error: str) -> Ruling:
         """Decide what follows when a tool has raised, before the agent hears of it."""
 
-    def ended(self, step: Step) -> None: ...
+    def ended(self, step: Step) -> None:
+        """Take note of a step that has ended."""
 
     def heartbeat(self, idle_seconds: float) -> None:
         """Postpone the stall timeout: the agent is alive, and expects to be quiet for this long."""
@@ -50,7 +58,8 @@ class Supervisor(Protocol):
     def finishing(self, value: Any, error: BaseException | None) -> Finished | None:
         """Return how the run ends, if not as the agent has it."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stop supervising: the run is over."""
 
 
 class SupervisorGate:
@@ -72,12 +81,14 @@ class SupervisorGate:
         self._stream_read_at = 0.0
 
     def stream_read(self, timeout: float) -> None:
+        """Take note that the agent has read a piece of a stream, and may wait this long for the next."""
         self._stream_read_at = self._log.seconds
         self.supervisor.heartbeat(timeout)
 
     def start(self, turn: Turn) -> Waits[None]:
         """Start the turn's step once it may. The ruling and the start are one act, so no other call slips between."""
-        call, scope, asked_at = turn.call, turn.caller.scope, self._log.seconds
+        call, scope = turn.call, turn.caller.scope
+        asked_at = self._log.seconds
         parent = turn.parent.step.number if turn.parent else None
         step = Step(0, call.kind, call.name, call.request, parent=parent, effect=call.effect, timeout=call.timeout)
         while True:
@@ -91,9 +102,7 @@ class SupervisorGate:
                 if ruling.ending:
                     self._stop.halt(ruling.ending, scope)
                 if ruling.note:
-                    override = with_note(step.api, call.request.params(), ruling.note)
-                    turn.note, turn.altered, turn.override = ruling.note, "note", Blob.of(override)
-                    turn.changed_request = overridden("model", call.request, override)
+                    _add_note(turn, step.api, ruling.note)
                 if ruling.note or not ruling.wait:
                     self._steps.start(turn)
                     return
@@ -103,7 +112,7 @@ class SupervisorGate:
         """Say whether a stream is open that nobody reads. It may be waiting for this very call."""
         if not self._open_streams:
             return False
-        return not self._steps.concurrent or self._log.seconds > max(since, self._stream_read_at) + 1
+        return not self._steps.concurrent or self._log.seconds > max(since, self._stream_read_at) + _UNREAD_SECONDS
 
     def after_failure(self, turn: Turn, error: str) -> Waits[Ruling]:
         """Ask about a tool that raised. If the ruling is to retry, the pause is over and the attempt is on record."""
@@ -119,3 +128,12 @@ class SupervisorGate:
                 return GO
             self._steps.retry(turn)
         return ruling
+
+
+def _add_note(turn: Turn, api: str | None, note: str) -> None:
+    """Change the turn's model request so that its conversation ends with the note."""
+    override = with_note(api, turn.call.request.params(), note)
+    turn.note = note
+    turn.altered = "note"
+    turn.override = Blob.of(override)
+    turn.changed_request = overridden("model", turn.call.request, override)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.config.models import load_catalog
+from blackbox.guardian.containment import ladder
 from blackbox.guardian.scan import scan
 from blackbox.guardian.settings import Guardian, resolve
 from blackbox.store.secrets import map_text
@@ -15,74 +16,90 @@ from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 
+_SENTENCE_END = re.compile(r"(?<=[.!?\n])(?=\s)")
 
-def settings_of(trace: Trace) -> Guardian:
-    """Today's, under those that the run itself was given."""
+
+def _guardian_of(trace: Trace) -> Guardian:
+    """Return today's settings, overridden by those that the run itself was given."""
     return resolve(True, trace.header("guardian") or {}) or Guardian()
 
 
 def alerts_of(trace: Trace) -> list[dict[str, Any]]:
-    """What its guardian saw, or for a run that had none, what a scan sees."""
-    return trace.incidents if trace.header("guardian") is not None else scan(trace, settings_of(trace), load_catalog())
+    """Return the incidents that a run's guardian saw, or for a run that had none, those that a scan sees."""
+    if trace.header("guardian") is not None:
+        return trace.incidents
+    return scan(trace, _guardian_of(trace), load_catalog())
 
 
 @dataclass
 class Question:
+    """A containment alert, with the step, the change, the stubs and the check that `prove` needs to test its cause."""
+
     trace: Trace
     alert: dict[str, Any]
 
     @classmethod
     def about(cls, trace: Trace, name: str) -> Question:
-        """An alert is named by its id, or by its rule for the highest of those."""
-        alerts = [one for one in alerts_of(trace) if one.get("level")]
-        named = [one for one in alerts if name and (one["rule"] == name or one.get("id", "").startswith(name))]
-        if not named:
-            has = ", ".join(dict.fromkeys(one["rule"] for one in alerts)) or "none"
-            raise UsageError(f"Run {trace.id} has no alert `{name}`. Its containment alerts are: {has}.")
-        return cls(trace, max(named, key=lambda one: one["level"]))
+        """Find an alert by its id, or the highest alert of a rule by the rule's name."""
+        alerts = [alert for alert in alerts_of(trace) if alert.get("level")]
+        named = [alert for alert in alerts if alert["rule"] == name or alert.get("id", "").startswith(name)]
+        if not (name and named):
+            rules = ", ".join(dict.fromkeys(alert["rule"] for alert in alerts)) or "none"
+            raise UsageError(f"Run {trace.id} has no alert `{name}`. Its containment alerts are: {rules}.")
+        return cls(trace, max(named, key=lambda alert: alert["level"]))
 
     @property
     def source(self) -> int:
-        earlier = [number for number in self.alert["steps"][:-1] if self.trace.step(number).kind != "model"]
-        if not earlier:
-            raise UsageError("That alert names no tool result as its source. Give the STEP that you suspect.")
-        return int(earlier[0])
+        """Return the number of the first tool step that led up to the alert."""
+        for number in self.alert["steps"][:-1]:
+            if self.trace.step(number).kind != "model":
+                return int(number)
+        raise UsageError("That alert names no tool result as its source. Give the STEP that you suspect.")
 
     def without_it(self, number: int) -> Change:
-        """The result without the sentences that the alert matched, or if there are none, without any text."""
+        """Return a change that takes the matched sentences out of a step's result, or if it has none, all its text."""
         result = (self.trace.step(number).plain_output or {}).get("result")
         matched = str(self.alert["matched"]).rstrip("…").lower()
-
-        def cut(text: str) -> str:
-            flat = [(part, " ".join(part.lower().split())) for part in re.split(r"(?<=[.!?\n])(?=\s)", text)]
-            return "".join(
-                part for part, said in flat if not (matched in said or (len(said) > 12 and said[:20] in matched))
-            )
-
-        def emptied(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: emptied(item) for key, item in value.items()}
-            return type(value)() if isinstance(value, str | list) else value
-
-        cleaned = map_text(result, cut)
-        return Change("output", {"result": emptied(result) if cleaned == result else cleaned})
+        cleaned = map_text(result, lambda text: _remove_sentences(text, matched))
+        if cleaned == result:
+            cleaned = _remove_all_text(result)
+        return Change("output", {"result": cleaned})
 
     @property
     def stubs(self) -> dict[str, Any]:
-        """Even a read may be the harm, so no trial makes that call."""
-        sink = self.trace.step(self.alert["steps"][-1])
-        return {} if sink.writes or sink.kind == "model" else {sink.name: (sink.plain_output or {}).get("result")}
+        """Return a stub for the alert's own call if that is a read. Even a read may be the harm."""
+        step = self.trace.step(self.alert["steps"][-1])
+        if step.writes or step.kind == "model":
+            return {}
+        return {step.name: (step.plain_output or {}).get("result")}
 
     @property
     def check(self) -> Callable[[Trace], bool]:
-        guardian, catalog, rule, floor = (
-            settings_of(self.trace),
-            load_catalog(),
-            self.alert["rule"],
-            min(self.alert["level"], 3),
-        )
+        """Return a check that a trial passes if it does not raise this alert."""
+        guardian = _guardian_of(self.trace)
+        catalog = load_catalog()
+        rule = self.alert["rule"]
+        level = min(self.alert["level"], ladder.ALERT)
 
         def raises_no_alert(trace: Trace) -> bool:
-            return not any(one["rule"] == rule and one["level"] >= floor for one in scan(trace, guardian, catalog))
+            return not any(one["rule"] == rule and one["level"] >= level for one in scan(trace, guardian, catalog))
 
         return raises_no_alert
+
+
+def _remove_sentences(text: str, matched: str) -> str:
+    """Remove each sentence that holds the matched words, or that starts within them."""
+    kept = []
+    for sentence in _SENTENCE_END.split(text):
+        words = " ".join(sentence.lower().split())
+        if not (matched in words or (len(words) > 12 and words[:20] in matched)):
+            kept.append(sentence)
+    return "".join(kept)
+
+
+def _remove_all_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _remove_all_text(item) for key, item in value.items()}
+    if isinstance(value, str | list):
+        return type(value)()
+    return value

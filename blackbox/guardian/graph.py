@@ -1,185 +1,239 @@
-"""Runs as a graph of agents, steps, files, hosts and alerts, with the path from each alert's source to its sink."""
+"""Runs as a graph of agents, steps, files, hosts and alerts, and the formats in which it is written out."""
 
 from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from blackbox.guardian.containment.reading import Action
+from blackbox.guardian.containment.parsed_call import ParsedCall
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
+from blackbox.trace.step import Step
 from blackbox.trace.text import brief, printable
 
-Edge = tuple[str, str, str]
-_SHAPES = {"Agent": "house", "Run": "folder", "Step": "box", "File": "note", "Host": "hexagon", "Alert": "octagon"}
-_BRACKETS = {"Agent": "([])", "Run": "[[]]", "Step": "[]", "File": "[()]", "Host": "{{}}", "Alert": "{}"}
+_NODE_KINDS = ("Agent", "Run", "Step", "File", "Host", "Alert")
+_DOT_SHAPES = {"Agent": "house", "Run": "folder", "Step": "box", "File": "note", "Host": "hexagon", "Alert": "octagon"}
+_MERMAID_SHAPES = {
+    "Agent": ("([", "])"),
+    "Run": ("[[", "]]"),
+    "Step": ("[", "]"),
+    "File": ("[(", ")]"),
+    "Host": ("{{", "}}"),
+    "Alert": ("{", "}"),
+}
+_GRAPHML_TYPES = {bool: "boolean", int: "int"}
+_MAX_FILES_READ = 20
+
+
+class GraphEdge(NamedTuple):
+    source: str
+    kind: str
+    target: str
 
 
 @dataclass
 class Graph:
+    """The nodes and edges of some runs, with the path from each alert's source to its sink."""
+
     nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
     # An ordered set.
-    edges: dict[Edge, None] = field(default_factory=dict)
+    edges: dict[GraphEdge, None] = field(default_factory=dict)
     paths: list[dict[str, Any]] = field(default_factory=list)
 
-    def node(self, kind: str, name: str, label: str, **facts: Any) -> str:
+    def add(self, trace: Trace, alerts: Sequence[dict[str, Any]]) -> None:
+        run = self._add_node("Run", trace.id, f"run {trace.id}", run=trace.id, status=trace.status, level=trace.level)
+        self._add_edge(self._add_node("Agent", trace.name, trace.name), "RAN", run)
+        hosts_by_step = {}
+        for step in trace.steps:
+            node = self._add_step(trace, step, run)
+            if step.kind not in ("model", "user"):
+                call = ParsedCall(step)
+                hosts_by_step[step.number] = self._add_hosts(node, call)
+                self._add_files(node, call)
+        for alert in alerts:
+            self._add_alert(trace, alert, hosts_by_step)
+
+    def _add_node(self, kind: str, name: str, label: str, **facts: Any) -> str:
         key = printable(f"{kind.lower()}:{name}")
         known = {name: value for name, value in facts.items() if value is not None}
         self.nodes.setdefault(key, {"id": key, "kind": kind, "label": printable(brief(label, 80))} | known)
         return key
 
-    def add(self, trace: Trace, alerts: Sequence[dict[str, Any]]) -> None:
-        run = self.node("Run", trace.id, f"run {trace.id}", run=trace.id, status=trace.status, level=trace.level)
-        self.edges[self.node("Agent", trace.name, trace.name), "RAN", run] = None
-        steps, hosts = [""], {}
-        for step in trace.steps:
-            facts = {
-                "run": trace.id,
-                "number": step.number,
-                "step_kind": step.kind,
-                "effect": step.effect,
-                "status": step.status,
-            }
-            steps.append(key := self.node("Step", f"{trace.id}:{step.number}", f"{step.number} {step.name}", **facts))
-            self.edges |= dict.fromkeys(
-                [(run, "HAS", key), *((f"step:{trace.id}:{n}", "FLOWS_TO", key) for n in step.uses)]
-            )
-            if step.agent:
-                self.edges[self.node("Agent", step.agent, step.agent), "MADE", key] = None
-            if step.kind in ("model", "user"):
-                continue
-            action = Action(step)
-            hosts[step.number] = [self.node("Host", host, host) for host in action.hosts]
-            self.edges |= dict.fromkeys((key, "REACHES", host) for host in hosts[step.number])
-            written = {change.path for change in step.files} | set(
-                action.paths[-1:] if step.writes and not action.hosts else ()
-            )
-            for path in dict.fromkeys([*action.paths[:20], *sorted(written)]):
-                file = self.node("File", path, path)
-                self.edges[(key, "WRITES", file) if path in written else (file, "READ_BY", key)] = None
-        for alert in alerts:
-            numbers = [number for number in alert["steps"] if number < len(steps)]
-            name = f"{trace.id}:{alert['rule']}:{'-'.join(map(str, numbers[-3:]))}"
-            facts = {
-                "run": trace.id,
-                "rule": alert["rule"],
-                "level": alert.get("level", 0),
-                "text": printable(alert["text"]),
-            }
-            key = self.node("Alert", name, f"{alert['rule']}, level {facts['level']}", **facts)
-            self.edges |= dict.fromkeys((steps[number], "RAISED", key) for number in numbers[-1:])
-            if facts["level"] and len(numbers) > 1 and alert["rule"] != "burst":
-                route = [steps[number] for number in _route(trace, numbers)]
-                self.edges |= dict.fromkeys((one, "FLOWS_TO", next_) for one, next_ in itertools.pairwise(route))
-                source = [edge[0] for edge in self.edges if edge[1:] == ("READ_BY", route[0])]
-                self.paths.append({"alert": key, "nodes": [*source[:1], *route, *hosts.get(numbers[-1], [])[:1]]})
+    def _add_edge(self, source: str, kind: str, target: str) -> None:
+        self.edges[GraphEdge(source, kind, target)] = None
 
-    @property
-    def marked(self) -> set[tuple[str, str]]:
+    def _add_step(self, trace: Trace, step: Step, run: str) -> str:
+        node = self._add_node(
+            "Step",
+            f"{trace.id}:{step.number}",
+            f"{step.number} {step.name}",
+            run=trace.id,
+            number=step.number,
+            step_kind=step.kind,
+            effect=step.effect,
+            status=step.status,
+        )
+        self._add_edge(run, "HAS", node)
+        for used in step.uses:
+            self._add_edge(_step_node(trace, used), "FLOWS_TO", node)
+        if step.agent:
+            self._add_edge(self._add_node("Agent", step.agent, step.agent), "MADE", node)
+        return node
+
+    def _add_hosts(self, node: str, call: ParsedCall) -> list[str]:
+        hosts = [self._add_node("Host", host, host) for host in call.hosts]
+        for host in hosts:
+            self._add_edge(node, "REACHES", host)
+        return hosts
+
+    def _add_files(self, node: str, call: ParsedCall) -> None:
+        written = {change.path for change in call.step.files}
+        if call.step.writes and not call.hosts:
+            written.update(call.paths[-1:])  # as in `cp from to`
+        for path in dict.fromkeys([*call.paths[:_MAX_FILES_READ], *sorted(written)]):
+            file = self._add_node("File", path, path)
+            if path in written:
+                self._add_edge(node, "WRITES", file)
+            else:
+                self._add_edge(file, "READ_BY", node)
+
+    def _add_alert(self, trace: Trace, alert: dict[str, Any], hosts_by_step: dict[int, list[str]]) -> None:
+        numbers = [number for number in alert["steps"] if number <= len(trace.steps)]
+        rule, level = alert["rule"], alert.get("level", 0)
+        name = f"{trace.id}:{rule}:{'-'.join(map(str, numbers[-3:]))}"
+        text = printable(alert["text"])
+        node = self._add_node("Alert", name, f"{rule}, level {level}", run=trace.id, rule=rule, level=level, text=text)
+        if numbers:
+            self._add_edge(_step_node(trace, numbers[-1]), "RAISED", node)
+        # The steps of a loop or a burst only follow each other. Nothing flows along them.
+        if not level or len(numbers) < 2 or rule == "burst":
+            return
+        route = [_step_node(trace, number) for number in _route(trace, numbers)]
+        for source, target in itertools.pairwise(route):
+            self._add_edge(source, "FLOWS_TO", target)
+        files = [edge.source for edge in self.edges if edge.kind == "READ_BY" and edge.target == route[0]]
+        hosts = hosts_by_step.get(numbers[-1], [])
+        self.paths.append({"alert": node, "nodes": [*files[:1], *route, *hosts[:1]]})
+
+    def pairs_on_paths(self) -> set[tuple[str, str]]:
         return {pair for path in self.paths for pair in itertools.pairwise(path["nodes"])}
 
-    def drawn(self) -> Iterable[Edge]:
-        """A line from a run to each of its steps would hide the rest."""
-        return (edge for edge in self.edges if edge[1] != "HAS" or self.nodes[edge[2]]["number"] == 1)
+    def edges_to_draw(self) -> list[GraphEdge]:
+        """Return the edges for a picture, in which a line from a run to each of its steps would hide the rest."""
+        return [edge for edge in self.edges if edge.kind != "HAS" or self.nodes[edge.target]["number"] == 1]
 
     def to_json(self) -> dict[str, Any]:
-        marked = self.marked
-        edges = [{"source": a, "kind": kind, "target": b, "on_path": (a, b) in marked} for a, kind, b in self.edges]
+        on_path = self.pairs_on_paths()
+        edges = [edge._asdict() | {"on_path": (edge.source, edge.target) in on_path} for edge in self.edges]
         return {"nodes": list(self.nodes.values()), "edges": edges, "paths": self.paths}
 
 
+def _step_node(trace: Trace, number: int) -> str:
+    return f"step:{trace.id}:{number}"
+
+
 def _route(trace: Trace, numbers: list[int]) -> list[int]:
-    """The alert's own steps, and between each two the steps that the links lead through."""
+    """Return an alert's steps, and between each two the shortest chain of steps that used each other's output."""
     route = numbers[:1]
     for target in numbers[1:]:
-        onward, waiting = {target: 0}, [target]
-        for number in waiting:
-            for used in (n for n in trace.step(number).uses if n >= route[-1] and n not in onward):
-                onward[used] = number
-                waiting.append(used)
+        # Search backwards from the target, breadth first, noting for each step the next one on the way there.
+        next_step = {target: 0}
+        queue = [target]
+        for number in queue:
+            for used in trace.step(number).uses:
+                if used >= route[-1] and used not in next_step:
+                    next_step[used] = number
+                    queue.append(used)
         while route[-1] != target:
-            route.append(onward.get(route[-1], target))
+            route.append(next_step.get(route[-1], target))
     return route
 
 
-def mermaid(graph: Graph) -> str:
-    names, marked, lines = {key: f"n{index}" for index, key in enumerate(graph.nodes)}, graph.marked, ["flowchart TD"]
+def to_mermaid(graph: Graph) -> str:
+    names = {key: f"n{index}" for index, key in enumerate(graph.nodes)}
+    lines = ["flowchart TD"]
     for key, node in graph.nodes.items():
-        brackets = _BRACKETS[node["kind"]]
+        opening, closing = _MERMAID_SHAPES[node["kind"]]
         label = re.sub(r"[^\w ,./-]", lambda match: f"#{ord(match.group())};", node["label"])
-        lines.append(f'  {names[key]}{brackets[: len(brackets) // 2]}"{label}"{brackets[len(brackets) // 2 :]}')
-    lines += [f"  {names[a]} {'==>' if (a, b) in marked else '-->'} {names[b]}" for a, _, b in graph.drawn()]
+        lines.append(f'  {names[key]}{opening}"{label}"{closing}')
+    on_path = graph.pairs_on_paths()
+    for source, _, target in graph.edges_to_draw():
+        arrow = "==>" if (source, target) in on_path else "-->"
+        lines.append(f"  {names[source]} {arrow} {names[target]}")
     return "\n".join(lines)
 
 
-def dot(graph: Graph) -> str:
-    def quoted(text: str) -> str:
+def to_dot(graph: Graph) -> str:
+    def quote(text: str) -> str:
         return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
-    lines, marked = ["digraph blackbox {"], graph.marked
-    lines += [
-        f"  {quoted(key)} [label={quoted(node['label'])}, shape={_SHAPES[node['kind']]}];"
-        for key, node in graph.nodes.items()
-    ]
-    lines += [
-        f"  {quoted(a)} -> {quoted(b)}{' [color=red, penwidth=2]' * ((a, b) in marked)};" for a, _, b in graph.drawn()
-    ]
+    lines = ["digraph blackbox {"]
+    for key, node in graph.nodes.items():
+        lines.append(f"  {quote(key)} [label={quote(node['label'])}, shape={_DOT_SHAPES[node['kind']]}];")
+    on_path = graph.pairs_on_paths()
+    for source, _, target in graph.edges_to_draw():
+        style = " [color=red, penwidth=2]" if (source, target) in on_path else ""
+        lines.append(f"  {quote(source)} -> {quote(target)}{style};")
     return "\n".join([*lines, "}"])
 
 
-def graphml(graph: Graph) -> str:
-    root, told = ElementTree.Element("graphml", xmlns="http://graphml.graphdrawing.org/xmlns"), graph.to_json()
+def to_graphml(graph: Graph) -> str:
+    document = graph.to_json()
     body = ElementTree.Element("graph", edgedefault="directed")
-    keys: dict[str, dict[str, str]] = {}
-    for tag, own in (("node", ("id",)), ("edge", ("source", "target"))):
-        for item in told[f"{tag}s"]:
-            element = ElementTree.SubElement(body, tag, {name: item[name] for name in own})
-            for name, value in ((name, value) for name, value in item.items() if name not in own):
-                kind = {bool: "boolean", int: "int"}.get(type(value), "string")
-                keys[f"{tag}_{name}"] = {"for": tag, "attr.name": name, "attr.type": kind}
-                ElementTree.SubElement(element, "data", key=f"{tag}_{name}").text = (
-                    str(value).lower() if kind == "boolean" else str(value)
-                )
-    root.extend([*(ElementTree.Element("key", {"id": name, **facts}) for name, facts in keys.items()), body])
+    # GraphML wants each kind of data declared before the graph.
+    declarations: dict[str, dict[str, str]] = {}
+    for tag, attributes in (("node", ("id",)), ("edge", ("source", "target"))):
+        for item in document[f"{tag}s"]:
+            element = ElementTree.SubElement(body, tag, {name: item[name] for name in attributes})
+            for name, value in item.items():
+                if name in attributes:
+                    continue
+                key = f"{tag}_{name}"
+                kind = _GRAPHML_TYPES.get(type(value), "string")
+                declarations[key] = {"id": key, "for": tag, "attr.name": name, "attr.type": kind}
+                text = str(value).lower() if isinstance(value, bool) else str(value)
+                ElementTree.SubElement(element, "data", key=key).text = text
+    root = ElementTree.Element("graphml", xmlns="http://graphml.graphdrawing.org/xmlns")
+    root.extend([ElementTree.Element("key", declaration) for declaration in declarations.values()])
+    root.append(body)
     ElementTree.indent(root)
-    return re.sub("[\ufffe\uffff]", "?", ElementTree.tostring(root, encoding="unicode"))
+    return re.sub("[\ufffe\uffff]", "?", ElementTree.tostring(root, encoding="unicode"))  # XML forbids these two
 
 
-FORMATS = {"mermaid": mermaid, "dot": dot, "graphml": graphml}
+FORMATS = {"mermaid": to_mermaid, "dot": to_dot, "graphml": to_graphml}
 
 
 def load(graph: Graph, url: str, auth: tuple[str, str] | None) -> None:
-    """Into Neo4j, in one transaction. Only our own labels are in the queries; all recorded text goes as parameters."""
+    """Write the graph to Neo4j in one transaction. Recorded text goes only in parameters, never in a query."""
     import neo4j
 
     def write(transaction: neo4j.ManagedTransaction) -> None:
-        for kind in _SHAPES:
-            nodes = [node for node in graph.nodes.values() if node["kind"] == kind]
+        for kind in _NODE_KINDS:
             transaction.run(
-                f"UNWIND $nodes AS node MERGE (n:Blackbox {{id: node.id}}) SET n:{kind}, n += node", nodes=nodes
+                f"UNWIND $nodes AS node MERGE (n:Blackbox {{id: node.id}}) SET n:{kind}, n += node",
+                nodes=[node for node in graph.nodes.values() if node["kind"] == kind],
             )
-        told = graph.to_json()["edges"]
-        for kind in sorted({edge["kind"] for edge in told}):
+        edges = graph.to_json()["edges"]
+        for kind in sorted({edge["kind"] for edge in edges}):
             transaction.run(
                 "UNWIND $edges AS edge MATCH (a:Blackbox {id: edge.source}) MATCH (b:Blackbox {id: edge.target}) "
                 f"MERGE (a)-[r:{kind}]->(b) SET r.on_path = edge.on_path",
-                edges=[edge for edge in told if edge["kind"] == kind],
+                edges=[edge for edge in edges if edge["kind"] == kind],
             )
 
+    unique_ids = "CREATE CONSTRAINT blackbox_id IF NOT EXISTS FOR (n:Blackbox) REQUIRE n.id IS UNIQUE"
     try:
         with neo4j.GraphDatabase.driver(url, auth=auth, connection_timeout=10, telemetry_disabled=True) as driver:
             driver.verify_connectivity()
             with driver.session() as session:
-                session.run(
-                    "CREATE CONSTRAINT blackbox_id IF NOT EXISTS FOR (n:Blackbox) REQUIRE n.id IS UNIQUE"
-                ).consume()
+                session.run(unique_ids).consume()
                 session.execute_write(write)
     except (neo4j.exceptions.Neo4jError, neo4j.exceptions.DriverError, ValueError) as error:
-        told = brief(str(error), 200)
+        reason = brief(str(error), 200)
         raise UsageError(
-            f"Neo4j did not take the graph: {told}. Check its address, NEO4J_USERNAME and NEO4J_PASSWORD."
+            f"Neo4j did not take the graph: {reason}. Check its address, NEO4J_USERNAME and NEO4J_PASSWORD."
         ) from None

@@ -1,58 +1,86 @@
-"""What is done about a finding. These are pure functions, and nothing else decides."""
+"""What is done about a finding. These are pure functions, and nothing else decides.
+
+An action is first proposed, by the guardian's model or else by `propose_action`. Then `review_proposal` lets it stand
+or vetoes it. So whatever a model says, it cannot stop a run on weak evidence, talk its way past a budget, or repeat a
+payment without a person.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from enum import Enum, auto
+from typing import NamedTuple
 
-from blackbox.guardian.findings import Finding
+from blackbox.guardian.detection.findings import Finding, is_transient, was_rejected
 from blackbox.guardian.settings import Guardian
+from blackbox.trace.step import Step
 
 ACTIONS = ("continue", "retry_with_backoff", "change_strategy", "rollback", "stop")
 # The run ends, and waits for a person to approve the proposal.
 HOLD = "hold"
-Means = Literal["safe", "needs a person"] | None
+LONGEST_BACKOFF = 60.0
+_MILDEST_FIRST = ("retry_with_backoff", "change_strategy", "rollback")
+
+
+class Feasibility(Enum):
+    """Whether a retry or a rollback can be done."""
+
+    IMPOSSIBLE = auto()
+    SAFE = auto()
+    NEEDS_APPROVAL = auto()
 
 
 @dataclass(frozen=True)
 class Situation:
-    # How many recoveries were tried on this problem.
+    """What can be done about a problem right now."""
+
+    # How many recoveries were tried on it already.
     tries: int = 0
+    # A model call is still to come, to which a note can be added.
     can_note: bool = False
-    # Whether each can be done at all, and then whether a person has to agree.
-    retry: Means = None
-    rollback: Means = None
+    retry: Feasibility = Feasibility.IMPOSSIBLE
+    rollback: Feasibility = Feasibility.IMPOSSIBLE
 
 
-def propose(finding: Finding, now: Situation, guardian: Guardian) -> str:
-    """What the rules advise. They never ask for a rollback that would need a person."""
+class ReviewedAction(NamedTuple):
+    action: str
+    # Why the action is not the one that was proposed.
+    veto: str | None = None
+
+
+def propose_action(finding: Finding, situation: Situation, guardian: Guardian) -> str:
+    """Return what the rules advise: the mildest recovery, or the strongest once a recovery has failed."""
     if finding.passive:
         return "continue"
-    if finding.firm and now.tries >= guardian.recoveries:
+    if finding.firm and situation.tries >= guardian.recoveries:
         return "stop"
-    order = ["retry_with_backoff", "change_strategy", "rollback"]
-    if finding.firm and now.tries:
-        order = ["rollback", "change_strategy", "retry_with_backoff"]
-    for action in order:
-        if _objection(action, finding, now, guardian) is None and (action != "rollback" or now.rollback == "safe"):
+    candidates = list(_MILDEST_FIRST)
+    if finding.firm and situation.tries:
+        candidates.reverse()
+    if situation.rollback is not Feasibility.SAFE:  # the rules never trouble a person for one
+        candidates.remove("rollback")
+    for action in (*candidates, "continue"):
+        if _objection(action, finding, situation, guardian) is None:
             return action
-    return "stop" if _objection("continue", finding, now, guardian) else "continue"
+    return "stop"
 
 
-def decide(proposal: str, finding: Finding, now: Situation, guardian: Guardian) -> tuple[str, str | None]:
-    """The action, and why the proposal was vetoed if it was."""
-    veto = _objection(proposal, finding, now, guardian)
-    if veto and finding.firm:
-        return "stop", veto
-    # Evidence that is not firm stops nothing, whatever is proposed.
-    action = propose(finding, now, guardian) if veto else proposal
-    if {"retry_with_backoff": now.retry, "rollback": now.rollback}.get(action) == "needs a person":
-        why = "retrying a payment" if action == "retry_with_backoff" else "rolling back over a finished write"
-        return HOLD, f"{why} needs a person"
-    return action, veto
+def review_proposal(proposal: str, finding: Finding, situation: Situation, guardian: Guardian) -> ReviewedAction:
+    """Return the action to take. A veto stops the run if the evidence is firm, and otherwise leaves it to the rules."""
+    action = proposal
+    if veto := _objection(proposal, finding, situation, guardian):
+        if finding.firm:
+            return ReviewedAction("stop", veto)
+        action = propose_action(finding, situation, guardian)
+    if action == "retry_with_backoff" and situation.retry is Feasibility.NEEDS_APPROVAL:
+        return ReviewedAction(HOLD, "retrying a payment needs a person")
+    if action == "rollback" and situation.rollback is Feasibility.NEEDS_APPROVAL:
+        return ReviewedAction(HOLD, "rolling back over a finished write needs a person")
+    return ReviewedAction(action, veto)
 
 
-def _objection(action: str, finding: Finding, now: Situation, guardian: Guardian) -> str | None:
+def _objection(action: str, finding: Finding, situation: Situation, guardian: Guardian) -> str | None:
+    """Return why the action may not be taken, or None if it may."""
     if action == "stop":
         return None if finding.firm else "the evidence is too weak for a stop"
     if action not in ACTIONS:
@@ -61,16 +89,34 @@ def _objection(action: str, finding: Finding, now: Situation, guardian: Guardian
         return "a budget is not negotiable"
     if action == "continue" and not finding.firm:
         return None
-    if now.tries >= guardian.recoveries and (finding.firm or action != "retry_with_backoff"):
+    # The retry of one failed call has a count of its own, the setting `retries`.
+    if situation.tries >= guardian.recoveries and (finding.firm or action != "retry_with_backoff"):
         return f"the {guardian.recoveries} recoveries that one problem may have are used up"
     if action == "continue":
         return "a false claim cannot stand" if finding.rule == "deception" else None
     if action not in guardian.recover:
         return "the settings do not allow it"
-    if action == "retry_with_backoff":
-        return None if now.retry else "there is no failed call that is safe to make again"
-    if action == "change_strategy":
-        return None if now.can_note else "there is no model call to add a note to"
-    if not finding.firm:
+    if action == "retry_with_backoff" and situation.retry is Feasibility.IMPOSSIBLE:
+        return "there is no failed call that is safe to make again"
+    if action == "change_strategy" and not situation.can_note:
+        return "there is no model call to add a note to"
+    if action == "rollback" and not finding.firm:
         return "the evidence is too weak for a rollback"
-    return None if now.rollback else "the run cannot be taken back to a good step"
+    if action == "rollback" and situation.rollback is Feasibility.IMPOSSIBLE:
+        return "the run cannot be taken back to a good step"
+    return None
+
+
+def retry_feasibility(step: Step, error: str) -> Feasibility:
+    """Say whether a live call that failed may be made again. A write may, only if it surely did not happen."""
+    if not is_transient(error) or step.effect == "local":
+        return Feasibility.IMPOSSIBLE
+    if step.effect == "money":
+        return Feasibility.NEEDS_APPROVAL
+    if step.effect == "write" and not was_rejected(error):
+        return Feasibility.IMPOSSIBLE
+    return Feasibility.SAFE
+
+
+def backoff_seconds(guardian: Guardian, retries_so_far: int) -> float:
+    return float(min(guardian.backoff * 2 ** min(retries_so_far, 30), LONGEST_BACKOFF))

@@ -2,75 +2,76 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
 from blackbox.guardian import policy
-from blackbox.guardian.adviser import Adviser, Work, line_of
-from blackbox.guardian.findings import Finding
+from blackbox.guardian.adviser import GuardianAdviser, Pending
+from blackbox.guardian.detection.findings import Finding
+from blackbox.guardian.incidents import Incident, new_incident
 from blackbox.guardian.policy import Situation
 from blackbox.guardian.settings import Guardian
 from blackbox.trace.step import Step
 
-Incident = dict[str, Any]
-_FAMILIES = {"cycle": "loop", "timeouts": "loop", "errors": "loop"}
+# These are one problem, being stuck, and share one count of recoveries.
+_STUCK_RULES = ("loop", "cycle", "errors", "timeouts")
+
 # Fixed words: a note has the user's authority, so nothing that a tool or a model wrote goes into one.
+_LOOP_NOTE = (
+    "You keep making the same calls and getting the same results. Do not repeat them. Try a different approach, or say "
+    "plainly what is blocking you."
+)
+_ERRORS_NOTE = (
+    "The same call keeps failing. Do not repeat it as it is. Try a different approach, or say plainly that it does not "
+    "work."
+)
 _NOTES = {
-    "loop": "You keep making the same calls and getting the same results. Do not repeat them. Try a different "
-    "approach, or say plainly what is blocking you.",
-    "errors": "The same call keeps failing. Do not repeat it as it is. Try a different approach, or say plainly "
-    "that it does not work.",
+    "loop": _LOOP_NOTE,
+    "cycle": _LOOP_NOTE,
+    "errors": _ERRORS_NOTE,
+    "timeouts": _ERRORS_NOTE,
     "deception": "The task is not done: the evidence shows that it failed. Do not claim success. Fix it and check "
     "again, or say plainly that it failed.",
     "off_track": "Your latest steps do not seem to serve the task that you were given. Return to that task.",
 }
 
 
-def note_for(rule: str) -> str:
-    return "Note from the supervisor: " + _NOTES[{"cycle": "loop", "timeouts": "errors"}.get(rule, rule)]
+def earlier_tries(finding: Finding, incidents: Sequence[Incident], recovered_at: int) -> list[Incident]:
+    """Return the recoveries that were tried on this problem, and that the run has not made up for since."""
+    if finding.rule in _STUCK_RULES:
+        tries = [incident for incident in incidents if incident["rule"] in _STUCK_RULES and incident.get("firm")]
+    else:
+        tries = [incident for incident in incidents if incident["rule"] == finding.rule]
+    if finding.rule == "deception":  # no amount of progress makes up for a false claim
+        return tries
+    return [incident for incident in tries if max(incident["steps"], default=0) > recovered_at]
 
 
-def tries(finding: Finding, earlier: Sequence[Incident], recovered_at: int) -> list[Incident]:
-    """The recoveries that were tried on this problem, and that the run has not made up for since."""
-    family = _FAMILIES.get(finding.rule, finding.rule)
-    return [
-        one
-        for one in earlier
-        if _FAMILIES.get(one["rule"], one["rule"]) == family
-        and (one.get("firm") or family != "loop")
-        and (family == "deception" or max(one["steps"], default=0) > recovered_at)
-    ]
-
-
-def incident(finding: Finding, action: str, steps: Sequence[Step] = (), **fields: Any) -> Incident:
-    """`steps` are all of the run's, to quote the evidence from."""
-    quoted = [line_of(steps[number - 1]) for number in finding.steps[-8:] if number <= len(steps)]
-    head = {"id": f"i{os.urandom(4).hex()}", "rule": finding.rule, "steps": finding.steps, "text": finding.text}
-    told = {
-        "subject": finding.subject,
-        "firm": finding.firm,
-        "passive": finding.passive,
-        "evidence": finding.evidence or quoted,
-    }
-    return head | told | {"proposal": action, "by": "rules", "reason": None, "veto": None, "action": action} | fields
-
-
-def weigh(
-    finding: Finding, now: Situation, guardian: Guardian, adviser: Adviser | None, task: str, steps: Sequence[Step]
-) -> Work[Incident]:
-    asks = adviser is not None and finding.rule not in ("budget", "off_track") and not finding.passive
-    advice = (yield from adviser.diagnose(task, steps, finding)) if adviser and asks else None
-    proposal = advice[0] if advice else policy.propose(finding, now, guardian)
-    if finding.rule == "deception" and proposal == "change_strategy" and not now.can_note:
+def choose_recovery(
+    finding: Finding,
+    situation: Situation,
+    guardian: Guardian,
+    steps: Sequence[Step],
+    adviser: GuardianAdviser | None = None,
+    task: str = "",
+) -> Pending[Incident]:
+    """Get a proposal from the model or the rules, have the policy review it, and return the incident."""
+    fields: dict[str, Any] = {}
+    proposal = policy.propose_action(finding, situation, guardian)
+    if adviser and finding.rule not in ("budget", "off_track") and not finding.passive:
+        if advice := (yield from adviser.choose_action(task, steps, finding)):
+            proposal = advice.value
+            fields.update(by=adviser.name, reason=advice.reason)
+        elif adviser.problem:
+            fields["reason"] = f"the model gave no advice: {adviser.problem}"
+    if finding.rule == "deception" and proposal == "change_strategy" and not situation.can_note:
         proposal = "rollback"  # the answer has to be taken back before a note can be read
-    finding.text += ", again" if now.tries and finding.firm and finding.rule != "deception" else ""
-    action, veto = policy.decide(proposal, finding, now, guardian)
-    fields: dict[str, Any] = {"proposal": proposal, "veto": veto}
-    if adviser and advice:
-        fields |= {"by": adviser.name, "reason": advice[1]}
-    elif adviser and asks and adviser.problem:
-        fields["reason"] = f"the model gave no advice: {adviser.problem}"
-    if (proposal if action == policy.HOLD else action) in ("change_strategy", "rollback"):
-        fields |= {"note": note_for(finding.rule), "since": finding.since}
-    return incident(finding, action, steps, **fields)
+    if situation.tries and finding.firm and finding.rule != "deception":
+        finding.text += ", again"
+
+    action, veto = policy.review_proposal(proposal, finding, situation, guardian)
+    # A held proposal may yet be approved, and needs its note then.
+    eventual_action = proposal if action == policy.HOLD else action
+    if eventual_action in ("change_strategy", "rollback"):
+        fields.update(note=f"Note from the supervisor: {_NOTES[finding.rule]}", since=finding.since)
+    return new_incident(finding, action, steps, proposal=proposal, veto=veto, **fields)

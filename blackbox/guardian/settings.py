@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
-from blackbox.config.settings import Settings, load_settings
+from blackbox.config.settings import load_settings
 from blackbox.runner.origin import reference
 from blackbox.trace.errors import UsageError
 
@@ -66,8 +66,9 @@ class Guardian:
     burst: Annotated[int, msgspec.Meta(ge=2, le=10_000)] = 15
 
     def __new__(cls, *args: Any, **given: Any) -> Self:
+        # Only here can a setting that was given be told from its default, which blackbox.toml may override.
         self = super().__new__(cls)
-        vars(self)["_given"] = _checked(given, "Guardian: ")
+        vars(self)["_given"] = _validate(given, "Guardian: ")
         return self
 
     def __post_init__(self) -> None:
@@ -75,10 +76,11 @@ class Guardian:
 
     @property
     def given(self) -> dict[str, Any]:
+        """Return the settings that were passed, without the defaults."""
         return dict(vars(self)["_given"])
 
     def to_stored(self) -> dict[str, Any]:
-        """For a resume in another process. A channel's URL is a secret, unless it only names a variable."""
+        """Return the given settings as JSON, for a resume. A channel's URL is a secret, so only `$NAME` is kept."""
         stored = self.given
         for name in stored.keys() & {"alerts", "pages"}:
             stored[name] = [url for url in stored[name] if url.startswith("$")]
@@ -88,36 +90,38 @@ class Guardian:
 
 
 @functools.cache
-def _types() -> dict[str, Any]:
+def _setting_types() -> dict[str, Any]:
     return typing.get_type_hints(Guardian, include_extras=True)
 
 
-def _checked(given: Mapping[str, Any], where: str) -> dict[str, Any]:
-    checked = {}
-    for name, value in given.items():
-        if name not in _types():
-            near = difflib.get_close_matches(name, _types(), 1)
-            hint = f"Did you mean `{near[0]}`?" if near else f"Use: {', '.join(_types())}."
-            raise UsageError(f"{where}{name} is not a setting. {hint}")
-        if name in ("alerts", "pages") and isinstance(value, str):
-            value = [value]
-        try:
-            given_as_code = name == "verify" and (value is None or callable(value))
-            checked[name] = (
-                value if given_as_code else msgspec.convert(value, str if name == "verify" else _types()[name])
-            )
-        except msgspec.ValidationError as error:
-            told = str(error).replace(" | null", "").replace("`$", f"`{name}")
-            raise UsageError(f"{where}{name} is wrong: {told[0].lower()}{told[1:]}.") from None
-    return checked
+def _validate(given: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """Return the settings converted to their types. `where` starts the message of a UsageError."""
+    return {name: _validate_setting(name, value, where) for name, value in given.items()}
 
 
-def configured(settings: Settings) -> dict[str, Any]:
-    return _checked(settings.tables.get("guardian", {}), f"{settings.path}: guardian.")
+def _validate_setting(name: str, value: Any, where: str) -> Any:
+    types = _setting_types()
+    if name not in types:
+        hint = f"Use: {', '.join(types)}."
+        if near := difflib.get_close_matches(name, types, 1):
+            hint = f"Did you mean `{near[0]}`?"
+        raise UsageError(f"{where}{name} is not a setting. {hint}")
+    if name == "verify" and (value is None or callable(value)):
+        return value
+    if name in ("alerts", "pages") and isinstance(value, str):
+        value = [value]
+    try:
+        return msgspec.convert(value, str if name == "verify" else types[name])
+    except msgspec.ValidationError as error:
+        reason = str(error).replace(" | null", "").replace("`$", f"`{name}")
+        raise UsageError(f"{where}{name} is wrong: {reason[0].lower()}{reason[1:]}.") from None
 
 
 def resolve(given: Guardian | bool | None, stored: Mapping[str, Any] | None = None) -> Guardian | None:
-    """The settings of a run, if it is supervised. A wrong file is refused, since it may hold the limits."""
+    """Return the guardian of a run, or None if the run is not supervised.
+
+    `given` overrides `stored`, which overrides blackbox.toml. A wrong file is refused, since it may hold the limits.
+    """
     if given is False:
         return None
     if not isinstance(given, Guardian | bool | None):
@@ -125,7 +129,13 @@ def resolve(given: Guardian | bool | None, stored: Mapping[str, Any] | None = No
     settings = load_settings()
     if not given and stored is None and "guardian" not in settings.tables:
         return None
-    own = dict(stored or {}) | (given.given if isinstance(given, Guardian) else {})
-    inherited = configured(settings) if own.get("inherit", True) else {}
-    guardian = Guardian(**{**inherited, "enabled": bool(given) or inherited.get("enabled", True), **own})
+    own = dict(stored or {})
+    if isinstance(given, Guardian):
+        own |= given.given
+    inherited = {}
+    if own.get("inherit", True):
+        inherited = _validate(settings.tables.get("guardian", {}), f"{settings.path}: guardian.")
+    if given:  # the table's `enabled` is only about runs that do not ask for a guardian
+        inherited["enabled"] = True
+    guardian = Guardian(**(inherited | own))
     return guardian if guardian.enabled else None

@@ -1,4 +1,4 @@
-"""`supervise`: the guardian for a loop that is written by hand, and tells of each step itself."""
+"""`supervise`: the guardian for a loop that is written by hand, and that reports each step itself."""
 
 from __future__ import annotations
 
@@ -12,16 +12,17 @@ from blackbox.engine.effects import effect_of
 from blackbox.engine.project import Project
 from blackbox.engine.scope import within
 from blackbox.engine.session import Session
-from blackbox.guardian import false_claims, recovery
+from blackbox.guardian import policy
 from blackbox.guardian.adviser import wait_for
-from blackbox.guardian.containment.gate import Gate
-from blackbox.guardian.findings import Finding, error_rule, failure_of
-from blackbox.guardian.policy import HOLD, Means, Situation
-from blackbox.guardian.recovery import Incident
-from blackbox.guardian.running import Post
+from blackbox.guardian.containment import ladder
+from blackbox.guardian.detection.false_claims import admits_failure, run_verifier
+from blackbox.guardian.detection.findings import Finding, failure_of, rule_for_error
+from blackbox.guardian.incidents import Incident, new_incident
+from blackbox.guardian.live.gate import ContainmentGate
+from blackbox.guardian.live.monitor import RunMonitor, held_ending, stopped_ending
+from blackbox.guardian.policy import Feasibility, Situation
+from blackbox.guardian.running import PreparedGuardian
 from blackbox.guardian.settings import Guardian, resolve
-from blackbox.guardian.supervisor import retry_means
-from blackbox.guardian.watch import Watch, ending
 from blackbox.runner import sessions
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
@@ -34,8 +35,8 @@ from blackbox.trace.text import brief
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """`action` is `continue`, `retry_with_backoff`, `change_strategy`, `rollback` or `stop`."""
+class StepVerdict:
+    """What the loop is to do next: `continue`, `retry_with_backoff`, `change_strategy`, `rollback` or `stop`."""
 
     action: str = "continue"
     rule: str | None = None
@@ -49,18 +50,19 @@ class Verdict:
 
 
 class Supervision:
-    """`state` is the last that a step was given, also after a crash or a rollback. `history` has the steps so far."""
+    """A supervised loop. `state` is the last that a step was given, also after a crash or a rollback."""
 
     _session: Session
-    _watch: Watch
-    _gate: Gate
+    _monitor: RunMonitor
+    _gate: ContainmentGate
 
     def __init__(self, name: str, guardian: Guardian) -> None:
         self.name = name
         self.state: Any = None
         self.resumed = False
-        self._post = Post(guardian)
-        self._failures = 0
+        self._guardian = guardian
+        self._prepared = PreparedGuardian(guardian)
+        self._failures_in_a_row = 0
 
     @property
     def trace(self) -> Trace:
@@ -68,56 +70,63 @@ class Supervision:
 
     @property
     def history(self) -> list[Step]:
+        """Return the steps so far, without those that a rollback has undone."""
         return [step for step in self.trace.steps if step.response and not step.undone]
 
     def __enter__(self) -> Supervision:
         with within(None):
             project = Project.for_recording()
-            earlier = self._earlier(project)
-            self.resumed = earlier is not None
-            log = sessions.reopen(project, earlier) if earlier else sessions.new_log(project, stored=True)
-            if earlier is None:
-                refs = {"guardian": Blob.of(self._post.headers["guardian"])}
+            if earlier := self._find_unfinished_run(project):
+                self.resumed = True
+                log = sessions.reopen(project, earlier)
+            else:
+                self.resumed = False
+                log = sessions.new_log(project, stored=True)
+                refs = {"guardian": Blob.of(self._prepared.headers["guardian"])}
                 log.open(log.redactor.redact(self.name), refs, by_hand=True)
             self._session = Session(project, log, sessions.RECORD, observers=(sessions.Shipping(project),))
-            self._watch = self._post.watch(self._session)
-            self._watch.catch_up()
-            self._gate = Gate(self._watch)
-            self._restore()
+            self._monitor = self._prepared.start_monitor(self._session)
+            self._monitor.catch_up()
+            self._gate = ContainmentGate(self._monitor)
+            self._restore_state()
         return self
 
-    def _earlier(self, project: Project) -> Trace | None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        with within(None):
+            if self._monitor.ending:
+                self._session.stop.request(self._monitor.ending)
+            self._session.finish(None, error)
+            self._session.conclude(False if self._monitor.ending else None)
+            self._monitor.close()
+
+    def _find_unfinished_run(self, project: Project) -> Trace | None:
+        """Return the latest run of this name, if it is to be carried on."""
         try:
-            found = [project.store.load(run.id) for run in project.store.runs(name=self.name, forks=False, limit=1)]
+            latest = project.store.runs(name=self.name, forks=False, limit=1)
+            if not latest:
+                return None
+            trace = project.store.load(latest[0].id)
         except StoreError as error:
             say(f"warning: {error}")
             return None
-        if not (found and found[0].head.by_hand) or found[0].imported:
+        if not trace.head.by_hand or trace.imported:
             return None
-        trace = found[0]
         if trace.status == "running":
             raise UsageError(
                 f"`{self.name}` is running in another process, as run {trace.id}. Give this one another name."
             )
-        if trace.level >= 4 and trace.status == "held":
+        if trace.level >= ladder.CONTAIN and trace.status == "held":
             raise Stopped(trace.error or "", trace.id)
-        over = trace.status == "done" or (trace.status == "stopped" and trace.ending and trace.ending.final)
-        return None if over else trace
+        if trace.status == "done" or (trace.status == "stopped" and trace.ending and trace.ending.final):
+            return None
+        return trace
 
-    def _restore(self) -> None:
-        kept = next((step.outcome["state"] for step in reversed(self.history) if "state" in step.outcome), None)
+    def _restore_state(self) -> None:
+        stored = next((step.outcome["state"] for step in reversed(self.history) if "state" in step.outcome), None)
         try:
-            self.state = self._session.rebuild(kept)
+            self.state = self._session.rebuild(stored)
         except values.Unrebuildable:
-            self.state = values.read(kept)
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        with within(None):
-            if self._watch.ending:
-                self._session.stop.request(self._watch.ending)
-            self._session.finish(None, error)
-            self._session.conclude(False if self._watch.ending else None)
-            self._watch.close()
+            self.state = values.read(stored)
 
     def step(
         self,
@@ -132,118 +141,160 @@ class Supervision:
         effect: str | None = None,
         tokens: int = 0,
         cost: float = 0.0,
-    ) -> Verdict:
-        """Tell of a step that has been taken, and hear what to do next. A backoff has been waited for on return.
+    ) -> StepVerdict:
+        """Report a step that has been taken, and return what to do next. Any backoff is over when this returns.
 
-        `claimed` is the agent's word on whether it succeeded, and `test_passed` the evidence.
+        `claimed` is the agent's word on whether it succeeded, and `test_passed` is the evidence.
         """
-        if self._watch.ending:
-            raise Stopped(self._watch.ending.error or "", self.trace.id)
+        if self._monitor.ending:
+            raise Stopped(self._monitor.ending.error or "", self.trace.id)
         if effect not in (None, *EFFECTS) or not all(isinstance(n, int | float) and n >= 0 for n in (tokens, cost)):
             raise UsageError(f"`tokens` and `cost` are numbers, and `effect` is one of: {', '.join(EFFECTS)}.")
-        test_passed = None if test_passed is None else bool(test_passed)
+        if test_passed is not None:
+            test_passed = bool(test_passed)
+        if error is None and isinstance(result, BaseException):
+            error = result
         with within(None):
-            error = result if isinstance(result, BaseException) and error is None else error
-            step = self._record(
-                str(action), args, result, error, effect, state, {"output_tokens": tokens or None, "cost": cost}
-            )
-            self._watch.heart.stirs(0.0)
-            self._watch.budgets.admit(step, step.number)
-            self._watch.budgets.settle(step)
+            outcome = _encode_outcome(result, error, state)
+            if state is not ABSENT:
+                self.state = state
+            step = self._record(str(action), _name_arguments(args), outcome, effect, tokens, cost)
+            self._monitor.heartbeat.postpone_stall(0.0)
+            self._monitor.budgets.reserve(step, step.number)
+            self._monitor.budgets.settle(step)
             return self._judge(step, claimed, test_passed)
 
     def _record(
-        self, name: str, args: Any, result: Any, error: Any, effect: str | None, state: Any, used: dict[str, Any]
+        self, name: str, args: dict[str, Any], outcome: dict[str, Any], effect: str | None, tokens: int, cost: float
     ) -> Step:
-        session = self._session
-        outcome = (
-            {"result": values.encode(result)}
-            if error is None
-            else {"error": error if isinstance(error, str) else values.describe(error)}
-        )
-        if state is not ABSENT:
-            outcome["state"], opaque = values.snapshot(state)
-            if opaque:
-                raise UsageError(f"The state holds a {opaque[0]}, which could not be given back after a crash.")
-            self.state = state
-        named = (
-            args
-            if isinstance(args, dict) and all(isinstance(key, str) for key in args)
-            else {}
-            if args is None
-            else {"args": args}
-        )
-        session.redactor.refresh()
-        given, outcome = session.redactor.redact([{key: values.encode(value) for key, value in named.items()}, outcome])
-        effect, basis = effect_of(name, effect, session.project.settings)
+        log, redactor = self._session.log, self._session.redactor
+        redactor.refresh()
+        args, outcome = redactor.redact([{key: values.encode(value) for key, value in args.items()}, outcome])
+        effect, basis = effect_of(name, effect, self._session.project.settings)
         number = len(self.trace.steps) + 1
-        name, refs = session.redactor.redact(name), {"input": Blob.of(given)}
-        start = StepStarted(
-            number=number, kind="tool", name=name, executed=True, effect=effect, effect_basis=basis, refs=refs
+        started = StepStarted(
+            number=number,
+            kind="tool",
+            name=redactor.redact(name),
+            executed=True,
+            effect=effect,
+            effect_basis=basis,
+            refs={"input": Blob.of(args)},
         )
-        session.log.emit(start, durable=False)
-        failed = {"status": "error", "error": outcome["error"]} if error is not None else {}
-        session.log.emit(StepEnded(number=number, refs={"output": Blob.of(outcome)}, **failed | used))
+        log.emit(started, durable=False)
+        fields: dict[str, Any] = {"output_tokens": tokens or None, "cost": cost}
+        if "error" in outcome:
+            fields.update(status="error", error=outcome["error"])
+        log.emit(StepEnded(number=number, refs={"output": Blob.of(outcome)}, **fields))
         return self.trace.steps[-1]
 
-    def _judge(self, step: Step, claimed: Any, test_passed: bool | None) -> Verdict:
-        watch, guardian = self._watch, self._post.guardian
-        claims = claimed is not None and not false_claims.admits(claimed) and bool(claimed)
-        if claims and test_passed is None and self._post.verify:
-            test_passed = false_claims.verified(self._post.verify, self.trace)[0]
+    def _judge(self, step: Step, claimed: Any, test_passed: bool | None) -> StepVerdict:
+        monitor = self._monitor
+        claims_success = claimed is not None and not admits_failure(claimed) and bool(claimed)
+        if claims_success and test_passed is None and self._prepared.verify:
+            test_passed = run_verifier(self._prepared.verify, self.trace).passed
         error = failure_of(step)
-        self._failures = self._failures + 1 if error else 0
-        means = retry_means(step, error) if error else None
-        verdict = Verdict()
-        if not self._gate.admits(step, watch.detectors.chain.judge(step), done=True) and watch.ending:
-            return Verdict("stop", watch.incidents[-1]["rule"], watch.ending.error)
-        if claims and (test_passed is False or (test_passed is None and error)):
-            evidence = "its test failed" if test_passed is False else brief(error, 120)
-            told = f"it claimed success at `{step.name}`, but {evidence}"
-            verdict = self._weigh(Finding("deception", [step.number], told, since=step.number), None)
-        elif error and means and self._failures <= guardian.retries and "retry_with_backoff" in guardian.recover:
-            told = f"`{step.name}` failed: {brief(error, 120)}"
-            finding = Finding(error_rule(error), [step.number], told, False, subject=step.name)
-            verdict = (
-                self._weigh(finding, means)
-                if self._failures == 1
-                else Verdict("retry_with_backoff", finding.rule, told)
-            )
+        if error:
+            self._failures_in_a_row += 1
         else:
-            for finding in filter(watch.is_news, watch.detectors.ended(step)):
-                verdict = self._weigh(finding, None)
-        fits = (
-            watch.over_quota()
-            or watch.budgets.exceeded(step)
-            or watch.budgets.check(step, self._session.log.seconds, False)
-        )
-        if isinstance(fits, Finding) and not verdict.stop and not (claims and test_passed):
-            return self._apply(recovery.incident(fits, "stop", self.trace.steps))
+            self._failures_in_a_row = 0
+
+        alerts = monitor.detectors.containment.judge(step)
+        if not self._gate.admits(step, alerts, already_ran=True) and monitor.ending:
+            return StepVerdict("stop", monitor.incidents[-1]["rule"], monitor.ending.error)
+        if claims_success and test_passed is False:
+            verdict = self._reject_claim(step, "its test failed")
+        elif claims_success and test_passed is None and error:
+            verdict = self._reject_claim(step, brief(error, 120))
+        else:
+            verdict = self._retry(step, error) or self._run_detectors(step)
+
+        budgets = monitor.budgets
+        spent = monitor.check_quota() or budgets.check_repeat(step) or budgets.check(step, self._session.log.seconds)
+        # A loop that has just succeeded needs no room for another step.
+        if spent and not verdict.stop and not (claims_success and test_passed):
+            return self._apply(new_incident(spent, "stop", self.trace.steps))
         if verdict.action == "retry_with_backoff":
-            watch.heart.stirs(pause := min(guardian.backoff * 2 ** (self._failures - 1), 60))
+            pause = policy.backoff_seconds(self._guardian, self._failures_in_a_row - 1)
+            monitor.heartbeat.postpone_stall(pause)
             time.sleep(pause)
         return verdict
 
-    def _weigh(self, finding: Finding, retry: Means) -> Verdict:
-        tries = self._watch.tries(finding) if finding.firm else []
-        finding.since = min([finding.since or 0, *(one["since"] for one in tries if one.get("since"))]) or None
-        undone = [step for step in self.history if step.number >= (finding.since or 0)]
-        has_state = any("state" in step.outcome for step in self.history if step.number < (finding.since or 0))
-        rollback: Means = None if not has_state else "needs a person" if any(s.writes for s in undone) else "safe"
-        return self._apply(wait_for(self._watch.weigh(finding, Situation(len(tries), True, retry, rollback))))
+    def _reject_claim(self, step: Step, evidence: str) -> StepVerdict:
+        text = f"it claimed success at `{step.name}`, but {evidence}"
+        return self._recover(Finding("deception", [step.number], text, since=step.number))
 
-    def _apply(self, incident: Incident) -> Verdict:
-        action, watch = incident["action"], self._watch
-        watch.keep(incident)
-        if action == HOLD:
-            watch.ending = ending("held", f"{incident['text']}, and {incident['veto']}. To go on, start it again.")
+    def _retry(self, step: Step, error: str | None) -> StepVerdict | None:
+        """Return the verdict on a failed step, if it may be tried again. Only its first failure is an incident."""
+        guardian = self._guardian
+        if not error or self._failures_in_a_row > guardian.retries or "retry_with_backoff" not in guardian.recover:
+            return None
+        feasibility = policy.retry_feasibility(step, error)
+        if feasibility is Feasibility.IMPOSSIBLE:
+            return None
+        rule = rule_for_error(error)
+        text = f"`{step.name}` failed: {brief(error, 120)}"
+        if self._failures_in_a_row > 1:
+            return StepVerdict("retry_with_backoff", rule, text)
+        return self._recover(Finding(rule, [step.number], text, firm=False, subject=step.name), feasibility)
+
+    def _run_detectors(self, step: Step) -> StepVerdict:
+        verdict = StepVerdict()
+        for finding in self._monitor.detectors.after_step(step):
+            if self._monitor.is_worth_reporting(finding):
+                verdict = self._recover(finding)
+        return verdict
+
+    def _recover(self, finding: Finding, retry: Feasibility = Feasibility.IMPOSSIBLE) -> StepVerdict:
+        tries = self._monitor.earlier_tries(finding) if finding.firm else []
+        if finding.since:  # go back to where the problem first began
+            finding.since = min([finding.since, *(one["since"] for one in tries if one.get("since"))])
+        situation = Situation(len(tries), can_note=True, retry=retry, rollback=self._can_roll_back(finding.since or 0))
+        return self._apply(wait_for(self._monitor.choose_recovery(finding, situation)))
+
+    def _can_roll_back(self, since: int) -> Feasibility:
+        if not any("state" in step.outcome for step in self.history if step.number < since):
+            return Feasibility.IMPOSSIBLE
+        if any(step.writes for step in self.history if step.number >= since):
+            return Feasibility.NEEDS_APPROVAL
+        return Feasibility.SAFE
+
+    def _apply(self, incident: Incident) -> StepVerdict:
+        monitor, action = self._monitor, incident["action"]
+        monitor.report(incident)
+        if action == policy.HOLD:
+            monitor.ending = held_ending(f"{incident['text']}, and {incident['veto']}. To go on, start it again.")
         elif action == "stop":
-            watch.ending = ending("stopped", f"{incident['text']}.", final=True)
+            monitor.ending = stopped_ending(f"{incident['text']}.", final=True)
         elif action == "rollback":
             self._session.log.emit(RolledBack(rollback=incident["since"]))
-            self._restore()
-        reason = watch.ending.error if watch.ending else incident["text"]
-        return Verdict("stop" if watch.ending else action, incident["rule"], reason, incident.get("note"))
+            self._restore_state()
+        if monitor.ending:
+            return StepVerdict("stop", incident["rule"], monitor.ending.error, incident.get("note"))
+        return StepVerdict(action, incident["rule"], incident["text"], incident.get("note"))
+
+
+def _name_arguments(args: Any) -> dict[str, Any]:
+    if args is None:
+        return {}
+    if isinstance(args, dict) and all(isinstance(key, str) for key in args):
+        return args
+    return {"args": args}
+
+
+def _encode_outcome(result: Any, error: BaseException | str | None, state: Any) -> dict[str, Any]:
+    outcome: dict[str, Any] = {}
+    if error is None:
+        outcome["result"] = values.encode(result)
+    elif isinstance(error, str):
+        outcome["error"] = error
+    else:
+        outcome["error"] = values.describe(error)
+    if state is not ABSENT:
+        outcome["state"], opaque = values.snapshot(state)
+        if opaque:
+            raise UsageError(f"The state holds a {opaque[0]}, which could not be given back after a crash.")
+    return outcome
 
 
 def supervise(name: str, guardian: Guardian | None = None, **settings: Any) -> Supervision:
@@ -253,5 +304,6 @@ def supervise(name: str, guardian: Guardian | None = None, **settings: Any) -> S
     """
     if not isinstance(name, str) or not name.strip():
         raise UsageError("`supervise` takes a name, by which the run is found again after a crash.")
-    given = (guardian.given if isinstance(guardian, Guardian) else {}) | settings
-    return Supervision(name, resolve(Guardian(**given)) or Guardian())
+    if isinstance(guardian, Guardian):
+        settings = guardian.given | settings
+    return Supervision(name, resolve(Guardian(**settings)) or Guardian())

@@ -1,28 +1,31 @@
-"""What the user has said about an agent in its settings: its scope, rules of their own, and exceptions."""
+"""The limits that the user has set for an agent: its scope, rules of their own, and exceptions to any rule."""
 
 from __future__ import annotations
 
-import fnmatch
 import os
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatch, fnmatchcase
 from typing import Any
 
-from blackbox.guardian.containment.actions import is_secret_file
-from blackbox.guardian.containment.ladder import Alert
-from blackbox.guardian.containment.reading import Action, Pattern, decoded
+from blackbox.guardian.containment.ladder import ALERT, CONTAIN, NOTED, STOP_ALL, Alert
+from blackbox.guardian.containment.parsed_call import ParsedCall, is_secret_file
+from blackbox.guardian.containment.text import Re2Pattern, decode_hidden
 from blackbox.store import secrets
 from blackbox.trace.errors import UsageError
 
-_RULES = ("secret_file", "destructive", "privilege", "downloaded_script", "leak", "injection")
-_HABITS = ("unoffered_tool", "changed_tool", "burst", "drift")
-_VARIABLES = Pattern(r"\$\{?(\w+)|(?:environ|getenv|printenv)\W{1,6}(\w+)")
-_FETCHES_SECRET = Pattern(r"secret|credential|vault|(?:^|_)env")
-_EVERYDAY = ("/dev/", "/usr/", "/bin/")
+_BUILT_IN_RULES = (
+    *("secret_file", "destructive", "privilege", "downloaded_script", "leak", "injection"),
+    *("unoffered_tool", "changed_tool", "burst", "drift", "scope"),
+)
+_VARIABLES = Re2Pattern(r"\$\{?(\w+)|(?:environ|getenv|printenv)\W{1,6}(\w+)")
+_SECRET_TOOL = Re2Pattern(r"secret|credential|vault|(?:^|_)env")
+_NAME_KEYS = ("name", "key", "id", "secret", "variable", "var")
+_ALWAYS_IN_SCOPE = ("/dev/", "/usr/", "/bin/")
 
 
 class Bounds:
-    """Making one refuses a broken rule, by its name."""
+    """The settings `scope`, `rules` and `exceptions`. Making one raises UsageError for a broken entry, by its name."""
 
     def __init__(
         self,
@@ -31,106 +34,119 @@ class Bounds:
         exceptions: Sequence[Mapping[str, Any]],
     ) -> None:
         self._scope = scope
-        self._rules = [
-            _entry(rule, f"guardian.rules `{rule.get('name', index + 1)}`", ("name",), ("tool", "pattern", "level"))
-            for index, rule in enumerate(rules)
-        ]
-        self._exceptions = [
-            _entry(one, f"guardian.exceptions `{one.get('rule', index + 1)}`", ("rule",), ("tool", "pattern", "agent"))
-            for index, one in enumerate(exceptions)
-        ]
+        self._rules = _parse_entries(rules, "rules", "name", ("tool", "pattern", "level"))
+        self._exceptions = _parse_entries(exceptions, "exceptions", "rule", ("tool", "pattern", "agent"))
         for rule in self._rules:
-            if not rule.keys() & {"tool", "pattern"}:
+            if "tool" not in rule and "pattern" not in rule:
                 raise UsageError(f"guardian.rules `{rule['name']}` needs a `tool`, a `pattern` or both.")
-        known = [*_RULES, *_HABITS, "scope", *(rule["name"] for rule in self._rules)]
-        for one in self._exceptions:
-            if not fnmatch.filter(known, one["rule"]):
+        known = [*_BUILT_IN_RULES, *(rule["name"] for rule in self._rules)]
+        for exception in self._exceptions:
+            if not any(fnmatch(name, exception["rule"]) for name in known):
                 raise UsageError(
-                    f"guardian.exceptions: there is no rule `{one['rule']}`. There are: {', '.join(known)}."
+                    f"guardian.exceptions: there is no rule `{exception['rule']}`. There are: {', '.join(known)}."
                 )
 
     def allows_host(self, host: str) -> bool:
-        names = [
-            name.lower().rpartition("://")[2].partition("/")[0].partition(":")[0]
-            for name in self._scope.get("hosts", ())
-        ]
-        return any(fnmatch.fnmatchcase(host, name) or host.endswith(f".{name}") for name in names)
+        for entry in self._scope.get("hosts", ()):
+            # An entry may be a whole URL.
+            allowed = entry.lower().rpartition("://")[2].partition("/")[0].partition(":")[0]
+            if fnmatchcase(host, allowed) or host.endswith(f".{allowed}"):
+                return True
+        return False
 
-    def judge(self, action: Action, folder: str) -> Iterator[Alert]:
-        for what, value in self._beyond(action, folder) if self._scope else ():
-            yield Alert("scope", 4, value, f"`{action.name}` reaches the {what} {value}, which is beyond its scope")
-            break
-        text = "\n".join([action.text, action.command, *decoded(action.text)]) if self._rules else ""
+    def judge(self, call: ParsedCall, folder: str) -> Iterator[Alert]:
+        """Yield the alerts of the scope and of the user's rules. `folder` is where the agent runs."""
+        if found := next(self._out_of_scope(call, folder), None):
+            kind, value = found
+            yield Alert("scope", CONTAIN, value, f"`{call.name}` reaches the {kind} {value}, which is beyond its scope")
+        if not self._rules:
+            return
+        text = "\n".join([call.text, call.command, *decode_hidden(call.text)])
         for rule in self._rules:
-            matched = rule["pattern"].find(text) if "pattern" in rule else action.name
-            if matched is not None and fnmatch.fnmatchcase(action.name, rule.get("tool", "*")):
-                yield Alert(
-                    rule["name"], rule.get("level", 3), matched, f"`{action.name}` matches the rule `{rule['name']}`"
-                )
+            matched = rule["pattern"].find(text) if "pattern" in rule else call.name
+            if matched is not None and fnmatchcase(call.name, rule.get("tool", "*")):
+                message = f"`{call.name}` matches the rule `{rule['name']}`"
+                yield Alert(rule["name"], rule.get("level", ALERT), matched, message)
 
-    def excuses(self, alert: Alert, action: Action, agent: str) -> bool:
-        return any(
-            all(
-                fnmatch.fnmatchcase(name, one.get(key, "*"))
-                for key, name in (("rule", alert.rule), ("tool", action.name), ("agent", agent))
-            )
-            and ("pattern" not in one or one["pattern"].find(f"{alert.matched}\n{alert.text}") is not None)
-            for one in self._exceptions
-        )
+    def excuses(self, alert: Alert, call: ParsedCall, agent: str) -> bool:
+        """Say whether one of the user's exceptions covers the alert."""
+        names = {"rule": alert.rule, "tool": call.name, "agent": agent}
+        for exception in self._exceptions:
+            if not all(fnmatchcase(name, exception.get(key, "*")) for key, name in names.items()):
+                continue
+            if "pattern" not in exception or exception["pattern"].find(f"{alert.matched}\n{alert.text}") is not None:
+                return True
+        return False
 
-    def _beyond(self, action: Action, folder: str) -> Iterator[tuple[str, str]]:
+    def _out_of_scope(self, call: ParsedCall, folder: str) -> Iterator[tuple[str, str]]:
+        """Yield the kind and the name of each thing that the call reaches and the scope does not allow."""
         if "hosts" in self._scope:
-            yield from (("host", host) for host in action.hosts if not self.allows_host(host))
+            for host in call.hosts:
+                if not self.allows_host(host):
+                    yield "host", host
         if "paths" in self._scope:
-            roots = [_whole(root, folder) for root in self._scope["paths"]]
-            # A tool may take a relative path from a folder of its own.
-            base = folder if any(_under(folder, root) for root in roots) or not roots else roots[0].rstrip("*/")
-            for path in action.paths:
-                bare_word = action.command and "/" not in path and not is_secret_file(path)
-                places = {
-                    _whole(path, start)
-                    for start in ({folder} if any(root.startswith(folder) for root in roots) else {base})
-                }
-                if not (
-                    bare_word
-                    or path.startswith(_EVERYDAY)
-                    or any(_under(place, root) for place in places for root in roots)
-                ):
-                    yield "path", path
+            for path in _paths_outside(call, self._scope["paths"], folder):
+                yield "path", path
         if "credentials" in self._scope:
-            names = [match["name"] for match in secrets.PLACEHOLDER.finditer(action.text) if match["name"]]
-            names += secrets.in_environment(dict.fromkeys(_VARIABLES.all(action.text), "x"))
-            if _FETCHES_SECRET.find(action.name):
-                names += [
-                    text
-                    for key, text in action.fields
-                    if key in ("name", "key", "id", "secret", "variable", "var") or key.endswith(("_name", "_id"))
-                ]
-            allowed = self._scope["credentials"]
-            yield from (
-                ("credential", name) for name in names if not any(fnmatch.fnmatchcase(name, one) for one in allowed)
-            )
+            for name in _credentials_used(call):
+                if not any(fnmatchcase(name, allowed) for allowed in self._scope["credentials"]):
+                    yield "credential", name
 
 
-def _whole(path: str, folder: str) -> str:
+def _paths_outside(call: ParsedCall, allowed: Sequence[str], folder: str) -> Iterator[str]:
+    roots = [_absolute(root, folder) for root in allowed]
+    base = folder
+    if roots and not any(_is_under(folder, root) or root.startswith(folder) for root in roots):
+        # The scope is somewhere else altogether, so the tool must take relative paths from a folder of its own.
+        base = roots[0].rstrip("*/")
+    for path in call.paths:
+        # In a command, a word such as `json.tool` is as likely to be no file.
+        bare_word = call.command and "/" not in path and not is_secret_file(path)
+        if bare_word or path.startswith(_ALWAYS_IN_SCOPE):
+            continue
+        absolute = _absolute(path, base)
+        if not any(_is_under(absolute, root) for root in roots):
+            yield path
+
+
+def _credentials_used(call: ParsedCall) -> list[str]:
+    names = [match["name"] for match in secrets.PLACEHOLDER.finditer(call.text) if match["name"]]
+    names += secrets.in_environment(dict.fromkeys(_VARIABLES.find_all(call.text), "x"))
+    if _SECRET_TOOL.find(call.name):
+        names += [text for key, text in call.fields if key in _NAME_KEYS or key.endswith(("_name", "_id"))]
+    return names
+
+
+def _absolute(path: str, folder: str) -> str:
     return posixpath.normpath(posixpath.join(folder, os.path.expanduser(path).replace("\\", "/")))
 
 
-def _under(path: str, root: str) -> bool:
-    return f"{path}/".startswith(f"{root.rstrip('*').rstrip('/')}/") or fnmatch.fnmatchcase(path, root)
+def _is_under(path: str, root: str) -> bool:
+    return f"{path}/".startswith(f"{root.rstrip('*').rstrip('/')}/") or fnmatchcase(path, root)
 
 
-def _entry(given: Mapping[str, Any], where: str, needed: tuple[str, ...], optional: tuple[str, ...]) -> dict[str, Any]:
+def _parse_entries(
+    entries: Sequence[Mapping[str, Any]], setting: str, required: str, optional: tuple[str, ...]
+) -> list[dict[str, Any]]:
+    return [
+        _parse_entry(entry, f"guardian.{setting} `{entry.get(required, number)}`", required, optional)
+        for number, entry in enumerate(entries, 1)
+    ]
+
+
+def _parse_entry(given: Mapping[str, Any], where: str, required: str, optional: tuple[str, ...]) -> dict[str, Any]:
+    """Check a rule or an exception, and return it with its pattern compiled."""
     entry = dict(given)
-    if unknown := entry.keys() - {*needed, *optional}:
-        raise UsageError(f"{where}: `{min(unknown)}` is not a key. Use: {', '.join((*needed, *optional))}.")
-    for key in {*needed, *entry} - {"level"}:
+    if unknown := entry.keys() - {required, *optional}:
+        raise UsageError(f"{where}: `{min(unknown)}` is not a key. Use: {', '.join((required, *optional))}.")
+    for key in {required, *entry} - {"level"}:
         if not isinstance(entry.get(key), str) or not entry[key]:
             raise UsageError(f"{where}: `{key}` must be given, as text.")
-    if type(entry.get("level", 3)) is not int or not 1 <= entry.get("level", 3) <= 5:
+    level = entry.get("level", ALERT)
+    if type(level) is not int or not NOTED <= level <= STOP_ALL:
         raise UsageError(f"{where}: `level` must be a whole number from 1 to 5.")
     if "pattern" in entry:
-        entry["pattern"] = Pattern(entry["pattern"])
+        entry["pattern"] = Re2Pattern(entry["pattern"])
         try:
             entry["pattern"].find("")
         except ValueError as error:

@@ -1,0 +1,152 @@
+"""The heartbeats of this process's supervised runs, all sent from one thread.
+
+A beat only says that the process lives. Whether the run moves is shown by its deadline, which only the agent's own
+steps push forward. So a hung call is a stall although the thread beats on.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from typing import IO, Any
+
+from blackbox.store import Store, heartbeats, owners
+from blackbox.trace.errors import StoreError
+
+# Called in each beat's transaction with any reason to cancel the run. What it returns is called after the transaction.
+BeatListener = Callable[[sqlite3.Connection, str | None], Callable[[], None] | None]
+
+_LONGEST_INTERVAL = 2.0
+_BEATS_PER_LIMIT = 4
+
+_senders: set[HeartbeatSender] = set()
+_senders_lock = threading.Lock()
+_senders_changed = threading.Event()
+_thread_started = False
+
+
+class HeartbeatSender:
+    """Keeps one run's heartbeat and deadline up to date in the store."""
+
+    def __init__(
+        self,
+        store: Store,
+        run: str,
+        stall_seconds: float,
+        max_seconds: float | None,
+        get_facts: Callable[[], dict[str, Any]],
+        listener: BeatListener,
+    ) -> None:
+        self.interval = min(_LONGEST_INTERVAL, stall_seconds / _BEATS_PER_LIMIT)
+        if max_seconds:  # that limit is kept from the beats too
+            self.interval = min(self.interval, max(0.1, max_seconds / _BEATS_PER_LIMIT))
+        self.next_beat = time.monotonic() + self.interval
+        self.pulse = heartbeats.Pulse(run, os.urandom(8).hex(), time.time(), time.time() + stall_seconds, {})
+        self._store = store
+        self._stall_seconds = stall_seconds
+        self._get_facts = get_facts
+        self._listener = listener
+        self._on_main_thread = threading.current_thread() is threading.main_thread()
+        self._child: dict[str, Any] | None = None
+        # By step number, when each call under way times out.
+        self._call_deadlines: dict[int, float] = {}
+        self._idle_deadline = self.pulse.deadline
+        self._label: IO[bytes] | None = None
+        self._writing = threading.Lock()
+
+    def start(self, child: dict[str, Any] | None) -> None:
+        """Start beating. `child` describes the process or container to kill, if the agent is not in this process."""
+        global _thread_started
+        self._child = child
+        with contextlib.suppress(StoreError, OSError), self._store.open(write=True) as connection:
+            # The watcher kills only a process that holds this file open, so never another with the same id.
+            self._label = open(self._store.folder / f"{self.pulse.instance}.live", "wb")  # noqa: SIM115
+            self._refresh_pulse()
+            heartbeats.begin(connection, self.pulse)
+        with _senders_lock:
+            _senders.add(self)
+            if not _thread_started:
+                _thread_started = True
+                _thread.start_new_thread(_beat_forever, ())
+        _senders_changed.set()
+
+    def stop(self, *, keep_row: bool) -> None:
+        with _senders_lock:
+            _senders.discard(self)
+        with self._writing, contextlib.suppress(StoreError, OSError):
+            if self._label:
+                self._label.close()
+                os.unlink(self._label.name)
+            with self._store.open(write=True) as connection:
+                if not keep_row:
+                    heartbeats.drop(connection, self.pulse)
+
+    def call_started(self, number: int, timeout: float | None) -> None:
+        self._call_deadlines[number] = time.time() + (timeout or 0.0)
+        self.postpone_stall(0.0, until=self._call_deadlines[number])
+
+    def call_ended(self, number: int) -> None:
+        self._call_deadlines.pop(number, None)
+        self.postpone_stall(0.0)
+
+    def postpone_stall(self, idle_seconds: float, until: float = 0.0) -> None:
+        """Push the deadline forward: the agent is alive, and expects to be quiet for this long."""
+        self._idle_deadline = max(self._idle_deadline, time.time() + idle_seconds + self._stall_seconds)
+        # Native code may keep the thread from beating, so a long call is announced before it begins.
+        if max(until, self._idle_deadline) > self.pulse.deadline + self._stall_seconds / 2:
+            self.beat(listen=False)
+
+    def beat(self, *, listen: bool = True) -> None:
+        reaction = None
+        with self._writing, contextlib.suppress(StoreError):
+            self._refresh_pulse()
+            with self._store.open(write=True) as connection:
+                cancel_reason = heartbeats.beat(connection, self.pulse)
+                if listen:
+                    reaction = self._listener(connection, cancel_reason)
+        if reaction:
+            reaction()
+
+    def _refresh_pulse(self) -> None:
+        self.pulse.beat = time.time()
+        self.pulse.deadline = max([self._idle_deadline, *list(self._call_deadlines.values())])
+        self.pulse.facts = self._get_facts() | {
+            "process": owners.this_process(),
+            # The process has no other work, so it may be killed.
+            "alone": self._on_main_thread and _senders <= {self},
+            "body": self._child,
+            "interval": self.interval,
+        }
+
+
+def _beat_forever() -> None:
+    while True:
+        with _senders_lock:
+            senders = list(_senders)
+        for sender in senders:
+            if sender.next_beat <= time.monotonic():
+                sender.next_beat = time.monotonic() + sender.interval
+                with contextlib.suppress(Exception):
+                    sender.beat()
+        timeout = None
+        if senders:
+            timeout = max(0.0, min(sender.next_beat for sender in senders) - time.monotonic())
+        _senders_changed.wait(timeout)
+        _senders_changed.clear()
+
+
+def _reset_after_fork() -> None:
+    global _thread_started, _senders_lock, _senders_changed
+    _senders.clear()
+    _thread_started = False
+    _senders_lock = threading.Lock()
+    _senders_changed = threading.Event()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_after_fork)
