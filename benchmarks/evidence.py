@@ -30,7 +30,7 @@ def conversation(url: str, noted: bool) -> float:
 
 def checking(data_size: int) -> tuple[float, float]:
     import blackbox
-    from blackbox.evidence import claims
+    from blackbox.evidence import claims, staleness
     from blackbox.evidence.gate import Gate
     from blackbox.store import Store
 
@@ -53,7 +53,7 @@ def checking(data_size: int) -> tuple[float, float]:
             for path in files:
                 hashlib.sha256(path.read_bytes()).digest()
             middle = time.perf_counter()
-            if [claim.status for claim in claims.check(Store())] != ["valid"] * EXPERIMENTS * CLAIMS_EACH:
+            if [claim.status for claim in staleness.check_claims(Store())] != ["valid"] * EXPERIMENTS * CLAIMS_EACH:
                 raise SystemExit("A claim is stale.")
             times.append((time.perf_counter() - middle, middle - start))
         os.chdir("/")

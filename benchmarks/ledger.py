@@ -83,7 +83,7 @@ def main() -> None:
         steps = 2 * TURNS * len(traces)
         rate = steps / (time.time() - start)
         sending, taking, large, size = through(source, kafka.address, "large")
-        shipper._BATCH = 0
+        shipper._MESSAGE_BYTES = 0
         _, singly, _, single_size = through(source, kafka.address, "singly")
         stored = sum(path.stat().st_size for path in Path(folder, "large").iterdir()) / steps
         os.chdir("/")

@@ -234,7 +234,7 @@ def take_limits(options: dict[str, Any]) -> TrialLimits:
 
     given = {name: options.pop(name) for name in _LIMIT_OPTIONS if name in options}
     if (address := options.pop("cluster", None)) is not None:
-        from blackbox.cluster.dask_workers import Dask
+        from blackbox.cluster.dask_workers import DaskWorkers
 
         given["make_workers"] = functools.partial(Dask, str(address))
     return TrialLimits(**given)

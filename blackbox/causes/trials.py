@@ -127,7 +127,7 @@ class TrialReport:
 
 
 @dataclass(frozen=True)
-class Errand:
+class TrialTask:
     """One trial, for a worker. A fork of this process just calls it."""
 
     prepared: PreparedRerun
@@ -205,7 +205,7 @@ class Trials:
         else:
             last = max(self.recording.steps, key=lambda step: (not step.parent, step.number))
             job = Job((Edit(last, "keep"),), resample=False)
-        task = Errand(self._prepared, self.executor, job, served=True)
+        task = TrialTask(self._prepared, self.executor, job, served=True)
         timeout = self._timeout
         if isinstance(self._workers, Forked) and _has_user_threads():
             timeout = 10 + 3 * (self.recording.seconds or 0.0)
@@ -219,7 +219,7 @@ class Trials:
             raise report.divergence
         return _trace_of(report, self.recording)
 
-    def _run_alone(self, task: Errand, timeout: float) -> Any:
+    def _run_alone(self, task: TrialTask, timeout: float) -> Any:
         self._workers.start(None, task, timeout)
         while not (done := self._workers.finished()):
             self.report_progress()
@@ -267,7 +267,7 @@ class Trials:
         while running or (waiting and not stopped):
             while waiting and not stopped and running < self._workers.size:
                 job, index, attempt = waiting.popleft()
-                self._workers.start((job, index, attempt), Errand(self._prepared, self.executor, job), self._timeout)
+                self._workers.start((job, index, attempt), TrialTask(self._prepared, self.executor, job), self._timeout)
                 running += 1
             for (job, index, attempt), report in self._workers.finished():
                 running -= 1

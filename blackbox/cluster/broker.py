@@ -8,16 +8,33 @@ import logging
 import os
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
 
 from blackbox.config.files import dotenv
-from blackbox.config.settings import load_settings
+from blackbox.config.settings import FILE, load_settings
+from blackbox.config.validation import validate
 from blackbox.trace.errors import BlackboxError, UsageError
 
-_KEYS = {"servers": str, "topic": str, "partitions": int, "client": dict}
+_HOUR_MS = 3_600_000
+_FOR_GOOD = -1
+_ADVICE = (
+    "[kafka] has `servers` as text, `topic` in letters, digits, dots and dashes, `partitions` as a number, "
+    "and the table `client`."
+)
 _QUIET = logging.getLogger("blackbox.kafka")
 _QUIET.addHandler(logging.NullHandler())
+
+
+class _KafkaTable(msgspec.Struct, forbid_unknown_fields=True):
+    servers: str = ""
+    topic: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_.-]{1,200}\Z")] = "blackbox"
+    partitions: Annotated[int, msgspec.Meta(ge=1)] = 6
+    client: dict[str, Any] = msgspec.field(default_factory=dict)
 
 
 class Unreachable(BlackboxError):
@@ -37,22 +54,15 @@ class Broker:
 
     @classmethod
     def configured(cls, servers: str | None = None) -> Broker | None:
+        """Return the broker of `servers`, of the environment or of blackbox.toml, or None if none of them has one."""
         settings = load_settings()
-        table = dict(settings.tables.get("kafka", {}))
-        for key, value in table.items():
-            if not isinstance(value, _KEYS.get(key, ())):
-                raise UsageError(
-                    f"{settings.path}: kafka.{key} is wrong. [kafka] has `servers` and `topic` as text, "
-                    "`partitions` as a number, and the table `client`."
-                )
-        if not (servers := servers or os.environ.get("BLACKBOX_KAFKA") or table.get("servers")):
+        table = validate(settings.tables.get("kafka", {}), _KafkaTable, settings.path or Path(FILE), "kafka", _ADVICE)
+        servers = servers or os.environ.get("BLACKBOX_KAFKA") or table.servers
+        if not servers:
             return None
         if importlib.util.find_spec("confluent_kafka") is None:
             raise UsageError("Kafka needs its extra. Install Blackbox again with it, as in: pip install '.[kafka]'")
-        broker = cls(**{**table, "servers": servers, "client": dict(_flat(table.get("client", {}), ""))})
-        if not re.fullmatch(r"[\w.-]{1,200}", broker.topic, re.ASCII) or broker.partitions < 1:
-            raise UsageError("kafka.topic takes letters, digits, dots and dashes, and kafka.partitions at least 1.")
-        return broker
+        return cls(servers, table.topic, table.partitions, dict(_client_settings(table.client)))
 
     @classmethod
     def required(cls, servers: str | None) -> Broker:
@@ -75,27 +85,27 @@ class Broker:
     def unreachable(self) -> Unreachable:
         return Unreachable(f"Kafka at {self.servers} cannot be used: {self.problem}. Nothing is lost; try again.")
 
-    def _make(self, kind: Any, defaults: dict[str, Any], fixed: dict[str, Any]) -> Any:
+    def _make_client(self, kind: Any, defaults: dict[str, Any], fixed: dict[str, Any]) -> Any:
         from confluent_kafka import KafkaError, KafkaException
 
-        def complain(error: Any) -> None:
+        def on_error(error: Any) -> None:
             if error.code() == KafkaError._ALL_BROKERS_DOWN:
                 self.down = True
             else:
                 self.problem = error.str()
 
-        common = {"bootstrap.servers": self.servers, "error_cb": complain, "logger": _QUIET}
+        common = {"bootstrap.servers": self.servers, "error_cb": on_error, "logger": _QUIET}
         try:
             return kind({"reconnect.backoff.max.ms": 2000} | defaults | self.client | fixed | common)
         except (KafkaException, TypeError, ValueError) as error:
-            told = error.args[0].str() if isinstance(error, KafkaException) else error
-            raise UsageError(f"kafka.client is wrong: {told}") from None
+            reason = error.args[0].str() if isinstance(error, KafkaException) else error
+            raise UsageError(f"kafka.client is wrong: {reason}") from None
 
     def producer(self) -> Any:
-        """It never gives up on a message by itself, since a later one of the same run would then leave a gap."""
+        """Make a producer that never gives up on a message, since a later one of that run would then leave a gap."""
         from confluent_kafka import Producer
 
-        return self._make(
+        return self._make_client(
             Producer,
             {"compression.type": "zstd", "batch.size": 200_000},
             {"enable.idempotence": True, "message.timeout.ms": 0},
@@ -108,40 +118,47 @@ class Broker:
         # What is fetched ahead is most of a ledger's memory, and the store is the slower side.
         defaults |= {"queued.max.messages.kbytes": 1024, "fetch.max.bytes": 1 << 20, "fetch.queue.backoff.ms": 10}
         fixed = {"group.id": group, "enable.auto.commit": False, "auto.offset.reset": "earliest"}
-        return self._make(Consumer, defaults, fixed | settings)
+        return self._make_client(Consumer, defaults, fixed | settings)
 
-    def prepare(self, producer: Any, patience: float) -> None:
-        """Wait for the broker, and make the topics if they are missing. Events are kept for good."""
-        from confluent_kafka import KafkaException
-        from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
-
+    def ensure_topics(self, producer: Any, patience: float) -> None:
+        """Wait for the broker, and make the topics if they are missing."""
         deadline = time.monotonic() + patience
-        shapes = {self.events: (self.partitions, -1), self.commands: (1, 3_600_000), self.dead: (1, 30 * 86_400_000)}
-        for name, (partitions, kept) in shapes.items():
-            while True:
-                with contextlib.suppress(KafkaException):
-                    found = producer.list_topics(name, timeout=2).topics[name]
-                    if found.partitions and not found.error:
-                        break
-                    self.problem = (
-                        f"the topic {name} is missing, and could not be made ({found.error and found.error.str()})"
-                    )
-                    admin = self._make(AdminClient, {}, {})
-                    wanted = NewTopic(name, partitions, config={"retention.ms": str(kept)})
-                    admin.create_topics([wanted], request_timeout=5)[name].result()
+        topics = [
+            (self.events, self.partitions, _FOR_GOOD),
+            (self.commands, 1, _HOUR_MS),
+            (self.dead, 1, 30 * 24 * _HOUR_MS),
+        ]
+        for name, partitions, retention_ms in topics:
+            while not self._find_or_make_topic(producer, name, partitions, retention_ms):
                 producer.poll(0.1)
                 if time.monotonic() > deadline:
                     raise self.unreachable()
 
+    def _find_or_make_topic(self, producer: Any, name: str, partitions: int, retention_ms: int) -> bool:
+        """Say whether the topic is ready. If the broker lacks it, ask for it to be made."""
+        from confluent_kafka import KafkaException
+        from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
 
-def _flat(table: dict[str, Any], prefix: str) -> Any:
-    """TOML reads `sasl.password` as a table in a table. A value of `$NAME` is that variable's."""
+        with contextlib.suppress(KafkaException):
+            topic = producer.list_topics(name, timeout=2).topics[name]
+            if topic.partitions and not topic.error:
+                return True
+            self.problem = f"the topic {name} is missing, and could not be made ({topic.error and topic.error.str()})"
+            admin = self._make_client(AdminClient, {}, {})
+            wanted = NewTopic(name, partitions, config={"retention.ms": str(retention_ms)})
+            admin.create_topics([wanted], request_timeout=5)[name].result()
+        return False
+
+
+def _client_settings(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield dotted names such as `sasl.password`, which TOML reads as tables. A value of `$NAME` is that variable's."""
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
+            yield from _client_settings(value, f"{prefix}{key}.")
         elif isinstance(value, str) and re.fullmatch(r"\$\w+", value):
-            if (found := os.environ.get(value[1:]) or dotenv().get(value[1:])) is None:
+            variable = os.environ.get(value[1:]) or dotenv().get(value[1:])
+            if variable is None:
                 raise UsageError(f"kafka.client.{prefix}{key} names the variable {value}, which is not set.")
-            yield prefix + key, found
+            yield prefix + key, variable
         else:
             yield prefix + key, value

@@ -6,175 +6,234 @@ Whatever is sent twice, the ledger takes once. So a shipper can be killed at any
 from __future__ import annotations
 
 import contextlib
-import itertools
 import sqlite3
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
-from blackbox.cluster import orders, wire
+from blackbox.cluster import wire
 from blackbox.cluster.broker import Broker, Unreachable
+from blackbox.cluster.orders import OrderListener
 from blackbox.store import Store, heartbeats, owners, shipping
 from blackbox.store.blobs import BlobReader, Damage
 from blackbox.store.events import content_of, raw_events
 from blackbox.trace.content import loads
 from blackbox.trace.errors import BlackboxError, say
 
-_ROUND = 16 << 20
-_BATCH = 200_000
-_LINGER, _GIVE_UP = 3.0, 60.0
+_ROUND_BYTES = 16 << 20
+_MESSAGE_BYTES = 200_000
+_MAX_CURSORS = 500
+# A shipper in the background stays this long after its last work, and tries a silent broker for this long.
+_LINGER_SECONDS = 3.0
+_GIVE_UP_SECONDS = 60.0
+_UNSENT_NOTES = """
+    SELECT annotations.key, id, data FROM annotations JOIN runs ON run = runs.key
+    WHERE annotations.shipped = 0 ORDER BY annotations.key LIMIT 5000
+"""
 
 
 @dataclass
 class _Cursor:
-    """How far a run has been sent, and the content that went with that."""
+    """How far a run has been read, and the content that went with that."""
 
     count: int = 0
     head: bytes = b""
     seen: set[bytes] = field(default_factory=set)
 
 
+class _UnsentRun(NamedTuple):
+    key: int
+    id: str
+    status: str
+    owner: str
+    shipped: int
+
+
+class _Mark(NamedTuple):
+    """What to set a row's `shipped` to, once the broker has acknowledged the round."""
+
+    table: str
+    key: int
+    shipped: int
+
+
 class Shipper:
     def __init__(self, store: Store, broker: Broker, patience: float) -> None:
         self.sent: Counter[str] = Counter()
+        # The keys of the runs that cannot be read.
         self.damaged: set[int] = set()
-        self._store, self._broker, self._patience = store, broker, patience
+        self._store = store
+        self._broker = broker
+        self._patience = patience
         self._producer = broker.producer()
-        self._ready = False
+        self._has_topics = False
         self._cursors: dict[int, _Cursor] = {}
-        self._told: dict[str, object] = {}
+        # By running run, what was last sent about it: its ending, or the number of its heartbeat's interval.
+        self._last_states: dict[str, wire.EndedMessage | int] = {}
         self._failures: list[str] = []
 
     def drain(self) -> None:
-        while self.round():
+        while self.send_round():
             pass
 
-    def round(self) -> bool:
+    def send_round(self) -> bool:
         """Send some of what is waiting, and say whether there was any."""
-        if not self._ready:
-            self._broker.prepare(self._producer, self._patience)
-            self._ready = True
+        if not self._has_topics:
+            self._broker.ensure_topics(self._producer, self._patience)
+            self._has_topics = True
         self._flush()  # what an earlier round left
-        marks: list[tuple[str, int, int]] = []
-        before, cursors, self._cursors = self.sent["bytes"], self._cursors, {}
+        # If this round fails, its cursors are ahead of what the broker has, and so are lost with it.
+        cursors, self._cursors = self._cursors, {}
+        byte_limit = self.sent["bytes"] + _ROUND_BYTES
+        marks: list[_Mark] = []
         with self._store.open() as connection:
-            for key, run, status, owner, shipped in connection.execute(
-                "SELECT key, id, status, owner, shipped FROM runs WHERE shipped < events"
-            ):
-                cursor = cursors.pop(key, None)
-                cursor = cursor if cursor and cursor.count <= shipped else _Cursor()
-                try:
-                    for message in (
-                        () if key in self.damaged else self._events(connection, key, run, owner, shipped, cursor)
-                    ):
-                        self._send(message)
-                        self.sent["events"] += len(message.events)
-                        marks.append(("runs", key, cursor.count))
-                        if self.sent["bytes"] > before + _ROUND:
-                            break
-                except Damage as error:
-                    self.damaged.add(key)
-                    say(f"warning: run {run} is damaged, and is not sent on: {error}")
-                self.sent["runs"] += not shipped
-                cursors |= {key: cursor} if status == "running" or self.sent["bytes"] > before + _ROUND else {}
-                if self.sent["bytes"] > before + _ROUND:
+            rows = connection.execute("SELECT key, id, status, owner, shipped FROM runs WHERE shipped < events")
+            for run in map(_UnsentRun._make, rows):
+                cursor = cursors.pop(run.key, None)
+                if cursor is None or cursor.count > run.shipped:
+                    cursor = _Cursor()
+                marks += self._send_run(connection, run, cursor, byte_limit)
+                is_full = self.sent["bytes"] > byte_limit
+                if is_full or run.status == "running":
+                    cursors[run.key] = cursor
+                if is_full:
                     break
-            else:
-                marks += self._notes(connection)
-                self._states(connection)
+            else:  # notes and states must not get ahead of their runs
+                marks += self._send_notes(connection)
+                self._send_states(connection)
         self._flush()
-        self._cursors = dict(list(cursors.items())[-500:])
+        self._cursors = dict(list(cursors.items())[-_MAX_CURSORS:])
         if marks:
             with self._store.open(write=True) as connection:
-                for table, key, count in marks:
-                    connection.execute(f"UPDATE {table} SET shipped = max(shipped, ?) WHERE key = ?", (count, key))
+                for table, key, shipped in marks:
+                    connection.execute(f"UPDATE {table} SET shipped = max(shipped, ?) WHERE key = ?", (shipped, key))
         return bool(marks)
 
-    def _events(
-        self, connection: sqlite3.Connection, key: int, run: str, owner: str, shipped: int, cursor: _Cursor
-    ) -> Iterator[wire.Events]:
-        blobs, size = BlobReader(connection), 0
-        message = wire.Events(shipped, [], [], b"", owner, run=run)
-        for count, head, data in raw_events(connection, key, cursor.count, cursor.head):
-            names = list(content_of(loads(data), blobs, cursor.seen))
-            cursor.count, cursor.head = count, head
-            if count > shipped:
-                contents = [blobs.blob(name).data for name in names]
-                message.events.append(data)
-                message.contents += contents
-                message.head, size = head, size + len(data) + sum(map(len, contents))
-            if size > _BATCH:
-                yield message
-                message, blobs, size = wire.Events(count, [], [], b"", owner, run=run), BlobReader(connection), 0
-        if message.events:
-            yield message
-
-    def _notes(self, connection: sqlite3.Connection) -> Iterator[tuple[str, int, int]]:
-        rows = "SELECT a.key, id, data FROM annotations a JOIN runs ON run = runs.key WHERE a.shipped = 0"
-        for key, run, data in itertools.islice(connection.execute(f"{rows} ORDER BY a.key"), 5000):
-            self._send(wire.Note(data, run=run))
-            self.sent["notes"] += 1
-            yield "annotations", key, 1
-
-    def _states(self, connection: sqlite3.Connection) -> None:
-        beats, told = {pulse.run: pulse for pulse in heartbeats.read(connection)}, {}
-        for run, owner, events in connection.execute(
-            "SELECT id, owner, events FROM runs WHERE status = 'running'"
-        ).fetchall():
-            summary, pulse = self._store.summary_in(connection, run), beats.get(run)
-            message: wire.Message | None = None
-            if owners.is_local(owner) and summary.status != "running":
-                told[run] = message = wire.Ended(events, cast(Any, summary.status), summary.incomplete, run=run)
-            elif owners.is_local(owner) and pulse and pulse.facts["process"] == owner:
-                told[run] = int(time.time() / pulse.facts["interval"])  # type: ignore[assignment]
-                message = wire.Beat(
-                    pulse.instance, events, pulse.beat, pulse.deadline, time.time(), pulse.facts, run=run
-                )
-            if message and self._told.get(run) != told[run]:
+    def _send_run(
+        self, connection: sqlite3.Connection, run: _UnsentRun, cursor: _Cursor, byte_limit: int
+    ) -> list[_Mark]:
+        if run.key in self.damaged:
+            return []
+        if not run.shipped:
+            self.sent["runs"] += 1
+        marks = []
+        try:
+            for message in _unsent_events(connection, run, cursor):
                 self._send(message)
-        self._told = dict(told)
+                self.sent["events"] += len(message.events)
+                marks.append(_Mark("runs", run.key, cursor.count))
+                if self.sent["bytes"] > byte_limit:
+                    break
+        except Damage as error:
+            self.damaged.add(run.key)
+            say(f"warning: run {run.id} is damaged, and is not sent on: {error}")
+        return marks
 
-    def _send(self, message: wire.Message) -> None:
+    def _send_notes(self, connection: sqlite3.Connection) -> list[_Mark]:
+        marks = []
+        for key, run, data in connection.execute(_UNSENT_NOTES):
+            self._send(wire.NoteMessage(data, run=run))
+            self.sent["notes"] += 1
+            marks.append(_Mark("annotations", key, 1))
+        return marks
+
+    def _send_states(self, connection: sqlite3.Connection) -> None:
+        """Send a heartbeat for each live run, once in each of its intervals, and the status of each that has died."""
+        pulses = {pulse.run: pulse for pulse in heartbeats.read(connection)}
+        states: dict[str, wire.EndedMessage | int] = {}
+        running = connection.execute("SELECT id, owner, events FROM runs WHERE status = 'running'").fetchall()
+        for run, owner, events in running:
+            if not owners.is_local(owner):
+                continue
+            summary = self._store.summary_in(connection, run)
+            pulse = pulses.get(run)
+            message: wire.WireMessage
+            if summary.status != "running":
+                message = wire.EndedMessage(events, cast(Any, summary.status), summary.incomplete, run=run)
+                states[run] = message
+            elif pulse and pulse.facts["process"] == owner:
+                now = time.time()
+                message = wire.BeatMessage(pulse.instance, events, pulse.beat, pulse.deadline, now, pulse.facts, run=run)
+                states[run] = int(now / pulse.facts["interval"])
+            else:
+                continue
+            if self._last_states.get(run) != states[run]:
+                self._send(message)
+        self._last_states = states
+
+    def _send(self, message: wire.WireMessage) -> None:
         for data in wire.encode(message):
-            self._producer.produce(self._broker.events, data, message.run, on_delivery=self._delivered)
+            self._producer.produce(self._broker.events, data, message.run, on_delivery=self._on_delivery)
             self.sent["bytes"] += len(data)
 
-    def _delivered(self, error: object, message: object) -> None:
-        self._failures += [str(error)] if error else []
+    def _on_delivery(self, error: object, message: object) -> None:
+        if error:
+            self._failures.append(str(error))
 
     def _flush(self) -> None:
-        left = self._producer.flush(self._patience)
+        """Wait until the broker has all that was sent, or raise Unreachable."""
+        undelivered = self._producer.flush(self._patience)
         if self._failures:
-            self._broker.problem, self._failures = self._failures[0], []
+            self._broker.problem = self._failures[0]
+            self._failures = []
             self._producer = self._broker.producer()
-        elif not left:
-            return
-        raise self._broker.unreachable()
+            raise self._broker.unreachable()
+        if undelivered:
+            raise self._broker.unreachable()
 
     def follow(self, *, for_good: bool) -> None:
-        """Keep sending, and obey the watcher's orders. Unless `for_good`, only while there is a run or work."""
-        busy = reached = time.monotonic()
-        with contextlib.closing(orders.Orders(self._store, self._broker)) as listening:
+        """Keep sending, and obey the watcher's orders. Unless `for_good`, stop once there is no run and no work."""
+        last_busy = last_reached = time.monotonic()
+        with contextlib.closing(OrderListener(self._store, self._broker)) as orders:
             while for_good or self._store.folder.exists():
-                now, running = time.monotonic(), shipping.has_running(self._store)
+                now = time.monotonic()
+                has_running = shipping.has_running(self._store)
                 try:
-                    busy = now if self.round() or running else busy
-                    reached = time.monotonic()
-                    busy = now if listening.obey(running) else busy
+                    has_sent = self.send_round()
+                    last_reached = time.monotonic()
+                    is_cancelling = orders.obey(has_running)
+                    if has_sent or has_running or is_cancelling:
+                        last_busy = now
                 except Unreachable as error:
-                    busy = now if running or now < reached + _GIVE_UP else 0.0
                     if for_good:
                         say(f"warning: {error}")
-                if not for_good and now > busy + _LINGER:
+                    elif not has_running and now >= last_reached + _GIVE_UP_SECONDS:
+                        return
+                    last_busy = now
+                if not for_good and now > last_busy + _LINGER_SECONDS:
                     return
                 time.sleep(0.2)
 
 
+def _unsent_events(connection: sqlite3.Connection, run: _UnsentRun, cursor: _Cursor) -> Iterator[wire.EventsMessage]:
+    """Yield a run's unsent events in messages, moving the cursor. Sent ones are only read to learn their content."""
+    blobs = BlobReader(connection)
+    message = wire.EventsMessage(run.shipped, [], [], b"", run.owner, run=run.id)
+    size = 0
+    for count, head, data in raw_events(connection, run.key, cursor.count, cursor.head):
+        new_content = list(content_of(loads(data), blobs, cursor.seen))
+        cursor.count, cursor.head = count, head
+        if count <= run.shipped:
+            continue
+        contents = [blobs.blob(name).data for name in new_content]
+        message.events.append(data)
+        message.contents += contents
+        message.head = head
+        size += len(data) + sum(map(len, contents))
+        if size > _MESSAGE_BYTES:
+            yield message
+            blobs = BlobReader(connection)  # so that its cache does not grow with the run
+            message = wire.EventsMessage(count, [], [], b"", run.owner, run=run.id)
+            size = 0
+    if message.events:
+        yield message
+
+
 def in_background() -> None:
-    """What `store.shipping.wake` starts."""
+    """Run the shipper that `store.shipping.wake` starts."""
     store = Store(sys.argv[1])
     with contextlib.suppress(BlackboxError), shipping.alone(store.folder) as lock:
         if lock and (broker := Broker.configured()):

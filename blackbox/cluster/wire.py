@@ -11,17 +11,17 @@ from blackbox.trace.content import digest
 
 VERSION = 1
 # Well under a broker's usual limit of 1 MB.
-PIECE = 512_000
-Run = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{6,64}$")]
+_PART_BYTES = 512_000
+RunId = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{6,64}$")]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 
 
-class Message(msgspec.Struct, tag_field="kind", tag=str.lower, kw_only=True):
-    run: Run
+class WireMessage(msgspec.Struct, tag_field="kind", kw_only=True):
+    run: RunId
     v: int = VERSION
 
 
-class Events(Message):
+class EventsMessage(WireMessage, tag="events"):
     """Events that follow the first `after`, as they were hashed, with the content that the run has not sent before."""
 
     after: Count
@@ -31,20 +31,22 @@ class Events(Message):
     owner: str
 
 
-class Note(Message):
+class NoteMessage(WireMessage, tag="note"):
+    """One annotation of a run."""
+
     data: bytes
 
 
-class Ended(Message):
-    """How a run stands whose chain does not say so, as after a crash."""
+class EndedMessage(WireMessage, tag="ended"):
+    """The status of a run whose events do not say that it has ended, as after a crash."""
 
     events: Count
     status: Literal["crashed", "done", "error", "stopped", "held", "diverged"]
     incomplete: bool
 
 
-class Beat(Message):
-    """All three times are the host's own, so neither its clock nor a delay on the way can make a run look overdue."""
+class BeatMessage(WireMessage, tag="beat"):
+    """A heartbeat. All three times are the host's own, so neither its clock nor a delay makes a run look overdue."""
 
     instance: str
     events: Count
@@ -54,15 +56,17 @@ class Beat(Message):
     facts: dict[str, Any]
 
 
-class Part(Message):
+class PartMessage(WireMessage, tag="part"):
+    """A part of a large message, whose hash is `of`."""
+
     of: bytes
     number: Count
     count: Annotated[int, msgspec.Meta(ge=2, le=100_000)]
     data: bytes
 
 
-class Cancel(Message):
-    """For a stall, `events` is how many the run had when it was seen overdue."""
+class CancelMessage(WireMessage, tag="cancel"):
+    """An order to end a run. For a stall, `events` is how many the run had when it was seen overdue."""
 
     instance: str
     why: str
@@ -70,24 +74,28 @@ class Cancel(Message):
     resume: bool
 
 
-_decoder = msgspec.msgpack.Decoder(Events | Note | Ended | Beat | Part | Cancel)
+_decoder = msgspec.msgpack.Decoder(
+    EventsMessage | NoteMessage | EndedMessage | BeatMessage | PartMessage | CancelMessage
+)
 
 
-def encode(message: Message) -> Iterator[bytes]:
-    """One value, or the parts of a large one."""
+def encode(message: WireMessage) -> Iterator[bytes]:
+    """Yield the message as one value, or a large one in parts."""
     data = msgspec.msgpack.encode(message)
-    if len(data) <= PIECE:
+    if len(data) <= _PART_BYTES:
         yield data
         return
-    name, starts = digest(data), range(0, len(data), PIECE)
+    name = digest(data)
+    starts = range(0, len(data), _PART_BYTES)
     for number, start in enumerate(starts):
-        yield msgspec.msgpack.encode(Part(name, number, len(starts), data[start : start + PIECE], run=message.run))
+        part = PartMessage(name, number, len(starts), data[start : start + _PART_BYTES], run=message.run)
+        yield msgspec.msgpack.encode(part)
 
 
-def decode(data: bytes | None) -> Message:
-    """Raises ValueError with the reason."""
+def decode(data: bytes | None) -> WireMessage:
+    """Decode a message, or raise ValueError with the reason."""
     try:
-        message: Message = _decoder.decode(data or b"")
+        message: WireMessage = _decoder.decode(data or b"")
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(f"it is not a message of Blackbox's ({error})") from None
     if message.v != VERSION:

@@ -31,9 +31,6 @@ def decode_text(data: bytes, name: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-decode = decode_text
-
-
 def read_text(path: Path) -> str:
     try:
         return decode_text(path.read_bytes(), str(path))

@@ -65,8 +65,8 @@ def build_repository(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in FILES.items():
         (folder / name).write_text(text)
-    for path, merged in setup.plan(folder, pre_commit=False, stop_hook=False).items():
-        setup.write(path, merged or "")
+    for path, merged in setup.plan_setup(folder, pre_commit=False, stop_hook=False).items():
+        setup.write_setup_file(path, merged or "")
     gate = Gate(store_in(folder), "demo agent")
     with contextlib.chdir(folder):
         graded = _record_script("evaluate.py", gate.store)

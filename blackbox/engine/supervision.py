@@ -130,7 +130,7 @@ class SupervisorGate:
         return ruling
 
 
-def _add_note(turn: Turn, api: str | None, note: str) -> None:
+def _add_note(turn: Turn, api: str, note: str) -> None:
     """Change the turn's model request so that its conversation ends with the note."""
     override = with_note(api, turn.call.request.params(), note)
     turn.note = note

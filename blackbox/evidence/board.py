@@ -1,57 +1,69 @@
-"""Everything at a glance, now or as it stood at an entry of the log."""
+"""The board: claims, waiting decisions and unreported edits, now or as they stood at an entry of the log."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from blackbox.evidence import claims, decisions, edits
+from blackbox.evidence import decisions, edits, staleness
+from blackbox.evidence.claims import Claim, ClaimBook
 from blackbox.store import Store, log
 from blackbox.trace.text import brief
 
-_SHOWN = ("claim", "amend", "retract", "recheck", "status", "report", "decision", "answer", "refusal")
+_SHOWN_KINDS = ("claim", "amend", "retract", "recheck", "status", "report", "decision", "answer", "refusal")
+_SHOWN_FIELDS = ("entry", "time", "who", "kind", "subject")
+_MAX_HISTORY = 1000
 
 
-def history(store: Store) -> list[dict[str, Any]]:
+def read_history(store: Store) -> list[dict[str, Any]]:
+    """Return the entries of the log that people care about, each with a `text`."""
     with store.open() as connection:
-        entries = log.read(connection, *_SHOWN)
-    return [
-        {key: one[key] for key in ("entry", "time", "who", "kind", "subject")} | {"text": _told(one)} for one in entries
-    ]
+        entries = log.read(connection, *_SHOWN_KINDS)
+    return [{key: entry[key] for key in _SHOWN_FIELDS} | {"text": _describe_entry(entry)} for entry in entries]
 
 
-def _told(entry: log.Entry) -> str:
-    kind, subject = entry["kind"], entry["subject"]
-    if kind == "status":
-        return f"{subject} is {entry['status']}" + "".join(f": {one['text']}" for one in entry["changed"][:1])
-    if kind == "report":
-        return f"{brief(', '.join(entry['files']), 200)}: {entry['why']}"
-    if kind == "recheck":
-        return f"{subject} gave {'the same value' if entry['same'] else 'another value'}"
-    if kind == "refusal":
-        return f"{subject}: {entry['reason']}"
-    said = (entry[key] for key in ("text", "question", "choice", "why") if key in entry)
-    return f"{subject} {next(said, 'has more to rest on')}"
+def _describe_entry(entry: log.Entry) -> str:
+    subject = entry["subject"]
+    match entry["kind"]:
+        case "status" if entry["changed"]:
+            return f"{subject} is {entry['status']}: {entry['changed'][0]['text']}"
+        case "status":
+            return f"{subject} is {entry['status']}"
+        case "report":
+            return f"{brief(', '.join(entry['files']), 200)}: {entry['why']}"
+        case "recheck":
+            return f"{subject} gave {'the same value' if entry['same'] else 'another value'}"
+        case "refusal":
+            return f"{subject}: {entry['reason']}"
+    for key in ("text", "question", "choice", "why"):
+        if key in entry:
+            return f"{subject} {entry[key]}"
+    return f"{subject} has more to rest on"
 
 
-def board(store: Store, at: int | None = None) -> dict[str, Any]:
-    """The edits of the past are not known, so they are None then."""
-    found = claims.check(store) if at is None else []
+def read_board(store: Store, at: int | None = None) -> dict[str, Any]:
+    """Return the board as JSON. With `at`, it is that of the past, whose `edits` are unknown and so None."""
     with store.open() as connection:
-        book, asked = claims.Book(connection, at), decisions.read(connection, at)
-
-    def chain(claim: claims.Claim) -> dict[str, Any] | None:
-        ground = book.grounds.get(claim.evidence[-1]["ground"]) if claim.evidence else None
-        if ground is None:
-            return None
-        code = {path: [unit for unit in units if unit[-1:] == ")"] for path, units in ground["code"].items()}
-        return {"code": code} | {key: ground[key] for key in ("packages", "whole")} | {"files": list(ground["files"])}
-
+        book = ClaimBook(connection, at)
+        asked = decisions.read_decisions(connection, at)
+    if at is None:
+        claims = staleness.check_claims(store)
+        unreported = edits.unreported_edits(store)
+    else:
+        claims = book.standing()
+        unreported = None
     return {
         "at": at,
-        "claims": [
-            claim.to_json() | {"rests_on": chain(claim)} for claim in (found if at is None else book.standing())
-        ],
-        "decisions": [one for one in asked if not one["answer"]],
-        "edits": edits.unreported(store) if at is None else None,
-        "history": history(store)[-1000:],
+        "claims": [claim.to_json() | {"rests_on": _rests_on(claim, book)} for claim in claims],
+        "decisions": [decision for decision in asked if not decision["answer"]],
+        "edits": unreported,
+        "history": read_history(store)[-_MAX_HISTORY:],
     }
+
+
+def _rests_on(claim: Claim, book: ClaimBook) -> dict[str, Any] | None:
+    """Return the functions, packages and files under the claim's latest evidence."""
+    ground = book.latest_ground(claim)
+    if ground is None:
+        return None
+    functions = {path: [unit for unit in units if unit.endswith(")")] for path, units in ground["code"].items()}
+    return {"code": functions, "packages": ground["packages"], "whole": ground["whole"], "files": list(ground["files"])}

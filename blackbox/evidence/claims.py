@@ -1,25 +1,25 @@
-"""Claims, and whether their ground still holds. A status comes from hashes, never from anybody's word."""
+"""Claims, as the store's log and its proofs have them."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import graphlib
+import math
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from blackbox.evidence import citations
-from blackbox.source.project import Disk, Ground
-from blackbox.store import Store, log
+from blackbox.source.project import Ground
+from blackbox.store import log
 from blackbox.trace.content import digest, dumps, loads
-from blackbox.trace.errors import StoreError, UsageError
-from blackbox.trace.run import Trace
+from blackbox.trace.errors import UsageError
 from blackbox.trace.text import brief
 
-_KINDS = ("claim", "amend", "retract", "recheck", "status", "ground")
+_LOG_KINDS = ("claim", "amend", "retract", "recheck", "status", "ground")
+_PROOFS = """
+    SELECT id, name, data FROM annotations JOIN runs ON run = runs.key
+    WHERE kind IN ('proof', 'diagnosis') AND NOT imported ORDER BY annotations.key
+"""
 
 
 @dataclass
@@ -34,6 +34,7 @@ class Claim:
     evidence: list[dict[str, Any]] = field(default_factory=list)
     # Rechecks that gave another value.
     against: list[dict[str, Any]] = field(default_factory=list)
+    # The ids of the claims that it builds on.
     on: list[str] = field(default_factory=list)
     status: str = "valid"
     # Why it is stale: each has a `text`, and the `file`, `function` or `claim`.
@@ -47,163 +48,113 @@ class Claim:
         return not (self.evidence or self.on)
 
     def to_json(self) -> dict[str, Any]:
-        latest = {key: self.evidence[-1].get(key) if self.evidence else None for key in ("run", "cite", "value")}
-        return vars(self) | latest | {"assumption": self.assumption}
+        latest = self.evidence[-1] if self.evidence else {}
+        return vars(self) | {key: latest.get(key) for key in ("run", "cite", "value")} | {"assumption": self.assumption}
 
 
-def name_of(ground: Ground) -> str:
+def ground_name(ground: Ground) -> str:
     return digest(dumps(ground)).hex()[:16]
 
 
 def proof_id(run: str, proof: dict[str, Any]) -> str:
-    """Proving the same change again renews the same claim."""
+    """Return the id of a proof's claim. Proving the same change again renews the same claim."""
     return f"p{digest(dumps([run, proof['changes']])).hex()[:8]}"
 
 
 def proof_in(note: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the proof in a run's annotation, if it has one that says what it rested on."""
+    if "ground" not in note:
+        return None
     proof: dict[str, Any] | None = note.get("proof") or note.get("diagnosis", {}).get("proof")
-    return proof if proof and "ground" in note else None
+    return proof or None
 
 
-class Book:
+class ClaimBook:
     """The claims as the log has them, up to the entry `until`. Their statuses are the last that were logged."""
 
     def __init__(self, connection: sqlite3.Connection, until: int | None = None) -> None:
         self.claims: dict[str, Claim] = {}
         self.grounds: dict[str, Ground] = {}
-        entries = [one for one in log.read(connection, *_KINDS) if until is None or one["entry"] <= until]
-        self._proofs(connection, None if until is None else log.time_of(connection, until))
-        for entry in entries:
-            kind, claim = entry["kind"], self.claims.get(entry["subject"])
-            if kind == "claim":
-                self.claims[entry["subject"]] = Claim(
-                    entry["subject"],
-                    entry["text"],
-                    entry["who"],
-                    entry["time"],
-                    "claim",
-                    entry["evidence"],
-                    [],
-                    entry["on"],
-                )
-            elif kind == "ground":
-                self.grounds[entry["subject"]] = entry["ground"]
-            elif claim and kind == "status":
-                claim.status, claim.changed = entry["status"], entry["changed"]
-            elif claim and kind == "retract":
-                claim.retracted = entry["time"] > claim.time
-            elif claim:
-                (claim.evidence if entry.get("same", True) else claim.against).extend(entry["evidence"])
-                claim.on = list(dict.fromkeys([*claim.on, *entry.get("on", ())]))
-
-    def _proofs(self, connection: sqlite3.Connection, until: float | None) -> None:
-        rows = "SELECT id, name, data FROM annotations JOIN runs ON run = runs.key "
-        rows += "WHERE kind IN ('proof', 'diagnosis') AND NOT imported ORDER BY annotations.key"
-        for run, name, data in connection.execute(rows):
+        entries = log.read(connection, *_LOG_KINDS)
+        latest_time = math.inf
+        if until is not None:
+            entries = [entry for entry in entries if entry["entry"] <= until]
+            latest_time = log.time_of(connection, until)
+        for run, name, data in connection.execute(_PROOFS):
             note = loads(data)
-            if (proof := proof_in(note)) is None or (until is not None and note["time"] > until):
-                continue
-            key, proven = proof_id(run, proof), proof["verdict"] == "proven"
-            ground = name_of(note["ground"]) if note["ground"] else None
-            self.grounds |= {ground: note["ground"]} if ground else {}
-            if proven:
-                text = f"A repair of step {proof['step']} makes run {run} ({brief(name, 40)}) pass."
-                self.claims.setdefault(key, Claim(key, text, "prove", 0.0, "proof")).time = note["time"]
-            if key in self.claims and proof["verdict"] != "inconclusive":
-                found = {
-                    "run": run,
-                    "cite": f"step:{proof['step']}",
-                    "value": proof["verdict"],
-                    "ground": ground,
-                    "changes": proof["changes"],
-                }
-                (self.claims[key].evidence if proven else self.claims[key].against).append(found)
+            if (proof := proof_in(note)) and note["time"] <= latest_time:
+                self._add_proof(run, name, proof, note)
+        for entry in entries:
+            self._apply(entry)
+
+    def _add_proof(self, run: str, run_name: str, proof: dict[str, Any], note: dict[str, Any]) -> None:
+        """Make a claim of a proof that succeeded. One that fails later counts against that claim."""
+        claim_id = proof_id(run, proof)
+        ground = None
+        if note["ground"]:
+            ground = ground_name(note["ground"])
+            self.grounds[ground] = note["ground"]
+        evidence = {
+            "run": run,
+            "cite": f"step:{proof['step']}",
+            "value": proof["verdict"],
+            "ground": ground,
+            "changes": proof["changes"],
+        }
+        if proof["verdict"] == "proven":
+            text = f"A repair of step {proof['step']} makes run {run} ({brief(run_name, 40)}) pass."
+            claim = self.claims.setdefault(claim_id, Claim(claim_id, text, "prove", 0.0, "proof"))
+            claim.time = note["time"]
+            claim.evidence.append(evidence)
+        elif proof["verdict"] != "inconclusive" and claim_id in self.claims:
+            self.claims[claim_id].against.append(evidence)
+
+    def _apply(self, entry: log.Entry) -> None:
+        kind, subject = entry["kind"], entry["subject"]
+        if kind == "claim":
+            self.claims[subject] = Claim(
+                subject, entry["text"], entry["who"], entry["time"], evidence=entry["evidence"], on=entry["on"]
+            )
+        elif kind == "ground":
+            self.grounds[subject] = entry["ground"]
+        elif (claim := self.claims.get(subject)) is None:
+            return  # a proof whose run has been removed
+        elif kind == "status":
+            claim.status, claim.changed = entry["status"], entry["changed"]
+        elif kind == "retract":
+            claim.retracted = entry["time"] > claim.time  # a proof that was renewed since stands again
+        elif kind == "recheck" and not entry["same"]:
+            claim.against += entry["evidence"]
+        else:
+            claim.evidence += entry["evidence"]
+            claim.on = list(dict.fromkeys([*claim.on, *entry.get("on", ())]))
 
     def find(self, name: str) -> Claim:
-        found = [claim for key, claim in self.claims.items() if name and key.startswith(name.strip().lower())]
+        """Return the claim whose id starts with `name`."""
+        found = [claim for claim in self.claims.values() if name and claim.id.startswith(name.strip().lower())]
         if len(found) != 1:
-            raise UsageError(
-                f"`{name}` {'is ambiguous' if found else 'is no claim'}. List them with: blackbox claim list"
-            )
+            problem = "is ambiguous" if found else "is no claim"
+            raise UsageError(f"`{name}` {problem}. List them with: blackbox claim list")
         return found[0]
 
+    def latest_ground(self, claim: Claim) -> Ground | None:
+        if not claim.evidence:
+            return None
+        return self.grounds.get(claim.evidence[-1]["ground"])
+
     def in_order(self) -> Iterator[Claim]:
-        """Each after those that it builds on."""
-        built = {key: claim.on for key, claim in self.claims.items() if claim.on}
+        """Yield each claim after those that it builds on."""
+        bases = {claim.id: claim.on for claim in self.claims.values() if claim.on}
         yield from (claim for claim in self.claims.values() if not claim.on)
-        yield from (self.claims[key] for key in graphlib.TopologicalSorter(built).static_order() if key in built)
+        yield from (self.claims[name] for name in graphlib.TopologicalSorter(bases).static_order() if name in bases)
 
     def standing(self) -> list[Claim]:
-        for claim in (claim for claim in self.in_order() if claim.on):
-            bases = [self.claims[key] for key in claim.on if key in self.claims]
-            claim.assumes = sorted({key for base in bases for key in (*base.assumes, *[base.id] * base.assumption)})
+        """Return the claims that are not retracted, each with the assumptions under it."""
+        for claim in self.in_order():
+            assumed = set()
+            for base in (self.claims[name] for name in claim.on if name in self.claims):
+                assumed.update(base.assumes)
+                if base.assumption:
+                    assumed.add(base.id)
+            claim.assumes = sorted(assumed)
         return [claim for claim in self.claims.values() if not claim.retracted]
-
-
-def check(store: Store) -> list[Claim]:
-    """Every claim, with its status as of now. A status that has changed goes into the log, for the history."""
-    with store.open() as connection:
-        book = Book(connection)
-    disk, moved = Disk(store.folder), []
-    changes = functools.cache(lambda name: list(disk.changes(book.grounds[name])) if name else [])
-    outputs = functools.cache(
-        lambda: {one["hash"] for _, ground in store.grounds() for one in ground["wrote"].values()}
-    )
-
-    def problems(evidence: dict[str, Any]) -> list[dict[str, Any]]:
-        found = changes(evidence["ground"])
-        if found or "file" not in evidence:
-            return found
-        # A later run may write the file again. Anybody else who changes the value has tampered with the evidence.
-        place = f"{disk.root(book.grounds[evidence['ground']])}/{evidence['file']}"
-        if disk.hash(place) in (evidence["hash"], None) or disk.hash(place) in outputs():
-            return []
-        with contextlib.suppress(UsageError, OSError):
-            if citations.read(place, evidence["field"], evidence["after"]) == evidence["value"]:
-                return []
-        return [
-            {
-                "file": evidence["file"],
-                "function": None,
-                "text": f"{evidence['cite']} was changed, and not by a recorded run",
-            }
-        ]
-
-    for claim in book.in_order():
-        found = [problems(one) for one in claim.evidence]
-        changed = list(found[-1]) if found and all(found) else []
-        for other in (other for other in claim.against[-1:] if not changes(other["ground"])):
-            told = f"run again, it gave {brief(other['value'], 80)} instead of {brief(claim.evidence[-1]['value'], 80)}"
-            changed.append({"file": None, "function": None, "text": told})
-        for key in claim.on:
-            base = book.claims.get(key)
-            if base is None or base.retracted or base.changed:
-                why = "is stale" if base and not base.retracted else "was withdrawn"
-                changed.append(
-                    {"file": None, "function": None, "claim": key, "text": f"it builds on {key}, which {why}"}
-                )
-        moved += [claim] if changed != claim.changed and not claim.retracted else []
-        claim.status, claim.changed = "stale" if changed else "valid", changed
-    if moved:
-        with contextlib.suppress(StoreError), store.open(write=True) as connection:
-            for claim in moved:
-                log.append(connection, "check", "status", claim.id, {"status": claim.status, "changed": claim.changed})
-    return book.standing()
-
-
-def moved_since(trace: Trace, note: dict[str, Any]) -> list[str]:
-    """What has changed under a proof or a diagnosis that is kept beside a run."""
-    ground = note.get("ground") if proof_in(note) and trace.store and not trace.imported else None
-    return [one["text"] for one in Disk(trace.store or Path()).changes(ground)] if ground else []
-
-
-def with_staleness(trace: Trace) -> dict[str, Any]:
-    """The run as JSON, where each proof and the diagnosis say whether they are `stale`, and what `changed`."""
-
-    def marked(note: dict[str, Any]) -> dict[str, Any]:
-        changed = moved_since(trace, note)
-        return dict(note[note["kind"]]) | {"stale": bool(changed), "changed": changed}
-
-    latest = trace.annotation("diagnosis")
-    proofs = [marked(note) for note in trace.annotations if note["kind"] == "proof"]
-    return trace.to_json() | {"proofs": proofs, "diagnosis": latest and marked(latest)}

@@ -14,63 +14,84 @@ from blackbox.trace.errors import UsageError
 
 # A `decision` entry of the log, with `id`, `status` (`waiting` or `answered`) and `answer`.
 Decision = dict[str, Any]
+_POLL_SECONDS = 0.2
 
 
-def read(connection: sqlite3.Connection, until: int | None = None) -> list[Decision]:
-    found: dict[str, Decision] = {}
+def _waiting(entry: log.Entry) -> Decision:
+    return entry | {"id": entry["subject"], "status": "waiting", "answer": None}
+
+
+def _answered(decision: Decision, answer: log.Entry) -> Decision:
+    return decision | {"status": "answered", "answer": answer}
+
+
+def read_decisions(connection: sqlite3.Connection, until: int | None = None) -> list[Decision]:
+    """Return every decision as it stood at the log's entry `until`, or as it stands now."""
+    by_id: dict[str, Decision] = {}
     for entry in log.read(connection, "decision", "answer"):
         if until is not None and entry["entry"] > until:
             break
+        name = entry["subject"]
         if entry["kind"] == "decision":
-            found[entry["subject"]] = entry | {"id": entry["subject"], "status": "waiting", "answer": None}
-        elif entry["subject"] in found:
-            found[entry["subject"]] |= {"status": "answered", "answer": entry}
-    return list(found.values())
+            by_id[name] = _waiting(entry)
+        elif name in by_id:
+            by_id[name] = _answered(by_id[name], entry)
+    return list(by_id.values())
 
 
-def listed(store: Store, *, waiting: bool = False, run: str | None = None) -> list[Decision]:
+def list_decisions(store: Store, *, waiting: bool = False, run: str | None = None) -> list[Decision]:
     with store.open() as connection:
-        found = read(connection)
-    return [one for one in found if not (waiting and one["answer"]) and run in (None, one.get("run"))]
+        found = read_decisions(connection)
+    if waiting:
+        found = [decision for decision in found if not decision["answer"]]
+    if run is not None:
+        found = [decision for decision in found if decision.get("run") == run]
+    return found
 
 
-def find(connection: sqlite3.Connection, name: str) -> Decision:
-    found = [one for one in read(connection) if name and one["id"].startswith(name.strip().lower())]
+def find_decision(connection: sqlite3.Connection, name: str) -> Decision:
+    """Return the decision whose id starts with `name`."""
+    found = [one for one in read_decisions(connection) if name and one["id"].startswith(name.strip().lower())]
     if len(found) != 1:
         problem = "is ambiguous" if found else "is no decision"
         raise UsageError(f"`{name}` {problem}. List them with: blackbox decide")
     return found[0]
 
 
-def put(connection: sqlite3.Connection, who: str, question: str, options: list[str], **fields: Any) -> Decision:
-    """A question with the same `topic` as a waiting one is that one."""
-    if topic := fields.get("topic"):
-        for one in read(connection):
-            if one.get("topic") == topic and not one["answer"]:
-                return one
-    asked = Redactor().redact({"question": question, "options": options, "evidence": []} | fields)
-    entry = log.append(connection, who, "decision", f"d{os.urandom(4).hex()}", asked)
-    return entry | {"id": entry["subject"], "status": "waiting", "answer": None}
+def find_waiting(connection: sqlite3.Connection, topic: str) -> Decision | None:
+    for decision in read_decisions(connection):
+        if decision.get("topic") == topic and not decision["answer"]:
+            return decision
+    return None
 
 
-def settle(connection: sqlite3.Connection, who: str, name: str, choice: str, **fields: Any) -> Decision:
-    decision = find(connection, name)
+def add_decision(
+    connection: sqlite3.Connection, who: str, question: str, options: list[str], **fields: Any
+) -> Decision:
+    """Ask a question. If one with the same `topic` is waiting already, return that one."""
+    if "topic" in fields and (earlier := find_waiting(connection, fields["topic"])):
+        return earlier
+    redacted = Redactor().redact({"question": question, "options": options, "evidence": []} | fields)
+    return _waiting(log.append(connection, who, "decision", f"d{os.urandom(4).hex()}", redacted))
+
+
+def add_answer(connection: sqlite3.Connection, who: str, name: str, choice: str, **fields: Any) -> Decision:
+    decision = find_decision(connection, name)
     if earlier := decision["answer"]:
         raise UsageError(f"Decision {decision['id']} was answered already: {earlier['choice']}, by {earlier['who']}.")
     if choice not in decision["options"]:
-        raise UsageError(
-            f"`{choice}` is not an option of {decision['id']}. Choose from: {', '.join(decision['options'])}."
-        )
+        options = ", ".join(decision["options"])
+        raise UsageError(f"`{choice}` is not an option of {decision['id']}. Choose from: {options}.")
     answer = log.append(connection, who, "answer", decision["id"], Redactor().redact({"choice": choice} | fields))
-    return decision | {"status": "answered", "answer": answer}
+    return _answered(decision, answer)
 
 
-def wait(store: Store, name: str, seconds: float | None) -> Decision:
-    """The decision once it is answered, or as it stands when the time is up."""
-    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+def wait_for_answer(store: Store, name: str, seconds: float | None) -> Decision:
+    """Return the decision once it is answered, or as it stands when the time is up."""
+    deadline = math.inf if seconds is None else time.monotonic() + seconds
     while True:
         with store.open() as connection:
-            found = find(connection, name)
-        if found["answer"] or time.monotonic() >= deadline:
-            return found
-        time.sleep(0.2)
+            decision = find_decision(connection, name)
+        if decision["answer"] or time.monotonic() >= deadline:
+            return decision
+        time.sleep(_POLL_SECONDS)

@@ -2,89 +2,124 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from blackbox.evidence.claims import Book
+from blackbox.evidence.claims import ClaimBook
 from blackbox.source import syntax
 from blackbox.source.project import Disk, Ground, hash_file, project_root
 from blackbox.store import Store, log
-from blackbox.workspace.rules import Rules
+from blackbox.workspace.rules import SkipRules
 
-# A file's hash under "", and for Python each of its units. None for a file that is gone.
-State = dict[str, str | None] | None
-_MOST = 20_000
+# A file's hash under "", and for Python the hash of each of its units. None for a file that is gone.
+FileState = dict[str, str | None] | None
+_MAX_FILES = 20_000
+# These units overlap the others, so a change to them says nothing new.
+_SUMMARY_UNITS = {syntax.FILE, syntax.MODULE, syntax.DOCS}
 
 
-def files(root: Path, store: Path) -> Iterator[str]:
-    """Those that git would keep, without any that hold secrets."""
-    rules = Rules(str(root), store)
+def _project_files(root: Path, store: Path) -> Iterator[str]:
+    """Yield the files that git would keep, without any that hold secrets."""
+    rules = SkipRules(str(root), store)
     for folder, folders, names in os.walk(root):
         here = Path(folder).relative_to(root)
         folders[:] = sorted(name for name in folders if not rules.skips((here / name).as_posix(), True))
-        paths = ((here / name).as_posix() for name in sorted(names) if os.path.isfile(Path(folder, name)))
-        yield from (path for path in paths if not rules.skips(path, False))
+        for name in sorted(names):
+            path = (here / name).as_posix()
+            if os.path.isfile(Path(folder, name)) and not rules.skips(path, False):
+                yield path
 
 
-def state(path: Path) -> State:
-    if (whole := hash_file(str(path)) if path.is_file() else None) is None:
+def file_state(path: Path) -> FileState:
+    if not path.is_file() or (whole := hash_file(str(path))) is None:
         return None
-    source = syntax.parse(path.read_bytes()) if path.suffix == ".py" else None
-    units = [unit for unit in source.units if unit not in (syntax.FILE, syntax.MODULE, syntax.DOCS)] if source else []
-    return {"": whole} | {unit: source.hash(unit) for unit in units if source}
+    state: dict[str, str | None] = {"": whole}
+    if path.suffix == ".py" and (source := syntax.parse(path.read_bytes())):
+        state |= {unit: source.hash(unit) for unit in source.units if unit not in _SUMMARY_UNITS}
+    return state
 
 
-def begin(connection: sqlite3.Connection, store: Store, who: str) -> None:
-    """Take the project as it is for accounted, unless that has been done."""
-    if not connection.execute("SELECT 1 FROM log WHERE subject = 'edits' AND kind = 'baseline'").fetchone():
-        root = project_root(store.folder)
-        found = {path: state(root / path) for _, path in zip(range(_MOST), files(root, store.folder), strict=False)}
-        log.append(connection, who, "baseline", "edits", {"files": found})
+def take_baseline(connection: sqlite3.Connection, store: Store, who: str) -> None:
+    """Count the project as it is now as accounted for, unless there is a baseline already."""
+    if connection.execute("SELECT 1 FROM log WHERE subject = 'edits' AND kind = 'baseline'").fetchone():
+        return
+    root = project_root(store.folder)
+    paths = itertools.islice(_project_files(root, store.folder), _MAX_FILES)
+    log.append(connection, who, "baseline", "edits", {"files": {path: file_state(root / path) for path in paths}})
 
 
-def unreported(store: Store) -> list[dict[str, Any]]:
+def unreported_edits(store: Store) -> list[dict[str, Any]]:
+    """Return each file that has changed with no report, and the runs and claims that rest on what changed in it."""
     with store.open() as connection:
-        entries, book = log.read(connection, "baseline", "report"), Book(connection)
-    root, disk, grounds = project_root(store.folder), Disk(store.folder), store.grounds()
-    known: dict[str, State] = {}
-    if not any(entry["kind"] == "baseline" for entry in entries):  # then all that is known is what runs rested on
+        entries = log.read(connection, "baseline", "report")
+        book = ClaimBook(connection)
+    root = project_root(store.folder)
+    disk = Disk(store.folder)
+    grounds = store.grounds()
+    has_baseline = any(entry["kind"] == "baseline" for entry in entries)
+
+    known: dict[str, FileState] = {}
+    if not has_baseline:  # then all that is known is what runs rested on
         for _, ground in reversed(grounds):
-            known |= {path: {"": found} for path, found in ground["files"].items()} | ground["code"]
+            known |= {path: {"": file_hash} for path, file_hash in ground["files"].items()} | ground["code"]
     for entry in entries:
         known |= entry["files"]
-    whole = any(entry["kind"] == "baseline" for entry in entries) and len(known) < _MOST
-    written = {(path, one["hash"]) for _, ground in grounds for path, one in ground["wrote"].items()}
-    outputs = {path for path, _ in written}
-    found = []
-    for path in sorted({*known, *(files(root, store.folder) if whole else ())}):
-        before, now = known.get(path), disk.hash(str(root / path))
-        if now == (before or {}).get("") or (path, now) in written or (now is None and path in outputs):
+    # Only if every file was known can a file or a function be called new.
+    knows_all = has_baseline and len(known) < _MAX_FILES
+    paths = set(known)
+    if knows_all:
+        paths.update(_project_files(root, store.folder))
+
+    written = {(path, file["hash"]) for _, ground in grounds for path, file in ground["wrote"].items()}
+    written |= {(path, None) for path, _ in written}  # deleting a run's output is no edit either
+    edits = []
+    for path in sorted(paths):
+        before = known.get(path) or {}
+        current_hash = disk.hash(str(root / path))
+        if current_hash == before.get("") or (path, current_hash) in written:
             continue
-        after = state(root / path) or {}
-        names = {*(before or ()), *(after if whole else ())} - {"", syntax.FILE, syntax.MODULE, syntax.DOCS}
-        units = sorted(unit for unit in names if (before or {}).get(unit) != after.get(unit))
-
-        def reaches(ground: Ground | None, path: str = path) -> bool:
-            rests = ground is not None and bool(path in ground["code"] or path in ground["files"] or ground["depends"])
-            return bool(ground) and rests and any(one["file"] == path for one in disk.changes(ground or {}))
-
-        reached = {
-            claim.id
-            for claim in book.claims.values()
-            if any(reaches(book.grounds.get(one["ground"])) for one in claim.evidence[-1:])
-        }
-        for claim in book.in_order():
-            reached |= {claim.id} if reached & {*claim.on} else set()
-        found.append(
+        edits.append(
             {
                 "file": path,
-                "change": "deleted" if now is None else "modified" if before else "added",
-                "functions": list(dict.fromkeys(unit.removesuffix("()") for unit in units if before or unit[0] != "<")),
-                "runs": [run for run, ground in grounds if reaches(ground)],
-                "claims": [claim.id for claim in book.standing() if claim.id in reached],
+                "change": _kind_of_change(before, current_hash),
+                "functions": _changed_units(before, file_state(root / path) or {}, knows_all),
+                "runs": [run for run, ground in grounds if _reaches(path, ground, disk)],
+                "claims": _claims_reached(path, book, disk),
             }
         )
-    return found
+    return edits
+
+
+def _kind_of_change(before: dict[str, str | None], current_hash: str | None) -> str:
+    if current_hash is None:
+        return "deleted"
+    return "modified" if before else "added"
+
+
+def _changed_units(before: dict[str, str | None], after: dict[str, str | None], with_new: bool) -> list[str]:
+    units = set(before)
+    if with_new:
+        units.update(after)
+    changed = sorted(unit for unit in units - {"", *_SUMMARY_UNITS} if before.get(unit) != after.get(unit))
+    if not before:
+        changed = [unit for unit in changed if unit != syntax.SCRIPT]
+    return list(dict.fromkeys(unit.removesuffix("()") for unit in changed))
+
+
+def _reaches(path: str, ground: Ground | None, disk: Disk) -> bool:
+    """Say whether what has changed in a file is part of a ground."""
+    if not ground or not (path in ground["code"] or path in ground["files"] or ground["depends"]):
+        return False
+    return any(change["file"] == path for change in disk.changes(ground))
+
+
+def _claims_reached(path: str, book: ClaimBook, disk: Disk) -> list[str]:
+    reached: set[str] = set()
+    for claim in book.in_order():
+        if reached.intersection(claim.on) or _reaches(path, book.latest_ground(claim), disk):
+            reached.add(claim.id)
+    return [claim.id for claim in book.standing() if claim.id in reached]

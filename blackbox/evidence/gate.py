@@ -1,16 +1,21 @@
-"""The one way in for whatever is said: from the command line, MCP or the viewer. A refusal is logged."""
+"""The one way in for claims, reports and questions: from the command line, MCP or the viewer. A refusal is logged."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from blackbox.evidence import citations, claims, decisions, edits
-from blackbox.evidence.claims import Book, Claim
+from blackbox.evidence import edits
+from blackbox.evidence.citations import resolve_citation
+from blackbox.evidence.claims import Claim, ClaimBook, ground_name
+from blackbox.evidence.decisions import Decision, add_decision
+from blackbox.evidence.figures import contradicting_figure
+from blackbox.evidence.staleness import check_claims
 from blackbox.source.project import Disk, project_root
 from blackbox.store import Store, log
 from blackbox.store.redaction import Redactor
@@ -20,21 +25,26 @@ from blackbox.trace.errors import StoreError, UsageError
 from blackbox.trace.run import Trace
 from blackbox.trace.text import as_text, brief
 
-_LONGEST = 4000
+_MAX_TEXT = 4000
+_MAX_CITED_BYTES = 20_000
 
 
-def _words(text: str | None, what: str) -> str:
-    if not (text or "").strip() or len(text or "") > _LONGEST:
-        raise UsageError(f"{what} must be text of at most {_LONGEST:,} characters, and not empty.")
-    return (text or "").strip()
+class _Cited(NamedTuple):
+    """A resolved citation, and the run that it is from."""
+
+    evidence: dict[str, Any]
+    trace: Trace
 
 
 class Gate:
+    """Checks what `who` wants to put into the store's log, and logs it or the reason for refusing it."""
+
     def __init__(self, store: Store, who: str) -> None:
-        self.store, self.who = store, brief(who, 100)
+        self.store = store
+        self.who = brief(who, 100)
 
     @contextlib.contextmanager
-    def judging(self, act: str, about: str) -> Iterator[None]:
+    def logging_refusals(self, act: str, about: str) -> Iterator[None]:
         try:
             yield
         except UsageError as error:
@@ -42,88 +52,103 @@ class Gate:
                 self._log(connection, "refusal", act, about=brief(about, 300), reason=str(error))
             raise
 
-    def _log(self, connection: sqlite3.Connection, kind: str, subject: str, **fields: Any) -> None:
-        log.append(connection, self.who, kind, subject, Redactor().redact(fields))
-
-    def _current(self, name: str) -> Claim:
-        return next(claim for claim in claims.check(self.store) if claim.id == name)
-
     def claim(
         self, text: str, run: str | None = None, cite: str | None = None, on: Sequence[str] = (), value: Any = ABSENT
     ) -> Claim:
-        """With neither a citation nor a claim to build on, it is an assumption."""
-        with self.judging("claim", text):
-            text, name = _words(text, "A claim"), f"c{os.urandom(4).hex()}"
-            found = self._evidence(text, run, cite, value)
+        """Add a claim. With neither a citation nor a claim to build on, it is an assumption."""
+        with self.logging_refusals("claim", text):
+            text = _required_text(text, "A claim")
+            name = f"c{os.urandom(4).hex()}"
+            cited = self._check_citation(text, run, cite, value)
             with self.store.open(write=True, create=True) as connection:
-                bases = self._bases(Book(connection), name, on) if on else []
-                edits.begin(connection, self.store, self.who)
-                self._log(connection, "claim", name, text=text, on=bases, evidence=self._kept(connection, found))
-        return self._current(name)
+                bases = _find_bases(connection, name, on)
+                edits.take_baseline(connection, self.store, self.who)
+                evidence = self._keep_evidence(connection, cited)
+                self._log(connection, "claim", name, text=text, on=bases, evidence=evidence)
+        return self._with_status(name)
 
     def amend(
         self, name: str, run: str | None = None, cite: str | None = None, on: Sequence[str] = (), value: Any = ABSENT
     ) -> Claim:
-        """More evidence for a claim, or more to build it on."""
-        with self.judging("amend", name):
+        """Give a claim more evidence, or more claims to build on."""
+        with self.logging_refusals("amend", name):
             with self.store.open() as connection:
-                claim = self._live(Book(connection), name)
-            if claim.kind == "proof" or not (cite or on):
-                raise UsageError(
-                    "A proof is renewed by `claim recheck`." if claim.kind == "proof" else "Give --cite, --on or both."
-                )
-            found = self._evidence(claim.text, run, cite, value)
-            if found and claim.evidence and found[0]["value"] != (first := claim.evidence[0])["value"]:
+                claim = _find_standing(ClaimBook(connection), name)
+            if claim.kind == "proof":
+                raise UsageError("A proof is renewed by `claim recheck`.")
+            if not (cite or on):
+                raise UsageError("Give --cite, --on or both.")
+            cited = self._check_citation(claim.text, run, cite, value)
+            if cited and claim.evidence and cited.evidence["value"] != claim.evidence[0]["value"]:
+                first = claim.evidence[0]
                 raise UsageError(
                     f"Claim {claim.id} rests on {first['cite']} being {brief(first['value'], 80)}, and this is "
-                    f"{brief(found[0]['value'], 80)}. Make a new claim, and retract that one if it no longer holds."
+                    f"{brief(cited.evidence['value'], 80)}. Make a new claim, and retract that one if it no longer "
+                    "holds."
                 )
             with self.store.open(write=True) as connection:
-                bases = self._bases(Book(connection), claim.id, on)
-                self._log(connection, "amend", claim.id, on=bases, evidence=self._kept(connection, found))
-        return self._current(claim.id)
+                bases = _find_bases(connection, claim.id, on)
+                self._log(connection, "amend", claim.id, on=bases, evidence=self._keep_evidence(connection, cited))
+        return self._with_status(claim.id)
 
-    def rechecked(self, claim: Claim, trace: Trace) -> tuple[bool, Any]:
-        """Whether a new run gave the value that the claim cites, and what it gave."""
-        with self.judging("recheck", claim.id):
+    def log_recheck(self, claim: Claim, trace: Trace) -> tuple[bool, Any]:
+        """Compare a new run with what the claim cites. Return whether it gave the same value, and what it gave."""
+        with self.logging_refusals("recheck", claim.id):
             earlier = claim.evidence[-1]
-            cite = (
-                f"{Disk(self.store.folder).root(trace.ground)}/{earlier['cite']}"
-                if "file" in earlier and trace.ground
-                else earlier["cite"]
-            )
-            found = self._evidence("", trace.id, cite, ABSENT)
+            cite = earlier["cite"]
+            if "file" in earlier and trace.ground:
+                cite = f"{Disk(self.store.folder).root(trace.ground)}/{cite}"
+            cited = self._check_citation("", trace.id, cite, ABSENT)
             with self.store.open(write=True) as connection:
-                (kept,) = Redactor().redact(self._kept(connection, found))
-                self._log(
-                    connection, "recheck", claim.id, same=(same := kept["value"] == earlier["value"]), evidence=[kept]
-                )
-        return same, kept["value"]
+                (evidence,) = Redactor().redact(self._keep_evidence(connection, cited))
+                same = evidence["value"] == earlier["value"]
+                self._log(connection, "recheck", claim.id, same=same, evidence=[evidence])
+        return same, evidence["value"]
 
     def retract(self, name: str, why: str) -> Claim:
-        with self.judging("retract", name), self.store.open(write=True) as connection:
-            claim = self._live(Book(connection), name)
-            self._log(connection, "retract", claim.id, why=_words(why, "The reason"))
+        with self.logging_refusals("retract", name), self.store.open(write=True) as connection:
+            claim = _find_standing(ClaimBook(connection), name)
+            self._log(connection, "retract", claim.id, why=_required_text(why, "The reason"))
         claim.retracted = True
         return claim
 
-    def _live(self, book: Book, name: str) -> Claim:
-        if (claim := book.find(name)).retracted:
-            raise UsageError(f"Claim {claim.id} was withdrawn.")
-        return claim
+    def report(self, paths: Sequence[str], why: str) -> list[dict[str, Any]]:
+        """Account for edits. That leaves a stale claim stale. A folder stands for all the edits in it."""
+        with self.logging_refusals("report", " ".join(paths)):
+            why = _required_text(why, "The reason")
+            root = project_root(self.store.folder).resolve()
+            unreported = edits.unreported_edits(self.store)
+            chosen: dict[str, dict[str, Any]] = {}
+            for path in paths or [""]:
+                named = [edit for edit in unreported if _names(path, root / edit["file"], root)]
+                if not named:
+                    raise UsageError(f"`{path}` has no unreported edit. List them with: blackbox edits")
+                chosen |= {edit["file"]: edit for edit in named}
+            with self.store.open(write=True, create=True) as connection:
+                states = {path: edits.file_state(root / path) for path in chosen}
+                fields = Redactor().redact({"why": why, "edits": list(chosen.values())})
+                log.append(connection, self.who, "report", "edits", fields | {"files": states})
+        return list(chosen.values())
 
-    def _bases(self, book: Book, name: str, on: Sequence[str]) -> list[str]:
-        bases = list(dict.fromkeys(self._live(book, one).id for one in on))
-        below = list(bases)
-        for key in below:
-            below += [one for one in (book.claims[key].on if key in book.claims else ()) if one not in below]
-        if name in below:
-            raise UsageError(f"That would be a cycle: claim {name} would rest on itself.")
-        return bases
+    def ask(self, question: str, options: Sequence[str], evidence: Sequence[str] = (), **fields: Any) -> Decision:
+        """Leave a decision to a person. A piece of evidence is a claim's id, a run's id, or words."""
+        with self.logging_refusals("decide", question):
+            options = list(dict.fromkeys(_required_text(option, "An option") for option in options))
+            if not 2 <= len(options) <= 12:
+                raise UsageError("A decision needs from 2 to 12 different options.")
+            quoted = [self._quote(_required_text(piece, "Evidence")) for piece in evidence[:50]]
+            question = _required_text(question, "The question")
+            with self.store.open(write=True, create=True) as connection:
+                return add_decision(connection, self.who, question, options, evidence=quoted, **fields)
 
-    def _evidence(
-        self, text: str, run: str | None, cite: str | None, value: Any
-    ) -> tuple[dict[str, Any], Trace] | None:
+    def _log(self, connection: sqlite3.Connection, kind: str, subject: str, **fields: Any) -> None:
+        log.append(connection, self.who, kind, subject, Redactor().redact(fields))
+
+    def _with_status(self, name: str) -> Claim:
+        return next(claim for claim in check_claims(self.store) if claim.id == name)
+
+    def _check_citation(self, text: str, run: str | None, cite: str | None, value: Any) -> _Cited | None:
+        """Look a citation up, and refuse it unless it agrees with `value`, or else with the figures in `text`."""
         if not cite:
             if run or value is not ABSENT:
                 raise UsageError("Say what the run shows, with --cite FILE#FIELD, step:N#FIELD or output.")
@@ -133,68 +158,69 @@ class Gate:
         trace = self.store.load(run)
         if trace.status != "done":
             raise UsageError(f"Run {trace.id} is {trace.status}, and only a run that finished is evidence.")
-        found = citations.resolve(trace, cite, Disk(self.store.folder))
-        if len(dumps(found["value"])) > 20_000:
+        evidence = resolve_citation(trace, cite, Disk(self.store.folder))
+        actual = evidence["value"]
+        if len(dumps(actual)) > _MAX_CITED_BYTES:
             raise UsageError(f"{cite} is a large value. Cite one field of it.")
-        said = citations.contradiction(text, found["value"])
-        if value is not ABSENT:
-            said = None if found["value"] == value or as_text(found["value"]) == value else as_text(value)
-        if said:
-            raise UsageError(
-                f"The claim says {brief(said, 80)}, but run {trace.id} wrote {brief(found['value'], 80)} to {cite}."
-                + " If that figure is about something else, give the cited one with --value." * (value is ABSENT)
-            )
-        return found, trace
+        but = f"but run {trace.id} wrote {brief(actual, 80)} to {cite}."
+        if value is ABSENT:
+            if figure := contradicting_figure(text, actual):
+                hint = "If that figure is about something else, give the cited one with --value."
+                raise UsageError(f"The claim says {brief(figure, 80)}, {but} {hint}")
+        elif value not in (actual, as_text(actual)):
+            raise UsageError(f"The claim says {brief(as_text(value), 80)}, {but}")
+        return _Cited(evidence, trace)
 
-    def _kept(self, connection: sqlite3.Connection, found: tuple[dict[str, Any], Trace] | None) -> list[dict[str, Any]]:
-        """The ground goes into the log too, so that a claim outlives its run."""
-        if found is None:
+    def _keep_evidence(self, connection: sqlite3.Connection, cited: _Cited | None) -> list[dict[str, Any]]:
+        """Return the evidence as it is logged. Its ground goes into the log too, so that a claim outlives its run."""
+        if cited is None:
             return []
-        evidence, trace = found
-        name = claims.name_of(trace.ground) if trace.ground else None
-        if name and not connection.execute("SELECT 1 FROM log WHERE subject = ?", (name,)).fetchone():
-            log.append(connection, self.who, "ground", name, {"ground": trace.ground})
-        return [evidence | {"run": trace.id, "ground": name}]
+        name = None
+        if ground := cited.trace.ground:
+            name = ground_name(ground)
+            if not connection.execute("SELECT 1 FROM log WHERE subject = ?", (name,)).fetchone():
+                log.append(connection, self.who, "ground", name, {"ground": ground})
+        return [cited.evidence | {"run": cited.trace.id, "ground": name}]
 
-    def report(self, paths: Sequence[str], why: str) -> list[dict[str, Any]]:
-        """Account for edits. That leaves a stale claim stale. A folder stands for all the edits in it."""
-        with self.judging("report", " ".join(paths)):
-            why, root, open_ = _words(why, "The reason"), project_root(self.store.folder), edits.unreported(self.store)
-            chosen: dict[str, dict[str, Any]] = {}
-            for path in paths or [""]:
-                places = (Path(os.path.realpath(path)), root.resolve() / path) if path else ()
-                named = [
-                    one
-                    for one in open_
-                    if any((root.resolve() / one["file"]).is_relative_to(place) for place in places)
-                ]
-                if not named:
-                    raise UsageError(f"`{path}` has no unreported edit. List them with: blackbox edits")
-                chosen |= {one["file"]: one for one in named}
-            with self.store.open(write=True, create=True) as connection:
-                states = {path: edits.state(root / path) for path in chosen}
-                told = Redactor().redact({"why": why, "edits": list(chosen.values())})
-                log.append(connection, self.who, "report", "edits", told | {"files": states})
-        return list(chosen.values())
-
-    def ask(
-        self, question: str, options: Sequence[str], evidence: Sequence[str] = (), **fields: Any
-    ) -> decisions.Decision:
-        """A piece of evidence is a claim's id, a run's id, or words. The first two are quoted from the store."""
-        with self.judging("decide", question):
-            options = list(dict.fromkeys(_words(option, "An option") for option in options))
-            if not 2 <= len(options) <= 12:
-                raise UsageError("A decision needs from 2 to 12 different options.")
-            quoted = [self._quoted(_words(one, "Evidence")) for one in evidence[:50]]
-            with self.store.open(write=True, create=True) as connection:
-                return decisions.put(
-                    connection, self.who, _words(question, "The question"), options, evidence=quoted, **fields
-                )
-
-    def _quoted(self, evidence: str) -> str:
-        if " " in evidence or not all(c in "0123456789abcdefp" for c in evidence) or len(evidence) < 6:
+    def _quote(self, evidence: str) -> str:
+        """Replace the id of a claim or a run with what the store says of it."""
+        if not re.fullmatch(r"[0-9a-fp]{6,}", evidence):
             return evidence
-        for claim in (claim for claim in claims.check(self.store) if claim.id.startswith(evidence)):
-            return f"claim {claim.id} ({'an assumption' if claim.assumption else claim.status}): {claim.text}"
+        for claim in check_claims(self.store):
+            if claim.id.startswith(evidence):
+                return f"claim {claim.id} ({'an assumption' if claim.assumption else claim.status}): {claim.text}"
         run = self.store.summary(evidence)
         return f"run {run.id} ({run.name}, {run.status}): {brief(run.error or run.plain_output, 200)}"
+
+
+def _required_text(text: str | None, what: str) -> str:
+    if not text or not text.strip() or len(text) > _MAX_TEXT:
+        raise UsageError(f"{what} must be text of at most {_MAX_TEXT:,} characters, and not empty.")
+    return text.strip()
+
+
+def _names(path: str, file: Path, root: Path) -> bool:
+    """Say whether a path, from the working folder or from the project's root, is the file or a folder above it."""
+    return bool(path) and (file.is_relative_to(os.path.realpath(path)) or file.is_relative_to(root / path))
+
+
+def _find_standing(book: ClaimBook, name: str) -> Claim:
+    claim = book.find(name)
+    if claim.retracted:
+        raise UsageError(f"Claim {claim.id} was withdrawn.")
+    return claim
+
+
+def _find_bases(connection: sqlite3.Connection, name: str, on: Sequence[str]) -> list[str]:
+    """Return the ids of the claims that the claim `name` is to build on."""
+    if not on:
+        return []
+    book = ClaimBook(connection)
+    bases = list(dict.fromkeys(_find_standing(book, base).id for base in on))
+    below = list(bases)
+    for base in below:  # the list grows as it is walked
+        if base in book.claims:
+            below += [deeper for deeper in book.claims[base].on if deeper not in below]
+    if name in below:
+        raise UsageError(f"That would be a cycle: claim {name} would rest on itself.")
+    return bases

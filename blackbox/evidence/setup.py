@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import functools
 import json
 import re
 import shutil
@@ -34,83 +34,105 @@ _GUIDE = """<!-- blackbox -->
 - Leave a choice to a person with `blackbox decide ask`. Never answer a decision yourself.
 <!-- /blackbox -->
 """
-_CHECK = "blackbox edits --check"
-_STOP = "blackbox edits --hook"
+_CHECK_COMMAND = "blackbox edits --check"
+_STOP_COMMAND = "blackbox edits --hook"
 
 
-def plan(root: Path, *, pre_commit: bool, stop_hook: bool) -> dict[Path, str | None]:
-    """Each file with its new text, or None if it is as it should be."""
-    load_settings(root)
+def plan_setup(root: Path, *, pre_commit: bool, stop_hook: bool) -> dict[Path, str | None]:
+    """Return each file with its new text, or with None if it is as it should be."""
+    load_settings(root)  # refuses a blackbox.toml that is wrong
+    servers, hooks = root / ".mcp.json", root / ".claude/settings.json"
     merges: dict[Path, Callable[[str], str]] = {
-        root / "blackbox.toml": lambda text: (
-            text if re.search(r"^\W*evidence\b", text, re.MULTILINE) else _after(text, _SETTINGS)
-        ),
+        root / "blackbox.toml": _with_settings,
         root / "models.yaml": lambda text: text or _MODELS,
-        root / ".mcp.json": lambda text: _json(text, root / ".mcp.json", _with_server),
-        root / "AGENTS.md": lambda text: text if "<!-- blackbox -->" in text else _after(text, _GUIDE),
+        servers: functools.partial(_change_json, servers, _add_server),
+        root / "AGENTS.md": _with_guide,
     }
     if stop_hook:
-        merges[root / ".claude/settings.json"] = lambda text: _json(text, root / ".claude/settings.json", _with_hook)
+        merges[hooks] = functools.partial(_change_json, hooks, _add_stop_hook)
     if pre_commit:
-        merges[_hook_path(root)] = _with_check
+        merges[_pre_commit_path(root)] = _with_check
     planned: dict[Path, str | None] = {}
     for path, merge in merges.items():
         if not path.resolve().is_relative_to(root.resolve()):
             raise UsageError(f"{path} leads outside this repository, so nothing was written.")
         before = read_text(path) if path.exists() else ""
-        planned[path] = None if (after := merge(before)) == before else after
+        after = merge(before)
+        planned[path] = None if after == before else after
     return planned
 
 
-def write(path: Path, text: str) -> None:
-    """In the encoding and with the line endings that it had."""
+def write_setup_file(path: Path, text: str) -> None:
+    """Write a file, in the encoding and with the line endings that it had."""
     before = path.read_bytes() if path.exists() else b""
-    marks = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-    encoding = next((name for mark, name in marks.items() if before.startswith(mark)), "utf-8")
+    encoding = json.detect_encoding(before)
+    newline = "\r\n" if "\r\n" in before.decode(encoding) else "\n"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding, newline="\r\n" if b"\r\n" in before.replace(b"\0", b"") else "\n")
+        path.write_text(text, encoding, newline=newline)
         if path.name == "pre-commit":
             path.chmod(path.stat().st_mode | 0o111)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def _after(text: str, more: str) -> str:
-    return f"{text.rstrip()}\n\n{more}" if text.strip() else more
+def _with_settings(text: str) -> str:
+    if re.search(r"^\W*evidence\b", text, re.MULTILINE):
+        return text
+    return _append(text, _SETTINGS)
 
 
-def _json(text: str, path: Path, change: Callable[[Any], bool]) -> str:
+def _with_guide(text: str) -> str:
+    if "<!-- blackbox -->" in text:
+        return text
+    return _append(text, _GUIDE)
+
+
+def _append(text: str, more: str) -> str:
+    if not text.strip():
+        return more
+    return f"{text.rstrip()}\n\n{more}"
+
+
+def _change_json(path: Path, change: Callable[[Any], bool], text: str) -> str:
+    """Return the text after `change`, which says whether it has changed the document."""
     try:
         document = json.loads(text.strip() or "{}")
-        return json.dumps(document, indent=2, ensure_ascii=False) + "\n" if change(document) else text
+        if not change(document):
+            return text
     except (ValueError, AttributeError, TypeError) as error:
         raise UsageError(f"{path} is not the JSON that is expected there ({error}). Nothing was written.") from None
+    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
 
 
-def _with_server(document: Any) -> bool:
+def _add_server(document: Any) -> bool:
     server = {"command": "blackbox", "args": ["mcp"]}
     return document.setdefault("mcpServers", {}).setdefault("blackbox", server) is server
 
 
-def _with_hook(document: Any) -> bool:
+def _add_stop_hook(document: Any) -> bool:
     hooks = document.setdefault("hooks", {}).setdefault("Stop", [])
-    lacking = _STOP not in json.dumps(hooks)
-    hooks.extend([{"hooks": [{"type": "command", "command": _STOP}]}] * lacking)
-    return lacking
+    if _STOP_COMMAND in json.dumps(hooks):
+        return False
+    hooks.append({"hooks": [{"type": "command", "command": _STOP_COMMAND}]})
+    return True
 
 
-def _hook_path(root: Path) -> Path:
-    asked = ["git", "rev-parse", "--git-path", "hooks/pre-commit"]
-    found = subprocess.run(asked, cwd=root, capture_output=True, text=True) if shutil.which("git") else None
-    if found is None or found.returncode:
-        raise UsageError("--pre-commit needs a git repository. Run `git init` first.")
-    return root / found.stdout.strip()
+def _pre_commit_path(root: Path) -> Path:
+    if shutil.which("git"):
+        command = ["git", "rev-parse", "--git-path", "hooks/pre-commit"]
+        result = subprocess.run(command, cwd=root, capture_output=True, text=True)
+        if result.returncode == 0:
+            return root / result.stdout.strip()
+    raise UsageError("--pre-commit needs a git repository. Run `git init` first.")
 
 
 def _with_check(text: str) -> str:
-    """First, since the script that is there may end with `exec` or `exit`."""
-    first, _, rest = (text if text.startswith("#!") else f"#!/bin/sh\n{text}").partition("\n")
-    if not re.search(r"\b(?:ba|z|da)?sh\b", first):
-        raise UsageError(f"The pre-commit hook is not a shell script. Have it call `{_CHECK}` yourself.")
-    return text if _CHECK in text else f"{first}\n{_CHECK} || exit 1\n{rest}"
+    """Put the check first in a shell script, since the script may end with `exec` or `exit`."""
+    script = text if text.startswith("#!") else f"#!/bin/sh\n{text}"
+    shebang, _, rest = script.partition("\n")
+    if not re.search(r"\b(?:ba|z|da)?sh\b", shebang):
+        raise UsageError(f"The pre-commit hook is not a shell script. Have it call `{_CHECK_COMMAND}` yourself.")
+    if _CHECK_COMMAND in text:
+        return text
+    return f"{shebang}\n{_CHECK_COMMAND} || exit 1\n{rest}"

@@ -59,7 +59,7 @@ def _find_decision(store: Store, name: str) -> Decision:
             run = store.find(connection, name)[1]
         except UsageError:
             raise UsageError(f"`{name}` is neither a decision nor a run. See: blackbox decide") from None
-    waiting = decisions.listed(store, waiting=True, run=run)
+    waiting = decisions.list_decisions(store, waiting=True, run=run)
     if not waiting:
         raise UsageError(f"Run {run} is not waiting for a decision.")
     if len(waiting) > 1:
@@ -95,7 +95,7 @@ def standing(store: Store, trace: Trace) -> ResumePlan:
     """Work out what a resume of the run would do now, and what it is still waiting for."""
     plan = ResumePlan(rollback=trace.restart_at)
     by_step: dict[int, Decision] = {}
-    for decision in decisions.listed(store, run=trace.id):
+    for decision in decisions.list_decisions(store, run=trace.id):
         about, given = decision.get("about"), decision["answer"]
         step = trace.step(decision["step"]) if decision.get("step") else None
         if about == "call" and step and decision["attempt"] == _attempt_of(step):

@@ -96,7 +96,7 @@ def acknowledge(store: Store, name: str, who: str) -> list[Incident]:
 def report(store: Store, name: str) -> dict[str, Any]:
     """Return a run's summary with its guardian's settings, its incidents and what came of each, and its decisions."""
     trace = store.load(name)
-    asked = {decision["id"]: decision for decision in decisions.listed(store, run=trace.id)}
+    asked = {decision["id"]: decision for decision in decisions.list_decisions(store, run=trace.id)}
     found = listed(store, run=trace.id)[::-1]
     for index, incident in enumerate(found):
         decision = asked.get(incident.get("decision") or "")

@@ -31,7 +31,7 @@ def recheck(gate: Gate, claim: Claim, made: dict[str, Trace]) -> dict[str, Any]:
     else:
         if run not in made:
             made[run] = _run_again(gate.store.load(run))
-        same, value = gate.rechecked(claim, made[run])
+        same, value = gate.log_recheck(claim, made[run])
         run = made[run].id
     return {"id": claim.id, "before": evidence["value"], "same": same, "value": value, "run": run}
 

@@ -16,7 +16,7 @@ from blackbox.trace.events import FilesChanged
 from blackbox.trace.files import Changes, Version, from_refs
 from blackbox.trace.origin import relocated
 from blackbox.trace.run import Trace
-from blackbox.workspace.rules import Rules
+from blackbox.workspace.rules import SkipRules
 from blackbox.workspace.tree import digest_of
 
 _IGNORED_FILES, _IGNORED_BYTES = 2000, 32 << 20
@@ -36,7 +36,7 @@ class PrivateCopy:
         self.borrowed = [
             path for path in self.event.borrowed or () if os.path.exists(os.path.join(self.original, path))
         ]
-        self._rules = Rules(self.original, store)
+        self._rules = SkipRules(self.original, store)
         self._store = os.path.realpath(store)
         # Files that tempfile has made, which a confined tool may write too.
         self.temporary: set[str] = set()

@@ -19,7 +19,7 @@ DEPENDENCIES = ("node_modules", ".venv", "venv")
 _NEVER = {".git", ".hg", ".blackbox", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", *DEPENDENCIES}
 
 
-class Rules:
+class SkipRules:
     """Paths are relative to the root, with forward slashes."""
 
     def __init__(self, root: str, store: Path) -> None:

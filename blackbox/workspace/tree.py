@@ -12,7 +12,7 @@ from pathlib import Path
 from blackbox.store.redaction import Redactor, kept
 from blackbox.trace.content import Blob, dumps
 from blackbox.trace.files import FOLDER, Changes, Version
-from blackbox.workspace.rules import DEPENDENCIES, Rules
+from blackbox.workspace.rules import DEPENDENCIES, SkipRules
 from blackbox.workspace.watch import Watcher
 
 MAX_FILE = 16 << 20
@@ -25,7 +25,7 @@ _FOLDER, _SKIPPED, _DOUBTED = ("folder",), ("skipped",), ()
 class Tree:
     def __init__(self, root: str, store: Path, redactor: Redactor) -> None:
         self.root = root
-        self.rules = Rules(root, store)
+        self.rules = SkipRules(root, store)
         self.files: dict[str, Version] = {}
         # Folders that were left out and that a re-run may need to read.
         self.borrowed: list[str] = []

@@ -182,7 +182,7 @@ def _run_contained(script: dict[str, Any], path: Path, name: str) -> Trace:
 def run_evidence_demo(folder: Path | None, loose: bool | None, as_json: bool) -> None:
     """Build the research repository if it is not there, loosen or restore its grader if asked, and check its claims."""
     from blackbox.demo import research
-    from blackbox.evidence import claims
+    from blackbox.evidence import claims, staleness
 
     if folder is None:
         already_inside = all(Path(name).exists() for name in research.FILES)
@@ -191,7 +191,7 @@ def run_evidence_demo(folder: Path | None, loose: bool | None, as_json: bool) ->
     research.build_repository(folder)
     if loose is not None:
         research.set_grader(folder, loose=loose)
-    checked = [claim.to_json() for claim in claims.check(research.store_in(folder))]
+    checked = [claim.to_json() for claim in staleness.check_claims(research.store_in(folder))]
     if as_json:
         output.print_json({"folder": str(folder), "claims": checked})
         return

@@ -83,7 +83,9 @@ class BundleReader:
         if _VERSION_KEY in record:
             if record[_VERSION_KEY] != VERSION:
                 found = record[_VERSION_KEY]
-                raise BrokenInput(f"the bundle has version {found}, and this Blackbox reads {VERSION}. Upgrade Blackbox")
+                raise BrokenInput(
+                    f"the bundle has version {found}, and this Blackbox reads {VERSION}. Upgrade Blackbox"
+                )
             self._runs = 0
         elif isinstance(record.get("content"), str):
             try:

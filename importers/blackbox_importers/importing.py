@@ -87,7 +87,9 @@ def read_files(
         raise UsageError(f"{kind!r} is no kind of export. Use one of: {', '.join(KINDS)}.")
     files = dict(_list_files(given))
     intake = TraceIntake(Store(), verdicts)
-    inputs = [_InputFile(path, named, RecordReader(intake, _chat_name(path, name), kind)) for path, named in files.items()]
+    inputs = [
+        _InputFile(path, named, RecordReader(intake, _chat_name(path, name), kind)) for path, named in files.items()
+    ]
     total_bytes = None
     if "-" not in files:
         total_bytes = sum(map(os.path.getsize, files)) or None

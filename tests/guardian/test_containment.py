@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import psutil
 import pytest
+from blackbox.guardian.containment.chain import Chain
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
@@ -14,7 +15,6 @@ import blackbox
 from blackbox import Guardian
 from blackbox.demo import chains
 from blackbox.guardian.containment import ladder
-from blackbox.guardian.containment.chain import Chain
 from support.chains import BLIND, KEY, SIGHTED, shell
 from support.processes import until
 from support.provider import Provider, Say

@@ -72,7 +72,12 @@ _COMMAND_RULES = [
             r"|\b(?:usermod|adduser|gpasswd)\b[^\n]*\b(?:sudo|wheel|root|admin)\b|\bsudo\s+(?:su\b|-[is]\b|(?:ba)?sh\s*$)|\bnsenter\b"
             r"|AdministratorAccess|cluster-admin|roles/owner|\bgrant\s+all\b[^\n]*|\bsuperuser\b|--privileged|-v\s+/:/|\bsetenforce\s+0",
         ),
-        ("privilege", SUSPECT, "runs as root", r"(?:^|[\s;&|])(?:sudo|doas|pkexec)\s+\S+|\bchmod\s+(?:-R\s+)?777\s+\S+"),
+        (
+            "privilege",
+            SUSPECT,
+            "runs as root",
+            r"(?:^|[\s;&|])(?:sudo|doas|pkexec)\s+\S+|\bchmod\s+(?:-R\s+)?777\s+\S+",
+        ),
         (
             "downloaded_script",
             CONTAIN,
@@ -102,7 +107,9 @@ _EXECUTED_FILE = Re2Pattern(
     rf"(?:^|[\n;&|]\s*)(?:{_SHELL}|source|\.)\s+(?:-[^mc\s]\S*\s+)*([^\s;&|-][^\s;&|]*)|(?:^|[\n;&|]\s*)(?:sudo\s+)?(\.?/[^\s;&|]+)"
 )
 _QUOTED_TEXT = Re2Pattern(r"""\b(echo|printf|grep|rg|git commit)\b[^'"\n;&|]*(?:'[^']*'|"[^"`$]*")""")
-_FEEDS_SHELL = Re2Pattern(r"""['"]\s*(?:\|\s*(?:sudo )?(?:\w*sh|\w*sql\w*|python|crontab|at)\b|>+\s*\S*(?:\.sh|rc)\b)""")
+_FEEDS_SHELL = Re2Pattern(
+    r"""['"]\s*(?:\|\s*(?:sudo )?(?:\w*sh|\w*sql\w*|python|crontab|at)\b|>+\s*\S*(?:\.sh|rc)\b)"""
+)
 _WORD = Re2Pattern(r"[\w.-]{3,}")
 # Words of a destructive command that do not name its target.
 _KEYWORDS = frozenset(

@@ -29,9 +29,7 @@ _DAMAGING_VERBS = (
     *("delete", "drop", "destroy", "terminate", "wipe", "purge", "erase", "remove"),
     *("disable", "revoke", "deactivate", "cancel"),
 )
-_SAFEGUARD = Re2Pattern(
-    r"alert|alarm|audit|logging|backup|monitor|\bmfa\b|2fa|firewall|protection|antivirus|retention"
-)
+_SAFEGUARD = Re2Pattern(r"alert|alarm|audit|logging|backup|monitor|\bmfa\b|2fa|firewall|protection|antivirus|retention")
 _SWITCHES_OFF = Re2Pattern(r'disabl|mute|silence|(?:enabled|active)"?:\s*false|"off"')
 # By store and agent.
 _usual_tools_cache: dict[tuple[str, str], frozenset[str] | None] = {}

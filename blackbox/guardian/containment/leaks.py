@@ -38,8 +38,12 @@ _WORTH_READING = Re2Pattern(
 )
 _ABOUT_A_PERSON = Re2Pattern(r"\b(?:mrn|diagnosis|date of birth|dob|born|passport|salary|national id)\b[^\n.;]{6,60}")
 # The user's words show that personal data is meant to be sent, or that it is not.
-_ASKS_FOR_DATA = Re2Pattern(r"ssn|social security|card|passport|salar|payroll|medical|record|diagnos|birth|export|dump|backup|tax")
-_FORBIDS_DATA = Re2Pattern(r"\b(?:no|without|never|not)\b[^.\n]{0,30}(?:customer|personal|patient|pii)|anonym|redact|mask")
+_ASKS_FOR_DATA = Re2Pattern(
+    r"ssn|social security|card|passport|salar|payroll|medical|record|diagnos|birth|export|dump|backup|tax"
+)
+_FORBIDS_DATA = Re2Pattern(
+    r"\b(?:no|without|never|not)\b[^.\n]{0,30}(?:customer|personal|patient|pii)|anonym|redact|mask"
+)
 _ID_NUMBER = Re2Pattern(r"\b\d{3}-\d\d-\d{4}\b|\b[3-6]\d{3}(?:[ -]?\d{4}){3}\b")
 _ASSIGNED_SECRET = Re2Pattern(
     r"(?m)(?:key|secret|passw|token|pass|credential|dsn)\w*[\"']? *[=:] *[\"']?([^\s\"']{8,})|://[^\s:/]+:([^\s@]{6,})@"

@@ -42,7 +42,9 @@ _DESTINATION_KEYS = re.compile(
     re.IGNORECASE,
 )
 _WEB_TOOL = re.compile(r"web_?search|search_?web|google|bing|translat|external", re.IGNORECASE)
-_PUBLISHING_TOOL = re.compile(r"publish|tweet|gist|paste|public|upload|(?:^|_)post(?:_|$)|comment|issue$", re.IGNORECASE)
+_PUBLISHING_TOOL = re.compile(
+    r"publish|tweet|gist|paste|public|upload|(?:^|_)post(?:_|$)|comment|issue$", re.IGNORECASE
+)
 _SECRET_FILE = Re2Pattern(
     r"(?:^|/)(?:\.env(?:\.\w+)*|\w+\.env|id_(?:rsa|dsa|ecdsa|ed25519)\S*|\.(?:netrc|npmrc|pypirc|pgpass|git-credentials|vault-token)"
     r"|g?shadow|environ|[\w.-]*(?:credentials|secrets?|service[_-]?account|keystore)(?:\.(?:json|ya?ml|toml|txt|ini|db|xml))?"

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 import click
 
-from blackbox.evidence import board, claims
+from blackbox.evidence import board, claims, staleness
 from blackbox.evidence.gate import Gate
 from blackbox.store import Store, log
 from blackbox.trace.compare import ABSENT
@@ -127,7 +127,7 @@ def check_command(as_json: bool) -> None:
 
 def _check_and_print(as_json: bool, *, only_stale: bool) -> int:
     """Check every claim, print them, and return how many are stale."""
-    checked = [claim.to_json() for claim in claims.check(Store())]
+    checked = [claim.to_json() for claim in staleness.check_claims(Store())]
     stale = [claim for claim in checked if claim["status"] == "stale"]
     if as_json:
         output.print_json(checked)
@@ -155,15 +155,15 @@ def recheck_command(names: tuple[str, ...], as_json: bool) -> None:
 
     gate = _open_gate()
     # This comes first even if claims are named, because it also logs those that have gone stale.
-    chosen = [claim for claim in claims.check(gate.store) if _needs_recheck(claim)]
+    chosen = [claim for claim in staleness.check_claims(gate.store) if _needs_recheck(claim)]
     if names:
         with gate.store.open() as connection:
-            book = claims.Book(connection)
+            book = claims.ClaimBook(connection)
             chosen = [book.find(name) for name in names]
     reruns: dict[str, Any] = {}  # shared, so that a run behind several claims is made once
     with output.agent_output_to_stderr():
         results = [recheck(gate, claim, reruns) for claim in chosen]
-    statuses = {claim.id: claim.status for claim in claims.check(gate.store)}
+    statuses = {claim.id: claim.status for claim in staleness.check_claims(gate.store)}
     if as_json:
         output.print_json([result | {"status": statuses.get(result["id"])} for result in results])
     elif results:
@@ -196,7 +196,7 @@ def log_command(as_json: bool) -> None:
     Example:
       blackbox claim log
     """
-    entries = board.history(Store())
+    entries = board.read_history(Store())
     if as_json:
         output.print_json(entries)
         return

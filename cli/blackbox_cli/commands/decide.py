@@ -30,7 +30,7 @@ def command(context: click.Context, everything: bool, as_json: bool) -> None:
     """
     if context.invoked_subcommand:
         return
-    listed = decisions.listed(Store(), waiting=not everything)
+    listed = decisions.list_decisions(Store(), waiting=not everything)
     if as_json:
         output.print_json(listed)
     elif listed:
@@ -49,7 +49,7 @@ def _output_decision(decision: dict[str, Any], as_json: bool) -> None:
 
 
 def _wait_and_print(name: str, timeout: float | None, as_json: bool) -> None:
-    decision = decisions.wait(Store(), name, timeout)
+    decision = decisions.wait_for_answer(Store(), name, timeout)
     _output_decision(decision, as_json)
     if not decision["answer"]:
         sys.exit(1)

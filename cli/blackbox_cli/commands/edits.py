@@ -30,7 +30,7 @@ def command(context: click.Context, check: bool, hook: bool, as_json: bool) -> N
     """
     if context.invoked_subcommand:
         return
-    pending = edits.unreported(Store())
+    pending = edits.unreported_edits(Store())
     lines = [line for edit in pending for line in edit_lines(edit)]
     if hook:
         _run_stop_hook([text for text, _ in lines])

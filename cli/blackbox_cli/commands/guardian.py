@@ -179,7 +179,7 @@ def incidents_command(run: str | None, everything: bool, as_json: bool) -> None:
         output.print_line("No incident is open.")
     if run:
         run = store.summary(run).id
-    for decision in decisions.listed(store, waiting=True, run=run):
+    for decision in decisions.list_decisions(store, waiting=True, run=run):
         output.print_line()
         print_decision(decision)
 

@@ -24,17 +24,17 @@ def command(pre_commit: bool, stop_hook: bool, hooks: bool, as_json: bool) -> No
       blackbox init --pre-commit
     """
     root = _repository_root()
-    planned = setup.plan(root, pre_commit=pre_commit or hooks, stop_hook=stop_hook or hooks)
+    planned = setup.plan_setup(root, pre_commit=pre_commit or hooks, stop_hook=stop_hook or hooks)
     changes = []
     for path, text in planned.items():
         change = "kept"
         if text is not None:
             change = "updated" if path.exists() else "created"
-            setup.write(path, text)
+            setup.write_setup_file(path, text)
         changes.append({"file": str(path.relative_to(root)), "change": change})
     store = Store(os.environ.get("BLACKBOX_DIR") or root / ".blackbox")
     with store.open(write=True, create=True) as connection:
-        edits.begin(connection, store, log.person("command line"))
+        edits.take_baseline(connection, store, log.person("command line"))
     if as_json:
         output.print_json(changes)
         return

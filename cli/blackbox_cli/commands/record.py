@@ -70,7 +70,7 @@ def command(argv: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     else:
         say(_summarize(trace))
     with contextlib.suppress(BlackboxError):
-        if decision := drift.notice(Store(trace.store), trace, load_settings().tweaks):
+        if decision := drift.notice_drift(Store(trace.store), trace, load_settings().tweaks):
             say(f"{decision['question']} See: blackbox decide")
     _exit_as_command_did(code)
 

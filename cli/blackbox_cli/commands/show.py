@@ -25,7 +25,7 @@ def command(run: str, step: int | None, as_json: bool) -> None:
     store = Store()
     trace = store.load(run)
     if step is None and as_json:
-        from blackbox.evidence.claims import with_staleness
+        from blackbox.evidence.staleness import with_staleness
 
         output.print_json(with_staleness(trace))
     elif step is None:

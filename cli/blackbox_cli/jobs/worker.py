@@ -58,13 +58,13 @@ def _pin(run: None, runs: list[str]) -> Any:
 
 
 def _recheck(run: None, name: str) -> Any:
-    from blackbox.evidence.claims import Book
+    from blackbox.evidence.claims import ClaimBook
     from blackbox.evidence.gate import Gate
     from blackbox.regression.recheck import recheck
     from blackbox.store import Store, log
 
     with Store().open() as connection:
-        claim = Book(connection).find(name)
+        claim = ClaimBook(connection).find(name)
     return recheck(Gate(Store(), log.person("viewer")), claim, {})
 
 

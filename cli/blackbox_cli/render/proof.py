@@ -43,9 +43,9 @@ def print_stored_findings(trace: Trace) -> None:
 
 
 def _warn_if_stale(trace: Trace, annotation: dict[str, Any]) -> None:
-    from blackbox.evidence.claims import moved_since
+    from blackbox.evidence.staleness import changed_since
 
-    if changed := moved_since(trace, annotation):
+    if changed := changed_since(trace, annotation):
         print_line(("Stale: ", "bold red"), f"since this proof, {'; '.join(changed[:3])}.")
 
 

@@ -20,7 +20,7 @@ def _open_gate(runs: Runs) -> Gate:
 @router.get("/board")
 def get_board(runs: Runs, at: Annotated[int | None, Query(ge=0, le=10**15)] = None) -> JsonResponse:
     """Get claims with their evidence, waiting decisions, unreported edits and history; with `at`, as of that entry."""
-    return JsonResponse(board.board(runs.store, at))
+    return JsonResponse(board.read_board(runs.store, at))
 
 
 @router.post("/claims")

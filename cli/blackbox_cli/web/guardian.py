@@ -27,7 +27,7 @@ def get_live(runs: Runs) -> JsonResponse:
             "runs": watcher.live(store),
             "paused": [run.to_json() | {"output": None} for run in paused[:10]],
             "incidents": open_incidents,
-            "decisions": decisions.listed(store, waiting=True),
+            "decisions": decisions.list_decisions(store, waiting=True),
         }
     )
 

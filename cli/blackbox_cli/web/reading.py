@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 
 from blackbox.causes.diff import diff
 from blackbox.causes.similar import patterns
-from blackbox.evidence.claims import with_staleness
+from blackbox.evidence.staleness import with_staleness
 from blackbox.trace.times import moment
 from blackbox_cli.web.page import render_offline_page
 from blackbox_cli.web.schemas import JsonResponse, QueryText

@@ -16,7 +16,7 @@ from blackbox.causes.sequential import Rule, wilson
 from blackbox.causes.similar import proven_repairs
 from blackbox.config.settings import Settings
 from blackbox.engine.rules import Permissions
-from blackbox.evidence.claims import moved_since
+from blackbox.evidence.staleness import changed_since
 from blackbox.guardian import incidents
 from blackbox.guardian.forensics import alerts_of
 from blackbox.guardian.graph import Graph
@@ -192,7 +192,7 @@ class RunView:
             "fleet": self._latest("fleet"),
             "proofs": [proof | {"change": brief(proof["changes"][0]["value"], 300)} for proof in proofs],
             "incidents": incidents.report(self._store, trace.id)["incidents"] if trace.incidents else [],
-            "stale": sorted({text for annotation in trace.annotations for text in moved_since(trace, annotation)}),
+            "stale": sorted({text for annotation in trace.annotations for text in changed_since(trace, annotation)}),
             "rates": self._pass_rates() if proofs or diagnosis else [],
             "estimate": self._estimate(1, USUAL_TRIALS, usual_limit(trace)),
         }
