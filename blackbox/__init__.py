@@ -26,7 +26,7 @@ if TYPE_CHECKING:
         run,
     )
     from blackbox.asking import ask
-    from blackbox.capture.http.clients import wrap
+    from blackbox.capture.instrument import wrap
     from blackbox.capture.instrument import instrument
     from blackbox.capture.tools import tool
     from blackbox.causes.diagnosis import Diagnosis

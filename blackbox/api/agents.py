@@ -57,11 +57,11 @@ def agent(
         return functools.partial(agent, name=name, check=check, expected=expected, guardian=guardian)
     if not callable(function) or not (check is None or callable(check)):
         raise UsageError("blackbox.agent decorates a function, and its `check` must be a function of the trace.")
-    patches.for_recording()
+    patches.install_for_recording()
     criteria = Criteria(check, expected)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Session | Trace | None:
-        patches.for_recording(function)
+        patches.install_for_recording(function)
         target = Target(wrapper, args, kwargs, criteria, guardian)
         if scope := active():
             starting.adopt_guardian(scope, target)

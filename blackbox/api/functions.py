@@ -236,7 +236,7 @@ def take_limits(options: dict[str, Any]) -> TrialLimits:
     if (address := options.pop("cluster", None)) is not None:
         from blackbox.cluster.dask_workers import DaskWorkers
 
-        given["make_workers"] = functools.partial(Dask, str(address))
+        given["make_workers"] = functools.partial(DaskWorkers, str(address))
     return TrialLimits(**given)
 
 
@@ -268,7 +268,7 @@ def _make_target(
         raise UsageError("Pass the agent function itself, followed by its arguments: blackbox.run(my_agent, question).")
     if not (criteria.check is None or callable(criteria.check)):
         raise UsageError("`check` must be a function that takes the trace and returns whether it passed.")
-    patches.for_recording(agent)
+    patches.install_for_recording(agent)
     if guardian is None:
         guardian = getattr(agent, "blackbox_guardian", None)
     return Target(agent, args, dict(kwargs or {}), criteria or getattr(agent, "blackbox_criteria", criteria), guardian)

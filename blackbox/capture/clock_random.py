@@ -7,70 +7,65 @@ not reach the disk.
 
 from __future__ import annotations
 
-import contextlib
 import datetime as dt
 import functools
 import random
 import sys
 import time
-import types
-import uuid
 from collections.abc import Callable
 from typing import Any
 
-from blackbox.capture.patching import put, users_frame
+from blackbox.capture.frames import users_frame
+from blackbox.capture.hooks import Hook, Original
 from blackbox.engine.replayer.tape import CLOCK
-from blackbox.engine.scope import Caller, Scope, current
+from blackbox.engine.scope import Caller, current
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import block
-from blackbox.trace.user_code import is_users
 
-_THROUGH = frozenset(
+_FORWARDING = frozenset(
     {"random", "uuid", "datetime", "dataclasses", "email", "pydantic", "attr", "pendulum", "arrow", "dateutil", "faker"}
 )
-_DATETIME, _DATE, _LOCALTIME = dt.datetime, dt.date, time.localtime
-# By the id of each function that was replaced: that function, and what stands in its place.
-_replaced: dict[int, tuple[Any, Any]] = {}
+# The attribute in which a generator keeps the run and the scope that seeded it.
+_SEEDED_AT = "_blackbox_seeded"
+# These stay the real ones, whatever the program or a patch does to their modules.
+_DATETIME, _DATE, _LOCALTIME, _TIME = dt.datetime, dt.date, time.localtime, time.time
+# Takes the name of a source and the value that it really gave, and returns the value that the agent is to get.
 Read = Callable[[str, Any], Any]
 
 
-def _reader(scope: Scope) -> Read | None:
-    """For a hook that was called in `scope`: how to read through the run, if the call is one to observe."""
-    if session_of(scope).closed or scope.in_request:
+def _find_reader() -> Read | None:
+    """Return how to read through the run, if the call that the calling hook has caught is one to observe."""
+    scope = current.get()
+    if scope is None or scope.in_request or session_of(scope).closed:
         return None
-    frame = users_frame(sys._getframe(2), _THROUGH)
+    frame = users_frame(sys._getframe(2), _FORWARDING)
     if frame is None:
         return None
     site = frame.f_code.co_qualname
     return lambda source, real: session_of(scope).read(scope, source, site, real)
 
 
-class Hook:
-    """Stands in for a module's function. An object, since a function kept in a class would bind as a method."""
+def observed(observe: Callable[..., Any]) -> Hook:
+    """Make a hook that calls `observe(read, original, ...)` for the user's calls, and the original for all others."""
 
-    def __init__(self, module: Any, name: str, observe: Callable[..., Any]) -> None:
-        self._original = getattr(module, name)
-        self._observe = observe
-        functools.update_wrapper(self, self._original)
-        self.__module__, self._name = module.__name__, name
-        _replaced[id(self._original)] = (self._original, self)
-        setattr(module, name, self)
+    def hook(original: Original, /, *args: Any, **kwargs: Any) -> Any:
+        read = _find_reader()
+        if read is None:
+            return original(*args, **kwargs)
+        return observe(read, original, *args, **kwargs)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        scope = current.get()
-        if scope is None or (read := _reader(scope)) is None:
-            return self._original(*args, **kwargs)
-        return self._observe(read, self._original, *args, **kwargs)
-
-    def __reduce__(self) -> str:
-        return self._name
-
-    def __repr__(self) -> str:
-        return repr(self._original)
+    return hook
 
 
-def _plainly(source: str) -> Callable[..., Any]:
-    return lambda read, original, *args, **kwargs: read(source, original(*args, **kwargs))
+def _read_as(source: str) -> Hook:
+    return observed(lambda read, original, /, *args, **kwargs: read(source, original(*args, **kwargs)))
+
+
+# The clock
+
+
+def read_clock(name: str) -> Hook:
+    return _read_as(CLOCK + name)
 
 
 def _local_time(read: Read) -> time.struct_time:
@@ -78,153 +73,116 @@ def _local_time(read: Read) -> time.struct_time:
     return time.struct_time(read("local time", [*real, real.tm_zone, real.tm_gmtoff]))
 
 
-def _localtime(read: Read, original: Any, seconds: float | None = None) -> Any:
+@observed
+def localtime(read: Read, original: Original, seconds: float | None = None) -> Any:
     return _local_time(read) if seconds is None else original(seconds)
 
 
-def _gmtime(read: Read, original: Any, seconds: float | None = None) -> Any:
-    return original(read(f"{CLOCK}time", time.time()) if seconds is None else seconds)
+@observed
+def gmtime(read: Read, original: Original, seconds: float | None = None) -> Any:
+    if seconds is None:
+        seconds = read(f"{CLOCK}time", _TIME())
+    return original(seconds)
 
 
-def _ctime(read: Read, original: Any, seconds: float | None = None) -> Any:
+@observed
+def ctime(read: Read, original: Original, seconds: float | None = None) -> Any:
     return time.asctime(_local_time(read)) if seconds is None else original(seconds)
 
 
-def _asctime(read: Read, original: Any, *when: Any) -> Any:
-    return original(*when or (_local_time(read),))
+@observed
+def asctime(read: Read, original: Original, *when: Any) -> Any:
+    return original(*when or [_local_time(read)])
 
 
-def _strftime(read: Read, original: Any, form: str, *when: Any) -> Any:
-    return original(form, *when or (_local_time(read),))
+@observed
+def strftime(read: Read, original: Original, form: str, *when: Any) -> Any:
+    return original(form, *when or [_local_time(read)])
 
 
-def _sleep(read: Read, original: Any, seconds: float) -> None:
-    if scope := current.get():
-        session_of(scope).steps.notice_sleep()
-    original(seconds)
-    if scope:
-        block(session_of(scope).mark(Caller(scope, sync=True), "timer"))
+@observed
+def sleep(read: Read, original: Original, *args: Any, **kwargs: Any) -> None:
+    scope = current.get()
+    assert scope
+    session_of(scope).steps.notice_sleep()
+    original(*args, **kwargs)
+    block(session_of(scope).mark(Caller(scope, sync=True), "timer"))
 
 
-def _hook_calendar(owner: type, name: str) -> None:
-    original = vars(owner).get(name)
-    if original is None:
-        return
+def calendar_method(bound: Any) -> Any:
+    """Return what stands in for `datetime.now`, `datetime.utcnow` or `date.today`."""
+    original = vars(bound.__self__).get(bound.__name__) if hasattr(bound, "__self__") else None
+    if not hasattr(original, "__get__"):  # a test's mock, which knows best
+        return bound
 
-    @functools.wraps(original.__get__(None, owner))
-    def hooked(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-        real = original.__get__(None, cls)(*args, **kwargs)
-        scope = current.get()
-        if scope is None or (read := _reader(scope)) is None:
+    @functools.wraps(bound)
+    def method(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        real = original.__get__(None, cls)(*args, **kwargs)  # type: ignore[union-attr]
+        read = _find_reader()
+        if read is None:
             return real
-        timed = isinstance(real, _DATETIME)
-        zone = real.tzinfo if timed else None
-        moment = _DATETIME.combine(real, real.timetz() if timed else _DATETIME.now().time())
-        moment = moment.astimezone(dt.UTC) if zone else moment
-        got = read(CLOCK + ("instant" if zone else "utcnow" if name == "utcnow" else "now"), moment)
-        if got is moment:
-            return real
-        got = got.astimezone(zone) if zone else got
-        return cls.combine(got, got.timetz()) if timed else cls(got.year, got.month, got.day)
+        return _read_calendar(read, cls, real, bound.__name__)
 
-    del hooked.__wrapped__  # its signature lacks `cls`
-    put(owner, name, classmethod(hooked))
+    del method.__wrapped__  # its signature lacks `cls`
+    return classmethod(method)
 
 
-def _hook_random() -> None:
-    """On the class, which every method of every generator draws from, however it was imported."""
-    draw, bits, seed = random.Random.random, random.Random.getrandbits, random.Random.seed
-
-    def place(scope: Scope | None) -> tuple[str, str] | None:
-        return (session_of(scope).trace.id, scope.path) if scope else None
-
-    def hooked_seed(self: random.Random, a: Any = None, *args: Any, **kwargs: Any) -> None:
-        seed(self, a, *args, **kwargs)
-        # What the run itself has seeded repeats by itself, and must follow if a fork changes the seed.
-        vars(self).pop("_blackbox_seeded", None)
-        if a is not None and (here := place(current.get())):
-            vars(self)["_blackbox_seeded"] = here
-
-    def hooked_draw(self: random.Random) -> float:
-        scope = current.get()
-        if scope is None or vars(self).get("_blackbox_seeded") == place(scope) or (read := _reader(scope)) is None:
-            return draw(self)
-        return float(read("random", draw(self)))
-
-    def hooked_bits(self: random.Random, k: int, /) -> int:
-        scope = current.get()
-        if scope is None or vars(self).get("_blackbox_seeded") == place(scope) or (read := _reader(scope)) is None:
-            return bits(self, k)
-        return int(read(f"random {k} bits", bits(self, k)))
-
-    shared = random.seed.__self__  # type: ignore[attr-defined]
-    for name, hook in (("random", hooked_draw), ("getrandbits", hooked_bits), ("seed", hooked_seed)):
-        hook.__name__, hook.__qualname__ = name, f"Random.{name}"
-        setattr(random.Random, name, hook)
-        _replaced[id(getattr(random, name))] = (getattr(random, name), getattr(shared, name))
-        setattr(random, name, getattr(shared, name))
+def _read_calendar(read: Read, cls: Any, real: dt.date, method: str) -> Any:
+    """Return the recorded moment in the form of `real`: its class, and its zone if it has one."""
+    if not isinstance(real, _DATETIME):
+        day = read(CLOCK + "now", _DATETIME.combine(real, _DATETIME.now().time()))
+        return cls(day.year, day.month, day.day)
+    moment = _DATETIME.combine(real, real.timetz())
+    source = "utcnow" if method == "utcnow" else "now"
+    if real.tzinfo:
+        moment, source = moment.astimezone(dt.UTC), "instant"
+    recorded = read(CLOCK + source, moment)
+    if recorded is moment:
+        return real
+    if real.tzinfo:
+        recorded = recorded.astimezone(real.tzinfo)
+    return cls.combine(recorded, recorded.timetz())
 
 
-def install() -> None:
-    for name in ("time", "monotonic", "perf_counter", "process_time"):
-        for clock in (name, f"{name}_ns"):
-            Hook(time, clock, _plainly(CLOCK + clock))
-    for observe in (_localtime, _gmtime, _ctime, _asctime, _strftime, _sleep):
-        Hook(time, observe.__name__[1:], observe)
-    for name in ("uuid1", "uuid4", "uuid6", "uuid7"):
-        if hasattr(uuid, name):
-            Hook(uuid, name, _plainly(name))
-    for owner, name in ((_DATETIME, "now"), (_DATETIME, "utcnow"), (_DATE, "today")):
-        _hook_calendar(owner, name)
-    _hook_random()
+# Random numbers
 
 
-def replaced(original: Any, hook: Any) -> None:
-    """Have `catch_up` put the hook where the user's code has imported the function by name."""
-    _replaced[id(original)] = (original, hook)
+def read_uuid(name: str) -> Hook:
+    return _read_as(name)
 
 
-def catch_up() -> None:
-    for module in list(sys.modules.values()):
-        if isinstance(module, types.ModuleType) and is_users(vars(module)):
-            rebind(vars(module))
+def seed(original: Original, generator: random.Random, a: Any = None, *args: Any, **kwargs: Any) -> None:
+    """Note where a generator was seeded. What the run has seeded repeats by itself, and follows a fork's new seed."""
+    original(generator, a, *args, **kwargs)
+    vars(generator).pop(_SEEDED_AT, None)
+    if a is not None and (place := _current_place()):
+        vars(generator)[_SEEDED_AT] = place
 
 
-def _hooked(value: Any) -> Any:
-    """The hook for a function that was picked up before the hooks were in place; anything else as it is."""
-    if id(value) in _replaced:
-        return _replaced[id(value)][1]
-    if type(value) is types.BuiltinMethodType and value.__name__ in ("now", "utcnow", "today"):
-        return getattr(value.__self__, value.__name__) if value.__self__ in (_DATETIME, _DATE) else value
-    return value
+def draw_float(original: Original, generator: random.Random) -> Any:
+    real = original(generator)
+    if _was_seeded_here(generator) or (read := _find_reader()) is None:
+        return real
+    return float(read("random", real))
 
 
-def rebind(namespace: dict[str, Any]) -> None:
-    """Catch up a module that did `from time import time`, or set `default_factory=datetime.now`, earlier."""
-    stale_models, models = False, []
-    for name, value in list(namespace.items()):
-        if (hook := _hooked(value)) is not value:
-            namespace[name] = hook
-        elif type(value) is types.FunctionType:
-            _rebind_function(value)
-        elif issubclass(type(value), type) and value.__module__ == namespace.get("__name__"):
-            for member in vars(value).values():
-                if type(member) is types.FunctionType:
-                    _rebind_function(member)
-            if fields := vars(value).get("__pydantic_fields__"):
-                models.append(value)
-                for field in fields.values():
-                    hook = _hooked(field.default_factory)
-                    stale_models |= hook is not field.default_factory
-                    field.default_factory = hook
-    for model in models if stale_models else ():
-        with contextlib.suppress(Exception):
-            model.model_rebuild(force=True)
+def draw_bits(original: Original, generator: random.Random, count: int, /) -> Any:
+    real = original(generator, count)
+    if _was_seeded_here(generator) or (read := _find_reader()) is None:
+        return real
+    return int(read(f"random {count} bits", real))
 
 
-def _rebind_function(function: types.FunctionType) -> None:
-    if function.__defaults__:
-        function.__defaults__ = tuple(map(_hooked, function.__defaults__))
-    for cell in function.__closure__ or () if function.__name__ == "__init__" else ():
-        with contextlib.suppress(ValueError):
-            cell.cell_contents = _hooked(cell.cell_contents)
+def bind_again(function: Any) -> Any:
+    """Return a function of the module `random` anew. Each is a method of one generator, bound before the patches."""
+    generator = getattr(function, "__self__", None)
+    return getattr(generator, function.__name__) if isinstance(generator, random.Random) else function
+
+
+def _current_place() -> tuple[str, str] | None:
+    scope = current.get()
+    return (session_of(scope).trace.id, scope.path) if scope else None
+
+
+def _was_seeded_here(generator: random.Random) -> bool:
+    return vars(generator).get(_SEEDED_AT) == _current_place()

@@ -1,4 +1,4 @@
-"""Following a run into its threads, pools, tasks and queues, and noting the moments that decide races among them."""
+"""Following a run into its threads, pools and tasks, and noting the moments that decide races among them."""
 
 from __future__ import annotations
 
@@ -6,254 +6,203 @@ import asyncio
 import contextlib
 import contextvars
 import functools
-import queue
 import sys
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
-from blackbox.capture.patching import around, users_frame
+from blackbox.capture.frames import users_frame
+from blackbox.capture.hooks import Original
 from blackbox.engine.scope import Caller, Halt, Refused, Scope, active, current, within
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import block
 from blackbox.trace.user_code import is_users
 
-_WAITING = frozenset({"threading", "queue", "concurrent", "multiprocessing", "asyncio", "contextlib"})
-_lanes: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+_WAITING_PACKAGES = frozenset({"threading", "queue", "concurrent", "multiprocessing", "asyncio", "contextlib"})
+_lanes_of_futures: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+
+
+class _NewLane(NamedTuple):
+    scope: Scope
+    # The end of the user's own code matters even if that code makes no call.
+    runs_users_code: bool
+
+    def mark_end(self, *, wait: bool) -> None:
+        if self.runs_users_code or self.scope.used:
+            _mark(self.scope, "done", wait=wait)
+
+    def close(self) -> None:
+        session_of(self.scope).lane_ended(self.scope.lane)
 
 
 def lane_of(future: Any) -> str | None:
-    return _lanes.get(future)
+    return _lanes_of_futures.get(future)
 
 
 def _mark(scope: Scope, what: str, *, wait: bool) -> None:
     block(session_of(scope).mark(Caller(scope, sync=True), what, wait=wait))
 
 
-def _innermost(work: Any) -> Any:
-    while isinstance(work, functools.partial):
-        work = work.args[0] if _context_of(work) and work.args else work.func
-    return work
-
-
 def _context_of(work: Any) -> contextvars.Context | None:
-    """`asyncio.to_thread` and careful users hand over `context.run`, whose copy of the scope would hide the lane's."""
-    owner = getattr(work.func if isinstance(work, functools.partial) else work, "__self__", None)
+    """Return the context if the work is `context.run`, as from `asyncio.to_thread`. Its scope would hide the lane's."""
+    function = work.func if isinstance(work, functools.partial) else work
+    owner = getattr(function, "__self__", None)
     return owner if isinstance(owner, contextvars.Context) else None
 
 
-def _lane_for(scope: Scope, work: Any) -> tuple[Scope, bool]:
-    """A lane for the work, and whether that is the user's code, whose end matters even if it makes no call."""
-    work = _innermost(work)
+def _set_scope_in(context: contextvars.Context | None, scope: Scope) -> None:
+    if context:
+        with contextlib.suppress(RuntimeError):  # the context is in use
+            context.run(current.set, scope)
+
+
+def _open_lane(scope: Scope, work: Any) -> _NewLane:
+    """Start a lane that is named after the function or coroutine which it runs."""
+    while isinstance(work, functools.partial):
+        work = work.args[0] if _context_of(work) and work.args else work.func
     frame = getattr(work, "cr_frame", None)
     namespace = frame.f_globals if frame else getattr(work, "__globals__", None)
-    name = getattr(work, "__qualname__", None) or type(work).__qualname__
-    matters = namespace is not None and is_users(namespace)
-    if matters:
+    runs_users_code = namespace is not None and is_users(namespace)
+    if runs_users_code:
         session_of(scope).steps.notice_concurrency()
-    return scope.spawn(str(name)), matters
+    name = getattr(work, "__qualname__", None) or type(work).__qualname__
+    return _NewLane(scope.spawn(str(name)), runs_users_code)
 
 
-def _in_lane(lane: Scope, matters: bool, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if context := _context_of(work):
-        with contextlib.suppress(RuntimeError):
-            context.run(current.set, lane)
-    with within(lane):
+def _run_in_lane(lane: _NewLane, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    _set_scope_in(_context_of(work), lane.scope)
+    with within(lane.scope):
         try:
             return work(*args, **kwargs)
         finally:
-            if matters or lane.used:
-                _mark(lane, "done", wait=True)
+            lane.mark_end(wait=True)
 
 
-def _start(original: Any, thread: threading.Thread) -> Any:
+def start_thread(original: Original, thread: threading.Thread) -> Any:
     scope = active()
     if scope is None or scope.in_request or thread.ident is not None:
         return original(thread)
     run = thread.run
-    lane, matters = _lane_for(scope, getattr(thread, "_target", None) or getattr(thread, "function", None) or run)
+    lane = _open_lane(scope, getattr(thread, "_target", None) or getattr(thread, "function", None) or run)
 
     def run_in_lane() -> None:
         vars(thread).pop("run", None)
         try:
-            _in_lane(lane, matters, run)
+            _run_in_lane(lane, run)
         except (Halt, Refused):
             pass
         finally:
-            session_of(lane).lane_ended(lane.lane)
+            lane.close()
 
     vars(thread)["run"] = run_in_lane
     with within(None):
         return original(thread)
 
 
-def _submit(original: Any, pool: ThreadPoolExecutor, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+def submit(original: Original, pool: ThreadPoolExecutor, work: Any, /, *args: Any, **kwargs: Any) -> Any:
     scope = active()
     if scope is None:
         return original(pool, work, *args, **kwargs)
-    lane, matters = _lane_for(
-        scope, args[0] if args and not isinstance(work, functools.partial) and _context_of(work) else work
-    )
+    # In `submit(context.run, function)`, it is the function that names the lane.
+    runs_in_context = args and not isinstance(work, functools.partial) and _context_of(work)
+    lane = _open_lane(scope, args[0] if runs_in_context else work)
     with within(None):  # the pool's threads belong to no run
-        future = original(pool, _in_lane, lane, matters, work, *args, **kwargs)
-        future.add_done_callback(lambda _: session_of(lane).lane_ended(lane.lane))
-    _lanes[future] = lane.lane
+        future = original(pool, _run_in_lane, lane, work, *args, **kwargs)
+        future.add_done_callback(lambda _: lane.close())
+    _lanes_of_futures[future] = lane.scope.lane
     return future
 
 
-def _add_done_callback(original: Any, future: Future[Any], fn: Any) -> Any:
+def add_done_callback(original: Original, future: Future[Any], fn: Any) -> Any:
     scope = active()
     if scope is None:
         return original(future, fn)
 
-    def call(done: Future[Any]) -> None:
+    def call_in_scope(done: Future[Any]) -> None:
         with within(scope), contextlib.suppress(Halt):
             fn(done)
 
-    return original(future, call)
+    return original(future, call_in_scope)
 
 
-def _create_task(original: Any, loop: asyncio.AbstractEventLoop, coro: Any, **kwargs: Any) -> Any:
+def create_task(original: Original, loop: asyncio.AbstractEventLoop, coro: Any, **kwargs: Any) -> Any:
     context = kwargs.get("context")
     scope = context.get(current) if context else current.get()
     if scope is None or scope.session.released or scope.in_request:
         return original(loop, coro, **kwargs)
-    lane, matters = _lane_for(scope, coro)
-    if context:
-        with contextlib.suppress(RuntimeError):
-            context.run(current.set, lane)
-    with within(lane):
+    session = session_of(scope)
+    lane = _open_lane(scope, coro)
+    _set_scope_in(context, lane.scope)
+    with within(lane.scope):
         task = original(loop, coro, **kwargs)
-    session, _lanes[task] = session_of(lane), lane.lane
-    rouse = functools.partial(loop.call_soon_threadsafe, task.cancel)
+    _lanes_of_futures[task] = lane.scope.lane
+    cancel = functools.partial(loop.call_soon_threadsafe, task.cancel)
     if session.may_halt:
-        session.stop.rousers.add(rouse)
+        session.stop.wakers.add(cancel)
 
-    def done(task: asyncio.Task[Any]) -> None:
-        session.stop.rousers.discard(rouse)
+    def on_done(task: asyncio.Task[Any]) -> None:
+        session.stop.wakers.discard(cancel)
         if session.may_halt and (session.halted or session.closed) and not task.cancelled():
             task.exception()  # or the loop would log that nobody looked at the `Halt`
-        if matters or lane.used:
-            _mark(lane, "done", wait=False)
-        session.lane_ended(lane.lane)
+        lane.mark_end(wait=False)
+        lane.close()
 
-    task.add_done_callback(done, context=contextvars.Context())
+    task.add_done_callback(on_done, context=contextvars.Context())
     return task
 
 
 # Timers. A served call answers at once, so it would beat a time-out that it really lost to.
 
 
-def _call_at(original: Any, loop: Any, when: float, callback: Any, *args: Any, **kwargs: Any) -> Any:
-    scope = active()
-    if scope is None or scope.in_request or not users_frame(sys._getframe(1), _WAITING):
-        return original(loop, when, callback, *args, **kwargs)
+def _is_users_timer() -> bool:
+    return users_frame(sys._getframe(2), _WAITING_PACKAGES) is not None
 
+
+def call_at(original: Original, loop: Any, when: float, callback: Any, *args: Any, **kwargs: Any) -> Any:
+    scope = active()
+    if scope is None or scope.in_request or not _is_users_timer():
+        return original(loop, when, callback, *args, **kwargs)
     if getattr(callback, "__name__", None) == "_set_result_unless_cancelled":  # asyncio.sleep
         session_of(scope).steps.notice_sleep()
 
-    def expired(*args: Any) -> None:
+    def on_expiry(*args: Any) -> None:
         _mark(scope, "timer", wait=False)
         callback(*args)
 
-    return original(loop, when, expired, *args, **kwargs)
+    return original(loop, when, on_expiry, *args, **kwargs)
 
 
-def _wait(original: Any, condition: threading.Condition, timeout: float | None = None) -> Any:
+def wait_for_condition(original: Original, condition: threading.Condition, timeout: float | None = None) -> Any:
+    """Wait as usual, but unwind if the run is halted meanwhile."""
     scope = active()
     if scope is None or scope.foreign or scope.in_request:
         return original(condition, timeout)
-    roused = []
+    session = session_of(scope)
+    halted = False
 
-    def rouse() -> None:
+    def wake() -> None:
+        nonlocal halted
         with condition:
-            roused.append(True)
+            halted = True
             condition.notify_all()
 
-    session_of(scope).stop.rousers.add(rouse)
-    session_of(scope).waiting.add(rouse)
+    session.stop.wakers.add(wake)
+    session.waiting.add(wake)
     try:
         notified = original(condition, timeout)
     finally:
-        session_of(scope).stop.rousers.discard(rouse)
-        session_of(scope).waiting.discard(rouse)
-    if roused:
+        session.stop.wakers.discard(wake)
+        session.waiting.discard(wake)
+    if halted:
         raise Halt
-    if not notified and timeout and users_frame(sys._getframe(1), _WAITING):
+    if timeout and not notified and _is_users_timer():
         _mark(scope, "timer", wait=False)
     return notified
 
 
-def _join(original: Any, thread: threading.Thread, timeout: float | None = None) -> None:
+def join_thread(original: Original, thread: threading.Thread, timeout: float | None = None) -> None:
     original(thread, timeout)
-    if timeout and (scope := active()) and thread.is_alive() and users_frame(sys._getframe(1), _WAITING):
+    if timeout and (scope := active()) and thread.is_alive() and _is_users_timer():
         _mark(scope, "timer", wait=False)
-
-
-# Queues. A worker may be older than the run, or serve several, so the scope travels with each item.
-
-_sent: weakref.WeakKeyDictionary[Any, dict[int, deque[Scope]]] = weakref.WeakKeyDictionary()
-
-
-def _put(original: Any, channel: Any, item: Any, *args: Any, **kwargs: Any) -> Any:
-    scope = active()
-    if scope and not scope.in_request and item is not None:
-        _sent.setdefault(channel, {}).setdefault(id(item), deque()).append(scope.spawn("queued"))
-    return original(channel, item, *args, **kwargs)
-
-
-def _get(original: Any, channel: Any, *args: Any, **kwargs: Any) -> Any:
-    item = original(channel, *args, **kwargs)
-    mine, waiting = current.get(), _sent.get(channel, {}) if _sent else {}
-    sent = None
-    if scopes := waiting.get(id(item)):
-        sent = scopes.popleft()
-        if not scopes:
-            waiting.pop(id(item), None)
-    if mine and mine.queue is channel and mine.path == mine.lane:
-        session_of(mine).lane_ended(mine.lane)
-        _serve(channel, sent, foreign=mine.foreign or not sent or sent.session is not session_of(mine), own=mine)
-    elif sent and _is_idle(mine):
-        _serve(channel, sent, foreign=True, own=None)
-    elif (
-        sent and mine and mine.lane and not mine.used and (session_of(mine), mine.turn) == (session_of(sent), sent.turn)
-    ):
-        _serve(channel, sent, foreign=False, own=mine)
-    elif sent:
-        session_of(sent).lane_ended(sent.lane)
-    return item
-
-
-def _is_idle(scope: Scope | None) -> bool:
-    if scope is not None:
-        return session_of(scope).closed or session_of(scope).is_auxiliary
-    return threading.current_thread() is not threading.main_thread() or asyncio._get_running_loop() is not None
-
-
-def _serve(channel: Any, sent: Scope | None, *, foreign: bool, own: Scope | None) -> None:
-    if sent:
-        sent.queue, sent.foreign = channel, foreign
-        current.set(sent)
-    elif own and own.foreign:
-        current.set(None)
-
-
-def install() -> None:
-    around(threading.Thread, "start", _start)
-    around(threading.Thread, "join", _join)
-    around(threading.Condition, "wait", _wait)
-    around(ThreadPoolExecutor, "submit", _submit)
-    around(Future, "add_done_callback", _add_done_callback)
-    around(asyncio.BaseEventLoop, "create_task", _create_task)
-    around(asyncio.BaseEventLoop, "call_at", _call_at)
-    # Not the last-in, first-out kinds: those pool resources, such as connections, rather than carry work.
-    for kind in (queue.Queue, queue.PriorityQueue, asyncio.Queue, asyncio.PriorityQueue):
-        around(kind, "_put", _put)
-        around(kind, "_get", _get)
-    for name in ("put", "put_nowait"):
-        around(queue.SimpleQueue, name, _put)
-    for name in ("get", "get_nowait"):
-        around(queue.SimpleQueue, name, _get)

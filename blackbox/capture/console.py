@@ -1,101 +1,114 @@
-"""Standard input and output of a process that is a run: what a person types is a step, and so is part of a recording
-what a tool prints, since a served tool has to print it again.
+"""The standard streams and the exit of a process that is a run.
+
+What a person types is a step. What a tool prints is part of its step, since a served tool has to print it again.
 """
 
 from __future__ import annotations
 
-import builtins
 import contextlib
-import functools
-import getpass
 import io
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from blackbox.capture import tools
-from blackbox.capture.patching import around
+from blackbox.capture.hooks import Original
 from blackbox.capture.tool_use import Tool
 from blackbox.engine.scope import active
 from blackbox.engine.session import session_of
 from blackbox.trace.reasons import HoldReason
 from blackbox.trace.user_code import is_users
 
-_MOST_PRINTED = 1 << 20
-Aside = Callable[[], contextlib.AbstractContextManager[object]]
+_MAX_PRINTED = 1 << 20
 
 
-def _asked(name: str, read: Callable[..., Any], **arguments: Any) -> Any:
+@dataclass
+class ProgramEvents:
+    """What the runner wants done around a prompt, and before the process exits with no clean-up."""
+
+    # What a terminal shows while this lasts, a prompt and its echo, is left out of the run's output.
+    prompting: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+    exiting: Callable[[], None] = lambda: None
+
+
+program_events = ProgramEvents()
+
+
+def _read_as_step(name: str, read: Callable[..., Any], **arguments: Any) -> Any:
     scope = active()
     if scope is None or scope.turn:
         return read(**arguments)
-    tool = Tool(read, name, "read", None, kind="user")
-    tool.impossible = HoldReason.NOBODY_TO_ANSWER
-    return tools.plain(tool)(**arguments)
+    tool = Tool(read, name, "read", kind="user", impossible=HoldReason.NOBODY_TO_ANSWER)
+    return tools.wrap_function(tool)(**arguments)
 
 
-class _Bytes:
-    def __init__(self, buffer: Any) -> None:
-        self._buffer = buffer
+def read_input(original: Original, prompt: object = "") -> Any:
+    def read(prompt: str) -> str:
+        with program_events.prompting():
+            return str(original(prompt))
 
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._buffer, name)
-        if name in ("read", "read1", "readline", "readlines"):
-            return lambda *args: _asked("stdin", lambda: found(*args))
-        return found
-
-    def __iter__(self) -> Iterator[bytes]:
-        return iter(self.readline, b"")
+    return _read_as_step("input", read, prompt=str(prompt))
 
 
-class _Input(io.TextIOWrapper):
-    @property
-    def buffer(self) -> Any:
-        """Another library's own text layer needs the real one."""
-        real = super().buffer
-        return _Bytes(real) if is_users(sys._getframe(1).f_globals) else real
+def read_password(original: Original, prompt: str = "Password: ", *args: Any, **kwargs: Any) -> Any:
+    def read(prompt: str) -> str:
+        secret = str(original(prompt, *args, **kwargs))
+        if len(secret) > 3 and (scope := active()):
+            session_of(scope).redactor.learn(secret)
+        return secret
 
-    def read(self, size: int | None = -1, /) -> str:
-        return str(_asked("stdin", lambda: io.TextIOWrapper.read(self, size)))
-
-    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
-        return str(_asked("stdin", lambda: io.TextIOWrapper.readline(self, size)))
+    return _read_as_step("getpass", read, prompt=prompt)
 
 
-def _write(original: Callable[[str], int], text: str) -> int:
+def write(original: Original, text: str) -> Any:
+    """Keep what is printed with each step that is under way here."""
     scope = active()
     turn = scope.turn if scope else None
     while turn and isinstance(text, str):
-        if turn.printed_size < _MOST_PRINTED:
+        if turn.printed_size < _MAX_PRINTED:
             turn.printed.append(text)
             turn.printed_size += len(text)
         turn = turn.parent
     return original(text)
 
 
-def install(aside: Aside) -> None:
-    """What a terminal shows while `aside` lasts, a prompt and its echo, is left out of the run's output."""
+def exit_now(original: Original, status: int) -> None:
+    program_events.exiting()
+    original(status)
 
-    def typed(original: Any, prompt: object = "") -> Any:
-        def read(prompt: str) -> str:
-            with aside():
-                return str(original(prompt))
 
-        return _asked("input", read, prompt=str(prompt))
+def recorded_stdin(real: Any) -> Any:
+    if not isinstance(real, io.TextIOWrapper):
+        return real
+    stdin = _RecordedText(real.buffer, real.encoding, real.errors, line_buffering=real.line_buffering)
+    vars(stdin)["mode"] = "r"
+    return stdin
 
-    def hidden(original: Any, prompt: str = "Password: ", *args: Any, **kwargs: Any) -> Any:
-        def read(prompt: str) -> str:
-            secret, scope = str(original(prompt, *args, **kwargs)), active()
-            if scope and len(secret) > 3:
-                session_of(scope).redactor.learn(secret)
-            return secret
 
-        return _asked("getpass", read, prompt=prompt)
+class _RecordedText(io.TextIOWrapper):
+    @property
+    def buffer(self) -> Any:
+        """Return the bytes underneath. A library gets the real ones, to put its own text layer on."""
+        real = super().buffer
+        return _RecordedBytes(real) if is_users(sys._getframe(1).f_globals) else real
 
-    around(builtins, "input", typed)
-    around(getpass, "getpass", hidden)
-    if isinstance(real := sys.stdin, io.TextIOWrapper):
-        sys.stdin = _Input(real.buffer, real.encoding, real.errors, line_buffering=real.line_buffering)
-        vars(sys.stdin)["mode"] = "r"
-    if sys.stdout:
-        vars(sys.stdout)["write"] = functools.partial(_write, sys.stdout.write)
+    def read(self, size: int | None = -1, /) -> str:
+        return str(_read_as_step("stdin", lambda: io.TextIOWrapper.read(self, size)))
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        return str(_read_as_step("stdin", lambda: io.TextIOWrapper.readline(self, size)))
+
+
+class _RecordedBytes:
+    def __init__(self, buffer: Any) -> None:
+        self._buffer = buffer
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self._buffer, name)
+        if name in ("read", "read1", "readline", "readlines"):
+            return lambda *args: _read_as_step("stdin", lambda: attribute(*args))
+        return attribute
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.readline, b"")

@@ -1,85 +1,182 @@
-"""Putting the process-wide hooks in place, once each."""
+"""Applying the table of patches as runs need it, listing it, and undoing it."""
 
 from __future__ import annotations
 
 import functools
-import sys
+import inspect
 import threading
-from collections.abc import Callable
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
-from blackbox.capture import clock_random, concurrency, outside, races, shortcut, unrecorded
-from blackbox.capture.http import sdks
-from blackbox.capture.importhook import when_imported
+import wrapt
+
+from blackbox.capture import patching
+from blackbox.capture.hooks import HookSite, catching_misfit
+from blackbox.capture.patch_table import PATCH_TABLE, PatchGroup, When
+from blackbox.capture.patching import Patch, Replacement
+from blackbox.capture.rebinding import rebind_users_code
+from blackbox.engine.process_wide import process_wide
+from blackbox.engine.scope import active, within
+from blackbox.engine.uncaptured import ADVICE
 from blackbox.source import collector
+from blackbox.trace.errors import say
 from blackbox.trace.origin import needs_instruments
 from blackbox.trace.run import Trace
-from blackbox.trace.user_code import claim
+from blackbox.trace.user_code import count_as_users
 
 _lock = threading.RLock()
-_done: set[Any] = set()
+_requested: set[When] = set()
+# The names of the groups that have been tried, and of those among them that went in.
+_tried: set[str] = set()
+_applied: set[str] = set()
+_agent_packages: set[str] = set()
 
 
-def once(key: Any, action: Callable[[], None]) -> None:
-    if key not in _done:
-        with _lock:
-            if key not in _done:
-                action()
-                _done.add(key)
+class PatchInfo(NamedTuple):
+    target: str
+    group: str
+    when: str
+    # Whether its group is in place in this process.
+    applied: bool
 
 
-def for_recording(agent: object = None) -> None:
-    for step in (
-        collector.install,
-        clock_random.install,
-        concurrency.install,
-        races.install,
-        unrecorded.install,
-        clock_random.catch_up,
-        _adapt_sdks,
-    ):
-        once(step, step)
-    if isinstance(module := getattr(agent, "__module__", None), str):
-        once(("agent", module.partition(".")[0]), lambda: _claim(module))
+def list_patches() -> list[PatchInfo]:
+    """Return every attribute that Blackbox may replace in a process."""
+    return [
+        PatchInfo(patch.name, group.name, group.when.value, group.name in _applied)
+        for group in PATCH_TABLE
+        for patch in group.patches
+    ]
 
 
-def _adapt_sdks() -> None:
-    for adapter, telltale in ((sdks, "AsyncAPIClient"), (shortcut, "async_transform")):
-        for name in adapter.MODULES:
-            when_imported(name, functools.partial(_adapt_sdk, adapter.install, telltale))
+def uninstall_patches() -> None:
+    """Put back every attribute that Blackbox has replaced, and end `instrument`. Call it only between runs.
+
+    The next run applies what it needs again.
+    """
+    with _lock:
+        undone = patching.undo_all()
+        rebind_users_code((replacement.value, replacement.previous) for replacement in _of_modules(undone))
+        for state in (_requested, _tried, _applied, process_wide.agent_namers, process_wide.unsupported):
+            state.clear()
+        process_wide.instrumented = False
 
 
-def _adapt_sdk(install: Callable[[Any], None], telltale: str, module: Any) -> None:
-    if hasattr(module, telltale):
-        install(module)
+def install(when: When) -> None:
+    """Apply the groups for one occasion, unless that has been done. A library's group waits for its import."""
+    if when in _requested:
+        return
+    groups = [group for group in PATCH_TABLE if group.when is when]
+    with _lock, within(None):
+        if when in _requested:
+            return
+        for group in groups:
+            if group.library is None:
+                _apply_group(group)
+        _rebind_users_code()
+        _requested.add(when)
+    # Outside the lock, which a thread that is importing the library may be about to ask for.
+    for group in groups:
+        if group.library:
+            wrapt.register_post_import_hook(functools.partial(_library_loaded, group), group.library.module)
 
 
-def instruments() -> None:
-    """They do nothing in a run that is not instrumented."""
-    from blackbox.capture import frameworks, subprocesses
-    from blackbox.capture.http import clients
+def install_for_recording(agent: object = None) -> None:
+    """Apply the patches that every run needs."""
+    collector.install()
+    install(When.RUN)
+    module = getattr(agent, "__module__", None)
+    if isinstance(module, str) and (package := module.partition(".")[0]) not in _agent_packages:
+        _agent_packages.add(package)
+        if count_as_users(module):  # if it is installed like a library, it was passed over so far
+            _rebind_users_code()
 
-    for name in ("httpx", "httpx2"):
-        once(name, functools.partial(when_imported, name, clients.wrap_all))
-    for step in (subprocesses.install, frameworks.install):
-        once(step, step)
+
+def install_instrumentation() -> None:
+    """Patch HTTP clients, subprocesses and frameworks. The hooks do nothing in a run that is not instrumented."""
+    install(When.INSTRUMENTED)
 
 
-def for_rerun(recording: Trace) -> None:
-    for_recording()
-    once(outside.install, outside.install)
+def install_for_rerun(recording: Trace) -> None:
+    install_for_recording()
+    install(When.RERUN)
     if needs_instruments(recording):
-        instruments()
+        install_instrumentation()
     if recording.workspace:
-        from blackbox.capture import redirect
-
-        once(redirect.install, redirect.install)
+        install(When.WORKSPACE)
 
 
-def _claim(module: str) -> None:
-    """An agent that is installed like a library was passed over when the hooks went in."""
-    package = module.partition(".")[0]
-    if claim(module):
-        for name, loaded in list(sys.modules.items()):
-            if name.partition(".")[0] == package and loaded:
-                clock_random.rebind(vars(loaded))
+def library_versions() -> dict[str, str]:
+    """Return the version of each installed library that has patches for instrumented runs."""
+    names = [group.library.distribution for group in PATCH_TABLE if group.library and group.when is When.INSTRUMENTED]
+    return {name: version for name in names if (version := _version_of(name))}
+
+
+def _library_loaded(group: PatchGroup, module: ModuleType) -> None:
+    library = group.library
+    assert library
+    if library.telltale and not hasattr(module, library.telltale):
+        return
+    if group.when not in _requested or group.name in _tried:
+        return
+    _tried.add(group.name)
+    try:
+        with within(None):
+            _apply_group(group)
+    except Exception as error:
+        version = _version_of(library.distribution) or "of an unknown version"
+        message = (
+            f"{library.distribution} {version} is not one that Blackbox knows ({error}), so its calls are not recorded"
+        )
+        process_wide.unsupported.append(message)
+        say(f"warning: {message}. {ADVICE}")
+
+
+def _apply_group(group: PatchGroup) -> None:
+    """Find every target first, so that a library in a version that does not fit is left as it was."""
+    targets = [(patch, *found) for patch in group.patches if (found := patch.find_owner())]
+    if group.library:
+        for patch, owner, attribute in targets:
+            _require_same_kind(patch, getattr(owner, attribute, None))
+    with _lock:
+        for patch, owner, attribute in targets:
+            patching.apply_patch(patch, owner, attribute)
+        if group.running_agent:
+            process_wide.agent_namers.append(functools.partial(_running_agent, group))
+        if group.after:
+            group.after()
+        _applied.add(group.name)
+
+
+def _require_same_kind(patch: Patch, original: Any) -> None:
+    if patch.hook is None:
+        return
+    is_async = inspect.iscoroutinefunction(original) or inspect.iscoroutinefunction(inspect.unwrap(original))
+    if is_async != inspect.iscoroutinefunction(patch.hook):
+        raise TypeError(f"{patch.name} is {'async' if is_async else 'not async'}")
+
+
+def _running_agent(group: PatchGroup) -> str | None:
+    assert group.running_agent
+    with catching_misfit(HookSite(f"the agent names of {group.name}"), active()):
+        return group.running_agent()
+    return None
+
+
+def _rebind_users_code() -> None:
+    changes = _of_modules(patching.replacements)
+    rebind_users_code((replacement.previous, replacement.value) for replacement in changes)
+
+
+def _of_modules(replacements: list[Replacement]) -> list[Replacement]:
+    """Keep the replacements of a module's functions, which are what code imports by name."""
+    return [replacement for replacement in replacements if isinstance(replacement.owner, ModuleType)]
+
+
+def _version_of(distribution: str) -> str | None:
+    from importlib import metadata  # slow to import
+
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None

@@ -1,50 +1,114 @@
-"""Wrapping other people's functions in place. Every wrapper made with these does nothing outside a run."""
+"""Replacing other people's attributes, in a way that can be undone. `patches.py` has the table of what is replaced."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import gc
+import importlib
 import inspect
 import sys
+import types
 from collections.abc import Callable
-from types import FrameType
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from blackbox.trace.user_code import is_users
+from blackbox.capture.hooks import Hook, HookSite, run_async_hook, run_hook
+from blackbox.engine.scope import current
+
+_ABSENT: Any = object()
 
 
-def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Replace `owner.name` by a function that calls `wrapper(original, ...)`."""
-    original = getattr(owner, name, None)
-    if original is None:
-        return
+@dataclass(frozen=True)
+class Patch:
+    # As in `threading:Thread.start`.
+    target: str
+    # Called as `hook(original, ...)` in the target's place, inside runs. See `hooks.py`.
+    hook: Hook | None = None
+    _: KW_ONLY
+    # For a target that a hook cannot stand in for: makes the new value out of the old.
+    replace: Callable[[Any], Any] | None = None
+    # The hook is called outside runs too.
+    always: bool = False
+    # A re-run holds the call if the hook does not fit.
+    may_write: bool = False
+    # Some systems or versions lack the target, and nothing is lost by that.
+    optional: bool = False
 
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs)
+    @property
+    def name(self) -> str:
+        return self.target.replace(":", ".")
 
-    async def awaited(*args: Any, **kwargs: Any) -> Any:
-        return await wrapper(original, *args, **kwargs)
-
-    put(owner, name, functools.wraps(original)(awaited if inspect.iscoroutinefunction(original) else wrapped))
-
-
-def around_everywhere(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """`around`, also in the modules of its package that have imported the function by name."""
-    original, package = getattr(module, name), module.__name__.partition(".")[0]
-    around(module, name, wrapper)
-    for other in [loaded for key, loaded in list(sys.modules.items()) if key.partition(".")[0] == package]:
-        if vars(other).get(name) is original:
-            setattr(other, name, getattr(module, name))
-
-
-def require(owner: Any, *paths: str) -> None:
-    for path in paths:
-        functools.reduce(getattr, path.split("."), owner)
+    def find_owner(self) -> tuple[Any, str] | None:
+        """Return the object that has the target, and the attribute's name. Return None if it is optional and absent."""
+        module, _, path = self.target.partition(":")
+        *owners, attribute = path.split(".")
+        try:
+            owner = functools.reduce(getattr, owners, importlib.import_module(module))
+            if attribute not in getattr(owner, "__dataclass_fields__", ()):
+                getattr(owner, attribute)
+        except (ImportError, AttributeError):
+            if self.optional:
+                return None
+            raise
+        return owner, attribute
 
 
-def put(owner: Any, name: str, value: Any) -> None:
-    """Set an attribute, on a built-in type too. Its class stays the very same, so `isinstance` and pickles do."""
+@dataclass
+class Replacement:
+    """An attribute that has been replaced."""
+
+    owner: Any
+    attribute: str
+    # What the owner itself had. It may have had nothing, and inherited the attribute.
+    previous: Any
+    value: Any = None
+    undone: bool = False
+
+
+# Oldest first.
+replacements: list[Replacement] = []
+
+
+def apply_patch(patch: Patch, owner: Any, attribute: str) -> None:
+    """Replace the attribute. A module's function is also replaced where its own package has imported it by name."""
+    original = getattr(owner, attribute, None)
+    replacement = Replacement(owner, attribute, vars(owner).get(attribute, _ABSENT))
+    if patch.replace:
+        replacement.value = patch.replace(original)
+    else:
+        replacement.value = _make_stand_in(patch, original, replacement)
+    _put(replacement)
+    if isinstance(owner, types.ModuleType) and isinstance(original, types.FunctionType):
+        package = owner.__name__.partition(".")[0]
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] == package and getattr(module, "__dict__", {}).get(attribute) is original:
+                _put(Replacement(module, attribute, original, replacement.value))
+
+
+def undo_all() -> list[Replacement]:
+    """Put everything back, and return what was undone."""
+    undone = replacements[::-1]
+    replacements.clear()
+    for replacement in undone:
+        replacement.undone = True
+        owner, attribute = replacement.owner, replacement.attribute
+        if vars(owner).get(attribute) is not replacement.value:
+            continue  # somebody has put their own on top, and ours now just passes calls on
+        if replacement.previous is _ABSENT:
+            delattr(owner, attribute)
+        else:
+            _set_attribute(owner, attribute, replacement.previous)
+    return undone
+
+
+def _put(replacement: Replacement) -> None:
+    _set_attribute(replacement.owner, replacement.attribute, replacement.value)
+    replacements.append(replacement)
+
+
+def _set_attribute(owner: Any, name: str, value: Any) -> None:
+    """Set an attribute, on a built-in type too. The class stays the very same, so `isinstance` and pickles work."""
     try:
         setattr(owner, name, value)
     except TypeError:
@@ -52,14 +116,34 @@ def put(owner: Any, name: str, value: Any) -> None:
         ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
 
 
-def users_frame(frame: FrameType | None, through: frozenset[str]) -> FrameType | None:
-    """The user's frame behind this call, looking through the packages in `through` and no others."""
-    while frame:
-        name = frame.f_globals.get("__name__")
-        if name == __name__ or (isinstance(name, str) and name.partition(".")[0] in through):
-            if name == "asyncio.events":  # the bottom of a task that the user made straight from a library's coroutine
-                return frame
-            frame = frame.f_back
-        else:
-            return frame if is_users(frame.f_globals) else None
-    return None
+def _make_stand_in(patch: Patch, original: Any, replacement: Replacement) -> Any:
+    hook, always = patch.hook, patch.always
+    assert hook
+    site = HookSite(patch.name, patch.may_write)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if (current.get() is None and not always) or replacement.undone:
+            return original(*args, **kwargs)
+        return run_hook(site, hook, original, args, kwargs)
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        if (current.get() is None and not always) or replacement.undone:
+            return await original(*args, **kwargs)
+        return await run_async_hook(site, hook, original, args, kwargs)
+
+    stand_in = functools.wraps(original)(call_async if inspect.iscoroutinefunction(hook) else call)
+    if isinstance(replacement.owner, types.ModuleType):
+        stand_in.__module__ = replacement.owner.__name__  # where pickle is to look for it
+    if isinstance(original, types.BuiltinFunctionType | _BuiltinStandIn):
+        return _BuiltinStandIn(stand_in)
+    return stand_in
+
+
+class _BuiltinStandIn(staticmethod):  # type: ignore[type-arg]
+    """Like the built-in function that it stands in for, this does not become a method when a class keeps it."""
+
+    def __reduce__(self) -> str:
+        return self.__func__.__name__
+
+    def __repr__(self) -> str:
+        return repr(inspect.unwrap(self.__func__))

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from blackbox.capture.clock_random import Hook, Read
+from blackbox.capture.clock_random import Read, observed
+from blackbox.capture.hooks import Original
 from blackbox.capture.concurrency import lane_of
 from blackbox.engine.scope import Caller, current
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import Waits, block, suspend
 
 
-class _InOrder(set[Any]):
+class _OrderedSet(set[Any]):
     """A set that goes through its members as the recorded one did."""
 
     def __init__(self, members: list[Any]) -> None:
@@ -31,57 +31,57 @@ class _InOrder(set[Any]):
         return super().pop()
 
 
-def _caught_up(*, sync: bool) -> Waits[None]:
-    """Until everything that had finished at this point of the recording has finished now."""
+def _catch_up(*, sync: bool) -> Waits[None]:
+    """Wait until everything that had finished at this point of the recording has finished now."""
     if scope := current.get():
         yield from session_of(scope).mark(Caller(scope, sync=sync), "looked")
 
 
-def _as_recorded(read: Read, done: set[Any], pending: set[Any], whole: bool) -> tuple[set[Any], set[Any]]:
-    real = [lane_of(future) for future in done]
-    lanes = read("finished", real)
+def _split_as_recorded(read: Read, done: set[Any], pending: set[Any], return_when: Any) -> tuple[set[Any], set[Any]]:
+    """Return the finished and the pending futures as the recording had them, if all of those have finished now."""
+    real_lanes = [lane_of(future) for future in done]
+    lanes = read("finished", real_lanes)
     finished = {lane_of(future): future for future in done | pending if future.done()}
-    if lanes is real or not lanes or None in lanes or not finished.keys() >= set(lanes):
+    if lanes is real_lanes or not lanes or None in lanes or not finished.keys() >= set(lanes):
         return done, pending
     chosen = [finished[lane] for lane in lanes]
-    chosen += done.difference(chosen) if whole else ()
-    return _InOrder(chosen), (done | pending).difference(chosen)
+    if return_when != "FIRST_COMPLETED":
+        chosen += done.difference(chosen)
+    return _OrderedSet(chosen), (done | pending).difference(chosen)
 
 
-def _wait(read: Read, original: Any, fs: Any, timeout: float | None = None, return_when: str = "ALL_COMPLETED") -> Any:
+@observed
+def wait(read: Read, original: Original, fs: Any, timeout: Any = None, return_when: str = "ALL_COMPLETED") -> Any:
     result = original(fs, timeout, return_when)
-    block(_caught_up(sync=True))
-    return type(result)(*_as_recorded(read, result.done, result.not_done, return_when != "FIRST_COMPLETED"))
+    block(_catch_up(sync=True))
+    return type(result)(*_split_as_recorded(read, result.done, result.not_done, return_when))
 
 
-async def _async_wait(read: Read, original: Any, fs: Any, **options: Any) -> Any:
+@observed
+async def async_wait(read: Read, original: Original, fs: Any, **options: Any) -> Any:
     done, pending = await original(fs, **options)
-    await suspend(_caught_up(sync=False))
-    return _as_recorded(read, done, pending, options.get("return_when") != "FIRST_COMPLETED")
+    await suspend(_catch_up(sync=False))
+    return _split_as_recorded(read, done, pending, options.get("return_when"))
 
 
-def _as_completed(read: Read, original: Any, fs: Iterable[Any], timeout: float | None = None) -> Iterator[Any]:
+@observed
+def as_completed(read: Read, original: Original, fs: Iterable[Any], timeout: float | None = None) -> Iterator[Any]:
     futures = list(fs)
     by_lane = {lane_of(future): future for future in futures}
-    early: set[Any] = set()
+    yielded: set[Any] = set()
     for future in original(futures, timeout):
-        while future not in early:
-            block(_caught_up(sync=True))
-            wanted = by_lane.get(read("next finished", lane_of(future)) or "")
-            chosen = wanted if wanted and wanted.done() and wanted not in early else future
-            early.add(chosen)
+        # Those that came before this one in the recording go first.
+        while future not in yielded:
+            block(_catch_up(sync=True))
+            recorded = by_lane.get(read("next finished", lane_of(future)) or "")
+            chosen = recorded if recorded and recorded.done() and recorded not in yielded else future
+            yielded.add(chosen)
             yield chosen
 
 
-def _async_as_completed(read: Read, original: Any, fs: Any, **options: Any) -> Any:
-    """It starts coroutines in the order of a set. The order given is as good, and is the same each time."""
+@observed
+def async_as_completed(read: Read, original: Original, fs: Any, **options: Any) -> Any:
+    """Start the coroutines in the order given. The original starts them in that of a set, which varies."""
     if asyncio._get_running_loop() is None or asyncio.isfuture(fs) or asyncio.iscoroutine(fs):
         return original(fs, **options)
     return original([asyncio.ensure_future(one) for one in dict.fromkeys(fs)], **options)
-
-
-def install() -> None:
-    Hook(concurrent.futures, "wait", _wait)
-    Hook(concurrent.futures, "as_completed", _as_completed)
-    Hook(asyncio, "wait", _async_wait)
-    Hook(asyncio, "as_completed", _async_as_completed)

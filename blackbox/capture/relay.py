@@ -10,7 +10,8 @@ from typing import Any
 from blackbox.engine.scope import Scope, within
 
 
-def relay(source: Any, scope: Scope, seen: Callable[[Any], None]) -> Generator[Any, Any, Any]:
+def relay(source: Any, scope: Scope, on_item: Callable[[Any], None]) -> Generator[Any, Any, Any]:
+    """Yield from `source`, running it in `scope` and showing each item to `on_item`."""
     items = source if inspect.isgenerator(source) else (item for item in source)
     advance: Callable[[Any], Any] = items.send
     sent = None
@@ -20,7 +21,7 @@ def relay(source: Any, scope: Scope, seen: Callable[[Any], None]) -> Generator[A
                 item = advance(sent)
         except StopIteration as stop:
             return stop.value
-        seen(item)
+        on_item(item)
         try:
             advance, sent = items.send, (yield item)
         except GeneratorExit:
@@ -32,12 +33,12 @@ def relay(source: Any, scope: Scope, seen: Callable[[Any], None]) -> Generator[A
 
 
 class AsyncRelay:
-    """There is no `yield from` for async generators, so the caller hands on what it is sent or thrown."""
+    """`relay` for async generators. They have no `yield from`, so the caller hands on what it is sent or thrown."""
 
-    def __init__(self, source: Any, scope: Scope | None, seen: Callable[[Any], None] | None) -> None:
-        self._items = source if inspect.isasyncgen(source) else _each(source)
+    def __init__(self, source: Any, scope: Scope | None, on_item: Callable[[Any], None] | None) -> None:
+        self._items = source if inspect.isasyncgen(source) else _as_async_generator(source)
         self._scope = scope
-        self._seen = seen
+        self._on_item = on_item
         self._thrown: BaseException | None = None
         self.sent: Any = None
 
@@ -50,9 +51,12 @@ class AsyncRelay:
     async def __anext__(self) -> Any:
         thrown, self._thrown = self._thrown, None
         with self._inside():
-            item = await (self._items.athrow(thrown) if thrown else self._items.asend(self.sent))
-        if self._seen and self._scope:
-            self._seen(item)
+            if thrown:
+                item = await self._items.athrow(thrown)
+            else:
+                item = await self._items.asend(self.sent)
+        if self._on_item and self._scope:
+            self._on_item(item)
         return item
 
     async def interrupt(self, error: BaseException) -> None:
@@ -63,6 +67,8 @@ class AsyncRelay:
         self._thrown = error
 
 
-async def _each(items: Any) -> AsyncGenerator[Any, Any]:
-    for item in await items if inspect.isawaitable(items) else items:
+async def _as_async_generator(items: Any) -> AsyncGenerator[Any, Any]:
+    if inspect.isawaitable(items):
+        items = await items
+    for item in items:
         yield item

@@ -17,11 +17,13 @@ _DOWNLOADS = re.compile(r"^openaipublic\.blob\.core\.windows\.net/|/BerriAI/lite
 
 
 def status_in_rerun(request: Any) -> int | None:
-    """What a re-run answers in its place. None for any other request."""
+    """Return the status that a re-run answers such a request with, or None for any other request."""
     place = f"{request.url.host}{request.url.path}"
     if _DOWNLOADS.search(place):
         return 404
-    return 200 if _TELEMETRY.search(place) and (request.method == "POST" or place.endswith("/info")) else None
+    if _TELEMETRY.search(place) and (request.method == "POST" or place.endswith("/info")):
+        return 200
+    return None
 
 
 def is_own_business(request: Any) -> bool:
@@ -29,7 +31,7 @@ def is_own_business(request: Any) -> bool:
 
 
 def _carries_mcp(request: Any) -> bool:
-    """Its message is a step already, and gets this far only if the engine lets it."""
+    """Say whether it carries an MCP message, which is a step already and gets here only if the engine lets it."""
     accept = request.headers.get("accept", "")
     return (
         "mcp-session-id" in request.headers

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from blackbox.capture import untracked_threads
+from blackbox.capture.hooks import accepts, raise_for_agent, raises_for_agent
+from blackbox.capture.untracked_threads import adopt_untracked_thread
 from blackbox.engine import supervision
 from blackbox.engine.call import Call
 from blackbox.engine.effects import effect_of
@@ -23,60 +24,75 @@ from blackbox.trace.content import Blob, Request
 from blackbox.trace.reasons import HoldReason
 from blackbox.trace.text import as_text
 
-_Parameter = inspect.Parameter
-
 
 class Tool:
+    """A function whose calls are steps."""
+
     def __init__(
         self,
         function: Any,
         name: str | None,
-        effect: str | None,
-        simulate: Callable[..., Any] | None,
+        effect: str | None = None,
+        simulate: Callable[..., Any] | None = None,
         *,
         hint: str | None = None,
         kind: str = "tool",
+        impossible: HoldReason | None = None,
     ) -> None:
-        self.hint = hint
-        self.kind = kind
-        self.covers: tuple[object, ...] = ()
-        # Why a re-run cannot make this call for real.
-        self.impossible: HoldReason | None = None
+        """Describe a tool. `hint` is the effect that its framework claims, and `impossible` why no re-run can call it."""
+        self.function = function
+        # The code to take a fingerprint of.
+        self.source = function
         named = function.func if isinstance(function, functools.partial) else function
-        self.function = self.source = function
         self.name: str = name or getattr(named, "__name__", None) or type(named).__name__
         self.effect = effect
         self.simulate = simulate
+        self.hint = hint
+        self.kind = kind
+        self.impossible = impossible
+        # What stands for the same call further in, and so is to make no second step.
+        self.covers: tuple[object, ...] = ()
         try:
             self.signature = inspect.signature(function)
         except (TypeError, ValueError):
             self.signature = inspect.signature(lambda *args, **kwargs: None)
-        parameters = self.signature.parameters
-        self.receiver = next((first for first in list(parameters)[:1] if first in ("self", "cls")), None)
-        self.keywords = next((p.name for p in parameters.values() if p.kind is _Parameter.VAR_KEYWORD), None)
+        # The names of its `self` or `cls`, and of its `**kwargs`. Each is empty if it has none.
+        self.receiver = self.keywords = ""
+        for position, parameter in enumerate(self.signature.parameters.values()):
+            if position == 0 and parameter.name in ("self", "cls"):
+                self.receiver = parameter.name
+            if parameter.kind is parameter.VAR_KEYWORD:
+                self.keywords = parameter.name
 
-    def use(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, sync: bool) -> Use | None:
-        """None outside a run."""
-        scope = active() or untracked_threads.claim(self.name, self.effect)
-        if scope and scope.turn and any(one is self for one in scope.turn.covers):
-            scope.turn.covers = tuple(one for one in scope.turn.covers if one is not self)
+    def use(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, sync: bool) -> ToolUse | None:
+        """Return the call as a step that is yet to begin, or None if it is not to be one."""
+        scope = active() or adopt_untracked_thread(self.name, self.effect)
+        if scope is None:
             return None
-        return Use(self, Caller(scope, sync=sync), args, kwargs) if scope else None
+        if scope.turn and any(covered is self for covered in scope.turn.covers):
+            scope.turn.covers = tuple(covered for covered in scope.turn.covers if covered is not self)
+            return None
+        return ToolUse(self, Caller(scope, sync=sync), args, kwargs)
 
 
-class Use:
+class ToolUse:
+    """One call of a tool. After `begin`, it is either served, or invoked and then told how that went."""
+
     turn: Turn
 
     def __init__(self, tool: Tool, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.caller = caller
         self._tool = tool
         self._session = session_of(caller.scope)
-        self._args, self._kwargs = args, kwargs
+        self._args = args
+        self._kwargs = kwargs
         self._bound: inspect.BoundArguments | None = None
+        # The arguments by name, and snapshots of them from before the call.
         self._named = self._bind()
         self._before = {name: values.encode(value) for name, value in self._named.items()}
         # For a generator: what it has yielded so far.
         self._items: list[Any] | None = None
+        # The types in its result that could not be recorded.
         self._opaque: list[str] = []
 
     def _bind(self) -> dict[str, Any]:
@@ -90,35 +106,38 @@ class Use:
         else:
             self._bound.apply_defaults()
             named = dict(self._bound.arguments)
-            named |= named.pop(tool.keywords or "", {})
-        named.pop(tool.receiver or "", None)
+            named |= named.pop(tool.keywords, {})
+        named.pop(tool.receiver, None)
         return named
 
     def begin(self, *, stream: bool = False) -> Waits[None]:
+        """Ask the session what the call gets, and start its step."""
         tool, session = self._tool, self._session
         session.redactor.refresh()
         request = Request(Blob.of(session.redactor.redact(self._before)))
         effect, basis = effect_of(tool.name, tool.effect, session.project.settings, tool.hint)
-        call = Call(tool.kind, tool.name, request, effect, basis if tool.kind == "tool" else None)
-        call.open_arguments, call.can_simulate = bool(tool.keywords or not self._bound), bool(tool.simulate)
-        call.impossible, call.code = tool.impossible, fingerprint(tool.source) if tool.kind == "tool" else None
+        call = Call(tool.kind, tool.name, request, effect)
+        if tool.kind == "tool":
+            call.basis = basis
+            call.code = fingerprint(tool.source)
+        call.open_arguments = bool(tool.keywords or not self._bound)
+        call.can_simulate = bool(tool.simulate)
+        call.impossible = tool.impossible
         if session.rerun or session.resuming:
             call.missing_secrets = {
-                name: found for name, tree in self._before.items() if (found := missing_secret(tree))
+                name: secret for name, tree in self._before.items() if (secret := missing_secret(tree))
             }
         self.turn = yield from session.begin(self.caller, call)
         self.turn.covers = tool.covers
         if stream:
             self._items = []
             session.open_streams.add(self.abandon)
-
-    def wait(self) -> Waits[None]:
-        """Until a served call's turn comes. A generator's comes at its end."""
-        if self.serving and (self._items is None or self.turn.outcome is None):
+        # A served call waits here for its turn to end. A served generator waits after its last item.
+        if self.serving and (not stream or self.turn.outcome is None):
             try:
-                yield from self._session.due(self.turn)
+                yield from session.due(self.turn)
             except BaseException:
-                self._session.end(self.turn, None, status="cancelled", error="Cancelled")
+                self._cancel()
                 raise
 
     @property
@@ -128,31 +147,38 @@ class Use:
     # Executing
 
     def invoke(self) -> Any:
+        """Call the tool or its stand-in, with the arguments as a fork may have changed them."""
         with within(self.turn.inner):
-            return self._invoke()
+            args, kwargs = self._args, self._kwargs
+            if override := self._session.live_override(self.turn):
+                self._before |= override
+                self._named |= {name: self._session.rebuild(tree) for name, tree in override.items()}
+                args, kwargs = self._unbind()
+            if self.turn.action == "execute":
+                return self._tool.function(*args, **kwargs)
+            return self._call_stand_in(args, kwargs)
 
-    def _invoke(self) -> Any:
-        args, kwargs = self._args, self._kwargs
-        if override := self._session.live_override(self.turn):
-            self._before |= override
-            self._named |= {name: self._session.rebuild(tree) for name, tree in override.items()}
-            args, kwargs = self._spread()
-        if self.turn.action == "execute":
-            return self._tool.function(*args, **kwargs)
-        # A stand-in for a method may or may not want `self`, and may take only `**kwargs`.
+    @raises_for_agent
+    def _call_stand_in(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call the stub or the simulation. One for a method may or may not want `self`, or take only `**kwargs`."""
         stand_in: Any = self.turn.stub or self._tool.simulate
-        for form in ((args, kwargs), (args[bool(self._tool.receiver) :], kwargs)):
-            if _accepts(stand_in, *form):
-                return stand_in(*form[0], **form[1])
+        if accepts(stand_in, args, kwargs):
+            return stand_in(*args, **kwargs)
+        if self._tool.receiver and accepts(stand_in, args[1:], kwargs):
+            return stand_in(*args[1:], **kwargs)
         return stand_in(**self._named)
 
-    def _spread(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _unbind(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Return the arguments by name in the form that the function takes."""
         tool, bound = self._tool, self._bound
         if bound is None:
             fitting = {name: value for name, value in self._named.items() if name in tool.signature.parameters}
-            return self._args[: bool(tool.receiver)], fitting
+            return (self._args[:1] if tool.receiver else ()), fitting
         for name, value in self._named.items():
-            (bound.arguments if name in bound.arguments else bound.arguments[tool.keywords or ""])[name] = value
+            if name in bound.arguments:
+                bound.arguments[name] = value
+            else:
+                bound.arguments[tool.keywords][name] = value
         return bound.args, bound.kwargs
 
     def yielded(self, item: Any) -> None:
@@ -168,42 +194,47 @@ class Use:
         outcome = {"result": tree} if self._items is None else {"result": self._items, "returned": tree}
         yield from self._session.due(self.turn)
         if self.turn.outcome and self._items is None:  # it ran only to rebuild its state
-            return self.serve(edits=False)
+            return self.serve(effects=False)
         self._end(outcome)
         return result
 
-    def again(self, error: BaseException) -> Waits[bool]:
-        """Whether the guardian has the call made again. If not, the step has ended with the error."""
-        session, turn, ruling = self._session, self.turn, supervision.GO
+    def should_retry(self, error: BaseException) -> Waits[bool]:
+        """Say whether the guardian has the call made again. If not, end the step with the error."""
+        ruling = supervision.GO
         if isinstance(error, Exception):
             try:
-                ruling = yield from session.after_failure(turn, error)
+                ruling = yield from self._session.after_failure(self.turn, error)
             except BaseException:
-                session.end(turn, None, status="cancelled", error="Cancelled")
+                self._cancel()
                 raise
         if ruling.retry is None:
             yield from self.raised(error)
         if ruling.ending:
-            session.stop.halt(ruling.ending, self.caller.scope)
+            self._session.stop.halt(ruling.ending, self.caller.scope)
         return ruling.retry is not None
 
     def raised(self, error: BaseException) -> Waits[None]:
         if self._items is not None and isinstance(error, GeneratorExit | asyncio.CancelledError):
             self.abandon()
         elif isinstance(error, asyncio.CancelledError | KeyboardInterrupt | Halt):
-            self._session.end(self.turn, None, status="cancelled", error="Cancelled")
+            self._cancel()
         elif not self.turn.ended:
             outcome = {"error": values.describe(error), "exception": values.encode(error)}
+            if self._items is not None:
+                outcome["result"] = self._items
             yield from self._session.due(self.turn)
-            self._end(outcome if self._items is None else outcome | {"result": self._items}, status="error")
+            self._end(outcome, status="error")
 
     def abandon(self) -> None:
-        """The agent has let go of a generator."""
+        """End the step of a generator that the agent has let go of."""
         self._session.open_streams.discard(self.abandon)
         if self.serving:
             self._session.deliver(self.turn)
         elif not self.turn.ended:
             self._end({"result": self._items}, partial=True)
+
+    def _cancel(self) -> None:
+        self._session.end(self.turn, None, status="cancelled", error="Cancelled")
 
     def _end(self, outcome: dict[str, Any], **fields: Any) -> None:
         session = self._session
@@ -232,27 +263,33 @@ class Use:
     def _outcome(self) -> dict[str, Any]:
         return self.turn.outcome.value if self.turn.outcome else {}
 
-    def serve(self, *, edits: bool = True, key: str = "result") -> Any:
+    def serve(self, *, effects: bool = True, key: str = "result") -> Any:
+        """Return or raise the given outcome. With `effects`, also edit the arguments and print as the tool did."""
         outcome = self._outcome()
-        for name, tree in outcome.get("edits", {}).items() if edits else ():
-            tree = values.encode(values.read(tree)) if self._session.imported else tree
-            try:
-                restored = values.restore(self._named.get(name), self._session.redactor.refill(tree))
-            except values.Unrebuildable:
-                restored = None
-            if restored is None or restored is not self._named.get(name):
-                self._session.note(
-                    f"Step {self.turn.step.number} edited its argument `{name}`; that edit was not restored."
-                )
+        if effects:
+            for name, tree in outcome.get("edits", {}).items():
+                self._restore_argument(name, tree)
         value = self._rebuilt(outcome["exception"] if "exception" in outcome else outcome.get(key))
-        if edits and outcome.get("printed"):
+        if effects and outcome.get("printed"):
             sys.stdout.write(self._session.redactor.refill(outcome["printed"]))
         self._session.deliver(self.turn)
         if "exception" in outcome:
-            raise value
+            raise_for_agent(value)
         if self._session.imported and self._tool.signature.return_annotation in (str, "str"):
             return outcome.get("shown") or as_text(value)  # an export does not tell JSON text from what it holds
         return value
+
+    def _restore_argument(self, name: str, tree: Any) -> None:
+        argument = self._named.get(name)
+        if self._session.imported:
+            tree = values.encode(values.read(tree))
+        try:
+            restored = values.restore(argument, self._session.redactor.refill(tree))
+        except values.Unrebuildable:
+            restored = None
+        if restored is None or restored is not argument:
+            number = self.turn.step.number
+            self._session.note(f"Step {number} edited its argument `{name}`; that edit was not restored.")
 
     def served_items(self) -> Iterator[Any]:
         items = self._outcome().get("result", [])
@@ -264,11 +301,3 @@ class Use:
             yield from self._session.overrun(self.turn)
         yield from self._session.due(self.turn)
         return self.serve(key="returned")
-
-
-def _accepts(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    try:
-        inspect.signature(function).bind(*args, **kwargs)
-    except (TypeError, ValueError):
-        return False
-    return True

@@ -7,13 +7,15 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, Literal, TypeVar, overload
 
-from blackbox.capture import patches
+from blackbox.capture.hooks import raises_for_agent
 from blackbox.capture.relay import AsyncRelay, relay
-from blackbox.capture.tool_use import Tool
+from blackbox.capture.tool_use import Tool, ToolUse
 from blackbox.config.settings import EFFECTS
 from blackbox.engine.coroutines import complete
+from blackbox.engine.process_wide import process_wide
 from blackbox.engine.scope import within
 from blackbox.engine.waiting import block, suspend
+from blackbox.source import collector
 from blackbox.trace.errors import UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -51,48 +53,50 @@ def tool(
         return type(function)(tool(function.__func__, name=name, effect=effect, simulate=simulate))
     if not callable(function):
         raise UsageError('blackbox.tool decorates a function. To name it, write @blackbox.tool(name="...").')
-    patches.for_recording()
-    spec = Tool(function, name, effect, simulate)
-    wrapper = functools.wraps(function)(_shape(function)(spec))
-    vars(wrapper).update(blackbox_name=spec.name, blackbox_tool=spec)
+    collector.install()  # it only listens, to learn which files the program reads before its first run
+    declared = Tool(function, name, effect, simulate)
+    process_wide.declared_tools.add(declared.name)
+    wrapper = functools.wraps(function)(_wrap_in_kind(declared))
+    vars(wrapper).update(blackbox_name=declared.name, blackbox_tool=declared)
     for method in ("cache_clear", "cache_info"):
         if hasattr(function, method):
             setattr(wrapper, method, getattr(function, method))
     return wrapper
 
 
-def _shape(function: Any) -> Callable[[Tool], Callable[..., Any]]:
-    inner = function.func if isinstance(function, functools.partial) else function
+def _wrap_in_kind(tool: Tool) -> Callable[..., Any]:
+    inner = tool.function.func if isinstance(tool.function, functools.partial) else tool.function
     forms = (inner, type(inner).__call__)
     if any(map(inspect.iscoroutinefunction, forms)):
-        return coroutine
+        return wrap_coroutine(tool)
     if any(map(inspect.isasyncgenfunction, forms)):
-        return _async_generator
-    return _generator if any(map(inspect.isgeneratorfunction, forms)) else plain
+        return _wrap_async_generator(tool)
+    if any(map(inspect.isgeneratorfunction, forms)):
+        return _wrap_generator(tool)
+    return wrap_function(tool)
 
 
-def plain(spec: Tool) -> Callable[..., Any]:
+def wrap_function(tool: Tool) -> Callable[..., Any]:
     # Behind a plain decorator, an async function still gives a coroutine, unless that decorator runs it.
-    deferred = coroutine(spec) if inspect.iscoroutinefunction(inspect.unwrap(spec.function)) else None
+    is_async_inside = inspect.iscoroutinefunction(inspect.unwrap(tool.function))
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        use = spec.use(args, kwargs, sync=True)
+        use = tool.use(args, kwargs, sync=True)
         if use is None:
-            return spec.function(*args, **kwargs)
-        if deferred and use.caller.on_loop:
-            return deferred(*args, **kwargs)
+            return tool.function(*args, **kwargs)
+        if is_async_inside and use.caller.on_loop:
+            return wrap_coroutine(tool)(*args, **kwargs)
         block(use.begin())
-        block(use.wait())
         if use.serving:
             return use.serve()
         while True:
             try:
                 result = use.invoke()
-                with within(use.turn.inner):
-                    if use.turn.action == "simulate" and inspect.iscoroutine(result):
-                        result = complete(result)
+                if use.turn.action == "simulate" and inspect.iscoroutine(result):
+                    with within(use.turn.inner):
+                        result = complete(_await_stand_in(result))
             except BaseException as error:
-                if not block(use.again(error)):
+                if not block(use.should_retry(error)):
                     raise
             else:
                 return block(use.returned(result))
@@ -100,22 +104,22 @@ def plain(spec: Tool) -> Callable[..., Any]:
     return wrapper
 
 
-def coroutine(spec: Tool) -> Callable[..., Any]:
+def wrap_coroutine(tool: Tool) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        use = spec.use(args, kwargs, sync=False)
+        use = tool.use(args, kwargs, sync=False)
         if use is None:
-            return await spec.function(*args, **kwargs)
+            return await tool.function(*args, **kwargs)
         await suspend(use.begin())
-        await suspend(use.wait())
         if use.serving:
             return use.serve()
         while True:
             try:
                 result = use.invoke()
-                with within(use.turn.inner):
-                    result = await result if inspect.isawaitable(result) else result
+                if inspect.isawaitable(result):
+                    with within(use.turn.inner):
+                        result = await (_await_stand_in(result) if use.turn.action == "simulate" else result)
             except BaseException as error:
-                if not await suspend(use.again(error)):
+                if not await suspend(use.should_retry(error)):
                     raise
             else:
                 return await suspend(use.returned(result))
@@ -123,35 +127,43 @@ def coroutine(spec: Tool) -> Callable[..., Any]:
     return wrapper
 
 
-def _generator(spec: Tool) -> Callable[..., Any]:
+@raises_for_agent
+async def _await_stand_in(result: Any) -> Any:
+    return await result
+
+
+def _wrap_generator(tool: Tool) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        use = spec.use(args, kwargs, sync=True)
+        use = tool.use(args, kwargs, sync=True)
         if use is None:
-            return (yield from spec.function(*args, **kwargs))
+            return (yield from tool.function(*args, **kwargs))
         block(use.begin(stream=True))
-        block(use.wait())
         try:
-            if not use.serving:
-                try:
-                    return block(use.returned((yield from relay(use.invoke(), use.turn.inner, use.yielded))))
-                except BaseException as error:
-                    block(use.raised(error))
-                    raise
-            for item in use.served_items():  # noqa: UP028 (`yield from` would fail on a `send`)
-                yield item
-            return block(use.served_end())
+            if use.serving:
+                for item in use.served_items():  # noqa: UP028 (`yield from` would fail on a `send`)
+                    yield item
+                return block(use.served_end())
+            return (yield from _execute_generator(use))
         finally:
             use.abandon()
 
     return wrapper
 
 
-def _async_generator(spec: Tool) -> Callable[..., Any]:
+def _execute_generator(use: ToolUse) -> Generator[Any, Any, Any]:
+    try:
+        result = yield from relay(use.invoke(), use.turn.inner, use.yielded)
+        return block(use.returned(result))
+    except BaseException as error:
+        block(use.raised(error))
+        raise
+
+
+def _wrap_async_generator(tool: Tool) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        use = spec.use(args, kwargs, sync=False)
+        use = tool.use(args, kwargs, sync=False)
         if use:
             await suspend(use.begin(stream=True))
-            await suspend(use.wait())
         if use and use.serving:
             try:
                 for item in use.served_items():
@@ -161,11 +173,10 @@ def _async_generator(spec: Tool) -> Callable[..., Any]:
                 use.abandon()
             return
         try:
-            source = (
-                AsyncRelay(use.invoke(), use.turn.inner, use.yielded)
-                if use
-                else AsyncRelay(spec.function(*args, **kwargs), None, None)
-            )
+            if use:
+                source = AsyncRelay(use.invoke(), use.turn.inner, use.yielded)
+            else:
+                source = AsyncRelay(tool.function(*args, **kwargs), None, None)
             async for item in source:
                 try:
                     source.sent = yield item

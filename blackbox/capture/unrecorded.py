@@ -7,45 +7,46 @@ import socket
 import subprocess
 from typing import Any
 
-from blackbox.capture.outside import called_from, is_inquiry
-from blackbox.capture.patching import around
+from blackbox.capture.frames import is_socket_pair, is_system_probe
+from blackbox.capture.hooks import Original
 from blackbox.engine.scope import active
 from blackbox.engine.session import session_of
 from blackbox.trace.reasons import UnseenKind
 from blackbox.workspace.observer import private_copy
 
-# Where `Popen._execute_child` has the descriptor for the child's output.
-_OUTPUT = 13
+# Where `Popen._execute_child` has the descriptor for the child's output. It is -1 if the child shares ours.
+_OUTPUT_ARGUMENT = 13
+_MAX_NAME = 200
 
 
-def _connect(original: Any, sock: socket.socket, address: Any) -> Any:
+def connect(original: Original, sock: socket.socket, address: Any) -> Any:
     scope = active()
-    if scope and scope.online and scope.turn is None and not called_from({"socketpair", "_fallback_socketpair"}, 6):
+    if scope and scope.online and scope.turn is None and not is_socket_pair():
         place = f"{address[0]}:{address[1]}" if isinstance(address, tuple) else str(address)
         session_of(scope).unseen(UnseenKind.CONNECTION, place)
     return original(sock, address)
 
 
-def _start(original: Any, popen: Any, *args: Any) -> Any:
-    if (scope := active()) and scope.online and not is_inquiry():
-        program = os.fsdecode(args[0] if isinstance(args[0], str | bytes | os.PathLike) else next(iter(args[0]), ""))
+def start_process(original: Original, popen: Any, *args: Any) -> Any:
+    scope = active()
+    if scope and scope.online and not is_system_probe():
+        command = args[0]
+        program = command if isinstance(command, str | bytes | os.PathLike) else next(iter(command), "")
+        name = os.fsdecode(program)[:_MAX_NAME]
         if scope.turn is None:
-            session_of(scope).unseen(UnseenKind.SUBPROCESS, program[:200])
-        elif args[_OUTPUT : _OUTPUT + 1] == (-1,):
-            session_of(scope).unseen(UnseenKind.OUTPUT, program[:200])
+            session_of(scope).unseen(UnseenKind.SUBPROCESS, name)
+        elif args[_OUTPUT_ARGUMENT] == -1:
+            session_of(scope).unseen(UnseenKind.OUTPUT, name)
     return original(popen, *args)
 
 
-def _system(original: Any, command: Any) -> Any:
+def system(original: Original, command: Any) -> Any:
     scope = active()
-    if scope and (private_copy(scope) or not scope.online):  # that way it is guarded, and led to the private copy
-        return subprocess.Popen(command, shell=True).wait() << 8 * (os.name != "nt")
-    if scope:
-        session_of(scope).unseen(UnseenKind.OUTPUT if scope.turn else UnseenKind.SUBPROCESS, os.fsdecode(command)[:200])
+    if scope is None:
+        return original(command)
+    if private_copy(scope) or not scope.online:  # through `Popen` it is guarded, and led to the private copy
+        exit_code = subprocess.Popen(command, shell=True).wait()
+        return exit_code if os.name == "nt" else exit_code << 8
+    kind = UnseenKind.OUTPUT if scope.turn else UnseenKind.SUBPROCESS
+    session_of(scope).unseen(kind, os.fsdecode(command)[:_MAX_NAME])
     return original(command)
-
-
-def install() -> None:
-    around(socket.socket, "connect", _connect)
-    around(subprocess.Popen, "_execute_child", _start)
-    around(os, "system", _system)

@@ -11,18 +11,21 @@ from blackbox.engine.rules import Mode, Rules
 from blackbox.engine.scope import Scope
 from blackbox.engine.session import running_reruns
 
-_GRACE = 0.05
+_GRACE_SECONDS = 0.05
 
 
-def claim(tool: str | None = None, declared: str | None = None) -> Scope | None:
-    """A scope in the re-run if the call may be its own: it writes, or the re-run is waiting for another thread."""
+def adopt_untracked_thread(tool: str | None = None, declared: str | None = None) -> Scope | None:
+    """Attach a call from an untracked thread to the current re-run, and return its scope there.
+
+    The call is taken for the re-run's own if it writes, or if the re-run is waiting for another thread.
+    """
     running = list(running_reruns)
     if not running or threading.current_thread() is threading.main_thread():
         return None
     session = running[-1]
     # Permissions play no part here: an allowed write is the re-run's own too, and has to be its step.
     writes = tool and would_hold(tool, effect_of(tool, declared, session.project.settings)[0], Rules(Mode.FORK))
-    deadline = time.monotonic() + _GRACE  # it may have handed the work over and not yet begun to wait
+    deadline = time.monotonic() + _GRACE_SECONDS  # it may have handed the work over and not yet begun to wait
     while not (writes or session.waiting):
         if session.closed or time.monotonic() > deadline:
             return None

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from blackbox.engine.effects import effect_of
 from blackbox.engine.project import Project
 from blackbox.trace.providers.neutral import answer_in
+from blackbox.engine.uncaptured import tools_without_steps
 from blackbox.trace.reasons import UnseenKind
 from blackbox.trace.run import Trace
 from blackbox.trace.text import brief, count
@@ -55,10 +56,14 @@ def _gaps_in_capture(trace: Trace) -> Iterator[Gap]:
     for kind in (UnseenKind.FRAMEWORK, UnseenKind.HOOK):
         for message in trace.unseen.get(kind, ()):
             yield Gap("framework", message, "put @blackbox.tool on its tools, or upgrade Blackbox")
-    if not trace.imported and (tools := _tools_without_steps(trace)):
+    # Only where the model went on afterwards is it sure that the tool ran.
+    replies = [step.reply for step in trace.steps if step.kind == "model"][:-1]
+    if not trace.imported and (tools := tools_without_steps(replies, trace)):
         names = ", ".join(f"`{name}`" for name in tools)
         what = f"the model called {names}, which made no step, so a re-run executes it"
-        if by_proxy:
+        if UnseenKind.HOOK in trace.unseen:
+            yield Gap("tool", f"the model called {names}, which made no step, so a re-run stops there", "put @blackbox.tool on it")
+        elif by_proxy:
             yield Gap("tool", what, "re-run it in the sandbox, which is the default", serious=False)
         else:
             yield Gap("tool", what, f"{instrument_or}put @blackbox.tool on it")
@@ -66,13 +71,6 @@ def _gaps_in_capture(trace: Trace) -> Iterator[Gap]:
         yield Gap("store", "the store failed while recording", "free its disk or fix its permissions, and record again")
     for lack in trace.missing:
         yield Gap("export", f"the export lacks {lack['what']}", lack["fix"], serious=trace.fidelity != "replayable")
-
-
-def _tools_without_steps(trace: Trace) -> list[str]:
-    """Return the tools that a model asked for, and went on after, though no step of theirs was recorded."""
-    replies = [step.reply for step in trace.steps if step.kind == "model"]
-    asked = {call.name for reply in replies[:-1] for call in reply.tool_calls if answer_in(call) is None}
-    return sorted(asked - {step.name for step in trace.steps} - {step.agent for step in trace.steps})
 
 
 def _gaps_in_values(trace: Trace) -> Iterator[Gap]:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from blackbox.capture.http.clients import wrap
+from blackbox.capture.instrument import wrap
 from blackbox.demo import scripted, server
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from openai import DefaultHttpxClient, OpenAI
 
-from blackbox.capture.http.clients import wrap
+from blackbox.capture.instrument import wrap
 from blackbox.capture.tools import tool
 from blackbox.config.models import load_catalog
 from blackbox.demo import scripted, server

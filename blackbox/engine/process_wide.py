@@ -12,7 +12,9 @@ class ProcessWide:
     instrumented: bool = False
     # Each says which of a framework's agents is running, if one is.
     agent_namers: list[Callable[[], str | None]] = field(default_factory=list)
-    # The frameworks that are loaded in a version which their adapter does not know.
+    # The names of the functions that have `@blackbox.tool`.
+    declared_tools: set[str] = field(default_factory=set)
+    # The frameworks that are loaded in a version which their hooks do not fit.
     unsupported: list[str] = field(default_factory=list)
 
     def running_agent(self) -> str | None:

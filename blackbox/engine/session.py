@@ -29,10 +29,11 @@ from blackbox.engine.scope import Caller, Scope, Turn
 from blackbox.engine.steps import StepWriter
 from blackbox.engine.stop import StopSignal
 from blackbox.engine.supervision import GO, Ruling, Supervisor, SupervisorGate
+from blackbox.engine.uncaptured import uncaptured_tools
 from blackbox.engine.waiting import Waits
 from blackbox.trace import origin, values
 from blackbox.trace.compare import ABSENT
-from blackbox.trace.content import Blob
+from blackbox.trace.content import Blob, Request
 from blackbox.trace.events import Finished, Verdict
 from blackbox.trace.reasons import DivergenceKind, HoldReason, NoteKind, UnseenKind
 from blackbox.trace.run import Trace
@@ -223,9 +224,20 @@ class Session:
                 ending = Finished(status="held", error=wording.held_in_rerun(self.trace, turn.step, hold))
             self.stop.halt(ending, scope)
 
-    def hold_uncaptured(self, caller: Caller, call: Call) -> NoReturn:
-        """Stop a run that is no plain recording at a tool that is about to execute where no hook can step in."""
-        self._hold(Turn(caller, call), Hold(HoldReason.NOT_CAPTURED))
+    def hold_uncaptured(self, caller: Caller, name: str) -> None:
+        """Stop at a tool that is about to execute where no hook can step in, unless this is a plain recording."""
+        if self.rules.mode is not Mode.RECORD:
+            call = Call("tool", name, Request(Blob.of({})), "write")
+            self._hold(Turn(caller, call), Hold(HoldReason.NOT_CAPTURED))
+
+    def check_reply(self, turn: Turn) -> None:
+        """Stop before the agent acts on a model's reply that asks for a tool which no hook would catch."""
+        known = self.recording or self.trace
+        if turn.call.kind != "model" or self.rules.mode is Mode.RECORD or self.is_auxiliary:
+            return
+        if process_wide.unsupported or UnseenKind.HOOK in known.unseen:
+            for name in uncaptured_tools([turn.step.reply], known):
+                self.hold_uncaptured(turn.caller, name)
 
     def _stop_for_budget(self, scope: Scope) -> NoReturn:
         if self.is_auxiliary:
@@ -374,8 +386,7 @@ class Session:
 
     def _close(self, value: Any, error: BaseException | None) -> None:
         self.steps.flush_reads()
-        for message in process_wide.unsupported:
-            self.unseen(UnseenKind.FRAMEWORK, message)
+        self._note_unsupported_frameworks()
         ending = endings.ending_of(value, error, self.redactor)
         if self.replayer:
             calls_checked = self._child_left_to_chance is not None
@@ -397,6 +408,15 @@ class Session:
             trace.returned, trace.raised = ABSENT, None
         else:
             trace.returned, trace.raised = value, error
+
+    def _note_unsupported_frameworks(self) -> None:
+        """Name each framework that has no hooks. If a tool went by unseen, that makes the run incomplete."""
+        if not process_wide.unsupported:
+            return
+        replies = [step.reply for step in self.trace.steps if step.kind == "model"]
+        kind = UnseenKind.HOOK if uncaptured_tools(replies, self.trace) else UnseenKind.FRAMEWORK
+        for message in process_wide.unsupported:
+            self.unseen(kind, message)
 
     def _left_to_chance(self) -> bool:
         if self._child_left_to_chance or (self.replayer and self.replayer.tape.ran_out):

@@ -28,7 +28,7 @@ class StopSignal:
         # What a check or a script tried to do and was refused. That does not halt it.
         self.refused: str | None = None
         # Ways to rouse the agent's blocked threads and tasks, should it hang on a worker that `Halt` ended.
-        self.rousers: set[Callable[[], object]] = set()
+        self.wakers: set[Callable[[], object]] = set()
         self._log = log
         self._wake_waiters: Callable[[], None] | None = None
         self._end_process: Callable[[], None] | None = None
@@ -90,6 +90,6 @@ class StopSignal:
             time.sleep(1.0)
             if self._log.closed:
                 return
-            for rouse in list(self.rousers):
+            for rouse in list(self.wakers):
                 with contextlib.suppress(Exception):
                     rouse()

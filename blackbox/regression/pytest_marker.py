@@ -69,15 +69,15 @@ class _MarkedTest:
             pytest.fail(
                 f"This test has no recording at {self._path}. Run it where it has its key, and commit that.", False
             )
-        patches.for_recording(target.agent)
-        patches.instruments()
+        patches.install_for_recording(target.agent)
+        patches.install_instrumentation()
 
     def read_pin(self) -> tuple[Pin, Executor]:
         try:
             pin = Pin.read(self._path, self._places)
         except UsageError as error:
             raise pytest.fail.Exception(f"{error} {_AGAIN}", pytrace=False) from None
-        patches.for_rerun(pin.trace)
+        patches.install_for_rerun(pin.trace)
         return pin, Executor(Project.for_rerun(pin.trace), self.target)
 
     def start_recording(self) -> Session:

@@ -18,7 +18,7 @@ from blackbox.trace import values
 from blackbox.trace.errors import say
 from blackbox.trace.events import Note
 from blackbox.trace.reasons import NoteKind
-from blackbox.trace.user_code import claim
+from blackbox.trace.user_code import count_as_users
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ async def acall_agent(session: Session, target: Target, check_scope: Scope | Non
 
 
 def _call(session: Session, target: Target) -> Any:
-    claim(getattr(target.agent, "__module__", None) or "builtins")
+    count_as_users(getattr(target.agent, "__module__", None) or "builtins")
     with within(session.root):
         value = target.agent(*target.args, **target.kwargs)
         return list(value) if inspect.isgenerator(value) else value
@@ -90,7 +90,7 @@ async def outcome_of(session: Session, start: Callable[[], Awaitable[Any]]) -> t
     # In a task of its own, which can be cancelled without the caller if it hangs after a halt.
     with within(None):
         task = asyncio.ensure_future(outcome())
-    session.stop.rousers.add(functools.partial(task.get_loop().call_soon_threadsafe, task.cancel))
+    session.stop.wakers.add(functools.partial(task.get_loop().call_soon_threadsafe, task.cancel))
     try:
         return await task
     except asyncio.CancelledError as error:  # before it had begun

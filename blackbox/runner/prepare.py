@@ -32,7 +32,7 @@ class PreparedRerun:
     """A recording and a spec that fit each other. Making one refuses bad input before anything runs."""
 
     def __init__(self, recording: Trace, spec: RerunSpec) -> None:
-        patches.for_rerun(recording)
+        patches.install_for_rerun(recording)
         self.recording = recording
         self.spec = spec
         self.project = Project.for_rerun(recording)
@@ -118,7 +118,7 @@ class PreparedRerun:
         raised = (stored.must_not_raise or recording.status == "error") and self.rests_on != "loop"
         criteria = dataclasses.replace(criteria, must_not_raise=raised and not criteria)
         if criteria.check and not isinstance(criteria.check, checks.Command | checks.Judge):
-            patches.instruments()  # so that the requests of the user's check are decided like any other
+            patches.install_instrumentation()  # so that the requests of the user's check are decided like any other
         return Executor(
             self.project,
             dataclasses.replace(target, criteria=criteria),

@@ -14,7 +14,7 @@ _claimed: set[str] = set()
 _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
 
-def claim(module: str) -> bool:
+def count_as_users(module: str) -> bool:
     """Count an agent's own package as the user's code, even when it is installed like a library."""
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names or package in ("blackbox", "openai", "anthropic"):

@@ -1,58 +1,65 @@
-"""What the adapters share: a framework's call of a tool as a step."""
+"""What the frameworks' hooks share: a framework's call of a tool as a step."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from blackbox.capture import tools
 from blackbox.capture.tool_use import Tool
 from blackbox.engine.scope import active
 
-Invoke = Callable[[dict[str, Any]], Any]
 # By name, the effects that MCP servers have claimed for their tools. Frameworks wrap those in tools of their own.
-hints: dict[str, str] = {}
+mcp_effects: dict[str, str] = {}
 
 
-def _tool(name: str, invoke: Invoke, code: Any, hint: str | None, kind: str, owner: Any) -> Tool:
-    """If the user has put `@blackbox.tool` on its `code` too, that declares it, and makes no second step."""
-    declared: Tool | None = getattr(code, "blackbox_tool", None)
-    effect, simulate = (declared.effect, declared.simulate) if declared else (None, None)
-    tool = Tool(lambda **arguments: invoke(arguments), name, effect, simulate, hint=hint or hints.get(name), kind=kind)
-    tool.covers, tool.source = (declared, owner), code
-    return tool
+@dataclass
+class FrameworkCall:
+    name: str
+    arguments: dict[str, Any]
+    # Makes the real call, with the arguments as a fork may have changed them.
+    invoke: Callable[[dict[str, Any]], Any]
+    # The user's function. If it has `@blackbox.tool` too, that declares the tool, and makes no second step.
+    code: Any = None
+    # The effect that the framework or the server claims for it.
+    hint: str | None = None
+    # The framework's own object for the tool, whose inner calls make no second step either.
+    owner: Any = None
+    kind: str = "tool"
+
+    def run(self) -> Any:
+        return tools.wrap_function(self._tool())(**self.arguments)
+
+    async def run_async(self) -> Any:
+        return await tools.wrap_coroutine(self._tool())(**self.arguments)
+
+    def _tool(self) -> Tool:
+        hint = self.hint or mcp_effects.get(self.name)
+        tool = Tool(lambda **arguments: self.invoke(arguments), self.name, hint=hint, kind=self.kind)
+        declared: Tool | None = getattr(self.code, "blackbox_tool", None)
+        if declared:
+            tool.effect, tool.simulate = declared.effect, declared.simulate
+        tool.covers = (declared, self.owner)
+        tool.source = self.code
+        return tool
 
 
-def call(
-    name: str, arguments: dict[str, Any], invoke: Invoke, code: Any = None, hint: str | None = None, owner: Any = None
-) -> Any:
-    return tools.plain(_tool(name, invoke, code, hint, "tool", owner))(**arguments)
-
-
-async def acall(
-    name: str,
-    arguments: dict[str, Any],
-    invoke: Invoke,
-    code: Any = None,
-    hint: str | None = None,
-    owner: Any = None,
-    kind: str = "tool",
-) -> Any:
-    return await tools.coroutine(_tool(name, invoke, code, hint, kind, owner))(**arguments)
-
-
-def hint_in(annotations: Any) -> str | None:
-    """From MCP's annotations of a tool."""
-    said = annotations if isinstance(annotations, dict) else {}
-    if said.get("readOnlyHint") is True:
+def effect_in_annotations(annotations: Any) -> str | None:
+    """Return the effect that MCP's annotations claim for a tool."""
+    if not isinstance(annotations, dict):
+        return None
+    if annotations.get("readOnlyHint") is True:
         return "read"
-    return "write" if said.get("readOnlyHint") is False or said.get("destructiveHint") is True else None
+    if annotations.get("readOnlyHint") is False or annotations.get("destructiveHint") is True:
+        return "write"
+    return None
 
 
 @contextlib.contextmanager
-def speaking(name: str | None) -> Iterator[None]:
-    """Steps made meanwhile are this agent's."""
+def as_agent(name: str | None) -> Iterator[None]:
+    """Count the steps that are made meanwhile as this agent's."""
     scope = active()
     if scope is None:
         yield

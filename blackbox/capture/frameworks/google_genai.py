@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
-from blackbox.capture.frameworks.calls import acall, call
-from blackbox.capture.patching import around, require
+from blackbox.capture.frameworks.calls import FrameworkCall
+from blackbox.capture.hooks import Original
 from blackbox.engine.scope import instrumented
 
 
-def install(module: Any) -> None:
-    client, calling = (importlib.import_module(f"google.genai.{name}") for name in ("_api_client", "_extra_utils"))
-    require(client, "BaseApiClient._use_aiohttp")
-    require(calling, "invoke_function_from_dict_args", "invoke_function_from_dict_args_async")
+def use_aiohttp(original: Original, client: Any) -> Any:
+    """Keep the client on httpx, where its calls can be recorded."""
+    return instrumented() is None and original(client)
 
-    def using(step: Any) -> Any:
-        def use(original: Any, args: dict[str, Any], function: Any) -> Any:
-            return step(function.__name__, args, lambda given: original(given, function), function)
 
-        return use
+def call_tool(original: Original, args: dict[str, Any], function: Any) -> Any:
+    return FrameworkCall(function.__name__, args, lambda given: original(given, function), function).run()
 
-    around(client.BaseApiClient, "_use_aiohttp", lambda original, self: instrumented() is None and original(self))
-    around(calling, "invoke_function_from_dict_args", using(call))
-    around(calling, "invoke_function_from_dict_args_async", using(acall))
+
+async def call_async_tool(original: Original, args: dict[str, Any], function: Any) -> Any:
+    return await FrameworkCall(function.__name__, args, lambda given: original(given, function), function).run_async()

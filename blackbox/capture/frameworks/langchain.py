@@ -2,23 +2,70 @@
 
 from __future__ import annotations
 
-import importlib
+import inspect
+import sys
 import threading
-import weakref
 from typing import Any
 
-from blackbox.capture.frameworks.calls import acall, call, hint_in
-from blackbox.capture.patching import around, require
-from blackbox.engine.process_wide import process_wide
+from blackbox.capture.frameworks.calls import FrameworkCall, effect_in_annotations
+from blackbox.capture.hooks import Original
+from blackbox.capture.patching import Patch, apply_patch
 from blackbox.engine.scope import instrumented
 
-_adapted: weakref.WeakSet[type] = weakref.WeakSet()
+# A class that has this attribute itself has its patches. It is put there like any other, and so undone with them.
+_PATCHED = "_blackbox_patched"
 _lock = threading.Lock()
+
+
+def run_tool(original: Original, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    _patch_classes_of(tool)
+    return original(tool, *args, **kwargs)
+
+
+async def run_async_tool(original: Original, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    _patch_classes_of(tool)
+    return await original(tool, *args, **kwargs)
+
+
+def running_agent() -> str | None:
+    config = sys.modules["langchain_core.runnables.config"].var_child_runnable_config.get() or {}
+    metadata = config.get("metadata") or {}
+    if name := metadata.get("lc_agent_name"):
+        return str(name)
+    # As in `researcher:ID|model:ID`, where the last part is the node, and the one before it the graph.
+    path = str(metadata.get("langgraph_checkpoint_ns") or "").split("|")
+    return path[-2].partition(":")[0] if len(path) > 1 else None
+
+
+def _patch_classes_of(tool: Any) -> None:
+    base = sys.modules["langchain_core.tools.base"].BaseTool
+    with _lock:
+        for cls in type(tool).__mro__:
+            methods = vars(cls).keys() & {"_run", "_arun"}
+            if cls is base or not methods or _PATCHED in vars(cls):
+                continue
+            target = f"{cls.__module__}:{cls.__qualname__}"
+            for name in methods:
+                is_async = name == "_arun" or inspect.iscoroutinefunction(vars(cls)[name])
+                apply_patch(Patch(f"{target}.{name}", _arun if is_async else _run, may_write=True), cls, name)
+            apply_patch(Patch(f"{target}.{_PATCHED}", replace=lambda _: True), cls, _PATCHED)
+
+
+def _run(original: Original, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not _is_step(tool):
+        return original(tool, *args, **kwargs)
+    return _with_current_call_id(_describe_call(original, tool, args, kwargs).run(), kwargs)
+
+
+async def _arun(original: Original, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not _is_step(tool):
+        return await original(tool, *args, **kwargs)
+    return _with_current_call_id(await _describe_call(original, tool, args, kwargs).run_async(), kwargs)
 
 
 def _is_step(tool: Any) -> bool:
     scope = instrumented()
-    if scope is None or (scope.turn and any(one is tool for one in scope.turn.covers)):
+    if scope is None or (scope.turn and any(covered is tool for covered in scope.turn.covers)):
         return False
     # A handoff only tells the graph where to go, and carries the whole state.
     returns = getattr(getattr(tool, "func", None), "__annotations__", {}).get("return")
@@ -26,62 +73,27 @@ def _is_step(tool: Any) -> bool:
     return not (hands_over or "__handoff_destination" in (tool.metadata or {}))
 
 
-def _parts(original: Any, tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    named = dict(zip([*tool.args, *map(str, range(len(args)))], args, strict=False))
+def _describe_call(original: Original, tool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> FrameworkCall:
+    positional = dict(zip([*tool.args, *map(str, range(len(args)))], args, strict=False))
     plumbing = {"run_manager", "callbacks"} | ({"config"} - tool.args.keys())
-    own = {name: value for name, value in tool._filter_injected_args(kwargs).items() if name not in plumbing}
+    keywords = {name: value for name, value in tool._filter_injected_args(kwargs).items() if name not in plumbing}
 
     def invoke(given: dict[str, Any]) -> Any:
-        return original(tool, *(given.pop(name) for name in named), **kwargs | given)
+        values = [given.pop(name) for name in positional]
+        return original(tool, *values, **kwargs | given)
 
-    code = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or original
-    return tool.name, named | own, invoke, code, hint_in(tool.metadata), tool
+    code = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or original.function
+    return FrameworkCall(tool.name, positional | keywords, invoke, code, effect_in_annotations(tool.metadata), tool)
 
 
-def _readdressed(result: Any, kwargs: dict[str, Any]) -> Any:
-    """A tool that writes its own message wrote the recorded call's id in it."""
-    call_id = kwargs.get("tool_call_id") or next(
-        filter(None, (getattr(v, "tool_call_id", None) for v in kwargs.values())), None
-    )
+def _with_current_call_id(result: Any, kwargs: dict[str, Any]) -> Any:
+    """Put this call's id in the message of a tool that writes its own. A served one has the recorded call's id."""
+    ids = [kwargs.get("tool_call_id"), *(getattr(value, "tool_call_id", None) for value in kwargs.values())]
+    call_id = next(filter(None, ids), None)
     update = getattr(result, "update", None)
     messages = update.get("messages") if isinstance(update, dict) else [result]
-    for message in messages[-1:] if call_id and isinstance(messages, list) else ():
+    if call_id and messages and isinstance(messages, list):
+        message = messages[-1]
         if getattr(message, "tool_call_id", call_id) != call_id:
             message.tool_call_id = call_id
     return result
-
-
-def _run(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not _is_step(tool):
-        return original(tool, *args, **kwargs)
-    return _readdressed(call(*_parts(original, tool, args, kwargs)), kwargs)
-
-
-async def _arun(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not _is_step(tool):
-        return await original(tool, *args, **kwargs)
-    return _readdressed(await acall(*_parts(original, tool, args, kwargs)), kwargs)
-
-
-def install(module: Any) -> None:
-    require(module, "BaseTool.run", "BaseTool.arun", "BaseTool._filter_injected_args")
-    config = importlib.import_module("langchain_core.runnables.config").var_child_runnable_config
-
-    def adapting(original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with _lock:
-            for cls in type(tool).__mro__:
-                if cls is not module.BaseTool and cls not in _adapted:
-                    _adapted.add(cls)
-                    for name, hook in (("_run", _run), ("_arun", _arun)):
-                        if name in vars(cls):
-                            around(cls, name, hook)
-        return original(tool, *args, **kwargs)
-
-    def speaker() -> str | None:
-        metadata = (config.get() or {}).get("metadata") or {}
-        path = str(metadata.get("langgraph_checkpoint_ns") or "").split("|")
-        return metadata.get("lc_agent_name") or (path[-2].partition(":")[0] if len(path) > 1 else None)
-
-    around(module.BaseTool, "run", adapting)
-    around(module.BaseTool, "arun", adapting)
-    process_wide.agent_namers.append(speaker)

@@ -3,100 +3,136 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 import json
+import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
-from blackbox.capture.frameworks.calls import acall, speaking
-from blackbox.capture.patching import around, around_everywhere, require
+from blackbox.capture.frameworks.calls import FrameworkCall, as_agent
+from blackbox.capture.hooks import HookSite, Original, run_async_hook
 from blackbox.engine.scope import instrumented
 from blackbox.trace.content import parsed
 from blackbox.trace.errors import ToolError
 
+_HANDOFF = HookSite("agents.Handoff.on_invoke_handoff", may_write=True)
 # The agents that have been handed over to, or could have been.
 _agents: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
-async def _step(name: str, text: str, invoke: Any, code: Any = None, hint: str | None = None) -> Any:
-    """The SDK passes arguments as the model wrote them, and they stay so unless a fork changes them."""
+async def _run_as_step(
+    name: str, text: str, invoke: Callable[[str], Any], code: Any = None, hint: str | None = None
+) -> Any:
+    """Make a step of a call whose arguments are JSON text. They stay as the model wrote them, unless a fork edits."""
     given = parsed(text or "{}")
     arguments = given if isinstance(given, dict) else {"input": text}
-    return await acall(name, arguments, lambda now: invoke(text if now == arguments else json.dumps(now)), code, hint)
+
+    def invoke_with(edited: dict[str, Any]) -> Any:
+        return invoke(text if edited == arguments else json.dumps(edited))
+
+    return await FrameworkCall(name, arguments, invoke_with, code, hint).run_async()
 
 
-async def _decorated(original: Any, invoker: Any, context: Any, text: str) -> Any:
-    """Inside the SDK's handling of errors, so that the step has the tool's own."""
-    tool = invoker._function_tool
-    if instrumented() is None or getattr(getattr(tool._tool_origin, "type", None), "value", None) == "mcp":
-        return await original(invoker, context, text)
-
-    def invoke(now: str) -> Any:
-        if now != text:
-            context._function_tool_arguments = None
-        return invoker._invoke_tool_impl(context, now)
-
+async def call_tool(original: Original, invoker: Any, context: Any, text: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Make the step of a `@function_tool` inside the SDK's handling of errors, so that it has the tool's own error."""
+    if instrumented() is None or _is_from_mcp(invoker._function_tool):
+        return await original(invoker, context, text, *args, **kwargs)
+    tool, implementation = invoker._function_tool, invoker._invoke_tool_impl
+    code = invoker._get_wrapped_callable()
     # An agent does nothing but through its own tools, which are steps too.
-    hint, stepped = "read" if tool._is_agent_tool else None, copy.copy(invoker)
-    stepped._invoke_tool_impl = lambda *_: _step(tool.name, text, invoke, invoker._get_wrapped_callable(), hint)
-    return await original(stepped, context, text)
+    hint = "read" if tool._is_agent_tool else None
+
+    async def run_step(context: Any, text: str, /, *args: Any, **kwargs: Any) -> Any:
+        def invoke(edited: str) -> Any:
+            if edited != text:
+                context._function_tool_arguments = None  # the SDK has parsed the old ones already
+            return implementation(context, edited, *args, **kwargs)
+
+        return await _run_as_step(tool.name, text, invoke, code, hint)
+
+    stepping = copy.copy(invoker)
+    stepping._invoke_tool_impl = run_step
+    return await original(stepping, context, text, *args, **kwargs)
 
 
-def _get_handoff(handoff: Any) -> Any:
-    original = vars(handoff)["on_invoke_handoff"]
+def _is_from_mcp(tool: Any) -> bool:
+    """Say whether the tool is an MCP server's, whose request is a step already."""
+    return bool(tool._tool_origin and tool._tool_origin.type.value == "mcp")
+
+
+async def call_handmade_tool(original: Original, /, *args: Any, **kwargs: Any) -> Any:
+    """Make the step of a `FunctionTool` that the user has put together without the decorator."""
+    sdk = sys.modules["agents.tool"]
     if instrumented() is None:
-        return original
+        return await original(*args, **kwargs)
+    tool = kwargs["function_tool"]
+    if isinstance(tool.on_invoke_tool, sdk._FailureHandlingFunctionToolInvoker):
+        return await original(*args, **kwargs)
+    result_class = sdk._FunctionToolInvocationResult
 
-    async def invoke(context: Any, text: str) -> Any:
-        async def hand_over(now: str) -> dict[str, str]:
-            agent = await original(context, now)
-            chosen[agent.name] = agent
-            return {"assistant": agent.name}
+    async def invoke(edited: str) -> Any:
+        return (await original(*args, **kwargs | {"arguments": edited})).output
 
-        chosen = {agent.name: agent for agent in [handoff._agent_ref and handoff._agent_ref()] if agent}
-        if not chosen:  # only its own code knows the agent
-            return await original(context, text)
-        inner = next(filter(inspect.isfunction, getattr(original, "args", ())), None)
-        harmless = inner and inspect.getclosurevars(inner).nonlocals.get("on_handoff", True) is None
-        result = await _step(handoff.tool_name, text, hand_over, None, "read" if harmless else None)
-        name = str(result.get("assistant") if isinstance(result, dict) else result)
-        if name not in chosen and name not in _agents:
-            raise ToolError(f"There is no agent `{name}` to hand over to.")
-        return chosen.get(name) or _agents[name]
-
-    invoke.unrecorded = original  # type: ignore[attr-defined]
-    return invoke
+    return result_class(await _run_as_step(tool.name, kwargs["arguments"], invoke, tool.on_invoke_tool))
 
 
-def install(module: Any) -> None:
-    needed = ("_FailureHandlingFunctionToolInvoker._get_wrapped_callable", "_FunctionToolInvocationResult")
-    require(module.tool, *needed, "_invoke_function_tool_with_metadata", "FunctionTool._is_agent_tool")
-    require(module, "run_internal.run_loop.run_single_turn_streamed", "Handoff._agent_ref", "FunctionTool._tool_origin")
-    handling = module.tool._FailureHandlingFunctionToolInvoker
+async def run_turn(original: Original, /, *args: Any, **kwargs: Any) -> Any:
+    agent = (kwargs.get("bindings") or args[1]).public_agent
+    for entry in agent.handoffs:
+        target = _target_of(entry) if isinstance(entry, sys.modules["agents"].Handoff) else entry
+        if target:
+            _agents[target.name] = target
+    with as_agent(agent.name):
+        return await original(*args, **kwargs)
 
-    async def handmade(original: Any, *, function_tool: Any, context: Any, arguments: str) -> Any:
-        if instrumented() is None or isinstance(function_tool.on_invoke_tool, handling):
-            return await original(function_tool=function_tool, context=context, arguments=arguments)
 
-        async def invoke(now: str) -> Any:
-            return (await original(function_tool=function_tool, context=context, arguments=now)).output
+def _target_of(handoff: Any) -> Any:
+    return handoff._agent_ref() if handoff._agent_ref else None
 
-        output = await _step(function_tool.name, arguments, invoke, function_tool.on_invoke_tool)
-        return module.tool._FunctionToolInvocationResult(output)
 
-    async def turn(original: Any, *args: Any, **kwargs: Any) -> Any:
-        agent = (kwargs.get("bindings") or args[1]).public_agent
-        for other in agent.handoffs:
-            if other := other._agent_ref and other._agent_ref() if isinstance(other, module.Handoff) else other:
-                _agents[other.name] = other
-        with speaking(agent.name):
-            return await original(*args, **kwargs)
+def handoff_property(default: Any) -> property:
+    """Return a property in place of the field `on_invoke_handoff`, which gives a hooked function inside a run."""
 
-    def set_handoff(handoff: Any, value: Any) -> None:
-        vars(handoff)["on_invoke_handoff"] = getattr(value, "unrecorded", value)
+    def get_function(handoff: Any) -> Any:
+        function = vars(handoff)["on_invoke_handoff"]
+        if instrumented() is None:
+            return function
 
-    around(handling, "__call__", _decorated)
-    around_everywhere(module.tool, "_invoke_function_tool_with_metadata", handmade)
-    for name in ("run_single_turn", "run_single_turn_streamed"):
-        around_everywhere(module.run_internal.run_loop, name, turn)
-    module.Handoff.on_invoke_handoff = property(_get_handoff, set_handoff)
+        async def hooked(*args: Any, **kwargs: Any) -> Any:
+            return await run_async_hook(_HANDOFF, functools.partial(_hand_over, handoff), function, args, kwargs)
+
+        vars(hooked)["unhooked"] = function
+        return hooked
+
+    def set_function(handoff: Any, function: Any) -> None:
+        vars(handoff)["on_invoke_handoff"] = getattr(function, "unhooked", function)
+
+    return property(get_function, set_function)
+
+
+async def _hand_over(handoff: Any, original: Original, context: Any, text: str) -> Any:
+    target = _target_of(handoff)
+    if target is None:  # only its own code knows the agent
+        return await original(context, text)
+    candidates = {target.name: target}
+
+    async def invoke(edited: str) -> dict[str, str]:
+        agent = await original(context, edited)
+        candidates[agent.name] = agent
+        return {"assistant": agent.name}
+
+    hint = "read" if _has_no_callback(original.function) else None
+    result = await _run_as_step(handoff.tool_name, text, invoke, hint=hint)
+    name = str(result.get("assistant") if isinstance(result, dict) else result)
+    agent = candidates.get(name) or _agents.get(name)
+    if agent is None:
+        raise ToolError(f"There is no agent `{name}` to hand over to.")
+    return agent
+
+
+def _has_no_callback(function: Any) -> bool:
+    """Say whether the SDK has made this handoff with no `on_handoff`, so that it runs none of the user's code."""
+    inner = next(filter(inspect.isfunction, getattr(function, "args", ())), None)
+    return inner is not None and inspect.getclosurevars(inner).nonlocals.get("on_handoff", True) is None

@@ -1,25 +1,27 @@
-"""pydantic-ai's function tools. Its MCP tools go through the MCP adapter."""
+"""pydantic-ai's function tools. Its MCP tools go through the hooks for MCP."""
 
 from __future__ import annotations
 
-import importlib
+import sys
 from typing import Any
 
-from blackbox.capture.frameworks.calls import acall
-from blackbox.capture.patching import around, require
-from blackbox.engine.process_wide import process_wide
+from blackbox.capture.frameworks.calls import FrameworkCall
+from blackbox.capture.hooks import Original
 from blackbox.engine.scope import instrumented
 
 
-def install(module: Any) -> None:
-    require(module, "toolsets.FunctionToolset.call_tool")
-    context = importlib.import_module("pydantic_ai._run_context").get_current_run_context
+async def call_tool(
+    original: Original, toolset: Any, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any, **kwargs: Any
+) -> Any:
+    def invoke(arguments: dict[str, Any]) -> Any:
+        return original(toolset, name, arguments, ctx, tool, **kwargs)
 
-    async def use(original: Any, toolset: Any, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
-        if instrumented() is None:
-            return await original(toolset, name, tool_args, ctx, tool)
-        code = getattr(toolset.tools.get(getattr(tool, "original_name", None) or name), "function", None)
-        return await acall(name, tool_args, lambda given: original(toolset, name, given, ctx, tool), code)
+    if instrumented() is None:
+        return await invoke(tool_args)
+    defined = toolset.tools.get(getattr(tool, "original_name", None) or name)
+    return await FrameworkCall(name, tool_args, invoke, getattr(defined, "function", None)).run_async()
 
-    around(module.toolsets.FunctionToolset, "call_tool", use)
-    process_wide.agent_namers.append(lambda: getattr(getattr(context(), "agent", None), "name", None))
+
+def running_agent() -> str | None:
+    context = sys.modules["pydantic_ai._run_context"].get_current_run_context()
+    return getattr(getattr(context, "agent", None), "name", None)

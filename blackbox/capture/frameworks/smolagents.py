@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
-from blackbox.capture.frameworks.calls import call, speaking
-from blackbox.capture.patching import around, require
+from blackbox.capture.frameworks.calls import FrameworkCall, as_agent
+from blackbox.capture.hooks import Original
 from blackbox.engine.scope import instrumented
 
 
-def install(module: Any) -> None:
-    require(module, "Tool.__call__", "MultiStepAgent.run", "FinalAnswerTool")
-    given_as, returned_as = module.agent_types.handle_agent_input_types, module.agent_types.handle_agent_output_types
+def call_tool(original: Original, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Make a step of the tool itself. smolagents' conversion of its arguments and its result stays outside."""
+    smolagents = sys.modules["smolagents"]
+    if instrumented() is None or type(tool) is smolagents.FinalAnswerTool:
+        return original(tool, *args, **kwargs)
+    converts = kwargs.pop("sanitize_inputs_outputs", False)
+    convert_result = smolagents.agent_types.handle_agent_output_types
+    if len(args) == 1 and not kwargs and isinstance(args[0], dict) and args[0].keys() <= tool.inputs.keys():
+        args, kwargs = args[1:], args[0]
+    if converts:
+        args, kwargs = smolagents.agent_types.handle_agent_input_types(*args, **kwargs)
+    named = dict(zip(tool.inputs, args, strict=False))
+    surplus = args[len(named) :]  # with too many arguments, it fails as it would have
+    result = FrameworkCall(tool.name, named | kwargs, lambda given: original(tool, *surplus, **given), tool.forward).run()
+    return convert_result(result, tool.output_type) if converts else result
 
-    def use(original: Any, tool: Any, *args: Any, sanitize_inputs_outputs: bool = False, **kwargs: Any) -> Any:
-        if instrumented() is None or type(tool) is module.FinalAnswerTool:
-            return original(tool, *args, sanitize_inputs_outputs=sanitize_inputs_outputs, **kwargs)
-        if len(args) == 1 and not kwargs and isinstance(args[0], dict) and args[0].keys() <= tool.inputs.keys():
-            kwargs, args = args[0], args[1:]
-        if sanitize_inputs_outputs:
-            args, kwargs = given_as(*args, **kwargs)
-        named = dict(zip(tool.inputs, args, strict=False))
-        extra = args[len(named) :]  # too many, which fails as it would have
-        result = call(tool.name, named | kwargs, lambda given: original(tool, *extra, **given), tool.forward)
-        return returned_as(result, tool.output_type) if sanitize_inputs_outputs else result
 
-    def run(original: Any, agent: Any, *args: Any, **kwargs: Any) -> Any:
-        with speaking(agent.name):
-            return original(agent, *args, **kwargs)
-
-    around(module.Tool, "__call__", use)
-    around(module.MultiStepAgent, "run", run)
+def run_agent(original: Original, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with as_agent(agent.name):
+        return original(agent, *args, **kwargs)

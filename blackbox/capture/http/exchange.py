@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+from blackbox.capture.hooks import HookSite, catching_misfit, raise_for_agent
 from blackbox.capture.http import reading, sdks
+from blackbox.engine.call import Call
 from blackbox.engine.edits import with_note
 from blackbox.engine.scope import Caller, Halt, Turn
 from blackbox.engine.session import session_of
@@ -20,39 +22,36 @@ from blackbox.trace.providers import WRITABLE, Reply, read_reply, sse, write_rep
 from blackbox.trace.text import brief
 from blackbox.trace.values.foreign import kept_headers
 
+HTTP_SITE = HookSite("an HTTP call", may_write=True)
 
-class Exchange:
+
+class HttpExchange:
     turn: Turn
 
     def __init__(self, http: ModuleType, caller: Caller, request: Any) -> None:
+        self.request = request
+        self.streamed = False
         self._http = http
         self._caller = caller
         self._session = session_of(caller.scope)
-        self.request = request
         self._response: Any = None
         self._chunks: list[bytes] = []
+        # The stream since the end of its last whole event.
         self._tail = b""
-        self._done = False
-        self.streamed = False
+        self._finished = False
 
     def begin(self) -> Waits[None]:
-        call = reading.describe(self._session, self.request)
-        earlier = sdks.latest(self._caller)
-        retrying = self.request.headers.get("x-stainless-retry-count", "0") != "0"
-        if (
-            retrying
-            and earlier
-            and earlier.ended
-            and earlier.call.request.key == call.request.key
-            and not self._session.halted
-        ):
+        """Ask the session what the call gets, and start its step. An SDK's retry continues the step that failed."""
+        call = reading.describe_request(self._session, self.request)
+        earlier = sdks.latest_turn(self._caller)
+        if earlier and self._is_retry_of(earlier, call):
             self.turn = earlier
             if earlier.action == "execute":
                 self._session.steps.retry(earlier)
         else:
             self.turn = yield from self._session.begin(self._caller, call)
-            sdks.set_latest(self.turn, self._caller)
-        outcome = self._given()
+            sdks.set_latest_turn(self.turn, self._caller)
+        outcome = self._outcome_to_serve()
         self.streamed = bool(outcome.get("stream") or (self._recorded_in_part() and "status" in outcome))
         if self.turn.action == "serve" and not self.streamed:
             try:
@@ -61,13 +60,19 @@ class Exchange:
                 self.fail(error)
                 raise
 
+    def _is_retry_of(self, earlier: Turn, call: Call) -> bool:
+        if self.request.headers.get("x-stainless-retry-count", "0") == "0" or self._session.halted:
+            return False
+        return earlier.ended and earlier.call.request.key == call.request.key
+
     # Executing
 
-    def outgoing(self) -> Any:
-        """The request, with what a fork has changed in it."""
-        request, override = self.request, self._session.live_override(self.turn)
+    def outgoing_request(self) -> Any:
+        """Return the request, with what a fork has changed in it."""
+        request = self.request
         if self._session.rerun and (secret := missing_secret(list(request.headers.values()))):
             self._session.note(f"A live call went out with {secret} for its key. Set that variable.")
+        override = self._session.live_override(self.turn)
         if not override:
             return request
         body = loads(request.content)
@@ -76,18 +81,18 @@ class Exchange:
         url = str(request.url)
         if "model" in override:
             url = re.sub(r"(?<=/deployments/)[^/]+", lambda _: override["model"], url)  # Azure names it in the path too
+        removed = {name for name, value in override.items() if value is None}
+        content = dumps({name: value for name, value in (body | override).items() if name not in removed})
         headers = [(name, value) for name, value in request.headers.raw if name.lower() != b"content-length"]
-        content = dumps(
-            {name: value for name, value in (body | override).items() if override.get(name, ...) is not None}
-        )
         return self._http.Request(request.method, url, headers=headers, content=content, extensions=request.extensions)
 
     def receive(self, response: Any) -> bool:
-        """Take in a live response. True if its body is still to come."""
+        """Take in a live response, and say whether its body is still to come."""
         self._response = response
-        kind = response.headers.get("content-type", "")
-        asked = self.turn.call.request.body.value["params"].get("stream") and response.status_code < 400
-        self.streamed = "event-stream" in kind or "ndjson" in kind or bool(asked and "json" not in kind)
+        media_type = response.headers.get("content-type", "")
+        asked_for_stream = self.turn.call.request.body.value["params"].get("stream") and response.status_code < 400
+        is_stream = "event-stream" in media_type or "ndjson" in media_type
+        self.streamed = is_stream or bool(asked_for_stream and "json" not in media_type)
         if response.is_closed:  # a mock transport's, which comes whole
             self.finish(body=response.content)
             return False
@@ -95,20 +100,23 @@ class Exchange:
         return True
 
     def feed(self, chunk: bytes) -> None:
-        """The step ends with the provider's last event, before the agent sees it: the connection may stay open."""
+        """Take down a chunk. The provider's last event ends the step, since the connection may stay open."""
         self._chunks.append(chunk)
-        if self.streamed:
-            self._session.stream_read(self.turn)
-        if self.streamed and not self._done:
-            self._tail += chunk
-            if b"\n" in chunk:
-                if sse.has_ended(self._tail.decode(errors="replace")):
-                    self.finish()
-                self._tail = self._tail[max(self._tail.rfind(b"\n\n"), self._tail.rfind(b"\n\r\n"), 0) :]
+        if not self.streamed:
+            return
+        self._session.stream_read(self.turn)
+        if self._finished:
+            return
+        self._tail += chunk
+        if b"\n" in chunk:
+            if sse.has_ended(self._tail.decode(errors="replace")):
+                self.finish()
+            self._tail = self._tail[max(self._tail.rfind(b"\n\n"), self._tail.rfind(b"\n\r\n"), 0) :]
 
     def abandon(self) -> None:
+        """End the step of a body that the agent has let go of."""
         if self.turn.action == "serve":
-            self.deliver()
+            self._end_served()
         else:
             self.finish(partial=True)
 
@@ -118,42 +126,51 @@ class Exchange:
         elif self._response is not None:
             self.finish(partial=True)
         else:
-            self._session.end(
-                self.turn, None, status="cancelled", error="Stopped" if isinstance(error, Halt) else "Cancelled"
-            )
+            reason = "Stopped" if isinstance(error, Halt) else "Cancelled"
+            self._session.end(self.turn, None, status="cancelled", error=reason)
 
     def finish(self, *, body: bytes | None = None, partial: bool = False, error: BaseException | None = None) -> None:
-        if self._done:
+        """End the step of a live call with what has come of it."""
+        if self._finished:
             return
-        self._done = True
+        self._finished = True
         self._session.open_streams.discard(self.abandon)
-        redactor, call = self._session.redactor, self.turn.call
-        outcome: dict[str, Any] = {"url": redactor.redact(str(self.request.url))}
+        with catching_misfit(HTTP_SITE, self._caller.scope):
+            outcome = self._live_outcome(body, error)
+            reply = read_reply(self.turn.call.request.body.value["api"], outcome)
+            if outcome.get("status", 0) >= 400:
+                outcome["error"] = f"HTTP {outcome['status']}: {brief(reply.error or outcome['body'], 300)}"
+            elif reply.error and self.turn.call.kind == "model":
+                outcome.setdefault("error", brief(reply.error, 300))
+            self._session.end(self.turn, Blob.of(outcome), **self._ending_fields(outcome, reply, partial=partial))
+        if not partial and not error:
+            self._session.check_reply(self.turn)
+
+    def _live_outcome(self, body: bytes | None, error: BaseException | None) -> dict[str, Any]:
+        redactor = self._session.redactor
+        outcome: dict[str, Any] = {}
         if self._response is not None:
-            outcome = self._kept(self._decoded() if body is None else body) | outcome
-        fields: dict[str, Any] = {}
+            outcome = self._redacted_response(self._decoded_body() if body is None else body)
+        outcome["url"] = redactor.redact(str(self.request.url))
         if error:
             outcome |= redactor.redact({"error": values.describe(error), "exception": values.encode(error)})
-        reply = read_reply(call.request.body.value["api"], outcome)
-        if outcome.get("status", 0) >= 400:
-            outcome["error"] = f"HTTP {outcome['status']}: {brief(reply.error or outcome['body'], 300)}"
-        elif reply.error and call.kind == "model":
-            outcome.setdefault("error", brief(reply.error, 300))
+        return outcome
+
+    def _ending_fields(self, outcome: dict[str, Any], reply: Reply, *, partial: bool) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
         if "error" in outcome:
             fields |= {"status": "error", "error": outcome["error"]}
         if partial and not (self.streamed and isinstance(outcome["body"], str) and sse.has_ended(outcome["body"])):
             fields["partial"] = True
-        if call.kind == "model" and (reply.usage or "error" not in outcome):
-            fields["cost"] = self._session.project.catalog.cost(call.name, reply.usage)
-        if call.kind == "model" and (usage := reply.usage):
-            fields |= {
-                "input_tokens": usage.input,
-                "output_tokens": usage.output,
-                "cached_tokens": usage.cached or None,
-            }
-        self._session.end(self.turn, Blob.of(outcome), **fields)
+        if self.turn.call.kind != "model":
+            return fields
+        if reply.usage or "error" not in outcome:
+            fields["cost"] = self._session.project.catalog.cost(self.turn.call.name, reply.usage)
+        if usage := reply.usage:
+            fields.update(input_tokens=usage.input, output_tokens=usage.output, cached_tokens=usage.cached or None)
+        return fields
 
-    def _decoded(self) -> bytes:
+    def _decoded_body(self) -> bytes:
         raw, self._chunks = b"".join(self._chunks), []
         encoding = self._response.headers.get("content-encoding")
         if not encoding:
@@ -165,26 +182,28 @@ class Exchange:
                 parts.append(part)
         return b"".join(parts)
 
-    def _kept(self, body: bytes) -> dict[str, Any]:
+    def _redacted_response(self, body: bytes) -> dict[str, Any]:
         redactor, response = self._session.redactor, self._response
         for cookie in response.headers.get_list("set-cookie"):
             redactor.learn_field("cookie", cookie)
-        kept: dict[str, Any] = {"status": response.status_code}
+        fields: dict[str, Any] = {"status": response.status_code}
         if self.streamed:
-            kept |= {"stream": True, "body": redactor.redact_stream(body.decode(errors="ignore"))}
+            fields |= {"stream": True, "body": redactor.redact_stream(body.decode(errors="ignore"))}
         elif (tree := values.encode(body)).get("binary"):
-            kept["body"] = redactor.redact(tree)
+            fields["body"] = redactor.redact(tree)
         else:
-            kept["body"] = redactor.redact_body(tree["value"])
-        return {"headers": redactor.redact(kept_headers(response.headers))} | kept
+            fields["body"] = redactor.redact_body(tree["value"])
+        # The headers come last, to be redacted with what the body has taught.
+        return {"headers": redactor.redact(kept_headers(response.headers))} | fields
 
     # Serving
 
-    def _given(self) -> dict[str, Any]:
-        """The outcome to serve. An imported reply is written in the form that this request asks for."""
-        outcome, body = self.turn.outcome.value if self.turn.outcome else {}, self.turn.call.request.body.value
+    def _outcome_to_serve(self) -> dict[str, Any]:
+        """Return the turn's outcome. An imported reply is written in the form that this request asks for."""
+        outcome: dict[str, Any] = self.turn.outcome.value if self.turn.outcome else {}
         if "reply" not in outcome:
             return outcome
+        body = self.turn.call.request.body.value
         api = body["api"] if body["api"] in WRITABLE else "chat"
         return write_reply(api, Reply.from_json(outcome["reply"]), body["params"], {})
 
@@ -192,29 +211,33 @@ class Exchange:
         recorded = self.turn.recorded
         return bool(recorded and recorded.partial and self.turn.outcome is recorded.response)
 
-    def served(self, stream: Any) -> Any:
-        """The response, whose body comes from `stream` if it is `streamed`. Raises a recorded failure."""
-        outcome = self._given()
+    def served_response(self, stream: Any) -> Any:
+        """Return the response, whose body comes from `stream` if it is `streamed`, or raise the recorded failure."""
+        outcome = self._outcome_to_serve()
         if self.streamed:
             self._session.open_streams.add(self.abandon)
         else:
             self.deliver()
-            self.raise_recorded()
+            self._raise_recorded_error()
         headers = dict(outcome["headers"])
         if outcome["status"] >= 400:
             headers["x-should-retry"] = "false"  # it is the last of the attempts that were made
         if not self.streamed:
-            body = b"".join(self.pieces())
-            headers["content-length"], stream = str(len(body)), self._http.ByteStream(body)
-        raw = [(name.encode(), value.encode()) for name, value in headers.items()]
-        return self._http.Response(outcome["status"], headers=raw, stream=stream)
+            body = b"".join(self.served_pieces())
+            headers["content-length"] = str(len(body))
+            stream = self._http.ByteStream(body)
+        raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
+        return self._http.Response(outcome["status"], headers=raw_headers, stream=stream)
 
-    def pieces(self) -> Iterator[bytes]:
-        outcome = self._given()
+    def served_pieces(self) -> list[bytes]:
+        """Return the body to serve. That of a stream is in one piece for each event."""
+        outcome = self._outcome_to_serve()
         body = self._session.redactor.refill(outcome["body"], as_json=True)
         if not isinstance(body, str):
-            return iter([values.read(body)])
-        return (piece.encode() for piece in (sse.split(body) if outcome.get("stream") else [body]))
+            return [values.read(body)]
+        if outcome.get("stream"):
+            return [event.encode() for event in sse.split(body)]
+        return [body.encode()]
 
     def before_last_piece(self) -> Waits[None]:
         if not self._recorded_in_part():
@@ -224,12 +247,17 @@ class Exchange:
     def after_last_piece(self) -> Waits[None]:
         if self._recorded_in_part():
             yield from self._session.overrun(self.turn)
-        self.raise_recorded()
+        self._raise_recorded_error()
 
     def deliver(self) -> None:
+        """End the step of a served call, whose whole reply the agent is about to have."""
+        self._end_served()
+        self._session.check_reply(self.turn)
+
+    def _end_served(self) -> None:
         self._session.open_streams.discard(self.abandon)
         self._session.deliver(self.turn)
 
-    def raise_recorded(self) -> None:
+    def _raise_recorded_error(self) -> None:
         if self.turn.outcome and (exception := self.turn.outcome.value.get("exception")):
-            raise self._session.rebuild(exception)
+            raise_for_agent(self._session.rebuild(exception))

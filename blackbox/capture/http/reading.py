@@ -1,6 +1,11 @@
 """From an HTTP request to a call: what kind it is, and its content, redacted and hashed.
 
-A conversation is sent whole each turn. Only what is new in it is parsed, redacted and hashed.
+A conversation is sent whole each turn, so a long run would spend most of its time reading the same messages again. The
+reader keeps the bytes of the latest conversations, each without its closing bracket. If a request begins with such
+bytes, only what follows them is parsed, redacted and hashed:
+
+    earlier   [{"role":"user",...},{"role":"assistant",...}
+    now       [{"role":"user",...},{"role":"assistant",...},{"role":"tool",...}]
 """
 
 from __future__ import annotations
@@ -8,7 +13,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -36,23 +41,28 @@ _MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/:]+)")
 _MODEL_IN_FORM = re.compile(rb'name="model"\r\n\r\n([^\r]{1,200})')
 _LEADING = re.compile(rb'\{(?:"\w+":(?:[\w.]+|"[^"\\]*"),){0,8}"messages":')
 _ENDS = re.compile(rb"\s*[,\]]")
-_Sent = tuple[bytes, Chain]
 _MAX_RAW_BODY = 1 << 20
 
-_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_split_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
-def describe(session: Session, request: Any) -> Call:
-    """`request` is an httpx or httpx2 request whose body has been read."""
+class _SentConversation(NamedTuple):
+    # As it was sent, without the closing bracket.
+    start: bytes
+    chain: Chain
+
+
+def describe_request(session: Session, request: Any) -> Call:
+    """Return the call that an httpx or httpx2 request makes. Its body has been read."""
     redactor = session.redactor
     redactor.refresh()
     for name, value in request.headers.multi_items():
         redactor.learn_field(name, value)
-    redactor.redact(str(request.url))
+    redactor.redact(str(request.url))  # to learn the secrets in it
     reader = session.memo.get("reader")
     if reader is None or reader.version != redactor.version:
-        reader = session.memo["reader"] = _Reader(session)
+        reader = session.memo["reader"] = _RequestReader(session)
     call: Call = reader.model_call(request) or reader.other_call(request)
     if session.supervisor:
         call.timeout = request.extensions.get("timeout", {}).get("read")
@@ -61,80 +71,105 @@ def describe(session: Session, request: Any) -> Call:
     return call
 
 
-class _Reader:
+class _RequestReader:
+    """Reads a run's requests. What it keeps is redacted, so it is good until the redactor learns another secret."""
+
     def __init__(self, session: Session) -> None:
         self.version = session.redactor.version
         self._session = session
         self._redact = session.redactor.redact
         self._bodies: dict[tuple[Any, ...], Blob] = {}
         self._messages: dict[bytes, Blob] = {}
-        # The latest conversations as sent, without their closing bracket.
-        self._recent: deque[_Sent] = deque(maxlen=32)
+        self._recent: deque[_SentConversation] = deque(maxlen=32)
 
     def model_call(self, request: Any) -> Call | None:
-        path, content = request.url.path.rstrip("/"), request.content
+        """Return the request as a call of a model, or None if it is something else."""
+        path = request.url.path.rstrip("/")
         if request.method != "POST" or _LASTING.search(path):
             return None
-        # Where the conversation follows only plain fields, as the SDKs put it, its known part is not even scanned.
-        lead = _LEADING.match(content)
-        known = self._known(content, lead.end()) if lead and path.endswith(("/completions", "/messages")) else None
+        content, cut_out = self._without_known_messages(request.content, path)
         try:
-            rest = lead[0] + b"[0" + content[lead.end() + len(known[0]) :] if lead and known else content
-            fields: dict[str, Any] = _fields(rest)
-        except (msgspec.DecodeError, UnicodeError):
-            known = None
+            fields: dict[str, Any] = _split_fields(content)
+        except (msgspec.DecodeError, UnicodeError):  # Python's own JSON allows more, such as NaN
+            cut_out = None
             try:
-                fields = {name: Blob.of(value).data for name, value in loads(content).items()}
+                fields = {name: Blob.of(value).data for name, value in loads(request.content).items()}
             except (ValueError, AttributeError):
-                return self._upload(request, path)
-        api = _api(path, fields)
+                return self._upload_call(request, path)
+        api = _api_of(path, fields)
         if api is None:
             return None
-        lists = (name for name in CONVERSATION_FIELDS if name in fields and memoryview(fields[name])[0] == ord("["))
-        field = None if api in NO_CONVERSATION else next(lists, None)
-        chain = self._chain(bytes(fields.pop(field)), known) if field else None
+        field = _conversation_field(api, fields)
+        chain = self._read_conversation(bytes(fields.pop(field)), cut_out) if field else None
         # What shapes the answer without being in the body.
-        in_path = None if "model" in fields else _MODEL_IN_PATH.search(path)
-        beside = {"field": field, "beta": request.headers.get("anthropic-beta"), "model": in_path and in_path.group(1)}
-        sent = tuple((name, bytes(raw)) for name, raw in fields.items())
-        body = self._bodies.get(key := (api, *beside.values(), sent))
-        if body is None:
-            params = self._redact({name: loads(raw) for name, raw in sent})
-            body = self._bodies[key] = Blob.of({"api": api, "params": params} | {k: v for k, v in beside.items() if v})
+        beside = {"field": field, "beta": request.headers.get("anthropic-beta"), "model": None}
+        if "model" not in fields and (in_path := _MODEL_IN_PATH.search(path)):
+            beside["model"] = in_path[1]
+        body = self._read_body(api, fields, beside)
         return Call("model", str(body.value["params"].get("model") or beside["model"] or api), Request(body, chain))
 
-    def _known(self, sent: bytes, at: int = 0) -> _Sent | None:
-        """The longest conversation that the one at this place begins with."""
-        found = [
-            one for one in list(self._recent) if sent.startswith(one[0], at) and _ENDS.match(sent, at + len(one[0]))
-        ]
-        return max(found, key=lambda one: one[1].length, default=None)
+    def _without_known_messages(self, content: bytes, path: str) -> tuple[bytes, _SentConversation | None]:
+        """Put a 0 in place of the known messages, so that they are not even scanned, and return those too.
 
-    def _chain(self, sent: bytes, cut: _Sent | None) -> Chain:
-        """If the known part was `cut` out, a 0 stands in its place."""
-        replaced = cut or self._known(sent)
-        start, parent = replaced or (b"", None)
-        tail = sent[2 if cut else len(start) :]
-        if parent and tail.lstrip() == b"]":
-            return parent
-        rest = b"[" + tail.lstrip()[1:] if parent else sent
-        try:
-            added = [bytes(item) for item in _items(rest)]
-        except (msgspec.DecodeError, UnicodeError):
-            added = [Blob.of(item).data for item in loads(rest)]
-        chain = Chain(parent, [self._message(raw) for raw in added])
+        That is only safe where nothing but plain fields comes before the conversation, which is how the SDKs put it.
+        """
+        leading = _LEADING.match(content)
+        if not leading or not path.endswith(("/completions", "/messages")):
+            return content, None
+        known = self._longest_known(content, leading.end())
+        if known is None:
+            return content, None
+        return leading[0] + b"[0" + content[leading.end() + len(known.start) :], known
+
+    def _longest_known(self, sent: bytes, at: int = 0) -> _SentConversation | None:
+        """Return the longest recent conversation that the one at this place begins with."""
+        matches = [
+            known
+            for known in list(self._recent)
+            if sent.startswith(known.start, at) and _ENDS.match(sent, at + len(known.start))
+        ]
+        return max(matches, key=lambda known: known.chain.length, default=None)
+
+    def _read_conversation(self, sent: bytes, cut_out: _SentConversation | None) -> Chain:
+        known = cut_out or self._longest_known(sent)
+        if known is None:
+            chain = Chain(None, self._read_messages(sent))
+            start = sent[:-1].rstrip()
+        else:
+            rest = sent[len(b"[0" if cut_out else known.start) :]
+            if rest.lstrip() == b"]":
+                return known.chain
+            chain = Chain(known.chain, self._read_messages(b"[" + rest.lstrip().removeprefix(b",")))
+            start = known.start + rest[:-1].rstrip()
         with self._session.lock:
-            if replaced and parent and parent.parent and replaced in self._recent:
-                self._recent.remove(replaced)
-            self._recent.appendleft((start + tail[:-1].rstrip(), chain))
+            # The longer one takes its place. An opening stays, since other conversations may start from it.
+            if known and known.chain.parent and known in self._recent:
+                self._recent.remove(known)
+            self._recent.appendleft(_SentConversation(start, chain))
         return chain
+
+    def _read_messages(self, array: bytes) -> list[Blob]:
+        try:
+            items = [bytes(item) for item in _split_items(array)]
+        except (msgspec.DecodeError, UnicodeError):
+            items = [Blob.of(item).data for item in loads(array)]
+        return [self._message(item) for item in items]
+
+    def _read_body(self, api: str, fields: dict[str, Any], beside: dict[str, Any]) -> Blob:
+        sent = tuple((name, bytes(raw)) for name, raw in fields.items())
+        key = (api, *beside.values(), sent)
+        if key not in self._bodies:
+            params = self._redact({name: loads(raw) for name, raw in sent})
+            given = {name: value for name, value in beside.items() if value}
+            self._bodies[key] = Blob.of({"api": api, "params": params} | given)
+        return self._bodies[key]
 
     def _message(self, raw: bytes) -> Blob:
         if raw not in self._messages:
             self._messages[raw] = Blob.of(self._redact(loads(raw)))
         return self._messages[raw]
 
-    def _upload(self, request: Any, path: str) -> Call | None:
+    def _upload_call(self, request: Any, path: str) -> Call | None:
         media, model = _MEDIA.search(path), _MODEL_IN_FORM.search(request.content)
         if not (media and model):
             return None
@@ -147,33 +182,52 @@ class _Reader:
         for name, value in parse_qsl(url.query.decode(), keep_blank_values=True):
             self._session.redactor.learn_field(name, value)
             query.setdefault(name, []).append(value)
-        try:
-            body = loads(request.content) if request.content else None
-        except ValueError:
-            body = _raw_body(request)
-        sent = {"method": request.method, "host": url.host, "path": url.path, "query": query, "body": body}
+        sent = {"method": request.method, "host": url.host, "path": url.path, "query": query, "body": _body_of(request)}
         params = self._redact(sent)
         name = f"{request.method} {params['host']}{params['path']}"
-        guess = "read" if request.method in ("GET", "HEAD", "OPTIONS") else "write"
-        said = self._session.project.settings.effects.get(name)
-        call = Call("http", name, Request.of("http", params), said or guess, "configured" if said else "guessed")
-        if (self._session.rerun or self._session.resuming) and (
-            secret := missing_secret([sent, list(request.headers.values())])
-        ):
+        session = self._session
+        effect, basis = session.project.settings.effects.get(name), "configured"
+        if effect is None:
+            effect, basis = ("read" if request.method in ("GET", "HEAD", "OPTIONS") else "write"), "guessed"
+        call = Call("http", name, Request.of("http", params), effect, basis)
+        if (session.rerun or session.resuming) and (secret := missing_secret([sent, list(request.headers.values())])):
             call.missing_secrets["request"] = secret
         return call
 
 
-def _api(path: str, fields: dict[str, Any]) -> str | None:
+def _api_of(path: str, fields: dict[str, Any]) -> str | None:
+    """Return which API of a model the request is for, or None if it is for none."""
     if "anthropic_version" in fields:  # Claude on Bedrock or Vertex
         return "messages"
-    named = "model" in fields or _MODEL_IN_PATH.search(path)
-    known = next((api for ending, api in _APIS.items() if path.endswith(f"/{ending}")), None)
-    if known and (named or (known != "messages" and fields.keys() & _PROMPTS)):
-        return known
-    if fields.keys() & _PROMPTS and (named or _MEDIA.search(path)):
-        return "/".join(re.split("[/:]", path)[-2 if _MEDIA.search(path) else -1 :])
+    names_model = "model" in fields or _MODEL_IN_PATH.search(path)
+    has_prompt = fields.keys() & _PROMPTS
+    api = next((api for ending, api in _APIS.items() if path.endswith(f"/{ending}")), None)
+    # Many an API that has nothing to do with models has a path that ends in `/messages`.
+    if api and (names_model or (has_prompt and api != "messages")):
+        return api
+    if has_prompt and (media := _MEDIA.search(path)):
+        return media[1]
+    if has_prompt and names_model:
+        return re.split("[/:]", path)[-1]
     return None
+
+
+def _conversation_field(api: str, fields: dict[str, Any]) -> str | None:
+    if api in NO_CONVERSATION:
+        return None
+    for name in CONVERSATION_FIELDS:
+        if name in fields and memoryview(fields[name])[0] == ord("["):
+            return name
+    return None
+
+
+def _body_of(request: Any) -> Any:
+    if not request.content:
+        return None
+    try:
+        return loads(request.content)
+    except ValueError:
+        return _raw_body(request)
 
 
 def _raw_body(request: Any) -> Any:

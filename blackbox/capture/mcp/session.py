@@ -6,89 +6,102 @@ A re-run is served the handshake like anything else. It is really made only befo
 from __future__ import annotations
 
 import functools
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from blackbox.capture.frameworks.calls import acall, hint_in, hints
-from blackbox.capture.patching import around, require
+from blackbox.capture.frameworks.calls import FrameworkCall, effect_in_annotations, mcp_effects
+from blackbox.capture.hooks import Original
 from blackbox.engine.scope import instrumented, within
 from blackbox.trace.text import as_text
 
 _HANDSHAKE = ("server/discover", "initialize", "logging/setLevel")
+Send = Callable[[], Awaitable[Any]]
 
 
-class _Line:
-    """What a session still has to tell its server."""
+class _ServerState:
+    """What a session knows of its server, and what it has yet to tell it."""
 
     def __init__(self) -> None:
         import anyio
 
-        self.owed: list[Any] = []
-        self.listed: dict[str, dict[str, Any]] = {}
+        # The parts of the handshake that were served, and that the server has therefore not seen.
+        self.unsent: list[Send] = []
+        self.tools: dict[str, dict[str, Any]] = {}
         self._lock = anyio.Lock()
 
-    async def send(self, request: Any) -> Any:
+    @staticmethod
+    def of(session: Any) -> _ServerState:
+        if "_blackbox" not in vars(session):
+            vars(session)["_blackbox"] = _ServerState()
+        state: _ServerState = vars(session)["_blackbox"]
+        return state
+
+    async def send(self, request: Send) -> Any:
         with within(None):
             async with self._lock:
-                while self.owed:
-                    await self.owed[0]()
-                    del self.owed[0]
+                while self.unsent:
+                    await self.unsent[0]()
+                    del self.unsent[0]
             return await request()
 
+    def learn_tools(self, listing: dict[str, Any]) -> None:
+        for tool in listing.get("tools", ()):
+            self.tools[tool["name"]] = tool
+            if effect := effect_in_annotations(tool.get("annotations")):
+                mcp_effects[tool["name"]] = effect
 
-def _line(session: Any) -> _Line:
-    line: _Line = vars(session).get("_blackbox") or vars(session).setdefault("_blackbox", _Line())
-    return line
 
+async def request(original: Original, session: Any, method: str, params: Any, *args: Any, **kwargs: Any) -> Any:
+    server = _ServerState.of(session)
+    params = dict(params or {})
 
-async def _request(original: Any, session: Any, method: str, params: Any, opts: Any, write: Any) -> Any:
-    line, params, sent = _line(session), dict(params or {}), []
+    def real_request(changes: dict[str, Any]) -> Send:
+        return functools.partial(original, session, method, params | changes or None, *args, **kwargs)
 
-    def invoke(changed: dict[str, Any]) -> Any:
-        sent.append(True)
-        return line.send(functools.partial(original, session, method, params | changed or None, opts, write))
+    def invoke(changes: dict[str, Any]) -> Any:
+        return server.send(real_request(changes))
 
-    if instrumented() is None or method == "ping":
-        result = {} if line.owed and method == "ping" else await invoke({})
+    if method == "ping" and server.unsent:
+        return {}
+    if method == "ping" or instrumented() is None:
+        result = await invoke({})
     elif method == "tools/call":
-        tool = line.listed.get(params["name"], {})
-        given = params.get("arguments") or {}
-        result = await acall(
-            params["name"], given, lambda now: invoke({"arguments": now}), None, hint_in(tool.get("annotations"))
-        )
-        result = _as_result(result, tool.get("outputSchema"))
+        tool = server.tools.get(params["name"], {})
+        hint = effect_in_annotations(tool.get("annotations"))
+        arguments = params.get("arguments") or {}
+        call = FrameworkCall(params["name"], arguments, lambda given: invoke({"arguments": given}), hint=hint)
+        result = _as_tool_result(await call.run_async(), tool.get("outputSchema"))
+    elif method in _HANDSHAKE:
+        result = await FrameworkCall(method, {}, invoke, hint="read", kind="mcp").run_async()
+        if not original.was_called:
+            server.unsent.append(real_request({}))
     else:
-        given = {} if method in _HANDSHAKE else {name: value for name, value in params.items() if name != "_meta"}
-        result = await acall(method, given, invoke, None, "read", kind="mcp")
-    if method in _HANDSHAKE and not sent:
-        line.owed.append(functools.partial(original, session, method, params or None, opts, write))
-    for tool in result.get("tools", ()) if method == "tools/list" else ():
-        line.listed[tool["name"]] = tool
-        hints.update({tool["name"]: hint} if (hint := hint_in(tool.get("annotations"))) else {})
+        arguments = {name: value for name, value in params.items() if name != "_meta"}
+        result = await FrameworkCall(method, arguments, invoke, hint="read", kind="mcp").run_async()
+    if method == "tools/list":
+        server.learn_tools(result)
     return result
 
 
-def _as_result(result: Any, schema: Any) -> Any:
-    """A fork or a stub may give the bare value."""
+async def notify(original: Original, session: Any, /, *args: Any, **kwargs: Any) -> None:
+    server = _ServerState.of(session)
+    if server.unsent:
+        server.unsent.append(functools.partial(original, session, *args, **kwargs))
+        return
+    with within(None):
+        await original(session, *args, **kwargs)
+
+
+def _as_tool_result(result: Any, schema: Any) -> Any:
+    """Put a bare value, as a fork or a stub may give, into the form of a tool's result."""
     if isinstance(result, dict) and (isinstance(result.get("content"), list) or "resultType" in result):
         return result
-    found = {"content": [{"type": "text", "text": as_text(result)}], "resultType": "complete"}
-    boxed = (schema or {}).get("properties", {})
-    if boxed.keys() == {"result"}:
-        return found | {
-            "structuredContent": {"result": as_text(result) if boxed["result"].get("type") == "string" else result}
-        }
-    return found | ({"structuredContent": result} if schema else {})
-
-
-async def _notify(original: Any, session: Any, data: dict[str, Any]) -> None:
-    if owed := _line(session).owed:
-        owed.append(functools.partial(original, session, data))
-    else:
-        with within(None):
-            await original(session, data)
-
-
-def install(module: Any) -> None:
-    require(module, "ClientSession._run_middleware", "ClientSession._notify_raw")
-    around(module.ClientSession, "_run_middleware", _request)
-    around(module.ClientSession, "_notify_raw", _notify)
+    whole: dict[str, Any] = {"content": [{"type": "text", "text": as_text(result)}], "resultType": "complete"}
+    if not schema:
+        return whole
+    properties = schema.get("properties", {})
+    if properties.keys() != {"result"}:
+        return whole | {"structuredContent": result}
+    if properties["result"].get("type") == "string":
+        result = as_text(result)
+    return whole | {"structuredContent": {"result": result}}

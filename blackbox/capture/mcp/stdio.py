@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from blackbox.capture.patching import around, require
+from blackbox.capture.hooks import Original
 from blackbox.engine.scope import instrumented, within
 from blackbox.engine.session import session_of
 from blackbox.workspace.observer import private_copy
 
 
-class _Later:
-    def __init__(self, start: Any) -> None:
+class _LazyProcess:
+    """Stands in for a server's process and for its two streams, and starts the real one at the first message."""
+
+    def __init__(self, start: Callable[[], Awaitable[Any]]) -> None:
         import anyio
 
         self.process: Any = None
@@ -30,7 +33,7 @@ class _Later:
         return await self.process.stdout.receive(*args)
 
 
-async def _create(original: Any, *args: Any, **kwargs: Any) -> Any:
+async def create_process(original: Original, /, *args: Any, **kwargs: Any) -> Any:
     scope = instrumented()
 
     async def start() -> Any:
@@ -38,16 +41,13 @@ async def _create(original: Any, *args: Any, **kwargs: Any) -> Any:
         with within(session_of(scope).trusted_scope() if scope and private_copy(scope) else None):
             return await original(*args, **kwargs)
 
-    return _Later(start) if scope and session_of(scope).rerun else await start()
+    if scope and session_of(scope).rerun:
+        return _LazyProcess(start)
+    return await start()
 
 
-async def _if_started(original: Any, process: Any) -> None:
-    if real := process.process if isinstance(process, _Later) else process:
-        await original(real)
-
-
-def install(module: Any) -> None:
-    require(module, "_create_platform_compatible_process", "_stop_server_process", "_drain_stdout")
-    around(module, "_create_platform_compatible_process", _create)
-    around(module, "_stop_server_process", _if_started)
-    around(module, "_drain_stdout", _if_started)
+async def if_started(original: Original, process: Any, *args: Any, **kwargs: Any) -> None:
+    if isinstance(process, _LazyProcess):
+        process = process.process
+    if process:
+        await original(process, *args, **kwargs)

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from multiprocessing.connection import Client
 from typing import Any
 
-from blackbox.capture import console, patches
+from blackbox.capture import console, patches, tunnel
 from blackbox.capture.instrument import instrument
-from blackbox.capture.patching import around
+from blackbox.capture.patch_table import When
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Mode
 from blackbox.engine.scope import current, within
@@ -41,7 +41,8 @@ def attach(address: str, key: bytes) -> None:
     parent = ParentLine(Client(address, authkey=key))
     assignment: link.Assignment = parent.ask(link.Attach(), link.Assignment)
     if assignment.isolated:
-        _tunnel(parent)
+        tunnel.use_gateway(parent)
+        patches.install(When.SANDBOX)
     if not assignment.function:
         instrument()
     session = _session_for(assignment, parent)
@@ -61,7 +62,7 @@ def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
     recording = assignment.recording.unpack() if assignment.recording else None
     if recording:
         recording.store = store
-        patches.for_rerun(recording)
+        patches.install_for_rerun(recording)
     project = Project.for_rerun(recording) if recording else Project.for_recording()
     rules = assignment.rules.unpack(recording or Trace())
     if recording and rules.mode is Mode.RESUME:
@@ -132,7 +133,7 @@ def _run_as_program(session: Session, parent: ParentLine, terminal: bool) -> Non
             parent.ask(link.Mute(on))
 
     @contextlib.contextmanager
-    def aside() -> Iterator[None]:
+    def muted() -> Iterator[None]:
         mute(True)
         try:
             yield
@@ -151,14 +152,14 @@ def _run_as_program(session: Session, parent: ParentLine, terminal: bool) -> Non
             with contextlib.suppress(KeyboardInterrupt):
                 exec("raise KeyboardInterrupt")
 
-    def exit_now(original: Any, code: int) -> None:
+    def end_unless_halted() -> None:
         if not session.halted:
             end()
-        original(code)
 
-    console.install(aside)
+    console.program_events.prompting = muted
+    console.program_events.exiting = end_unless_halted
+    patches.install(When.PROGRAM)
     atexit.register(end)  # the first registered is the last to run
-    around(os, "_exit", exit_now)
     current.set(session.root)
 
 
@@ -175,24 +176,3 @@ def run_function() -> None:
     _report(session, parent)
     sys.stdout.flush()
     os._exit(0)
-
-
-def _tunnel(parent: ParentLine) -> None:
-    """Reach the network through the parent, which connects to what it allows and hands over the socket."""
-
-    def look_up(original: Any, host: Any, port: Any, *args: Any, **kwargs: Any) -> Any:
-        addresses = parent.ask(link.LookUp(host.decode() if isinstance(host, bytes) else str(host))) or [host]
-        return [entry for address in addresses for entry in original(address, port, *args, **kwargs)]
-
-    def connect(original: Any, sock: socket.socket, address: Any) -> Any:
-        handle = parent.connect(str(address[0]), address[1]) if isinstance(address, tuple) else None
-        if handle is None:
-            return original(sock, address)
-        timeout = sock.gettimeout()
-        os.dup2(handle, sock.fileno(), inheritable=False)
-        os.close(handle)
-        sock.settimeout(timeout)
-        return None
-
-    around(socket, "getaddrinfo", look_up)
-    around(socket.socket, "connect", connect)

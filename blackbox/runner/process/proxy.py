@@ -11,7 +11,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from blackbox.capture.http import sdks
-from blackbox.capture.http.clients import http_module, wrap
+from blackbox.capture.http.transport import http_module
+from blackbox.capture.instrument import wrap
 from blackbox.config import loopback
 from blackbox.engine.scope import Caller, Halt, Refused, Turn, within
 from blackbox.engine.session import Session
@@ -88,10 +89,10 @@ class _ProxyHandler(loopback.Handler):
         )
         lane = proxy.session.root.spawn("request")
         caller, self._answered = Caller(lane, sync=True), False
-        sdks.set_latest(proxy.turns.pop(key, None), caller)
+        sdks.set_latest_turn(proxy.turns.pop(key, None), caller)
         try:
             with within(lane), contextlib.closing(client.send(request, stream=True)) as response:
-                if response.status_code >= 400 and (turn := sdks.latest(caller)):
+                if response.status_code >= 400 and (turn := sdks.latest_turn(caller)):
                     response.read()
                     proxy.turns[key] = turn
                 self._relay(response)
@@ -101,7 +102,7 @@ class _ProxyHandler(loopback.Handler):
         except Exception as error:
             self.close_connection = True
             if not self._answered:
-                proxy.turns.update({key: turn} if (turn := sdks.latest(caller)) else {})
+                proxy.turns.update({key: turn} if (turn := sdks.latest_turn(caller)) else {})
                 self._refuse(f"Blackbox's proxy could not reach the provider: {values.describe(error)}")
         finally:
             proxy.session.lane_ended(lane.lane)

@@ -68,6 +68,10 @@ class ParentLine:
     def share_secrets(self, redactor: Redactor) -> None:
         self.ask(link.LearnSecrets(dumps(redactor.known)))
 
+    def look_up(self, host: str) -> list[str]:
+        addresses: list[str] = self.ask(link.LookUp(host)) or []
+        return addresses
+
     def connect(self, host: str, port: int) -> int | None:
         """Return the descriptor of a socket that the parent has connected, if it allows that."""
         with self.lock:

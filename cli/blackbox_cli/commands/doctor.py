@@ -1,10 +1,12 @@
+import itertools
+import operator
 import sys
 from collections import Counter
 from typing import Any
 
 import click
 
-from blackbox.capture.frameworks import ADAPTERS, version_of
+from blackbox.capture.patches import library_versions, list_patches
 from blackbox.causes.doctor import Gap, gaps
 from blackbox.sandbox import bubblewrap
 from blackbox.store import Store
@@ -19,7 +21,7 @@ from blackbox_cli import output
 def command(run: str | None, as_json: bool) -> None:
     """Say what RUN captured and what it did not, each gap with its fix. Without RUN, the last one, and this machine.
 
-    Exit 1 if a gap keeps a re-run from being exact or safe.
+    The part on this machine lists everything that Blackbox patches in a process, and when. Exit 1 if a gap keeps a re-run from being exact or safe.
 
     \b
     Example:
@@ -48,15 +50,12 @@ def command(run: str | None, as_json: bool) -> None:
 
 def _describe_machine(store: Store) -> dict[str, Any]:
     sandbox_problem = bubblewrap.problem()
-    versions = {}
-    for _, name, _ in ADAPTERS.values():
-        if version := version_of(name):
-            versions[name] = version
     return {
         "store": str(store.folder),
         "sandbox": sandbox_problem is None,
         "sandbox_problem": sandbox_problem,
-        "frameworks": versions,
+        "frameworks": library_versions(),
+        "patches": [{"target": patch.target, "group": patch.group, "when": patch.when} for patch in list_patches()],
     }
 
 
@@ -66,6 +65,10 @@ def _print_machine(machine: dict[str, Any]) -> None:
     output.print_line(("store       ", "dim"), machine["store"])
     output.print_line(("sandbox     ", "dim"), sandbox)
     output.print_line(("frameworks  ", "dim"), frameworks or "none")
+    output.print_line(("patches", "dim"))
+    for (group, when), patches in itertools.groupby(machine["patches"], operator.itemgetter("group", "when")):
+        targets = ", ".join(patch["target"] for patch in patches)
+        output.print_line(f"  {group}, in {when}: ", (targets, "dim"))
     output.print_line()
 
 

@@ -1,4 +1,4 @@
-"""`wrap`: putting the engine between an HTTP client and its transports.
+"""Putting the engine between an HTTP client and its transports.
 
 At this layer every endpoint, stream and helper of an SDK is covered alike, and the SDK's own types reach the agent.
 `httpx` and `httpx2` have the same shape, so the classes here are made for whichever a client uses.
@@ -14,82 +14,68 @@ import sys
 import weakref
 from collections.abc import AsyncIterator, Iterator
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
-from blackbox.capture import patches, telemetry, untracked_threads
-from blackbox.capture.http.exchange import Exchange
-from blackbox.capture.patching import around
+from blackbox.capture import telemetry
+from blackbox.capture.hooks import Hook, Original, raises_for_agent, run_async_hook, run_hook
+from blackbox.capture.http.exchange import HTTP_SITE, HttpExchange
+from blackbox.capture.untracked_threads import adopt_untracked_thread
 from blackbox.engine.scope import Caller, Scope, active, instrumented, within
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import block, suspend
-from blackbox.store.redaction import remember_credential
-from blackbox.trace.errors import UsageError
 
-C = TypeVar("C")
 _FIRST_PROCESS = os.getpid()
 
 
-def wrap(client: C) -> C:
-    """Record this client's calls whenever they are made inside a run. Returns the same client.
+def record_transports(http: ModuleType, client: Any) -> None:
+    """Put a recording transport in front of each of the client's own."""
 
-    It may be an OpenAI, Azure or Anthropic client, sync or async, or an httpx or httpx2 client.
-    """
-    for candidate in (client, getattr(client, "_client", None)):
-        for name in ("httpx2", "httpx"):
-            http = sys.modules.get(name)
-            if http and isinstance(candidate, http.Client | http.AsyncClient):
-                patches.for_recording()
-                for attribute in ("api_key", "auth_token"):
-                    remember_credential(getattr(client, attribute, None))
-                candidate._transport = _recording(http, candidate._transport)
-                candidate._mounts = {
-                    pattern: one and _recording(http, one) for pattern, one in candidate._mounts.items()
-                }
-                return client
-    what = f"the class {client.__name__}; call it first" if isinstance(client, type) else f"a {type(client).__name__}"
-    raise UsageError(f"blackbox.wrap takes an OpenAI, Azure, Anthropic, httpx or httpx2 client, not {what}.")
+    def recording(transport: Any) -> Any:
+        if transport is None or isinstance(transport, RecordingTransport):
+            return transport
+        return RecordingTransport(http, transport, os.getpid())
+
+    client._transport = recording(client._transport)
+    client._mounts = {pattern: recording(transport) for pattern, transport in client._mounts.items()}
 
 
-def wrap_all(http: ModuleType) -> None:
-    """Every client of this library, whenever it was made."""
+def choose_for(library: str) -> Hook:
+    """Make the hook through which every client of the library, whenever it was made, gets a recording transport."""
 
-    def transport_for(original: Any, client: Any, url: Any) -> Any:
-        inner = original(client, url)
-        if isinstance(inner, Transport) or instrumented() is None:
+    def choose_transport(original: Original, client: Any, /, *args: Any, **kwargs: Any) -> Any:
+        inner = original(client, *args, **kwargs)
+        if isinstance(inner, RecordingTransport) or instrumented() is None:
             return inner
-        return vars(client).setdefault("_blackbox", {}).setdefault(id(inner), Transport(http, inner, _FIRST_PROCESS))
+        known = vars(client).setdefault("_blackbox", {})
+        return known.setdefault(id(inner), RecordingTransport(sys.modules[library], inner, _FIRST_PROCESS))
 
-    for client in (http.Client, http.AsyncClient):
-        around(client, "_transport_for_url", transport_for)
+    return choose_transport
 
 
 def http_module() -> Any:
-    """The openai package brings one of the two."""
+    """Return httpx2, or else httpx. The openai package brings one of the two."""
     return importlib.import_module("httpx2" if importlib.util.find_spec("httpx2") else "httpx")
 
 
-def _recording(http: ModuleType, transport: Any) -> Transport:
-    return transport if isinstance(transport, Transport) else Transport(http, transport)
-
-
-class Transport:
-    def __init__(self, http: ModuleType, inner: Any, process: int | None = None) -> None:
+class RecordingTransport:
+    def __init__(self, http: ModuleType, inner: Any, process: int) -> None:
         self._http = http
         self._inner = inner
-        self._process = process or os.getpid()
+        # Where the pool's connections were last used.
+        self._process = process
         self._loop: weakref.ref[asyncio.AbstractEventLoop] | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self).get("_inner"), name)
 
-    def __enter__(self) -> Transport:
+    def __enter__(self) -> RecordingTransport:
         self._inner.__enter__()
         return self
 
     def __exit__(self, *details: Any) -> None:
         self._inner.__exit__(*details)
 
-    async def __aenter__(self) -> Transport:
+    async def __aenter__(self) -> RecordingTransport:
         await self._inner.__aenter__()
         return self
 
@@ -97,70 +83,95 @@ class Transport:
         await self._inner.__aexit__(*details)
 
     def handle_request(self, request: Any) -> Any:
-        scope = active() or untracked_threads.claim()
+        scope = active() or adopt_untracked_thread()
         if scope is None or scope.in_request:
             return self._inner.handle_request(request)
+        return run_hook(HTTP_SITE, functools.partial(self._send, scope), self._inner.handle_request, (request,), {})
+
+    async def handle_async_request(self, request: Any) -> Any:
+        scope = active() or adopt_untracked_thread()
+        if scope is None or scope.in_request:
+            self._note_loop(asyncio._get_running_loop())
+            return await self._inner.handle_async_request(request)
+        hook = functools.partial(self._send_async, scope)
+        return await run_async_hook(HTTP_SITE, hook, self._inner.handle_async_request, (request,), {})
+
+    def _send(self, scope: Scope, original: Original, request: Any) -> Any:
         if telemetry.is_own_business(request):
             with within(None):
-                return self._unsent(scope, request) or self._inner.handle_request(request)
-        request.read()
-        exchange = Exchange(self._http, Caller(scope, sync=True), request)
+                return self._answer_in_rerun(scope, request) or original(request)
+        _read_body(request)
+        exchange = HttpExchange(self._http, Caller(scope, sync=True), request)
         block(exchange.begin())
         if exchange.turn.action == "serve":
-            return exchange.served(_stream_class(self._http, _Served)(exchange))
+            return self._served(exchange)
         self._drop_stale_connections(None)
         try:
             with within(exchange.turn.inner):
-                response = self._inner.handle_request(exchange.outgoing())
+                response = original(exchange.outgoing_request())
         except BaseException as error:
             exchange.fail(error)
             raise
         return self._watched(exchange, response)
 
-    async def handle_async_request(self, request: Any) -> Any:
-        scope = active() or untracked_threads.claim()
-        if scope is None or scope.in_request:
-            self._loop = weakref.ref(asyncio.get_running_loop()) if asyncio._get_running_loop() else None
-            return await self._inner.handle_async_request(request)
+    async def _send_async(self, scope: Scope, original: Original, request: Any) -> Any:
         if telemetry.is_own_business(request):
             with within(None):
-                return self._unsent(scope, request) or await self._inner.handle_async_request(request)
-        await request.aread()
-        exchange = Exchange(self._http, Caller(scope, sync=False), request)
+                return self._answer_in_rerun(scope, request) or await original(request)
+        await _read_async_body(request)
+        exchange = HttpExchange(self._http, Caller(scope, sync=False), request)
         await suspend(exchange.begin())
         if exchange.turn.action == "serve":
-            return exchange.served(_stream_class(self._http, _Served)(exchange))
+            return self._served(exchange)
         self._drop_stale_connections(asyncio._get_running_loop())
         try:
             with within(exchange.turn.inner):
-                response = await self._inner.handle_async_request(exchange.outgoing())
+                response = await original(exchange.outgoing_request())
         except BaseException as error:
             exchange.fail(error)
             raise
         return self._watched(exchange, response)
 
-    def _unsent(self, scope: Scope, request: Any) -> Any:
-        status = telemetry.status_in_rerun(request) if session_of(scope).rerun else None
-        return status and self._http.Response(status, json={})
+    def _answer_in_rerun(self, scope: Scope, request: Any) -> Any:
+        if session_of(scope).rerun and (status := telemetry.status_in_rerun(request)):
+            return self._http.Response(status, json={})
+        return None
 
-    def _watched(self, exchange: Exchange, response: Any) -> Any:
+    def _served(self, exchange: HttpExchange) -> Any:
+        return exchange.served_response(_stream_class(self._http, _ServedBody)(exchange))
+
+    def _watched(self, exchange: HttpExchange, response: Any) -> Any:
         if exchange.receive(response):
-            response.stream = _stream_class(self._http, _Watched)(exchange, response.stream)
+            response.stream = _stream_class(self._http, _WatchedBody)(exchange, response.stream)
         return response
 
     def _drop_stale_connections(self, loop: asyncio.AbstractEventLoop | None) -> None:
-        """A fork often runs on another loop or in another process, where pooled connections are dead."""
+        """Empty the pool if it comes from another loop or process, as it often does in a fork, and is dead here."""
         earlier = self._loop() if self._loop else loop
         stale = earlier is not loop and not (earlier and earlier.is_running())
         if stale or self._process != os.getpid():
             getattr(getattr(self._inner, "_pool", None), "_connections", []).clear()
-        self._process, self._loop = os.getpid(), weakref.ref(loop) if loop else None
+        self._process = os.getpid()
+        self._note_loop(loop)
+
+    def _note_loop(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._loop = weakref.ref(loop) if loop else None
 
 
-class _Watched:
+@raises_for_agent
+def _read_body(request: Any) -> None:
+    request.read()
+
+
+@raises_for_agent
+async def _read_async_body(request: Any) -> None:
+    await request.aread()
+
+
+class _WatchedBody:
     """A live body, passed on chunk by chunk as it arrives."""
 
-    def __init__(self, exchange: Exchange, stream: Any) -> None:
+    def __init__(self, exchange: HttpExchange, stream: Any) -> None:
         self._exchange = exchange
         self._stream = stream
 
@@ -208,21 +219,21 @@ class _Watched:
             await self._stream.aclose()
 
 
-class _Served:
+class _ServedBody:
     """A recorded body, event by event. Its last event waits for the step's turn to end."""
 
-    def __init__(self, exchange: Exchange) -> None:
+    def __init__(self, exchange: HttpExchange) -> None:
         self._exchange = exchange
 
     def __iter__(self) -> Iterator[bytes]:
-        pieces = list(self._exchange.pieces())
+        pieces = self._exchange.served_pieces()
         yield from pieces[:-1]
         block(self._exchange.before_last_piece())
         yield from pieces[-1:]
         block(self._exchange.after_last_piece())
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        pieces = list(self._exchange.pieces())
+        pieces = self._exchange.served_pieces()
         for piece in pieces[:-1]:
             yield piece
         await suspend(self._exchange.before_last_piece())
