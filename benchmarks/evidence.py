@@ -20,7 +20,8 @@ EXPERIMENTS, CLAIMS_EACH = 100, 10
 
 def conversation(url: str, noted: bool) -> float:
     """In a new process. The product has no switch for this, so the other side takes the parts out."""
-    off = "from blackbox.source import collector as c; c.install = lambda: None; c.for_run = lambda *a: None; "
+    off = "from blackbox.source import audit, collector; "
+    off += "audit.start_listening = collector.collector_for_run = lambda *a: None; "
     code = "import conversation; print(conversation.measure('blackbox', 200, False)['record'])"
     env = os.environ | {"OPENAI_BASE_URL": url}
     with tempfile.TemporaryDirectory() as folder:
@@ -30,7 +31,7 @@ def conversation(url: str, noted: bool) -> float:
 
 def checking(data_size: int) -> tuple[float, float]:
     import blackbox
-    from blackbox.evidence import claims, staleness
+    from blackbox.evidence import staleness
     from blackbox.evidence.gate import Gate
     from blackbox.store import Store
 

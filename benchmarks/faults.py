@@ -55,7 +55,7 @@ def writers(report: Report) -> None:
 
 
 def full_disk(report: Report) -> None:
-    if why := bubblewrap.problem():
+    if why := bubblewrap.why_unavailable():
         report.figure(f"a full disk: not run, since {why}", "", "run", False)
         return
     with new_store() as folder:

@@ -26,8 +26,7 @@ if TYPE_CHECKING:
         run,
     )
     from blackbox.asking import ask
-    from blackbox.capture.instrument import wrap
-    from blackbox.capture.instrument import instrument
+    from blackbox.capture.instrument import instrument, wrap
     from blackbox.capture.tools import tool
     from blackbox.causes.diagnosis import Diagnosis
     from blackbox.causes.proof import Proof

@@ -18,7 +18,7 @@ from blackbox.capture.rebinding import rebind_users_code
 from blackbox.engine.process_wide import process_wide
 from blackbox.engine.scope import active, within
 from blackbox.engine.uncaptured import ADVICE
-from blackbox.source import collector
+from blackbox.source import audit
 from blackbox.trace.errors import say
 from blackbox.trace.origin import needs_instruments
 from blackbox.trace.run import Trace
@@ -83,7 +83,7 @@ def install(when: When) -> None:
 
 def install_for_recording(agent: object = None) -> None:
     """Apply the patches that every run needs."""
-    collector.install()
+    audit.start_listening()
     install(When.RUN)
     module = getattr(agent, "__module__", None)
     if isinstance(module, str) and (package := module.partition(".")[0]) not in _agent_packages:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from blackbox.capture.clock_random import Read, observed
-from blackbox.capture.hooks import Original
 from blackbox.capture.concurrency import lane_of
+from blackbox.capture.hooks import Original
 from blackbox.engine.scope import Caller, current
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import Waits, block, suspend

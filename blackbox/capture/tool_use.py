@@ -39,7 +39,7 @@ class Tool:
         kind: str = "tool",
         impossible: HoldReason | None = None,
     ) -> None:
-        """Describe a tool. `hint` is the effect that its framework claims, and `impossible` why no re-run can call it."""
+        """Describe a tool. `hint` is the effect that its framework claims. `impossible` is why no re-run calls it."""
         self.function = function
         # The code to take a fingerprint of.
         self.source = function
@@ -118,7 +118,7 @@ class ToolUse:
         effect, basis = effect_of(tool.name, tool.effect, session.project.settings, tool.hint)
         call = Call(tool.kind, tool.name, request, effect)
         if tool.kind == "tool":
-            call.basis = basis
+            call.effect_basis = basis
             call.code = fingerprint(tool.source)
         call.open_arguments = bool(tool.keywords or not self._bound)
         call.can_simulate = bool(tool.simulate)

@@ -15,7 +15,7 @@ from blackbox.engine.coroutines import complete
 from blackbox.engine.process_wide import process_wide
 from blackbox.engine.scope import within
 from blackbox.engine.waiting import block, suspend
-from blackbox.source import collector
+from blackbox.source import audit
 from blackbox.trace.errors import UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -53,7 +53,7 @@ def tool(
         return type(function)(tool(function.__func__, name=name, effect=effect, simulate=simulate))
     if not callable(function):
         raise UsageError('blackbox.tool decorates a function. To name it, write @blackbox.tool(name="...").')
-    collector.install()  # it only listens, to learn which files the program reads before its first run
+    audit.start_listening()  # it only listens, to learn which files the program reads before its first run
     declared = Tool(function, name, effect, simulate)
     process_wide.declared_tools.add(declared.name)
     wrapper = functools.wraps(function)(_wrap_in_kind(declared))

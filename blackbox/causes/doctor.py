@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from blackbox.engine.effects import effect_of
 from blackbox.engine.project import Project
-from blackbox.trace.providers.neutral import answer_in
 from blackbox.engine.uncaptured import tools_without_steps
 from blackbox.trace.reasons import UnseenKind
 from blackbox.trace.run import Trace
@@ -62,7 +61,11 @@ def _gaps_in_capture(trace: Trace) -> Iterator[Gap]:
         names = ", ".join(f"`{name}`" for name in tools)
         what = f"the model called {names}, which made no step, so a re-run executes it"
         if UnseenKind.HOOK in trace.unseen:
-            yield Gap("tool", f"the model called {names}, which made no step, so a re-run stops there", "put @blackbox.tool on it")
+            yield Gap(
+                "tool",
+                f"the model called {names}, which made no step, so a re-run stops there",
+                "put @blackbox.tool on it",
+            )
         elif by_proxy:
             yield Gap("tool", what, "re-run it in the sandbox, which is the default", serious=False)
         else:

@@ -16,7 +16,7 @@ from blackbox.engine.decision import would_hold
 from blackbox.engine.rules import Mode, Permissions, Rules
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.rerun import Executor
-from blackbox.source import collector
+from blackbox.source.collector import collector_for_run
 from blackbox.store.redaction import Redactor
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
@@ -120,7 +120,7 @@ def open_trials(
     """Start the workers for one `question`. If an error or a Ctrl-C ends the block, its results are saved."""
     store = prepared.project.store
     store.require_writable()
-    if prepared.recording.ground and (sources := collector.for_run(store.folder, executor.target.criteria.check)):
+    if prepared.recording.ground and (sources := collector_for_run(store.folder, executor.target.criteria.check)):
         sources.refs(Redactor(), None)  # here, so that each trial need not parse the project
     checkpoint = Checkpoint(prepared, executor, [question, vars(limits.rule)])
     trials = Trials(prepared, executor, budget, checkpoint, limits.jobs, limits.report, limits.make_workers)

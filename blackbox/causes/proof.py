@@ -238,7 +238,7 @@ def ground_of(store: Store, recording: Trace, proof: Proof | None) -> dict[str, 
         return None
     trials = [store.load(run) for run in proof.repaired.runs[:5] + proof.control.runs[:5]]
     grounds = [recording.ground, *(trial.ground for trial in trials if trial.ground)]
-    ground = Disk(store.folder).as_it_is(grounds)
+    ground = Disk(store.folder).combine_as_of_now(grounds)
     if recording.workspace:  # the trials had its files from the recording, whatever is on the disk
         return ground | {"files": {}}
     return ground

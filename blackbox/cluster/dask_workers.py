@@ -17,7 +17,15 @@ from typing import Any
 
 from blackbox.causes.trials import TrialTask
 from blackbox.cluster.trial_host import run_trial
-from blackbox.cluster.trial_order import TrialContext, TrialDone, TrialOrder, TrialRefused, dask_queue, describe_difference, hash_files
+from blackbox.cluster.trial_order import (
+    TrialContext,
+    TrialDone,
+    TrialOrder,
+    TrialRefused,
+    dask_queue,
+    describe_difference,
+    hash_files,
+)
 from blackbox.engine.budget import Budget
 from blackbox.engine.scope import within
 from blackbox.runner.origin import reference

@@ -12,7 +12,7 @@ from blackbox.guardian import alerts
 from blackbox.guardian.live.monitor import STALL
 from blackbox.store import Store, heartbeats, owners
 from blackbox.store.blobs import BlobReader, BlobWriter, Damage
-from blackbox.store.events import Sealer, parse_event, resolve
+from blackbox.store.events import Seal, Sealer, parse_event, resolve
 from blackbox.store.writer import write_batch, write_note
 from blackbox.trace.content import Blob, digest, dumps, loads
 from blackbox.trace.errors import UsageError
@@ -66,7 +66,7 @@ class _GrowingRun(BlobReader):
         for event in trace.events:
             self.sealer.skip(event)
 
-    def extend(self, message: wire.EventsMessage) -> list[tuple[Event, bytes]]:
+    def extend(self, message: wire.EventsMessage) -> list[tuple[Event, Seal]]:
         """Apply the message's new events, and return each as it is to be written."""
         for blob in map(Blob, message.contents):
             loads(blob.data)  # raises here, rather than in whatever reads it
@@ -189,7 +189,7 @@ class MessageIntake:
             trace.status = "running"
         return _GrowingRun(self._connection, trace)
 
-    def _write_events(self, run: _GrowingRun, row: _RunRow, batch: list[tuple[Event, bytes]], head: bytes) -> int:
+    def _write_events(self, run: _GrowingRun, row: _RunRow, batch: list[tuple[Event, Seal]], head: bytes) -> int:
         """Write the events that follow `head`, and return the run's key."""
         trace = run.trace
         kinds = {type(event) for event, _ in batch}
@@ -216,7 +216,9 @@ class MessageIntake:
     def _cache(self, name: str, run: _GrowingRun) -> None:
         self._cached[name] = run
         self._cached_bytes += run.size
-        while len(self._cached) > _MAX_CACHED_RUNS or (len(self._cached) > 1 and self._cached_bytes > _MAX_CACHED_BYTES):
+        while len(self._cached) > _MAX_CACHED_RUNS or (
+            len(self._cached) > 1 and self._cached_bytes > _MAX_CACHED_BYTES
+        ):
             self._uncache(next(iter(self._cached)))
 
     def _uncache(self, name: str) -> _GrowingRun | None:
@@ -228,7 +230,11 @@ class MessageIntake:
     def _take_note(self, message: wire.NoteMessage, key: int) -> None:
         connection = self._connection
         note = loads(message.data)
-        if not isinstance(note["kind"], str) or not isinstance(note["time"], int | float) or dumps(note) != message.data:
+        if (
+            not isinstance(note["kind"], str)
+            or not isinstance(note["time"], int | float)
+            or dumps(note) != message.data
+        ):
             raise ValueError("it is no annotation")
         run_and_hash = (key, digest(message.data))
         if connection.execute("SELECT 1 FROM annotations WHERE run = ? AND hash = ?", run_and_hash).fetchone():

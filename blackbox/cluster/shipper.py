@@ -156,7 +156,9 @@ class Shipper:
                 states[run] = message
             elif pulse and pulse.facts["process"] == owner:
                 now = time.time()
-                message = wire.BeatMessage(pulse.instance, events, pulse.beat, pulse.deadline, now, pulse.facts, run=run)
+                message = wire.BeatMessage(
+                    pulse.instance, events, pulse.beat, pulse.deadline, now, pulse.facts, run=run
+                )
                 states[run] = int(now / pulse.facts["interval"])
             else:
                 continue

@@ -1,8 +1,8 @@
 """Tools that a framework runs where no hook can see them.
 
 If a framework has changed so much that its hooks cannot even be put in place, its tools make no steps. What is left to
-go by is the model's reply: it names the tool that the framework is about to run. So a recording is incomplete if a reply
-asked for a tool that made no step, and a re-run stops at such a reply, before the agent has it.
+go by is the model's reply: it names the tool that the framework is about to run. So a recording is incomplete if a
+reply asked for a tool that made no step, and a re-run stops at such a reply, before the agent has it.
 """
 
 from __future__ import annotations
@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from blackbox.engine.process_wide import process_wide
-from blackbox.trace.providers.neutral import answer_in
 from blackbox.trace.providers import Reply
+from blackbox.trace.providers.neutral import answer_in
 from blackbox.trace.run import Trace
 
 ADVICE = "Put @blackbox.tool on the agent's tools, or upgrade Blackbox."

@@ -43,7 +43,9 @@ def notice_drift(store: Store, trace: Trace, tweaks: int) -> Decision | None:
 
 def _parts_of(store: Store, run: str, ground: Ground) -> dict[str, Any]:
     """Return what can be tweaked in a run, by a name that a person can read."""
-    parts = {f"{path}: {unit}": value for path, units in ground["code"].items() for unit, value in units.items() if unit}
+    parts = {
+        f"{path}: {unit}": value for path, units in ground["code"].items() for unit, value in units.items() if unit
+    }
     parts |= ground["files"]
     for position, word in enumerate(store.opening(run, 0)[1].header("arguments")["args"]):
         # Only numbers count: an agent that is given a new question each time is not being tuned.

@@ -153,7 +153,7 @@ class Watcher:
     def _kill(self, pulse: Pulse) -> None:
         """End a run that has not obeyed. A process with other work is left alone: its own thread closes the run."""
         if pulse.facts["body"]:
-            kill.end(pulse.facts["body"])
+            kill.end_body(pulse.facts["body"])
         if pulse.facts["alone"]:
             kill.end_holder(pulse.facts["process"], self._label_path(pulse))
 
@@ -166,7 +166,7 @@ class Watcher:
         made = []
         if run.status == "crashed":
             if pulse.facts["body"]:
-                kill.end(pulse.facts["body"])  # a container outlives the process that started it
+                kill.end_body(pulse.facts["body"])  # a container outlives the process that started it
             self._label_path(pulse).unlink(missing_ok=True)
             if pulse.cancel is None:
                 finding = Finding(_CRASH, [], "its process died")

@@ -10,7 +10,7 @@ from blackbox.engine.project import Project
 from blackbox.engine.session import Session
 from blackbox.runner import origin, sessions
 from blackbox.runner.target import Target
-from blackbox.source import collector
+from blackbox.source.collector import collector_for_run
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError, say
 from blackbox.trace.run import Trace
@@ -28,7 +28,7 @@ def start_recording(
     """Open a run. Without `keep`, its arguments are kept only if the store alone could not call the agent again."""
     project = Project.for_recording()
     log = sessions.new_log(project, stored=True)
-    redactor, source = log.redactor, collector.for_run(project.store.folder, target.criteria.check)
+    redactor, source = log.redactor, collector_for_run(project.store.folder, target.criteria.check)
     where = origin.describe(target, project.store.folder)
     redactor.redact(where["argv"])  # a key on the command line is likely among the arguments too
     arguments, whole = origin.encode_arguments(target, redactor)

@@ -28,7 +28,7 @@ from blackbox.runner.process.record import start_recording_command
 from blackbox.runner.record import remember, remembered
 from blackbox.runner.spec import RerunSpec
 from blackbox.runner.target import Target
-from blackbox.source import collector
+from blackbox.source.collector import collector_for_run
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError
 from blackbox.trace.events import StepEnded, StepRetried
@@ -132,7 +132,7 @@ def _ready_to_follow(recording: Trace, spec: RerunSpec, executor: Executor) -> I
         remember(log.trace, target)
     source = None
     if rules.forks and recording.ground and executor.launch is None:
-        source = collector.for_run(project.store.folder, target.criteria.check)
+        source = collector_for_run(project.store.folder, target.criteria.check)
     with _private_workspace(log, recording, executor) as workspace:
         check = sessions.check_session(
             project,
@@ -214,7 +214,7 @@ def _ready_to_resume(trace: Trace, spec: RerunSpec, executor: Executor) -> Itera
     _settle_open_steps(log, spec.rules)
     if launch:
         launch.resume(trace)
-    source = None if launch else collector.for_run(store, executor.target.criteria.check)
+    source = None if launch else collector_for_run(store, executor.target.criteria.check)
     workspace = None
     if not executor.engine_in_child and os.path.isdir(trace.workspace or ""):
         workspace = sessions.workspace_observer(log, store, trace.workspace)

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from blackbox.sandbox import bubblewrap
 from blackbox.store import secrets
@@ -20,6 +20,11 @@ RUNTIMES = ("docker", "podman", "runc")
 SANDBOX = "sandbox"
 LABEL = "blackbox.instance"
 VARIABLE = "BLACKBOX_INSTANCE"
+
+
+class _Mount(NamedTuple):
+    path: str
+    writable: bool
 
 
 def container_name(body: dict[str, Any]) -> str:
@@ -39,7 +44,7 @@ class Enclosure:
 
     def require(self) -> None:
         if self.kind == SANDBOX:
-            if why := bubblewrap.problem():
+            if why := bubblewrap.why_unavailable():
                 raise UsageError(f"There is no sandbox here: {why}.")
         elif shutil.which(self.kind) is None:
             raise UsageError(f"There is no `{self.kind}` on the PATH.")
@@ -50,88 +55,91 @@ class Enclosure:
 
     @property
     def runtime(self) -> list[str] | None:
-        """The command that manages its containers."""
-        if self.kind != "runc":
-            return None if self.kind == SANDBOX else [self.kind]
-        return [
-            shutil.which("runc") or "runc",
-            "--root",
-            os.path.join(tempfile.gettempdir(), f"blackbox-runc-{os.getuid()}"),
-        ]
+        """Return the command that manages its containers, or None for the sandbox."""
+        if self.kind == SANDBOX:
+            return None
+        if self.kind == "runc":
+            state_folder = os.path.join(tempfile.gettempdir(), f"blackbox-runc-{os.getuid()}")
+            return [shutil.which("runc") or "runc", "--root", state_folder]
+        return [self.kind]
 
     @contextlib.contextmanager
     def around(
         self, argv: list[str], environment: dict[str, str], writable: list[str], store: Path, body: dict[str, Any]
     ) -> Iterator[list[str]]:
-        """The command line. It starts in the first `writable` folder, has the network, and cannot write the store."""
-        name, label, folder = container_name(body), body["instance"], writable[0]
-        mounts = [(path, True) for path in dict.fromkeys(writable)] + [(str(store), False)]
+        """Yield the command line. It starts in the first `writable` folder, is online, and cannot write the store."""
+        folder = writable[0]
+        if not self.has_own_files:
+            writable = [tempfile.gettempdir(), *writable]
+        mounts = [*(_Mount(path, True) for path in dict.fromkeys(writable)), _Mount(str(store), False)]
         if self.kind == SANDBOX:
-            line = [shutil.which("bwrap") or "bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
-            for path, writes in [(tempfile.gettempdir(), True), *mounts]:
-                line += ["--bind" if writes else "--ro-bind", path, path]
-            yield [
-                *line,
-                "--unshare-pid",
-                "--unshare-ipc",
-                "--cap-drop",
-                "ALL",
-                "--die-with-parent",
-                "--chdir",
-                folder,
-                "--",
-                *argv,
-            ]
-        elif self.kind != "runc":
-            # By name alone, so that no key is on the command line.
-            passed = {
-                *secrets.in_environment(environment),
-                *(n for n in environment if n.startswith(("OPENAI_", "ANTHROPIC_"))),
-            }
-            line = [self.kind, "run", "--rm", "-i", "--network", "host", "--name", name, "--label", f"{LABEL}={label}"]
-            line += [word for path, writes in mounts for word in ("-v", f"{path}:{path}{'' if writes else ':ro'}")]
-            line += [word for variable in sorted(passed) for word in ("-e", variable)]
-            yield [*line, "-w", folder, "--", self.image or "", *argv]
-        else:
+            yield [*_bubblewrap_prefix(folder, mounts), *argv]
+        elif self.kind == "runc":
+            # The configuration holds keys, so it stays in memory.
             with tempfile.TemporaryDirectory() as bundle, open(os.memfd_create("config"), "w") as config:
-                mounts = mounts if self.image else [(tempfile.gettempdir(), True), *mounts]
-                json.dump(self._specification(argv, environment, folder, mounts, label), config)
+                json.dump(self._runc_config(argv, environment, folder, mounts, body["instance"]), config)
                 config.flush()
-                os.symlink(f"/proc/{os.getpid()}/fd/{config.fileno()}", Path(bundle, "config.json"))  # it holds keys
+                os.symlink(f"/proc/{os.getpid()}/fd/{config.fileno()}", Path(bundle, "config.json"))
                 Path(bundle, "root").mkdir()
-                yield [*(self.runtime or ()), "run", "--bundle", bundle, name]
+                yield [*(self.runtime or ()), "run", "--bundle", bundle, container_name(body)]
+        else:
+            yield [*self._docker_prefix(environment, folder, mounts, body), *argv]
 
-    def _specification(
-        self, argv: list[str], environment: dict[str, str], folder: str, mounts: list[tuple[str, bool]], label: str
+    def _docker_prefix(
+        self, environment: dict[str, str], folder: str, mounts: list[_Mount], body: dict[str, Any]
+    ) -> list[str]:
+        command = [self.kind, "run", "--rm", "-i", "--network", "host"]
+        command += ["--name", container_name(body), "--label", f"{LABEL}={body['instance']}"]
+        for path, writable in mounts:
+            command += ["-v", f"{path}:{path}" if writable else f"{path}:{path}:ro"]
+        provider_settings = [name for name in environment if name.startswith(("OPENAI_", "ANTHROPIC_"))]
+        for name in sorted({*secrets.in_environment(environment), *provider_settings}):
+            command += ["-e", name]  # by name alone, so that no key is on the command line
+        return [*command, "-w", folder, "--", self.image or ""]
+
+    def _runc_config(
+        self, argv: list[str], environment: dict[str, str], folder: str, mounts: list[_Mount], label: str
     ) -> dict[str, object]:
-        def bind(path: str, writes: bool) -> dict[str, object]:
-            return {"destination": path, "source": path, "type": "none", "options": ["rbind", "rw" if writes else "ro"]}
-
-        tops = [] if self.image else [f"/{name}" for name in os.listdir("/") if name not in ("proc", "dev", "sys")]
-        special = [
-            {"destination": "/proc", "type": "proc", "source": "proc"},
-            {"destination": "/dev", "type": "tmpfs", "source": "tmpfs", "options": ["nosuid", "mode=755"]},
-        ]
-        maps = {
-            f"{kind}Mappings": [{"containerID": 0, "hostID": number, "size": 1}]
-            for kind, number in (("uid", os.getuid()), ("gid", os.getgid()))
-        }
-        variables = [f"{name}={value}" for name, value in environment.items()]
+        root = "root"
+        host_folders = []
+        if self.image:
+            root = os.path.abspath(self.image)
+        else:
+            tops = [f"/{name}" for name in os.listdir("/") if name not in ("proc", "dev", "sys")]
+            host_folders = [_Mount(top, False) for top in tops if os.path.isdir(top)]
         return {
             "ociVersion": "1.0.2",
             "annotations": {LABEL: label},
-            "root": {"path": os.path.abspath(self.image) if self.image else "root", "readonly": True},
+            "root": {"path": root, "readonly": True},
             "process": {
                 "args": argv,
-                "env": variables,
+                "env": [f"{name}={value}" for name, value in environment.items()],
                 "cwd": folder,
                 "user": {"uid": 0, "gid": 0},
                 "noNewPrivileges": True,
             },
             "mounts": [
-                *(bind(top, False) for top in tops if os.path.isdir(top)),
-                *special,
-                *(bind(*one) for one in mounts),
+                *map(_runc_mount, host_folders),
+                {"destination": "/proc", "type": "proc", "source": "proc"},
+                {"destination": "/dev", "type": "tmpfs", "source": "tmpfs", "options": ["nosuid", "mode=755"]},
+                *map(_runc_mount, mounts),
             ],
-            "linux": {"namespaces": [{"type": kind} for kind in ("pid", "ipc", "mount", "user")], **maps},
+            "linux": {
+                "namespaces": [{"type": kind} for kind in ("pid", "ipc", "mount", "user")],
+                "uidMappings": [{"containerID": 0, "hostID": os.getuid(), "size": 1}],
+                "gidMappings": [{"containerID": 0, "hostID": os.getgid(), "size": 1}],
+            },
         }
+
+
+def _bubblewrap_prefix(folder: str, mounts: list[_Mount]) -> list[str]:
+    command = [shutil.which("bwrap") or "bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+    for path, writable in mounts:
+        command += ["--bind" if writable else "--ro-bind", path, path]
+    command += ["--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL"]
+    return [*command, "--die-with-parent", "--chdir", folder, "--"]
+
+
+def _runc_mount(mount: _Mount) -> dict[str, object]:
+    options = ["rbind", "rw" if mount.writable else "ro"]
+    return {"destination": mount.path, "source": mount.path, "type": "none", "options": options}

@@ -6,7 +6,6 @@ import contextlib
 import datetime as dt
 import json
 import os
-import re
 import signal
 import subprocess
 from pathlib import Path
@@ -17,15 +16,18 @@ import psutil
 from blackbox.sandbox.containers import LABEL, VARIABLE, container_name
 from blackbox.store import owners
 
-# `instance`, `since`, and then a `process` as `owners` describes it, or a `runtime` with its own options.
+# How to find what a run runs in: `instance`, `since`, and a `process` as `owners` describes it, or a `runtime`.
 Body = dict[str, Any]
+_RUNTIME_SECONDS = 30
+# A container's clock may be this far behind ours.
+_CLOCK_SLACK_SECONDS = 60
 
 
-def end(body: Body) -> bool:
-    """Whether there was something to end."""
-    ended = _end_container(body) if body.get("runtime") else False
+def end_body(body: Body) -> bool:
+    """End a run's container and its process, and say whether there was something to end."""
+    ended = bool(body.get("runtime")) and _end_container(body)
     with contextlib.suppress(psutil.Error, OSError):
-        process = _process(body.get("process"))
+        process = _live_process(body.get("process"))
         if process and process.environ().get(VARIABLE) == body["instance"]:
             kill_tree(process.pid)
             return True
@@ -33,50 +35,53 @@ def end(body: Body) -> bool:
 
 
 def end_holder(owner: str, label: Path) -> bool:
-    """A process whose label is a file that it holds open."""
+    """End a process whose label is a file that it holds open, and say whether there was one."""
     with contextlib.suppress(psutil.Error, OSError):
-        process = _process(owner)
-        if (
-            process
-            and process.pid != os.getpid()
-            and any(Path(f.path).name == label.name for f in process.open_files())
-        ):
+        process = _live_process(owner)
+        if process is None or process.pid == os.getpid():
+            return False
+        if any(Path(file.path).name == label.name for file in process.open_files()):
             kill_tree(process.pid, group=False)
             return True
     return False
 
 
-def _process(owner: str | None) -> psutil.Process | None:
-    return psutil.Process(int(owner.split()[1])) if owner and owners.is_alive(owner) else None
+def _live_process(owner: str | None) -> psutil.Process | None:
+    if owner and owners.is_alive(owner):
+        return psutil.Process(int(owner.split()[1]))
+    return None
 
 
 def kill_tree(pid: int, *, group: bool = True, itself: bool = True) -> None:
-    """With `group`, also the process group that it leads. A shell's pipeline is such a group too, hence the choice."""
+    """Kill a process and its descendants. With `group`, also the group that it leads, which may be a shell pipeline."""
     with contextlib.suppress(psutil.Error, OSError):
         top = psutil.Process(pid)
-        family = top.children(recursive=True)
-        if group and itself and hasattr(os, "killpg") and os.getpgid(pid) == pid:
-            os.killpg(pid, signal.SIGKILL)
-        for member in [top] * itself + family:
+        processes = top.children(recursive=True)
+        if itself:
+            processes.insert(0, top)
+            if group and hasattr(os, "killpg") and os.getpgid(pid) == pid:
+                os.killpg(pid, signal.SIGKILL)
+        for process in processes:
             with contextlib.suppress(psutil.Error):
-                member.kill()
+                process.kill()
 
 
 def _end_container(body: Body) -> bool:
-    runtime, name = list(body["runtime"]), container_name(body)
-    bare = os.path.basename(runtime[0]) == "runc"
+    name = container_name(body)
+
+    def ask_runtime(*words: str) -> subprocess.CompletedProcess[bytes]:
+        return subprocess.run([*body["runtime"], *words, name], capture_output=True, timeout=_RUNTIME_SECONDS)
+
     try:
-        state = json.loads(
-            subprocess.run([*runtime, "state" if bare else "inspect", name], capture_output=True, timeout=30).stdout
-        )
-        state = state if bare else state[0]
-        labels, created = (
-            (state["annotations"], state["created"]) if bare else (state["Config"]["Labels"], state["Created"])
-        )
-        born = dt.datetime.fromisoformat(re.sub(r"(\.\d{6})\d+", r"\1", created)).timestamp()
-        if labels.get(LABEL) != body["instance"] or born < body["since"] - 60:
+        if os.path.basename(body["runtime"][0]) == "runc":
+            state = json.loads(ask_runtime("state").stdout)
+            labels, created, order = state["annotations"], state["created"], ["delete", "--force"]
+        else:
+            state = json.loads(ask_runtime("inspect").stdout)[0]
+            labels, created, order = state["Config"]["Labels"], state["Created"], ["kill"]
+        created_at = dt.datetime.fromisoformat(created).timestamp()
+        if labels.get(LABEL) != body["instance"] or created_at < body["since"] - _CLOCK_SLACK_SECONDS:
             return False
-        order = ["delete", "--force", name] if bare else ["kill", name]
-        return subprocess.run([*runtime, *order], capture_output=True, timeout=30).returncode == 0
+        return ask_runtime(*order).returncode == 0
     except (OSError, ValueError, LookupError, TypeError, AttributeError, subprocess.TimeoutExpired):
         return False

@@ -1,10 +1,12 @@
-"""Taking down the ground of a run, from Python's own audit events: what is loaded, opened and started."""
+"""Taking down what a run rests on: the code that it reached, the files that it read, and its packages.
+
+A stored run calls this its `ground`. `audit.py` reports what the process opens and starts.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import math
 import os
 import re
 import stat
@@ -12,309 +14,310 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import CodeType
-from typing import Any
-from urllib.parse import unquote, urlsplit
+from typing import Any, NamedTuple
 
 from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Observer
-from blackbox.engine.scope import current, within
-from blackbox.engine.session import session_of
+from blackbox.engine.scope import within
 from blackbox.source import executed, project
-from blackbox.source.dependencies import Closure
+from blackbox.source.dependencies import Dependencies
+from blackbox.source.project import Ground
 from blackbox.source.syntax import FILE, MODULE, SCRIPT
 from blackbox.store.redaction import Redactor, kept
 from blackbox.store.secrets import SECRET_FILE
+from blackbox.trace import events
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError, say
-from blackbox.trace.events import Ground
 from blackbox.trace.user_code import is_library_file
 
-_MOST = 5000
-_KEPT = 4 << 20
+_MAX_FILES = 5000
+_MAX_COMMAND_WORDS = 2000
+# Of a command's outputs, this many are kept with its run, each up to this size.
+_MAX_KEPT_FILES = 100
+_MAX_KEPT_BYTES = 4 << 20
 _NO_EVIDENCE = re.compile(r"[/\\](?:\.git|\.blackbox|__pycache__|node_modules|\.\w+_cache)[/\\]|\.pyc$")
-_WORKERS = (
+# If one of these is loaded, the user's functions may have run in other processes.
+_WORKER_MODULES = (
     "multiprocessing.popen_spawn_posix",
     "multiprocessing.popen_spawn_win32",
     "multiprocessing.popen_forkserver",
+    "joblib.externals.loky.backend.popen_loky_posix",
+    "distributed.worker",
+    "ray",
 )
-_WORKERS += ("joblib.externals.loky.backend.popen_loky_posix", "distributed.worker", "ray")  # type: ignore[assignment]
-_hashes: dict[str, tuple[tuple[int, ...], str | None]] = {}
-_code: dict[Any, tuple[dict[str, dict[str, str | None]], set[str]]] = {}
 
 
-def _stamp(path: str) -> tuple[int, ...] | None:
-    try:
-        facts = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns, facts.st_ino) if stat.S_ISREG(facts.st_mode) else None
+class _Stamp(NamedTuple):
+    """What changes whenever a file does."""
+
+    size: int
+    modified: int
+    changed: int
+    inode: int
 
 
-def _hash(path: str) -> str | None:
-    stamp = _stamp(path)
-    if stamp and _hashes.get(path, [None])[0] != stamp:
-        _hashes[path] = (stamp, project.hash_file(path))
-    return _hashes[path][1] if stamp else None
+class _Written(NamedTuple):
+    # How the file stood before the run, if the run did not empty it.
+    before: _Stamp | None
+    # Whether what was there stays, and so is no part of this run's output.
+    appends: bool = True
 
 
-class Notes(Observer):
-    def __init__(self, store: Path, *, python: bool = True) -> None:
-        """Without `python`, the run is another program, and the files that it wrote are kept."""
-        self.python = python
-        self.root, self._store = str(project.project_root(store)), str(store)
+class _HashedCode(NamedTuple):
+    # By file, the hash of each unit.
+    units: dict[str, dict[str, str | None]]
+    packages: set[str]
+
+
+# What the program reads outside any run, such as its settings, every later run may rest on.
+read_outside_runs: dict[str, str] = {}
+_file_hashes: dict[str, tuple[_Stamp, str | None]] = {}
+_hashed_code: dict[Any, _HashedCode] = {}
+
+
+class GroundCollector(Observer):
+    def __init__(
+        self, store: Path, *, python: bool = True, check: Callable[..., Any] | None = None, whole_program: bool = False
+    ) -> None:
+        """Start collecting. Without `python`, the run is another program, and the files that it wrote are kept.
+
+        The code of `check` counts although it may not have run yet. With `whole_program`, so does each file's top.
+        """
+        self.root = str(project.project_root(store))
+        # By path, the hash of each file when it was first read.
         self.read: dict[str, str] = {}
-        # With how each stood before, if it was not emptied first.
-        self.written: dict[str, tuple[int, ...] | None] = {}
-        self.depends: list[str] = []
-        # The patterns that it looked files up by.
+        self.written: dict[str, _Written] = {}
+        # The patterns that the run looked files up by.
         self.listed: set[str] = set()
-        self.programs: set[str] = set()
         self.forked = False
-        # Whether the run is the whole program, and functions that count although they may not have run yet.
-        self.whole_program = False
-        self.also: list[Callable[..., Any]] = []
+        self._store = str(store)
+        self._python = python
+        self._check = check
+        self._whole_program = whole_program
+        self._depends: list[str] = []
+        # The files that were named to another program.
+        self._programs: set[str] = set()
 
-    def holds(self, path: str) -> bool:
-        inside = path.startswith(self.root.rstrip(os.sep) + os.sep) and not path.startswith(self._store + os.sep)
+    def is_evidence(self, path: str) -> bool:
+        """Say whether a file is one of the project's own, and neither a secret, a cache nor Blackbox's settings."""
         folder, name = os.path.split(path)
+        if not _is_inside(path, self.root) or _is_inside(path, self._store):
+            return False
         if name in ("blackbox.toml", "models.yaml") and Path.cwd().is_relative_to(folder):
             return False
-        return inside and not (
-            _NO_EVIDENCE.search(path) or is_library_file(path) or SECRET_FILE.fullmatch(os.path.basename(path))
-        )
+        return not (_NO_EVIDENCE.search(path) or is_library_file(path) or SECRET_FILE.fullmatch(name))
 
-    def opened(self, path: str, flags: int) -> None:
-        if not self.holds(path) or len(self.read) + len(self.written) >= _MOST:
+    def note_open(self, path: str, flags: int) -> None:
+        if not self.is_evidence(path) or len(self.read) + len(self.written) >= _MAX_FILES:
             return
         reads = not flags & (os.O_WRONLY | os.O_TRUNC)
-        if reads and path not in self.read and path not in self.written and (found := _hash(path)):
-            self.read[path] = found
+        if reads and path not in self.read and path not in self.written and (file_hash := _hash_of(path)):
+            self.read[path] = file_hash
         if flags & (os.O_WRONLY | os.O_RDWR):
-            self.written[path] = None if flags & os.O_TRUNC else self.written.get(path, _stamp(path))
+            if flags & os.O_TRUNC:
+                self.written[path] = _Written(None)
+            elif path not in self.written:
+                self.written[path] = _Written(_stamp_of(path))
 
-    def started(self, words: Iterable[str], folder: str) -> None:
-        """What another program reads is not seen. But the files that it is given are, and those that they name."""
-        for path in [os.path.abspath(os.path.join(folder, word)) for word in itertools.islice(words, 2000)]:
-            self.opened(path, os.O_RDONLY)
-            if path in self.read and path not in self.programs:
-                self.programs.add(path)
-                with within(None):
-                    named = project.imported_by(path, self.root) if path.endswith(".py") else []
-                    if path.endswith((".sh", ".bash")):
-                        named = re.findall(r"[\w./-]+", Path(path).read_text(errors="replace"))
-                self.started(named, folder)
+    def note_command(self, words: Iterable[str], folder: str) -> None:
+        """Count the files that a command names as read, and those that they name. What else it reads is not seen."""
+        for word in itertools.islice(words, _MAX_COMMAND_WORDS):
+            path = os.path.abspath(os.path.join(folder, word))
+            self.note_open(path, os.O_RDONLY)
+            if path in self.read and path not in self._programs:
+                self._programs.add(path)
+                self.note_command(self._files_named_in(path), folder)
+
+    def _files_named_in(self, path: str) -> list[str]:
+        with within(None):
+            if path.endswith(".py"):
+                return project.imported_by(path, self.root)
+            if path.endswith((".sh", ".bash")):
+                return re.findall(r"[\w./-]+", Path(path).read_text(errors="replace"))
+        return []
 
     def declare(self, depends: Iterable[str], outputs: Iterable[str]) -> None:
-        """Before the run starts."""
+        """Take the user's word for what a command reads and writes. Call this before it starts."""
         for pattern in depends:
-            self.depends.append(self.relative(os.path.abspath(pattern)))
-            if not (found := project.matching(self.root, self.depends[-1])):
+            relative = self._relative(os.path.abspath(pattern))
+            self._depends.append(relative)
+            matches = project.files_matching(self.root, relative)
+            if not matches:
                 raise UsageError(f"--depends {pattern} matches no file.")
-            for path in (os.path.normpath(f"{self.root}/{one}") for one in found):
-                self.read[path] = _hash(path) or ""
+            for match in matches:
+                path = os.path.normpath(f"{self.root}/{match}")
+                self.read[path] = _hash_of(path) or ""
         with contextlib.suppress(OSError):
-            self.opened(os.readlink("/proc/self/fd/0"), os.O_RDONLY)
-        self.written |= {path: (stamp := _stamp(path)) and (0, *stamp) for path in map(os.path.abspath, outputs)}
-
-    def relative(self, path: str) -> str:
-        with contextlib.suppress(ValueError):  # another drive
-            path = os.path.relpath(path, self.root)
-        return path.replace(os.sep, "/")
-
-    def wrote(self) -> dict[str, dict[str, Any]]:
-        """Each file's `hash`, and `after` how many bytes this run's part begins."""
-        found = {}
-        for path, before in list(self.written.items()):
-            if (now := _stamp(path)) and now != (before or ())[-4:]:
-                found[self.relative(path)] = {
-                    "hash": _hash(path),
-                    "after": before[0] if before and now[0] > before[0] else 0,
-                }
-        return found
+            self.note_open(os.readlink("/proc/self/fd/0"), os.O_RDONLY)
+        for path in map(os.path.abspath, outputs):
+            self.written[path] = _Written(_stamp_of(path), appends=False)
 
     def run_ending(self, log: EventLog) -> None:
         if refs := self.refs(log.redactor, log.trace.ground):
-            log.emit(Ground(refs=refs), durable=False)
+            log.emit(events.Ground(refs=refs), durable=False)
 
-    def refs(self, redactor: Redactor, earlier: project.Ground | None) -> dict[str, Blob] | None:
-        """For the run's `ground` event. `earlier` is from inside the program, or from before a resume."""
+    def refs(self, redactor: Redactor, earlier: Ground | None) -> dict[str, Blob] | None:
+        """Return the content of the run's `ground` event. `earlier` is from inside the program, or before a resume."""
         try:
             with within(None):
-                ground = self._ground(self.python)
+                ground = self._ground()
                 if earlier:
-                    own, ground = ground, earlier | ground if self.python else dict(earlier)
-                    ground |= {key: earlier[key] | own[key] for key in ("files", "wrote")}
-                    ground["depends"] = sorted({*earlier["depends"], *own["depends"]})
-                    ground["files"] = {
-                        path: found for path, found in ground["files"].items() if path not in ground["wrote"]
-                    }
+                    ground = self._merge(earlier, ground)
                 refs = {"ground": Blob.of(ground)}
-                small = (path for path in ground["wrote"] if (_stamp(f"{self.root}/{path}") or [math.inf])[0] <= _KEPT)
-                for path in itertools.islice(small, 0 if self.python else 100):
-                    refs[f"{path} "] = kept(Path(self.root, path).read_bytes(), redactor)
+                if not self._python:
+                    refs |= self._kept_outputs(ground["wrote"], redactor)
                 return refs
         except Exception as error:
             say(f"warning: what this run rested on could not be noted ({error!r}).")
             return None
 
-    def _ground(self, python: bool) -> project.Ground:
-        wrote, whole = self.wrote(), self._why_whole() if python else None
-        code, packages = self._code(bool(whole)) if python else ({}, set())
-        code = {self.relative(path): units for path, units in code.items()}
-        read = (
-            {path: found for path, found in list(_outside.read.items()) if self.holds(path)}
-            if python and _outside
-            else {}
-        )
-        files = {
-            self.relative(path): found
-            for path, found in sorted((read | self.read).items())
-            if path not in executed.sources
-        }
-        for path in (path for path in self.programs if path.endswith(".py") and self.relative(path) in files):
-            if units := project.Disk(Path(self._store)).units(path, ["", FILE]):
-                code[self.relative(path)] = units
-                del files[self.relative(path)]
-        inside = self._store.startswith(self.root.rstrip(os.sep) + os.sep)
-        sites = [self.relative(site) if site.startswith(self.root + os.sep) else site for site in project.own_sites()]
+    def _merge(self, earlier: Ground, own: Ground) -> Ground:
+        wrote = earlier["wrote"] | own["wrote"]
+        files = {path: file_hash for path, file_hash in (earlier["files"] | own["files"]).items() if path not in wrote}
+        depends = sorted({*earlier["depends"], *own["depends"]})
+        # Only the process that ran the code knows which code that was.
+        code_from = earlier | own if self._python else earlier
+        return code_from | {"files": files, "wrote": wrote, "depends": depends}
+
+    def _kept_outputs(self, paths: Iterable[str], redactor: Redactor) -> dict[str, Blob]:
+        stamps = {path: _stamp_of(f"{self.root}/{path}") for path in paths}
+        small = [path for path, stamp in stamps.items() if stamp and stamp.size <= _MAX_KEPT_BYTES]
+        # The space keeps a file's name apart from the event's other keys.
+        return {f"{path} ": kept(Path(self.root, path).read_bytes(), redactor) for path in small[:_MAX_KEPT_FILES]}
+
+    def _ground(self) -> Ground:
+        why_whole = None
+        hashed = _HashedCode({}, set())
+        read = dict(self.read)
+        if self._python:
+            why_whole = self._why_whole_files()
+            hashed = self._hash_code(whole_files=bool(why_whole))
+            outside = {path: value for path, value in list(read_outside_runs.items()) if self.is_evidence(path)}
+            read = outside | read
+        code = {self._relative(path): units for path, units in hashed.units.items()}
+        files = {}
+        for path in sorted(read.keys() - executed.sources.keys()):
+            if units := self._units_of_program(path):
+                code[self._relative(path)] = units
+            else:
+                files[self._relative(path)] = read[path]
+        wrote = self._outputs()
+        files = {path: file_hash for path, file_hash in files.items() if path not in wrote}
+        packages: dict[str, str] = {}
+        for name in sorted(hashed.packages - {"blackbox"}):
+            packages |= project.distributions_of(name)
         return {
             "root": self.root,
-            "inside": os.path.relpath(self.root, self._store) if inside else None,
+            "inside": os.path.relpath(self.root, self._store) if _is_inside(self._store, self.root) else None,
             "code": code,
-            "whole": whole,
-            "files": {path: found for path, found in files.items() if path not in wrote},
-            "depends": self.depends + self._read_whole(files.keys() - wrote.keys()),
+            "whole": why_whole,
+            "files": files,
+            "depends": self._depends + self._patterns_read_in_full(set(files)),
             "wrote": wrote,
-            "packages": {
-                k: v for name in sorted(packages - {"blackbox"}) for k, v in project.distributions(name).items()
-            },
-            "sites": sites,
+            "packages": packages,
+            "sites": [self._relative(site) if _is_inside(site, self.root) else site for site in project.own_sites()],
         }
 
-    def _read_whole(self, read: set[str]) -> list[str]:
-        """Where it read every file that it listed, it would have read a new one too."""
-        patterns = sorted(map(self.relative, self.listed)) if read else []
-        return [one for one in patterns if (found := project.matching(self.root, one)) and read.issuperset(found)]
-
-    def _why_whole(self) -> str | None:
-        if self.forked or any(name in sys.modules for name in _WORKERS):
-            return "part of it may have run in other processes"
-        return "this Python cannot tell cheaply which functions ran" if executed.reached() is None else None
-
-    def _code(self, whole: bool) -> tuple[dict[str, dict[str, str | None]], set[str]]:
-        reached, sources = executed.reached() or {}, dict(executed.sources)
-        also = [code for one in self.also if isinstance(code := getattr(one, "__code__", None), CodeType)]
-        main = getattr(sys.modules.get("__main__"), "__file__", None)
-        key = (whole, self.whole_program, sum(map(len, reached.values())), *map(id, sources.values()), *also, main)
-        if key not in _code:
-            closure = Closure(sources)
-            for path in sources:
-                tops = [FILE] if whole else [MODULE] * self.whole_program
-                for unit in (*tops, *reached.get(path, ()), *[SCRIPT] * (path == (main and executed.place_of(main)))):
-                    closure.add(path, unit)
-            for code in also:
-                closure.add(executed.place_of(code.co_filename) or "", executed.unit_of(code), blind=True)
-            hashed = {
-                path: {"": project.hash_of(sources[path])} | {unit: source.hash(unit) for unit in sorted(units)}
-                for path, units in sorted(closure.units.items())
-                if (source := closure.source(path))
-            }
-            if len(_code) > 16:
-                _code.clear()
-            _code[key] = (hashed, closure.packages)
-        return _code[key]
-
-
-# What the program reads outside any run, such as its settings, every later run may rest on.
-_outside: Notes | None = None
-
-
-def _notes() -> Notes | None:
-    scope = current.get()
-    return None if scope is None or scope.in_request or session_of(scope).closed else session_of(scope).observer(Notes)
-
-
-def _open(path: Any, mode: Any, flags: int) -> None:
-    caller = sys._getframe(2).f_globals.get("__name__", "")
-    if isinstance(path, int) or caller.startswith(("blackbox.", "blackbox_", "tokenize")):
-        return
-    if caller.startswith(("importlib.", "_frozen")) and ".py" in os.path.basename(os.fsdecode(path)):
-        return
-    notes = _notes() or (None if flags & (os.O_WRONLY | os.O_RDWR) or current.get() else _outside)
-    if notes:
-        notes.opened(os.path.abspath(os.fsdecode(path)), flags)
-
-
-def _connected(name: Any) -> None:
-    if notes := _notes():
-        path = os.fsdecode(name)
-        notes.opened(os.path.abspath(unquote(urlsplit(path).path) if path.startswith("file:") else path), os.O_RDONLY)
-
-
-def _listed(*parts: Any) -> None:
-    if (notes := _notes()) and len(notes.listed) < 100:
-        pattern = os.path.abspath(os.path.join(*map(os.fsdecode, parts)))
-        if notes.holds(pattern) and not sys._getframe(3).f_globals["__name__"].startswith(("importlib", "_frozen")):
-            notes.listed.add(pattern)
-
-
-def _moved(source: Any, target: Any, *rest: Any) -> None:
-    """Renaming somebody else's file is not writing it."""
-    source = os.path.abspath(os.fsdecode(source))
-    if (notes := _notes()) and (source in notes.written or not notes.holds(source)):
-        notes.opened(os.path.abspath(os.fsdecode(target)), os.O_WRONLY | os.O_TRUNC)
-
-
-def _started(executable: Any, argv: Any, folder: Any = None, *rest: Any) -> None:
-    if notes := _notes():
-        given = [argv] if isinstance(argv, str | bytes) else argv
-        notes.started((word for one in given for word in os.fsdecode(one).split()[:50]), os.fsdecode(folder or ""))
-
-
-def _forked() -> None:
-    if notes := _notes():
-        notes.forked = True
-
-
-_EVENTS: dict[str, Callable[..., None]] = {
-    "open": _open,
-    "exec": lambda code: executed.loading(code) if isinstance(code, CodeType) else None,
-    "os.rename": _moved,
-    "os.fork": _forked,
-    "os.system": lambda line: _started(None, line),
-    "subprocess.Popen": _started,
-    "sqlite3.connect": _connected,
-    "glob.glob": lambda pattern, _: _listed(pattern),
-    "pathlib.Path.glob": lambda folder, pattern: _listed(folder, pattern),
-    "pathlib.Path.rglob": lambda folder, pattern: _listed(folder, "**", pattern),
-    "os.listdir": lambda folder: _listed(folder or ".", "*"),
-    "os.walk": lambda folder, *_: _listed(folder, "**"),
-}
-
-
-def _audit(event: str, arguments: tuple[Any, ...], events: dict[str, Callable[..., None]] = _EVENTS) -> None:
-    if event in events:
-        try:  # noqa: SIM105 (this runs for every file that the process opens)
-            events[event](*arguments)
-        except Exception:
-            pass
-
-
-def install() -> None:
-    global _outside
-    from blackbox.store import Store
-
-    with within(None):
-        with contextlib.suppress(OSError):
-            _outside = Notes(Store().folder)
-        executed.install()
-    sys.addaudithook(_audit)
-
-
-def for_run(store: Path, *also: Any, whole_program: bool = False) -> Notes | None:
-    try:
-        notes = Notes(store)
-    except OSError:  # the current folder is gone
+    def _units_of_program(self, path: str) -> dict[str, str | None] | None:
+        """Hash a Python file that another process ran by its syntax, as a whole."""
+        if path in self._programs and path.endswith(".py"):
+            return project.Disk(Path(self._store)).units(path, ["", FILE])
         return None
-    notes.also, notes.whole_program = list(also), whole_program
-    return notes
+
+    def _outputs(self) -> dict[str, dict[str, Any]]:
+        """Return each written file's `hash`, and `after` how many bytes this run's part begins."""
+        outputs = {}
+        for path, (before, appends) in list(self.written.items()):
+            now = _stamp_of(path)
+            if now and now != before:
+                after = before.size if before and appends and now.size > before.size else 0
+                outputs[self._relative(path)] = {"hash": _hash_of(path), "after": after}
+        return outputs
+
+    def _patterns_read_in_full(self, read: set[str]) -> list[str]:
+        """Return the patterns of which the run read every match. It would have read a new match too."""
+        if not read:
+            return []
+        patterns = sorted(map(self._relative, self.listed))
+        matches = {pattern: project.files_matching(self.root, pattern) for pattern in patterns}
+        return [pattern for pattern in patterns if matches[pattern] and read.issuperset(matches[pattern])]
+
+    def _why_whole_files(self) -> str | None:
+        if self.forked or any(name in sys.modules for name in _WORKER_MODULES):
+            return "part of it may have run in other processes"
+        if executed.functions_run() is None:
+            return "this Python cannot tell cheaply which functions ran"
+        return None
+
+    def _hash_code(self, *, whole_files: bool) -> _HashedCode:
+        """Hash the units that have run and those that they use. That is done again only once more has run."""
+        functions = executed.functions_run() or {}
+        sources = dict(executed.sources)
+        check = getattr(self._check, "__code__", None)
+        main = getattr(sys.modules.get("__main__"), "__file__", None)
+        function_count = sum(map(len, functions.values()))
+        key = (whole_files, self._whole_program, function_count, *map(id, sources.values()), check, main)
+        if known := _hashed_code.get(key):
+            return known
+
+        dependencies = Dependencies(sources)
+        for path in sources:
+            units = list(functions.get(path, ()))
+            if whole_files:
+                units.append(FILE)
+            elif self._whole_program:
+                units.append(MODULE)
+            if main and path == executed.users_path(main):
+                units.append(SCRIPT)
+            for unit in units:
+                dependencies.add(path, unit)
+        if isinstance(check, CodeType):
+            dependencies.add(executed.users_path(check.co_filename) or "", executed.unit_of(check), unobserved=True)
+        hashed = _HashedCode({}, dependencies.packages)
+        for path, reached in sorted(dependencies.units.items()):
+            if file := dependencies.parsed(path):
+                hashed.units[path] = {"": project.hash_bytes(sources[path])}
+                hashed.units[path] |= {unit: file.hash(unit) for unit in sorted(reached)}
+        if len(_hashed_code) > 16:
+            _hashed_code.clear()
+        _hashed_code[key] = hashed
+        return hashed
+
+    def _relative(self, path: str) -> str:
+        with contextlib.suppress(ValueError):  # it is on another drive
+            path = os.path.relpath(path, self.root)
+        return path.replace(os.sep, "/")
+
+
+def collector_for_run(
+    store: Path, check: Callable[..., Any] | None = None, *, whole_program: bool = False
+) -> GroundCollector | None:
+    """Return a collector for a run in this process, or None if the working folder is gone."""
+    try:
+        return GroundCollector(store, check=check, whole_program=whole_program)
+    except OSError:
+        return None
+
+
+def _is_inside(path: str, folder: str) -> bool:
+    return path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def _stamp_of(path: str) -> _Stamp | None:
+    """Return the stamp of a regular file, or None for anything else."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return _Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+def _hash_of(path: str) -> str | None:
+    stamp = _stamp_of(path)
+    if stamp is None:
+        return None
+    if path not in _file_hashes or _file_hashes[path][0] != stamp:
+        _file_hashes[path] = (stamp, project.hash_file(path))
+    return _file_hashes[path][1]

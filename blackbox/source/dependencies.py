@@ -6,17 +6,23 @@ import builtins
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from blackbox.source import executed
-from blackbox.source.syntax import DOCS, FILE, MODULE, SCRIPT, Import, Source, parse
+from blackbox.source.syntax import DOCS, FILE, MODULE, SCRIPT, Import, ParsedFile, parse
 
-# What these reach cannot be read from the code.
+# What these reach cannot be read from the code: any file's values for the first, and this file's for the second.
 _LOADERS = {"import_module", "__import__", "run_path", "run_module", "exec_module"}
 _LOOKUPS = {"globals", "eval", "exec"}
 
 
-class Closure:
+class Dependencies:
+    """The units and packages that some units use, directly or not.
+
+    A function that is merely named does not count, since it is known which functions ran. The exception is a unit
+    that is `unobserved`: nobody saw what it called, so each function that it names counts.
+    """
+
     def __init__(self, sources: Mapping[str, bytes]) -> None:
         self.units: dict[str, set[str]] = defaultdict(set)
         self.packages: set[str] = set()
@@ -24,74 +30,99 @@ class Closure:
         self._waiting: list[tuple[str, str, bool]] = []
         self._seen: set[tuple[object, ...]] = set()
 
-    def source(self, path: str) -> Source | None:
+    def parsed(self, path: str) -> ParsedFile | None:
         return parse(self._sources[path]) if path in self._sources else None
 
-    def add(self, path: str, unit: str, *, blind: bool = False) -> None:
-        """With `blind`, nobody saw what it called, so each function that it names counts."""
-        self._waiting.append((path, unit, blind))
+    def add(self, path: str, unit: str, *, unobserved: bool = False) -> None:
+        self._queue(path, unit, unobserved)
         while self._waiting:
-            self._take(*self._waiting.pop())
+            self._visit_unit(*self._waiting.pop())
 
-    def _take(self, path: str, unit: str, blind: bool) -> None:
-        source = self.source(path)
-        if source is None or unit not in source.units or (path, unit, blind) in self._seen:
-            return
-        self._seen.add((path, unit, blind))
-        self.units[path].add(unit)
-        # What ran at the top of such a file did so before anybody was looking.
-        blind |= (
-            path in executed.early and executed.misses_early_calls() and unit[-1] != ")" and unit not in (SCRIPT, FILE)
-        )
-        self._waiting += [(path, MODULE, False), (path, unit.partition(".")[0].removesuffix("()"), False)]
-        uses = source.uses(unit)
-        words = {word for names in uses.names for word in names}
-        for other in self._sources if words & _LOADERS else [path] * any(one[0] in _LOOKUPS for one in uses.names):
-            self._all_values(other)
-        if words & {"__doc__", "getdoc"}:
-            self._waiting += [(other, DOCS, False) for other in self._sources]
-        if unit == MODULE:
-            self._waiting += [(self._file(path, *module) or "", MODULE, False) for module in source.loads]
-        for name, *attributes in uses.names:
-            self._name(path, source, name, tuple(attributes), blind, uses.imports.get(name, []))
+    def _queue(self, path: str, unit: str, unobserved: bool = False) -> None:
+        self._waiting.append((path, unit, unobserved))
 
-    def _all_values(self, path: str) -> None:
-        source = self.source(path)
-        self._waiting += [(path, unit, False) for unit in (source.values() if source else ())]
+    def _queue_all_values(self, path: str) -> None:
+        if file := self.parsed(path):
+            for unit in file.values():
+                self._queue(path, unit)
 
-    def _name(
-        self, path: str, source: Source, name: str, attributes: tuple[str, ...], blind: bool, inner: list[Import]
-    ) -> None:
-        if (key := (path, name, attributes, blind, *inner)) in self._seen:
-            return
+    def _is_new(self, *key: object) -> bool:
+        is_new = key not in self._seen
         self._seen.add(key)
-        self._waiting.append((path, name, blind))
-        if name not in source.units and name in vars(builtins):
-            self.units[path].add(name)  # with no hash, so that hiding the builtin is noticed
-        if blind:
-            self._waiting += [(path, unit, True) for unit in source.units if unit.startswith((f"{name}(", f"{name}."))]
-        starred = [] if name in source.units else [one._replace(name=name) for one in source.imports.get("*", ())]
-        self._waiting += [(path, "*", False)] * bool(starred)
-        for imported in (*inner, *source.imports.get(name, ()), *starred):
-            self._through(path, imported, attributes, blind)
+        return is_new
 
-    def _through(self, path: str, imported: Import, attributes: tuple[str, ...], blind: bool) -> None:
-        parts = [*filter(None, imported.module.split(".")), *filter(None, [imported.name]), *attributes]
-        for size in range(len(parts), -1 if imported.level else 0, -1):
-            if (file := self._file(path, imported.level, parts[:size])) and (source := self.source(file)):
-                if parts[size:]:
-                    self._name(file, source, parts[size], tuple(parts[size + 1 :]), blind, [])
+    def _visit_unit(self, path: str, unit: str, unobserved: bool) -> None:
+        file = self.parsed(path)
+        if file is None or unit not in file.units or not self._is_new(path, unit, unobserved):
+            return
+        self.units[path].add(unit)
+        # What ran at the top of a file that was loaded early did so before anybody was looking.
+        ran_on_import = not unit.endswith(")") and unit not in (SCRIPT, FILE)
+        if ran_on_import and path in executed.loaded_early and executed.misses_early_calls():
+            unobserved = True
+        self._queue(path, MODULE)
+        self._queue(path, unit.partition(".")[0].removesuffix("()"))  # the global through which it is reached
+
+        uses = file.uses(unit)
+        words = {word for dotted in uses.names for word in dotted}
+        if any(dotted[0] in _LOOKUPS for dotted in uses.names):
+            self._queue_all_values(path)
+        for other in self._sources:
+            if words & _LOADERS:
+                self._queue_all_values(other)
+            if words & {"__doc__", "getdoc"}:
+                self._queue(other, DOCS)
+        if unit == MODULE:
+            for level, parts in file.loads:
+                self._queue(self._find_module(path, level, parts) or "", MODULE)
+        for name, *attributes in uses.names:
+            self._visit_name(path, file, name, tuple(attributes), unobserved, uses.imports.get(name, []))
+
+    def _visit_name(
+        self,
+        path: str,
+        file: ParsedFile,
+        name: str,
+        attributes: tuple[str, ...],
+        unobserved: bool,
+        local_imports: Sequence[Import] = (),
+    ) -> None:
+        if not self._is_new(path, name, attributes, unobserved, *local_imports):
+            return
+        self._queue(path, name, unobserved)
+        if unobserved:
+            for unit in file.units:
+                if unit.startswith((f"{name}(", f"{name}.")):
+                    self._queue(path, unit, True)
+        imports = [*local_imports, *file.imports.get(name, ())]
+        if name not in file.units:
+            if name in vars(builtins):
+                self.units[path].add(name)  # with no hash, so that hiding the builtin is noticed
+            if starred := file.imports.get("*"):
+                self._queue(path, "*")
+                imports += [imported._replace(name=name) for imported in starred]
+        for imported in imports:
+            self._follow_import(path, imported, attributes, unobserved)
+
+    def _follow_import(self, path: str, imported: Import, attributes: tuple[str, ...], unobserved: bool) -> None:
+        """Split a dotted name into the longest module of the project and a name in it, or else count its package."""
+        parts = [part for part in (*imported.module.split("."), imported.name, *attributes) if part]
+        shortest = 0 if imported.level else 1
+        for size in reversed(range(shortest, len(parts) + 1)):
+            module = self._find_module(path, imported.level, parts[:size])
+            if module and (file := self.parsed(module)):
+                if size < len(parts):
+                    self._visit_name(module, file, parts[size], tuple(parts[size + 1 :]), unobserved)
                 else:  # the module itself is passed around
-                    self._all_values(file)
+                    self._queue_all_values(module)
                 return
         if not imported.level and parts[0] not in sys.stdlib_module_names:
             self.packages.add(parts[0])
 
-    def _file(self, path: str, level: int, parts: list[str]) -> str | None:
+    def _find_module(self, importer: str, level: int, parts: list[str]) -> str | None:
         if level:
-            base = os.path.normpath(os.path.join(path, *[".."] * level, *parts))
-            return next(
-                (one for one in (f"{base}.py", os.path.join(base, "__init__.py")) if one in self._sources), None
-            )
+            base = os.path.normpath(os.path.join(importer, *[".."] * level, *parts))
+            candidates = (f"{base}.py", os.path.join(base, "__init__.py"))
+            return next((path for path in candidates if path in self._sources), None)
         file = getattr(sys.modules.get(".".join(parts)), "__dict__", {}).get("__file__")
-        return executed.place_of(file) if isinstance(file, str) else None
+        return executed.users_path(file) if isinstance(file, str) else None

@@ -18,41 +18,43 @@ from typing import Any
 
 from blackbox.trace.user_code import is_library_file
 
-_OWN = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# The value of a code object's counter before its first call.
 _COLD = -8
 # By absolute path: its bytes when it was loaded, and the units that have run.
 sources: dict[str, bytes] = {}
-_reached: dict[str, set[str]] = {}
+_functions_run: dict[str, set[str]] = {}
 # Files that were loaded before anybody was looking.
-early: set[str] = set()
-_cold: dict[int, tuple[str, CodeType]] = {}
-_places: dict[str, str | None] = {}
+loaded_early: set[str] = set()
+# By the address of its code, each watched function that has not been seen to run.
+_not_yet_run: dict[int, tuple[str, CodeType]] = {}
+_users_paths: dict[str, str | None] = {}
 _monitored = False
 _monitoring = getattr(sys, "monitoring", None)
-_SILENCE = getattr(_monitoring, "DISABLE", None)
+_DISABLE = getattr(_monitoring, "DISABLE", None)
 
 
-def place_of(filename: str) -> str | None:
-    """The absolute path of a file of the user's."""
-    if filename not in _places:
+def users_path(filename: str) -> str | None:
+    """Return the absolute path of a file if it is the user's own code."""
+    if filename not in _users_paths:
         path = os.path.abspath(filename)
-        foreign = filename[:1] == "<" or is_library_file(path) or path.startswith(_OWN)
-        _places[filename] = path if not foreign and os.path.isfile(path) else None
-    return _places[filename]
+        foreign = filename[:1] == "<" or is_library_file(path) or path.startswith(_OWN_FOLDER)
+        _users_paths[filename] = path if not foreign and os.path.isfile(path) else None
+    return _users_paths[filename]
 
 
 def unit_of(code: CodeType) -> str:
     return f"{code.co_qualname.replace('<locals>.', '')}()"
 
 
-def loading(code: CodeType) -> None:
-    """A module is about to be executed."""
-    if code.co_name == "<module>" and (path := place_of(code.co_filename)):
-        _read(path)
+def note_loading(code: CodeType) -> None:
+    """Take note of code that is about to be executed, if it is one of the user's modules."""
+    if code.co_name == "<module>" and (path := users_path(code.co_filename)):
+        _keep_source(path)
         _watch(path, code)
 
 
-def _read(path: str) -> None:
+def _keep_source(path: str) -> None:
     try:
         with open(path, "rb") as file:
             data = file.read()
@@ -62,21 +64,21 @@ def _read(path: str) -> None:
         sources[path] = data
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def _with_nested_code(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from _with_nested_code(constant)
 
 
 def _watch(path: str, code: CodeType) -> None:
     if not _monitored:
-        _cold.update((id(one), (path, one)) for one in _nested(code))
+        _not_yet_run.update((id(inner), (path, inner)) for inner in _with_nested_code(code))
 
 
 @functools.cache
-def _counter() -> int | None:
-    """Where a code object keeps the count, found by calling a function and seeing what changes."""
+def _counter_offset() -> int | None:
+    """Find where a code object keeps its count, by calling a function and seeing what changes."""
     if sys.version_info[:2] != (3, 11) or sys.implementation.name != "cpython":
         return None
     function = eval("lambda: None")
@@ -84,57 +86,63 @@ def _counter() -> int | None:
     def cells() -> list[int]:
         return list((ctypes.c_short * (CodeType.__basicsize__ // 2)).from_address(id(function.__code__)))
 
-    before, _, after = cells(), function(), cells()
+    before = cells()
+    function()
+    after = cells()
     found = [2 * at for at, pair in enumerate(zip(before, after, strict=True)) if pair == (_COLD, _COLD + 1)]
     return found[0] if len(found) == 1 else None
 
 
-def _started(code: CodeType, offset: int, silence: Any = _SILENCE, over: Any = sys.is_finalizing) -> Any:
-    if not over() and (path := place_of(code.co_filename)):  # as Python shuts down, this module's globals go
-        _reached.setdefault(path, set()).add(unit_of(code))
-    return silence
+def _on_first_call(code: CodeType, offset: int, disable: Any = _DISABLE, is_finalizing: Any = sys.is_finalizing) -> Any:
+    # The defaults are there because this module's globals go as Python shuts down.
+    if not is_finalizing() and (path := users_path(code.co_filename)):
+        _functions_run.setdefault(path, set()).add(unit_of(code))
+    return disable
 
 
-def install() -> None:
+def start_watching() -> None:
     global _monitored
     monitoring = _monitoring
     # The other ids are meant for debuggers, coverage, profilers and optimisers.
     if monitoring and (free := [tool for tool in (3, 4) if monitoring.get_tool(tool) is None]):
         monitoring.use_tool_id(free[0], "blackbox")
-        monitoring.register_callback(free[0], monitoring.events.PY_START, _started)
+        monitoring.register_callback(free[0], monitoring.events.PY_START, _on_first_call)
         monitoring.set_events(free[0], monitoring.events.PY_START)
         _monitored = True
     files = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is type(sys))
-    early.update(filter(None, (place_of(file) for file in files if isinstance(file, str))))
+    loaded_early.update(filter(None, (users_path(file) for file in files if isinstance(file, str))))
     frame: FrameType | None = sys._getframe()
     while frame:
-        if path := place_of(frame.f_code.co_filename):
-            early.add(path)
+        if path := users_path(frame.f_code.co_filename):
+            loaded_early.add(path)
             _watch(path, frame.f_code)
         frame = frame.f_back
-    for path in early:
-        _read(path)
+    for path in loaded_early:
+        _keep_source(path)
 
 
 @functools.cache
 def _find_early_functions() -> None:
-    for one in gc.get_objects() if early else ():
-        if type(one) is FunctionType and (path := _places.get(one.__code__.co_filename)) in early:
-            _watch(path or "", one.__code__)
+    if not loaded_early:
+        return
+    for value in gc.get_objects():
+        if type(value) is FunctionType and (path := _users_paths.get(value.__code__.co_filename)) in loaded_early:
+            _watch(path or "", value.__code__)
 
 
 def misses_early_calls() -> bool:
+    """Say whether calls from before the watching began are unknown. A counter remembers them, and an event does not."""
     return _monitored
 
 
-def reached() -> dict[str, set[str]] | None:
-    """By file, the functions that have run. None if that cannot be known."""
+def functions_run() -> dict[str, set[str]] | None:
+    """Return the functions that have run, by file, or None if that cannot be known."""
     if not _monitored:
-        if (offset := _counter()) is None:
+        if (offset := _counter_offset()) is None:
             return None
         _find_early_functions()
-        for address, (path, code) in list(_cold.items()):
+        for address, (path, code) in list(_not_yet_run.items()):
             if ctypes.c_short.from_address(address + offset).value != _COLD:
-                _reached.setdefault(path, set()).add(unit_of(code))
-                _cold.pop(address, None)
-    return {path: set(units) for path, units in list(_reached.items())}
+                _functions_run.setdefault(path, set()).add(unit_of(code))
+                _not_yet_run.pop(address, None)
+    return {path: set(units) for path, units in list(_functions_run.items())}

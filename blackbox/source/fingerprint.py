@@ -1,6 +1,7 @@
 """A fingerprint of a function's code, with the project's functions, classes and constants that it names.
 
-It is taken from the syntax, so comments, docstrings, formatting and the version of Python do not count.
+It is taken from the syntax, so comments, docstrings, formatting and the version of Python do not count. It is
+stored with each tool step, so what goes into it must not change.
 """
 
 from __future__ import annotations
@@ -20,134 +21,158 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from blackbox.engine.scope import within
-from blackbox.source.syntax import FUNCTIONS, set_by
+from blackbox.source.syntax import ASSIGNMENTS, FUNCTIONS, IMPORTS, globals_set_by
 from blackbox.trace.user_code import attribute, is_library_file, is_users, is_users_class
 
-_MOST = 200
-_ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
-_known: weakref.WeakKeyDictionary[types.CodeType, str | None] = weakref.WeakKeyDictionary()
+_MAX_VISITS = 200
+_WRAPPERS = (functools.partial, types.MethodType, staticmethod, classmethod, property)
+_CALLABLES = (*_WRAPPERS, types.FunctionType)
+_fingerprints: weakref.WeakKeyDictionary[types.CodeType, str | None] = weakref.WeakKeyDictionary()
 
 
-class _Module(NamedTuple):
-    # By their first line, and by the global name that they set.
+class _ModuleIndex(NamedTuple):
+    # By their first line, without decorators and docstrings.
     functions: dict[int, list[ast.AST]]
+    # By the global name that they set.
     assignments: dict[str, list[ast.AST]]
 
 
+def fingerprint(function: Any) -> str | None:
+    """Return the fingerprint, or None for a library's function or one whose source is not at hand."""
+    function = _unwrap(function)
+    if not isinstance(function, types.FunctionType):
+        return None
+    code = function.__code__
+    if code not in _fingerprints:
+        _fingerprints[code] = None
+        with contextlib.suppress(OSError, KeyError, SyntaxError, ValueError, RecursionError), within(None):
+            walk = _CodeWalk()
+            walk.visit_value(function, set())
+            if walk.parts:
+                _fingerprints[code] = hashlib.sha256("\n".join(sorted(walk.parts)).encode()).hexdigest()[:12]
+    return _fingerprints[code]
+
+
+def _unwrap(function: Any) -> Any:
+    for name in ("func", "__func__", "fget"):
+        if isinstance(function, _WRAPPERS):
+            function = getattr(function, name, function)
+    if isinstance(function, types.FunctionType) or hasattr(function, "cache_info"):
+        return inspect.unwrap(function)
+    return function
+
+
+class _CodeWalk:
+    """Gathers the text of all the user's code that can be reached from a value.
+
+    Types are unknown, so an object is followed through every attribute name that the code at hand uses on anything.
+    """
+
+    def __init__(self) -> None:
+        self.parts: set[str] = set()
+        self._visited: set[Any] = set()
+
+    def visit_value(self, value: Any, attributes: set[str]) -> None:
+        if isinstance(value, _CALLABLES) or "lru_cache" in type(value).__name__:
+            value = _unwrap(value)
+        if isinstance(value, types.FunctionType):
+            self._visit_function(value)
+        elif isinstance(value, types.ModuleType):
+            if is_users(vars(value)):
+                for name in sorted(attributes & vars(value).keys()):
+                    self._visit_global(name, vars(value), attributes)
+        else:
+            self._visit_class(value if isinstance(value, type) else type(value), attributes)
+
+    def _is_first_visit(self, key: Any) -> bool:
+        is_first = key not in self._visited and len(self._visited) < _MAX_VISITS
+        self._visited.add(key)
+        return is_first
+
+    def _visit_function(self, function: types.FunctionType) -> None:
+        namespace = function.__globals__
+        if is_users(namespace) and self._is_first_visit(function.__code__):
+            owner = attribute(sys.modules.get(function.__module__), function.__qualname__.rpartition(".")[0])
+            for node in _index_of(namespace).functions.get(function.__code__.co_firstlineno, []):
+                self._visit_node(node, namespace, owner)
+
+    def _visit_class(self, cls: type, attributes: set[str]) -> None:
+        if not is_users_class(cls):
+            return
+        for base in filter(is_users_class, cls.__mro__):
+            namespace = vars(sys.modules[base.__module__])
+            if "__file__" in namespace:
+                for node in _index_of(namespace).assignments.get(base.__name__, []):
+                    self._visit_node(node, namespace)
+        for name in sorted(attributes | {"__init__", "__post_init__"}):
+            member = inspect.getattr_static(cls, name, None)
+            if isinstance(member, _CALLABLES):
+                self.visit_value(member, attributes)
+
+    def _visit_global(self, name: str, namespace: dict[str, Any], attributes: set[str]) -> None:
+        if "__file__" not in namespace or not self._is_first_visit((id(namespace), name, *sorted(attributes))):
+            return
+        assignments = _index_of(namespace).assignments
+        for node in assignments.get(name, []):
+            self._visit_node(node, namespace)
+        value = namespace.get(name)
+        if name not in assignments and isinstance(value, str | int | float | dict | list | tuple):
+            # It was imported by name from the module that sets it.
+            others = [vars(module) for module in list(sys.modules.values()) if isinstance(module, types.ModuleType)]
+            for other in others:
+                if other.get(name) is value and other is not namespace and is_users(other):
+                    self._visit_global(name, other, attributes)
+        self.visit_value(value, attributes)
+
+    def _visit_node(self, root: ast.AST, namespace: dict[str, Any], owner: Any = None) -> None:
+        text = ast.unparse(root)
+        if text in self.parts:
+            return
+        self.parts.add(text)
+        nodes = list(ast.walk(root))
+        attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        for name in sorted({node.id for node in nodes if isinstance(node, ast.Name)} & namespace.keys()):
+            self._visit_global(name, namespace, attributes)
+        for node in nodes:
+            if isinstance(node, IMPORTS):
+                for path in _files_imported_by(node, namespace["__file__"]):
+                    self.parts.add(ast.dump(ast.parse(path.read_bytes())))
+        if isinstance(owner, type):
+            self.visit_value(owner, attributes)
+
+
+def _index_of(namespace: dict[str, Any]) -> _ModuleIndex:
+    return _index_file(namespace["__file__"], os.stat(namespace["__file__"]).st_mtime_ns)
+
+
 @functools.lru_cache(maxsize=64)
-def _parse(path: str, changed: int) -> _Module:
-    tree, module = ast.parse(Path(path).read_bytes()), _Module(defaultdict(list), defaultdict(list))
+def _index_file(path: str, modified: int) -> _ModuleIndex:
+    tree = ast.parse(Path(path).read_bytes())
+    index = _ModuleIndex(defaultdict(list), defaultdict(list))
     for node in ast.walk(tree):
         if isinstance(node, FUNCTIONS):
-            module.functions[min(one.lineno for one in (node, *node.decorator_list))].append(node)
-            node.decorator_list, node.body = [], node.body[ast.get_docstring(node) is not None :] or [ast.Pass()]
+            index.functions[min(part.lineno for part in (node, *node.decorator_list))].append(node)
+            node.decorator_list = []
+            if ast.get_docstring(node) is not None:
+                node.body = node.body[1:] or [ast.Pass()]
         elif isinstance(node, ast.Lambda):
-            module.functions[node.lineno].append(node)
+            index.functions[node.lineno].append(node)
     for statement in tree.body:
-        for name in () if "__name__" in ast.dump(getattr(statement, "test", ast.Pass())) else set_by(statement):
-            module.assignments[name].append(statement)
+        is_main_guard = "__name__" in ast.dump(getattr(statement, "test", ast.Pass()))
+        if not is_main_guard:
+            for name in globals_set_by(statement):
+                index.assignments[name].append(statement)
         if isinstance(statement, ast.ClassDef):
-            module.assignments[statement.name] += [one for one in statement.body if isinstance(one, _ASSIGNMENTS)]
-    return module
+            index.assignments[statement.name] += [line for line in statement.body if isinstance(line, ASSIGNMENTS)]
+    return index
 
 
-def _imported(node: ast.Import | ast.ImportFrom, file: str) -> Iterator[Path]:
-    """The project's files that an import inside a function would load. They may not be loaded yet."""
+def _files_imported_by(node: ast.Import | ast.ImportFrom, file: str) -> Iterator[Path]:
+    """Yield the project's files that an import inside a function would load. They may not be loaded yet."""
     module, level = getattr(node, "module", None) or "", getattr(node, "level", 0)
     roots = [Path(file).parents[level - 1]] if level else [Path(entry) for entry in sys.path]
     for name in {module, *(f"{module}.{alias.name}".lstrip(".") for alias in node.names)} - {""}:
-        places = (root / f"{name.replace('.', '/')}{end}" for root in roots for end in (".py", "/__init__.py"))
-        if (path := next(filter(Path.is_file, places), None)) and not is_library_file(str(path.absolute())):
+        candidates = (root / f"{name.replace('.', '/')}{end}" for root in roots for end in (".py", "/__init__.py"))
+        path = next(filter(Path.is_file, candidates), None)
+        if path and not is_library_file(str(path.absolute())):
             yield path
-
-
-def _module(namespace: dict[str, Any]) -> _Module:
-    return _parse(namespace["__file__"], os.stat(namespace["__file__"]).st_mtime_ns)
-
-
-def fingerprint(function: Any) -> str | None:
-    """None for a library's function, or one whose source is not at hand."""
-    function = _plain(function)
-    if not isinstance(function, types.FunctionType):
-        return None
-    if function.__code__ not in _known:
-        _known[function.__code__] = None
-        with contextlib.suppress(OSError, KeyError, SyntaxError, ValueError, RecursionError), within(None):
-            if parts := _Walk(function).parts:
-                _known[function.__code__] = hashlib.sha256("\n".join(sorted(parts)).encode()).hexdigest()[:12]
-    return _known[function.__code__]
-
-
-def _plain(function: Any) -> Any:
-    for name in ("func", "__func__", "fget"):
-        function = getattr(function, name, function) if isinstance(function, _WRAPPERS) else function
-    return (
-        inspect.unwrap(function)
-        if isinstance(function, types.FunctionType) or hasattr(function, "cache_info")
-        else function
-    )
-
-
-_WRAPPERS = (functools.partial, types.MethodType, staticmethod, classmethod, property)
-
-
-class _Walk:
-    def __init__(self, function: types.FunctionType) -> None:
-        self.parts: set[str] = set()
-        self._seen: set[Any] = set()
-        self._value(function, set())
-
-    def _first(self, key: Any) -> bool:
-        fresh = key not in self._seen and len(self._seen) < _MOST
-        self._seen.add(key)
-        return fresh
-
-    def _value(self, value: Any, attributes: set[str]) -> None:
-        value = (
-            _plain(value)
-            if isinstance(value, (*_WRAPPERS, types.FunctionType)) or "lru_cache" in type(value).__name__
-            else value
-        )
-        if isinstance(value, types.FunctionType):
-            if is_users(value.__globals__) and self._first(value.__code__):
-                owner = attribute(sys.modules.get(value.__module__), value.__qualname__.rpartition(".")[0])
-                self._nodes(
-                    _module(value.__globals__).functions.get(value.__code__.co_firstlineno, []),
-                    value.__globals__,
-                    owner,
-                )
-        elif isinstance(value, types.ModuleType):
-            for name in sorted(attributes & vars(value).keys()) if is_users(vars(value)) else ():
-                self._name(name, vars(value), attributes)
-        elif is_users_class(cls := value if isinstance(value, type) else type(value)):
-            for base in filter(is_users_class, cls.__mro__):
-                if "__file__" in (namespace := vars(sys.modules[base.__module__])):
-                    self._nodes(_module(namespace).assignments.get(base.__name__, []), namespace, None)
-            for name in sorted(attributes | {"__init__", "__post_init__"}):
-                if isinstance(member := inspect.getattr_static(cls, name, None), (*_WRAPPERS, types.FunctionType)):
-                    self._value(member, attributes)
-
-    def _name(self, name: str, namespace: dict[str, Any], attributes: set[str]) -> None:
-        if "__file__" in namespace and self._first((id(namespace), name, *sorted(attributes))):
-            module = _module(namespace)
-            self._nodes(module.assignments.get(name, []), namespace, None)
-            value = namespace.get(name)
-            if name not in module.assignments and isinstance(value, str | int | float | dict | list | tuple):
-                # It was imported by name from the module that sets it.
-                for other in [vars(one) for one in list(sys.modules.values()) if isinstance(one, types.ModuleType)]:
-                    if other.get(name) is value and other is not namespace and is_users(other):
-                        self._name(name, other, attributes)
-            self._value(value, attributes)
-
-    def _nodes(self, nodes: list[ast.AST], namespace: dict[str, Any], owner: Any) -> None:
-        for node in nodes:
-            if (text := ast.unparse(node)) not in self.parts:
-                self.parts.add(text)
-                inner = list(ast.walk(node))
-                attributes = {one.attr for one in inner if isinstance(one, ast.Attribute)}
-                for name in sorted({one.id for one in inner if isinstance(one, ast.Name)} & namespace.keys()):
-                    self._name(name, namespace, attributes)
-                for one in (one for one in inner if isinstance(one, ast.Import | ast.ImportFrom)):
-                    self.parts |= {ast.dump(ast.parse(p.read_bytes())) for p in _imported(one, namespace["__file__"])}
-                if isinstance(owner, type):
-                    self._value(owner, attributes)

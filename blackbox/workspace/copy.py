@@ -19,12 +19,14 @@ from blackbox.trace.run import Trace
 from blackbox.workspace.rules import SkipRules
 from blackbox.workspace.tree import digest_of
 
-_IGNORED_FILES, _IGNORED_BYTES = 2000, 32 << 20
+# A folder that git ignores is copied only up to this size.
+_IGNORED_FILES = 2000
+_IGNORED_BYTES = 32 << 20
 
 
 class PrivateCopy:
     def __init__(self, recording: Trace, store: Path, folder: str | None = None) -> None:
-        """With `folder`, another process has made it, and removes it."""
+        """Choose a folder for the copy. If `folder` is given, another process has made that, and will remove it."""
         self.event = recording.events_of(FilesChanged)[0]
         # Where the real one is now, and where it was when recorded. Paths in either lead into the copy.
         self.recorded: str = self.event.root or ""
@@ -36,7 +38,7 @@ class PrivateCopy:
         self.borrowed = [
             path for path in self.event.borrowed or () if os.path.exists(os.path.join(self.original, path))
         ]
-        self._rules = SkipRules(self.original, store)
+        self._rules = SkipRules(self.original, store, strict=False)
         self._store = os.path.realpath(store)
         # Files that tempfile has made, which a confined tool may write too.
         self.temporary: set[str] = set()
@@ -52,9 +54,11 @@ class PrivateCopy:
                 note(f"{path} is ignored by git and too large to copy, so a re-run's subprocesses do not find it.")
 
     def _copy_ignored(self, top: str) -> bool:
-        """As it is today, with its times, so that a build still sees that the restored sources are newer."""
-        files, waiting, size = [], [top], 0
-        for path in waiting:
+        """Copy an ignored path as it is today, unless too large. It keeps its times, so a build finds it older."""
+        files = []
+        size = 0
+        waiting = [top]
+        for path in waiting:  # the list grows as it is walked
             real = os.path.join(self.original, path)
             if os.path.islink(real) or self._rules.always_skips(path) or not self.covers(real):
                 continue
@@ -74,38 +78,43 @@ class PrivateCopy:
         return True
 
     def bring_in(self, paths: list[str]) -> None:
-        """Today's version of the files that a command names, such as its script, unless the run itself edits them."""
+        """Copy in today's version of files that a command names, such as its script, unless the run edits them."""
         for path in filter(os.path.isfile, map(os.path.realpath, paths)):
             inner = (self._within(path) or "").replace(os.sep, "/")
             version = self.files.get(inner)
-            if (
-                version
-                and inner not in self._edited
-                and digest_of(path) != version.digest
-                and (place := self._clear(inner))
-            ):
+            if version is None or inner in self._edited or digest_of(path) == version.digest:
+                continue
+            if place := self._clear(inner):
                 shutil.copy(path, place)
 
     def remove(self) -> None:
-        if self._own:
-            for folder, names, _ in os.walk(self._own):
-                for place in (os.path.join(folder, name) for name in names):
-                    with contextlib.suppress(OSError):
-                        if not os.path.islink(place):
-                            os.chmod(place, 0o700)
-            shutil.rmtree(self._own, ignore_errors=True)
+        if not self._own:
+            return
+        for folder, names, _ in os.walk(self._own):  # the agent may have made a folder read-only
+            for place in (os.path.join(folder, name) for name in names):
+                with contextlib.suppress(OSError):
+                    if not os.path.islink(place):
+                        os.chmod(place, 0o700)
+        shutil.rmtree(self._own, ignore_errors=True)
 
     def restore(self, changes: Changes, redactor: Redactor, note: Callable[[str], None]) -> None:
-        for path, version in sorted(changes.items(), key=lambda change: change[1] is not None):
-            if version and version.kind == "folder":
-                self._clear(f"{path}/.")
+        """Make the recorded changes in the copy: deletions first, since a file may take a folder's place."""
+        for path, version in changes.items():
+            if version is None and os.path.lexists(os.path.join(self.folder, path)):
+                self._clear(path)
+        for path, version in changes.items():
+            if version is None:
                 continue
-            place = self._clear(path) if version or os.path.lexists(os.path.join(self.folder, path)) else None
-            if place and version and not self._write(place, path, version, redactor):
+            if version.kind == "folder":
+                self._clear(f"{path}/.")
+            elif (place := self._clear(path)) and not self._write(place, path, version, redactor):
                 note(f"{path} could not be restored exactly: it was too large to keep, or held a secret.")
 
     def _clear(self, path: str) -> str | None:
-        """Make room for a file. Each folder on the way is a real one, so no link can lead elsewhere."""
+        """Make room for a file and return its place. A path that ends in `/.` only makes its folders.
+
+        Each folder on the way is a real one, so no link can lead elsewhere.
+        """
         *folders, name = path.split("/")
         if any(part in ("", "..") or os.sep in part or os.path.splitdrive(part)[0] for part in (*folders, name)):
             return None
@@ -126,40 +135,48 @@ class PrivateCopy:
         return place
 
     def _write(self, place: str, path: str, version: Version, redactor: Redactor) -> bool:
-        content, today = version.content.value, os.path.join(self.original, path)
+        """Write a recorded version, and say whether it is exact. Today's file makes up for what was not kept."""
+        content = version.content.value
+        today = os.path.join(self.original, path)
         text = redactor.refill(content.get("text", ""))
         if version.kind == "link":
             target = os.path.normpath(os.path.join(os.path.dirname(today), text))
-            inside = _inside(target, self.original) is not None
-            os.symlink(os.path.relpath(target, os.path.dirname(today)) if inside else target, place)
+            if _inside(target, self.original) is not None:
+                target = os.path.relpath(target, os.path.dirname(today))
+            os.symlink(target, place)
             return True
-        whole = "size" not in content and not ("<secret" in text and missing_secret(text))
-        if not whole and os.path.isfile(today) and digest_of(today) == version.digest:
+        was_kept = "size" not in content
+        exact = was_kept and not ("<secret" in text and missing_secret(text))
+        if not exact and os.path.isfile(today) and digest_of(today) == version.digest:
             shutil.copyfile(today, place)
-            whole = True
-        elif "size" not in content:
+            exact = True
+        elif was_kept:
             Path(place).write_bytes(base64.b64decode(content["base64"]) if "base64" in content else text.encode())
         if version.kind == "program" and os.path.exists(place):
             os.chmod(place, 0o755)
-        return whole
+        return exact
 
-    def place(self, path: str, *, writing: bool) -> str | None:
-        """Where a path of the real workspace is in the copy. None for any other, and for reading what was left out."""
+    def path_in_copy(self, path: str, *, writing: bool) -> str | None:
+        """Return a workspace path's place in the copy. Return None for any other, and for reading what was left out."""
         full = os.path.abspath(path)
         inner = self._within(full)
-        if inner is None:  # it may get there through a link
+        if inner is None:  # a folder on the way may be a link
             folder, name = os.path.split(full)
-            inner = self._within(full := os.path.join(os.path.realpath(folder), name))
-            inner = self._within(os.path.realpath(full)) if inner is None else inner
+            full = os.path.join(os.path.realpath(folder), name)
+            inner = self._within(full)
+        if inner is None:  # or it may be one itself
+            inner = self._within(os.path.realpath(full))
         if inner is None or _inside(full, self._store) is not None:
             return None
+        if not inner:
+            return self.folder
         place = os.path.join(self.folder, inner)
-        if inner and not os.path.lexists(place) and self._rules.hides(inner.replace(os.sep, "/")):
+        if not os.path.lexists(place) and self._rules.hides(inner.replace(os.sep, "/")):
             if not writing:
                 return None
             if os.path.isdir(os.path.dirname(full)):
                 os.makedirs(os.path.dirname(place), exist_ok=True)
-        return place if inner else self.folder
+        return place
 
     def covers(self, path: str) -> bool:
         return self._within(os.path.realpath(path)) is not None
@@ -168,16 +185,19 @@ class PrivateCopy:
         inner = _inside(path, self.original)
         return _inside(path, self.recorded) if inner is None else inner
 
-    def reworded(self, text: str) -> str:
-        """With the copy wherever it names the real workspace."""
+    def rewrite_paths(self, text: str) -> str:
+        """Replace workspace paths in `text` with paths in the copy."""
         roots = sorted({self.original, self.recorded}, key=len, reverse=True)
         return re.sub("|".join(map(re.escape, roots)), lambda _: self.folder, text)
 
     def holds(self, path: str) -> bool:
-        """Whether writing there changes nothing outside."""
+        """Say whether writing to a path changes nothing outside the copy."""
         real = os.path.realpath(path)
         return real == os.devnull or any(_inside(real, root) is not None for root in (self.folder, *self.temporary))
 
 
 def _inside(path: str, root: str) -> str | None:
-    return path[len(root) + 1 :] if path == root or path.startswith(root + os.sep) else None
+    """Return the path from `root`, which is empty for the root itself, or None if it is not inside."""
+    if path == root or path.startswith(root + os.sep):
+        return path[len(root) + 1 :]
+    return None

@@ -12,12 +12,12 @@ from blackbox.engine.session import session_of
 from blackbox.trace.files import Changes
 from blackbox.workspace.copy import PrivateCopy
 from blackbox.workspace.snapshots import Snapshots
-from blackbox.workspace.tree import Tree
+from blackbox.workspace.tree import FileTree
 
 
 class Workspace(Observer):
     def __init__(self, log: EventLog, store: Path, *, watch: str | None, copy: PrivateCopy | None = None) -> None:
-        """`watch` is the folder whose changes go into the log. There is none if a child process watches it."""
+        """Put the changes in the folder `watch` into the log. There is no such folder if a child process watches it."""
         self.copy = copy
         self._log = log
         self._store = store
@@ -27,7 +27,7 @@ class Workspace(Observer):
             log.redactor.adopt(dict.fromkeys({copy.folder, copy.original} - {copy.recorded}, copy.recorded))
         if watch is None:
             return
-        self._snapshots = snapshots = Snapshots(Tree(watch, store, log.redactor), log.emit)
+        self._snapshots = snapshots = Snapshots(FileTree(watch, store, log.redactor), log.emit)
         if copy:
             snapshots.tree.adopt(copy.files)
             log.emit(copy.event)
@@ -35,7 +35,8 @@ class Workspace(Observer):
             snapshots.tree.adopt(log.trace.files)
             snapshots.take()
         else:
-            snapshots.first()
+            snapshots.take_first()
+        snapshots.tree.rules.strict = False
 
     def without_watching(self) -> Workspace:
         """Return the same private copy for another session, such as that of the check."""
@@ -54,11 +55,11 @@ class Workspace(Observer):
 
     def step_starting(self, number: int, call: Call) -> None:
         if self._snapshots:
-            self._snapshots.starts(number, call.kind == "tool")
+            self._snapshots.step_starting(number, call.kind == "tool")
 
     def step_ending(self, number: int) -> None:
         if self._snapshots:
-            self._snapshots.ends(number)
+            self._snapshots.step_ending(number)
 
     def run_ending(self, log: EventLog) -> None:
         if self._snapshots:

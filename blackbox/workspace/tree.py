@@ -1,28 +1,41 @@
-"""Finding the files that have changed since the last look. Links are never followed."""
+"""Finding the files that have changed since the last scan. Links are never followed."""
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import stat
 import time
 from collections.abc import Collection
+from enum import Enum, auto
 from pathlib import Path
 
 from blackbox.store.redaction import Redactor, kept
 from blackbox.trace.content import Blob, dumps
 from blackbox.trace.files import FOLDER, Changes, Version
 from blackbox.workspace.rules import DEPENDENCIES, SkipRules
-from blackbox.workspace.watch import Watcher
+from blackbox.workspace.watch import FolderWatcher
 
 MAX_FILE = 16 << 20
-# A file written this shortly before a look can be written again without its times changing.
-_MOST_IGNORED = 500
+_MAX_IGNORED = 500
+# A file written this shortly before a scan can be written again without its times changing.
 _RACY_NS = 30_000_000
-_FOLDER, _SKIPPED, _DOUBTED = ("folder",), ("skipped",), ()
 
 
-class Tree:
+class _Mark(Enum):
+    """What a scan knows of an entry, where that is not a file's times, size and inode."""
+
+    FOLDER = auto()
+    SKIPPED = auto()
+    # A file that was written so recently that it has to be read again.
+    TOO_FRESH = auto()
+
+
+_Seen = _Mark | tuple[int, int, int, int]
+
+
+class FileTree:
     def __init__(self, root: str, store: Path, redactor: Redactor) -> None:
         self.root = root
         self.rules = SkipRules(root, store)
@@ -32,28 +45,35 @@ class Tree:
         # What git ignores. It is not kept, but a build or a test may need it.
         self.ignored: list[str] = []
         self._redactor = redactor
-        self._watcher = Watcher()
-        self._folders: dict[str, dict[str, tuple[object, ...]]] = {}
-        self._sum = 0
+        self._watcher = FolderWatcher()
+        # By folder and name, what the last scan saw.
+        self._folders: dict[str, dict[str, _Seen]] = {}
+        # The hashes of all files, combined by XOR so that one change needs no pass over the others.
+        self._combined_hash = 0
 
     @property
     def hash(self) -> str:
-        return f"{self._sum:016x}"
+        return f"{self._combined_hash:016x}"
 
     def close(self) -> None:
         self._watcher.close()
 
     def adopt(self, files: Changes) -> None:
-        """The folder has just been filled with these."""
+        """Start from these files, which the folder has just been filled with, without reading them."""
         self._apply(dict(files))
         self._scan("", (), {}, trusting=True)
 
-    def look(self) -> Changes:
-        changes: Changes = {}
-        touched = self._watcher.changed() if self._folders else {"": set()}
-        if touched and any(".gitignore" in names for names in touched.values()):
+    def find_changes(self) -> Changes:
+        """Return what has changed since the last call. Only touched folders are scanned, where the system tells."""
+        touched: dict[str, set[str]] | None = {"": set()}
+        if self._folders:
+            touched = self._watcher.changed()
+        if touched is None:
+            touched = {folder: set() for folder in self._folders}
+        if any(".gitignore" in names for names in touched.values()):
             self.rules.forget()
-        for folder, names in (dict.fromkeys(self._folders, ()) if touched is None else touched).items():
+        changes: Changes = {}
+        for folder, names in touched.items():
             if folder in self._folders or not folder:
                 self._scan(folder, names, changes)
         self._apply(changes)
@@ -61,50 +81,58 @@ class Tree:
 
     def _apply(self, changes: Changes) -> None:
         for path, version in changes.items():
-            for one in filter(None, (self.files.pop(path, None), version)):
-                self._sum ^= int.from_bytes(hashlib.blake2s(dumps([path, *one[:2]]), digest_size=8).digest())
+            for old_or_new in filter(None, (self.files.pop(path, None), version)):
+                entry = dumps([path, old_or_new.digest, old_or_new.kind])
+                self._combined_hash ^= int.from_bytes(hashlib.blake2s(entry, digest_size=8).digest())
             if version:
                 self.files[path] = version
 
     def _scan(self, folder: str, touched: Collection[str], changes: Changes, *, trusting: bool = False) -> None:
-        place, prefix = os.path.join(self.root, folder), folder + "/" * bool(folder)
+        full_path = os.path.join(self.root, folder)
+        prefix = f"{folder}/" if folder else ""
         if folder not in self._folders:
-            self._watcher.add(place, folder)
-        before, recent = self._folders.get(folder, {}), time.time_ns() - _RACY_NS
-        self._folders[folder] = {}
-        now = self._folders[folder]
-        for entry in _listing(place):
-            name, path, was = entry.name, prefix + entry.name, before.get(entry.name)
-            try:
-                is_folder = entry.is_dir(follow_symlinks=False)
-                if was is _FOLDER and (not is_folder or name in touched):  # it may be another folder of that name
-                    self._drop(path, changes)
-                    was = None
-                unknown = was is None or (was is _SKIPPED and name in touched)
-                if self._leaves_out(path, is_folder) if unknown else was is _SKIPPED:
-                    now[name] = _SKIPPED
-                elif is_folder:
-                    now[name] = _FOLDER
-                    if was is not _FOLDER:
-                        self._note(path, FOLDER, changes)
-                        self._scan(path, (), changes, trusting=trusting)
-                else:
-                    facts = entry.stat(follow_symlinks=False)
-                    mark = (facts.st_mtime_ns, facts.st_ctime_ns, facts.st_size, facts.st_ino)
-                    if (mark != was or name in touched) and not (trusting and path in self.files):
-                        self._read(entry.path, path, facts, changes)
-                    now[name] = mark if facts.st_ctime_ns < recent or trusting else _DOUBTED
-            except OSError:  # it went away meanwhile, or may not be read
-                continue
+            self._watcher.add(full_path, folder)
+        before = self._folders.get(folder, {})
+        now: dict[str, _Seen] = {}
+        self._folders[folder] = now
+        for entry in _list_folder(full_path):
+            name = entry.name
+            with contextlib.suppress(OSError):  # it went away meanwhile, or may not be read
+                now[name] = self._scan_entry(entry, prefix + name, before.get(name), name in touched, changes, trusting)
         for name in before.keys() - now.keys():
             self._drop(prefix + name, changes)
+
+    def _scan_entry(
+        self, entry: os.DirEntry[str], path: str, before: _Seen | None, touched: bool, changes: Changes, trusting: bool
+    ) -> _Seen:
+        is_folder = entry.is_dir(follow_symlinks=False)
+        if before is _Mark.FOLDER and (touched or not is_folder):  # it may be another folder of that name
+            self._drop(path, changes)
+            before = None
+        if before is _Mark.SKIPPED and not touched:
+            return _Mark.SKIPPED
+        if before in (None, _Mark.SKIPPED) and self._leaves_out(path, is_folder):
+            return _Mark.SKIPPED
+        if is_folder:
+            if before is not _Mark.FOLDER:
+                self._note(path, FOLDER, changes)
+                self._scan(path, (), changes, trusting=trusting)
+            return _Mark.FOLDER
+        scanned_at = time.time_ns()
+        status = entry.stat(follow_symlinks=False)
+        stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+        if (stamp != before or touched) and not (trusting and path in self.files):
+            self._read(entry.path, path, status, changes)
+        if trusting or status.st_ctime_ns < scanned_at - _RACY_NS:
+            return stamp
+        return _Mark.TOO_FRESH
 
     def _leaves_out(self, path: str, is_folder: bool) -> bool:
         if path in self.files or not self.rules.skips(path, is_folder):
             return False
         if path.rpartition("/")[2] in (*DEPENDENCIES, ".git"):
             self.borrowed.append(path)
-        elif len(self.ignored) < _MOST_IGNORED and not self.rules.always_skips(path):
+        elif len(self.ignored) < _MAX_IGNORED and not self.rules.always_skips(path):
             self.ignored.append(path)
         return True
 
@@ -114,28 +142,32 @@ class Tree:
         if path in self.files:
             changes[path] = None
 
-    def _read(self, place: str, path: str, facts: os.stat_result, changes: Changes) -> None:
-        data: bytes | None
-        if stat.S_ISLNK(facts.st_mode):
-            kind, data = "link", os.fsencode(os.readlink(place))
-        elif stat.S_ISREG(facts.st_mode):
-            kind = "program" if facts.st_mode & stat.S_IXUSR else "file"
-            data = Path(place).read_bytes() if facts.st_size <= MAX_FILE else None
+    def _read(self, full_path: str, path: str, status: os.stat_result, changes: Changes) -> None:
+        if stat.S_ISLNK(status.st_mode):
+            kind, data = "link", os.fsencode(os.readlink(full_path))
+        elif stat.S_ISREG(status.st_mode):
+            kind = "program" if status.st_mode & stat.S_IXUSR else "file"
+            if status.st_size > MAX_FILE:
+                self._note(path, Version(digest_of(full_path), kind, Blob.of({"size": status.st_size})), changes)
+                return
+            data = Path(full_path).read_bytes()
         else:
             return
-        digest = digest_of(place) if data is None else hashlib.sha256(data).hexdigest()[:32]
-        known = self.files.get(path)
-        if not known or known[:2] != (digest, kind):
-            known = Version(
-                digest, kind, Blob.of({"size": facts.st_size}) if data is None else kept(data, self._redactor)
-            )
-        self._note(path, known, changes)
+        digest = hashlib.sha256(data).hexdigest()[:32]
+        if self._is_known(path, digest, kind):
+            changes.pop(path, None)
+        else:
+            changes[path] = Version(digest, kind, kept(data, self._redactor))
 
     def _note(self, path: str, version: Version, changes: Changes) -> None:
-        if path in self.files and self.files[path][:2] == version[:2]:
+        if self._is_known(path, version.digest, version.kind):
             changes.pop(path, None)
         else:
             changes[path] = version
+
+    def _is_known(self, path: str, digest: str, kind: str) -> bool:
+        known = self.files.get(path)
+        return known is not None and (known.digest, known.kind) == (digest, kind)
 
 
 def digest_of(place: str) -> str:
@@ -143,7 +175,7 @@ def digest_of(place: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-def _listing(place: str) -> list[os.DirEntry[str]]:
+def _list_folder(place: str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(place) as entries:
             return sorted(entries, key=lambda entry: entry.name)

@@ -12,6 +12,7 @@ import os
 import struct
 import sys
 import weakref
+from collections.abc import Iterator
 
 # Modified, attributes, closed after writing, moved from and to, created, deleted; on folders only.
 _EVENTS = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200 | 0x01000000
@@ -19,33 +20,45 @@ _OVERFLOW = 0x4000
 _HEAD = struct.Struct("iIII")
 
 
-class Watcher:
+class FolderWatcher:
     def __init__(self) -> None:
-        self._libc = ctypes.CDLL(None) if sys.platform == "linux" else None
-        self._queue: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if self._libc else -1
         self._folders: dict[int, str] = {}
+        self._queue = -1
+        if sys.platform == "linux":
+            self._libc = ctypes.CDLL(None)
+            self._queue = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        # Whether every folder is watched.
         self._complete = self._queue >= 0
         self._closer = weakref.finalize(self, os.close, self._queue) if self._complete else None
 
     def add(self, path: str, name: str) -> None:
-        if self._complete and self._libc:
+        if self._complete:
             watch = self._libc.inotify_add_watch(self._queue, os.fsencode(path), _EVENTS)
-            self._folders[watch], self._complete = name, watch >= 0
+            self._folders[watch] = name
+            self._complete = watch >= 0
 
     def changed(self) -> dict[str, set[str]] | None:
-        """By folder, the names in it that were touched. None if it cannot tell."""
-        found: dict[str, set[str]] = {}
-        lost = not self._complete
+        """Return the names that were touched in each folder, or None if some may have been missed."""
+        if not self._complete:
+            return None
+        touched: dict[str, set[str]] = {}
+        overflowed = False
+        for watch, mask, name in self._read_events():
+            if mask & _OVERFLOW:
+                overflowed = True
+            if watch in self._folders:
+                touched.setdefault(self._folders[watch], set()).add(name)
+        return None if overflowed else touched
+
+    def _read_events(self) -> Iterator[tuple[int, int, str]]:
         with contextlib.suppress(BlockingIOError):
-            while self._complete and (data := os.read(self._queue, 1 << 16)):
-                at = 0
-                while at < len(data):
-                    watch, mask, _, size = _HEAD.unpack_from(data, at)
-                    name, at = data[at + _HEAD.size : at + _HEAD.size + size], at + _HEAD.size + size
-                    lost |= bool(mask & _OVERFLOW)
-                    if watch in self._folders:
-                        found.setdefault(self._folders[watch], set()).add(os.fsdecode(name.rstrip(b"\0")))
-        return None if lost else found
+            while data := os.read(self._queue, 1 << 16):
+                position = 0
+                while position < len(data):
+                    watch, mask, _, name_size = _HEAD.unpack_from(data, position)
+                    name_start = position + _HEAD.size
+                    position = name_start + name_size
+                    yield watch, mask, os.fsdecode(data[name_start:position].rstrip(b"\0"))
 
     def close(self) -> None:
         self._complete = False

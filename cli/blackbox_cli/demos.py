@@ -182,7 +182,7 @@ def _run_contained(script: dict[str, Any], path: Path, name: str) -> Trace:
 def run_evidence_demo(folder: Path | None, loose: bool | None, as_json: bool) -> None:
     """Build the research repository if it is not there, loosen or restore its grader if asked, and check its claims."""
     from blackbox.demo import research
-    from blackbox.evidence import claims, staleness
+    from blackbox.evidence import staleness
 
     if folder is None:
         already_inside = all(Path(name).exists() for name in research.FILES)

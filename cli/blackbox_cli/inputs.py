@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import click
 
-from blackbox.config.files import decode, read_text
+from blackbox.config.files import decode_text, read_text
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
 from blackbox.trace.step import Step
@@ -28,7 +28,7 @@ def text_value(given: str) -> str:
     if given.startswith("@@") or not given.startswith("@"):
         return given.removeprefix("@")
     if given == "@-":
-        return decode(sys.stdin.buffer.read(), "Standard input").rstrip("\n")
+        return decode_text(sys.stdin.buffer.read(), "Standard input").rstrip("\n")
     return read_text(Path(given[1:]).expanduser()).rstrip("\n")
 
 
@@ -241,7 +241,7 @@ def _change_in_editor(step: Step) -> Change:
         saved = click.edit(draft, extension=".json", require_save=False)
     except click.ClickException as error:
         raise UsageError(f"{error.message}. Set $EDITOR, or pass the value as a flag.") from None
-    content = decode(saved or b"", "The edited file")
+    content = decode_text(saved or b"", "The edited file")
     if not content.strip() or saved == draft:
         raise UsageError("The step was left as it was, so nothing was forked. To run it again unchanged, use --rerun.")
     try:

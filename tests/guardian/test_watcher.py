@@ -96,10 +96,10 @@ def test_a_pid_alone_ends_nothing(project):
     with subprocess.Popen(["sleep", "30"], env=os.environ | {"BLACKBOX_INSTANCE": "mine"}) as process:
         until(lambda: "BLACKBOX_INSTANCE" in psutil.Process(process.pid).environ())
         real = owners.of(process.pid)
-        assert not kill.end({"process": real + "0", "instance": "mine"})
-        assert not kill.end({"process": real, "instance": "another"})
+        assert not kill.end_body({"process": real + "0", "instance": "mine"})
+        assert not kill.end_body({"process": real, "instance": "another"})
         assert not kill.end_holder(real, project / "mine.live") and process.poll() is None
-        assert kill.end({"process": real, "instance": "mine"}) and process.wait() == -9
+        assert kill.end_body({"process": real, "instance": "mine"}) and process.wait() == -9
 
 
 def test_alerts_reach_mail_and_a_webhook_once_and_wait_for_a_dead_channel(provider, cli, project, watch, monkeypatch):

@@ -18,12 +18,15 @@ def call_tool(original: Original, tool: Any, /, *args: Any, **kwargs: Any) -> An
     converts = kwargs.pop("sanitize_inputs_outputs", False)
     convert_result = smolagents.agent_types.handle_agent_output_types
     if len(args) == 1 and not kwargs and isinstance(args[0], dict) and args[0].keys() <= tool.inputs.keys():
-        args, kwargs = args[1:], args[0]
+        kwargs = args[0]
+        args = args[1:]
     if converts:
         args, kwargs = smolagents.agent_types.handle_agent_input_types(*args, **kwargs)
     named = dict(zip(tool.inputs, args, strict=False))
     surplus = args[len(named) :]  # with too many arguments, it fails as it would have
-    result = FrameworkCall(tool.name, named | kwargs, lambda given: original(tool, *surplus, **given), tool.forward).run()
+    result = FrameworkCall(
+        tool.name, named | kwargs, lambda given: original(tool, *surplus, **given), tool.forward
+    ).run()
     return convert_result(result, tool.output_type) if converts else result
 
 

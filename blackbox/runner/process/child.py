@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-import socket
 import sys
 import time
 from collections.abc import Iterator
@@ -24,7 +23,7 @@ from blackbox.runner import sessions
 from blackbox.runner.call_agent import call_agent
 from blackbox.runner.process import link
 from blackbox.runner.process.to_parent import ParentLine, ParentSupervisor
-from blackbox.source import collector
+from blackbox.source.collector import collector_for_run
 from blackbox.store import Store
 from blackbox.trace.content import dumps
 from blackbox.trace.events import RunStarted
@@ -75,7 +74,7 @@ def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
 
     source = None
     if rules.live or (rules.forks and recording and recording.ground):
-        source = collector.for_run(store, whole_program=not assignment.function)
+        source = collector_for_run(store, whole_program=not assignment.function)
     copy = PrivateCopy(recording, store, assignment.copy) if recording and assignment.copy else None
     folder = assignment.copy or assignment.workspace
     workspace = Workspace(log, store, watch=folder, copy=copy) if folder else None

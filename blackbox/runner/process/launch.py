@@ -90,10 +90,10 @@ class Launch:
             environment["PYTHONDONTWRITEBYTECODE"] = "1"
             copy.bring_in([os.path.join(folder, word) for word in argv])
         if self.sandboxed:
-            argv = [*bubblewrap.prefix(folder, copy, [*argv, *needs, *environment.values()]), *opener, *argv]
+            argv = [*bubblewrap.command_prefix(folder, copy, [*argv, *needs, *environment.values()]), *opener, *argv]
         elif copy and not self.has_engine:
-            argv = list(map(copy.reworded, argv))
-            folder = copy.place(folder, writing=False) or folder
+            argv = list(map(copy.rewrite_paths, argv))
+            folder = copy.path_in_copy(folder, writing=False) or folder
         options |= {"terminal": self.terminal, "echo": self.echo, "cwd": folder, "env": environment}
         if session.rerun:
             return Program(argv, live=False, **options)
@@ -117,7 +117,7 @@ class Launch:
             if runtime:
                 from blackbox.sandbox import kill  # psutil is slow to import
 
-                kill.end(self.body)
+                kill.end_body(self.body)
             program.kill()
 
         def clean_up() -> None:

@@ -24,7 +24,7 @@ from blackbox.runner.process.program import terminal_size
 from blackbox.runner.record import workspace_at
 from blackbox.runner.target import Target
 from blackbox.sandbox.containers import Enclosure
-from blackbox.source.collector import Notes
+from blackbox.source.collector import GroundCollector
 from blackbox.store import Store
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError, say
@@ -79,10 +79,10 @@ def start_recording_command(
     project = Project.for_recording()
     project.store = store or project.store
     log = sessions.new_log(project, stored=True)
-    source = Notes(project.store.folder, python=False)
+    source = GroundCollector(project.store.folder, python=False)
     source.declare(depends, outputs)
     # What the command line names is all that is known of a program in another language.
-    source.started(argv if how == "proxy" else (), os.getcwd())
+    source.note_command(argv if how == "proxy" else (), os.getcwd())
     command = {
         "argv": argv,
         "executable": executable,

@@ -35,7 +35,7 @@ def needs_sandbox(recording: Trace, spec: RerunSpec) -> bool:
         raise UsageError(f"Run {recording.id} is a command, which is started again as it was. Leave out --agent.")
     if imported.rests_on(recording, spec.agent) == "loop":
         raise UsageError("The built-in loop runs none of an import's code, so there is nothing to sandbox.")
-    if sandboxed and (why := bubblewrap.problem()):
+    if sandboxed and (why := bubblewrap.why_unavailable()):
         message = f"There is no sandbox here: {why}. To run without one: --no-sandbox"
         if tools_unseen:
             message = (

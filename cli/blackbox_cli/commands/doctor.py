@@ -21,7 +21,8 @@ from blackbox_cli import output
 def command(run: str | None, as_json: bool) -> None:
     """Say what RUN captured and what it did not, each gap with its fix. Without RUN, the last one, and this machine.
 
-    The part on this machine lists everything that Blackbox patches in a process, and when. Exit 1 if a gap keeps a re-run from being exact or safe.
+    The part on this machine lists everything that Blackbox patches in a process, and when.
+    Exit 1 if a gap keeps a re-run from being exact or safe.
 
     \b
     Example:
@@ -49,7 +50,7 @@ def command(run: str | None, as_json: bool) -> None:
 
 
 def _describe_machine(store: Store) -> dict[str, Any]:
-    sandbox_problem = bubblewrap.problem()
+    sandbox_problem = bubblewrap.why_unavailable()
     return {
         "store": str(store.folder),
         "sandbox": sandbox_problem is None,

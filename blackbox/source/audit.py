@@ -1,0 +1,131 @@
+"""Listening to Python's own audit events, to tell a run's collector what is loaded, opened and started.
+
+An audit hook replaces nothing, and only looks on. Python has no way to take one out again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from blackbox.engine.scope import current, within
+from blackbox.engine.session import session_of
+from blackbox.source import collector, executed
+from blackbox.source.collector import GroundCollector
+from blackbox.store import Store
+
+_MAX_PATTERNS = 100
+_IMPORT_SYSTEM = ("importlib", "_frozen")
+_lock = threading.Lock()
+_listening = False
+_outside_runs: GroundCollector | None = None
+
+
+def start_listening() -> None:
+    global _listening, _outside_runs
+    if _listening:
+        return
+    with _lock, within(None):
+        if _listening:
+            return
+        with contextlib.suppress(OSError):
+            _outside_runs = GroundCollector(Store().folder)
+            _outside_runs.read = collector.read_outside_runs
+        executed.start_watching()
+        sys.addaudithook(_on_event)
+        _listening = True
+
+
+def _current_collector() -> GroundCollector | None:
+    scope = current.get()
+    if scope is None or scope.in_request or session_of(scope).closed:
+        return None
+    return session_of(scope).observer(GroundCollector)
+
+
+def _absolute(*parts: Any) -> str:
+    return os.path.abspath(os.path.join(*map(os.fsdecode, parts)))
+
+
+def _on_open(path: Any, mode: Any, flags: int) -> None:
+    caller = sys._getframe(2).f_globals.get("__name__", "")
+    if isinstance(path, int) or caller.startswith(("blackbox.", "blackbox_", "tokenize")):
+        return
+    if caller.startswith(("importlib.", "_frozen")) and ".py" in os.path.basename(os.fsdecode(path)):
+        return
+    listener = _current_collector()
+    if current.get() is None and not flags & (os.O_WRONLY | os.O_RDWR):
+        listener = _outside_runs
+    if listener:
+        listener.note_open(_absolute(path), flags)
+
+
+def _on_exec(code: Any) -> None:
+    if isinstance(code, CodeType):
+        executed.note_loading(code)
+
+
+def _on_database(name: Any) -> None:
+    if listener := _current_collector():
+        path = os.fsdecode(name)
+        if path.startswith("file:"):
+            path = unquote(urlsplit(path).path)
+        listener.note_open(_absolute(path), os.O_RDONLY)
+
+
+def _on_listing(*parts: Any) -> None:
+    listener = _current_collector()
+    if listener and len(listener.listed) < _MAX_PATTERNS:
+        pattern = _absolute(*parts)
+        if listener.is_evidence(pattern) and not sys._getframe(3).f_globals["__name__"].startswith(_IMPORT_SYSTEM):
+            listener.listed.add(pattern)
+
+
+def _on_rename(source: Any, target: Any, *rest: Any) -> None:
+    """Count the target as written, unless the file was the project's before: renaming that is not writing it."""
+    listener = _current_collector()
+    if listener and (_absolute(source) in listener.written or not listener.is_evidence(_absolute(source))):
+        listener.note_open(_absolute(target), os.O_WRONLY | os.O_TRUNC)
+
+
+def _on_subprocess(executable: Any, argv: Any, folder: Any = None, *rest: Any) -> None:
+    if listener := _current_collector():
+        arguments = [argv] if isinstance(argv, str | bytes) else argv
+        words = (word for argument in arguments for word in os.fsdecode(argument).split()[:50])
+        listener.note_command(words, os.fsdecode(folder or ""))
+
+
+def _on_fork() -> None:
+    if listener := _current_collector():
+        listener.forked = True
+
+
+_HANDLERS: dict[str, Callable[..., None]] = {
+    "open": _on_open,
+    "exec": _on_exec,
+    "os.rename": _on_rename,
+    "os.fork": _on_fork,
+    "os.system": lambda command: _on_subprocess(None, command),
+    "subprocess.Popen": _on_subprocess,
+    "sqlite3.connect": _on_database,
+    "glob.glob": lambda pattern, _: _on_listing(pattern),
+    "pathlib.Path.glob": lambda folder, pattern: _on_listing(folder, pattern),
+    "pathlib.Path.rglob": lambda folder, pattern: _on_listing(folder, "**", pattern),
+    "os.listdir": lambda folder: _on_listing(folder or ".", "*"),
+    "os.walk": lambda folder, *_: _on_listing(folder, "**"),
+}
+
+
+def _on_event(event: str, arguments: tuple[Any, ...], handlers: dict[str, Callable[..., None]] = _HANDLERS) -> None:
+    # The table is a default, because events still come after Python has cleared this module at its exit.
+    if event in handlers:
+        try:  # noqa: SIM105 (this runs for every file that the process opens)
+            handlers[event](*arguments)
+        except Exception:
+            pass
