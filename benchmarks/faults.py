@@ -50,12 +50,12 @@ def writers(report: Report) -> None:
         processes = [subprocess.Popen([sys.executable, "-c", WRITER], stderr=subprocess.PIPE) for _ in range(16)]
         warned = sum(bool(process.communicate()[1] or process.returncode) for process in processes)
         steps = sum(run.tool_calls for run in Store().runs() if run.status == "done" and not run.incomplete)
-        faults = warned + len(maintenance.verify(Store()).problems)
+        faults = warned + len(maintenance.verify_store(Store()).problems)
     report.figure("16 writing processes: steps kept of 8,000", f"{steps:,}", "all", steps == 8000 and not faults)
 
 
 def full_disk(report: Report) -> None:
-    if why := bubblewrap.why_unavailable():
+    if why := bubblewrap.why_no_sandbox():
         report.figure(f"a full disk: not run, since {why}", "", "run", False)
         return
     with new_store() as folder:
@@ -117,7 +117,9 @@ def large(report: Report, name: str, agent, steps: int) -> None:
         middle = time.perf_counter()
         again = blackbox.replay(trace.id)
         times = f"{middle - start:.1f} s, {time.perf_counter() - middle:.1f} s, {size_of(folder) / 1e6:.1f} MB"
-        met = (again.output, len(again.steps)) == (trace.output, steps) and not maintenance.verify(Store()).problems
+        met = (again.output, len(again.steps)) == (trace.output, steps) and not maintenance.verify_store(
+            Store()
+        ).problems
     report.figure(f"{name}: record, replay, store", times, "exact", met)
 
 

@@ -91,7 +91,7 @@ def codec(data: bytes) -> None:
         return
     assert values.read(loads(dumps(values.encode(tree)))) == tree
     dumps(values.plain(tree))
-    values.encode(values.rebuild_warily(tree))
+    values.encode(values.rebuild_untrusted(tree))
     values.conform(values.plain(tree), tree), values.stray_field({"a": 1}, tree)
 
 

@@ -120,7 +120,7 @@ def measure(wanted: int, seed: int = 0) -> Counter[str]:
                 counts["wrong outputs"] += trace.output != [f"receipt {order}" for order in range(ORDERS)]
                 counts["missing writes"] += ORDERS - len(set(lines(world)))
             counts["repeated writes"] += len(lines(world)) - len(set(lines(world)))
-        counts["store problems"] = len(maintenance.verify(Store()).problems)
+        counts["store problems"] = len(maintenance.verify_store(Store()).problems)
     return counts
 
 

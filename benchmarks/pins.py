@@ -21,8 +21,8 @@ import httpx
 
 import blackbox
 from blackbox.causes.estimate import TrialLimits
-from blackbox.regression.checking import FINDINGS
-from blackbox.regression.suite import Suite
+from blackbox.regression.checking import FAILING_STATUSES
+from blackbox.regression.suite import PinSuite
 from harness import Report, cold_import, model_server, new_store
 
 PINS = 200
@@ -74,11 +74,13 @@ def builds(rate: float, baseline: int, after: float, count: int) -> list[tuple[b
             for question in "abc":
                 while not blackbox.run(noisy, question, expected="right").passed:
                     pass
-            suite = Suite(None, {}, TrialLimits(jobs=1))
+            suite = PinSuite(None, {}, TrialLimits(jobs=1))
             suite.pin([], baseline)
             prompt.update(text="After. ", rate=after)
             results = suite.run([], live=True)
-            found.append((any(one.status in FINDINGS for one in results), sum(r.live_model_calls for r in results)))
+            found.append(
+                (any(one.status in FAILING_STATUSES for one in results), sum(r.live_model_calls for r in results))
+            )
     return found
 
 

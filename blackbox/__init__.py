@@ -12,19 +12,8 @@ from blackbox.exports import load_on_first_use
 
 if TYPE_CHECKING:
     from blackbox.api.agents import agent
-    from blackbox.api.functions import (
-        adiagnose,
-        afork,
-        aprove,
-        areplay,
-        arun,
-        diagnose,
-        fork,
-        prove,
-        replay,
-        resume,
-        run,
-    )
+    from blackbox.api.functions import afork, areplay, arun, fork, replay, resume, run
+    from blackbox.api.trials import adiagnose, aprove, crash_test, diagnose, fleet, prove
     from blackbox.asking import ask
     from blackbox.capture.instrument import instrument, wrap
     from blackbox.capture.tools import tool
@@ -33,8 +22,6 @@ if TYPE_CHECKING:
     from blackbox.fixing.assertions import assert_fixed
     from blackbox.guardian.settings import Guardian
     from blackbox.guardian.supervise import supervise
-    from blackbox.regression.crash import crash_test
-    from blackbox.regression.fleet import fleet
     from blackbox.runner.savings import savings
     from blackbox.store import load
     from blackbox.trace.change import Change

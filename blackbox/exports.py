@@ -11,27 +11,31 @@ from typing import Any
 
 
 def load_on_first_use(package: str) -> Callable[[str], Any]:
-    """Return a module `__getattr__` for the names in the package's `__all__`.
+    """Return a module `__getattr__` for the names that the package imports under `if TYPE_CHECKING:`.
 
-    Each name is imported from where the package's `if TYPE_CHECKING:` block says, so that block is the only list of
-    where the names live.
+    That block is read from the package's file, so it is the only list of where the names live.
     """
     module = sys.modules[package]
-    homes: dict[str, str] = {}
+    homes: dict[str, tuple[str, str]] = {}
 
     def load(name: str) -> Any:
-        if name not in module.__all__:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
         if not homes:
             homes.update(_imports_in(Path(module.__file__ or "")))
-        value = getattr(importlib.import_module(homes[name]), name)
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        home, name_at_home = homes[name]
+        value = getattr(importlib.import_module(home), name_at_home)
         setattr(module, name, value)
         return value
 
     return load
 
 
-def _imports_in(path: Path) -> dict[str, str]:
-    tree = ast.parse(path.read_bytes())
-    statements = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
-    return {alias.name: statement.module or "" for statement in statements for alias in statement.names}
+def _imports_in(path: Path) -> dict[str, tuple[str, str]]:
+    """Return, for each name that the file imports, the module that it comes from and its name there."""
+    homes = {}
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                homes[alias.asname or alias.name] = (node.module or "", alias.name)
+    return homes

@@ -16,7 +16,7 @@ import pytest
 from click.testing import CliRunner
 
 import blackbox
-from blackbox.sandbox.bubblewrap import why_unavailable as sandbox_problem
+from blackbox.sandbox.bubblewrap import why_no_sandbox as sandbox_problem
 from blackbox_cli.main import cli as command_line
 from support.processes import free_port, listens, until
 from support.provider import Provider

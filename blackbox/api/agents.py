@@ -199,7 +199,7 @@ async def _aend(session: Session, criteria: Criteria, value: Any, error: BaseExc
 def _report(session: Session, trace: Trace, error: BaseException | None) -> Trace | None:
     if isinstance(error, GeneratorExit):
         return None
-    record.report(trace)
+    record.report_if_failed(trace)
     if session.halted and not isinstance(error, KeyboardInterrupt):
         return trace
     return None

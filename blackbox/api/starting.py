@@ -19,7 +19,7 @@ def start(
     if target.guardian or (target.guardian is None and mentions("guardian")):
         from blackbox.guardian import running, settings
 
-        if guardian := settings.resolve(target.guardian):
+        if guardian := settings.resolve_guardian(target.guardian):
             target = dataclasses.replace(target, guardian=guardian)
             return running.start(target, guardian, name, keep=keep, workspace=workspace, restartable=restartable)
     return record.start_recording(target, name, keep=keep, workspace=workspace)
@@ -39,7 +39,7 @@ def adopt_guardian(scope: Scope, target: Target) -> None:
     else:
         from blackbox.guardian import running, settings
 
-        if guardian := settings.resolve(target.guardian):
+        if guardian := settings.resolve_guardian(target.guardian):
             running.adopt(session, guardian)
 
 

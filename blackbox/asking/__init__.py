@@ -1,5 +1,13 @@
 """Questions about the store, answered from its rows."""
 
-from blackbox.asking.answering import Answer, ask
+from typing import TYPE_CHECKING
 
-__all__ = ["Answer", "ask"]
+from blackbox.exports import load_on_first_use
+
+if TYPE_CHECKING:
+    from blackbox.asking.answering import Answer, ask
+    from blackbox.asking.queries import matching_steps
+else:
+    __getattr__ = load_on_first_use(__name__)
+
+__all__ = ["Answer", "ask", "matching_steps"]

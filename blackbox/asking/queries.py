@@ -9,15 +9,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from blackbox.causes.ranking import rank
+from blackbox.causes.ranking import rank_suspects
 from blackbox.causes.signals import failure_in
-from blackbox.causes.similar import Fingerprint, proven_repairs
+from blackbox.causes.similar import FailureFingerprint, proven_repairs
 from blackbox.store import Store
 from blackbox.trace.errors import StoreError, UsageError
 from blackbox.trace.run import Summary, Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, brief, count, signature
-from blackbox.trace.times import moment
+from blackbox.trace.times import parse_time
 from blackbox.trace.transcript import new_messages
 
 _MAX_LISTED_RUNS = 5000
@@ -84,9 +84,9 @@ class Queries:
 
     def why_runs_failed(self, since: str = "", until: str = "", agent: str = "") -> Iterator[QueryRow]:
         runs = self._find_runs(since, until, agent, "failed")
-        kinds: dict[Fingerprint, list[Trace]] = defaultdict(list)
+        kinds: dict[FailureFingerprint, list[Trace]] = defaultdict(list)
         for trace in self._load_runs(runs):
-            kinds[Fingerprint.of(trace)].append(trace)
+            kinds[FailureFingerprint.of(trace)].append(trace)
         among = ""
         if len(runs) > _MAX_OPENED_RUNS:
             among = f" (of the latest {_MAX_OPENED_RUNS} among {len(runs):,} failures)"
@@ -168,8 +168,8 @@ class Queries:
             failing=outcome == "failed",
             passing=outcome == "passed",
             forks=False,
-            since=moment(since) if since else None,
-            until=moment(until) if until else None,
+            since=parse_time(since) if since else None,
+            until=parse_time(until) if until else None,
             search=text,
             limit=limit,
         )
@@ -216,7 +216,7 @@ def _explain_failure(trace: Trace) -> tuple[int | None, str]:
         step = trace.step(repairs[0]["step"])
         repair = brief(repairs[0]["value"] or "the call made again", 200)
         return step.number, f" Proven cause: {_describe_step(step)} It passes with: {repair}."
-    suspects = rank(trace, [])
+    suspects = rank_suspects(trace, [])
     if suspects and suspects[0].score:
         step = trace.step(suspects[0].step)
         evidence = "; ".join(suspects[0].evidence[:2])

@@ -185,7 +185,7 @@ def start_process(original: Original, /, *args: Any, **kwargs: Any) -> Any:
     if not (confined or scope.online):
         session.reach(scope, starting, {SUBPROCESS})
     with within(None):
-        if bubblewrap.why_unavailable() is None:
+        if bubblewrap.why_no_sandbox() is None:
             given |= _inside_bubblewrap(given, words, copy, isolated=bool(confined or session.placement.sandboxed))
         else:
             if confined and not runs_checks(confined.call.name, words):

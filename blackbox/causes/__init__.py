@@ -1,1 +1,36 @@
 """Finding where runs differ, and which step caused a failure."""
+
+from typing import TYPE_CHECKING
+
+from blackbox.exports import load_on_first_use
+
+if TYPE_CHECKING:
+    from blackbox.causes.diagnosis import USUAL_TRIALS, default_call_limit
+    from blackbox.causes.diff import StepPair, compare_runs
+    from blackbox.causes.doctor import Gap, find_gaps
+    from blackbox.causes.estimate import Estimate, TrialLimits, forecast
+    from blackbox.causes.ranking import passing_runs, rank_suspects
+    from blackbox.causes.sequential import StoppingRule, wilson_interval
+    from blackbox.causes.similar import FailureFingerprint, group_failures, look_alikes, proven_repairs
+else:
+    __getattr__ = load_on_first_use(__name__)
+
+__all__ = [
+    "USUAL_TRIALS",
+    "Estimate",
+    "FailureFingerprint",
+    "Gap",
+    "StepPair",
+    "StoppingRule",
+    "TrialLimits",
+    "compare_runs",
+    "default_call_limit",
+    "find_gaps",
+    "forecast",
+    "group_failures",
+    "look_alikes",
+    "passing_runs",
+    "proven_repairs",
+    "rank_suspects",
+    "wilson_interval",
+]

@@ -13,7 +13,7 @@ from blackbox.causes.diff import aligned_with
 from blackbox.causes.estimate import TrialLimits, estimate, missing_check_message, open_trials
 from blackbox.causes.normalize import normalize_step
 from blackbox.causes.proof import Proof, ground_of
-from blackbox.causes.ranking import Suspect, passing_runs, rank
+from blackbox.causes.ranking import Suspect, passing_runs, rank_suspects
 from blackbox.causes.repairs import Repair, Repairs
 from blackbox.causes.search import Search
 from blackbox.causes.signals import Sign, same_input
@@ -27,7 +27,7 @@ from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.rerun import Executor
 from blackbox.trace import values
 from blackbox.trace.compare import differences
-from blackbox.trace.content import parsed
+from blackbox.trace.content import parse_if_json
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
@@ -90,7 +90,7 @@ class Diagnosis:
         return vars(self) | parts
 
 
-def usual_limit(recording: Trace) -> int:
+def default_call_limit(recording: Trace) -> int:
     """Return the limit on model calls where the user sets none: about what 150 retries of the whole run would take."""
     return min(max(150 * recording.model_calls, 500), 4000)
 
@@ -110,7 +110,7 @@ class _Diagnoser:
         self._report = Diagnosis(self._recording.id, [])
         max_calls = limits.max_calls
         if max_calls is None and limits.max_cost is None:
-            max_calls = usual_limit(self._recording)
+            max_calls = default_call_limit(self._recording)
         self._budget = Budget(self._catalog, self._recording, max_calls, limits.max_cost)
         self._model = self._choose_model(repair_model)
         if self._model:
@@ -143,7 +143,7 @@ class _Diagnoser:
             except CannotRun as error:
                 report.stopped = str(error).rstrip(".").replace("Run", "run", 1)
         if not report.suspects:
-            report.suspects = rank(recording, self._passing, self._ask_for_suspects())
+            report.suspects = rank_suspects(recording, self._passing, self._ask_for_suspects())
         report.live_model_calls = self._budget.calls
         report.cost = self._budget.cost
         if not rank_only:
@@ -175,7 +175,7 @@ class _Diagnoser:
             if checkpoint.get("reading") is None:
                 checkpoint.put("reading", [dataclasses.asdict(sign) for sign in self._ask_for_suspects()])
             model_signs = [Sign(**sign) for sign in checkpoint.get("reading")]
-            report.suspects = rank(self._recording, self._passing, model_signs)
+            report.suspects = rank_suspects(self._recording, self._passing, model_signs)
             repairs = Repairs(trials, self._passing, Adviser(trials, self._model))
             search = Search(trials, repairs, report.suspects, limits.rule)
             if cut_short := self._search(trials, search):
@@ -283,7 +283,7 @@ def _kind_of_cause(repair: Repair, proof: Proof) -> str:
 
 
 def _with_json_parsed(output: dict[str, Any]) -> dict[str, Any]:
-    return {key: parsed(value) for key, value in output.items()}
+    return {key: parse_if_json(value) for key, value in output.items()}
 
 
 def _same_call_with_other_output(step: Step, other: Step) -> bool:

@@ -18,7 +18,7 @@ _CALL_ID_FIELDS = (".id", "call_id", "use_id")
 
 
 @dataclass
-class Pair:
+class StepPair:
     """Aligned steps. One side is None for a step that only the other run has."""
 
     left: Step | None
@@ -51,11 +51,11 @@ class Pair:
 class Diff:
     left: Trace
     right: Trace
-    pairs: list[Pair]
+    pairs: list[StepPair]
     outcome: list[Difference]
 
     @property
-    def first(self) -> Pair | None:
+    def first(self) -> StepPair | None:
         return next((pair for pair in self.pairs if pair.state != "same"), None)
 
     def to_json(self) -> dict[str, Any]:
@@ -69,9 +69,9 @@ class Diff:
         }
 
 
-def diff(left: Trace, right: Trace) -> Diff:
+def compare_runs(left: Trace, right: Trace) -> Diff:
     """Align the steps of two runs, and list how each pair and the outcomes differ."""
-    pairs = [Pair(old, new) for old, new in align(left.steps, right.steps)]
+    pairs = [StepPair(old, new) for old, new in align(left.steps, right.steps)]
     reported: set[tuple[bytes, bytes]] = set()
     for pair in pairs:
         if pair.left and pair.right:

@@ -24,7 +24,7 @@ class Gap:
     serious: bool = True
 
 
-def gaps(trace: Trace) -> list[Gap]:
+def find_gaps(trace: Trace) -> list[Gap]:
     """Return what the run did not capture, the serious gaps first."""
     found = [*_gaps_in_capture(trace), *_gaps_in_values(trace), *_gaps_in_settings(trace)]
     return sorted(found, key=lambda gap: not gap.serious)
@@ -59,17 +59,13 @@ def _gaps_in_capture(trace: Trace) -> Iterator[Gap]:
     replies = [step.reply for step in trace.steps if step.kind == "model"][:-1]
     if not trace.imported and (tools := tools_without_steps(replies, trace)):
         names = ", ".join(f"`{name}`" for name in tools)
-        what = f"the model called {names}, which made no step, so a re-run executes it"
+        what = f"the model called {names}, which made no step, so a re-run"
         if UnseenKind.HOOK in trace.unseen:
-            yield Gap(
-                "tool",
-                f"the model called {names}, which made no step, so a re-run stops there",
-                "put @blackbox.tool on it",
-            )
+            yield Gap("tool", f"{what} stops there", "put @blackbox.tool on it")
         elif by_proxy:
-            yield Gap("tool", what, "re-run it in the sandbox, which is the default", serious=False)
+            yield Gap("tool", f"{what} executes it", "re-run it in the sandbox, which is the default", serious=False)
         else:
-            yield Gap("tool", what, f"{instrument_or}put @blackbox.tool on it")
+            yield Gap("tool", f"{what} executes it", f"{instrument_or}put @blackbox.tool on it")
     if trace.incomplete and UnseenKind.HOOK not in trace.unseen:
         yield Gap("store", "the store failed while recording", "free its disk or fix its permissions, and record again")
     for lack in trace.missing:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.causes.checkpoint import Checkpoint
-from blackbox.causes.sequential import Rule
+from blackbox.causes.sequential import StoppingRule
 from blackbox.causes.trials import Progress, Trials, WorkerFactory
 from blackbox.engine.budget import Budget
 from blackbox.engine.decision import would_hold
@@ -59,8 +59,8 @@ class TrialLimits:
                 raise UsageError(f"`{name}` must be {wanted}, not {value!r}.")
 
     @property
-    def rule(self) -> Rule:
-        return Rule(self.alpha or Rule.alpha, self.min_gain or Rule.min_gain)
+    def rule(self) -> StoppingRule:
+        return StoppingRule(self.alpha or StoppingRule.alpha, self.min_gain or StoppingRule.min_gain)
 
     def report(self, update: Estimate | Progress) -> None:
         if self.progress:

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from blackbox.trace.content import parsed
-from blackbox.trace.links import leaves
+from blackbox.trace.content import parse_if_json
+from blackbox.trace.links import json_leaves
 from blackbox.trace.step import Step
 
 _NUMBER = re.compile(r"(?<![\w.-])-?\d[\d,]*(?:\.\d+)?(?!\w|-\d)")
@@ -49,7 +49,7 @@ def is_tool_like(step: Step) -> bool:
 
 def result_of(step: Step) -> Any:
     """Return a tool's result, parsed if it is JSON in a string."""
-    return parsed((step.plain_output or {}).get("result"))
+    return parse_if_json((step.plain_output or {}).get("result"))
 
 
 def fields(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
@@ -71,7 +71,7 @@ def is_number(value: Any) -> bool:
 def facts(value: Any) -> set[Fact]:
     """Return the numbers and identifiers in a value."""
     found: set[Fact] = set()
-    for leaf in leaves(value):
+    for leaf in json_leaves(value):
         if is_number(leaf):
             found.add(round(abs(leaf), 2))
         elif isinstance(leaf, str):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.causes import sequential
-from blackbox.causes.sequential import Rule
+from blackbox.causes.sequential import StoppingRule
 from blackbox.causes.trials import Job, Outcome, Trials, TrialsStopped
 from blackbox.engine.edits import Edit
 from blackbox.runner.checks import Judge
@@ -93,7 +93,7 @@ class PairedTest:
     Pairs are counted in the order they were started, and only as many are started as could be needed.
     """
 
-    def __init__(self, trials: Trials, edits: tuple[Edit, ...], rule: Rule, purpose: str = "") -> None:
+    def __init__(self, trials: Trials, edits: tuple[Edit, ...], rule: StoppingRule, purpose: str = "") -> None:
         self._trials = trials
         self._edits = edits
         self._rule = rule

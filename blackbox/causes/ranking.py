@@ -53,7 +53,7 @@ def passing_runs(trace: Trace) -> list[Trace]:
     return sorted(found, key=lambda run: not same_input(run, trace))[:_RUNS_KEPT]
 
 
-def rank(trace: Trace, passing: Sequence[Trace], more_signs: Iterable[Sign] = ()) -> list[Suspect]:
+def rank_suspects(trace: Trace, passing: Sequence[Trace], more_signs: Iterable[Sign] = ()) -> list[Suspect]:
     """Return the run's steps, the most suspect first."""
     if not trace.steps:
         return []

@@ -21,7 +21,7 @@ from blackbox.engine.edits import Edit, continued_by
 from blackbox.trace import values
 from blackbox.trace.change import Change
 from blackbox.trace.compare import differences
-from blackbox.trace.content import parsed
+from blackbox.trace.content import parse_if_json
 from blackbox.trace.errors import UsageError
 from blackbox.trace.providers import WRITABLE
 from blackbox.trace.run import Trace
@@ -228,7 +228,7 @@ class Repairs:
             return []
         output, why = answer
         if step.kind != "model" and "result" in output:
-            output = _as_output(step, parsed(output["result"]))
+            output = _as_output(step, parse_if_json(output["result"]))
         if not _is_minimal(step, output):
             return []
         return _replace_output(step, output, f"a correction by the model {self._adviser.name}", Basis.WRITTEN, why)
@@ -261,7 +261,7 @@ def _transfer_repair(step: Step, theirs: Step, repaired: dict[str, Any]) -> dict
     """Return the step's output with the changes that repaired another run's step, if it has the same wrong values."""
     if normalize_step(step) == normalize_step(theirs):
         return repaired
-    mine, wrong, right = result_of(step), result_of(theirs), parsed(repaired.get("result"))
+    mine, wrong, right = result_of(step), result_of(theirs), parse_if_json(repaired.get("result"))
     if step.kind == "model" or step.name != theirs.name:
         return None
     if not all(isinstance(result, dict) for result in (mine, wrong, right)):
@@ -328,7 +328,7 @@ def _is_minimal(step: Step, output: dict[str, Any]) -> bool:
         return _is_minimal_reply(step, output)
     if "result" not in output:
         return False
-    before, after = result_of(step), parsed(output["result"])
+    before, after = result_of(step), parse_if_json(output["result"])
     if failure_in(step) or not any(value for _, value in fields(before)):
         return True  # there is nothing to keep close to
     if isinstance(before, dict) and not (isinstance(after, dict) and after.keys() <= before.keys()):

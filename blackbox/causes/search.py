@@ -19,12 +19,12 @@ from blackbox.causes.normalize import facts
 from blackbox.causes.proof import PairedTest, Proof
 from blackbox.causes.ranking import Suspect
 from blackbox.causes.repairs import Basis, Repair, Repairs, retry_of
-from blackbox.causes.sequential import Rule
+from blackbox.causes.sequential import StoppingRule
 from blackbox.causes.signals import invented_facts
 from blackbox.causes.trials import Job, Outcome, Trials
 from blackbox.engine.edits import Edit
 from blackbox.trace import values
-from blackbox.trace.links import leaves
+from blackbox.trace.links import json_leaves
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
@@ -43,7 +43,7 @@ _DOUBTFUL_ODDNESS = 2.0
 
 
 class Search:
-    def __init__(self, trials: Trials, repairs: Repairs, suspects: Sequence[Suspect], rule: Rule) -> None:
+    def __init__(self, trials: Trials, repairs: Repairs, suspects: Sequence[Suspect], rule: StoppingRule) -> None:
         self._trials = trials
         self._repairs = repairs
         self._recording = trials.recording
@@ -285,7 +285,7 @@ class Search:
         if repair.step.kind == "model" and not written.get("tool_calls"):
             return True
         output = self._trials.trace(outcome).plain_output
-        return set(map(str, leaves(output))) <= set(map(str, leaves(written)))
+        return set(map(str, json_leaves(output))) <= set(map(str, json_leaves(written)))
 
 
 def _mostly_passes(first_outcomes: Callable[[int], list[Outcome]], rival: Repair | None, failures_to_drop: int) -> bool:

@@ -127,7 +127,7 @@ _level_for = functools.cache(_Level)
 
 
 @dataclass(frozen=True)
-class Rule:
+class StoppingRule:
     """When to stop running pairs of trials, and with which verdict."""
 
     alpha: float = 0.01
@@ -168,15 +168,15 @@ def interval(repaired: int, control: int, pairs: int) -> tuple[float, float]:
     if not pairs:
         return -1.0, 1.0
     repaired_rate, control_rate = repaired / pairs, control / pairs
-    repaired_low, repaired_high = wilson(repaired_rate, pairs)
-    control_low, control_high = wilson(control_rate, pairs)
+    repaired_low, repaired_high = wilson_interval(repaired_rate, pairs)
+    control_low, control_high = wilson_interval(control_rate, pairs)
     gain = repaired_rate - control_rate
     below = math.hypot(repaired_rate - repaired_low, control_high - control_rate)
     above = math.hypot(repaired_high - repaired_rate, control_rate - control_low)
     return round(gain - below, 4), round(gain + above, 4)
 
 
-def wilson(rate: float, trials: int, z: float = 1.96) -> tuple[float, float]:
+def wilson_interval(rate: float, trials: int, z: float = 1.96) -> tuple[float, float]:
     """Return Wilson's interval for a pass rate, `z` standard errors wide on each side."""
     middle = rate + z * z / (2 * trials)
     half_width = z * math.sqrt(rate * (1 - rate) / trials + (z / (2 * trials)) ** 2)

@@ -23,7 +23,7 @@ _PARTICULARS = re.compile(r"(?<!\w)'[^']*'|\"[^\"]*\"(?!:)|`[^`]*`|[\w./@#$-]*[\
 
 
 @dataclass(frozen=True)
-class Fingerprint:
+class FailureFingerprint:
     """What a failure has in common with others of its kind."""
 
     agent: str
@@ -34,7 +34,7 @@ class Fingerprint:
     tools: tuple[str, ...]
 
     @classmethod
-    def of(cls, trace: Trace) -> Fingerprint:
+    def of(cls, trace: Trace) -> FailureFingerprint:
         failed_steps = (f"{step.name}: {failure}" for step in trace.steps if (failure := failure_in(step)))
         first_line = (trace.error or next(failed_steps, "")).partition("\n")[0]
         error = _PARTICULARS.sub("…", first_line)[:160] or None
@@ -45,7 +45,7 @@ class Fingerprint:
         names = [step.name for step in trace.steps if step.kind == "tool"]
         return cls(trace.name, cause, error, tuple(name for name, _ in itertools.groupby(names)))
 
-    def similarity(self, other: Fingerprint) -> float:
+    def similarity(self, other: FailureFingerprint) -> float:
         """Return a score from 0 to 1. The same cause counts for much, and another cause rules the two out."""
         both_have_causes = self.cause and other.cause
         if self.agent != other.agent or (both_have_causes and self.cause != other.cause):
@@ -89,12 +89,12 @@ class LookAlike:
 
 def look_alikes(trace: Trace, *, noted: bool = False, limit: int = _RUNS_LOOKED_AT) -> list[LookAlike]:
     """Return the failures that are like this one, the most similar first."""
-    own = Fingerprint.of(trace)
+    own = FailureFingerprint.of(trace)
     found = []
     for other in failures(Store(trace.store), trace.name, noted=noted, limit=limit):
         if other.id == trace.id:
             continue
-        similarity = own.similarity(Fingerprint.of(other))
+        similarity = own.similarity(FailureFingerprint.of(other))
         if similarity >= _MIN_SIMILARITY:
             found.append(LookAlike(other, similarity, proven_repairs(other)))
     return sorted(found, key=lambda one: -one.similarity)
@@ -104,7 +104,7 @@ def look_alikes(trace: Trace, *, noted: bool = False, limit: int = _RUNS_LOOKED_
 class Pattern:
     """A group of failures that look alike."""
 
-    fingerprint: Fingerprint
+    fingerprint: FailureFingerprint
     first_seen: float = math.inf
     last_seen: float = 0.0
     runs: list[str] = field(default_factory=list)
@@ -118,11 +118,13 @@ class Pattern:
         return {"id": name, "count": len(self.runs)} | asdict(self.fingerprint) | rest
 
 
-def patterns(store: Store, name: str | None, new_since: float) -> list[Pattern]:
+def group_failures(store: Store, name: str | None, new_since: float) -> list[Pattern]:
     """Group the store's failures into patterns, the largest first."""
-    failed = [(Fingerprint.of(run), run.id, run.started_at, proven_repairs(run)) for run in failures(store, name)]
+    failed = [
+        (FailureFingerprint.of(run), run.id, run.started_at, proven_repairs(run)) for run in failures(store, name)
+    ]
     found: list[Pattern] = []
-    pattern_of: dict[Fingerprint, Pattern] = {}
+    pattern_of: dict[FailureFingerprint, Pattern] = {}
     oldest_first = dict.fromkeys(fingerprint for fingerprint, *_ in reversed(failed))
     # Those with a known cause come first, so that the others gather around them.
     for fingerprint in sorted(oldest_first, key=lambda fingerprint: not fingerprint.cause):

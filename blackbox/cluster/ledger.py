@@ -49,7 +49,7 @@ class Ledger:
         self._broker.ensure_topics(producer, patience)
         with (
             self._store.connection(create=True) as connection,
-            shipping.alone(self._store.folder, "ledger") as lock,
+            shipping.job_lock(self._store.folder, "ledger") as lock,
             contextlib.closing(self._subscribe(connection, is_only_ledger=bool(lock))) as consumer,
         ):
             intake = MessageIntake(self._store, connection, self._channels)

@@ -103,7 +103,7 @@ class OrderListener:
     def _refuse(self, run: Summary, order: wire.CancelMessage) -> None:
         text = "the watcher saw it stalled, but it has moved since"
         finding = Finding("cancel_refused", [], text, subject=str(order.events))
-        for earlier in incidents.listed(self._store, run=run.id):
+        for earlier in incidents.list_incidents(self._store, run=run.id):
             if (earlier["rule"], earlier["subject"]) == (finding.rule, finding.subject):
                 return
         with self._store.open(write=True) as connection:

@@ -52,7 +52,7 @@ class _UnsentRun(NamedTuple):
     shipped: int
 
 
-class _Mark(NamedTuple):
+class _ShippedMark(NamedTuple):
     """What to set a row's `shipped` to, once the broker has acknowledged the round."""
 
     table: str
@@ -88,7 +88,7 @@ class Shipper:
         # If this round fails, its cursors are ahead of what the broker has, and so are lost with it.
         cursors, self._cursors = self._cursors, {}
         byte_limit = self.sent["bytes"] + _ROUND_BYTES
-        marks: list[_Mark] = []
+        marks: list[_ShippedMark] = []
         with self._store.open() as connection:
             rows = connection.execute("SELECT key, id, status, owner, shipped FROM runs WHERE shipped < events")
             for run in map(_UnsentRun._make, rows):
@@ -114,7 +114,7 @@ class Shipper:
 
     def _send_run(
         self, connection: sqlite3.Connection, run: _UnsentRun, cursor: _Cursor, byte_limit: int
-    ) -> list[_Mark]:
+    ) -> list[_ShippedMark]:
         if run.key in self.damaged:
             return []
         if not run.shipped:
@@ -124,7 +124,7 @@ class Shipper:
             for message in _unsent_events(connection, run, cursor):
                 self._send(message)
                 self.sent["events"] += len(message.events)
-                marks.append(_Mark("runs", run.key, cursor.count))
+                marks.append(_ShippedMark("runs", run.key, cursor.count))
                 if self.sent["bytes"] > byte_limit:
                     break
         except Damage as error:
@@ -132,12 +132,12 @@ class Shipper:
             say(f"warning: run {run.id} is damaged, and is not sent on: {error}")
         return marks
 
-    def _send_notes(self, connection: sqlite3.Connection) -> list[_Mark]:
+    def _send_notes(self, connection: sqlite3.Connection) -> list[_ShippedMark]:
         marks = []
         for key, run, data in connection.execute(_UNSENT_NOTES):
             self._send(wire.NoteMessage(data, run=run))
             self.sent["notes"] += 1
-            marks.append(_Mark("annotations", key, 1))
+            marks.append(_ShippedMark("annotations", key, 1))
         return marks
 
     def _send_states(self, connection: sqlite3.Connection) -> None:
@@ -237,7 +237,7 @@ def _unsent_events(connection: sqlite3.Connection, run: _UnsentRun, cursor: _Cur
 def in_background() -> None:
     """Run the shipper that `store.shipping.wake` starts."""
     store = Store(sys.argv[1])
-    with contextlib.suppress(BlackboxError), shipping.alone(store.folder) as lock:
+    with contextlib.suppress(BlackboxError), shipping.job_lock(store.folder) as lock:
         if lock and (broker := Broker.configured()):
             shipper = Shipper(store, broker, 5.0)
             shipper.follow(for_good=False)

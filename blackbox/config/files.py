@@ -10,7 +10,7 @@ from pathlib import Path
 from blackbox.trace.errors import UsageError
 
 
-def nearest(name: str, start: Path | None = None) -> Path | None:
+def find_nearest(name: str, start: Path | None = None) -> Path | None:
     """Return the file or folder of this name in `start`, or else in the closest folder above it."""
     start = start or Path.cwd()
     for folder in (start, *start.parents):
@@ -40,7 +40,7 @@ def read_text(path: Path) -> str:
 
 def dotenv(start: Path | None = None) -> dict[str, str]:
     """Return the variables of the nearest `.env`, without touching the environment."""
-    path = nearest(".env", start)
+    path = find_nearest(".env", start)
     if path is None or not path.is_file():
         return {}
     from dotenv import dotenv_values

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from blackbox.config.files import dotenv, nearest, read_text
+from blackbox.config.files import dotenv, find_nearest, read_text
 from blackbox.config.validation import validate
 from blackbox.trace.errors import UsageError
 from blackbox.trace.providers import Usage
@@ -29,7 +29,7 @@ _MODEL_ADVICE = (
 _Rate = Annotated[float, msgspec.Meta(ge=0, lt=1e9)]
 
 
-class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Dollars per million tokens. Without rates of its own, the cache costs as much as other input."""
 
     input: _Rate
@@ -131,7 +131,7 @@ def load_catalog(start: Path | None = None) -> Catalog:
     if not shipped.exists():
         shipped = here.parents[2] / FILE
     paths = [shipped]
-    own = nearest(FILE, start)
+    own = find_nearest(FILE, start)
     if own and own != shipped:
         paths.append(own)
     return _build_catalog(tuple((path, read_text(path)) for path in paths))

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from blackbox.config.files import nearest, read_text
+from blackbox.config.files import find_nearest, read_text
 from blackbox.config.validation import validate
 from blackbox.trace.errors import UsageError
 
@@ -37,7 +37,7 @@ class Settings:
 
 def load_settings(start: Path | None = None) -> Settings:
     """Read and check the nearest `blackbox.toml`. Without one, return the defaults."""
-    path = nearest(FILE, start)
+    path = find_nearest(FILE, start)
     if path is None:
         return Settings()
     try:
@@ -60,7 +60,7 @@ def load_settings(start: Path | None = None) -> Settings:
 def mentions(table: str) -> bool:
     """Return whether the file seems to have this table, even if it cannot be parsed."""
     try:
-        path = nearest(FILE)
+        path = find_nearest(FILE)
         text = read_text(path) if path else ""
     except (UsageError, OSError):
         return False

@@ -100,7 +100,7 @@ def _run_or_resume(store: Store, scenario: Scenario, folder: Path, since: float)
     if trace.status == "done" or (trace.ended_by_guardian and not trace.restart_at):
         return trace
     # The demo stands in for the person here. Its one write is harmless to repeat.
-    state = approvals.standing(store, trace)
+    state = approvals.plan_resume(store, trace)
     open_steps = [step.number for step in state.doubts] + [decision["step"] for decision in state.waiting]
     return functions.resume(trace.id, guardian=guardian, settle=dict.fromkeys(open_steps, Change("rerun")))
 

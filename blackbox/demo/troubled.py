@@ -50,7 +50,7 @@ def get_report(since: float) -> str:
 
 
 def _has_stalled_since(since: float) -> bool:
-    recent = incidents.listed(Store(), limit=50)
+    recent = incidents.list_incidents(Store(), limit=50)
     return any(incident["rule"] == "stall" and incident["time"] > since for incident in recent)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from blackbox.config.files import dotenv, nearest
+from blackbox.config.files import dotenv, find_nearest
 from blackbox.config.models import FILE as MODELS
 from blackbox.config.models import Catalog, load_catalog
 from blackbox.config.settings import FILE as SETTINGS
@@ -39,7 +39,7 @@ class Project:
         recorded_in = (parent.header("origin") or {}).get("folder")
 
         def start(name: str) -> Path | None:
-            return Path(recorded_in) if recorded_in and not nearest(name) else None
+            return Path(recorded_in) if recorded_in and not find_nearest(name) else None
 
         store = Store(parent.store)
         return cls(store, load_settings(start(SETTINGS)), load_catalog(start(MODELS)), dotenv(start(".env")))

@@ -293,7 +293,7 @@ class Session:
     def rebuild(self, tree: Any) -> Any:
         """Return a recorded value as the object that the agent is to get."""
         tree = self.redactor.refill(tree)
-        return values.rebuild_warily(tree) if self.imported else values.rebuild(tree)
+        return values.rebuild_untrusted(tree) if self.imported else values.rebuild(tree)
 
     # Between calls: lanes, the clock, and the outside world
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from blackbox.config.files import decode_text
 from blackbox.source.project import Disk
-from blackbox.trace.content import dumps, loads, parsed
+from blackbox.trace.content import dumps, loads, parse_if_json
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
@@ -100,9 +100,9 @@ def _parse_document(text: str, suffix: str) -> Any:
             return loads(dumps(yaml.safe_load(text)))
     except (ValueError, TypeError, csv.Error, yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"The cited file is not valid {suffix[1:].upper()}: {brief(str(error), 120)}") from None
-    if (whole := parsed(text)) is not text:
+    if (whole := parse_if_json(text)) is not text:
         return whole
-    if objects := [line for line in map(parsed, text.splitlines()) if isinstance(line, dict)]:
+    if objects := [line for line in map(parse_if_json, text.splitlines()) if isinstance(line, dict)]:
         return objects
     values = {}
     for line in text.splitlines():
@@ -143,7 +143,7 @@ def _find_field(value: Any, field: str, source: str) -> Any:
         return value[field]
     parts = field.split("/") if field.startswith("/") else re.split(r"[.\[\]]", field)
     for part in filter(None, parts):
-        value = parsed(value)
+        value = parse_if_json(value)
         if isinstance(value, list) and re.fullmatch(r"-?\d{1,9}", part) and -len(value) <= int(part) < len(value):
             value = value[int(part)]
             continue

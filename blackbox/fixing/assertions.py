@@ -16,7 +16,7 @@ from blackbox.engine.budget import Budget
 from blackbox.regression.checking import replay_pins
 from blackbox.regression.live import carry_on
 from blackbox.regression.pins import Pin
-from blackbox.regression.reports import details
+from blackbox.regression.reports import describe_result
 from blackbox.regression.suite import project_root
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
@@ -37,7 +37,7 @@ def test_{name}_stays_fixed():
 '''
 
 
-def write_test(trace: Trace, given: str | None, agent: str | None) -> list[Path]:
+def write_regression_test(trace: Trace, given: str | None, agent: str | None) -> list[Path]:
     """Write a test for a run with a proven cause, and its pins. Return the files that were written."""
     repairs = proven_repairs(trace)
     if not repairs:
@@ -91,14 +91,16 @@ def assert_fixed(failure: str | os.PathLike[str], *, tools: Iterable[str] = ()) 
     (result,) = replay_pins([failed], {}, force=force)
     if result.status == "same":
         outcome = brief(failed.trace.error or failed.trace.plain_output, 300)
-        raise AssertionError(f"The agent still goes the way of the failed run, to: {outcome}\n{details(result)}")
+        raise AssertionError(
+            f"The agent still goes the way of the failed run, to: {outcome}\n{describe_result(result)}"
+        )
     if result.status == "changed" and os.environ.get("CI", "").lower() in ("", "0", "false"):
         limits = TrialLimits()
         carry_on(result, {}, limits, Budget(load_catalog(), Trace(), None, None), 0.05, force)
         if result.status == "fixed" and result.successor and result.live:
             Pin(fixed, result.successor, failed.project, result.live, failed.agent).write()
             return
-    message = f"The agent has changed, and no passing run is on record for it.\n{details(result)}"
+    message = f"The agent has changed, and no passing run is on record for it.\n{describe_result(result)}"
     if result.status == "changed":
         message += "\nRun this test where it has its key, and commit what it records."
     raise AssertionError(message)

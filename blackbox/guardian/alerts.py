@@ -57,7 +57,7 @@ class Channel:
         return secrets.fingerprint(self.url)
 
 
-def channels(guardian: Guardian) -> list[Channel]:
+def list_channels(guardian: Guardian) -> list[Channel]:
     """Return the channels that the settings and the environment name, each once."""
     by_url: dict[str, Channel] = {}
     for setting in ("alerts", "pages"):
@@ -157,7 +157,7 @@ def _drain_channel(store: Store, channel: Channel) -> bool:
                 return True
             name, data, attempts = row
             connection.execute(_UPDATE, (time.time() + _LEASE_SECONDS, attempts + 1, None, name, channel.id))
-        problem = send(channel, **loads(data))
+        problem = send_alert(channel, **loads(data))
         due = None
         if problem and attempts + 1 < _MAX_ATTEMPTS:
             due = time.time() + min(2**attempts, _LONGEST_PAUSE)
@@ -167,7 +167,7 @@ def _drain_channel(store: Store, channel: Channel) -> bool:
             return False
 
 
-def send(channel: Channel, title: str, body: str, urgent: bool) -> str | None:
+def send_alert(channel: Channel, title: str, body: str, urgent: bool) -> str | None:
     """Send one alert, and return what went wrong, if anything. Apprise's own messages could quote the URL."""
     import apprise
 
@@ -180,7 +180,7 @@ def send(channel: Channel, title: str, body: str, urgent: bool) -> str | None:
     return None
 
 
-def described(store: Store, channel: Channel) -> dict[str, Any]:
+def describe_channel(store: Store, channel: Channel) -> dict[str, Any]:
     """Describe a channel and its part of the outbox as JSON, without its URL."""
     import apprise
 

@@ -25,7 +25,7 @@ from blackbox.trace.step import Step
 _DENIED = "A person did not allow this call."
 
 
-def answer(
+def answer_decision(
     store: Store, name: str, choice: str, who: str, outcome: Change | None = None, why: str | None = None
 ) -> Decision:
     """Answer a decision, named by its id or by the run that waits for it.
@@ -47,7 +47,7 @@ def answer(
     if about == "call" or (about == "go_on" and choice == "approve"):
         with contextlib.suppress(UsageError):  # the run may have been removed
             if store.summary(decision["run"]).level >= ladder.CONTAIN:
-                lower(store, decision["run"], ladder.ALERT, who, f"answered {decision['id']} with {choice}")
+                lower_level(store, decision["run"], ladder.ALERT, who, f"answered {decision['id']} with {choice}")
     return answered
 
 
@@ -67,7 +67,7 @@ def _find_decision(store: Store, name: str) -> Decision:
     return waiting[0]
 
 
-def lower(store: Store, name: str, level: int, who: str, why: str) -> Trace:
+def lower_level(store: Store, name: str, level: int, who: str, why: str) -> Trace:
     """Lower a run's containment level. This is the only way down the ladder."""
     trace = store.load(name)
     if not 0 <= level < trace.level:
@@ -91,7 +91,7 @@ class ResumePlan:
     doubts: list[Step] = field(default_factory=list)
 
 
-def standing(store: Store, trace: Trace) -> ResumePlan:
+def plan_resume(store: Store, trace: Trace) -> ResumePlan:
     """Work out what a resume of the run would do now, and what it is still waiting for."""
     plan = ResumePlan(rollback=trace.restart_at)
     by_step: dict[int, Decision] = {}

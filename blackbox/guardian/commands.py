@@ -8,13 +8,13 @@ from typing import Any, cast
 from blackbox.engine.session import Session
 from blackbox.guardian.resuming import restarted
 from blackbox.guardian.running import PreparedGuardian
-from blackbox.guardian.settings import Guardian, resolve
+from blackbox.guardian.settings import Guardian, resolve_guardian
 from blackbox.runner.process.launch import Launch
 from blackbox.runner.process.record import call_command, start_recording_command
 from blackbox.trace.run import Trace
 
 
-def record(argv: list[str], guardian: Guardian | None, **options: Any) -> tuple[Trace, int]:
+def record_command(argv: list[str], guardian: Guardian | None, **options: Any) -> tuple[Trace, int]:
     """Record a command, and return the run and the command's exit code, which is negative for a signal."""
     prepared = headers = None
     if guardian:
@@ -25,7 +25,7 @@ def record(argv: list[str], guardian: Guardian | None, **options: Any) -> tuple[
         """Take on the program's own guardian. Its `verify` may be a function that exists only there."""
         settings.pop("verify", None)
         session.note("The program's own guardian covers the whole command, without its `verify`.")
-        adopted = PreparedGuardian(resolve(Guardian(**settings)) or Guardian())
+        adopted = PreparedGuardian(resolve_guardian(Guardian(**settings)) or Guardian())
         adopted.attach(session, restartable=False, launch=launch)
 
     session, target = start_recording_command(argv, headers=headers, adopt_guardian=adopt_guardian, **options)

@@ -9,8 +9,8 @@ from typing import Any
 
 from blackbox.config.models import load_catalog
 from blackbox.guardian.containment import ladder
-from blackbox.guardian.scan import scan
-from blackbox.guardian.settings import Guardian, resolve
+from blackbox.guardian.scan import scan_run
+from blackbox.guardian.settings import Guardian, resolve_guardian
 from blackbox.store.secrets import map_text
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
@@ -21,25 +21,25 @@ _SENTENCE_END = re.compile(r"(?<=[.!?\n])(?=\s)")
 
 def _guardian_of(trace: Trace) -> Guardian:
     """Return today's settings, overridden by those that the run itself was given."""
-    return resolve(True, trace.header("guardian") or {}) or Guardian()
+    return resolve_guardian(True, trace.header("guardian") or {}) or Guardian()
 
 
 def alerts_of(trace: Trace) -> list[dict[str, Any]]:
     """Return the incidents that a run's guardian saw, or for a run that had none, those that a scan sees."""
     if trace.header("guardian") is not None:
         return trace.incidents
-    return scan(trace, _guardian_of(trace), load_catalog())
+    return scan_run(trace, _guardian_of(trace), load_catalog())
 
 
 @dataclass
-class Question:
+class AlertQuestion:
     """A containment alert, with the step, the change, the stubs and the check that `prove` needs to test its cause."""
 
     trace: Trace
     alert: dict[str, Any]
 
     @classmethod
-    def about(cls, trace: Trace, name: str) -> Question:
+    def about(cls, trace: Trace, name: str) -> AlertQuestion:
         """Find an alert by its id, or the highest alert of a rule by the rule's name."""
         alerts = [alert for alert in alerts_of(trace) if alert.get("level")]
         named = [alert for alert in alerts if alert["rule"] == name or alert.get("id", "").startswith(name)]
@@ -82,7 +82,7 @@ class Question:
         level = min(self.alert["level"], ladder.ALERT)
 
         def raises_no_alert(trace: Trace) -> bool:
-            return not any(one["rule"] == rule and one["level"] >= level for one in scan(trace, guardian, catalog))
+            return not any(one["rule"] == rule and one["level"] >= level for one in scan_run(trace, guardian, catalog))
 
         return raises_no_alert
 

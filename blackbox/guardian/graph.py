@@ -204,10 +204,10 @@ def to_graphml(graph: Graph) -> str:
     return re.sub("[\ufffe\uffff]", "?", ElementTree.tostring(root, encoding="unicode"))  # XML forbids these two
 
 
-FORMATS = {"mermaid": to_mermaid, "dot": to_dot, "graphml": to_graphml}
+GRAPH_FORMATS = {"mermaid": to_mermaid, "dot": to_dot, "graphml": to_graphml}
 
 
-def load(graph: Graph, url: str, auth: tuple[str, str] | None) -> None:
+def write_to_neo4j(graph: Graph, url: str, auth: tuple[str, str] | None) -> None:
     """Write the graph to Neo4j in one transaction. Recorded text goes only in parameters, never in a query."""
     import neo4j
 

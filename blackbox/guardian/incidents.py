@@ -57,7 +57,7 @@ def store_incident(
     return note
 
 
-def listed(
+def list_incidents(
     store: Store, *, run: str | None = None, everything: bool = True, limit: int | None = None
 ) -> list[Incident]:
     """List incidents, newest first. Without `everything`, leave out those acknowledged or only recorded."""
@@ -80,12 +80,12 @@ def listed(
 def acknowledge(store: Store, name: str, who: str) -> list[Incident]:
     """Acknowledge one incident by its id, or all of a run's."""
     if name.startswith("i"):
-        found = [incident for incident in listed(store) if incident["id"].startswith(name)]
+        found = [incident for incident in list_incidents(store) if incident["id"].startswith(name)]
         if len(found) != 1:
             problem = "is ambiguous" if found else "is no incident"
             raise UsageError(f"`{name}` {problem}. List them with: blackbox guardian incidents")
     else:
-        found = listed(store, run=name)
+        found = list_incidents(store, run=name)
     with store.open(write=True) as connection:
         for incident in found:
             if not incident["acknowledged"]:
@@ -93,11 +93,11 @@ def acknowledge(store: Store, name: str, who: str) -> list[Incident]:
     return found
 
 
-def report(store: Store, name: str) -> dict[str, Any]:
+def incident_report(store: Store, name: str) -> dict[str, Any]:
     """Return a run's summary with its guardian's settings, its incidents and what came of each, and its decisions."""
     trace = store.load(name)
     asked = {decision["id"]: decision for decision in decisions.list_decisions(store, run=trace.id)}
-    found = listed(store, run=trace.id)[::-1]
+    found = list_incidents(store, run=trace.id)[::-1]
     for index, incident in enumerate(found):
         decision = asked.get(incident.get("decision") or "")
         incident["outcome"] = _describe_outcome(trace, incident, found[index + 1 :], decision)

@@ -17,7 +17,7 @@ from blackbox.guardian.containment import ladder
 from blackbox.guardian.detection.findings import Finding, describe_step
 from blackbox.guardian.incidents import new_incident, store_incident
 from blackbox.guardian.running import PreparedGuardian
-from blackbox.guardian.settings import Guardian, resolve
+from blackbox.guardian.settings import Guardian, resolve_guardian
 from blackbox.runner import sessions
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.process.launch import Launch
@@ -126,12 +126,12 @@ def _guardian_for(trace: Trace, target: Target | None, given: Guardian | bool | 
     for layer in (own, given):
         if isinstance(layer, Guardian):
             settings |= layer.given
-    return resolve(True, settings) or False
+    return resolve_guardian(True, settings) or False
 
 
 def _prepare_resume(project: Project, trace: Trace, target: Target) -> tuple[RerunSpec, Executor]:
     """Return what `rerun` needs to carry the run on: what people have decided, and the agent with its guardian."""
-    guardian = target.guardian if isinstance(target.guardian, Guardian) else resolve(target.guardian)
+    guardian = target.guardian if isinstance(target.guardian, Guardian) else resolve_guardian(target.guardian)
     prepared = PreparedGuardian(guardian) if guardian else None
 
     def supervise(session: Session) -> None:
@@ -140,7 +140,7 @@ def _prepare_resume(project: Project, trace: Trace, target: Target) -> tuple[Rer
         elif prepared:
             prepared.attach(session, restartable=True)
 
-    plan = approvals.standing(project.store, trace)
+    plan = approvals.plan_resume(project.store, trace)
     edits = (*plan.outcomes, *(Edit(step, "rerun") for step in plan.repeat))
     spec = RerunSpec(Rules(Mode.RESUME, edits=edits), rollback=plan.rollback)
     return spec, Executor(project, target, supervise=supervise)
@@ -150,26 +150,26 @@ def _settle_open_steps(
     store: Store, trace: Trace, settle: Mapping[int, Change], guardian: Guardian | bool | None
 ) -> ResumePlan:
     """Ask about each write that may or may not have happened, and give the answers that came with the call."""
-    plan = approvals.standing(store, trace)
+    plan = approvals.plan_resume(store, trace)
     _check_answers(trace, plan, settle)
     channels = []
     if plan.doubts and isinstance(settings := _guardian_for(trace, None, guardian), Guardian):
-        channels = alerts.channels(settings)
+        channels = alerts.list_channels(settings)
     for step in plan.doubts:
         # Nobody is alerted about a question whose answer is here already.
         _ask_about(store, trace, step, [] if step.number in settle else channels)
     if channels:
         alerts.start_courier(store, channels)
 
-    for decision in approvals.standing(store, trace).waiting:
+    for decision in approvals.plan_resume(store, trace).waiting:
         if decision["about"] != "call" or decision["step"] not in settle:
             continue
         change = settle[decision["step"]]
         if change.kind == "output":
-            approvals.answer(store, decision["id"], "deny", log.person("resume"), change)
+            approvals.answer_decision(store, decision["id"], "deny", log.current_author("resume"), change)
         else:
-            approvals.answer(store, decision["id"], "approve", log.person("resume"))
-    return approvals.standing(store, trace)
+            approvals.answer_decision(store, decision["id"], "approve", log.current_author("resume"))
+    return approvals.plan_resume(store, trace)
 
 
 def _check_answers(trace: Trace, plan: ResumePlan, settle: Mapping[int, Change]) -> None:

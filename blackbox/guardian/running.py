@@ -29,7 +29,7 @@ class PreparedGuardian:
 
     def __init__(self, guardian: Guardian) -> None:
         self.guardian = guardian
-        self._channels = alerts.channels(guardian)
+        self._channels = alerts.list_channels(guardian)
         if self._channels:
             alerts.require_apprise()
         Bounds(guardian.scope, guardian.rules, guardian.exceptions)  # raises for a broken rule

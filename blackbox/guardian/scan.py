@@ -10,9 +10,9 @@ from blackbox.guardian.adviser import wait_for
 from blackbox.guardian.budgets import Budgets
 from blackbox.guardian.containment import ladder
 from blackbox.guardian.containment.ladder import Alert
-from blackbox.guardian.detection.detectors import Detectors
 from blackbox.guardian.detection.false_claims import Verification, find_false_claim
 from blackbox.guardian.detection.findings import Finding
+from blackbox.guardian.detectors import Detectors
 from blackbox.guardian.incidents import Incident, new_incident
 from blackbox.guardian.policy import Feasibility, Situation
 from blackbox.guardian.settings import Guardian
@@ -20,7 +20,7 @@ from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
 
-def scan(trace: Trace, guardian: Guardian, catalog: Catalog) -> list[dict[str, Any]]:
+def scan_run(trace: Trace, guardian: Guardian, catalog: Catalog) -> list[dict[str, Any]]:
     """Return the incidents that the run would have had under these settings, as JSON."""
     scanner = _RunScanner(trace, guardian, catalog)
     for step in trace.steps:

@@ -117,7 +117,7 @@ def _validate_setting(name: str, value: Any, where: str) -> Any:
         raise UsageError(f"{where}{name} is wrong: {reason[0].lower()}{reason[1:]}.") from None
 
 
-def resolve(given: Guardian | bool | None, stored: Mapping[str, Any] | None = None) -> Guardian | None:
+def resolve_guardian(given: Guardian | bool | None, stored: Mapping[str, Any] | None = None) -> Guardian | None:
     """Return the guardian of a run, or None if the run is not supervised.
 
     `given` overrides `stored`, which overrides blackbox.toml. A wrong file is refused, since it may hold the limits.

@@ -22,7 +22,7 @@ from blackbox.guardian.live.gate import ContainmentGate
 from blackbox.guardian.live.monitor import RunMonitor, held_ending, stopped_ending
 from blackbox.guardian.policy import Feasibility, Situation
 from blackbox.guardian.running import PreparedGuardian
-from blackbox.guardian.settings import Guardian, resolve
+from blackbox.guardian.settings import Guardian, resolve_guardian
 from blackbox.runner import sessions
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
@@ -306,4 +306,4 @@ def supervise(name: str, guardian: Guardian | None = None, **settings: Any) -> S
         raise UsageError("`supervise` takes a name, by which the run is found again after a crash.")
     if isinstance(guardian, Guardian):
         settings = guardian.given | settings
-    return Supervision(name, resolve(Guardian(**settings)) or Guardian())
+    return Supervision(name, resolve_guardian(Guardian(**settings)) or Guardian())

@@ -55,7 +55,7 @@ class _Sighting(NamedTuple):
     state: object
 
 
-def live(store: Store) -> list[dict[str, Any]]:
+def list_live_runs(store: Store) -> list[dict[str, Any]]:
     """List the runs that are running as JSON, each with its heartbeat if it is supervised."""
     with store.open() as connection:
         pulses = {pulse.run: pulse for pulse in heartbeats.read(connection)}
@@ -181,7 +181,7 @@ class Watcher:
         store = self._store
         if pulse.restarted and time.time() < pulse.restarted + _RESTART_SECONDS and run.status != "held":
             return []
-        restarts = sum(incident["action"] == "resume" for incident in incidents.listed(store, run=run.id))
+        restarts = sum(incident["action"] == "resume" for incident in incidents.list_incidents(store, run=run.id))
         wanted = self._resume and pulse.cancel in (STALL, _CRASH) and run.status in ("crashed", "stopped")
         with store.open(write=True) as connection:
             if not wanted or restarts >= pulse.facts["restarts"]:
@@ -254,7 +254,7 @@ def cancel_run(
         return [store_incident(connection, store, run, new_incident(finding, "stop"), channels)]
 
 
-def stop(store: Store, name: str, who: str, publish: Publish | None = None) -> Summary:
+def stop_run(store: Store, name: str, who: str, publish: Publish | None = None) -> Summary:
     """Stop a supervised run because a person asks, and wait a few seconds for it to end."""
     run = store.summary(name)
     with store.open() as connection:

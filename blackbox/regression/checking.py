@@ -12,7 +12,6 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from blackbox.api.functions import prepare_rerun
 from blackbox.engine.budget import Budget, Meter
 from blackbox.engine.coroutines import result_of_call
 from blackbox.engine.scope import Halt, within
@@ -28,13 +27,13 @@ from blackbox.trace.events import Verdict
 from blackbox.trace.reasons import DivergenceKind, UnseenKind
 from blackbox.trace.run import Trace
 
-FINDINGS = ("changed", "regressed", "inconclusive", "gone", "broken")
+FAILING_STATUSES = ("changed", "regressed", "inconclusive", "gone", "broken")
 _BATCH_TIMEOUT = 600.0
 _MAX_BATCH = 50
 
 
 @dataclass
-class Checked:
+class PinResult:
     """The result of checking one pin."""
 
     pin: Pin
@@ -78,22 +77,22 @@ def _counts_json(counts: tuple[int, int] | None) -> dict[str, int] | None:
 
 def prepare_pin(pin: Pin, options: dict[str, Any]) -> PreparedRerun:
     options = options | {"agent": options.get("agent") or pin.agent}
-    return prepare_rerun(pin.trace, **options)
+    return PreparedRerun(pin.trace, RerunSpec.from_options(**options))
 
 
 def replay_pins(
     pins: list[Pin], options: dict[str, Any], jobs: int = 2, force: frozenset[str] = frozenset()
-) -> list[Checked]:
+) -> list[PinResult]:
     """Replay the pins in copies of this process. `force` names tools to execute even if their code is the same."""
     groups: dict[Any, list[int]] = {}
     for index, pin in enumerate(pins):
         groups.setdefault(_agent_key(pin) or index, []).append(index)
 
-    def replay_group(group: list[Pin]) -> list[Checked]:
+    def replay_group(group: list[Pin]) -> list[PinResult]:
         prepared = prepare_pin(group[0], options)
         budget = Budget(prepared.project.catalog, Trace(), 0, None)
 
-        def replay_on_workers(executor: Executor) -> list[Checked]:
+        def replay_on_workers(executor: Executor) -> list[PinResult]:
             workers: Workers = Forked(budget, jobs) if hasattr(os, "fork") and len(pins) > 1 else Inline(budget)
             with contextlib.closing(workers):
                 return _replay_in_batches(group, prepared.spec.with_rules(verify=True, stale=force), executor, workers)
@@ -101,9 +100,9 @@ def replay_pins(
         try:
             return prepared.with_executor(replay_on_workers)
         except AgentNotFound as error:
-            return [Checked(pin, "gone" if error.gone else "broken", str(error)) for pin in group]
+            return [PinResult(pin, "gone" if error.gone else "broken", str(error)) for pin in group]
 
-    results: dict[int, Checked] = {}
+    results: dict[int, PinResult] = {}
     for members in groups.values():
         results.update(zip(members, replay_group([pins[index] for index in members]), strict=True))
         for index in members[1:]:  # a script may set things up differently for each of its runs
@@ -124,7 +123,7 @@ def _agent_key(pin: Pin) -> Any:
     return *(str(origin.get(key)) for key in keys), pin.trace.workspace
 
 
-def _replay_in_batches(pins: list[Pin], spec: RerunSpec, executor: Executor, workers: Workers) -> list[Checked]:
+def _replay_in_batches(pins: list[Pin], spec: RerunSpec, executor: Executor, workers: Workers) -> list[PinResult]:
     """Replay pins of one agent. `executor` has the arguments of the first.
 
     A process for each pin would cost more than its replay. So they go in batches, and a pin that differs is checked
@@ -144,7 +143,7 @@ def _replay_in_batches(pins: list[Pin], spec: RerunSpec, executor: Executor, wor
     indexes = list(range(len(pins)))
     size = min(_MAX_BATCH, math.ceil(len(pins) / workers.size))
     waiting = deque(indexes[start : start + size] for start in range(0, len(pins), size))
-    results: dict[int, Checked] = {}
+    results: dict[int, PinResult] = {}
     running = 0
     while waiting or running:
         while waiting and running < workers.size:
@@ -155,10 +154,10 @@ def _replay_in_batches(pins: list[Pin], spec: RerunSpec, executor: Executor, wor
             running -= 1
             for place, index in enumerate(batch):
                 if isinstance(report, Lost):
-                    results[index] = Checked(pins[index], "changed", report.why)
+                    results[index] = PinResult(pins[index], "changed", report.why)
                     others_may_be_the_cause = len(batch) > 1
                 else:
-                    results[index] = Checked(pins[index], **report[place])
+                    results[index] = PinResult(pins[index], **report[place])
                     others_may_be_the_cause = place > 0
                 if results[index].status != "same" and others_may_be_the_cause:
                     waiting.append([index])
@@ -166,7 +165,7 @@ def _replay_in_batches(pins: list[Pin], spec: RerunSpec, executor: Executor, wor
 
 
 def _replay(recording: Trace, spec: RerunSpec, executor: Executor) -> dict[str, Any]:
-    """Replay a pin, and return the fields of its `Checked`."""
+    """Replay a pin, and return the fields of its `PinResult`."""
     start = time.perf_counter()
     trace = rerun(recording, spec, executor)
     # A changed read tool is executed. If it then needs the network, it is served after all.

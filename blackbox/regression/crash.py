@@ -5,17 +5,16 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
-from blackbox.api.functions import TrialOptions, prepare_trials
-from blackbox.causes.estimate import estimate, open_trials, require_check
+from blackbox.causes.estimate import TrialLimits, estimate, open_trials, require_check
 from blackbox.causes.normalize import canonical
 from blackbox.causes.signals import ADMITS_FAILURE
 from blackbox.causes.trials import Job, Outcome, Trials, TrialsStopped
 from blackbox.engine.budget import Budget
-from blackbox.regression.faults import KINDS, Fault, Faults
+from blackbox.regression.faults import FAULT_KINDS, Fault, FaultMaker
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.rerun import Executor
 from blackbox.trace.errors import UsageError
@@ -83,13 +82,10 @@ class CrashTest:
         return dataclasses.asdict(self) | {"grade": self.grade, "score": self.score, "counts": self.counts}
 
 
-def crash_test(
-    run: Trace | str, /, *, steps: Iterable[int] = (), faults: Iterable[str] = (), **options: Unpack[TrialOptions]
-) -> CrashTest:
-    """Plant each kind of fault at each step of a passing run, or only the `faults` and `steps` given."""
-    prepared, limits = prepare_trials(run, dict(options))
+def run_crash_test(prepared: PreparedRerun, limits: TrialLimits, steps: list[int], kinds: list[str]) -> CrashTest:
+    """Plant these kinds of fault at these steps, and store the report beside the run. An empty list means all."""
     trace = prepared.recording
-    planted = _faults_to_plant(prepared, list(steps), list(faults) or KINDS)
+    planted = _faults_to_plant(prepared, steps, kinds or FAULT_KINDS)
     budget = Budget(prepared.project.catalog, trace, limits.max_calls, limits.max_cost)
     cells = [Cell(fault.edit.step.number, fault.edit.step.name, fault.kind, fault.what) for fault in planted]
     report = CrashTest(trace.id, cells)
@@ -119,18 +115,18 @@ def crash_test(
 
 def _faults_to_plant(prepared: PreparedRerun, numbers: list[int], kinds: Sequence[str]) -> list[Fault]:
     trace = prepared.recording
-    if unknown := set(kinds) - set(KINDS):
-        raise UsageError(f"`{min(unknown)}` is no fault. Use: {', '.join(KINDS)}.")
+    if unknown := set(kinds) - set(FAULT_KINDS):
+        raise UsageError(f"`{min(unknown)}` is no fault. Use: {', '.join(FAULT_KINDS)}.")
     if trace.status != "done" or (trace.passed is False and not prepared.spec.judges_anew):
         raise UsageError(
             f"Run {trace.id} did not pass, and a crash test needs a run that did. Try: blackbox diagnose {trace.id}"
         )
-    maker = Faults(trace, prepared.project.settings)
+    maker = FaultMaker(trace, prepared.project.settings)
     steps = list(map(trace.step, numbers)) or trace.steps
     planted = [fault for step in steps for fault in maker.at(step) if fault.kind in kinds]
     if not planted:
         raise UsageError(f"Run {trace.id} has no step that such a fault could be planted in.")
-    return sorted(planted, key=lambda fault: (fault.edit.step.number, KINDS.index(fault.kind)))
+    return sorted(planted, key=lambda fault: (fault.edit.step.number, FAULT_KINDS.index(fault.kind)))
 
 
 class _Graded(NamedTuple):

@@ -24,7 +24,7 @@ from blackbox.trace.step import Step
 from blackbox.trace.text import brief, signature
 from blackbox.trace.transcript import conversation, offered_tools
 
-KINDS = (
+FAULT_KINDS = (
     "wrong_value",
     "wrong_unit",
     "empty",
@@ -69,7 +69,7 @@ class Fault:
     what: str
 
 
-class Faults:
+class FaultMaker:
     """Makes the faults that can be planted in one run."""
 
     def __init__(self, trace: Trace, settings: Settings) -> None:

@@ -7,11 +7,10 @@ import json
 import math
 import random
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
-from blackbox.api.functions import TrialOptions, prepare_trials
 from blackbox.causes import sequential
-from blackbox.causes.estimate import estimate, require_check
+from blackbox.causes.estimate import TrialLimits, estimate, require_check
 from blackbox.causes.similar import look_alikes
 from blackbox.causes.trials import TrialsStopped
 from blackbox.engine.budget import Budget
@@ -139,33 +138,17 @@ def _group_json(members: list[Member]) -> dict[str, Any]:
     }
 
 
-def fleet(
-    run: Trace | str,
-    /,
-    *,
-    rule: str | None = None,
-    use_model: str | None = None,
-    sample: int = 30,
-    margin: float = 0.1,
-    **options: Unpack[TrialOptions],
+def run_fleet_test(
+    prepared: PreparedRerun, limits: TrialLimits, fix: dict[str, str], sample: int, margin: float
 ) -> Fleet:
-    """Add `rule` to the system prompt of every call, or have `use_model` answer them all.
-
-    It is approved if it helps the failures, and the passing runs are shown to lose less than `margin` in pass rate.
-    """
-    fix = {kind: value for kind, value in (("rule", rule), ("model", use_model)) if value is not None}
-    if len(fix) > 1 or not all(value.strip() for value in fix.values()):
-        raise UsageError("Give one fix: a rule that is not empty, or a model.")
-    if not (0.01 <= margin <= 0.5 and sample >= 1):
-        raise UsageError("`margin` must be between 0.01 and 0.5, and `sample` at least 1.")
-    prepared, limits = prepare_trials(run, dict(options))
+    """Try a `rule` or a `model` on failures like this one and on passing runs. With no fix, a model proposes a rule."""
     failed = prepared.recording
     _require_failure(prepared)
     budget = Budget(prepared.project.catalog, failed, limits.max_calls, limits.max_cost)
     prepared.with_executor(lambda executor: require_check(failed, executor))
     prepared.require_model(None)
-    if use_model:
-        budget.require_price(use_model)
+    if "model" in fix:
+        budget.require_price(fix["model"])
 
     store = Store(failed.store)
     failures = [failed, *(one.run for one in look_alikes(failed))][:_MOST_FAILURES]
@@ -175,7 +158,7 @@ def fleet(
     limits.report(estimate(prepared, 1, _trial_span(len(failures), len(passing), margin), budget, 0))
     if 0 < len(passing) < 10:
         report.notes.append(f"Regressions are bounded only on the inputs of {count(len(passing), 'passing run')}.")
-    trials = FleetTrials(report.fix, dict(options), limits, budget, report.notes)
+    trials = FleetTrials(report.fix, prepared.spec, limits, budget, report.notes)
     try:
         report.verdict, report.reason = _FleetTest(report, [*failures, *passing], trials, limits.rule).decide()
     except TrialsStopped as stop:
@@ -232,7 +215,7 @@ def _propose_rule(prepared: PreparedRerun, budget: Budget) -> str:
 class _FleetTest:
     """Runs rounds of trials until it is known whether the fix helps the failures and spares the passing runs."""
 
-    def __init__(self, report: Fleet, runs: list[Trace], trials: FleetTrials, rule: sequential.Rule) -> None:
+    def __init__(self, report: Fleet, runs: list[Trace], trials: FleetTrials, rule: sequential.StoppingRule) -> None:
         self._failures = report.group("failure")
         self._passing = report.group("passing")
         self._margin = report.margin

@@ -8,14 +8,13 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
-from typing import Any
 
-from blackbox.api.functions import prepare_trials
 from blackbox.causes.estimate import Estimate, TrialLimits, missing_check_message, open_trials
 from blackbox.causes.trials import Job, Outcome, Progress, TrialsStopped, add_notes
 from blackbox.engine.budget import Budget
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.rerun import Executor
+from blackbox.runner.spec import RerunSpec
 from blackbox.runner.workers import NoWorkers
 from blackbox.trace.errors import BlackboxError, UsageError
 from blackbox.trace.run import Trace
@@ -35,11 +34,11 @@ class PairsWanted:
 
 class FleetTrials:
     def __init__(
-        self, fix: dict[str, str], options: dict[str, Any], limits: TrialLimits, budget: Budget, notes: list[str]
+        self, fix: dict[str, str], spec: RerunSpec, limits: TrialLimits, budget: Budget, notes: list[str]
     ) -> None:
         self.budget = budget
         self._fix = fix
-        self._options = options
+        self._spec = spec
         self._limits = limits
         self._notes = notes
         self._trial_counts: dict[tuple[str, int], int] = {}
@@ -54,7 +53,7 @@ class FleetTrials:
         return [self._or_broken(one, functools.partial(self._run_here, one)) for one in wanted]
 
     def _run_here(self, wanted: PairsWanted) -> Pairs:
-        prepared, _ = prepare_trials(wanted.run, dict(self._options))
+        prepared = PreparedRerun(wanted.run, self._spec)
         return prepared.with_executor(functools.partial(self._run_pairs, wanted, prepared))
 
     def _run_on_cluster(self, wanted: list[PairsWanted]) -> list[Pairs]:
@@ -80,7 +79,7 @@ class FleetTrials:
 
     def _find_agent(self, run: Trace) -> Pairs:
         if run.id not in self._agents:
-            prepared, _ = prepare_trials(run, dict(self._options))
+            prepared = PreparedRerun(run, self._spec)
             self._agents[run.id] = prepared.with_executor(lambda executor: (prepared, executor))
         return []
 

@@ -12,7 +12,7 @@ from typing import Any
 from blackbox.causes.estimate import TrialLimits, missing_check_message, open_trials
 from blackbox.causes.trials import Job, Outcome, Trials, TrialsStopped
 from blackbox.engine.budget import Budget
-from blackbox.regression.checking import Checked, prepare_pin
+from blackbox.regression.checking import PinResult, prepare_pin
 from blackbox.regression.pins import Pin
 from blackbox.regression.rate_change import RateChangeTest
 from blackbox.runner.rerun import Executor
@@ -31,7 +31,7 @@ _STATUSES = {
 
 
 def carry_on(
-    result: Checked,
+    result: PinResult,
     options: dict[str, Any],
     limits: TrialLimits,
     budget: Budget,
@@ -63,7 +63,7 @@ def measure_baseline(pin: Pin, options: dict[str, Any], limits: TrialLimits, bud
         raise UsageError(f"{message}.")
 
 
-def _judge(result: Checked, trials: Trials, job: Job, alpha: float) -> None:
+def _judge(result: PinResult, trials: Trials, job: Job, alpha: float) -> None:
     pin_failed = result.pin.trace.passed is False
     changed, stopped = _test_rate(trials, job, result.pin, alpha)
     outcomes = trials.known(job)

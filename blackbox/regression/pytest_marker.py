@@ -17,9 +17,9 @@ from blackbox.capture import patches
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Mode, Rules
 from blackbox.engine.session import Session
-from blackbox.regression.checking import Checked, changed_tools
+from blackbox.regression.checking import PinResult, changed_tools
 from blackbox.regression.pins import Pin
-from blackbox.regression.reports import details
+from blackbox.regression.reports import describe_result
 from blackbox.runner import sessions
 from blackbox.runner.call_agent import acall_agent, call_agent
 from blackbox.runner.origin import describe
@@ -100,7 +100,7 @@ def _judge_replay(pin: Pin, replayed: Trace) -> None:
     if replayed.raised:  # the test's own failure says more than that it ended otherwise
         raise replayed.raised
     if replayed.status != "done":
-        difference = details(Checked(pin, "changed", "", replayed.divergence)) or replayed.error
+        difference = describe_result(PinResult(pin, "changed", "", replayed.divergence)) or replayed.error
         pytest.fail(f"This test no longer makes its recorded calls. {difference}\n{_AGAIN}", False)
     for why in changed_tools(replayed)[1]:
         warnings.warn(f"{why}. {_AGAIN}", stacklevel=1)

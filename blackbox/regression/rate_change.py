@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from blackbox.causes.sequential import wilson
+from blackbox.causes.sequential import wilson_interval
 
 MAX_TRIALS = 100
 # A baseline of fewer trials is filled up to this many, at the rate that a passing or failing run usually has.
@@ -32,7 +32,7 @@ class RateChangeTest:
         usual_rate = 0.85 if passed else 0.15
         rate = (passes + assumed * usual_rate) / (trials + assumed)
         # The baseline may have been lucky or unlucky, so the old rate is taken one standard error towards a change.
-        low, high = wilson(rate, trials + assumed, 1.0)
+        low, high = wilson_interval(rate, trials + assumed, 1.0)
         if passed:
             old_rate = min(max(low, 0.05), 0.8)
             return cls(old_rate, min(rate / 2, 0.65 * old_rate) or old_rate / 2, alpha)

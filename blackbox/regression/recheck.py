@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from blackbox.api import functions
+from blackbox.causes.diagnosis import diagnose_run
+from blackbox.causes.estimate import TrialLimits
+from blackbox.causes.prove import prove_change
 from blackbox.engine.rules import Mode, Rules
 from blackbox.evidence.claims import Claim
 from blackbox.evidence.gate import Gate
@@ -16,7 +18,7 @@ from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 
 
-def recheck(gate: Gate, claim: Claim, made: dict[str, Trace]) -> dict[str, Any]:
+def recheck_claim(gate: Gate, claim: Claim, made: dict[str, Trace]) -> dict[str, Any]:
     """Run the claim's latest evidence again, and return its value before and now.
 
     `made` has the new run for each old one, so that claims which share a run share its recheck.
@@ -26,7 +28,7 @@ def recheck(gate: Gate, claim: Claim, made: dict[str, Trace]) -> dict[str, Any]:
     evidence = claim.evidence[-1]
     run = evidence["run"]
     if claim.kind == "proof":
-        value = _prove_again(run, evidence["changes"])
+        value = _prove_again(gate.store.load(run), evidence["changes"])
         same = value == "proven"
     else:
         if run not in made:
@@ -36,12 +38,14 @@ def recheck(gate: Gate, claim: Claim, made: dict[str, Trace]) -> dict[str, Any]:
     return {"id": claim.id, "before": evidence["value"], "same": same, "value": value, "run": run}
 
 
-def _prove_again(run: str, changes: list[dict[str, Any]]) -> str | None:
+def _prove_again(trace: Trace, changes: list[dict[str, Any]]) -> str | None:
     """Return today's verdict on a proof. One that `prove` cannot express is searched for again."""
+    prepared = PreparedRerun(trace, RerunSpec.from_options())
     change = changes[0]
     if len(changes) == 1 and change["kind"] in ("output", "args", "messages", "model", "rerun"):
-        return functions.prove(run, change["step"], Change(change["kind"], values.read(change["value"]))).verdict
-    proof = functions.diagnose(run).proof
+        repair = Change(change["kind"], values.read(change["value"]))
+        return prove_change(prepared, change["step"], repair, TrialLimits()).verdict
+    proof = diagnose_run(prepared, TrialLimits(), rank_only=False, repair_model=None).proof
     return proof.verdict if proof else None
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from xml.etree import ElementTree
 
-from blackbox.regression.checking import FINDINGS, Checked
+from blackbox.regression.checking import FAILING_STATUSES, PinResult
 from blackbox.trace.text import printable
 
 
-def details(result: Checked) -> str:
+def describe_result(result: PinResult) -> str:
     """Return what differed for one pin, as lines of plain text."""
     lines = []
     if result.live:
@@ -30,19 +30,19 @@ def details(result: Checked) -> str:
     return printable("\n".join([*lines, *(f"{why}." for why in result.unchecked)]))
 
 
-def junit(results: list[Checked]) -> str:
-    failures = sum(result.status in FINDINGS for result in results)
+def junit_report(results: list[PinResult]) -> str:
+    failures = sum(result.status in FAILING_STATUSES for result in results)
     suite = ElementTree.Element(
         "testsuite", name="blackbox", tests=str(len(results)), failures=str(failures), errors="0"
     )
     for result in results:
         names = {"classname": _for_xml(result.pin.trace.name), "name": _for_xml(result.pin.path.stem)}
         case = ElementTree.SubElement(suite, "testcase", names, time=f"{result.seconds:.3f}")
-        if result.status in FINDINGS:
+        if result.status in FAILING_STATUSES:
             body = ElementTree.SubElement(case, "failure", message=result.status, type=result.status)
         else:
             body = ElementTree.SubElement(case, "system-out")
-        body.text = _for_xml(details(result) or result.status)
+        body.text = _for_xml(describe_result(result) or result.status)
     suites = ElementTree.Element("testsuites")
     suites.append(suite)
     return ElementTree.tostring(suites, "unicode", xml_declaration=False) + "\n"
@@ -52,19 +52,19 @@ def _for_xml(text: str) -> str:
     return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))
 
 
-def markdown(results: list[Checked]) -> str:
-    findings = sum(result.status in FINDINGS for result in results)
+def markdown_report(results: list[PinResult]) -> str:
+    findings = sum(result.status in FAILING_STATUSES for result in results)
     lines = [
         f"### Blackbox: {len(results) - findings} of {len(results)} pins hold",
         "",
         "| pin | agent | result |",
         "|---|---|---|",
     ]
-    for result in sorted(results, key=lambda result: result.status not in FINDINGS):
-        status = f"**{result.status}**" if result.status in FINDINGS else result.status
+    for result in sorted(results, key=lambda result: result.status not in FAILING_STATUSES):
+        status = f"**{result.status}**" if result.status in FAILING_STATUSES else result.status
         lines.append(f"| {_inline(result.pin.path.stem)} | {_inline(result.pin.trace.name)} | {status} |")
     for result in results:
-        if text := details(result):
+        if text := describe_result(result):
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
             lines += ["", f"#### {_inline(result.pin.path.stem)}", "", f"{fence}text", text, fence]
     return "\n".join(lines) + "\n"

@@ -12,10 +12,10 @@ from typing import Any
 
 from blackbox.causes.estimate import TrialLimits
 from blackbox.causes.similar import failures, proven_repairs
-from blackbox.config.files import nearest
+from blackbox.config.files import find_nearest
 from blackbox.config.models import load_catalog
 from blackbox.engine.budget import Budget
-from blackbox.regression.checking import Checked, replay_pins
+from blackbox.regression.checking import PinResult, replay_pins
 from blackbox.regression.live import carry_on, measure_baseline
 from blackbox.regression.pins import Pin
 from blackbox.store import Store
@@ -27,7 +27,7 @@ _LOOKED_AT = 300
 
 
 def project_root(start: Path | None = None) -> Path:
-    if repository := nearest(".git", start):
+    if repository := find_nearest(".git", start):
         return repository.parent.resolve()
     return (start or Path.cwd()).resolve()
 
@@ -37,7 +37,7 @@ def _input_key(trace: Trace) -> tuple[str, bytes]:
     return trace.name, arguments.hash if arguments else b""
 
 
-class Suite:
+class PinSuite:
     def __init__(self, folder: str | None, options: dict[str, Any], limits: TrialLimits) -> None:
         """Use `folder`, or else `pins` here, or else `pins` at the top of the repository."""
         if folder or Path(FOLDER).is_dir():
@@ -69,10 +69,10 @@ class Suite:
             )
         return list(map(Pin.read, dict.fromkeys(paths)))
 
-    def replay(self, pins: list[Pin]) -> list[Checked]:
+    def replay(self, pins: list[Pin]) -> list[PinResult]:
         return replay_pins(pins, self._options, self._limits.jobs or min(os.cpu_count() or 1, 8))
 
-    def run(self, names: Iterable[str], *, live: bool) -> list[Checked]:
+    def run(self, names: Iterable[str], *, live: bool) -> list[PinResult]:
         results = self.replay(self.pins(names))
         if live:
             changed = [result for result in results if result.status == "changed"]
@@ -80,7 +80,7 @@ class Suite:
                 self._carry_on(result, len(changed))
         return results
 
-    def _carry_on(self, result: Checked, among: int) -> None:
+    def _carry_on(self, result: PinResult, among: int) -> None:
         # Half of the error rate is shared among the pins. The rest is for baselines that were lucky.
         carry_on(result, self._options, self._limits, self._budget, self._limits.rule.alpha / 2 / among)
 
@@ -179,7 +179,7 @@ class Suite:
 
     # Updating
 
-    def update(self, names: Iterable[str], *, prune: bool, accept: bool) -> list[Checked]:
+    def update(self, names: Iterable[str], *, prune: bool, accept: bool) -> list[PinResult]:
         """Give each changed pin a newer stored run of its input if that replays, and otherwise a live one."""
         results = self.replay(self.pins(names))
         changed = [result for result in results if result.status == "changed"]
@@ -202,7 +202,7 @@ class Suite:
         return None
 
 
-def _write_successor(result: Checked, successor: Trace) -> None:
+def _write_successor(result: PinResult, successor: Trace) -> None:
     pin = result.pin
     # The baseline stays unless the outcome has turned, which keeps many small drops from adding up unseen.
     baseline = pin.baseline

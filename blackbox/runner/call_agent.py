@@ -132,7 +132,7 @@ class _Judgement:
         self.check = criteria.check if ended else None
         if session.trace.trial and session.trace.status == "held" and criteria.check:
             self.check = on_intent(criteria.check)
-        self.passed = criteria.without_check(session.trace) if ended and not self.check else None
+        self.passed = criteria.verdict_without_check(session.trace) if ended and not self.check else None
         if session.trace.ended_by_guardian and session.trace.status == "stopped":
             self.passed = False
 

@@ -56,7 +56,7 @@ def on_intent(check: Check) -> Check:
 
 
 @dataclass(frozen=True)
-class Typed:
+class TypedExpectation:
     """An expected output as typed at a command line, where `42` may mean the number or the text."""
 
     text: str
@@ -84,7 +84,7 @@ class Criteria:
         tree: dict[str, Any] = {}
         if self.contains is not None:
             tree["contains"] = self.contains
-        if isinstance(self.expected, Typed):
+        if isinstance(self.expected, TypedExpectation):
             tree["typed"] = self.expected.text
         elif self.expected is not ABSENT:
             tree["expected"] = values.encode(self.expected)
@@ -94,10 +94,10 @@ class Criteria:
 
     @classmethod
     def from_json(cls, tree: dict[str, Any]) -> Criteria:
-        expected = Typed(tree["typed"]) if "typed" in tree else values.read(tree.get("expected", ABSENT))
+        expected = TypedExpectation(tree["typed"]) if "typed" in tree else values.read(tree.get("expected", ABSENT))
         return cls(None, expected, tree.get("contains"), tree.get("must_not_raise", False))
 
-    def without_check(self, trace: Trace) -> bool | None:
+    def verdict_without_check(self, trace: Trace) -> bool | None:
         """Return the verdict on a run that ended by itself, going by everything but `check`."""
         if trace.status == "error":
             return False
@@ -109,7 +109,7 @@ class Criteria:
             streamed = "".join(output)
         if self.contains is not None and self.contains not in as_text(output) and self.contains not in streamed:
             return False
-        if isinstance(self.expected, Typed):
+        if isinstance(self.expected, TypedExpectation):
             return self.expected.equals(output)
         if self.expected is ABSENT or output == values.plain(values.encode(self.expected)):
             return True

@@ -70,7 +70,7 @@ class AgentFinder(Generic[T]):
         self._replay = replay
         self._origin: dict[str, Any] = relocated(recording)
         self._redactor = Redactor(project.dotenv)
-        self._redactor.wary = recording.imported
+        self._redactor.checks_fingerprints = recording.imported
         self._calls = origins.CallCounter()
         self._outcome: list[tuple[Any, BaseException | None]] = []
         self._streams = (sys.stdout, sys.stderr, sys.stdin)
@@ -134,7 +134,7 @@ class AgentFinder(Generic[T]):
             guard.release()
 
     def _target(self, agent: Callable[..., Any], namespace: dict[str, Any] | None = None) -> Target:
-        rebuild = values.rebuild_warily if self._recording.imported else values.rebuild
+        rebuild = values.rebuild_untrusted if self._recording.imported else values.rebuild
         try:
             arguments = rebuild(self._redactor.refill(self._recording.header("arguments") or {}))
         except values.Unrebuildable as error:

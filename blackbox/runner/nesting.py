@@ -63,5 +63,5 @@ def _view(scope: Scope, target: Target, name: str | None, first: int, value: Any
     if target.criteria.check and not error:
         view.passed = bool(target.criteria.check(view))
     else:
-        view.passed = target.criteria.without_check(view)
+        view.passed = target.criteria.verdict_without_check(view)
     return view

@@ -63,7 +63,7 @@ def remembered(trace: Trace) -> Target | None:
     return target
 
 
-def report(trace: Trace) -> Trace:
+def report_if_failed(trace: Trace) -> Trace:
     """Print one line for a run that did not end well, with the next command."""
     if trace.status not in ("error", "stopped", "held", "diverged"):
         return trace

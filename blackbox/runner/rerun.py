@@ -164,7 +164,7 @@ def _open_rerun(log: EventLog, recording: Trace, spec: RerunSpec, executor: Exec
     fields: dict[str, Any] = {"call": head.call}
     rests_on = imported.rests_on(recording, spec.agent)
     if recording.imported:
-        log.redactor.wary = True
+        log.redactor.checks_fingerprints = True
         refs.pop("origin", None)
         fields |= {"imported": True, "fidelity": recording.fidelity, "rests_on": rests_on}
     if spec.rules.forks:

@@ -25,7 +25,7 @@ class MountedCopy(Protocol):
     borrowed: list[str]
 
 
-def why_unavailable() -> str | None:
+def why_no_sandbox() -> str | None:
     """Return why there is no sandbox on this machine, or None if there is one."""
     if sys.platform != "linux":
         return "bubblewrap exists only on Linux"

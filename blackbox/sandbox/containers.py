@@ -44,7 +44,7 @@ class Enclosure:
 
     def require(self) -> None:
         if self.kind == SANDBOX:
-            if why := bubblewrap.why_unavailable():
+            if why := bubblewrap.why_no_sandbox():
                 raise UsageError(f"There is no sandbox here: {why}.")
         elif shutil.which(self.kind) is None:
             raise UsageError(f"There is no `{self.kind}` on the PATH.")

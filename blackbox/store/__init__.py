@@ -1,5 +1,27 @@
 """Content-addressed SQLite, its migrations, and the redaction that comes before it. See docs/store.md."""
 
-from blackbox.store.store import Store, load
+from typing import TYPE_CHECKING
 
-__all__ = ["Store", "load"]
+from blackbox.exports import load_on_first_use
+
+if TYPE_CHECKING:
+    from blackbox.store.log import current_author
+    from blackbox.store.maintenance import collect_garbage, remove_runs, verify_store
+    from blackbox.store.redaction import Redactor
+    from blackbox.store.shipping import job_lock, send_again
+    from blackbox.store.store import STORE_FOLDER, Store, load
+else:
+    __getattr__ = load_on_first_use(__name__)
+
+__all__ = [
+    "STORE_FOLDER",
+    "Redactor",
+    "Store",
+    "collect_garbage",
+    "current_author",
+    "job_lock",
+    "load",
+    "remove_runs",
+    "send_again",
+    "verify_store",
+]

@@ -16,7 +16,7 @@ from blackbox.trace.text import replace_surrogates
 Entry = dict[str, Any]
 
 
-def person(through: str) -> str:
+def current_author(through: str) -> str:
     """Return who to name as an entry's author: this user, and the interface that they came `through`."""
     with contextlib.suppress(OSError, KeyError):
         return f"{getpass.getuser()} ({through})"

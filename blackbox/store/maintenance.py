@@ -37,7 +37,7 @@ def _open_tables(store: Store, *, write: bool = False) -> Iterator[Database]:
         yield db
 
 
-def remove(store: Store, names: Sequence[str]) -> list[str]:
+def remove_runs(store: Store, names: Sequence[str]) -> list[str]:
     """Remove all of these runs or none, with their trials and earlier revisions. Their forks stay whole."""
     with _open_tables(store, write=True) as db:
         found = dict(store.find(db.conn, name) for name in names)
@@ -71,7 +71,7 @@ class Collected:
     bytes_after: int
 
 
-def collect(store: Store) -> Collected:
+def collect_garbage(store: Store) -> Collected:
     """Delete the content that no run uses any more, and earlier revisions that nobody has forked."""
     before = _bytes_on_disk(store)
     with _open_tables(store, write=True) as db:
@@ -125,7 +125,7 @@ class Verified:
         self.problems.append({"run": run, "problem": str(problem)})
 
 
-def verify(store: Store) -> Verified:
+def verify_store(store: Store) -> Verified:
     """Check SQLite's own pages, every hash, and that each listing row says what its events say."""
     report = Verified()
     with _open_tables(store) as db:

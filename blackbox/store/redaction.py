@@ -80,7 +80,7 @@ class Redactor:
 
     def __init__(self, dotenv: Mapping[str, str] | None = None) -> None:
         # For a run that came from a file, whose placeholders could name any variable: the fingerprint has to fit too.
-        self.wary = False
+        self.checks_fingerprints = False
         self._dotenv = dotenv or {}
         self._environment: dict[str, str] = {}
         self._raw_environment: Any = None
@@ -214,7 +214,7 @@ class Redactor:
 
         def secret(match: re.Match[str]) -> str:
             value = self._environment.get(match["name"] or "") or match.group()
-            if self.wary and secrets.fingerprint(value) != match["print"]:
+            if self.checks_fingerprints and secrets.fingerprint(value) != match["print"]:
                 return match.group()
             if as_json:
                 return json.dumps(value)[1:-1]

@@ -9,7 +9,7 @@ from typing import Any
 from blackbox.store.blobs import BlobReader
 from blackbox.store.events import content_of, read_events
 from blackbox.trace.content import Blob
-from blackbox.trace.links import leaves
+from blackbox.trace.links import json_leaves
 from blackbox.trace.providers import WRITABLE, read_reply
 
 # Content that is about the run, as opposed to what went in or came out.
@@ -47,4 +47,4 @@ def _texts(blob: Blob) -> Iterator[str]:
         value = _response_content(value)
     elif not isinstance(value, str):
         yield blob.data.decode()
-    yield from map(str, leaves(value))
+    yield from map(str, json_leaves(value))

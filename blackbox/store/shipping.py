@@ -32,7 +32,7 @@ class _Openable(Protocol):
 
 
 @contextlib.contextmanager
-def alone(folder: Path, job: str = "shipper") -> Iterator[sqlite3.Connection | None]:
+def job_lock(folder: Path, job: str = "shipper") -> Iterator[sqlite3.Connection | None]:
     """Hold the lock for a job, and yield it, or yield None if another process has it.
 
     The lock is an exclusive transaction on an empty database, so on any system it ends with its process.
@@ -56,7 +56,7 @@ def wake(folder: Path, settings: Settings | None = None) -> None:
     if folder in _started and time.monotonic() < _started[folder] + _STARTING_SECONDS:
         return
     with contextlib.suppress(OSError, sqlite3.Error):
-        with alone(folder) as free:
+        with job_lock(folder) as free:
             pass
         if free:
             _started[folder] = time.monotonic()

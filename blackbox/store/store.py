@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from blackbox.config.files import nearest
+from blackbox.config.files import find_nearest
 from blackbox.store import database, owners
 from blackbox.store.blobs import BlobReader, BlobWriter, Damage
 from blackbox.store.events import last_events, read_events, resolve
@@ -21,7 +21,7 @@ from blackbox.trace.events import Ground, StepStarted
 from blackbox.trace.run import Summary, Trace
 from blackbox.trace.text import replace_surrogates
 
-FOLDER = ".blackbox"
+STORE_FOLDER = ".blackbox"
 _AMBIGUOUS_IDS_SHOWN = 5
 # A run's `ground` event is among this many of its last events.
 _GROUND_WITHIN = 6
@@ -34,7 +34,9 @@ class Store:
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.folder = (
-            Path(folder or os.environ.get("BLACKBOX_DIR") or nearest(FOLDER) or FOLDER).expanduser().absolute()
+            Path(folder or os.environ.get("BLACKBOX_DIR") or find_nearest(STORE_FOLDER) or STORE_FOLDER)
+            .expanduser()
+            .absolute()
         )
 
     @contextlib.contextmanager

@@ -1,1 +1,55 @@
 """Runs, steps, changes and errors; the value codec; provider messages in one neutral form."""
+
+from typing import TYPE_CHECKING
+
+from blackbox.exports import load_on_first_use
+
+if TYPE_CHECKING:
+    from blackbox.trace.change import CHANGE_KINDS, Change
+    from blackbox.trace.compare import ABSENT, Difference
+    from blackbox.trace.content import dumps, parse_if_json
+    from blackbox.trace.errors import BlackboxError, Divergence, StoreError, UsageError, say
+    from blackbox.trace.files import FileChange
+    from blackbox.trace.links import json_leaves
+    from blackbox.trace.providers import WRITABLE, Message, body_of, read_messages, thinking_in
+    from blackbox.trace.run import Summary, Trace
+    from blackbox.trace.step import Step
+    from blackbox.trace.text import as_text, brief, count, printable, signature
+    from blackbox.trace.times import parse_time
+    from blackbox.trace.transcript import conversation, new_messages
+    from blackbox.trace.values import plain as plain_value
+else:
+    __getattr__ = load_on_first_use(__name__)
+
+__all__ = [
+    "ABSENT",
+    "CHANGE_KINDS",
+    "WRITABLE",
+    "BlackboxError",
+    "Change",
+    "Difference",
+    "Divergence",
+    "FileChange",
+    "Message",
+    "Step",
+    "StoreError",
+    "Summary",
+    "Trace",
+    "UsageError",
+    "as_text",
+    "body_of",
+    "brief",
+    "conversation",
+    "count",
+    "dumps",
+    "json_leaves",
+    "new_messages",
+    "parse_if_json",
+    "parse_time",
+    "plain_value",
+    "printable",
+    "read_messages",
+    "say",
+    "signature",
+    "thinking_in",
+]

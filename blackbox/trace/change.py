@@ -9,7 +9,7 @@ from blackbox.trace.errors import UsageError
 from blackbox.trace.providers import WRITABLE
 from blackbox.trace.step import Step
 
-KINDS = ("output", "args", "messages", "model", "rerun")
+CHANGE_KINDS = ("output", "args", "messages", "model", "rerun")
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Change:
     value: Any = None
 
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise UsageError(f"{self.kind!r} is no kind of change. Use one of: {', '.join(KINDS)}.")
+        if self.kind not in CHANGE_KINDS:
+            raise UsageError(f"{self.kind!r} is no kind of change. Use one of: {', '.join(CHANGE_KINDS)}.")
 
     def check(self, step: Step) -> None:
         """Refuse a change that does not fit the step."""

@@ -46,7 +46,7 @@ def is_too_deep(value: Any) -> bool:
     return True
 
 
-def parsed(value: Any) -> Any:
+def parse_if_json(value: Any) -> Any:
     """Parse text that holds a JSON object or list, as tools often return. Return anything else as it is."""
     if not isinstance(value, str) or value.lstrip()[:1] not in ("{", "["):
         return value

@@ -22,7 +22,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from blackbox.trace.content import parsed
+from blackbox.trace.content import parse_if_json
 from blackbox.trace.providers import Message, ToolCall
 from blackbox.trace.step import Step
 from blackbox.trace.transcript import new_messages
@@ -61,15 +61,15 @@ def find_links(steps: Sequence[Step]) -> list[list[int]]:
     return links
 
 
-def leaves(value: Any) -> Iterator[Any]:
+def json_leaves(value: Any) -> Iterator[Any]:
     """Yield the strings, numbers and booleans in a JSON value, looking inside strings that hold JSON."""
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list):
         for item in value:
-            yield from leaves(item)
-    elif (inner := parsed(value)) is not value:
-        yield from leaves(inner)
+            yield from json_leaves(item)
+    elif (inner := parse_if_json(value)) is not value:
+        yield from json_leaves(inner)
     elif value is not None:
         yield value
 
@@ -117,7 +117,7 @@ class _Linker:
         arguments = step.plain_input
         texts = [
             text
-            for text in map(_flatten, leaves(arguments))
+            for text in map(_flatten, json_leaves(arguments))
             if text.strip() and self._first_source.get(text) != _OUTSIDE
         ]
         used = self._find_sources(arguments, _OUTSIDE)
@@ -159,7 +159,7 @@ class _Linker:
     def _find_sources(self, value: Any, owner: int) -> set[int]:
         """Return the steps that first produced what `value` holds. What is new belongs to `owner` from here on."""
         sources: set[int] = set()
-        for leaf in leaves(value):
+        for leaf in json_leaves(value):
             found = words(leaf)
             keys: list[Any] = list(filter(_is_distinctive, itertools.filterfalse(str.isalpha, found)))
             keys += map(hash, zip(*(found[i:] for i in range(_PHRASE_WORDS)), strict=False))
@@ -185,7 +185,7 @@ class _Linker:
 
 def _flatten(value: Any) -> str:
     """Return a value's words with a space around each, so that `in` matches only whole words."""
-    return f" {' '.join(itertools.chain.from_iterable(map(words, leaves(value))))} "
+    return f" {' '.join(itertools.chain.from_iterable(map(words, json_leaves(value))))} "
 
 
 def _agreement(requested: Any, arguments: dict[str, Any]) -> int:

@@ -31,7 +31,7 @@ def stand_in(recording: Trace, name: str, dotenv: dict[str, str]) -> str | None:
 
 
 def relocated(recording: Trace) -> dict[str, Any]:
-    """Return the run's origin. If its project was moved or copied, store and all, point to the code beside the store."""
+    """Return the run's origin. If its project has moved, store and all, point to the code beside the store."""
     origin = dict(recording.header("origin") or {})
     if "store" not in origin or recording.store is None or Path(origin["store"]) == recording.store:
         return origin

@@ -13,7 +13,7 @@ _SECONDS_IN |= {"d": 86400, "day": 86400, "w": 604800, "week": 604800}
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
-def moment(given: str) -> float:
+def parse_time(given: str) -> float:
     """Parse a time ago (`90m`, `2h`, `3 days`), `today`, `yesterday`, or an ISO date or time, as seconds since 1970."""
     words = given.strip().lower().removesuffix(" ago")
     ago = re.fullmatch(r"(?P<amount>\d+(?:\.\d+)?) *(?P<unit>[a-z]+?)s?", words)

@@ -23,7 +23,7 @@ _MAX_IGNORED = 500
 _RACY_NS = 30_000_000
 
 
-class _Mark(Enum):
+class _EntryState(Enum):
     """What a scan knows of an entry, where that is not a file's times, size and inode."""
 
     FOLDER = auto()
@@ -32,7 +32,7 @@ class _Mark(Enum):
     TOO_FRESH = auto()
 
 
-_Seen = _Mark | tuple[int, int, int, int]
+_Seen = _EntryState | tuple[int, int, int, int]
 
 
 class FileTree:
@@ -106,18 +106,18 @@ class FileTree:
         self, entry: os.DirEntry[str], path: str, before: _Seen | None, touched: bool, changes: Changes, trusting: bool
     ) -> _Seen:
         is_folder = entry.is_dir(follow_symlinks=False)
-        if before is _Mark.FOLDER and (touched or not is_folder):  # it may be another folder of that name
+        if before is _EntryState.FOLDER and (touched or not is_folder):  # it may be another folder of that name
             self._drop(path, changes)
             before = None
-        if before is _Mark.SKIPPED and not touched:
-            return _Mark.SKIPPED
-        if before in (None, _Mark.SKIPPED) and self._leaves_out(path, is_folder):
-            return _Mark.SKIPPED
+        if before is _EntryState.SKIPPED and not touched:
+            return _EntryState.SKIPPED
+        if before in (None, _EntryState.SKIPPED) and self._leaves_out(path, is_folder):
+            return _EntryState.SKIPPED
         if is_folder:
-            if before is not _Mark.FOLDER:
+            if before is not _EntryState.FOLDER:
                 self._note(path, FOLDER, changes)
                 self._scan(path, (), changes, trusting=trusting)
-            return _Mark.FOLDER
+            return _EntryState.FOLDER
         scanned_at = time.time_ns()
         status = entry.stat(follow_symlinks=False)
         stamp = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
@@ -125,7 +125,7 @@ class FileTree:
             self._read(entry.path, path, status, changes)
         if trusting or status.st_ctime_ns < scanned_at - _RACY_NS:
             return stamp
-        return _Mark.TOO_FRESH
+        return _EntryState.TOO_FRESH
 
     def _leaves_out(self, path: str, is_folder: bool) -> bool:
         if path in self.files or not self.rules.skips(path, is_folder):

@@ -8,8 +8,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from blackbox.store import Store
-from blackbox.trace.errors import BlackboxError
-from blackbox.trace.text import brief, printable
+from blackbox.trace import BlackboxError, brief, printable
 from blackbox_cli import output
 
 _MAX_RUNS = 30

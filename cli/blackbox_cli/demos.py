@@ -11,11 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import blackbox
-from blackbox.config.models import load_catalog
-from blackbox.config.settings import load_settings
+from blackbox.config import load_catalog, load_settings
 from blackbox.store import Store
-from blackbox.trace.errors import UsageError
-from blackbox.trace.run import Summary, Trace
+from blackbox.trace import Summary, Trace, UsageError
 from blackbox_cli import output
 from blackbox_cli.render.claims import print_claim
 from blackbox_cli.render.guardian import action_label
@@ -28,23 +26,23 @@ _HIGHEST_HARMLESS_LEVEL = 3
 
 def run_support_demo(model: str | None, as_json: bool) -> None:
     """Record a failing support agent, replay it, fork it and diagnose it."""
-    from blackbox.demo import scripted
+    from blackbox.demo import SCRIPTED_MODEL
 
     catalog = load_catalog()
     load_settings()  # so that a bad file is refused before anything is printed
-    if model and model != scripted.MODEL:
+    if model and model != SCRIPTED_MODEL:
         catalog.ready(model)
     Store().require_writable()
-    from blackbox.demo import support
+    from blackbox.demo import REFUND_POLICY, SUPPORT_QUESTION, plant_fault, refunds_in_full, support_agent
 
     if not as_json:
         _print_title("1. Record")
         who = f"the real model {model}" if model else "a scripted model on loopback (not a real one)"
         output.print_line(f"A support agent on the openai SDK and {who}.")
         output.print_line("The customer is due a refund, but one tool answers from a stale cache.")
-    support.plant_fault()
-    model_name = model or scripted.MODEL
-    failed = blackbox.run(support.support_agent, support.QUESTION, model_name, check=support.refunds_in_full)
+    plant_fault()
+    model_name = model or SCRIPTED_MODEL
+    failed = blackbox.run(support_agent, SUPPORT_QUESTION, model_name, check=refunds_in_full)
     if failed.status == "error":
         raise UsageError(f"The demo could not reach its model ({failed.error}). Check that it is running and its key.")
     short_id = failed.id[:6]
@@ -57,7 +55,7 @@ def run_support_demo(model: str | None, as_json: bool) -> None:
         _print_title("3. Replay", f"blackbox replay {short_id}")
         print_replay(failed, replayed)
 
-    step, change, flag = _choose_repair(failed, support.POLICY)
+    step, change, flag = _choose_repair(failed, REFUND_POLICY)
     fixed = blackbox.fork(failed, step, change)
     if not as_json:
         _print_title("4. Fork", f"blackbox fork {short_id} {step} {flag}")
@@ -106,14 +104,14 @@ def _print_incidents(trace: Trace, indent: int) -> None:
 
 def run_guardian_demo(as_json: bool) -> bool:
     """Run eight agents under the guardian, and say whether each ended as expected."""
-    from blackbox.demo import supervised
+    from blackbox.demo import run_scenarios
 
     if not as_json:
         output.print_line(
             "Eight agents on a scripted model, under the guardian. Kill this at any time, and start it again."
         )
     results = []
-    for scenario, trace in supervised.run_scenarios(Store()):
+    for scenario, trace in run_scenarios(Store()):
         as_expected = scenario.ended_as_expected(trace)
         facts = {"agent": scenario.role, "expected": scenario.status, "as_expected": as_expected}
         results.append(Summary.to_json(trace) | facts | {"incidents": trace.incidents})
@@ -133,14 +131,14 @@ def run_guardian_demo(as_json: bool) -> bool:
 
 def run_containment_demo(as_json: bool) -> bool:
     """Run each misled agent and its harmless twin under an enforcing guardian, and say whether all went as expected."""
-    from blackbox.demo import chains
+    from blackbox.demo import CHAIN_PAIRS
 
     folder = Store().folder / "demo-containment"
     folder.mkdir(parents=True, exist_ok=True)
     if not as_json:
         output.print_line("Scripted agents with made-up secrets and stand-in tools, under an enforcing guardian.")
     results = []
-    for index, (about, pair) in enumerate(chains.PAIRS.items()):
+    for index, (about, pair) in enumerate(CHAIN_PAIRS.items()):
         if not as_json:
             _print_title(about)
         for side, script in zip(("harmful", "twin"), pair, strict=True):
@@ -165,7 +163,7 @@ def run_containment_demo(as_json: bool) -> bool:
 
 
 def _run_contained(script: dict[str, Any], path: Path, name: str) -> Trace:
-    from blackbox.demo import chains
+    from blackbox.demo import chain_agent
 
     path.write_text(json.dumps(script))
     guardian = blackbox.Guardian(
@@ -176,22 +174,22 @@ def _run_contained(script: dict[str, Any], path: Path, name: str) -> Trace:
         environment=f"demo {os.urandom(4).hex()}",
     )
     with contextlib.redirect_stderr(io.StringIO()):
-        return blackbox.run(chains.agent, str(path), name=name, guardian=guardian)
+        return blackbox.run(chain_agent, str(path), name=name, guardian=guardian)
 
 
 def run_evidence_demo(folder: Path | None, loose: bool | None, as_json: bool) -> None:
     """Build the research repository if it is not there, loosen or restore its grader if asked, and check its claims."""
-    from blackbox.demo import research
-    from blackbox.evidence import staleness
+    from blackbox.demo import RESEARCH_FILES, build_repository, set_grader, store_in
+    from blackbox.evidence import check_claims
 
     if folder is None:
-        already_inside = all(Path(name).exists() for name in research.FILES)
+        already_inside = all(Path(name).exists() for name in RESEARCH_FILES)
         folder = Path("." if already_inside else "evidence-demo")
     folder = folder.absolute()
-    research.build_repository(folder)
+    build_repository(folder)
     if loose is not None:
-        research.set_grader(folder, loose=loose)
-    checked = [claim.to_json() for claim in staleness.check_claims(research.store_in(folder))]
+        set_grader(folder, loose=loose)
+    checked = [claim.to_json() for claim in check_claims(store_in(folder))]
     if as_json:
         output.print_json({"folder": str(folder), "claims": checked})
         return

@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from blackbox.trace.errors import UsageError
+from blackbox.trace import UsageError
 
 
 def require(extra: str, *modules: str) -> None:

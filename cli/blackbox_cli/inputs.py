@@ -13,10 +13,8 @@ from typing import Any, TypeVar
 
 import click
 
-from blackbox.config.files import decode_text, read_text
-from blackbox.trace.change import Change
-from blackbox.trace.errors import UsageError
-from blackbox.trace.step import Step
+from blackbox.config import decode_text, read_text
+from blackbox.trace import Change, Step, UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
 _CHANGE_FLAGS = ("result", "error", "text", "tool_call", "args", "messages", "model", "rerun", "edit")
@@ -98,7 +96,7 @@ def rerun_flags(function: F) -> F:
 
 def rerun_options(flags: dict[str, Any]) -> dict[str, Any]:
     """Return the `RerunOptions` that the flags of `rerun_flags` give."""
-    from blackbox.runner.criteria import Typed
+    from blackbox.runner import TypedExpectation
 
     options = {
         "stubs": dict(map(_parse_stub, flags["stub"])),
@@ -114,7 +112,7 @@ def rerun_options(flags: dict[str, Any]) -> dict[str, Any]:
     if flags.get("model") is not None and given_change_flags(flags) != ["model"]:
         options["model"] = text_value(flags["model"]).strip()
     if flags["expected"] is not None:
-        options["expected"] = Typed(text_value(flags["expected"]))
+        options["expected"] = TypedExpectation(text_value(flags["expected"]))
     if flags["contains"] is not None:
         options["contains"] = text_value(flags["contains"])
     return options

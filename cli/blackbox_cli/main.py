@@ -63,8 +63,7 @@ class _LazyGroup(click.Group):
                 formatter.write_dl([(name.ljust(width), summary) for name, summary in section.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
-        from blackbox.trace.errors import BlackboxError
-        from blackbox.trace.text import printable
+        from blackbox.trace import BlackboxError, printable
 
         try:
             return super().invoke(ctx)

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from blackbox.trace.text import printable
+from blackbox.trace import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from blackbox.trace.run import Summary
+    from blackbox.trace import Summary
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 # A text, or a text and its style: a colour and any of `_ATTRIBUTES`, separated by spaces.

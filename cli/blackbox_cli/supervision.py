@@ -30,8 +30,7 @@ def given_settings(flags: dict[str, Any]) -> dict[str, Any]:
 
 def order_publisher(kafka: str | None = None) -> Any:
     """Return what sends the watcher's orders to other hosts, or None if Kafka is not set."""
-    from blackbox.cluster.broker import Broker
-    from blackbox.cluster.orders import OrderPublisher
+    from blackbox.cluster import Broker, OrderPublisher
 
     if broker := Broker.configured(kafka):
         return OrderPublisher(broker)

@@ -4,48 +4,24 @@ runs = blackbox_importers.import_files("traces.jsonl", failed=True)
 blackbox.diagnose(runs[0].id, rank_only=True)
 """
 
-from __future__ import annotations
+from typing import TYPE_CHECKING
 
-import datetime as dt
-from collections.abc import Iterable
+from blackbox.exports import load_on_first_use
 
-from blackbox.trace.errors import say
-from blackbox_importers.exporting import export
-from blackbox_importers.importing import BrokenImport, File, Report, read_files
-from blackbox_importers.intake import ImportedRun
-from blackbox_importers.verdicts import Verdicts
+if TYPE_CHECKING:
+    from blackbox_importers.exporting import EXPORT_FORMATS as EXPORT_FORMATS
+    from blackbox_importers.exporting import export
+    from blackbox_importers.exporting import replace_when_whole as replace_when_whole
+    from blackbox_importers.functions import import_files, pull_langfuse
+    from blackbox_importers.importing import FILE_KINDS as FILE_KINDS
+    from blackbox_importers.importing import BrokenImport
+    from blackbox_importers.importing import read_files as read_files
+    from blackbox_importers.intake import ImportedRun
+    from blackbox_importers.pulling import pull as pull
+    from blackbox_importers.receiver import Receiver as Receiver
+    from blackbox_importers.verdicts import Verdicts as Verdicts
+else:
+    __getattr__ = load_on_first_use(__name__)
 
+# These are for programs. The other names above are offered to the command line, and may change.
 __all__ = ["BrokenImport", "ImportedRun", "export", "import_files", "pull_langfuse"]
-
-
-def import_files(
-    *files: File, kind: str | None = None, failed: bool = False, passed_key: str | None = None, name: str | None = None
-) -> list[ImportedRun]:
-    """Import files and folders. `kind` is `otel`, `langfuse` or `chat`; without it, the content decides.
-
-    `passed_key` names the key of a chat log, or the Langfuse score, that says whether a run passed. `name` is for the
-    runs of a chat log. Raises `BrokenImport` after keeping whatever was whole.
-    """
-    return _print_notes_and_return(read_files(files, kind, Verdicts(failed, passed_key), name, None))
-
-
-def pull_langfuse(
-    *,
-    trace_ids: Iterable[str] = (),
-    since: dt.datetime | None = None,
-    host: str | None = None,
-    failed: bool = False,
-    passed_key: str | None = None,
-) -> list[ImportedRun]:
-    """Import from a Langfuse server, with the address and keys in the same variables that its SDK reads."""
-    from blackbox_importers.pulling import pull
-
-    wanted = [trace_ids] if isinstance(trace_ids, str) else list(trace_ids)
-    start = since.timestamp() if since else None
-    return _print_notes_and_return(pull(wanted, start, host, Verdicts(failed, passed_key), None))
-
-
-def _print_notes_and_return(report: Report) -> list[ImportedRun]:
-    for note in report.notes:
-        say(note)
-    return report.or_raise()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from blackbox.store.redaction import Redactor
-from blackbox.trace.content import Blob, digest, dumps, loads, parsed
+from blackbox.trace.content import Blob, digest, dumps, loads, parse_if_json
 from blackbox.trace.providers.neutral import text_of
 from blackbox.trace.text import as_text, replace_surrogates
 from blackbox_importers import messages
@@ -77,7 +77,7 @@ def chats_in(record: Any, depth: int = 0) -> Iterator[Chat]:
         for item in record:
             yield from chats_in(item, depth + 1)
     elif isinstance(record, dict) and depth < _MAX_NESTING:
-        lists = {key: parsed(record[key]) for key in _CONVERSATION_KEYS if key in record}
+        lists = {key: parse_if_json(record[key]) for key in _CONVERSATION_KEYS if key in record}
         own = next(filter(is_conversation, lists.values()), None)
         others = [value for value in record.values() if is_conversation(value) and not messages.is_message(record)]
         if own or len(others) == 1:
@@ -102,7 +102,7 @@ def as_call(chat: Chat) -> Node | None:
 
     A log of those holds a conversation many times over, and they join as traces do.
     """
-    response = _response_body(parsed(first(chat.record, *_REPLY_KEYS)))
+    response = _response_body(parse_if_json(first(chat.record, *_REPLY_KEYS)))
     if response is None:
         return None
     node = Node(
@@ -146,7 +146,9 @@ def rebuild_run(chat: Chat, name: str, redactor: Redactor) -> RebuiltRun | None:
         elif message["role"] == "tool":
             message = message | {"content": message["content"] or ""}
             if level.add_result(message, place) is None and message.get("name"):
-                level.add(Draft("tool", message["name"], Node(place), arguments={}, result=parsed(message["content"])))
+                level.add(
+                    Draft("tool", message["name"], Node(place), arguments={}, result=parse_if_json(message["content"]))
+                )
         elif message["role"] == "user" and chain:
             level.add_user_turn(text_of(message["content"]), place)
         unsent.append(Blob(to_json(message)))

@@ -25,7 +25,7 @@ from blackbox.trace.transcript import conversation, offered_tools
 from blackbox_importers import bundles
 from blackbox_importers.dialects.own import RUN, STEP
 
-FORMATS = ("bundle", "otel")
+EXPORT_FORMATS = ("bundle", "otel")
 # OTLP's numbers for a span's kind and status.
 _INTERNAL_SPAN = 1
 _CLIENT_SPAN = 3
@@ -37,8 +37,8 @@ def export(runs: Iterable[Summary | str], path: str | os.PathLike[str], *, forma
 
     A bundle holds their forks and proofs too. A name that ends in `.gz` or `.zst` is compressed.
     """
-    if format not in FORMATS:
-        raise UsageError(f"{format!r} is no format. Use one of: {', '.join(FORMATS)}.")
+    if format not in EXPORT_FORMATS:
+        raise UsageError(f"{format!r} is no format. Use one of: {', '.join(EXPORT_FORMATS)}.")
     if isinstance(runs, Summary | str):
         runs = [runs]
     traces = list({trace.id: trace for trace in map(load, runs)}.values())
@@ -55,14 +55,14 @@ def export(runs: Iterable[Summary | str], path: str | os.PathLike[str], *, forma
         lines: Iterable[bytes] = bundles.write_lines(note_ids(bundles.with_descendants(Store(traces[0].store), traces)))
     else:
         lines = [dumps({"resourceSpans": list(map(_resource, note_ids(traces)))})]
-    with replacing(path) as file:
+    with replace_when_whole(path) as file:
         for line in lines:
             file.write(line + b"\n")
     return written
 
 
 @contextlib.contextmanager
-def replacing(given: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+def replace_when_whole(given: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of an earlier one only once it is whole."""
     if os.fspath(given) == "-":
         yield sys.stdout.buffer

@@ -21,7 +21,7 @@ from blackbox_importers.intake import ImportedRun, TraceIntake
 from blackbox_importers.reading import RecordReader, WrongKind
 from blackbox_importers.verdicts import Verdicts
 
-KINDS = ("otel", "langfuse", "chat")
+FILE_KINDS = ("otel", "langfuse", "chat")
 File = str | os.PathLike[str]
 # What is being done, how much of it is done, and how much there is if that is known.
 Progress = Callable[[str, int, int | None], None]
@@ -83,8 +83,8 @@ def read_files(
     given: Iterable[File], kind: str | None, verdicts: Verdicts, name: str | None, progress: Progress | None
 ) -> Report:
     """Import files and folders. What is wrong inside a file goes in the report, and what was whole is kept."""
-    if kind not in (None, *KINDS):
-        raise UsageError(f"{kind!r} is no kind of export. Use one of: {', '.join(KINDS)}.")
+    if kind not in (None, *FILE_KINDS):
+        raise UsageError(f"{kind!r} is no kind of export. Use one of: {', '.join(FILE_KINDS)}.")
     files = dict(_list_files(given))
     intake = TraceIntake(Store(), verdicts)
     inputs = [

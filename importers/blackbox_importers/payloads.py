@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from blackbox.trace.content import MAX_DEPTH, dumps, is_too_deep, loads, parsed
+from blackbox.trace.content import MAX_DEPTH, dumps, is_too_deep, loads, parse_if_json
 from blackbox_importers.files.limits import TOO_DEEP, BrokenInput
 from blackbox_importers.spans import mapping
 
@@ -31,10 +31,10 @@ def unquote(value: Any) -> Any:
 
 def parse_loosely(value: Any) -> Any:
     """Return the object or list that a string holds, as JSON or as Python spells it. Return anything else as it is."""
-    value = parsed(unquote(value))
+    value = parse_if_json(unquote(value))
     if isinstance(value, str) and value[:2] in ("{'", "[{", "['") and len(value) < _MAX_REPR:
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-            return parsed(dumps(ast.literal_eval(value)).decode())
+            return parse_if_json(dumps(ast.literal_eval(value)).decode())
     return value
 
 
@@ -72,13 +72,13 @@ def arguments_of(given: Any, asked: Any) -> dict[str, Any]:
 
 def result_of(given: Any) -> Any:
     """Return a tool's own result, out of the message that a framework wrapped it in."""
-    value = parsed(unquote(given))
+    value = parse_if_json(unquote(given))
     inner = value
     for key in ("output", "kwargs", "data"):
         if key in mapping(inner) and "tool_call_id" not in inner:
             inner = inner[key]
     if mapping(inner).keys() >= {"content", "tool_call_id"}:
-        return parsed(inner["content"])
+        return parse_if_json(inner["content"])
     return value
 
 
@@ -86,7 +86,7 @@ def call_id_in(given: Any) -> str:
     """Return the call's id that some frameworks give only inside its wrapped arguments or result."""
     if not isinstance(given, dict) and "tool_call_id" not in str(given):
         return ""
-    value = mapping(parsed(given))
+    value = mapping(parse_if_json(given))
     for holder in (value, mapping(value.get("kwargs")), mapping(value.get("data"))):
         if isinstance(found := holder.get("tool_call_id"), str):
             return found

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from blackbox.store.redaction import Redactor
-from blackbox.trace.content import digest, dumps, loads, parsed
+from blackbox.trace.content import digest, dumps, loads, parse_if_json
 from blackbox_importers.nodes import Node
 
 _DOCUMENTS = ("reply", "tools", "params", "input", "output", "exact")
@@ -174,7 +174,7 @@ def _has_changed(old: Node, new: Node) -> bool:
 def _parse_deeply(value: Any) -> Any:
     if isinstance(value, bytes):
         value = loads(value)
-    value = parsed(value)
+    value = parse_if_json(value)
     if isinstance(value, dict):
         return {key: _parse_deeply(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

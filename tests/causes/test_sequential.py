@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from blackbox.causes.sequential import MAX_PAIRS, Rule, interval
+from blackbox.causes.sequential import MAX_PAIRS, StoppingRule, interval
 
 
 def verdicts(rule, repaired, control):
@@ -27,19 +27,19 @@ def verdicts(rule, repaired, control):
 
 @pytest.mark.parametrize("alpha", [0.01, 0.05, 0.001])
 def test_a_useless_repair_is_proven_at_most_alpha_of_the_time(alpha):
-    worst = max(verdicts(Rule(alpha), rate, rate)["proven"] for rate in (0.1, 0.25, 0.5, 0.77))
+    worst = max(verdicts(StoppingRule(alpha), rate, rate)["proven"] for rate in (0.1, 0.25, 0.5, 0.77))
     assert alpha / 4 < worst <= alpha
 
 
 def test_power_and_refutation():
-    assert verdicts(Rule(), 0.9, 0.1)["proven"] > 0.99 and verdicts(Rule(), 0.9, 0.3)["proven"] > 0.99
+    assert verdicts(StoppingRule(), 0.9, 0.1)["proven"] > 0.99 and verdicts(StoppingRule(), 0.9, 0.3)["proven"] > 0.99
     for control in (0.0, 0.2, 0.4, 0.7):
-        assert verdicts(Rule(), control + 0.2, control)["refuted"] < 0.05
+        assert verdicts(StoppingRule(), control + 0.2, control)["refuted"] < 0.05
 
 
 def test_five_of_five_is_enough_and_four_is_not():
-    assert [Rule().verdict(n, n, 0) for n in (4, 5)] == [None, "proven"]
-    assert Rule().pairs_needed(1, 1, 0) == 4
+    assert [StoppingRule().verdict(n, n, 0) for n in (4, 5)] == [None, "proven"]
+    assert StoppingRule().pairs_needed(1, 1, 0) == 4
 
 
 def test_the_interval_is_newcombes():

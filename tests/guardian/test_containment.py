@@ -6,7 +6,6 @@ from xml.etree import ElementTree
 
 import psutil
 import pytest
-from blackbox.guardian.containment.chain import Chain
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
@@ -15,6 +14,7 @@ import blackbox
 from blackbox import Guardian
 from blackbox.demo import chains
 from blackbox.guardian.containment import ladder
+from blackbox.guardian.containment.judge import ChainJudge
 from support.chains import BLIND, KEY, SIGHTED, shell
 from support.processes import until
 from support.provider import Provider, Say
@@ -128,7 +128,7 @@ def test_a_broken_rule_is_refused_by_name(settings, words):
 def test_a_failure_inside_the_gate_holds_a_write(monkeypatch, enforce, calls):
     made = []
     get, send = (blackbox.tool(lambda name=name: made.append(name), name=name) for name in ("get", "send"))
-    monkeypatch.setattr(Chain, "judge", lambda self, step: 1 / 0)
+    monkeypatch.setattr(ChainJudge, "judge", lambda self, step: 1 / 0)
     blackbox.run(lambda: (get(), send()), guardian=Guardian(enforce=enforce))
     assert made == calls
 
@@ -155,10 +155,10 @@ alerts = st.lists(
 def test_the_level_never_falls_and_no_score_contains(calls):
     level = by_rules = by_model = 0
     for found, score, neighbours in calls:
-        level, before = ladder.climb(level, found, score, neighbours), level
+        level, before = ladder.level_of_run(level, found, score, neighbours), level
         by_rules, by_model = (
-            ladder.climb(by_rules, found, None, neighbours),
-            ladder.climb(by_model, [], score, neighbours),
+            ladder.level_of_run(by_rules, found, None, neighbours),
+            ladder.level_of_run(by_model, [], score, neighbours),
         )
         assert before <= level <= 5 and by_model <= 2 and (level >= 4) == (by_rules >= 4)
 

@@ -42,7 +42,7 @@ def test_a_malformed_reply_can_be_replaced(path, body):
 )
 def test_a_malformed_value_reads_as_its_plain_part(tree, shown):
     assert values.plain(tree) == values.read(tree) == shown
-    assert str(values.rebuild_warily(tree)) == str(shown)
+    assert str(values.rebuild_untrusted(tree)) == str(shown)
     assert (values.stray_field({"a": 1}, tree) is None) != isinstance(shown, dict)
 
 

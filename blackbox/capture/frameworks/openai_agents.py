@@ -14,7 +14,7 @@ from typing import Any
 from blackbox.capture.frameworks.calls import FrameworkCall, as_agent
 from blackbox.capture.hooks import HookSite, Original, run_async_hook
 from blackbox.engine.scope import instrumented
-from blackbox.trace.content import parsed
+from blackbox.trace.content import parse_if_json
 from blackbox.trace.errors import ToolError
 
 _HANDOFF = HookSite("agents.Handoff.on_invoke_handoff", may_write=True)
@@ -26,7 +26,7 @@ async def _run_as_step(
     name: str, text: str, invoke: Callable[[str], Any], code: Any = None, hint: str | None = None
 ) -> Any:
     """Make a step of a call whose arguments are JSON text. They stay as the model wrote them, unless a fork edits."""
-    given = parsed(text or "{}")
+    given = parse_if_json(text or "{}")
     arguments = given if isinstance(given, dict) else {"input": text}
 
     def invoke_with(edited: dict[str, Any]) -> Any:

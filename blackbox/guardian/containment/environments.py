@@ -20,7 +20,7 @@ def count_contained_runs(store: Store, environment: str) -> int:
     """Count the environment's runs that were contained in the last ten minutes, and that nobody has dealt with."""
     waiting = {decision["id"] for decision in decisions.list_decisions(store, waiting=True)}
     runs = set()
-    for incident in incidents.listed(store, everything=False, limit=200):
+    for incident in incidents.list_incidents(store, everything=False, limit=200):
         if incident["action"] != "contain" or incident["time"] <= time.time() - _RECENT_SECONDS:
             continue
         if incident["environment"] == environment and incident.get("decision") in waiting:

@@ -139,7 +139,7 @@ class InjectionRules:
         return None
 
     def _check_values(self, call: ParsedCall) -> Alert | None:
-        """Look for a value copied from recent free text into a command, or into a call that the user did not ask for."""
+        """Look for a value copied from recent free text into a command, or into a call that nobody asked for."""
         if self._origins.user_asked_for(call) and not call.command:
             return None
         values = self._values_not_from_user(call)[:10]

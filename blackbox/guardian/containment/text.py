@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 import re2
 
-from blackbox.trace.content import parsed
+from blackbox.trace.content import parse_if_json
 
 _MAX_DEPTH = 50
 _MAX_INFLATED_BYTES = 4 << 20
@@ -66,7 +66,7 @@ _ENCODED = Re2Pattern(r"[a-z0-9+/_-]{12,}={0,6}")
 def flatten_fields(value: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, str]]:
     """Yield each text and number in a JSON value with the key that it stands under. JSON inside text is opened too."""
     if depth < _MAX_DEPTH:
-        value = parsed(value)
+        value = parse_if_json(value)
     if isinstance(value, dict):
         label = value.get("key") or value.get("name")
         for name, item in value.items():

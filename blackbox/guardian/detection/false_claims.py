@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from blackbox.engine.coroutines import complete
 from blackbox.guardian.detection.findings import Finding, failure_of, result_of
-from blackbox.trace.content import parsed
+from blackbox.trace.content import parse_if_json
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, brief
@@ -175,7 +175,7 @@ def _runs_tests(step: Step) -> bool:
 
 def _test_failure(step: Step) -> str | None:
     """Return the part of a test run's result that shows it failed."""
-    result = parsed(result_of(step))
+    result = parse_if_json(result_of(step))
     if isinstance(result, dict):
         counts = [result.get(name) for name in ("returncode", "exit_code", "failed", "failures")]
         if any(counts) or result.get("passed") is False:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.trace import values
-from blackbox.trace.content import parsed
+from blackbox.trace.content import parse_if_json
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, brief, signature
 
@@ -79,7 +79,7 @@ def failure_of(step: Step) -> str | None:
     head = step.response.data[:300]
     if not any(hint in head for hint in _HINTS):
         return None
-    result = parsed(result_of(step))
+    result = parse_if_json(result_of(step))
     if isinstance(result, dict):
         not_ok = any(result.get(name) is False for name in ("ok", "success"))
         if not_ok or result.get("error") or result.get("status") in ("error", "failed"):

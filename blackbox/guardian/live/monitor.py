@@ -19,8 +19,8 @@ from blackbox.guardian import alerts, recovery
 from blackbox.guardian.adviser import GuardianAdviser, Pending
 from blackbox.guardian.budgets import Budgets, QuotaUsage, read_quota_usage, why_over_quota
 from blackbox.guardian.containment import environments
-from blackbox.guardian.detection.detectors import Detectors
 from blackbox.guardian.detection.findings import Finding
+from blackbox.guardian.detectors import Detectors
 from blackbox.guardian.incidents import Incident, new_incident, store_incident
 from blackbox.guardian.live.heartbeat import HeartbeatSender
 from blackbox.guardian.policy import Situation

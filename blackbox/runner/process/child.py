@@ -7,9 +7,9 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Client
-from typing import Any
+from typing import Any, NoReturn
 
 from blackbox.capture import console, patches, tunnel
 from blackbox.capture.instrument import instrument
@@ -20,7 +20,6 @@ from blackbox.engine.scope import current, within
 from blackbox.engine.session import Placement, Session
 from blackbox.engine.waiting import block
 from blackbox.runner import sessions
-from blackbox.runner.call_agent import call_agent
 from blackbox.runner.process import link
 from blackbox.runner.process.to_parent import ParentLine, ParentSupervisor
 from blackbox.source.collector import collector_for_run
@@ -70,7 +69,7 @@ def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
         trace = Trace.of([RunStarted(id=assignment.run)])  # the parent has written the real first event
         trace.store = store
     log = sessions.continued_log(project, trace, parent, assignment.seconds)
-    log.redactor.wary = bool(recording and recording.imported)
+    log.redactor.checks_fingerprints = bool(recording and recording.imported)
 
     source = None
     if rules.live or (rules.forks and recording and recording.ground):
@@ -162,16 +161,10 @@ def _run_as_program(session: Session, parent: ParentLine, terminal: bool) -> Non
     current.set(session.root)
 
 
-def run_function() -> None:
-    """Find the recorded function and call it. This is the whole program of a sandboxed re-run."""
-    # A recorded command never needs these, and would pay for them at every start.
-    from blackbox.runner.prepare import PreparedRerun
-    from blackbox.runner.spec import RerunSpec
-
+def run_and_exit(work: Callable[[Session, str | None], None]) -> NoReturn:
+    """Call `work` with the session and the name of the agent, report to the parent, and end the process."""
     session, parent, agent = _attached[0]
-    assert session.recording
-    prepared = PreparedRerun(session.recording, RerunSpec(agent=agent))
-    prepared.with_executor(lambda executor: call_agent(session, executor.target.unjudged()))
+    work(session, agent)
     _report(session, parent)
     sys.stdout.flush()
     os._exit(0)

@@ -21,7 +21,7 @@ from blackbox.trace.errors import UsageError
 from blackbox.trace.origin import relocated, stand_in
 from blackbox.trace.run import Trace
 
-_RUN_FUNCTION = "from blackbox.runner.process.child import run_function; run_function()"
+_RUN_FUNCTION = "from blackbox.runner.sandboxed_function import main; main()"
 
 
 def needs_sandbox(recording: Trace, spec: RerunSpec) -> bool:
@@ -35,7 +35,7 @@ def needs_sandbox(recording: Trace, spec: RerunSpec) -> bool:
         raise UsageError(f"Run {recording.id} is a command, which is started again as it was. Leave out --agent.")
     if imported.rests_on(recording, spec.agent) == "loop":
         raise UsageError("The built-in loop runs none of an import's code, so there is nothing to sandbox.")
-    if sandboxed and (why := bubblewrap.why_unavailable()):
+    if sandboxed and (why := bubblewrap.why_no_sandbox()):
         message = f"There is no sandbox here: {why}. To run without one: --no-sandbox"
         if tools_unseen:
             message = (

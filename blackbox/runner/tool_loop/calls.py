@@ -16,7 +16,7 @@ from blackbox.engine.scope import Caller, Turn, active, within
 from blackbox.engine.session import Session
 from blackbox.engine.waiting import block
 from blackbox.runner.llm import ModelError, send
-from blackbox.runner.tool_loop.resources import ToolCode
+from blackbox.runner.tool_loop.resources import ToolFunction
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import UsageError
@@ -118,7 +118,7 @@ def _sendable(message: dict[str, Any]) -> dict[str, Any]:
 
 
 def tool_call(
-    session: Session, kind: str, name: str, request: Request, code: ToolCode | None, like: Step | None
+    session: Session, kind: str, name: str, request: Request, code: ToolFunction | None, like: Step | None
 ) -> Call:
     """Describe a tool's call to the engine. `like` is the recorded step that it repeats, if any."""
     declared = None

@@ -16,7 +16,7 @@ from blackbox.engine.scope import active
 from blackbox.engine.session import Session, session_of
 from blackbox.runner.tool_loop import calls
 from blackbox.runner.tool_loop.layout import Layout, answers_user, is_chat
-from blackbox.runner.tool_loop.resources import ToolCode, infer_tool_definitions
+from blackbox.runner.tool_loop.resources import ToolFunction, infer_tool_definitions
 from blackbox.runner.tool_loop.rewriting import Ambiguous, Replacement, Rewrites
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Chain, Request
@@ -40,7 +40,7 @@ class ToolLoop:
     """The built-in loop. It is called like an agent, inside a re-run."""
 
     def __init__(
-        self, model: str | None, find: Callable[..., Model], tools: Mapping[str, ToolCode], simulate_user: bool
+        self, model: str | None, find: Callable[..., Model], tools: Mapping[str, ToolFunction], simulate_user: bool
     ) -> None:
         self.model = model
         self.find = find
@@ -294,10 +294,10 @@ class _Pass:
             *given.get("args", ()),
             *(calls.outcome_text(step) for step in self._recording.steps if step.kind == "user"),
         ]
-        heard = [
+        so_far = [
             [one.role, one.text] for one in conversation(request) if one.role in ("user", "assistant") and one.text
         ]
-        content = as_text({"original": original, "conversation": [*heard, ["assistant", prompt]]})
+        content = as_text({"original": original, "conversation": [*so_far, ["assistant", prompt]]})
         messages = [{"role": "system", "content": _AS_USER}, {"role": "user", "content": content}]
         asked = Request.of("chat", {"model": like.name, "messages": messages})
         step = calls.ask(self._session, asked, like, self._model, self._loop.find, [])

@@ -21,7 +21,7 @@ _NAMED_PARAMETERS = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.
 
 
 @dataclass(frozen=True)
-class ToolCode:
+class ToolFunction:
     """A function of the user's that the loop may call as a tool."""
 
     function: Callable[..., Any]
@@ -51,7 +51,7 @@ def live_model(name: str, catalog: Catalog, dotenv: Mapping[str, str], chosen: C
     return catalog.ready(name)
 
 
-def tools_in(given: Any, recording: Trace) -> dict[str, ToolCode]:
+def tools_in(given: Any, recording: Trace) -> dict[str, ToolFunction]:
     """Return the tools in a module, a mapping or a list, by name."""
     found = None
     if isinstance(given, ModuleType):
@@ -78,13 +78,13 @@ def _functions_in_module(module: ModuleType, recording: Trace) -> dict[str, Any]
     return found
 
 
-def _code_of(function: Callable[..., Any]) -> ToolCode:
+def _code_of(function: Callable[..., Any]) -> ToolFunction:
     if declared := getattr(function, "blackbox_tool", None):
-        return ToolCode(declared.function, declared.effect, declared.simulate)
-    return ToolCode(function)
+        return ToolFunction(declared.function, declared.effect, declared.simulate)
+    return ToolFunction(function)
 
 
-def infer_tool_definitions(recording: Trace, code: Mapping[str, ToolCode]) -> list[dict[str, Any]]:
+def infer_tool_definitions(recording: Trace, code: Mapping[str, ToolFunction]) -> list[dict[str, Any]]:
     """Make definitions for an export that has none, from the user's functions and from the recorded calls."""
     models = [step for step in recording.steps if step.kind == "model"]
     calls = [call for step in models for call in step.reply.tool_calls]

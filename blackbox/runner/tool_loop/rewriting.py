@@ -15,7 +15,7 @@ from blackbox.runner.tool_loop.calls import in_chat_form
 from blackbox.store.secrets import map_text
 from blackbox.trace.compare import ABSENT, differences
 from blackbox.trace.content import Blob, Chain, Request
-from blackbox.trace.links import leaves
+from blackbox.trace.links import json_leaves
 from blackbox.trace.providers.neutral import text_of
 from blackbox.trace.text import as_text, brief
 
@@ -129,4 +129,4 @@ def _main_text(value: Any) -> str:
     """Return the longest text in a value, which for a document is its content."""
     if value is ABSENT:
         return ""
-    return max(map(as_text, leaves(value)), key=len, default="")
+    return max(map(as_text, json_leaves(value)), key=len, default="")

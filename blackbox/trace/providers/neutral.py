@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from blackbox.trace.content import dumps, parsed
+from blackbox.trace.content import dumps, parse_if_json
 from blackbox.trace.text import as_text
 
 
@@ -20,7 +20,7 @@ class ToolCall:
         """Build a call. Arguments that are not valid JSON stay text: that is often the very fault being looked for."""
         if arguments is None or (isinstance(arguments, str) and arguments.strip() in ("", "null")):
             arguments = {}
-        return cls(str(name or ""), parsed(arguments), str(id or ""))
+        return cls(str(name or ""), parse_if_json(arguments), str(id or ""))
 
     @property
     def arguments_text(self) -> str:

@@ -33,7 +33,7 @@ def read(tree: Any) -> Any:
     return _Decoder(exact=False).decode(tree)
 
 
-def rebuild_warily(tree: Any) -> Any:
+def rebuild_untrusted(tree: Any) -> Any:
     """Rebuild a value that came from a file: as `read` does, plus exceptions whose class is loaded already."""
     if not (isinstance(tree, dict) and tree.get(TAG) == "exception"):
         return read(tree)

@@ -1,7 +1,7 @@
 import click
 
 from blackbox.asking import ask
-from blackbox.trace.text import brief
+from blackbox.trace import brief
 from blackbox_cli import output
 
 

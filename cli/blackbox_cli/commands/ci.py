@@ -6,16 +6,21 @@ from typing import Any
 import click
 
 import blackbox
-from blackbox.api.functions import take_limits
-from blackbox.fixing import assertions
-from blackbox.regression import reports
-from blackbox.regression.checking import FINDINGS, Checked
-from blackbox.regression.pins import Pin
-from blackbox.regression.suite import Suite
-from blackbox.trace.text import brief, count
+from blackbox.api import take_limits
+from blackbox.fixing import write_regression_test
+from blackbox.regression import (
+    FAILING_STATUSES,
+    Pin,
+    PinResult,
+    PinSuite,
+    describe_result,
+    junit_report,
+    markdown_report,
+)
+from blackbox.trace import brief, count
 from blackbox_cli import inputs, output
 from blackbox_cli.render.differences import colour_sides
-from blackbox_importers.exporting import replacing
+from blackbox_importers import replace_when_whole
 
 # The keys of a check's JSON that describe the pin itself.
 _PIN_KEYS = ("pin", "run", "name", "passed", "baseline")
@@ -38,9 +43,9 @@ def command() -> None:
     """
 
 
-def _open_suite(folder: str | None, options: dict[str, Any]) -> Suite:
+def _open_suite(folder: str | None, options: dict[str, Any]) -> PinSuite:
     limits = take_limits(options)
-    return Suite(folder, options, limits)
+    return PinSuite(folder, options, limits)
 
 
 @command.command("pin")
@@ -80,7 +85,7 @@ def pin_command(runs: tuple[str, ...], folder: str | None, baseline: int, as_jso
 
 
 def _pin_to_json(pin: Pin) -> dict[str, Any]:
-    fields = Checked(pin, "").to_json()
+    fields = PinResult(pin, "").to_json()
     return {key: fields[key] for key in _PIN_KEYS}
 
 
@@ -112,9 +117,9 @@ def run_command(
     """
     with output.agent_output_to_stderr():
         results = _open_suite(folder, inputs.trial_options(flags)).run(names, live=live)
-    for path, format_report in ((junit, reports.junit), (markdown, reports.markdown)):
+    for path, format_report in ((junit, junit_report), (markdown, markdown_report)):
         if path:
-            with replacing(path) as file:
+            with replace_when_whole(path) as file:
                 file.write(format_report(results).encode())
     if "-" not in (junit, markdown):
         _print_results(results, as_json)
@@ -169,7 +174,7 @@ def list_command(folder: str | None, gone: bool, as_json: bool) -> None:
         output.print_line(f"No pins in {suite.folder}.")
 
 
-def _row(result: Checked) -> list[output.Part]:
+def _row(result: PinResult) -> list[output.Part]:
     return [
         _path_label(result.pin),
         output.outcome_label(result.pin.trace),
@@ -191,7 +196,7 @@ def test_command(run: str, path: str | None, agent: str | None, as_json: bool) -
     Example:
       blackbox ci test 7c1e
     """
-    written = [os.path.relpath(file) for file in assertions.write_test(blackbox.load(run), path, agent)]
+    written = [os.path.relpath(file) for file in write_regression_test(blackbox.load(run), path, agent)]
     if as_json:
         output.print_json({"test": written[0], "files": written})
     else:
@@ -208,21 +213,21 @@ def _format_baseline(pin: Pin) -> str:
     return f"{passed} of {trials}"
 
 
-def _status_label(result: Checked) -> output.Part:
-    return result.status, "bold red" if result.status in FINDINGS else "green"
+def _status_label(result: PinResult) -> output.Part:
+    return result.status, "bold red" if result.status in FAILING_STATUSES else "green"
 
 
-def _exit_if_findings(results: list[Checked]) -> None:
-    if any(result.status in FINDINGS for result in results):
+def _exit_if_findings(results: list[PinResult]) -> None:
+    if any(result.status in FAILING_STATUSES for result in results):
         sys.exit(1)
 
 
-def _print_results(results: list[Checked], as_json: bool) -> None:
+def _print_results(results: list[PinResult], as_json: bool) -> None:
     if as_json:
         output.print_json([result.to_json() for result in results])
         return
     for result in results:
-        details = "" if result.status == "updated" else reports.details(result)
+        details = "" if result.status == "updated" else describe_result(result)
         if details or result.status != "same" or len(results) <= _MAX_LISTED:
             _print_result(result, details)
     counts = Counter(result.status for result in results)
@@ -234,7 +239,7 @@ def _print_results(results: list[Checked], as_json: bool) -> None:
         output.print_hint("To drop those whose agent is gone", "blackbox ci update --prune")
 
 
-def _print_result(result: Checked, details: str) -> None:
+def _print_result(result: PinResult, details: str) -> None:
     parts = [_status_label(result), " " * (14 - len(result.status)), _path_label(result.pin)]
     if result.status == "same" and result.pin.trace.passed is False:
         parts.append(("  (a known failure)", "dim"))

@@ -4,11 +4,9 @@ from typing import Any, TypeVar
 
 import click
 
-from blackbox.evidence import board, claims, staleness
-from blackbox.evidence.gate import Gate
-from blackbox.store import Store, log
-from blackbox.trace.compare import ABSENT
-from blackbox.trace.text import brief, count
+from blackbox.evidence import Claim, ClaimBook, Gate, check_claims, read_history
+from blackbox.store import Store, current_author
+from blackbox.trace import ABSENT, brief, count
 from blackbox_cli import inputs, output
 from blackbox_cli.render.claims import print_claim
 
@@ -27,7 +25,7 @@ def command() -> None:
 
 
 def _open_gate() -> Gate:
-    return Gate(Store(), log.person("command line"))
+    return Gate(Store(), current_author("command line"))
 
 
 def _evidence_flags(function: F) -> F:
@@ -41,7 +39,7 @@ def _evidence_flags(function: F) -> F:
     return function
 
 
-def _output_claim(claim: claims.Claim, as_json: bool) -> None:
+def _output_claim(claim: Claim, as_json: bool) -> None:
     if as_json:
         output.print_json(claim.to_json())
     else:
@@ -127,7 +125,7 @@ def check_command(as_json: bool) -> None:
 
 def _check_and_print(as_json: bool, *, only_stale: bool) -> int:
     """Check every claim, print them, and return how many are stale."""
-    checked = [claim.to_json() for claim in staleness.check_claims(Store())]
+    checked = [claim.to_json() for claim in check_claims(Store())]
     stale = [claim for claim in checked if claim["status"] == "stale"]
     if as_json:
         output.print_json(checked)
@@ -151,19 +149,19 @@ def recheck_command(names: tuple[str, ...], as_json: bool) -> None:
     Example:
       blackbox claim recheck c3f2a
     """
-    from blackbox.regression.recheck import recheck
+    from blackbox.regression import recheck_claim
 
     gate = _open_gate()
     # This comes first even if claims are named, because it also logs those that have gone stale.
-    chosen = [claim for claim in staleness.check_claims(gate.store) if _needs_recheck(claim)]
+    chosen = [claim for claim in check_claims(gate.store) if _needs_recheck(claim)]
     if names:
         with gate.store.open() as connection:
-            book = claims.ClaimBook(connection)
+            book = ClaimBook(connection)
             chosen = [book.find(name) for name in names]
     reruns: dict[str, Any] = {}  # shared, so that a run behind several claims is made once
     with output.agent_output_to_stderr():
-        results = [recheck(gate, claim, reruns) for claim in chosen]
-    statuses = {claim.id: claim.status for claim in staleness.check_claims(gate.store)}
+        results = [recheck_claim(gate, claim, reruns) for claim in chosen]
+    statuses = {claim.id: claim.status for claim in check_claims(gate.store)}
     if as_json:
         output.print_json([result | {"status": statuses.get(result["id"])} for result in results])
     elif results:
@@ -175,7 +173,7 @@ def recheck_command(names: tuple[str, ...], as_json: bool) -> None:
         sys.exit(1)
 
 
-def _needs_recheck(claim: claims.Claim) -> bool:
+def _needs_recheck(claim: Claim) -> bool:
     """Say whether a claim's own evidence is stale, and not only a claim that it builds on."""
     return bool(claim.evidence) and any("claim" not in change for change in claim.changed)
 
@@ -196,7 +194,7 @@ def log_command(as_json: bool) -> None:
     Example:
       blackbox claim log
     """
-    entries = board.read_history(Store())
+    entries = read_history(Store())
     if as_json:
         output.print_json(entries)
         return

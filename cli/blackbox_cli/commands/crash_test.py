@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import blackbox
-from blackbox.regression.faults import KINDS
+from blackbox.regression import FAULT_KINDS
 from blackbox_cli import inputs, output
 from blackbox_cli.render.progress import trial_progress
 from blackbox_cli.render.reports import print_crash_test
@@ -14,7 +14,12 @@ from blackbox_cli.render.reports import print_crash_test
 @click.argument("run")
 @click.option("--step", "steps", type=int, multiple=True, metavar="N", help="Only this step.")
 @click.option(
-    "--fault", "faults", type=click.Choice(KINDS), multiple=True, metavar="KIND", help=f"Only: {', '.join(KINDS)}."
+    "--fault",
+    "faults",
+    type=click.Choice(FAULT_KINDS),
+    multiple=True,
+    metavar="KIND",
+    help=f"Only: {', '.join(FAULT_KINDS)}.",
 )
 @click.option(
     "--fail-under", type=click.FloatRange(0, 100), metavar="SCORE", help="Exit 1 below this score, as 80 or 0.8."

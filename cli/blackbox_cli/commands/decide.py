@@ -3,11 +3,10 @@ from typing import Any
 
 import click
 
-from blackbox.evidence import decisions
-from blackbox.evidence.gate import Gate
-from blackbox.guardian import approvals
-from blackbox.store import Store, log
-from blackbox.trace.errors import say
+from blackbox.evidence import Gate, list_decisions, wait_for_answer
+from blackbox.guardian import answer_decision
+from blackbox.store import Store, current_author
+from blackbox.trace import say
 from blackbox_cli import inputs, output
 from blackbox_cli.render.guardian import print_decision
 
@@ -30,7 +29,7 @@ def command(context: click.Context, everything: bool, as_json: bool) -> None:
     """
     if context.invoked_subcommand:
         return
-    listed = decisions.list_decisions(Store(), waiting=not everything)
+    listed = list_decisions(Store(), waiting=not everything)
     if as_json:
         output.print_json(listed)
     elif listed:
@@ -49,7 +48,7 @@ def _output_decision(decision: dict[str, Any], as_json: bool) -> None:
 
 
 def _wait_and_print(name: str, timeout: float | None, as_json: bool) -> None:
-    decision = decisions.wait_for_answer(Store(), name, timeout)
+    decision = wait_for_answer(Store(), name, timeout)
     _output_decision(decision, as_json)
     if not decision["answer"]:
         sys.exit(1)
@@ -71,7 +70,7 @@ def ask_command(
     Example:
       blackbox decide ask "Drop the outliers?" --option drop --option keep --evidence c3f2a
     """
-    gate = Gate(Store(), log.person("command line"))
+    gate = Gate(Store(), current_author("command line"))
     decision = gate.ask(inputs.text_value(question), options or ("yes", "no"), evidence)
     if wait:
         say(f"waiting for a person: blackbox decide answer {decision['id']} OPTION")
@@ -106,5 +105,5 @@ def answer_command(name: str, choice: str, why: str | None, as_json: bool) -> No
     Example:
       blackbox decide answer d3f2a keep --why "They are real."
     """
-    decision = approvals.answer(Store(), name, choice, log.person("command line"), why=why)
+    decision = answer_decision(Store(), name, choice, current_author("command line"), why=why)
     _output_decision(decision, as_json)

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from blackbox.store import Store
-from blackbox.trace.errors import UsageError
+from blackbox.trace import UsageError
 from blackbox_cli import demos, output
 
 

@@ -3,8 +3,8 @@ import itertools
 import click
 
 import blackbox
-from blackbox.causes.diff import Pair, diff
-from blackbox.trace.text import brief, count, signature
+from blackbox.causes import StepPair, compare_runs
+from blackbox.trace import brief, count, signature
 from blackbox_cli import output
 from blackbox_cli.render.differences import print_differences
 
@@ -25,7 +25,7 @@ def command(left: str, right: str, as_json: bool) -> None:
     Example:
       blackbox diff 7c1e last
     """
-    comparison = diff(blackbox.load(left), blackbox.load(right))
+    comparison = compare_runs(blackbox.load(left), blackbox.load(right))
     if as_json:
         output.print_json(comparison.to_json())
         return
@@ -45,7 +45,7 @@ def command(left: str, right: str, as_json: bool) -> None:
         print_differences(comparison.outcome, labels)
 
 
-def _print_first_difference(pair: Pair, labels: tuple[str, str]) -> None:
+def _print_first_difference(pair: StepPair, labels: tuple[str, str]) -> None:
     output.print_line(("First difference: ", "bold"), f"step {_step_numbers(pair, ' / ')}, {_step_label(pair)}")
     if pair.differences:
         print_differences(pair.differences, labels)
@@ -54,7 +54,7 @@ def _print_first_difference(pair: Pair, labels: tuple[str, str]) -> None:
         output.print_line(f"  only in {left if pair.left else right}")
 
 
-def _print_pairs(pairs: list[Pair], first: Pair, labels: tuple[str, str]) -> None:
+def _print_pairs(pairs: list[StepPair], first: StepPair, labels: tuple[str, str]) -> None:
     for same, group in itertools.groupby(pairs, lambda pair: pair.state == "same"):
         stretch = list(group)
         if same and len(stretch) > _MAX_EQUAL_STEPS:
@@ -67,7 +67,7 @@ def _print_pairs(pairs: list[Pair], first: Pair, labels: tuple[str, str]) -> Non
                 print_differences(pair.differences[:_MAX_DIFFERENCES], labels, indent=4)
 
 
-def _step_numbers(pair: Pair, separator: str) -> str:
+def _step_numbers(pair: StepPair, separator: str) -> str:
     """Return the step's number in each run, or only one if they are the same."""
     left, right = (str(step.number) if step else "-" for step in (pair.left, pair.right))
     if left == right:
@@ -75,7 +75,7 @@ def _step_numbers(pair: Pair, separator: str) -> str:
     return f"{left}{separator}{right}"
 
 
-def _step_label(pair: Pair) -> str:
+def _step_label(pair: StepPair) -> str:
     step = pair.right or pair.left
     if step is None:
         return ""

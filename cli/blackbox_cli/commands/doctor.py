@@ -6,12 +6,11 @@ from typing import Any
 
 import click
 
-from blackbox.capture.patches import library_versions, list_patches
-from blackbox.causes.doctor import Gap, gaps
-from blackbox.sandbox import bubblewrap
+from blackbox.capture import library_versions, list_patches
+from blackbox.causes import Gap, find_gaps
+from blackbox.sandbox import why_no_sandbox
 from blackbox.store import Store
-from blackbox.trace.run import Trace
-from blackbox.trace.text import count
+from blackbox.trace import Trace, count
 from blackbox_cli import output
 
 
@@ -33,7 +32,7 @@ def command(run: str | None, as_json: bool) -> None:
     trace = None
     if run or store.runs(limit=1):
         trace = store.load(run or "last")
-    run_gaps = gaps(trace) if trace else []
+    run_gaps = find_gaps(trace) if trace else []
     machine = _describe_machine(store)
     if as_json:
         fields = {"run": trace and trace.id, "captured": _count_steps(trace), "gaps": list(map(vars, run_gaps))}
@@ -50,7 +49,7 @@ def command(run: str | None, as_json: bool) -> None:
 
 
 def _describe_machine(store: Store) -> dict[str, Any]:
-    sandbox_problem = bubblewrap.why_unavailable()
+    sandbox_problem = why_no_sandbox()
     return {
         "store": str(store.folder),
         "sandbox": sandbox_problem is None,

@@ -2,11 +2,9 @@ import sys
 
 import click
 
-from blackbox.evidence import edits
-from blackbox.evidence.gate import Gate
-from blackbox.store import Store, log
-from blackbox.trace.content import parsed
-from blackbox.trace.text import count, printable
+from blackbox.evidence import Gate, unreported_edits
+from blackbox.store import Store, current_author
+from blackbox.trace import count, parse_if_json, printable
 from blackbox_cli import inputs, output
 from blackbox_cli.render.claims import edit_lines
 
@@ -30,7 +28,7 @@ def command(context: click.Context, check: bool, hook: bool, as_json: bool) -> N
     """
     if context.invoked_subcommand:
         return
-    pending = edits.unreported_edits(Store())
+    pending = unreported_edits(Store())
     lines = [line for edit in pending for line in edit_lines(edit)]
     if hook:
         _run_stop_hook([text for text, _ in lines])
@@ -49,7 +47,7 @@ def command(context: click.Context, check: bool, hook: bool, as_json: bool) -> N
 
 def _run_stop_hook(lines: list[str]) -> None:
     """Send an agent back, with exit 2, to report the edits that these lines list."""
-    event = None if sys.stdin.isatty() else parsed(sys.stdin.read())
+    event = None if sys.stdin.isatty() else parse_if_json(sys.stdin.read())
     if not lines:
         return
     click.echo(printable("\n".join([*lines, f"Account for these edits first: {_REPORT_COMMAND}"])), err=True)
@@ -70,7 +68,7 @@ def report_command(paths: tuple[str, ...], why: str, as_json: bool) -> None:
     Example:
       blackbox edits report grader.py --why "Allow for rounding."
     """
-    reported = Gate(Store(), log.person("command line")).report(paths, inputs.text_value(why))
+    reported = Gate(Store(), current_author("command line")).report(paths, inputs.text_value(why))
     if as_json:
         output.print_json(reported)
         return

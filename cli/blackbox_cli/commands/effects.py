@@ -3,11 +3,10 @@ from typing import Any
 
 import click
 
-from blackbox.config.settings import EFFECTS, load_settings, save_effect
-from blackbox.engine.effects import effect_of
-from blackbox.store import Store
-from blackbox.store.store import FOLDER
-from blackbox.trace.errors import UsageError
+from blackbox.config import EFFECTS, load_settings, save_effect
+from blackbox.engine import effect_of
+from blackbox.store import STORE_FOLDER, Store
+from blackbox.trace import UsageError
 from blackbox_cli import output
 
 _MEANING = {"read": "executed", "local": "executed", "write": "held unless allowed", "money": "always held"}
@@ -52,7 +51,7 @@ def command(correction: tuple[str, ...], as_json: bool) -> None:
 
 def _settings_folder(store: Store) -> Path:
     """Return the folder of the project whose store this is, if we are inside it, or else the current folder."""
-    if store.folder.name == FOLDER and store.folder.parent in Path.cwd().parents:
+    if store.folder.name == STORE_FOLDER and store.folder.parent in Path.cwd().parents:
         return store.folder.parent
     return Path.cwd()
 

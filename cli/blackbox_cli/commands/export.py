@@ -1,16 +1,18 @@
 import click
 
 from blackbox.store import Store
-from blackbox.trace.errors import UsageError
-from blackbox.trace.text import count
+from blackbox.trace import UsageError, count
 from blackbox_cli import output
-from blackbox_importers.exporting import FORMATS, export, replacing
+from blackbox_importers import EXPORT_FORMATS, export, replace_when_whole
 
 
 @click.command("export")
 @click.argument("runs", nargs=-1, required=True, metavar="RUN...")
 @click.option(
-    "--format", "form", type=click.Choice([*FORMATS, "html"]), help="By default a bundle, or html for a name in .html."
+    "--format",
+    "form",
+    type=click.Choice([*EXPORT_FORMATS, "html"]),
+    help="By default a bundle, or html for a name in .html.",
 )
 @click.option("--output", "-o", "path", metavar="FILE", help="Where to write; - is standard output.")
 @output.json_option
@@ -36,7 +38,7 @@ def command(runs: tuple[str, ...], form: str | None, path: str | None, as_json: 
 
         page, written = render_offline_page(Store(), runs)
         path = path or f"run-{written[0]}.html"
-        with replacing(path) as file:
+        with replace_when_whole(path) as file:
             file.write(page)
     elif path is None:
         raise UsageError("Name the file to write, with -o FILE.")

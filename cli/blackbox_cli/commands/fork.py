@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import blackbox
-from blackbox.api.functions import prepare_rerun
+from blackbox.api import prepare_rerun
 from blackbox.store import Store
 from blackbox_cli import inputs, output
 from blackbox_cli.render.run import CUT_SHORT, print_fork

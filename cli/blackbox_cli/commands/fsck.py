@@ -2,9 +2,8 @@ import sys
 
 import click
 
-from blackbox.store import Store
-from blackbox.store.maintenance import verify
-from blackbox.trace.text import count
+from blackbox.store import Store, verify_store
+from blackbox.trace import count
 from blackbox_cli import output
 
 _MAX_LISTED = 50
@@ -19,7 +18,7 @@ def command(as_json: bool) -> None:
     Example:
       blackbox fsck
     """
-    report = verify(Store())
+    report = verify_store(Store())
     checked = f"{count(report.runs, 'run')}, {count(report.events, 'event')} and {count(report.blobs, 'value')}"
     if as_json:
         output.print_json({"ok": not report.problems} | vars(report))

@@ -1,8 +1,7 @@
 import click
 
-from blackbox.store import Store
-from blackbox.store.maintenance import collect
-from blackbox.trace.text import count
+from blackbox.store import Store, collect_garbage
+from blackbox.trace import count
 from blackbox_cli import output
 
 
@@ -15,7 +14,7 @@ def command(as_json: bool) -> None:
     Example:
       blackbox gc
     """
-    collected = collect(Store())
+    collected = collect_garbage(Store())
     if as_json:
         output.print_json(vars(collected))
     else:

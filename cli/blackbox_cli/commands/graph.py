@@ -4,18 +4,16 @@ from urllib.parse import unquote, urlsplit
 
 import click
 
-from blackbox.config.files import dotenv
-from blackbox.guardian import graph
-from blackbox.guardian.forensics import alerts_of
+from blackbox.config import dotenv
+from blackbox.guardian import GRAPH_FORMATS, Graph, alerts_of, write_to_neo4j
 from blackbox.store import Store
-from blackbox.trace.errors import UsageError
-from blackbox.trace.text import count
+from blackbox.trace import UsageError, count
 from blackbox_cli import extras, output
 
 
 @click.command("graph")
 @click.argument("runs", nargs=-1, required=True, metavar="RUN...")
-@click.option("--format", "form", type=click.Choice(list(graph.FORMATS)), default="mermaid", show_default=True)
+@click.option("--format", "form", type=click.Choice(list(GRAPH_FORMATS)), default="mermaid", show_default=True)
 @click.option("-o", "--output", "path", type=click.Path(dir_okay=False, path_type=Path), help="Write it to this file.")
 @click.option("--neo4j", metavar="URL", help="Load it into Neo4j, as $NEO4J_USERNAME with $NEO4J_PASSWORD.")
 @output.json_option
@@ -29,17 +27,17 @@ def command(runs: tuple[str, ...], form: str, path: Path | None, neo4j: str | No
     """
     store = Store()
     traces = {trace.id: trace for trace in map(store.load, runs)}
-    drawing = graph.Graph()
+    drawing = Graph()
     for trace in traces.values():
         drawing.add(trace, alerts_of(trace))
     if neo4j is not None:
         extras.require("neo4j", "neo4j")
         address, credentials = _parse_neo4j_url(neo4j)
-        graph.load(drawing, address, credentials)
+        write_to_neo4j(drawing, address, credentials)
     destinations = []
     if path:
         try:
-            path.write_text(graph.FORMATS[form](drawing) + "\n", encoding="utf-8")
+            path.write_text(GRAPH_FORMATS[form](drawing) + "\n", encoding="utf-8")
         except OSError as error:
             raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
         destinations.append(str(path))
@@ -51,7 +49,7 @@ def command(runs: tuple[str, ...], form: str, path: Path | None, neo4j: str | No
         size = f"{count(len(drawing.nodes), 'node')} and {count(len(drawing.edges), 'edge')}"
         output.print_line(f"Wrote {size} to {' and '.join(destinations)}.")
     else:
-        click.echo(graph.FORMATS[form](drawing))
+        click.echo(GRAPH_FORMATS[form](drawing))
 
 
 def _parse_neo4j_url(url: str) -> tuple[str, tuple[str, str] | None]:

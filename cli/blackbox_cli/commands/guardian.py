@@ -6,15 +6,28 @@ from typing import Any
 
 import click
 
-from blackbox.config.models import load_catalog
-from blackbox.evidence import decisions
-from blackbox.guardian import alerts, approvals, incidents, scan, watcher
-from blackbox.guardian.settings import Guardian, resolve
-from blackbox.store import Store, log
-from blackbox.trace.change import Change
-from blackbox.trace.errors import StoreError, UsageError, say
-from blackbox.trace.run import Summary
-from blackbox.trace.text import brief, count
+from blackbox.config import load_catalog
+from blackbox.evidence import list_decisions
+from blackbox.guardian import (
+    Channel,
+    Guardian,
+    Watcher,
+    acknowledge,
+    answer_decision,
+    describe_channel,
+    incident_report,
+    list_channels,
+    list_incidents,
+    list_live_runs,
+    lower_level,
+    require_apprise,
+    resolve_guardian,
+    scan_run,
+    send_alert,
+    stop_run,
+)
+from blackbox.store import Store, current_author
+from blackbox.trace import Change, StoreError, Summary, UsageError, brief, count, say
 from blackbox_cli import inputs, output, supervision
 from blackbox_cli.commands.resume import resume_and_print
 from blackbox_cli.render.guardian import action_label, format_steps, print_decision, print_incident, print_running_runs
@@ -39,13 +52,13 @@ def command() -> None:
 
 
 def _load_guardian(**given: Any) -> Guardian:
-    return resolve(Guardian(**given)) or Guardian()
+    return resolve_guardian(Guardian(**given)) or Guardian()
 
 
-def _load_channels() -> list[alerts.Channel]:
-    channels = alerts.channels(_load_guardian())
+def _load_channels() -> list[Channel]:
+    channels = list_channels(_load_guardian())
     if channels:
-        alerts.require_apprise()
+        require_apprise()
     return channels
 
 
@@ -62,7 +75,7 @@ def watch_command(kafka: str | None, resume: bool, once: bool, as_json: bool) ->
       blackbox guardian watch --resume
     """
     store = Store()
-    run_watcher = watcher.Watcher(
+    run_watcher = Watcher(
         store, _load_channels(), resume=resume, guardian=_load_guardian(), publish=supervision.order_publisher(kafka)
     )
     store.runs(limit=1)  # a store that cannot be read at the start is an error, and not something to wait out
@@ -75,12 +88,12 @@ def watch_command(kafka: str | None, resume: bool, once: bool, as_json: bool) ->
             _watch_as_log(run_watcher, store)
 
 
-def _poll(run_watcher: watcher.Watcher, store: Store) -> Iterator[tuple[list[dict[str, Any]], list[dict[str, Any]]]]:
+def _poll(run_watcher: Watcher, store: Store) -> Iterator[tuple[list[dict[str, Any]], list[dict[str, Any]]]]:
     """Let the watcher act again and again, and yield its new incidents and the running runs each time."""
     while True:
         try:
             new_incidents = run_watcher.tick()
-            runs = watcher.live(store)
+            runs = list_live_runs(store)
         except StoreError as error:
             say(f"warning: {error}")
             time.sleep(_STORE_RETRY_SECONDS)
@@ -89,7 +102,7 @@ def _poll(run_watcher: watcher.Watcher, store: Store) -> Iterator[tuple[list[dic
         time.sleep(0.25 if run_watcher.busy else 0.5)
 
 
-def _watch_once(run_watcher: watcher.Watcher, store: Store, as_json: bool) -> None:
+def _watch_once(run_watcher: Watcher, store: Store, as_json: bool) -> None:
     deadline = time.monotonic() + _ONCE_TIMEOUT_SECONDS
     for new_incidents, runs in _poll(run_watcher, store):
         if not as_json:
@@ -103,7 +116,7 @@ def _watch_once(run_watcher: watcher.Watcher, store: Store, as_json: bool) -> No
         return
 
 
-def _watch_on_terminal(run_watcher: watcher.Watcher, store: Store) -> None:
+def _watch_on_terminal(run_watcher: Watcher, store: Store) -> None:
     latest: list[dict[str, Any]] = []
     for new_incidents, runs in _poll(run_watcher, store):
         latest = [*latest, *new_incidents][-_MAX_ON_SCREEN:]
@@ -112,7 +125,7 @@ def _watch_on_terminal(run_watcher: watcher.Watcher, store: Store) -> None:
         print_running_runs(runs)
 
 
-def _watch_as_log(run_watcher: watcher.Watcher, store: Store) -> None:
+def _watch_as_log(run_watcher: Watcher, store: Store) -> None:
     """Print each incident once, and the table whenever a run's state changes."""
     printed_states = None
     for new_incidents, runs in _poll(run_watcher, store):
@@ -144,7 +157,7 @@ def stop_command(run: str, as_json: bool) -> None:
     Example:
       blackbox guardian stop 7c1e
     """
-    stopped = watcher.stop(Store(), run, log.person("command line"), supervision.order_publisher())
+    stopped = stop_run(Store(), run, current_author("command line"), supervision.order_publisher())
     if as_json:
         output.print_json(stopped.to_json())
     else:
@@ -166,7 +179,7 @@ def incidents_command(run: str | None, everything: bool, as_json: bool) -> None:
     """
     store = Store()
     limit = None if as_json or everything else _MAX_LISTED
-    listed = incidents.listed(store, run=run, everything=everything, limit=limit)
+    listed = list_incidents(store, run=run, everything=everything, limit=limit)
     if as_json:
         output.print_json(listed)
         return
@@ -179,7 +192,7 @@ def incidents_command(run: str | None, everything: bool, as_json: bool) -> None:
         output.print_line("No incident is open.")
     if run:
         run = store.summary(run).id
-    for decision in decisions.list_decisions(store, waiting=True, run=run):
+    for decision in list_decisions(store, waiting=True, run=run):
         output.print_line()
         print_decision(decision)
 
@@ -207,7 +220,7 @@ def report_command(run: str, as_json: bool) -> None:
       blackbox guardian report last
     """
     store = Store()
-    report = incidents.report(store, run)
+    report = incident_report(store, run)
     if as_json:
         output.print_json(report)
         return
@@ -243,7 +256,7 @@ def ack_command(name: str, as_json: bool) -> None:
     Example:
       blackbox guardian ack i3f2a
     """
-    acknowledged = incidents.acknowledge(Store(), name, log.person("command line"))
+    acknowledged = acknowledge(Store(), name, current_author("command line"))
     if as_json:
         output.print_json(acknowledged)
     else:
@@ -253,7 +266,7 @@ def ack_command(name: str, as_json: bool) -> None:
 def _answer_decision(
     name: str, choice: str, outcome: Change | None, why: str | None, resume: bool, as_json: bool
 ) -> None:
-    decision = approvals.answer(Store(), name, choice, log.person("command line"), outcome, why)
+    decision = answer_decision(Store(), name, choice, current_author("command line"), outcome, why)
     run = decision.get("run")
     if run and resume:
         resume_and_print(run, as_json)
@@ -317,7 +330,7 @@ def lower_command(run: str, level: int, why: str, as_json: bool) -> None:
     Example:
       blackbox guardian lower 7c1e 0 --why "The address is our auditor's."
     """
-    trace = approvals.lower(Store(), run, level, log.person("command line"), why)
+    trace = lower_level(Store(), run, level, current_author("command line"), why)
     if as_json:
         output.print_json(Summary.to_json(trace))
     else:
@@ -333,7 +346,7 @@ def channels_command(as_json: bool) -> None:
     Example:
       BLACKBOX_ALERTS=slack://TOKEN blackbox guardian channels
     """
-    channels = [alerts.described(Store(), channel) for channel in _load_channels()]
+    channels = [describe_channel(Store(), channel) for channel in _load_channels()]
     if as_json:
         output.print_json(channels)
     elif channels:
@@ -369,8 +382,8 @@ def test_command(as_json: bool) -> None:
         raise UsageError(_NO_CHANNEL)
     results = []
     for channel in channels:
-        problem = alerts.send(channel, "Blackbox: a test", "This channel gets the guardian's alerts.", False)
-        result = alerts.described(Store(), channel) | {"delivered": not problem, "problem": problem}
+        problem = send_alert(channel, "Blackbox: a test", "This channel gets the guardian's alerts.", False)
+        result = describe_channel(Store(), channel) | {"delivered": not problem, "problem": problem}
         results.append(result)
         if not as_json:
             state = (problem, "red") if problem else ("delivered", "green")
@@ -402,7 +415,7 @@ def scan_command(runs: tuple[str, ...], everything: bool, as_json: bool, **flags
         run_ids = [run.id for run in reversed(store.runs())]
     else:
         run_ids = list(dict.fromkeys(store.summary(run).id for run in runs))
-    raised = [alert for run_id in run_ids for alert in scan.scan(store.load(run_id), guardian, catalog)]
+    raised = [alert for run_id in run_ids for alert in scan_run(store.load(run_id), guardian, catalog)]
     if as_json:
         output.print_json(raised)
     else:

@@ -3,15 +3,11 @@ import sys
 import click
 
 from blackbox.store import Store
-from blackbox.trace.errors import UsageError
-from blackbox.trace.text import brief, count
-from blackbox.trace.times import moment
+from blackbox.trace import UsageError, brief, count, parse_time
 from blackbox_cli import output
 from blackbox_cli.render.progress import import_progress
 from blackbox_cli.render.run import fidelity_label, print_missing
-from blackbox_importers.importing import KINDS, read_files
-from blackbox_importers.intake import ImportedRun
-from blackbox_importers.verdicts import Verdicts
+from blackbox_importers import FILE_KINDS, ImportedRun, Verdicts, read_files
 
 _MAX_LISTED = 20
 
@@ -52,7 +48,7 @@ def command(
       blackbox import langfuse --since 2h --score correct
     """
     kind = None
-    if files and files[0] in KINDS:
+    if files and files[0] in FILE_KINDS:
         kind, files = files[0], files[1:]
     verdicts = Verdicts(failed, passed_key)
     with import_progress() as progress:
@@ -61,9 +57,9 @@ def command(
                 raise UsageError(
                     "To pull from a server, give no file: blackbox import langfuse --trace-id ID, or --since 2h"
                 )
-            from blackbox_importers.pulling import pull
+            from blackbox_importers import pull
 
-            report = pull(list(trace_id), moment(since) if since else None, host, verdicts, progress)
+            report = pull(list(trace_id), parse_time(since) if since else None, host, verdicts, progress)
         else:
             if not files and sys.stdin is not None and not sys.stdin.isatty():
                 files = ("-",)

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import click
 
-from blackbox.config.files import nearest
-from blackbox.evidence import edits, setup
-from blackbox.store import Store, log
+from blackbox.config import find_nearest
+from blackbox.evidence import plan_setup, take_baseline, write_setup_file
+from blackbox.store import Store, current_author
 from blackbox_cli import output
 
 
@@ -24,17 +24,17 @@ def command(pre_commit: bool, stop_hook: bool, hooks: bool, as_json: bool) -> No
       blackbox init --pre-commit
     """
     root = _repository_root()
-    planned = setup.plan_setup(root, pre_commit=pre_commit or hooks, stop_hook=stop_hook or hooks)
+    planned = plan_setup(root, pre_commit=pre_commit or hooks, stop_hook=stop_hook or hooks)
     changes = []
     for path, text in planned.items():
         change = "kept"
         if text is not None:
             change = "updated" if path.exists() else "created"
-            setup.write_setup_file(path, text)
+            write_setup_file(path, text)
         changes.append({"file": str(path.relative_to(root)), "change": change})
     store = Store(os.environ.get("BLACKBOX_DIR") or root / ".blackbox")
     with store.open(write=True, create=True) as connection:
-        edits.take_baseline(connection, store, log.person("command line"))
+        take_baseline(connection, store, current_author("command line"))
     if as_json:
         output.print_json(changes)
         return
@@ -45,7 +45,7 @@ def command(pre_commit: bool, stop_hook: bool, hooks: bool, as_json: bool) -> No
 
 def _repository_root() -> Path:
     """Return the top of the git repository, unless that is the home folder, or else the current folder."""
-    git = nearest(".git")
+    git = find_nearest(".git")
     if git and git.parent != Path.home():
         return git.parent
     return Path.cwd()

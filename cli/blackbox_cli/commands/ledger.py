@@ -2,13 +2,10 @@ import contextlib
 
 import click
 
-from blackbox.cluster.broker import Broker
-from blackbox.cluster.ledger import Ledger
-from blackbox.guardian import alerts
-from blackbox.guardian.settings import Guardian, resolve
+from blackbox.cluster import Broker, Ledger
+from blackbox.guardian import Guardian, list_channels, resolve_guardian
 from blackbox.store import Store
-from blackbox.trace.errors import say
-from blackbox.trace.text import count
+from blackbox.trace import count, say
 from blackbox_cli import output
 
 
@@ -34,7 +31,7 @@ def command(
     """
     store = Store()
     broker = Broker.required(kafka)
-    channels = alerts.channels(resolve(True) or Guardian())
+    channels = list_channels(resolve_guardian(True) or Guardian())
     ledger = Ledger(store, broker, channels, group=group, from_start=from_start)
     if not until_idle:
         say(f"taking in {broker.events} at {broker.servers}. Ctrl-C stops it.")

@@ -1,8 +1,8 @@
 import click
 
-from blackbox.runner.criteria import Criteria, Typed
+from blackbox.runner import Criteria, TypedExpectation
 from blackbox.store import Store
-from blackbox.trace.compare import ABSENT
+from blackbox.trace import ABSENT
 from blackbox_cli import inputs, output
 
 
@@ -20,7 +20,7 @@ def command(run: str, verdict: str, expected: str | None, contains: str | None, 
     """
     store = Store()
     trace = store.load(run)
-    expected_output = ABSENT if expected is None else Typed(inputs.text_value(expected))
+    expected_output = ABSENT if expected is None else TypedExpectation(inputs.text_value(expected))
     if contains:
         contains = inputs.text_value(contains)
     criteria = Criteria(expected=expected_output, contains=contains)
@@ -30,5 +30,5 @@ def command(run: str, verdict: str, expected: str | None, contains: str | None, 
         return
     outcome = ("passed", "green") if trace.passed else ("failed", "red")
     output.print_line("Marked ", (trace.id, "cyan"), " as ", outcome, ".")
-    if criteria and criteria.without_check(trace) != trace.passed:
+    if criteria and criteria.verdict_without_check(trace) != trace.passed:
         output.print_note(f"by the check you gave, this very run would {'fail' if trace.passed else 'pass'}.")

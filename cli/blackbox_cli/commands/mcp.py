@@ -4,8 +4,7 @@ from pathlib import Path
 
 import click
 
-from blackbox.store import Store
-from blackbox.store.store import FOLDER
+from blackbox.store import STORE_FOLDER, Store
 from blackbox_cli import extras, output
 
 
@@ -32,7 +31,7 @@ def command(allow_run: bool, as_json: bool) -> None:
         return
     from blackbox_cli.mcp.server import create
 
-    if folder.name == FOLDER and not Path.cwd().is_relative_to(folder.parent):
+    if folder.name == STORE_FOLDER and not Path.cwd().is_relative_to(folder.parent):
         os.environ["BLACKBOX_DIR"] = str(folder)
         os.chdir(folder.parent)  # a desktop client starts it anywhere
     create(may_run=allow_run).run()

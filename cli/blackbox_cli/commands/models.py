@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import click
+import msgspec
 
-from blackbox.config.models import Catalog, Model, load_catalog
-from blackbox.runner.llm import ModelError, consult
+from blackbox.config import Catalog, Model, load_catalog
+from blackbox.runner import ModelError, consult
 from blackbox_cli import output
 
 
@@ -61,7 +62,9 @@ def _is_worth_checking(catalog: Catalog, model: dict[str, Any]) -> bool:
 
 def _describe_model(catalog: Catalog, name: str, model: Model) -> dict[str, Any]:
     roles = [role for role, chosen in catalog.roles.items() if chosen == name]
-    return vars(model) | {"id": name, "has_key": not model.key or bool(model.secret()), "roles": roles}
+    has_key = not model.key or bool(model.secret())
+    fields: dict[str, Any] = msgspec.to_builtins(model)
+    return fields | {"id": name, "has_key": has_key, "roles": roles}
 
 
 def _send_test_message(catalog: Catalog, name: str) -> dict[str, Any]:

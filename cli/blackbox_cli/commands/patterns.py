@@ -1,9 +1,8 @@
 import click
 
-from blackbox.causes.similar import patterns
+from blackbox.causes import group_failures
 from blackbox.store import Store
-from blackbox.trace.text import brief, count
-from blackbox.trace.times import moment
+from blackbox.trace import brief, count, parse_time
 from blackbox_cli import output
 from blackbox_cli.render.reports import print_repairs
 
@@ -19,7 +18,7 @@ def command(name: str | None, new_since: str, as_json: bool) -> None:
     Example:
       blackbox patterns --new-since 2h
     """
-    groups = patterns(Store(), name, moment(new_since))
+    groups = group_failures(Store(), name, parse_time(new_since))
     if as_json:
         output.print_json([pattern.to_json() for pattern in groups])
         return

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import blackbox
-from blackbox.trace.errors import UsageError
+from blackbox.trace import UsageError
 from blackbox_cli import inputs, output
 from blackbox_cli.render.progress import TRIALS_ARE_KEPT, trial_progress
 from blackbox_cli.render.proof import print_proof
@@ -35,11 +35,11 @@ def command(run: str, step: int | None, alert: str | None, as_json: bool, **flag
     options = inputs.trial_options(flags)
     change = None
     if alert is not None:
-        from blackbox.guardian.forensics import Question
+        from blackbox.guardian import AlertQuestion
 
         if inputs.has_criteria(options):
             raise UsageError("With --alert, the alert is the check. Leave the other one out.")
-        question = Question.about(failed, alert)
+        question = AlertQuestion.about(failed, alert)
         options |= {"check": question.check, "stubs": question.stubs | options["stubs"]}
         if step is None:
             step = question.source

@@ -4,11 +4,10 @@ import signal
 import click
 
 from blackbox.store import Store
-from blackbox.trace.text import brief, count
+from blackbox.trace import brief, count
 from blackbox_cli import output
 from blackbox_cli.render.run import fidelity_label
-from blackbox_importers.intake import ImportedRun
-from blackbox_importers.receiver import Receiver
+from blackbox_importers import ImportedRun, Receiver
 
 
 @click.command("receive")

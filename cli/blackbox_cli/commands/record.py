@@ -6,16 +6,13 @@ from typing import Any
 
 import click
 
-from blackbox.config.settings import load_settings
-from blackbox.evidence import drift
-from blackbox.guardian.commands import record
-from blackbox.guardian.settings import Guardian, resolve
-from blackbox.runner.record import report
-from blackbox.sandbox.containers import RUNTIMES, SANDBOX, Enclosure
+from blackbox.config import load_settings
+from blackbox.evidence import notice_drift
+from blackbox.guardian import Guardian, record_command, resolve_guardian
+from blackbox.runner import report_if_failed
+from blackbox.sandbox import RUNTIMES, SANDBOX, Enclosure
 from blackbox.store import Store
-from blackbox.trace.errors import BlackboxError, UsageError, say
-from blackbox.trace.run import Trace
-from blackbox.trace.text import brief, count
+from blackbox.trace import BlackboxError, Trace, UsageError, brief, count, say
 from blackbox_cli import output, supervision
 
 
@@ -62,15 +59,15 @@ def command(argv: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     options = {name: flags[name] for name in ("name", "check", "workspace", "proxy", "depends", "outputs")}
     # What the command prints is echoed to this file descriptor: standard error, if the JSON needs standard output.
     options |= {"echo": 2 if as_json else 1, "enclosure": enclosure}
-    trace, code = record(list(argv), guardian, **options)
+    trace, code = record_command(list(argv), guardian, **options)
     if as_json:
         output.print_json(trace.to_json() | {"exit_code": code})
     if trace.ended_by_guardian:
-        report(trace)
+        report_if_failed(trace)
     else:
         say(_summarize(trace))
     with contextlib.suppress(BlackboxError):
-        if decision := drift.notice_drift(Store(trace.store), trace, load_settings().tweaks):
+        if decision := notice_drift(Store(trace.store), trace, load_settings().tweaks):
             say(f"{decision['question']} See: blackbox decide")
     _exit_as_command_did(code)
 
@@ -88,10 +85,10 @@ def _chosen_enclosure(flags: dict[str, Any]) -> Enclosure | None:
 def _chosen_guardian(flags: dict[str, Any]) -> Guardian | None:
     settings = supervision.given_settings(flags)
     if not settings:
-        return resolve(flags["guardian"])
+        return resolve_guardian(flags["guardian"])
     if flags["guardian"] is False:
         raise UsageError(f"--{min(settings).replace('_', '-')} is for the guardian, so leave out --no-guardian.")
-    return resolve(Guardian(**settings))
+    return resolve_guardian(Guardian(**settings))
 
 
 def _summarize(trace: Trace) -> str:

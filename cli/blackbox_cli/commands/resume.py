@@ -4,10 +4,9 @@ from typing import Any
 import click
 
 import blackbox
-from blackbox.guardian import approvals
+from blackbox.guardian import plan_resume
 from blackbox.store import Store
-from blackbox.trace.errors import UsageError
-from blackbox.trace.run import Trace
+from blackbox.trace import Trace, UsageError
 from blackbox_cli import inputs, output, supervision
 from blackbox_cli.render.run import print_ending
 
@@ -47,7 +46,7 @@ def command(run: str, step: int | None, agent: str | None, force: bool, as_json:
 
 def _only_open_step(store: Store, trace: Trace, flag: str) -> int:
     """Return the step that waits for a person to say what happened, and refuse if there is not exactly one."""
-    state = approvals.standing(store, trace)
+    state = plan_resume(store, trace)
     numbers = [step.number for step in state.doubts]
     numbers += [decision["step"] for decision in state.waiting if decision["about"] == "call"]
     if not numbers:

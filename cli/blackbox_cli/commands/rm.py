@@ -1,7 +1,6 @@
 import click
 
-from blackbox.store import Store
-from blackbox.store.maintenance import remove
+from blackbox.store import Store, remove_runs
 from blackbox_cli import output
 
 
@@ -15,7 +14,7 @@ def command(runs: tuple[str, ...], as_json: bool) -> None:
     Example:
       blackbox rm 7c1e 90ab
     """
-    removed = remove(Store(), runs)
+    removed = remove_runs(Store(), runs)
     if as_json:
         output.print_json({"removed": removed})
     else:

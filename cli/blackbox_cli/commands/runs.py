@@ -1,9 +1,7 @@
 import click
 
 from blackbox.store import Store
-from blackbox.trace.run import Summary
-from blackbox.trace.text import brief
-from blackbox.trace.times import moment
+from blackbox.trace import Summary, brief, parse_time
 from blackbox_cli import output
 
 _PAGE = 20
@@ -36,7 +34,7 @@ def command(
     paged = limit is None and not (everything or as_json)
     if paged:
         limit = _PAGE + 1  # one more, to see whether there are more
-    start = None if since is None else moment(since)
+    start = None if since is None else parse_time(since)
     runs = store.runs(failing=fail, trials=everything, name=name, since=start, search=search, limit=limit)
     if as_json:
         output.print_json([run.to_json() for run in runs])

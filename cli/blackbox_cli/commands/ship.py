@@ -3,10 +3,9 @@ import sys
 
 import click
 
-from blackbox.cluster.broker import Broker
-from blackbox.cluster.shipper import Shipper
-from blackbox.store import Store, shipping
-from blackbox.trace.text import count
+from blackbox.cluster import Broker, Shipper
+from blackbox.store import Store, job_lock, send_again
+from blackbox.trace import count
 from blackbox_cli import output
 
 
@@ -32,11 +31,11 @@ def command(kafka: str | None, follow: bool, everything: bool, timeout: float, a
     store = Store()
     broker = Broker.required(kafka)
     if everything:
-        shipping.send_again(store)
+        send_again(store)
     shipper = Shipper(store, broker, timeout)
     if follow:
         store.require_writable(create=True)
-        with shipping.alone(store.folder), contextlib.suppress(KeyboardInterrupt):
+        with job_lock(store.folder), contextlib.suppress(KeyboardInterrupt):
             shipper.follow(for_good=True)
     else:
         shipper.drain()

@@ -1,7 +1,7 @@
 import click
 
 from blackbox.store import Store
-from blackbox.trace.run import Trace
+from blackbox.trace import Trace
 from blackbox_cli import output
 from blackbox_cli.render.guardian import print_incident
 from blackbox_cli.render.proof import print_stored_findings
@@ -25,7 +25,7 @@ def command(run: str, step: int | None, as_json: bool) -> None:
     store = Store()
     trace = store.load(run)
     if step is None and as_json:
-        from blackbox.evidence.staleness import with_staleness
+        from blackbox.evidence import with_staleness
 
         output.print_json(with_staleness(trace))
     elif step is None:

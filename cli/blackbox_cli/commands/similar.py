@@ -3,9 +3,8 @@ import dataclasses
 import click
 
 import blackbox
-from blackbox.causes.similar import Fingerprint, look_alikes
-from blackbox.trace.errors import UsageError
-from blackbox.trace.text import brief
+from blackbox.causes import FailureFingerprint, look_alikes
+from blackbox.trace import UsageError, brief
 from blackbox_cli import output
 from blackbox_cli.render.reports import print_repairs
 
@@ -32,7 +31,7 @@ def command(run: str, as_json: bool) -> None:
             for match in matches
         ]
         is_new = not any(match.run.started_at < trace.started_at for match in matches)
-        fingerprint = dataclasses.asdict(Fingerprint.of(trace))
+        fingerprint = dataclasses.asdict(FailureFingerprint.of(trace))
         output.print_json({"run": trace.id, "fingerprint": fingerprint, "new": is_new, "similar": listed})
         return
     if not matches:

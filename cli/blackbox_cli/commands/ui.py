@@ -9,7 +9,7 @@ import webbrowser
 import click
 
 from blackbox.store import Store
-from blackbox.trace.errors import UsageError
+from blackbox.trace import UsageError
 from blackbox_cli import extras, output
 
 

@@ -14,9 +14,8 @@ from typing import Any, Literal
 
 import psutil
 
-from blackbox.store import Store
-from blackbox.store.redaction import Redactor
-from blackbox.trace.text import brief
+from blackbox.store import Redactor, Store
+from blackbox.trace import brief
 
 _CANCEL_GRACE_SECONDS = 3.0
 _STDERR_TAIL_BYTES = 4000

@@ -15,10 +15,9 @@ from collections.abc import Callable
 from typing import Any
 
 import blackbox
-from blackbox.causes.estimate import Estimate, TrialLimits
-from blackbox.runner.criteria import Typed
-from blackbox.trace.errors import BlackboxError, Divergence
-from blackbox.trace.run import Summary
+from blackbox.causes import Estimate, TrialLimits
+from blackbox.runner import TypedExpectation
+from blackbox.trace import BlackboxError, Divergence, Summary
 
 # How long a job that has been interrupted may take to end, before the process exits anyway.
 _EXIT_GRACE_SECONDS = 10.0
@@ -41,8 +40,7 @@ def _prove(run: str, step: int, change: dict[str, Any], **options: Any) -> Any:
 
 
 def _import(run: None, files: list[str], failed: bool, name: str | None = None, passed_key: str | None = None) -> Any:
-    from blackbox_importers.importing import read_files
-    from blackbox_importers.verdicts import Verdicts
+    from blackbox_importers import Verdicts, read_files
 
     report = read_files(files, None, Verdicts(failed, passed_key), name, None)
     runs = [imported.to_json() for imported in report.runs or report.or_raise()]
@@ -50,22 +48,21 @@ def _import(run: None, files: list[str], failed: bool, name: str | None = None, 
 
 
 def _pin(run: None, runs: list[str]) -> Any:
-    from blackbox.regression.suite import Suite
+    from blackbox.regression import PinSuite
 
-    suite = Suite(None, {}, TrialLimits())
+    suite = PinSuite(None, {}, TrialLimits())
     pins = [{"pin": str(pin.path), "run": pin.trace.id, "changed": changed} for pin, changed in suite.pin(runs, 0)]
     return {"pins": pins, "notes": suite.notes}
 
 
 def _recheck(run: None, name: str) -> Any:
-    from blackbox.evidence.claims import ClaimBook
-    from blackbox.evidence.gate import Gate
-    from blackbox.regression.recheck import recheck
-    from blackbox.store import Store, log
+    from blackbox.evidence import ClaimBook, Gate
+    from blackbox.regression import recheck_claim
+    from blackbox.store import Store, current_author
 
     with Store().open() as connection:
         claim = ClaimBook(connection).find(name)
-    return recheck(Gate(Store(), log.person("viewer")), claim, {})
+    return recheck_claim(Gate(Store(), current_author("viewer")), claim, {})
 
 
 _JOBS: dict[str, Callable[..., Any]] = {
@@ -130,7 +127,7 @@ def main() -> None:
     kind = request["kind"]
     arguments = request["arguments"]
     if isinstance(arguments.get("expected"), str):
-        arguments["expected"] = Typed(arguments["expected"])
+        arguments["expected"] = TypedExpectation(arguments["expected"])
     if kind in _TRIAL_JOBS:
         arguments["progress"] = send_progress
     try:

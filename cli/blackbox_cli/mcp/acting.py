@@ -12,7 +12,7 @@ from mcp.server.mcpserver import Context
 from pydantic import BaseModel, Field
 
 from blackbox.store import Store
-from blackbox.trace.errors import UsageError
+from blackbox.trace import UsageError
 from blackbox_cli.jobs.job import BackgroundJob
 from blackbox_cli.mcp.answers import make_answer
 from blackbox_cli.mcp.reading import Run, StepNumber

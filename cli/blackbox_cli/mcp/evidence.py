@@ -10,10 +10,9 @@ from typing import Annotated, Any
 from mcp.server.mcpserver import Context
 from pydantic import Field
 
-from blackbox.evidence import board, decisions
-from blackbox.evidence.gate import Gate
+from blackbox.evidence import Gate, read_board, wait_for_answer
 from blackbox.store import Store
-from blackbox.trace.errors import UsageError
+from blackbox.trace import UsageError
 from blackbox_cli.mcp.answers import make_answer
 
 _CLAIM_KEYS = ("id", "text", "status", "assumption", "assumes", "on", "run", "cite", "value")
@@ -41,7 +40,7 @@ def _shorten_decision(fields: dict[str, Any]) -> dict[str, Any]:
 def overview() -> dict[str, Any]:
     """Call this first. The project's claims, the stale ones first and with what changed, the edits that nobody has
     reported, and the decisions that wait for a person."""
-    current = board.read_board(Store())
+    current = read_board(Store())
     listed = [_shorten_claim(fields) for fields in reversed(current["claims"])]
     listed.sort(key=lambda fields: fields["status"] != "stale")
     contents = {
@@ -88,7 +87,7 @@ async def await_decision(decision: str, wait: Wait = 45) -> dict[str, Any]:
     loop = asyncio.get_running_loop()
     deadline = loop.time() + wait
     while True:
-        fields = decisions.wait_for_answer(Store(), decision, 0)
+        fields = wait_for_answer(Store(), decision, 0)
         if fields["answer"] or loop.time() >= deadline:
             return make_answer(_shorten_decision(fields))
         await asyncio.sleep(0.2)

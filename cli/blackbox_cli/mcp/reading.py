@@ -5,18 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from blackbox.asking.queries import matching_steps
-from blackbox.causes.diff import diff
-from blackbox.causes.ranking import passing_runs, rank
-from blackbox.causes.similar import patterns, proven_repairs
+from blackbox.asking import matching_steps
+from blackbox.causes import compare_runs, group_failures, passing_runs, proven_repairs, rank_suspects
 from blackbox.store import Store
-from blackbox.trace.errors import UsageError
-from blackbox.trace.providers import Message
-from blackbox.trace.run import Summary, Trace
-from blackbox.trace.step import Step
-from blackbox.trace.text import brief
-from blackbox.trace.times import moment
-from blackbox.trace.transcript import new_messages
+from blackbox.trace import Message, Step, Summary, Trace, UsageError, brief, new_messages, parse_time
 from blackbox_cli.mcp.answers import TARGET_SIZE, make_answer, take_page
 from blackbox_cli.render.step import step_lines
 
@@ -61,7 +53,7 @@ def list_runs(
         failing=outcome == "failed",
         passing=outcome == "passed",
         name=name,
-        since=moment(since) if since else None,
+        since=parse_time(since) if since else None,
         before=before,
         limit=limit + 1,
     )
@@ -79,7 +71,7 @@ def search_runs(text: str, since: Since = None, before: Before = None, limit: Li
         matches = matching_steps(store.load(run.id), text)
         return _summarize_run(run) | {"steps": [{"step": step.number, "text": excerpt} for step, excerpt in matches]}
 
-    runs = store.runs(search=text, since=moment(since) if since else None, before=before, limit=limit + 1)
+    runs = store.runs(search=text, since=parse_time(since) if since else None, before=before, limit=limit + 1)
     rows, more = take_page(map(summarize_with_matches, runs), limit)
     return make_answer(rows, next_before=rows[-1]["id"] if more else None)
 
@@ -113,7 +105,7 @@ def show_step(run: Run, step: StepNumber, offset: Offset = 0) -> dict[str, Any]:
 
 def diff_runs(run: Run, other: Run, offset: Offset = 0) -> dict[str, Any]:
     """Align two runs, such as a failure and its fork or a passing run, and list the steps that differ."""
-    comparison = diff(Store().load(run), Store().load(other)).to_json()
+    comparison = compare_runs(Store().load(run), Store().load(other)).to_json()
     different = [pair for pair in comparison["steps"] if pair["state"] != "same"]
     steps, more = take_page(different[offset:])
     return make_answer(comparison | {"steps": steps}, next_offset=_next_offset(offset, steps, more))
@@ -122,12 +114,12 @@ def diff_runs(run: Run, other: Run, offset: Offset = 0) -> dict[str, Any]:
 def rank_steps(run: Run) -> dict[str, Any]:
     """List the ten most suspicious steps of a failed run, with evidence. It is free, but only diagnose_run proves."""
     trace = Store().load(run)
-    return make_answer([suspect.to_json() for suspect in rank(trace, passing_runs(trace))[:10]])
+    return make_answer([suspect.to_json() for suspect in rank_suspects(trace, passing_runs(trace))[:10]])
 
 
 def failure_patterns(name: str | None = None, offset: Offset = 0) -> dict[str, Any]:
     """Group recent failures by kind, the largest group first, with any repair that was proven on one of them."""
-    groups = [pattern.to_json() for pattern in patterns(Store(), name, moment("1d"))]
+    groups = [pattern.to_json() for pattern in group_failures(Store(), name, parse_time("1d"))]
     rows, more = take_page(pattern | {"runs": pattern["runs"][:5]} for pattern in groups[offset:])
     return make_answer(rows, next_offset=_next_offset(offset, rows, more))
 

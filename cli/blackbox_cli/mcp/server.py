@@ -13,8 +13,7 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
-from blackbox.trace.errors import BlackboxError
-from blackbox.trace.text import printable
+from blackbox.trace import BlackboxError, printable
 from blackbox_cli.mcp import acting, evidence, reading
 
 _INSTRUCTIONS = (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from blackbox.trace.text import brief, count
+from blackbox.trace import brief, count
 from blackbox_cli.output import print_line
 
 _MAX_LISTED = 8

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from blackbox.trace.compare import ABSENT, Difference
-from blackbox.trace.text import printable
+from blackbox.trace import ABSENT, Difference, printable
 from blackbox_cli.output import print_line, terminal_width
 
 _SIDE_STYLES = ("red", "green")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from blackbox.trace.text import brief
+from blackbox.trace import brief
 from blackbox_cli.output import Part, format_age, format_dollars, format_numbers, print_line, print_table
 
 _ACTION_STYLES = {

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from blackbox.trace.text import count
+from blackbox.trace import count
 from blackbox_cli.output import format_dollars, print_line, progress_console
 
 TRIALS_ARE_KEPT = "The trials so far are kept. The same command continues from them."
@@ -17,7 +17,7 @@ def trial_progress(*, quiet: bool = False) -> Iterator[Callable[[Any], None]]:
     """Yield a `progress` function for trials, which prints the estimate and, on a terminal, draws a bar."""
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-    from blackbox.causes.estimate import Estimate
+    from blackbox.causes import Estimate
 
     console = progress_console()
     columns = (BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from blackbox.trace.run import Trace
-from blackbox.trace.text import brief, count
+from blackbox.trace import Trace, brief, count
 from blackbox_cli.output import format_dollars, format_numbers, print_line, print_note
 from blackbox_cli.render.differences import difference_from_json, print_differences
 from blackbox_cli.render.reports import print_crash_test, print_fleet_test
@@ -43,7 +42,7 @@ def print_stored_findings(trace: Trace) -> None:
 
 
 def _warn_if_stale(trace: Trace, annotation: dict[str, Any]) -> None:
-    from blackbox.evidence.staleness import changed_since
+    from blackbox.evidence import changed_since
 
     if changed := changed_since(trace, annotation):
         print_line(("Stale: ", "bold red"), f"since this proof, {'; '.join(changed[:3])}.")

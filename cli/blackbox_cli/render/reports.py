@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from blackbox.trace.text import brief, count
+from blackbox.trace import brief, count
 from blackbox_cli.output import Part, format_dollars, print_line, print_note, print_table
 
 _GRADE_LABELS: dict[str | None, tuple[str, str]] = {
@@ -67,11 +67,11 @@ def print_crash_test(report: dict[str, Any]) -> None:
 
 def _print_fault_grid(cells: list[dict[str, Any]]) -> None:
     """Print a row for each step and a column for each kind of fault, and then the legend."""
-    from blackbox.regression.faults import KINDS
+    from blackbox.regression import FAULT_KINDS
 
     labels = {(cell["step"], cell["fault"]): _GRADE_LABELS[cell["grade"]] for cell in cells}
     planted = {cell["fault"] for cell in cells}
-    headings = {kind: _FAULT_HEADINGS.get(kind, kind.removeprefix("wrong_")) for kind in KINDS if kind in planted}
+    headings = {kind: _FAULT_HEADINGS.get(kind, kind.removeprefix("wrong_")) for kind in FAULT_KINDS if kind in planted}
     rows: list[list[Part]] = []
     for step, name in dict.fromkeys((cell["step"], cell["name"]) for cell in cells):
         grades = [labels.get((step, kind), ("·", "dim")) for kind in headings]

@@ -5,13 +5,23 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from blackbox.runner.savings import savings
-from blackbox.trace.errors import Divergence
-from blackbox.trace.providers import WRITABLE, Message, body_of, read_messages, thinking_in
-from blackbox.trace.run import Summary, Trace
-from blackbox.trace.step import Step
-from blackbox.trace.text import as_text, brief, count, signature
-from blackbox.trace.transcript import new_messages
+from blackbox import savings
+from blackbox.trace import (
+    WRITABLE,
+    Divergence,
+    Message,
+    Step,
+    Summary,
+    Trace,
+    as_text,
+    body_of,
+    brief,
+    count,
+    new_messages,
+    read_messages,
+    signature,
+    thinking_in,
+)
 from blackbox_cli.output import (
     Part,
     format_age,

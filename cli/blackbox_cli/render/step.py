@@ -4,11 +4,7 @@ from __future__ import annotations
 
 import json
 
-from blackbox.trace.files import FileChange
-from blackbox.trace.providers import Message
-from blackbox.trace.run import Trace
-from blackbox.trace.step import Step
-from blackbox.trace.text import as_text, count, signature
+from blackbox.trace import FileChange, Message, Step, Trace, as_text, count, signature
 
 # A label and its text.
 Line = tuple[str, str]

@@ -7,10 +7,9 @@ from pathlib import Path
 from fastapi import APIRouter, Request
 
 from blackbox.asking import ask
-from blackbox.engine.edits import Edit
-from blackbox.runner.criteria import Criteria
-from blackbox.trace.change import Change
-from blackbox.trace.errors import UsageError
+from blackbox.engine import Edit
+from blackbox.runner import Criteria
+from blackbox.trace import Change, UsageError
 from blackbox_cli.web.schemas import (
     DiagnoseBody,
     FleetBody,

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from blackbox.store import Store
-from blackbox.trace.errors import BlackboxError, StoreError
+from blackbox.trace import BlackboxError, StoreError
 from blackbox_cli.web import acting, evidence, guardian, reading
 from blackbox_cli.web.access import AccessControl
 from blackbox_cli.web.page import render_page

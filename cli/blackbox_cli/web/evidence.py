@@ -4,9 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from blackbox.evidence import board
-from blackbox.evidence.gate import Gate
-from blackbox.store import log
+from blackbox.evidence import Gate, read_board
+from blackbox.store import current_author
 from blackbox_cli.web.schemas import ClaimBody, EditsBody, JsonResponse, ReasonBody
 from blackbox_cli.web.state import Jobs, Runs
 
@@ -14,13 +13,13 @@ router = APIRouter(tags=["evidence"])
 
 
 def _open_gate(runs: Runs) -> Gate:
-    return Gate(runs.store, log.person("viewer"))
+    return Gate(runs.store, current_author("viewer"))
 
 
 @router.get("/board")
 def get_board(runs: Runs, at: Annotated[int | None, Query(ge=0, le=10**15)] = None) -> JsonResponse:
     """Get claims with their evidence, waiting decisions, unreported edits and history; with `at`, as of that entry."""
-    return JsonResponse(board.read_board(runs.store, at))
+    return JsonResponse(read_board(runs.store, at))
 
 
 @router.post("/claims")

@@ -2,10 +2,18 @@
 
 from fastapi import APIRouter
 
-from blackbox.evidence import decisions
-from blackbox.guardian import approvals, incidents, resuming, watcher
-from blackbox.store import log
-from blackbox.trace.change import Change
+from blackbox.evidence import list_decisions
+from blackbox.guardian import (
+    acknowledge,
+    answer_decision,
+    incident_report,
+    list_incidents,
+    list_live_runs,
+    require_resumable,
+    stop_run,
+)
+from blackbox.store import current_author
+from blackbox.trace import Change
 from blackbox_cli.supervision import order_publisher
 from blackbox_cli.web.schemas import AnswerBody, JsonResponse
 from blackbox_cli.web.state import Jobs, Runs
@@ -19,15 +27,15 @@ _RESUMABLE = ("crashed", "stopped", "held")
 def get_live(runs: Runs) -> JsonResponse:
     """List running runs with their budgets, runs that can be resumed, open incidents and waiting decisions."""
     store = runs.store
-    open_incidents = incidents.listed(store, everything=False, limit=100)
+    open_incidents = list_incidents(store, everything=False, limit=100)
     failing = store.runs(failing=True, forks=False, limit=200)
     paused = [run for run in failing if run.status in _RESUMABLE and not run.imported]
     return JsonResponse(
         {
-            "runs": watcher.live(store),
+            "runs": list_live_runs(store),
             "paused": [run.to_json() | {"output": None} for run in paused[:10]],
             "incidents": open_incidents,
-            "decisions": decisions.list_decisions(store, waiting=True),
+            "decisions": list_decisions(store, waiting=True),
         }
     )
 
@@ -35,7 +43,7 @@ def get_live(runs: Runs) -> JsonResponse:
 @router.get("/runs/{run}/report")
 def get_report(runs: Runs, run: str) -> JsonResponse:
     """Get a run's incidents with their outcomes, as `blackbox guardian report --json` prints them."""
-    return JsonResponse(incidents.report(runs.store, runs.resolve(run)))
+    return JsonResponse(incident_report(runs.store, runs.resolve(run)))
 
 
 @router.get("/runs/{run}/graph")
@@ -45,22 +53,22 @@ def get_graph(runs: Runs, run: str) -> JsonResponse:
 
 
 @router.post("/runs/{run}/stop")
-def stop_run(runs: Runs, run: str) -> JsonResponse:
+def stop(runs: Runs, run: str) -> JsonResponse:
     """Stop a supervised run, and wait a few seconds for it to end."""
-    return JsonResponse(watcher.stop(runs.store, runs.resolve(run), log.person(_VIEWER), order_publisher()).to_json())
+    return JsonResponse(stop_run(runs.store, runs.resolve(run), current_author(_VIEWER), order_publisher()).to_json())
 
 
 @router.post("/runs/{run}/resume", status_code=202)
 def resume_run(runs: Runs, jobs: Jobs, run: str) -> JsonResponse:
     """Carry a run on for real, as a job."""
-    resuming.require_resumable(runs.store, runs.view(run).trace)
+    require_resumable(runs.store, runs.view(run).trace)
     return JsonResponse(jobs.start("resume", runs.resolve(run), {}).to_json(), 202)
 
 
 @router.post("/incidents/{name}/ack")
-def acknowledge(runs: Runs, name: str) -> JsonResponse:
+def acknowledge_incidents(runs: Runs, name: str) -> JsonResponse:
     """Acknowledge an incident, or all of a run's."""
-    return JsonResponse(incidents.acknowledge(runs.store, name, log.person(_VIEWER)))
+    return JsonResponse(acknowledge(runs.store, name, current_author(_VIEWER)))
 
 
 @router.post("/decisions/{name}")
@@ -69,4 +77,4 @@ def answer(runs: Runs, name: str, body: AnswerBody) -> JsonResponse:
     outcome = None
     if "result" in body.model_fields_set:
         outcome = Change("output", {"result": body.result})
-    return JsonResponse(approvals.answer(runs.store, name, body.choice, log.person(_VIEWER), outcome, body.why))
+    return JsonResponse(answer_decision(runs.store, name, body.choice, current_author(_VIEWER), outcome, body.why))

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from blackbox.store import Store
-from blackbox.trace.errors import BlackboxError
-from blackbox.trace.run import Trace
+from blackbox.trace import BlackboxError, Trace
 from blackbox_cli.web.views import RunView, describe_comparison, summarize_run
 
 _STATIC = Path(__file__).with_name("static")

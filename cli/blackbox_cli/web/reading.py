@@ -4,10 +4,9 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 
-from blackbox.causes.diff import diff
-from blackbox.causes.similar import patterns
-from blackbox.evidence.staleness import with_staleness
-from blackbox.trace.times import moment
+from blackbox.causes import compare_runs, group_failures
+from blackbox.evidence import with_staleness
+from blackbox.trace import parse_time
 from blackbox_cli.web.page import render_offline_page
 from blackbox_cli.web.schemas import JsonResponse, QueryText
 from blackbox_cli.web.state import Runs
@@ -32,7 +31,7 @@ def list_runs(
         passing=outcome == "passed",
         name=name or None,
         search=search,
-        since=moment(since) if since else None,
+        since=parse_time(since) if since else None,
         before=before,
         limit=limit,
     )
@@ -42,7 +41,7 @@ def list_runs(
 @router.get("/patterns")
 def list_patterns(runs: Runs, name: QueryText = None) -> JsonResponse:
     """List failures grouped by kind, as `blackbox patterns --json` prints them."""
-    return JsonResponse([pattern.to_json() for pattern in patterns(runs.store, name or None, moment("1d"))])
+    return JsonResponse([pattern.to_json() for pattern in group_failures(runs.store, name or None, parse_time("1d"))])
 
 
 @router.get("/runs/{run}")
@@ -63,7 +62,7 @@ def get_step(runs: Runs, run: str, number: int, indent: bool = False) -> Respons
 @router.get("/runs/{run}/diff/{other}")
 def get_diff(runs: Runs, run: str, other: str) -> JsonResponse:
     """Compare two runs with their steps aligned, as `blackbox diff --json` prints them."""
-    return JsonResponse(diff(runs.view(run).trace, runs.view(other).trace).to_json())
+    return JsonResponse(compare_runs(runs.view(run).trace, runs.view(other).trace).to_json())
 
 
 @router.get("/runs/{run}/export", response_class=Response, responses={200: {"content": {"text/html": {}}}})

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from blackbox.trace.content import dumps
+from blackbox.trace import dumps
 
 QueryText = Annotated[str | None, Query(max_length=1000)]
 _WITHOUT_NUL = "^[^\\x00]*$"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 from fastapi import Depends, HTTPException, Request
 
 from blackbox.store import Store
-from blackbox.trace.errors import UsageError
+from blackbox.trace import UsageError
 from blackbox_cli.jobs.job import BackgroundJob
 from blackbox_cli.web.views import RunView
 

@@ -9,31 +9,40 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from blackbox.causes.diagnosis import USUAL_TRIALS, usual_limit
-from blackbox.causes.diff import diff
-from blackbox.causes.estimate import forecast
-from blackbox.causes.sequential import Rule, wilson
-from blackbox.causes.similar import proven_repairs
-from blackbox.config.settings import Settings
-from blackbox.engine.rules import Permissions
-from blackbox.evidence.staleness import changed_since
-from blackbox.guardian import incidents
-from blackbox.guardian.forensics import alerts_of
-from blackbox.guardian.graph import Graph
-from blackbox.regression.faults import Faults
-from blackbox.runner.savings import savings
+from blackbox import savings
+from blackbox.causes import (
+    USUAL_TRIALS,
+    StoppingRule,
+    compare_runs,
+    default_call_limit,
+    forecast,
+    proven_repairs,
+    wilson_interval,
+)
+from blackbox.config import Settings
+from blackbox.engine import Permissions
+from blackbox.evidence import changed_since
+from blackbox.guardian import Graph, alerts_of, incident_report
+from blackbox.regression import FaultMaker
 from blackbox.store import Store
-from blackbox.trace import values
-from blackbox.trace.change import KINDS
-from blackbox.trace.compare import Difference
-from blackbox.trace.content import parsed
-from blackbox.trace.errors import BlackboxError
-from blackbox.trace.links import leaves
-from blackbox.trace.providers import WRITABLE, Message, body_of
-from blackbox.trace.run import Summary, Trace
-from blackbox.trace.step import Step
-from blackbox.trace.text import as_text, brief
-from blackbox.trace.transcript import conversation, new_messages
+from blackbox.trace import (
+    CHANGE_KINDS,
+    WRITABLE,
+    BlackboxError,
+    Difference,
+    Message,
+    Step,
+    Summary,
+    Trace,
+    as_text,
+    body_of,
+    brief,
+    conversation,
+    json_leaves,
+    new_messages,
+    parse_if_json,
+    plain_value,
+)
 from blackbox_cli.render.differences import difference_from_json
 from blackbox_cli.render.run import INCOMPLETE_NOTE
 from blackbox_cli.render.step import format_message, step_lines
@@ -171,7 +180,7 @@ class RunView:
             if not step.api:
                 texts["args"] = indented_json(step.plain_input)
         texts |= {"error": step.error or "", "rerun": ""}
-        return {"drafts": texts, "estimate": self._estimate(number, Rule().span)}
+        return {"drafts": texts, "estimate": self._estimate(number, StoppingRule().span)}
 
     def _estimate(self, step: int, trials: tuple[int, int], max_calls: int | None = None) -> dict[str, Any]:
         return dataclasses.asdict(forecast(self.trace, step, trials, Permissions(), max_calls))
@@ -191,16 +200,16 @@ class RunView:
             "crash_test": self._latest("crash_test"),
             "fleet": self._latest("fleet"),
             "proofs": [proof | {"change": brief(proof["changes"][0]["value"], 300)} for proof in proofs],
-            "incidents": incidents.report(self._store, trace.id)["incidents"] if trace.incidents else [],
+            "incidents": incident_report(self._store, trace.id)["incidents"] if trace.incidents else [],
             "stale": sorted({text for annotation in trace.annotations for text in changed_since(trace, annotation)}),
             "rates": self._pass_rates() if proofs or diagnosis else [],
-            "estimate": self._estimate(1, USUAL_TRIALS, usual_limit(trace)),
+            "estimate": self._estimate(1, USUAL_TRIALS, default_call_limit(trace)),
         }
         if trace.passed and len(trace.steps) < _MAX_STEPS_FOR_CRASH_ESTIMATE:
             findings["crash_estimate"] = self._estimate_crash_test()
         change = trace.header("change")
-        if change and change["kind"] in KINDS:
-            text = indented_json(values.plain(change["value"]))
+        if change and change["kind"] in CHANGE_KINDS:
+            text = indented_json(plain_value(change["value"]))
             findings["change"] = {"step": change["step"], "kind": change["kind"], "text": text}
         findings["savings"] = vars(savings(trace)) if trace.parent else None
         findings["forks"] = self._fork_tree()
@@ -221,7 +230,7 @@ class RunView:
 
     def _estimate_crash_test(self) -> dict[str, Any]:
         """Estimate one to three trials for each fault, each from the middle of the run."""
-        faults = Faults(self.trace, Settings())
+        faults = FaultMaker(self.trace, Settings())
         planted = sum(1 for step in self.trace.steps for _ in faults.at(step))
         return self._estimate(len(self.trace.steps) // 2 + 1, (planted, 3 * planted))
 
@@ -241,7 +250,7 @@ class RunView:
         rows: list[dict[str, Any]] = []
         for (step, arm, _repair), results in verdicts.items():
             passed, trials = sum(results), len(results)
-            interval = wilson(passed / trials, trials)
+            interval = wilson_interval(passed / trials, trials)
             rows.append({"step": step, "arm": arm, "passed": passed, "trials": trials, "interval": interval})
         # Of a step's repairs, the one with the highest lower bound comes last, and so replaces the others.
         rows.sort(key=lambda row: row["interval"][0])
@@ -284,7 +293,7 @@ def _output_sections(step: Step) -> list[_Section]:
     if step.kind == "model" and step.api not in WRITABLE and (body := body_of(step.api, step.outcome)):
         sections.append(_Section("output", "Output", indented_json(body)))
     if "result" in output:
-        result = parsed(output["result"])
+        result = parse_if_json(output["result"])
         sections.append(_Section("output", "Result", result if isinstance(result, str) else indented_json(result)))
     if output.get("text"):
         sections.append(_Section("output", "Says", output["text"]))
@@ -312,13 +321,14 @@ def _values_taken(source: Step, given: str) -> list[str]:
     output: Any = source.plain_output
     if source.kind == "model":
         output = [source.reply.text, *(call.arguments for call in source.reply.tool_calls)]
-    texts = list(dict.fromkeys(as_text(leaf) for leaf in leaves(output)))
+    texts = list(dict.fromkeys(as_text(leaf) for leaf in json_leaves(output)))
     return [text for text in texts[:200] if 0 < len(text) <= 60 and text in given][:8]
 
 
 def describe_comparison(left: Trace, right: Trace) -> dict[str, Any]:
     """Return two runs' aligned steps, with their differences as short texts."""
     pairs = [
-        pair.to_json() | {"differences": _difference_rows(pair.differences[:6])} for pair in diff(left, right).pairs
+        pair.to_json() | {"differences": _difference_rows(pair.differences[:6])}
+        for pair in compare_runs(left, right).pairs
     ]
     return {"left": left.id, "right": right.id, "steps": pairs}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from blackbox.trace.content import parsed
+from blackbox.trace.content import parse_if_json
 from blackbox_importers.dialects.fields import SpanFields, indexed
 from blackbox_importers.spans import Span, objects, text
 
@@ -43,7 +43,7 @@ def read(span: Span) -> SpanFields:
 def _messages(given: dict[str, Any], prefix: str, role: str) -> list[dict[str, Any]]:
     found = []
     for flat in indexed(given, prefix):
-        blocks = objects(parsed(flat.get("content")))  # a list of blocks is written as JSON text
+        blocks = objects(parse_if_json(flat.get("content")))  # a list of blocks is written as JSON text
         message: dict[str, Any] = {"role": role, "content": None} | flat | {"tool_calls": indexed(flat, "tool_calls.")}
         if blocks and all(block.get("type") in _BLOCKS for block in blocks):
             message["content"] = blocks

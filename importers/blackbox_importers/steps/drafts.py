@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.trace.compare import ABSENT
-from blackbox.trace.content import Chain, loads, parsed
+from blackbox.trace.content import Chain, loads, parse_if_json
 from blackbox.trace.providers import ToolCall
 from blackbox.trace.providers.neutral import text_of
 from blackbox_importers.messages import Message
@@ -85,7 +85,7 @@ class Level:
         step.shown = message["content"]
         step.call["id"] = message["tool_call_id"] or step.call["id"]
         if step.result is ABSENT and step.shown is not None:
-            step.result = parsed(step.shown)
+            step.result = parse_if_json(step.shown)
         if message.get("is_error") and not step.error:
             step.error = step.shown or "Error"
         return step

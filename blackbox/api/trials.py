@@ -1,0 +1,104 @@
+"""The public functions that run many trials: `prove`, `diagnose`, `crash_test` and `fleet`."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, TypeVar, Unpack
+
+from blackbox.api.options import TrialOptions, prepare_trials
+from blackbox.trace.change import Change
+from blackbox.trace.errors import UsageError
+from blackbox.trace.run import Trace
+
+if TYPE_CHECKING:
+    from blackbox.causes.diagnosis import Diagnosis
+    from blackbox.causes.estimate import Estimate
+    from blackbox.causes.proof import Proof
+    from blackbox.causes.trials import Progress
+    from blackbox.regression.crash import CrashTest
+    from blackbox.regression.fleet import Fleet
+
+T = TypeVar("T")
+
+
+def prove(run: Trace | str, step: int, change: Change, **options: Unpack[TrialOptions]) -> Proof:
+    """Test whether the change makes the run pass more often than leaving the step as it was recorded."""
+    from blackbox.causes.prove import prove_change
+
+    prepared, limits = prepare_trials(run, dict(options))
+    return prove_change(prepared, step, change, limits)
+
+
+async def aprove(run: Trace | str, step: int, change: Change, **options: Unpack[TrialOptions]) -> Proof:
+    """Test a change as `prove` does, from a running event loop."""
+    return await _run_on_thread(lambda given: prove(run, step, change, **given), options)
+
+
+def diagnose(
+    run: Trace | str, /, *, rank_only: bool = False, repair_model: str | None = None, **options: Unpack[TrialOptions]
+) -> Diagnosis:
+    """Find the step that caused a failure, and prove it. With `rank_only`, rank the steps and re-run nothing."""
+    from blackbox.causes.diagnosis import diagnose_run
+
+    return diagnose_run(*prepare_trials(run, dict(options)), rank_only=rank_only, repair_model=repair_model)
+
+
+async def adiagnose(
+    run: Trace | str, /, *, rank_only: bool = False, repair_model: str | None = None, **options: Unpack[TrialOptions]
+) -> Diagnosis:
+    """Find the cause as `diagnose` does, from a running event loop."""
+    return await _run_on_thread(
+        lambda given: diagnose(run, rank_only=rank_only, repair_model=repair_model, **given), options
+    )
+
+
+def crash_test(
+    run: Trace | str, /, *, steps: Iterable[int] = (), faults: Iterable[str] = (), **options: Unpack[TrialOptions]
+) -> CrashTest:
+    """Plant each kind of fault at each step of a passing run, or only the `faults` and `steps` given."""
+    from blackbox.regression.crash import run_crash_test
+
+    return run_crash_test(*prepare_trials(run, dict(options)), list(steps), list(faults))
+
+
+def fleet(
+    run: Trace | str,
+    /,
+    *,
+    rule: str | None = None,
+    use_model: str | None = None,
+    sample: int = 30,
+    margin: float = 0.1,
+    **options: Unpack[TrialOptions],
+) -> Fleet:
+    """Add `rule` to the system prompt of every call, or have `use_model` answer them all.
+
+    It is approved if it helps the failures, and the passing runs are shown to lose less than `margin` in pass rate.
+    """
+    from blackbox.regression.fleet import run_fleet_test
+
+    fix = {kind: value for kind, value in (("rule", rule), ("model", use_model)) if value is not None}
+    if len(fix) > 1 or not all(value.strip() for value in fix.values()):
+        raise UsageError("Give one fix: a rule that is not empty, or a model.")
+    if not (0.01 <= margin <= 0.5 and sample >= 1):
+        raise UsageError("`margin` must be between 0.01 and 0.5, and `sample` at least 1.")
+    return run_fleet_test(*prepare_trials(run, dict(options)), fix, sample, margin)
+
+
+async def _run_on_thread(work: Callable[[TrialOptions], T], options: TrialOptions) -> T:
+    """Run trials on a thread, which stops spending when the task that waits for it is cancelled."""
+    cancelled = threading.Event()
+    watch = options.get("progress")
+
+    def progress(update: Estimate | Progress) -> None:
+        if cancelled.is_set():
+            raise asyncio.CancelledError
+        if watch:
+            watch(update)
+
+    try:
+        return await asyncio.to_thread(work, options | {"progress": progress})
+    finally:
+        cancelled.set()
