@@ -210,7 +210,7 @@ class Session:
         """Stop at a call that may not execute."""
         scope = turn.caller.scope
         if self.is_auxiliary:
-            self.stop.refuse(scope, wording.refused_call(turn.call))
+            self.stop.refuse(scope, wording.refused_call(turn.call, hold, self.rules.mode))
         if self.resuming:  # no step is written, so that the next resume comes to the same call
             self.stop.halt(Finished(status="held", error=wording.held_in_resume(turn.call, hold), halted=True), scope)
         with self.lock:

@@ -6,6 +6,7 @@ import shlex
 
 from blackbox.engine.call import Call
 from blackbox.engine.decision import SUBPROCESS, Hold
+from blackbox.engine.rules import Mode
 from blackbox.trace.reasons import HoldReason
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
@@ -73,11 +74,14 @@ def held_in_recheck(call: Call, hold: Hold) -> str:
     return f"`{call.name}` was held, not executed, because {because(hold)}. To let it run, record the command again."
 
 
-def refused_call(call: Call) -> str:
+def refused_call(call: Call, hold: Hold, mode: Mode) -> str:
     """Return what a check or a script was kept from doing, to follow the word "to"."""
+    what = f"call the {call.effect} tool `{call.name}`"
     if call.over_http:
-        return f"send {call.name}"
-    return f"call the {call.effect} tool `{call.name}`"
+        what = f"send {call.name}"
+    if mode is Mode.CHECK and hold.reason is HoldReason.WRITES:
+        return f"{what} without --allow {shlex.quote(call.name)}"
+    return what
 
 
 def cannot_serve(recording: Trace, step: Step, hold: Hold) -> str:

@@ -157,7 +157,9 @@ class Gate:
             raise UsageError("Say which run wrote it, with --run.")
         trace = self.store.load(run)
         if trace.status != "done":
-            raise UsageError(f"Run {trace.id} is {trace.status}, and only a run that finished is evidence.")
+            refusal = f"Run {trace.id} is {trace.status}, and only a run that finished is evidence."
+            why = (trace.error or "").partition("\n")[0]
+            raise UsageError(f"{refusal} {why}".strip())
         evidence = resolve_citation(trace, cite, Disk(self.store.folder))
         actual = evidence["value"]
         if len(dumps(actual)) > _MAX_CITED_BYTES:

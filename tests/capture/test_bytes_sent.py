@@ -1,4 +1,4 @@
-"""Messages that the SDK has prepared once are not prepared again. What is sent must not change."""
+"""Recording changes nothing that an SDK sends: not a byte, nor the order of keys."""
 
 import asyncio
 import datetime as dt

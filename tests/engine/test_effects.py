@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 import blackbox
@@ -259,3 +260,19 @@ def test_a_name_that_starts_like_a_read_may_still_write(name, effect):
 def test_a_misspelt_allow_is_noted():
     trace = blackbox.run(blackbox.tool(lambda: 1, name="get"))
     assert "`sned`" in blackbox.fork(trace, 1, Change("rerun"), allow=["sned"]).notes[0]
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_a_forks_check_is_under_the_same_rule_as_its_agent(provider, allowed):
+    def check(trace):
+        httpx.post(f"{provider.root}/scores", json={"amount": trace.output})
+        return trace.output == 20
+
+    trace = blackbox.run(lambda: get_amount(), check=check)
+    assert len(provider.sent) == 1
+    if allowed:
+        assert blackbox.fork(trace, 1, result(20), allow=["POST 127.0.0.1/scores"]).passed
+    else:
+        fork = blackbox.fork(trace, 1, result(20))
+        assert fork.passed is None and "--allow 'POST 127.0.0.1/scores'" in " ".join(fork.notes)
+    assert len(provider.sent) == 1 + allowed

@@ -207,3 +207,28 @@ def test_the_board_follows_a_break_and_its_history(repository, serve, page, cli)
     page.get_by_label("History").fill("8")
     expect(page.locator(".claim .badge.bad")).to_have_count(3)
     expect(page.locator(".claim b")).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_a_recheck_holds_a_write_that_todays_code_has_gained(shell, cli, project):
+    experiment = """
+        import json, pathlib, blackbox
+
+        @blackbox.tool(effect="write")
+        def send_warning():
+            pathlib.Path("sent").touch()
+
+        accuracy = {accuracy}
+        if accuracy < 0.9:
+            send_warning()
+        pathlib.Path("results.json").write_text(json.dumps(dict(accuracy=accuracy)))
+    """
+    shell.write("evaluate.py", experiment.format(accuracy=0.91))
+    assert shell.blackbox("record", "--", "python", "evaluate.py").code == 0
+    assert cli("claim", "add", "Accuracy is 0.91", "--run", "last", "--cite", "results.json#accuracy").code == 0
+    shell.write("evaluate.py", experiment.format(accuracy=0.5))
+    ran = shell.blackbox("claim", "recheck")
+    assert ran.code == 2 and "`send_warning` was held" in ran.err
+    recheck = blackbox.load("last")
+    assert (recheck.status, recheck.steps[-1].name) == ("held", "send_warning")
+    assert not (project / "sent").exists() and statuses(cli) == ["stale"]

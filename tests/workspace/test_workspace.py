@@ -276,3 +276,11 @@ def test_the_workspace_of_a_project_that_has_moved_is_spared_too(shell, project,
     assert fork.json["passed"], fork
     assert [(moved / "ws" / name).read_text() for name in ("in.txt", "out.txt")] == ["mine", "no"]
     assert shell.blackbox("replay", "last", cwd=moved).code == 0 and not (project / "a" / "ws" / "out.txt").exists()
+
+
+def test_a_gitignore_in_another_encoding_is_refused_before_the_agent_runs(repo):
+    (repo / ".gitignore").write_bytes("секреты/\n".encode("cp1251"))
+    called = []
+    with pytest.raises(blackbox.UsageError, match=r"\.gitignore.*UTF-8"):
+        blackbox.run(lambda: called.append(True), workspace=repo)
+    assert not called

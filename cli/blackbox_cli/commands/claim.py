@@ -6,7 +6,7 @@ import click
 
 from blackbox.evidence import Claim, ClaimBook, Gate, check_claims, read_history
 from blackbox.store import Store, current_author
-from blackbox.trace import ABSENT, brief, count
+from blackbox.trace import ABSENT, UsageError, brief, count
 from blackbox_cli import inputs, output
 from blackbox_cli.render.claims import print_claim
 
@@ -159,8 +159,15 @@ def recheck_command(names: tuple[str, ...], as_json: bool) -> None:
             book = ClaimBook(connection)
             chosen = [book.find(name) for name in names]
     reruns: dict[str, Any] = {}  # shared, so that a run behind several claims is made once
+    results, refusals = [], []
     with output.agent_output_to_stderr():
-        results = [recheck_claim(gate, claim, reruns) for claim in chosen]
+        for claim in chosen:
+            try:
+                results.append(recheck_claim(gate, claim, reruns))
+            except UsageError as refusal:  # such as a held write, which is no reason to skip the other claims
+                refusals.append(f"Claim {claim.id} was not rechecked. {refusal}")
+    if refusals and not results:
+        raise UsageError("\n".join(refusals))
     statuses = {claim.id: claim.status for claim in check_claims(gate.store)}
     if as_json:
         output.print_json([result | {"status": statuses.get(result["id"])} for result in results])
@@ -169,6 +176,8 @@ def recheck_command(names: tuple[str, ...], as_json: bool) -> None:
             _print_recheck(result, statuses.get(result["id"], "withdrawn"))
     else:
         output.print_line("No claim needs a recheck.")
+    if refusals:
+        raise UsageError("\n".join(refusals))
     if not all(result["same"] for result in results):
         sys.exit(1)
 
