@@ -20,6 +20,7 @@ test-services: $(VENV)/installed-dev
 
 docs: $(VENV)/installed-dev
 	$(BIN)/python scripts/reference.py
+	$(BIN)/python scripts/api_reference.py
 
 faults: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/faults.py

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from blackbox.api.trials import adiagnose, aprove, crash_test, diagnose, fleet, prove
     from blackbox.asking import ask
     from blackbox.capture.instrument import instrument, wrap
+    from blackbox.capture.patches import list_patches, uninstall_patches
     from blackbox.capture.tools import tool
     from blackbox.causes.diagnosis import Diagnosis
     from blackbox.causes.proof import Proof
@@ -57,6 +58,7 @@ __all__ = [
     "fleet",
     "fork",
     "instrument",
+    "list_patches",
     "load",
     "prove",
     "replay",
@@ -65,6 +67,7 @@ __all__ = [
     "savings",
     "supervise",
     "tool",
+    "uninstall_patches",
     "wrap",
 ]
 

@@ -62,4 +62,7 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    print(page(), end="") if "--print" in sys.argv else PAGE.write_text(page())
+    if "--print" in sys.argv:
+        print(page(), end="")
+    else:
+        PAGE.write_text(page())

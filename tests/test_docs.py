@@ -18,7 +18,7 @@ from blackbox_cli.main import cli as command_line
 from support.samples import sample
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.stem: page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))}
+PAGES = {page.stem: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 # These need a server, or run until they are stopped. Their own tests run them.
 ONLY_PARSED = re.compile(r"--kafka|--cluster|--neo4j|blackbox ui")
 
@@ -59,9 +59,22 @@ def test_what_a_page_names_exists(name):
     assert set(re.findall(r"(?<![\w./@])blackbox\.(\w+)\(", text)) <= set(blackbox.__all__)
 
 
-def test_the_reference_is_current():
-    written = subprocess.check_output([sys.executable, ROOT / "scripts/reference.py", "--print"], text=True)
-    assert written == PAGES["commands"].read_text(), "Run: make docs"
+@pytest.mark.parametrize(("script", "name"), [("reference.py", "commands"), ("api_reference.py", "api")])
+def test_the_references_are_current(script, name):
+    written = subprocess.check_output([sys.executable, ROOT / "scripts" / script, "--print"], text=True)
+    assert written == PAGES[name].read_text(), "Run: make docs"
+
+
+@pytest.mark.parametrize("name", ["architecture", "CONTRIBUTING"])
+def test_the_files_that_the_maintainers_pages_name_exist(name):
+    text = PAGES[name].read_text()
+    named = [path for path in re.findall(r"`([\w/]+/(?:\w+\.py)?)`", text) if "NAME" not in path]
+    folders = ["", "blackbox", "blackbox/runner", "cli/blackbox_cli", "importers/blackbox_importers"]
+    assert len(named) > 10
+    assert [path for path in named if not any((ROOT / folder / path).exists() for folder in folders)] == []
+    for path, where in re.findall(r"\| `(\S+\.py)` \| `([\w.]+)` \|", text):
+        for word in where.split("."):
+            assert re.search(rf"(def |class |^){word}\b", (ROOT / path).read_text(), re.M), where
 
 
 @pytest.mark.slow
@@ -113,7 +126,9 @@ def reader(shell, provider, monkeypatch, project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name) and name not in ("tutorial", "commands")])
+@pytest.mark.parametrize(
+    "name", [name for name in PAGES if blocks(name) and name not in ("tutorial", "commands", "api")]
+)
 def test_a_pages_examples_run(name, reader, shell, cli, project):
     for kind, text in blocks(name):
         if kind == "python":

@@ -88,6 +88,8 @@ class Summary:
 
 @dataclass(eq=False, repr=False)
 class Trace(Summary):
+    """One run of an agent: its `steps`, its `output`, its `status` and whether it `passed`."""
+
     steps: list[Step] = field(default_factory=list)
     # What a reader should know about this run: masks used to match, values that could not be kept.
     notes: list[str] = field(default_factory=list)

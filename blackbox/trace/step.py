@@ -18,6 +18,8 @@ OVER_HTTP = ("model", "http")
 
 @dataclass(eq=False, repr=False)
 class Step:
+    """One model, tool or HTTP call of a run, with its `input` and its `output`."""
+
     number: int
     kind: str
     name: str

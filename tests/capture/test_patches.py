@@ -9,7 +9,7 @@ import time
 import pytest
 
 import blackbox
-from blackbox.capture import list_patches
+from blackbox import list_patches
 
 # Two releases of a framework that the hooks were not written for. In the first they can be put in place, and fail
 # when a tool is called. In the second there is nothing to put them on.
@@ -105,7 +105,7 @@ def test_a_tool_patches_nothing_until_a_run_starts_and_all_can_be_undone(shell):
         before = attributes()
 
         import blackbox
-        from blackbox.capture import list_patches, uninstall_patches
+        from blackbox import list_patches, uninstall_patches
 
         @blackbox.tool
         def get_time():

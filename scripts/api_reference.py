@@ -1,0 +1,93 @@
+"""Write docs/api.md from the signatures and docstrings of the public names. With --print, print it instead."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import inspect
+import re
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import blackbox
+import blackbox_importers
+from blackbox.api.options import RerunOptions, TrialOptions
+
+PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+INTRODUCTION = """# Python API
+
+`make docs` writes this page from the source. These are the names that programs may rely on; everything else may change.
+[Recording](recording.md#runs-and-steps) explains the fields of runs and steps."""
+LINE_WIDTH = 110
+# Their `to_json` lists their public fields, and the manual explains those. The other attributes are Blackbox's own.
+FIELDS_IN_THE_MANUAL = (blackbox.Trace, blackbox.Step)
+
+
+def signature(function: Any) -> str:
+    """Return the function's first line as its source has it, or a parameter a line if that is too long."""
+    node = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    assert isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+    keyword = "async def" if isinstance(node, ast.AsyncFunctionDef) else "def"
+    parameters = ast.unparse(node.args)
+    returns = ast.unparse(node.returns) if node.returns else "None"
+    line = f"{keyword} {node.name}({parameters}) -> {returns}"
+    if len(line) <= LINE_WIDTH:
+        return line
+    # Commas inside brackets belong to a type.
+    lines = [f"    {parameter}," for parameter in split_outside_brackets(parameters)]
+    return "\n".join([f"{keyword} {node.name}(", *lines, f") -> {returns}"])
+
+
+def split_outside_brackets(text: str) -> Iterator[str]:
+    pieces: list[str] = []
+    for piece in text.split(", "):
+        pieces.append(piece)
+        joined = ", ".join(pieces)
+        if len(re.findall(r"[\[(]", joined)) == len(re.findall(r"[\])]", joined)):
+            yield joined
+            pieces = []
+
+
+def declaration(cls: type) -> str:
+    if issubclass(cls, BaseException):
+        return f"class {cls.__name__}({', '.join(base.__name__ for base in cls.__bases__)})"
+    lines = [f"class {cls.__name__}"]
+    if dataclasses.is_dataclass(cls) and cls not in FIELDS_IN_THE_MANUAL:
+        lines += [f"    {field.name}: {field.type}" for field in dataclasses.fields(cls) if field.repr]
+    return "\n".join(lines)
+
+
+def written_docstring(thing: Any) -> str:
+    """Return the docstring in the source, and not one that is inherited or that `dataclass` made up."""
+    node = ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
+    assert isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+    docstring = ast.get_docstring(node)
+    if not docstring:
+        sys.exit(f"{thing.__module__}.{thing.__name__} is public, and needs a docstring.")
+    return docstring
+
+
+def entry(thing: Any) -> str:
+    code = declaration(thing) if inspect.isclass(thing) else signature(thing)
+    return f"### `{thing.__name__}`\n\n```py\n{code}\n```\n\n{written_docstring(thing)}"
+
+
+def page() -> str:
+    parts = [INTRODUCTION]
+    for package in (blackbox, blackbox_importers):
+        things = [getattr(package, name) for name in package.__all__]
+        parts.append(f"## `{package.__name__}`")
+        parts += [entry(thing) for thing in sorted(things, key=inspect.isclass)]
+    parts.append("## Shared options")
+    parts += [f"### `{options.__name__}`\n\n{written_docstring(options)}" for options in (RerunOptions, TrialOptions)]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    if "--print" in sys.argv:
+        print(page(), end="")
+    else:
+        PAGE.write_text(page())
