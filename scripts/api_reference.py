@@ -8,6 +8,7 @@ import inspect
 import re
 import sys
 import textwrap
+import typing
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ INTRODUCTION = """# Python API
 [Recording](recording.md#runs-and-steps) explains the fields of runs and steps."""
 LINE_WIDTH = 110
 # Their `to_json` lists their public fields, and the manual explains those. The other attributes are Blackbox's own.
-FIELDS_IN_THE_MANUAL = (blackbox.Trace, blackbox.Step)
+FIELDS_IN_THE_MANUAL = (blackbox.Trace, blackbox.Step, blackbox_importers.ImportedRun)
 
 
 def signature(function: Any) -> str:
@@ -31,17 +32,17 @@ def signature(function: Any) -> str:
     node = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     assert isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
     keyword = "async def" if isinstance(node, ast.AsyncFunctionDef) else "def"
-    parameters = ast.unparse(node.args)
+    parameters = ast.unparse(node.args).replace("=", " = ")
     returns = ast.unparse(node.returns) if node.returns else "None"
     line = f"{keyword} {node.name}({parameters}) -> {returns}"
     if len(line) <= LINE_WIDTH:
         return line
-    # Commas inside brackets belong to a type.
     lines = [f"    {parameter}," for parameter in split_outside_brackets(parameters)]
     return "\n".join([f"{keyword} {node.name}(", *lines, f") -> {returns}"])
 
 
 def split_outside_brackets(text: str) -> Iterator[str]:
+    """Split at each comma but those in brackets, which belong to a type."""
     pieces: list[str] = []
     for piece in text.split(", "):
         pieces.append(piece)
@@ -56,8 +57,16 @@ def declaration(cls: type) -> str:
         return f"class {cls.__name__}({', '.join(base.__name__ for base in cls.__bases__)})"
     lines = [f"class {cls.__name__}"]
     if dataclasses.is_dataclass(cls) and cls not in FIELDS_IN_THE_MANUAL:
-        lines += [f"    {field.name}: {field.type}" for field in dataclasses.fields(cls) if field.repr]
+        types = typing.get_type_hints(cls)
+        lines += [f"    {field.name}: {type_name(types[field.name])}" for field in dataclasses.fields(cls)]
     return "\n".join(lines)
+
+
+def type_name(annotation: Any) -> str:
+    """Return a type as people write it: with `|` for a choice, and without the modules of its parts."""
+    if typing.get_origin(annotation) is typing.Union:
+        return " | ".join(map(type_name, typing.get_args(annotation)))
+    return re.sub(r"(\w+\.)+(?=\w)", "", inspect.formatannotation(annotation)).replace("NoneType", "None")
 
 
 def written_docstring(thing: Any) -> str:

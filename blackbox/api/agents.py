@@ -13,7 +13,7 @@ from blackbox.capture.relay import AsyncRelay, relay
 from blackbox.engine.scope import active, within
 from blackbox.engine.session import Session
 from blackbox.runner import record
-from blackbox.runner.call_agent import aclose, close, outcome_of
+from blackbox.runner.call_agent import aend_and_judge, end_and_judge, outcome_of
 from blackbox.runner.criteria import Check, Criteria
 from blackbox.runner.nesting import script_run
 from blackbox.runner.target import Target
@@ -187,12 +187,12 @@ def _wrap_async_generator(function: Any, begin: Begin, criteria: Criteria) -> Ca
 
 def _end(session: Session, criteria: Criteria, value: Any, error: BaseException | None) -> Trace | None:
     """End the run. Return it if the guardian has decided its ending, which then replaces the function's own."""
-    close(session, criteria, value, error, None)
+    end_and_judge(session, criteria, value, error, None)
     return _report(session, starting.after_rollbacks(session.trace), error)
 
 
 async def _aend(session: Session, criteria: Criteria, value: Any, error: BaseException | None) -> Trace | None:
-    await aclose(session, criteria, value, error, None)
+    await aend_and_judge(session, criteria, value, error, None)
     return _report(session, await starting.aafter_rollbacks(session.trace), error)
 
 

@@ -32,9 +32,9 @@ def call_agent(session: Session, target: Target, check_scope: Scope | None = Non
         block(session.drain())
     except BaseException as error:
         if not session.closed:
-            close(session, target.criteria, None, error, check_scope)
+            end_and_judge(session, target.criteria, None, error, check_scope)
         return error
-    close(session, target.criteria, value, None, check_scope)
+    end_and_judge(session, target.criteria, value, None, check_scope)
     return None
 
 
@@ -45,7 +45,7 @@ async def acall_agent(session: Session, target: Target, check_scope: Scope | Non
         else:
             value = await asyncio.to_thread(_call, session, target)
     except BaseException as error:
-        await aclose(session, target.criteria, None, error, check_scope)
+        await aend_and_judge(session, target.criteria, None, error, check_scope)
         return error
     return await _carry_on(session, value, target.criteria, check_scope)
 
@@ -73,7 +73,7 @@ async def _carry_on(
     try:
         await suspend(session.drain())
     finally:
-        await aclose(session, criteria, result, error, check_scope)
+        await aend_and_judge(session, criteria, result, error, check_scope)
     return error
 
 
@@ -97,9 +97,10 @@ async def outcome_of(session: Session, start: Callable[[], Awaitable[Any]]) -> t
         return None, error
 
 
-def close(
+def end_and_judge(
     session: Session, criteria: Criteria, value: Any, error: BaseException | None, check_scope: Scope | None
 ) -> None:
+    """End the run with what the agent returned or raised, and decide whether it passed."""
     with _Judgement(session, criteria, value, error) as verdict:
         if verdict.check:
             with within(check_scope):
@@ -107,7 +108,7 @@ def close(
             verdict.passed = bool(complete(_awaited(answer, check_scope)) if inspect.isawaitable(answer) else answer)
 
 
-async def aclose(
+async def aend_and_judge(
     session: Session, criteria: Criteria, value: Any, error: BaseException | None, check_scope: Scope | None
 ) -> None:
     with _Judgement(session, criteria, value, error) as verdict:
