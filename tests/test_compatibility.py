@@ -73,6 +73,7 @@ def released(project):
     return {run["name"]: run for run in copy_project(RELEASE, project) if not run["parent"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["refunds", "greets", "takes_notes", "raises", "loops"])
 def test_a_released_run_replays(name, released, project, shell, provider):
     unpack_store(project)
@@ -92,6 +93,7 @@ def test_a_fork_of_a_released_run_holds_its_payment(released, project, shell):
     assert (refund["name"], refund["status"], refund["input"]["amount"]) == ("issue_refund", "held", 50.0)
 
 
+@pytest.mark.slow
 def test_a_fork_of_a_released_run_gets_its_files(released, project, shell):
     unpack_store(project)
     fork = shell.blackbox("fork", released["takes_notes"]["id"], 1, "--result", "7", "--json").json

@@ -93,6 +93,7 @@ def test_the_tutorial(shell, monkeypatch):
     assert shell.python("-m", "pytest", "-q").code == 1
 
 
+@pytest.mark.slow
 def test_the_readme_shows_what_the_demo_prints(cli):
     printed = cli("demo").out
     (shown,) = (text for kind, text in blocks("README") if kind == "text")

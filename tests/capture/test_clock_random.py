@@ -51,6 +51,7 @@ AGENT = """
 """
 
 
+@pytest.mark.slow
 def test_they_replay_in_another_process_on_another_day(shell, provider):
     shell.write("early.py", EARLY)
     shell.write("agent.py", AGENT)

@@ -45,6 +45,7 @@ def test_a_useless_repair_is_refuted(failed):
     assert blackbox.prove(failed, 2, result({"price": 5}), min_gain=0.5).verdict == "refuted"
 
 
+@pytest.mark.slow
 def test_a_failure_that_a_retry_cures_is_not_reproduced(shop):
     shop.slips[2] = iter([Say("It is 1.")])
     assert blackbox.prove(shop.run(), 4, result({"rate": 3, "note": "x"}), min_gain=0.5).verdict == "not_reproduced"
@@ -61,6 +62,7 @@ def test_rewording_a_prompt_gets_no_credit_for_re_rolling_it(shop):
     assert blackbox.prove(trace, 5, Change("rerun")).verdict == "proven"
 
 
+@pytest.mark.slow
 def test_both_arms_distrust_reads_after_a_write():
     stale = [True]
     save = blackbox.tool(lambda: "saved", name="save")
@@ -69,6 +71,7 @@ def test_both_arms_distrust_reads_after_a_write():
     assert blackbox.prove(trace, 1, result("saved."), min_gain=0.5).verdict == "not_reproduced"
 
 
+@pytest.mark.slow
 def test_model_calls_inside_later_tools_are_not_served(ask, provider):
     get, research = blackbox.tool(lambda: 1, name="get"), blackbox.tool(lambda: ask("q"), name="research")
     provider.says("bad", "good")
@@ -230,6 +233,7 @@ def test_writing_the_final_answer_by_hand_proves_nothing(failed):
     assert (proof.verdict, proof.repaired.passed) == ("inconclusive", 1)
 
 
+@pytest.mark.slow
 def test_a_judge_as_the_check(failed, cli, provider, project):
     cli("prove", "last", 2, "--rerun", "--judge", "It is right").refused("roles")
     (project / "models.yaml").write_text(json.dumps({"roles": {"judge": "j"}, "models": {"j": {"url": provider.url}}}))
@@ -252,6 +256,7 @@ def test_bad_input(shop, cli, provider):
     assert len(provider.requests) == 3 and len(cli("runs", "--all", "--json").json) == 1
 
 
+@pytest.mark.slow
 @forking
 def test_ctrl_c_keeps_the_trials(shell, provider):
     shell.write(

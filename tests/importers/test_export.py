@@ -21,6 +21,7 @@ def heads():
         return dict(connection.execute("SELECT id, head FROM runs"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["runs.bundle", "runs.gz", "runs.zst"])
 def test_a_bundle_restores_forks_and_proofs_with_the_same_hashes(cli, provider, elsewhere, name):
     trace = blackbox.run(Weather(provider).agent, "Rain?", expected="Yes, take an umbrella.")

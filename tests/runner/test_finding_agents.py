@@ -48,6 +48,7 @@ COUNTER = """
 """
 
 
+@pytest.mark.slow
 def test_a_plain_script_from_a_new_process_in_another_folder(shell, project, provider):
     shell.write("weather.py", WEATHER + WHOLE_PROGRAM)
     run, passed, reused = shell.record("weather.py").out.split()[-3:]
@@ -140,6 +141,7 @@ def test_nothing_outside_is_touched_on_the_way_to_the_agent(shell, project, prov
     assert len(provider.requests) + ((project / "paid").exists() and len((project / "paid").read_text().split())) == 1
 
 
+@pytest.mark.slow
 def test_an_agent_that_can_no_longer_be_found(shell, project):
     shell.write("script.py", COUNTER + "\n    blackbox.run(agent, 2)")
     shell.record("script.py")

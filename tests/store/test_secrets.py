@@ -163,6 +163,7 @@ SCRIPT = """
 """
 
 
+@pytest.mark.slow
 def test_a_command_line_and_a_replay_with_no_keys_or_with_new_ones(shell, project):
     literal = "written1in2the3code"
     shell.write("agent.py", SCRIPT.replace("LITERAL", literal))

@@ -57,6 +57,7 @@ def test_a_killed_run_keeps_every_finished_step(shell, cli):
     assert shell.blackbox("fork", "last", 4, "--rerun", "--json").json["output"] == [0, 1, 2, "again", 4]
 
 
+@pytest.mark.slow
 def test_eight_processes_record_into_a_new_store_while_another_reads(shell, cli):
     shell.write(
         "agent.py",
@@ -158,6 +159,7 @@ def test_a_store_that_cannot_be_used(project, provider, cli, capsys, database, b
     assert before == {path: path.read_bytes() for path in project.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_lock_that_clears_loses_nothing(project, capsys):
     blackbox.run(int)
     get = blackbox.tool(lambda n: n, name="get")

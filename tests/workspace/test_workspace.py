@@ -96,6 +96,7 @@ def test_a_coding_agent_is_diagnosed_to_the_edit_that_broke_its_tests(repo, shel
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("machine", ["bubblewrap", "no_bubblewrap"])
 def test_a_recorded_command_edits_and_is_checked_in_the_copy(repo, shell, provider, cli, request, machine):
     request.getfixturevalue(machine)
