@@ -7,10 +7,21 @@ text.
 
 from __future__ import annotations
 
+from enum import Enum, auto
 from typing import Any, ClassVar, Self
 
 import msgspec
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import Struct
+
+
+class NotGiven(Enum):
+    """The default of a field for which None is a value.
+
+    It is not msgspec's `UNSET`. To pickle that, as each trial would, Python asks every loaded module for it, which
+    sets off their lazy imports.
+    """
+
+    NOT_GIVEN = auto()
 
 
 class Event(Struct, kw_only=True, tag_field="type"):
@@ -109,11 +120,11 @@ class StepEnded(Event, tag="end", kw_only=True):
     altered: str | None = None
     executed: bool = False
     # A cost of None is one that is unknown.
-    cost: float | UnsetType | None = UNSET
+    cost: float | NotGiven | None = NotGiven.NOT_GIVEN
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
-    recorded_cost: float | UnsetType | None = UNSET
+    recorded_cost: float | NotGiven | None = NotGiven.NOT_GIVEN
     recorded_seconds: float | None = None
 
 
