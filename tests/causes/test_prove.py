@@ -5,10 +5,8 @@ import os
 import queue
 import random
 import signal
-import sys
 import threading
 import time
-import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -287,20 +285,18 @@ def test_ctrl_c_keeps_the_trials(shell, provider):
     assert (proof["verdict"], proof["live_model_calls"]) == ("proven", 4)
 
 
-def test_a_trial_sets_off_no_lazy_import(monkeypatch, project):
-    def look_up(name):
-        if not name.startswith("__"):
-            (project / "asked").write_text(name)
-        raise AttributeError(name)
+def test_a_trial_sets_off_no_lazy_import(shell, project):
+    shell.write("lazy.py", "def __getattr__(name): return open('asked', 'a').write(name + ' ')")
+    shell.write(
+        "agent.py",
+        """
+        import lazy, blackbox
 
-    lazy = types.ModuleType("lazy")
-    lazy.__getattr__ = look_up
-    # It comes first, as a library that was imported before Blackbox does.
-    modules = dict(sys.modules)
-    sys.modules.clear()
-    monkeypatch.setitem(sys.modules, "lazy", lazy)
-    sys.modules.update(modules)
-    get_rate = blackbox.tool(lambda: 7, name="get_rate")
-    trace = blackbox.run(lambda: get_rate(), expected=3)
-    assert blackbox.prove(trace, 1, blackbox.Change("output", {"result": 3})).verdict == "proven"
-    assert not (project / "asked").exists()
+        get_rate = blackbox.tool(lambda: 7, name="get_rate")
+        trace = blackbox.run(lambda: get_rate(), expected=3)
+        open("asked", "w").close()
+        print(blackbox.prove(trace, 1, blackbox.Change("output", {"result": 3})).verdict)
+        """,
+    )
+    assert shell.record("agent.py").out == "proven\n"
+    assert [name for name in (project / "asked").read_text().split() if not name.startswith("__")] == []

@@ -52,7 +52,6 @@ def test_an_imported_failure_goes_through_fork_and_prove_to_proven(cli, provider
     assert blackbox.replay(fork["id"]).output == "Yes, take an umbrella."
 
 
-@pytest.mark.slow
 def test_a_repair_of_no_substance_is_not_proven_where_the_export_ends_early(provider):
     provider.says("Take an umbrella.")
     trace = imported(weather_spans()[:2])
@@ -210,7 +209,6 @@ def test_the_file_does_not_choose_the_provider(provider, project, monkeypatch):
     assert provider.url in blackbox.fork("last", 2, RAIN, model="gpt-4o-mini").notes[-1]
 
 
-@pytest.mark.slow
 def test_diagnose_proves_the_cause_of_an_import_with_its_tools(cli, provider):
     def get_weather(city):
         return {"rain": True}
