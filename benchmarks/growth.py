@@ -1,7 +1,7 @@
 """The growing conversation at ten times the size, what recording itself costs, and what a fork adds.
 
-Inside a run the SDK prepares each message only once, which hides the cost of recording. Through `extra_body` neither
-side prepares them.
+The SDK takes long to prepare a long conversation, which hides the cost of recording. Through `extra_body` it prepares
+nothing.
 """
 
 from __future__ import annotations
