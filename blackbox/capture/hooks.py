@@ -7,6 +7,7 @@ let such a call through if it may write, and holds it.
 
 The hard part is to tell a misfit from an error that the agent is meant to get. The traceback decides: an error is the
 agent's if it came up through the original, or through a function that is marked with `raises_for_agent`.
+One more kind is the agent's: a bad argument to the standard library, over which the hook trips before the original can.
 """
 
 from __future__ import annotations
@@ -14,11 +15,13 @@ from __future__ import annotations
 import contextlib
 import inspect
 import subprocess
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
+from blackbox.engine.rules import Mode
 from blackbox.engine.scope import Caller, Scope, active
 from blackbox.engine.session import session_of
 from blackbox.engine.uncaptured import ADVICE
@@ -88,7 +91,10 @@ def run_hook(site: HookSite, hook: Hook, function: Any, args: tuple[Any, ...], k
     except Exception as error:
         if _is_for_agent(error):
             raise
-        _recover(site, error, original, args, kwargs)
+        failure = error
+    if not original.was_called and _may_be_bad_argument(site, failure) and accepts(hook, (original, *args), kwargs):
+        return _ask_original(site, failure, original, args, kwargs)
+    _recover(site, failure, original, args, kwargs)
     return original.result if original.was_called else function(*args, **kwargs)
 
 
@@ -132,6 +138,28 @@ def _is_for_agent(error: Exception) -> bool:
     if isinstance(error, _NEVER_A_MISFIT):
         return True
     return any(frame.f_code in _raising_for_agent for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _may_be_bad_argument(site: HookSite, error: Exception) -> bool:
+    return isinstance(error, TypeError | ValueError) and site.name.partition(".")[0] in sys.stdlib_module_names
+
+
+def _ask_original(
+    site: HookSite, error: Exception, original: Original, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Let the original judge arguments that the hook could not read. Only if it takes them is the hook at fault."""
+    scope = active()
+    if scope is None:
+        return original(*args, **kwargs)
+    session = session_of(scope)
+    if site.may_write and session.rules.mode is not Mode.RECORD:
+        # Here it cannot be asked, since it might write. The recording tells what it said then.
+        if UnseenKind.HOOK not in (session.recording or session.trace).unseen:
+            raise_for_agent(error)
+        _recover(site, error, original, args, kwargs)
+    result = original(*args, **kwargs)
+    _report(site, error, scope)
+    return result
 
 
 def _recover(

@@ -24,6 +24,8 @@ class Call:
     missing_secrets: dict[str, str] = field(default_factory=dict)
     # Why a re-run cannot make it for real, whatever its effect.
     impossible: HoldReason | None = None
+    # It goes by where no hook can step in, so it can be neither served nor substituted.
+    uncaptured: bool = False
     # The model that is asked if the call is made for real, where that is not the one that it names.
     live_name: str | None = None
     # It comes from the built-in loop, which spells a recorded call exactly as the recording does.

@@ -138,6 +138,8 @@ def decide(call: Call, match: Step | None, rules: Rules, state: ReplayState) -> 
     """Return the answer for a call. `match` is the recorded step that it repeats, if any."""
     if rules.mode is Mode.RECORD:
         return Execute()
+    if call.uncaptured:  # even a resume would repeat it, since it left no step
+        return Hold(HoldReason.NOT_CAPTURED)
     if rules.mode is Mode.RESUME:
         return _decide_in_resume(call, match, state)
     if match is None or state.fixed:

@@ -226,9 +226,10 @@ class Session:
 
     def hold_uncaptured(self, caller: Caller, name: str) -> None:
         """Stop at a tool that is about to execute where no hook can step in, unless this is a plain recording."""
-        if self.rules.mode is not Mode.RECORD:
-            call = Call("tool", name, Request(Blob.of({})), "write")
-            self._hold(Turn(caller, call), Hold(HoldReason.NOT_CAPTURED))
+        call = Call("tool", name, Request(Blob.of({})), "write", uncaptured=True)
+        decision = decide(call, None, self.rules, ReplayState())
+        if isinstance(decision, Hold):
+            self._hold(Turn(caller, call), decision)
 
     def check_reply(self, turn: Turn) -> None:
         """Stop before the agent acts on a model's reply that asks for a tool which no hook would catch."""

@@ -73,7 +73,7 @@ class StopSignal:
     def refuse(self, scope: Scope, what: str) -> NoReturn:
         """Keep code that is no part of the re-run from doing one thing. It may catch the error and go on."""
         self.refused = what
-        self.unwind(scope, f"Blackbox does not let this code {what} during a re-run.", gently=True)
+        self.unwind(scope, f"During a re-run, Blackbox does not let this code {what}.", gently=True)
 
     def unwind_if_over(self, scope: Scope) -> None:
         if self.is_over:

@@ -15,6 +15,7 @@ from blackbox.runner.spec import RerunSpec
 from blackbox.trace import values
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
+from blackbox.trace.reasons import UnseenKind
 from blackbox.trace.run import Trace
 
 
@@ -33,9 +34,21 @@ def recheck_claim(gate: Gate, claim: Claim, made: dict[str, Trace]) -> dict[str,
     else:
         if run not in made:
             made[run] = _run_again(gate.store.load(run))
+        _refuse_served_code(made[run])
         same, value = gate.log_recheck(claim, made[run])
         run = made[run].id
     return {"id": claim.id, "before": evidence["value"], "same": same, "value": value, "run": run}
+
+
+def _refuse_served_code(rerun: Trace) -> None:
+    """Refuse a re-run that shows nothing about today's code, because a tool that has changed was served."""
+    changed = rerun.unseen.get(UnseenKind.CHANGED, ())
+    for step in rerun.steps:
+        if step.writes and step.name in changed and not step.executed:
+            raise UsageError(
+                f"The code of `{step.name}` has changed, and a recheck does not execute a {step.effect} tool. Record "
+                "the run again, and give it to the claim with: blackbox claim amend"
+            )
 
 
 def _prove_again(trace: Trace, changes: list[dict[str, Any]]) -> str | None:

@@ -151,7 +151,7 @@ class _Judgement:
             trace.check_error = error
             message = self._session.redactor.redact(values.describe(error))
             self._session.log.emit(
-                Note(text=f"The check raised {message}, so there is no verdict.", kind=NoteKind.CHECK_RAISED.value)
+                Note(text=f"There is no verdict, because the check raised {message}", kind=NoteKind.CHECK_RAISED.value)
             )
             if not trace.trial:
                 say(f"warning: the check of run {trace.id} raised {message}")

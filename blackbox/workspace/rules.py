@@ -40,6 +40,15 @@ class SkipRules:
     def forget(self) -> None:
         self._by_folder.clear()
 
+    def check_ignore_files(self, folder: str = "") -> None:
+        """Read every `.gitignore` that has a say in or below the folder, so that a bad one is refused now."""
+        self._ignore_files(folder)
+        with contextlib.suppress(OSError), os.scandir(os.path.join(self._root, folder)) as entries:
+            for entry in entries:
+                path = f"{folder}/{entry.name}".removeprefix("/")
+                if entry.is_dir(follow_symlinks=False) and not self.skips(path, True):
+                    self.check_ignore_files(path)
+
     def always_skips(self, path: str) -> bool:
         name = path.rpartition("/")[2]
         return name in _NEVER or path == self._store or bool(SECRET_FILE.fullmatch(name))

@@ -71,6 +71,7 @@ def test_errors_of_patched_functions_are_the_agents_own():
             lambda: random.getrandbits(-1),
             lambda: threading.Thread().join(),
             lambda: subprocess.Popen(["no-such-program"]),
+            lambda: subprocess.Popen([None, "x"]),
         ):
             try:
                 mistake()
@@ -82,7 +83,39 @@ def test_errors_of_patched_functions_are_the_agents_own():
 
     outside = agent()
     trace = blackbox.run(agent)
-    assert len(outside) == 5 and (trace.output, trace.incomplete) == (outside, False)
+    assert len(outside) == 6 and (trace.output, trace.incomplete) == (outside, False)
+
+
+def test_a_bad_argument_that_a_hook_trips_over_is_no_misfit(shell):
+    shell.write(
+        "agent.py",
+        """
+        import os, subprocess, blackbox
+
+        def agent():
+            raised = []
+            for mistake in (
+                lambda: subprocess.run(["sleep", 0]),
+                lambda: subprocess.run(["true"], cwd=5),
+                lambda: subprocess.call([None, "x"]),
+                lambda: os.system(3),
+                lambda: os.remove(None),
+                lambda: open(None, "w"),
+            ):
+                try:
+                    mistake()
+                except TypeError:
+                    raised.append("TypeError")
+            return raised
+
+        blackbox.instrument()
+        os.mkdir("files")
+        trace = blackbox.run(agent, workspace="files")
+        print(trace.output, trace.incomplete, blackbox.replay(trace).status)
+        """,
+    )
+    ran = shell.python("agent.py")
+    assert (ran.out, ran.err) == (f"{['TypeError'] * 6} False done\n", "")
 
 
 def test_a_tool_patches_nothing_until_a_run_starts_and_all_can_be_undone(shell):

@@ -94,6 +94,10 @@ TABLE = [
     ("recheck", "POST", NEW, {}, HELD_WRITE),
     ("recheck", "money", NEW, {}, HELD_MONEY),
     ("offline", "write", NEW, {}, HELD_WRITE),
+    # A call that no hook could step into goes by only in a recording.
+    ("record", "write", NEW, {"uncaptured": True}, EXECUTE),
+    ("fork", "write", NEW, {"uncaptured": True, "permissions": ALLOWED}, Hold(HoldReason.NOT_CAPTURED)),
+    ("resume", "write", NEW, {"uncaptured": True}, Hold(HoldReason.NOT_CAPTURED)),
     # A stub comes first. A simulation stands in only for a call that may not run.
     ("fork", "read", NEW, {"permissions": STUBBED}, Substitute(StandIn.STUB)),
     ("fork", "money", NEW, {"permissions": STUBBED}, Substitute(StandIn.STUB)),

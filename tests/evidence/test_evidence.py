@@ -232,3 +232,22 @@ def test_a_recheck_holds_a_write_that_todays_code_has_gained(shell, cli, project
     recheck = blackbox.load("last")
     assert (recheck.status, recheck.steps[-1].name) == ("held", "send_warning")
     assert not (project / "sent").exists() and statuses(cli) == ["stale"]
+
+
+@pytest.mark.slow
+def test_a_recheck_does_not_vouch_for_a_changed_tool_that_it_served(shell, cli):
+    experiment = """
+        import json, pathlib, blackbox
+
+        @blackbox.tool(effect="write")
+        def train():
+            return {accuracy}
+
+        pathlib.Path("results.json").write_text(json.dumps(dict(accuracy=train())))
+    """
+    shell.write("train.py", experiment.format(accuracy=0.91))
+    assert shell.blackbox("record", "--", "python", "train.py").code == 0
+    assert cli("claim", "add", "Accuracy is 0.91", "--run", "last", "--cite", "results.json#accuracy").code == 0
+    shell.write("train.py", experiment.format(accuracy=0.2))
+    shell.blackbox("claim", "recheck").refused("`train` has changed")
+    assert statuses(cli) == ["stale"]

@@ -285,3 +285,10 @@ def test_a_gitignore_in_another_encoding_is_refused_before_the_agent_runs(repo):
     with pytest.raises(blackbox.UsageError, match=r"\.gitignore.*UTF-8"):
         blackbox.run(lambda: called.append(True), workspace=repo)
     assert not called
+
+
+def test_record_refuses_such_a_gitignore_before_the_command_starts(repo, cli, project):
+    (repo / "docs").mkdir()
+    (repo / "docs" / ".gitignore").write_bytes("# café\n".encode("cp1252"))
+    cli("record", "--workspace", repo, "--", "python", "-c", "open('ran', 'w')").refused(".gitignore", "UTF-8")
+    assert not (project / "ran").exists() and cli("runs", "--json").json == []

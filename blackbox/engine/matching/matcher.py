@@ -59,10 +59,11 @@ class Matcher:
         With `anywhere`, the step may have been made inside another step than `parent`.
         """
         same_hash, same_shape = self._pools(call.kind, call.name, call.request)
-        for step in _closest_first(same_hash, lane, parent, anywhere):
-            return step, set()
+        if exact := next(_closest_first(same_hash, lane, parent, anywhere), None):
+            return exact, set()
         nearby = list(itertools.islice(same_shape, _NEARBY))
         for step in _closest_first(nearby, lane, parent, anywhere):
+            # Where a fork changed a step's request, `asked` is the one that the agent made, and makes again.
             masks = self.comparer.requests(step.asked or step.request, call.request)
             if masks is not None:
                 return step, masks

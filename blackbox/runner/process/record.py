@@ -29,6 +29,7 @@ from blackbox.store import Store
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError, say
 from blackbox.trace.run import Trace
+from blackbox.workspace.rules import SkipRules
 
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*w?(?:\.exe)?", re.IGNORECASE)
 _LAUNCHERS = ("uv", "poetry", "pipenv", "pdm", "hatch")
@@ -78,6 +79,8 @@ def start_recording_command(
     target = Target(launch, criteria=criteria)
     project = Project.for_recording()
     project.store = store or project.store
+    if folder:  # the program would find out only once it has started, too late to refuse
+        SkipRules(folder, project.store.folder).check_ignore_files()
     log = sessions.new_log(project, stored=True)
     source = GroundCollector(project.store.folder, python=False)
     source.declare(depends, outputs)
