@@ -19,8 +19,7 @@ from blackbox.cluster.broker import Broker, Unreachable
 from blackbox.cluster.orders import OrderListener
 from blackbox.store import Store, heartbeats, owners, shipping
 from blackbox.store.blobs import BlobReader, Damage
-from blackbox.store.events import content_of, raw_events
-from blackbox.trace.content import loads
+from blackbox.store.events import content_of, parse_event, raw_events
 from blackbox.trace.errors import BlackboxError, say
 
 _ROUND_BYTES = 16 << 20
@@ -216,7 +215,7 @@ def _unsent_events(connection: sqlite3.Connection, run: _UnsentRun, cursor: _Cur
     message = wire.EventsMessage(run.shipped, [], [], b"", run.owner, run=run.id)
     size = 0
     for count, head, data in raw_events(connection, run.key, cursor.count, cursor.head):
-        new_content = list(content_of(loads(data), blobs, cursor.seen))
+        new_content = list(content_of(parse_event(data).refs, blobs, cursor.seen))
         cursor.count, cursor.head = count, head
         if count <= run.shipped:
             continue
