@@ -40,7 +40,7 @@ def main() -> None:
         pairs = [[measure(name, 200, "unprepared")["record"] for name in ("none", "blackbox")] for _ in range(5)]
         report.figure("through extra_body: record / bare", f"{median(b / a for a, b in pairs):.2f}x")
         report.figure("  added to a turn", f"{median(b - a for a, b in pairs) * 1000 / 200:.1f} ms")
-        small, large = measure("blackbox", 200), measure("blackbox", 2000)
+        small, large = (measure("blackbox", turns, "unprepared") for turns in (200, 2000))
         # The agent sends its whole history each turn, so ten times the turns is a hundred times the bytes.
         for what, most in (("store", 10), ("memory", 10), ("record", 100), ("replay", 100)):
             ratio = large[what] / small[what]
