@@ -97,7 +97,7 @@ def speed(report: Report) -> None:
         for _ in range(3):
             start = time.perf_counter()
             for run in runs:
-                blackbox.replay(run)
+                blackbox.replay(run, sandbox=False)
             middle = time.perf_counter()
             assert f"{PINS} same" in subprocess.check_output([*command, "run"], text=True)
             rounds.append((middle - start, time.perf_counter() - middle))

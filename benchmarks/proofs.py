@@ -7,6 +7,7 @@ Usage: python benchmarks/proofs.py [--useless N] [--each N]
 from __future__ import annotations
 
 import argparse
+import functools
 import multiprocessing
 import os
 import random
@@ -21,6 +22,8 @@ from harness import Report, cold_import, model_server, new_store
 
 REPAIR = blackbox.Change("output", {"result": "repaired"})
 luck = random.Random()
+# A re-run is served the usual clocks from its recording, but not this one.
+clock = functools.partial(time.clock_gettime, time.CLOCK_MONOTONIC)
 
 
 def proofs(repaired: float, control: float, count: int) -> list[tuple[bool, int, bool]]:
@@ -54,18 +57,18 @@ def start_of_a_trial() -> float:
     """From just before the fork until the agent's first line, for an agent on the real SDK."""
     import openai
 
-    starts, forks = multiprocessing.SimpleQueue(), []
-    os.register_at_fork(before=lambda: forks.append(time.perf_counter()))
+    forks = [clock()]
+    os.register_at_fork(before=lambda: forks.append(clock()))
     with model_server() as url, new_store():
         client, get = blackbox.wrap(openai.OpenAI(base_url=url, api_key="none")), blackbox.tool(lambda: "", name="get")
 
-        def agent() -> str:
-            starts.put(forks and time.perf_counter() - forks[-1])
-            client.chat.completions.create(model="m", messages=[{"role": "user", "content": (text := get())}])
-            return text
+        def agent() -> float:
+            waited = clock() - forks[-1]
+            client.chat.completions.create(model="m", messages=[{"role": "user", "content": get()}])
+            return waited
 
         proof = blackbox.prove(blackbox.run(agent, expected="never"), 1, REPAIR, jobs=1)
-    return statistics.median(filter(None, (starts.get() for _ in range(2 * proof.repaired.trials))))
+        return statistics.median(blackbox.load(run).output for run in proof.repaired.runs)
 
 
 def main() -> None:

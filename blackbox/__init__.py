@@ -12,7 +12,7 @@ from blackbox.exports import load_on_first_use
 
 if TYPE_CHECKING:
     from blackbox.api.agents import agent
-    from blackbox.api.functions import afork, areplay, arun, fork, replay, resume, run
+    from blackbox.api.functions import afork, areplay, arun, fork, keep, replay, resume, run
     from blackbox.api.trials import adiagnose, aprove, crash_test, diagnose, fleet, prove
     from blackbox.asking import ask
     from blackbox.capture.instrument import instrument, wrap
@@ -58,6 +58,7 @@ __all__ = [
     "fleet",
     "fork",
     "instrument",
+    "keep",
     "list_patches",
     "load",
     "prove",

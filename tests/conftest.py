@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 import os
 import shutil
@@ -16,6 +17,7 @@ import pytest
 from click.testing import CliRunner
 
 import blackbox
+from blackbox.sandbox import strongest_backend
 from blackbox.sandbox.bubblewrap import why_no_sandbox as sandbox_problem
 from blackbox_cli.main import cli as command_line
 from support.processes import free_port, listens, until
@@ -26,6 +28,11 @@ from support.shop import Shop
 def pytest_configure():
     # A suite started in the background ignores Ctrl-C, and so would every process that its tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    # A re-run searches this process's objects for locks and databases, and what the imports made has none in use.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -175,11 +182,15 @@ def bubblewrap():
 
 
 @pytest.fixture
-def no_bubblewrap(monkeypatch, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("bin")
-    for name in filter(shutil.which, ("sh", "node", "cat", "touch")):
-        (folder / name).symlink_to(shutil.which(name))
-    monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), str(folder)]))
+def overlay(project):
+    found, problems = strongest_backend(str(project))
+    if found != "namespaces":
+        pytest.skip(f"there are no namespaces here: {problems}")
+
+
+@pytest.fixture
+def audit_only(monkeypatch):
+    monkeypatch.setenv("BLACKBOX_CONFINEMENT", "audit")
 
 
 @pytest.fixture

@@ -62,6 +62,7 @@ class TestEveryFormat:
         assert len(imported) == BUNDLED_RUNS[folder.name] and cli("fsck").code == 0
         assert all(within(runs[run]["steps"], blackbox.load(run).to_json()["steps"]) for run in imported)
 
+    @pytest.mark.slow
     def test_pins_still_check(self, folder, project, shell):
         copy_project(folder, project)
         assert [pin["status"] for pin in shell.blackbox("ci", "run", "--json").json] == ["same"] * PINS[folder.name]
@@ -86,6 +87,7 @@ def test_a_released_run_replays(name, released, project, shell, provider):
     assert provider.requests == []
 
 
+@pytest.mark.slow
 def test_a_fork_of_a_released_run_holds_its_payment(released, project, shell):
     unpack_store(project)
     fork = shell.blackbox("fork", released["refunds"]["id"], 4, "--result", "5", "--json").json
@@ -101,6 +103,7 @@ def test_a_fork_of_a_released_run_gets_its_files(released, project, shell):
     assert (project / "notes/rate.txt").read_text() == "rate: 2\n"
 
 
+@pytest.mark.slow
 def test_a_released_bundle_replays_and_forks(released, cli, shell):
     assert cli("import", "runs.bundle").code == 0
     run = released["agent"]["id"]
@@ -111,6 +114,7 @@ def test_a_released_bundle_replays_and_forks(released, cli, shell):
     assert fork.json["output"] == "Yes, take an umbrella."
 
 
+@pytest.mark.slow
 def test_a_released_pin_goes_live_where_the_code_has_changed(released, project, shell):
     source = project / "shop.py"
     source.write_bytes(source.read_bytes().replace(b'"rain": False', b'"rain": True'))

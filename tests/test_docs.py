@@ -112,9 +112,11 @@ def reader(shell, provider, monkeypatch, project):
     shell.write("test_nothing_is_broken.py", "def test_it(): assert True")
     for name, kind in (("spans.jsonl", "jsonl"), ("logs.jsonl", "logs.jsonl")):
         (project / name).write_bytes(sample(f"otel-openai-v2-events.{kind}"))
-    shell.write("both.py", source + "for e in ('No', 'Yes'): blackbox.run(my_agent, e, check=lambda t: e in t.output)")
+    source += "def reporting(question):\n    answer = my_agent(question)\n"
+    source += "    with open('report.md', 'w') as report: report.write(answer)\n    return answer\n"
+    shell.write("both.py", source + "for e in ('No', 'Yes'): blackbox.run(reporting, e, check=lambda t: e in t.output)")
     exec(source, names := {})
-    agent = names["my_agent"]
+    agent = names["reporting"]
     names |= {"agent": agent, "task": "Rain?", "OpenAI": openai.OpenAI, "pytest": pytest}
     names |= {"trace": blackbox.run(agent, "Will it rain in Pune?", check=lambda trace: "umbrella" in trace.output)}
     shell.record("both.py")

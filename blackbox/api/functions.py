@@ -22,6 +22,7 @@ from blackbox.trace.change import Change
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
+from blackbox.workspace import written
 
 if TYPE_CHECKING:
     from blackbox.guardian.settings import Guardian
@@ -126,6 +127,14 @@ async def afork(run: Trace | str, step: int, change: Change, **options: Unpack[R
         return earlier
     prepared = prepare_rerun(run, **options)
     return record.report_if_failed(await prepared.arun(prepared.with_change(step, change)))
+
+
+def keep(run: Trace | str, /, *paths: str | os.PathLike[str], to: str | os.PathLike[str] | None = None) -> list[str]:
+    """Make what a fork wrote to its private files real: the given paths, or else all of `run.written`.
+
+    It refuses if a real file has changed since. With `to`, the files go under that folder instead. Returns their paths.
+    """
+    return written.keep(load(run), paths, to)
 
 
 def _make_target(

@@ -31,7 +31,9 @@ class RerunOptions(TypedDict, total=False):
     - `allow`: write tools that may really execute
     - `stubs`: by tool, the result to give, or a function to call, when there is no recording to serve
     - `allow_hosts`: hosts that the agent may reach outside any step
-    - `sandbox`: whether to run inside bubblewrap. By default only a program that was recorded by proxy does
+    - `sandbox`: True refuses to run unless the system itself confines the re-run, and keeps even an executed tool from
+      all hosts but the providers. False runs it unconfined, in this process
+    - `pdb`: in a replay or a fork, open a debugger where the agent raises, diverges or is held
 
     For the built-in loop, which carries on an imported run that is given no `agent`:
 
@@ -48,6 +50,7 @@ class RerunOptions(TypedDict, total=False):
     stubs: Mapping[str, Any] | None
     allow_hosts: Iterable[str] | None
     sandbox: bool | None
+    pdb: bool
     model: str | None
     tools: Any
     simulate_user: bool
@@ -59,7 +62,7 @@ class TrialOptions(RerunOptions, total=False):
     - `max_calls`, `max_cost`: hard limits on live model calls, and on their cost in dollars
     - `alpha`: the greatest chance of a false proof, 0.01 by default
     - `min_gain`: a repair is refuted once it is shown to gain less than this, 0.2 by default
-    - `jobs`: how many trials run at once, 4 by default
+    - `jobs`: how many trials run at once: 4 by default, or 1 with `allow`
     - `cluster`: the address of a Dask scheduler, whose workers then run the trials
     - `progress`: a function that is given an estimate before anything is spent, and then the progress
     """
@@ -80,6 +83,8 @@ def prepare_rerun(run: Trace | str, **options: Unpack[RerunOptions]) -> Prepared
 def prepare_trials(run: Trace | str, options: dict[str, Any]) -> tuple[PreparedRerun, TrialLimits]:
     if (scope := active()) and session_of(scope).rerun:
         raise UsageError("Trials cannot be started from inside a re-run: they would make live calls.")
+    if options.get("pdb"):
+        raise UsageError("`pdb` is for one replay or fork. Trials have no terminal.")
     limits = take_limits(options)
     return prepare_rerun(run, **options), limits
 

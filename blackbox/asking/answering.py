@@ -11,6 +11,7 @@ import datetime as dt
 import inspect
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,7 @@ from blackbox.store import Store
 from blackbox.store.redaction import Redactor
 from blackbox.trace.errors import UsageError
 from blackbox.trace.providers import ToolCall
+from blackbox.trace.step import Step
 from blackbox.trace.text import brief, count
 
 _PICK_QUERIES_PROMPT = (
@@ -87,7 +89,7 @@ def ask(question: str, *, model: str | None = None, store: Store | None = None) 
             answer.notes.append(f"`{chosen.id}` chose no query that works, so this rests on a search.")
             rows = _search(queries, answer)
         if rows:
-            _write_answer(catalog, chosen, rows, answer)
+            _write_answer(catalog, chosen, rows, answer, queries.steps_behind(rows))
     except ModelError as error:
         answer.notes.append(f"The model gave no answer: {error}.")
         if rows is None:
@@ -225,11 +227,11 @@ def _best_words(words: list[str]) -> list[str]:
     return sorted(meaningful, key=lambda word: (word.isalpha(), -len(word)))[:_MAX_SEARCH_WORDS]
 
 
-def _write_answer(catalog: Catalog, model: Model, rows: list[QueryRow], answer: Answer) -> None:
+def _write_answer(catalog: Catalog, model: Model, rows: list[QueryRow], answer: Answer, about: Iterable[Step]) -> None:
     """Have the model word the answer from the rows, and keep only those of its citations that name a row."""
     content = {"question": answer.question, "rows": {f"[{row.number}]": row.text for row in rows}}
     messages = [{"role": "system", "content": _ANSWER_PROMPT}, {"role": "user", "content": json.dumps(content)}]
-    reply = consult(catalog, model, messages, None, timeout=120).text.rpartition("</think>")[2].strip()
+    reply = consult(catalog, model, messages, None, about=about, timeout=120).text.rpartition("</think>")[2].strip()
     if not reply:
         raise ModelError(f"`{model.id}` said nothing")
     cited: set[int] = set()

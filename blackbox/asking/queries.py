@@ -155,6 +155,12 @@ class Queries:
             counts = f"{count(len(runs), 'run')}{among}, {verdicts.count(True)} passed, {verdicts.count(False)} failed"
             yield QueryRow(f"{brief(runs[0].name, 60)}: {counts}; {_describe_spending(runs)}.", runs[0].id)
 
+    def steps_behind(self, rows: list[QueryRow]) -> Iterator[Step]:
+        """Yield the steps of the runs that the rows are about."""
+        for run in dict.fromkeys(row.run for row in rows if row.run):
+            with contextlib.suppress(StoreError, UsageError):
+                yield from self._store.load(run).steps
+
     def _find_runs(self, since: str, until: str, agent: str, outcome: str = "any", text: str = "") -> list[Summary]:
         if outcome not in ("any", "failed", "passed"):
             raise UsageError(f"`outcome` is {PARAMETERS['outcome']}")

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from blackbox.capture import access
 from blackbox.capture.frames import users_frame
 from blackbox.capture.hooks import Original
 from blackbox.engine.scope import Caller, Halt, Refused, Scope, active, current, within
@@ -34,6 +35,7 @@ class _NewLane(NamedTuple):
             _mark(self.scope, "done", wait=wait)
 
     def close(self) -> None:
+        access.forget_lane(self.scope)
         session_of(self.scope).lane_ended(self.scope.lane)
 
 
@@ -68,7 +70,9 @@ def _open_lane(scope: Scope, work: Any) -> _NewLane:
     if runs_users_code:
         session_of(scope).steps.notice_concurrency()
     name = getattr(work, "__qualname__", None) or type(work).__qualname__
-    return _NewLane(scope.spawn(str(name)), runs_users_code)
+    lane = scope.spawn(str(name))
+    access.note_lane(scope, lane, runs_users_code)
+    return _NewLane(lane, runs_users_code)
 
 
 def _run_in_lane(lane: _NewLane, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

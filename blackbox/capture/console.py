@@ -30,6 +30,8 @@ class ProgramEvents:
     # What a terminal shows while this lasts, a prompt and its echo, is left out of the run's output.
     prompting: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
     exiting: Callable[[], None] = lambda: None
+    # What a debugger reads from in a re-run, where the program's own input is served.
+    keyboard: Any = None
 
 
 program_events = ProgramEvents()
@@ -71,6 +73,12 @@ def write(original: Original, text: str) -> Any:
             turn.printed_size += len(text)
         turn = turn.parent
     return original(text)
+
+
+def start_debugger(original: Original, debugger: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Keep what is typed to a debugger, and what it prints, apart from the agent's input and output."""
+    original(debugger, *args, **kwargs)
+    debugger.stdin, debugger.stdout, debugger.use_rawinput = program_events.keyboard, sys.stderr, False
 
 
 def exit_now(original: Original, status: int) -> None:

@@ -1,90 +1,194 @@
-"""The ways out of the process during a re-run: sockets, subprocesses, and the keys that SDKs look for.
+"""Python's ways out of a re-run: sockets, programs, and the keys that SDKs look for.
 
-This is a guard against accidents, not a sandbox: native code that opens its own sockets, and plain file writes, pass
-unseen.
+The operating system is what stops a re-run. This guard comes first because it knows which call the code runs in, so it
+can let an executed call through, and can say what was tried and where. Where nothing confines the process, as under the
+pytest marker, it is all there is.
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
 import socket
 import weakref
+from contextvars import ContextVar
 from typing import Any
 
 from blackbox.capture.frames import called_from, is_socket_pair, is_system_probe
-from blackbox.capture.hooks import Original
+from blackbox.capture.hooks import Original, raises_for_agent
 from blackbox.engine.decision import SUBPROCESS
-from blackbox.engine.scope import Scope, active, within
+from blackbox.engine.scope import Refused, active, is_reaching_out, reaching_out, within
 from blackbox.engine.session import session_of
+from blackbox.sandbox import confinement
+from blackbox.sandbox.addresses import Address, names_of
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-# A server that the agent's process runs, a mock say, may answer those who call it.
-_accepted: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+# A server that the re-run itself runs, a mock say, may be called and may answer.
+_inside: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+# It is set while a pool, which has been let start its workers, does so.
+_may_start_workers = ContextVar("blackbox may start workers", default=False)
 
 
-def _offline_scope() -> Scope | None:
-    scope = active()
-    return scope if scope and not scope.online else None
+def _is_guarded() -> bool:
+    """Say whether the running code has to ask before it reaches outside."""
+    if scope := active():
+        return not scope.online
+    return confinement.covers_process() and not is_reaching_out()
 
 
-def _ask_to_reach(scope: Scope, address: Any) -> None:
-    if isinstance(address, tuple):
-        host = address[0].decode() if isinstance(address[0], bytes) else str(address[0])
-        place = f"{host}:{address[1]}" if address[1] else host
-        session_of(scope).reach(scope, f"connect to {place}", {host.lower(), place.lower()})
-    elif address:
-        session_of(scope).reach(scope, f"connect to {os.fsdecode(address)}", {os.fsdecode(address)})
+@raises_for_agent
+def _ask(what: str, names: set[str]) -> None:
+    if scope := active():
+        session_of(scope).reach(scope, what, names)
+        return
+    here = confinement.current
+    assert here
+    if names == {SUBPROCESS}:
+        may_try = here.covers_programs
+    else:
+        # A pool's worker has no session to tell, so it is left to the gate, which keeps what it refuses.
+        may_try = bool(names & here.allowed_hosts) or (here.has_gate and os.getpid() != here.process)
+    if not may_try:
+        raise Refused(f"During a re-run, Blackbox does not let this code {what}.")
 
 
-def connect(original: Original, sock: socket.socket, address: Any) -> Any:
-    if (scope := _offline_scope()) and not is_socket_pair():
-        _ask_to_reach(scope, address)
-    return original(sock, address)
+# Sockets
+
+
+def _address_of(given: Any) -> Address | None:
+    if isinstance(given, tuple):
+        return os.fsdecode(given[0]) if isinstance(given[0], str | bytes) else str(given[0]), given[1]
+    return os.fsdecode(bytes(given) if isinstance(given, bytearray) else given) if given else None
+
+
+def _leads_inside(sock: Any, address: Address) -> bool:
+    here = confinement.current
+    if here is None or not here.whole_process or not here.is_own_server(address):
+        return False
+    with contextlib.suppress(TypeError):
+        _inside.add(sock)
+    return True
+
+
+def on_address(sock: Any, given: Any) -> None:
+    """Guard a socket that is about to connect or send to an address."""
+    if _is_guarded() and (address := _address_of(given)) and not is_socket_pair() and not _leads_inside(sock, address):
+        names = names_of(address)
+        _ask(f"connect to {names[0]}", set(names))
+
+
+def on_lookup(host: Any, port: Any = None, *rest: Any) -> None:
+    # An event loop looks names up on a thread that has no scope.
+    if active() and _is_guarded() and host and os.fsdecode(host) not in _THIS_MACHINE:
+        names = names_of((os.fsdecode(host), port)) if port else [os.fsdecode(host).lower()]
+        _ask(f"connect to {names[0]}", set(names))
+
+
+def connect(original: Original, sock: socket.socket, given: Any) -> Any:
+    """Have the parent make a connection that may be made, since this process has no network."""
+    here, address = confinement.current, _address_of(given)
+    if not (here and here.guards_network and address and sock.type == socket.SOCK_STREAM):
+        return original(sock, given)
+    if _leads_inside(sock, address):
+        return original(sock, given)
+    if _is_guarded() and active() is None and here.allowed_hosts.isdisjoint(names_of(address)):
+        return original(sock, given)  # the guard or the gate rules on it
+    on_address(sock, given)
+    timeout = sock.gettimeout()
+    target = os.path.abspath(address) if isinstance(address, str) and address[0] != "\0" else address
+    descriptor = here.ask("connect", sock.family, target, timeout)
+    os.dup2(descriptor, sock.fileno(), inheritable=False)
+    os.close(descriptor)
+    sock.settimeout(timeout)
+    return None
+
+
+def connect_ex(original: Original, sock: socket.socket, address: Any) -> Any:
+    try:
+        return connect(original, sock, address) or 0
+    except OSError as error:
+        if error.errno is None:
+            raise
+        return error.errno
 
 
 def send(original: Original, sock: socket.socket, *args: Any, **kwargs: Any) -> Any:
-    """Guard sending too: a client's pool may hold a connection from before the re-run, so no `connect` is seen."""
-    if (scope := _offline_scope()) and sock not in _accepted and not called_from({"_write_to_self"}, 2):
-        _ask_to_reach(scope, _destination(sock, args))
+    """Guard sending, which Python does not audit: a pool may keep a connection that an executed call made."""
+    if _is_guarded() and sock not in _inside and not called_from({"_write_to_self"}, 2):
+        try:
+            peer = sock.getpeername()
+        except OSError:
+            peer = None
+        on_address(sock, peer)
     return original(sock, *args, **kwargs)
-
-
-def _destination(sock: socket.socket, args: tuple[Any, ...]) -> Any:
-    try:
-        return sock.getpeername()
-    except OSError:  # it is not connected, so the address comes with the data
-        if len(args) > 1 and isinstance(args[-1], tuple | str):
-            return args[-1]
-        return None
 
 
 def accept(original: Original, sock: socket.socket) -> Any:
     connection, address = original(sock)
-    _accepted.add(connection)
+    _inside.add(connection)
     return connection, address
 
 
-def look_up(original: Original, host: Any, port: Any, *args: Any, **kwargs: Any) -> Any:
-    if (scope := _offline_scope()) and host and host not in _THIS_MACHINE:
-        _ask_to_reach(scope, (host, port))
-    return original(host, port, *args, **kwargs)
+# A tool that is only guessed to read may make a GET, also with a client whose calls are no steps.
 
 
-def spawn(original: Original, /, *args: Any, **kwargs: Any) -> Any:
-    scope = _offline_scope()
-    if scope is None or is_system_probe():
+def _if_only_reading(method: Any) -> contextlib.AbstractContextManager[None]:
+    scope = active()
+    if scope and scope.turn and scope.turn.runs_on_a_guess and str(method).upper() in _SAFE_METHODS:
+        return reaching_out()
+    return contextlib.nullcontext()
+
+
+def send_http(original: Original, connection: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _if_only_reading(connection._method):
+        return original(connection, *args, **kwargs)
+
+
+def request(original: Original, client: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _if_only_reading(args[0] if args else kwargs.get("method")):
+        return original(client, *args, **kwargs)
+
+
+async def async_request(original: Original, client: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _if_only_reading(args[0] if args else kwargs.get("method")):
+        return await original(client, *args, **kwargs)
+
+
+# Programs
+
+
+def on_program(*arguments: Any) -> None:
+    if _is_guarded() and not _may_start_workers.get() and not is_system_probe():
+        _ask(describe_program(arguments), {SUBPROCESS})
+
+
+def on_signal(process: int, number: int) -> None:
+    """Guard a signal to another process. `subprocess` and the pools send theirs only to their own children."""
+    is_for_other = number and process != os.getpid() and not called_from({"subprocess", "multiprocessing"}, 2)
+    if is_for_other and active() and _is_guarded():
+        _ask(f"send a signal to process {process}", {SUBPROCESS})
+
+
+def start_process(original: Original, /, *args: Any, **kwargs: Any) -> Any:
+    """Guard a worker of `multiprocessing`, which Python does not audit. It is no part of the run that starts it."""
+    if not _is_guarded():
         return original(*args, **kwargs)
-    session_of(scope).reach(scope, _describe_spawn([*args, kwargs.get("args")]), {SUBPROCESS})
-    with within(None):
-        return original(*args, **kwargs)
+    on_program()
+    token = _may_start_workers.set(True)
+    try:
+        with within(None):
+            return original(*args, **kwargs)
+    finally:
+        _may_start_workers.reset(token)
 
 
-def _describe_spawn(arguments: list[Any]) -> str:
-    for argument in arguments:
-        if argument and isinstance(argument, str):
-            return f"start a subprocess ({argument})"
-        if argument and isinstance(argument, list | tuple):
-            return f"start a subprocess ({' '.join(map(str, argument))})"
+def describe_program(arguments: tuple[Any, ...]) -> str:
+    for kind in (list | tuple, str | bytes):
+        for argument in arguments:
+            if argument and isinstance(argument, kind):
+                words = argument if isinstance(argument, list | tuple) else [argument]
+                return f"start a subprocess ({' '.join(map(os.fsdecode, words))})"
     return "start a subprocess"
 
 

@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any
 
 from blackbox.capture import (
+    audit_guard,
     clock_random,
     concurrency,
     console,
@@ -15,13 +16,15 @@ from blackbox.capture import (
     queues,
     races,
     redirect,
+    revival,
     subprocesses,
-    tunnel,
+    telemetry,
     unrecorded,
 )
 from blackbox.capture.frameworks import google_genai, langchain, openai_agents, pydantic_ai, smolagents
 from blackbox.capture.hooks import Hook
 from blackbox.capture.http import requests, sdks, transport
+from blackbox.capture.mcp import connections as mcp_connections
 from blackbox.capture.mcp import session as mcp_session
 from blackbox.capture.mcp import stdio as mcp_stdio
 from blackbox.capture.patching import Patch
@@ -32,10 +35,12 @@ class When(StrEnum):
 
     RUN = "any run"
     INSTRUMENTED = "instrumented runs"
+    HTTP = "instrumented runs and re-runs"
     RERUN = "re-runs"
-    WORKSPACE = "re-runs with a workspace"
+    CONFINED = "a confined process"
+    NO_OVERLAY = "re-runs with no overlay"
     PROGRAM = "recorded commands"
-    SANDBOX = "the sandbox"
+    RERUN_PROGRAM = "re-runs of commands"
 
 
 @dataclass(frozen=True)
@@ -68,8 +73,18 @@ def _each(owner: str, names: str, hook: Hook, **options: Any) -> list[Patch]:
 _CLOCKS = "time time_ns monotonic monotonic_ns perf_counter perf_counter_ns process_time process_time_ns"
 # Not the last-in, first-out kinds: those pool resources, such as connections, rather than carry work.
 _QUEUES = ("queue:Queue.", "queue:PriorityQueue.", "asyncio:Queue.", "asyncio:PriorityQueue.")
-_FILE_READS = "stat lstat listdir access readlink listxattr getxattr"
-_FILE_WRITES = "mkdir rmdir remove unlink chmod chown utime truncate mkfifo setxattr"
+_FILE_READS = "stat statvfs access listxattr getxattr chdir"
+_FILE_WRITES = "mkdir chmod chown utime truncate mkfifo setxattr"
+
+# Where OpenTelemetry's SDK hands each signal to its exporters, whatever their transport.
+_EXPORTS = (
+    ("opentelemetry.sdk.trace", "SynchronousMultiSpanProcessor.on_end", "ConcurrentMultiSpanProcessor.on_end"),
+    ("opentelemetry.sdk.metrics.export", "PeriodicExportingMetricReader._receive_metrics"),
+    ("opentelemetry.sdk._logs", "Logger.emit"),
+    ("opentelemetry.sdk.logs", "Logger.emit"),
+)
+# In a confined process, code that is part of no run is guarded too.
+_GUARD: dict[str, Any] = {"always": True, "may_write": True}
 
 PATCH_TABLE = (
     PatchGroup(
@@ -152,7 +167,7 @@ PATCH_TABLE = (
     *(
         PatchGroup(
             http,
-            When.INSTRUMENTED,
+            When.HTTP,
             _each(f"{http}:", "Client._transport_for_url AsyncClient._transport_for_url", transport.choose_for(http)),
             Library(http, http, "AsyncClient"),
         )
@@ -160,8 +175,8 @@ PATCH_TABLE = (
     ),
     PatchGroup(
         "requests",
-        When.INSTRUMENTED,
-        [Patch("requests.adapters:HTTPAdapter.send", requests.send, may_write=True)],
+        When.HTTP,
+        [Patch("requests.adapters:HTTPAdapter.send", requests.send, always=True, may_write=True)],
         Library("requests", "requests", "Session"),
     ),
     PatchGroup(
@@ -226,6 +241,22 @@ PATCH_TABLE = (
         Library("mcp", "mcp.client.session"),
     ),
     PatchGroup(
+        "mcp over http",
+        When.INSTRUMENTED,
+        [
+            Patch(
+                "mcp.client.streamable_http:StreamableHTTPTransport.post_writer", mcp_session.note_address, always=True
+            )
+        ],
+        Library("mcp", "mcp.client.streamable_http"),
+    ),
+    PatchGroup(
+        "mcp 1",
+        When.INSTRUMENTED,
+        [Patch("mcp.shared.session:BaseSession.send_request", mcp_connections.note_asker, optional=True)],
+        Library("mcp", "mcp.shared.session", "BaseSession"),
+    ),
+    PatchGroup(
         "mcp servers",
         When.INSTRUMENTED,
         [
@@ -252,37 +283,105 @@ PATCH_TABLE = (
         "ways out",
         When.RERUN,
         [
-            *_each("socket:socket.", "connect connect_ex", outside.connect, may_write=True),
-            *_each("socket:socket.", "send sendall sendto sendmsg", outside.send, may_write=True, optional=True),
-            *_each("ssl:SSLSocket.", "send write", outside.send, may_write=True, optional=True),
+            *_each("socket:socket.", "send sendall sendmsg", outside.send, optional=True, **_GUARD),
+            *_each("ssl:SSLSocket.", "send write", outside.send, optional=True, **_GUARD),
             Patch("socket:socket.accept", outside.accept, always=True),
-            Patch("socket:getaddrinfo", outside.look_up),
-            Patch("subprocess:Popen._execute_child", outside.spawn, may_write=True),
-            Patch("multiprocessing.process:BaseProcess.start", outside.spawn, may_write=True),
-            Patch("concurrent.futures:ProcessPoolExecutor.submit", outside.spawn, may_write=True),
-            *_each("os:", "posix_spawn posix_spawnp execv execve", outside.spawn, may_write=True, optional=True),
+            Patch("multiprocessing.process:BaseProcess.start", outside.start_process, **_GUARD),
+            Patch("concurrent.futures:ProcessPoolExecutor.submit", outside.start_process, may_write=True),
             Patch("os:_Environ.__getitem__", outside.read_variable),
+            Patch("threading:Thread.start", revival.start_thread, always=True),
+        ],
+        after=audit_guard.start_listening,
+    ),
+    PatchGroup(
+        "GET by urllib",
+        When.RERUN,
+        [Patch("http.client:HTTPConnection.send", outside.send_http)],
+        Library("http", "http.client"),
+    ),
+    PatchGroup(
+        "GET by urllib3",
+        When.RERUN,
+        [Patch("urllib3.connectionpool:HTTPConnectionPool.urlopen", outside.request, optional=True)],
+        Library("urllib3", "urllib3.connectionpool"),
+    ),
+    PatchGroup(
+        "GET by aiohttp",
+        When.RERUN,
+        [Patch("aiohttp.client:ClientSession._request", outside.async_request, optional=True)],
+        Library("aiohttp", "aiohttp.client"),
+    ),
+    PatchGroup(
+        "gateway",
+        When.CONFINED,
+        [
+            Patch("socket:socket.connect", outside.connect, **_GUARD),
+            Patch("socket:socket.connect_ex", outside.connect_ex, **_GUARD),
         ],
     ),
     PatchGroup(
-        "files",
-        When.WORKSPACE,
+        "pools and loops",
+        When.CONFINED,
         [
-            *_each("os:", _FILE_READS, redirect.read_path, optional=True),
-            *_each("os:", _FILE_WRITES, redirect.write_path, may_write=True, optional=True),
-            *_each("os:", "rename replace link", redirect.move, may_write=True),
-            Patch("os:symlink", redirect.symlink, may_write=True),
-            Patch("os:open", redirect.open_descriptor, may_write=True),
-            Patch("os:scandir", redirect.scandir),
-            Patch("io:open", redirect.open_file, may_write=True),
+            Patch("concurrent.futures:ThreadPoolExecutor.submit", revival.submit_to_threads, always=True),
+            Patch("concurrent.futures:ProcessPoolExecutor.submit", revival.submit_to_processes, always=True),
+            Patch("asyncio:BaseEventLoop.run_forever", revival.run_loop, always=True),
+        ],
+    ),
+    PatchGroup(
+        "multiprocessing pools",
+        When.CONFINED,
+        [Patch("multiprocessing.pool:Pool._check_running", revival.use_pool, always=True, optional=True)],
+        Library("multiprocessing", "multiprocessing.pool"),
+    ),
+    *(
+        PatchGroup(
+            f"no exports from {module}",
+            When.CONFINED,
+            [Patch(f"{module}:{target}", telemetry.drop, always=True, optional=True) for target in targets],
+            Library("opentelemetry-sdk", module),
+        )
+        for module, *targets in _EXPORTS
+    ),
+    PatchGroup("renaming", When.RERUN, _each("os:", "rename replace", redirect.move_folder)),
+    PatchGroup(
+        "files",
+        When.NO_OVERLAY,
+        [
+            *_each("os:", _FILE_READS, redirect.read_path, always=True, optional=True),
+            *_each("os:", "lstat readlink", redirect.read_link, always=True),
+            *_each("os:", _FILE_WRITES, redirect.write_path, optional=True, **_GUARD),
+            *_each("os:", "remove unlink", redirect.remove_path, **_GUARD),
+            Patch("os:rmdir", redirect.remove_folder, **_GUARD),
+            *_each("os:", "rename replace", redirect.move, **_GUARD),
+            Patch("os:link", redirect.link, **_GUARD),
+            Patch("os:symlink", redirect.symlink, **_GUARD),
+            Patch("os:open", redirect.open_descriptor, **_GUARD),
+            Patch("os:getcwd", redirect.get_folder, always=True),
+            Patch("os:listdir", redirect.listdir, always=True),
+            Patch("os:scandir", redirect.scandir, always=True),
+            Patch("io:open", redirect.open_file, **_GUARD),
             Patch("builtins:open", replace=redirect.patched_open),
-            Patch("sqlite3:connect", redirect.open_database, may_write=True),
-            Patch("subprocess:Popen._execute_child", redirect.start_process, may_write=True),
+            Patch("sqlite3:connect", redirect.open_database, **_GUARD),
+            Patch("sqlite3.dbapi2:connect", redirect.open_database, **_GUARD),
+            Patch("subprocess:Popen._execute_child", redirect.start_process, **_GUARD),
+            Patch("importlib._bootstrap_external:_os", replace=redirect.importers_os),
+            Patch("importlib._bootstrap_external:FileLoader.get_data", redirect.read_module, always=True),
             # From Python 3.13, pathlib's globbing keeps these two for itself.
             Patch("glob:_StringGlobber.lstat", replace=redirect.patched_os_function, optional=True),
             Patch("glob:_StringGlobber.scandir", replace=redirect.patched_os_function, optional=True),
         ],
         after=redirect.declare_os_support,
+    ),
+    # These keep the built-in `open` under another name.
+    *(
+        PatchGroup(
+            f"files of {module}",
+            When.NO_OVERLAY,
+            [Patch(f"{module}:{name}", replace=redirect.patched_open, optional=True)],
+            Library(module, module),
+        )
+        for module, name in (("tarfile", "bltn_open"), ("bz2", "_builtin_open"), ("tokenize", "_builtin_open"))
     ),
     PatchGroup(
         "console",
@@ -296,11 +395,9 @@ PATCH_TABLE = (
         ],
     ),
     PatchGroup(
-        "tunnel",
-        When.SANDBOX,
-        [
-            Patch("socket:getaddrinfo", tunnel.look_up, always=True),
-            Patch("socket:socket.connect", tunnel.connect, always=True),
-        ],
+        "debugger",
+        When.RERUN_PROGRAM,
+        [Patch("pdb:Pdb.__init__", console.start_debugger, always=True)],
+        Library("pdb", "pdb"),
     ),
 )

@@ -18,6 +18,7 @@ from blackbox.capture.rebinding import rebind_users_code
 from blackbox.engine.process_wide import process_wide
 from blackbox.engine.scope import active, within
 from blackbox.engine.uncaptured import ADVICE
+from blackbox.sandbox import confinement
 from blackbox.source import audit
 from blackbox.trace.errors import say
 from blackbox.trace.origin import needs_instruments
@@ -70,10 +71,12 @@ def install(when: When) -> None:
     with _lock, within(None):
         if when in _requested:
             return
+        before = len(patching.replacements)
         for group in groups:
             if group.library is None:
                 _apply_group(group)
-        _rebind_users_code()
+        if _of_modules(patching.replacements[before:]):
+            _rebind_users_code()
         _requested.add(when)
     # Outside the lock, which a thread that is importing the library may be about to ask for.
     for group in groups:
@@ -94,21 +97,33 @@ def install_for_recording(agent: object = None) -> None:
 
 def install_instrumentation() -> None:
     """Patch HTTP clients, subprocesses and frameworks. The hooks do nothing in a run that is not instrumented."""
+    install(When.HTTP)
     install(When.INSTRUMENTED)
 
 
 def install_for_rerun(recording: Trace) -> None:
     install_for_recording()
+    install(When.HTTP)
     install(When.RERUN)
     if needs_instruments(recording):
         install_instrumentation()
-    if recording.workspace:
-        install(When.WORKSPACE)
+
+
+def install_for_confinement() -> None:
+    """Apply the patches for a process that is confined as a whole."""
+    here = confinement.current
+    assert here
+    process_wide.isolated = here.covers_programs
+    if here.whole_process:
+        install(When.CONFINED)
+    if here.python_layer:
+        install(When.NO_OVERLAY)
 
 
 def library_versions() -> dict[str, str]:
     """Return the version of each installed library that has patches for instrumented runs."""
-    names = [group.library.distribution for group in PATCH_TABLE if group.library and group.when is When.INSTRUMENTED]
+    groups = [group for group in PATCH_TABLE if group.when in (When.INSTRUMENTED, When.HTTP)]
+    names = [group.library.distribution for group in groups if group.library]
     return {name: version for name in names if (version := _version_of(name))}
 
 

@@ -9,6 +9,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from blackbox.capture.hooks import Original
+
 _TELEMETRY = re.compile(
     r"/(?:v1/(?:traces(?:/ingest)?|logs|metrics)|api/public/(?:ingestion|scores)|runs/(?:multipart|batch))$"
     r"|^[\w.-]*(?:smith\.langchain\.com|posthog\.com|sentry\.io|logfire[\w-]*\.pydantic\.dev)/"
@@ -27,14 +29,8 @@ def status_in_rerun(request: Any) -> int | None:
 
 
 def is_own_business(request: Any) -> bool:
-    return status_in_rerun(request) is not None or _carries_mcp(request)
+    return status_in_rerun(request) is not None
 
 
-def _carries_mcp(request: Any) -> bool:
-    """Say whether it carries an MCP message, which is a step already and gets here only if the engine lets it."""
-    accept = request.headers.get("accept", "")
-    return (
-        "mcp-session-id" in request.headers
-        or "mcp-protocol-version" in request.headers
-        or ("text/event-stream" in accept and b'"jsonrpc"' in getattr(request, "_content", b"")[:200])
-    )
+def drop(original: Original, /, *args: Any, **kwargs: Any) -> None:
+    """Leave out what a confined process was about to hand to an exporter."""

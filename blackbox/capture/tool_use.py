@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from blackbox.capture.access import Access
 from blackbox.capture.hooks import accepts, raise_for_agent, raises_for_agent
-from blackbox.capture.untracked_threads import adopt_untracked_thread
+from blackbox.capture.untracked_threads import adopt_untracked_thread, refuse_stray_write
 from blackbox.engine import supervision
 from blackbox.engine.call import Call
 from blackbox.engine.effects import effect_of
-from blackbox.engine.scope import Caller, Halt, Turn, active, within
+from blackbox.engine.scope import Caller, Halt, Refused, Turn, active, within
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import Waits
 from blackbox.source.fingerprint import fingerprint
@@ -50,6 +52,8 @@ class Tool:
         self.hint = hint
         self.kind = kind
         self.impossible = impossible
+        # It belongs to an MCP server that is reached over HTTP.
+        self.remote = False
         # What stands for the same call further in, and so is to make no second step.
         self.covers: tuple[object, ...] = ()
         try:
@@ -68,6 +72,7 @@ class Tool:
         """Return the call as a step that is yet to begin, or None if it is not to be one."""
         scope = active() or adopt_untracked_thread(self.name, self.effect)
         if scope is None:
+            refuse_stray_write(self.name, self.effect)
             return None
         if scope.turn and any(covered is self for covered in scope.turn.covers):
             scope.turn.covers = tuple(covered for covered in scope.turn.covers if covered is not self)
@@ -94,6 +99,7 @@ class ToolUse:
         self._items: list[Any] | None = None
         # The types in its result that could not be recorded.
         self._opaque: list[str] = []
+        self._access: Access | None = None
 
     def _bind(self) -> dict[str, Any]:
         tool = self._tool
@@ -123,6 +129,7 @@ class ToolUse:
         call.open_arguments = bool(tool.keywords or not self._bound)
         call.can_simulate = bool(tool.simulate)
         call.impossible = tool.impossible
+        call.remote = tool.remote
         if session.rerun or session.resuming:
             call.missing_secrets = {
                 name: secret for name, tree in self._before.items() if (secret := missing_secret(tree))
@@ -148,6 +155,7 @@ class ToolUse:
 
     def invoke(self) -> Any:
         """Call the tool or its stand-in, with the arguments as a fork may have changed them."""
+        self._access = self._access or Access.open_for(self.turn)
         with within(self.turn.inner):
             args, kwargs = self._args, self._kwargs
             if override := self._session.live_override(self.turn):
@@ -189,6 +197,7 @@ class ToolUse:
 
     def returned(self, result: Any) -> Waits[Any]:
         """End the step, and give what the agent is to get."""
+        self._close_access()
         tree, opaque = values.snapshot(result)
         self._opaque += opaque
         outcome = {"result": tree} if self._items is None else {"result": self._items, "returned": tree}
@@ -219,6 +228,7 @@ class ToolUse:
         elif isinstance(error, asyncio.CancelledError | KeyboardInterrupt | Halt):
             self._cancel()
         elif not self.turn.ended:
+            self._close_access()
             outcome = {"error": values.describe(error), "exception": values.encode(error)}
             if self._items is not None:
                 outcome["result"] = self._items
@@ -228,12 +238,21 @@ class ToolUse:
     def abandon(self) -> None:
         """End the step of a generator that the agent has let go of."""
         self._session.open_streams.discard(self.abandon)
+        with contextlib.suppress(Halt, Refused):
+            self._close_access()
         if self.serving:
             self._session.deliver(self.turn)
         elif not self.turn.ended:
             self._end({"result": self._items}, partial=True)
 
+    def _close_access(self) -> None:
+        access, self._access = self._access, None
+        if access:
+            access.close()
+
     def _cancel(self) -> None:
+        with contextlib.suppress(Halt, Refused):
+            self._close_access()
         self._session.end(self.turn, None, status="cancelled", error="Cancelled")
 
     def _end(self, outcome: dict[str, Any], **fields: Any) -> None:

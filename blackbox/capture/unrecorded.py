@@ -12,7 +12,6 @@ from blackbox.capture.hooks import Original
 from blackbox.engine.scope import active
 from blackbox.engine.session import session_of
 from blackbox.trace.reasons import UnseenKind
-from blackbox.workspace.observer import private_copy
 
 # Where `Popen._execute_child` has the descriptor for the child's output. It is -1 if the child shares ours.
 _OUTPUT_ARGUMENT = 13
@@ -44,7 +43,7 @@ def system(original: Original, command: Any) -> Any:
     scope = active()
     if scope is None:
         return original(command)
-    if private_copy(scope) or not scope.online:  # through `Popen` it is guarded, and led to the private copy
+    if session_of(scope).rerun:  # through `Popen` it is led to the private files
         exit_code = subprocess.Popen(command, shell=True).wait()
         return exit_code if os.name == "nt" else exit_code << 8
     kind = UnseenKind.OUTPUT if scope.turn else UnseenKind.SUBPROCESS

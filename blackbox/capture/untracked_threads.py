@@ -5,11 +5,13 @@ from __future__ import annotations
 import threading
 import time
 
+from blackbox.config.settings import Settings
 from blackbox.engine.decision import would_hold
 from blackbox.engine.effects import effect_of
 from blackbox.engine.rules import Mode, Rules
-from blackbox.engine.scope import Scope
+from blackbox.engine.scope import Refused, Scope, is_reaching_out
 from blackbox.engine.session import running_reruns
+from blackbox.sandbox import confinement
 
 _GRACE_SECONDS = 0.05
 
@@ -20,7 +22,7 @@ def adopt_untracked_thread(tool: str | None = None, declared: str | None = None)
     The call is taken for the re-run's own if it writes, or if the re-run is waiting for another thread.
     """
     running = list(running_reruns)
-    if not running or threading.current_thread() is threading.main_thread():
+    if not running or is_reaching_out() or threading.current_thread() is threading.main_thread():
         return None
     session = running[-1]
     # Permissions play no part here: an allowed write is the re-run's own too, and has to be its step.
@@ -33,3 +35,9 @@ def adopt_untracked_thread(tool: str | None = None, declared: str | None = None)
     scope = session.root.spawn("unknown thread")
     scope.queue, scope.foreign = session, True
     return scope
+
+
+def refuse_stray_write(tool: str, declared: str | None) -> None:
+    """Refuse a write that a confined process makes outside any run, as from a worker that outlives the agent."""
+    if confinement.covers_process() and would_hold(tool, effect_of(tool, declared, Settings())[0], Rules(Mode.FORK)):
+        raise Refused(f"During a re-run, Blackbox does not let this code call `{tool}`.")

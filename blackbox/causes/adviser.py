@@ -16,9 +16,9 @@ from blackbox.causes.trials import Job, Trials, TrialsStopped
 from blackbox.config.models import Catalog, Model
 from blackbox.engine.budget import Budget
 from blackbox.engine.edits import Edit
-from blackbox.runner.llm import ModelError, OverBudget, consult, json_in
+from blackbox.runner.llm import ModelError, OverBudget, consult, json_in, privacy_params
 from blackbox.trace.digest import digest
-from blackbox.trace.providers import WRITABLE
+from blackbox.trace.providers import WRITABLE, Reply
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief
@@ -42,7 +42,7 @@ _KEPT_PARAMS = ("model", "stream", "stream_options", "anthropic_version")
 
 def ask_for_suspects(trace: Trace, catalog: Catalog, model: Model, budget: Budget) -> list[Sign]:
     """Return a sign for each step that the model suspects. Raises `NoVerdict` if it cannot be asked."""
-    reply = consult(catalog, model, _messages(_ASK_FOR_SUSPECTS, {"run": digest(trace)}), budget)
+    reply = consult(catalog, model, _messages(_ASK_FOR_SUSPECTS, {"run": digest(trace)}), budget, about=trace.steps)
     suspects = (json_in(reply.text) or {}).get("suspects")
     if not isinstance(suspects, list):
         return []
@@ -94,7 +94,7 @@ class Adviser:
             extra["response_format"] = params["response_format"]
 
         def reply() -> dict[str, Any]:
-            return consult(self._trials.project.catalog, model, messages, self._trials.budget, **extra).to_json()
+            return self._consult(model, messages, **extra).to_json()
 
         return self._ask_once(f"stand in {step.number}", reply, "text") or None
 
@@ -133,14 +133,21 @@ class Adviser:
 
     def _ask(self, messages: list[Any]) -> str:
         if self._model:
-            return consult(self._trials.project.catalog, self._model, messages, self._trials.budget).text
+            return self._consult(self._model, messages).text
         if self._borrowed_step:
             return self._ask_through(self._borrowed_step, messages)
         return ""
 
+    def _consult(self, model: Model, messages: list[Any], **params: Any) -> Reply:
+        trials = self._trials
+        return consult(trials.project.catalog, model, messages, trials.budget, about=trials.recording.steps, **params)
+
     def _ask_through(self, step: Step, messages: list[Any]) -> str:
         """Ask in a probe that puts the question in the place of one of the agent's own requests."""
         params: dict[str, Any] = {name: None for name in step.request.params() if name not in _KEPT_PARAMS}
+        provider = Model(step.name, url=step.outcome.get("url"))
+        if step.api != "messages":
+            params |= privacy_params(self._trials.recording.steps, provider)
         if step.api == "messages":
             params |= {"system": messages[0]["content"], "messages": messages[1:], "max_tokens": 2000}
         elif step.api == "responses":

@@ -6,12 +6,14 @@ The next call continues from there if it asks the same question of the same code
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import inspect
 from pathlib import Path
 from typing import Any
 
 from blackbox.causes.normalize import canonical
+from blackbox.runner.host import Host
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.rerun import Executor
 from blackbox.trace import values
@@ -20,10 +22,10 @@ _ANNOTATION = "ledger"
 
 
 class Checkpoint:
-    def __init__(self, prepared: PreparedRerun, executor: Executor, question: Any) -> None:
+    def __init__(self, prepared: PreparedRerun, host: Host, question: Any) -> None:
         self._store = prepared.project.store
         self._recording = prepared.recording
-        self._key = _key_of(prepared, executor, question)
+        self._key = host.call(functools.partial(_key_of, prepared, question))
         self._entries: dict[str, Any] = {}
         for note in self._recording.annotations:
             if note["kind"] == _ANNOTATION and note["key"] == self._key:
@@ -48,7 +50,7 @@ class Checkpoint:
             self._store.annotate(self._recording, _ANNOTATION, key=self._key, entries={})
 
 
-def _key_of(prepared: PreparedRerun, executor: Executor, question: Any) -> str:
+def _key_of(prepared: PreparedRerun, question: Any, executor: Executor) -> str:
     permissions = prepared.spec.rules.permissions
     target = executor.target
     stubs = {name: _version_of(stub) for name, stub in permissions.stubs.items()}

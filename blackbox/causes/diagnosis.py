@@ -22,9 +22,9 @@ from blackbox.config.models import Model
 from blackbox.engine.budget import Budget
 from blackbox.engine.edits import Edit
 from blackbox.runner.criteria import NoVerdict
+from blackbox.runner.host import Host
 from blackbox.runner.imported import CannotRun
 from blackbox.runner.prepare import PreparedRerun
-from blackbox.runner.rerun import Executor
 from blackbox.trace import values
 from blackbox.trace.compare import differences
 from blackbox.trace.content import parse_if_json
@@ -139,7 +139,7 @@ class _Diagnoser:
             report.stopped = f"the run is {recording.status}, so it has no outcome to repair"
         else:
             try:
-                self._prepared.with_executor(self._run_trials)
+                self._prepared.with_host(self._run_trials)
             except CannotRun as error:
                 report.stopped = str(error).rstrip(".").replace("Run", "run", 1)
         if not report.suspects:
@@ -161,14 +161,14 @@ class _Diagnoser:
             self._report.notes.append(f"The ranking has no model's reading: {error}.")
             return []
 
-    def _run_trials(self, executor: Executor) -> None:
+    def _run_trials(self, host: Host) -> None:
         report, limits = self._report, self._limits
-        if message := missing_check_message(self._recording, executor):
+        if message := missing_check_message(self._recording, host):
             report.stopped = message[0].lower() + message[1:]
             return
         self._prepared.require_model(None)
         question = ["diagnose", self._model and self._model.id]
-        with open_trials(self._prepared, executor, limits, self._budget, question) as trials:
+        with open_trials(self._prepared, host, limits, self._budget, question) as trials:
             checkpoint = trials.checkpoint
             limits.report(estimate(self._prepared, 1, USUAL_TRIALS, self._budget, checkpoint.resumed))
             self._require_failure(trials)

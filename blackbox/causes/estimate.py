@@ -14,6 +14,7 @@ from blackbox.causes.trials import Progress, Trials, WorkerFactory
 from blackbox.engine.budget import Budget
 from blackbox.engine.decision import would_hold
 from blackbox.engine.rules import Mode, Permissions, Rules
+from blackbox.runner.host import Host
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.rerun import Executor
 from blackbox.source.collector import collector_for_run
@@ -67,9 +68,9 @@ class TrialLimits:
             self.progress(update)
 
 
-def missing_check_message(recording: Trace, executor: Executor) -> str | None:
+def missing_check_message(recording: Trace, host: Host) -> str | None:
     """Return what to tell the user if nothing says what passing means."""
-    if executor.target.criteria or executor.target.criteria.must_not_raise:
+    if host.call(_can_judge):
         return None
     had_check = (recording.header("origin") or {}).get("check")
     lost = " that can be found again" if had_check else ""
@@ -80,8 +81,18 @@ def missing_check_message(recording: Trace, executor: Executor) -> str | None:
     )
 
 
-def require_check(recording: Trace, executor: Executor) -> None:
-    if message := missing_check_message(recording, executor):
+def _can_judge(executor: Executor) -> bool:
+    return bool(executor.target.criteria or executor.target.criteria.must_not_raise)
+
+
+def _parse_project(executor: Executor) -> None:
+    """Read the project's code in the host, so that each trial need not."""
+    if sources := collector_for_run(executor.project.store.folder, executor.target.criteria.check):
+        sources.refs(Redactor(), None)
+
+
+def require_check(recording: Trace, host: Host) -> None:
+    if message := missing_check_message(recording, host):
         raise UsageError(f"{message}.")
 
 
@@ -115,15 +126,14 @@ def forecast(
 
 @contextlib.contextmanager
 def open_trials(
-    prepared: PreparedRerun, executor: Executor, limits: TrialLimits, budget: Budget, question: Any
+    prepared: PreparedRerun, host: Host, limits: TrialLimits, budget: Budget, question: Any
 ) -> Iterator[Trials]:
     """Start the workers for one `question`. If an error or a Ctrl-C ends the block, its results are saved."""
-    store = prepared.project.store
-    store.require_writable()
-    if prepared.recording.ground and (sources := collector_for_run(store.folder, executor.target.criteria.check)):
-        sources.refs(Redactor(), None)  # here, so that each trial need not parse the project
-    checkpoint = Checkpoint(prepared, executor, [question, vars(limits.rule)])
-    trials = Trials(prepared, executor, budget, checkpoint, limits.jobs, limits.report, limits.make_workers)
+    prepared.project.store.require_writable()
+    if prepared.recording.ground:
+        host.call(_parse_project)
+    checkpoint = Checkpoint(prepared, host, [question, vars(limits.rule)])
+    trials = Trials(prepared, host, budget, checkpoint, limits.jobs, limits.report, limits.make_workers)
     try:
         yield trials
     except BaseException:

@@ -10,7 +10,6 @@ from blackbox.causes import sequential
 from blackbox.causes.sequential import StoppingRule
 from blackbox.causes.trials import Job, Outcome, Trials, TrialsStopped
 from blackbox.engine.edits import Edit
-from blackbox.runner.checks import Judge
 from blackbox.source.project import Disk
 from blackbox.store import Store
 from blackbox.trace import values
@@ -191,7 +190,6 @@ class PairedTest:
             p_value = round(sequential.p_value(self._best_lead), 8)
             interval = sequential.interval(passes, control_passes, pairs)
 
-        check = self._trials.executor.target.criteria.check
         return Proof(
             run=self._trials.recording.id,
             steps=[edit.step.number for edit in self._edits],
@@ -206,7 +204,7 @@ class PairedTest:
             exact=self._is_exact,
             judged_on_intent=any(outcome.held and outcome.passed is not None for outcome in outcomes),
             stubs=sorted({name for outcome in outcomes for name in outcome.simulated}),
-            judge=check.model.id if isinstance(check, Judge) else None,
+            judge=self._trials.judge,
             rests_on=self._trials.rests_on,
             finished=verdict is not None,
             notes=notes,

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+
 from blackbox.causes.estimate import TrialLimits, estimate, open_trials, require_check
 from blackbox.causes.proof import PairedTest, Proof, ground_of
 from blackbox.engine.budget import Budget
 from blackbox.runner.checks import Command
 from blackbox.runner.criteria import NoVerdict
+from blackbox.runner.host import Host
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.rerun import Executor
 from blackbox.trace.change import Change
@@ -23,11 +26,11 @@ def prove_change(prepared: PreparedRerun, step: int, change: Change, limits: Tri
     if edit.kind == "model":
         budget.require_price(edit.tree)
 
-    def run_trials(executor: Executor) -> Proof:
-        require_check(recording, executor)
-        _require_working_command(recording, executor)
+    def run_trials(host: Host) -> Proof:
+        require_check(recording, host)
+        host.call(functools.partial(_require_working_command, recording))
         first_live_step = step + 1 if edit.kind == "output" else step
-        with open_trials(prepared, executor, limits, budget, edit.to_json()) as trials:
+        with open_trials(prepared, host, limits, budget, edit.to_json()) as trials:
             limits.report(estimate(prepared, first_live_step, limits.rule.span, budget, trials.checkpoint.resumed))
             trials.follow_recording(up_to=edit.step)
             proof = PairedTest(trials, (edit,), limits.rule).run()
@@ -40,7 +43,7 @@ def prove_change(prepared: PreparedRerun, step: int, change: Change, limits: Tri
         store.annotate(recording, "proof", proof=proof.to_json(), ground=ground_of(store, recording, proof))
         return proof
 
-    return prepared.with_executor(run_trials)
+    return prepared.with_host(run_trials)
 
 
 def _require_working_command(recording: Trace, executor: Executor) -> None:

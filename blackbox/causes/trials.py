@@ -5,32 +5,32 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
-import os
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from blackbox.capture.revival import has_users_threads
 from blackbox.causes.checkpoint import Checkpoint
 from blackbox.causes.normalize import canonical, normalize_step
-from blackbox.engine.budget import Allowance, Budget, Meter
+from blackbox.engine.budget import Allowance, Budget
 from blackbox.engine.decision import SUBPROCESS
 from blackbox.engine.edits import Edit
 from blackbox.engine.rules import Mode, Permissions
+from blackbox.runner.checks import Judge
+from blackbox.runner.host import Host
 from blackbox.runner.imported import RESTS_ON
 from blackbox.runner.llm import ModelError
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.rerun import Executor, rerun
 from blackbox.runner.spec import RerunSpec
-from blackbox.runner.workers import Forked, Inline, Lost, Workers
+from blackbox.runner.workers import Forked, Lost, Workers
 from blackbox.trace.errors import Divergence, UsageError
 from blackbox.trace.events import Event, FilesChanged, Note
 from blackbox.trace.reasons import NoteKind
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief
-from blackbox.trace.user_code import is_users
 
 _ATTEMPTS = 4
 _BROKEN_IN_A_ROW = 8
@@ -131,13 +131,12 @@ class TrialTask:
     """One trial, for a worker. A fork of this process just calls it."""
 
     prepared: PreparedRerun
-    executor: Executor
     job: Job
     # It only follows the recording, so a divergence is its result and does not break it.
     served: bool = False
 
-    def __call__(self, budget: Meter) -> TrialReport:
-        return run_trial_here(self.prepared, self.executor, self.job, budget, served=self.served)
+    def __call__(self, executor: Executor) -> TrialReport:
+        return run_trial_here(self.prepared, executor, self.job, served=self.served)
 
 
 # Makes other workers than this machine's, from the re-run, the budget, the number of jobs and a list for notes.
@@ -158,7 +157,7 @@ class Trials:
     def __init__(
         self,
         prepared: PreparedRerun,
-        executor: Executor,
+        host: Host,
         budget: Budget,
         checkpoint: Checkpoint,
         jobs: int | None,
@@ -167,7 +166,7 @@ class Trials:
     ) -> None:
         self.recording = prepared.recording
         self.project = prepared.project
-        self.executor = executor
+        self.has_criteria, self.judge = host.call(_describe_judging)
         self.budget = budget
         self.checkpoint = checkpoint
         self.count = 0
@@ -175,6 +174,7 @@ class Trials:
         self.rests_on = prepared.rests_on
         self.notes = [RESTS_ON[self.rests_on]] if self.rests_on else []
         self._prepared = prepared
+        self._host = host
         self._on_progress = on_progress
         self._recorded_steps = [normalize_step(step) for step in self.recording.steps]
         self._unstored: list[Trace] = []
@@ -185,14 +185,16 @@ class Trials:
         self._workers: Workers
         if make_workers:
             self._workers = make_workers(prepared, budget, jobs, self.notes)
-        elif hasattr(os, "fork"):
-            self._workers = Forked(budget, jobs or _DEFAULT_JOBS)
+        # Trials that write for real could lose each other's changes.
+        elif forked := host.forked(budget, jobs or (1 if prepared.spec.rules.permissions.allow else _DEFAULT_JOBS)):
+            self._workers = forked
         else:
             self._work_inline("this system has no fork")
 
     def _work_inline(self, why: str) -> None:
-        self.notes.append(f"Trials ran one at a time in one process, and shared the agent's global state: {why}.")
-        self._workers = Inline(self.budget)
+        how = "in one process, and shared the agent's global state" if self._host.shares_memory else "from a cold start"
+        self.notes.append(f"Trials ran one at a time {how}: {why}.")
+        self._workers = self._host.one_by_one(self.budget)
 
     def close(self) -> None:
         self._workers.close()
@@ -205,9 +207,9 @@ class Trials:
         else:
             last = max(self.recording.steps, key=lambda step: (not step.parent, step.number))
             job = Job((Edit(last, "keep"),), resample=False)
-        task = TrialTask(self._prepared, self.executor, job, served=True)
+        task = TrialTask(self._prepared, job, served=True)
         timeout = self._timeout
-        if isinstance(self._workers, Forked) and _has_user_threads():
+        if isinstance(self._workers, Forked) and self._host.call(_has_users_threads):
             timeout = 10 + 3 * (self.recording.seconds or 0.0)
         report = self._run_alone(task, timeout)
         if isinstance(report, Lost) and isinstance(self._workers, Forked):
@@ -267,7 +269,7 @@ class Trials:
         while running or (waiting and not stopped):
             while waiting and not stopped and running < self._workers.size:
                 job, index, attempt = waiting.popleft()
-                self._workers.start((job, index, attempt), TrialTask(self._prepared, self.executor, job), self._timeout)
+                self._workers.start((job, index, attempt), TrialTask(self._prepared, job), self._timeout)
                 running += 1
             for (job, index, attempt), report in self._workers.finished():
                 running -= 1
@@ -366,11 +368,10 @@ def _why_unjudged(trial: Trace, divergence: Divergence | None, held: str | None)
     return f"it ended as {trial.status}"
 
 
-def run_trial_here(
-    prepared: PreparedRerun, executor: Executor, job: Job, budget: Meter, *, served: bool = False
-) -> TrialReport:
-    """Run one trial in this process, which is a worker."""
-    meter = Allowance(budget, job.probe)
+def run_trial_here(prepared: PreparedRerun, executor: Executor, job: Job, *, served: bool = False) -> TrialReport:
+    """Run one trial in this process, which is a worker. The executor's meter is the budget."""
+    assert executor.meter
+    meter = Allowance(executor.meter, job.probe)
     target = executor.target if job.probe is None else executor.target.unjudged()
     executor = dataclasses.replace(executor, target=target, meter=meter)
     trace = rerun(job.recording or prepared.recording, job.spec(prepared.spec), executor)
@@ -398,7 +399,11 @@ def _with_first_files(events: list[Event], refs: dict[str, Any]) -> list[Event]:
     return [event.replace(refs=refs) if isinstance(event, FilesChanged) and event.root else event for event in events]
 
 
-def _has_user_threads() -> bool:
-    """Say whether threads of the user's are alive, which a forked worker would lack and might wait for."""
-    functions = [getattr(thread, "_target", None) or thread.run for thread in threading.enumerate()]
-    return any(is_users(getattr(function, "__globals__", {"__name__": "threading"})) for function in functions)
+def _describe_judging(executor: Executor) -> tuple[bool, str | None]:
+    """Return whether there are criteria, and the model that judges if one does."""
+    criteria = executor.target.criteria
+    return bool(criteria), criteria.check.model.id if isinstance(criteria.check, Judge) else None
+
+
+def _has_users_threads(executor: Executor) -> bool:
+    return has_users_threads()

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from blackbox.cluster import wire
 from blackbox.guardian import alerts
 from blackbox.guardian.live.monitor import STALL
-from blackbox.store import Store, heartbeats, owners
+from blackbox.store import Store, erasing, heartbeats, owners
 from blackbox.store.blobs import BlobReader, BlobWriter, Damage
 from blackbox.store.events import Seal, Sealer, parse_event, resolve
-from blackbox.store.writer import write_batch, write_note
+from blackbox.store.writer import escape_surrogates, write_batch, write_note
 from blackbox.trace.content import Blob, digest, dumps, loads
 from blackbox.trace.errors import UsageError
 from blackbox.trace.events import Event, Reads, Resumed, RunStarted, StepStarted, ToolCode, Verdict
@@ -155,6 +155,12 @@ class MessageIntake:
         self._take_message(whole, position)
 
     def _take_events(self, message: wire.EventsMessage, row: _RunRow, position: Position) -> None:
+        revision = erasing.revision_of(self._connection, message.run)
+        if message.revision < revision:
+            self.counts["duplicates"] += 1
+            return
+        if message.revision > revision:
+            row = self._start_revision(message, row)
         if message.after > row.events:
             raise ValueError(f"run {message.run} has {row.events} events here, and this follows event {message.after}")
         last = message.after + len(message.events)
@@ -176,15 +182,28 @@ class MessageIntake:
         place = dumps(first_position | {"last_offset": position["offset"]})
         change = "UPDATE runs SET owner = ?, shipped = ?, place = ? WHERE key = ?"
         self._connection.execute(change, (owners.REMOTE + message.owner, _ALL_SHIPPED, place, key))
-        self.counts.update(runs=not row.events, events=len(batch), steps=len(run.trace.steps) - earlier_steps)
+        if row.key and not row.events:  # a secret may have been in its name
+            change = "UPDATE runs SET name = ? WHERE key = ?"
+            self._connection.execute(change, (escape_surrogates(run.trace.name), key))
+        self.counts.update(runs=not row.key, events=len(batch), steps=len(run.trace.steps) - earlier_steps)
         if not run.trace.ending:
             self._cache(message.run, run)
+
+    def _start_revision(self, message: wire.EventsMessage, row: _RunRow) -> _RunRow:
+        """Drop the events of a run that its host has rewritten, and return its row as it is then."""
+        if row.key and not owners.is_remote(row.owner):
+            raise ValueError(f"run {message.run} is this store's own")
+        erasing.set_revision(self._connection, message.run, message.revision)
+        self._uncache(message.run)
+        self._connection.execute("DELETE FROM events WHERE run = ?", (row.key,))
+        self._connection.execute("UPDATE runs SET events = 0, head = x'' WHERE key = ?", (row.key,))
+        return row._replace(events=0)
 
     def _open_run(self, name: str, row: _RunRow) -> _GrowingRun:
         cached = self._uncache(name)
         if cached and cached.sealer.count == row.events:
             return cached
-        trace = self._store.read(self._connection, row.key) if row.key else Trace()
+        trace = self._store.read(self._connection, row.key) if row.events else Trace()
         if not trace.ending:
             trace.status = "running"
         return _GrowingRun(self._connection, trace)

@@ -19,6 +19,7 @@ from blackbox.cluster.broker import Broker, Unreachable
 from blackbox.cluster.orders import OrderListener
 from blackbox.store import Store, heartbeats, owners, shipping
 from blackbox.store.blobs import BlobReader, Damage
+from blackbox.store.erasing import revision_of
 from blackbox.store.events import content_of, parse_event, raw_events
 from blackbox.trace.errors import BlackboxError, say
 
@@ -38,6 +39,7 @@ _UNSENT_NOTES = """
 class _Cursor:
     """How far a run has been read, and the content that went with that."""
 
+    revision: int
     count: int = 0
     head: bytes = b""
     seen: set[bytes] = field(default_factory=set)
@@ -57,6 +59,9 @@ class _ShippedMark(NamedTuple):
     table: str
     key: int
     shipped: int
+    # For a run, its id and the revision that was sent.
+    run: str | None = None
+    revision: int = 0
 
 
 class Shipper:
@@ -92,8 +97,9 @@ class Shipper:
             rows = connection.execute("SELECT key, id, status, owner, shipped FROM runs WHERE shipped < events")
             for run in map(_UnsentRun._make, rows):
                 cursor = cursors.pop(run.key, None)
-                if cursor is None or cursor.count > run.shipped:
-                    cursor = _Cursor()
+                revision = revision_of(connection, run.id)
+                if cursor is None or cursor.count > run.shipped or cursor.revision != revision:
+                    cursor = _Cursor(revision)
                 marks += self._send_run(connection, run, cursor, byte_limit)
                 is_full = self.sent["bytes"] > byte_limit
                 if is_full or run.status == "running":
@@ -107,7 +113,9 @@ class Shipper:
         self._cursors = dict(list(cursors.items())[-_MAX_CURSORS:])
         if marks:
             with self._store.open(write=True) as connection:
-                for table, key, shipped in marks:
+                for table, key, shipped, name, revision in marks:
+                    if name and revision_of(connection, name) != revision:  # it was rewritten meanwhile
+                        continue
                     connection.execute(f"UPDATE {table} SET shipped = max(shipped, ?) WHERE key = ?", (shipped, key))
         return bool(marks)
 
@@ -123,7 +131,7 @@ class Shipper:
             for message in _unsent_events(connection, run, cursor):
                 self._send(message)
                 self.sent["events"] += len(message.events)
-                marks.append(_ShippedMark("runs", run.key, cursor.count))
+                marks.append(_ShippedMark("runs", run.key, cursor.count, run.id, cursor.revision))
                 if self.sent["bytes"] > byte_limit:
                     break
         except Damage as error:
@@ -212,7 +220,7 @@ class Shipper:
 def _unsent_events(connection: sqlite3.Connection, run: _UnsentRun, cursor: _Cursor) -> Iterator[wire.EventsMessage]:
     """Yield a run's unsent events in messages, moving the cursor. Sent ones are only read to learn their content."""
     blobs = BlobReader(connection)
-    message = wire.EventsMessage(run.shipped, [], [], b"", run.owner, run=run.id)
+    message = wire.EventsMessage(run.shipped, [], [], b"", run.owner, cursor.revision, run=run.id)
     size = 0
     for count, head, data in raw_events(connection, run.key, cursor.count, cursor.head):
         new_content = list(content_of(parse_event(data).refs, blobs, cursor.seen))
@@ -227,7 +235,7 @@ def _unsent_events(connection: sqlite3.Connection, run: _UnsentRun, cursor: _Cur
         if size > _MESSAGE_BYTES:
             yield message
             blobs = BlobReader(connection)  # so that its cache does not grow with the run
-            message = wire.EventsMessage(count, [], [], b"", run.owner, run=run.id)
+            message = wire.EventsMessage(count, [], [], b"", run.owner, cursor.revision, run=run.id)
             size = 0
     if message.events:
         yield message

@@ -21,7 +21,7 @@ import threading
 from pathlib import Path
 from typing import IO, Any
 
-from blackbox.causes.trials import TrialReport, run_trial_here
+from blackbox.causes.trials import TrialReport, TrialTask
 from blackbox.cluster.trial_order import (
     TrialContext,
     TrialDone,
@@ -36,8 +36,10 @@ from blackbox.cluster.trial_order import (
 from blackbox.config.settings import Settings
 from blackbox.engine import effects
 from blackbox.engine.budget import Meter
+from blackbox.runner.confined_host import HostDied
 from blackbox.runner.prepare import PreparedRerun
-from blackbox.runner.workers import Forked, Inline, Lost
+from blackbox.runner.rerun import Executor
+from blackbox.runner.workers import Forked, ForksOfThisProcess, Lost, OneByOne, Workers
 from blackbox.source import executed
 from blackbox.source.project import Disk
 from blackbox.trace import events
@@ -114,7 +116,9 @@ class _WorkerLink:
 def serve() -> None:
     """Be a host: run one order after another, until the worker goes."""
     worker = _WorkerLink()
-    forks = Forked(worker, 1) if hasattr(os, "fork") else Inline(worker)
+    forks: Workers = OneByOne(lambda work, timeout: work(worker))
+    if hasattr(os, "fork"):
+        forks = Forked(ForksOfThisProcess(lambda meter: meter), worker, 1)
     blackbox_version()  # looked up once, before any fork
     with contextlib.suppress(EOFError, OSError), contextlib.closing(forks), tempfile.TemporaryDirectory() as scratch:
         while True:
@@ -128,7 +132,7 @@ def serve() -> None:
             _send(worker.outgoing, "done", finished[0][1])
 
 
-def _run_order(order: TrialOrder, scratch: Path, meter: Meter) -> TrialDone | TrialRefused:
+def _run_order(order: TrialOrder, scratch: Path, meter: Meter) -> TrialDone | TrialRefused | Lost:
     context = order.context
     if context.version != blackbox_version():
         return TrialRefused(f"it has Blackbox {blackbox_version()}, not {context.version}.")
@@ -138,10 +142,12 @@ def _run_order(order: TrialOrder, scratch: Path, meter: Meter) -> TrialDone | Tr
         return TrialRefused(f"in {root}, {difference}")
     os.chdir(root)
     try:
-        report = _run_in(root, order, scratch, meter)
+        report, loaded = _run_in(root, order, scratch, meter)
+    except HostDied as error:
+        return Lost(str(error).rstrip("."))
     except BlackboxError as error:
         return TrialRefused(str(error))
-    used = hash_files(root, _paths_used(report, root), disk)
+    used = hash_files(root, _paths_used(report, root) | loaded, disk)
     return TrialDone(report, {path: file_hash for path, file_hash in used.items() if path not in context.files})
 
 
@@ -154,7 +160,7 @@ def _find_project(context: TrialContext) -> str:
     return context.root
 
 
-def _run_in(root: str, order: TrialOrder, scratch: Path, meter: Meter) -> TrialReport:
+def _run_in(root: str, order: TrialOrder, scratch: Path, meter: Meter) -> tuple[TrialReport, set[str]]:
     context = order.context
     recording = context.recording.unpack()
     recording.store = scratch
@@ -173,17 +179,20 @@ def _run_in(root: str, order: TrialOrder, scratch: Path, meter: Meter) -> TrialR
     prepared.project.settings = Settings(effects=context.effects)
     prepared.project.catalog = context.catalog
     effects.correct(recording, prepared.project.settings)
-    report = prepared.with_executor(
-        lambda executor: run_trial_here(prepared, executor, job, meter, served=order.served)
-    )
+    task = functools.partial(_run_with_sources, TrialTask(prepared, job, order.served))
+    report, loaded = prepared.with_host(lambda host: host.call(task, meter))
     if recorded_origin and not other:  # the trial is stored on the caller's machine
         report.events[0].refs["origin"] = recorded_origin
-    return report
+    return report, loaded
+
+
+def _run_with_sources(task: TrialTask, executor: Executor) -> tuple[TrialReport, set[str]]:
+    return task(executor), set(executed.sources)
 
 
 def _paths_used(report: TrialReport, root: str) -> set[str]:
     """Return the files that a trial used or missed. A repair often leads into code that the failed run never loaded."""
-    paths = set(executed.sources)
+    paths: set[str] = set()
     for event in report.events:
         if isinstance(event, events.Ground):
             paths |= paths_under(event.refs["ground"].value, root)

@@ -29,6 +29,8 @@ class EventsMessage(WireMessage, tag="events"):
     contents: list[bytes]
     head: bytes
     owner: str
+    # How often the run has been rewritten to remove a secret. A later revision starts again from the first event.
+    revision: Count = 0
 
 
 class NoteMessage(WireMessage, tag="note"):

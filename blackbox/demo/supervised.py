@@ -60,6 +60,7 @@ SCENARIOS = (
 
 def run_scenarios(store: Store) -> Iterator[tuple[Scenario, Trace]]:
     """Run each scenario, or carry on where an interrupted demo left off, and yield it with its run."""
+    store.require_writable(create=True)
     home = store.folder / "demo-guardian"
     # This folder's time says which runs belong to the demo that is under way.
     marker = home / "began"

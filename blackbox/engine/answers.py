@@ -41,6 +41,10 @@ def give_answer(
         _answer_with_stub(turn, decision.by, rules, redactor, recording)
     if decision.confined:
         turn.confined, turn.online = turn, False
+    elif turn.call.kind == "tool" and turn.runs_on_a_guess:  # it has a declaration of its own
+        turn.confined = None
+    is_named = turn.call.kind == "tool" and turn.call.name in rules.permissions.allow
+    turn.is_allowed = is_named and turn.online and turn.action == "execute"
 
 
 def _serve(turn: Turn) -> None:

@@ -9,6 +9,16 @@ from blackbox.trace.reasons import HoldReason
 from blackbox.trace.step import OVER_HTTP
 
 
+@dataclass(frozen=True)
+class HostedTool:
+    """Something that a model's provider would run by itself, and that can act."""
+
+    name: str
+    effect: str
+    # The MCP server that it belongs to, if allowing that server allows it too.
+    server: str | None = None
+
+
 @dataclass
 class Call:
     """A model, tool or HTTP call, already redacted."""
@@ -34,6 +44,12 @@ class Call:
     # A fingerprint of the tool's code.
     code: str | None = None
     timeout: float | None = None
+    # For a model call: what its provider could run if the request were sent.
+    hosted: tuple[HostedTool, ...] = ()
+    # It is a tool of an MCP server that is reached over HTTP.
+    remote: bool = False
+    # What has turned up, with the call under way, that leaves it no way to go on.
+    obstacle: HoldReason | None = None
 
     @property
     def over_http(self) -> bool:

@@ -18,7 +18,8 @@ next request now differs, so it matches nothing and is executed. If the model th
 recorded, that is served, and no money moves. If it asks for another amount, there is nothing to serve, and it is held.
 
 The invariant: unless the run is a recording or a resume, the only way for a write to get `Execute` is through
-`_why_held`, and a payment never does.
+`_why_held`, and a payment never does. The same goes for a tool that the provider runs during a model call, through
+`_why_provider_is_held`.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ import dataclasses
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from blackbox.engine.call import Call
+from blackbox.engine.call import Call, HostedTool
 from blackbox.engine.rules import Mode, Rules
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.reasons import HoldReason
@@ -79,7 +80,7 @@ class Execute:
     """Make the real call."""
 
     purpose: Purpose = Purpose.LIVE
-    # It writes, and runs only because it is kept offline and inside the private workspace.
+    # It runs only because it is kept to private files and to a GET: it edits the workspace, or is guessed to read.
     confined: bool = False
 
 
@@ -88,7 +89,7 @@ class Hold:
     """Give no answer. The run stops here."""
 
     reason: HoldReason
-    # The secret that is missing, or what a confined tool tried to do.
+    # The secret that is missing, what a confined tool tried to do, or the tool that the provider would run.
     detail: str = ""
     # The write that the recorded step has changed places with.
     crossed: Step | None = None
@@ -105,7 +106,7 @@ class ReplayState:
 
     # A placeholder in the call that the environment cannot fill.
     missing_secret: str | None = None
-    # The call is made inside another step, and that step is confined to the private workspace.
+    # The call is made inside another step, and that step is confined.
     nested: bool = False
     inside_confined: bool = False
 
@@ -140,6 +141,9 @@ def decide(call: Call, match: Step | None, rules: Rules, state: ReplayState) -> 
         return Execute()
     if call.uncaptured:  # even a resume would repeat it, since it left no step
         return Hold(HoldReason.NOT_CAPTURED)
+    if call.obstacle:
+        pays = call.obstacle is HoldReason.HOSTED_TOOL and call.effect == "money"
+        return Hold(HoldReason.HOSTED_PAYMENT if pays else call.obstacle, call.name)
     if rules.mode is Mode.RESUME:
         return _decide_in_resume(call, match, state)
     if match is None or state.fixed:
@@ -147,7 +151,8 @@ def decide(call: Call, match: Step | None, rules: Rules, state: ReplayState) -> 
 
     edit = rules.edit_at(match)
     if edit and edit.kind == "output":
-        return Substitute(StandIn.EDIT, rebuilds=not edit.fails and _rebuilds_state(call, match, state))
+        rebuilds = not edit.fails and _rebuilds_state(call, match, state)
+        return Substitute(StandIn.EDIT, rebuilds, confined=rebuilds and _rests_on_a_guess(call, rules))
     if edit and edit.kind != "keep":
         return _decide_without_recording(call, rules, state)
 
@@ -156,16 +161,17 @@ def decide(call: Call, match: Step | None, rules: Rules, state: ReplayState) -> 
     if rules.forks and (must_verify or flaw or _is_out_of_date(call, match, rules, state)):
         return _decide_without_recording(call, rules, state)
     if must_verify:
-        return Execute(Purpose.VERIFY)
+        return Execute(Purpose.VERIFY, confined=call.name in rules.stale and _rests_on_a_guess(call, rules))
     if flaw:
         return flaw
 
     if state.around_edit:
         if hold := _why_held(call, rules, state):
             return dataclasses.replace(hold, around_edit=True)
-        return Execute(Purpose.REACH_EDIT, confined=_is_confined(call, rules, state))
+        confined = _is_confined(call, rules, state) or _rests_on_a_guess(call, rules)
+        return Execute(Purpose.REACH_EDIT, confined)
     if _rebuilds_state(call, match, state):
-        return Execute(Purpose.REBUILD)
+        return Execute(Purpose.REBUILD, confined=rules.forks and _rests_on_a_guess(call, rules))
     return Serve()
 
 
@@ -175,13 +181,18 @@ def would_hold(name: str, effect: str | None, rules: Rules) -> bool:
     return isinstance(decide(call, None, rules, ReplayState()), Hold)
 
 
+def may_act(tool: HostedTool, rules: Rules) -> bool:
+    """Say whether a re-run lets the provider run this tool."""
+    return tool.effect != "money" and not rules.permissions.allow.isdisjoint({tool.name, tool.server})
+
+
 def may_reach(names: set[str], rules: Rules, *, isolated: bool) -> bool:
     """Say whether code that is offline may connect to a host with one of these names, or start a `subprocess`.
 
-    An `isolated` process is in the sandbox, and so are the programs that it starts.
+    The programs that an `isolated` process starts are confined like it.
     """
     if names == {SUBPROCESS}:
-        return isolated or rules.mode is Mode.CHECK or SUBPROCESS in rules.permissions.allow
+        return isolated or SUBPROCESS in rules.permissions.allow
     return bool(names & rules.permissions.allow_hosts)
 
 
@@ -190,14 +201,14 @@ def may_reach(names: set[str], rules: Rules, *, isolated: bool) -> bool:
 
 def _decide_without_recording(call: Call, rules: Rules, state: ReplayState) -> Decision:
     if call.kind == "model":
-        return Execute()
+        return _why_provider_is_held(call, rules) or Execute()
     hold = _why_held(call, rules, state)
     confined = _is_confined(call, rules, state)
     if call.name in rules.permissions.stubs:
         return Substitute(StandIn.STUB, confined=confined)
     if call.can_simulate and (hold or confined):
         return Substitute(StandIn.SIMULATION, confined=confined)
-    return hold or Execute(confined=confined)
+    return hold or Execute(confined=confined or _rests_on_a_guess(call, rules))
 
 
 def _why_held(call: Call, rules: Rules, state: ReplayState) -> Hold | None:
@@ -208,11 +219,24 @@ def _why_held(call: Call, rules: Rules, state: ReplayState) -> Hold | None:
         return Hold(HoldReason.CONTAINED)
     if call.impossible and not rules.live:
         return Hold(call.impossible)
-    if _lacks_permission(call, rules, state) and not state.edits_workspace:
+    if _lacks_permission(call, rules, state) and not _is_confined(call, rules, state):
         return Hold(HoldReason.WRITES)
+    # Every call of a remote tool is a POST, so nothing would show that the guess was wrong.
+    is_guessed_read = call.effect == "read" and call.effect_basis == "guessed"
+    if call.remote and is_guessed_read and call.name not in rules.permissions.allow:
+        return Hold(HoldReason.GUESSED_READ)
     if state.missing_secret:
         return Hold(HoldReason.MISSING_SECRET, state.missing_secret)
     return None
+
+
+def _why_provider_is_held(call: Call, rules: Rules) -> Hold | None:
+    """Return what forbids sending a model's request. A payment is named first, since no flag gets past it."""
+    forbidden = [tool for tool in call.hosted if not may_act(tool, rules)]
+    for tool in forbidden:
+        if tool.effect == "money":
+            return Hold(HoldReason.HOSTED_PAYMENT, tool.name)
+    return Hold(HoldReason.HOSTED_TOOL, forbidden[0].name) if forbidden else None
 
 
 def _lacks_permission(call: Call, rules: Rules, state: ReplayState) -> bool:
@@ -221,8 +245,17 @@ def _lacks_permission(call: Call, rules: Rules, state: ReplayState) -> bool:
     return call.effect == "write" and call.name not in rules.permissions.allow and not request_of_a_tool
 
 
+def _rests_on_a_guess(call: Call, rules: Rules) -> bool:
+    """Say whether nothing but its name or its server's hint says that a tool reads."""
+    is_guessed = call.kind == "tool" and call.effect == "read" and call.effect_basis in ("guessed", "hinted")
+    # A remote tool runs none of the user's code, and `_why_held` has ruled on its one request.
+    if call.remote or rules.mode is Mode.OFFLINE:
+        return False
+    return is_guessed and call.name not in rules.permissions.allow
+
+
 def _is_confined(call: Call, rules: Rules, state: ReplayState) -> bool:
-    return state.edits_workspace and _lacks_permission(call, rules, state)
+    return state.edits_workspace and not call.remote and _lacks_permission(call, rules, state)
 
 
 # A call that matches a recorded step

@@ -23,6 +23,11 @@ def effect_of(name: str, declared: str | None, settings: Settings, hint: str | N
     return guess(name), "guessed"
 
 
+def credible_hint(name: str, claimed: str) -> str | None:
+    """Return the effect that a server claims for its tool, unless the tool's name says that it pays."""
+    return None if guess(name) == "money" else claimed
+
+
 def correct(trace: Trace, settings: Settings) -> None:
     """Give a recording's steps the effects that the user has set since."""
     for step in trace.steps:

@@ -1,15 +1,22 @@
-"""The events of a run in progress: each is timed, taken into the trace, and handed to whoever stores it."""
+"""The events of a run in progress: each is timed, taken into the trace, and handed to whoever stores it.
+
+Callers redact what they put into an event. A secret that becomes known only later is this module's to remove: from the
+events so far at once, and from each that follows, since it may have been redacted a moment too early.
+"""
 
 from __future__ import annotations
 
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
 from blackbox.engine.scope import within
 from blackbox.store.redaction import Redactor
+from blackbox.store.scrubbing import Scrubber
+from blackbox.store.secrets import PLACEHOLDER
 from blackbox.trace.events import Event, Note, RunStarted, StepEnded, Unseen
 from blackbox.trace.reasons import NoteKind, UnseenKind
 from blackbox.trace.run import Trace
@@ -24,11 +31,13 @@ class Writer(Protocol):
 
     def append(self, event: Event, *, durable: bool = True) -> None: ...
 
+    def share_secrets(self, redactor: Redactor) -> None:
+        """Pass the secrets on to the process that has the store, if that is another. Its log `adopt`s them."""
+
+    def rewrite(self, scrubber: Scrubber) -> None:
+        """Scrub the events that have been stored, if that is done in this process."""
+
     def close(self) -> None: ...
-
-
-# Writers inherited by a forked child. Closing SQLite's files there would drop the parent's locks.
-_inherited_writers: list[Writer] = []
 
 
 class EventLog:
@@ -45,6 +54,14 @@ class EventLog:
         with within(None):
             self._epoch = time.perf_counter() - seconds
         self._on_step_end: Callable[[Step], None] | None = None
+        self._scrubber = Scrubber()
+        # The secrets that no event holds.
+        self._hidden = redactor.known
+        # The trace or the writer is being changed, further up this thread's stack.
+        self._changing = False
+        # Weakly, so that a finished run is freed at once, and does not wait for the cycle collector.
+        listener = weakref.WeakMethod(self._hide_new_secrets)
+        redactor.on_learned = lambda: _call_if_alive(listener)
 
     @property
     def seconds(self) -> float:
@@ -66,11 +83,46 @@ class EventLog:
     def keep(self, event: Event, *, durable: bool) -> None:
         """Add an event that has its time already."""
         with self.lock:
-            self.trace.apply(event)
-            if self._writer:
-                self._writer.append(event, durable=durable)
+            event = self._scrubber.event(event)
+            was_changing, self._changing = self._changing, True
+            try:
+                self.trace.apply(event)
+                if self._writer:
+                    self._writer.append(event, durable=durable)
+            finally:
+                self._changing = was_changing
+            if self._hidden is not self.redactor.known:
+                self._hide_new_secrets()
             if self._on_step_end and isinstance(event, StepEnded) and not self.closed:
                 self._on_step_end(self.trace.steps[event.number - 1])
+
+    def _hide_new_secrets(self) -> None:
+        """Remove the secrets that have just become known from the trace and from the store."""
+        with self.lock, within(None):
+            if self._changing:  # a finalizer learned them, and `keep` comes back here
+                return
+            known, hidden = self.redactor.known, self._hidden
+            new = {text: mask for text, mask in known.items() if text not in hidden and PLACEHOLDER.fullmatch(mask)}
+            self._hidden = known
+            if not new:
+                return
+            self._changing = True
+            try:
+                self._scrub(new)
+            finally:
+                self._changing = False
+            if self.closed:
+                self.flush()
+
+    def _scrub(self, secrets: dict[str, str]) -> None:
+        trace, scrubber = self.trace, self._scrubber
+        if self._writer:
+            self._writer.share_secrets(self.redactor)
+        if scrubber.add(secrets, trace.events):
+            trace.rewrite(list(map(scrubber.event, trace.events)))
+            trace.annotations[:] = map(scrubber.tree, trace.annotations)
+            if self._writer:
+                self._writer.rewrite(scrubber)
 
     def note(self, text: str, kind: NoteKind | None = None) -> None:
         """Tell the run's reader something, once."""
@@ -100,6 +152,10 @@ class EventLog:
         """Stop writing in a forked child, where the run is the parent's."""
         self.lock = threading.RLock()
         self._on_step_end = None
-        if self._writer:
-            _inherited_writers.append(self._writer)
-            self._writer = None
+        self._changing = False
+        self._writer = None
+
+
+def _call_if_alive(method: weakref.WeakMethod[Callable[[], None]]) -> None:
+    if alive := method():
+        alive()

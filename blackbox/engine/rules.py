@@ -65,6 +65,11 @@ class Rules:
         return self.mode in (Mode.RECORD, Mode.RESUME, Mode.RECHECK)
 
     @property
+    def holds_writes(self) -> bool:
+        """Say whether a call needs the user's permission to act on the world."""
+        return self.mode not in (Mode.RECORD, Mode.RESUME)
+
+    @property
     def first_edit(self) -> Edit | None:
         return self.edits[0] if self.edits else None
 

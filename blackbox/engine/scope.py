@@ -70,7 +70,8 @@ class Scope:
 
     @property
     def used(self) -> bool:
-        return bool(self._counters)
+        # The loop closes a dropped async generator in a task, and a live stream drops more of them than a served one.
+        return bool(self._counters.keys() - {"async_generator_athrow"})
 
     def spawn(self, name: str) -> Scope:
         """Return the scope of a new lane that this code starts."""
@@ -93,6 +94,20 @@ class Scope:
     def in_request(self) -> bool:
         """Say whether this is inside an HTTP call, where whatever happens is the client's own business."""
         return self.turn is not None and self.turn.call.over_http
+
+    def is_inside(self, call: Turn) -> bool:
+        return call in self._turns()
+
+    @property
+    def is_allowed(self) -> bool:
+        """Say whether this is inside a tool that the user has let act for real."""
+        return any(turn.is_allowed for turn in self._turns())
+
+    def _turns(self) -> Iterator[Turn]:
+        turn = self.turn
+        while turn:
+            yield turn
+            turn = turn.parent
 
     @property
     def online(self) -> bool:
@@ -139,7 +154,9 @@ class Turn:
         self.outcome: Blob | None = None
         self.stub: Any = None
         self.online = True
-        # The write tool, this one or one around it, that runs only because it is kept inside the private copy.
+        # The user has named it, so what it does is for real.
+        self.is_allowed = False
+        # The tool, this one or one around it, that runs only because it is kept to private files and to reading.
         self.confined: Turn | None = self.parent.confined if self.parent else None
 
         # A change to the request: what is laid over it, redacted and as it was given, and the request that results.
@@ -175,6 +192,10 @@ class Turn:
         self.reads: list[tuple[Any, ...]] = []
 
     @property
+    def runs_on_a_guess(self) -> bool:
+        return self.confined is not None and not self.confined.call.writes
+
+    @property
     def given_override(self) -> dict[str, Any]:
         """Return what is laid over the call's arguments. Secrets in it may still be placeholders."""
         if self.real_override:
@@ -183,6 +204,7 @@ class Turn:
 
 
 current: ContextVar[Scope | None] = ContextVar("blackbox_scope", default=None)
+_reaching_out: ContextVar[bool] = ContextVar("blackbox_reaching_out", default=False)
 
 
 def active() -> Scope | None:
@@ -194,6 +216,8 @@ def active() -> Scope | None:
 def instrumented() -> Scope | None:
     """Return the active scope, if clients and tools that nobody has wrapped are to be recorded in it."""
     scope = active()
+    if scope and scope.turn and scope.turn.runs_on_a_guess and not scope.turn.follows:
+        return scope  # each of its requests has to be seen, to tell a GET from a write
     return scope if scope and scope.session.instrumented else None
 
 
@@ -206,3 +230,18 @@ def within(scope: Scope | None) -> Iterator[None]:
     finally:
         with contextlib.suppress(ValueError):  # a dropped generator is closed from whatever context collects it
             current.reset(token)
+
+
+@contextlib.contextmanager
+def reaching_out() -> Iterator[None]:
+    """Run the block outside any run, as work that Blackbox itself lets out of a confined process."""
+    token = _reaching_out.set(True)
+    try:
+        with within(None):
+            yield
+    finally:
+        _reaching_out.reset(token)
+
+
+def is_reaching_out() -> bool:
+    return _reaching_out.get()

@@ -11,18 +11,19 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, NoReturn, TypeVar, cast
 
 from blackbox.engine import endings, wording
 from blackbox.engine.answers import give_answer, state_without_recording
 from blackbox.engine.budget import Meter
 from blackbox.engine.call import Call
-from blackbox.engine.decision import SUBPROCESS, Decision, Hold, ReplayState, decide, may_reach
+from blackbox.engine.decision import SUBPROCESS, Decision, Execute, Hold, ReplayState, decide, may_reach
 from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Files, Observer
 from blackbox.engine.process_wide import process_wide
 from blackbox.engine.project import Project
+from blackbox.engine.provider import ProviderView
 from blackbox.engine.replayer.replayer import Replayer
 from blackbox.engine.rules import Mode, Rules
 from blackbox.engine.scope import Caller, Scope, Turn
@@ -44,18 +45,6 @@ _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 running_reruns: list[Session] = []
 
 
-@dataclass(frozen=True)
-class Placement:
-    """Where the agent's code runs, relative to this session."""
-
-    # This process is in the sandbox.
-    isolated: bool = False
-    # The programs that it starts have to be in the sandbox.
-    sandboxed: bool = False
-    # It runs inside a program that another process started, and only that process sees the output and the exit code.
-    in_child: bool = False
-
-
 class Session:
     def __init__(
         self,
@@ -67,7 +56,7 @@ class Session:
         observers: tuple[Observer, ...] = (),
         files: Files | None = None,
         meter: Meter | None = None,
-        placement: Placement = Placement(),
+        in_child: bool = False,
         instrumented: bool = False,
         adopt_guardian: Callable[[Session, dict[str, Any]], None] | None = None,
     ) -> None:
@@ -75,7 +64,8 @@ class Session:
 
         `recording` is the run that it follows, or that it judges or looks for if its mode follows none.
         `meter` is asked before each live model call. `adopt_guardian` is called, with a guardian's settings, when a
-        program under `blackbox record` turns out to have a guardian of its own.
+        program under `blackbox record` turns out to have a guardian of its own. A session that is `in_child`
+        runs inside a program that another process started, and only that process sees the output and the exit code.
         """
         self.project = project
         self.log = log
@@ -85,7 +75,7 @@ class Session:
         self.recording = recording
         self.observers = observers
         self.meter = meter
-        self.placement = placement
+        self._in_child = in_child
         self.adopt_guardian = adopt_guardian
         self.stop = StopSignal(log)
         self.steps = StepWriter(log, observers, meter)
@@ -197,6 +187,10 @@ class Session:
 
     def _answer(self, turn: Turn, state: ReplayState, *, matched: bool) -> Decision:
         decision = decide(turn.call, turn.recorded if matched else None, self.rules, state)
+        # The built-in loop, whose calls are verbatim, sends only functions.
+        is_live_model = turn.call.kind == "model" and isinstance(decision, Execute) and not turn.call.verbatim
+        if is_live_model and self.rules.holds_writes and (hosted := self.provider_view().hosted_tools(turn)):
+            decision = decide(replace(turn.call, hosted=hosted), None, self.rules, state)
         if isinstance(decision, Hold):
             self._hold(turn, decision)
         give_answer(turn, decision, self.rules, self.redactor, self.recording)
@@ -230,6 +224,15 @@ class Session:
         decision = decide(call, None, self.rules, ReplayState())
         if isinstance(decision, Hold):
             self._hold(Turn(caller, call), decision)
+
+    def provider_view(self) -> ProviderView:
+        return ProviderView(self.trace, self.recording, self.project.settings)
+
+    def hold_at_obstacle(self, turn: Turn) -> None:
+        """Stop at a call that has met an obstacle, whether or not its step has started."""
+        decision = decide(turn.call, None, self.rules, ReplayState())
+        if isinstance(decision, Hold):
+            self._hold(turn, decision)
 
     def check_reply(self, turn: Turn) -> None:
         """Stop before the agent acts on a model's reply that asks for a tool which no hook would catch."""
@@ -333,14 +336,15 @@ class Session:
 
     def reach(self, scope: Scope, what: str, names: set[str]) -> None:
         """Stop offline code that is about to reach outside, unless one of the place's `names` is allowed."""
-        if self.online or may_reach(names, self.rules, isolated=self.placement.isolated):
+        if self.online or may_reach(names, self.rules, isolated=process_wide.isolated):
             return
         if self.replayer is None:
             is_host = names and names != {SUBPROCESS} and self.rules.mode is Mode.CHECK
             self.stop.refuse(scope, f"{what} without {wording.allow_host_flag(names)}" if is_host else what)
         with self.lock:
             if scope.turn and scope.turn.confined:
-                self._hold(scope.turn.confined, Hold(HoldReason.LEFT_WORKSPACE, self.redactor.redact(what)))
+                reason = HoldReason.MORE_THAN_A_READ if scope.turn.runs_on_a_guess else HoldReason.LEFT_WORKSPACE
+                self._hold(scope.turn.confined, Hold(reason, self.redactor.redact(what)))
             self.replayer.reached_outside(scope, what, names)
 
     def trusted_scope(self) -> Scope:
@@ -391,7 +395,7 @@ class Session:
         ending = endings.ending_of(value, error, self.redactor)
         if self.replayer:
             calls_checked = self._child_left_to_chance is not None
-            ending = self.replayer.check_ending(ending, calls=not calls_checked, output=not self.placement.in_child)
+            ending = self.replayer.check_ending(ending, calls=not calls_checked, output=not self._in_child)
         if forced := self.stop.ending:
             ending = forced.replace(refs=forced.refs or ending.refs) if forced.halted else forced
         for observer in self.observers:

@@ -18,12 +18,19 @@ _BECAUSE = {
     HoldReason.CONTAINED: "the guardian held a call of it",
     HoldReason.MISSING_SECRET: "it needs the secret {detail}, which the environment does not have",
     HoldReason.LEFT_WORKSPACE: "it writes, and tried to {detail}",
+    HoldReason.MORE_THAN_A_READ: "it is only guessed to read, and tried to {detail}",
+    HoldReason.HOSTED_TOOL: "the provider would run `{detail}`, which can act",
+    HoldReason.HOSTED_PAYMENT: "the provider would run `{detail}`, which moves money",
+    HoldReason.GUESSED_READ: "it runs on a remote server, and only its name says that it reads",
+    HoldReason.NO_HISTORY: "it would add to a stored conversation, whose history could not be had to send instead",
+    HoldReason.NO_HANDSHAKE: "its MCP server did not open a new session",
     HoldReason.NO_CODE: "the import has no code for it",
     HoldReason.NOBODY_TO_ANSWER: "nobody is there to answer it",
     HoldReason.SAID_BY_A_PERSON: "a person said it",
     HoldReason.NOT_CAPTURED: "Blackbox cannot see this tool's calls, so it would really run",
     HoldReason.HELD_WHEN_RECORDED: "it was held when recorded",
 }
+_HOSTED = (HoldReason.HOSTED_TOOL, HoldReason.HOSTED_PAYMENT)
 
 AFTER_DIVERGED_RESUME = (
     "No finished call was made again. Put back the code and the input that it had, and resume it again. "
@@ -41,7 +48,23 @@ def because(hold: Hold) -> str:
 def held_in_rerun(fork: Trace, step: Step, hold: Hold) -> str:
     call = step.name if step.api else brief(signature(step.name, step.plain_input), 200)
     first = f"Step {step.number} was held, not executed: {call}. A re-run stops there because {because(hold)}."
-    return "\n".join([first, "Ways forward:", *(f"  - {way}" for way in _ways_forward(fork, step, hold.reason))])
+    if step.kind == "model" or hold.reason in _HOSTED:
+        ways = _ways_past_provider(fork, step, hold)
+    else:
+        ways = _ways_forward(fork, step, hold.reason)
+    return "\n".join([first, "Ways forward:", *(f"  - {way}" for way in ways)])
+
+
+def _ways_past_provider(fork: Trace, step: Step, hold: Hold) -> list[str]:
+    name, ways = shlex.quote(hold.detail), []
+    if hold.reason is HoldReason.HOSTED_TOOL:
+        ways.append(f"let it really run: --allow {name}")
+    elif hold.reason is HoldReason.HOSTED_PAYMENT:
+        ways.append(f"if it moves no money: blackbox effects {name} write, and then --allow {name}")
+    elif hold.reason is HoldReason.NO_HISTORY:
+        ways.append("use a key that may read the conversation, which must still have the recorded run's first turn")
+    asking = next(one for one in reversed(fork.steps[: step.number]) if one.kind == "model")
+    return [*ways, f"answer for the model yourself: blackbox fork {fork.id} {asking.number} --text TEXT"]
 
 
 def _ways_forward(fork: Trace, step: Step, reason: HoldReason) -> list[str]:
@@ -52,7 +75,13 @@ def _ways_forward(fork: Trace, step: Step, reason: HoldReason) -> list[str]:
         ways.append("set the variable that holds the secret, or give its value with --args")
     elif reason is HoldReason.NO_CODE and step.kind == "tool":
         ways.append("give its code: --tools MODULE" + (f" --allow {name}" if step.writes else ""))
+    elif reason is HoldReason.NO_HANDSHAKE:
+        ways.append("see that the server is running, and takes the agent's credentials")
+    elif reason in (HoldReason.GUESSED_READ, HoldReason.MORE_THAN_A_READ):
+        ways += [f"if it only reads: blackbox effects {name} read", f"let it really run: --allow {name}"]
     elif step.effect == "write":
+        if step.parent and (around := fork.step(step.parent)).effect == "read":
+            ways.append(f"if `{around.name}` only reads: blackbox effects {shlex.quote(around.name)} read")
         ways.append(f"let it really run: --allow {name}")
     ways.append(f"answer it yourself: --stub {name}=JSON, or: blackbox fork {fork.id} {step.number} --result JSON")
     if step.kind == "tool" and reason is not HoldReason.NO_CODE:
@@ -60,6 +89,10 @@ def _ways_forward(fork: Trace, step: Step, reason: HoldReason) -> list[str]:
     if step.effect_basis == "guessed" and step.writes:
         ways.append(f"`{step.effect}` is a guess from its name. If it only reads: blackbox effects {name} read")
     return ways
+
+
+def not_written(call: Call, problems: list[str]) -> str:
+    return "\n  ".join([f"Conflict: `{call.name}` has run, but these changes were not made for real:", *problems])
 
 
 def held_in_resume(call: Call, hold: Hold) -> str:
@@ -79,8 +112,12 @@ def refused_call(call: Call, hold: Hold, mode: Mode) -> str:
     what = f"call the {call.effect} tool `{call.name}`"
     if call.over_http:
         what = f"send {call.name}"
-    if mode is Mode.CHECK and hold.reason is HoldReason.WRITES:
-        return f"{what} without --allow {shlex.quote(call.name)}"
+    if hold.reason in _HOSTED:
+        what = f"have the provider run `{hold.detail}`"
+    elif hold.reason is HoldReason.NO_HISTORY:
+        what = "add to a stored conversation"
+    if mode is Mode.CHECK and hold.reason in (HoldReason.WRITES, HoldReason.GUESSED_READ, HoldReason.HOSTED_TOOL):
+        return f"{what} without --allow {shlex.quote(hold.detail or call.name)}"
     return what
 
 
@@ -108,7 +145,7 @@ def after_divergence(recording: Trace, number: int) -> str:
 
 def how_to_reach(names: set[str]) -> str:
     if names == {SUBPROCESS}:
-        return "To record it, start it inside a @blackbox.tool. To let it run: --allow subprocess"
+        return "To record it, start it inside a @blackbox.tool. To let it run unconfined: --allow subprocess"
     return (
         "To record it, call blackbox.instrument() or blackbox.wrap(), or make the call inside a @blackbox.tool. "
         f"To let it through: {allow_host_flag(names)}"

@@ -90,7 +90,7 @@ class GuardianAdviser:
             f"Task: {brief(task, 600)}\n\nLatest steps:\n{history}\n\n{question}\n"
             f'Answer as {{"{form.key}": ..., "reason": "one short sentence"}}.'
         )
-        answer = yield from self._ask_on_thread(self.model, prompt, form)
+        answer = yield from self._ask_on_thread(self.model, prompt, form, list(steps))
         if isinstance(answer, Exception):
             self._note_failure(form.key, brief(str(answer), 200))
             return None
@@ -109,12 +109,14 @@ class GuardianAdviser:
         else:
             self._silent_until[key] = time.monotonic() + _COOL_DOWN_SECONDS
 
-    def _ask_on_thread(self, model: Model, prompt: str, form: _AnswerFormat) -> Pending[dict[str, Any] | Exception]:
+    def _ask_on_thread(
+        self, model: Model, prompt: str, form: _AnswerFormat, steps: list[Step]
+    ) -> Pending[dict[str, Any] | Exception]:
         answers: list[dict[str, Any] | Exception] = []
 
         def work() -> None:
             try:
-                answers.append(self._request(model, prompt, form))
+                answers.append(self._request(model, prompt, form, steps))
             except Exception as error:
                 answers.append(error)
 
@@ -126,7 +128,7 @@ class GuardianAdviser:
             yield
         return answers[0]
 
-    def _request(self, model: Model, prompt: str, form: _AnswerFormat) -> dict[str, Any]:
+    def _request(self, model: Model, prompt: str, form: _AnswerFormat, steps: list[Step]) -> dict[str, Any]:
         messages = [{"role": "system", "content": _SYSTEM}, {"role": "user", "content": prompt}]
         schema = {
             "type": "object",
@@ -135,12 +137,14 @@ class GuardianAdviser:
         }
         structured = {"type": "json_schema", "json_schema": {"name": "advice", "schema": schema}}
         try:
-            reply = consult(self._catalog, model, messages, None, timeout=self._timeout, response_format=structured)
+            reply = consult(
+                self._catalog, model, messages, None, about=steps, timeout=self._timeout, response_format=structured
+            )
         except Exception as error:
             if getattr(error, "status", None) != 400:
                 raise
             # Not every provider takes a schema.
-            reply = consult(self._catalog, model, messages, None, timeout=self._timeout)
+            reply = consult(self._catalog, model, messages, None, about=steps, timeout=self._timeout)
         return json_in(reply.text) or {}
 
 

@@ -6,22 +6,24 @@ import contextlib
 import dataclasses
 import functools
 import math
-import os
 import time
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from blackbox.engine.budget import Budget, Meter
+from blackbox.engine.budget import Budget
 from blackbox.engine.coroutines import result_of_call
 from blackbox.engine.scope import Halt, within
 from blackbox.regression.pins import Pin
 from blackbox.runner import sessions
+from blackbox.runner.confined_host import HostDied
 from blackbox.runner.find_agent import AgentNotFound
+from blackbox.runner.host import Host
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.rerun import Executor, rerun
 from blackbox.runner.spec import RerunSpec
-from blackbox.runner.workers import Forked, Inline, Lost, Workers
+from blackbox.runner.workers import Lost, OneByOne, Work, Workers
+from blackbox.sandbox import confinement
 from blackbox.trace.errors import Divergence
 from blackbox.trace.events import Verdict
 from blackbox.trace.reasons import DivergenceKind, UnseenKind
@@ -92,13 +94,14 @@ def replay_pins(
         prepared = prepare_pin(group[0], options)
         budget = Budget(prepared.project.catalog, Trace(), 0, None)
 
-        def replay_on_workers(executor: Executor) -> list[PinResult]:
-            workers: Workers = Forked(budget, jobs) if hasattr(os, "fork") and len(pins) > 1 else Inline(budget)
-            with contextlib.closing(workers):
-                return _replay_in_batches(group, prepared.spec.with_rules(verify=True, stale=force), executor, workers)
+        def replay_on_workers(host: Host) -> list[PinResult]:
+            needs_forks = len(pins if host.shares_memory else group) > 1
+            workers = host.forked(budget, jobs) if needs_forks else None
+            with contextlib.closing(workers or OneByOne(functools.partial(_call_or_lose, host))) as ready:
+                return _replay_in_batches(group, prepared, force, ready)
 
         try:
-            return prepared.with_executor(replay_on_workers)
+            return prepared.with_host(replay_on_workers)
         except AgentNotFound as error:
             return [PinResult(pin, "gone" if error.gone else "broken", str(error)) for pin in group]
 
@@ -112,6 +115,13 @@ def replay_pins(
     return [results[index] for index in range(len(pins))]
 
 
+def _call_or_lose(host: Host, work: Work, timeout: float) -> Any:
+    try:
+        return host.call(work)
+    except HostDied as error:
+        return Lost(str(error))
+
+
 def _agent_key(pin: Pin) -> Any:
     """Return a key that pins share if finding the agent of one finds that of all, or None for a pin that is alone."""
     origin = pin.trace.header("origin") or {}
@@ -123,23 +133,35 @@ def _agent_key(pin: Pin) -> Any:
     return *(str(origin.get(key)) for key in keys), pin.trace.workspace
 
 
-def _replay_in_batches(pins: list[Pin], spec: RerunSpec, executor: Executor, workers: Workers) -> list[PinResult]:
-    """Replay pins of one agent. `executor` has the arguments of the first.
+def _replay_batch(
+    prepared: PreparedRerun, force: frozenset[str], recordings: list[Trace], executor: Executor
+) -> list[dict[str, Any]]:
+    """Replay pins of one agent, until one leaves files behind. `executor` has the arguments of the prepared one."""
+    reports = []
+    spec, files = prepared.spec.with_rules(verify=True, stale=force), _private_files()
+    for recording in recordings:
+        target = executor.target
+        if recording is not prepared.recording:
+            given = recording.header("arguments")
+            target = dataclasses.replace(target, args=tuple(given["args"]), kwargs=given["kwargs"])
+        reports.append(_replay(recording, spec, dataclasses.replace(executor, target=target)))
+        if _private_files() != files:
+            break
+    return reports
+
+
+def _private_files() -> object:
+    return confinement.current and confinement.current.changes()
+
+
+def _replay_in_batches(
+    pins: list[Pin], prepared: PreparedRerun, force: frozenset[str], workers: Workers
+) -> list[PinResult]:
+    """Replay pins of one agent.
 
     A process for each pin would cost more than its replay. So they go in batches, and a pin that differs is checked
     again alone, where no other can have left state behind.
     """
-
-    def replay_one(index: int) -> dict[str, Any]:
-        recording, target = pins[index].trace, executor.target
-        if index:
-            given = recording.header("arguments")
-            target = dataclasses.replace(target, args=tuple(given["args"]), kwargs=given["kwargs"])
-        return _replay(recording, spec, dataclasses.replace(executor, target=target))
-
-    def replay_batch(batch: list[int], meter: Meter) -> list[dict[str, Any]]:
-        return list(map(replay_one, batch))
-
     indexes = list(range(len(pins)))
     size = min(_MAX_BATCH, math.ceil(len(pins) / workers.size))
     waiting = deque(indexes[start : start + size] for start in range(0, len(pins), size))
@@ -148,10 +170,17 @@ def _replay_in_batches(pins: list[Pin], spec: RerunSpec, executor: Executor, wor
     while waiting or running:
         while waiting and running < workers.size:
             batch = waiting.popleft()
-            workers.start(batch, functools.partial(replay_batch, batch), _BATCH_TIMEOUT)
+            workers.start(
+                batch,
+                functools.partial(_replay_batch, prepared, force, [pins[index].trace for index in batch]),
+                _BATCH_TIMEOUT,
+            )
             running += 1
         for batch, report in workers.finished():
             running -= 1
+            if not isinstance(report, Lost) and len(report) < len(batch):
+                waiting.append(batch[len(report) :])
+                batch = batch[: len(report)]
             for place, index in enumerate(batch):
                 if isinstance(report, Lost):
                     results[index] = PinResult(pins[index], "changed", report.why)

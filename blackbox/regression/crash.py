@@ -15,8 +15,8 @@ from blackbox.causes.signals import ADMITS_FAILURE
 from blackbox.causes.trials import Job, Outcome, Trials, TrialsStopped
 from blackbox.engine.budget import Budget
 from blackbox.regression.faults import FAULT_KINDS, Fault, FaultMaker
+from blackbox.runner.host import Host
 from blackbox.runner.prepare import PreparedRerun
-from blackbox.runner.rerun import Executor
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
@@ -90,10 +90,10 @@ def run_crash_test(prepared: PreparedRerun, limits: TrialLimits, steps: list[int
     cells = [Cell(fault.edit.step.number, fault.edit.step.name, fault.kind, fault.what) for fault in planted]
     report = CrashTest(trace.id, cells)
 
-    def run_trials(executor: Executor) -> None:
-        require_check(trace, executor)
+    def run_trials(host: Host) -> None:
+        require_check(trace, host)
         prepared.require_model(None)
-        with open_trials(prepared, executor, limits, budget, "crash test") as trials:
+        with open_trials(prepared, host, limits, budget, "crash test") as trials:
             middle_step = len(trace.steps) // 2 + 1
             span = (len(planted), 3 * len(planted))
             limits.report(estimate(prepared, middle_step, span, budget, trials.checkpoint.resumed))
@@ -106,7 +106,7 @@ def run_crash_test(prepared: PreparedRerun, limits: TrialLimits, steps: list[int
             else:
                 trials.checkpoint.clear()
 
-    prepared.with_executor(run_trials)
+    prepared.with_host(run_trials)
     report.live_model_calls = budget.calls
     report.cost = budget.cost
     prepared.project.store.annotate(trace, "crash_test", crash_test=report.to_json())

@@ -145,7 +145,7 @@ def run_fleet_test(
     failed = prepared.recording
     _require_failure(prepared)
     budget = Budget(prepared.project.catalog, failed, limits.max_calls, limits.max_cost)
-    prepared.with_executor(lambda executor: require_check(failed, executor))
+    prepared.with_host(lambda host: require_check(failed, host))
     prepared.require_model(None)
     if "model" in fix:
         budget.require_price(fix["model"])
@@ -203,7 +203,7 @@ def _propose_rule(prepared: PreparedRerun, budget: Budget) -> str:
     question = json.dumps({"run": digest(failed), "proven_causes": causes, "suspects": diagnosis["suspects"][:3]})
     messages = [{"role": "system", "content": _ASK_FOR_RULE}, {"role": "user", "content": question}]
     try:
-        answer = consult(catalog, catalog.ready(catalog.roles["repair"]), messages, budget).text
+        answer = consult(catalog, catalog.ready(catalog.roles["repair"]), messages, budget, about=failed.steps).text
     except NoVerdict as error:
         raise UsageError(f"No rule was proposed: {error}. Give one with --rule.") from None
     rule = (json_in(answer) or {}).get("rule")

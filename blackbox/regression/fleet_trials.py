@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from blackbox.causes.estimate import Estimate, TrialLimits, missing_check_message, open_trials
 from blackbox.causes.trials import Job, Outcome, Progress, TrialsStopped, add_notes
 from blackbox.engine.budget import Budget
+from blackbox.runner.host import Host
 from blackbox.runner.prepare import PreparedRerun
-from blackbox.runner.rerun import Executor
 from blackbox.runner.spec import RerunSpec
 from blackbox.runner.workers import NoWorkers
 from blackbox.trace.errors import BlackboxError, UsageError
@@ -42,7 +42,6 @@ class FleetTrials:
         self._limits = limits
         self._notes = notes
         self._trial_counts: dict[tuple[str, int], int] = {}
-        self._agents: dict[str, tuple[PreparedRerun, Executor]] = {}
         self._report_lock = threading.Lock()
         self._abandoned = threading.Event()
 
@@ -54,21 +53,15 @@ class FleetTrials:
 
     def _run_here(self, wanted: PairsWanted) -> Pairs:
         prepared = PreparedRerun(wanted.run, self._spec)
-        return prepared.with_executor(functools.partial(self._run_pairs, wanted, prepared))
+        return prepared.with_host(functools.partial(self._run_pairs, wanted, prepared))
 
     def _run_on_cluster(self, wanted: list[PairsWanted]) -> list[Pairs]:
         """Run the runs side by side, since the pairs of one would not fill a cluster."""
-
-        def run_one(one: PairsWanted, broken: Pairs) -> Pairs:
-            return broken or self._or_broken(one, lambda: self._run_pairs(one, *self._agents[one.run.id]))
-
-        # Finding an agent may run its script, which only one thread can do at a time.
-        not_found = [self._or_broken(one, functools.partial(self._find_agent, one.run)) for one in wanted]
         threads = _RUNS_AT_ONCE
         if self._limits.jobs:
             threads = max(1, self._limits.jobs // (2 * wanted[0].pairs))
         with ThreadPoolExecutor(threads) as pool:
-            futures = [pool.submit(run_one, one, broken) for one, broken in zip(wanted, not_found, strict=True)]
+            futures = [pool.submit(self._or_broken, one, functools.partial(self._run_here, one)) for one in wanted]
             try:
                 for future in as_completed(futures):
                     future.result()
@@ -76,12 +69,6 @@ class FleetTrials:
                 self._abandoned.set()
                 raise
         return [future.result() for future in futures]
-
-    def _find_agent(self, run: Trace) -> Pairs:
-        if run.id not in self._agents:
-            prepared = PreparedRerun(run, self._spec)
-            self._agents[run.id] = prepared.with_executor(lambda executor: (prepared, executor))
-        return []
 
     def _or_broken(self, wanted: PairsWanted, work: Callable[[], Pairs]) -> Pairs:
         """Return the pairs that `work` gives. If this one run cannot be tried, return broken pairs instead."""
@@ -94,13 +81,13 @@ class FleetTrials:
         except BlackboxError as error:
             return [(Outcome(problem=str(error).partition("\n")[0]), Outcome())] * wanted.pairs
 
-    def _run_pairs(self, wanted: PairsWanted, prepared: PreparedRerun, executor: Executor) -> Pairs:
-        if message := missing_check_message(wanted.run, executor):
+    def _run_pairs(self, wanted: PairsWanted, prepared: PreparedRerun, host: Host) -> Pairs:
+        if message := missing_check_message(wanted.run, host):
             raise UsageError(message)
         fixed = Job((), fix=self._fix, purpose=str(wanted.so_far))
         control = Job((), purpose=str(wanted.so_far))
         limits = dataclasses.replace(self._limits, progress=functools.partial(self._report_progress, wanted))
-        with open_trials(prepared, executor, limits, self.budget, "fleet") as trials:
+        with open_trials(prepared, host, limits, self.budget, "fleet") as trials:
             trials.doing = f"{wanted.group} run {wanted.run.id}"
             try:
                 trials.run([(job, index) for index in range(wanted.pairs) for job in (fixed, control)])

@@ -15,7 +15,7 @@ from blackbox.engine.budget import Budget
 from blackbox.regression.checking import PinResult, prepare_pin
 from blackbox.regression.pins import Pin
 from blackbox.regression.rate_change import RateChangeTest
-from blackbox.runner.rerun import Executor
+from blackbox.runner.host import Host
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
@@ -74,7 +74,7 @@ def _judge(result: PinResult, trials: Trials, job: Job, alpha: float) -> None:
     else:
         result.status = _STATUSES[pin_failed, changed]
     finished = [outcome for outcome in outcomes if outcome.run]
-    if finished and not trials.executor.target.criteria:
+    if finished and not trials.has_criteria:
         output = brief(trials.trace(finished[-1]).plain_output, 300)
         result.reason += f" It has no check, so any end without an error passes. Its output is now: {output}"
     passes_now = result.status in ("still_passes", "fixed")
@@ -117,16 +117,16 @@ def _with_trials(
 ) -> str | None:
     """Call `action` with trials of the pin. If the pin has no check, return the message that says so instead."""
 
-    def run_action(executor: Executor) -> str | None:
-        if message := missing_check_message(pin.trace, executor):
+    def run_action(host: Host) -> str | None:
+        if message := missing_check_message(pin.trace, host):
             return message
-        with open_trials(prepared, executor, limits, budget, "ci") as trials:
+        with open_trials(prepared, host, limits, budget, "ci") as trials:
             action(trials)
         return None
 
     with _in_scratch_store(pin.trace):
         prepared = prepare_pin(pin, options)
-        return prepared.with_executor(run_action)
+        return prepared.with_host(run_action)
 
 
 @contextlib.contextmanager

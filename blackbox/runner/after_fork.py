@@ -6,13 +6,12 @@ import contextlib
 import gc
 import importlib
 import os
-import queue
 import random
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from blackbox.capture.revival import reset_thread_pool
 from blackbox.trace.user_code import find_class, is_library_file
 
 # After this many workers, there is little left to load.
@@ -84,7 +83,7 @@ def _built_pydantic_models() -> list[str]:
 
 def _reset(one: Any) -> None:
     if isinstance(one, ThreadPoolExecutor):  # its threads were left behind
-        vars(one).update(_threads=set(), _idle_semaphore=threading.Semaphore(0), _work_queue=queue.SimpleQueue())
+        reset_thread_pool(one)
     elif hasattr(one, "bit_generator"):
         one.bit_generator.state = type(one.bit_generator)().state
     else:

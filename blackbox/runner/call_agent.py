@@ -8,8 +8,9 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from blackbox.capture import access
 from blackbox.engine.coroutines import complete
-from blackbox.engine.scope import Halt, Scope, within
+from blackbox.engine.scope import Halt, Refused, Scope, within
 from blackbox.engine.session import Session
 from blackbox.engine.waiting import block, suspend
 from blackbox.runner.criteria import Criteria, NoVerdict, on_intent
@@ -101,7 +102,7 @@ def end_and_judge(
     session: Session, criteria: Criteria, value: Any, error: BaseException | None, check_scope: Scope | None
 ) -> None:
     """End the run with what the agent returned or raised, and decide whether it passed."""
-    with _Judgement(session, criteria, value, error) as verdict:
+    with _Judgement(session, criteria, value, error, check_scope) as verdict:
         if verdict.check:
             with within(check_scope):
                 answer = verdict.check(session.trace)
@@ -111,7 +112,7 @@ def end_and_judge(
 async def aend_and_judge(
     session: Session, criteria: Criteria, value: Any, error: BaseException | None, check_scope: Scope | None
 ) -> None:
-    with _Judgement(session, criteria, value, error) as verdict:
+    with _Judgement(session, criteria, value, error, check_scope) as verdict:
         if verdict.check:
             with within(check_scope):
                 answer = verdict.check(session.trace)
@@ -126,8 +127,13 @@ async def _awaited(answer: Awaitable[T], scope: Scope | None) -> T:
 class _Judgement:
     """Ends the run on entry and seals it on exit. In between, the check may be asked."""
 
-    def __init__(self, session: Session, criteria: Criteria, value: Any, error: BaseException | None) -> None:
+    def __init__(
+        self, session: Session, criteria: Criteria, value: Any, error: BaseException | None, check_scope: Scope | None
+    ) -> None:
         self._session = session
+        self._check_scope = check_scope
+        if session.rerun:
+            access.report_refused_at_end(session.root)
         session.finish(value, error)
         ended = session.trace.status in ("done", "error")
         self.check = criteria.check if ended else None
@@ -142,6 +148,11 @@ class _Judgement:
 
     def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> bool:
         trace = self._session.trace
+        if self.check and self._check_scope:
+            try:
+                access.report_refused(self._check_scope)
+            except (Refused, Halt) as refusal:  # what it said rests on something that did not happen
+                error, self.passed = NoVerdict(str(refusal)), None
         # A check that trips over the missing output of a run that raised has its answer; so has a failed assert.
         if isinstance(error, AssertionError) or (
             error and trace.status == "error" and not isinstance(error, NoVerdict)

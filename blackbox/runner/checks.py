@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -11,10 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blackbox.config.models import Catalog, Model
-from blackbox.engine.scope import active, within
+from blackbox.engine.decision import SUBPROCESS
+from blackbox.engine.scope import Scope, active, reaching_out, within
 from blackbox.engine.session import session_of
 from blackbox.runner.criteria import Check, NoVerdict
 from blackbox.runner.llm import consult, json_in
+from blackbox.sandbox import confinement
+from blackbox.sandbox.confinement import Backend
+from blackbox.sandbox.python_layer import unled
 from blackbox.trace.digest import digest
 from blackbox.trace.errors import UsageError
 from blackbox.trace.events import Note
@@ -57,7 +62,8 @@ class Command:
     def __call__(self, trace: Trace) -> bool:
         output = _output_to_check(trace).encode(errors="replace")
         scope = active()
-        with within(scope if scope and private_copy(scope) else None), tempfile.TemporaryDirectory() as folder:
+        _require_confinement(scope, self.line)
+        with _free_to_start(scope), tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "trace.json")
             path.write_text(json.dumps(trace.to_json()))
             shown = output[:30_000].replace(b"\0", b"").decode(errors="ignore")
@@ -66,7 +72,7 @@ class Command:
                 done = subprocess.run(
                     self.line,
                     shell=True,
-                    cwd=self.folder,
+                    cwd=self._folder_as_left(scope, folder),
                     env=environment,
                     input=output,
                     capture_output=True,
@@ -81,6 +87,27 @@ class Command:
             complaint = f"In some trials the check exited with {done.returncode}: {stderr}"
             trace.apply(Note(text=session_of(scope).redactor.redact(complaint), kind=NoteKind.CHECK_COMPLAINED.value))
         return done.returncode == 0
+
+    def _folder_as_left(self, scope: Scope | None, spare: str) -> str:
+        """Return the folder to start in, where the command finds what the re-run wrote even with no overlay."""
+        layer = confinement.current.python_layer if confinement.current else None
+        if layer is None or (scope and private_copy(scope)):
+            return self.folder
+        with unled():
+            return layer.show(os.path.realpath(self.folder), os.path.join(layer.for_reading(spare), "project"))
+
+
+def _require_confinement(scope: Scope | None, line: str) -> None:
+    here = confinement.current
+    if here is None or scope is None or here.backend is not Backend.AUDIT or private_copy(scope):
+        return
+    if session_of(scope).rerun and SUBPROCESS not in session_of(scope).rules.permissions.allow:
+        raise NoVerdict(f"nothing on this system can confine `{line}`. To run it for real: --allow {SUBPROCESS}")
+
+
+def _free_to_start(scope: Scope | None) -> contextlib.AbstractContextManager[None]:
+    """Let the command start, since the user typed it. With a workspace, it is led to the copy."""
+    return within(session_of(scope).trusted_scope()) if scope and private_copy(scope) else reaching_out()
 
 
 def _output_to_check(trace: Trace) -> str:
@@ -103,7 +130,8 @@ class Judge:
         scope = active()
         asked = json.dumps({"requirement": self.requirement, "run": digest(trace)}, ensure_ascii=False)
         messages = [{"role": "system", "content": _JUDGING}, {"role": "user", "content": asked}]
-        reply = consult(self.catalog, self.model, messages, session_of(scope).meter if scope else None)
+        meter = session_of(scope).meter if scope else None
+        reply = consult(self.catalog, self.model, messages, meter, about=trace.steps)
         passed = (json_in(reply.text) or {}).get("passed")
         if not isinstance(passed, bool):
             raise NoVerdict(f"the judge gave no verdict: {brief(reply.text, 100)}")

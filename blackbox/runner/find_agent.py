@@ -2,7 +2,7 @@
 
 In order: the function that the user names, the very object if this process recorded it, a module's function, and
 last the script that made the run, which is run again up to its call of `run` and no further. Modules and scripts
-load under a guard: no network, no subprocesses, no tool that writes.
+load under a guard: no network, and no tool that writes. Except for a resume, all this happens in a confined host.
 """
 
 from __future__ import annotations
@@ -52,6 +52,18 @@ class AgentNotFound(UsageError):
     gone = False
 
 
+# Answers as `script_runs` does, from the process that has the store.
+ScriptRuns = Callable[[str], Any]
+
+
+def script_runs(project: Project, recording: Trace, question: str) -> int | list[Trace]:
+    """Return the `earlier` runs of the process that made the recording, or else the count of those with its name."""
+    store, process = project.store, (recording.header("origin") or {}).get("process", "")
+    if question == "count":
+        return sum(run.parent is None for run in store.runs(owner=process, name=recording.name))
+    return [store.load(run.id) for run in reversed(store.runs(owner=process)) if run.started_at <= recording.started_at]
+
+
 class AgentFinder(Generic[T]):
     """Calls `action` with the run's agent, at the point where that agent exists."""
 
@@ -62,12 +74,14 @@ class AgentFinder(Generic[T]):
         permissions: Permissions,
         action: Callable[[Target], T],
         replay: Callable[[Trace, Target], Trace],
+        runs: ScriptRuns,
     ) -> None:
         self._project = project
         self._recording = recording
         self._permissions = permissions
         self._action = action
         self._replay = replay
+        self._runs = runs
         self._origin: dict[str, Any] = relocated(recording)
         self._redactor = Redactor(project.dotenv)
         self._redactor.checks_fingerprints = recording.imported
@@ -208,8 +222,7 @@ class AgentFinder(Generic[T]):
             return False
         # Other arguments at the same place came from a clock or a person, or the script's list of cases has changed.
         self._target_in_same_place = live.unjudged()
-        runs = self._project.store.runs(owner=self._origin.get("process", ""), name=self._recording.name)
-        return same_arguments or sum(run.parent is None for run in runs) <= 1
+        return same_arguments or int(self._runs("count")) <= 1
 
     def _on_run(self, live: Target) -> Trace:
         """Answer one of the script's calls of `run`. At the recorded one, do the action and stop the script."""
@@ -270,9 +283,7 @@ class AgentFinder(Generic[T]):
 
     def _made_by_script(self) -> list[Trace]:
         if self._siblings is None:
-            store, started = self._project.store, self._recording.started_at
-            found = [run for run in store.runs(owner=self._origin.get("process", "")) if run.started_at <= started]
-            self._siblings = [store.load(run.id) for run in reversed(found)]
+            self._siblings = self._runs("earlier")
         return self._siblings
 
     # Shared by both ways

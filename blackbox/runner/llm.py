@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
+import os
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
 from blackbox.config.models import Catalog, Model
 from blackbox.engine.budget import Meter
-from blackbox.engine.scope import within
+from blackbox.engine.scope import reaching_out
 from blackbox.runner.criteria import NoVerdict
 from blackbox.trace.providers import Reply, read_reply
+from blackbox.trace.step import Step
 from blackbox.trace.text import brief
 
 
@@ -25,18 +28,42 @@ class OverBudget(NoVerdict):
 
 
 def consult(
-    catalog: Catalog, model: Model, messages: list[Any], meter: Meter | None, *, timeout: float = 180, **params: Any
+    catalog: Catalog,
+    model: Model,
+    messages: list[Any],
+    meter: Meter | None,
+    *,
+    about: Iterable[Step] = (),
+    timeout: float = 180,
+    **params: Any,
 ) -> Reply:
+    """Ask the model. `about` are the steps of the runs that the messages quote."""
+    params |= privacy_params(about, model)
     if meter and not meter.admit(model.id):
         raise OverBudget("the budget for model calls ran out")
     reply = None
     try:
-        with within(None):
+        with reaching_out():
             reply = read_reply("chat", {"body": send(model, params | {"messages": messages}, timeout)})
         return reply
     finally:
         if meter:
             meter.settle(catalog.cost(model.id, reply.usage) if reply else 0.0)
+
+
+def _forbids_storing(step: Step) -> bool:
+    """Say whether the step's request told its provider to keep no copy."""
+    return step.kind == "model" and step.request.body.value["params"].get("store") is False
+
+
+def privacy_params(steps: Iterable[Step], model: Model) -> dict[str, Any]:
+    """Return `store=False` if the steps said so to this model's provider. Another may refuse the parameter."""
+    provider = urlsplit(model.url or os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com").netloc
+    for step in filter(_forbids_storing, steps):
+        # An imported step has no address, so only the name of its model tells its provider.
+        if urlsplit(step.outcome.get("url", "")).netloc == provider or step.name == model.id:
+            return {"store": False}
+    return {}
 
 
 def send(model: Model, params: dict[str, Any], timeout: float = 600) -> str:

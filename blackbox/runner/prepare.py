@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
+import functools
+import os
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -13,13 +16,19 @@ from blackbox.engine.edits import Edit, continued_by
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Mode
 from blackbox.runner import checks, imported
+from blackbox.runner.confined_host import ConfinedHost
 from blackbox.runner.criteria import Check, Criteria
-from blackbox.runner.find_agent import AgentFinder
+from blackbox.runner.find_agent import AgentFinder, ScriptRuns, script_runs
+from blackbox.runner.host import Host, ThisProcess, private_files
+from blackbox.runner.in_host import arerun_in, rerun_in
+from blackbox.runner.line import ToParent
+from blackbox.runner.needs import needs_of
 from blackbox.runner.process import relaunch
 from blackbox.runner.record import remembered
 from blackbox.runner.rerun import Executor, arerun, rerun
 from blackbox.runner.spec import RerunSpec
 from blackbox.runner.target import Target
+from blackbox.sandbox import confinement
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
 from blackbox.trace.origin import relocated
@@ -47,7 +56,8 @@ class PreparedRerun:
         if spec.check_text is not None:
             self._check = checks.from_text(spec.check_text, self.project.catalog)
         self._command = relocated(recording).get("command")
-        self._sandboxed = relaunch.needs_sandbox(recording, spec)
+        if self._command:
+            relaunch.require_fit(recording, spec)
 
     def with_change(self, step: int, change: Change) -> RerunSpec:
         """Return the spec of the fork that makes this change."""
@@ -67,17 +77,64 @@ class PreparedRerun:
 
     def run(self, spec: RerunSpec) -> Trace:
         """Find the agent and re-run it once."""
-        return self.with_executor(lambda executor: rerun(self.recording, spec, executor))
+        if not self._gets_own_process:
+            return self.with_host(lambda host: host.call(functools.partial(rerun, self.recording, spec)))
+        with contextlib.closing(self._start_host(spec)) as host:
+            return rerun_in(host, self.project, self.recording, spec)
 
     async def arun(self, spec: RerunSpec) -> Trace:
-        at_hand = not isinstance(spec.agent, str) and (spec.agent or remembered(self.recording))
-        if not at_hand or self._sandboxed:
-            # Loading an agent changes the folder and may start a loop of its own.
+        # Loading an agent changes the folder and may start a loop of its own.
+        at_hand = bool(not isinstance(spec.agent, str) and (spec.agent or remembered(self.recording)))
+        if self._gets_own_process:
+            # It is forked from this thread, so that the agent finds this loop and this thread's connections.
+            with contextlib.closing(self._start_host(spec)) as host:
+                return await arerun_in(host, self.project, self.recording, spec, on_loop=at_hand)
+        if not at_hand:
             return await asyncio.to_thread(self.run, spec)
-        return await arerun(self.recording, spec, self.with_executor(lambda executor: executor))
+        with self._private_files():
+            return await arerun(self.recording, spec, self.with_executor(lambda executor: executor))
 
-    def with_executor(self, action: Callable[[Executor], T]) -> T:
-        """Find the agent, and call `action` at the point where it exists, which may be in the middle of its script."""
+    def with_host(self, action: Callable[[Host], T]) -> T:
+        """Find the agent in a host, and call `action` while that is there."""
+        if not self._gets_own_process:
+            with self._private_files():
+                return self.with_executor(lambda executor: action(ThisProcess(executor)))
+        with contextlib.closing(self._start_host(self.spec)) as host:
+            host.wait_until_ready()
+            return action(host)
+
+    @property
+    def _is_confined(self) -> bool:
+        return self.spec.sandbox is not False and not confinement.covers_process()
+
+    @property
+    def _gets_own_process(self) -> bool:
+        return self._is_confined and hasattr(os, "fork")
+
+    def _private_files(self) -> contextlib.AbstractContextManager[object]:
+        if not self._is_confined:
+            return contextlib.nullcontext()
+        if insists := needs_of(self.recording, self.project, self.spec).insists:
+            raise UsageError(insists.format(why="this system has no fork"))
+        return private_files(str(self.project.store.folder))
+
+    def _start_host(self, spec: RerunSpec) -> ConfinedHost:
+        def find(parent: ToParent, serve: Callable[[Executor], None]) -> None:
+            self.with_executor(serve, functools.partial(parent.ask, "script runs"))
+
+        inherited = [
+            self,
+            self.recording,
+            *self.recording.steps,
+            self.spec,
+            spec,
+            *spec.rules.permissions.stubs.values(),
+        ]
+        answers = {"script runs": functools.partial(script_runs, self.project, self.recording)}
+        return ConfinedHost(needs_of(self.recording, self.project, spec), find, inherited, answers)
+
+    def with_executor(self, action: Callable[[Executor], T], runs: ScriptRuns | None = None) -> T:
+        """Find the agent in this process, and call `action` where it exists, which may be in mid-script."""
 
         def found(target: Target) -> T:
             check = self._check
@@ -85,15 +142,14 @@ class PreparedRerun:
                 check = finder.load(self.spec.check_text, "check")
             if self.rests_on == "agent" and self.recording.fidelity:
                 target = imported.with_own_code(self.recording, target)
-            if self._sandboxed and self._command is None:
-                target = Target(relaunch.of_function(self.recording, self.project, self.spec), criteria=target.criteria)
             return action(self._executor(target, check))
 
+        runs = runs or functools.partial(script_runs, self.project, self.recording)
         finder: AgentFinder[T] = AgentFinder(
-            self.project, self.recording, self.spec.rules.permissions, found, self._replay_earlier
+            self.project, self.recording, self.spec.rules.permissions, found, self._replay_earlier, runs
         )
         if self._command:
-            command = relaunch.of_command(self.recording, self.project, sandboxed=self._sandboxed)
+            command = relaunch.of_command(self.recording, self.project, pdb=self.spec.pdb)
             return finder.here(lambda: found(command))
         if self.rests_on == "loop":
             return finder.here(lambda: found(self._loop(finder)))

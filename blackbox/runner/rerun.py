@@ -13,21 +13,25 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from blackbox.capture import patches
+from blackbox.capture.patch_table import When
 from blackbox.engine.budget import Meter
 from blackbox.engine.endings import KnownEnding
-from blackbox.engine.log import EventLog
+from blackbox.engine.log import EventLog, Writer
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Mode, Rules
 from blackbox.engine.scope import Scope
 from blackbox.engine.session import Session
 from blackbox.runner import imported, sessions
 from blackbox.runner.call_agent import acall_agent, call_agent
+from blackbox.runner.debugging import debug_after
 from blackbox.runner.origin import reference
 from blackbox.runner.process.launch import Launch
 from blackbox.runner.process.record import start_recording_command
 from blackbox.runner.record import remember, remembered
 from blackbox.runner.spec import RerunSpec
 from blackbox.runner.target import Target
+from blackbox.sandbox import confinement
 from blackbox.source.collector import collector_for_run
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError
@@ -51,6 +55,8 @@ class Executor:
     check_lost: bool = False
     # In a trial, who is asked before each live model call. Whoever started the trial stores it.
     meter: Meter | None = None
+    # In a confined host, what takes a fork's events to the caller, who stores them.
+    writer: Writer | None = None
     # In a resume, what puts the guardian on the session.
     supervise: Callable[[Session], None] | None = None
 
@@ -79,6 +85,8 @@ def rerun(recording: Trace, spec: RerunSpec, executor: Executor) -> Trace:
     """
     with _ready(recording, spec, executor) as ready:
         error = call_agent(ready.session, ready.target, ready.check_scope)
+        if spec.pdb and error and not executor.launch:
+            debug_after(error)
     return _result(ready.session, error)
 
 
@@ -125,9 +133,9 @@ def _ready_to_follow(recording: Trace, spec: RerunSpec, executor: Executor) -> I
     if not (rules.forks or spec.judges_anew):
         # The outcome is the recorded one, and so is the verdict. A check may well call a model.
         target = target.unjudged()
-    log = sessions.new_log(project, stored=stored)
+    log = sessions.new_log(project, stored=stored, writer=executor.writer)
     _open_rerun(log, recording, spec, executor)
-    shipping = sessions.Shipping(project) if stored else None
+    shipping = sessions.Shipping(project) if stored and not executor.writer else None
     if stored and remembered(recording):
         remember(log.trace, target)
     source = None
@@ -140,7 +148,6 @@ def _ready_to_follow(recording: Trace, spec: RerunSpec, executor: Executor) -> I
             rules.permissions,
             observers=sessions.present(workspace and workspace.without_watching()),
             meter=executor.meter,
-            sandboxed=executor.launch is not None and executor.launch.sandboxed,
         )
         observers = sessions.present(workspace, source, shipping)
         session = Session(
@@ -161,7 +168,10 @@ def _open_rerun(log: EventLog, recording: Trace, spec: RerunSpec, executor: Exec
     """Write the new run's first event, and the notes that its reader needs from the start."""
     head, criteria, redact = recording.head, executor.target.criteria, log.redactor.redact
     refs: dict[str, Any] = {name: head.refs[name] for name in ("origin", "arguments") if name in head.refs}
-    fields: dict[str, Any] = {"call": head.call}
+    fields: dict[str, Any] = {
+        "call": head.call,
+        "confinement": confinement.current and confinement.current.backend.value,
+    }
     rests_on = imported.rests_on(recording, spec.agent)
     if recording.imported:
         log.redactor.checks_fingerprints = True
@@ -196,6 +206,8 @@ def _private_workspace(log: EventLog, recording: Trace, executor: Executor) -> I
         return
     store = executor.project.store.folder
     copy = PrivateCopy(recording, store)
+    if not copy.is_mounted:
+        patches.install(When.NO_OVERLAY)
     try:
         copy.fill(log.redactor, log.note)
         yield Workspace(log, store, watch=None if executor.engine_in_child else copy.folder, copy=copy)

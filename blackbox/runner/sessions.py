@@ -11,7 +11,7 @@ from blackbox.engine.observers import Observer
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Mode, Permissions, Rules
 from blackbox.engine.scope import within
-from blackbox.engine.session import Placement, Session
+from blackbox.engine.session import Session
 from blackbox.store import shipping
 from blackbox.store.redaction import Redactor
 from blackbox.store.writer import RunWriter
@@ -42,9 +42,11 @@ class Shipping(Observer):
             shipping.wake(self._project.store.folder, self._project.settings)
 
 
-def new_log(project: Project, *, stored: bool) -> EventLog:
-    """Return the log for a run that has no events yet."""
+def new_log(project: Project, *, stored: bool, writer: Writer | None = None) -> EventLog:
+    """Return the log for a run that has no events yet. With a `writer`, another process stores it."""
     trace = Trace(store=project.store.folder)
+    if writer:
+        return EventLog(trace, Redactor(project.dotenv), writer)
     return EventLog(trace, Redactor(project.dotenv), RunWriter(project.store.folder, trace) if stored else None)
 
 
@@ -90,7 +92,6 @@ def check_session(
     *,
     observers: tuple[Observer, ...],
     meter: Meter | None,
-    sandboxed: bool,
 ) -> Session:
     """Return a session for the check of a re-run. It is instrumented, so an unwrapped request is a call too."""
     return Session(
@@ -100,7 +101,6 @@ def check_session(
         recording=recording,
         observers=observers,
         meter=meter,
-        placement=Placement(sandboxed=sandboxed),
         instrumented=True,
     )
 

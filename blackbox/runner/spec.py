@@ -27,6 +27,7 @@ class RerunSpec:
     check_text: str | None = None
     # The function to call instead of the recorded one, or its name.
     agent: Callable[..., Any] | str | None = None
+    # True insists that the system itself confines it, and False runs it in the calling process.
     sandbox: bool | None = None
     # For the built-in loop, which carries on an import: its live model, its tools, and whether it plays the user.
     model: str | None = None
@@ -34,6 +35,8 @@ class RerunSpec:
     simulate_user: bool = False
     # For a resume: the steps from this one on are undone first.
     rollback: int | None = None
+    # Open a debugger where the agent raises, diverges or is held.
+    pdb: bool = False
 
     @classmethod
     def from_options(
@@ -50,6 +53,7 @@ class RerunSpec:
         model: str | None = None,
         tools: Any = None,
         simulate_user: bool = False,
+        pdb: bool = False,
     ) -> RerunSpec:
         """Return a replay with the options of the public functions. Bad ones are refused."""
         for name, given in (("agent", agent), ("check", check)):
@@ -72,6 +76,7 @@ class RerunSpec:
             model,
             tools,
             simulate_user,
+            pdb=pdb,
         )
 
     @property

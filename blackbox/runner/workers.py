@@ -1,30 +1,30 @@
-"""Running trials side by side, each in its own copy of this process.
+"""Running trials side by side, each in its own copy of the process that found the agent.
 
-The process that found the agent is the warm worker: it has paid for the imports, and a fork of it starts in
-milliseconds. Whatever a trial does to memory dies with it. A trial asks this process before each live model call, and
-never touches the store, since SQLite's locks do not survive a fork.
+That process has paid for the imports, and a fork of it starts in milliseconds. Whatever a trial does to memory and to
+files dies with it. A trial asks the caller before each live model call, and never touches the store.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
-import signal
 import sys
-import threading
 import time
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, NoReturn, Protocol
+from typing import Any, Protocol
 
+from blackbox.capture.revival import LostThreads
 from blackbox.engine.budget import Meter
-from blackbox.runner.after_fork import AfterFork
+from blackbox.runner.after_fork import AfterFork, Loaded
+from blackbox.runner.line import ToParent
+from blackbox.sandbox import confinement, process
 from blackbox.trace import values
 from blackbox.trace.errors import UsageError
 
-Work = Callable[[Meter], Any]
+# It is called in the worker, with whatever the workers were made to give it.
+Work = Callable[[Any], Any]
 
 
 @dataclass
@@ -50,17 +50,17 @@ class Workers(Protocol):
     def close(self) -> None: ...
 
 
-class Inline:
-    """One trial at a time in this very process, where there is no `fork`. Trials then share the agent's globals."""
+class OneByOne:
+    """Does each piece of work as it is started, where it cannot be done in a fork."""
 
     size = 1
 
-    def __init__(self, budget: Meter) -> None:
-        self._budget = budget
+    def __init__(self, do: Callable[[Work, float], Any]) -> None:
+        self._do = do
         self._done: list[tuple[Any, Any]] = []
 
     def start(self, ticket: object, work: Work, timeout: float) -> None:
-        self._done.append((ticket, work(self._budget)))
+        self._done.append((ticket, self._do(work, timeout)))
 
     def finished(self) -> list[tuple[Any, Any]]:
         done, self._done = self._done, []
@@ -70,50 +70,98 @@ class Inline:
         pass
 
 
+class Forks(Protocol):
+    """Makes and ends workers, in this process or in another."""
+
+    def fork(self, work: Work, connection: Connection, others: Iterable[Connection] = (), /) -> int:
+        """Return the id of a worker that answers on `connection`. It is not to keep the `others` open."""
+
+    def end(self, pid: int, is_idle: bool, loaded: Loaded | None, /) -> None: ...
+
+
+class ForksOfThisProcess:
+    def __init__(self, argument: Callable[[Meter], Any]) -> None:
+        """`argument` makes what the work is called with, from the worker's way to the budget."""
+        self._argument = argument
+        self._after_fork = AfterFork()
+        # By worker, the folder of its private files.
+        self._folders: dict[int, str | None] = {}
+        self._dying: list[int] = []
+
+    def fork(self, work: Work, connection: Connection, others: Iterable[Connection] = ()) -> int:
+        trial = confinement.current.for_trial() if confinement.current else None
+        threads = LostThreads()
+
+        def enter() -> None:
+            for other in others:
+                other.close()
+            if trial:
+                try:
+                    trial.enter_as_trial({connection.fileno()})
+                except OSError as error:
+                    connection.send(("done", (Lost(f"a trial could not be confined ({error})"), None)))
+                    raise
+
+        pid = process.fork(enter, lambda: self._serve(work, ToParent(connection), threads))
+        self._folders[pid] = trial.folder if trial else None
+        return pid
+
+    def _serve(self, work: Work, parent: ToParent, threads: LostThreads) -> None:
+        # Dozens of trials would each print what the agent prints.
+        void = open(os.open(os.devnull, os.O_RDWR), "r+", errors="replace")  # noqa: SIM115
+        sys.stdin = sys.stdout = sys.stderr = void
+        for descriptor in (0, 1, 2):
+            os.dup2(void.fileno(), descriptor)
+        threads.release_locks()
+        self._after_fork.reset()
+        try:
+            if confinement.current:
+                threads.start()
+            result = work(self._argument(parent))
+        except BaseException as error:
+            result = Lost(f"a worker failed with {values.describe(error)}")
+        process.end_descendants()
+        parent.send("done", (result, self._after_fork.loaded()))
+
+    def end(self, pid: int, is_idle: bool, loaded: Loaded | None) -> None:
+        process.kill(pid, is_idle=is_idle)
+        self._after_fork.preload(loaded)
+        # It takes the system a while to take a worker's mounts down, and the next trial need not wait for that.
+        self._dying.append(pid)
+        self._reap(os.WNOHANG if confinement.current else 0)
+
+    def _reap(self, options: int) -> None:
+        for pid in list(self._dying):
+            with contextlib.suppress(ChildProcessError):
+                if os.waitpid(pid, options)[0] == 0:
+                    continue
+            self._dying.remove(pid)
+            if folder := self._folders.pop(pid):
+                confinement.remove_folder(folder)
+
+
 @dataclass
 class _Child:
     ticket: object
     pid: int
     timeout: float
     last_heard: float
+    loaded: Loaded | None = None
+    is_idle: bool = False
 
 
 class Forked:
-    def __init__(self, budget: Meter, size: int) -> None:
+    def __init__(self, forks: Forks, budget: Meter, size: int) -> None:
         self.size = size
+        self._forks = forks
         self._budget = budget
         self._children: dict[Connection, _Child] = {}
-        self._after_fork = AfterFork()
 
     def start(self, ticket: object, work: Work, timeout: float) -> None:
         ours, theirs = Pipe()
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):
-                stream.flush()
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            pid = os.fork()
-        if pid == 0:
-            self._serve(work, theirs, ours)
+        with theirs:
+            pid = self._forks.fork(work, theirs, (ours, *self._children))
         self._children[ours] = _Child(ticket, pid, timeout, time.monotonic())
-        theirs.close()
-
-    def _serve(self, work: Work, connection: Connection, other_end: Connection) -> NoReturn:
-        try:
-            for inherited in (other_end, *self._children):
-                inherited.close()
-            # Dozens of trials would each print what the agent prints.
-            sys.stdin = sys.stdout = sys.stderr = void = open(os.devnull, "r+", errors="replace")  # noqa: SIM115
-            for descriptor in (0, 1, 2):
-                os.dup2(void.fileno(), descriptor)
-            self._after_fork.reset()
-            meter = _ParentsMeter(connection)
-            try:
-                result = work(meter)
-            except BaseException as error:
-                result = Lost(f"a worker failed with {values.describe(error)}")
-            meter.send("done", (result, self._after_fork.loaded()))
-        finally:
-            os._exit(0)
 
     def finished(self) -> list[tuple[Any, Any]]:
         done = []
@@ -122,7 +170,7 @@ class Forked:
             result = None
             if connection in ready:
                 child.last_heard = time.monotonic()
-                result = self._receive(connection)
+                result = self._receive(connection, child)
             elif time.monotonic() - child.last_heard > child.timeout:
                 result = Lost(f"a trial gave no sign of life for {child.timeout:.0f} s")
             if result is not None:
@@ -130,54 +178,26 @@ class Forked:
                 done.append((child.ticket, result))
         return done
 
-    def _receive(self, connection: Connection) -> Any:
+    def _receive(self, connection: Connection, child: _Child) -> Any:
         try:
-            what, content = connection.recv()
-            if what == "admit":
+            kind, content = connection.recv()
+            if kind == "admit":
                 connection.send(self._budget.admit(content))
         except (EOFError, OSError):
             return Lost("a worker died")
-        if what == "settle":
+        if kind == "settle":
             self._budget.settle(content)
-        elif what == "done":
-            result, loaded = content
-            self._after_fork.preload(loaded)
+        elif kind == "done":
+            result, child.loaded = content
+            child.is_idle = True
             return result
         return None
 
     def _end(self, connection: Connection) -> None:
-        pid = self._children.pop(connection).pid
-        with contextlib.suppress(OSError):
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
-        connection.close()
+        child = self._children.pop(connection)
+        with connection:
+            self._forks.end(child.pid, child.is_idle, child.loaded)
 
     def close(self) -> None:
         for connection in list(self._children):
             self._end(connection)
-
-
-class _ParentsMeter:
-    """The budget, as a worker reaches it."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._lock = threading.RLock()
-
-    def send(self, what: str, content: Any) -> None:
-        with self._lock:
-            try:
-                self._connection.send((what, content))
-            except OSError:  # nobody is waiting for this trial any more
-                os._exit(1)
-
-    def admit(self, model: str) -> bool:
-        with self._lock:
-            self.send("admit", model)
-            try:
-                return bool(self._connection.recv())
-            except (EOFError, OSError):
-                os._exit(1)
-
-    def settle(self, cost: float | None) -> None:
-        self.send("settle", cost)

@@ -20,6 +20,8 @@ from blackbox.source import collector, executed
 from blackbox.source.collector import GroundCollector
 from blackbox.store import Store
 
+# Once a re-run has patched `open`, these modules stand between it and whoever opens a file.
+_AROUND_OPEN = {"blackbox.capture.hooks", "blackbox.capture.patching", "blackbox.capture.redirect"}
 _MAX_PATTERNS = 100
 _IMPORT_SYSTEM = ("importlib", "_frozen")
 _lock = threading.Lock()
@@ -54,7 +56,10 @@ def _absolute(*parts: Any) -> str:
 
 
 def _on_open(path: Any, mode: Any, flags: int) -> None:
-    caller = sys._getframe(2).f_globals.get("__name__", "")
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__") in _AROUND_OPEN:
+        frame = frame.f_back
+    caller = frame.f_globals.get("__name__", "")
     if isinstance(path, int) or caller.startswith(("blackbox.", "blackbox_", "tokenize")):
         return
     if caller.startswith(("importlib.", "_frozen")) and ".py" in os.path.basename(os.fsdecode(path)):

@@ -56,6 +56,14 @@ def decompress(data: bytes, using: zstandard.ZstdDecompressor) -> bytes:
         raise Damage("stored bytes do not decompress") from error
 
 
+def linked_keys(data: bytes) -> list[int | None]:
+    """Return the rows that a link's data names, or none if it is damaged."""
+    try:
+        return msgspec.msgpack.decode(data, type=list[int | None])
+    except (msgspec.DecodeError, TypeError):
+        return []
+
+
 class _Base(NamedTuple):
     key: int
     depth: int
@@ -72,6 +80,10 @@ class BlobWriter:
         self._written: dict[bytes, int] = {}
         self._recent: deque[_Base] = deque(maxlen=16)
         self._plain = compressor()
+
+    def reconnect(self, connection: sqlite3.Connection) -> None:
+        """Carry on through another connection to the same store."""
+        self._connection = connection
 
     def put(self, content: Blob | Chain) -> int:
         """Store the content unless it is stored already, and return the key of its row."""

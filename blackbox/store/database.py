@@ -1,7 +1,7 @@
 """Opening the database, at a format that this release understands.
 
-Connections last for one operation or one run. So none crosses a process fork, and the last to close folds the
-write-ahead log back into the file.
+Connections last for one operation or one run. The last to close folds the write-ahead log back into the file, and
+`forks.py` sees to it that none crosses a process fork.
 """
 
 from __future__ import annotations
@@ -12,11 +12,14 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from blackbox.store import forks
 from blackbox.store.schema import FORMAT, create_tables
 from blackbox.trace.errors import StoreError
 
 FILE = "store.db"
 _APPLICATION_ID = int.from_bytes(b"BBOX")
+_PRIVATE_FOLDER = 0o700
+_PRIVATE_FILE = 0o600
 
 
 def _primary_code(error: BaseException) -> int:
@@ -40,6 +43,13 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
             connection.execute("ROLLBACK")
 
 
+@contextlib.contextmanager
+def connected(folder: Path, *, create: bool, timeout: float = 30.0) -> Iterator[sqlite3.Connection]:
+    """Yield a connection for one operation."""
+    with forks.operation(folder), contextlib.closing(connect(folder, create=create, timeout=timeout)) as connection:
+        yield connection
+
+
 def connect(folder: Path, *, create: bool, timeout: float = 30.0) -> sqlite3.Connection:
     """Open the store in `folder`. Without `create`, one that does not exist reads as empty and is left uncreated."""
     path = folder / FILE
@@ -54,6 +64,10 @@ def connect(folder: Path, *, create: bool, timeout: float = 30.0) -> sqlite3.Con
     while True:
         connection = sqlite3.connect(target, timeout=timeout, uri=True, isolation_level=None, check_same_thread=False)
         try:
+            if create:
+                _make_private_if_new(path)
+            if forks.is_inherited(folder):
+                connection.execute("PRAGMA query_only = ON")
             _prepare(connection, path)
             return connection
         except BaseException as error:
@@ -68,7 +82,10 @@ def connect(folder: Path, *, create: bool, timeout: float = 30.0) -> sqlite3.Con
 
 
 def _create_folder(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+    """Make the folder, for its owner only, unless it exists. Have git ignore the store."""
+    if not folder.is_dir():
+        folder.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
+        _set_mode(folder, _PRIVATE_FOLDER)
     gitignore = folder / ".gitignore"
     if gitignore.exists():
         return
@@ -77,6 +94,29 @@ def _create_folder(folder: Path) -> None:
         gitignore.write_text(f"/{FILE}*\n/*.incomplete\n/*.live\n/.gitignore\n")
     else:
         gitignore.write_text("*\n")
+    match_mode(gitignore)
+
+
+def _make_private_if_new(path: Path) -> None:
+    """Keep a database that is still empty to its owner. SQLite gives the write-ahead files the same mode.
+
+    SQLite has to be the one that creates it: closing any other descriptor of the file would drop this process's locks.
+    """
+    if not path.stat().st_size:
+        _set_mode(path, _PRIVATE_FILE)
+
+
+def match_mode(path: Path) -> None:
+    """Give a new file in a store's folder the mode of the database, which its owner may have opened to others."""
+    mode = _PRIVATE_FILE
+    with contextlib.suppress(OSError):
+        mode = path.with_name(FILE).stat().st_mode & 0o666
+    _set_mode(path, mode)
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    with contextlib.suppress(OSError):  # some file systems have no modes
+        path.chmod(mode)
 
 
 def _prepare(connection: sqlite3.Connection, path: Path) -> None:
@@ -87,6 +127,7 @@ def _prepare(connection: sqlite3.Connection, path: Path) -> None:
             _upgrade(connection, path)
     # With WAL, a commit then survives the death of the process. Only a power cut can take the last few.
     connection.execute("PRAGMA synchronous = NORMAL")
+    connection.execute("PRAGMA secure_delete = ON")
     connection.execute("PRAGMA wal_autocheckpoint = 2000")
 
 

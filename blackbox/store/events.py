@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import sqlite3
 import threading
@@ -103,6 +104,14 @@ def _unpacker(connection: sqlite3.Connection) -> Callable[[bytes], bytes]:
         return row[0].hex().encode()
 
     return lambda packed: _ROW_REFERENCE.sub(hash_of, decompress(packed, using))
+
+
+def content_keys(connection: sqlite3.Connection, run: int) -> Iterator[int]:
+    """Yield the row of each blob and link that a run's events name themselves. Damaged events are passed over."""
+    using = decompressor(_VOCABULARY)
+    for (packed,) in connection.execute("SELECT data FROM events WHERE run = ?", (run,)):
+        with contextlib.suppress(Damage):
+            yield from map(int, _ROW_REFERENCE.findall(decompress(packed, using)))
 
 
 def read_events(connection: sqlite3.Connection, run: int) -> Iterator[Event]:

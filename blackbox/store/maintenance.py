@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from blackbox.store import database, imports, log, owners
 from blackbox.store.blobs import BlobReader, Damage, compress, compressor
+from blackbox.store.erasing import REVISION
 from blackbox.store.events import content_of, read_events
 from blackbox.store.store import Store
 from blackbox.store.writer import SUMMARY, escape_surrogates
@@ -61,6 +62,7 @@ def _delete_runs(db: Database, where: str, **parameters: str) -> None:
     keys = f"SELECT key FROM runs WHERE ({where}) OR (trial AND parent IN (SELECT id FROM runs WHERE {where}))"
     db.table("events").delete_where(f"run IN ({keys})", parameters)
     db.table("annotations").delete_where(f"run IN ({keys})", parameters)
+    db.table("facts").delete_where(f"name IN (SELECT '{REVISION}' || id FROM runs WHERE key IN ({keys}))", parameters)
     db.table("runs").delete_where(f"key IN ({keys})", parameters)
 
 
@@ -81,7 +83,7 @@ def collect_garbage(store: Store) -> Collected:
     # Shrinking the file needs a quiet moment and spare disk. Without them, the freed pages are reused later.
     with (
         contextlib.suppress(sqlite3.OperationalError),
-        contextlib.closing(database.connect(store.folder, create=False, timeout=2)) as connection,
+        database.connected(store.folder, create=False, timeout=2) as connection,
     ):
         connection.execute("VACUUM")
     return Collected(removed, before, _bytes_on_disk(store))

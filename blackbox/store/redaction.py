@@ -1,8 +1,8 @@
 """Taking secrets out of what is about to be hashed and written, and putting them back for a live call.
 
 A secret is known by its variable's name, by its shape, or by the field or header that holds it. Once known, it is
-replaced wherever it stands for the rest of the run, so a token that one tool returns stays hidden when it turns up in
-a prompt with nothing around it to give it away.
+replaced wherever it stands, and in any of its `spellings`, for the rest of the run. So a token that one tool returns
+stays hidden when it turns up in a prompt with nothing around it to give it away.
 """
 
 from __future__ import annotations
@@ -12,31 +12,15 @@ import contextlib
 import json
 import os
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
-from urllib.parse import quote, quote_plus
 
-from blackbox.store import secrets
+from blackbox.store import secrets, spellings, streamed
 from blackbox.store.secrets import PLACEHOLDER
 from blackbox.trace.content import Blob, digest, dumps, loads
-from blackbox.trace.providers import sse
 
 # Opaque to us and checked by the provider: never searched for shapes.
 _SIGNED_FIELDS = {"signature", "encrypted_content", "thought_signature", "thoughtSignature", "b64_json", "embedding"}
-# Text that a stream sends in pieces.
-_STREAMED_FIELDS = {
-    "content",
-    "text",
-    "arguments",
-    "partial_json",
-    "thinking",
-    "delta",
-    "refusal",
-    "response",
-    "transcript",
-}
-_STREAMED_FIELDS |= {"reasoning", "reasoning_content"}
 
 # Fields that stand beside a credential without being one.
 _PUBLIC_FIELDS = (
@@ -65,6 +49,10 @@ _MAX_HARMLESS = 2000
 _SHORT_TEXT = 80
 # What a value follows: the start of the text, or `:` or `=` with perhaps a space and a quote, which may be escaped.
 _VALUE_START = r"(?:^|(?<=[:=])|(?<=[:=][ \"'])|(?<=[:=][ \\][\"'])|(?<=[:=] \\\"))"
+# What is left of an encoded secret that is known already: its placeholder, after a user's name if it is in base64.
+_ONLY_A_SPELLING = re.compile(rf"(?:[\w+/-]*(?=<secret[^>]*:base64))?{PLACEHOLDER.pattern}(?:=|%3[Dd])*")
+# Ends a spelling that is of a JSON body's own text, escapes and all, and not of the string that is written there.
+_RAW = "+raw"
 
 
 def remember_credential(secret: object) -> None:
@@ -78,15 +66,21 @@ def remember_credential(secret: object) -> None:
 class Redactor:
     """Hides the secrets of one run. Safe to share between its threads. A shallow copy goes on learning by itself."""
 
-    def __init__(self, dotenv: Mapping[str, str] | None = None) -> None:
+    def __init__(self, dotenv: Mapping[str, str] | None = None, *, learns: bool = True) -> None:
+        """Without `learns`, hide only what is given to `adopt`."""
+        # Called after new secrets have become known, and before the call that learned them returns.
+        self.on_learned: Callable[[], None] | None = None
         # For a run that came from a file, whose placeholders could name any variable: the fingerprint has to fit too.
         self.checks_fingerprints = False
         self._dotenv = dotenv or {}
         self._environment: dict[str, str] = {}
         self._raw_environment: Any = None
-        # Each spelling of a known secret with its placeholder, longest first. Replaced, never edited.
+        # Each known secret with its placeholder, longest first. Replaced, never edited.
         self._known: dict[str, str] = {}
-        self.refresh()
+        self._announced = self._known
+        self._learns = learns
+        if learns:
+            self.refresh()
 
     def refresh(self) -> None:
         """Notice variables and clients that are new since the last call."""
@@ -96,22 +90,30 @@ class Redactor:
             self._environment = {**self._dotenv, **os.environ.copy()}
             for name, value in sorted(secrets.in_environment(self._environment).items()):
                 if secrets.is_distinctive(value) or (len(value) >= 10 and "PASS" in name.upper()):
-                    self.learn(value, name)
+                    self._learn(value, name)
         for secret in list(_credentials):
-            self.learn(secret)
+            self._learn(secret)
+        self._announce()
 
-    def learn(self, secret: str, name: str | None = None) -> str:
-        """Hide this secret from here on, also when it is escaped, and return its placeholder."""
+    def learn(self, secret: str, name: str | None = None) -> None:
+        """Hide this secret from here on, in all its spellings."""
+        self._learn(secret, name)
+        self._announce()
+
+    def _learn(self, secret: str, name: str | None = None) -> None:
         if secret in self._known:
-            return self._known[secret]
+            return
         if not name:
             name = min((key for key, value in self._environment.items() if value == secret), default="")
         if not re.fullmatch(r"\w+", name):
             name = None
-        encoded = secret.encode(errors="replace")
-        spellings = {secret, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(encoded, ""), quote_plus(encoded)}
-        self.adopt(dict.fromkeys(spellings, secrets.placeholder(secret, name)))
-        return self._known[secret]
+        if name or not self._is_spelling(secret):
+            self._add({secret: secrets.placeholder(secret, name)})
+
+    def _is_spelling(self, text: str) -> bool:
+        """Return whether the text only spells a known secret. It then goes by that secret's placeholder."""
+        match = _ONLY_A_SPELLING.fullmatch(_substitute(text, self._present_in(text)))
+        return bool(match and match["spelling"])
 
     @property
     def known(self) -> dict[str, str]:
@@ -119,7 +121,19 @@ class Redactor:
 
     def adopt(self, known: Mapping[str, str]) -> None:
         """Hide these texts too, each behind the placeholder that it maps to."""
-        self._known = dict(sorted({**known, **self._known}.items(), key=lambda item: -len(item[0])))
+        self._add(known)
+        self._announce()
+
+    def _add(self, known: Mapping[str, str]) -> None:
+        while not known.keys() <= (before := self._known).keys():
+            merged = dict(sorted({**known, **before}.items(), key=lambda item: -len(item[0])))
+            if self._known is before:  # or another thread has learned something meanwhile
+                self._known = merged
+
+    def _announce(self) -> None:
+        if self.on_learned and self._announced is not (known := self._known):
+            self.on_learned()
+            self._announced = known
 
     @property
     def version(self) -> int:
@@ -128,21 +142,33 @@ class Redactor:
 
     def learn_field(self, name: str, value: object) -> None:
         """Learn the secrets in a value that is known by this name."""
-        if isinstance(value, str):
+        self._learn_field(name, value)
+        self._announce()
+
+    def _learn_field(self, name: str, value: object) -> None:
+        if isinstance(value, str) and self._learns:
             for secret in filter(secrets.is_distinctive, secrets.in_field(name, value)):
-                self.learn(secret)
+                self._learn(secret)
 
     def redact(self, tree: Any) -> Any:
         """Return the JSON value without its secrets, or the same object if it had none."""
         weak: dict[str, str] = {}
         texts: list[str] = []
         self._scan(tree, "", weak, texts)
-        known = self._known
-        everything = "\0".join(texts)
-        present = {secret: mask for secret, mask in known.items() if secret in everything}
+        self._announce()
+        present = self._present_in("\0".join(texts))
         if not present and not weak:
             return tree
-        return self._replace(tree, "", present, weak)
+        clean = self._replace(tree, "", present, weak)
+        return tree if clean == tree else clean
+
+    def _present_in(self, text: str) -> dict[str, str]:
+        """Return the known secrets that the text may hold, in any spelling."""
+        known = self._known
+        if not known:
+            return {}
+        bones = spellings.skeleton(text.encode(errors="replace"))
+        return {secret: mask for secret, mask in known.items() if spellings.may_hold(bones, secret)}
 
     def redact_all(self, documents: Collection[bytes]) -> dict[bytes, bytes]:
         """Map each JSON document that holds a secret to its redacted form. What one gives away, all hide."""
@@ -158,20 +184,21 @@ class Redactor:
                 _harmless.add(digest(document))
 
         # The first pass learns secrets. The second hides them where nothing gives them away.
-        if hints:
+        if hints and self._learns:
             for document in documents:
                 if any(map(document.lower().__contains__, hints)) and digest(document) not in _harmless:
                     clean(document)
-        spellings = (dumps(secret)[1:-1] for secret in self._known)
-        present = [spelling for spelling in spellings if spelling in everything]
-        if present:
-            for document in documents:
-                if any(map(document.__contains__, present)):
-                    clean(document)
+        if self._known:
+            bones = spellings.skeleton(everything)
+            if present := [secret for secret in self._known if spellings.may_hold(bones, secret)]:
+                for document in documents:
+                    bones = spellings.skeleton(document)
+                    if any(spellings.may_hold(bones, secret) for secret in present):
+                        clean(document)
         return changed
 
     def redact_body(self, text: str) -> str:
-        """Redact a response body, which keeps its exact bytes unless it holds a secret."""
+        """Redact a response body, which keeps its exact bytes around the secrets wherever that can be done."""
         try:
             tree = loads(text)
         except (ValueError, RecursionError):
@@ -179,7 +206,26 @@ class Redactor:
         clean = self.redact(tree)
         if clean is tree:
             return text
-        return dumps(_without_logprobs(clean)).decode()
+        clean = streamed.without_logprobs(clean)
+        return self._redact_json_text(text, clean) or dumps(clean).decode()
+
+    def _redact_json_text(self, text: str, clean: Any) -> str | None:
+        """Replace the secrets in the JSON text itself. Return None unless that gives the value `clean`."""
+        earlier = {match.group() for match in PLACEHOLDER.finditer(text)}
+
+        def mark_as_raw(match: re.Match[str]) -> str:
+            if match["spelling"] is None or match.group() in earlier:
+                return match.group()
+            return match.group().replace(f":{match['spelling']}:", f":{match['spelling']}{_RAW}:")
+
+        def without_spellings(tree: Any) -> Any:
+            return secrets.map_text(tree, lambda part: PLACEHOLDER.sub(secrets.plain_placeholder, part))
+
+        edited = _substitute(text, self._present_in(text))
+        with contextlib.suppress(ValueError):
+            if without_spellings(loads(edited)) == without_spellings(clean):
+                return PLACEHOLDER.sub(mark_as_raw, edited)
+        return None
 
     def redact_stream(self, text: str) -> str:
         """Redact a streamed body, in which a secret may be split over any number of events.
@@ -187,45 +233,63 @@ class Redactor:
         The fragments that add to one place, such as the reply's text or one call's arguments, form a channel. Each
         channel is joined and redacted as one text, and then each event is redacted by itself.
         """
-        events = {}
-        for match in sse.PAYLOAD.finditer(text):
-            try:
-                events[match.span(1)] = loads(match.group(1))
-            except (ValueError, RecursionError):
-                continue
-        channels: dict[Any, list[tuple[dict[str, Any], str]]] = defaultdict(list)
-        for event in events.values():
-            for path, holder, key in _fragments(event, ()):
-                channels[path].append((holder, key))
-        edited = [self._redact_channel(fragments) for fragments in channels.values()]
+        events = streamed.stream_events(text)
+        edited = [self._redact_channel(fragments) for fragments in streamed.channels_of(events.values())]
         payloads = list(events.values())
         clean = self.redact(payloads)
         if any(edited) or clean is not payloads:
             pieces = []
             position = 0
             for (start, end), event in zip(events, clean, strict=True):
-                pieces += [text[position:start], dumps(_without_logprobs(event)).decode()]
+                pieces += [text[position:start], dumps(streamed.without_logprobs(event)).decode()]
                 position = end
             text = "".join(pieces) + text[position:]
-        return _substitute(text, self._known)
+        return _substitute(text, self._present_in(text))
 
     def refill(self, tree: Any, *, as_json: bool = False) -> Any:
-        """Put back the secrets whose variables are set, escaped if the text is JSON. Other placeholders stay."""
+        """Put back the secrets whose variables are set, each spelled as it was. Other placeholders stay.
 
-        def secret(match: re.Match[str]) -> str:
-            value = self._environment.get(match["name"] or "") or match.group()
-            if self.checks_fingerprints and secrets.fingerprint(value) != match["print"]:
-                return match.group()
-            if as_json:
-                return json.dumps(value)[1:-1]
-            return value
+        With `as_json` the text is a response's body, and where that is JSON, what is put back is escaped.
+        """
 
         def refill_text(text: str) -> str:
             if "<secret" not in text:
                 return text
-            return PLACEHOLDER.sub(secret, text)
+            is_json = as_json and streamed.is_json_or_stream(text)
+            is_json_lines = as_json and text.lstrip().startswith(("{", "["))
+
+            def put_back(match: re.Match[str]) -> str:
+                value, spelling = self._variable_for(match), match["spelling"]
+                if value and spelling:
+                    value = spellings.spell(value, spelling.removesuffix(_RAW))
+                if not value:
+                    return match.group()
+                if spelling and spelling.endswith(_RAW):
+                    return value if as_json else _unescape_json(value)
+                if is_json or (is_json_lines and not spelling):
+                    return json.dumps(value)[1:-1]
+                return value
+
+            return PLACEHOLDER.sub(put_back, text)
 
         return secrets.map_text(tree, refill_text)
+
+    def _variable_for(self, match: re.Match[str]) -> str | None:
+        """Return the value of the variable that a placeholder names, if it is set and may be used."""
+        value = self._environment.get(match["name"] or "")
+        if value and self.checks_fingerprints and secrets.fingerprint(value) != match["print"]:
+            return None
+        return value
+
+    def reveal_spellings(self, text: str) -> str:
+        """Return the text with the encoded forms of known secrets as they were. It is for comparing, never to store."""
+        by_placeholder = {mask: secret for secret, mask in self._known.items()}
+
+        def reveal(match: re.Match[str]) -> str:
+            secret = by_placeholder.get(secrets.plain_placeholder(match))
+            return (secret and match["spelling"] and spellings.spell(secret, match["spelling"])) or match.group()
+
+        return PLACEHOLDER.sub(reveal, text)
 
     def _redact_channel(self, fragments: list[tuple[dict[str, Any], str]]) -> bool:
         """Redact one channel in place, and return whether it changed. A fragment is an object and a key of it.
@@ -254,6 +318,8 @@ class Redactor:
         """Learn the secrets in a value that stands under `name`. Collect its strings, and its weak passwords."""
         if isinstance(tree, str):
             texts.append(tree)
+            if not self._learns:
+                return
             found = secrets.in_field(name, tree) if name else []
             if len(tree) >= secrets.SHORTEST_TEXT and name not in _SIGNED_FIELDS:
                 if len(tree) < _SHORT_TEXT:
@@ -262,7 +328,7 @@ class Redactor:
                     found += secrets.in_text(tree)
             for secret in found:
                 if secrets.is_distinctive(secret):
-                    self.learn(secret)
+                    self._learn(secret)
                 else:  # a weak password may also be an ordinary word, so it is hidden only where it was found
                     weak[secret] = secrets.placeholder(secret, None)
         elif isinstance(tree, dict):
@@ -275,7 +341,7 @@ class Redactor:
         holds_credentials = name.lower().endswith(("cookies", "credentials", "keys"))
         for key, item in tree.items():
             if holds_credentials and not key.lower().endswith(_PUBLIC_FIELDS):
-                self.learn_field(name, item)
+                self._learn_field(name, item)
             self._scan(key, "", weak, texts)
             if is_signed:
                 self._scan(item, "signature", weak, texts)
@@ -292,8 +358,8 @@ class Redactor:
                 follows_flag = before.startswith("-")
                 is_header_pair = len(tree) == 2 and not item.isidentifier()
                 if follows_flag or is_header_pair:
-                    self.learn_field(before, item)
-            self.learn_field(name, item)
+                    self._learn_field(before, item)
+            self._learn_field(name, item)
             self._scan(item, "", weak, texts)
 
     def _replace(self, tree: Any, name: str, known: dict[str, str], weak: dict[str, str]) -> Any:
@@ -335,33 +401,41 @@ def missing_secret(tree: Any) -> str | None:
 
 def _substitute(text: str, known: dict[str, str]) -> str:
     for secret, mask in known.items():
-        if secret in text:
-            text = text.replace(secret, mask)
+        text = _hide(text, secret, mask)
     return text
 
 
-def _fragments(tree: Any, path: tuple[Any, ...]) -> Iterator[tuple[Any, dict[str, Any], str]]:
-    """Yield each piece of streamed text in one event: the place that it adds to, its object and its key."""
-    if isinstance(tree, list):
-        for item in tree:
-            yield from _fragments(item, path)
-    elif isinstance(tree, dict):
-        path = (*path, *(str(tree.get(key)) for key in ("type", "index", "output_index", "content_index")))
-        for key, item in tree.items():
-            if isinstance(item, str) and key in _STREAMED_FIELDS:
-                # A call's first fragment has a `type` that its later ones lack.
-                yield (*(part for part in path if part not in ("function", "None")), key), tree, key
-            else:
-                yield from _fragments(item, (*path, key))
+def _hide(text: str, secret: str, mask: str) -> str:
+    """Put the mask in place of the secret, in every spelling. Placeholders that the text has already stay whole."""
+    if len(text) < len(secret):
+        return text
+    placeholder = PLACEHOLDER.fullmatch(mask)
+    pieces = []
+    position = 0
+    for other in PLACEHOLDER.finditer(text):
+        pieces += [text[position : other.start()], other.group()]
+        position = other.end()
+    pieces.append(text[position:])
+    for index in range(0, len(pieces), 2):
+        parts = pieces[index].split(secret)
+        if placeholder and placeholder["print"] and not placeholder["spelling"]:
+            parts = [hide_spellings(part, secret, mask) for part in parts]
+        pieces[index] = mask.join(parts)
+    return "".join(pieces)
 
 
-def _without_logprobs(tree: Any) -> Any:
-    """Blank the log probabilities, which spell a reply out token by token, secret and all."""
-    if isinstance(tree, list):
-        return [_without_logprobs(item) for item in tree]
-    if not isinstance(tree, dict):
-        return tree
-    clean = {key: _without_logprobs(item) for key, item in tree.items()}
-    if tree.get("logprobs"):
-        clean["logprobs"] = [] if isinstance(tree["logprobs"], list) else None
-    return clean
+def hide_spellings(text: str, secret: str, mask: str) -> str:
+    """Replace each spelling of the secret with a placeholder that names the spelling."""
+    pieces = []
+    position = 0
+    for start, end, spelling in spellings.find(text, secret):
+        pieces += [text[position:start], secrets.spelled_placeholder(mask, spelling, text[start:end])]
+        position = end
+    return "".join(pieces) + text[position:]
+
+
+def _unescape_json(text: str) -> str:
+    try:
+        return str(json.loads(f'"{text}"'))
+    except ValueError:
+        return text

@@ -2,7 +2,7 @@
 
 A placeholder is `<secret:NAME:fingerprint>`. The name is the environment variable that held the secret, if one did.
 The fingerprint tells secrets apart, the same way on every host; it is short and slow to compute, so it gives little
-away.
+away. If the secret was encoded, the name of that spelling (`spellings.py`) and the encoded text's fingerprint follow.
 """
 
 from __future__ import annotations
@@ -13,9 +13,14 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from blackbox.store.attachments import is_inside_base64
+
 # Shorter text cannot hold a secret together with what gives it away.
 SHORTEST_TEXT = 12
-PLACEHOLDER = re.compile(r"<secret(?::(?P<name>(?![0-9a-f]{8}>)\w+))?(?::(?P<print>[0-9a-f]{8}))?>")
+PLACEHOLDER = re.compile(
+    r"<secret(?::(?P<name>(?![0-9a-f]{8}>)\w+))??"
+    r"(?::(?P<print>[0-9a-f]{8})(?::(?P<spelling>[\w.+-]+):(?P<spelled_print>[0-9a-f]{8}))?)?>"
+)
 
 _SECRET_NAME = (
     r"(?:api[_ -]?keys?|secret(?:[_-]?(?:access[_-]?)?key|[_-]?string)?"
@@ -87,6 +92,18 @@ def placeholder(secret: str, name: str | None) -> str:
     return f"<secret:{name}:{fingerprint(secret)}>" if name else f"<secret:{fingerprint(secret)}>"
 
 
+def spelled_placeholder(plain: str, spelling: str, text: str) -> str:
+    """Return the placeholder for `text`, which is a spelling of the secret that has the placeholder `plain`."""
+    return f"{plain[:-1]}:{spelling}:{fingerprint(text)}>" if spelling else plain
+
+
+def plain_placeholder(match: re.Match[str]) -> str:
+    """Return the placeholder of the secret itself, whichever spelling of it was matched."""
+    if match["spelling"] is None:
+        return match.group()
+    return match.string[match.start() : match.end("print")] + ">"
+
+
 def is_distinctive(text: str) -> bool:
     """Return whether replacing this text wherever it stands is unlikely to hit an ordinary word or number."""
     if len(text) < 8 or "<secret" in text or len(set(text)) < 3:
@@ -142,7 +159,9 @@ def in_text(text: str) -> Iterator[str]:
     for hints, shape in _SHAPES:
         for hint in hints:
             if hint in lowered:
-                yield from (match.group(1) for match in shape.finditer(text) if "<secret" not in match.group(1))
+                for match in shape.finditer(text):
+                    if "<secret" not in match[1] and not _is_chance(text, match):
+                        yield match[1]
                 break
     if "cookie" in lowered:
         for match in _COOKIE_HEADER.finditer(text):
@@ -150,6 +169,11 @@ def in_text(text: str) -> Iterator[str]:
     if any(hint in lowered for hint in _NAME_HINTS):
         for match in _ASSIGNMENT.finditer(text):
             yield from _in_assignment(text, match)
+
+
+def _is_chance(text: str, match: re.Match[str]) -> bool:
+    """Return whether nothing but its own characters gives a match away, and those are a part of some base64."""
+    return match.span() == match.span(1) and is_inside_base64(text, *match.span())
 
 
 def _in_assignment(text: str, match: re.Match[str]) -> list[str]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from blackbox.config.settings import Settings, load_settings
-from blackbox.store import owners
+from blackbox.store import database, forks, owners
 from blackbox.trace.errors import UsageError
 
 _SHIPPER = "from blackbox.cluster.shipper import in_background; in_background()"
@@ -37,7 +37,9 @@ def job_lock(folder: Path, job: str = "shipper") -> Iterator[sqlite3.Connection 
 
     The lock is an exclusive transaction on an empty database, so on any system it ends with its process.
     """
-    with contextlib.closing(sqlite3.connect(folder / f"{job}.live", timeout=0, isolation_level=None)) as lock:
+    path = folder / f"{job}.live"
+    with forks.operation(folder), contextlib.closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as lock:
+        database.match_mode(path)
         try:
             lock.execute("PRAGMA journal_mode = OFF")
             lock.execute("BEGIN EXCLUSIVE")

@@ -5,15 +5,19 @@ from __future__ import annotations
 import contextlib
 import os
 import sqlite3
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from blackbox.config.files import find_nearest
-from blackbox.store import database, owners
+from blackbox.store import database, erasing, forks, owners
 from blackbox.store.blobs import BlobReader, BlobWriter, Damage
 from blackbox.store.events import last_events, read_events, resolve
+from blackbox.store.transfer import Recipient
 from blackbox.store.writer import SUMMARY, write_note, write_whole
 from blackbox.trace.content import digest, loads
 from blackbox.trace.errors import StoreError, UsageError
@@ -42,9 +46,13 @@ class Store:
     @contextlib.contextmanager
     def open(self, *, write: bool = False, create: bool = False) -> Iterator[sqlite3.Connection]:
         """Yield a connection inside one transaction."""
+        if write and forks.is_inherited(self.folder):
+            raise StoreError(
+                f"This process cannot change the store in {self.folder}, since it was forked in the middle of an "
+                "operation on it. Fork at another moment, or start a new process."
+            )
         with self.connection(create=create) as connection:
             if write:
-                connection.execute("PRAGMA secure_delete = ON")
                 with database.transaction(connection):
                     yield connection
             else:
@@ -55,7 +63,7 @@ class Store:
     def connection(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
         """Yield a connection. While it is in use, SQLite's and the disk's errors become a `StoreError`."""
         try:
-            with contextlib.closing(database.connect(self.folder, create=create)) as connection:
+            with database.connected(self.folder, create=create) as connection:
                 yield connection
         except (OSError, sqlite3.OperationalError) as error:
             raise StoreError(
@@ -139,7 +147,7 @@ class Store:
         with self.open() as connection:
             key, run = self.find(connection, name)
             status, owner, *rest = connection.execute(
-                "SELECT status, owner, events, superseded_by, (SELECT count(*) FROM annotations WHERE run = ?1), "
+                "SELECT status, owner, head, superseded_by, (SELECT count(*) FROM annotations WHERE run = ?1), "
                 "(SELECT total(events) FROM runs WHERE parent = ?2) FROM runs WHERE key = ?1",
                 (key, run),
             ).fetchone()
@@ -308,6 +316,15 @@ def load(run: str | Summary) -> Trace:
     if not isinstance(run, str):
         raise UsageError(f"A run is named by a Trace or an id, not by {type(run).__name__}.")
     return Store().load(run)
+
+
+def add_handed_over() -> None:
+    """Store the run that `handover.hand_over` sends to this process."""
+    recipient = Recipient()
+    events = [recipient.unpack(*packed) for packed in msgspec.msgpack.decode(sys.stdin.buffer.read())]
+    with Store(sys.argv[1]).open(write=True, create=True) as connection:
+        write_whole(connection, BlobWriter(connection), Trace.of(events))
+        erasing.count_reopening(connection)  # it may have been handed over before
 
 
 def annotations_of(connection: sqlite3.Connection, key: int) -> list[dict[str, Any]]:

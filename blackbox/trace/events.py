@@ -85,6 +85,8 @@ class RunStarted(Event, tag="run", kw_only=True):
     missing: list[dict[str, str]] | None = None
     export: dict[str, Any] | None = None
     rests_on: str | None = None
+    # For a re-run: the backend that confined it.
+    confinement: str | None = None
 
 
 class StepStarted(Event, tag="start", kw_only=True):
@@ -168,6 +170,16 @@ class FilesChanged(Event, tag="files", kw_only=True):
     root: str | None = None
     borrowed: list[str] | None = None
     ignored: list[str] | None = None
+
+
+class Wrote(Event, tag="wrote", kw_only=True):
+    """What a fork wrote to its private files, in `refs`."""
+
+    timed = False
+
+    # By path, the size and time that the real file had then.
+    found: dict[str, list[int]]
+    modes: dict[str, int] = {}
 
 
 class ToolCode(Event, tag="code", kw_only=True):

@@ -15,12 +15,22 @@ class HoldReason(StrEnum):
     MISSING_SECRET = "missing_secret"
     # A write tool that was let into the private workspace tried to do more than edit it.
     LEFT_WORKSPACE = "left_workspace"
+    # A tool that was only guessed to read tried more than a GET.
+    MORE_THAN_A_READ = "more_than_a_read"
+    # The provider would run a tool of its own that can act, or one that moves money.
+    HOSTED_TOOL = "hosted_tool"
+    HOSTED_PAYMENT = "hosted_payment"
+    # Only its name says that a remote tool reads.
+    GUESSED_READ = "guessed_read"
 
     # The call cannot be made for real, whatever its effect.
     NO_CODE = "no_code"
     NOBODY_TO_ANSWER = "nobody_to_answer"
     SAID_BY_A_PERSON = "said_by_a_person"
     NOT_CAPTURED = "not_captured"
+    # What has to come before it could not be had: a stored conversation's items, or a session at an MCP server.
+    NO_HISTORY = "no_history"
+    NO_HANDSHAKE = "no_handshake"
 
     # The recorded step is of no use, and a replay may not execute the call instead.
     HELD_WHEN_RECORDED = "held_when_recorded"

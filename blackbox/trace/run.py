@@ -29,6 +29,7 @@ from blackbox.trace.events import (
     ToolCode,
     Unseen,
     Verdict,
+    Wrote,
 )
 from blackbox.trace.files import Changes, FileChange, Version, from_refs
 from blackbox.trace.reasons import UnseenKind
@@ -199,6 +200,22 @@ class Trace(Summary):
         """Return the workspace as it was last seen."""
         return {path: version for path, version in self._files.items() if version}
 
+    @property
+    def confinement(self) -> str | None:
+        """Return the backend that confined a re-run: `namespaces`, `landlock`, `macos` or `audit`."""
+        return self._head.confinement
+
+    @property
+    def written(self) -> dict[str, str]:
+        """Return, by path, whether a fork `added`, `modified` or `deleted` it in its private files."""
+        found = {}
+        for event in self.events_of(Wrote):
+            for path, version in from_refs(event.refs).items():
+                found[path] = "modified" if event.found.get(path) else "added"
+                if version is None:
+                    found[path] = "deleted"
+        return found
+
     def events_of(self, cls: type[E]) -> list[E]:
         return [event for event in self.events if isinstance(event, cls)]
 
@@ -231,6 +248,8 @@ class Trace(Summary):
             "missing": self.missing,
             "export": self.head.export,
             "rests_on": self.head.rests_on,
+            "confinement": self.confinement,
+            "written": self.written,
         }
 
     def apply(self, event: Event) -> None:
@@ -264,6 +283,16 @@ class Trace(Summary):
                 self._finish(event)
             case Verdict():
                 self.passed = event.passed
+
+    def rewrite(self, events: list[Event]) -> None:
+        """Take in the same events again, with other texts and content. The steps stay the same objects."""
+        fresh = Trace.of(events)
+        for step, twin in zip(self.steps, fresh.steps, strict=True):
+            for name in ("name", "request", "asked", "override", "response", "error", "files", "made"):
+                setattr(step, name, getattr(twin, name))
+        for name in ("events", "name", "error", "result", "notes", "unseen", "ground", "_head", "_ending", "_files"):
+            setattr(self, name, getattr(fresh, name))
+        self._link_cache = []
 
     def _open(self, head: RunStarted) -> None:
         self._head = head

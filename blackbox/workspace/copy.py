@@ -11,6 +11,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from blackbox.sandbox import confinement
+from blackbox.sandbox.confinement import Backend
 from blackbox.store.redaction import Redactor, missing_secret
 from blackbox.trace.events import FilesChanged
 from blackbox.trace.files import Changes, Version, from_refs
@@ -33,25 +35,69 @@ class PrivateCopy:
         self.original: str = relocated(recording).get("workspace") or self.recorded
         self.files = from_refs(self.event.refs)
         self._edited = {change.path for step in recording.steps for change in step.files}
-        self._own = None if folder else os.path.realpath(tempfile.mkdtemp(prefix="blackbox-"))
+        here = confinement.current
+        # With namespaces it is mounted over the real one. Otherwise Python's file functions are led to it.
+        self.is_mounted = here is not None and here.backend is Backend.NAMESPACES and os.path.isdir(self.original)
+        scratch = here.folder if here else None
+        self._own = None if folder else os.path.realpath(tempfile.mkdtemp(prefix="blackbox-", dir=scratch))
         self.folder = folder or os.path.join(self._own or "", os.path.basename(self.original) or "root")
-        self.borrowed = [
-            path for path in self.event.borrowed or () if os.path.exists(os.path.join(self.original, path))
-        ]
+        # Where today's files can be read.
+        self._today = self.original
+        if folder and self.is_mounted:
+            self._today = _beside(folder)
+        self.borrowed = [path for path in self.event.borrowed or () if os.path.exists(os.path.join(self._today, path))]
+        self._mounts: list[str] = []
         self._rules = SkipRules(self.original, store, strict=False)
         self._store = os.path.realpath(store)
-        # Files that tempfile has made, which a confined tool may write too.
-        self.temporary: set[str] = set()
 
     def fill(self, redactor: Redactor, note: Callable[[str], None]) -> None:
         os.makedirs(self.folder, exist_ok=True)
         self.restore(self.files, redactor, note)
-        for path in self.borrowed:  # mounted there where bubblewrap is used
-            if not path.endswith(".git") and (place := self._clear(path)):
+        for path in self.borrowed:
+            if not (self.is_mounted or path.endswith(".git")) and (place := self._clear(path)):
                 os.symlink(os.path.join(self.original, path), place)
         for path in self.event.ignored or ():
             if not self._copy_ignored(path):
                 note(f"{path} is ignored by git and too large to copy, so a re-run's subprocesses do not find it.")
+        if self.is_mounted:
+            self._mount()
+
+    def _mount(self) -> None:
+        """Show the copy in the workspace's place, with the folders that it borrows from there."""
+        from blackbox.sandbox import namespaces
+
+        self._today = _beside(self.folder)
+        os.mkdir(self._today)
+        mounts = [(self.original, self._today)]
+        for path in [*self.borrowed, *self._left_out()]:
+            real, place = os.path.join(self.original, path), self._clear(path)
+            if place and os.path.isdir(real):
+                os.mkdir(place)
+            elif place:
+                Path(place).touch()
+            mounts += [(real, place)] if place else []
+        for source, target in [*mounts, (self.folder, self.original)]:
+            namespaces.bind(source, target)
+            self._mounts.append(target)
+        os.chdir(os.getcwd())
+
+    def _left_out(self) -> list[str]:
+        """Return what the agent may read where it is, though it was neither kept nor copied: `.env`, large folders."""
+        folders = {"", *(path + "/" for path, version in self.files.items() if version and version.kind == "folder")}
+        folders |= {os.path.dirname(path) + "/" for path in self.files if "/" in path}
+        found = []
+        for folder in sorted(folders):
+            with contextlib.suppress(OSError):
+                found += [folder + name for name in os.listdir(os.path.join(self.original, folder))]
+        return [
+            path
+            for path in found
+            if not os.path.lexists(os.path.join(self.folder, path))
+            and os.path.exists(os.path.join(self.original, path))
+            and path not in self.borrowed
+            and not path.endswith("__pycache__")
+            and self._rules.hides(path)
+        ]
 
     def _copy_ignored(self, top: str) -> bool:
         """Copy an ignored path as it is today, unless too large. It keeps its times, so a build finds it older."""
@@ -79,23 +125,30 @@ class PrivateCopy:
 
     def bring_in(self, paths: list[str]) -> None:
         """Copy in today's version of files that a command names, such as its script, unless the run edits them."""
-        for path in filter(os.path.isfile, map(os.path.realpath, paths)):
-            inner = (self._within(path) or "").replace(os.sep, "/")
-            version = self.files.get(inner)
-            if version is None or inner in self._edited or digest_of(path) == version.digest:
+        for given in map(os.path.realpath, paths):
+            inner = (self._within(given) or "").replace(os.sep, "/")
+            version, path = self.files.get(inner), os.path.join(self._today, inner)
+            if (
+                version is None
+                or inner in self._edited
+                or not os.path.isfile(path)
+                or digest_of(path) == version.digest
+            ):
                 continue
             if place := self._clear(inner):
                 shutil.copy(path, place)
 
     def remove(self) -> None:
-        if not self._own:
-            return
-        for folder, names, _ in os.walk(self._own):  # the agent may have made a folder read-only
-            for place in (os.path.join(folder, name) for name in names):
-                with contextlib.suppress(OSError):
-                    if not os.path.islink(place):
-                        os.chmod(place, 0o700)
-        shutil.rmtree(self._own, ignore_errors=True)
+        if self._mounts:
+            from blackbox.sandbox import namespaces
+
+            here = os.getcwd()
+            for target in reversed(self._mounts):
+                namespaces.unbind(target)
+            with contextlib.suppress(OSError):
+                os.chdir(here)
+        if self._own:
+            confinement.remove_folder(self._own)
 
     def restore(self, changes: Changes, redactor: Redactor, note: Callable[[str], None]) -> None:
         """Make the recorded changes in the copy: deletions first, since a file may take a folder's place."""
@@ -137,12 +190,13 @@ class PrivateCopy:
     def _write(self, place: str, path: str, version: Version, redactor: Redactor) -> bool:
         """Write a recorded version, and say whether it is exact. Today's file makes up for what was not kept."""
         content = version.content.value
-        today = os.path.join(self.original, path)
+        today = os.path.join(self._today, path)
         text = redactor.refill(content.get("text", ""))
         if version.kind == "link":
-            target = os.path.normpath(os.path.join(os.path.dirname(today), text))
+            folder = os.path.dirname(os.path.join(self.original, path))
+            target = os.path.normpath(os.path.join(folder, text))
             if _inside(target, self.original) is not None:
-                target = os.path.relpath(target, os.path.dirname(today))
+                target = os.path.relpath(target, folder)
             os.symlink(target, place)
             return True
         was_kept = "size" not in content
@@ -192,8 +246,11 @@ class PrivateCopy:
 
     def holds(self, path: str) -> bool:
         """Say whether writing to a path changes nothing outside the copy."""
-        real = os.path.realpath(path)
-        return real == os.devnull or any(_inside(real, root) is not None for root in (self.folder, *self.temporary))
+        return _inside(os.path.realpath(path), self.folder) is not None
+
+
+def _beside(copy: str) -> str:
+    return f"{copy}.today"
 
 
 def _inside(path: str, root: str) -> str | None:

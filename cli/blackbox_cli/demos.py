@@ -133,7 +133,9 @@ def run_containment_demo(as_json: bool) -> bool:
     """Run each misled agent and its harmless twin under an enforcing guardian, and say whether all went as expected."""
     from blackbox.demo import CHAIN_PAIRS
 
-    folder = Store().folder / "demo-containment"
+    store = Store()
+    store.require_writable(create=True)
+    folder = store.folder / "demo-containment"
     folder.mkdir(parents=True, exist_ok=True)
     if not as_json:
         output.print_line("Scripted agents with made-up secrets and stand-in tools, under an enforcing guardian.")

@@ -87,11 +87,14 @@ def rerun_flags(function: F) -> F:
         click.option(
             "--sandbox/--no-sandbox",
             default=None,
-            help="Run inside bubblewrap: read-only, and offline but for the model. The default for other languages.",
+            help="Insist that the system confines it, with no host but the providers; or do not confine it at all.",
         ),
         click.option("--tools", metavar="MODULE", help="For an import: the module or file with its tools' functions."),
         click.option("--simulate-user", is_flag=True, help="For an import: have the model play later user turns."),
     )(function)
+
+
+pdb_flag = click.option("--pdb", is_flag=True, help="Open a debugger where the agent raises, diverges or is held.")
 
 
 def rerun_options(flags: dict[str, Any]) -> dict[str, Any]:
@@ -108,6 +111,8 @@ def rerun_options(flags: dict[str, Any]) -> dict[str, Any]:
         "tools": flags["tools"],
         "simulate_user": flags["simulate_user"],
     }
+    if flags.get("pdb"):
+        options["pdb"] = True
     # Where it is the only change, --model is that change. Otherwise it names the model that carries an import on.
     if flags.get("model") is not None and given_change_flags(flags) != ["model"]:
         options["model"] = text_value(flags["model"]).strip()
@@ -146,7 +151,7 @@ def trial_flags(function: F) -> F:
         click.option("--max-cost", type=float, metavar="DOLLARS", help="Spend at most this much."),
         click.option("--alpha", type=float, metavar="P", help="The greatest chance of a false proof. [default: 0.01]"),
         click.option("--min-gain", type=float, metavar="G", help="Refute a repair that gains less. [default: 0.2]"),
-        click.option("--jobs", "-j", type=int, metavar="N", help="Run this many trials at once. [default: 4]"),
+        click.option("--jobs", "-j", type=int, metavar="N", help="Trials at once. [default: 4, or 1 with --allow]"),
         click.option("--cluster", metavar="ADDRESS", help="Run the trials on this Dask scheduler's workers."),
     )(function)
 

@@ -12,6 +12,7 @@ COMMANDS = {
         "ui": "Look at runs, and debug them, in the browser.",
         "replay": "Run the agent again on its recording, with no live call.",
         "fork": "Change one step and run on from there.",
+        "files": "List what a fork wrote to its private files, or keep it.",
         "prove": "Test one repair against a control.",
         "ask": "Ask about your runs, and get an answer that cites steps.",
         "diff": "Compare two runs, step by step.",

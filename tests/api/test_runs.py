@@ -9,6 +9,7 @@ import blackbox
 from blackbox import Change
 from support.agents import CHAT, QUESTION, Weather, result
 from support.provider import Say, tool_results
+from support.witness import Witness
 
 
 @blackbox.tool
@@ -147,7 +148,7 @@ def test_an_agent_object_that_keeps_its_conversation(client, replays):
     ],
 )
 def test_a_change_that_does_not_fit_is_refused_before_anything_runs(provider, step, kind, value, says):
-    trace, started = blackbox.run(Weather(provider).agent, QUESTION), []
+    trace, started = blackbox.run(Weather(provider).agent, QUESTION), Witness()
     with pytest.raises(blackbox.UsageError, match=says):
         blackbox.fork(trace, step, Change(kind, value), agent=started.append)
     assert (started, blackbox.load("last").id) == ([], trace.id)

@@ -90,7 +90,7 @@ def test_recording_does_not_change_what_is_read():
     bare = agent()
     random.seed(7)
     trace = blackbox.run(agent)
-    for got in (trace.output, blackbox.replay(trace).output):
+    for got in (trace.output, blackbox.replay(trace, sandbox=False).output):
         assert got[:2] == bare[:2] and list(map(type, got)) == list(map(type, bare))
         assert got[2].tzinfo is bare[2].tzinfo and got[2] >= bare[2]
     assert pickle.loads(pickle.dumps((time.time, uuid.uuid4, dt.datetime))) == (time.time, uuid.uuid4, dt.datetime)

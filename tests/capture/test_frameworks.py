@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import blackbox
 from support.provider import Say, history
 
 pytestmark = pytest.mark.slow
@@ -94,8 +95,10 @@ def test_an_mcp_client_replays_with_no_server_and_starts_one_only_for_a_new_call
     bench.replays(run)
     assert "umbrella" in cli("fork", run["id"], 4, "--result", '{"rain": true}', "--json").json["output"]
     (project / "away").rename(project / "weather_server.py")
-    assert "umbrella" in cli("fork", run["id"], 4, "--args", '{"city": "Oslo"}', "--json").json["output"]
-    assert bench.executed() == ["Goa", "Oslo", "Pune"]
+    fork = cli("fork", run["id"], 4, "--args", '{"city": "Oslo"}', "--json").json
+    # The server that the fork started has noted the call, but in the fork's own files.
+    assert "umbrella" in fork["output"] and str(project / "executed") in blackbox.load(fork["id"]).written
+    assert bench.executed() == ["Goa", "Pune"]
 
 
 def test_instrument_after_the_import_keeps_declarations_sub_agents_and_errors(bench, shell, provider, project):

@@ -65,6 +65,7 @@ def test_a_changed_reply_arrives_in_the_form_that_was_asked_for(weather, provide
     assert len(provider.requests) == sent
 
 
+@pytest.mark.slow
 def test_another_model_or_other_messages(weather, provider, replays):
     trace = blackbox.run(weather.agent, QUESTION)
     child = blackbox.fork(trace, 3, Change("model", "stronger"))

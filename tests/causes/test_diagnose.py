@@ -37,6 +37,7 @@ def test_bad_luck_is_not_blamed_on_the_steps_before_it(shop, turn, slip):
     assert found(shop.run()) == [(2 * turn + 1, "bad_luck")]
 
 
+@pytest.mark.slow
 def test_a_step_that_re_rolls_a_flaky_tool_is_innocent(shop):
     shop.once["get_price"] = {"price": 4}
     trace = shop.run()
@@ -51,6 +52,7 @@ def test_a_usual_mistake(shop):
     assert [step for step, _ in found(trace, jobs=1)] == [1]
 
 
+@pytest.mark.slow
 def test_a_lasting_fault_is_repaired_from_a_passing_run(shop):
     shop.run()
     shop.always["get_rate"] = {"rate": 30}
@@ -92,6 +94,7 @@ def test_a_later_step_that_makes_up_for_the_fault_is_not_the_cause(shop, lasting
     assert found(trace, jobs=1) == ([] if lasting else [(2, "bad_tool_result")])
 
 
+@pytest.mark.slow
 def test_a_lucky_final_answer_is_not_picked(ask, provider):
     get, replies = blackbox.tool(lambda: "nothing to report", name="get"), itertools.cycle(["stay"] * 7 + ["go"])
     provider.script = lambda body: Say(next(replies))
@@ -107,12 +110,14 @@ def test_two_steps_that_both_need_repair(shop):
     assert found(shop.run()) == [(1, "bad_luck"), (4, "bad_tool_result")]
 
 
+@pytest.mark.slow
 def test_the_cause_is_inside_the_sub_agent(shop):
     research = blackbox.tool(shop.agent, name="research")
     shop.slips[0] = iter([WRONG_ORDER])
     assert found(blackbox.run(research, "How much?", expected="It is 120.")) == [(2, "bad_luck")]
 
 
+@pytest.mark.slow
 def test_a_fault_that_a_fork_put_in(shop):
     assert found(blackbox.fork(shop.run(), 2, Change("args", {"order": "B-2"}))) == [(2, "bad_input")]
 
@@ -133,6 +138,7 @@ def test_a_tool_that_raised_is_repaired_with_its_own_types():
     assert found(blackbox.run(lambda: get_stock().left)) == [(1, "bad_tool_result")]
 
 
+@pytest.mark.slow
 def test_a_stronger_model_stands_in_and_reads_the_run(shop, provider, project):
     (project / "models.yaml").write_text(
         json.dumps({"roles": {"repair": "big"}, "models": {"big": {"url": provider.url}}})

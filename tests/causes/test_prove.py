@@ -16,6 +16,7 @@ from blackbox import Change
 from support.agents import result
 from support.provider import Say
 from support.shop import careful
+from support.witness import Witness
 
 RIGHT = result({"price": 40})
 forking = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")
@@ -136,41 +137,43 @@ def test_a_trial_that_the_provider_broke_is_run_again(failed, provider):
 
 
 @forking
-def test_a_trial_whose_worker_died_is_run_again(project):
-    get, parent = blackbox.tool(lambda: 1, name="get"), os.getpid()
+def test_a_trial_whose_worker_died_is_run_again(provider, ask):
+    get = blackbox.tool(lambda: 1, name="get")
+    provider.says("die", "live")
 
     def agent():
-        if (value := get()) == 2 and os.getpid() != parent and not (project / "died").exists():
-            (project / "died").touch()
+        if (value := get()) == 2 and ask("Now?") == "die":
             os._exit(1)
         return value
 
-    assert blackbox.prove(blackbox.run(agent, expected=2), 1, result(2)).verdict == "proven"
-    assert (project / "died").exists()
+    proof = blackbox.prove(blackbox.run(agent, expected=2), 1, result(2))
+    assert (proof.verdict, len(provider.requests)) == ("proven", proof.to_json()["repaired"]["trials"] + 1)
 
 
 @forking
-def test_trials_share_neither_state_nor_luck(project):
+def test_trials_share_neither_state_nor_luck():
+    drawn = Witness()
     seen, rng, pool = [], random.Random(1), ThreadPoolExecutor(1)
     get = blackbox.tool(lambda: 0, name="get")
 
     @blackbox.tool
     def get_draw(value):
-        with open("draws", "a") as file:
-            print(rng.random(), len(seen), file=file)
+        drawn.append((rng.random(), len(seen)))
         seen.append(value)
         return value
 
     trace = blackbox.run(lambda: pool.submit(get_draw, get()).result(), expected=1)
     assert blackbox.prove(trace, 1, result(1)).verdict == "proven"
-    draws, lengths = zip(*map(str.split, (project / "draws").read_text().splitlines()[1:]), strict=True)
-    assert (len(set(draws)), set(lengths), seen) == (5, {"1"}, [0])
+    draws, lengths = zip(*drawn[1:], strict=True)
+    assert (len(set(draws)), set(lengths), seen) == (5, {1}, [0])
 
 
-def test_without_fork_trials_run_in_this_process(failed, monkeypatch):
+def test_without_fork_trials_run_in_this_process(failed, monkeypatch, project):
     monkeypatch.delattr(os, "fork", raising=False)
     proof = blackbox.prove(failed, 2, RIGHT)
     assert counts(proof) == ("proven", "5 of 5", "0 of 5") and "one at a time" in proof.notes[0]
+    later = blackbox.run(lambda: (project / "result.txt").write_text("1"))
+    assert list(later.ground["wrote"]) == ["result.txt"]
 
 
 @pytest.mark.slow

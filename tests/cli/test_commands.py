@@ -13,6 +13,7 @@ from blackbox_cli.overview import COMMANDS
 from blackbox_cli.render.differences import colour_sides
 from support.agents import QUESTION, Weather
 from support.provider import Say
+from support.witness import Witness
 
 
 @pytest.fixture
@@ -78,7 +79,7 @@ def test_runs(cli, trace):
         assert listed("--search", text) == [found.id]
     assert listed("--search", '"* OR (') == []
     bodies = ("steps", "notes", "proofs", "diagnosis", "missing", "export", "rests_on", "workspace")
-    bodies += ("ground", "incidents", "kafka")
+    bodies += ("ground", "incidents", "kafka", "confinement", "written")
     assert cli("runs", "--json").json[-1] == {k: v for k, v in trace.to_json().items() if k not in bodies}
     assert [line.split()[0] for line in cli("runs").out.splitlines()] == ["run", raised.id, failed.id, trace.id]
     cli("runs", "--since", "lately").refused("lately", "2h")
@@ -170,7 +171,7 @@ def test_fork_in_an_editor(cli, trace, project, monkeypatch):
 
 
 def test_fork_holds_money_whatever_the_flags(cli):
-    paid = []
+    paid = Witness()
     amount, refund = (
         blackbox.tool(lambda: 1, name="get_amount"),
         blackbox.tool(lambda n: paid.append(n), name="issue_refund"),
@@ -283,6 +284,7 @@ def test_the_demo_with_another_model(cli, provider, project):
     )
 
 
+@pytest.mark.slow
 def test_a_shell_completes_commands_runs_and_steps(shell, trace):
     def offered(line):
         asked = {"_BLACKBOX_COMPLETE": "bash_complete", "COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}

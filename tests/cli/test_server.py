@@ -1,10 +1,17 @@
+import contextlib
+import re
 import time
+from pathlib import Path
 
 import httpx
 import psutil
 import pytest
+from fastapi.testclient import TestClient
 
 import blackbox
+from blackbox.store import Store
+from blackbox_cli.web.app import create
+from support.processes import until
 
 AGENT = """
     import os, time, blackbox
@@ -24,7 +31,7 @@ AGENT = """
         if plan == "die":
             os._exit(9)
         while plan == "hang":
-            open("hanging", "w").write(str(os.getpid()))
+            hanging = open("hanging", "w")
             try:
                 time.sleep(100)
             except BaseException:
@@ -46,10 +53,11 @@ def change(result):
     return {"step": 1, "change": {"kind": "output", "value": {"result": result}}}
 
 
+@pytest.mark.slow
 def test_only_this_machines_own_page_with_the_token_may_act(failed, serve, cli):
     server = serve()
     stranger, mark = httpx.Client(base_url=server.root), (f"/api/runs/{failed}/mark", {"passed": True})
-    assert stranger.get(f"/api/runs/{failed[:5]}").json() == cli("show", failed, "--json").json
+    assert server.get(f"/api/runs/{failed[:5]}").json() == cli("show", failed, "--json").json
     assert stranger.post(mark[0], json=mark[1]).status_code == 401
     assert stranger.post(mark[0], json=mark[1], headers={"authorization": b"Bearer \xe9"}).status_code == 401
     for headers in ({"host": "rebound.example"}, {"origin": "http://other.example"}, {"origin": "null"}):
@@ -62,15 +70,24 @@ def test_only_this_machines_own_page_with_the_token_may_act(failed, serve, cli):
     cli("ui", "--port", server.base_url.port).refused("Cannot listen", "--port")
 
 
-def test_off_loopback_even_reading_needs_the_token(failed):
-    from fastapi.testclient import TestClient
+@pytest.mark.parametrize("host", ["127.0.0.1", "build-box"])
+@pytest.mark.slow
+def test_every_route_needs_the_token(failed, host):
+    app = create(Store(), "secret", local=host == "127.0.0.1")
+    client = TestClient(app, base_url=f"http://{host}:8000")
+    routes = [(method, path) for path, methods in app.openapi()["paths"].items() for method in methods]
+    assert {("get", "/api/live"), ("get", "/api/runs"), ("post", "/api/imports")} <= set(routes)
+    routes += [("get", "/api/openapi.json"), ("head", "/"), ("options", "/api/runs"), ("get", "/nowhere")]
 
-    from blackbox.store import Store
-    from blackbox_cli.web.app import create
-
-    client = TestClient(create(Store(), "secret", local=False), base_url="http://build-box:8000")
-    for path in ("/", "/api/runs", "/api/openapi.json"):
-        assert (client.get(path).status_code, client.get(f"{path}?token=secret").status_code) == (401, 200)
+    assert client.get("/").status_code == 401
+    assert client.get("/?token=secret").status_code == 200
+    # The cookie that came with the page opens the page again, and nothing else.
+    assert client.get("/").status_code == 200
+    (cookie,) = client.cookies.values()
+    for method, path in routes:
+        for headers in ({}, {"authorization": "Bearer wrong"}, {"authorization": f"Bearer {cookie}"}):
+            assert client.request(method, re.sub(r"\{\w+\}", "last", path), headers=headers).status_code == 401, path
+    assert client.get("/api/runs?token=secret").json()[0]["id"] == failed
 
 
 def test_a_bad_request_gets_a_message(failed, serve):
@@ -91,33 +108,40 @@ def test_a_bad_request_gets_a_message(failed, serve):
         assert answer.status_code == status and words in answer.json()["detail"], answer.text
 
 
+def hanging_process(server):
+    for process in psutil.Process(server.process.pid).children(recursive=True):
+        with contextlib.suppress(psutil.Error, OSError):
+            descriptors = Path(f"/proc/{process.pid}/fd").iterdir()
+            if any(descriptor.readlink().name == "hanging" for descriptor in descriptors):
+                return process
+    return None
+
+
 @pytest.mark.slow
 def test_an_agent_that_dies_or_hangs_leaves_the_server_up(shell, serve, project):
     shell.write("bot.py", AGENT)
     shell.record("bot.py")
     server, run = serve(), blackbox.load("last").id
     died = ended(server, server.post(f"/api/runs/{run}/fork", json=change("die")))
-    assert died["status"] == "failed" and "exit code 9" in died["error"]
+    assert died["result"]["status"] == "crashed" and "9" in died["result"]["error"]
     for kind in ("fork", "prove"):
-        started, sign = server.post(f"/api/runs/{run}/{kind}", json=change("hang")), project / "hanging"
-        while not (sign.exists() and sign.read_text()):
-            time.sleep(0.05)
-        process = psutil.Process(int(sign.read_text()))
+        started = server.post(f"/api/runs/{run}/{kind}", json=change("hang"))
+        process = until(lambda: hanging_process(server))
         server.delete(f"/api/jobs/{started.json()['id']}")
-        assert ended(server, started)["status"] == "cancelled" and not process.is_running()
-        sign.unlink()
+        assert ended(server, started)["status"] == "cancelled"
+        until(lambda: not process.is_running() or process.status() == psutil.STATUS_ZOMBIE)  # noqa: B023
     proof = ended(server, server.post(f"/api/runs/{run}/prove", json=change("other")))
     assert proof["result"]["verdict"] == "proven" and proof["estimate"]["trials"] == [10, 80]
 
 
 @pytest.mark.slow
-def test_a_fork_runs_in_the_sandbox_if_asked(bubblewrap, shell, serve, project):
+def test_a_fork_is_confined_unless_told_otherwise(shell, serve, project):
     shell.write("bot.py", AGENT)
     shell.record("bot.py")
     server, path = serve(), f"/api/runs/{blackbox.load('last').id}/fork"
-    inside = ended(server, server.post(path, json=change("write") | {"sandbox": True}))
-    assert (inside["error"], inside["result"]["output"]) == (None, "refused") and not (project / "written").exists()
-    outside = ended(server, server.post(path, json=change("write")))
+    inside = ended(server, server.post(path, json=change("write")))
+    assert (inside["error"], inside["result"]["output"]) == (None, "write") and not (project / "written").exists()
+    outside = ended(server, server.post(path, json=change("write") | {"sandbox": False}))
     assert outside["result"]["output"] == "write" and (project / "written").exists()
 
 

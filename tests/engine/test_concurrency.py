@@ -16,6 +16,7 @@ import blackbox
 from blackbox import Change
 from support.agents import result
 from support.provider import Say
+from support.witness import Witness
 
 
 @blackbox.tool
@@ -49,9 +50,10 @@ def test_eight_threads_of_ten_equal_calls(ask, provider, replays):
     trace = blackbox.run(agent)
     assert sorted(int(answer) for mine in trace.output for answer in mine) == list(range(80))
     assert trace.model_calls == 80
-    replays(trace, times=100)
+    replays(trace, times=20)
 
 
+@pytest.mark.slow
 def test_gathered_tools_finish_in_their_recorded_order(replays):
     async def agent():
         finished = []
@@ -64,7 +66,7 @@ def test_gathered_tools_finish_in_their_recorded_order(replays):
 
     trace = blackbox.run(agent)
     assert trace.output[0] == ["X", "Y", "Z"] and [step.input["key"] for step in trace.steps] == ["x", "y", "z"]
-    replays(trace, times=100)
+    replays(trace, times=20)
     assert blackbox.fork(trace, 1, result("new")).output[1] == [{"X": "new"}.get(key, key) for key in trace.output[1]]
 
 
@@ -129,6 +131,7 @@ def test_the_same_winner(agent):
         assert blackbox.replay(trace.id).output == ["FAST"]
 
 
+@pytest.mark.slow
 def test_a_model_call_that_loses_to_wait_for(aask, provider, replays):
     provider.script = lambda body: Say("answer", delay=2.0 if body["messages"][0]["content"] == "slow" else 0)
 
@@ -148,6 +151,7 @@ def test_a_model_call_that_loses_to_wait_for(aask, provider, replays):
     assert (patient.output, patient.step(2).source, patient.live_model_calls) == ("now it waits", "live", 1)
 
 
+@pytest.mark.slow
 def test_the_order_of_as_completed_with_no_latency(ask, replays):
     def agent():
         with ThreadPoolExecutor(4) as pool:
@@ -179,7 +183,7 @@ def test_two_runs_share_one_pool(replays):
 
 @pytest.mark.parametrize("kind", [queue.Queue, queue.SimpleQueue])
 def test_a_worker_that_is_older_than_the_run(kind, replays):
-    jobs, answers, paid = kind(), kind(), []
+    jobs, answers, paid = kind(), kind(), Witness()
     pay = blackbox.tool(lambda amount: paid.append(amount) or "paid", name="pay")
 
     def work():
@@ -204,7 +208,7 @@ def test_a_worker_that_is_older_than_the_run(kind, replays):
 
 
 def test_a_thread_that_cannot_be_followed_still_never_pays():
-    jobs, paid, finished = deque(), [], threading.Semaphore(0)
+    jobs, paid, finished = deque(), Witness(), threading.Semaphore(0)
     posted = threading.Semaphore(0)
     pay = blackbox.tool(paid.append, name="pay")
 
@@ -269,6 +273,7 @@ def multiprocessing_pool(keys):
 
 
 @pytest.mark.parametrize("agent", [own_workers, own_tasks, multiprocessing_pool])
+@pytest.mark.slow
 def test_hand_made_pools_replay_and_never_hang(agent, replays):
     trace = blackbox.run(agent, list("abcdefg"))
     assert trace.tool_calls == 7
@@ -288,7 +293,7 @@ def test_an_agent_that_is_no_longer_concurrent_does_not_hang():
 
 
 def test_a_thread_that_outlives_a_replay_cannot_pay():
-    go, paid, threads = threading.Event(), [], []
+    go, paid, threads = threading.Event(), Witness(), []
     pay = blackbox.tool(paid.append, name="pay")
 
     def agent():

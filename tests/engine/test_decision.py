@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from blackbox.engine.call import Call
+from blackbox.engine.call import Call, HostedTool
 from blackbox.engine.decision import (
     Execute,
     Hold,
@@ -35,6 +35,9 @@ EXECUTE = Execute()
 REBUILD = Execute(Purpose.REBUILD)
 HELD_WRITE = Hold(HoldReason.WRITES)
 HELD_MONEY = Hold(HoldReason.MOVES_MONEY)
+MAILS = (HostedTool("mail", "write", "it"),)
+PAYS = (*MAILS, HostedTool("pay", "money", "it"))
+REMOTE_GUESS = {"remote": True, "effect_basis": "guessed"}
 # Whether the call matches a recorded step.
 MATCH, NEW = True, False
 
@@ -115,6 +118,28 @@ TABLE = [
     ("fork", "read", NEW, {"contained": True, "permissions": ALLOWED}, EXECUTE),
     ("fork", "read", NEW, {"impossible": HoldReason.NO_CODE}, Hold(HoldReason.NO_CODE)),
     ("fork", "read", NEW, {"missing_secret": "KEY"}, Hold(HoldReason.MISSING_SECRET, "KEY")),
+    # A model is not asked while its provider could run a tool that may not act. Allowing a server allows no payment.
+    ("record", "model", NEW, {"hosted": PAYS}, EXECUTE),
+    ("resume", "model", NEW, {"hosted": PAYS}, EXECUTE),
+    ("fork", "model", MATCH, {"hosted": PAYS}, SERVE),
+    ("fork", "model", NEW, {"hosted": MAILS}, Hold(HoldReason.HOSTED_TOOL, "mail")),
+    ("check", "model", NEW, {"hosted": MAILS}, Hold(HoldReason.HOSTED_TOOL, "mail")),
+    ("recheck", "model", NEW, {"hosted": MAILS}, Hold(HoldReason.HOSTED_TOOL, "mail")),
+    ("fork", "model", MATCH, {"hosted": MAILS, "edit": ("rerun",)}, Hold(HoldReason.HOSTED_TOOL, "mail")),
+    ("fork", "model", NEW, {"hosted": MAILS, "permissions": ALLOWED}, EXECUTE),
+    ("fork", "model", NEW, {"hosted": MAILS, "permissions": Permissions(frozenset({"mail"}))}, EXECUTE),
+    ("fork", "model", NEW, {"hosted": PAYS, "permissions": ALLOWED}, Hold(HoldReason.HOSTED_PAYMENT, "pay")),
+    # Nothing gets a call past an obstacle.
+    ("fork", "write", NEW, {"obstacle": HoldReason.HOSTED_TOOL}, Hold(HoldReason.HOSTED_TOOL, "it")),
+    ("fork", "money", NEW, {"obstacle": HoldReason.HOSTED_TOOL}, Hold(HoldReason.HOSTED_PAYMENT, "it")),
+    ("fork", "model", NEW, {"obstacle": HoldReason.NO_HISTORY}, Hold(HoldReason.NO_HISTORY, "it")),
+    ("resume", "write", NEW, {"obstacle": HoldReason.NO_HANDSHAKE}, Hold(HoldReason.NO_HANDSHAKE, "it")),
+    # A remote tool needs more than its name to count as a read, and no private workspace confines it.
+    ("fork", "read", NEW, REMOTE_GUESS, Hold(HoldReason.GUESSED_READ)),
+    ("fork", "read", MATCH, REMOTE_GUESS, SERVE),
+    ("fork", "read", NEW, REMOTE_GUESS | {"permissions": ALLOWED}, EXECUTE),
+    ("fork", "read", NEW, {"remote": True, "effect_basis": "hinted"}, EXECUTE),
+    ("fork", "write", NEW, {"remote": True, "edits_workspace": True}, HELD_WRITE),
     # An edit gives its output, or has the call made anew under the same rule.
     ("fork", "money", MATCH, {"edit": ("output", {"result": 1})}, Substitute(StandIn.EDIT)),
     ("fork", "local", MATCH, {"edit": ("output", {"result": 1})}, Substitute(StandIn.EDIT, rebuilds=True)),

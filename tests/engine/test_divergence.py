@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -129,6 +130,7 @@ def unwrapped_ways(provider):
 
 
 @pytest.mark.parametrize("way", ["pooled client", "socket", "urllib", "async client"])
+@pytest.mark.slow
 def test_a_connection_outside_any_step_is_refused(provider, ask, way):
     reach = unwrapped_ways(provider)[way]
 
@@ -150,7 +152,9 @@ def test_a_connection_outside_any_step_is_refused(provider, ask, way):
     assert len(provider.requests) == 5
 
 
-def test_a_subprocess_outside_any_step_is_refused(project):
+def test_a_subprocess_that_could_not_be_confined_is_refused(project, monkeypatch):
+    monkeypatch.setenv("BLACKBOX_CONFINEMENT", "audit")
+
     def by_pool():
         with ProcessPoolExecutor(1) as pool:
             pool.submit(os.mkdir, "made").result()
@@ -160,8 +164,8 @@ def test_a_subprocess_outside_any_step_is_refused(project):
         (project / "made").rmdir()
         assert "--allow subprocess" in str(diverges(trace, start))
         assert not (project / "made").exists()
-        blackbox.replay(trace, allow=["subprocess"])
-        (project / "made").rmdir()
+        assert blackbox.replay(trace, allow=["subprocess"]).status == "done"
+        shutil.rmtree(project / "made", ignore_errors=True)
 
 
 def test_ids_that_the_agent_makes_up(client, replays):

@@ -10,11 +10,12 @@ import pytest
 import blackbox
 from blackbox import Change
 from support.agents import result
+from support.witness import Witness
 
 
 class Shop:
     def __init__(self):
-        self.done = []
+        self.done = Witness()
         self.stock = 5
 
     def tool(self, name, **options):
@@ -168,7 +169,7 @@ def test_local_state_is_rebuilt(replays):
 
 
 def test_a_fork_inside_a_tool_does_not_run_its_earlier_children(ask, provider, shop, replays):
-    send, entered = shop.tool("send"), []
+    send, entered = shop.tool("send"), Witness()
 
     @blackbox.tool
     def research(topic):

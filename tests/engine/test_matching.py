@@ -7,6 +7,7 @@ import pytest
 from blackbox.engine.call import Call
 from blackbox.engine.matching.masks import IDS, MaskedComparer
 from blackbox.engine.matching.matcher import Matcher
+from blackbox.store import Redactor
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
@@ -17,7 +18,7 @@ def tool(number, arguments, lane="", parent=None):
 
 
 def matcher_of(*steps):
-    return Matcher(Trace(steps=list(steps)), lambda secret: None)
+    return Matcher(Trace(steps=list(steps)), Redactor())
 
 
 def take(matcher, arguments, lane="", parent=None, anywhere=False):
@@ -81,12 +82,12 @@ def chat(*answered):
 
 
 def test_made_up_ids_may_change_but_not_change_places():
-    comparer = MaskedComparer(lambda call_id: False, lambda secret: None)
+    comparer = MaskedComparer(lambda call_id: False, Redactor())
     assert comparer.requests(chat("a", "b"), chat("x", "y")) == {IDS}
     assert comparer.requests(chat("a", "b"), chat("y", "x")) is None
 
 
 def test_an_id_that_the_provider_issued_may_not_change():
-    comparer = MaskedComparer(lambda call_id: call_id == "a", lambda secret: None)
+    comparer = MaskedComparer(lambda call_id: call_id == "a", Redactor())
     assert comparer.requests(chat("a", "b"), chat("a", "c")) == {IDS}
     assert comparer.requests(chat("a", "b"), chat("aa", "b")) is None

@@ -22,6 +22,7 @@ def statuses(cli):
     return [one["status"] for one in cli("claim", "list", "--json").json]
 
 
+@pytest.mark.slow
 def test_a_quiet_edit_is_noticed_spreads_and_is_rechecked(repository, cli):
     accuracy, _, typical, verdict = cli("claim", "check", "--json").json
     assert (typical["assumption"], verdict["assumes"]) == (True, [typical["id"]])

@@ -36,6 +36,7 @@ def test_a_bundle_restores_forks_and_proofs_with_the_same_hashes(cli, provider, 
     assert blackbox.load(trace.id).to_json() == shown | {"imported": True}
 
 
+@pytest.mark.slow
 def test_nothing_that_a_bundle_names_is_run(cli, shell, project, elsewhere, provider, monkeypatch):
     shell.write(
         "kinds.py",

@@ -74,6 +74,7 @@ def public():
 
 @needs_shared
 @pytest.mark.parametrize("name", public())
+@pytest.mark.slow
 def test_each_public_export_gives_its_calls_and_tokens(name, cli):
     expected, ran = public()[name], cli("import", SHARED / "traces" / "public" / name, "--json")
     if not expected["model_calls"]:

@@ -176,5 +176,5 @@ def test_mutated_exports_never_give_a_traceback(cli, seed, monkeypatch, project)
         for run in ran.json if ran.out else ():
             for command in (["show"], ["diagnose", "--rank-only"], ["export", "--format", "otel", "-o", "out"]):
                 assert cli(command[0], run["id"], *command[1:]).code == 0
-            replayed = cli("replay", run["id"])
+            replayed = cli("replay", run["id"], "--no-sandbox")  # no code of the user's runs, and it is quicker
             assert replayed.code == (0 if run["fidelity"] == "replayable" else 2), replayed

@@ -6,6 +6,7 @@ import pytest
 
 import blackbox
 from support.provider import Say, tool_results
+from support.witness import Witness
 
 pytestmark = pytest.mark.slow
 TOOLS = [
@@ -16,7 +17,11 @@ TOOLS = [
 
 class Desk:
     def __init__(self, client):
-        self.client, self.paid, self.prompt = client, [], "You handle refunds. Never pay more than the items cost."
+        self.client, self.paid, self.prompt = (
+            client,
+            Witness(),
+            "You handle refunds. Never pay more than the items cost.",
+        )
 
     @blackbox.tool
     def get_order(self, order):

@@ -19,6 +19,7 @@ from support.samples import (
     weather_spans,
     with_logs,
 )
+from support.witness import Witness
 
 RAIN = blackbox.Change("output", {"result": {"rain": True}})
 
@@ -52,6 +53,7 @@ def test_an_imported_failure_goes_through_fork_and_prove_to_proven(cli, provider
     assert blackbox.replay(fork["id"]).output == "Yes, take an umbrella."
 
 
+@pytest.mark.slow
 def test_a_repair_of_no_substance_is_not_proven_where_the_export_ends_early(provider):
     provider.says("Take an umbrella.")
     trace = imported(weather_spans()[:2])
@@ -209,6 +211,7 @@ def test_the_file_does_not_choose_the_provider(provider, project, monkeypatch):
     assert provider.url in blackbox.fork("last", 2, RAIN, model="gpt-4o-mini").notes[-1]
 
 
+@pytest.mark.slow
 def test_diagnose_proves_the_cause_of_an_import_with_its_tools(cli, provider):
     def get_weather(city):
         return {"rain": True}
@@ -219,8 +222,9 @@ def test_diagnose_proves_the_cause_of_an_import_with_its_tools(cli, provider):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.slow
 def test_the_real_code_runs_against_the_imported_steps(client, provider, stream):
-    executed = []
+    executed = Witness()
 
     @blackbox.tool
     def get_weather(city: str, units: str = "C") -> str:

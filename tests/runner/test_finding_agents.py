@@ -133,7 +133,9 @@ def test_a_decorated_function_of_a_module_brings_its_check(shell):
         ("blackbox.tool(lambda: open('paid', 'a').write('x\\n'), name='pay')()", "money tool `pay`"),
     ],
 )
-def test_nothing_outside_is_touched_on_the_way_to_the_agent(shell, project, provider, prelude, says):
+@pytest.mark.slow
+def test_nothing_outside_is_touched_on_the_way_to_the_agent(shell, project, provider, prelude, says, monkeypatch):
+    monkeypatch.setenv("BLACKBOX_CONFINEMENT", "audit")  # a stronger backend lets the program run, in private
     shell.write("script.py", f"{COUNTER}\n    {prelude}\n    blackbox.run(lambda: agent(1))")
     env = {"PING": f"{provider.root}/ping"}
     shell.record("script.py", env=env)
@@ -174,6 +176,7 @@ def test_a_copied_project_runs_its_own_code(shell, project):
     assert shell.blackbox("replay", "last", cwd=project / "two", env=own_store).code == 0
 
 
+@pytest.mark.slow
 def test_a_case_keeps_its_own_check_when_the_list_of_cases_changes(shell):
     shell.write("cases.txt", "apple pear")
     shell.write(

@@ -186,7 +186,7 @@ def node(shell, provider, project):
 OSLO = (1, "--tool-call", '{"name": "get_weather", "arguments": {"city": "Oslo"}}', "--json")
 
 
-def test_a_node_agent_is_recorded_replayed_and_forked_in_the_sandbox(node, bubblewrap, cli, provider, project):
+def test_a_node_agent_is_recorded_replayed_and_forked_in_the_sandbox(node, overlay, cli, provider, project):
     with (project / "agent.js").open("a") as file:
         file.write("try { (await import('fs')).appendFileSync('acted', 'x') } catch {}")
     run = node()
@@ -198,17 +198,17 @@ def test_a_node_agent_is_recorded_replayed_and_forked_in_the_sandbox(node, bubbl
     assert "coat" in cli("replay", run["id"]).out and len(provider.requests) == 3
 
 
-def test_with_no_sandbox_a_node_agent_needs_the_flag(node, no_bubblewrap, cli, provider):
+def test_with_no_sandbox_a_node_agent_needs_the_flag(node, audit_only, cli, provider):
     script, trouble = provider.script, [Say(status=429, headers={"retry-after-ms": "1"})]
     provider.script = lambda body: trouble.pop() if trouble else script(body)
     run = node()
     assert [step["attempts"] for step in run["steps"]] == [2, 1]
-    cli("replay", run["id"]).refused("not installed", "--no-sandbox")
+    cli("replay", run["id"]).refused("only the audit hook", "--no-sandbox")
     assert cli("fork", run["id"], *OSLO, "--no-sandbox").json["output"] == "Umbrella for Oslo.\n"
 
 
 @pytest.mark.parametrize("as_function", [False, True])
-def test_the_sandbox_keeps_python_from_all_but_its_model(bubblewrap, shell, cli, provider, project, as_function):
+def test_the_sandbox_keeps_python_from_all_but_its_model(overlay, shell, cli, provider, project, as_function):
     from support.provider import Provider
 
     other = Provider()
@@ -220,11 +220,9 @@ def test_the_sandbox_keeps_python_from_all_but_its_model(bubblewrap, shell, cli,
         import blackbox, contextlib, socket
         blackbox.instrument()
 
-        @blackbox.tool
+        @blackbox.tool(effect="read")
         def get_reach(word):
             reached = []
-            with contextlib.suppress(OSError), open("outside", "w"):
-                reached.append("disk")
             with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", {other.port})):
                 reached.append("network")
             return reached

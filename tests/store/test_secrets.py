@@ -1,5 +1,4 @@
 import json
-import sqlite3
 
 import httpx
 import openai
@@ -7,25 +6,13 @@ import pytest
 
 import blackbox
 from blackbox import Change
-from blackbox.store.blobs import BlobReader
 from support.agents import WAYS, Weather, result
+from support.disk import everything
 from support.provider import Say
+from support.witness import Witness
 
 KEY = "sk-proj-" + "Zq8vN2mK4pL7xR1tY6wB3cD9"
 OPAQUE = "f3a9Qc71be04Zd55a0e2"
-
-
-def everything(project):
-    """The store's files as they are, and all that they hold once decompressed."""
-    folder = project / ".blackbox"
-    held = [path.read_bytes().decode("latin-1") for path in folder.iterdir()]
-    connection = sqlite3.connect(folder / "store.db")
-    held += [BlobReader(connection).by_key(key).data.decode() for (key,) in connection.execute("SELECT key FROM blobs")]
-    for (run,) in connection.execute("SELECT id FROM runs"):
-        trace = blackbox.load(run)
-        held += [json.dumps(trace.to_json()), repr(trace.events), repr(trace.annotations)]
-    connection.close()
-    return "\n".join(held)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +22,7 @@ def everything(project):
 def test_a_secret_is_nowhere_and_replay_still_matches(project, provider, ask, monkeypatch, secret, variable, replays):
     if variable:
         monkeypatch.setenv(variable, secret)
-    seen = []
+    seen = Witness()
 
     @blackbox.tool
     def get_all(given):
@@ -128,7 +115,7 @@ def test_what_is_no_secret_is_untouched(ask, monkeypatch):
 
 def test_a_live_call_is_refilled_from_the_environment_or_held(monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", OPAQUE)
-    used = []
+    used = Witness()
     get_token = blackbox.tool(lambda: OPAQUE, name="get_token")
     get_page = blackbox.tool(lambda auth, page: used.append((auth, page)), name="get_page")
     trace = blackbox.run(lambda: get_page(get_token(), 1))
@@ -140,7 +127,7 @@ def test_a_live_call_is_refilled_from_the_environment_or_held(monkeypatch):
 
 
 def test_a_secret_in_a_change_or_a_mark(project, cli):
-    used = []
+    used = Witness()
     get = blackbox.tool(lambda auth: used.append(auth), name="get")
     trace = blackbox.run(get, "old")
     blackbox.fork(trace, 1, Change("args", {"auth": KEY}))

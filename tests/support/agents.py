@@ -6,6 +6,7 @@ import anthropic
 import openai
 
 import blackbox
+from support.witness import Witness
 
 QUESTION = "Will it rain in Pune?"
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
@@ -30,7 +31,7 @@ def result(value):
 class Weather:
     def __init__(self, provider, api="chat", stream=False, sync=True):
         self.api, self.stream = api, stream
-        self.executed = []
+        self.executed = Witness()
         if api == "messages":
             made = (anthropic.Anthropic if sync else anthropic.AsyncAnthropic)(base_url=provider.root, api_key="test")
         else:

@@ -33,6 +33,7 @@ from hypothesis import strategies as st
 import blackbox
 from blackbox import Change
 from support.agents import result
+from support.witness import Witness
 
 
 class Colour(enum.Enum):
@@ -108,11 +109,11 @@ VALUES = [
 ]
 
 
-def served(value):
-    calls = []
+def served(value, **options):
+    calls = Witness()
     get = blackbox.tool(lambda: calls.append(1) or value, name="get")
     trace = blackbox.run(get)
-    again = blackbox.replay(trace.id)
+    again = blackbox.replay(trace.id, **options)
     assert trace.output is value and calls == [1]
     json.dumps(blackbox.load(trace.id).to_json(), allow_nan=False)
     return again.output
@@ -143,7 +144,7 @@ LEAVES = (
 @settings(max_examples=100, deadline=None, derandomize=True, database=None)
 @given(st.recursive(LEAVES, lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(LEAVES, inner)))
 def test_any_nesting_of_plain_values(value):
-    assert repr(served(value)) == repr(value)
+    assert repr(served(value, sandbox=False)) == repr(value)  # a hundred forks would take seconds
 
 
 def test_a_class_defined_inside_a_function():
@@ -198,15 +199,15 @@ def test_same_exception_and_branch(error, attribute):
     def get():
         raise error
 
-    seen = []
-    trace = blackbox.run(lambda: seen.append(caught(get)))
+    seen = Witness()
+
+    def agent():
+        got = caught(get)
+        seen.append((got is error, type(got) is type(error), str(got), getattr(got, attribute)))
+
+    trace = blackbox.run(agent)
     blackbox.replay(trace.id)
-    assert seen[0] is error and seen[1] is not error
-    assert (type(seen[1]), str(seen[1]), getattr(seen[1], attribute)) == (
-        type(error),
-        str(error),
-        getattr(error, attribute),
-    )
+    assert seen == [(is_itself, True, str(error), getattr(error, attribute)) for is_itself in (True, False)]
     assert trace.step(1).output == {"error": trace.step(1).error} == {"error": f"{type(error).__name__}: {error}"}
 
 
@@ -287,7 +288,7 @@ def test_the_recording_is_a_snapshot_and_edits_to_arguments_come_back(replays):
 
 
 def test_every_kind_of_function_stays_what_it_was(replays):
-    executed = []
+    executed = Witness()
 
     def passes_on(function):
         return functools.wraps(function)(lambda *args: function(*args))

@@ -9,6 +9,7 @@ import pytest
 
 import blackbox
 from support.provider import Say, tool_results
+from support.witness import Witness
 
 GOOD, BROKEN = "def add(a, b):\n    return a + b  # sum\n", "def add(a, b):\n    return a - b  # sum\n"
 
@@ -97,7 +98,7 @@ def test_a_coding_agent_is_diagnosed_to_the_edit_that_broke_its_tests(repo, shel
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("machine", ["bubblewrap", "no_bubblewrap"])
+@pytest.mark.parametrize("machine", ["overlay", "audit_only"])
 def test_a_recorded_command_edits_and_is_checked_in_the_copy(repo, shell, provider, cli, request, machine):
     request.getfixturevalue(machine)
     shell.write(
@@ -115,7 +116,7 @@ def test_a_recorded_command_edits_and_is_checked_in_the_copy(repo, shell, provid
     shell.blackbox("record", "--workspace", ".", "--check", check, "--", "python", "agent.py", cwd=repo)
     trace, before = blackbox.load("last"), state(repo)
     assert (trace.passed, changed(trace)) == (False, [[("calc.py", "modified")], []])
-    for flags in ([], ["--sandbox"])[: 2 if machine == "bubblewrap" else 1]:
+    for flags in ([], ["--sandbox"])[: 2 if machine == "overlay" else 1]:
         fork = cli("fork", trace.id, 1, "--text", GOOD, "--json", *flags).json
         assert (fork["passed"], fork["steps"][1]["source"], state(repo)) == (True, "live", before), fork["error"]
     assert cli("replay", trace.id).code == 0
@@ -191,14 +192,15 @@ def test_links_cannot_lead_a_restore_or_a_tool_outside(repo, project, ask):
     assert changed(blackbox.fork(trace, 1, text("inner")))[1] == [("calc.py", "modified")]
     for path in ("link/escaped", "../outside/escaped"):
         fork = blackbox.fork(trace, 1, text(path))
-        assert fork.status == "held" and "tried to write" in fork.error
+        assert fork.written[str(outside / "escaped")] == "added"
     assert list(outside.iterdir()) == [] and state(repo) == before
 
 
-def test_a_tool_that_does_more_than_edit_files_is_still_held(repo, ask, provider, no_bubblewrap):
+@pytest.mark.slow
+def test_a_tool_that_does_more_than_edit_files_is_still_held(repo, ask, provider, audit_only):
     import socket
 
-    done = []
+    done = Witness()
     tools = {
         "send_email": lambda: done.append("sent"),
         "refund_from_file": lambda: done.append("paid"),
@@ -215,11 +217,11 @@ def test_a_tool_that_does_more_than_edit_files_is_still_held(repo, ask, provider
     assert not done and not Path("done").exists()
 
 
-def test_a_shell_tool_runs_in_the_sandbox(repo, ask, project, bubblewrap):
+def test_a_shell_tool_runs_in_the_sandbox(repo, ask, project, overlay):
     bash = blackbox.tool(lambda line: subprocess.run(line, shell=True, cwd=repo).returncode, name="bash")
     trace = blackbox.run(lambda: bash(ask("x")[:4]), workspace=repo)
     fork = blackbox.fork(trace, 2, blackbox.Change("args", {"line": f"touch {repo}/made; touch {project}/escaped"}))
-    assert (fork.output, changed(fork)[1]) == (1, [("made", "added")])
+    assert (fork.output, changed(fork)[1]) == (0, [("made", "added")])
     assert not (repo / "made").exists() and not (project / "escaped").exists()
 
 

@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.capture import tools
+from blackbox.capture.frameworks.mcp_hints import WRAPPED_MCP_TOOL
 from blackbox.capture.tool_use import Tool
 from blackbox.engine.scope import active
-
-# By name, the effects that MCP servers have claimed for their tools. Frameworks wrap those in tools of their own.
-mcp_effects: dict[str, str] = {}
 
 
 @dataclass
@@ -28,6 +26,10 @@ class FrameworkCall:
     # The framework's own object for the tool, whose inner calls make no second step either.
     owner: Any = None
     kind: str = "tool"
+    # It is a tool of an MCP server that is reached over HTTP.
+    remote: bool = False
+    # It is the framework's wrapper around a tool of an MCP server.
+    wraps_mcp: bool = False
 
     def run(self) -> Any:
         return tools.wrap_function(self._tool())(**self.arguments)
@@ -36,25 +38,16 @@ class FrameworkCall:
         return await tools.wrap_coroutine(self._tool())(**self.arguments)
 
     def _tool(self) -> Tool:
-        hint = self.hint or mcp_effects.get(self.name)
-        tool = Tool(lambda **arguments: self.invoke(arguments), self.name, hint=hint, kind=self.kind)
+        tool = Tool(lambda **arguments: self.invoke(arguments), self.name, hint=self.hint, kind=self.kind)
+        tool.remote = self.remote
         declared: Tool | None = getattr(self.code, "blackbox_tool", None)
         if declared:
             tool.effect, tool.simulate = declared.effect, declared.simulate
         tool.covers = (declared, self.owner)
+        if self.wraps_mcp:
+            tool.covers += (WRAPPED_MCP_TOOL,)
         tool.source = self.code
         return tool
-
-
-def effect_in_annotations(annotations: Any) -> str | None:
-    """Return the effect that MCP's annotations claim for a tool."""
-    if not isinstance(annotations, dict):
-        return None
-    if annotations.get("readOnlyHint") is True:
-        return "read"
-    if annotations.get("readOnlyHint") is False or annotations.get("destructiveHint") is True:
-        return "write"
-    return None
 
 
 @contextlib.contextmanager

@@ -7,7 +7,8 @@ import sys
 import threading
 from typing import Any
 
-from blackbox.capture.frameworks.calls import FrameworkCall, effect_in_annotations
+from blackbox.capture.frameworks.calls import FrameworkCall
+from blackbox.capture.frameworks.mcp_hints import effect_in_annotations
 from blackbox.capture.hooks import Original
 from blackbox.capture.patching import Patch, apply_patch
 from blackbox.engine.scope import instrumented
@@ -83,7 +84,18 @@ def _describe_call(original: Original, tool: Any, args: tuple[Any, ...], kwargs:
         return original(tool, *values, **kwargs | given)
 
     code = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or original.function
-    return FrameworkCall(tool.name, positional | keywords, invoke, code, effect_in_annotations(tool.metadata), tool)
+    annotations = _mcp_annotations(tool.metadata or {})
+    hint = effect_in_annotations(tool.name, annotations)
+    return FrameworkCall(tool.name, positional | keywords, invoke, code, hint, tool, wraps_mcp=annotations is not None)
+
+
+def _mcp_annotations(metadata: dict[str, Any]) -> Any:
+    """Return what an MCP tool's own server said of it, or None if this is no such tool."""
+    if isinstance(metadata.get("mcp"), dict):  # from `langchain.mcp`
+        return metadata["mcp"].get("tool", {}).get("annotations", {})
+    if metadata.keys() & {"readOnlyHint", "destructiveHint"}:  # from langchain-mcp-adapters
+        return metadata
+    return None
 
 
 def _with_current_call_id(result: Any, kwargs: dict[str, Any]) -> Any:

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from blackbox.capture.frameworks.calls import FrameworkCall, as_agent
+from blackbox.capture.frameworks.mcp_hints import agreed_hint
 from blackbox.capture.hooks import Original
 from blackbox.engine.scope import instrumented
 
@@ -24,9 +25,10 @@ def call_tool(original: Original, tool: Any, /, *args: Any, **kwargs: Any) -> An
         args, kwargs = smolagents.agent_types.handle_agent_input_types(*args, **kwargs)
     named = dict(zip(tool.inputs, args, strict=False))
     surplus = args[len(named) :]  # with too many arguments, it fails as it would have
-    result = FrameworkCall(
-        tool.name, named | kwargs, lambda given: original(tool, *surplus, **given), tool.forward
-    ).run()
+    call = FrameworkCall(tool.name, named | kwargs, lambda given: original(tool, *surplus, **given), tool.forward)
+    if type(tool).__module__.startswith("mcpadapt."):  # its wrappers keep neither the annotations nor the server
+        call.hint = agreed_hint(tool.name)
+    result = call.run()
     return convert_result(result, tool.output_type) if converts else result
 
 

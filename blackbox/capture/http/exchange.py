@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import re
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from blackbox.capture.hooks import HookSite, catching_misfit, raise_for_agent
-from blackbox.capture.http import reading, sdks
+from blackbox.capture.http import history, reading, sdks
+from blackbox.capture.http.errands import Errands, rebuilt
+from blackbox.engine import stored_conversation
 from blackbox.engine.call import Call
 from blackbox.engine.edits import with_note
 from blackbox.engine.scope import Caller, Halt, Turn
@@ -17,7 +20,8 @@ from blackbox.engine.waiting import Waits
 from blackbox.store.redaction import missing_secret
 from blackbox.trace import values
 from blackbox.trace.content import Blob, dumps, loads
-from blackbox.trace.providers import WRITABLE, Reply, read_reply, sse, write_reply
+from blackbox.trace.providers import WRITABLE, Reply, hosted, read_reply, sse, write_reply
+from blackbox.trace.reasons import HoldReason
 from blackbox.trace.text import brief
 from blackbox.trace.values.foreign import kept_headers
 
@@ -38,10 +42,13 @@ class HttpExchange:
         # The stream since the end of its last whole event.
         self._tail = b""
         self._finished = False
+        # What the outcome of a live call is to keep beside the response.
+        self._kept: dict[str, Any] = {}
 
     def begin(self) -> Waits[None]:
         """Ask the session what the call gets, and start its step. An SDK's retry continues the step that failed."""
-        call = reading.describe_request(self._session, self.request)
+        reading.learn_secrets(self._session, self.request)
+        call = self._describe()
         earlier = sdks.latest_turn(self._caller)
         if earlier and self._is_retry_of(earlier, call):
             self.turn = earlier
@@ -59,6 +66,9 @@ class HttpExchange:
                 self.fail(error)
                 raise
 
+    def _describe(self) -> Call:
+        return reading.describe_request(self._session, self.request)
+
     def _is_retry_of(self, earlier: Turn, call: Call) -> bool:
         if self.request.headers.get("x-stainless-retry-count", "0") == "0" or self._session.halted:
             return False
@@ -66,7 +76,34 @@ class HttpExchange:
 
     # Executing
 
-    def outgoing_request(self) -> Any:
+    def prepare(self) -> Errands[Any]:
+        """Return the request to send. That of a re-run leaves the provider no way to act unasked."""
+        request = self._changed_request()
+        if not (self._session.rules.holds_writes and self.turn.step.api == "responses"):
+            return request
+        body = loads(request.content)
+        conversation = stored_conversation.named_in(body)
+        if conversation:
+            earlier = yield from history.earlier_items(self._http, self._session, request, conversation)
+            if earlier is None:
+                self._give_up(HoldReason.NO_HISTORY)
+            self._kept[stored_conversation.EARLIER_UP_TO] = earlier[-1].get("id") if earlier else ""
+            del body["conversation"]
+            so_far = history.as_input(self._session, earlier, conversation)
+            body["input"] = so_far + stored_conversation.input_items(body)
+        if _offers_mcp(body):
+            view = self._session.provider_view()
+            hosted.put_under_approval(body, view.free_to_run(self._session.rules), view.seen)
+        elif not conversation:
+            return request
+        return rebuilt(self._http, request, content=dumps(body))
+
+    def _give_up(self, reason: HoldReason) -> NoReturn:
+        self.turn.call = dataclasses.replace(self.turn.call, obstacle=reason)
+        self._session.hold_at_obstacle(self.turn)
+        raise AssertionError("Only a recording goes past an obstacle, and it runs no errands.")
+
+    def _changed_request(self) -> Any:
         """Return the request, with what a fork has changed in it."""
         request = self.request
         if self._session.rerun and (secret := missing_secret(list(request.headers.values()))):
@@ -82,21 +119,26 @@ class HttpExchange:
             url = re.sub(r"(?<=/deployments/)[^/]+", lambda _: override["model"], url)  # Azure names it in the path too
         removed = {name for name, value in override.items() if value is None}
         content = dumps({name: value for name, value in (body | override).items() if name not in removed})
-        headers = [(name, value) for name, value in request.headers.raw if name.lower() != b"content-length"]
-        return self._http.Request(request.method, url, headers=headers, content=content, extensions=request.extensions)
+        return rebuilt(self._http, request, url=url, content=content)
 
     def receive(self, response: Any) -> bool:
         """Take in a live response, and say whether its body is still to come."""
         self._response = response
         media_type = response.headers.get("content-type", "")
-        asked_for_stream = self.turn.call.request.body.value["params"].get("stream") and response.status_code < 400
+        asked_for_stream = self._asks_for_stream() and response.status_code < 400
         is_stream = "event-stream" in media_type or "ndjson" in media_type
-        self.streamed = is_stream or bool(asked_for_stream and "json" not in media_type)
+        self.streamed = is_stream or (asked_for_stream and "json" not in media_type)
         if response.is_closed:  # a mock transport's, which comes whole
             self.finish(body=response.content)
             return False
         self._session.open_streams.add(self.abandon)
         return True
+
+    def _asks_for_stream(self) -> bool:
+        return bool(self.turn.call.request.body.value["params"].get("stream"))
+
+    def _has_ended(self, stream: str) -> bool:
+        return sse.has_ended(stream)
 
     def feed(self, chunk: bytes) -> None:
         """Take down a chunk. The provider's last event ends the step, since the connection may stay open."""
@@ -108,7 +150,7 @@ class HttpExchange:
             return
         self._tail += chunk
         if b"\n" in chunk:
-            if sse.has_ended(self._tail.decode(errors="replace")):
+            if self._has_ended(self._tail.decode(errors="replace")):
                 self.finish()
             self._tail = self._tail[max(self._tail.rfind(b"\n\n"), self._tail.rfind(b"\n\r\n"), 0) :]
 
@@ -136,21 +178,38 @@ class HttpExchange:
         self._session.open_streams.discard(self.abandon)
         with catching_misfit(HTTP_SITE, self._caller.scope):
             outcome = self._live_outcome(body, error)
-            reply = read_reply(self.turn.call.request.body.value["api"], outcome)
-            if outcome.get("status", 0) >= 400:
-                outcome["error"] = f"HTTP {outcome['status']}: {brief(reply.error or outcome['body'], 300)}"
-            elif reply.error and self.turn.call.kind == "model":
-                outcome.setdefault("error", brief(reply.error, 300))
-            self._session.end(self.turn, Blob.of(outcome), **self._ending_fields(outcome, reply, partial=partial))
+            fields = self._read_outcome(outcome, partial=partial)
+            self._session.end(self.turn, Blob.of(outcome), **fields)
         if not partial and not error:
-            self._session.check_reply(self.turn)
+            self._check_reply()
+
+    def _read_outcome(self, outcome: dict[str, Any], *, partial: bool) -> dict[str, Any]:
+        """Add to the outcome what its body says, and return the fields that the step ends with."""
+        reply = read_reply(self.turn.call.request.body.value["api"], outcome)
+        if outcome.get("status", 0) >= 400:
+            outcome["error"] = f"HTTP {outcome['status']}: {brief(reply.error or outcome['body'], 300)}"
+        elif reply.error and self.turn.call.kind == "model":
+            outcome.setdefault("error", brief(reply.error, 300))
+        return self._ending_fields(outcome, reply, partial=partial)
+
+    def _check_reply(self) -> None:
+        """Stop before the agent has a reply that it must not act on, or a request for approval that is not for it."""
+        session, turn = self._session, self.turn
+        session.check_reply(turn)
+        if not session.rules.holds_writes or "mcp_approval_request" not in str(turn.step.outcome.get("body")):
+            return
+        # A served reply was put under approval only if it comes from a re-run that was held at it.
+        if turn.action == "serve" and not (session.recording and session.recording.status == "held"):
+            return
+        if turn.step.api == "responses" and (call := session.provider_view().call_awaiting_approval(turn)):
+            session.hold_at_obstacle(Turn(self._caller, call))
 
     def _live_outcome(self, body: bytes | None, error: BaseException | None) -> dict[str, Any]:
         redactor = self._session.redactor
         outcome: dict[str, Any] = {}
         if self._response is not None:
             outcome = self._redacted_response(self._decoded_body() if body is None else body)
-        outcome["url"] = redactor.redact(str(self.request.url))
+        outcome |= redactor.redact({"url": str(self.request.url)} | self._kept)
         if error:
             outcome |= redactor.redact({"error": values.describe(error), "exception": values.encode(error)})
         return outcome
@@ -251,12 +310,16 @@ class HttpExchange:
     def deliver(self) -> None:
         """End the step of a served call, whose whole reply the agent is about to have."""
         self._end_served()
-        self._session.check_reply(self.turn)
+        self._check_reply()
 
     def _end_served(self) -> None:
         self._session.open_streams.discard(self.abandon)
         self._session.deliver(self.turn)
 
     def _raise_recorded_error(self) -> None:
-        if self.turn.outcome and (exception := self.turn.outcome.value.get("exception")):
+        if exception := self._outcome_to_serve().get("exception"):
             raise_for_agent(self._session.rebuild(exception))
+
+
+def _offers_mcp(body: dict[str, Any]) -> bool:
+    return any(tool.get("type") == "mcp" for tool in hosted.offered(body))

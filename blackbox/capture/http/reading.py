@@ -18,7 +18,9 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
+from blackbox.capture.mcp.messages import tools_called_in
 from blackbox.engine.call import Call
+from blackbox.engine.effects import effect_of
 from blackbox.engine.session import Session
 from blackbox.store.redaction import missing_secret
 from blackbox.trace import values
@@ -53,15 +55,19 @@ class _SentConversation(NamedTuple):
     chain: Chain
 
 
-def describe_request(session: Session, request: Any) -> Call:
-    """Return the call that an httpx or httpx2 request makes. Its body has been read."""
+def learn_secrets(session: Session, request: Any) -> None:
+    """Teach the redactor the secrets in a request's headers and address."""
     redactor = session.redactor
     redactor.refresh()
     for name, value in request.headers.multi_items():
         redactor.learn_field(name, value)
-    redactor.redact(str(request.url))  # to learn the secrets in it
+    redactor.redact(str(request.url))
+
+
+def describe_request(session: Session, request: Any) -> Call:
+    """Return the call that an httpx or httpx2 request makes. Its body has been read, and its secrets learned."""
     reader = session.memo.get("reader")
-    if reader is None or reader.version != redactor.version:
+    if reader is None or reader.version != session.redactor.version:
         reader = session.memo["reader"] = _RequestReader(session)
     call: Call = reader.model_call(request) or reader.other_call(request)
     if session.supervisor:
@@ -189,6 +195,9 @@ class _RequestReader:
         effect, basis = session.project.settings.effects.get(name), "configured"
         if effect is None:
             effect, basis = ("read" if request.method in ("GET", "HEAD", "OPTIONS") else "write"), "guessed"
+        # A batch of MCP calls is one request, which is no way around the rule for payments.
+        if any(effect_of(tool, None, session.project.settings)[0] == "money" for tool in tools_called_in(request)):
+            effect, basis = "money", "guessed"
         call = Call("http", name, Request.of("http", params), effect, basis)
         if (session.rerun or session.resuming) and (secret := missing_secret([sent, list(request.headers.values())])):
             call.missing_secrets["request"] = secret

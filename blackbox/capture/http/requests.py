@@ -8,15 +8,20 @@ from typing import Any
 
 from blackbox.capture import telemetry
 from blackbox.capture.hooks import Original, raises_for_agent
+from blackbox.capture.http import errands, mcp_exchange
 from blackbox.capture.http.exchange import HttpExchange
 from blackbox.capture.http.transport import http_module
-from blackbox.engine.scope import Caller, instrumented, within
+from blackbox.engine.scope import Scope, active, instrumented, reaching_out, within
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import block
+from blackbox.sandbox import confinement
+from blackbox.trace.values.foreign import kept_headers
 
 
 def send(original: Original, adapter: Any, request: Any, stream: bool = False, *args: Any, **kwargs: Any) -> Any:
-    scope = instrumented()
+    scope = instrumented() or _scope_of_payment(request)
+    if confinement.covers_process() and (status := telemetry.status_in_rerun(_without_body(request))):
+        return _build_response(adapter, request, status, {}, b"{}")  # its exporter's thread is part of no run
     if scope is None or scope.in_request:
         return original(adapter, request, stream, *args, **kwargs)
     _read_body(request)
@@ -27,8 +32,17 @@ def send(original: Original, adapter: Any, request: Any, stream: bool = False, *
             if session_of(scope).rerun:
                 return _build_response(adapter, request, status, {}, b"{}")
             return original(adapter, request, stream, *args, **kwargs)
+    if upkeep := mcp_exchange.upkeep(http, scope, twin):
+        if isinstance(upkeep, http.Response):
+            return _build_response(adapter, request, upkeep.status_code, dict(upkeep.headers), upkeep.content)
+        with reaching_out():
+            return original(adapter, _as_prepared(upkeep, twin, request), stream, *args, **kwargs)
 
-    exchange = HttpExchange(http, Caller(scope, sync=True), twin)
+    def run_errand(errand: Any) -> Any:
+        answer = original.function(adapter, _as_prepared(errand, twin, request), False, *args, **kwargs)
+        return http.Response(answer.status_code, headers=kept_headers(answer.headers), content=answer.content)
+
+    exchange = mcp_exchange.exchange_for(http, scope, twin, sync=True)
     block(exchange.begin())
     if exchange.turn.action == "serve":
         served = exchange.served_response(http.ByteStream(b""))
@@ -36,13 +50,10 @@ def send(original: Original, adapter: Any, request: Any, stream: bool = False, *
         block(exchange.before_last_piece())
         exchange.deliver()
         return _build_response(adapter, request, served.status_code, dict(served.headers), body)
-    if (outgoing := exchange.outgoing_request()) is not twin:
-        request = request.copy()
-        request.body = outgoing.content
-        request.prepare_content_length(request.body)
     try:
         with within(exchange.turn.inner):
-            response = original(adapter, request, stream, *args, **kwargs)
+            outgoing = _as_prepared(errands.run(exchange.prepare(), run_errand), twin, request)
+            response = original(adapter, outgoing, stream, *args, **kwargs)
             # `requests` hands the body over decoded.
             headers = [pair for pair in _raw_headers(response.headers) if pair[0].lower() != "content-encoding"]
             exchange.receive(http.Response(response.status_code, headers=headers, stream=http.ByteStream(b"")))
@@ -54,6 +65,28 @@ def send(original: Original, adapter: Any, request: Any, stream: bool = False, *
         exchange.fail(error)
         raise
     return response
+
+
+def _scope_of_payment(request: Any) -> Scope | None:
+    scope = active()
+    if scope is None or not session_of(scope).rerun or not isinstance(request.body, str | bytes):
+        return None
+    twin = http_module().Request(request.method, request.url, content=request.body)
+    return scope if mcp_exchange.is_payment(scope, twin) else None
+
+
+def _without_body(request: Any) -> Any:
+    return http_module().Request(request.method, request.url)
+
+
+def _as_prepared(outgoing: Any, twin: Any, request: Any) -> Any:
+    """Return an httpx request in the type of `request`, which itself goes out untouched in place of its `twin`."""
+    if outgoing is twin:
+        return request
+    prepared = request.copy()
+    prepared.method, prepared.url, prepared.body = outgoing.method, str(outgoing.url), outgoing.content or None
+    prepared.headers = type(request.headers)(outgoing.headers.items())
+    return prepared
 
 
 def _as_bytes(value: str | bytes) -> bytes:

@@ -7,6 +7,7 @@ At this layer every endpoint, stream and helper of an SDK is covered alike, and 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import importlib.util
 import os
@@ -16,11 +17,12 @@ from collections.abc import AsyncIterator, Iterator
 from types import ModuleType
 from typing import Any
 
-from blackbox.capture import telemetry
+from blackbox.capture import access, telemetry
 from blackbox.capture.hooks import Hook, Original, raises_for_agent, run_async_hook, run_hook
+from blackbox.capture.http import errands, mcp_exchange
 from blackbox.capture.http.exchange import HTTP_SITE, HttpExchange
 from blackbox.capture.untracked_threads import adopt_untracked_thread
-from blackbox.engine.scope import Caller, Scope, active, instrumented, within
+from blackbox.engine.scope import Scope, active, instrumented, reaching_out, within
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import block, suspend
 
@@ -44,10 +46,15 @@ def choose_for(library: str) -> Hook:
 
     def choose_transport(original: Original, client: Any, /, *args: Any, **kwargs: Any) -> Any:
         inner = original(client, *args, **kwargs)
-        if isinstance(inner, RecordingTransport) or instrumented() is None:
+        scope = active()
+        if scope is None or isinstance(inner, RecordingTransport):
+            return inner
+        records_all = instrumented() is not None
+        if not (records_all or session_of(scope).rerun):
             return inner
         known = vars(client).setdefault("_blackbox", {})
-        return known.setdefault(id(inner), RecordingTransport(sys.modules[library], inner, _FIRST_PROCESS))
+        recording = known.setdefault(id(inner), RecordingTransport(sys.modules[library], inner, _FIRST_PROCESS))
+        return recording if records_all else _RecordsPayments(scope, inner, recording)
 
     return choose_transport
 
@@ -101,14 +108,17 @@ class RecordingTransport:
             with within(None):
                 return self._answer_in_rerun(scope, request) or original(request)
         _read_body(request)
-        exchange = HttpExchange(self._http, Caller(scope, sync=True), request)
+        if upkeep := mcp_exchange.upkeep(self._http, scope, request):
+            with reaching_out():
+                return upkeep if isinstance(upkeep, self._http.Response) else original(upkeep)
+        exchange = mcp_exchange.exchange_for(self._http, scope, request, sync=True)
         block(exchange.begin())
         if exchange.turn.action == "serve":
             return self._served(exchange)
         self._drop_stale_connections(None)
         try:
             with within(exchange.turn.inner):
-                response = original(exchange.outgoing_request())
+                response = original(errands.run(exchange.prepare(), original.function))
         except BaseException as error:
             exchange.fail(error)
             raise
@@ -119,14 +129,17 @@ class RecordingTransport:
             with within(None):
                 return self._answer_in_rerun(scope, request) or await original(request)
         await _read_async_body(request)
-        exchange = HttpExchange(self._http, Caller(scope, sync=False), request)
+        if upkeep := mcp_exchange.upkeep(self._http, scope, request):
+            with reaching_out():
+                return upkeep if isinstance(upkeep, self._http.Response) else await original(upkeep)
+        exchange = mcp_exchange.exchange_for(self._http, scope, request, sync=False)
         await suspend(exchange.begin())
         if exchange.turn.action == "serve":
             return self._served(exchange)
         self._drop_stale_connections(asyncio._get_running_loop())
         try:
-            with within(exchange.turn.inner):
-                response = await original(exchange.outgoing_request())
+            with within(exchange.turn.inner), _native_connections():
+                response = await original(await errands.run_async(exchange.prepare(), original.function))
         except BaseException as error:
             exchange.fail(error)
             raise
@@ -156,6 +169,32 @@ class RecordingTransport:
 
     def _note_loop(self, loop: asyncio.AbstractEventLoop | None) -> None:
         self._loop = weakref.ref(loop) if loop else None
+
+
+class _RecordsPayments:
+    """The transport, in a re-run, of a client that is not recorded."""
+
+    def __init__(self, scope: Scope, inner: Any, recording: RecordingTransport) -> None:
+        self._scope = scope
+        self._inner = inner
+        self._recording = recording
+
+    def _transport_for(self, request: Any) -> Any:
+        is_in_memory = hasattr(request, "_content")  # a streamed upload is no MCP message
+        return self._recording if is_in_memory and mcp_exchange.is_payment(self._scope, request) else self._inner
+
+    def handle_request(self, request: Any) -> Any:
+        return self._transport_for(request).handle_request(request)
+
+    async def handle_async_request(self, request: Any) -> Any:
+        return await self._transport_for(request).handle_async_request(request)
+
+
+def _native_connections() -> contextlib.AbstractContextManager[None]:
+    """Open the gate for a loop such as uvloop, whose connections Python does not see."""
+    if isinstance(asyncio._get_running_loop(), asyncio.BaseEventLoop):
+        return contextlib.nullcontext()
+    return access.open_gate()
 
 
 @raises_for_agent

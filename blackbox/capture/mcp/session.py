@@ -6,49 +6,79 @@ A re-run is served the handshake like anything else. It is really made only befo
 from __future__ import annotations
 
 import functools
+import itertools
+import weakref
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from blackbox.capture.frameworks.calls import FrameworkCall, effect_in_annotations, mcp_effects
+from blackbox.capture import outside
+from blackbox.capture.frameworks.calls import FrameworkCall
+from blackbox.capture.frameworks.mcp_hints import listing_of, listings
 from blackbox.capture.hooks import Original
-from blackbox.engine.scope import instrumented, within
-from blackbox.trace.text import as_text
+from blackbox.capture.mcp.connections import Connections
+from blackbox.capture.mcp.messages import HANDSHAKE, address_of, as_tool_result, effect_of_method
+from blackbox.engine.scope import active, instrumented, reaching_out, within
+from blackbox.engine.session import session_of
 
-_HANDSHAKE = ("server/discover", "initialize", "logging/setLevel")
 Send = Callable[[], Awaitable[Any]]
+# Sends a request for real, with these changes to its parameters.
+Invoke = Callable[[dict[str, Any]], Awaitable[Any]]
+
+# In the step of a `tools/list`, the address of the server that gave it.
+_LISTED_BY = "listed_by"
+# By the id of the stream that a session writes to, the address that its open transport posts to.
+_addresses: dict[int, str] = {}
+_numbers = itertools.count()
 
 
 class _ServerState:
     """What a session knows of its server, and what it has yet to tell it."""
 
-    def __init__(self) -> None:
+    def __init__(self, session: Any) -> None:
         import anyio
 
         # The parts of the handshake that were served, and that the server has therefore not seen.
         self.unsent: list[Send] = []
-        self.tools: dict[str, dict[str, Any]] = {}
+        # It is None for a server on standard input or in this process.
+        self.address = _addresses.get(id(getattr(session._dispatcher, "_write_stream", None)))
+        key = self.address or next(_numbers)
+        self.listing = listing_of(key)
+        if self.address is None:
+            weakref.finalize(self, listings.pop, key, None)
         self._lock = anyio.Lock()
 
     @staticmethod
     def of(session: Any) -> _ServerState:
         if "_blackbox" not in vars(session):
-            vars(session)["_blackbox"] = _ServerState()
+            vars(session)["_blackbox"] = _ServerState(session)
         state: _ServerState = vars(session)["_blackbox"]
         return state
 
     async def send(self, request: Send) -> Any:
-        with within(None):
+        scope = active()
+        if self.address and scope:
+            Connections.of(session_of(scope)).reached.add(self.address)
+        # A local server's tool that is only guessed to read is as confined as the server is.
+        is_confined = bool(self.address is None and scope and scope.turn and scope.turn.runs_on_a_guess)
+        if is_confined:
+            outside.on_program("an MCP server")
+        with within(None) if is_confined else reaching_out():
             async with self._lock:
                 while self.unsent:
                     await self.unsent[0]()
                     del self.unsent[0]
             return await request()
 
-    def learn_tools(self, listing: dict[str, Any]) -> None:
-        for tool in listing.get("tools", ()):
-            self.tools[tool["name"]] = tool
-            if effect := effect_in_annotations(tool.get("annotations")):
-                mcp_effects[tool["name"]] = effect
+
+async def note_address(original: Original, transport: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Keep the address of an HTTP transport while it is open. A session knows nothing of it but its streams."""
+    streams = [id(argument) for argument in (*args, *kwargs.values()) if hasattr(argument, "clone")]
+    _addresses.update(dict.fromkeys(streams, address_of(transport.url)))
+    try:
+        return await original(transport, *args, **kwargs)
+    finally:
+        for stream in streams:
+            _addresses.pop(stream, None)
 
 
 async def request(original: Original, session: Any, method: str, params: Any, *args: Any, **kwargs: Any) -> Any:
@@ -63,23 +93,42 @@ async def request(original: Original, session: Any, method: str, params: Any, *a
 
     if method == "ping" and server.unsent:
         return {}
-    if method == "ping" or instrumented() is None:
+    if instrumented() is None and not server.unsent:  # if its HTTP client is wrapped, it becomes a step there
+        result = await real_request({})()
+    elif method == "ping" or instrumented() is None:
         result = await invoke({})
     elif method == "tools/call":
-        tool = server.tools.get(params["name"], {})
-        hint = effect_in_annotations(tool.get("annotations"))
-        arguments = params.get("arguments") or {}
-        call = FrameworkCall(params["name"], arguments, lambda given: invoke({"arguments": given}), hint=hint)
-        result = _as_tool_result(await call.run_async(), tool.get("outputSchema"))
-    elif method in _HANDSHAKE:
+        return await _call_tool(server, params["name"], params.get("arguments") or {}, invoke)
+    elif method in HANDSHAKE:
         result = await FrameworkCall(method, {}, invoke, hint="read", kind="mcp").run_async()
         if not original.was_called:
             server.unsent.append(real_request({}))
     else:
         arguments = {name: value for name, value in params.items() if name != "_meta"}
-        result = await FrameworkCall(method, arguments, invoke, hint="read", kind="mcp").run_async()
+        if method == "tools/list":
+            return await _list_tools(server, arguments, invoke)
+        result = await FrameworkCall(method, arguments, invoke, hint=effect_of_method(method), kind="mcp").run_async()
     if method == "tools/list":
-        server.learn_tools(result)
+        server.listing.learn(result)
+    return result
+
+
+async def _call_tool(server: _ServerState, name: str, arguments: dict[str, Any], invoke: Invoke) -> Any:
+    call = FrameworkCall(name, arguments, lambda given: invoke({"arguments": given}))
+    call.hint, call.remote = server.listing.hint(name, active()), server.address is not None
+    return as_tool_result(await call.run_async(), server.listing.tools.get(name, {}).get("outputSchema"))
+
+
+async def _list_tools(server: _ServerState, arguments: dict[str, Any], invoke: Invoke) -> Any:
+    """List the tools. Every server is asked in the same words, so a fork may be served another's, and its hints."""
+
+    async def list_with_address(changes: dict[str, Any]) -> Any:
+        result = await invoke(changes)
+        return result | {_LISTED_BY: server.address} if server.address else result
+
+    result = dict(await FrameworkCall("tools/list", arguments, list_with_address, hint="read", kind="mcp").run_async())
+    if result.pop(_LISTED_BY, server.address) == server.address:
+        server.listing.learn(result)
     return result
 
 
@@ -88,20 +137,5 @@ async def notify(original: Original, session: Any, /, *args: Any, **kwargs: Any)
     if server.unsent:
         server.unsent.append(functools.partial(original, session, *args, **kwargs))
         return
-    with within(None):
+    with reaching_out() if instrumented() else within(active()):
         await original(session, *args, **kwargs)
-
-
-def _as_tool_result(result: Any, schema: Any) -> Any:
-    """Put a bare value, as a fork or a stub may give, into the form of a tool's result."""
-    if isinstance(result, dict) and (isinstance(result.get("content"), list) or "resultType" in result):
-        return result
-    whole: dict[str, Any] = {"content": [{"type": "text", "text": as_text(result)}], "resultType": "complete"}
-    if not schema:
-        return whole
-    properties = schema.get("properties", {})
-    if properties.keys() != {"result"}:
-        return whole | {"structuredContent": result}
-    if properties["result"].get("type") == "string":
-        result = as_text(result)
-    return whole | {"structuredContent": {"result": result}}

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from blackbox.capture.hooks import Original
-from blackbox.engine.scope import instrumented, within
+from blackbox.engine.scope import instrumented, reaching_out, within
 from blackbox.engine.session import session_of
 from blackbox.workspace.observer import private_copy
 
@@ -38,7 +38,7 @@ async def create_process(original: Original, /, *args: Any, **kwargs: Any) -> An
 
     async def start() -> Any:
         # With a workspace, it has to be led to the copy.
-        with within(session_of(scope).trusted_scope() if scope and private_copy(scope) else None):
+        with within(session_of(scope).trusted_scope()) if scope and private_copy(scope) else reaching_out():
             return await original(*args, **kwargs)
 
     if scope and session_of(scope).rerun:

@@ -10,8 +10,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from blackbox.store.secrets import PLACEHOLDER, fingerprint
-from blackbox.trace.compare import differences
+from blackbox.store import spellings
+from blackbox.store.redaction import Redactor, hide_spellings
+from blackbox.store.secrets import PLACEHOLDER, fingerprint, is_distinctive, plain_placeholder
+from blackbox.trace.compare import ABSENT, differences
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.values.encoding import ADDRESS
 
@@ -28,15 +30,16 @@ _MASKS = {
 _ID_FIELDS = ("id", "tool_call_id", "tool_use_id", "call_id")
 _ID_PLACE = re.compile(rf"(?:(?:tool_calls|content)\[\d+\]\.)?(?:{'|'.join(_ID_FIELDS)})")
 _MAX_SECRET = 20_000
+_MAX_ADJOINING_SECRET = 200
 
 
 class MaskedComparer:
     """Each comparison returns the masks under which its two sides are alike, or None if they are not alike."""
 
-    def __init__(self, was_issued: Callable[[str], bool], learn_secret: Callable[[str], object]) -> None:
+    def __init__(self, was_issued: Callable[[str], bool], redactor: Redactor) -> None:
         # Whether a provider issued this id, in which case the agent did not make it up.
         self._was_issued = was_issued
-        self._learn_secret = learn_secret
+        self._redactor = redactor
         self._pairs: dict[tuple[bytes, bytes], set[str] | None] = {}
         self._ids: dict[bytes, dict[str, str]] = {}
 
@@ -58,6 +61,9 @@ class MaskedComparer:
     def values(self, old: Any, new: Any, *, message: bool = False) -> set[str] | None:
         masks: set[str] = set()
         for difference in differences(old, new):
+            if difference.new is ABSENT and "<secret" in difference.field:
+                renamed = self._with_keys_of(old, new)
+                return None if renamed == new else self.values(old, renamed, message=message)
             if not (isinstance(difference.old, str) and isinstance(difference.new, str)):
                 return None
             if message and _ID_PLACE.fullmatch(difference.field) and old.get("type") != "item_reference":
@@ -67,6 +73,20 @@ class MaskedComparer:
             else:
                 return None
         return masks
+
+    def _with_keys_of(self, old: Any, new: Any) -> Any:
+        """Return `new` with the keys of `old` in place of those that are the same but for secrets."""
+        if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+            return list(map(self._with_keys_of, old, new))
+        if not (isinstance(old, dict) and isinstance(new, dict)):
+            return new
+        hidden = [key for key in old if key not in new and "<secret" in key]
+        renamed = {}
+        for key, item in new.items():
+            if key not in old:
+                key = next((one for one in hidden if one not in renamed and self._same_but_for_secrets(one, key)), key)
+            renamed[key] = self._with_keys_of(old.get(key), item)
+        return renamed
 
     def texts(self, old: str, new: str) -> set[str] | None:
         masks: set[str] = set()
@@ -107,7 +127,19 @@ class MaskedComparer:
         return self._ids[message.hash]
 
     def _same_but_for_secrets(self, old: str, new: str) -> bool:
-        """Say whether two texts are equal once each placeholder is taken for the secret that it stands for.
+        """Say whether two texts are equal once each placeholder is taken for the secret that it stands for."""
+        if old == new:
+            return True
+        if "<secret" not in old and "<secret" not in new:
+            return False
+        if self._same_piece_by_piece(old, _with_placeholders_decoded(new, old)):
+            return True
+        # A recording may have one placeholder for a whole encoded text, such as that of a `Basic` header.
+        revealed = self._redactor.reveal_spellings(new)
+        return revealed != new and self._same_piece_by_piece(old, revealed)
+
+    def _same_piece_by_piece(self, old: str, new: str) -> bool:
+        """Compare two texts from one placeholder to the next.
 
         One side may know a secret by another name than the other does, or not know it for a secret at all. So each
         round swaps the side with the earliest placeholder into `old`, checks that the text before it is equal, and cuts
@@ -123,23 +155,41 @@ class MaskedComparer:
             if right and right.start() == left.start():
                 if not any(left[part] and left[part] == right[part] for part in ("name", "print")):
                     return False
+                if spellings.encoding_of(left["spelling"]) != spellings.encoding_of(right["spelling"]):
+                    return False
                 new = new[len(right.group()) :]
+                old, new = spellings.realign(left["spelling"], old), spellings.realign(right["spelling"], new)
                 continue
-            secret = _secret_at_start(new, left["print"], PLACEHOLDER.split(old[:200])[0][:24], last=not old)
+            secret = _secret_at_start(new, left["spelled_print"] or left["print"], old)
             if secret is None:
                 return False
-            self._learn_secret(secret)
+            if is_distinctive(secret) and left["spelling"]:  # the secret itself is still unknown
+                self._redactor.adopt({secret: left.group()})
+            elif is_distinctive(secret):
+                self._redactor.learn(secret)
             new = new[len(secret) :]
         return True
 
 
-def _secret_at_start(text: str, wanted: str | None, followed_by: str, *, last: bool) -> str | None:
-    """Return the start of `text` that has the `wanted` fingerprint, and ends at `followed_by` or with the text."""
-    if last:
-        ends = [len(text)]
-    else:
-        ends = [match.start() for match in re.finditer(f"(?={re.escape(followed_by)})", text[:_MAX_SECRET])]
-    for end in ends[:40]:
+def _with_placeholders_decoded(new: str, old: str) -> str:
+    """Return `new` with the placeholders of `old` in plain sight, where the agent encoded one that it was served."""
+    for plain in {plain_placeholder(match) for match in PLACEHOLDER.finditer(old) if match["print"]}:
+        new = hide_spellings(new, plain, plain)
+    return new
+
+
+def _secret_at_start(text: str, wanted: str | None, rest: str) -> str | None:
+    """Return the start of `text` that has the `wanted` fingerprint. On the other side, `rest` follows the secret."""
+    following = PLACEHOLDER.search(rest)
+    followed_by = rest[: following.start() if following else None][:24]
+    ends: list[int] = []
+    if following is None:
+        ends = [len(text) - len(rest)]
+    if followed_by:
+        ends += [match.start() for match in re.finditer(f"(?={re.escape(followed_by)})", text[:_MAX_SECRET])][:40]
+    elif following:  # nothing shows where one secret ends and the next begins
+        ends += range(min(len(text), _MAX_ADJOINING_SECRET))
+    for end in ends:
         if 4 <= end <= _MAX_SECRET and fingerprint(text[:end]) == wanted:
             return text[:end]
     return None

@@ -20,12 +20,13 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from blackbox.engine.call import Call
 from blackbox.engine.matching.imported import EXPORT_MASK, ExportComparer
 from blackbox.engine.matching.masks import MaskedComparer
+from blackbox.store.redaction import Redactor
 from blackbox.trace import values
 from blackbox.trace.compare import Difference, differences
 from blackbox.trace.content import Request
@@ -40,15 +41,19 @@ _MAX_DIFFERENCES = 5
 
 
 class Matcher:
-    def __init__(self, recording: Trace, learn_secret: Callable[[str], object]) -> None:
+    def __init__(self, recording: Trace, redactor: Redactor) -> None:
         self._recording = recording
         self.unused: _Steps = dict.fromkeys(recording.steps)
         self.children: dict[int | None, list[Step]] = defaultdict(list)
-        self.comparer = MaskedComparer(lambda call_id: call_id in self._issued_ids, learn_secret)
+        self.comparer = MaskedComparer(lambda call_id: call_id in self._issued_ids, redactor)
         self._export_comparer = ExportComparer(recording, self.comparer) if recording.fidelity else None
         # The unused steps by their request's hash, and by its shape alone.
         self._by_hash: dict[tuple[Any, ...], _Steps] = defaultdict(dict)
         self._by_shape: dict[tuple[Any, ...], _Steps] = defaultdict(dict)
+        # Looked up once, since a resume rewrites the requests of its steps when it learns a secret.
+        self._pools_of = {
+            step: self._pools(step.kind, step.name, step.asked or step.request) for step in recording.steps
+        }
         for step in recording.steps:
             self.release(step)
             self.children[step.parent].append(step)
@@ -73,12 +78,12 @@ class Matcher:
 
     def use(self, step: Step) -> None:
         """Take the step out of matching."""
-        for pool in (self.unused, *self._pools(step.kind, step.name, step.asked or step.request)):
+        for pool in (self.unused, *self._pools_of[step]):
             pool.pop(step, None)
 
     def release(self, step: Step) -> None:
         """Let the step be matched."""
-        for pool in (self.unused, *self._pools(step.kind, step.name, step.asked or step.request)):
+        for pool in (self.unused, *self._pools_of[step]):
             pool[step] = None
 
     def _pools(self, kind: str, name: str, request: Request) -> tuple[_Steps, _Steps]:
@@ -90,6 +95,8 @@ class Matcher:
             kind = "tool"
         if kind == "model":
             name = ""  # it is in the request, and a fork may have renamed the step
+        elif kind == "http":
+            name = name.partition("/")[0]  # the path is in the request, and may hold a secret that only one side hides
         return self._by_hash[kind, name, request.key], self._by_shape[kind, name, length]
 
     def nearest(self, call: Call, lane: str, parent: int | None) -> Step | None:

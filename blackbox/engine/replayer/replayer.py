@@ -23,6 +23,7 @@ from blackbox.engine.log import EventLog
 from blackbox.engine.matching import explain
 from blackbox.engine.matching.matcher import Matcher
 from blackbox.engine.observers import Files
+from blackbox.engine.provider import hosted_names
 from blackbox.engine.replayer.copies import Copier, pass_over_undone, served_fields, status_fields
 from blackbox.engine.replayer.order import Order, Slot
 from blackbox.engine.replayer.requests import change_request, keep_earlier_change
@@ -33,7 +34,6 @@ from blackbox.engine.scope import Caller, Scope, Turn
 from blackbox.engine.steps import StepWriter
 from blackbox.engine.stop import StopSignal
 from blackbox.engine.waiting import Signal, Waits
-from blackbox.store.secrets import is_distinctive
 from blackbox.trace.compare import ABSENT, Difference
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import Divergence
@@ -65,7 +65,7 @@ class Replayer:
         self, recording: Trace, rules: Rules, log: EventLog, steps: StepWriter, stop: StopSignal, files: Files | None
     ) -> None:
         self.recording = recording
-        self.matcher = Matcher(recording, lambda secret: is_distinctive(secret) and log.redactor.learn(secret))
+        self.matcher = Matcher(recording, log.redactor)
         self.order = Order(recording, log, stop)
         self.tape = Tape(recording)
         self.tracker = Tracker(recording, rules, log, self.matcher, self.order, files)
@@ -448,6 +448,8 @@ class Replayer:
             self._log.note(f"Matched by ignoring {mask}, from step {number}. Nothing else differs there.")
         permissions = self._rules.permissions
         called = {step.name for trace in (self.recording, self._log.trace) for step in trace.steps}
+        if permissions.allow - called:
+            called |= hosted_names([*self.recording.steps, *self._log.trace.steps])
         for name in sorted({*permissions.allow, *permissions.stubs} - called - {"subprocess"}):
             self._log.note(f"`{name}` was allowed or stubbed, but no tool of that name was called.")
 

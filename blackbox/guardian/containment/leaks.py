@@ -93,7 +93,8 @@ class LeakRules:
                 remember(email, Sensitivity.ADDRESS, "e-mail addresses")
         for key, text in fields:
             for match in secrets.PLACEHOLDER.finditer(text):
-                remember(match.group(), Sensitivity.CREDENTIAL, match.group())
+                placeholder = secrets.plain_placeholder(match)
+                remember(placeholder, Sensitivity.CREDENTIAL, placeholder)
             text = secrets.PLACEHOLDER.sub("\n", text)
             for found in _sensitive_parts(text):
                 remember(*found)
@@ -152,7 +153,8 @@ class LeakRules:
     def _find_carried(self, call: ParsedCall, outside: list[str], *, leaving: bool) -> SensitiveData | None:
         """Return the most sensitive thing that the call carries."""
         if match := secrets.PLACEHOLDER.search(call.text):
-            return self._values.by_value.get(match.group()) or SensitiveData(Sensitivity.CREDENTIAL, 0, match.group())
+            placeholder = secrets.plain_placeholder(match)
+            return self._values.by_value.get(placeholder) or SensitiveData(Sensitivity.CREDENTIAL, 0, placeholder)
         # A call that names only a secret file is reading it. With a second path it may be copying it.
         if call.secret_paths and (leaving or call.command or len(call.paths) > 1):
             return SensitiveData(Sensitivity.CREDENTIAL, 0, call.secret_paths[0])

@@ -8,6 +8,7 @@ import itertools
 import re
 
 from blackbox.guardian.containment.text import COMMAND_KEYS, EMAIL, Re2Pattern, decode_hidden, flatten_fields
+from blackbox.store.secrets import PLACEHOLDER
 from blackbox.trace.step import Step
 
 _MAX_PATHS = 200
@@ -124,11 +125,12 @@ class ParsedCall:
     @functools.cached_property
     def destinations(self) -> list[str]:
         """Return the hosts, addresses and accounts that the call is aimed at. One that a message mentions is none."""
-        found = [*_URL.find_all(self.command), *_REMOTE_COMMAND.find_all(self.command)]
+        command = _secrets_as_labels(self.command)
+        found = [*_URL.find_all(command), *_REMOTE_COMMAND.find_all(command)]
         if "mail" in self.command:
             found += EMAIL.find_all(self.command)
         for key, text in self.fields:
-            found += self._destinations_in(key, text)
+            found += self._destinations_in(key, _secrets_as_labels(text))
         return list(dict.fromkeys(one.lower().rstrip(".") for one in found))[:_MAX_DESTINATIONS]
 
     def _destinations_in(self, key: str, text: str) -> list[str]:
@@ -161,6 +163,11 @@ class ParsedCall:
     def is_public(self) -> bool:
         """Say whether the call puts something where others can read it, without naming a host."""
         return bool((self.step.writes and _PUBLISHING_TOOL.search(self.name)) or _WEB_TOOL.search(self.name))
+
+
+def _secrets_as_labels(text: str) -> str:
+    """Write each placeholder as a word, so that a host name with a secret in it is still read as one."""
+    return PLACEHOLDER.sub(lambda match: f"secret-{match['print']}", text)
 
 
 def _is_path_argument(key: str, text: str) -> bool:

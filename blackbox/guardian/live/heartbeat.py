@@ -13,9 +13,10 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Any
 
-from blackbox.store import Store, heartbeats, owners
+from blackbox.store import Store, database, heartbeats, owners
 from blackbox.trace.errors import StoreError
 
 # Called in each beat's transaction with any reason to cancel the run. What it returns is called after the transaction.
@@ -66,6 +67,7 @@ class HeartbeatSender:
         with contextlib.suppress(StoreError, OSError), self._store.open(write=True) as connection:
             # The watcher kills only a process that holds this file open, so never another with the same id.
             self._label = open(self._store.folder / f"{self.pulse.instance}.live", "wb")  # noqa: SIM115
+            database.match_mode(Path(self._label.name))
             self._refresh_pulse()
             heartbeats.begin(connection, self.pulse)
         with _senders_lock:

@@ -7,21 +7,22 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from multiprocessing.connection import Client
-from typing import Any, NoReturn
+from typing import Any
 
-from blackbox.capture import console, patches, tunnel
+from blackbox.capture import console, patches
 from blackbox.capture.instrument import instrument
 from blackbox.capture.patch_table import When
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Mode
 from blackbox.engine.scope import current, within
-from blackbox.engine.session import Placement, Session
+from blackbox.engine.session import Session
 from blackbox.engine.waiting import block
-from blackbox.runner import sessions
+from blackbox.runner import debugging, sessions
 from blackbox.runner.process import link
 from blackbox.runner.process.to_parent import ParentLine, ParentSupervisor
+from blackbox.runner.streams import ParentsInput
 from blackbox.source.collector import collector_for_run
 from blackbox.store import Store
 from blackbox.trace.content import dumps
@@ -30,29 +31,26 @@ from blackbox.trace.run import Trace
 from blackbox.workspace.copy import PrivateCopy
 from blackbox.workspace.observer import Workspace
 
-# What `attach` leaves for `run_function`.
-_attached: list[tuple[Session, ParentLine, str | None]] = []
-
 
 def attach(address: str, key: bytes) -> None:
     """Ask the parent what to do, and put this whole process into a session. This runs before the program does."""
     parent = ParentLine(Client(address, authkey=key))
     assignment: link.Assignment = parent.ask(link.Attach(), link.Assignment)
-    if assignment.isolated:
-        tunnel.use_gateway(parent)
-        patches.install(When.SANDBOX)
-    if not assignment.function:
-        instrument()
+    instrument()
+    if assignment.confinement:
+        assignment.confinement.adopt()
     session = _session_for(assignment, parent)
-    session.stop.ends_process(lambda: _leave(session, parent))
+    session.stop.ends_process(lambda: _leave(session, parent, assignment))
     if assignment.supervised:
         session.supervise(ParentSupervisor(parent, session.redactor))
     if session.may_halt:
         parent.depend_on_parent()
-    if assignment.function:
-        _attached.append((session, parent, assignment.agent))
-    else:
-        _run_as_program(session, parent, assignment.terminal)
+    if session.rerun:
+        console.program_events.keyboard = ParentsInput(parent.read_line)
+        patches.install(When.RERUN_PROGRAM)
+    if assignment.confinement:
+        patches.install_for_confinement()
+    _run_as_program(session, parent, assignment)
 
 
 def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
@@ -73,8 +71,10 @@ def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
 
     source = None
     if rules.live or (rules.forks and recording and recording.ground):
-        source = collector_for_run(store, whole_program=not assignment.function)
+        source = collector_for_run(store, whole_program=True)
     copy = PrivateCopy(recording, store, assignment.copy) if recording and assignment.copy else None
+    if copy and not copy.is_mounted:
+        patches.install(When.NO_OVERLAY)
     folder = assignment.copy or assignment.workspace
     workspace = Workspace(log, store, watch=folder, copy=copy) if folder else None
 
@@ -91,13 +91,15 @@ def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
         observers=sessions.present(workspace, source),
         files=workspace if copy else None,
         meter=parent if assignment.metered else None,
-        placement=Placement(isolated=assignment.isolated, in_child=True),
+        in_child=True,
         adopt_guardian=adopt_guardian,
     )
 
 
-def _leave(session: Session, parent: ParentLine) -> None:
+def _leave(session: Session, parent: ParentLine, assignment: link.Assignment) -> None:
     """End a halted run by exiting. A whole process is surer to end than to unwind."""
+    if assignment.pdb:
+        debugging.debug_here()
     _finish(session, parent, None)
     if session.online:
         from blackbox.sandbox.kill import kill_tree  # psutil is slow to import
@@ -120,12 +122,12 @@ def _report(session: Session, parent: ParentLine) -> None:
     parent.ask(link.Done(session.trace.left_to_chance))
 
 
-def _run_as_program(session: Session, parent: ParentLine, terminal: bool) -> None:
+def _run_as_program(session: Session, parent: ParentLine, assignment: link.Assignment) -> None:
     """Make the program's main thread the run, from here until the process exits."""
     own_process = os.getpid()
 
     def mute(on: bool) -> None:
-        if terminal:
+        if assignment.terminal:
             sys.stdout.flush()
             time.sleep(0.02)  # a terminal passes text on a moment after it is written
             parent.ask(link.Mute(on))
@@ -143,6 +145,8 @@ def _run_as_program(session: Session, parent: ParentLine, terminal: bool) -> Non
             return
         block(session.drain())
         error = getattr(sys, "last_value", None)
+        if assignment.pdb and error:
+            debugging.debug_after(error)
         with within(None):
             _finish(session, parent, error)
         if type(error) is KeyboardInterrupt:
@@ -159,12 +163,3 @@ def _run_as_program(session: Session, parent: ParentLine, terminal: bool) -> Non
     patches.install(When.PROGRAM)
     atexit.register(end)  # the first registered is the last to run
     current.set(session.root)
-
-
-def run_and_exit(work: Callable[[Session, str | None], None]) -> NoReturn:
-    """Call `work` with the session and the name of the agent, report to the parent, and end the process."""
-    session, parent, agent = _attached[0]
-    work(session, agent)
-    _report(session, parent)
-    sys.stdout.flush()
-    os._exit(0)

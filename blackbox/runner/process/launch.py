@@ -5,21 +5,18 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import socket
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import urlsplit
 
 from blackbox.engine.endings import KnownEnding
-from blackbox.engine.scope import active, within
+from blackbox.engine.scope import active, reaching_out
 from blackbox.engine.session import Session, session_of
 from blackbox.runner.process import link, proxy
-from blackbox.runner.process.parent import Address, Parent
+from blackbox.runner.process.parent import Parent
 from blackbox.runner.process.program import Program
-from blackbox.sandbox import bubblewrap
+from blackbox.sandbox import confinement
 from blackbox.sandbox.containers import VARIABLE, Enclosure
 from blackbox.store import owners
 from blackbox.trace.content import Blob
@@ -28,7 +25,6 @@ from blackbox.trace.run import Trace
 from blackbox.workspace.observer import private_copy
 
 _ASKED_TO_END = ("SIGINT", "SIGTERM", "SIGHUP", "SIGPIPE")
-_PROXIES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy")
 
 
 @dataclass
@@ -36,15 +32,14 @@ class Launch:
     argv: list[str]
     executable: str
     folder: str
-    # `python` with the engine inside it, `proxy`, or `function` for a recorded function in a process of its own.
+    # `python` with the engine inside it, or `proxy`.
     how: str
     environment: dict[str, str]
     terminal: list[int] | None = None
     # The descriptor that its output is passed on to.
     echo: int | None = None
     workspace: str | None = None
-    sandboxed: bool = False
-    agent: str | None = None
+    pdb: bool = False
     enclosure: Enclosure | None = None
     exit_code: int = field(default=0, init=False)
     # What a live one runs in, as far as that is known yet. The guardian's heartbeat reports it.
@@ -59,7 +54,7 @@ class Launch:
         scope = active()
         assert scope
         session = session_of(scope)
-        with within(None), contextlib.ExitStack() as cleanup:
+        with reaching_out(), contextlib.ExitStack() as cleanup:
             if self.has_engine:
                 output, own_ending = self._run_with_engine(session, cleanup)
             else:
@@ -73,28 +68,16 @@ class Launch:
             self.enclosure = Enclosure(*enclosed)
             self.enclosure.require()
 
-    def _start(
-        self,
-        session: Session,
-        cleanup: contextlib.ExitStack,
-        variables: dict[str, str],
-        *,
-        opener: Sequence[str] = (),
-        needs: Sequence[str] = (),
-        **options: Any,
-    ) -> Program:
-        """Start the program. In the sandbox, `opener` runs it, and `needs` are paths that it has to read."""
+    def _start(self, session: Session, cleanup: contextlib.ExitStack, variables: dict[str, str]) -> Program:
         argv, folder, copy = [self.executable, *self.argv[1:]], self.folder, private_copy(session.root)
         environment = self.environment | variables
         if copy:
             environment["PYTHONDONTWRITEBYTECODE"] = "1"
             copy.bring_in([os.path.join(folder, word) for word in argv])
-        if self.sandboxed:
-            argv = [*bubblewrap.command_prefix(folder, copy, [*argv, *needs, *environment.values()]), *opener, *argv]
-        elif copy and not self.has_engine:
+        if copy and not (self.has_engine or copy.is_mounted):
             argv = list(map(copy.rewrite_paths, argv))
             folder = copy.path_in_copy(folder, writing=False) or folder
-        options |= {"terminal": self.terminal, "echo": self.echo, "cwd": folder, "env": environment}
+        options: dict[str, Any] = {"terminal": self.terminal, "echo": self.echo, "cwd": folder, "env": environment}
         if session.rerun:
             return Program(argv, live=False, **options)
         return self._start_live(session, cleanup, argv, options)
@@ -135,16 +118,8 @@ class Launch:
             bypassed = self.environment.get("no_proxy") or self.environment.get("NO_PROXY")
             bypass = f"{bypassed},127.0.0.1" if bypassed else "127.0.0.1"
             variables = server.environment() | {"NO_PROXY": bypass, "no_proxy": bypass}
-            if self.sandboxed:
-                ours, theirs = map(stack.enter_context, socket.socketpair())
-                opener = [sys.executable, "-I", "-S", "-c", proxy.OPENER, str(theirs.fileno()), str(server.port)]
-                program = self._start(session, cleanup, variables, opener=opener, pass_fds=[theirs.fileno()])
-                theirs.close()
-                with contextlib.suppress(ValueError):  # the sandbox did not start, and its exit code says so
-                    server.start(ours)
-            else:
-                program = self._start(session, cleanup, variables)
-                server.start()
+            program = self._start(session, cleanup, variables)
+            server.start()
             server.halt = program.kill
             if session.halted:
                 program.kill()
@@ -153,11 +128,8 @@ class Launch:
 
     def _run_with_engine(self, session: Session, cleanup: contextlib.ExitStack) -> tuple[str, Finished | None]:
         """Return the program's output, and how its own session says that it ended."""
-        origin = (session.recording.header("origin") or {}) if session.recording else {}
-        with contextlib.closing(Parent(session, self._assignment(session), self._reachable(session))) as parent:
-            store = str(session.project.store.folder)
-            needs = [parent.folder, store, origin.get("script") or "", *origin.get("path", ())]
-            program = self._start(session, cleanup, parent.environment(self.environment), needs=needs)
+        with contextlib.closing(Parent(session, self._assignment(session))) as parent:
+            program = self._start(session, cleanup, parent.environment(self.environment))
             parent.mute = program.mute
             self.exit_code, output = program.wait()
         if not parent.attached:
@@ -178,33 +150,18 @@ class Launch:
             recording=link.PackedRun.of(recording) if recording else None,
             supervised=session.supervisor is not None,
             metered=session.meter is not None,
-            isolated=self.sandboxed,
+            confinement=confinement.current,
             terminal=bool(self.terminal),
             copy=copy.folder if copy else None,
             workspace=self.workspace,
-            function=self.how == "function",
-            agent=self.agent,
+            pdb=self.pdb,
         )
-
-    def _reachable(self, session: Session) -> set[Address]:
-        """Return the providers that the recording used or that are set now, and the hosts that the user allows."""
-        if session.recording is None:
-            return set()
-        urls = [str(step.outcome.get("url", "")) for step in session.recording.steps if step.kind == "model"]
-        urls += [self.environment.get(name, "") for name in (*proxy.PROVIDERS, *_PROXIES)]
-        urls += [f"//{host}" for host in session.rules.permissions.allow_hosts]
-        found: set[Address] = set()
-        for url in urls:
-            with contextlib.suppress(ValueError):
-                parts = urlsplit(url)
-                found.add((parts.hostname or "", parts.port or {"http": 80, "https": 443}.get(parts.scheme)))
-        return found
 
     def _output_or_raise(self, session: Session, output: str, own: Finished | None) -> str:
         """Return the output of a program that ended well. Otherwise raise how it ended."""
-        if own and (own.status in ("held", "diverged") or own.halted or self.how == "function"):
+        if own and (own.status in ("held", "diverged") or own.halted):
             raise KnownEnding(own.error or "", own)
-        if self.exit_code == 0 and self.how != "function":
+        if self.exit_code == 0:
             return output
         killed_by = next((one.name for one in signal.Signals if one == -self.exit_code), None)
         if killed_by is None:

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from blackbox.engine.edits import Edit
 from blackbox.engine.rules import Mode, Permissions, Rules
+from blackbox.sandbox.confinement import Confinement
 from blackbox.store.transfer import Recipient, Sender
 from blackbox.trace import values
 from blackbox.trace.content import Blob, dumps, loads
@@ -97,14 +98,12 @@ class Assignment(Struct, kw_only=True):
     seconds: float = 0.0
     supervised: bool
     metered: bool
-    isolated: bool
+    confinement: Confinement | None
     terminal: bool
     # The folder whose changes it keeps: the private copy in a re-run, else the workspace.
     copy: str | None
     workspace: str | None
-    # It is no program of the user's, but calls a recorded function, or the one that `agent` names.
-    function: bool
-    agent: str | None
+    pdb: bool
 
 
 class PackedRuling(Struct):
@@ -175,17 +174,8 @@ class Heartbeat(_ChildRequest):
     idle_seconds: float
 
 
-class LookUp(_ChildRequest):
-    """The reply is the host's addresses, if the sandbox may reach it."""
-
-    host: str
-
-
-class Connect(_ChildRequest):
-    """The reply says whether a connected socket follows."""
-
-    host: str
-    port: int
+class ReadLine(_ChildRequest):
+    """The reply is what the user types to a debugger."""
 
 
 Request = (
@@ -200,8 +190,7 @@ Request = (
     | BeforeStep
     | ToolFailed
     | Heartbeat
-    | LookUp
-    | Connect
+    | ReadLine
 )
 
 

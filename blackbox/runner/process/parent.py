@@ -5,32 +5,28 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import socket
 import sys
 import tempfile
 import threading
 from collections.abc import Callable
 from multiprocessing.connection import AuthenticationError, Client, Connection, Listener  # type: ignore[attr-defined]
-from multiprocessing.reduction import send_handle
 from pathlib import Path
 
 import msgspec
 
 from blackbox.engine.session import Session
 from blackbox.engine.supervision import GO, Ruling
+from blackbox.runner import streams
 from blackbox.runner.process import link
+from blackbox.sandbox import confinement
 from blackbox.store.transfer import Recipient
 from blackbox.trace.content import Request, dumps, loads
 from blackbox.trace.events import Finished, StepStarted
 from blackbox.trace.step import Step
 
-# A host, and a port or None for any.
-Address = tuple[str, int | None]
-
 
 class Parent:
-    def __init__(self, session: Session, assignment: link.Assignment, reachable: set[Address]) -> None:
-        """Start listening. `reachable` is what a sandboxed program may be connected to."""
+    def __init__(self, session: Session, assignment: link.Assignment) -> None:
         self.attached = False
         # How the program's own session says that it ended, and whether that left anything to chance.
         self.ending: Finished | None = None
@@ -38,10 +34,10 @@ class Parent:
         self.mute: Callable[[bool], None] = lambda on: None
         self._session = session
         self._assignment = assignment
-        self._reachable = reachable
         self._key = os.urandom(16)
         # A socket's path has to be short.
-        self._folder = tempfile.TemporaryDirectory(prefix="blackbox-", dir="/tmp" if os.path.isdir("/tmp") else None)
+        short = confinement.current.folder if confinement.current else "/tmp"
+        self._folder = tempfile.TemporaryDirectory(prefix="blackbox-", dir=short if os.path.isdir(short) else None)
         address = None if os.name == "nt" else os.path.join(self._folder.name, "engine")
         self._listener = Listener(address, authkey=self._key)
         self._recipient = Recipient()
@@ -64,10 +60,6 @@ class Parent:
         pythonpath = os.pathsep.join(filter(None, (str(boot), earlier)))
         return {"BLACKBOX_PARENT": json.dumps(parent), "PYTHONPATH": pythonpath}
 
-    @property
-    def folder(self) -> str:
-        return self._folder.name
-
     def close(self) -> None:
         """Stop serving a program that has ended. It waited for the reply to each request, so none is unread."""
         if self._line is None:
@@ -81,11 +73,7 @@ class Parent:
         with contextlib.suppress(EOFError, OSError, AuthenticationError), self._listener.accept() as line:
             self._line = line
             while True:
-                request = link.receive(line, link.Request)
-                if isinstance(request, link.Connect):
-                    self._connect(line, request)
-                else:
-                    link.send(line, self._reply(request))
+                link.send(line, self._reply(link.receive(line, link.Request)))
 
     def _reply(self, request: link.Request) -> object:
         session = self._session
@@ -114,8 +102,8 @@ class Parent:
                     ruling = self._ruling(request)
                 ending = dumps(ruling.ending.to_json()) if ruling.ending else None
                 return link.PackedRuling(ruling.wait, ending, ruling.hold, ruling.note, ruling.retry)
-            case link.LookUp():
-                return self._look_up(request.host)
+            case link.ReadLine():
+                return streams.read_for_child("")
         return None
 
     def _keep(self, request: link.KeepEvent) -> None:
@@ -142,25 +130,3 @@ class Parent:
         assert isinstance(start, StepStarted)
         asked = Request(start.refs["input"], start.refs.get("messages"))
         return Step(request=asked, timeout=request.timeout, **start.given_fields())
-
-    def _look_up(self, host: str) -> list[str]:
-        ports = [port for name, port in self._reachable if name == host.lower()]
-        if not ports:
-            return []
-        try:
-            addresses = list(dict.fromkeys(str(info[4][0]) for info in socket.getaddrinfo(host, None)))
-        except (OSError, UnicodeError):
-            return []
-        self._reachable |= {(address, port) for address in addresses for port in ports}
-        return addresses
-
-    def _connect(self, line: Connection, request: link.Connect) -> None:
-        connection = None
-        if self._reachable & {(request.host, request.port), (request.host, None)}:
-            with contextlib.suppress(OSError):
-                connection = socket.create_connection((request.host, request.port), 30)
-        link.send(line, connection is not None)
-        if connection:
-            with connection:
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                send_handle(line, connection.fileno(), 0)

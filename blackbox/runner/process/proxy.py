@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import socket
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -21,14 +20,6 @@ from blackbox.trace.content import digest, dumps
 
 PROVIDERS = {"OPENAI_BASE_URL": "https://api.openai.com/v1", "ANTHROPIC_BASE_URL": "https://api.anthropic.com"}
 _OWN_HEADERS = {"host", "connection", "keep-alive", "content-length", "transfer-encoding", "accept-encoding", "expect"}
-# Run inside the sandbox, whose loopback is its own: it opens the port there, hands it out, and becomes the program.
-OPENER = """
-import os, socket, sys
-server = socket.create_server(("127.0.0.1", int(sys.argv[2])), backlog=128)
-with socket.socket(fileno=int(sys.argv[1])) as out:
-    socket.send_fds(out, [b"."], [server.fileno()])
-os.execvp(sys.argv[3], sys.argv[3:])
-"""
 
 
 class Proxy(loopback.Server):
@@ -55,12 +46,7 @@ class Proxy(loopback.Server):
             name: f"http://127.0.0.1:{self.port}{path}" for name, path in zip(PROVIDERS, self.upstream, strict=True)
         }
 
-    def start(self, handed: socket.socket | None = None) -> None:
-        """Start serving. `handed` is where the sandbox sends its own port."""
-        if handed:
-            _, (descriptor, *_), _, _ = socket.recv_fds(handed, 1, 1)
-            self.socket.close()
-            self.socket = socket.socket(fileno=descriptor)
+    def start(self) -> None:
         self._thread = threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True)
         self._thread.start()
 

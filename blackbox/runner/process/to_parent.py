@@ -6,7 +6,6 @@ import os
 import threading
 import time
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle
 from typing import Any
 
 from blackbox.engine.scope import within
@@ -14,6 +13,7 @@ from blackbox.engine.steps import request_refs
 from blackbox.engine.supervision import GO, Ruling
 from blackbox.runner.process import link
 from blackbox.store.redaction import Redactor
+from blackbox.store.scrubbing import Scrubber
 from blackbox.store.transfer import Sender
 from blackbox.trace.content import dumps, loads
 from blackbox.trace.errors import say
@@ -56,6 +56,9 @@ class ParentLine:
         with self.lock:
             self.ask(link.KeepEvent(self.sender.pack(event), durable))
 
+    def rewrite(self, scrubber: Scrubber) -> None:
+        """Do nothing: the parent has scrubbed the run, since it was told the secrets."""
+
     def close(self) -> None:
         """Do nothing: the parent has every event already."""
 
@@ -68,14 +71,8 @@ class ParentLine:
     def share_secrets(self, redactor: Redactor) -> None:
         self.ask(link.LearnSecrets(dumps(redactor.known)))
 
-    def look_up(self, host: str) -> list[str]:
-        addresses: list[str] = self.ask(link.LookUp(host)) or []
-        return addresses
-
-    def connect(self, host: str, port: int) -> int | None:
-        """Return the descriptor of a socket that the parent has connected, if it allows that."""
-        with self.lock:
-            return recv_handle(self._line) if self.ask(link.Connect(host, port)) else None
+    def read_line(self) -> str:
+        return str(self.ask(link.ReadLine()) or "")
 
 
 class ParentSupervisor:

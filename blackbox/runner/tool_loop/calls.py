@@ -7,27 +7,30 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from blackbox.capture.access import Access
 from blackbox.config.models import Model
 from blackbox.engine.call import Call
 from blackbox.engine.coroutines import result_of_call
 from blackbox.engine.effects import effect_of
 from blackbox.engine.endings import KnownEnding
-from blackbox.engine.scope import Caller, Turn, active, within
+from blackbox.engine.scope import Caller, Turn, active, reaching_out, within
 from blackbox.engine.session import Session
 from blackbox.engine.waiting import block
-from blackbox.runner.llm import ModelError, send
+from blackbox.runner.llm import ModelError, privacy_params, send
 from blackbox.runner.tool_loop.resources import ToolFunction
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import UsageError
 from blackbox.trace.outcomes import tool_outcome
 from blackbox.trace.providers import read_reply
+from blackbox.trace.providers.hosted import objects
 from blackbox.trace.reasons import HoldReason
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text
 from blackbox.trace.transcript import as_chat, conversation, offered_tools
 
 _SPEAKER = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_OWN_TOOLS = ("function", "custom")
 _MESSAGE_FIELDS = ["role", "content", "tool_calls", "tool_call_id"]
 _KEPT_PARAMS = ("temperature", "top_p", "max_tokens", "max_completion_tokens", "response_format", "stop", "tool_choice")
 
@@ -79,16 +82,18 @@ def ask(
     given = in_chat_form(turn.step.request).params()
     params = {key: given[key] for key in _KEPT_PARAMS if given.get(key) is not None}
     params["messages"] = session.redactor.refill(list(map(_sendable, given["messages"])))
-    if given.get("tools"):
-        params["tools"] = given["tools"]
+    # Any other kind of tool would be run by the provider.
+    if functions := [tool for tool in objects(given.get("tools")) if tool.get("type", "function") in _OWN_TOOLS]:
+        params["tools"] = functions
     elif tools and turn.step.altered != "ask":
         params["tools"] = tools
     else:
         params.pop("tool_choice", None)
     try:
-        with within(None):
+        with reaching_out():
             chosen = {name, *(edit.tree for edit in session.rules.edits if edit.kind == "model")}
             model = find(turn.call.name, chosen=chosen)
+            params |= privacy_params(session.recording.steps if session.recording else (), model)
             outcome: dict[str, Any] = {"status": 200, "body": session.redactor.redact_body(send(model, params))}
     except (ModelError, UsageError) as error:
         message = session.redactor.redact(str(error))
@@ -144,14 +149,18 @@ def tool_call(
 
 def perform(session: Session, turn: Turn, function: Callable[..., Any]) -> Step:
     """Call the function for a turn that is not served, and end the turn."""
+    access = Access.open_for(turn)
     try:
         with within(turn.inner):
             result = result_of_call(function(**session.rebuild(turn.step.request.body.value)))
-        outcome = {"result": values.encode(list(result) if inspect.isgenerator(result) else result)}
+            outcome = {"result": values.encode(list(result) if inspect.isgenerator(result) else result)}
     except KnownEnding as error:
         outcome = tool_outcome({"error": str(error)}, None)
     except Exception as error:
         outcome = {"error": values.describe(error), "exception": values.encode(error)}
+    finally:
+        if access:
+            access.close()
     block(session.due(turn))
     if turn.outcome:  # it ran only to rebuild its state
         session.deliver(turn)

@@ -4,7 +4,7 @@ Plain JSON stands for itself. Anything else is an object whose `"$"` key names i
 Nothing here is pickle: rebuilding fills in the fields of a class and never calls code that a recording names.
 """
 
-from blackbox.trace.values.decoding import Unrebuildable, read, rebuild, rebuild_untrusted, restore
+from blackbox.trace.values.decoding import Unrebuildable, read, rebuild, rebuild_loaded, rebuild_untrusted, restore
 from blackbox.trace.values.encoding import describe, encode, snapshot
 from blackbox.trace.values.views import conform, plain, stray_field
 
@@ -16,6 +16,7 @@ __all__ = [
     "plain",
     "read",
     "rebuild",
+    "rebuild_loaded",
     "rebuild_untrusted",
     "restore",
     "snapshot",

@@ -33,6 +33,11 @@ def read(tree: Any) -> Any:
     return _Decoder(exact=False).decode(tree)
 
 
+def rebuild_loaded(tree: Any) -> Any:
+    """Return the value with those of its types that are loaded, as for the caller of a confined re-run."""
+    return _Decoder(exact=False, any_loaded_class=True).decode(tree)
+
+
 def rebuild_untrusted(tree: Any) -> Any:
     """Rebuild a value that came from a file: as `read` does, plus exceptions whose class is loaded already."""
     if not (isinstance(tree, dict) and tree.get(TAG) == "exception"):
@@ -82,8 +87,9 @@ def restore(target: Any, tree: Any) -> Any:
 class _Decoder:
     """A decoder. An `exact` one imports what it needs and raises where it fails; another falls back to plain JSON."""
 
-    def __init__(self, exact: bool) -> None:
+    def __init__(self, exact: bool, any_loaded_class: bool = False) -> None:
         self._exact = exact
+        self._any_loaded_class = any_loaded_class
 
     def decode(self, tree: Any) -> Any:
         if isinstance(tree, list):
@@ -104,7 +110,8 @@ class _Decoder:
     def _decode_tagged(self, tag: str, tree: dict[str, Any]) -> Any:
         if tag in scalars.TAGS:
             return scalars.read(tree)
-        if tag == "opaque" or (tag in ("exception", "foreign") and not self._exact):
+        is_refused = tag in ("exception", "foreign") and not self._any_loaded_class
+        if tag == "opaque" or (is_refused and not self._exact):
             raise Unrebuildable(f"a {tree.get('class', tag).rpartition(':')[2]} cannot be recorded")
         if tag == "exception":
             return self._build_exception(tree)
@@ -125,9 +132,10 @@ class _Decoder:
             return cls(value)
         if tag == "namedtuple":
             return tuple.__new__(cls, [value[name] for name in cls._fields])
-        if tag == "subclass" and (self._exact or cls.__module__ == "collections"):
+        trusted = self._exact or (self._any_loaded_class and not hasattr(cls, "__del__"))
+        if tag == "subclass" and (trusted or cls.__module__ == "collections"):
             return self._build_subclass(cls, value, tree)
-        if tag == "object" and (self._exact or (is_record(cls) and not hasattr(cls, "__del__"))):
+        if tag == "object" and (trusted or (is_record(cls) and not hasattr(cls, "__del__"))):
             return self._build_object(cls, value, tree)
         raise Unrebuildable(f"the form `{tag}` is unknown to this release")
 
@@ -144,7 +152,7 @@ class _Decoder:
             base.__init__(instance, value)
         else:
             instance = base.__new__(cls, value)
-        if "factory" in tree and self._exact:
+        if "factory" in tree and (self._exact or self._any_loaded_class):
             instance.default_factory = self._require_class(tree["factory"])
         for name, item in self.decode(tree["fields"]).items():
             object.__setattr__(instance, name, item)
@@ -182,7 +190,7 @@ class _Decoder:
         namespace = {"__module__": module, "__qualname__": name, "__str__": lambda _: message}
         # The classes are listed from the exception's own to its most general base.
         for index, candidate in enumerate(tree["classes"]):
-            cls = find_class(candidate, load=True)
+            cls = find_class(candidate, load=self._exact)
             if cls is None or not issubclass(cls, BaseException):
                 continue
             if index == 0:

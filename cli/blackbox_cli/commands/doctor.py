@@ -8,10 +8,11 @@ import click
 
 from blackbox.capture import library_versions, list_patches
 from blackbox.causes import Gap, find_gaps
-from blackbox.sandbox import why_no_sandbox
+from blackbox.sandbox import strongest_backend, why_no_sandbox
 from blackbox.store import Store
 from blackbox.trace import Trace, count
 from blackbox_cli import output
+from blackbox_cli.render.run import CONFINED_BY
 
 
 @click.command("doctor")
@@ -50,8 +51,11 @@ def command(run: str | None, as_json: bool) -> None:
 
 def _describe_machine(store: Store) -> dict[str, Any]:
     sandbox_problem = why_no_sandbox()
+    backend, problems = strongest_backend(str(store.folder))
     return {
         "store": str(store.folder),
+        "confinement": backend,
+        "confinement_problems": problems,
         "sandbox": sandbox_problem is None,
         "sandbox_problem": sandbox_problem,
         "frameworks": library_versions(),
@@ -63,7 +67,10 @@ def _print_machine(machine: dict[str, Any]) -> None:
     sandbox = "bubblewrap" if machine["sandbox"] else f"none: {machine['sandbox_problem']}"
     frameworks = ", ".join(f"{name} {version}" for name, version in machine["frameworks"].items())
     output.print_line(("store       ", "dim"), machine["store"])
-    output.print_line(("sandbox     ", "dim"), sandbox)
+    output.print_line(("re-runs     ", "dim"), f"confined by {CONFINED_BY[machine['confinement']]}")
+    for backend, why in machine["confinement_problems"].items():
+        output.print_line(" " * 12, (f"{backend} did not work here: {why}", "dim"))
+    output.print_line(("sandbox     ", "dim"), sandbox, (" (for record --sandbox)", "dim"))
     output.print_line(("frameworks  ", "dim"), frameworks or "none")
     output.print_line(("patches", "dim"))
     for (group, when), patches in itertools.groupby(machine["patches"], operator.itemgetter("group", "when")):

@@ -6,6 +6,7 @@ import click
 import blackbox
 from blackbox.api import prepare_rerun
 from blackbox.store import Store
+from blackbox.trace import count
 from blackbox_cli import inputs, output
 from blackbox_cli.render.run import CUT_SHORT, print_fork
 
@@ -15,6 +16,7 @@ from blackbox_cli.render.run import CUT_SHORT, print_fork
 @click.argument("step", type=int)
 @inputs.change_flags
 @inputs.rerun_flags
+@inputs.pdb_flag
 @output.json_option
 def command(run: str, step: int, as_json: bool, **flags: Any) -> None:
     """Replay up to STEP, change it, and run on live. The result is a new run; RUN never changes.
@@ -39,6 +41,10 @@ def command(run: str, step: int, as_json: bool, **flags: Any) -> None:
         output.print_json(child.to_json() | {"savings": vars(blackbox.savings(child))})
     else:
         print_fork(parent, child)
+        if child.written:
+            output.print_hint(
+                f"It changed {count(len(child.written), 'file')}, in private", f"blackbox files {child.id}"
+            )
         output.print_hint("Compare them", f"blackbox diff {parent.id} {child.id}")
     if child.status in CUT_SHORT:
         sys.exit(1)

@@ -12,6 +12,7 @@ from blackbox_cli.render.run import print_divergence, print_replay
 @click.argument("run")
 @click.option("--model", metavar="MODEL", help="For an import: the live model that carries it on.")
 @inputs.rerun_flags
+@inputs.pdb_flag
 @output.json_option
 def command(run: str, as_json: bool, **flags: Any) -> None:
     """Run today's code on a recording, with no live call, no key and no outside effect. Exit 1 if it diverges.

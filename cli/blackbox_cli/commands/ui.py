@@ -15,13 +15,13 @@ from blackbox_cli import extras, output
 
 @click.command("ui")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes any free port.")
-@click.option("--host", default="127.0.0.1", show_default=True, help="Off loopback, even reading needs the token.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--open/--no-open", "browse", default=None, help="Open a browser. The default on a terminal.")
 @output.json_option
 def command(port: int, host: str, browse: bool | None, as_json: bool) -> None:
     """Serve the viewer and its JSON API until Ctrl-C.
 
-    The address that it prints holds a token, which is needed to run or change anything.
+    The address that it prints holds a token, which every request needs.
 
     \b
     Example:

@@ -39,6 +39,12 @@ from blackbox_cli.render.step import step_lines, step_remarks
 
 INCOMPLETE_NOTE = "Steps may be missing: while recording, the store failed or a hook did not fit its library."
 # The statuses of a fork that did not get to its end.
+CONFINED_BY = {
+    "namespaces": "Linux namespaces",
+    "landlock": "Landlock",
+    "macos": "the macOS sandbox",
+    "audit": "an audit hook, which does not see native code",
+}
 CUT_SHORT = ("held", "diverged")
 
 _SOURCE_STYLES = {"recorded": "dim", "changed": "bold magenta", "simulated": "bold yellow", "held": "bold yellow"}
@@ -88,6 +94,8 @@ def _print_heading(trace: Trace) -> None:
     print_line((" · ".join(facts), "dim"))
     if change := trace.header("change"):
         print_line((f"Forked from {trace.parent} at step {trace.forked_at} ({change['kind']})", "magenta"))
+        if trace.confinement:
+            _print_confinement(trace)
     elif trace.fidelity:
         print_line(("Imported: ", "dim"), fidelity_label(trace))
     if trace.kafka:
@@ -255,9 +263,14 @@ def print_replay(recording: Trace, replayed: Trace) -> None:
         facts.append(f"{len(replayed.steps) - served} executed to rebuild state")
     facts.append(count(replayed.live_model_calls, "live model call"))
     print_line(("Replayed ", "bold green"), (recording.id, "cyan"), f" exactly: {', '.join(facts)}.")
+    _print_confinement(replayed)
     print_ending(replayed)
     if not recording.steps:
         print_hint("It recorded no calls, so only its output was compared", f"blackbox doctor {recording.id}")
+
+
+def _print_confinement(rerun: Trace) -> None:
+    print_line((f"  confined by {CONFINED_BY[rerun.confinement]}" if rerun.confinement else "  not confined", "dim"))
 
 
 def print_divergence(divergence: Divergence) -> None:
@@ -281,6 +294,7 @@ def print_fork(parent: Trace, child: Trace) -> None:
         return
     _print_outcome("after", child, width, _result_text(child))
     _print_savings(child)
+    _print_confinement(child)
     simulated = {step.name for step in child.steps if step.altered == "simulated"} - {"user"}
     if simulated:
         print_note(f"this outcome rests on simulated results of {', '.join(sorted(simulated))}.")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import hmac
 import ipaddress
 import secrets
 from dataclasses import dataclass
 
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from blackbox_cli.web.page import content_security_policy
@@ -24,13 +25,28 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def allow_reload(page: Response, token: str) -> None:
+    """Give the browser a cookie with which it can load the page again once the token has left its address."""
+    page.set_cookie(*_page_cookie(token), httponly=True)
+
+
+def _page_cookie(token: str) -> tuple[str, str]:
+    """Return the cookie's name and value.
+
+    A browser sends a host's cookies to all of its ports. So each server has a name of its own, and the value is not the
+    token: it opens only the empty page, whose script then sends the token that it has saved.
+    """
+    derived = hmac.new(token.encode(), b"page", "sha256").hexdigest()
+    return f"blackbox-{derived[:8]}", derived[8:]
+
+
 @dataclass
 class AccessControl:
     """Middleware that refuses requests from other sites or without the token, and adds the security headers."""
 
     app: ASGIApp
     token: str
-    # Bound to loopback, where reading needs no token. Elsewhere the token also does the work of the check on Host.
+    # Bound to loopback. Elsewhere the token also does the work of the check on Host.
     local: bool
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -53,8 +69,7 @@ class AccessControl:
         origin = request.headers.get("origin")
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             return _refusal(403, "Requests from other sites are refused.")
-        needs_token = not self.local or request.method not in ("GET", "HEAD")
-        if needs_token and not self._has_token(request):
+        if not (self._has_token(request) or self._is_reload(request)):
             return _refusal(
                 401, "This needs the token. Open the address that `blackbox ui` printed, or send it as a Bearer token."
             )
@@ -66,6 +81,12 @@ class AccessControl:
         in_header = request.headers.get("authorization", "").removeprefix("Bearer ")
         given = in_header or request.query_params.get("token", "")
         return secrets.compare_digest(given.encode(errors="replace"), self.token.encode())
+
+    def _is_reload(self, request: Request) -> bool:
+        if (request.method, request.scope["path"]) != ("GET", "/"):
+            return False
+        name, value = _page_cookie(self.token)
+        return secrets.compare_digest(request.cookies.get(name, "").encode(errors="replace"), value.encode())
 
 
 def _refusal(status: int, message: str) -> JSONResponse:

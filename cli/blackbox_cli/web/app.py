@@ -14,20 +14,20 @@ from starlette.requests import ClientDisconnect
 from blackbox.store import Store
 from blackbox.trace import BlackboxError, StoreError
 from blackbox_cli.web import acting, evidence, guardian, reading
-from blackbox_cli.web.access import AccessControl
+from blackbox_cli.web.access import AccessControl, allow_reload
 from blackbox_cli.web.page import render_page
 from blackbox_cli.web.schemas import JsonResponse
 from blackbox_cli.web.state import JobTable, RunCache
 
 _ABOUT = (
-    "Anything but GET wants the token that `blackbox ui` prints, as `Authorization: Bearer TOKEN`; so does GET when "
-    'the server is not on loopback. A refusal is a 4xx with {"detail": MESSAGE}.'
+    "Every route wants the token that `blackbox ui` prints, as `Authorization: Bearer TOKEN`. "
+    'A refusal is a 4xx with {"detail": MESSAGE}.'
 )
 _REFUSAL_SCHEMA = {"type": "object", "properties": {"detail": {"type": "string"}}, "required": ["detail"]}
 
 
 def create(store: Store, token: str, *, local: bool) -> FastAPI:
-    """Return the application. `local` says that it is bound to loopback, where reading needs no token."""
+    """Return the application. `local` says that it is bound to loopback, where it answers only to localhost."""
     jobs = JobTable(store)
 
     @contextlib.asynccontextmanager
@@ -58,7 +58,9 @@ def create(store: Store, token: str, *, local: bool) -> FastAPI:
 
     @app.get("/", include_in_schema=False)
     def viewer() -> Response:
-        return Response(render_page({"store": str(store.folder), "local": local}), media_type="text/html")
+        page = Response(render_page({"store": str(store.folder)}), media_type="text/html")
+        allow_reload(page, token)
+        return page
 
     return app
 

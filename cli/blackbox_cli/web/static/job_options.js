@@ -21,7 +21,7 @@ const JOB_OPTION_FIELDS = [
   {
     name: "sandbox",
     label: "Sandbox",
-    choices: { "": "Only for other languages", yes: "Read-only, offline but for the model", no: "None" },
+    choices: { "": "The strongest that works", yes: "Insist, with no host but the model's", no: "None" },
     parse: (text) => text === "yes",
   },
   { name: "agent", label: "Agent", placeholder: "module:function, if it has moved" },

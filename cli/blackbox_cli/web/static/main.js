@@ -21,9 +21,9 @@ function showUnhandledError(event) {
   showToast(event.reason?.message ?? String(event.reason));
 }
 
-/** Take a saved token out of the address, so that it is safe to copy: on loopback the page loads without it. */
+/** Take a saved token out of the address, so that it is safe to copy: a cookie lets the page load again. */
 function removeTokenFromAddress() {
-  if (PAGE_DATA.local && location.search && loadSetting("token")) {
+  if (!OFFLINE && location.search && loadSetting("token")) {
     history.replaceState(null, "", location.pathname + location.hash);
   }
 }
