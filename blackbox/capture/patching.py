@@ -1,4 +1,4 @@
-"""Replacing other people's attributes, in a way that can be undone. `patches.py` has the table of what is replaced."""
+"""Replacing other people's attributes, in a way that can be undone. `patch_table` has the table of what is replaced."""
 
 from __future__ import annotations
 
