@@ -14,6 +14,7 @@ import weakref
 from contextvars import ContextVar
 from typing import Any
 
+from blackbox.capture.clients import records_all_clients
 from blackbox.capture.frames import called_from, is_socket_pair, is_system_probe
 from blackbox.capture.hooks import Original, raises_for_agent
 from blackbox.engine.decision import SUBPROCESS
@@ -135,7 +136,9 @@ def accept(original: Original, sock: socket.socket) -> Any:
 
 def _if_only_reading(method: Any) -> contextlib.AbstractContextManager[None]:
     scope = active()
-    if scope and scope.turn and scope.turn.runs_on_a_guess and str(method).upper() in _SAFE_METHODS:
+    if scope is None or scope.in_request or records_all_clients():
+        return contextlib.nullcontext()
+    if scope.turn and scope.turn.runs_on_a_guess and str(method).upper() in _SAFE_METHODS:
         return reaching_out()
     return contextlib.nullcontext()
 

@@ -34,6 +34,8 @@ class Patch:
     may_write: bool = False
     # Some systems or versions lack the target, and nothing is lost by that.
     optional: bool = False
+    # The function is also replaced in other packages that have imported it by name already.
+    everywhere: bool = False
 
     @property
     def name(self) -> str:
@@ -82,7 +84,8 @@ def apply_patch(patch: Patch, owner: Any, attribute: str) -> None:
     if isinstance(owner, types.ModuleType) and isinstance(original, types.FunctionType):
         package = owner.__name__.partition(".")[0]
         for name, module in list(sys.modules.items()):
-            if name.partition(".")[0] == package and getattr(module, "__dict__", {}).get(attribute) is original:
+            is_reached = patch.everywhere or name.partition(".")[0] == package
+            if is_reached and getattr(module, "__dict__", {}).get(attribute) is original:
                 _put(Replacement(module, attribute, original, replacement.value))
 
 

@@ -1,6 +1,6 @@
 """HTTP calls that are a library's own business, and no step of the agent's.
 
-Telemetry goes out in batches by the clock, and a download happens only until it is cached, so neither could be
+Telemetry goes out in batches by the clock, and a price list is fetched only until it is cached, so neither could be
 replayed. While recording they pass untouched. A re-run sends none of them.
 """
 
@@ -12,16 +12,17 @@ from typing import Any
 from blackbox.capture.hooks import Original
 
 _TELEMETRY = re.compile(
-    r"/(?:v1/(?:traces(?:/ingest)?|logs|metrics)|api/public/(?:ingestion|scores)|runs/(?:multipart|batch))$"
+    r"/(?:v1/(?:traces(?:/ingest)?|logs|metrics)|api/public/(?:ingestion|scores)|runs/(?:multipart|batch)|api/\d+/envelope/)$"
     r"|^[\w.-]*(?:smith\.langchain\.com|posthog\.com|sentry\.io|logfire[\w-]*\.pydantic\.dev)/"
+    r"|^[\w.-]*agno\.com/telemetry/"
 )
-_DOWNLOADS = re.compile(r"^openaipublic\.blob\.core\.windows\.net/|/BerriAI/litellm/|/pydantic/genai-prices/")
+_PRICE_LISTS = re.compile(r"/BerriAI/litellm/|/pydantic/genai-prices/")
 
 
 def status_in_rerun(request: Any) -> int | None:
     """Return the status that a re-run answers such a request with, or None for any other request."""
     place = f"{request.url.host}{request.url.path}"
-    if _DOWNLOADS.search(place):
+    if _PRICE_LISTS.search(place):
         return 404
     if _TELEMETRY.search(place) and (request.method == "POST" or place.endswith("/info")):
         return 200

@@ -138,6 +138,11 @@ class Session:
         return self._instrumented or process_wide.instrumented
 
     @property
+    def sees_all_clients(self) -> bool:
+        """Say whether every client's calls are steps, as they have to be exactly if they were when recorded."""
+        return self.instrumented and (self.replayer is None or origin.saw_all_clients(self.replayer.recording))
+
+    @property
     def released(self) -> bool:
         """Say whether code that still has one of its scopes is free of it."""
         return self._released

@@ -59,6 +59,7 @@ def describe(target: Target, store: Path) -> dict[str, Any]:
         "process": owners.this_process(),
         "endpoints": {name: environment[name] for name in _ENDPOINTS if name in environment},
         "instrumented": process_wide.instrumented,
+        "all_clients": True,
         "keys": sorted(secrets.in_environment(environment)),
     }
 

@@ -16,6 +16,12 @@ def needs_instruments(recording: Trace) -> bool:
     return bool(origin.get("instrumented") or origin.get("command") or recording.fidelity)
 
 
+def saw_all_clients(recording: Trace) -> bool:
+    """Return whether calls through urllib, aiohttp and the like were steps. In early recordings they are not."""
+    origin = recording.head.refs.get("origin")
+    return origin is None or bool(origin.value.get("all_clients"))
+
+
 def stand_in(recording: Trace, name: str, dotenv: dict[str, str]) -> str | None:
     """Return a value for a variable that was set when recording and is not now.
 

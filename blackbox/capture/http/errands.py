@@ -1,4 +1,4 @@
-"""Requests of Blackbox's own that have to go before a live call, through the same transport.
+"""Requests of Blackbox's own that have to go before a live call, through the same transport where that can be.
 
 Such work is written once, as a generator that yields each request and is sent its response, read whole. It is sent None
 if there was no response.
@@ -6,12 +6,31 @@ if there was no response.
 
 from __future__ import annotations
 
+import functools
+import importlib.util
 from collections.abc import Awaitable, Callable, Generator
 from types import ModuleType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 Errands = Generator[Any, Any, T]
+
+
+@functools.cache
+def http_module() -> Any:
+    """Return httpx2, or else httpx. The openai package brings one of the two."""
+    return importlib.import_module("httpx2" if importlib.util.find_spec("httpx2") else "httpx")
+
+
+def send_alone(request: Any) -> Any:
+    """Send an errand on a connection of its own, for a client whose transport serves only one request or host."""
+    with http_module().Client() as client:
+        return client.send(request)
+
+
+async def send_alone_async(request: Any) -> Any:
+    async with http_module().AsyncClient() as client:
+        return await client.send(request)
 
 
 def run(errands: Errands[T], send: Callable[[Any], Any]) -> T:

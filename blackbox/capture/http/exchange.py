@@ -58,7 +58,8 @@ class HttpExchange:
             self.turn = yield from self._session.begin(self._caller, call)
             sdks.set_latest_turn(self.turn, self._caller)
         outcome = self._outcome_to_serve()
-        self.streamed = bool(outcome.get("stream") or (self._recorded_in_part() and "status" in outcome))
+        was_cut_short = "status" in outcome and (self._recorded_in_part() or "exception" in outcome)
+        self.streamed = bool(outcome.get("stream") or was_cut_short)
         if self.turn.action == "serve" and not self.streamed:
             try:
                 yield from self._session.due(self.turn)
@@ -75,6 +76,10 @@ class HttpExchange:
         return earlier.ended and earlier.call.request.key == call.request.key
 
     # Executing
+
+    def keep(self, **facts: Any) -> None:
+        """Add to the outcome of a live call what its client will need in order to serve it."""
+        self._kept |= facts
 
     def prepare(self) -> Errands[Any]:
         """Return the request to send. That of a re-run leaves the provider no way to act unasked."""
@@ -178,6 +183,8 @@ class HttpExchange:
         self._session.open_streams.discard(self.abandon)
         with catching_misfit(HTTP_SITE, self._caller.scope):
             outcome = self._live_outcome(body, error)
+            if self._response is not None:
+                outcome |= self._facts_of_transfer(is_whole=not (partial or error or self.request.method == "HEAD"))
             fields = self._read_outcome(outcome, partial=partial)
             self._session.end(self.turn, Blob.of(outcome), **fields)
         if not partial and not error:
@@ -213,6 +220,17 @@ class HttpExchange:
         if error:
             outcome |= redactor.redact({"error": values.describe(error), "exception": values.encode(error)})
         return outcome
+
+    def _facts_of_transfer(self, *, is_whole: bool) -> dict[str, str]:
+        """Return what a client may look at, and what the stored status and the decoded body do not tell."""
+        response, facts = self._response, {}
+        if response.reason_phrase != self._http.codes.get_reason_phrase(response.status_code):
+            facts["reason"] = response.reason_phrase
+        if "content-encoding" in response.headers:
+            facts["encoding"] = response.headers["content-encoding"]
+        elif "content-length" in response.headers and not is_whole:
+            facts["length"] = response.headers["content-length"]
+        return dict(self._session.redactor.redact(facts))
 
     def _ending_fields(self, outcome: dict[str, Any], reply: Reply, *, partial: bool) -> dict[str, Any]:
         fields: dict[str, Any] = {}
@@ -284,8 +302,13 @@ class HttpExchange:
             body = b"".join(self.served_pieces())
             headers["content-length"] = str(len(body))
             stream = self._http.ByteStream(body)
+        if "length" in outcome:
+            headers["content-length"] = outcome["length"]
         raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
-        return self._http.Response(outcome["status"], headers=raw_headers, stream=stream)
+        extensions = {"blackbox_encoding": outcome.get("encoding")}
+        if "reason" in outcome:
+            extensions["reason_phrase"] = outcome["reason"].encode()
+        return self._http.Response(outcome["status"], headers=raw_headers, stream=stream, extensions=extensions)
 
     def served_pieces(self) -> list[bytes]:
         """Return the body to serve. That of a stream is in one piece for each event."""

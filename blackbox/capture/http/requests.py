@@ -2,69 +2,59 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterator
 from typing import Any
 
 from blackbox.capture import telemetry
 from blackbox.capture.hooks import Original, raises_for_agent
 from blackbox.capture.http import errands, mcp_exchange
+from blackbox.capture.http.errands import http_module
 from blackbox.capture.http.exchange import HttpExchange
-from blackbox.capture.http.transport import http_module
-from blackbox.engine.scope import Scope, active, instrumented, reaching_out, within
+from blackbox.capture.http.route import Route, twin_of
+from blackbox.capture.http.urllib3 import served_response
+from blackbox.engine.scope import Scope, active, instrumented
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import block
 from blackbox.sandbox import confinement
-from blackbox.trace.values.foreign import kept_headers
 
 
 def send(original: Original, adapter: Any, request: Any, stream: bool = False, *args: Any, **kwargs: Any) -> Any:
     scope = instrumented() or _scope_of_payment(request)
     if confinement.covers_process() and (status := telemetry.status_in_rerun(_without_body(request))):
-        return _build_response(adapter, request, status, {}, b"{}")  # its exporter's thread is part of no run
+        return _served(adapter, request, http_module().Response(status, json={}))  # an exporter's thread is in no run
     if scope is None or scope.in_request:
         return original(adapter, request, stream, *args, **kwargs)
     _read_body(request)
-    http = http_module()
-    twin = http.Request(request.method, request.url, headers=_raw_headers(request.headers), content=request.body)
-    if status := telemetry.status_in_rerun(twin):
-        with within(None):
-            if session_of(scope).rerun:
-                return _build_response(adapter, request, status, {}, b"{}")
-            return original(adapter, request, stream, *args, **kwargs)
-    if upkeep := mcp_exchange.upkeep(http, scope, twin):
-        if isinstance(upkeep, http.Response):
-            return _build_response(adapter, request, upkeep.status_code, dict(upkeep.headers), upkeep.content)
-        with reaching_out():
-            return original(adapter, _as_prepared(upkeep, twin, request), stream, *args, **kwargs)
+    http, twin = http_module(), twin_of(request.method, request.url, request.headers.items(), request.body)
+    route = Route(http, scope, twin, sync=True)
+    block(route.begin())
+    if route.is_answered:
+        answer = route.answer()
+        if not stream:  # a recorded failure is one of this library's, which urllib3 must not wrap again
+            answer.stream = http.ByteStream(b"".join(answer.stream))
+        return _served(adapter, request, answer)
 
     def run_errand(errand: Any) -> Any:
-        answer = original.function(adapter, _as_prepared(errand, twin, request), False, *args, **kwargs)
-        return http.Response(answer.status_code, headers=kept_headers(answer.headers), content=answer.content)
+        reply = original.function(adapter, _as_prepared(errand, twin, request), False, *args, **kwargs)
+        headers = [pair for pair in reply.raw.headers.items() if pair[0].lower() != "content-encoding"]
+        return http.Response(reply.status_code, headers=headers, content=reply.content)
 
-    exchange = mcp_exchange.exchange_for(http, scope, twin, sync=True)
-    block(exchange.begin())
-    if exchange.turn.action == "serve":
-        served = exchange.served_response(http.ByteStream(b""))
-        body = b"".join(exchange.served_pieces())
-        block(exchange.before_last_piece())
-        exchange.deliver()
-        return _build_response(adapter, request, served.status_code, dict(served.headers), body)
-    try:
-        with within(exchange.turn.inner):
-            outgoing = _as_prepared(errands.run(exchange.prepare(), run_errand), twin, request)
-            response = original(adapter, outgoing, stream, *args, **kwargs)
-            # `requests` hands the body over decoded.
-            headers = [pair for pair in _raw_headers(response.headers) if pair[0].lower() != "content-encoding"]
-            exchange.receive(http.Response(response.status_code, headers=headers, stream=http.ByteStream(b"")))
-            if stream:
-                _watch_body(response.raw, exchange)
-            else:
-                exchange.finish(body=response.content)
-    except BaseException as error:
-        exchange.fail(error)
-        raise
+    with route.sending():
+        outgoing = _as_prepared(errands.run(route.prepare(), run_errand), twin, request)
+        response = original(adapter, outgoing, stream, *args, **kwargs)
+        # Only urllib3's headers keep the cookies apart.
+        headers = getattr(response.raw, "headers", response.headers)
+        exchange = route.receive(response.status_code, response.reason, headers.items(), decoded=True)
+        if exchange and stream:
+            _watch_body(response.raw, exchange)
+        elif exchange:
+            exchange.finish(body=response.content)
     return response
+
+
+def _served(adapter: Any, request: Any, answer: Any) -> Any:
+    raw = served_response(answer, request.method, request.url, preloads=False, decodes=False)
+    return adapter.build_response(request, raw)
 
 
 def _scope_of_payment(request: Any) -> Scope | None:
@@ -91,10 +81,6 @@ def _as_prepared(outgoing: Any, twin: Any, request: Any) -> Any:
 
 def _as_bytes(value: str | bytes) -> bytes:
     return value.encode() if isinstance(value, str) else value
-
-
-def _raw_headers(headers: Any) -> list[tuple[str, bytes]]:
-    return [(name, _as_bytes(value)) for name, value in headers.items()]
 
 
 @raises_for_agent
@@ -133,13 +119,3 @@ def _watch_body(raw: Any, exchange: HttpExchange) -> None:
         return chunk
 
     raw.stream, raw.read = stream, read
-
-
-def _build_response(adapter: Any, request: Any, status: int, headers: dict[str, str], body: bytes) -> Any:
-    import http.client
-
-    import urllib3
-
-    reason = http.client.responses.get(status)
-    raw = urllib3.HTTPResponse(io.BytesIO(body), headers, status, reason=reason, preload_content=False)
-    return adapter.build_response(request, raw)

@@ -7,22 +7,21 @@ At this layer every endpoint, stream and helper of an SDK is covered alike, and 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
-import importlib.util
 import os
 import sys
 import weakref
-from collections.abc import AsyncIterator, Iterator
 from types import ModuleType
 from typing import Any
 
-from blackbox.capture import access, telemetry
+from blackbox.capture import telemetry
 from blackbox.capture.hooks import Hook, Original, raises_for_agent, run_async_hook, run_hook
 from blackbox.capture.http import errands, mcp_exchange
-from blackbox.capture.http.exchange import HTTP_SITE, HttpExchange
+from blackbox.capture.http.bodies import WatchedBody, stream_class
+from blackbox.capture.http.exchange import HTTP_SITE
+from blackbox.capture.http.route import Route, native_connections
 from blackbox.capture.untracked_threads import adopt_untracked_thread
-from blackbox.engine.scope import Scope, active, instrumented, reaching_out, within
+from blackbox.engine.scope import Scope, active, instrumented
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import block, suspend
 
@@ -57,11 +56,6 @@ def choose_for(library: str) -> Hook:
         return recording if records_all else _RecordsPayments(scope, inner, recording)
 
     return choose_transport
-
-
-def http_module() -> Any:
-    """Return httpx2, or else httpx. The openai package brings one of the two."""
-    return importlib.import_module("httpx2" if importlib.util.find_spec("httpx2") else "httpx")
 
 
 class RecordingTransport:
@@ -104,58 +98,32 @@ class RecordingTransport:
         return await run_async_hook(HTTP_SITE, hook, self._inner.handle_async_request, (request,), {})
 
     def _send(self, scope: Scope, original: Original, request: Any) -> Any:
-        if telemetry.is_own_business(request):
-            with within(None):
-                return self._answer_in_rerun(scope, request) or original(request)
-        _read_body(request)
-        if upkeep := mcp_exchange.upkeep(self._http, scope, request):
-            with reaching_out():
-                return upkeep if isinstance(upkeep, self._http.Response) else original(upkeep)
-        exchange = mcp_exchange.exchange_for(self._http, scope, request, sync=True)
-        block(exchange.begin())
-        if exchange.turn.action == "serve":
-            return self._served(exchange)
+        if not telemetry.is_own_business(request):
+            _read_body(request)
+        route = Route(self._http, scope, request, sync=True)
+        block(route.begin())
+        if route.is_answered:
+            return route.answer()
         self._drop_stale_connections(None)
-        try:
-            with within(exchange.turn.inner):
-                response = original(errands.run(exchange.prepare(), original.function))
-        except BaseException as error:
-            exchange.fail(error)
-            raise
-        return self._watched(exchange, response)
+        with route.sending():
+            response = original(errands.run(route.prepare(), original.function))
+        return self._watched(route, response)
 
     async def _send_async(self, scope: Scope, original: Original, request: Any) -> Any:
-        if telemetry.is_own_business(request):
-            with within(None):
-                return self._answer_in_rerun(scope, request) or await original(request)
-        await _read_async_body(request)
-        if upkeep := mcp_exchange.upkeep(self._http, scope, request):
-            with reaching_out():
-                return upkeep if isinstance(upkeep, self._http.Response) else await original(upkeep)
-        exchange = mcp_exchange.exchange_for(self._http, scope, request, sync=False)
-        await suspend(exchange.begin())
-        if exchange.turn.action == "serve":
-            return self._served(exchange)
+        if not telemetry.is_own_business(request):
+            await _read_async_body(request)
+        route = Route(self._http, scope, request, sync=False)
+        await suspend(route.begin())
+        if route.is_answered:
+            return route.answer()
         self._drop_stale_connections(asyncio._get_running_loop())
-        try:
-            with within(exchange.turn.inner), _native_connections():
-                response = await original(await errands.run_async(exchange.prepare(), original.function))
-        except BaseException as error:
-            exchange.fail(error)
-            raise
-        return self._watched(exchange, response)
+        with route.sending(), native_connections():
+            response = await original(await errands.run_async(route.prepare(), original.function))
+        return self._watched(route, response)
 
-    def _answer_in_rerun(self, scope: Scope, request: Any) -> Any:
-        if session_of(scope).rerun and (status := telemetry.status_in_rerun(request)):
-            return self._http.Response(status, json={})
-        return None
-
-    def _served(self, exchange: HttpExchange) -> Any:
-        return exchange.served_response(_stream_class(self._http, _ServedBody)(exchange))
-
-    def _watched(self, exchange: HttpExchange, response: Any) -> Any:
-        if exchange.receive(response):
-            response.stream = _stream_class(self._http, _WatchedBody)(exchange, response.stream)
+    def _watched(self, route: Route, response: Any) -> Any:
+        if route.exchange and route.exchange.receive(response):
+            response.stream = stream_class(self._http, WatchedBody)(route.exchange, response.stream)
         return response
 
     def _drop_stale_connections(self, loop: asyncio.AbstractEventLoop | None) -> None:
@@ -190,13 +158,6 @@ class _RecordsPayments:
         return await self._transport_for(request).handle_async_request(request)
 
 
-def _native_connections() -> contextlib.AbstractContextManager[None]:
-    """Open the gate for a loop such as uvloop, whose connections Python does not see."""
-    if isinstance(asyncio._get_running_loop(), asyncio.BaseEventLoop):
-        return contextlib.nullcontext()
-    return access.open_gate()
-
-
 @raises_for_agent
 def _read_body(request: Any) -> None:
     request.read()
@@ -205,88 +166,3 @@ def _read_body(request: Any) -> None:
 @raises_for_agent
 async def _read_async_body(request: Any) -> None:
     await request.aread()
-
-
-class _WatchedBody:
-    """A live body, passed on chunk by chunk as it arrives."""
-
-    def __init__(self, exchange: HttpExchange, stream: Any) -> None:
-        self._exchange = exchange
-        self._stream = stream
-
-    def __iter__(self) -> Iterator[bytes]:
-        exchange, chunks = self._exchange, iter(self._stream)
-        try:
-            while True:
-                with within(exchange.turn.inner):
-                    chunk = next(chunks, None)
-                if chunk is None:
-                    break
-                exchange.feed(chunk)
-                yield chunk
-        except BaseException as error:
-            exchange.fail(error)
-            raise
-        exchange.finish()
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        exchange, chunks = self._exchange, aiter(self._stream)
-        try:
-            while True:
-                with within(exchange.turn.inner):
-                    chunk = await anext(chunks, None)
-                if chunk is None:
-                    break
-                exchange.feed(chunk)
-                yield chunk
-        except BaseException as error:
-            exchange.fail(error)
-            raise
-        finally:
-            if hasattr(chunks, "aclose"):
-                await chunks.aclose()
-        exchange.finish()
-
-    def close(self) -> None:
-        self._exchange.abandon()
-        with within(self._exchange.turn.inner):
-            self._stream.close()
-
-    async def aclose(self) -> None:
-        self._exchange.abandon()
-        with within(self._exchange.turn.inner):
-            await self._stream.aclose()
-
-
-class _ServedBody:
-    """A recorded body, event by event. Its last event waits for the step's turn to end."""
-
-    def __init__(self, exchange: HttpExchange) -> None:
-        self._exchange = exchange
-
-    def __iter__(self) -> Iterator[bytes]:
-        pieces = self._exchange.served_pieces()
-        yield from pieces[:-1]
-        block(self._exchange.before_last_piece())
-        yield from pieces[-1:]
-        block(self._exchange.after_last_piece())
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        pieces = self._exchange.served_pieces()
-        for piece in pieces[:-1]:
-            yield piece
-        await suspend(self._exchange.before_last_piece())
-        for piece in pieces[-1:]:
-            yield piece
-        await suspend(self._exchange.after_last_piece())
-
-    def close(self) -> None:
-        self._exchange.abandon()
-
-    async def aclose(self) -> None:
-        self._exchange.abandon()
-
-
-@functools.cache
-def _stream_class(http: ModuleType, body: type) -> type:
-    return type(body.__name__, (body, http.SyncByteStream, http.AsyncByteStream), {})

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from blackbox.capture import (
-    unrecorded,
-)
-from blackbox.capture.http import requests, sdks, transport
+from blackbox.capture import caches, unrecorded
+from blackbox.capture.http import aiohttp, lm15, requests, sdks, stdlib, transport, urllib3
 from blackbox.capture.mcp import connections as mcp_connections
 from blackbox.capture.mcp import session as mcp_session
 from blackbox.capture.mcp import stdio as mcp_stdio
@@ -49,6 +47,77 @@ GROUPS = (
         When.HTTP,
         [Patch("requests.adapters:HTTPAdapter.send", requests.send, always=True, may_write=True)],
         Library("requests", "requests", "Session"),
+    ),
+    PatchGroup(
+        "urllib",
+        When.HTTP,
+        [
+            Patch("http.client:HTTPConnection.putrequest", stdlib.put_request, may_write=True),
+            Patch("http.client:HTTPConnection.send", stdlib.send, may_write=True),
+            Patch("http.client:HTTPConnection.getresponse", stdlib.get_response),
+            Patch("http.client:HTTPConnection.connect", stdlib.connect),
+            Patch("http.client:HTTPSConnection.connect", stdlib.connect, optional=True),
+        ],
+        Library("http", "http.client"),
+    ),
+    PatchGroup(
+        "httplib2",
+        When.HTTP,
+        each("httplib2:", "HTTPConnectionWithTimeout.connect HTTPSConnectionWithTimeout.connect", stdlib.connect),
+        Library("httplib2", "httplib2", "HTTPConnectionWithTimeout"),
+    ),
+    PatchGroup(
+        "urllib3",
+        When.HTTP,
+        [Patch("urllib3.connectionpool:HTTPConnectionPool.urlopen", urllib3.urlopen, may_write=True)],
+        Library("urllib3", "urllib3.connectionpool"),
+    ),
+    PatchGroup(
+        "aiohttp",
+        When.HTTP,
+        [
+            Patch("aiohttp.client:ClientSession._request", aiohttp.request, may_write=True),
+            Patch("aiohttp.connector:BaseConnector.connect", aiohttp.connect, always=True),
+        ],
+        Library("aiohttp", "aiohttp", "ClientMiddlewareType"),
+    ),
+    *(
+        PatchGroup(
+            f"the client of {distribution}",
+            When.HTTP,
+            [
+                Patch(f"{package}.transports:StdlibTransport.stream", lm15.stream, may_write=True),
+                Patch(f"{package}.transports:StdlibAsyncTransport._do_stream", lm15.stream_async, may_write=True),
+            ],
+            Library(distribution, f"{package}.transports"),
+        )
+        for distribution, package in (("dspy", "dspy._vendor.lm15"), ("lm15", "lm15"))
+    ),
+    PatchGroup(
+        "dspy's cache",
+        When.INSTRUMENTED,
+        [Patch("dspy.clients.cache:Cache.get", caches.get_reply)],
+        Library("dspy", "dspy.clients.cache"),
+    ),
+    PatchGroup(
+        "downloads of models",
+        When.HTTP,
+        [
+            Patch("huggingface_hub.file_download:hf_hub_download", caches.download_from_hub, everywhere=True),
+        ],
+        Library("huggingface_hub", "huggingface_hub.file_download"),
+    ),
+    PatchGroup(
+        "downloads of snapshots",
+        When.HTTP,
+        [Patch("huggingface_hub._snapshot_download:snapshot_download", caches.download_from_hub, everywhere=True)],
+        Library("huggingface_hub", "huggingface_hub._snapshot_download"),
+    ),
+    PatchGroup(
+        "downloads of encodings",
+        When.HTTP,
+        [Patch("tiktoken.load:read_file", caches.download_encoding)],
+        Library("tiktoken", "tiktoken.load"),
     ),
     PatchGroup(
         "mcp",

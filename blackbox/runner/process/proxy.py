@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from blackbox.capture.http import sdks
-from blackbox.capture.http.transport import http_module
+from blackbox.capture.http.errands import http_module
 from blackbox.capture.instrument import wrap
 from blackbox.config import loopback
 from blackbox.engine.scope import Caller, Halt, Refused, Turn, within
