@@ -55,6 +55,8 @@ def _gaps_in_capture(trace: Trace) -> Iterator[Gap]:
     for kind in (UnseenKind.FRAMEWORK, UnseenKind.HOOK):
         for message in trace.unseen.get(kind, ()):
             yield Gap("framework", message, "put @blackbox.tool on its tools, or upgrade Blackbox")
+    for message in trace.unseen.get(UnseenKind.MEMORY, ()):
+        yield Gap("memory", message, "have a tool read it, or read less of it: docs/memory.md has the limits")
     # Only where the model went on afterwards is it sure that the tool ran.
     replies = [step.reply for step in trace.steps if step.kind == "model"][:-1]
     if not trace.imported and (tools := tools_without_steps(replies, trace)):

@@ -10,7 +10,13 @@ from blackbox.trace.files import Changes
 
 
 class Observer:
-    """Hears of a run's moments and has no say in them. All but `concluded` are called with the lock held."""
+    """Hears of a run's moments and has no say in them. Those of steps and `run_ending` have the lock held."""
+
+    def file_opening(self, path: str, flags: int) -> None:
+        """React before the agent opens a file. One that it replaces or removes counts as opened to be emptied."""
+
+    def folder_listing(self, path: str) -> None:
+        """React before the agent lists a folder."""
 
     def step_starting(self, number: int, call: Call) -> None:
         """React before the step's start is written."""

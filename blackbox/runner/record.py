@@ -6,6 +6,7 @@ import os
 from collections import OrderedDict
 from typing import Any
 
+from blackbox.capture.memory.observers import MemoryRecorder
 from blackbox.engine.project import Project
 from blackbox.engine.session import Session
 from blackbox.runner import origin, sessions
@@ -38,7 +39,8 @@ def start_recording(
         refs["criteria"] = Blob.of(redactor.redact(criteria))
     log.open(redactor.redact(name or target.name), refs, call=_calls.count(target.name, arguments))
     shipping = sessions.Shipping(project)
-    observers = sessions.present(sessions.workspace_observer(log, project.store.folder, workspace), source, shipping)
+    watched = sessions.workspace_observer(log, project.store.folder, workspace)
+    observers = sessions.present(watched, MemoryRecorder(log, project.store.folder, workspace), source, shipping)
     session = Session(project, log, sessions.RECORD, observers=observers)
     importable = where["agent"] and not where["agent"].startswith("__main__:")
     if keep or not (whole and importable):

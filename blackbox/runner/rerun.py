@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.capture import patches
+from blackbox.capture.memory.observers import MemoryRecall, inherit_memory
 from blackbox.capture.patch_table import When
 from blackbox.engine.budget import Meter
 from blackbox.engine.endings import KnownEnding
@@ -149,7 +150,11 @@ def _ready_to_follow(recording: Trace, spec: RerunSpec, executor: Executor) -> I
             observers=sessions.present(workspace and workspace.without_watching()),
             meter=executor.meter,
         )
-        observers = sessions.present(workspace, source, shipping)
+        # A program with the engine inside it recalls its memory itself.
+        memory = None if executor.launch else MemoryRecall(log, recording, rules.permissions)
+        if memory:
+            memory.restore(is_new_process=False)
+        observers = sessions.present(workspace, memory, source, shipping)
         session = Session(
             project, log, rules, recording=recording, observers=observers, files=workspace, meter=executor.meter
         )
@@ -185,6 +190,8 @@ def _open_rerun(log: EventLog, recording: Trace, spec: RerunSpec, executor: Exec
         fields |= {"parent": recording.id, "forked_at": change["step"], "criteria_given": executor.criteria_given}
         fields["trial"] = executor.meter is not None
     log.open(recording.name, refs, **fields)
+    if spec.rules.forks:
+        inherit_memory(log, recording)
     if rests_on:
         log.note(imported.RESTS_ON[rests_on])
     if spec.rules.forks and executor.check_lost:

@@ -14,6 +14,7 @@ from types import CodeType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from blackbox.engine.observers import Observer
 from blackbox.engine.scope import current, within
 from blackbox.engine.session import session_of
 from blackbox.source import collector, executed
@@ -69,6 +70,32 @@ def _on_open(path: Any, mode: Any, flags: int) -> None:
         listener = _outside_runs
     if listener:
         listener.note_open(_absolute(path), flags)
+    for observer in _current_observers():
+        observer.file_opening(_absolute(path), flags)
+
+
+def _current_observers() -> tuple[Observer, ...]:
+    scope = current.get()
+    if scope is None or scope.in_request or session_of(scope).closed:
+        return ()
+    return session_of(scope).observers
+
+
+def _on_replacing(path: Any, folder: int | None = None) -> None:
+    if folder in (None, -1) and not isinstance(path, int):
+        for observer in _current_observers():
+            observer.file_opening(_absolute(path), os.O_WRONLY | os.O_TRUNC)
+
+
+def _on_scan(folder: Any) -> None:
+    if not isinstance(folder, int):
+        for observer in _current_observers():
+            observer.folder_listing(_absolute(folder or "."))
+
+
+def _on_listdir(folder: Any) -> None:
+    _on_scan(folder)
+    _on_listing(folder or ".", "*")
 
 
 def _on_exec(code: Any) -> None:
@@ -94,6 +121,8 @@ def _on_listing(*parts: Any) -> None:
 
 def _on_rename(source: Any, target: Any, *rest: Any) -> None:
     """Count the target as written, unless the file was the project's before: renaming that is not writing it."""
+    for path, folder in zip((source, target), rest, strict=False):
+        _on_replacing(path, folder)
     listener = _current_collector()
     if listener and (_absolute(source) in listener.written or not listener.is_evidence(_absolute(source))):
         listener.note_open(_absolute(target), os.O_WRONLY | os.O_TRUNC)
@@ -122,7 +151,9 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "glob.glob": lambda pattern, _: _on_listing(pattern),
     "pathlib.Path.glob": lambda folder, pattern: _on_listing(folder, pattern),
     "pathlib.Path.rglob": lambda folder, pattern: _on_listing(folder, "**", pattern),
-    "os.listdir": lambda folder: _on_listing(folder or ".", "*"),
+    "os.listdir": _on_listdir,
+    "os.scandir": _on_scan,
+    "os.remove": _on_replacing,
     "os.walk": lambda folder, *_: _on_listing(folder, "**"),
 }
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from blackbox.store import database, imports, log, owners
+from blackbox.store import database, imports, log, lookups, owners
 from blackbox.store.blobs import BlobReader, Damage, compress, compressor
 from blackbox.store.erasing import REVISION
 from blackbox.store.events import content_of, read_events
@@ -63,6 +63,7 @@ def _delete_runs(db: Database, where: str, **parameters: str) -> None:
     db.table("events").delete_where(f"run IN ({keys})", parameters)
     db.table("annotations").delete_where(f"run IN ({keys})", parameters)
     db.table("facts").delete_where(f"name IN (SELECT '{REVISION}' || id FROM runs WHERE key IN ({keys}))", parameters)
+    lookups.remove(db.conn, f"SELECT id FROM runs WHERE key IN ({keys})", parameters)
     db.table("runs").delete_where(f"key IN ({keys})", parameters)
 
 

@@ -7,19 +7,19 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from blackbox.config.files import find_nearest
-from blackbox.store import database, erasing, forks, owners
+from blackbox.store import database, erasing, forks, lookups, owners
 from blackbox.store.blobs import BlobReader, BlobWriter, Damage
 from blackbox.store.events import last_events, read_events, resolve
 from blackbox.store.transfer import Recipient
 from blackbox.store.writer import SUMMARY, write_note, write_whole
-from blackbox.trace.content import digest, loads
+from blackbox.trace.content import digest, dumps, loads
 from blackbox.trace.errors import StoreError, UsageError
 from blackbox.trace.events import Ground, StepStarted
 from blackbox.trace.run import Summary, Trace
@@ -30,7 +30,8 @@ _AMBIGUOUS_IDS_SHOWN = 5
 # A run's `ground` event is among this many of its last events.
 _GROUND_WITHIN = 6
 _LISTED = "NOT trial AND superseded_by IS NULL"
-_SELECT = f"SELECT key, owner, {', '.join(SUMMARY)} FROM runs"
+_LABELS = f"(SELECT value FROM facts WHERE facts.name = '{lookups.LABELS}' || runs.id)"
+_SELECT = f"SELECT key, owner, {_LABELS}, {', '.join(SUMMARY)} FROM runs"
 
 
 class Store:
@@ -178,8 +179,9 @@ class Store:
 
     def _summary_from(self, row: tuple[Any, ...], blobs: BlobReader) -> Summary:
         """Build a summary from a row of `_SELECT`."""
-        _, owner, *columns = row
+        _, owner, labels, *columns = row
         summary = Summary(*columns)
+        summary.labels = loads(labels or "{}")
         result_hash = columns[SUMMARY.index("result")]
         summary.result = None
         if result_hash:
@@ -218,6 +220,9 @@ class Store:
         name: str | None = None,
         parent: str | None = None,
         owner: str | None = None,
+        session: str | None = None,
+        user: str | None = None,
+        tags: Sequence[str] = (),
         since: float | None = None,
         until: float | None = None,
         before: str | None = None,
@@ -229,6 +234,9 @@ class Store:
             "name = ?": name,
             "parent = ?": parent,
             f"replace(owner, '{owners.REMOTE}', '') = ?": owner,
+            lookups.HAS_SESSION: session and replace_surrogates(session),
+            lookups.HAS_USER: user and replace_surrogates(user),
+            lookups.HAS_TAGS: dumps(list(tags)).decode() if tags else None,
             "started_at >= ?": since,
             "started_at < ?": until,
             "id >= ?": prefix,
@@ -269,6 +277,11 @@ class Store:
             write_note(connection, self.find(connection, trace.id)[0], note)
         self.refresh(trace)
         self.ship()
+
+    def how_it_was_left(self, name: str) -> str | None:
+        """Return the fingerprint that a file had after the last run which wrote it, if one did."""
+        with self.open() as connection:
+            return lookups.how_it_was_left(connection, name)
 
     def ship(self) -> None:
         """Have what is new in the store sent to Kafka, if that is set up."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from blackbox.store import database, erasing, forks, handover, owners, schema
+from blackbox.store import database, erasing, forks, handover, lookups, owners, schema
 from blackbox.store.blobs import BlobWriter
 from blackbox.store.events import ROW_HASH, Seal, Sealer, pack
 from blackbox.store.redaction import Redactor
@@ -19,7 +19,7 @@ from blackbox.trace.errors import StoreError, UsageError, say
 from blackbox.trace.events import Event
 from blackbox.trace.run import Summary, Trace
 
-SUMMARY = tuple(column.name for column in fields(Summary))
+SUMMARY = tuple(column.name for column in fields(Summary) if column.name != "labels")
 _COLUMNS = (*SUMMARY, "events", "head")
 _INSERT = f"INSERT INTO runs (key, owner, {', '.join(_COLUMNS)}) VALUES (?, ?{', ?' * len(_COLUMNS)})"
 # Leaves out what never changes, so that no index is touched, and `passed`, which a mark may have set meanwhile.
@@ -321,6 +321,7 @@ def write_batch(
         raise sqlite3.IntegrityError("the run was removed or resumed while it was being written")
     rows = [(key, seal.position, seal.head[:ROW_HASH], pack(event, seal.data, blobs)) for event, seal in batch]
     connection.executemany("INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?)", rows)
+    lookups.write(connection, trace, (event for event, _ in batch))
     return key
 
 

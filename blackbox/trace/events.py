@@ -182,6 +182,43 @@ class Wrote(Event, tag="wrote", kw_only=True):
     modes: dict[str, int] = {}
 
 
+class Remembered(Event, tag="memory", kw_only=True):
+    """Something that the run read from its memory, in `refs`."""
+
+    timed = False
+
+    # A `Kind` of `capture/memory/entries.py`.
+    kind: str
+    # The file, database or variable.
+    name: str
+
+
+class Left(Event, tag="left", kw_only=True):
+    """How the run left the files that it wrote."""
+
+    timed = False
+
+    # By name, a fingerprint.
+    files: dict[str, str]
+
+
+class Rewound(Event, tag="rewound", kw_only=True):
+    """Which of a re-run's private files were put back from its recording's memory."""
+
+    timed = False
+
+    # Those that lack what was written to the real one after the recording.
+    behind: list[str] = []
+    # Those that the agent did not go on to write.
+    untouched: list[str] = []
+
+
+class Labeled(Event, tag="labels", kw_only=True):
+    """The run's `session`, `user` and `tags` from here on, in `refs`."""
+
+    timed = False
+
+
 class ToolCode(Event, tag="code", kw_only=True):
     tool: str
     hash: str

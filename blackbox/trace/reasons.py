@@ -72,5 +72,7 @@ class UnseenKind(StrEnum):
     FRAMEWORK = "framework"
     # A hook did not fit its library, so calls went by unrecorded. Such a run is incomplete.
     HOOK = "hook"
+    # Part of what it read from its memory was not kept.
+    MEMORY = "memory"
     # A served tool's code is no longer the code that was recorded.
     CHANGED = "changed"

@@ -17,6 +17,7 @@ from blackbox.trace.events import (
     FilesChanged,
     Finished,
     Ground,
+    Labeled,
     Mark,
     Note,
     Reads,
@@ -69,6 +70,21 @@ class Summary:
     # How far up the containment ladder it is, from 0 to 5.
     level: int = 0
     result: Blob | None = None
+    # Its `session`, `user` and `tags`, where it has them.
+    labels: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def session(self) -> str | None:
+        """Return the id of the conversation that it is a turn of."""
+        return self.labels.get("session")
+
+    @property
+    def user(self) -> str | None:
+        return self.labels.get("user")
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self.labels.get("tags", ()))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id} {self.name!r} {self.status} passed={self.passed}>"
@@ -82,7 +98,8 @@ class Summary:
         return values.plain(self.result.value) if self.result else None
 
     def to_json(self) -> dict[str, Any]:
-        head = {f.name: getattr(self, f.name) for f in fields(Summary) if f.name != "result"}
+        head = {f.name: getattr(self, f.name) for f in fields(Summary) if f.name not in ("result", "labels")}
+        head |= {"session": self.session, "user": self.user, "tags": self.tags}
         started = dt.datetime.fromtimestamp(self.started_at, dt.UTC).isoformat(timespec="milliseconds")
         return head | {"started_at": started, "output": self.plain_output}
 
@@ -273,6 +290,8 @@ class Trace(Summary):
                 self.notes.append(event.text)
             case Unseen():
                 self.unseen.setdefault(event.kind, []).append(event.what)
+            case Labeled():
+                self.labels = event.refs["labels"].value
             case ToolCode():
                 self.code[event.tool] = event.hash
             case Ground():
@@ -292,6 +311,7 @@ class Trace(Summary):
                 setattr(step, name, getattr(twin, name))
         for name in ("events", "name", "error", "result", "notes", "unseen", "ground", "_head", "_ending", "_files"):
             setattr(self, name, getattr(fresh, name))
+        self.labels = fresh.labels
         self._link_cache = []
 
     def _open(self, head: RunStarted) -> None:

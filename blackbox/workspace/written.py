@@ -22,7 +22,7 @@ from blackbox.store.redaction import Redactor, kept, missing_secret
 from blackbox.store.secrets import SECRET_FILE
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError
-from blackbox.trace.events import FilesChanged, Wrote
+from blackbox.trace.events import FilesChanged, Rewound, Wrote
 from blackbox.trace.files import Changes, Version, as_refs, from_refs
 from blackbox.trace.origin import relocated
 from blackbox.trace.run import Trace
@@ -43,7 +43,8 @@ def collect(layer: Layer, started: int, fork: Trace, redactor: Redactor) -> Wrot
     entries = layer.entries()
     changes = _in_workspace(fork)
     room, modes = _MAX_BYTES, {}
-    for path in sorted({unit_of(path, entries) for path in entries}):
+    rewound = next(iter(fork.events_of(Rewound)), Rewound())
+    for path in sorted({unit_of(path, entries) for path in entries} - set(rewound.untouched)):
         entry = entries[path]
         if _CACHES & set(Path(path).parts) or Path(path).is_relative_to(fork.store or "") or len(changes) >= _MAX_FILES:
             continue
@@ -145,6 +146,12 @@ def keep(fork: Trace, paths: Iterable[str | os.PathLike[str]], to: str | os.Path
             raise UsageError(f"{taken[0]} exists already. Give another folder.")
     else:
         places = {path: path for path in changes}
+        behind = {path for rewound in fork.events_of(Rewound) for path in rewound.behind}
+        if lacking := sorted(behind & changes.keys()):
+            raise UsageError(
+                f"The fork began from {lacking[0]} as its recording found it, so keeping it would lose what was "
+                "written since. To get the fork's beside it: --to FOLDER"
+            )
         if changed := [path for path in changes if _stamp(path) != event.found[path]]:
             raise UsageError(f"{changed[0]} has changed since the fork began. To get the fork's beside it: --to FOLDER")
     for path, place in places.items():

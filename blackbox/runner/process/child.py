@@ -13,7 +13,9 @@ from typing import Any
 
 from blackbox.capture import console, patches
 from blackbox.capture.instrument import instrument
+from blackbox.capture.memory.observers import MemoryRecall, MemoryRecorder
 from blackbox.capture.patch_table import When
+from blackbox.engine.observers import Observer
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Mode
 from blackbox.engine.scope import current, within
@@ -50,6 +52,8 @@ def attach(address: str, key: bytes) -> None:
         patches.install(When.RERUN_PROGRAM)
     if assignment.confinement:
         patches.install_for_confinement()
+    if memory := session.observer(MemoryRecall):
+        memory.restore(is_new_process=True)
     _run_as_program(session, parent, assignment)
 
 
@@ -78,6 +82,12 @@ def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
     folder = assignment.copy or assignment.workspace
     workspace = Workspace(log, store, watch=folder, copy=copy) if folder else None
 
+    memory: Observer | None = None
+    if recording is None:
+        memory = MemoryRecorder(log, store, assignment.workspace)
+    elif not rules.live:
+        memory = MemoryRecall(log, recording, rules.permissions)
+
     def adopt_guardian(session: Session, settings: dict[str, Any]) -> None:
         if parent.ask(link.AdoptGuardian(dumps(settings))):
             parent.depend_on_parent()
@@ -88,7 +98,7 @@ def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
         log,
         rules,
         recording=recording,
-        observers=sessions.present(workspace, source),
+        observers=sessions.present(workspace, memory, source),
         files=workspace if copy else None,
         meter=parent if assignment.metered else None,
         in_child=True,

@@ -1,0 +1,207 @@
+"""Giving a re-run its databases as the recorded run had them.
+
+A query gets its recorded result only if the run asked the same after the same writes. Any other is really executed, on
+the rewound database. So a fork, or edited code, reads back what it has written itself.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sqlite3
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from blackbox.capture.memory import packed, tables
+from blackbox.capture.memory.cursors import Execution, Row, Tap
+from blackbox.capture.memory.databases import IN_MEMORY, DatabaseNames
+from blackbox.capture.memory.entries import Entry, Kind
+from blackbox.capture.memory.rewinding import rewind
+from blackbox.capture.memory.statements import Writes, encode_parameters, parse, quoted
+from blackbox.engine.log import EventLog
+from blackbox.engine.scope import within
+from blackbox.trace import values
+from blackbox.trace.content import dumps
+
+_INSERT = re.compile(r"\bINSERT\s+(?=INTO\b)", re.IGNORECASE)
+
+
+@dataclass
+class _Database:
+    entries: list[Entry]
+    is_rewound: bool = False
+    writes: Writes = field(default_factory=Writes)
+    results: dict[bytes, deque[Entry]] = field(default_factory=lambda: defaultdict(deque))
+    # By call, the writes of each step that made it.
+    tool_writes: dict[str, dict[int, list[Entry]]] = field(default_factory=lambda: defaultdict(dict))
+    # Those of served tools, which have yet to be made.
+    due: list[Entry] = field(default_factory=list)
+    replacing: set[str] = field(default_factory=set)
+
+
+class DatabaseRecall:
+    def __init__(
+        self, log: EventLog, folder: str, entries: dict[str, list[Entry]], rebuild: Callable[[Any], Any]
+    ) -> None:
+        self._log = log
+        self._folder = folder
+        self._rebuild = rebuild
+        self._names = DatabaseNames(folder, [])
+        self._databases = {name: self._index(some) for name, some in entries.items()}
+        self._rewinds_in_memory = False
+
+    def _index(self, entries: list[Entry]) -> _Database:
+        database = _Database(entries)
+        # A query that was still being read when it was first stored is there again, whole.
+        queries = {entry.about["number"]: entry for entry in entries if entry.kind == Kind.QUERY}
+        for entry in queries.values():
+            if "result" in (about := entry.about):
+                database.results[self._key(about["sql"], about["parameters"], about["after"])].append(entry)
+        for entry in entries:
+            if entry.kind == Kind.WRITE:
+                database.tool_writes[entry.about["call"]].setdefault(entry.about["step"], []).append(entry)
+            elif entry.kind == Kind.INSERT:
+                database.replacing.update(entry.items)
+        return database
+
+    def _key(self, sql: str, parameters: Any, after: int) -> bytes:
+        return dumps([self._log.redactor.redact([sql, packed.opened(parameters)]), after])
+
+    def rewind_files(self, *, is_new_process: bool) -> list[str]:
+        """Rewind each database that has a file, and return their paths. The files must be private."""
+        paths = []
+        for name, database in self._databases.items():
+            if name.startswith(IN_MEMORY):
+                continue
+            path, existed = os.path.join(self._folder, name), bool(database.entries[0].items)
+            try:
+                if not existed and (is_new_process or not os.path.exists(path)):  # so that nothing has it open
+                    paths += [path] if os.path.exists(path) else []
+                    _remove(path)
+                    database.is_rewound = True
+                    continue
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with contextlib.closing(_connect(path)) as connection:
+                    self._rewind(name, database, connection)
+                paths.append(path)
+            except (OSError, sqlite3.Error) as error:
+                self._report(name, error)
+        return paths
+
+    def rewind_in_memory(self) -> None:
+        """Rewind each database that is in memory, when the agent comes to it. The process must be the re-run's own."""
+        self._rewinds_in_memory = True
+
+    def _rewind(self, name: str, database: _Database, connection: sqlite3.Connection) -> None:
+        database.is_rewound = True
+        try:
+            with tables.looking(connection) as cursor:
+                rewind(cursor, database.entries)
+        except sqlite3.Error as error:
+            self._report(name, error)
+
+    def _report(self, name: str, error: Exception) -> None:
+        self._log.note(f"The database {name} could not be put back as it was ({error}), so it may show later rows.")
+
+    def served(self, call: str) -> None:
+        """Make the writes of a tool that has been served in place of running."""
+        for name, database in self._databases.items():
+            if not (steps := database.tool_writes.get(call)):
+                continue
+            for entry in steps.pop(min(steps)):
+                database.due.append(entry)
+                for parameters in entry.items:
+                    database.writes.add(entry.about["sql"], parameters)
+            path = os.path.join(self._folder, name)
+            if database.is_rewound and os.path.exists(path):
+                # If the agent has a transaction open, they wait for its next statement.
+                with contextlib.suppress(sqlite3.Error), contextlib.closing(_connect(path)) as connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    self._catch_up(name, database, connection)
+                    connection.commit()
+
+    def _catch_up(self, name: str, database: _Database, connection: sqlite3.Connection) -> None:
+        due, database.due = database.due, []
+        was_in_transaction = connection.in_transaction
+        with tables.looking(connection) as cursor:
+            for entry in due:
+                sql = _with_replacing(database, entry.about["sql"])
+                try:
+                    if entry.about["script"]:
+                        cursor.executescript(sql)
+                    elif parse(sql).writes:
+                        for parameters in entry.items:
+                            cursor.execute(sql, self._rebuild(parameters)).fetchall()
+                except (sqlite3.Error, values.Unrebuildable) as error:
+                    self._log.note(f"What a served tool wrote to {name} could not be written again ({error}).")
+        if not was_in_transaction:
+            connection.commit()
+
+    def execute(self, execution: Execution) -> None:
+        statement, database = execution.statement, None
+        if self._databases and (statement.reads or execution.writes):
+            with contextlib.suppress(sqlite3.Error):
+                database = self._database_of(execution)
+        if database is None:
+            execution.run()
+        elif execution.writes:
+            writes = database.writes
+            sql = _with_replacing(database, statement.sql) if database.is_rewound else statement.sql
+            execution.run(lambda parameters: writes.add(statement.sql, encode_parameters(parameters)), sql)
+        elif execution.is_script or execution.scope.turn or not self._serve(database, execution):
+            execution.run()
+
+    def _database_of(self, execution: Execution) -> _Database | None:
+        connection = execution.connection
+        with tables.looking(connection) as cursor:
+            name = self._names.of(cursor, execution) or ""
+        database = self._databases.get(name)
+        # Whatever changes during an allowed tool is taken for its own work, and made real.
+        if database and not execution.scope.is_allowed:
+            if name.startswith(IN_MEMORY) and self._rewinds_in_memory and not database.is_rewound:
+                self._rewind(name, database, connection)
+            if database.due and database.is_rewound:
+                self._catch_up(name, database, connection)
+        return database
+
+    def _serve(self, database: _Database, execution: Execution) -> bool:
+        """Answer a query with its recorded result, if it has one."""
+        sql, parameters = execution.statement.sql, execution.parameters
+        if not isinstance(parameters, dict | list | tuple):
+            return False
+        recorded = database.results.get(self._key(sql, encode_parameters(parameters), database.writes.fingerprint))
+        if not recorded:
+            return False
+        entry = recorded.popleft()
+        try:
+            rows: deque[Row] = deque(tuple(row.values()) for row in self._rebuild(entry.items))
+        except values.Unrebuildable:
+            return False
+        if entry.about["result"] == "part":  # today's code may fetch more
+            with contextlib.suppress(sqlite3.Error), tables.looking(execution.connection) as cursor:
+                rows += cursor.execute(sql, parameters).fetchall()[len(rows) :]
+        # SQLite makes as many empty rows under the same names, and the tap fills them.
+        columns = ", ".join(f"NULL AS {quoted(name)}" for name in entry.about["columns"])
+        execution.parameters = (len(rows),)
+        execution.run(sql=f"WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {columns} FROM n LIMIT ?")
+        Tap(execution.cursor, lambda row: rows.popleft() if rows else row)
+        return True
+
+
+def _with_replacing(database: _Database, sql: str) -> str:
+    """Let an INSERT replace the row that the recorded run inserted, where rewinding could not tell that from others."""
+    return _INSERT.sub("INSERT OR REPLACE ", sql, count=1) if sql in database.replacing else sql
+
+
+def _connect(path: str) -> sqlite3.Connection:
+    with within(None):
+        return sqlite3.connect(path, timeout=0, isolation_level=None)
+
+
+def _remove(path: str) -> None:
+    for suffix in ("", "-wal", "-shm", "-journal"):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path + suffix)

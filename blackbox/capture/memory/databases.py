@@ -1,0 +1,364 @@
+"""Recording what a run reads from SQLite.
+
+Three things are kept, and none of them is a copy of the database:
+
+- how far each table reached when the run first met it, by which later rows are known;
+- the rows that its queries were answered from, with only the columns that those name;
+- the result of each query outside a tool, for what rows cannot give back: `random()`, `'now'`, an aggregate.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from blackbox.capture.memory import tables
+from blackbox.capture.memory.cursors import Execution, Row, Tap
+from blackbox.capture.memory.entries import Entry, Kind, call_of, is_inside, name_of, running_tool
+from blackbox.capture.memory.statements import Statement, Writes, encode_parameters, parse, quoted
+from blackbox.capture.memory.tables import MAX_ROWS, Key, Schema, Table
+from blackbox.engine.scope import within
+from blackbox.trace import values
+from blackbox.trace.content import digest, dumps
+
+IN_MEMORY = ":memory:"
+# For one run. Past these, only how far the tables reached is kept.
+_MAX_QUERIES = 2000
+_MAX_ROWS_IN_ALL = 50_000
+_MAX_BYTES = 32 << 20
+# A slower query is not asked a second time to learn its rows.
+_SLOW_SECONDS = 0.25
+_LOADED_AT = time.time()
+
+
+class DatabaseNames:
+    """Names the databases of one run. One that is in memory goes by its tables, and by its turn among its like."""
+
+    def __init__(self, folder: str, left_out: list[str]) -> None:
+        self._folder = folder
+        self._left_out = left_out
+        self._in_memory: dict[int, str] = {}
+        self._counts: Counter[str] = Counter()
+
+    def of(self, cursor: sqlite3.Cursor, execution: Execution) -> str | None:
+        """Return the name of the cursor's database, or None if it is not followed."""
+        if path := tables.path_of(cursor):
+            is_left_out = any(is_inside(path, folder) for folder in self._left_out)
+            return None if is_left_out else name_of(path, self._folder)
+        connection = id(cursor.connection)  # a connection cannot be weakly referenced
+        if not (execution.statement.reads or execution.writes):
+            return None
+        if connection not in self._in_memory:
+            shape = digest(dumps(sorted(Schema(cursor).table_names))).hex()[:8]
+            self._counts[shape] += 1
+            self._in_memory[connection] = f"{IN_MEMORY} {shape} {self._counts[shape]}"
+        return self._in_memory[connection]
+
+
+@dataclass
+class _Query:
+    about: dict[str, Any]
+    # Inside a tool, whose own result is recorded, only the rows behind a query are kept.
+    keeps_result: bool
+    # The rows of the result that the agent has fetched.
+    fetched: list[Row] = field(default_factory=list)
+    # The length of the whole result, if that is known.
+    length: int | None = None
+    behind: dict[Table, list[dict[str, Any]]] = field(default_factory=dict)
+    # How many rows had been fetched when it was last stored.
+    stored: int | None = None
+
+
+@dataclass
+class _Database:
+    name: str
+    schema: Schema
+    last_numbers: dict[str, int | None]
+    # Something else in this process writes it.
+    is_in_use: bool
+    is_read: bool = False
+    used_outside_tools: bool = False
+    used_by_tools: bool = False
+    # The words of the statements that have changed it, among which are the names of the tables.
+    written: set[str] = field(default_factory=set)
+    writes: Writes = field(default_factory=Writes)
+    # A transaction has begun and holds no lock yet. A read of ours now would change how it waits for one.
+    has_just_begun: bool = False
+    # By its text, whether an INSERT of unnumbered rows has always succeeded.
+    inserts: dict[str, bool] = field(default_factory=dict)
+    queries: list[_Query] = field(default_factory=list)
+    waiting: list[Entry] = field(default_factory=list)
+    # How it was last described in the run's events, and the rows that are there, with their columns.
+    described: dict[str, Any] | None = None
+    stored_rows: dict[tuple[str, Key], set[str]] = field(default_factory=lambda: defaultdict(set))
+
+    @property
+    def holds_only_own_rows(self) -> bool:
+        return self.name.startswith(IN_MEMORY) and all(number == 0 for number in self.last_numbers.values())
+
+    @property
+    def is_memory(self) -> bool:
+        if self.name.startswith(IN_MEMORY) or (self.is_in_use and self.used_outside_tools and self.is_read):
+            return True
+        # One that the agent's own code only adds to is its output, unless a second time would fail.
+        return bool(self.written and (self.is_read or self.used_by_tools or self.inserts))
+
+
+class DatabaseRecorder:
+    def __init__(self, folder: str, left_out: list[str], on_limit: Callable[[str], None]) -> None:
+        self._folder = folder
+        self._names = DatabaseNames(folder, left_out)
+        self._on_limit = on_limit
+        self._databases: dict[str, _Database] = {}
+        self._lock = threading.Lock()
+        self._queries = self._rows = self._bytes = 0
+        self._is_over = False
+
+    @property
+    def written(self) -> list[str]:
+        """Return the files that the run has written."""
+        return [name for name, one in list(self._databases.items()) if one.written and not name.startswith(IN_MEMORY)]
+
+    def execute(self, execution: Execution) -> None:
+        database = None
+        if execution.statement.verb not in ("pragma", "commit", "rollback", "end") or execution.is_script:
+            with contextlib.suppress(sqlite3.Error):  # if the connection is unusable, the statement will say so
+                database = self._database_of(execution)
+        if database is None:
+            execution.run()
+            return
+        database.used_outside_tools |= execution.scope.turn is None
+        database.used_by_tools |= execution.scope.turn is not None
+        database.is_read |= execution.statement.reads
+        if execution.writes:
+            self._write(database, execution)
+        elif execution.statement.reads and not execution.is_script:
+            self._read(database, execution)
+        else:
+            execution.run()
+        database.has_just_begun = execution.statement.verb in ("begin", "savepoint")
+
+    def _database_of(self, execution: Execution) -> _Database | None:
+        connection = execution.connection
+        with tables.looking(connection) as cursor:
+            name = self._names.of(cursor, execution)
+            if name is None or name in self._databases:
+                return self._databases.get(name or "")
+            schema = Schema(cursor)
+            is_in_use = connection.total_changes > 0 or _changed_lately(os.path.join(self._folder, name))
+            return self._databases.setdefault(name, _Database(name, schema, schema.last_numbers(cursor), is_in_use))
+
+    # Reading
+
+    def _read(self, database: _Database, execution: Execution) -> None:
+        started = _now()
+        execution.run()
+        if database.holds_only_own_rows or not self._has_room(database):
+            return
+        is_quick = _now() - started < _SLOW_SECONDS
+        columns = [column[0] for column in execution.cursor.description]
+        query = self._start_query(database, execution.statement, execution.parameters, {"columns": columns})
+        query.keeps_result = execution.scope.turn is None
+        if is_quick:
+            self._find_rows(database, query, execution.connection, execution.statement, execution.parameters)
+
+        def on_row(row: Row) -> Row:
+            if len(query.fetched) <= MAX_ROWS and not self._is_over and self._has_room(database):
+                self._count(row)
+                query.fetched.append(row)
+            else:
+                query.keeps_result = False
+            return row
+
+        Tap(execution.cursor, on_row)
+
+    def _start_query(self, database: _Database, statement: Statement, parameters: Any, about: dict[str, Any]) -> _Query:
+        about |= {"sql": statement.sql, "parameters": encode_parameters(parameters)}
+        query = _Query(about | {"after": database.writes.fingerprint}, keeps_result=False)
+        with self._lock:
+            self._queries += 1
+            query.about["number"] = self._queries
+            database.queries.append(query)
+        return query
+
+    def _find_rows(
+        self, database: _Database, query: _Query, connection: sqlite3.Connection, statement: Statement, parameters: Any
+    ) -> None:
+        with contextlib.suppress(sqlite3.Error), tables.looking(connection) as cursor:
+            named = database.schema.tables_in(cursor, statement)
+            if not named or tables.calls_own_function(cursor, statement):
+                return
+            found, query.length = tables.rows_behind(cursor, named, statement, parameters)
+            # With a LIMIT, the run's own new rows have pushed older ones out, and those must not seem to be later.
+            if "limit" not in statement.words or not any(table.name.lower() in database.written for table in named):
+                query.about["keys"] = {
+                    table.name: values.encode([list(key) for key in keys])
+                    for table, keys in zip(named, found, strict=True)
+                }
+            behind = {}
+            for table, keys in zip(named, found, strict=True):
+                last = database.last_numbers.get(table.name)
+                if last is not None and table.name.lower() in database.written:
+                    keys = [key for key in keys if key[0] <= last]
+                behind[table] = tables.read_rows(cursor, table, filter(statement.names, table.columns), keys)
+                self._rows += len(keys)
+            query.behind = behind
+
+    def _count(self, row: Row) -> None:
+        self._rows += 1
+        self._bytes += sum(len(value) for value in row if isinstance(value, str | bytes))
+
+    def _has_room(self, database: _Database) -> bool:
+        if self._queries < _MAX_QUERIES and self._rows < _MAX_ROWS_IN_ALL and self._bytes < _MAX_BYTES:
+            return True
+        if database.is_memory and not self._is_over:
+            self._on_limit(database.name)
+        return False
+
+    # Writing
+
+    def _write(self, database: _Database, execution: Execution) -> None:
+        statement, tool = execution.statement, running_tool(execution.scope.turn)
+        if statement.verb == "update" and not database.has_just_begun and self._has_room(database):
+            self._keep_rows_to_update(database, execution)
+        given: list[Any] = []
+
+        def on_parameters(parameters: Any) -> None:
+            encoded = encode_parameters(parameters)
+            database.writes.add(statement.sql, encoded)
+            if tool and self._has_room(database):
+                self._rows += 1
+                given.append(encoded)
+
+        try:
+            execution.run(on_parameters)
+        except sqlite3.IntegrityError:
+            database.inserts[statement.sql] = False
+            raise
+        finally:
+            database.written |= statement.words
+        if statement.verb == "insert" and not execution.is_script and self._may_be_unnumbered(database, execution):
+            database.inserts.setdefault(statement.sql, True)
+        if tool and given:
+            about = {"call": call_of(tool), "step": tool.number, "sql": statement.sql, "script": execution.is_script}
+            with self._lock:
+                database.waiting.append(Entry(Kind.WRITE, database.name, about, given))
+
+    def _may_be_unnumbered(self, database: _Database, execution: Execution) -> bool:
+        """Say whether an INSERT gives its rows keys of its own, so that they need not come after the older ones."""
+        with tables.looking(execution.connection) as cursor:
+            named = database.schema.tables_in(cursor, execution.statement)
+        lasts = [database.last_numbers.get(table.name) for table in named]
+        return any(last is None or (execution.cursor.lastrowid or last + 1) <= last for last in lasts)
+
+    def _keep_rows_to_update(self, database: _Database, execution: Execution) -> None:
+        """Keep the rows that an UPDATE is about to change, since it may work from their values."""
+        statement, parameters = execution.statement, execution.parameters
+        if execution.many is not None or execution.is_script or not isinstance(parameters, Mapping | list | tuple):
+            return
+        if not isinstance(parameters, Mapping):
+            parameters = parameters[statement.marks_before_condition :] if statement.condition else ()
+        condition = statement.sql[slice(*statement.condition)] if statement.condition else ""
+        with contextlib.suppress(sqlite3.Error), tables.looking(execution.connection) as cursor:
+            for table in database.schema.tables_in(cursor, statement):
+                columns = ", ".join(quoted(name) for name in filter(statement.names, table.columns)) or "1"
+                select = parse(f"SELECT {columns} FROM {quoted(table.name)} {condition}")
+                query = _Query({}, keeps_result=False)
+                self._find_rows(database, query, cursor.connection, select, parameters)
+                query.about.clear()
+                with self._lock:
+                    self._queries += 1
+                    database.queries.append(query)
+
+    # Storing
+
+    def new_entries(self, was_written_before: Callable[[str], bool] | None = None) -> list[Entry]:
+        """Return what is new of each database that is memory. `was_written_before` is given at the run's end."""
+        self._is_over = was_written_before is not None
+        entries: list[Entry] = []
+        with self._lock:
+            for database in list(self._databases.values()):
+                if database.is_memory or (
+                    was_written_before and database.is_read and was_written_before(database.name)
+                ):
+                    entries += self._entries_of(database)
+        return entries
+
+    def _entries_of(self, database: _Database) -> Iterator[Entry]:
+        name = database.name
+        about = {"last": database.last_numbers, "outside_tools": database.used_outside_tools}
+        if about != database.described:
+            database.described = about
+            yield Entry(Kind.DATABASE, name, about, database.schema.objects)
+        for query in database.queries:
+            if query.stored is None or (self._is_over and query.stored != len(query.fetched)):
+                yield from _entries_of_query(database, query)
+        yield from database.waiting
+        database.waiting = []
+        if self._is_over and (inserts := [sql for sql, succeeded in database.inserts.items() if succeeded]):
+            yield Entry(Kind.INSERT, name, {}, inserts)
+
+
+def _entries_of_query(database: _Database, query: _Query) -> Iterator[Entry]:
+    fetched = list(query.fetched)
+    query.stored = len(fetched)
+    for table, rows in query.behind.items():
+        new = []
+        for row in _among_results(rows, fetched) if query.about else rows:
+            stored = database.stored_rows[table.name, tuple(row[column] for column in table.key)]
+            if not stored.issuperset(row):
+                stored.update(row)
+                new.append(values.encode(row))
+        if new:
+            yield Entry(Kind.ROWS, database.name, {"table": table.name}, new)
+    if not query.about:
+        return
+    about = query.about
+    items: list[Any] = []
+    if query.keeps_result:
+        # By column, so that a secret is known by its name.
+        names = [f"{index} {column}" for index, column in enumerate(about["columns"])]
+        items, opaque = values.snapshot([dict(zip(names, row, strict=True)) for row in fetched])
+        if not opaque:
+            about = about | {"result": "part" if (query.length or 0) > len(fetched) else "whole"}
+    yield Entry(Kind.QUERY, database.name, about, items if "result" in about else [])
+
+
+def _among_results(rows: list[dict[str, Any]], fetched: list[Row]) -> list[dict[str, Any]]:
+    """Return the rows that the agent got something of. A sort, a join or a count comes to others on its way."""
+    if len(rows) <= max(len(fetched), 1):
+        return rows
+    contents = [{value for value in row.values() if value is not None} for row in rows]
+    holders: dict[Any, list[int]] = defaultdict(list)
+    for index, content in enumerate(contents):
+        for value in content:
+            holders[value].append(index)
+    kept: set[int] = set()
+    for result in fetched:
+        shared = {value for value in result if isinstance(value, str | bytes | int | float) and value in holders}
+        if any(isinstance(value, str | bytes) for value in shared):  # a number alone may be a count
+            rarest = min((holders[value] for value in shared), key=len)
+            most = max(len(contents[index] & shared) for index in rarest)
+            kept.update([index for index in rarest if len(contents[index] & shared) == most][: len(fetched)])
+    return [rows[index] for index in sorted(kept)]
+
+
+def _changed_lately(path: str) -> bool:
+    """Say whether the database has been written since this process began."""
+    for part in (path, f"{path}-wal"):
+        with contextlib.suppress(OSError):
+            if (info := os.stat(part)).st_size and info.st_mtime > _LOADED_AT:
+                return True
+    return False
+
+
+def _now() -> float:
+    with within(None):
+        return time.perf_counter()

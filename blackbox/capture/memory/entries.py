@@ -1,0 +1,88 @@
+"""One piece of a run's memory, and the `memory` event that stores it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from blackbox.capture.memory import packed
+from blackbox.engine.scope import Turn
+from blackbox.store.redaction import Redactor
+from blackbox.trace.content import Blob, Chain
+from blackbox.trace.events import Remembered
+from blackbox.trace.run import Trace
+from blackbox.trace.step import Step
+
+# A history grows at its end, so each turn shares all but its last piece with the turn before.
+_ITEMS_IN_A_PIECE = 16
+
+
+class Kind(StrEnum):
+    # A database as the run first met it: its schema, and how far its tables reached.
+    DATABASE = "database"
+    # A query and its result.
+    QUERY = "query"
+    # The rows of one table that a result was made of.
+    ROWS = "rows"
+    # A statement by which a tool changed a database.
+    WRITE = "write"
+    # An INSERT whose rows cannot be told from older ones by their numbers.
+    INSERT = "insert"
+    # A file as the run found it.
+    FILE = "file"
+    # A file as a tool left it.
+    EDIT = "edit"
+    # The names in a folder that the run listed and wrote to.
+    FOLDER = "folder"
+    # A global, an attribute or an entry of a dict, as the run found it.
+    STATE = "state"
+
+
+@dataclass
+class Entry:
+    kind: str
+    # The file, database or variable.
+    name: str
+    about: dict[str, Any] = field(default_factory=dict)
+    # Its content, as tagged JSON.
+    items: list[Any] = field(default_factory=list)
+
+    def to_event(self, redactor: Redactor) -> Remembered:
+        name, about, items = redactor.redact([self.name, packed.opened(self.about), packed.opened(self.items)])
+        starts = range(0, len(items), _ITEMS_IN_A_PIECE)
+        refs: dict[str, Any] = {"about": Blob.of(about)}
+        if items:
+            refs["messages"] = Chain(None, [Blob.of(items[start : start + _ITEMS_IN_A_PIECE]) for start in starts])
+        return Remembered(kind=str(self.kind), name=name, refs=refs)
+
+
+def entries_of(trace: Trace, redactor: Redactor) -> Iterator[Entry]:
+    """Yield the run's memory, with those secrets put back that the environment has."""
+    for event in trace.events_of(Remembered):
+        pieces = event.refs["messages"].messages() if "messages" in event.refs else []
+        items = list(itertools.chain.from_iterable(piece.value for piece in pieces))
+        name, about, items = redactor.refill([event.name, event.refs["about"].value, items])
+        yield Entry(event.kind, name, packed.closed(about), packed.closed(items))
+
+
+def call_of(step: Step) -> str:
+    """Name a tool's call in a way that holds in any run which makes the same call."""
+    return f"{step.name} {(step.asked or step.request).key.hex()}"
+
+
+def running_tool(turn: Turn | None) -> Step | None:
+    """Return the step of the tool that the running code is inside, if any."""
+    return getattr(turn, "step", None)
+
+
+def name_of(path: str, folder: str) -> str:
+    """Return a path as it is stored: relative to the run's folder if it is inside, so that a project can move."""
+    return path.removeprefix(os.path.join(folder, ""))
+
+
+def is_inside(path: str, folder: str | None) -> bool:
+    return folder is not None and path.startswith(os.path.join(folder, ""))

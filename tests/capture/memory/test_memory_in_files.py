@@ -1,0 +1,101 @@
+"""A file that the agent reads and writes is memory. One that it only reads is source."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import blackbox
+
+OTHER_ANSWER = blackbox.Change(kind="output", value={"text": "changed"})
+
+
+def rewrite(text):
+    path = Path("data/notes.json")
+    notes = [*(json.loads(path.read_text()) if path.exists() else []), text]
+    path.parent.mkdir(exist_ok=True)
+    path.with_suffix(".new").write_text(json.dumps(notes))
+    os.replace(path.with_suffix(".new"), path)
+    return notes
+
+
+def append(text):
+    os.makedirs("data", exist_ok=True)
+    with open("data/notes.txt", "a") as file:
+        print(text, file=file)
+    return Path("data/notes.txt").read_text().split()
+
+
+def add_a_file(text):
+    os.makedirs("data", exist_ok=True)
+    Path(f"data/{len(os.listdir('data'))}.txt").write_text(text)
+    return [path.read_text() for path in sorted(Path("data").iterdir())]
+
+
+@pytest.mark.parametrize("note", [rewrite, append, add_a_file])
+@pytest.mark.slow
+def test_each_turn_replays_and_forks_from_the_notes_it_had(chat, replays, note):
+    def turn(text):
+        return note(chat([{"role": "user", "content": one} for one in note(text)]))
+
+    first, second, _ = (blackbox.run(turn, text) for text in ("one", "two", "three"))
+    replays(first)
+    fork = blackbox.fork(second, 1, OTHER_ANSWER)
+    assert fork.output == ["one", "one", "two", "changed"]
+    assert "three" in note("still there")
+    if note is not add_a_file:
+        with pytest.raises(blackbox.UsageError, match="would lose what was written since"):
+            blackbox.keep(fork)
+    shutil.rmtree("data")
+    replays(second)
+
+
+def test_notes_that_a_tool_writes_are_memory_and_a_prompt_is_source(chat, replays):
+    remember = blackbox.tool(append, name="remember", effect="write")
+    notes, prompt = Path("data/notes.txt"), Path("prompt.txt")
+    prompt.write_text("Be brief.")
+
+    def turn(fact):
+        before = notes.read_text() if notes.exists() else ""
+        if fact:
+            remember(fact)
+        return chat([{"role": "user", "content": prompt.read_text() + before + notes.read_text()}])
+
+    runs = [blackbox.run(turn, fact) for fact in ("tea", None, "coffee")]
+    replays(runs[0])
+    replays(runs[1])
+    assert blackbox.fork(runs[1], 1, OTHER_ANSWER).written == {}
+    prompt.write_text("Be kind.")
+    with pytest.raises(blackbox.Divergence, match="Be kind"):
+        blackbox.replay(runs[1])
+
+
+def test_the_latest_turns_fork_can_be_kept(chat):
+    append("one")
+    trace = blackbox.run(lambda: append(chat([{"role": "user", "content": "two"}])))
+    blackbox.keep(blackbox.fork(trace, 1, OTHER_ANSWER))
+    assert Path("data/notes.txt").read_text().split() == ["one", "changed"]
+
+
+@pytest.mark.slow
+def test_memory_is_redacted_and_travels_in_a_bundle(chat, cli, project, monkeypatch):
+    secret = "sk-" + "A1b2" * 8
+    append(secret)
+
+    def turn():
+        Path("helper.py").write_text(Path("helper.py").read_text())
+        return [chat([{"role": "user", "content": " ".join(append("two"))}]), Path("helper.py").read_text()]
+
+    Path("helper.py").write_text("theirs")
+    trace = blackbox.run(turn)
+    assert cli("export", trace.id, "-o", "run.bundle").code == 0
+    assert b"A1b2" not in Path("run.bundle").read_bytes()
+
+    shutil.rmtree("data")
+    Path("helper.py").write_text("ours")
+    monkeypatch.setenv("BLACKBOX_DIR", str(project / "elsewhere"))
+    assert cli("import", "run.bundle").code == 0
+    # The first step is found only with the notes. Code never comes from a bundle.
+    assert blackbox.fork(trace.id, 1, OTHER_ANSWER, agent=turn).output == ["changed", "ours"]
