@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import datetime as dt
 import functools
+import gc
 import random
 import sys
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -179,9 +181,21 @@ def bind_again(function: Any) -> Any:
     return getattr(generator, function.__name__) if isinstance(generator, random.Random) else function
 
 
-def _current_place() -> tuple[str, str] | None:
+class UnseededGenerators:
+    """The generators of this process that the program has given no seed. Each copy of the process needs its own."""
+
+    def __init__(self) -> None:
+        found = [one for one in gc.get_objects() if issubclass(type(one), random.Random)]
+        self._generators = [one for one in found if _SEEDED_AT not in vars(one)]
+
+    def reseed(self) -> None:
+        for generator in self._generators:
+            random.Random.seed(generator)
+
+
+def _current_place() -> tuple[object, str] | None:
     scope = current.get()
-    return (session_of(scope).trace.id, scope.path) if scope else None
+    return (weakref.ref(scope.session), scope.path) if scope else None
 
 
 def _was_seeded_here(generator: random.Random) -> bool:

@@ -30,6 +30,9 @@ class ProgramEvents:
     # What a terminal shows while this lasts, a prompt and its echo, is left out of the run's output.
     prompting: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
     exiting: Callable[[], None] = lambda: None
+    # These are called before the first descriptor of an event loop or of another program is opened.
+    opening_loop: Callable[[], None] = lambda: None
+    opening_program: Callable[[], None] = lambda: None
     # What a debugger reads from in a re-run, where the program's own input is served.
     keyboard: Any = None
 
@@ -79,6 +82,16 @@ def start_debugger(original: Original, debugger: Any, /, *args: Any, **kwargs: A
     """Keep what is typed to a debugger, and what it prints, apart from the agent's input and output."""
     original(debugger, *args, **kwargs)
     debugger.stdin, debugger.stdout, debugger.use_rawinput = program_events.keyboard, sys.stderr, False
+
+
+def open_loop(original: Original, /, *args: Any, **kwargs: Any) -> Any:
+    program_events.opening_loop()
+    return original(*args, **kwargs)
+
+
+def open_program(original: Original, /, *args: Any, **kwargs: Any) -> Any:
+    program_events.opening_program()
+    return original(*args, **kwargs)
 
 
 def exit_now(original: Original, status: int) -> None:

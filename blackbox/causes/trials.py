@@ -24,6 +24,7 @@ from blackbox.runner.llm import ModelError
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.rerun import Executor, rerun
 from blackbox.runner.spec import RerunSpec
+from blackbox.runner.warming import warm_up
 from blackbox.runner.workers import Forked, Lost, Workers
 from blackbox.trace.errors import Divergence, UsageError
 from blackbox.trace.events import Event, FilesChanged, Note
@@ -188,6 +189,7 @@ class Trials:
         # Trials that write for real could lose each other's changes.
         elif forked := host.forked(budget, jobs or (1 if prepared.spec.rules.permissions.allow else _DEFAULT_JOBS)):
             self._workers = forked
+            host.call(functools.partial(warm_up, self.recording, prepared.spec))
         else:
             self._work_inline("this system has no fork")
 

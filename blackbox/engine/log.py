@@ -69,6 +69,10 @@ class EventLog:
         with within(None):
             return time.perf_counter() - self._epoch
 
+    def set_clock(self, seconds: float) -> None:
+        """Take the run to have been going for this long."""
+        self._epoch += self.seconds - seconds
+
     def open(self, name: str, refs: dict[str, Any], **fields: Any) -> None:
         """Write the first event of a new run."""
         self.emit(RunStarted(id=os.urandom(6).hex(), name=name, started_at=time.time(), refs=refs, **fields))

@@ -89,6 +89,8 @@ class Session:
         self.memo: dict[Any, Any] = {}
         self.open_streams: set[Callable[[], None]] = set()
         self.waiting: set[object] = set()
+        # For a program whose trials start warm: it is called before a call has had any effect on the session.
+        self.before_call: Callable[[], None] | None = None
         self._gate: SupervisorGate | None = None
         self._instrumented = instrumented
         self._released = False
@@ -160,6 +162,13 @@ class Session:
         self._gate = SupervisorGate(supervisor, self.log, self.steps, self.stop, self.open_streams)
         self.log.on_step_end(supervisor.ended)
 
+    def go_on_with(self, rules: Rules, paused: float) -> None:
+        """Go on under other rules, and as if the last `paused` seconds had not been. No call may have been made."""
+        assert self.replayer
+        self.rules = rules
+        self.replayer = self.replayer.with_rules(rules)
+        self.replayer.tape.pass_time(-paused)
+
     def observer(self, cls: type[ObserverT]) -> ObserverT | None:
         for observer in self.observers:
             if isinstance(observer, cls):
@@ -176,6 +185,8 @@ class Session:
 
     def begin(self, caller: Caller, call: Call) -> Waits[Turn]:
         """Give the call its answer, and start its step. A call that is held raises `Halt`."""
+        if self.before_call:
+            self.before_call()
         if self.replayer and (match := (yield from self.replayer.find_match(caller, call))):
             with self.lock:
                 turn = self.replayer.take(match)

@@ -20,7 +20,8 @@ _NO_SANDBOX = "There is no sandbox here ({why}). To run without one: --no-sandbo
 
 def needs_of(recording: Trace, project: Project, spec: RerunSpec) -> Needs:
     origin, permissions = relocated(recording), spec.rules.permissions
-    tools_unseen = (origin.get("command") or {}).get("how") == "proxy"
+    how = (origin.get("command") or {}).get("how")
+    tools_unseen = how == "proxy"
     insists = None
     if tools_unseen:
         insists = f"Blackbox cannot see this program's tools, so only a sandbox keeps it from acting. {_NO_SANDBOX}"
@@ -33,6 +34,7 @@ def needs_of(recording: Trace, project: Project, spec: RerunSpec) -> Needs:
         only_hosts=_providers(recording, project) | permissions.allow_hosts if spec.sandbox else None,
         allows_writes=bool(permissions.allow) and not insists,
         loopback=tools_unseen,
+        starts_warm=how == "python",
         insists=insists,
     )
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -107,11 +106,7 @@ class ForksOfThisProcess:
         return pid
 
     def _serve(self, work: Work, parent: ToParent, threads: LostThreads) -> None:
-        # Dozens of trials would each print what the agent prints.
-        void = open(os.open(os.devnull, os.O_RDWR), "r+", errors="replace")  # noqa: SIM115
-        sys.stdin = sys.stdout = sys.stderr = void
-        for descriptor in (0, 1, 2):
-            os.dup2(void.fileno(), descriptor)
+        process.silence()
         threads.release_locks()
         self._after_fork.reset()
         try:

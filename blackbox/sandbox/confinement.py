@@ -182,7 +182,8 @@ class Confinement:
         return trial
 
     @unled()
-    def enter_as_trial(self, keep: Collection[int]) -> None:
+    def enter_as_trial(self, keep: Collection[int], *, narrows: bool = True) -> None:
+        """Confine a fork of the host. Unless it `narrows`, what it starts can still join another trial."""
         from blackbox.sandbox import inherited, landlock, linux, namespaces
 
         paths = inherited.survey()
@@ -191,7 +192,7 @@ class Confinement:
         if self.backend is Backend.NAMESPACES:
             base, layer = self.layers
             namespaces.renew(self.covered, self.scratch, layer, base, self.needed, own_network=self.guards_network)
-        elif self.backend is Backend.LANDLOCK and self.guards_files:
+        elif self.backend is Backend.LANDLOCK and self.guards_files and narrows:
             landlock.allow_writes_only_in(self.folder)
         self.settle_in(paths, keep)
 

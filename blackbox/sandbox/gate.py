@@ -50,6 +50,16 @@ class Gate:
         self._opened_for_a_call: dict[int, Address] = {}
         self._led_out: set[int] = set()
         self._attempts: list[tuple[list[int], Attempt]] = []
+        # By a process that a trial has not started itself, that trial.
+        self._adopted: dict[int, int] = {}
+
+    def adopt(self, trial: int, process: int) -> None:
+        """Count the process and its descendants as the trial's own."""
+        self._adopted[process] = trial
+
+    def _lineage(self, thread: int) -> list[int]:
+        ancestors = linux.lineage(thread)
+        return ancestors + [self._adopted[process] for process in ancestors if process in self._adopted]
 
     def set_open(self, process: int, is_open: bool) -> None:
         with self._lock:
@@ -105,7 +115,7 @@ class Gate:
         return error
 
     def _is_open(self, thread: int) -> bool:
-        return any(self._open[process] > 0 for process in linux.lineage(thread))
+        return any(self._open[process] > 0 for process in self._lineage(thread))
 
     def _rule_on_signal(self, call: PausedCall) -> int | None:
         target, number = (struct.unpack("i", struct.pack("I", value & 0xFFFFFFFF))[0] for value in call.arguments[:2])
@@ -132,7 +142,7 @@ class Gate:
 
     def _keep(self, call: PausedCall, attempt: Attempt) -> None:
         with self._lock:
-            self._attempts = [*self._attempts[-_MAX_ATTEMPTS:], (linux.lineage(call.thread), attempt)]
+            self._attempts = [*self._attempts[-_MAX_ATTEMPTS:], (self._lineage(call.thread), attempt)]
 
     def _lead_out(self, listener: Listener, call: PausedCall, address: Address) -> int | None:
         """Swap the caller's socket for one of this process, if its own could not reach the address."""

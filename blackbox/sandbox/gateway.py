@@ -122,6 +122,10 @@ class Gateway:
         if self._gate and self._only is None:
             self._gate.set_open(process, is_open)
 
+    def _on_adopt(self, process: int, other: int) -> None:
+        if self._gate:
+            self._gate.adopt(process, other)
+
     def _on_take_attempts(self, process: int) -> list[Any]:
         return self._gate.take_attempts(process) if self._gate else []
 

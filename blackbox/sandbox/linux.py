@@ -14,9 +14,12 @@ _PR_SET_DUMPABLE = 4
 _PR_CAPBSET_DROP = 24
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
+_PR_CAP_AMBIENT, _RAISE = 47, 2
 _CAPABILITY_VERSION = 0x20080522
 # What root needs to use files, users and ports as it did when recorded: chown to setuid, and binding a low port.
 _HARMLESS_CAPABILITIES = 0b100_1111_1111
+# What a program needs to enter namespaces, and to drop capabilities afterwards: setpcap, chroot and admin.
+_CAPABILITIES_TO_JOIN = (8, 18, 21)
 _SIGKILL = 9
 
 
@@ -64,10 +67,32 @@ def require_one_thread() -> None:
 
 def drop_capabilities() -> None:
     """Give up the power over the machine that root, or the maker of a namespace, has. Programs cannot regain it."""
+    _keep_from_programs_all_but(_HARMLESS_CAPABILITIES)
+    _use_capabilities(_everyday_capabilities())
+
+
+def give_up_capabilities() -> None:
+    """Be left, for good, with what a program that a confined process starts has."""
+    _use_capabilities(_everyday_capabilities(), keeping=_everyday_capabilities())
+
+
+def pass_on_power_to_join() -> None:
+    """Let the programs that this thread starts enter namespaces. It must not have dropped its capabilities."""
+    needed = sum(1 << number for number in _CAPABILITIES_TO_JOIN)
+    _keep_from_programs_all_but(_HARMLESS_CAPABILITIES | needed)
+    _use_capabilities(_everyday_capabilities(), inheritable=needed)
+    for number in _CAPABILITIES_TO_JOIN:
+        call("prctl", _PR_CAP_AMBIENT, _RAISE, number, 0, 0)
+
+
+def _everyday_capabilities() -> int:
+    return _HARMLESS_CAPABILITIES if os.geteuid() == 0 else 0
+
+
+def _keep_from_programs_all_but(kept: int) -> None:
     for number in range(64):
-        if not _HARMLESS_CAPABILITIES >> number & 1:
+        if not kept >> number & 1:
             libc().prctl(_PR_CAPBSET_DROP, number, 0, 0, 0)  # it fails where there is nothing to drop
-    _use_capabilities(_HARMLESS_CAPABILITIES if os.geteuid() == 0 else 0)
 
 
 @contextlib.contextmanager
@@ -80,13 +105,14 @@ def capabilities_back() -> Iterator[None]:
         _use_capabilities(before)
 
 
-def _use_capabilities(wanted: int) -> int:
+def _use_capabilities(wanted: int, *, keeping: int = -1, inheritable: int = 0) -> int:
     """Make effective those of the wanted capabilities that are permitted, and return the ones that were."""
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0))
     data = ctypes.create_string_buffer(24)
     call("capget", header, data)
     low, permitted_low, _, high, permitted_high, _ = struct.unpack("6I", data.raw)
-    halves = (wanted & permitted_low, permitted_low, 0, wanted >> 32 & permitted_high, permitted_high, 0)
+    permitted_low, permitted_high = permitted_low & keeping, permitted_high & keeping >> 32
+    halves = (wanted & permitted_low, permitted_low, inheritable, wanted >> 32 & permitted_high, permitted_high, 0)
     call("capset", header, struct.pack("6I", *halves))
     return int(high << 32 | low)
 

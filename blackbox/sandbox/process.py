@@ -35,6 +35,8 @@ class Needs:
     allows_writes: bool = False
     # A program has to reach the re-run's own proxy.
     loopback: bool = False
+    # Its agent is a Python program, whose trials may start warm.
+    starts_warm: bool = False
     # It is not to run at all unless the system itself confines it. This is the message then.
     insists: str | None = None
 
@@ -61,6 +63,14 @@ def _live_as_child(work: Callable[[], None]) -> NoReturn:
         work()
     finally:
         os._exit(0)
+
+
+def silence() -> None:
+    """Lead the standard streams of a worker to the null device. Dozens of trials would each print the same."""
+    void = open(os.open(os.devnull, os.O_RDWR), "r+", errors="replace")  # noqa: SIM115
+    sys.stdin = sys.stdout = sys.stderr = void
+    for descriptor in (0, 1, 2):
+        os.dup2(void.fileno(), descriptor)
 
 
 def has_children() -> bool:
@@ -170,13 +180,13 @@ class ConfinedProcess:
 
 def _import_backends() -> None:
     """Import in the parent what each child would have to."""
-    from blackbox.sandbox import inherited, landlock, linux, namespaces, syscall_filter  # noqa: F401
+    from blackbox.sandbox import inherited, joining, landlock, linux, namespaces, syscall_filter  # noqa: F401
 
     linux.libc()
 
 
 def _enter(backend: Backend, scratch: str, needs: Needs, to_parent: socket.socket, keep: int) -> Confinement:
-    from blackbox.sandbox import inherited, landlock, linux, macos, namespaces
+    from blackbox.sandbox import inherited, joining, landlock, linux, macos, namespaces
 
     paths = inherited.survey()
     folders = [os.path.realpath(folder) for folder in (os.getcwd(), tempfile.gettempdir(), *needs.folders)]
@@ -192,6 +202,8 @@ def _enter(backend: Backend, scratch: str, needs: Needs, to_parent: socket.socke
     if backend is Backend.NAMESPACES:
         here.covered = namespaces.enter(scratch, here.layers[-1], here.needed, own_network=here.guards_network)
         here.guards_files = True
+        if needs.starts_warm:
+            joining.keep_capable_thread()
     elif backend is Backend.LANDLOCK:
         landlock.require()
         here.guards_files = not needs.allows_writes

@@ -10,7 +10,7 @@ import contextlib
 import os
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from blackbox.sandbox.layer import Layer
 
@@ -40,6 +40,8 @@ class PythonLayer(Layer):
     def __init__(self, folder: str, scratch: str) -> None:
         super().__init__(folder)
         self._scratch = scratch + os.sep
+        # It is called before the layer changes.
+        self.before_change: Callable[[], None] = _do_nothing
         os.makedirs(self.upper, exist_ok=True)
         os.makedirs(self.markers, exist_ok=True)
 
@@ -84,6 +86,7 @@ class PythonLayer(Layer):
 
     def for_writing(self, path: str) -> str:
         """Return the path's place in the layer, where what it holds now has been copied."""
+        self.before_change()
         place = self.place_of(path)
         if os.path.lexists(place):
             return place
@@ -107,6 +110,7 @@ class PythonLayer(Layer):
 
     def for_removing(self, path: str) -> str:
         """Return a place whose removal fails or succeeds as that of the path would. Call `hide` if it succeeds."""
+        self.before_change()
         seen, place = self.for_reading(path), self.place_of(path)
         is_folder = os.path.isdir(seen) and not os.path.islink(seen)
         if is_folder and (names := self.listing(path)):
@@ -164,6 +168,10 @@ class PythonLayer(Layer):
                 return True
             path = folder
         return False
+
+
+def _do_nothing() -> None:
+    pass
 
 
 def _is_below_a_file(place: str) -> bool:

@@ -21,6 +21,18 @@ GROUPS = (
         ],
     ),
     PatchGroup(
+        "warm start",
+        When.RERUN_PROGRAM,
+        [
+            Patch("asyncio:Runner.__init__", console.open_loop),
+            Patch("asyncio:BaseEventLoop.__init__", console.open_loop),
+            Patch("subprocess:Popen._get_handles", console.open_program),
+        ],
+    ),
+    PatchGroup(
+        "warm start of trio", When.RERUN_PROGRAM, [Patch("trio:run", console.open_loop)], Library("trio", "trio")
+    ),
+    PatchGroup(
         "debugger",
         When.RERUN_PROGRAM,
         [Patch("pdb:Pdb.__init__", console.start_debugger, always=True)],

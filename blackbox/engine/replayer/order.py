@@ -75,7 +75,8 @@ class Order:
         self._ended_lanes: set[str] = set()
         self._cursor = 0
         self._stalls = 0
-        self._moved_at = time.monotonic()
+        # When the head last moved. It starts with the first wait, however long the program has taken to load.
+        self._moved_at = 0.0
         self._head_start_lane: str | None = None
         self._head_start_until = 0.0
         self._last_passed_at = 0.0
@@ -114,6 +115,7 @@ class Order:
 
         If the re-run ends meanwhile, this raises `Halt`, or just returns if it waits `quietly`.
         """
+        self._moved_at = self._moved_at or time.monotonic()
         while True:
             with self._log.lock:
                 if self._stop.is_over and quietly:

@@ -86,6 +86,12 @@ class Replayer:
         stop.wakes(self.order.wake_all)
         pass_over_undone(recording, self.matcher, self.order, None if self._resuming else log)
 
+    def with_rules(self, rules: Rules) -> Replayer:
+        """Return a replayer with other rules that takes over from this one, which has had no call yet."""
+        successor = Replayer(self.recording, rules, self._log, self._steps, self._stop, self._files)
+        successor.tape, successor.order.lanes = self.tape, self.order.lanes
+        return successor
+
     # The start of a call
 
     def find_match(self, caller: Caller, call: Call) -> Waits[Match | None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from collections import defaultdict, deque
 from typing import Any
 
@@ -69,6 +70,14 @@ class Tape:
         if source in self._shift and source.startswith(_STOPWATCHES):
             return real + self._shift[source]
         return real
+
+    def pass_time(self, seconds: float) -> None:
+        """Put the clocks that run on past the end of the tape forward, or back."""
+        for source, shift in self._shift.items():
+            if isinstance(shift, dt.timedelta):
+                self._shift[source] += dt.timedelta(seconds=seconds)
+            elif not source.startswith(CLOCK + "process_time"):
+                self._shift[source] += round(seconds * 1e9) if source.endswith("_ns") else seconds
 
     def _next(self, queue: deque[Any], source: str, real: Any) -> Any:
         value = values.read(queue.popleft())

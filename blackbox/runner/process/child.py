@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import os
 import sys
 import time
@@ -22,9 +23,10 @@ from blackbox.engine.scope import current, within
 from blackbox.engine.session import Session
 from blackbox.engine.waiting import block
 from blackbox.runner import debugging, sessions
-from blackbox.runner.process import link
+from blackbox.runner.process import link, warm
 from blackbox.runner.process.to_parent import ParentLine, ParentSupervisor
 from blackbox.runner.streams import ParentsInput
+from blackbox.sandbox.confinement import Backend
 from blackbox.source.collector import collector_for_run
 from blackbox.store import Store
 from blackbox.trace.content import dumps
@@ -38,6 +40,12 @@ def attach(address: str, key: bytes) -> None:
     """Ask the parent what to do, and put this whole process into a session. This runs before the program does."""
     parent = ParentLine(Client(address, authkey=key))
     assignment: link.Assignment = parent.ask(link.Attach(), link.Assignment)
+    if assignment.listener is not None:
+        from blackbox.sandbox import linux
+
+        if assignment.confinement and assignment.confinement.backend is Backend.NAMESPACES:
+            linux.drop_capabilities()  # it was given some, for its copies to join their trials with
+        linux.stay_tied_to_parent()
     instrument()
     if assignment.confinement:
         assignment.confinement.adopt()
@@ -55,6 +63,23 @@ def attach(address: str, key: bytes) -> None:
     if memory := session.observer(MemoryRecall):
         memory.restore(is_new_process=True)
     _run_as_program(session, parent, assignment)
+    if assignment.listener is not None:
+        from blackbox.runner.process.template import Template  # it needs Linux
+
+        Template(assignment.listener, session, parent, functools.partial(_go_on_as_trial, session, parent))
+
+
+def _go_on_as_trial(session: Session, parent: ParentLine, order: warm.Start, paused: float) -> None:
+    """Make a copy of the template the trial of a new parent, which is told what has happened so far."""
+    parent.reconnect(Client(order.address, authkey=order.key))
+    assignment: link.Assignment = parent.ask(link.Attach(), link.Assignment)
+    assert session.recording
+    session.trace.id = assignment.run
+    session.log.set_clock(assignment.seconds)
+    session.go_on_with(assignment.rules.unpack(session.recording), paused)
+    parent.share_secrets(session.redactor)
+    for event in session.trace.events[1:]:
+        parent.append(event, durable=False)
 
 
 def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
@@ -134,7 +159,6 @@ def _report(session: Session, parent: ParentLine) -> None:
 
 def _run_as_program(session: Session, parent: ParentLine, assignment: link.Assignment) -> None:
     """Make the program's main thread the run, from here until the process exits."""
-    own_process = os.getpid()
 
     def mute(on: bool) -> None:
         if assignment.terminal:
@@ -151,7 +175,7 @@ def _run_as_program(session: Session, parent: ParentLine, assignment: link.Assig
             mute(False)
 
     def end() -> None:
-        if os.getpid() != own_process:
+        if not parent.is_ours:
             return
         block(session.drain())
         error = getattr(sys, "last_value", None)

@@ -13,7 +13,7 @@ from typing import Any
 from blackbox.engine.endings import KnownEnding
 from blackbox.engine.scope import active, reaching_out
 from blackbox.engine.session import Session, session_of
-from blackbox.runner.process import link, proxy
+from blackbox.runner.process import link, proxy, warm
 from blackbox.runner.process.parent import Parent
 from blackbox.runner.process.program import Program
 from blackbox.sandbox import confinement
@@ -41,6 +41,9 @@ class Launch:
     workspace: str | None = None
     pdb: bool = False
     enclosure: Enclosure | None = None
+    # Where its trials get a warm copy of it; and, if it is to be that template, the descriptor to listen at.
+    template: warm.TemplateAddress | None = None
+    listener: int | None = None
     exit_code: int = field(default=0, init=False)
     # What a live one runs in, as far as that is known yet. The guardian's heartbeat reports it.
     body: dict[str, Any] = field(default_factory=dict, init=False)
@@ -78,6 +81,8 @@ class Launch:
             argv = list(map(copy.rewrite_paths, argv))
             folder = copy.path_in_copy(folder, writing=False) or folder
         options: dict[str, Any] = {"terminal": self.terminal, "echo": self.echo, "cwd": folder, "env": environment}
+        if self.listener is not None:
+            options["pass_fds"] = [self.listener]
         if session.rerun:
             return Program(argv, live=False, **options)
         return self._start_live(session, cleanup, argv, options)
@@ -128,9 +133,13 @@ class Launch:
 
     def _run_with_engine(self, session: Session, cleanup: contextlib.ExitStack) -> tuple[str, Finished | None]:
         """Return the program's output, and how its own session says that it ended."""
-        with contextlib.closing(Parent(session, self._assignment(session))) as parent:
-            program = self._start(session, cleanup, parent.environment(self.environment))
-            parent.mute = program.mute
+        copy = self._warm_copy(session)
+        with contextlib.closing(Parent(session, self._assignment(session, is_warm=bool(copy)))) as parent:
+            if copy:
+                program = Program((copy, parent.order_for_copy()), live=False, terminal=self.terminal, echo=self.echo)
+            else:
+                program = self._start(session, cleanup, parent.environment(self.environment))
+            parent.program.set_result(program)
             self.exit_code, output = program.wait()
         if not parent.attached:
             session.note("Blackbox could not start inside the program. Install it in that Python, or use --proxy.")
@@ -140,14 +149,20 @@ class Launch:
                 self._kill()
         return output, parent.ending
 
-    def _assignment(self, session: Session) -> link.Assignment:
+    def _warm_copy(self, session: Session) -> warm.WarmCopy | None:
+        is_trial = session.rules.forks and session.meter is not None
+        if self.template and is_trial and session.recording and session.recording.id == self.template.run:
+            return self.template.ask_for_copy()
+        return None
+
+    def _assignment(self, session: Session, *, is_warm: bool) -> link.Assignment:
         recording = session.trace if session.resuming else session.recording
         copy = private_copy(session.root)
         return link.Assignment(
             run=session.trace.id,
             store=str(session.project.store.folder),
             rules=link.PackedRules.of(session.rules),
-            recording=link.PackedRun.of(recording) if recording else None,
+            recording=link.PackedRun.of(recording) if recording and not is_warm else None,
             supervised=session.supervisor is not None,
             metered=session.meter is not None,
             confinement=confinement.current,
@@ -155,6 +170,7 @@ class Launch:
             copy=copy.folder if copy else None,
             workspace=self.workspace,
             pdb=self.pdb,
+            listener=self.listener,
         )
 
     def _output_or_raise(self, session: Session, output: str, own: Finished | None) -> str:

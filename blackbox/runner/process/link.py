@@ -104,6 +104,8 @@ class Assignment(Struct, kw_only=True):
     copy: str | None
     workspace: str | None
     pdb: bool
+    # For a template: the descriptor at which trials ask for a copy of it.
+    listener: int | None = None
 
 
 class PackedRuling(Struct):
@@ -145,6 +147,12 @@ class Mute(_ChildRequest):
     on: bool
 
 
+class Printed(_ChildRequest):
+    """The child has printed this mark. The reply is all that it printed before."""
+
+    mark: bytes
+
+
 class Admit(_ChildRequest):
     model: str
 
@@ -184,6 +192,7 @@ Request = (
     | LearnSecrets
     | Done
     | Mute
+    | Printed
     | Admit
     | Settle
     | AdoptGuardian

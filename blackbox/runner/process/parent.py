@@ -8,7 +8,7 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from concurrent.futures import Future
 from multiprocessing.connection import AuthenticationError, Client, Connection, Listener  # type: ignore[attr-defined]
 from pathlib import Path
 
@@ -17,7 +17,8 @@ import msgspec
 from blackbox.engine.session import Session
 from blackbox.engine.supervision import GO, Ruling
 from blackbox.runner import streams
-from blackbox.runner.process import link
+from blackbox.runner.process import link, warm
+from blackbox.runner.process.program import Program
 from blackbox.sandbox import confinement
 from blackbox.store.transfer import Recipient
 from blackbox.trace.content import Request, dumps, loads
@@ -31,7 +32,7 @@ class Parent:
         # How the program's own session says that it ended, and whether that left anything to chance.
         self.ending: Finished | None = None
         self.left_to_chance = False
-        self.mute: Callable[[bool], None] = lambda on: None
+        self.program: Future[Program] = Future()
         self._session = session
         self._assignment = assignment
         self._key = os.urandom(16)
@@ -59,6 +60,10 @@ class Parent:
         }
         pythonpath = os.pathsep.join(filter(None, (str(boot), earlier)))
         return {"BLACKBOX_PARENT": json.dumps(parent), "PYTHONPATH": pythonpath}
+
+    def order_for_copy(self) -> warm.Start:
+        """Return what makes a copy of a template attach to this process."""
+        return warm.Start(str(self._listener.address), self._key)
 
     def close(self) -> None:
         """Stop serving a program that has ended. It waited for the reply to each request, so none is unread."""
@@ -88,7 +93,9 @@ class Parent:
             case link.Done():
                 self.left_to_chance = request.left_to_chance
             case link.Mute():
-                self.mute(request.on)
+                self.program.result().mute(request.on)
+            case link.Printed():
+                return self.program.result().printed_before(request.mark)
             case link.Admit() if session.meter:
                 return session.meter.admit(request.model)
             case link.Settle() if session.meter:

@@ -14,6 +14,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from blackbox.runner.process import warm
+
 _MOST_OUTPUT = 16 << 20
 _CONTROLS = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
@@ -51,8 +53,15 @@ class Program:
     """A `live` one shares this process's input, terminal and signals. Any other takes its children with it."""
 
     def __init__(
-        self, argv: list[str], *, live: bool, terminal: list[int] | None, echo: int | None, **options: Any
+        self,
+        command: list[str] | tuple[warm.WarmCopy, warm.Start],
+        *,
+        live: bool,
+        terminal: list[int] | None,
+        echo: int | None,
+        **options: Any,
     ) -> None:
+        """Start a command line, or a copy of a template."""
         self._muted = False
         self._live = live
         self._terminal = terminal if _POSIX else None
@@ -73,7 +82,11 @@ class Program:
         if self._own_group:
             options["process_group"] = 0
         try:
-            self._process = subprocess.Popen(argv, stdout=theirs, close_fds=not live, **options)
+            if isinstance(command, list):
+                self._process: Any = subprocess.Popen(command, stdout=theirs, close_fds=not live, **options)
+            else:
+                self._process, order = command
+                self._process.start(order, theirs if options["stdin"] == theirs else None, theirs)
         except BaseException:
             os.close(self._ours)
             raise
@@ -99,13 +112,19 @@ class Program:
         """Leave what it prints meanwhile out of its output. It is still passed on."""
         self._muted = on
 
+    def printed_before(self, mark: bytes) -> bytes:
+        """Wait for the mark, which it has printed, and return its output up to there."""
+        while mark not in self._output and self._reader.is_alive():
+            self._reader.join(0.002)
+        return bytes(self._output).partition(mark)[0]
+
     def kill(self) -> None:
         if self._live and self._process.poll() is None:
             from blackbox.sandbox.kill import kill_tree
 
             kill_tree(self._process.pid)
         with contextlib.suppress(OSError):
-            if self._own_group:
+            if self._own_group and isinstance(self._process, subprocess.Popen):
                 os.killpg(self._process.pid, signal.SIGKILL)
             else:
                 self._process.kill()

@@ -32,7 +32,7 @@ from blackbox.trace.run import Trace
 from blackbox.workspace.rules import SkipRules
 
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*w?(?:\.exe)?", re.IGNORECASE)
-_LAUNCHERS = ("uv", "poetry", "pipenv", "pdm", "hatch")
+LAUNCHERS = ("uv", "poetry", "pipenv", "pdm", "hatch")
 
 
 def start_recording_command(
@@ -126,7 +126,7 @@ def _name(argv: list[str]) -> str:
 def _takes_engine(executable: str, argv: list[str]) -> bool:
     """Say whether the command is a Python that Blackbox can start inside."""
     program = os.path.basename(executable)
-    if program in _LAUNCHERS:
+    if program in LAUNCHERS:
         return argv[1:2] == ["run"]
     interpreter: str | None = executable
     if not _PYTHON.fullmatch(program):

@@ -31,7 +31,24 @@ class ParentLine:
         self.sender = Sender()
         self._line = line
         self._needed = False
-        self._process: int | None = os.getpid()
+        self._owner = os.getpid()
+        self._process: int | None = self._owner
+
+    @property
+    def is_ours(self) -> bool:
+        """Say whether this is the process that the line belongs to, and no fork that the program has made."""
+        return self._owner == os.getpid()
+
+    def fileno(self) -> int:
+        return self._line.fileno()
+
+    def close_line(self) -> None:
+        self._line.close()
+
+    def reconnect(self, line: Connection) -> None:
+        """Go on with another parent, in a copy of a template."""
+        self._line, self.sender = line, Sender()
+        self._owner = self._process = os.getpid()
 
     def depend_on_parent(self) -> None:
         """Exit from now on if the parent has gone, since the program would run unguarded."""
