@@ -13,7 +13,7 @@ from blackbox.trace.compare import same
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import UsageError
 from blackbox.trace.outcomes import http_outcome, tool_outcome
-from blackbox.trace.providers import Reply, body_of, write_reply
+from blackbox.trace.providers import Reply, body_of, converse, write_reply
 from blackbox.trace.providers.neutral import text_of
 from blackbox.trace.run import Trace
 from blackbox.trace.step import OVER_HTTP, Step
@@ -110,6 +110,8 @@ class Edit:
         if step.api == "messages" and (system := [m for m in self.tree if m.get("role") == "system"]):
             rest = [message for message in self.tree if message.get("role") != "system"]
             return earlier | {"system": "\n\n".join(text_of(m.get("content")) for m in system), "messages": rest}
+        if step.api.startswith("converse"):
+            return earlier | converse.from_chat(self.tree)
         field = step.request.body.value.get("field") or _messages_field(step.api)
         return earlier | {field: self.tree}
 
@@ -146,6 +148,8 @@ def with_instructions(request: Request, change: Callable[[str], str]) -> dict[st
         return {field: [{"role": "system", "content": change("")}, *messages]}
     if name := {"messages": "system", "responses": "instructions"}.get(api):
         return {name: change(text_of(params.get(name)))}
+    if api.startswith("converse"):
+        return {"system": [{"text": change(text_of(params.get("system")))}]}
     return {"systemInstruction": {"parts": [{"text": change(text_of(params.get("systemInstruction")))}]}}
 
 
@@ -157,7 +161,8 @@ def with_note(api: str, params: dict[str, Any], note: str) -> dict[str, Any]:
     earlier = params.get(field) or []
     if not isinstance(earlier, list):
         earlier = [{"role": "user", "content": earlier}]
-    return {field: [*earlier, {"role": "user", "content": note}]}
+    content = [{"text": note}] if api.startswith("converse") else note
+    return {field: [*earlier, {"role": "user", "content": content}]}
 
 
 def overridden(kind: str, request: Request, override: dict[str, Any]) -> Request:

@@ -20,7 +20,9 @@ from blackbox.trace.content import Blob
 from blackbox.trace.user_code import attribute, is_library_file
 
 # Where the SDKs send their calls. A re-run that lacks one gets the run's own, and so never another provider.
+_ENDPOINTS: tuple[str, ...]
 _ENDPOINTS = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "AZURE_OPENAI_ENDPOINT", "OPENAI_API_VERSION")
+_ENDPOINTS += ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
 
 
 def reference(function: Any) -> str | None:

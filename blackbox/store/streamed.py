@@ -22,7 +22,7 @@ _STREAMED_FIELDS = {
     "response",
     "transcript",
 }
-_STREAMED_FIELDS |= {"reasoning", "reasoning_content"}
+_STREAMED_FIELDS |= {"reasoning", "reasoning_content", "input", "generation", "outputText"}
 
 
 def is_json_or_stream(text: str) -> bool:

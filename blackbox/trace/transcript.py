@@ -81,7 +81,10 @@ def _identity(message: Message) -> tuple[Any, ...]:
 
 def offered_tools(request: Request) -> dict[str, dict[str, Any]]:
     """Return each tool's description and parameters by its name, whichever provider's request this is."""
-    tools = request.body.value["params"].get("tools")
+    params = request.body.value["params"]
+    tools = params.get("tools")
+    if tools is None and isinstance(params.get("toolConfig"), dict):
+        tools = params["toolConfig"].get("tools")
     if isinstance(tools, list) and tools and isinstance(tools[0], dict):
         tools = tools[0].get("functionDeclarations") or tools
     if not isinstance(tools, list):
@@ -90,11 +93,14 @@ def offered_tools(request: Request) -> dict[str, dict[str, Any]]:
     for entry in tools:
         if not isinstance(entry, dict):
             continue
-        tool = entry.get("function") or entry
+        tool = entry.get("function") or entry.get("toolSpec") or entry
         if isinstance(tool, dict) and isinstance(tool.get("name"), str):
+            schema = tool.get("parameters") or tool.get("input_schema")
+            if isinstance(tool.get("inputSchema"), dict):
+                schema = tool["inputSchema"].get("json")
             offered[tool["name"]] = {
                 "description": tool.get("description") or "",
-                "parameters": tool.get("parameters") or tool.get("input_schema") or {"type": "object"},
+                "parameters": schema or {"type": "object"},
             }
     return offered
 

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from blackbox.capture.hooks import HookSite, catching_misfit, raise_for_agent
-from blackbox.capture.http import history, reading, sdks
+from blackbox.capture.http import aws, history, reading, sdks
 from blackbox.capture.http.errands import Errands, rebuilt
 from blackbox.engine import stored_conversation
 from blackbox.engine.call import Call
@@ -71,7 +71,10 @@ class HttpExchange:
         return reading.describe_request(self._session, self.request)
 
     def _is_retry_of(self, earlier: Turn, call: Call) -> bool:
-        if self.request.headers.get("x-stainless-retry-count", "0") == "0" or self._session.halted:
+        headers = self.request.headers
+        is_retry = headers.get("x-stainless-retry-count", "0") != "0"
+        is_retry = is_retry or headers.get("amz-sdk-request", "attempt=1").partition(";")[0] != "attempt=1"
+        if not is_retry or self._session.halted:
             return False
         return earlier.ended and earlier.call.request.key == call.request.key
 
@@ -83,7 +86,7 @@ class HttpExchange:
 
     def prepare(self) -> Errands[Any]:
         """Return the request to send. That of a re-run leaves the provider no way to act unasked."""
-        request = self._changed_request()
+        request = aws.signed_again(self._http, self._session, self.request, self._changed_request())
         if not (self._session.rules.holds_writes and self.turn.step.api == "responses"):
             return request
         body = loads(request.content)
@@ -119,12 +122,16 @@ class HttpExchange:
         body = loads(request.content)
         if self.turn.note:  # onto the real messages, whose secrets the stored ones lack
             override = with_note(self.turn.step.api, body, self.turn.note)
-        url = str(request.url)
-        if "model" in override:
-            url = re.sub(r"(?<=/deployments/)[^/]+", lambda _: override["model"], url)  # Azure names it in the path too
         removed = {name for name, value in override.items() if value is None}
-        content = dumps({name: value for name, value in (body | override).items() if name not in removed})
-        return rebuilt(self._http, request, url=url, content=content)
+        body = {name: value for name, value in (body | override).items() if name not in removed}
+        return self._with_changes(body, override.get("model"))
+
+    def _with_changes(self, body: dict[str, Any], model: str | None) -> Any:
+        """Return the request with this body, which may ask for another model."""
+        url = str(self.request.url)
+        if model:
+            url = re.sub(r"(?<=/deployments/)[^/]+", lambda _: model, url)  # Azure names it in the path too
+        return rebuilt(self._http, self.request, url=url, content=dumps(body))
 
     def receive(self, response: Any) -> bool:
         """Take in a live response, and say whether its body is still to come."""

@@ -37,12 +37,12 @@ from blackbox.trace.text import brief
 _INTERNAL_ERROR = -32603
 
 
-def exchange_for(http: ModuleType, scope: Scope, request: Any, *, sync: bool) -> HttpExchange:
-    """Return the exchange that makes a step of the request."""
+def exchange_for(http: ModuleType, scope: Scope, request: Any, *, sync: bool) -> McpExchange | None:
+    """Return the exchange that makes a step of the request, if it is an MCP message."""
     session = session_of(scope)
     message = _message_in(session, request)
     if message is None:
-        return HttpExchange(http, Caller(scope, sync=sync), request)
+        return None
     asker = Connections.of(session).asker_of(message) or scope
     return McpExchange(http, Caller(asker, sync=sync), request, message)
 

@@ -23,7 +23,7 @@ from blackbox.engine.call import Call
 from blackbox.engine.effects import effect_of
 from blackbox.engine.session import Session
 from blackbox.store.redaction import missing_secret
-from blackbox.trace import values
+from blackbox.trace import origin, values
 from blackbox.trace.content import CONVERSATION_FIELDS, NO_CONVERSATION, Blob, Chain, Request, loads
 
 _APIS = {
@@ -40,6 +40,9 @@ _PROMPTS = {"messages", "input", "prompt", "contents", "documents", "previous_re
 _LASTING = re.compile(r"/(?:fine_tuning|batches|assistants|threads|evals|videos|agents|sessions)\b")
 _MEDIA = re.compile(r"/((?:audio|images)/\w+)$")
 _MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/:]+)")
+BEDROCK_PATH = re.compile(r"/model/(?P<model>.+)/(?P<action>converse(?:-stream)?|invoke(?:-with-response-stream)?)$")
+# Every operation of many of AWS's services is a POST to `/`, and a header names it.
+_AWS_READ = re.compile(r"\.(?:Batch|Transact)?(?:Get|List|Describe|Query|Scan)\w*$")
 _MODEL_IN_FORM = re.compile(rb'name="model"\r\n\r\n([^\r]{1,200})')
 _LEADING = re.compile(rb'\{(?:"\w+":(?:[\w.]+|"[^"\\]*"),){0,8}"messages":')
 _ENDS = re.compile(rb"\s*[,\]]")
@@ -84,6 +87,8 @@ class _RequestReader:
         self.version = session.redactor.version
         self._session = session
         self._redact = session.redactor.redact
+        # An early recording tells requests apart by less, and a re-run has to describe them as it did.
+        self._is_early = session.replayer is not None and not origin.saw_all_clients(session.replayer.recording)
         self._bodies: dict[tuple[Any, ...], Blob] = {}
         self._messages: dict[bytes, Blob] = {}
         self._recent: deque[_SentConversation] = deque(maxlen=32)
@@ -110,7 +115,8 @@ class _RequestReader:
         # What shapes the answer without being in the body.
         beside = {"field": field, "beta": request.headers.get("anthropic-beta"), "model": None}
         if "model" not in fields and (in_path := _MODEL_IN_PATH.search(path)):
-            beside["model"] = in_path[1]
+            on_bedrock = None if self._is_early else BEDROCK_PATH.search(path)
+            beside["model"] = on_bedrock["model"] if on_bedrock else in_path[1]
         body = self._read_body(api, fields, beside)
         return Call("model", str(body.value["params"].get("model") or beside["model"] or api), Request(body, chain))
 
@@ -189,12 +195,15 @@ class _RequestReader:
             self._session.redactor.learn_field(name, value)
             query.setdefault(name, []).append(value)
         sent = {"method": request.method, "host": url.host, "path": url.path, "query": query, "body": _body_of(request)}
+        if not self._is_early:
+            sent |= {name: request.headers[name] for name in ("range", "x-amz-target") if name in request.headers}
         params = self._redact(sent)
-        name = f"{request.method} {params['host']}{params['path']}"
+        name = f"{request.method} {params['host']}{params['path']}{params.get('x-amz-target', '')}"
         session = self._session
         effect, basis = session.project.settings.effects.get(name), "configured"
         if effect is None:
-            effect, basis = ("read" if request.method in ("GET", "HEAD", "OPTIONS") else "write"), "guessed"
+            reads = request.method in ("GET", "HEAD", "OPTIONS") or _AWS_READ.search(params.get("x-amz-target", ""))
+            effect, basis = ("read" if reads else "write"), "guessed"
         # A batch of MCP calls is one request, which is no way around the rule for payments.
         if any(effect_of(tool, None, session.project.settings)[0] == "money" for tool in tools_called_in(request)):
             effect, basis = "money", "guessed"
@@ -208,6 +217,8 @@ def _api_of(path: str, fields: dict[str, Any]) -> str | None:
     """Return which API of a model the request is for, or None if it is for none."""
     if "anthropic_version" in fields:  # Claude on Bedrock or Vertex
         return "messages"
+    if on_bedrock := BEDROCK_PATH.search(path):
+        return "embeddings" if "embed" in on_bedrock["model"] else on_bedrock["action"]
     names_model = "model" in fields or _MODEL_IN_PATH.search(path)
     has_prompt = fields.keys() & _PROMPTS
     api = next((api for ending, api in _APIS.items() if path.endswith(f"/{ending}")), None)

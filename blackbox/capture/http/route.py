@@ -28,7 +28,9 @@ from blackbox.capture.http import mcp_exchange
 from blackbox.capture.http.bodies import ServedBody, stream_class
 from blackbox.capture.http.errands import Errands, http_module
 from blackbox.capture.http.exchange import HttpExchange
-from blackbox.engine.scope import Scope, active, reaching_out, within
+from blackbox.capture.http.bedrock import BedrockExchange
+from blackbox.capture.http.reading import BEDROCK_PATH
+from blackbox.engine.scope import Caller, Scope, active, reaching_out, within
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import Waits
 from blackbox.sandbox.addresses import names_of
@@ -57,8 +59,15 @@ class Route:
         elif upkeep := mcp_exchange.upkeep(http, scope, request):
             self._in_place = upkeep
         else:
-            self.exchange = mcp_exchange.exchange_for(http, scope, request, sync=self._sync)
+            self.exchange = self._choose_exchange()
             yield from self.exchange.begin()
+
+    def _choose_exchange(self) -> HttpExchange:
+        http, request, caller = self._http, self.request, Caller(self._scope, sync=self._sync)
+        if request.method == "POST" and BEDROCK_PATH.search(request.url.path):
+            return BedrockExchange(http, caller, request)
+        of_mcp = mcp_exchange.exchange_for(http, self._scope, request, sync=self._sync)
+        return of_mcp or HttpExchange(http, caller, request)
 
     @property
     def is_answered(self) -> bool:

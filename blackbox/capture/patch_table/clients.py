@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from blackbox.capture import caches, unrecorded
-from blackbox.capture.http import aiohttp, lm15, requests, sdks, stdlib, transport, urllib3
+from blackbox.capture.http import aiohttp, aws, lm15, requests, sdks, stdlib, transport, urllib3
 from blackbox.capture.mcp import connections as mcp_connections
 from blackbox.capture.mcp import session as mcp_session
 from blackbox.capture.mcp import stdio as mcp_stdio
@@ -71,6 +71,21 @@ GROUPS = (
         When.HTTP,
         [Patch("urllib3.connectionpool:HTTPConnectionPool.urlopen", urllib3.urlopen, may_write=True)],
         Library("urllib3", "urllib3.connectionpool"),
+    ),
+    PatchGroup(
+        "signatures for AWS",
+        When.RUN,
+        [Patch("botocore.auth:SigV4Auth.add_auth", aws.note_signer)],
+        Library("botocore", "botocore.auth"),
+    ),
+    PatchGroup(
+        "credentials for AWS",
+        When.HTTP,
+        [
+            Patch("botocore.credentials:CredentialResolver.load_credentials", aws.load_credentials),
+            Patch("botocore.credentials:RefreshableCredentials.get_frozen_credentials", aws.refresh_credentials),
+        ],
+        Library("botocore", "botocore.credentials"),
     ),
     PatchGroup(
         "aiohttp",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 from blackbox.trace.content import dumps, loads
-from blackbox.trace.providers import anthropic, chat, gemini, responses, sse
+from blackbox.trace.providers import anthropic, chat, converse, gemini, invoke, responses, sse
 from blackbox.trace.providers.neutral import Message, Reply, ToolCall, Usage, text_of
 
 __all__ = ["WRITABLE", "Message", "Reply", "ToolCall", "Usage", "read_messages", "read_reply", "write_reply"]
@@ -35,6 +35,7 @@ class Format(Protocol):
 
 WRITABLE: dict[str, Format] = {"chat": chat, "responses": responses, "messages": anthropic}
 WRITABLE |= {"generateContent": gemini, "streamGenerateContent": gemini}
+WRITABLE |= {"converse": converse, "converse-stream": converse, "invoke": invoke, "invoke-with-response-stream": invoke}
 
 
 def body_of(api: str, outcome: dict[str, Any]) -> dict[str, Any]:
@@ -92,6 +93,8 @@ def read_messages(raw: Any) -> list[Message]:
             return responses.messages(raw)
         if anthropic.has_tool_blocks(raw):
             return anthropic.messages(raw)
+        if converse.has_own_blocks(raw):
+            return converse.messages(raw)
         return [chat.message(raw)]
     except _SHAPE_ERRORS:
         return [Message("user", text_of(raw))]
