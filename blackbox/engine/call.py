@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from blackbox.trace.content import Request
+from blackbox.trace.content import Blob, Request
 from blackbox.trace.reasons import HoldReason
 from blackbox.trace.step import OVER_HTTP
 
@@ -50,6 +50,12 @@ class Call:
     remote: bool = False
     # What has turned up, with the call under way, that leaves it no way to go on.
     obstacle: HoldReason | None = None
+    # What the obstacle is about, where that is not the call itself.
+    obstacle_detail: str = ""
+    # A cache may keep its answer, so that whether it is made depends on the process.
+    cacheable: bool = False
+    # For such a call: the outcome to give if the recording has none, and no earlier run has either.
+    default_outcome: Blob | None = None
 
     @property
     def over_http(self) -> bool:

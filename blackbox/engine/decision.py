@@ -143,7 +143,7 @@ def decide(call: Call, match: Step | None, rules: Rules, state: ReplayState) -> 
         return Hold(HoldReason.NOT_CAPTURED)
     if call.obstacle:
         pays = call.obstacle is HoldReason.HOSTED_TOOL and call.effect == "money"
-        return Hold(HoldReason.HOSTED_PAYMENT if pays else call.obstacle, call.name)
+        return Hold(HoldReason.HOSTED_PAYMENT if pays else call.obstacle, call.obstacle_detail or call.name)
     if rules.mode is Mode.RESUME:
         return _decide_in_resume(call, match, state)
     if match is None or state.fixed:

@@ -24,6 +24,8 @@ _BECAUSE = {
     HoldReason.GUESSED_READ: "it runs on a remote server, and only its name says that it reads",
     HoldReason.NO_HISTORY: "it would add to a stored conversation, whose history could not be had to send instead",
     HoldReason.NO_HANDSHAKE: "its MCP server did not open a new session",
+    HoldReason.SIGNED_OUT: "it needs the cookie or token of `{detail}`, which was served and could not be had again",
+    HoldReason.SESSION_CUT: "its MCP session was opened before the re-run, and has no connection in it",
     HoldReason.NO_CODE: "the import has no code for it",
     HoldReason.NOBODY_TO_ANSWER: "nobody is there to answer it",
     HoldReason.SAID_BY_A_PERSON: "a person said it",
@@ -48,11 +50,27 @@ def because(hold: Hold) -> str:
 def held_in_rerun(fork: Trace, step: Step, hold: Hold) -> str:
     call = step.name if step.api else brief(signature(step.name, step.plain_input), 200)
     first = f"Step {step.number} was held, not executed: {call}. A re-run stops there because {because(hold)}."
-    if step.kind == "model" or hold.reason in _HOSTED:
+    if hold.reason is HoldReason.SIGNED_OUT:
+        ways = _ways_to_sign_in(fork, hold.detail)
+    elif step.kind == "model" or hold.reason in _HOSTED:
         ways = _ways_past_provider(fork, step, hold)
     else:
         ways = _ways_forward(fork, step, hold.reason)
     return "\n".join([first, "Ways forward:", *(f"  - {way}" for way in ways)])
+
+
+def _ways_to_sign_in(fork: Trace, name: str) -> list[str]:
+    giver = next((step for step in fork.steps if step.name == name), None)
+    if giver is None:
+        return ["sign in inside the run, or take the token from a variable"]
+    ways = []
+    if giver.parent and not fork.step(giver.parent).executed:
+        tool = fork.step(giver.parent).name
+        ways.append(f"have `{tool}` run again, for the cookie: blackbox effects {shlex.quote(tool)} local")
+    if giver.writes:
+        ways.append(f"let it be sent again: --allow {shlex.quote(name)}")
+        ways.append(f"if it only signs in: blackbox effects {shlex.quote(name)} read")
+    return ways or ["see that the server is running, and takes the agent's credentials"]
 
 
 def _ways_past_provider(fork: Trace, step: Step, hold: Hold) -> list[str]:
@@ -75,6 +93,8 @@ def _ways_forward(fork: Trace, step: Step, reason: HoldReason) -> list[str]:
         ways.append("set the variable that holds the secret, or give its value with --args")
     elif reason is HoldReason.NO_CODE and step.kind == "tool":
         ways.append("give its code: --tools MODULE" + (f" --allow {name}" if step.writes else ""))
+    elif reason is HoldReason.SESSION_CUT:
+        ways.append("open the session inside the agent, or record the whole program: blackbox record -- python ...")
     elif reason is HoldReason.NO_HANDSHAKE:
         ways.append("see that the server is running, and takes the agent's credentials")
     elif reason in (HoldReason.GUESSED_READ, HoldReason.MORE_THAN_A_READ):
@@ -98,6 +118,9 @@ def not_written(call: Call, problems: list[str]) -> str:
 def held_in_resume(call: Call, hold: Hold) -> str:
     if hold.reason is HoldReason.MISSING_SECRET:
         return f"`{call.name}` needs the secret {hold.detail}, which the environment does not have. Set it, and resume."
+    if hold.reason is HoldReason.SIGNED_OUT:
+        advice = f"If that only signs in: blackbox effects {shlex.quote(hold.detail)} read, and resume."
+        return f"`{call.name}` was held, because {because(hold)}. {advice}"
     return f"`{call.name}` was held, because {because(hold)}."
 
 

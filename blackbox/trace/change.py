@@ -93,7 +93,8 @@ class Change:
         return None
 
     def _model_problem(self, step: Step) -> str | None:
-        if step.kind != "model" or "model" not in step.request.body.value["params"]:
+        is_on_bedrock = step.api.startswith(("converse", "invoke"))
+        if step.kind != "model" or not (is_on_bedrock or "model" in step.request.body.value["params"]):
             return "it does not name a model in a JSON request"
         if not isinstance(self.value, str) or not self.value.strip():
             return "give the model's name"

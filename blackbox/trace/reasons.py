@@ -31,6 +31,10 @@ class HoldReason(StrEnum):
     # What has to come before it could not be had: a stored conversation's items, or a session at an MCP server.
     NO_HISTORY = "no_history"
     NO_HANDSHAKE = "no_handshake"
+    # It needs a cookie or a token that a served request gave, and that request cannot be made again.
+    SIGNED_OUT = "signed_out"
+    # Its MCP session was opened before the re-run, which cut its connection.
+    SESSION_CUT = "session_cut"
 
     # The recorded step is of no use, and a replay may not execute the call instead.
     HELD_WHEN_RECORDED = "held_when_recorded"

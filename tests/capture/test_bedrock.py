@@ -92,7 +92,10 @@ def test_converse_is_a_model_step_and_a_changed_request_is_signed_again(site, be
 
 def test_a_stream_still_streams_and_a_secret_that_is_split_over_it_is_hidden(site, bedrock):
     gate = threading.Event()
-    deltas = [frame("contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": t}}) for t in ("Hi ", KEYS[1][:9], KEYS[1][9:])]
+    deltas = [
+        frame("contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": t}})
+        for t in ("Hi ", KEYS[1][:9], KEYS[1][9:])
+    ]
     site.page = lambda heard: streamed(deltas[0], gate, *deltas[1:], frame("metadata", {"usage": USAGE}))
 
     def agent():

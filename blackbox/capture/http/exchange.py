@@ -9,11 +9,12 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from blackbox.capture.hooks import HookSite, catching_misfit, raise_for_agent
-from blackbox.capture.http import aws, history, reading, sdks
+from blackbox.capture.http import aws, history, reading, sdks, sign_in
 from blackbox.capture.http.errands import Errands, rebuilt
 from blackbox.engine import stored_conversation
 from blackbox.engine.call import Call
 from blackbox.engine.edits import with_note
+from blackbox.engine.rules import Mode
 from blackbox.engine.scope import Caller, Halt, Turn
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import Waits
@@ -49,6 +50,10 @@ class HttpExchange:
         """Ask the session what the call gets, and start its step. An SDK's retry continues the step that failed."""
         reading.learn_secrets(self._session, self.request)
         call = self._describe()
+        sign_ins = sign_in.SignIns.of(self._session)
+        call.missing_secrets = {
+            name: one for name, one in call.missing_secrets.items() if not sign_ins.can_replace(one)
+        }
         earlier = sdks.latest_turn(self._caller)
         if earlier and self._is_retry_of(earlier, call):
             self.turn = earlier
@@ -58,6 +63,8 @@ class HttpExchange:
             self.turn = yield from self._session.begin(self._caller, call)
             sdks.set_latest_turn(self.turn, self._caller)
         outcome = self._outcome_to_serve()
+        if call.kind == "http" and self.turn.action == "serve" and self._session.rules.mode is not Mode.REPLAY:
+            sign_ins.note_served(self.request, call, outcome)
         was_cut_short = "status" in outcome and (self._recorded_in_part() or "exception" in outcome)
         self.streamed = bool(outcome.get("stream") or was_cut_short)
         if self.turn.action == "serve" and not self.streamed:
@@ -85,7 +92,20 @@ class HttpExchange:
         self._kept |= facts
 
     def prepare(self) -> Errands[Any]:
-        """Return the request to send. That of a re-run leaves the provider no way to act unasked."""
+        """Return the request to send, with real cookies and tokens in place of any that were served."""
+        if self._session.replayer is None:
+            return (yield from self._prepare())
+        sign_ins = sign_in.SignIns.of(self._session)
+        try:
+            if self.turn.call.kind == "http":
+                sign_ins.require_cookies_of_served_tools(self.request)
+            request = yield from sign_ins.around(self._http, self._prepare())
+        except sign_in.SignedOut as lack:
+            self.give_up(HoldReason.SIGNED_OUT, str(lack))
+        return request
+
+    def _prepare(self) -> Errands[Any]:
+        """Return the request as this run changes it. That of a re-run leaves the provider no way to act unasked."""
         request = aws.signed_again(self._http, self._session, self.request, self._changed_request())
         if not (self._session.rules.holds_writes and self.turn.step.api == "responses"):
             return request
@@ -94,7 +114,7 @@ class HttpExchange:
         if conversation:
             earlier = yield from history.earlier_items(self._http, self._session, request, conversation)
             if earlier is None:
-                self._give_up(HoldReason.NO_HISTORY)
+                self.give_up(HoldReason.NO_HISTORY)
             self._kept[stored_conversation.EARLIER_UP_TO] = earlier[-1].get("id") if earlier else ""
             del body["conversation"]
             so_far = history.as_input(self._session, earlier, conversation)
@@ -106,15 +126,17 @@ class HttpExchange:
             return request
         return rebuilt(self._http, request, content=dumps(body))
 
-    def _give_up(self, reason: HoldReason) -> NoReturn:
-        self.turn.call = dataclasses.replace(self.turn.call, obstacle=reason)
+    def give_up(self, reason: HoldReason, detail: str = "") -> NoReturn:
+        """Hold a call that was to be sent."""
+        self.turn.call = dataclasses.replace(self.turn.call, obstacle=reason, obstacle_detail=detail)
         self._session.hold_at_obstacle(self.turn)
         raise AssertionError("Only a recording goes past an obstacle, and it runs no errands.")
 
     def _changed_request(self) -> Any:
         """Return the request, with what a fork has changed in it."""
         request = self.request
-        if self._session.rerun and (secret := missing_secret(list(request.headers.values()))):
+        secret = missing_secret(list(request.headers.values())) if self._session.rerun else None
+        if secret and not sign_in.SignIns.of(self._session).can_replace(secret):
             self._session.note(f"A live call went out with {secret} for its key. Set that variable.")
         override = self._session.live_override(self.turn)
         if not override:
@@ -270,11 +292,14 @@ class HttpExchange:
         for cookie in response.headers.get_list("set-cookie"):
             redactor.learn_field("cookie", cookie)
         fields: dict[str, Any] = {"status": response.status_code}
+        if self.turn.call.kind == "http":
+            fields |= redactor.redact(sign_in.cookies_to_store(self.request, response))
         if self.streamed:
             fields |= {"stream": True, "body": redactor.redact_stream(body.decode(errors="ignore"))}
         elif (tree := values.encode(body)).get("binary"):
             fields["body"] = redactor.redact(tree)
         else:
+            sign_in.learn_from_xml(redactor, tree["value"])
             fields["body"] = redactor.redact_body(tree["value"])
         # The headers come last, to be redacted with what the body has taught.
         return {"headers": redactor.redact(kept_headers(response.headers))} | fields
@@ -312,6 +337,7 @@ class HttpExchange:
         if "length" in outcome:
             headers["content-length"] = outcome["length"]
         raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
+        raw_headers += [(b"set-cookie", cookie.encode()) for cookie in outcome.get("cookie_given", ())]
         extensions = {"blackbox_encoding": outcome.get("encoding")}
         if "reason" in outcome:
             extensions["reason_phrase"] = outcome["reason"].encode()

@@ -145,7 +145,7 @@ class McpExchange(HttpExchange):
 
     # Executing
 
-    def prepare(self) -> Errands[Any]:
+    def _prepare(self) -> Errands[Any]:
         request, message = self.request, self._message
         self._connections.reached.add(self._address)
         if self.turn.given_override:
@@ -164,7 +164,7 @@ class McpExchange(HttpExchange):
         for request in list(handshake.requests):
             response = yield rebuilt(self._http, request, headers={SESSION_HEADER: session_id})
             if response is None or not response.is_success:
-                self._give_up(HoldReason.NO_HANDSHAKE)
+                self.give_up(HoldReason.NO_HANDSHAKE)
             session_id = response.headers.get(SESSION_HEADER, session_id)
         handshake.is_made, handshake.session_id = True, session_id
 

@@ -18,6 +18,7 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
+from blackbox.capture.http import sign_in
 from blackbox.capture.mcp.messages import tools_called_in
 from blackbox.engine.call import Call
 from blackbox.engine.effects import effect_of
@@ -195,6 +196,9 @@ class _RequestReader:
             self._session.redactor.learn_field(name, value)
             query.setdefault(name, []).append(value)
         sent = {"method": request.method, "host": url.host, "path": url.path, "query": query, "body": _body_of(request)}
+        is_sign_in = sign_in.grant_in(request) is not None
+        if is_sign_in and not self._is_early:
+            sent["body"] = _without_assertions(sent["body"])
         if not self._is_early:
             sent |= {name: request.headers[name] for name in ("range", "x-amz-target") if name in request.headers}
         params = self._redact(sent)
@@ -203,11 +207,14 @@ class _RequestReader:
         effect, basis = session.project.settings.effects.get(name), "configured"
         if effect is None:
             reads = request.method in ("GET", "HEAD", "OPTIONS") or _AWS_READ.search(params.get("x-amz-target", ""))
-            effect, basis = ("read" if reads else "write"), "guessed"
+            effect, basis = ("read" if reads or sign_in.only_signs_in(request) else "write"), "guessed"
         # A batch of MCP calls is one request, which is no way around the rule for payments.
         if any(effect_of(tool, None, session.project.settings)[0] == "money" for tool in tools_called_in(request)):
             effect, basis = "money", "guessed"
         call = Call("http", name, Request.of("http", params), effect, basis)
+        call.cacheable = is_sign_in or request.method in ("GET", "HEAD")
+        if is_sign_in:
+            call.default_outcome = Blob.of(sign_in.made_up_token(call))
         if (session.rerun or session.resuming) and (secret := missing_secret([sent, list(request.headers.values())])):
             call.missing_secrets["request"] = secret
         return call
@@ -239,6 +246,13 @@ def _conversation_field(api: str, fields: dict[str, Any]) -> str | None:
         if name in fields and memoryview(fields[name])[0] == ord("["):
             return name
     return None
+
+
+def _without_assertions(body: Any) -> Any:
+    """Leave out of a request for a token what is signed anew each time, with the time in it."""
+    if isinstance(body, dict):
+        return {name: value for name, value in body.items() if not name.endswith(("assertion", "subject_token"))}
+    return re.sub(r"(assertion=|subject_token=)[^&]*", r"\1", body) if isinstance(body, str) else body
 
 
 def _body_of(request: Any) -> Any:

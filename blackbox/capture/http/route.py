@@ -25,11 +25,12 @@ from typing import Any
 from blackbox.capture import access, telemetry
 from blackbox.capture.clients import records_all_clients, sending
 from blackbox.capture.http import mcp_exchange
+from blackbox.capture.http.bedrock import BedrockExchange
 from blackbox.capture.http.bodies import ServedBody, stream_class
 from blackbox.capture.http.errands import Errands, http_module
 from blackbox.capture.http.exchange import HttpExchange
-from blackbox.capture.http.bedrock import BedrockExchange
 from blackbox.capture.http.reading import BEDROCK_PATH
+from blackbox.capture.http.sign_in import SignIns
 from blackbox.engine.scope import Caller, Scope, active, reaching_out, within
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import Waits
@@ -99,7 +100,7 @@ class Route:
     def prepare(self) -> Errands[Any]:
         """Return the httpx request to send."""
         if self.exchange is None:
-            return self._in_place
+            return SignIns.of(session_of(self._scope)).with_fresh(self._http, self._in_place)
         return (yield from self.exchange.prepare())
 
     def receive(self, status: int, reason: str | None, headers: Headers, *, decoded: bool) -> HttpExchange | None:

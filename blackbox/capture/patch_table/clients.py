@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from blackbox.capture import caches, unrecorded
-from blackbox.capture.http import aiohttp, aws, lm15, requests, sdks, stdlib, transport, urllib3
+from blackbox.capture.http import aiohttp, aws, lm15, requests, sdks, stdlib, transport, urllib3, websockets
 from blackbox.capture.mcp import connections as mcp_connections
 from blackbox.capture.mcp import session as mcp_session
 from blackbox.capture.mcp import stdio as mcp_stdio
@@ -95,6 +95,30 @@ GROUPS = (
             Patch("aiohttp.connector:BaseConnector.connect", aiohttp.connect, always=True),
         ],
         Library("aiohttp", "aiohttp", "ClientMiddlewareType"),
+    ),
+    PatchGroup(
+        "websockets",
+        When.HTTP,
+        [
+            Patch("websockets.sync.client:reconnect.connect", websockets.connect),
+            Patch("websockets.sync.client:ClientConnection.send", websockets.send, always=True, may_write=True),
+            Patch("websockets.sync.client:ClientConnection.recv", websockets.receive, always=True),
+            Patch("websockets.sync.client:ClientConnection.close", websockets.close, always=True),
+        ],
+        Library("websockets", "websockets.sync.client", "reconnect"),
+    ),
+    PatchGroup(
+        "async websockets",
+        When.HTTP,
+        [
+            Patch("websockets.asyncio.client:connect.__await__", websockets.connect_async),
+            Patch(
+                "websockets.asyncio.client:ClientConnection.send", websockets.send_async, always=True, may_write=True
+            ),
+            Patch("websockets.asyncio.client:ClientConnection.recv", websockets.receive_async, always=True),
+            Patch("websockets.asyncio.client:ClientConnection.close", websockets.close_async, always=True),
+        ],
+        Library("websockets", "websockets.asyncio.client"),
     ),
     *(
         PatchGroup(

@@ -124,7 +124,9 @@ def stream(body: dict[str, Any], params: dict[str, Any]) -> str:
             events.append({"contentBlockStart": at | {"start": start}})
             deltas = [{"toolUse": {"input": dumps(use["input"]).decode()}}]
         elif reasoning := block.get("reasoningContent"):
-            deltas = [{"reasoningContent": {key: part}} for key, part in reasoning.get("reasoningText", reasoning).items()]
+            deltas = [
+                {"reasoningContent": {key: part}} for key, part in reasoning.get("reasoningText", reasoning).items()
+            ]
         events += [{"contentBlockDelta": at | {"delta": delta}} for delta in deltas]
         events.append({"contentBlockStop": at})
     events.append({"messageStop": {"stopReason": body["stopReason"]}})
