@@ -24,7 +24,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from blackbox.engine.rules import Mode
 from blackbox.engine.scope import Caller, Scope, active
 from blackbox.engine.session import session_of
-from blackbox.engine.uncaptured import ADVICE
+from blackbox.engine.wording import AFTER_MISFIT
 from blackbox.trace.errors import BlackboxError, say
 from blackbox.trace.reasons import UnseenKind
 from blackbox.trace.text import brief
@@ -183,4 +183,4 @@ def _report(site: HookSite, error: Exception, scope: Scope) -> None:
     session.unseen(UnseenKind.HOOK, message)
     if site.name not in _warned:
         _warned.add(site.name)
-        say(f"warning: {message}, and the run is incomplete. {ADVICE}")
+        say(f"warning: {message}, and the run is incomplete. {AFTER_MISFIT}")

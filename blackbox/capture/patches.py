@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import wrapt
 
-from blackbox.capture import patching
+from blackbox.capture import patching, trampoline
 from blackbox.capture.hooks import HookSite, catching_misfit
 from blackbox.capture.patch_table import PATCH_TABLE, PatchGroup, When
 from blackbox.capture.patching import Patch, Replacement
 from blackbox.capture.rebinding import rebind_users_code
 from blackbox.engine.process_wide import process_wide
 from blackbox.engine.scope import active, within
-from blackbox.engine.uncaptured import ADVICE
+from blackbox.engine.wording import AFTER_MISFIT
 from blackbox.sandbox import confinement
 from blackbox.source import audit
 from blackbox.trace.errors import say
@@ -57,6 +57,7 @@ def uninstall_patches() -> None:
     """
     with _lock:
         undone = patching.undo_all()
+        trampoline.undo_all()
         rebind_users_code((replacement.value, replacement.previous) for replacement in _of_modules(undone))
         for state in (_requested, _tried, _applied, process_wide.agent_namers, process_wide.unsupported):
             state.clear()
@@ -144,7 +145,7 @@ def _library_loaded(group: PatchGroup, module: ModuleType) -> None:
             f"{library.distribution} {version} is not one that Blackbox knows ({error}), so its calls are not recorded"
         )
         process_wide.unsupported.append(message)
-        say(f"warning: {message}. {ADVICE}")
+        say(f"warning: {message}. {AFTER_MISFIT}")
 
 
 def _apply_group(group: PatchGroup) -> None:

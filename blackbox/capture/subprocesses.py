@@ -16,13 +16,15 @@ from blackbox.engine.decision import SUBPROCESS
 from blackbox.engine.scope import instrumented
 from blackbox.engine.session import session_of
 
+_MAX_NAME = 200
 
-def _is_step() -> bool:
+
+def makes_steps() -> bool:
     scope = instrumented()
     return bool(scope and scope.turn is None and not session_of(scope).is_auxiliary and not is_system_probe())
 
 
-def _run_as_step(function: Callable[..., Any], command: Any, options: dict[str, Any]) -> Any:
+def arguments_of(command: Any, options: dict[str, Any]) -> dict[str, Any]:
     arguments: dict[str, Any] = {}
     if isinstance(command, list | tuple):
         arguments["command"] = [os.fsdecode(word) for word in command]
@@ -32,10 +34,26 @@ def _run_as_step(function: Callable[..., Any], command: Any, options: dict[str, 
         arguments["cwd"] = os.fsdecode(options["cwd"])
     if options.get("input") is not None:
         arguments["input"] = options["input"]
-    return tools.wrap_function(Tool(function, SUBPROCESS, hint="write"))(**arguments)
+    return arguments
 
 
-def _writes_to_files(options: dict[str, Any]) -> bool:
+def as_tool(function: Callable[..., Any]) -> Tool:
+    tool = Tool(function, SUBPROCESS, hint="write")
+    tool.source = None
+    return tool
+
+
+def _run_as_step(function: Callable[..., Any], command: Any, options: dict[str, Any]) -> Any:
+    return tools.wrap_function(as_tool(function))(**arguments_of(command, options))
+
+
+def program_of(command: Any) -> str:
+    """Return the name under which a program that was no step is put on record."""
+    program = command if isinstance(command, str | bytes | os.PathLike) else next(iter(command), "")
+    return os.fsdecode(program)[:_MAX_NAME]
+
+
+def writes_to_files(options: dict[str, Any]) -> bool:
     """Say whether the output goes to a file of the agent's, which a served step could not fill."""
     others = (None, sys.stdout, sys.stderr, subprocess.PIPE, subprocess.STDOUT, subprocess.DEVNULL)
     return options.get("stdout") not in others or options.get("stderr") not in others
@@ -43,7 +61,7 @@ def _writes_to_files(options: dict[str, Any]) -> bool:
 
 def run(original: Original, /, *args: Any, **options: Any) -> Any:
     has_only_a_command = len(args) + ("args" in options) == 1
-    if not has_only_a_command or _writes_to_files(options) or not _is_step():
+    if not has_only_a_command or writes_to_files(options) or not makes_steps():
         return original(*args, **options)
     given = args[0] if args else options.pop("args")
     check = options.pop("check", False)
@@ -62,12 +80,12 @@ def run(original: Original, /, *args: Any, **options: Any) -> Any:
 
 
 def call(original: Original, /, *args: Any, **options: Any) -> Any:
-    if not _is_step():
+    if not makes_steps():
         return original(*args, **options)
     return subprocess.run(*args, **options).returncode
 
 
 def system(original: Original, command: Any) -> Any:
-    if not _is_step():
+    if not makes_steps():
         return original(command)
     return _run_as_step(lambda command: original(command), command, {})

@@ -10,8 +10,13 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from blackbox.capture import graphs
 from blackbox.capture.access import Access
+from blackbox.capture.arguments import Arguments, receiver_of
+from blackbox.capture.finding.asked import AskedCall
+from blackbox.capture.finding.pairing import call_answered_by
 from blackbox.capture.hooks import accepts, raise_for_agent, raises_for_agent
+from blackbox.capture.state.call_state import CallState
 from blackbox.capture.untracked_threads import adopt_untracked_thread, refuse_stray_write
 from blackbox.engine import supervision
 from blackbox.engine.call import Call
@@ -43,7 +48,7 @@ class Tool:
     ) -> None:
         """Describe a tool. `hint` is the effect that its framework claims. `impossible` is why no re-run calls it."""
         self.function = function
-        # The code to take a fingerprint of.
+        # The user's code that it stands for, if any, with its fingerprint and its state.
         self.source = function
         named = function.func if isinstance(function, functools.partial) else function
         self.name: str = name or getattr(named, "__name__", None) or type(named).__name__
@@ -54,19 +59,25 @@ class Tool:
         self.impossible = impossible
         # It belongs to an MCP server that is reached over HTTP.
         self.remote = False
-        # What stands for the same call further in, and so is to make no second step.
-        self.covers: tuple[object, ...] = ()
+        # It is a framework's wrapper around a tool of an MCP server.
+        self.wraps_mcp = False
+        # The names under which models are offered it, and what its copies have in common.
+        self.names = {self.name}
+        self.identity = object()
+        # It has no decorator, and was found by such a name. Each call then has a copy, with the call that it answers.
+        self.is_found = self.is_dispatcher = False
+        self.asked: AskedCall | None = None
         try:
             self.signature = inspect.signature(function)
         except (TypeError, ValueError):
             self.signature = inspect.signature(lambda *args, **kwargs: None)
-        # The names of its `self` or `cls`, and of its `**kwargs`. Each is empty if it has none.
-        self.receiver = self.keywords = ""
-        for position, parameter in enumerate(self.signature.parameters.values()):
-            if position == 0 and parameter.name in ("self", "cls"):
-                self.receiver = parameter.name
-            if parameter.kind is parameter.VAR_KEYWORD:
-                self.keywords = parameter.name
+        self.receiver = receiver_of(self.signature)
+
+    @property
+    def returns_text(self) -> bool:
+        """Say whether it seems to return text even where that text is JSON."""
+        names = getattr(getattr(self.function, "__code__", None), "co_names", ())
+        return self.signature.return_annotation in (str, "str") or (self.is_found and "dumps" in names)
 
     def use(self, args: tuple[Any, ...], kwargs: dict[str, Any], *, sync: bool) -> ToolUse | None:
         """Return the call as a step that is yet to begin, or None if it is not to be one."""
@@ -74,10 +85,10 @@ class Tool:
         if scope is None:
             refuse_stray_write(self.name, self.effect)
             return None
-        if scope.turn and any(covered is self for covered in scope.turn.covers):
-            scope.turn.covers = tuple(covered for covered in scope.turn.covers if covered is not self)
-            return None
-        return ToolUse(self, Caller(scope, sync=sync), args, kwargs)
+        asked = self.asked
+        if asked is None and self.kind == "tool":
+            asked = call_answered_by(self, scope, args, kwargs)
+        return ToolUse(self, Caller(scope, sync=sync), Arguments(self.signature, args, kwargs), asked)
 
 
 class ToolUse:
@@ -85,57 +96,65 @@ class ToolUse:
 
     turn: Turn
 
-    def __init__(self, tool: Tool, caller: Caller, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, tool: Tool, caller: Caller, arguments: Arguments, asked: AskedCall | None) -> None:
         self.caller = caller
         self._tool = tool
         self._session = session_of(caller.scope)
-        self._args = args
-        self._kwargs = kwargs
-        self._bound: inspect.BoundArguments | None = None
-        # The arguments by name, and snapshots of them from before the call.
-        self._named = self._bind()
-        self._before = {name: values.encode(value) for name, value in self._named.items()}
+        self._arguments = arguments
+        self._asked = asked
+        self._name = tool.name
+        if asked and (tool.is_found or (asked.is_announced and tool.source is tool.function)):
+            self._name = asked.name
+            arguments.keep_to(asked)
+        # Snapshots of the arguments from before the call.
+        self._before = {name: values.encode(value) for name, value in arguments.named.items()}
+        self._state: CallState | None = None
         # For a generator: what it has yielded so far.
         self._items: list[Any] | None = None
         # The types in its result that could not be recorded.
         self._opaque: list[str] = []
         self._access: Access | None = None
+        self._has_emitted = False
 
-    def _bind(self) -> dict[str, Any]:
-        tool = self._tool
-        try:
-            self._bound = tool.signature.bind(*self._args, **self._kwargs)
-        except TypeError:
-            # A model asked for arguments that the tool does not have. That is a step too, and fails as it would have.
-            names = [*tool.signature.parameters, *map(str, range(len(self._args)))]
-            named = dict(zip(names, self._args, strict=False)) | self._kwargs
-        else:
-            self._bound.apply_defaults()
-            named = dict(self._bound.arguments)
-            named |= named.pop(tool.keywords, {})
-        named.pop(tool.receiver, None)
-        return named
-
-    def begin(self, *, stream: bool = False) -> Waits[None]:
-        """Ask the session what the call gets, and start its step."""
-        tool, session = self._tool, self._session
+    def _describe(self) -> Call:
+        tool, session, asked = self._tool, self._session, self._asked
         session.redactor.refresh()
         request = Request(Blob.of(session.redactor.redact(self._before)))
-        effect, basis = effect_of(tool.name, tool.effect, session.project.settings, tool.hint)
-        call = Call(tool.kind, tool.name, request, effect)
+        hint = tool.hint or (asked.hint if asked else None)
+        effect, basis = effect_of(self._name, tool.effect, session.project.settings, hint)
+        call = Call(tool.kind, self._name, request, effect, was_asked_for=asked is not None)
         if tool.kind == "tool":
             call.effect_basis = basis
             call.code = fingerprint(tool.source)
-        call.open_arguments = bool(tool.keywords or not self._bound)
+        call.open_arguments = self._arguments.is_open
         call.can_simulate = bool(tool.simulate)
         call.impossible = tool.impossible
         call.remote = tool.remote
+        call.wraps_mcp = tool.wraps_mcp or bool(asked and asked.hint)
         if session.rerun or session.resuming:
             call.missing_secrets = {
                 name: secret for name, tree in self._before.items() if (secret := missing_secret(tree))
             }
-        self.turn = yield from session.begin(self.caller, call)
-        self.turn.covers = tool.covers
+            call.spellings = self._other_spellings()
+        if tool.kind == "tool" and effect != "local":
+            self._state = CallState.of(self.caller.scope, tool.source, self._arguments, asked.id if asked else "")
+        if self._state:
+            self._state.describe(call)
+        return call
+
+    def _other_spellings(self) -> tuple[Request, ...]:
+        """Return the arguments as the model wrote them, and as they are without defaults."""
+        if self._asked is None:
+            return ()
+        spellings = [self._arguments.without_defaults()]
+        if isinstance(self._asked.arguments, dict):
+            spellings.append(self._asked.arguments)
+        return tuple(Request(Blob.of(self._session.redactor.redact(values.encode(one)))) for one in spellings)
+
+    def begin(self, *, stream: bool = False) -> Waits[None]:
+        """Ask the session what the call gets, and start its step."""
+        session = self._session
+        self.turn = yield from session.begin(self.caller, self._describe())
         if stream:
             self._items = []
             session.open_streams.add(self.abandon)
@@ -156,12 +175,12 @@ class ToolUse:
     def invoke(self) -> Any:
         """Call the tool or its stand-in, with the arguments as a fork may have changed them."""
         self._access = self._access or Access.open_for(self.turn)
+        graphs.listen_to_writer()
         with within(self.turn.inner):
-            args, kwargs = self._args, self._kwargs
+            args, kwargs = self._arguments.as_given()
             if override := self._session.live_override(self.turn):
                 self._before |= override
-                self._named |= {name: self._session.rebuild(tree) for name, tree in override.items()}
-                args, kwargs = self._unbind()
+                args, kwargs = self._arguments.changed(self._session.rebuild(override))
             if self.turn.action == "execute":
                 return self._tool.function(*args, **kwargs)
             return self._call_stand_in(args, kwargs)
@@ -170,24 +189,14 @@ class ToolUse:
     def _call_stand_in(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call the stub or the simulation. One for a method may or may not want `self`, or take only `**kwargs`."""
         stand_in: Any = self.turn.stub or self._tool.simulate
+        named = self._arguments.named
+        if self._asked and (self._tool.is_found or self._asked.is_announced) and accepts(stand_in, (), named):
+            return stand_in(**named)
         if accepts(stand_in, args, kwargs):
             return stand_in(*args, **kwargs)
         if self._tool.receiver and accepts(stand_in, args[1:], kwargs):
             return stand_in(*args[1:], **kwargs)
-        return stand_in(**self._named)
-
-    def _unbind(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Return the arguments by name in the form that the function takes."""
-        tool, bound = self._tool, self._bound
-        if bound is None:
-            fitting = {name: value for name, value in self._named.items() if name in tool.signature.parameters}
-            return (self._args[:1] if tool.receiver else ()), fitting
-        for name, value in self._named.items():
-            if name in bound.arguments:
-                bound.arguments[name] = value
-            else:
-                bound.arguments[tool.keywords][name] = value
-        return bound.args, bound.kwargs
+        return stand_in(**named)
 
     def yielded(self, item: Any) -> None:
         tree, opaque = values.snapshot(item)
@@ -210,7 +219,7 @@ class ToolUse:
     def should_retry(self, error: BaseException) -> Waits[bool]:
         """Say whether the guardian has the call made again. If not, end the step with the error."""
         ruling = supervision.GO
-        if isinstance(error, Exception):
+        if isinstance(error, Exception) and not graphs.is_pause(error):
             try:
                 ruling = yield from self._session.after_failure(self.turn, error)
             except BaseException:
@@ -233,7 +242,9 @@ class ToolUse:
             if self._items is not None:
                 outcome["result"] = self._items
             yield from self._session.due(self.turn)
-            self._end(outcome, status="error")
+            if graphs.is_pause(error):
+                del outcome["error"]
+            self._end(outcome, status="error" if "error" in outcome else "paused")
 
     def abandon(self) -> None:
         """End the step of a generator that the agent has let go of."""
@@ -258,14 +269,22 @@ class ToolUse:
     def _end(self, outcome: dict[str, Any], **fields: Any) -> None:
         session = self._session
         session.open_streams.discard(self.abandon)
-        mutable = {name: value for name, value in self._named.items() if isinstance(self._before[name], dict | list)}
+        mutable = {
+            name: value for name, value in self._arguments.named.items() if isinstance(self._before[name], dict | list)
+        }
         after = {name: values.encode(value) for name, value in mutable.items()}
         if edits := {name: tree for name, tree in after.items() if tree != self._before[name]}:
             outcome["edits"] = edits
         if self.turn.printed:
             outcome["printed"] = "".join(self.turn.printed)
+        if self.turn.emitted:
+            outcome["emitted"] = self.turn.emitted
+        if self.turn.opened:
+            outcome["opened"] = self.turn.opened
+        if self._state:
+            outcome |= self._state.changes()
         session.redactor.refresh()
-        session.redactor.learn_field(self._tool.name, outcome.get("result"))  # as from `get_api_key`
+        session.redactor.learn_field(self._name, outcome.get("result"))  # as from `get_api_key`
         outcome = session.redactor.redact(outcome)
         if self._opaque:
             fields["unreplayable"] = self._opaque[0]
@@ -285,21 +304,37 @@ class ToolUse:
     def serve(self, *, effects: bool = True, key: str = "result") -> Any:
         """Return or raise the given outcome. With `effects`, also edit the arguments and print as the tool did."""
         outcome = self._outcome()
+        if self._asked and self._asked.id:
+            outcome = graphs.with_call_id(outcome, self._asked.id)
         if effects:
+            if self._state:
+                self._state.restore(self.turn)
             for name, tree in outcome.get("edits", {}).items():
                 self._restore_argument(name, tree)
         value = self._rebuilt(outcome["exception"] if "exception" in outcome else outcome.get(key))
         if effects and outcome.get("printed"):
             sys.stdout.write(self._session.redactor.refill(outcome["printed"]))
+        if effects and not self._has_emitted:
+            graphs.emit_again(self._emitted())
         self._session.deliver(self.turn)
         if "exception" in outcome:
+            graphs.pause_again(value)
             raise_for_agent(value)
-        if self._session.imported and self._tool.signature.return_annotation in (str, "str"):
-            return outcome.get("shown") or as_text(value)  # an export does not tell JSON text from what it holds
+        # An export or a message does not tell JSON text from what it holds.
+        if (self._session.imported or "shown" in outcome) and self._tool.returns_text:
+            return self._session.redactor.refill(outcome.get("shown")) or as_text(value)
         return value
 
+    async def emit_on_loop(self) -> None:
+        """Give the graph's stream what the tool wrote to it, as a coroutine has to. `serve` follows."""
+        await graphs.emit_again_async(self._emitted())
+        self._has_emitted = True
+
+    def _emitted(self) -> list[list[Any]]:
+        return [self._rebuilt(event) for event in self._outcome().get("emitted", ())]
+
     def _restore_argument(self, name: str, tree: Any) -> None:
-        argument = self._named.get(name)
+        argument = self._arguments.named.get(name)
         if self._session.imported:
             tree = values.encode(values.read(tree))
         try:

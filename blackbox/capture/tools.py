@@ -56,7 +56,7 @@ def tool(
     audit.start_listening()  # it only listens, to learn which files the program reads before its first run
     declared = Tool(function, name, effect, simulate)
     process_wide.declared_tools.add(declared.name)
-    wrapper = functools.wraps(function)(_wrap_in_kind(declared))
+    wrapper = functools.wraps(function)(wrap_in_kind(declared))
     vars(wrapper).update(blackbox_name=declared.name, blackbox_tool=declared)
     for method in ("cache_clear", "cache_info"):
         if hasattr(function, method):
@@ -64,7 +64,7 @@ def tool(
     return wrapper
 
 
-def _wrap_in_kind(tool: Tool) -> Callable[..., Any]:
+def wrap_in_kind(tool: Tool) -> Callable[..., Any]:
     inner = tool.function.func if isinstance(tool.function, functools.partial) else tool.function
     forms = (inner, type(inner).__call__)
     if any(map(inspect.iscoroutinefunction, forms)):
@@ -111,6 +111,7 @@ def wrap_coroutine(tool: Tool) -> Callable[..., Any]:
             return await tool.function(*args, **kwargs)
         await suspend(use.begin())
         if use.serving:
+            await use.emit_on_loop()
             return use.serve()
         while True:
             try:

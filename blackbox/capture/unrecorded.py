@@ -9,13 +9,13 @@ from typing import Any
 
 from blackbox.capture.frames import is_socket_pair, is_system_probe
 from blackbox.capture.hooks import Original
+from blackbox.capture.subprocesses import program_of
 from blackbox.engine.scope import active
 from blackbox.engine.session import session_of
 from blackbox.trace.reasons import UnseenKind
 
 # Where `Popen._execute_child` has the descriptor for the child's output. It is -1 if the child shares ours.
 _OUTPUT_ARGUMENT = 13
-_MAX_NAME = 200
 
 
 def connect(original: Original, sock: socket.socket, address: Any) -> Any:
@@ -29,9 +29,7 @@ def connect(original: Original, sock: socket.socket, address: Any) -> Any:
 def start_process(original: Original, popen: Any, *args: Any) -> Any:
     scope = active()
     if scope and scope.online and not is_system_probe():
-        command = args[0]
-        program = command if isinstance(command, str | bytes | os.PathLike) else next(iter(command), "")
-        name = os.fsdecode(program)[:_MAX_NAME]
+        name = program_of(args[0])
         if scope.turn is None:
             session_of(scope).unseen(UnseenKind.SUBPROCESS, name)
         elif args[_OUTPUT_ARGUMENT] == -1:
@@ -47,5 +45,5 @@ def system(original: Original, command: Any) -> Any:
         exit_code = subprocess.Popen(command, shell=True).wait()
         return exit_code if os.name == "nt" else exit_code << 8
     kind = UnseenKind.OUTPUT if scope.turn else UnseenKind.SUBPROCESS
-    session_of(scope).unseen(kind, os.fsdecode(command)[:_MAX_NAME])
+    session_of(scope).unseen(kind, program_of(command))
     return original(command)

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from blackbox.engine.effects import effect_of
 from blackbox.engine.project import Project
-from blackbox.engine.uncaptured import tools_without_steps
+from blackbox.engine.wording import ways_to_cover
+from blackbox.trace.providers.neutral import answer_in
 from blackbox.trace.reasons import UnseenKind
 from blackbox.trace.run import Trace
 from blackbox.trace.text import brief, count
@@ -57,21 +58,31 @@ def _gaps_in_capture(trace: Trace) -> Iterator[Gap]:
             yield Gap("framework", message, "put @blackbox.tool on its tools, or upgrade Blackbox")
     for message in trace.unseen.get(UnseenKind.MEMORY, ()):
         yield Gap("memory", message, "have a tool read it, or read less of it: docs/memory.md has the limits")
-    # Only where the model went on afterwards is it sure that the tool ran.
-    replies = [step.reply for step in trace.steps if step.kind == "model"][:-1]
-    if not trace.imported and (tools := tools_without_steps(replies, trace)):
-        names = ", ".join(f"`{name}`" for name in tools)
-        what = f"the model called {names}, which made no step, so a re-run"
-        if UnseenKind.HOOK in trace.unseen:
-            yield Gap("tool", f"{what} stops there", "put @blackbox.tool on it")
-        elif by_proxy:
-            yield Gap("tool", f"{what} executes it", "re-run it in the sandbox, which is the default", serious=False)
-        else:
-            yield Gap("tool", f"{what} executes it", f"{instrument_or}put @blackbox.tool on it")
+    yield from _tools_without_functions(trace, by_proxy=by_proxy)
     if trace.incomplete and UnseenKind.HOOK not in trace.unseen:
         yield Gap("store", "the store failed while recording", "free its disk or fix its permissions, and record again")
     for lack in trace.missing:
         yield Gap("export", f"the export lacks {lack['what']}", lack["fix"], serious=trace.fidelity != "replayable")
+
+
+def _tools_without_functions(trace: Trace, *, by_proxy: bool) -> Iterator[Gap]:
+    settings = Project.for_rerun(trace).settings
+    for name in dict.fromkeys(step.name for step in trace.steps if step.rebuilt):
+        effect, basis = effect_of(name, None, settings)
+        if basis != "configured" or effect not in ("read", "local"):
+            what = f"no function of `{name}` was seen to run, so its step is rebuilt and a re-run stops there"
+            yield Gap("tool", what, "; or ".join(ways_to_cover(name, effect)))
+    # Only where the model went on afterwards is it sure that the tool ran.
+    unsought = [step for step in [step for step in trace.steps if step.kind == "model"][:-1] if not step.sought]
+    asked = {call.name for step in unsought for call in step.reply.tool_calls if answer_in(call) is None}
+    missing = asked - {step.name for step in trace.steps} - {step.agent for step in trace.steps}
+    if missing and not trace.imported:
+        what = f"the model called {', '.join(f'`{name}`' for name in sorted(missing))}, which made no step"
+        if by_proxy:
+            fix = "re-run it in the sandbox, which is the default"
+            yield Gap("tool", f"{what}, so a re-run executes it", fix, serious=False)
+        else:
+            yield Gap("tool", f"{what}, so a re-run may stop there", "record the run again")
 
 
 def _gaps_in_values(trace: Trace) -> Iterator[Gap]:

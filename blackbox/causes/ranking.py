@@ -68,5 +68,6 @@ def rank_suspects(trace: Trace, passing: Sequence[Trace], more_signs: Iterable[S
         suspect.score = round(suspect.score + sign.weight / len(suspect.signs), 3)
         if sign.odd:
             suspect.oddness += sign.weight
-    suspects = [suspect for suspect in suspects if not trace.step(suspect.step).undone]
+    unchangeable = {step.number for step in trace.steps if step.undone or step.rebuilt}
+    suspects = [suspect for suspect in suspects if suspect.step not in unchangeable]
     return sorted(suspects, key=lambda suspect: (-suspect.score, suspect.step))

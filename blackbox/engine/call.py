@@ -57,6 +57,23 @@ class Call:
     # For such a call: the outcome to give if the recording has none, and no earlier run has either.
     default_outcome: Blob | None = None
 
+    # For a model call: the functions of the tools that it offers have been looked for.
+    sought: bool = False
+    # For a tool: it answers a call that a model or a framework has named.
+    was_asked_for: bool = False
+    # It is a framework's wrapper around one tool of an MCP server.
+    wraps_mcp: bool = False
+    # Other requests that are this very call in a step which was not taken at the tool's function.
+    spellings: tuple[Request, ...] = ()
+    # A model has asked for it, and the agent is about to do it where no step would cover it.
+    uncovered: bool = False
+    # The agent has done it so, and it is known only from the messages.
+    rebuilt: bool = False
+    # A fingerprint of each thing in memory that it reads beside its arguments.
+    context: dict[str, str] = field(default_factory=dict)
+    # A tool that was served, and whose change to something that this one reads could not be restored.
+    lacks_state_of: str | None = None
+
     @property
     def over_http(self) -> bool:
         return self.kind in OVER_HTTP

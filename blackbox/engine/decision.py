@@ -126,11 +126,18 @@ class ReplayState:
     # The rest is about the matching step.
     # It has no outcome because the run was cut short.
     unfinished: bool = False
+    # In a resume, the run has its end already.
+    finished_before: bool = False
     around_edit: bool = False
     has_local_step: bool = False
     has_model_step: bool = False
     code_changed: bool = False
     files_changed: bool = False
+    # Something beside its arguments that the call would read, and that is not as it was or may not be.
+    other_input: str | None = None
+    doubtful_input: bool = False
+    # Serving it would leave out a change to the agent's own state.
+    leaves_state: bool = False
     # A write that came before it when recorded and has not now, or the other way round.
     crossed: Step | None = None
 
@@ -141,6 +148,12 @@ def decide(call: Call, match: Step | None, rules: Rules, state: ReplayState) -> 
         return Execute()
     if call.uncaptured:  # even a resume would repeat it, since it left no step
         return Hold(HoldReason.NOT_CAPTURED)
+    if call.uncovered:
+        return _decide_uncovered(call, rules)
+    if call.rebuilt:  # it has happened, and only its step is still to be written
+        if match is None:
+            return Execute()
+        return Execute(Purpose.REBUILD) if match.rebuilt and not state.finished_before else Serve()
     if call.obstacle:
         pays = call.obstacle is HoldReason.HOSTED_TOOL and call.effect == "money"
         return Hold(HoldReason.HOSTED_PAYMENT if pays else call.obstacle, call.obstacle_detail or call.name)
@@ -151,7 +164,7 @@ def decide(call: Call, match: Step | None, rules: Rules, state: ReplayState) -> 
 
     edit = rules.edit_at(match)
     if edit and edit.kind == "output":
-        rebuilds = not edit.fails and _rebuilds_state(call, match, state)
+        rebuilds = not edit.fails and (_rebuilds_state(call, match, state) or _can_make_up_state(call, match, state))
         return Substitute(StandIn.EDIT, rebuilds, confined=rebuilds and _rests_on_a_guess(call, rules))
     if edit and edit.kind != "keep":
         return _decide_without_recording(call, rules, state)
@@ -170,7 +183,8 @@ def decide(call: Call, match: Step | None, rules: Rules, state: ReplayState) -> 
             return dataclasses.replace(hold, around_edit=True)
         confined = _is_confined(call, rules, state) or _rests_on_a_guess(call, rules)
         return Execute(Purpose.REACH_EDIT, confined)
-    if _rebuilds_state(call, match, state):
+    # Only a fork goes on to execute tools that may need the state.
+    if _rebuilds_state(call, match, state) or (rules.forks and _can_make_up_state(call, match, state)):
         return Execute(Purpose.REBUILD, confined=rules.forks and _rests_on_a_guess(call, rules))
     return Serve()
 
@@ -211,16 +225,26 @@ def _decide_without_recording(call: Call, rules: Rules, state: ReplayState) -> D
     return hold or Execute(confined=confined or _rests_on_a_guess(call, rules))
 
 
+def _decide_uncovered(call: Call, rules: Rules) -> Decision:
+    """Let the agent do a tool's work unseen only on the user's word. A resume, being real, may read on a guess."""
+    if call.effect == "money":
+        return Hold(HoldReason.NO_FUNCTION)
+    may_read = not call.writes and (call.effect_basis == "configured" or rules.live)
+    return Execute() if may_read or call.name in rules.permissions.allow else Hold(HoldReason.NO_FUNCTION)
+
+
 def _why_held(call: Call, rules: Rules, state: ReplayState) -> Hold | None:
     """Return what forbids making the call for real. This is where a write is held."""
     if call.effect == "money":
-        return Hold(HoldReason.MOVES_MONEY)
+        return Hold(HoldReason.MOVES_MONEY, state.other_input or "")
     if state.contained and call.name not in rules.permissions.allow:
         return Hold(HoldReason.CONTAINED)
     if call.impossible and not rules.live:
         return Hold(call.impossible)
     if _lacks_permission(call, rules, state) and not _is_confined(call, rules, state):
-        return Hold(HoldReason.WRITES)
+        return Hold(HoldReason.OTHER_INPUTS, state.other_input) if state.other_input else Hold(HoldReason.WRITES)
+    if call.lacks_state_of:
+        return Hold(HoldReason.STATE_NOT_BUILT, call.lacks_state_of)
     # Every call of a remote tool is a POST, so nothing would show that the guess was wrong.
     is_guessed_read = call.effect == "read" and call.effect_basis == "guessed"
     if call.remote and is_guessed_read and call.name not in rules.permissions.allow:
@@ -303,6 +327,8 @@ def _is_out_of_date(call: Call, match: Step, rules: Rules, state: ReplayState) -
         return True
     if call.kind in ("model", "user"):
         return False
+    if state.other_input or (state.doubtful_input and call.effect == "read" and not call.lacks_state_of):
+        return True
     uses_files = call.kind == "tool" and (call.effect == "read" or state.edits_workspace)
     if uses_files and state.files_changed and not state.strict:
         return True
@@ -322,6 +348,11 @@ def _rebuilds_state(call: Call, match: Step, state: ReplayState) -> bool:
     """Say whether the call has to run for what it does to the agent's own state."""
     never_ran = match.altered == "simulated" or (match.altered == "output" and match.error is not None)
     return not never_ran and _changes_own_state(call, state)
+
+
+def _can_make_up_state(call: Call, match: Step, state: ReplayState) -> bool:
+    """Say whether a read is to run again for a change to the agent's state that could not be recorded."""
+    return state.leaves_state and call.effect == "read" and not (_was_substituted(match) or call.lacks_state_of)
 
 
 def _changes_own_state(call: Call, state: ReplayState) -> bool:

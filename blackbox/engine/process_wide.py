@@ -4,6 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
+
+from blackbox.engine.call import Call
+from blackbox.engine.scope import Caller, Turn
+from blackbox.engine.waiting import Waits
+
+
+class ConversationWatch(Protocol):
+    """Follows what a run's model is offered and asks for, to see that each tool it uses makes a step."""
+
+    def before_request(self, caller: Caller, call: Call) -> Waits[None]: ...
+
+    def step_started(self, turn: Turn) -> None: ...
+
+    def after_reply(self, turn: Turn) -> None:
+        """Take in a model's whole reply before the agent has it. This may stop the run."""
 
 
 @dataclass
@@ -12,11 +28,13 @@ class ProcessWide:
     instrumented: bool = False
     # The system confines the programs that this process starts.
     isolated: bool = False
+    runs_begun: int = 0
+    conversation_watch: ConversationWatch | None = None
     # Each says which of a framework's agents is running, if one is.
     agent_namers: list[Callable[[], str | None]] = field(default_factory=list)
     # The names of the functions that have `@blackbox.tool`, and of the tools that MCP servers list over HTTP.
     declared_tools: set[str] = field(default_factory=set)
-    # The frameworks that are loaded in a version which their hooks do not fit.
+    # The libraries that are loaded in a version which their hooks do not fit.
     unsupported: list[str] = field(default_factory=list)
 
     def running_agent(self) -> str | None:

@@ -184,8 +184,9 @@ class Turn:
         self.ended = False
         self.metered = False
         self.has_children = False
-        # What stands for this very call further in, and so makes no step of its own.
-        self.covers: tuple[object, ...] = ()
+        # For a tool: the files and tables that it has opened, and what it has written to its graph's stream.
+        self.opened: dict[str, str] = {}
+        self.emitted: list[Any] = []
         self.printed: list[str] = []
         self.printed_size = 0
         # What its own code read from the clock and the like; kept only if a re-run could enter it.

@@ -21,6 +21,7 @@ from blackbox.engine.call import Call
 from blackbox.engine.decision import SUBPROCESS, Decision, Execute, Hold, ReplayState, decide, may_reach
 from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Files, Observer
+from blackbox.engine.opened import Opened
 from blackbox.engine.process_wide import process_wide
 from blackbox.engine.project import Project
 from blackbox.engine.provider import ProviderView
@@ -30,7 +31,6 @@ from blackbox.engine.scope import Caller, Scope, Turn
 from blackbox.engine.steps import StepWriter
 from blackbox.engine.stop import StopSignal
 from blackbox.engine.supervision import GO, Ruling, Supervisor, SupervisorGate
-from blackbox.engine.uncaptured import uncaptured_tools
 from blackbox.engine.waiting import Waits
 from blackbox.trace import origin, values
 from blackbox.trace.compare import ABSENT
@@ -73,7 +73,8 @@ class Session:
         self.redactor = log.redactor
         self.rules = rules
         self.recording = recording
-        self.observers = observers
+        self.opened = Opened(str(project.store.folder), recording)
+        self.observers = (*observers, self.opened)
         self.meter = meter
         self._in_child = in_child
         self.adopt_guardian = adopt_guardian
@@ -81,7 +82,7 @@ class Session:
         self.steps = StepWriter(log, observers, meter)
         self.replayer: Replayer | None = None
         if recording and rules.mode in (Mode.REPLAY, Mode.FORK, Mode.RESUME):
-            self.replayer = Replayer(recording, rules, log, self.steps, self.stop, files)
+            self.replayer = Replayer(recording, rules, log, self.steps, self.stop, files, self.opened)
             instrumented = instrumented or origin.needs_instruments(recording)
         self.root = Scope(self)
         # For the capture layer: work that it need not repeat within a run, how to abandon each stream that is still
@@ -96,6 +97,7 @@ class Session:
         self._released = False
         self._child_left_to_chance: bool | None = None
         _sessions.add(self)
+        process_wide.runs_begun += 1
         if self.replayer and self.rerun:
             running_reruns.append(self)
 
@@ -154,6 +156,19 @@ class Session:
         return self._gate.supervisor if self._gate else None
 
     @property
+    def must_follow_recording(self) -> bool:
+        """Say whether a call that the recording lacks would be a divergence here."""
+        replayer = self.replayer
+        return bool(replayer and replayer.tracker.strict and (replayer.matcher.unused or not self.resuming))
+
+    @property
+    def alone_since(self) -> int | None:
+        """Return None if another run is under way in this process, or else a number that changes when one begins."""
+        if any(other.online and not other.closed for other in list(_sessions) if other is not self):
+            return None
+        return process_wide.runs_begun
+
+    @property
     def may_halt(self) -> bool:
         return self.rules.mode is not Mode.RECORD or self._gate is not None
 
@@ -185,8 +200,17 @@ class Session:
 
     def begin(self, caller: Caller, call: Call) -> Waits[Turn]:
         """Give the call its answer, and start its step. A call that is held raises `Halt`."""
+        watch = None if call.verbatim else process_wide.conversation_watch
+        if watch and call.kind == "model":
+            yield from watch.before_request(caller, call)
         if self.before_call:
             self.before_call()
+        turn = yield from self._start(caller, call)
+        if watch:
+            watch.step_started(turn)
+        return turn
+
+    def _start(self, caller: Caller, call: Call) -> Waits[Turn]:
         if self.replayer and (match := (yield from self.replayer.find_match(caller, call))):
             with self.lock:
                 turn = self.replayer.take(match)
@@ -200,6 +224,14 @@ class Session:
         else:
             self.steps.start(turn)
         return turn
+
+    def has_recorded(self, caller: Caller, call: Call) -> bool:
+        """Say whether the recording has an unused step that the call repeats."""
+        with self.lock:
+            return self.replayer is not None and self.replayer.has_step_for(caller.scope, call)
+
+    def is_left_over(self, label: str, fingerprint: str) -> bool:
+        return self.replayer is not None and self.replayer.tracker.hidden_inputs.is_left_over(label, fingerprint)
 
     def _answer(self, turn: Turn, state: ReplayState, *, matched: bool) -> Decision:
         decision = decide(turn.call, turn.recorded if matched else None, self.rules, state)
@@ -235,11 +267,15 @@ class Session:
             self.stop.halt(ending, scope)
 
     def hold_uncaptured(self, caller: Caller, name: str) -> None:
-        """Stop at a tool that is about to execute where no hook can step in, unless this is a plain recording."""
-        call = Call("tool", name, Request(Blob.of({})), "write", uncaptured=True)
-        decision = decide(call, None, self.rules, ReplayState())
-        if isinstance(decision, Hold):
-            self._hold(Turn(caller, call), decision)
+        """Stop at a call that is about to go where its hook does not fit, unless this is a plain recording."""
+        self.hold_unless_allowed(caller, Call("tool", name, Request(Blob.of({})), "write", uncaptured=True))
+
+    def hold_unless_allowed(self, caller: Caller, call: Call) -> None:
+        """Put a call to the rules that will make no step unless it is held."""
+        self.hold_at_obstacle(Turn(caller, call))
+
+    def would_hold(self, call: Call) -> bool:
+        return isinstance(decide(call, None, self.rules, ReplayState()), Hold)
 
     def provider_view(self) -> ProviderView:
         return ProviderView(self.trace, self.recording, self.project.settings)
@@ -251,13 +287,9 @@ class Session:
             self._hold(turn, decision)
 
     def check_reply(self, turn: Turn) -> None:
-        """Stop before the agent acts on a model's reply that asks for a tool which no hook would catch."""
-        known = self.recording or self.trace
-        if turn.call.kind != "model" or self.rules.mode is Mode.RECORD or self.is_auxiliary:
-            return
-        if process_wide.unsupported or UnseenKind.HOOK in known.unseen:
-            for name in uncaptured_tools([turn.step.reply], known):
-                self.hold_uncaptured(turn.caller, name)
+        """Take in a model's reply, and stop before the agent acts on one that asks for a tool which no step covers."""
+        if turn.call.kind == "model" and process_wide.conversation_watch:
+            process_wide.conversation_watch.after_reply(turn)
 
     def _stop_for_budget(self, scope: Scope) -> NoReturn:
         if self.is_auxiliary:
@@ -407,7 +439,8 @@ class Session:
 
     def _close(self, value: Any, error: BaseException | None) -> None:
         self.steps.flush_reads()
-        self._note_unsupported_frameworks()
+        for message in process_wide.unsupported:
+            self.unseen(UnseenKind.FRAMEWORK, message)
         ending = endings.ending_of(value, error, self.redactor)
         if self.replayer:
             calls_checked = self._child_left_to_chance is not None
@@ -429,15 +462,6 @@ class Session:
             trace.returned, trace.raised = ABSENT, None
         else:
             trace.returned, trace.raised = value, error
-
-    def _note_unsupported_frameworks(self) -> None:
-        """Name each framework that has no hooks. If a tool went by unseen, that makes the run incomplete."""
-        if not process_wide.unsupported:
-            return
-        replies = [step.reply for step in self.trace.steps if step.kind == "model"]
-        kind = UnseenKind.HOOK if uncaptured_tools(replies, self.trace) else UnseenKind.FRAMEWORK
-        for message in process_wide.unsupported:
-            self.unseen(kind, message)
 
     def _left_to_chance(self) -> bool:
         if self._child_left_to_chance or (self.replayer and self.replayer.tape.ran_out):

@@ -50,6 +50,10 @@ class StepWriter:
             refs = request_refs(turn.changed_request, call.request, turn.override)
         else:
             refs = request_refs(call.request, None, turn.override)
+        # A served step is what the recorded one was, whatever this run has found.
+        origin = turn.recorded if turn.action == "serve" and turn.source != "simulated" else None
+        if context := origin.context if origin else call.context and Blob.of(call.context):
+            refs["context"] = context
         with log.lock:
             number = len(log.trace.steps) + 1
             self.concurrent |= bool(scope.lane)
@@ -75,6 +79,8 @@ class StepWriter:
                 source=turn.source,
                 altered=turn.altered,
                 executed=turn.action == "execute" and turn.source != "held",
+                rebuilt=call.rebuilt or bool(origin and origin.rebuilt),
+                sought=origin.sought if origin and turn.follows else call.sought,
                 refs=refs,
             )
             log.emit(event, durable=turn.action != "serve")

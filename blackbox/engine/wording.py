@@ -30,10 +30,14 @@ _BECAUSE = {
     HoldReason.NOBODY_TO_ANSWER: "nobody is there to answer it",
     HoldReason.SAID_BY_A_PERSON: "a person said it",
     HoldReason.NOT_CAPTURED: "Blackbox cannot see this tool's calls, so it would really run",
+    HoldReason.NO_FUNCTION: "the agent does this tool's work where no step covers it, so it would really run",
+    HoldReason.OTHER_INPUTS: "it writes, and `{detail}` is not what it was when the call was recorded",
+    HoldReason.STATE_NOT_BUILT: "it reads what `{detail}` builds in memory, and that was served",
     HoldReason.HELD_WHEN_RECORDED: "it was held when recorded",
 }
 _HOSTED = (HoldReason.HOSTED_TOOL, HoldReason.HOSTED_PAYMENT)
 
+AFTER_MISFIT = "Make those calls inside a @blackbox.tool, or upgrade Blackbox."
 AFTER_DIVERGED_RESUME = (
     "No finished call was made again. Put back the code and the input that it had, and resume it again. "
     "An agent that goes through a set needs the same PYTHONHASHSEED, which `blackbox record` keeps."
@@ -42,6 +46,8 @@ AFTER_DIVERGED_RESUME = (
 
 def because(hold: Hold) -> str:
     reason = _BECAUSE[hold.reason].format(detail=hold.detail)
+    if hold.reason is HoldReason.MOVES_MONEY and hold.detail:
+        reason += f", and `{hold.detail}` is not what it was when the call was recorded"
     if hold.around_edit:
         return f"the fork has to run it again to reach the step inside it, and {reason}"
     return reason
@@ -54,6 +60,12 @@ def held_in_rerun(fork: Trace, step: Step, hold: Hold) -> str:
         ways = _ways_to_sign_in(fork, hold.detail)
     elif step.kind == "model" or hold.reason in _HOSTED:
         ways = _ways_past_provider(fork, step, hold)
+    elif hold.reason is HoldReason.NO_FUNCTION:
+        ways = ways_to_cover(step.name, step.effect)
+    elif hold.reason is HoldReason.STATE_NOT_BUILT:
+        builder = shlex.quote(hold.detail)
+        ways = [f"if `{hold.detail}` changes nothing but memory: blackbox effects {builder} local"]
+        ways.append(f"answer it yourself: --stub {shlex.quote(step.name)}=JSON")
     else:
         ways = _ways_forward(fork, step, hold.reason)
     return "\n".join([first, "Ways forward:", *(f"  - {way}" for way in ways)])
@@ -83,6 +95,14 @@ def _ways_past_provider(fork: Trace, step: Step, hold: Hold) -> list[str]:
         ways.append("use a key that may read the conversation, which must still have the recorded run's first turn")
     asking = next(one for one in reversed(fork.steps[: step.number]) if one.kind == "model")
     return [*ways, f"answer for the model yourself: blackbox fork {fork.id} {asking.number} --text TEXT"]
+
+
+def ways_to_cover(tool: str, effect: str | None) -> list[str]:
+    name = shlex.quote(tool)
+    ways = [f"move its work into a function named `{tool}`, and record the run again"]
+    if effect != "money":
+        ways.append(f"let it run, with private files and no network: --allow {name}")
+    return [*ways, f"if it only reads: blackbox effects {name} read"]
 
 
 def _ways_forward(fork: Trace, step: Step, reason: HoldReason) -> list[str]:

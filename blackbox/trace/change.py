@@ -38,6 +38,8 @@ class Change:
     def _find_problem(self, step: Step) -> str | None:
         if step.undone:
             return "the guardian rolled it back"
+        if step.rebuilt:
+            return "it is rebuilt from the messages, so change those of the next model step, or move it into a function"
         match self.kind:
             case "output":
                 return self._output_problem(step)

@@ -76,6 +76,11 @@ def works_on_files(name: str) -> bool:
     return bool(words & surely_local) or words <= _FILES
 
 
+def says_it_acts(name: str) -> bool:
+    """Return whether a name itself says that its tool writes or pays, and is not merely in doubt."""
+    return guess(name) != "read" and not (_WRITES | _PAYS).isdisjoint(_words_in(name))
+
+
 def runs_checks(name: str, command: list[str]) -> bool:
     """Return whether a subprocess runs tests or a build, by its tool's name or, with no shell in between, its own."""
     program = ""

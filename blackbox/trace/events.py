@@ -107,6 +107,8 @@ class StepStarted(Event, tag="start", kw_only=True):
     undone: bool = False
     executed: bool = False
     place: str | None = None
+    rebuilt: bool = False
+    sought: bool = False
 
 
 class StepEnded(Event, tag="end", kw_only=True):

@@ -28,6 +28,12 @@ class HoldReason(StrEnum):
     NOBODY_TO_ANSWER = "nobody_to_answer"
     SAID_BY_A_PERSON = "said_by_a_person"
     NOT_CAPTURED = "not_captured"
+    # The agent does the tool's work in its own lines, with no function to step into.
+    NO_FUNCTION = "no_function"
+    # It writes, and reads something beside its arguments that is no longer as it was for the recorded step.
+    OTHER_INPUTS = "other_inputs"
+    # It reads state that a served tool would have built.
+    STATE_NOT_BUILT = "state_not_built"
     # What has to come before it could not be had: a stored conversation's items, or a session at an MCP server.
     NO_HISTORY = "no_history"
     NO_HANDSHAKE = "no_handshake"

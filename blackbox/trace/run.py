@@ -307,7 +307,7 @@ class Trace(Summary):
         """Take in the same events again, with other texts and content. The steps stay the same objects."""
         fresh = Trace.of(events)
         for step, twin in zip(self.steps, fresh.steps, strict=True):
-            for name in ("name", "request", "asked", "override", "response", "error", "files", "made"):
+            for name in ("name", "request", "asked", "override", "context", "response", "error", "files", "made"):
                 setattr(step, name, getattr(twin, name))
         for name in ("events", "name", "error", "result", "notes", "unseen", "ground", "_head", "_ending", "_files"):
             setattr(self, name, getattr(fresh, name))
@@ -368,6 +368,7 @@ class Trace(Summary):
             request=Request(refs["input"], refs.get("messages")),
             asked=Request(refs["asked"], refs.get("asked_messages")) if "asked" in refs else None,
             override=refs.get("override"),
+            context=refs.get("context"),
             started=facts.pop("at"),
             links=self._uses,
             tree=self._tree,

@@ -29,7 +29,7 @@ class Step:
     effect: str | None = None
     # `declared`, `configured`, `hinted` by the tool itself, or `guessed`.
     effect_basis: str | None = None
-    # `started` (it never finished), `done`, `error`, `cancelled` or `held`.
+    # `started` (it never finished), `done`, `error`, `cancelled`, `held`, or `paused` for a person.
     status: str = "started"
     error: str | None = None
     # Whether the real model or tool was called in this run.
@@ -67,6 +67,12 @@ class Step:
     agent: str | None = None
     # Where an imported step came from: a span's id, or `message N` of a chat log.
     place: str | None = None
+    # No function of the tool was seen to run, so the step is what the messages say of it.
+    rebuilt: bool = False
+    # For a model call: the functions of its tools were looked for.
+    sought: bool = False
+    # For a tool: a fingerprint of each thing in memory that it read beside its arguments.
+    context: Blob | None = None
     # What changed in the workspace, and a hash of all its files as they were when the step started.
     files: list[FileChange] = field(default_factory=list)
     tree: str | None = None
@@ -170,6 +176,7 @@ _JSON_FIELDS = (
     "altered",
     "partial",
     "undone",
+    "rebuilt",
     "replayable",
     "attempts",
     "started",

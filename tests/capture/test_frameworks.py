@@ -182,9 +182,9 @@ def test_litellm_and_google_clients_are_recorded_and_readable(bench, shell, prov
 
 
 def test_a_version_that_is_not_known_is_left_working(shell, cli):
-    shell.write("smolagents.py", "def answer(): return 42")
+    shell.write("requests/__init__.py", "Session = None\ndef answer(): return 42")
     shell.write("agents.py", "mine = True")
-    shell.write("main.py", "import agents, smolagents\nprint(smolagents.answer())")
+    shell.write("main.py", "import agents, requests\nprint(requests.answer())")
     ran = shell.blackbox("record", "--", "python", "main.py")
     assert (ran.code, ran.out) == (0, "42\n") and ran.err.count("is not one that Blackbox knows") == 1
     assert {gap["kind"] for gap in cli("doctor", "--json").json["gaps"]} == {"no_calls", "framework"}

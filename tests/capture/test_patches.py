@@ -11,14 +11,8 @@ import pytest
 import blackbox
 from blackbox import list_patches
 
-# Two releases of a framework that the hooks were not written for. In the first they can be put in place, and fail
-# when a tool is called. In the second there is nothing to put them on.
-MISFIT_AT_CALL = """
-class Tool:
-    def __call__(self, **arguments):
-        return self.forward(**arguments)
-"""
-MISFIT_AT_IMPORT = """
+# A release of a framework that has none of the names which the hooks stand on.
+UNKNOWN_RELEASE = """
 class BaseTool:
     def __call__(self, **arguments):
         return self.forward(**arguments)
@@ -26,7 +20,7 @@ class BaseTool:
 AGENT = """
 import json, openai, smolagents
 
-class Weather(getattr(smolagents, "Tool", None) or smolagents.BaseTool):
+class Weather(smolagents.BaseTool):
     name = "get_weather"
 
     def forward(self, city):
@@ -34,30 +28,44 @@ class Weather(getattr(smolagents, "Tool", None) or smolagents.BaseTool):
             file.write(city + "\\n")
         return "sun"
 
-client = openai.OpenAI()
+client, weather = openai.OpenAI(), Weather()
 tools = [{"type": "function", "function": {"name": "get_weather", "parameters": {}}}]
-for question in ("Today?", "Tomorrow?"):
-    messages = [{"role": "user", "content": question}]
-    reply = client.chat.completions.create(model="gpt-4o-mini", messages=messages, tools=tools).choices[0].message
-    print(Weather()(**json.loads(reply.tool_calls[0].function.arguments)))
+messages = [{"role": "user", "content": "Today?"}]
+reply = client.chat.completions.create(model="gpt-4o-mini", messages=messages, tools=tools).choices[0].message
+print(weather(**json.loads(reply.tool_calls[0].function.arguments)))
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("framework", [MISFIT_AT_CALL, MISFIT_AT_IMPORT], ids=["at a call", "at import"])
-def test_a_hook_that_does_not_fit_leaves_the_call_alone_and_a_rerun_holds_it(framework, shell, cli, project):
-    shell.write("smolagents.py", framework)
+def test_the_tools_of_a_release_that_no_hook_fits_are_steps_all_the_same(shell, cli):
+    shell.write("smolagents.py", UNKNOWN_RELEASE)
     shell.write("agent.py", AGENT)
     recorded = shell.blackbox("record", "--", "python", "agent.py", env=shell.keys)
-    assert (recorded.code, recorded.out) == (0, "sun\nsun\n"), recorded.err
-    assert recorded.err.count("warning:") == 1 and "smolagents" in recorded.err
+    assert (recorded.code, recorded.out) == (0, "sun\n") and "warning" not in recorded.err
+    fork = cli("fork", "last", 2, "--result", '"rain"', "--json").json
+    assert (fork["output"], fork["written"]) == ("rain\n", {})
+
+
+@pytest.mark.slow
+def test_a_hook_that_does_not_fit_leaves_the_call_alone_and_a_rerun_holds_it(shell, cli, project):
+    shell.write(
+        "agent.py",
+        """
+        import subprocess
+        from blackbox.capture import subprocesses
+
+        subprocess.run(["true"])
+        del subprocesses.arguments_of
+        for _ in range(2):
+            subprocess.run(["sh", "-c", "echo once >> executed"])
+        """,
+    )
+    recorded = shell.blackbox("record", "--", "python", "agent.py")
+    assert recorded.code == 0 and "the hook on subprocess.run does not fit" in recorded.err
     trace = blackbox.load("last")
     assert (trace.status, trace.incomplete) == ("done", True)
-
-    assert shell.blackbox("replay", trace.id, "--json", env=shell.keys).json["status"] == "held"
-    fork = shell.blackbox("fork", trace.id, 1, "--rerun", "--json", env=shell.keys).json
-    assert fork["status"] == "held", fork["error"]
-    assert (project / "executed").read_text() == "Pune\nPune\n"
+    assert cli("replay", trace.id, "--json").json["status"] == "held"
+    assert (project / "executed").read_text() == "once\nonce\n"
     assert cli("doctor", trace.id).code == 1
     cli("ci", "pin", trace.id).refused("incomplete")
 

@@ -13,11 +13,11 @@ import inspect
 from types import ModuleType
 from typing import Any
 
-from blackbox.capture.frameworks.mcp_hints import listing_of
 from blackbox.capture.http.errands import Errands, rebuilt
 from blackbox.capture.http.exchange import HttpExchange
 from blackbox.capture.mcp import messages
 from blackbox.capture.mcp.connections import Connections, ServedHandshake
+from blackbox.capture.mcp.hints import listing_of
 from blackbox.capture.mcp.messages import SESSION_HEADER, Message, address_of
 from blackbox.engine.call import Call
 from blackbox.engine.coroutines import complete

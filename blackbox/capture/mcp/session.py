@@ -12,10 +12,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from blackbox.capture import outside
-from blackbox.capture.frameworks.calls import FrameworkCall
-from blackbox.capture.frameworks.mcp_hints import listing_of, listings
 from blackbox.capture.hooks import Original
+from blackbox.capture.mcp.calls import McpCall
 from blackbox.capture.mcp.connections import Connections
+from blackbox.capture.mcp.hints import listing_of, listings
 from blackbox.capture.mcp.messages import HANDSHAKE, address_of, as_tool_result, effect_of_method
 from blackbox.engine.scope import active, instrumented, reaching_out, within
 from blackbox.engine.session import session_of
@@ -100,21 +100,21 @@ async def request(original: Original, session: Any, method: str, params: Any, *a
     elif method == "tools/call":
         return await _call_tool(server, params["name"], params.get("arguments") or {}, invoke)
     elif method in HANDSHAKE:
-        result = await FrameworkCall(method, {}, invoke, hint="read", kind="mcp").run_async()
+        result = await McpCall(method, {}, invoke, hint="read", kind="mcp").run_async()
         if not original.was_called:
             server.unsent.append(real_request({}))
     else:
         arguments = {name: value for name, value in params.items() if name != "_meta"}
         if method == "tools/list":
             return await _list_tools(server, arguments, invoke)
-        result = await FrameworkCall(method, arguments, invoke, hint=effect_of_method(method), kind="mcp").run_async()
+        result = await McpCall(method, arguments, invoke, hint=effect_of_method(method), kind="mcp").run_async()
     if method == "tools/list":
         server.listing.learn(result)
     return result
 
 
 async def _call_tool(server: _ServerState, name: str, arguments: dict[str, Any], invoke: Invoke) -> Any:
-    call = FrameworkCall(name, arguments, lambda given: invoke({"arguments": given}))
+    call = McpCall(name, arguments, lambda given: invoke({"arguments": given}))
     call.hint, call.remote = server.listing.hint(name, active()), server.address is not None
     return as_tool_result(await call.run_async(), server.listing.tools.get(name, {}).get("outputSchema"))
 
@@ -126,7 +126,7 @@ async def _list_tools(server: _ServerState, arguments: dict[str, Any], invoke: I
         result = await invoke(changes)
         return result | {_LISTED_BY: server.address} if server.address else result
 
-    result = dict(await FrameworkCall("tools/list", arguments, list_with_address, hint="read", kind="mcp").run_async())
+    result = dict(await McpCall("tools/list", arguments, list_with_address, hint="read", kind="mcp").run_async())
     if result.pop(_LISTED_BY, server.address) == server.address:
         server.listing.learn(result)
     return result

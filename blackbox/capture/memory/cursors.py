@@ -46,6 +46,12 @@ class Execution:
         self.is_script = False
         self._original = original
 
+    def tell_tools(self) -> None:
+        """Have the tables that it reads or writes noted, since they are hidden inputs of tools."""
+        session = session_of(self.scope)
+        is_new = session.rerun and not session.must_follow_recording
+        session.opened.statement_running(self.scope, self.statement.sql, self.statement.words, self.writes, is_new)
+
     @property
     def writes(self) -> bool:
         if self.is_script:
@@ -54,6 +60,7 @@ class Execution:
 
     def run(self, on_parameters: Callable[[Any], None] | None = None, sql: str | None = None) -> None:
         """Execute it, or else this `sql` in its place, and show `on_parameters` each row of parameters."""
+        self.tell_tools()
         sql = sql or self.statement.sql
         if self.many is not None:
             rows = _shown(self.many, on_parameters) if on_parameters else self.many

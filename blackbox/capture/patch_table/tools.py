@@ -1,15 +1,14 @@
-"""The patches for what an agent runs: programs, and what frameworks do around tools."""
+"""The patches for what an agent runs. Those of frameworks make no tool's step, and stand on public names."""
 
 from __future__ import annotations
 
-from blackbox.capture import (
-    subprocesses,
-)
-from blackbox.capture.frameworks import google_genai, langchain, openai_agents, pydantic_ai, smolagents
+from blackbox.capture import agents, graphs, popen, subprocesses
+from blackbox.capture.covering import announced, watch
 from blackbox.capture.patch_table.groups import Library, PatchGroup, When, each
 from blackbox.capture.patching import Patch
 
 GROUPS = (
+    PatchGroup("the functions of tools", When.RUN, [], after=watch.start_watching),
     PatchGroup(
         "subprocesses",
         When.INSTRUMENTED,
@@ -17,14 +16,16 @@ GROUPS = (
             Patch("subprocess:run", subprocesses.run, may_write=True),
             Patch("subprocess:call", subprocesses.call, may_write=True),
             Patch("os:system", subprocesses.system, may_write=True),
+            Patch("subprocess:Popen.__init__", popen.start, may_write=True),
+            *each("subprocess:Popen.", "wait poll communicate", popen.wait),
         ],
     ),
     PatchGroup(
         "smolagents",
         When.INSTRUMENTED,
         [
-            Patch("smolagents:Tool.__call__", smolagents.call_tool, may_write=True),
-            Patch("smolagents:MultiStepAgent.run", smolagents.run_agent, optional=True),
+            Patch("smolagents:Tool.__call__", announced.call_smolagents_tool, optional=True),
+            Patch("smolagents:MultiStepAgent.run", agents.run_smolagent, optional=True),
         ],
         Library("smolagents", "smolagents"),
     ),
@@ -32,48 +33,45 @@ GROUPS = (
         "openai-agents",
         When.INSTRUMENTED,
         [
-            Patch("agents.tool:_FailureHandlingFunctionToolInvoker.__call__", openai_agents.call_tool, may_write=True),
-            Patch("agents.tool:_invoke_function_tool_with_metadata", openai_agents.call_handmade_tool, may_write=True),
-            Patch("agents:Handoff.on_invoke_handoff", replace=openai_agents.handoff_property),
-            *each(
-                "agents.run_internal.run_loop:",
-                "run_single_turn run_single_turn_streamed",
-                openai_agents.run_turn,
-                optional=True,
-            ),
+            Patch("agents:Handoff.on_invoke_handoff", replace=agents.handoff_property, optional=True),
+            Patch("agents:function_span", announced.open_function_span, optional=True),
+            Patch("agents:agent_span", agents.open_agent_span, optional=True),
         ],
         Library("openai-agents", "agents", "Runner"),
+        running_agent=agents.running_sdk_agent,
     ),
     PatchGroup(
         "pydantic-ai",
         When.INSTRUMENTED,
-        [Patch("pydantic_ai.toolsets:FunctionToolset.call_tool", pydantic_ai.call_tool, may_write=True)],
+        [
+            Patch("pydantic_ai:FunctionToolset.call_tool", announced.call_pydantic_ai_tool, optional=True),
+            Patch("pydantic_ai:Agent.iter", agents.iterate_pydantic_ai_agent, optional=True),
+        ],
         Library("pydantic-ai-slim", "pydantic_ai"),
-        running_agent=pydantic_ai.running_agent,
     ),
     PatchGroup(
         "langchain",
         When.INSTRUMENTED,
         [
-            # These two patch `_run` and `_arun` of each class of tool, when one of that class is first used.
-            Patch("langchain_core.tools.base:BaseTool.run", langchain.run_tool, may_write=True),
-            Patch("langchain_core.tools.base:BaseTool.arun", langchain.run_async_tool, may_write=True),
+            Patch("langchain_core.tools.base:BaseTool.run", announced.run_langchain_tool, optional=True),
+            Patch("langchain_core.tools.base:BaseTool.arun", announced.run_async_langchain_tool, optional=True),
         ],
         Library("langchain-core", "langchain_core.tools.base"),
-        running_agent=langchain.running_agent,
+        running_agent=agents.running_langchain_agent,
     ),
     PatchGroup(
-        "google-genai",
-        When.INSTRUMENTED,
+        "langchain events",
+        When.RUN,
         [
-            Patch("google.genai._api_client:BaseApiClient._use_aiohttp", google_genai.use_aiohttp),
-            Patch("google.genai._extra_utils:invoke_function_from_dict_args", google_genai.call_tool, may_write=True),
-            Patch(
-                "google.genai._extra_utils:invoke_function_from_dict_args_async",
-                google_genai.call_async_tool,
-                may_write=True,
-            ),
+            Patch(f"{graphs.CALLBACKS}:CallbackManager.on_custom_event", graphs.on_custom_event, optional=True),
+            Patch(f"{graphs.CALLBACKS}:AsyncCallbackManager.on_custom_event", graphs.on_async_event, optional=True),
         ],
-        Library("google-genai", "google.genai"),
+        Library("langchain-core", graphs.CALLBACKS),
+    ),
+    PatchGroup(
+        "langgraph",
+        When.RUN,
+        each("langgraph.pregel:Pregel.", "stream astream", graphs.stream, optional=True),
+        Library("langgraph", "langgraph.pregel"),
     ),
 )

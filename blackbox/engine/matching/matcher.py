@@ -74,6 +74,11 @@ class Matcher:
                 return step, masks
             if self._export_comparer and not call.verbatim and not self._export_comparer.differences(step, call):
                 return step, {EXPORT_MASK}
+        for step in _closest_first(nearby, lane, parent, anywhere):
+            # A step that was not taken at the tool's function has the arguments as the model or a framework had them.
+            for spelling in call.spellings if step.rebuilt or not self._was_taken_at_functions else ():
+                if (masks := self.comparer.requests(step.asked or step.request, spelling)) is not None:
+                    return step, masks
         return None, set()
 
     def use(self, step: Step) -> None:
@@ -130,6 +135,10 @@ class Matcher:
         for child in self.children.get(step.number, ()):
             found += [child, *self.descendants(child)]
         return found
+
+    @functools.cached_property
+    def _was_taken_at_functions(self) -> bool:
+        return any(step.sought for step in self._recording.steps)
 
     @functools.cached_property
     def _issued_ids(self) -> set[str]:

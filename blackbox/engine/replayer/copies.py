@@ -16,6 +16,7 @@ from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
 _COPIED = ("kind", "name", "effect", "effect_basis", "open_arguments", "altered", "lane", "agent", "undone")
+_COPIED_MARKS = ("rebuilt", "sought")
 
 
 class Copier:
@@ -73,12 +74,13 @@ def _copy_of(into: Trace, slot: Slot, step: Step, numbers: dict[int, int]) -> Ev
         refs = {"output": step.response} if step.response else {}
         return StepEnded(number=numbers[step.number], refs=refs, **served_fields(step))
     numbers[step.number] = len(into.steps) + 1
+    context = {"context": step.context} if step.context else {}
     return StepStarted(
         number=numbers[step.number],
         parent=numbers.get(step.parent or 0),
         source="recorded",
-        refs=request_refs(step.request, step.asked, step.override),
-        **{name: getattr(step, name) for name in _COPIED},
+        refs=request_refs(step.request, step.asked, step.override) | context,
+        **{name: getattr(step, name) for name in (*_COPIED, *_COPIED_MARKS)},
     )
 
 

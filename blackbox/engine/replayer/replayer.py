@@ -23,6 +23,7 @@ from blackbox.engine.log import EventLog
 from blackbox.engine.matching import explain
 from blackbox.engine.matching.matcher import Matcher
 from blackbox.engine.observers import Files
+from blackbox.engine.opened import Opened
 from blackbox.engine.provider import hosted_names
 from blackbox.engine.replayer.copies import Copier, pass_over_undone, served_fields, status_fields
 from blackbox.engine.replayer.order import Order, Slot
@@ -62,18 +63,26 @@ class Replayer:
     """A method that does not wait expects the session's lock to be held, unless it takes the lock itself."""
 
     def __init__(
-        self, recording: Trace, rules: Rules, log: EventLog, steps: StepWriter, stop: StopSignal, files: Files | None
+        self,
+        recording: Trace,
+        rules: Rules,
+        log: EventLog,
+        steps: StepWriter,
+        stop: StopSignal,
+        files: Files | None,
+        opened: Opened,
     ) -> None:
         self.recording = recording
         self.matcher = Matcher(recording, log.redactor)
         self.order = Order(recording, log, stop)
         self.tape = Tape(recording)
-        self.tracker = Tracker(recording, rules, log, self.matcher, self.order, files)
+        self.tracker = Tracker(recording, rules, log, self.matcher, self.order, files, opened)
         self._rules = rules
         self._log = log
         self._steps = steps
         self._stop = stop
         self._files = files
+        self._opened = opened
         self._resuming = rules.mode is Mode.RESUME
         # The recording stops short of the agent's own end, so a call past it is no divergence.
         self._open_ended = self._resuming or (recording.ended_by_guardian and not rules.forks)
@@ -88,7 +97,7 @@ class Replayer:
 
     def with_rules(self, rules: Rules) -> Replayer:
         """Return a replayer with other rules that takes over from this one, which has had no call yet."""
-        successor = Replayer(self.recording, rules, self._log, self._steps, self._stop, self._files)
+        successor = Replayer(self.recording, rules, self._log, self._steps, self._stop, self._files, self._opened)
         successor.tape, successor.order.lanes = self.tape, self.order.lanes
         return successor
 
@@ -121,6 +130,10 @@ class Replayer:
                 self._give_up(caller, call, step)
             raise
         return Match(caller, call, step, masks, nearest)
+
+    def has_step_for(self, scope: Scope, call: Call) -> bool:
+        step, _ = self.matcher.match(call, scope.path, _recorded_parent(scope), anywhere=not self.tracker.strict)
+        return step is not None
 
     def _wait_for_other_lanes(self, caller: Caller, call: Call) -> Waits[None]:
         """Wait until the other lanes have asked for all that they did when recorded."""

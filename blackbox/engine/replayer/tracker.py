@@ -11,6 +11,8 @@ from blackbox.engine.decision import Decision, Execute, Purpose, ReplayState, St
 from blackbox.engine.log import EventLog
 from blackbox.engine.matching.matcher import Matcher
 from blackbox.engine.observers import Files
+from blackbox.engine.opened import Opened
+from blackbox.engine.replayer.hidden_inputs import HiddenInputs, leaves_state
 from blackbox.engine.replayer.order import Order
 from blackbox.engine.replayer.requests import override_for_fix
 from blackbox.engine.rules import Mode, Rules
@@ -25,7 +27,14 @@ class Tracker:
     """Expects the session's lock to be held."""
 
     def __init__(
-        self, recording: Trace, rules: Rules, log: EventLog, matcher: Matcher, order: Order, files: Files | None
+        self,
+        recording: Trace,
+        rules: Rules,
+        log: EventLog,
+        matcher: Matcher,
+        order: Order,
+        files: Files | None,
+        opened: Opened,
     ) -> None:
         # Whether a call that the recording lacks is a divergence. A fork stops being strict at its first edit.
         self.strict = not rules.forks or bool(rules.edits)
@@ -35,6 +44,7 @@ class Tracker:
         self._matcher = matcher
         self._order = order
         self._files = files
+        self.hidden_inputs = HiddenInputs(recording, log.trace, opened)
         self._world_changed = False
         self._around_edits = {number for edit in rules.edits for number in _ancestors(recording, edit.step)}
         # The recorded writes in the order that they ended, from the first that has not been called again.
@@ -77,8 +87,15 @@ class Tracker:
         code_changed = self._rules.verify and self._has_new_code(call)
         if code_changed:
             self._log.unseen(UnseenKind.CHANGED, call.name)
+        difference = None
+        if call.kind == "tool" and not self.strict:
+            difference = self.hidden_inputs.difference(call, match, inside)
         return dataclasses.replace(
             state,
+            finished_before=turn.repeats,
+            other_input=difference.what if difference and difference.is_certain else None,
+            doubtful_input=difference is not None,
+            leaves_state=self._rules.forks and leaves_state(match, inside),
             unfinished=not self.has_finished(match),
             around_edit=match.number in self._around_edits,
             has_local_step=any(step.effect == "local" for step in inside),

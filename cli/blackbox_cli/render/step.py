@@ -74,6 +74,10 @@ def step_remarks(trace: Trace, step: Step) -> list[str]:
         remarks.append("still running" if trace.status == "running" else "started, and never finished")
     if step.undone:
         remarks.append("rolled back by the guardian")
+    if step.rebuilt:
+        remarks.append("rebuilt from the messages: no function of it was seen to run")
+    if step.status == "paused":
+        remarks.append("paused, to wait for a person's answer")
     if step.altered == "note":
         remarks.append("the guardian added a note to its messages")
     if step.status == "held":

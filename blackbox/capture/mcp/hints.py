@@ -7,9 +7,6 @@ from typing import Any
 from blackbox.engine.effects import credible_hint
 from blackbox.engine.scope import Scope
 
-# Among what a step covers, this says that its tool is a framework's wrapper around one tool of an MCP server.
-WRAPPED_MCP_TOOL = object()
-
 
 class Listing:
     """The tools that one server has listed."""
@@ -66,7 +63,7 @@ def _settled_by_wrapper(name: str, scope: Scope | None) -> str | None:
     if scope is None or scope.turn is None:
         return None
     outer = scope.turn.call
-    if any(covered is WRAPPED_MCP_TOOL for covered in scope.turn.covers):
+    if outer.wraps_mcp:
         is_settled = outer.effect_basis != "guessed"
     else:
         is_settled = outer.name == name and outer.effect_basis == "declared"

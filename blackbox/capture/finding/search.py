@@ -1,0 +1,177 @@
+"""Gathering the objects among which a tool's function may be: near the running code, or further off."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import itertools
+import sys
+from collections import deque
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from types import CellType, FrameType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any
+
+from blackbox.trace.user_code import is_users, is_users_class
+
+_MAX_VISITS = 4000
+_MAX_DEPTH = 9
+# A larger collection is data, and no list of tools.
+_MAX_MEMBERS = 300
+# Packages that carry a request or hold data, and know nothing of tools.
+_CLIENTS = {"httpx", "httpx2", "httpcore", "httpcore2", "h11", "aiohttp", "urllib3", "requests", "botocore", "anyio"}
+_CARRIERS = _CLIENTS | {"blackbox", "pydantic_core", "numpy", "pandas", "rich", "opentelemetry", "_pytest", "pluggy"}
+_HOLDERS = (functools.partial, MethodType, CellType, staticmethod, classmethod)
+_TOOL_WORDS = ("Tool", "Function", "Skill", "Action")
+
+
+class _Kind(Enum):
+    IGNORED = auto()
+    FUNCTION = auto()
+    CLASS = auto()
+    MODULE = auto()
+    TABLE = auto()
+    COLLECTION = auto()
+    # An object that may be a tool, and one that may only lead to some.
+    TOOL = auto()
+    OTHER = auto()
+
+
+@dataclass
+class Sightings:
+    functions: list[FunctionType] = field(default_factory=list)
+    # Objects that may be tools, and the user's classes.
+    objects: list[Any] = field(default_factory=list)
+    classes: list[type] = field(default_factory=list)
+    # What dicts keep under the name of a tool, and the dicts that have it as their own "name".
+    entries: list[tuple[str, Any]] = field(default_factory=list)
+
+
+@functools.lru_cache(maxsize=8192)
+def _kind_of(cls: type) -> _Kind:
+    package = str(cls.__module__).partition(".")[0]
+    if cls is FunctionType:
+        return _Kind.FUNCTION
+    if issubclass(cls, type):
+        return _Kind.CLASS
+    if issubclass(cls, ModuleType):
+        return _Kind.MODULE if cls is ModuleType else _Kind.IGNORED
+    if issubclass(cls, dict):
+        return _Kind.TABLE
+    if issubclass(cls, list | tuple | set | frozenset | deque):
+        return _Kind.COLLECTION
+    if issubclass(cls, _HOLDERS) or cls is MappingProxyType or package in ("functools", "types"):
+        return _Kind.OTHER
+    if package in sys.stdlib_module_names or package in _CARRIERS:
+        return _Kind.IGNORED
+    is_named_so = any(word in base.__name__ for base in cls.__mro__ for word in _TOOL_WORDS)
+    if is_users_class(cls) or (is_named_so and not cls.__name__.endswith("Agent")):
+        return _Kind.TOOL
+    return _Kind.OTHER
+
+
+def _kind(cls: type) -> _Kind:
+    try:
+        return _kind_of(cls)
+    except TypeError:  # its metaclass cannot be hashed
+        return _Kind.IGNORED
+
+
+def nearby(names: Collection[str]) -> Sightings:
+    """Return what can be reached from the variables on this thread's stack."""
+    return _reachable_from(list(_variables_on_stack()), names)
+
+
+def in_project(names: Collection[str]) -> Sightings:
+    """Return what can be reached from any of the user's modules."""
+    return _reachable_from(_users_modules(len(sys.modules)), names)
+
+
+def _reachable_from(namespaces: list[dict[str, Any]], names: Collection[str]) -> Sightings:
+    found = Sightings()
+    for namespace in namespaces:
+        _note_entries(namespace, names, found)
+    level = [value for namespace in namespaces for value in list(namespace.values())]
+    seen = set(map(id, namespaces))
+    for _ in range(_MAX_DEPTH):
+        below: list[Any] = []
+        for value in filter(gc.is_tracked, level):
+            kind = _kind(type(value))
+            if kind is _Kind.IGNORED or id(value) in seen:
+                continue
+            seen.add(id(value))
+            below += _visit(value, kind, names, found)
+            if len(seen) > _MAX_VISITS:
+                return found
+        level = below
+    return found
+
+
+def _visit(value: Any, kind: _Kind, names: Collection[str], found: Sightings) -> Collection[Any]:
+    """Note the value, and return what it holds."""
+    if kind is _Kind.FUNCTION:
+        found.functions.append(value)
+        if str(value.__globals__.get("__name__")).startswith("blackbox."):
+            return list(vars(value).values())
+        return [*(value.__closure__ or ()), *vars(value).values()]
+    if kind is _Kind.MODULE:
+        return [vars(value)] if "__file__" in vars(value) and is_users(vars(value)) else ()
+    if kind is _Kind.CLASS:
+        if not is_users_class(value):
+            return ()
+        found.classes.append(value)
+        return [*vars(value).values(), *value.__bases__]
+    if kind is _Kind.TABLE:
+        _note_entries(value, names, found)
+    elif kind is _Kind.TOOL:
+        found.objects.append(value)
+    if kind in (_Kind.TABLE, _Kind.COLLECTION) and type(value).__module__ == "builtins" and len(value) > _MAX_MEMBERS:
+        return ()
+    return gc.get_referents(value)
+
+
+def _note_entries(table: dict[Any, Any], names: Collection[str], found: Sightings) -> None:
+    for name in names:
+        if (entry := dict.get(table, name)) is not None:
+            found.entries.append((name, entry))
+    if type(own_name := dict.get(table, "name")) is str and own_name in names:
+        found.entries.append((own_name, table))
+
+
+def _variables_on_stack() -> Iterator[dict[str, Any]]:
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if is_users(frame.f_globals):
+            yield dict(frame.f_locals)
+            yield frame.f_globals
+        elif package not in _CARRIERS and package not in sys.stdlib_module_names and frame.f_code.co_name[0] != "<":
+            yield dict(frame.f_locals)
+        frame = frame.f_back
+
+
+@functools.lru_cache(maxsize=1)
+def _users_modules(count: int) -> list[dict[str, Any]]:
+    """Return the namespaces of the user's modules. The list is made again once the `count` of modules differs."""
+    namespaces = (vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType)
+    return [namespace for namespace in namespaces if "__file__" in namespace and is_users(namespace)]
+
+
+def everywhere(names: Collection[str]) -> Sightings:
+    """Return the tools and the likely functions among all the objects in the process."""
+    objects = gc.get_objects()
+    classes = list(map(type, objects))
+    wanted = {id(cls) for cls in dict(zip(map(id, classes), classes, strict=True)).values() if _may_be_tool(cls)}
+    found = Sightings()
+    users = set(map(id, _users_modules(len(sys.modules))))
+    for value in itertools.compress(objects, map(wanted.__contains__, map(id, classes))):
+        if type(value) is not FunctionType:
+            found.objects.append(value)
+        elif value.__name__ in names or id(value.__globals__) in users:
+            found.functions.append(value)
+    return found
+
+
+def _may_be_tool(cls: type) -> bool:
+    return _kind(cls) in (_Kind.FUNCTION, _Kind.TOOL)

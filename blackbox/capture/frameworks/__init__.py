@@ -1,1 +1,0 @@
-"""The hooks for each agent framework. None imports its framework: the table of patches waits until the program has."""
