@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from blackbox.trace.text import as_text, brief, count, printable, signature
     from blackbox.trace.times import parse_time
     from blackbox.trace.transcript import conversation, new_messages
+    from blackbox.trace.values import as_table
     from blackbox.trace.values import plain as plain_value
 else:
     __getattr__ = load_on_first_use(__name__)
@@ -36,6 +37,7 @@ __all__ = [
     "Summary",
     "Trace",
     "UsageError",
+    "as_table",
     "as_text",
     "body_of",
     "brief",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import re
 import time
+from typing import Any, NamedTuple
 
 from blackbox.trace.errors import UsageError
 
@@ -28,3 +29,16 @@ def parse_time(given: str) -> float:
         raise UsageError(
             f"`{given}` is not a time. Write 90m, 2h, 3d, yesterday, or a date such as 2026-12-24."
         ) from None
+
+
+class _Calendar(NamedTuple):
+    datetime: type[dt.datetime]
+    date: type[dt.date]
+
+
+def _pythons_own(cls: Any) -> Any:
+    return next(base for base in cls.__mro__ if base.__module__ == "datetime")
+
+
+# Python's own classes, whatever a test's fake clock has put into their module or into this one.
+CALENDAR = _Calendar(_pythons_own(dt.datetime), _pythons_own(dt.date))

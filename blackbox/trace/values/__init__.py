@@ -5,11 +5,15 @@ Nothing here is pickle: rebuilding fills in the fields of a class and never call
 """
 
 from blackbox.trace.values.decoding import Unrebuildable, read, rebuild, rebuild_loaded, rebuild_untrusted, restore
+from blackbox.trace.values.earlier import as_stored_earlier
 from blackbox.trace.values.encoding import describe, encode, snapshot
+from blackbox.trace.values.tables import as_table
 from blackbox.trace.values.views import conform, plain, stray_field
 
 __all__ = [
     "Unrebuildable",
+    "as_stored_earlier",
+    "as_table",
     "conform",
     "describe",
     "encode",

@@ -147,7 +147,11 @@ class _Decoder:
 
     def _build_subclass(self, cls: Any, value: Any, tree: dict[str, Any]) -> Any:
         base: Any = next(b for b in cls.__mro__ if b.__module__ == "builtins" or b is collections.OrderedDict)
-        if isinstance(value, dict | list | set):
+        if scalars.calendar_class_of(cls):
+            if "zone" in tree and issubclass(zone := self._require_class(tree["zone"]), type(value.tzinfo)):
+                value = value.replace(tzinfo=type(value.tzinfo).__new__(zone, value.tzinfo.key))
+            instance = scalars.calendar_copy(value, cls)
+        elif isinstance(value, dict | list | set):
             instance = base.__new__(cls)
             base.__init__(instance, value)
         else:

@@ -42,6 +42,11 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
+def describe_opaque(value: Any) -> str:
+    """Return what is stored of a value that cannot be rebuilt."""
+    return ADDRESS.sub("", _safe_text(repr, value)[:_MAX_REPR])
+
+
 def fields_of(value: Any) -> dict[str, Any]:
     """Return an object's attributes, from its `__dict__` and its slots."""
     fields = dict(getattr(value, "__dict__", {}))
@@ -90,8 +95,7 @@ class _Encoder:
             self._enclosing.discard(id(value))
         if tree is None:
             self.opaque.append(cls.__name__)
-            description = ADDRESS.sub("", _safe_text(repr, value)[:_MAX_REPR])
-            return {TAG: "opaque", "class": class_name(cls), "value": description}
+            return {TAG: "opaque", "class": class_name(cls), "value": describe_opaque(value)}
         return tree
 
     def _compound(self, value: Any, cls: type) -> Any:
@@ -130,6 +134,16 @@ class _Encoder:
         tree: dict[str, Any] = {TAG: "object", "class": class_name(cls)}
         if isinstance(value, tuple) and hasattr(cls, "_fields"):
             return tree | {TAG: "namedtuple", "value": self._mapping(dict(zip(cls._fields, value, strict=True)))}
+        if calendar_class := scalars.calendar_class_of(cls):
+            moment = self.encode(scalars.calendar_copy(value, calendar_class))
+            if cls.__module__.startswith("freezegun"):  # it stands for the real class, while the clock is frozen
+                return moment
+            own = {name: item for name, item in fields_of(value).items() if not hasattr(calendar_class, name)}
+            tree |= {TAG: "subclass", "value": moment, "fields": self._mapping(own)}
+            zone = type(getattr(value, "tzinfo", None))
+            if "zone" in moment and zone.__module__ != "zoneinfo":
+                tree["zone"] = class_name(zone)
+            return tree
         for base in _SUBCLASSED:
             if isinstance(value, base) and (is_users_class(cls) or cls.__module__ == "collections"):
                 inner = str.__str__(value) if base is str else base(value)

@@ -7,6 +7,8 @@ import importlib
 import io
 from typing import Any
 
+from blackbox.trace.values import arrays, frames
+
 _PRIVATE_HEADERS = {"authorization", "proxy-authorization", "cookie", "set-cookie", "x-api-key", "api-key"}
 # A body is stored decoded, so what described its trip no longer holds.
 _TRANSFER_HEADERS = {"content-encoding", "content-length", "transfer-encoding", "connection", "keep-alive"}
@@ -27,19 +29,10 @@ def split(value: Any) -> tuple[str, dict[str, Any]] | None:
     package = cls.__module__.partition(".")[0]
     name = cls.__name__
     form = f"{package}.{name}"
-    if package == "numpy" and hasattr(value, "dtype") and value.dtype.kind in "biufUSO":
-        parts = {"value": value.tolist(), "dtype": value.dtype.str}
-        if name == "ndarray":
-            return "numpy.ndarray", parts | {"shape": list(value.shape)}
-        return "numpy.scalar", parts
-    if form == "pandas.Timestamp":
-        return form, {"value": value.isoformat()}
-    if form in ("pandas.NAType", "pandas.NaTType"):
-        return form, {"value": None}
-    if form == "pandas.DataFrame":
-        return form, {"value": value.to_dict("tight"), "dtypes": [str(dtype) for dtype in value.dtypes]}
-    if form == "pandas.Series":
-        return form, {"value": value.to_frame("value"), "name": value.name}
+    if package == "numpy":
+        return arrays.split(value)
+    if package == "pandas":
+        return frames.split(value)
     if package in ("httpx", "httpx2") and name == "Request":
         return form, {"value": str(value.url), "method": value.method}
     if package in ("httpx", "httpx2", "requests") and name == "Response":
@@ -66,7 +59,11 @@ def join(form: str, parts: dict[str, Any]) -> Any:
     package, _, name = form.partition(".")
     if package in ("ipaddress", "pydantic", "pydantic_core", "sqlite3", "builtins"):
         return _join_simple(package, name, parts["value"])
-    if package not in ("numpy", "pandas", "httpx", "httpx2", "requests", "_io"):
+    if package == "numpy":
+        return arrays.join(name, parts)
+    if package == "pandas":
+        return frames.join(name, parts)
+    if package not in ("httpx", "httpx2", "requests", "_io"):
         raise ValueError(f"unknown form {form}")
     library = importlib.import_module(package)
     value = parts["value"]
@@ -74,13 +71,6 @@ def join(form: str, parts: dict[str, Any]) -> Any:
         buffer = io.StringIO(value) if name == "StringIO" else io.BytesIO(value)
         buffer.seek(parts["position"])
         return buffer
-    if package == "numpy":
-        array = library.array(value, dtype=parts["dtype"])
-        if name == "ndarray":
-            return array.reshape(parts["shape"])
-        return array[()]
-    if package == "pandas":
-        return _join_pandas(library, name, parts)
     if name == "Request":
         return library.Request(parts["method"], value)
     if package == "requests":
@@ -110,19 +100,3 @@ def _join_simple(package: str, name: str, value: Any) -> Any:
     if not name.endswith(("Url", "Dsn", "Address", "Network", "Interface")):
         raise ValueError(f"unknown form {package}.{name}")
     return getattr(library, name)(value)
-
-
-def _join_pandas(pandas: Any, name: str, parts: dict[str, Any]) -> Any:
-    value = parts["value"]
-    if name == "Timestamp":
-        return pandas.Timestamp(value)
-    if name == "Series":
-        return value["value"].rename(parts["name"])
-    if name == "NAType":
-        return pandas.NA
-    if name != "DataFrame":
-        return pandas.NaT
-    frame = pandas.DataFrame.from_dict(value, orient="tight")
-    for index, dtype in enumerate(parts["dtypes"]):
-        frame.isetitem(index, frame.iloc[:, index].astype(dtype))
-    return frame

@@ -10,6 +10,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
+from blackbox.trace.times import CALENDAR
+
 TAG = "$"
 
 _WRITERS: dict[type, tuple[str, Callable[[Any], Any]]] = {
@@ -19,7 +21,7 @@ _WRITERS: dict[type, tuple[str, Callable[[Any], Any]]] = {
     Decimal: ("decimal", str),
     Fraction: ("fraction", str),
     uuid.UUID: ("uuid", str),
-    dt.date: ("date", dt.date.isoformat),
+    CALENDAR.date: ("date", CALENDAR.date.isoformat),
     dt.time: ("time", dt.time.isoformat),
     dt.timedelta: ("timedelta", lambda value: [value.days, value.seconds, value.microseconds]),
     range: ("range", lambda value: [value.start, value.stop, value.step]),
@@ -35,13 +37,21 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "decimal": Decimal,
     "fraction": Fraction,
     "uuid": uuid.UUID,
-    "date": dt.date.fromisoformat,
+    "date": CALENDAR.date.fromisoformat,
     "time": dt.time.fromisoformat,
     "timedelta": lambda parts: dt.timedelta(*parts),
     "range": lambda parts: range(*parts),
     "path": pathlib.Path,
     "posixpath": pathlib.PurePosixPath,
     "windowspath": pathlib.PureWindowsPath,
+}
+
+_DATE_FIELDS, _TIME_FIELDS = ("year", "month", "day"), ("hour", "minute", "second", "microsecond", "tzinfo", "fold")
+_CALENDAR_FIELDS: dict[type, tuple[str, ...]] = {
+    CALENDAR.datetime: _DATE_FIELDS + _TIME_FIELDS,
+    CALENDAR.date: _DATE_FIELDS,
+    dt.time: _TIME_FIELDS,
+    dt.timedelta: ("days", "seconds", "microseconds"),
 }
 
 TAGS = {*_READERS, "datetime", "bytes", "bytearray"}
@@ -59,7 +69,7 @@ def write(value: Any) -> dict[str, Any] | None:
             return {TAG: kind.__name__, "value": value.decode()}
         except UnicodeDecodeError:
             return {TAG: kind.__name__, "value": value.decode("latin-1"), "binary": True}
-    if kind is dt.datetime:
+    if kind is CALENDAR.datetime:
         tree = {TAG: "datetime", "value": value.isoformat()}
         if zone := getattr(value.tzinfo, "key", None):
             tree["zone"] = zone
@@ -69,12 +79,24 @@ def write(value: Any) -> dict[str, Any] | None:
     return None
 
 
+def calendar_class_of(cls: type) -> Any:
+    """Return the class of `datetime`'s that this one is or derives from, if any."""
+    return next((base for base in cls.__mro__ if base in _CALENDAR_FIELDS), None)
+
+
+def calendar_copy(value: Any, cls: type) -> Any:
+    """Return a date, time or duration as an instance of a class above or below its own, and run none of their code."""
+    base = calendar_class_of(cls)
+    fields = {name: getattr(base, name).__get__(value) for name in _CALENDAR_FIELDS[base]}
+    return base.__new__(cls, **fields)
+
+
 def read(tree: dict[str, Any]) -> Any:
     tag, value = tree[TAG], tree["value"]
     if tag in _READERS:
         return _READERS[tag](value)
     if tag == "datetime":
-        moment = dt.datetime.fromisoformat(value)
+        moment = CALENDAR.datetime.fromisoformat(value)
         if "zone" in tree:
             from zoneinfo import ZoneInfo
 

@@ -35,7 +35,7 @@ from blackbox_cli.output import (
     terminal_width,
 )
 from blackbox_cli.render.differences import colour_sides
-from blackbox_cli.render.step import step_lines, step_remarks
+from blackbox_cli.render.step import TABLE_ROW, step_lines, step_remarks
 
 INCOMPLETE_NOTE = "Steps may be missing: while recording, the store failed or a hook did not fit its library."
 # The statuses of a fork that did not get to its end.
@@ -125,7 +125,7 @@ def _print_field(indent: int, label: str, value: str, style: str = "") -> None:
     """Print a label and at most two lines of its value, the second under the first."""
     value_column = indent + _LABEL_WIDTH + 1
     width = max(20, terminal_width() - value_column)
-    shown = brief(value, 2 * width - 8)
+    shown = value[:width] if label == TABLE_ROW else brief(value, 2 * width - 8)
     cut = len(shown)
     if cut > width:  # after the last space in the second half of the line, if there is one
         cut = shown.rfind(" ", width // 2, width) + 1 or width

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 
-from blackbox.trace import FileChange, Message, Step, Trace, as_text, count, signature
+from blackbox.trace import FileChange, Message, Step, Trace, as_table, as_text, count, signature
 
 # A label and its text.
 Line = tuple[str, str]
+# The label of a line whose spaces line it up with the next.
+TABLE_ROW = "│"
 _MAX_LISTED = 6
 
 
@@ -49,7 +51,8 @@ def _output_lines(step: Step) -> list[Line]:
     if step.kind == "user" and "result" in output:
         lines.append(("says", as_text(output["result"])))
     elif "result" in output:
-        lines.append(("result", json.dumps(output["result"], ensure_ascii=False)))
+        title, *rows = as_table(step.outcome.get("result")) or [json.dumps(output["result"], ensure_ascii=False)]
+        lines += [("result", title), *((TABLE_ROW, row) for row in rows)]
     if output.get("text"):
         lines.append(("says", output["text"]))
     return lines + [("calls", signature(call["name"], call["arguments"])) for call in output.get("tool_calls", ())]
