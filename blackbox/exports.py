@@ -5,9 +5,13 @@ from __future__ import annotations
 import ast
 import importlib
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+# When the program imported Blackbox, which is about when it imported its own modules.
+LOADED_AT = time.time()
 
 
 def load_on_first_use(package: str) -> Callable[[str], Any]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar, Unpack
 
 from blackbox.api.options import TrialOptions, prepare_trials
+from blackbox.engine.coroutines import to_thread
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
@@ -99,6 +100,6 @@ async def _run_on_thread(work: Callable[[TrialOptions], T], options: TrialOption
             watch(update)
 
     try:
-        return await asyncio.to_thread(work, options | {"progress": progress})
+        return await to_thread(work, options | {"progress": progress})
     finally:
         cancelled.set()

@@ -1,14 +1,12 @@
 """Observing the clock, `random` and `uuid` as an unmodified agent reads them.
 
 Only the user's own code is observed, directly or through a library that merely formats or forwards the value. SDKs,
-event loops and time-outs always get the real thing. `secrets` and `os.urandom` are left alone: what they give must
-not reach the disk.
+event loops and time-outs always get the real thing. For `secrets`, see `secret_draws.py`.
 """
 
 from __future__ import annotations
 
 import datetime as dt
-import functools
 import gc
 import random
 import sys
@@ -17,20 +15,23 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from blackbox.capture import numpy_random
 from blackbox.capture.frames import users_frame
 from blackbox.capture.hooks import Hook, Original
-from blackbox.engine.replayer.tape import CLOCK
-from blackbox.engine.scope import Caller, current
+from blackbox.engine.load_time import LoadClock
+from blackbox.engine.rules import Mode
+from blackbox.engine.scope import current
 from blackbox.engine.session import session_of
-from blackbox.engine.waiting import block
+from blackbox.engine.sources import CLOCK
+from blackbox.trace.times import CALENDAR
 
 _FORWARDING = frozenset(
     {"random", "uuid", "datetime", "dataclasses", "email", "pydantic", "attr", "pendulum", "arrow", "dateutil", "faker"}
 )
 # The attribute in which a generator keeps the run and the scope that seeded it.
 _SEEDED_AT = "_blackbox_seeded"
-# These stay the real ones, whatever the program or a patch does to their modules.
-_DATETIME, _DATE, _LOCALTIME, _TIME = dt.datetime, dt.date, time.localtime, time.time
+# Their clocks decide when time-outs run out, which skipped sleeps must not change.
+_SCHEDULERS = {"blackbox", "anyio", "trio", "uvloop", "gevent", "freezegun", *sys.stdlib_module_names}
 # Takes the name of a source and the value that it really gave, and returns the value that the agent is to get.
 Read = Callable[[str, Any], Any]
 
@@ -43,8 +44,13 @@ def _find_reader() -> Read | None:
     frame = users_frame(sys._getframe(2), _FORWARDING)
     if frame is None:
         return None
-    site = frame.f_code.co_qualname
-    return lambda source, real: session_of(scope).read(scope, source, site, real)
+    session, site = session_of(scope), frame.f_code.co_qualname
+    if session.rules.mode is Mode.OFFLINE and session.recording:  # the program is being loaded
+        if LoadClock not in session.memo:
+            session.memo[LoadClock] = LoadClock(session.recording)
+        clock: LoadClock = session.memo[LoadClock]
+        return clock.read
+    return lambda source, real: session.read(scope, source, site, real)
 
 
 def observed(observe: Callable[..., Any]) -> Hook:
@@ -67,11 +73,24 @@ def _read_as(source: str) -> Hook:
 
 
 def read_clock(name: str) -> Hook:
-    return _read_as(CLOCK + name)
+    def hook(original: Original, /, *args: Any, **kwargs: Any) -> Any:
+        real = original(*args, **kwargs)
+        if read := _find_reader():
+            return read(CLOCK + name, real)
+        scope = current.get()
+        replayer = session_of(scope).replayer if scope else None
+        if not (replayer and replayer.tape.skipped) or name.startswith("process_time"):
+            return real
+        # A library's cache or rate limit has to see the time pass that the agent has slept.
+        if str(sys._getframe(3).f_globals.get("__name__")).partition(".")[0] in _SCHEDULERS:
+            return real
+        return real + (round(replayer.tape.skipped * 1e9) if name.endswith("_ns") else replayer.tape.skipped)
+
+    return hook
 
 
 def _local_time(read: Read) -> time.struct_time:
-    real = _LOCALTIME()
+    real = time.localtime(time.time())
     return time.struct_time(read("local time", [*real, real.tm_zone, real.tm_gmtoff]))
 
 
@@ -83,7 +102,7 @@ def localtime(read: Read, original: Original, seconds: float | None = None) -> A
 @observed
 def gmtime(read: Read, original: Original, seconds: float | None = None) -> Any:
     if seconds is None:
-        seconds = read(f"{CLOCK}time", _TIME())
+        seconds = read(f"{CLOCK}time", time.time())
     return original(seconds)
 
 
@@ -102,39 +121,57 @@ def strftime(read: Read, original: Original, form: str, *when: Any) -> Any:
     return original(form, *when or [_local_time(read)])
 
 
-@observed
-def sleep(read: Read, original: Original, *args: Any, **kwargs: Any) -> None:
-    scope = current.get()
-    assert scope
-    session_of(scope).steps.notice_sleep()
-    original(*args, **kwargs)
-    block(session_of(scope).mark(Caller(scope, sync=True), "timer"))
-
-
 def calendar_method(bound: Any) -> Any:
     """Return what stands in for `datetime.now`, `datetime.utcnow` or `date.today`."""
     original = vars(bound.__self__).get(bound.__name__) if hasattr(bound, "__self__") else None
     if not hasattr(original, "__get__"):  # a test's mock, which knows best
         return bound
+    return _CalendarMethod(original)
 
-    @functools.wraps(bound)
-    def method(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-        real = original.__get__(None, cls)(*args, **kwargs)  # type: ignore[union-attr]
+
+class _CalendarMethod:
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __get__(self, instance: object, cls: type | None = None) -> _BoundCalendarMethod:
+        return _BoundCalendarMethod(self._original.__get__(instance, cls))
+
+
+class _BoundCalendarMethod:
+    """Like the built-in method, this is pickled by its class and its name, and not with its code."""
+
+    def __init__(self, bound: Any) -> None:
+        self.__wrapped__ = bound
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        real = self.__wrapped__(*args, **kwargs)
         read = _find_reader()
         if read is None:
             return real
-        return _read_calendar(read, cls, real, bound.__name__)
+        return _read_calendar(read, self.__self__, real, self.__name__)
 
-    del method.__wrapped__  # its signature lacks `cls`
-    return classmethod(method)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.__self__, self.__name__)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.__wrapped__ == getattr(other, "__wrapped__", other))
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
 
 
 def _read_calendar(read: Read, cls: Any, real: dt.date, method: str) -> Any:
     """Return the recorded moment in the form of `real`: its class, and its zone if it has one."""
-    if not isinstance(real, _DATETIME):
-        day = read(CLOCK + "now", _DATETIME.combine(real, _DATETIME.now().time()))
+    if not isinstance(real, CALENDAR.datetime):
+        day = read(CLOCK + "now", CALENDAR.datetime.combine(real, CALENDAR.datetime.now().time()))
         return cls(day.year, day.month, day.day)
-    moment = _DATETIME.combine(real, real.timetz())
+    moment = CALENDAR.datetime.combine(real, real.timetz())
     source = "utcnow" if method == "utcnow" else "now"
     if real.tzinfo:
         moment, source = moment.astimezone(dt.UTC), "instant"
@@ -187,10 +224,15 @@ class UnseededGenerators:
     def __init__(self) -> None:
         found = [one for one in gc.get_objects() if issubclass(type(one), random.Random)]
         self._generators = [one for one in found if _SEEDED_AT not in vars(one)]
+        numpy = sys.modules.get("numpy.random")
+        kinds = (numpy.Generator, numpy.RandomState) if numpy else ()
+        self._of_numpy = [one for one in gc.get_objects() if type(one) in kinds and numpy_random.is_unseeded(one)]
 
     def reseed(self) -> None:
         for generator in self._generators:
             random.Random.seed(generator)
+        for generator in self._of_numpy:
+            numpy_random.reseed(generator)
 
 
 def _current_place() -> tuple[object, str] | None:

@@ -13,19 +13,19 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from blackbox.capture import access
+from blackbox.capture import access, sleeps
 from blackbox.capture.frames import users_frame
 from blackbox.capture.hooks import Original
 from blackbox.engine.scope import Caller, Halt, Refused, Scope, active, current, within
 from blackbox.engine.session import session_of
-from blackbox.engine.waiting import block
+from blackbox.engine.waiting import block, drive
 from blackbox.trace.user_code import is_users
 
 _WAITING_PACKAGES = frozenset({"threading", "queue", "concurrent", "multiprocessing", "asyncio", "contextlib"})
 _lanes_of_futures: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
-class _NewLane(NamedTuple):
+class NewLane(NamedTuple):
     scope: Scope
     # The end of the user's own code matters even if that code makes no call.
     runs_users_code: bool
@@ -60,7 +60,7 @@ def _set_scope_in(context: contextvars.Context | None, scope: Scope) -> None:
             context.run(current.set, scope)
 
 
-def _open_lane(scope: Scope, work: Any) -> _NewLane:
+def open_lane(scope: Scope, work: Any) -> NewLane:
     """Start a lane that is named after the function or coroutine which it runs."""
     while isinstance(work, functools.partial):
         work = work.args[0] if _context_of(work) and work.args else work.func
@@ -72,10 +72,10 @@ def _open_lane(scope: Scope, work: Any) -> _NewLane:
     name = getattr(work, "__qualname__", None) or type(work).__qualname__
     lane = scope.spawn(str(name))
     access.note_lane(scope, lane, runs_users_code)
-    return _NewLane(lane, runs_users_code)
+    return NewLane(lane, runs_users_code)
 
 
-def _run_in_lane(lane: _NewLane, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def run_in_lane(lane: NewLane, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     _set_scope_in(_context_of(work), lane.scope)
     with within(lane.scope):
         try:
@@ -89,18 +89,18 @@ def start_thread(original: Original, thread: threading.Thread) -> Any:
     if scope is None or scope.in_request or thread.ident is not None:
         return original(thread)
     run = thread.run
-    lane = _open_lane(scope, getattr(thread, "_target", None) or getattr(thread, "function", None) or run)
+    lane = open_lane(scope, getattr(thread, "_target", None) or getattr(thread, "function", None) or run)
 
-    def run_in_lane() -> None:
+    def run_thread() -> None:
         vars(thread).pop("run", None)
         try:
-            _run_in_lane(lane, run)
+            run_in_lane(lane, run)
         except (Halt, Refused):
             pass
         finally:
             lane.close()
 
-    vars(thread)["run"] = run_in_lane
+    vars(thread)["run"] = run_thread
     with within(None):
         return original(thread)
 
@@ -111,9 +111,9 @@ def submit(original: Original, pool: ThreadPoolExecutor, work: Any, /, *args: An
         return original(pool, work, *args, **kwargs)
     # In `submit(context.run, function)`, it is the function that names the lane.
     runs_in_context = args and not isinstance(work, functools.partial) and _context_of(work)
-    lane = _open_lane(scope, args[0] if runs_in_context else work)
+    lane = open_lane(scope, args[0] if runs_in_context else work)
     with within(None):  # the pool's threads belong to no run
-        future = original(pool, _run_in_lane, lane, work, *args, **kwargs)
+        future = original(pool, run_in_lane, lane, work, *args, **kwargs)
         future.add_done_callback(lambda _: lane.close())
     _lanes_of_futures[future] = lane.scope.lane
     return future
@@ -137,7 +137,7 @@ def create_task(original: Original, loop: asyncio.AbstractEventLoop, coro: Any, 
     if scope is None or scope.session.released or scope.in_request:
         return original(loop, coro, **kwargs)
     session = session_of(scope)
-    lane = _open_lane(scope, coro)
+    lane = open_lane(scope, coro)
     _set_scope_in(context, lane.scope)
     with within(lane.scope):
         task = original(loop, coro, **kwargs)
@@ -164,15 +164,31 @@ def _is_users_timer() -> bool:
     return users_frame(sys._getframe(2), _WAITING_PACKAGES) is not None
 
 
+def _time_out(scope: Scope) -> None:
+    sleeps.note_timeout(scope)
+    _mark(scope, "timer", wait=False)
+
+
 def call_at(original: Original, loop: Any, when: float, callback: Any, *args: Any, **kwargs: Any) -> Any:
     scope = active()
-    if scope is None or scope.in_request or not _is_users_timer():
+    if scope is None or scope.in_request:
         return original(loop, when, callback, *args, **kwargs)
-    if getattr(callback, "__name__", None) == "_set_result_unless_cancelled":  # asyncio.sleep
-        session_of(scope).steps.notice_sleep()
+    is_sleep = getattr(callback, "__name__", None) == "_set_result_unless_cancelled"
+    if is_sleep and (mark := sleeps.mark_of(sys._getframe(1), _WAITING_PACKAGES)):
+        has_deadline = any(not timer.cancelled() for timer in loop._scheduled)
+        sleep = sleeps.Sleep(scope, min(when - loop.time(), 1e9), sync=False, mark=mark, has_deadline=has_deadline)
+
+        def on_waking(*args: Any) -> None:
+            drive(sleep.end(wait=sleep.is_skipped), loop, lambda: callback(*args))
+
+        return original(loop, loop.time() if sleep.is_skipped else when, on_waking, *args, **kwargs)
+    is_users_timer = _is_users_timer()
 
     def on_expiry(*args: Any) -> None:
-        _mark(scope, "timer", wait=False)
+        if is_users_timer:
+            _time_out(scope)
+        else:
+            sleeps.note_timeout(scope)
         callback(*args)
 
     return original(loop, when, on_expiry, *args, **kwargs)
@@ -202,11 +218,11 @@ def wait_for_condition(original: Original, condition: threading.Condition, timeo
     if halted:
         raise Halt
     if timeout and not notified and _is_users_timer():
-        _mark(scope, "timer", wait=False)
+        _time_out(scope)
     return notified
 
 
 def join_thread(original: Original, thread: threading.Thread, timeout: float | None = None) -> None:
     original(thread, timeout)
     if timeout and (scope := active()) and thread.is_alive() and _is_users_timer():
-        _mark(scope, "timer", wait=False)
+        _time_out(scope)

@@ -17,6 +17,7 @@ from blackbox.capture.hooks import Original
 from blackbox.capture.tool_use import Tool
 from blackbox.engine.scope import active
 from blackbox.engine.session import session_of
+from blackbox.trace.content import Blob
 from blackbox.trace.reasons import HoldReason
 from blackbox.trace.user_code import is_users
 
@@ -70,6 +71,8 @@ def write(original: Original, text: str) -> Any:
     """Keep what is printed with each step that is under way here."""
     scope = active()
     turn = scope.turn if scope else None
+    if scope and isinstance(text, str) and (session := session_of(scope)).steps.draws:  # it is the run's output
+        session.steps.notice_sent(Blob.of(session.redactor.redact(text)))
     while turn and isinstance(text, str):
         if turn.printed_size < _MAX_PRINTED:
             turn.printed.append(text)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import wrapt
 
-from blackbox.capture import patching, trampoline
+from blackbox.capture import fake_clocks, patching, trampoline
 from blackbox.capture.hooks import HookSite, catching_misfit
 from blackbox.capture.patch_table import PATCH_TABLE, PatchGroup, When
 from blackbox.capture.patching import Patch, Replacement
@@ -73,9 +73,10 @@ def install(when: When) -> None:
         if when in _requested:
             return
         before = len(patching.replacements)
-        for group in groups:
-            if group.library is None:
-                _apply_group(group)
+        with fake_clocks.thawed():
+            for group in groups:
+                if group.library is None:
+                    _apply_group(group)
         if _of_modules(patching.replacements[before:]):
             _rebind_users_code()
         _requested.add(when)
@@ -138,7 +139,10 @@ def _library_loaded(group: PatchGroup, module: ModuleType) -> None:
     _tried.add(group.name)
     try:
         with within(None):
+            before = len(patching.replacements)
             _apply_group(group)
+            if group.rebinds:
+                rebind_users_code((one.previous, one.value) for one in _of_modules(patching.replacements[before:]))
     except Exception as error:
         version = _version_of(library.distribution) or "of an unknown version"
         message = (
@@ -186,7 +190,9 @@ def _rebind_users_code() -> None:
 
 def _of_modules(replacements: list[Replacement]) -> list[Replacement]:
     """Keep the replacements of a module's functions, which are what code imports by name."""
-    return [replacement for replacement in replacements if isinstance(replacement.owner, ModuleType)]
+    of_modules = [replacement for replacement in replacements if isinstance(replacement.owner, ModuleType)]
+    # One that hands a library Python's own function back would lead in a circle.
+    return [one for one in of_modules if not (callable(one.previous) and inspect.unwrap(one.previous) is one.value)]
 
 
 def _version_of(distribution: str) -> str | None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import copyreg
 import ctypes
 import functools
 import gc
 import importlib
 import inspect
+import pkgutil
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -34,6 +37,8 @@ class Patch:
     may_write: bool = False
     # Some systems or versions lack the target, and nothing is lost by that.
     optional: bool = False
+    # The target is a Python function that stays the very same object, so those who hold it are patched too.
+    in_place: bool = False
     # The function is also replaced in other packages that have imported it by name already.
     everywhere: bool = False
 
@@ -66,6 +71,8 @@ class Replacement:
     previous: Any
     value: Any = None
     undone: bool = False
+    # What its stand-in calls.
+    function: Any = None
 
 
 # Oldest first.
@@ -75,18 +82,67 @@ replacements: list[Replacement] = []
 def apply_patch(patch: Patch, owner: Any, attribute: str) -> None:
     """Replace the attribute. A module's function is also replaced where its own package has imported it by name."""
     original = getattr(owner, attribute, None)
+    if patch.in_place and isinstance(original, types.FunctionType) and not original.__closure__:
+        _patch_in_place(patch, original)
+        return
     replacement = Replacement(owner, attribute, vars(owner).get(attribute, _ABSENT))
     if patch.replace:
         replacement.value = patch.replace(original)
     else:
         replacement.value = _make_stand_in(patch, original, replacement)
     _put(replacement)
+    if isinstance(original, types.BuiltinFunctionType):
+        copyreg.pickle(types.BuiltinFunctionType, _reduce_builtin)
     if isinstance(owner, types.ModuleType) and isinstance(original, types.FunctionType):
         package = owner.__name__.partition(".")[0]
         for name, module in list(sys.modules.items()):
             is_reached = patch.everywhere or name.partition(".")[0] == package
             if is_reached and getattr(module, "__dict__", {}).get(attribute) is original:
                 _put(Replacement(module, attribute, original, replacement.value))
+
+
+def _patch_in_place(patch: Patch, function: types.FunctionType) -> None:
+    """Give the function code that calls a stand-in, and the stand-in a copy of the function as it was."""
+    copy = types.FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    code = _call_stand_in.__code__.replace(co_name=function.__name__, co_qualname=function.__qualname__)
+    replacement = Replacement(function, "__code__", function.__code__, code)
+    stand_in = _make_stand_in(patch, copy, replacement)
+    _put(Replacement(function, "__kwdefaults__", function.__kwdefaults__, {"_stand_in": stand_in}))
+    _put(Replacement(function, "__wrapped__", _ABSENT, copy))
+    _put(replacement)
+
+
+def _call_stand_in(*args: Any, _stand_in: Any, **kwargs: Any) -> Any:
+    return _stand_in(*args, **kwargs)
+
+
+def _reduce_builtin(function: Any) -> Any:
+    """Pickle a built-in function that was picked up before its patch. Pickle would miss it under its name."""
+    for replacement in replacements:
+        is_of_module = isinstance(replacement.owner, types.ModuleType)
+        if replacement.previous is function and is_of_module and isinstance(function.__self__, types.ModuleType):
+            return pkgutil.resolve_name, (f"{replacement.owner.__name__}:{replacement.attribute}",)
+    return function.__reduce__()
+
+
+@contextlib.contextmanager
+def lifted(chosen: list[Replacement]) -> Iterator[None]:
+    """Put back what these have replaced, within the block."""
+    in_place = [one for one in chosen if _held_by(one) is one.value and one.previous is not _ABSENT]
+    for replacement in in_place:
+        _set_attribute(replacement.owner, replacement.attribute, replacement.previous)
+    try:
+        yield
+    finally:
+        for replacement in in_place:
+            _set_attribute(replacement.owner, replacement.attribute, replacement.value)
+
+
+def _held_by(replacement: Replacement) -> Any:
+    if isinstance(replacement.owner, types.FunctionType):
+        return getattr(replacement.owner, replacement.attribute, None)
+    return vars(replacement.owner).get(replacement.attribute)
 
 
 def undo_all() -> list[Replacement]:
@@ -96,7 +152,7 @@ def undo_all() -> list[Replacement]:
     for replacement in undone:
         replacement.undone = True
         owner, attribute = replacement.owner, replacement.attribute
-        if vars(owner).get(attribute) is not replacement.value:
+        if _held_by(replacement) is not replacement.value:
             continue  # somebody has put their own on top, and ours now just passes calls on
         if replacement.previous is _ABSENT:
             delattr(owner, attribute)
@@ -123,11 +179,12 @@ def _make_stand_in(patch: Patch, original: Any, replacement: Replacement) -> Any
     hook, always = patch.hook, patch.always
     assert hook
     site = HookSite(patch.name, patch.may_write)
+    replacement.function = original
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if (current.get() is None and not always) or replacement.undone:
-            return original(*args, **kwargs)
-        return run_hook(site, hook, original, args, kwargs)
+            return replacement.function(*args, **kwargs)
+        return run_hook(site, hook, replacement.function, args, kwargs)
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         if (current.get() is None and not always) or replacement.undone:
@@ -135,9 +192,15 @@ def _make_stand_in(patch: Patch, original: Any, replacement: Replacement) -> Any
         return await run_async_hook(site, hook, original, args, kwargs)
 
     stand_in = functools.wraps(original)(call_async if inspect.iscoroutinefunction(hook) else call)
+    # These say where pickle is to look for it.
     if isinstance(replacement.owner, types.ModuleType):
-        stand_in.__module__ = replacement.owner.__name__  # where pickle is to look for it
-    if isinstance(original, types.BuiltinFunctionType | _BuiltinStandIn):
+        stand_in.__module__, stand_in.__qualname__ = replacement.owner.__name__, replacement.attribute
+    elif isinstance(replacement.owner, type):
+        stand_in.__module__ = replacement.owner.__module__
+        stand_in.__qualname__ = f"{replacement.owner.__qualname__}.{replacement.attribute}"
+    if isinstance(original, types.BuiltinFunctionType | _BuiltinStandIn) or (
+        isinstance(original, types.MethodType) and isinstance(replacement.owner, types.ModuleType)
+    ):
         return _BuiltinStandIn(stand_in)
     return stand_in
 
@@ -146,7 +209,7 @@ class _BuiltinStandIn(staticmethod):  # type: ignore[type-arg]
     """Like the built-in function that it stands in for, this does not become a method when a class keeps it."""
 
     def __reduce__(self) -> str:
-        return self.__func__.__name__
+        return self.__func__.__qualname__.rpartition(".")[2]
 
     def __repr__(self) -> str:
         return repr(inspect.unwrap(self.__func__))

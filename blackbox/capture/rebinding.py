@@ -7,15 +7,13 @@ Patching `time.time` does nothing for a module that has run `from time import ti
 from __future__ import annotations
 
 import contextlib
-import datetime as dt
 import sys
 import types
 from collections.abc import Iterable
 from typing import Any
 
+from blackbox.trace.times import CALENDAR
 from blackbox.trace.user_code import is_users
-
-_CALENDAR_CLASSES = (dt.datetime, dt.date)
 
 
 def rebind_users_code(changes: Iterable[tuple[Any, Any]]) -> None:
@@ -51,7 +49,7 @@ class _Rebinder:
             value = self._changes[id(value)]
         # A method such as `datetime.now` is bound afresh each time, so it cannot be known by its id.
         is_method = type(value) is types.BuiltinMethodType and value.__name__ in ("now", "utcnow", "today")
-        if is_method and value.__self__ in _CALENDAR_CLASSES:
+        if is_method and value.__self__ in CALENDAR:
             return getattr(value.__self__, value.__name__)
         return value
 

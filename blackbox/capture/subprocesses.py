@@ -21,7 +21,9 @@ _MAX_NAME = 200
 
 def makes_steps() -> bool:
     scope = instrumented()
-    return bool(scope and scope.turn is None and not session_of(scope).is_auxiliary and not is_system_probe())
+    if scope is None or scope.turn or scope.trusted:
+        return False
+    return not session_of(scope).is_auxiliary and not is_system_probe()
 
 
 def arguments_of(command: Any, options: dict[str, Any]) -> dict[str, Any]:

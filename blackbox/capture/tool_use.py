@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import functools
 import inspect
@@ -21,7 +20,7 @@ from blackbox.capture.untracked_threads import adopt_untracked_thread, refuse_st
 from blackbox.engine import supervision
 from blackbox.engine.call import Call
 from blackbox.engine.effects import effect_of
-from blackbox.engine.scope import Caller, Halt, Refused, Turn, active, within
+from blackbox.engine.scope import Caller, Halt, Refused, Turn, active, is_cancellation, within
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import Waits
 from blackbox.source.fingerprint import fingerprint
@@ -232,9 +231,9 @@ class ToolUse:
         return ruling.retry is not None
 
     def raised(self, error: BaseException) -> Waits[None]:
-        if self._items is not None and isinstance(error, GeneratorExit | asyncio.CancelledError):
+        if self._items is not None and (isinstance(error, GeneratorExit) or is_cancellation(error)):
             self.abandon()
-        elif isinstance(error, asyncio.CancelledError | KeyboardInterrupt | Halt):
+        elif isinstance(error, KeyboardInterrupt | Halt) or is_cancellation(error):
             self._cancel()
         elif not self.turn.ended:
             self._close_access()

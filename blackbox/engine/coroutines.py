@@ -5,15 +5,17 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import importlib
 import inspect
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from blackbox.engine.scope import within
+from blackbox.engine.scope import trio_task, within
 
 T = TypeVar("T")
 
@@ -36,12 +38,16 @@ def _close_loop(loop: asyncio.AbstractEventLoop, process: int) -> None:
 _local = threading.local()
 
 
-def complete(coroutine: Coroutine[Any, Any, T]) -> T:
+def complete(coroutine: Coroutine[Any, Any, T], *, on_trio: bool = False) -> T:
     """Run a coroutine from synchronous code, even from code that is itself inside a running loop."""
     context = contextvars.copy_context()
     with within(None):
-        if asyncio._get_running_loop():
-            return on_thread(lambda: context.run(lambda: complete(coroutine)))
+        if asyncio._get_running_loop() or trio_task():
+            on_trio = on_trio or trio_task() is not None
+            return on_thread(lambda: context.run(lambda: complete(coroutine, on_trio=on_trio)))
+        if on_trio:
+            result: T = importlib.import_module("trio").run(lambda: coroutine)
+            return result
         if getattr(getattr(_local, "loop", None), "process", None) != os.getpid():
             _local.loop = _KeptLoop()
         runner: asyncio.Runner = _local.loop.runner
@@ -63,6 +69,14 @@ async def _cancel(tasks: set[asyncio.Task[Any]]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def to_thread(function: Callable[..., T], *args: Any) -> T:
+    """Call the function on a worker thread of asyncio or of trio, whichever is running."""
+    if trio_task():
+        result: T = await sys.modules["trio"].to_thread.run_sync(function, *args, abandon_on_cancel=True)
+        return result
+    return await asyncio.to_thread(function, *args)
 
 
 def on_thread(function: Callable[[], T]) -> T:

@@ -11,6 +11,7 @@ import asyncio
 import contextlib
 import hashlib
 import itertools
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -117,6 +118,23 @@ class Scope:
         return self.turn.online if self.turn else self.session.online
 
 
+def trio_task() -> object | None:
+    """Return the task of trio's that is running, if one is."""
+    current_task = getattr(sys.modules.get("trio.lowlevel"), "current_task", None)
+    if current_task is None or asyncio._get_running_loop():
+        return None
+    try:
+        task: object = current_task()
+    except RuntimeError:
+        return None
+    return task
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Say whether this is how asyncio or trio cancels a task."""
+    return isinstance(error, (asyncio.CancelledError, getattr(sys.modules.get("trio"), "Cancelled", ())))
+
+
 class Caller:
     """The thread or task that makes a call, and may have to wait for its answer."""
 
@@ -124,8 +142,9 @@ class Caller:
         loop = asyncio._get_running_loop()
         self.scope = scope
         self.thread = _thread.get_ident()
-        self.actor = (self.thread, id(asyncio.current_task(loop)) if loop else 0)
-        self.on_loop = loop is not None
+        task = asyncio.current_task(loop) if loop else trio_task()
+        self.actor = (self.thread, id(task))
+        self.on_loop = loop is not None or task is not None
         # Synchronous code in a task: while it waits, nothing else on its loop can move.
         self.blocks_loop = sync and self.on_loop
 

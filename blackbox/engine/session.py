@@ -438,10 +438,11 @@ class Session:
                     self.replayer.order.wake_all()
 
     def _close(self, value: Any, error: BaseException | None) -> None:
+        ending = endings.ending_of(value, error, self.redactor)
+        self.steps.notice_sent(*ending.refs.values())
         self.steps.flush_reads()
         for message in process_wide.unsupported:
             self.unseen(UnseenKind.FRAMEWORK, message)
-        ending = endings.ending_of(value, error, self.redactor)
         if self.replayer:
             calls_checked = self._child_left_to_chance is not None
             ending = self.replayer.check_ending(ending, calls=not calls_checked, output=not self._in_child)

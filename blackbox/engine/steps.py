@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from blackbox.engine.budget import Meter
+from blackbox.engine.draws import HeldDraws
 from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Observer
 from blackbox.engine.process_wide import process_wide
@@ -36,6 +37,14 @@ class StepWriter:
         self._reads: list[tuple[Any, ...]] = []
         self._read_count = 0
         self._slept = False
+        self.draws = HeldDraws(self.keep_read)
+
+    def notice_sent(self, *blobs: Blob) -> None:
+        """Keep the secret draws that this content holds, which is about to be stored."""
+        if self.draws:
+            text = b" ".join(blob.data for blob in blobs).decode(errors="replace")
+            with self._log.lock:
+                self.draws.keep_those_in(text, self._log.redactor.known)
 
     def notice_concurrency(self) -> None:
         self.concurrent = True
@@ -57,6 +66,7 @@ class StepWriter:
         with log.lock:
             number = len(log.trace.steps) + 1
             self.concurrent |= bool(scope.lane)
+            self.notice_sent(call.request.body, *(call.request.messages.added if call.request.messages else ()))
             if turn.parent:
                 turn.parent.has_children = True
                 self._reads += turn.parent.reads

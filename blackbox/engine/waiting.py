@@ -1,6 +1,7 @@
 """Waiting, written once for threads and event loops.
 
-Engine logic that may have to wait is a generator of `Signal`s. `block` drives it on a thread, `suspend` in a task.
+Engine logic that may have to wait is a generator of `Signal`s. `block` drives it on a thread, `suspend` in a task of
+asyncio or trio, and `drive` from the callbacks of an event loop.
 """
 
 from __future__ import annotations
@@ -8,10 +9,11 @@ from __future__ import annotations
 import _thread
 import asyncio
 import contextlib
+import sys
 from collections.abc import Callable, Generator
 from typing import TypeVar, cast
 
-from blackbox.engine.scope import within
+from blackbox.engine.scope import trio_task, within
 
 T = TypeVar("T")
 
@@ -53,11 +55,41 @@ def block(waits: Waits[T]) -> T:
 async def suspend(waits: Waits[T]) -> T:
     try:
         while True:
-            await _until(next(waits))
+            signal = next(waits)
+            await (_until_on_trio(signal) if trio_task() else _until(signal))
     except StopIteration as stop:
         return cast(T, stop.value)
     finally:
         waits.close()
+
+
+def drive(waits: Waits[None], loop: asyncio.AbstractEventLoop, then: Callable[[], object]) -> None:
+    """Do the waiting while the loop goes on, and call `then` after it: at once, if there is nothing to wait for."""
+    signal = next(waits, None)
+    if signal is None:
+        then()
+        return
+
+    def go_on() -> None:
+        if not timer.cancelled():
+            timer.cancel()
+            drive(waits, loop, then)
+
+    with within(None):
+        timer = loop.call_later(signal.seconds, go_on)
+    signal.wake = lambda: loop.call_soon_threadsafe(go_on)
+    if signal.is_set:
+        loop.call_soon(go_on)
+
+
+async def _until_on_trio(signal: Signal) -> None:
+    trio = sys.modules["trio"]
+    woken, token = trio.Event(), trio.lowlevel.current_trio_token()
+    signal.wake = lambda: token.run_sync_soon(woken.set)
+    if signal.is_set:
+        woken.set()
+    with within(None), trio.move_on_after(max(signal.seconds, 0.0)):
+        await woken.wait()
 
 
 async def _until(signal: Signal) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from blackbox.config.files import read_text
+from blackbox.engine import load_time
 from blackbox.store.events import is_chain
 from blackbox.store.redaction import Redactor
 from blackbox.trace.content import Blob, Chain, loads
@@ -158,6 +159,8 @@ class _RefWriter:
                 refs[name] = content.value if first == number else {"as": first}
             elif name == "origin":
                 refs[name] = _portable_origin(content.value, self._project)
+                if not load_time.may_matter(self._trace):  # it would only make a diff longer
+                    refs[name].pop("loaded", None)
             elif name == "change":
                 continue
             elif isinstance(event, StepEnded):

@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from blackbox.capture import access
-from blackbox.engine.coroutines import complete
-from blackbox.engine.scope import Halt, Refused, Scope, within
+from blackbox.engine.coroutines import complete, to_thread
+from blackbox.engine.scope import Halt, Refused, Scope, trio_task, within
 from blackbox.engine.session import Session
 from blackbox.engine.waiting import block, suspend
 from blackbox.runner.criteria import Criteria, NoVerdict, on_intent
@@ -29,7 +29,8 @@ def call_agent(session: Session, target: Target, check_scope: Scope | None = Non
     try:
         value = _call(session, target)
         if _is_async(value):
-            return complete(_carry_on(session, value, target.criteria, check_scope))
+            on_trio = bool(session.recording and (session.recording.header("origin") or {}).get("trio"))
+            return complete(_carry_on(session, value, target.criteria, check_scope), on_trio=on_trio)
         block(session.drain())
     except BaseException as error:
         if not session.closed:
@@ -44,7 +45,7 @@ async def acall_agent(session: Session, target: Target, check_scope: Scope | Non
         if inspect.iscoroutinefunction(target.agent) or inspect.isasyncgenfunction(target.agent):
             value = _call(session, target)
         else:
-            value = await asyncio.to_thread(_call, session, target)
+            value = await to_thread(_call, session, target)
     except BaseException as error:
         await aend_and_judge(session, target.criteria, None, error, check_scope)
         return error
@@ -86,7 +87,7 @@ async def outcome_of(session: Session, start: Callable[[], Awaitable[Any]]) -> t
         except BaseException as error:
             return None, error
 
-    if not session.may_halt:
+    if not session.may_halt or trio_task():
         return await outcome()
     # In a task of its own, which can be cancelled without the caller if it hangs after a halt.
     with within(None):

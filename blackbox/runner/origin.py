@@ -11,7 +11,9 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from blackbox.engine import load_time
 from blackbox.engine.process_wide import process_wide
+from blackbox.engine.scope import trio_task
 from blackbox.runner.target import Target
 from blackbox.store import owners, secrets
 from blackbox.store.redaction import Redactor
@@ -61,6 +63,9 @@ def describe(target: Target, store: Path) -> dict[str, Any]:
         "process": owners.this_process(),
         "endpoints": {name: environment[name] for name in _ENDPOINTS if name in environment},
         "instrumented": process_wide.instrumented,
+        "loaded": load_time.of_this_process(),
+        "runs_apps": True,
+        "trio": trio_task() is not None,
         "all_clients": True,
         "keys": sorted(secrets.in_environment(environment)),
     }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import dataclasses
 import functools
@@ -12,9 +11,11 @@ from typing import TypeVar
 
 from blackbox.capture import patches
 from blackbox.engine import effects
+from blackbox.engine.coroutines import to_thread
 from blackbox.engine.edits import Edit, continued_by
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Mode
+from blackbox.engine.scope import trio_task
 from blackbox.runner import checks, imported
 from blackbox.runner.confined_host import ConfinedHost
 from blackbox.runner.criteria import Check, Criteria
@@ -83,6 +84,8 @@ class PreparedRerun:
             return rerun_in(host, self.project, self.recording, spec)
 
     async def arun(self, spec: RerunSpec) -> Trace:
+        if trio_task():  # a fork cannot take over its loop, and starts one of its own
+            return await to_thread(self.run, spec)
         # Loading an agent changes the folder and may start a loop of its own.
         at_hand = bool(not isinstance(spec.agent, str) and (spec.agent or remembered(self.recording)))
         if self._gets_own_process:
@@ -90,7 +93,7 @@ class PreparedRerun:
             with contextlib.closing(self._start_host(spec)) as host:
                 return await arerun_in(host, self.project, self.recording, spec, on_loop=at_hand)
         if not at_hand:
-            return await asyncio.to_thread(self.run, spec)
+            return await to_thread(self.run, spec)
         with self._private_files():
             return await arerun(self.recording, spec, self.with_executor(lambda executor: executor))
 

@@ -20,6 +20,7 @@ from blackbox.capture.http import errands, mcp_exchange
 from blackbox.capture.http.bodies import WatchedBody, stream_class
 from blackbox.capture.http.exchange import HTTP_SITE
 from blackbox.capture.http.route import Route, native_connections
+from blackbox.capture.in_process import calls_own_app
 from blackbox.capture.untracked_threads import adopt_untracked_thread
 from blackbox.engine.scope import Scope, active, instrumented
 from blackbox.engine.session import session_of
@@ -85,13 +86,13 @@ class RecordingTransport:
 
     def handle_request(self, request: Any) -> Any:
         scope = active() or adopt_untracked_thread()
-        if scope is None or scope.in_request:
+        if scope is None or scope.in_request or calls_own_app(scope, self._inner):
             return self._inner.handle_request(request)
         return run_hook(HTTP_SITE, functools.partial(self._send, scope), self._inner.handle_request, (request,), {})
 
     async def handle_async_request(self, request: Any) -> Any:
         scope = active() or adopt_untracked_thread()
-        if scope is None or scope.in_request:
+        if scope is None or scope.in_request or calls_own_app(scope, self._inner):
             self._note_loop(asyncio._get_running_loop())
             return await self._inner.handle_async_request(request)
         hook = functools.partial(self._send_async, scope)

@@ -45,6 +45,8 @@ class PatchGroup:
     # Returns the name of the framework's agent that is running.
     running_agent: Callable[[], str | None] | None = None
     after: Callable[[], None] | None = None
+    # The user's modules may have imported the library's functions by name already.
+    rebinds: bool = False
 
 
 def each(owner: str, names: str, hook: Hook, **options: Any) -> list[Patch]:

@@ -10,11 +10,13 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from blackbox.engine.matching import aliases
 from blackbox.store import spellings
 from blackbox.store.redaction import Redactor, hide_spellings
 from blackbox.store.secrets import PLACEHOLDER, fingerprint, is_distinctive, plain_placeholder
-from blackbox.trace.compare import ABSENT, differences
+from blackbox.trace.compare import ABSENT, differences, same
 from blackbox.trace.content import Blob, Request
+from blackbox.trace.values import as_stored_earlier
 from blackbox.trace.values.encoding import ADDRESS
 
 IDS = "ids that the agent made up"
@@ -36,10 +38,13 @@ _MAX_ADJOINING_SECRET = 200
 class MaskedComparer:
     """Each comparison returns the masks under which its two sides are alike, or None if they are not alike."""
 
-    def __init__(self, was_issued: Callable[[str], bool], redactor: Redactor) -> None:
+    def __init__(
+        self, was_issued: Callable[[str], bool], redactor: Redactor, dates: dict[str, str] | None = None
+    ) -> None:
         # Whether a provider issued this id, in which case the agent did not make it up.
         self._was_issued = was_issued
         self._redactor = redactor
+        self._aliases = {aliases.TEMPORARY_NAMES: aliases.temporary_paths, aliases.LOAD_DATE: dates or {}}
         self._pairs: dict[tuple[bytes, bytes], set[str] | None] = {}
         self._ids: dict[bytes, dict[str, str]] = {}
 
@@ -61,6 +66,9 @@ class MaskedComparer:
     def values(self, old: Any, new: Any, *, message: bool = False) -> set[str] | None:
         masks: set[str] = set()
         for difference in differences(old, new):
+            may_be_earlier = difference.field.endswith(".exact") or difference.old == "opaque"
+            if may_be_earlier and not same(coarse := as_stored_earlier(new, old), new):
+                return self.values(old, coarse, message=message)
             if difference.new is ABSENT and "<secret" in difference.field:
                 renamed = self._with_keys_of(old, new)
                 return None if renamed == new else self.values(old, renamed, message=message)
@@ -92,6 +100,12 @@ class MaskedComparer:
         masks: set[str] = set()
         if self._same_but_for_secrets(old, new):
             return masks
+        for name, known in self._aliases.items():
+            if (renamed := aliases.as_recorded(new, known)) != new:
+                old, new = aliases.as_recorded(old, known), renamed
+                masks.add(name)
+                if self._same_but_for_secrets(old, new):
+                    return masks
         for name, pattern in _MASKS.items():
             if pattern.findall(old) != pattern.findall(new):
                 old, new = pattern.sub("", old), pattern.sub("", new)

@@ -24,6 +24,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from blackbox.engine.call import Call
+from blackbox.engine.load_time import date_aliases
 from blackbox.engine.matching.imported import EXPORT_MASK, ExportComparer
 from blackbox.engine.matching.masks import MaskedComparer
 from blackbox.store.redaction import Redactor
@@ -45,7 +46,7 @@ class Matcher:
         self._recording = recording
         self.unused: _Steps = dict.fromkeys(recording.steps)
         self.children: dict[int | None, list[Step]] = defaultdict(list)
-        self.comparer = MaskedComparer(lambda call_id: call_id in self._issued_ids, redactor)
+        self.comparer = MaskedComparer(lambda call_id: call_id in self._issued_ids, redactor, date_aliases(recording))
         self._export_comparer = ExportComparer(recording, self.comparer) if recording.fidelity else None
         # The unused steps by their request's hash, and by its shape alone.
         self._by_hash: dict[tuple[Any, ...], _Steps] = defaultdict(dict)

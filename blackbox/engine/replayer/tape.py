@@ -6,12 +6,12 @@ import datetime as dt
 from collections import defaultdict, deque
 from typing import Any
 
+from blackbox.engine.sources import CLOCK, TIMED_OUT
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.events import Reads
 from blackbox.trace.run import Trace
 
-CLOCK = "clock "
 _STOPWATCHES = tuple(CLOCK + name for name in ("monotonic", "perf_counter", "process_time"))
 
 
@@ -29,6 +29,10 @@ class Tape:
         self._shift: dict[str, Any] = {}
         # Whether the agent drew a random number that the recording did not have.
         self.ran_out = False
+        # The seconds of sleep that have been skipped.
+        self.skipped = 0.0
+        # Whether the run depended on how much time really passed.
+        self.has_timeouts = any(step.late or step.status == "cancelled" for step in recording.steps)
         self.inside: dict[int | None, list[list[Any]]] = defaultdict(list)
         for event in recording.standing():
             if isinstance(event, Reads):
@@ -37,6 +41,7 @@ class Tape:
 
     def _add(self, entry: list[Any]) -> None:
         step, lane, source, site, got = entry
+        self.has_timeouts |= source == TIMED_OUT
         if (lane, source, site) not in self._exact:
             self._by_site[source, site].append(self._exact[lane, source, site])
         self._exact[lane, source, site].extend(got)
@@ -64,6 +69,14 @@ class Tape:
         if queue := self._exact.get((lane, source, site)):
             return self._next(queue, source, real)
         return ABSENT
+
+    def anywhere(self, source: str, site: str) -> Any:
+        """Return a value that any lane has read at this site, and leave it on the tape. Return ABSENT if none has."""
+        return next((queue[0] for queue in self._by_site.get((source, site), ()) if queue), ABSENT)
+
+    def skip(self, seconds: float) -> None:
+        self.skipped += seconds
+        self.pass_time(seconds)
 
     def elapsed(self, source: str, real: Any) -> Any:
         """Run a clock that has no fixed zero on from its last recorded reading. Return anything else as it is."""
