@@ -17,6 +17,7 @@ from botocore.eventstream import EventStreamBuffer
 
 import blackbox
 from blackbox.trace.providers import eventstream
+from support.disk import everything
 from support.site import Page, Site
 
 pytestmark = pytest.mark.slow  # making a client reads botocore's data
@@ -86,7 +87,7 @@ def test_converse_is_a_model_step_and_a_changed_request_is_signed_again(site, be
     assert blackbox.replay(trace).output == trace.output and len(site.heard) == 2
     assert blackbox.fork(trace, 1, blackbox.Change(kind="model", value="a/b:1")).output == {"text": "a%2Fb%3A1"}
     other = blackbox.fork(trace, 1, blackbox.Change(kind="messages", value=[{"role": "user", "content": "Sun?"}]))
-    assert other.output == trace.output
+    assert other.output == trace.output and not any(key in everything(project) for key in KEYS[1:])
     assert json.loads(site.heard[-1].body) == {"messages": [{"role": "user", "content": [{"text": "Sun?"}]}]}
 
 

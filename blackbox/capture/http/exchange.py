@@ -51,9 +51,8 @@ class HttpExchange:
         reading.learn_secrets(self._session, self.request)
         call = self._describe()
         sign_ins = sign_in.SignIns.of(self._session)
-        call.missing_secrets = {
-            name: one for name, one in call.missing_secrets.items() if not sign_ins.can_replace(one)
-        }
+        lacking = call.missing_secrets.items()
+        call.missing_secrets = {name: secret for name, secret in lacking if not sign_ins.can_replace(secret)}
         earlier = sdks.latest_turn(self._caller)
         if earlier and self._is_retry_of(earlier, call):
             self.turn = earlier
@@ -93,13 +92,13 @@ class HttpExchange:
 
     def prepare(self) -> Errands[Any]:
         """Return the request to send, with real cookies and tokens in place of any that were served."""
-        if self._session.replayer is None:
+        if not (self._session.rerun or self._session.resuming):
             return (yield from self._prepare())
         sign_ins = sign_in.SignIns.of(self._session)
         try:
             if self.turn.call.kind == "http":
                 sign_ins.require_cookies_of_served_tools(self.request)
-            request = yield from sign_ins.around(self._http, self._prepare())
+            request = yield from sign_ins.around(self._http, self._prepare(), in_body=self.turn.call.kind != "model")
         except sign_in.SignedOut as lack:
             self.give_up(HoldReason.SIGNED_OUT, str(lack))
         return request

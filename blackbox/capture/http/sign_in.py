@@ -107,9 +107,9 @@ def _texts_in(tree: Any, place: Place) -> Iterator[tuple[Place, str]]:
             yield from _texts_in(item, (*place, key))
 
 
-def _stand_ins_in(request: Any) -> list[str]:
+def _stand_ins_in(request: Any, *, in_body: bool = True) -> list[str]:
     texts = [str(request.url), *request.headers.values()]
-    if b"secret" in request.content:
+    if in_body and b"secret" in request.content:
         texts.append(request.content.decode(errors="replace"))
     return [f"<secret:{mark}>" for mark in dict.fromkeys(_STAND_IN.findall("\n".join(texts)))]
 
@@ -160,21 +160,24 @@ class SignIns:
     def can_replace(self, stand_in: str) -> bool:
         return stand_in in self._givers
 
-    def around(self, http: ModuleType, errands: Errands[Any]) -> Errands[Any]:
-        """Run errands that end with the request to send, with real credentials in each. Raise `SignedOut` otherwise."""
+    def around(self, http: ModuleType, errands: Errands[Any], *, in_body: bool) -> Errands[Any]:
+        """Run errands that end with the request to send, with real credentials in each. Raise `SignedOut` otherwise.
+
+        Without `in_body`, that request's body needs none: a prompt may quote a token, but does not sign in with it.
+        """
         response = None
         while True:
             try:
                 errand = errands.send(response)
             except StopIteration as done:
-                return (yield from self._signed_in(http, done.value))
+                return (yield from self._signed_in(http, done.value, in_body=in_body))
             response = yield (yield from self._signed_in(http, errand))
 
-    def _signed_in(self, http: ModuleType, request: Any) -> Errands[Any]:
-        for stand_in in _stand_ins_in(request):
+    def _signed_in(self, http: ModuleType, request: Any, *, in_body: bool = True) -> Errands[Any]:
+        for stand_in in _stand_ins_in(request, in_body=in_body):
             if stand_in in self._givers and stand_in not in self._fresh:
                 yield from self._renew(http, stand_in)
-        request = self.with_fresh(http, request)
+        request = self.with_fresh(http, request, in_body=in_body)
         if left := _STAND_IN.search("\n".join(request.headers.values())):
             raise SignedOut(left.group())
         return request
@@ -220,9 +223,9 @@ class SignIns:
                 return secret
         raise SignedOut(forbidden.name)
 
-    def with_fresh(self, http: ModuleType, request: Any) -> Any:
+    def with_fresh(self, http: ModuleType, request: Any, *, in_body: bool = True) -> Any:
         """Return the request with the real credentials that have been had so far."""
-        if not self._fresh or self._fresh.keys().isdisjoint(_stand_ins_in(request)):
+        if not self._fresh or self._fresh.keys().isdisjoint(_stand_ins_in(request, in_body=in_body)):
             return request
 
         def real(match: re.Match[str]) -> str:
@@ -236,7 +239,7 @@ class SignIns:
             if _STAND_IN.search(value):
                 bare = re.sub(f'"({PLACEHOLDER.pattern})"', r"\1", value) if name == "cookie" else value
                 headers[name] = _STAND_IN.sub(real, bare)  # a cookie jar may have put it in quotes
-        content = _STAND_IN.sub(real, request.content.decode("latin-1")).encode("latin-1")
+        content = _STAND_IN.sub(real, request.content.decode("latin-1")).encode("latin-1") if in_body else None
         return rebuilt(http, request, url=_STAND_IN.sub(real, str(request.url)), content=content, headers=headers)
 
     def require_cookies_of_served_tools(self, request: Any) -> None:
@@ -253,9 +256,8 @@ class SignIns:
     def _is_sent_back(self, name: str, giver: Step) -> bool:
         """Say whether the agent's client keeps this cookie. Where no recorded request shows it, that is a guess."""
         assert self._session.recording
-        steps = [
-            one for one in self._session.recording.steps if one.kind == "http" and _host_of(one) == _host_of(giver)
-        ]
+        host = _host_of(giver)
+        steps = [step for step in self._session.recording.steps if step.kind == "http" and _host_of(step) == host]
         if any(name in step.outcome.get("cookie_sent", ()) for step in steps):
             return True
         was_last = not steps or steps[-1].request.key == giver.request.key
