@@ -12,8 +12,8 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup -m 'not live and not slow and not services'
 
-test-slow: $(VENV)/installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup -m 'slow and not live'
+test-slow: $(VENV)/installed-dev $(VENV)/mcp-1
+	MCP_1=$(abspath $(VENV)/mcp-1) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup -m 'slow and not live'
 
 test-services: $(VENV)/installed-dev
 	$(BIN)/pytest -q -m services
@@ -42,6 +42,10 @@ bench: $(VENV)/installed-dev
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Blackbox needs Python 3.11 or later: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
+
+# The older major version of mcp, which cannot be installed beside the newer.
+$(VENV)/mcp-1: | $(BIN)/pip
+	$(BIN)/pip install -q --no-deps --target $@ 'mcp<2' httpx-sse
 
 $(VENV)/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .

@@ -34,7 +34,7 @@ def wrap(client: Client) -> Client:
 def instrument() -> None:
     """Record every client's calls and every framework's tools inside any run, with no `wrap` and no `@tool`.
 
-    That covers httpx, httpx2, requests, subprocesses, and the tools of smolagents, the OpenAI Agents SDK, pydantic-ai,
+    That covers the common HTTP clients, subprocesses, and the tools of smolagents, the OpenAI Agents SDK, pydantic-ai,
     LangChain and MCP. It may be called before or after those are imported.
     """
     patches.install_for_recording()

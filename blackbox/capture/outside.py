@@ -21,9 +21,8 @@ from blackbox.engine.decision import SUBPROCESS
 from blackbox.engine.scope import Refused, active, is_reaching_out, reaching_out, within
 from blackbox.engine.session import session_of
 from blackbox.sandbox import confinement
-from blackbox.sandbox.addresses import Address, names_of
+from blackbox.sandbox.addresses import THIS_MACHINE, Address, address_of, names_of
 
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 # A server that the re-run itself runs, a mock say, may be called and may answer.
 _inside: weakref.WeakSet[socket.socket] = weakref.WeakSet()
@@ -57,12 +56,6 @@ def _ask(what: str, names: set[str]) -> None:
 # Sockets
 
 
-def _address_of(given: Any) -> Address | None:
-    if isinstance(given, tuple):
-        return os.fsdecode(given[0]) if isinstance(given[0], str | bytes) else str(given[0]), given[1]
-    return os.fsdecode(bytes(given) if isinstance(given, bytearray) else given) if given else None
-
-
 def _leads_inside(sock: Any, address: Address) -> bool:
     here = confinement.current
     if here is None or not here.whole_process or not here.is_own_server(address):
@@ -74,21 +67,21 @@ def _leads_inside(sock: Any, address: Address) -> bool:
 
 def on_address(sock: Any, given: Any) -> None:
     """Guard a socket that is about to connect or send to an address."""
-    if _is_guarded() and (address := _address_of(given)) and not is_socket_pair() and not _leads_inside(sock, address):
+    if _is_guarded() and (address := address_of(given)) and not is_socket_pair() and not _leads_inside(sock, address):
         names = names_of(address)
         _ask(f"connect to {names[0]}", set(names))
 
 
 def on_lookup(host: Any, port: Any = None, *rest: Any) -> None:
     # An event loop looks names up on a thread that has no scope.
-    if active() and _is_guarded() and host and os.fsdecode(host) not in _THIS_MACHINE:
+    if active() and _is_guarded() and host and os.fsdecode(host) not in THIS_MACHINE:
         names = names_of((os.fsdecode(host), port)) if port else [os.fsdecode(host).lower()]
         _ask(f"connect to {names[0]}", set(names))
 
 
 def connect(original: Original, sock: socket.socket, given: Any) -> Any:
     """Have the parent make a connection that may be made, since this process has no network."""
-    here, address = confinement.current, _address_of(given)
+    here, address = confinement.current, address_of(given)
     if not (here and here.guards_network and address and sock.type == socket.SOCK_STREAM):
         return original(sock, given)
     if _leads_inside(sock, address):
@@ -116,13 +109,23 @@ def connect_ex(original: Original, sock: socket.socket, address: Any) -> Any:
 
 def send(original: Original, sock: socket.socket, *args: Any, **kwargs: Any) -> Any:
     """Guard sending, which Python does not audit: a pool may keep a connection that an executed call made."""
-    if _is_guarded() and sock not in _inside and not called_from({"_write_to_self"}, 2):
+    if _is_guarded() and sock not in _inside and not _carries_no_data():
         try:
             peer = sock.getpeername()
         except OSError:
             peer = None
         on_address(sock, peer)
     return original(sock, *args, **kwargs)
+
+
+def _carries_no_data() -> bool:
+    """Say whether asyncio is only waking its loop, or ending TLS on a connection that a live call has left."""
+    return called_from({"_write_to_self"}, 2) or called_from({"_do_shutdown"}, 4)
+
+
+def let_send(sock: socket.socket) -> None:
+    """Let any thread send on a connection whose messages are ruled on elsewhere, as one that keeps it alive has to."""
+    _inside.add(sock)
 
 
 def accept(original: Original, sock: socket.socket) -> Any:

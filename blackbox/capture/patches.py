@@ -17,6 +17,7 @@ from blackbox.capture.patching import Patch, Replacement
 from blackbox.capture.rebinding import rebind_users_code
 from blackbox.engine.process_wide import process_wide
 from blackbox.engine.scope import active, within
+from blackbox.engine.session import Session
 from blackbox.engine.wording import AFTER_MISFIT
 from blackbox.sandbox import confinement
 from blackbox.source import audit
@@ -120,6 +121,18 @@ def install_for_confinement() -> None:
         install(When.CONFINED)
     if here.python_layer:
         install(When.NO_OVERLAY)
+
+
+def install_for_child(session: Session) -> None:
+    """Apply, in a process that a run has given work to, the patches that the run has."""
+    install_for_recording()
+    if session.instrumented:
+        install_instrumentation()
+    if session.rerun:
+        install(When.HTTP)
+        install(When.RERUN)
+    if confinement.current:
+        install_for_confinement()
 
 
 def library_versions() -> dict[str, str]:

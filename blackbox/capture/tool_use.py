@@ -20,6 +20,7 @@ from blackbox.capture.untracked_threads import adopt_untracked_thread, refuse_st
 from blackbox.engine import supervision
 from blackbox.engine.call import Call
 from blackbox.engine.effects import effect_of
+from blackbox.engine.lookups import is_memoised
 from blackbox.engine.scope import Caller, Halt, Refused, Turn, active, is_cancellation, within
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import Waits
@@ -125,6 +126,7 @@ class ToolUse:
         if tool.kind == "tool":
             call.effect_basis = basis
             call.code = fingerprint(tool.source)
+        call.cacheable = call.only_reads and is_memoised(tool.source)
         call.open_arguments = self._arguments.is_open
         call.can_simulate = bool(tool.simulate)
         call.impossible = tool.impossible

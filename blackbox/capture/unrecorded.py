@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import socket
 import subprocess
 from typing import Any
 
-from blackbox.capture.frames import is_socket_pair, is_system_probe
+from blackbox.capture.frames import is_system_probe
 from blackbox.capture.hooks import Original
 from blackbox.capture.subprocesses import program_of
 from blackbox.engine.scope import active
@@ -16,14 +15,6 @@ from blackbox.trace.reasons import UnseenKind
 
 # Where `Popen._execute_child` has the descriptor for the child's output. It is -1 if the child shares ours.
 _OUTPUT_ARGUMENT = 13
-
-
-def connect(original: Original, sock: socket.socket, address: Any) -> Any:
-    scope = active()
-    if scope and scope.online and scope.turn is None and not is_socket_pair():
-        place = f"{address[0]}:{address[1]}" if isinstance(address, tuple) else str(address)
-        session_of(scope).unseen(UnseenKind.CONNECTION, place)
-    return original(sock, address)
 
 
 def start_process(original: Original, popen: Any, *args: Any) -> Any:

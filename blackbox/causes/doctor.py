@@ -43,11 +43,12 @@ def _gaps_in_capture(trace: Trace) -> Iterator[Gap]:
         if by_proxy:
             fix = "have the program take its provider's address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL"
         else:
-            fix = "make the calls with httpx, requests or an SDK built on those, in the recorded process itself"
+            fix = "make the calls with one of the clients in docs/clients.md, or an SDK that is built on one"
             fix = instrument_or + fix
         yield Gap("no_calls", "no model or tool call was recorded", fix)
     for place in trace.unseen.get(UnseenKind.CONNECTION, ()):
-        fix = f"move it into a @blackbox.tool. To let a re-run make it: --allow-host {shlex.quote(place)}"
+        host = place.partition(" (")[0]  # a native client is named after it
+        fix = f"move it into a @blackbox.tool. To let a re-run make it: --allow-host {shlex.quote(host)}"
         yield Gap("connection", f"a connection to {place} was made outside any step", instrument_or + fix)
     for program in trace.unseen.get(UnseenKind.SUBPROCESS, ()):
         how = instrument_or or "start it with subprocess.run, or "
@@ -86,6 +87,10 @@ def _tools_without_functions(trace: Trace, *, by_proxy: bool) -> Iterator[Gap]:
 
 
 def _gaps_in_values(trace: Trace) -> Iterator[Gap]:
+    origin, arguments = trace.header("origin") or {}, trace.head.refs.get("arguments")
+    if arguments and b'"$":"opaque"' in arguments.data and not (origin.get("command") or origin.get("script")):
+        what = "the agent's arguments are not all data, so only the process that recorded it can re-run it"
+        yield Gap("value", what, "give the agent plain data, a dataclass or a pydantic model")
     reported = set()
     for step in trace.steps:
         if step.unreplayable and not trace.fidelity and step.name not in reported:

@@ -79,5 +79,9 @@ class Call:
         return self.kind in OVER_HTTP
 
     @property
+    def only_reads(self) -> bool:
+        return self.kind == "model" or (self.effect == "read" and self.kind != "user")
+
+    @property
     def writes(self) -> bool:
         return self.effect in ("write", "money")

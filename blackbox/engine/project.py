@@ -14,6 +14,7 @@ from blackbox.config.settings import Settings, load_settings
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError, say
 from blackbox.trace.run import Trace
+from blackbox.trace.step import Step
 
 T = TypeVar("T")
 _warned: set[str] = set()
@@ -25,6 +26,8 @@ class Project:
         self.settings = settings
         self.catalog = catalog
         self.dotenv = dotenv
+        # For a re-run: the lookups that its recording's process had made before, and so may have had in a cache.
+        self.earlier_lookups: list[Step] = []
 
     @classmethod
     def for_recording(cls) -> Project:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn, TypeVar, cast
 
-from blackbox.engine import endings, wording
+from blackbox.engine import endings, lookups, wording
 from blackbox.engine.answers import give_answer, state_without_recording
 from blackbox.engine.budget import Meter
 from blackbox.engine.call import Call
@@ -205,12 +205,18 @@ class Session:
             yield from watch.before_request(caller, call)
         if self.before_call:
             self.before_call()
-        turn = yield from self._start(caller, call)
+        call.cacheable = call.cacheable or (call.only_reads and lookups.is_inside_memoised_function())
+        turn = yield from self.start_call(caller, call)
         if watch:
             watch.step_started(turn)
         return turn
 
-    def _start(self, caller: Caller, call: Call) -> Waits[Turn]:
+    def start_call(self, caller: Caller, call: Call) -> Waits[Turn]:
+        """Do the part of `begin` that a child process leaves to the session of its run."""
+        if call.cacheable and self.rules.mode is Mode.RECORD:
+            lookups.note_lookup(self.project.store, self.trace.id, call.request.key)
+        elif call.cacheable and (lent := self._answer_lookup(caller, call)):
+            return lent
         if self.replayer and (match := (yield from self.replayer.find_match(caller, call))):
             with self.lock:
                 turn = self.replayer.take(match)
@@ -223,6 +229,18 @@ class Session:
             yield from self._gate.start(turn)
         else:
             self.steps.start(turn)
+        return turn
+
+    def _answer_lookup(self, caller: Caller, call: Call) -> Turn | None:
+        """Serve a lookup that the recording lacks, because its process had the answer in a cache. It makes no step."""
+        step = lookups.stand_in_for(call, self.project.earlier_lookups)
+        if step is None or not self.must_follow_recording or self.has_recorded(caller, call):
+            return None
+        self.stop.unwind_if_over(caller.scope)
+        turn = Turn(caller, call)
+        turn.step, turn.action, turn.outcome, turn.repeats = step, "serve", step.response, True
+        given = "the answer of an earlier run in its process" if step.number else "a placeholder"
+        self.note(f"The recording has no {step.label}, as when a cache had its answer. It was given {given}.")
         return turn
 
     def has_recorded(self, caller: Caller, call: Call) -> bool:

@@ -90,6 +90,7 @@ class StepWriter:
                 altered=turn.altered,
                 executed=turn.action == "execute" and turn.source != "held",
                 rebuilt=call.rebuilt or bool(origin and origin.rebuilt),
+                cacheable=call.cacheable,
                 sought=origin.sought if origin and turn.follows else call.sought,
                 refs=refs,
             )

@@ -13,6 +13,7 @@ from blackbox.capture import patches
 from blackbox.engine import effects
 from blackbox.engine.coroutines import to_thread
 from blackbox.engine.edits import Edit, continued_by
+from blackbox.engine.lookups import earlier_lookups
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Mode
 from blackbox.engine.scope import trio_task
@@ -46,6 +47,7 @@ class PreparedRerun:
         self.recording = recording
         self.spec = spec
         self.project = Project.for_rerun(recording)
+        self.project.earlier_lookups = earlier_lookups(self.project.store, recording)
         effects.correct(recording, self.project.settings)
         self.rests_on = imported.rests_on(recording, spec.agent)
         if self.rests_on != "loop" and (spec.model or spec.tools or spec.simulate_user):

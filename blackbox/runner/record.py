@@ -7,6 +7,7 @@ from collections import OrderedDict
 from typing import Any
 
 from blackbox.capture.memory.observers import MemoryRecorder
+from blackbox.engine import lookups
 from blackbox.engine.project import Project
 from blackbox.engine.session import Session
 from blackbox.runner import origin, sessions
@@ -31,6 +32,8 @@ def start_recording(
     log = sessions.new_log(project, stored=True)
     redactor, source = log.redactor, collector_for_run(project.store.folder, target.criteria.check)
     where = origin.describe(target, project.store.folder)
+    if runs := lookups.filling_runs(project.store):
+        where["filled_caches"] = runs
     redactor.redact(where["argv"])  # a key on the command line is likely among the arguments too
     arguments, whole = origin.encode_arguments(target, redactor)
     refs: dict[str, Any] = {"origin": Blob.of(redactor.redact(where)), "arguments": arguments}

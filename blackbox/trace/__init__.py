@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from blackbox.trace.files import FileChange
     from blackbox.trace.links import json_leaves
     from blackbox.trace.providers import WRITABLE, Message, body_of, read_messages, thinking_in
+    from blackbox.trace.reasons import UnseenKind
     from blackbox.trace.run import Summary, Trace
     from blackbox.trace.step import Step
     from blackbox.trace.text import as_text, brief, count, printable, signature
@@ -36,6 +37,7 @@ __all__ = [
     "StoreError",
     "Summary",
     "Trace",
+    "UnseenKind",
     "UsageError",
     "as_table",
     "as_text",

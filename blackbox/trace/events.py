@@ -109,6 +109,7 @@ class StepStarted(Event, tag="start", kw_only=True):
     place: str | None = None
     rebuilt: bool = False
     sought: bool = False
+    cacheable: bool = False
 
 
 class StepEnded(Event, tag="end", kw_only=True):

@@ -71,6 +71,8 @@ class Step:
     rebuilt: bool = False
     # For a model call: the functions of its tools were looked for.
     sought: bool = False
+    # A cache may keep its answer, so a re-run need not make it.
+    cacheable: bool = False
     # For a tool: a fingerprint of each thing in memory that it read beside its arguments.
     context: Blob | None = None
     # What changed in the workspace, and a hash of all its files as they were when the step started.

@@ -236,6 +236,16 @@ def test_a_recheck_holds_a_write_that_todays_code_has_gained(shell, cli, project
 
 
 @pytest.mark.slow
+def test_a_recheck_holds_a_post_that_todays_code_has_gained(shell, cli, provider):
+    experiment = "import pathlib, urllib.request\npathlib.Path('results.json').write_text('{\"accuracy\": 0.9}')\n"
+    shell.write("evaluate.py", experiment)
+    assert shell.blackbox("record", "--", "python", "evaluate.py").code == 0
+    assert cli("claim", "add", "Accuracy is 0.9", "--run", "last", "--cite", "results.json#accuracy").code == 0
+    shell.write("evaluate.py", f"{experiment}urllib.request.urlopen('{provider.root}/scores', b'{{}}')")
+    assert "`POST 127.0.0.1/scores` was held" in shell.blackbox("claim", "recheck").err and not provider.requests
+
+
+@pytest.mark.slow
 def test_a_recheck_does_not_vouch_for_a_changed_tool_that_it_served(shell, cli):
     experiment = """
         import json, pathlib, blackbox

@@ -156,8 +156,9 @@ def test_doctor_names_each_gap_with_its_fix(record, cli, provider):
     record(
         f"""
         from asking import *
-        import subprocess, urllib.request, blackbox
-        ask("1"), ask("2"), urllib.request.urlopen("{provider.root}/x"), subprocess.Popen(["true"]).wait()
+        import socket, subprocess, blackbox
+        ask("1"), ask("2"), socket.create_connection(("127.0.0.1", {provider.port})).close()
+        subprocess.Popen(["true"]).wait()
         blackbox.tool(lambda: sys.stdin, name="frobnicate")()
         """
     )

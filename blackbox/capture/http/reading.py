@@ -212,7 +212,7 @@ class _RequestReader:
         if any(effect_of(tool, None, session.project.settings)[0] == "money" for tool in tools_called_in(request)):
             effect, basis = "money", "guessed"
         call = Call("http", name, Request.of("http", params), effect, basis)
-        call.cacheable = is_sign_in or request.method in ("GET", "HEAD")
+        call.cacheable = is_sign_in or (request.method in ("GET", "HEAD") and effect == "read")
         if is_sign_in:
             call.default_outcome = Blob.of(sign_in.made_up_token(call))
         if (session.rerun or session.resuming) and (secret := missing_secret([sent, list(request.headers.values())])):

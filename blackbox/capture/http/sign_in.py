@@ -63,7 +63,7 @@ def made_up_token(call: Call) -> dict[str, Any]:
     """Return the outcome for a request for a token that the recording lacks, because its process had one already."""
     token = f"<secret:{call.request.key.hex()[:8]}>"
     body = f'{{"access_token": "{token}", "token_type": "Bearer", "expires_in": 3600}}'
-    return {"status": 200, "headers": {"content-type": "application/json"}, "body": body}
+    return {"status": 200, "headers": {"content-type": "application/json"}, "body": body, "made_up": True}
 
 
 def learn_from_xml(redactor: Redactor, body: str) -> None:
@@ -150,7 +150,7 @@ class SignIns:
         texts = _values_in(outcome.get("cookie_given", []), outcome.get("headers", {}), body)
         gave = {text: place for place, text in texts.items() if _STAND_IN.fullmatch(text)}
         may_repeat = not call.writes or (call.effect == "write" and call.name in self._session.rules.permissions.allow)
-        if grant_in(request) == "refresh_token" and ("body", "refresh_token") not in texts:
+        if grant_in(request) == "refresh_token" and ("body", "refresh_token") not in texts and "made_up" not in outcome:
             may_repeat = True  # the server gave no new one, so the old one stays good
         if gave or (call.writes and "cookie" in request.headers):
             served = _Served(request, call.name, call.writes, may_repeat, gave)

@@ -16,6 +16,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
+from blackbox.capture import outside
 from blackbox.capture.clients import records_all_clients
 from blackbox.capture.hooks import Original, raise_for_agent, raises_for_agent
 from blackbox.capture.http import errands
@@ -214,6 +215,7 @@ def connect(original: Original, connector: Any) -> Any:
             if line.real is None:
                 connector.additional_headers = headers
                 line.real = original(connector).__enter__()
+                outside.let_send(line.real.socket)
 
     line.open = open_once
     return connection

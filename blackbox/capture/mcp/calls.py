@@ -8,6 +8,7 @@ from typing import Any
 
 from blackbox.capture import tools
 from blackbox.capture.tool_use import Tool
+from blackbox.trace.reasons import HoldReason
 
 
 @dataclass
@@ -21,8 +22,11 @@ class McpCall:
     kind: str = "tool"
     # Its server is reached over HTTP.
     remote: bool = False
+    # Why a re-run cannot make it for real.
+    impossible: HoldReason | None = None
 
     async def run_async(self) -> Any:
         tool = Tool(lambda **arguments: self.invoke(arguments), self.name, hint=self.hint, kind=self.kind)
+        tool.impossible = self.impossible
         tool.remote, tool.source = self.remote, None
         return await tools.wrap_coroutine(tool)(**self.arguments)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from blackbox.capture.clients import records_all_clients
 from blackbox.capture.hooks import Original
 from blackbox.engine.scope import instrumented, reaching_out, within
 from blackbox.engine.session import session_of
@@ -29,8 +30,34 @@ class _LazyProcess:
         await self.process.stdin.send(data)
 
     async def receive(self, *args: Any) -> Any:
+        import anyio
+
         await self._started.wait()
+        if self.process is None:
+            raise anyio.EndOfStream
         return await self.process.stdout.receive(*args)
+
+    # Version 1 of `mcp` ends a server through these.
+
+    async def aclose(self) -> None:
+        if self.process:
+            await self.process.stdin.aclose()
+        else:
+            self._started.set()
+
+    async def wait(self) -> None:
+        if self.process:
+            await self.process.wait()
+
+    async def __aenter__(self) -> _LazyProcess:
+        return self
+
+    async def __aexit__(self, *details: Any) -> None:
+        if self.process:
+            await self.process.aclose()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.process, name)
 
 
 async def create_process(original: Original, /, *args: Any, **kwargs: Any) -> Any:
@@ -44,6 +71,12 @@ async def create_process(original: Original, /, *args: Any, **kwargs: Any) -> An
     if scope and session_of(scope).rerun:
         return _LazyProcess(start)
     return await start()
+
+
+async def create_process_in_version_1(original: Original, /, *args: Any, **kwargs: Any) -> Any:
+    if records_all_clients():
+        return await create_process(original, *args, **kwargs)
+    return await original(*args, **kwargs)
 
 
 async def if_started(original: Original, process: Any, *args: Any, **kwargs: Any) -> None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from blackbox.capture import caches, unrecorded
 from blackbox.capture.http import aiohttp, aws, lm15, requests, sdks, stdlib, transport, urllib3, websockets
-from blackbox.capture.mcp import connections as mcp_connections
 from blackbox.capture.mcp import session as mcp_session
 from blackbox.capture.mcp import stdio as mcp_stdio
+from blackbox.capture.mcp import transports as mcp_transports
+from blackbox.capture.mcp import version1 as mcp_1
 from blackbox.capture.patch_table.groups import Library, PatchGroup, When, each
 from blackbox.capture.patching import Patch
 
@@ -15,7 +16,6 @@ GROUPS = (
         "unrecorded calls",
         When.RUN,
         [
-            Patch("socket:socket.connect", unrecorded.connect),
             Patch("subprocess:Popen._execute_child", unrecorded.start_process),
             Patch("os:system", unrecorded.system, may_write=True),
         ],
@@ -165,7 +165,7 @@ GROUPS = (
             Patch("mcp.client.session:ClientSession._run_middleware", mcp_session.request, always=True, may_write=True),
             Patch("mcp.client.session:ClientSession._notify_raw", mcp_session.notify, always=True),
         ],
-        Library("mcp", "mcp.client.session"),
+        Library("mcp", "mcp.client.client"),
     ),
     PatchGroup(
         "mcp over http",
@@ -178,18 +178,46 @@ GROUPS = (
         Library("mcp", "mcp.client.streamable_http"),
     ),
     PatchGroup(
-        "mcp 1",
-        When.INSTRUMENTED,
-        [Patch("mcp.shared.session:BaseSession.send_request", mcp_connections.note_asker, optional=True)],
-        Library("mcp", "mcp.shared.session", "BaseSession"),
-    ),
-    PatchGroup(
         "mcp servers",
         When.INSTRUMENTED,
         [
             Patch("mcp.client.stdio:_create_platform_compatible_process", mcp_stdio.create_process),
             *each("mcp.client.stdio:", "_stop_server_process _drain_stdout", mcp_stdio.if_started, always=True),
         ],
-        Library("mcp", "mcp.client.stdio"),
+        Library("mcp", "mcp.client.client"),
+    ),
+    *(
+        PatchGroup(
+            f"mcp over {transport}",
+            When.INSTRUMENTED,
+            [
+                Patch(
+                    f"mcp.client.{transport}:{transport}_client",
+                    mcp_transports.open_transport,
+                    always=True,
+                    everywhere=True,
+                )
+            ],
+            Library("mcp", f"mcp.client.{transport}"),
+        )
+        for transport in ("sse", "websocket")
+    ),
+    PatchGroup(
+        "mcp 1",
+        When.INSTRUMENTED,
+        [
+            Patch("mcp.shared.session:BaseSession.send_request", mcp_1.send_request, always=True, may_write=True),
+            Patch("mcp.shared.session:BaseSession.send_notification", mcp_1.send_notification, always=True),
+        ],
+        Library("mcp", "mcp.shared.session", "BaseSession"),
+    ),
+    PatchGroup(
+        "servers of mcp 1",
+        When.INSTRUMENTED,
+        [
+            Patch("mcp.client.stdio:_create_platform_compatible_process", mcp_stdio.create_process_in_version_1),
+            Patch("mcp.server.lowlevel.server:Server._handle_request", mcp_1.handle_request),
+        ],
+        Library("mcp", "mcp", "McpError"),
     ),
 )

@@ -37,7 +37,6 @@ GROUPS = (
             *each("ssl:SSLSocket.", "send write", outside.send, optional=True, **_GUARD),
             Patch("socket:socket.accept", outside.accept, always=True),
             Patch("multiprocessing.process:BaseProcess.start", outside.start_process, **_GUARD),
-            Patch("concurrent.futures:ProcessPoolExecutor.submit", outside.start_process, may_write=True),
             Patch("os:_Environ.__getitem__", outside.read_variable),
             Patch("threading:Thread.start", revival.start_thread, always=True),
         ],

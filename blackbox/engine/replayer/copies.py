@@ -16,7 +16,7 @@ from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
 _COPIED = ("kind", "name", "effect", "effect_basis", "open_arguments", "altered", "lane", "agent", "undone")
-_COPIED_MARKS = ("rebuilt", "sought")
+_COPIED_MARKS = ("rebuilt", "sought", "cacheable")
 
 
 class Copier:

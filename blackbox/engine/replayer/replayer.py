@@ -137,12 +137,13 @@ class Replayer:
 
     def _wait_for_other_lanes(self, caller: Caller, call: Call) -> Waits[None]:
         """Wait until the other lanes have asked for all that they did when recorded."""
-        scope, unused = caller.scope, self.matcher.unused
+        scope = caller.scope
         left, deadline = -1, 0.0
         while True:
             with self._log.lock:
                 if self._stop.halted or (self._log.closed and not self._resuming):
                     self._stop.unwind(scope)
+                unused = [step for step in self.matcher.unused if not (step.cacheable and step.lane == scope.path)]
                 own = next((step for step in unused if step.lane == scope.path), None)
                 if not unused or (caller.blocks_loop and not own):
                     return
@@ -480,7 +481,14 @@ class Replayer:
         else:
             last = edit.step.number if self.tracker.strict else edit.step.number - 1
         owed = [step for step in self.matcher.unused if step.number <= last and not self.matcher.is_optional(step)]
-        return min(owed, key=lambda step: step.number, default=None)
+        cached = [step for step in owed if step.cacheable and not self._rules.edit_at(step)]
+        missing = min((step for step in owed if step not in cached), key=lambda step: step.number, default=None)
+        for step in cached:
+            if missing is None and not any(step.parent == around.number for around in cached):
+                self._log.note(
+                    f"Step {step.number} ({step.label}) was not asked for again, as when a cache has its answer."
+                )
+        return missing
 
     def _check_output(self, ending: Finished) -> Finished:
         recording = self.recording

@@ -48,7 +48,7 @@ class Tracker:
         self._world_changed = False
         self._around_edits = {number for edit in rules.edits for number in _ancestors(recording, edit.step)}
         # The recorded writes in the order that they ended, from the first that has not been called again.
-        ended = [step for step in recording.steps if step.writes and step.number in order.ends]
+        ended = [step for step in recording.steps if step.writes and step.number in order.ends and not step.cacheable]
         self._coming_writes = deque(sorted(ended, key=lambda step: order.ends[step.number].index))
         self._latest_write: Step | None = None
         self._tools_that_edited_files = {step.name for step in recording.steps if step.made}

@@ -12,7 +12,7 @@ from blackbox.guardian import Guardian, record_command, resolve_guardian
 from blackbox.runner import report_if_failed
 from blackbox.sandbox import RUNTIMES, SANDBOX, Enclosure
 from blackbox.store import Store
-from blackbox.trace import BlackboxError, Trace, UsageError, brief, count, say
+from blackbox.trace import BlackboxError, Trace, UnseenKind, UsageError, brief, count, say
 from blackbox_cli import output, supervision
 
 
@@ -66,6 +66,8 @@ def command(argv: tuple[str, ...], as_json: bool, **flags: Any) -> None:
         report_if_failed(trace)
     else:
         say(_summarize(trace))
+    for place in trace.unseen.get(UnseenKind.CONNECTION, ()):
+        say(f"warning: a replay will stop: a connection to {place} was made outside any step. See: blackbox doctor")
     with contextlib.suppress(BlackboxError):
         if decision := notice_drift(Store(trace.store), trace, load_settings().tweaks):
             say(f"{decision['question']} See: blackbox decide")
