@@ -12,12 +12,14 @@ from blackbox.exports import load_on_first_use
 
 if TYPE_CHECKING:
     from blackbox.api.agents import agent
-    from blackbox.api.functions import afork, areplay, arun, fork, keep, replay, resume, run
+    from blackbox.api.functions import afork, areplay, arun, fork, keep, replay, resume, run, runs
+    from blackbox.api.services import ASGIMiddleware, WSGIMiddleware, label
     from blackbox.api.trials import adiagnose, aprove, crash_test, diagnose, fleet, prove
     from blackbox.asking import ask
     from blackbox.capture.instrument import instrument, wrap
     from blackbox.capture.patches import list_patches, uninstall_patches
     from blackbox.capture.tools import tool
+    from blackbox.capture.web.requests import WebRequest
     from blackbox.causes.diagnosis import Diagnosis
     from blackbox.causes.proof import Proof
     from blackbox.fixing.assertions import assert_fixed
@@ -33,6 +35,7 @@ else:
     __getattr__ = load_on_first_use(__name__)
 
 __all__ = [
+    "ASGIMiddleware",
     "BlackboxError",
     "Change",
     "Diagnosis",
@@ -45,6 +48,8 @@ __all__ = [
     "ToolError",
     "Trace",
     "UsageError",
+    "WSGIMiddleware",
+    "WebRequest",
     "adiagnose",
     "afork",
     "agent",
@@ -59,12 +64,14 @@ __all__ = [
     "fork",
     "instrument",
     "keep",
+    "label",
     "list_patches",
     "load",
     "prove",
     "replay",
     "resume",
     "run",
+    "runs",
     "savings",
     "supervise",
     "tool",

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
 from blackbox.api import starting
 from blackbox.capture import patches
 from blackbox.capture.relay import AsyncRelay, relay
+from blackbox.capture.web import responses
 from blackbox.engine.scope import active, within
-from blackbox.engine.session import Session
-from blackbox.runner import record
+from blackbox.engine.session import Session, session_of
+from blackbox.runner import record, web_routes
 from blackbox.runner.call_agent import aend_and_judge, end_and_judge, outcome_of
 from blackbox.runner.criteria import Check, Criteria
 from blackbox.runner.nesting import script_run
@@ -63,7 +65,10 @@ def agent(
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Session | Trace | None:
         patches.install_for_recording(function)
         target = Target(wrapper, args, kwargs, criteria, guardian)
-        if scope := active():
+        scope = active()
+        if scope is None or session_of(scope).is_auxiliary:
+            target.service = web_routes.service_of(wrapper, args, kwargs)
+        if scope:
             starting.adopt_guardian(scope, target)
             return script_run(scope, target)
         return starting.start(target, name, keep=False, restartable=wrap in (_wrap_function, _wrap_coroutine))
@@ -111,7 +116,9 @@ def _wrap_function(function: Any, begin: Begin, criteria: Criteria) -> Callable[
             raise
         if inspect.iscoroutine(value):  # an async function behind a plain decorator
             return _await_in_run(session, criteria, lambda: value)
-        if overruled := _end(session, criteria, value, None):
+        if responses.is_streamed(value):
+            return _ending_with_body(session, criteria, value)
+        if overruled := _end(session, criteria, responses.as_output(value, session.redactor), None):
             return _outcome_of_run(overruled)
         return value
 
@@ -120,6 +127,8 @@ def _wrap_function(function: Any, begin: Begin, criteria: Criteria) -> Callable[
 
 def _wrap_coroutine(function: Any, begin: Begin, criteria: Criteria) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if active() is None:
+            await web_routes.read_body(args, kwargs)
         session = begin(args, kwargs)
         if session is None:
             return await function(*args, **kwargs)
@@ -132,11 +141,64 @@ def _wrap_coroutine(function: Any, begin: Begin, criteria: Criteria) -> Callable
 
 async def _await_in_run(session: Session, criteria: Criteria, start: Callable[[], Any]) -> Any:
     value, error = await outcome_of(session, start)
-    if overruled := await _aend(session, criteria, value, error):
+    if responses.is_streamed(value):
+        return _ending_with_body(session, criteria, value)
+    if overruled := await _aend(session, criteria, responses.as_output(value, session.redactor), error):
         return _outcome_of_run(overruled)
     if error:
         raise error
     return value
+
+
+def _ending_with_body(session: Session, criteria: Criteria, response: Any) -> Any:
+    """Make the run last until the body of a streamed response has been sent, and return the response."""
+    reply = responses.reply_of(response, session.redactor)
+
+    def body(chunks: Any) -> Generator[Any, Any, Any]:
+        try:
+            yield from relay(chunks, session.root, reply.add)
+        except BaseException as error:
+            if not session.closed:
+                _end(session, criteria, None, error)
+            raise
+        _end(session, criteria, reply.output(), None)
+
+    async def async_body(chunks: Any) -> AsyncGenerator[Any, Any]:
+        source = AsyncRelay(chunks, session.root, reply.add)
+        try:
+            async for chunk in source:
+                try:
+                    yield chunk
+                except BaseException as error:
+                    await source.interrupt(error)
+        except BaseException as error:
+            if not session.closed:
+                await _aend(session, criteria, None, error)
+            raise
+        await _aend(session, criteria, reply.output(), None)
+
+    chunks: Any
+    if responses.is_asgi_response(response):
+        response.body_iterator = chunks = async_body(_each_of(response.body_iterator))
+    else:
+        response.response = chunks = body(response.response)
+    # A generator that is dropped before its first item runs none of its code.
+    weakref.finalize(chunks, _end_unread, session, criteria).atexit = False
+    return response
+
+
+async def _each_of(chunks: Any) -> AsyncGenerator[Any, Any]:
+    try:
+        async for chunk in chunks:
+            yield chunk
+    finally:
+        if inspect.isasyncgen(chunks):
+            await chunks.aclose()
+
+
+def _end_unread(session: Session, criteria: Criteria) -> None:
+    if not session.closed:
+        _end(session, criteria, None, GeneratorExit())
 
 
 def _wrap_generator(function: Any, begin: Begin, criteria: Criteria) -> Callable[..., Any]:

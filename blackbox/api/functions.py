@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
 from blackbox.api import starting
@@ -135,6 +135,17 @@ def keep(run: Trace | str, /, *paths: str | os.PathLike[str], to: str | os.PathL
     It refuses if a real file has changed since. With `to`, the files go under that folder instead. Returns their paths.
     """
     return written.keep(load(run), paths, to)
+
+
+def runs(
+    *, session: str | None = None, user: str | None = None, tags: Iterable[str] | str = (), limit: int | None = None
+) -> list[Trace]:
+    """Return the stored runs that have all of these labels, oldest first. A `limit` keeps the latest."""
+    store = Store()
+    wanted = [tags] if isinstance(tags, str) else list(tags)
+    ids = [None if value is None else str(value) for value in (session, user)]
+    found = store.runs(session=ids[0], user=ids[1], tags=wanted, limit=limit)
+    return [store.load(one.id) for one in reversed(found)]
 
 
 def _make_target(

@@ -39,6 +39,10 @@ class Permissions:
     # By tool, the result to give or the function to call when there is no recording to serve.
     stubs: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def allows_tools(self) -> bool:
+        return bool(self.allow - {"subprocess"})
+
 
 @dataclass(frozen=True)
 class Rules:

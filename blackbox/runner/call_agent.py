@@ -15,6 +15,7 @@ from blackbox.engine.session import Session
 from blackbox.engine.waiting import block, suspend
 from blackbox.runner.criteria import Criteria, NoVerdict, on_intent
 from blackbox.runner.target import Target
+from blackbox.runner.web_calls import adrained, call_service, drained
 from blackbox.trace import values
 from blackbox.trace.errors import say
 from blackbox.trace.events import Note
@@ -55,8 +56,10 @@ async def acall_agent(session: Session, target: Target, check_scope: Scope | Non
 def _call(session: Session, target: Target) -> Any:
     count_as_users(getattr(target.agent, "__module__", None) or "builtins")
     with within(session.root):
+        if target.service:
+            return call_service(session, target)
         value = target.agent(*target.args, **target.kwargs)
-        return list(value) if inspect.isgenerator(value) else value
+        return list(value) if inspect.isgenerator(value) else drained(value, session)
 
 
 def _is_async(value: Any) -> bool:
@@ -69,7 +72,7 @@ async def _carry_on(
     async def whole() -> Any:
         if inspect.isasyncgen(value):
             return [item async for item in value]
-        return await value if inspect.isawaitable(value) else value
+        return await adrained(await value, session) if inspect.isawaitable(value) else value
 
     result, error = await outcome_of(session, whole)
     try:

@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from blackbox.capture.web import apps, requests
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Permissions
 from blackbox.engine.scope import Halt, active, within
@@ -28,7 +29,8 @@ from blackbox.runner import sessions
 from blackbox.runner.criteria import Criteria
 from blackbox.runner.nesting import ScriptCalls
 from blackbox.runner.record import remembered
-from blackbox.runner.target import Target
+from blackbox.runner.target import Service, Target
+from blackbox.sandbox import confinement
 from blackbox.store.redaction import Redactor, missing_secret
 from blackbox.trace import values
 from blackbox.trace.content import Blob
@@ -90,6 +92,7 @@ class AgentFinder(Generic[T]):
         self._streams = (sys.stdout, sys.stderr, sys.stdin)
         self._target_in_same_place: Target | None = None
         self._siblings: list[Trace] | None = None
+        self._loaded_app: Any = None
 
     def find(self, agent: Callable[..., Any] | str | None) -> T:
         known = remembered(self._recording)
@@ -105,7 +108,11 @@ class AgentFinder(Generic[T]):
         with _process_lock, _in_recorded_folder(origin):
             if agent:
                 function = self.load(agent)
+                if self._is_whole_app:
+                    function = self._as_app(function)
                 return self._action(dataclasses.replace(known, agent=function) if known else self._target(function))
+            if "app" in origin:
+                return self._action(self._target(self._load_served()))
             agent_name = origin.get("agent") or _IN_SCRIPT
             check_name = origin.get("check") or ""
             needs_script = (
@@ -138,7 +145,10 @@ class AgentFinder(Generic[T]):
         guard = self._guard(self._earlier_run)
         try:
             with self._quietly(guard):
-                return _import(name)
+                module = _import(name)
+            if module.__name__ == self._origin.get("main"):
+                _pass_for_script(module)
+            return module
         except (Exception, SystemExit, Halt) as error:
             gone = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
             raise self._not_found(
@@ -149,20 +159,63 @@ class AgentFinder(Generic[T]):
 
     def _target(self, agent: Callable[..., Any], namespace: dict[str, Any] | None = None) -> Target:
         rebuild = values.rebuild_untrusted if self._recording.imported else values.rebuild
+        stored = self._redactor.refill(self._recording.header("arguments") or {})
         try:
-            arguments = rebuild(self._redactor.refill(self._recording.header("arguments") or {}))
+            arguments = rebuild(stored)
         except values.Unrebuildable as error:
             raise UsageError(
                 f"The arguments of run {self._recording.id} cannot be given to its agent here: {error}. Re-run "
                 "it in the process that recorded it, or record an agent that takes plain data."
             ) from None
         criteria = Criteria(self._find_check(agent, namespace or {}))
-        return Target(agent, tuple(arguments.get("args", ())), arguments.get("kwargs", {}), criteria)
+        target = Target(agent, tuple(arguments.get("args", ())), arguments.get("kwargs", {}), criteria)
+        if service := stored.get("service"):
+            request = service["request"] and requests.from_stored(service["request"])
+            target.service = Service(self._app(), None, request, is_whole_app=self._is_whole_app)
+        return target
+
+    # A web service
+
+    @property
+    def _is_whole_app(self) -> bool:
+        return bool((self._recording.header("arguments") or {}).get("service", {}).get("whole_app"))
+
+    def _app(self) -> Any:
+        if self._loaded_app is None and self._origin.get("app"):
+            self._loaded_app = self._as_app(self.load(self._origin["app"]))
+        return self._loaded_app
+
+    def _as_app(self, found: Any) -> Any:
+        """Return the app, which a function such as `create_app` has yet to make."""
+        if not apps.is_factory(found):
+            return found
+        guard = self._guard(self._earlier_run)
+        try:
+            with self._quietly(guard):
+                return found()
+        except (Exception, SystemExit, Halt) as error:
+            raise self._not_found(f"`{found.__name__}` {self._describe_failure(guard, error)}") from None
+        finally:
+            guard.release()
+
+    def _load_served(self) -> Any:
+        """Return the app or the route that answered the run's request."""
+        if self._origin["agent"] and not self._is_whole_app:
+            return self.load(self._origin["agent"])
+        app = self._app()
+        if app is None:
+            raise self._not_found("no variable of a module holds its app")
+        if self._is_whole_app:
+            return app
+        for route in apps.routes_of(app):  # it was defined inside the function that makes the app
+            if getattr(route, "__name__", None) == self._origin["function"]:
+                return route
+        raise self._not_found(f"its app has no route `{self._origin['function']}`", gone=True)
 
     def _find_check(self, agent: Callable[..., Any], script_namespace: dict[str, Any]) -> Any:
         name = self._origin.get("check") or ""
         if name == "decorator":
-            return origins.decorators_check(agent)
+            return origins.decorators_check(apps.middleware_in(agent) if self._is_whole_app else agent)
         if name.startswith(_IN_SCRIPT):
             return script_namespace.get(name.removeprefix(_IN_SCRIPT))
         if ":" in name:
@@ -345,6 +398,15 @@ def _import(name: str) -> Any:
         name = path.stem
     importlib.invalidate_caches()
     return importlib.import_module(name)
+
+
+def _pass_for_script(module: Any) -> None:
+    """Let a script that has been imported go by `__main__`, as its classes do in the recording."""
+    for value in vars(module).values():
+        if isinstance(value, type) and value.__module__ == module.__name__:
+            value.__module__ = "__main__"
+    if confinement.covers_process():
+        sys.modules["__main__"] = module
 
 
 def _execute(script: str, module: str | None, namespace: dict[str, Any]) -> None:

@@ -11,10 +11,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from blackbox.capture.memory.roots import module_name
+from blackbox.capture.web import requests
 from blackbox.engine import load_time
 from blackbox.engine.process_wide import process_wide
 from blackbox.engine.scope import trio_task
-from blackbox.runner.target import Target
+from blackbox.runner import web_routes
+from blackbox.runner.target import Service, Target
 from blackbox.store import owners, secrets
 from blackbox.store.redaction import Redactor
 from blackbox.trace import values
@@ -49,7 +52,7 @@ def describe(target: Target, store: Path) -> dict[str, Any]:
         folder = os.getcwd()
     except OSError:
         folder = str(store.parent)
-    return {
+    origin = {
         "agent": reference(target.agent),
         "function": target.name,
         "check": _where_check_is(target),
@@ -69,6 +72,20 @@ def describe(target: Target, store: Path) -> dict[str, Any]:
         "all_clients": True,
         "keys": sorted(secrets.in_environment(environment)),
     }
+    if target.service:
+        origin |= _of_service(target.service, origin, module_name(vars(main)) if script else None)
+    return origin
+
+
+def _of_service(service: Service, origin: dict[str, Any], main: str | None) -> dict[str, Any]:
+    """Return what differs for a request. Its script would start a server, so a re-run imports that as a module."""
+    changes: dict[str, Any] = {"script": None, "module": None, "argv": [], "app": service.name, "main": main}
+    for role in ("agent", "check"):
+        if main and (origin[role] or "").startswith("__main__:"):
+            changes[role] = main + origin[role].removeprefix("__main__")
+    if service.is_whole_app:
+        changes |= {"agent": service.name, "check": origin["check"] and "decorator"}
+    return changes
 
 
 def _where_check_is(target: Target) -> str | None:
@@ -87,12 +104,23 @@ def decorators_check(agent: Any) -> Any:
 
 def encode_arguments(target: Target, redactor: Redactor) -> tuple[Blob, bool]:
     """Return the agent's arguments as they are stored, and whether they can be rebuilt from that."""
-    tree, opaque = values.snapshot({"args": list(target.args), "kwargs": target.kwargs})
+    args, kwargs, service = list(target.args), target.kwargs, {}
+    if target.service:
+        request = target.service.request
+        service = {
+            "whole_app": target.service.is_whole_app,
+            "request": request and requests.to_stored(request, redactor),
+        }
+        args, kwargs = web_routes.stored_arguments(target, redactor)
+    tree, opaque = values.snapshot({"args": args, "kwargs": kwargs})
+    if service:
+        tree["service"] = service
     with contextlib.suppress(TypeError, ValueError):
         for name, value in zip(inspect.signature(target.agent).parameters, target.args, strict=False):
             redactor.learn_field(name, value)
     clean = redactor.redact(tree)
-    return Blob.of(clean), not opaque and clean is tree
+    blob = Blob.of(clean)
+    return blob, not opaque and clean is tree and not (service and b"<secret" in blob.data)
 
 
 class CallCounter:

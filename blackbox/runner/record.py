@@ -7,6 +7,7 @@ from collections import OrderedDict
 from typing import Any
 
 from blackbox.capture.memory.observers import MemoryRecorder
+from blackbox.capture.memory.variables import VariableRecorder
 from blackbox.engine import lookups
 from blackbox.engine.project import Project
 from blackbox.engine.session import Session
@@ -22,6 +23,7 @@ _calls = origin.CallCounter()
 # The agents of this process's latest runs, for those that only it can call again: a closure, a notebook's function.
 _targets: OrderedDict[str, Target] = OrderedDict()
 _REMEMBERED = 500
+_MAX_REMEMBERED_REQUEST = 64 << 10
 
 
 def start_recording(
@@ -43,10 +45,13 @@ def start_recording(
     log.open(redactor.redact(name or target.name), refs, call=_calls.count(target.name, arguments))
     shipping = sessions.Shipping(project)
     watched = sessions.workspace_observer(log, project.store.folder, workspace)
-    observers = sessions.present(watched, MemoryRecorder(log, project.store.folder, workspace), source, shipping)
+    memory = MemoryRecorder(log, project.store.folder, workspace)
+    variables = VariableRecorder(log, target.roots, target.mentioned(), target.function)
+    observers = sessions.present(watched, memory, variables, source, shipping)
     session = Session(project, log, sessions.RECORD, observers=observers)
     importable = where["agent"] and not where["agent"].startswith("__main__:")
-    if keep or not (whole and importable):
+    is_bulky = target.service is not None and len(arguments.data) > _MAX_REMEMBERED_REQUEST
+    if keep or not ((whole or is_bulky) and importable):
         remember(session.trace, target.frozen())
     return session
 

@@ -14,19 +14,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.capture import patches
+from blackbox.capture.instrument import wrap
 from blackbox.capture.memory.observers import MemoryRecall, inherit_memory
+from blackbox.capture.memory.variable_recall import VariableRecall
 from blackbox.capture.patch_table import When
 from blackbox.engine.budget import Meter
 from blackbox.engine.endings import KnownEnding
 from blackbox.engine.log import EventLog, Writer
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Mode, Rules
-from blackbox.engine.scope import Scope
+from blackbox.engine.scope import Scope, within
 from blackbox.engine.session import Session
 from blackbox.runner import imported, sessions
 from blackbox.runner.call_agent import acall_agent, call_agent
 from blackbox.runner.debugging import debug_after
-from blackbox.runner.origin import reference
+from blackbox.runner.origin import encode_arguments, reference
 from blackbox.runner.process.launch import Launch
 from blackbox.runner.process.record import start_recording_command
 from blackbox.runner.record import remember, remembered
@@ -150,23 +152,46 @@ def _ready_to_follow(recording: Trace, spec: RerunSpec, executor: Executor) -> I
             observers=sessions.present(workspace and workspace.without_watching()),
             meter=executor.meter,
         )
+        if target.service:  # its memory may be kept under a credential that the request has
+            encode_arguments(target, log.redactor)
         # A program with the engine inside it recalls its memory itself.
         memory = None if executor.launch else MemoryRecall(log, recording, rules.permissions)
         if memory:
             memory.restore(is_new_process=False)
-        observers = sessions.present(workspace, memory, source, shipping)
+        target = target.frozen()
+        variables = (
+            None if executor.launch else VariableRecall(log, recording, target.roots, _new_client, rules.permissions)
+        )
+        observers = sessions.present(workspace, memory, variables, source, shipping)
         session = Session(
             project, log, rules, recording=recording, observers=observers, files=workspace, meter=executor.meter
         )
         try:
-            with target.rewound() as rewound:
-                yield _Ready(session, rewound, check.root)
+            with _variables_restored(session, target):
+                yield _Ready(session, target, check.root)
         finally:
             check.release()
     if not rules.forks:
         log.trace.parent, log.trace.forked_at = recording.parent, recording.forked_at
         if not target.criteria:
             log.trace.passed = recording.passed
+
+
+def _new_client(cls: type) -> Any:
+    return wrap(cls())
+
+
+@contextlib.contextmanager
+def _variables_restored(session: Session, target: Target) -> Iterator[None]:
+    variables = session.observer(VariableRecall)
+    if variables and not target.service:  # a service's are restored once its app has started
+        with within(session.root):  # where a client finds a stand-in for its key
+            variables.restore()
+    try:
+        yield
+    finally:
+        if variables:
+            variables.undo()
 
 
 def _open_rerun(log: EventLog, recording: Trace, spec: RerunSpec, executor: Executor) -> None:
@@ -237,17 +262,19 @@ def _ready_to_resume(trace: Trace, spec: RerunSpec, executor: Executor) -> Itera
     workspace = None
     if not executor.engine_in_child and os.path.isdir(trace.workspace or ""):
         workspace = sessions.workspace_observer(log, store, trace.workspace)
+    target = executor.target.frozen()
+    variables = None if launch else VariableRecall(log, trace, target.roots, _new_client, spec.rules.permissions)
     session = Session(
         project,
         log,
         Rules(Mode.RESUME),
         recording=None if executor.engine_in_child else trace,
-        observers=sessions.present(workspace, source, shipping),
+        observers=sessions.present(workspace, variables, source, shipping),
     )
     if executor.supervise:
         executor.supervise(session)
-    with executor.target.rewound() as rewound:
-        yield _Ready(session, rewound)
+    with _variables_restored(session, target):
+        yield _Ready(session, target)
 
 
 def _settle_open_steps(log: EventLog, rules: Rules) -> None:

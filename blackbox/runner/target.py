@@ -2,17 +2,34 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from blackbox.capture.memory.roots import roots_of
+from blackbox.capture.web import apps
+from blackbox.capture.web.requests import WebRequest, mentioned_by
 from blackbox.runner.criteria import Criteria
-from blackbox.trace.user_code import is_users_class
 from blackbox.trace.values.encoding import fields_of, is_record
+
+
+@dataclass
+class Service:
+    """The web service that a run is a request to."""
+
+    app: Any
+    # How another process finds it, as `module:name`.
+    name: str | None
+    request: WebRequest | None
+    # The agent is the app itself, and not one of its routes.
+    is_whole_app: bool = False
+    # Returns the route that has answered the request.
+    find_route: Callable[[], Any] = lambda: None
+    # What an ASGI app's start-up has made for its requests.
+    state: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -25,51 +42,45 @@ class Target:
     guardian: Any = None
     # A re-run gets copies of the arguments, unless they are made for it alone, as a test's fixtures are.
     copies_arguments: bool = field(default=True, kw_only=True)
-    # The lists that the agent's objects held at the start.
-    _lists: list[tuple[Any, str, list[Any]]] = field(default_factory=list)
+    service: Service | None = field(default=None, kw_only=True)
 
     @property
     def name(self) -> str:
         agent = self.agent.func if isinstance(self.agent, functools.partial) else self.agent
         return str(getattr(agent, "__name__", type(agent).__name__))
 
+    @property
+    def app(self) -> Any:
+        if self.service is None:
+            return None
+        return self.agent if self.service.is_whole_app else self.service.app
+
     def unjudged(self) -> Target:
         return dataclasses.replace(self, criteria=Criteria())
 
     def frozen(self) -> Target:
         """Return a copy that the agent's edits to its arguments do not reach. Data is copied, the rest is shared."""
-        args, kwargs = _copy((self.args, self.kwargs), {})
-        owners = [getattr(self.agent, "__self__", self.agent), *args, *kwargs.values()]
-        lists = [
-            (owner, name, list(value))
-            for owner in owners
-            if is_users_class(type(owner)) and not isinstance(owner, type)
-            for name, value in getattr(owner, "__dict__", {}).items()
-            if type(value) is list and (not value or _is_conversation(name, value))
-        ]
-        return Target(self.agent, args, kwargs, self.criteria, self.guardian, lists)
-
-    @contextlib.contextmanager
-    def rewound(self) -> Iterator[Target]:
-        """Yield a target for one re-run, during which an agent object's conversation is as it was at the start."""
         if not self.copies_arguments:
-            yield self
-            return
-        grown = [(owner, name, old, vars(owner)[name]) for owner, name, old in self._lists if name in vars(owner)]
-        grown = [entry for entry in grown if _is_conversation(entry[1], entry[3])]
-        for owner, name, old, _ in grown:
-            vars(owner)[name] = list(old)
-        try:
-            args, kwargs = _copy((self.args, self.kwargs), {})
-            yield Target(self.agent, args, kwargs, self.criteria, self.guardian)
-        finally:
-            for owner, name, _, now in grown:
-                vars(owner)[name] = now
+            return self
+        args, kwargs = _copy((self.args, self.kwargs), {})
+        return dataclasses.replace(self, args=args, kwargs=kwargs)
 
+    def roots(self) -> dict[str, Any]:
+        """Return the objects and modules in which the agent may keep something between runs."""
+        service = self.service
+        if service is None:
+            return roots_of({"self": self.agent}, self.args, self.kwargs)
+        agents = apps.parts_of(self.app) if service.is_whole_app else {"self": self.agent}
+        return roots_of(agents | {"app": apps.framework_of(self.app), "state": service.state}, self.args, self.kwargs)
 
-def _is_conversation(name: str, value: Any) -> bool:
-    named = name.lower().endswith(("history", "messages", "memory", "conversation", "transcript", "turns"))
-    return type(value) is list and (named or any(isinstance(item, dict) and "role" in item for item in value[:3]))
+    def mentioned(self) -> list[Any]:
+        """Return what the run is given, among which may be the key of its conversation."""
+        request = self.service and self.service.request
+        return [*self.args, *self.kwargs.values(), *(mentioned_by(request) if request else ())]
+
+    def function(self) -> Any:
+        """Return the user's function that the run went through."""
+        return self.service.find_route() if self.service and self.service.is_whole_app else self.agent
 
 
 def _copy(value: Any, copies: dict[int, Any]) -> Any:

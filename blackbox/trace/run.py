@@ -174,6 +174,13 @@ class Trace(Summary):
         blob = self.head.refs.get(name)
         return blob.value if blob else None
 
+    @property
+    def request(self) -> dict[str, Any] | None:
+        """Return the web request that the run answered, as it is stored, if it answered one."""
+        arguments = self.header("arguments")
+        service = arguments.get("service") if isinstance(arguments, dict) else None
+        return service.get("request") if isinstance(service, dict) else None
+
     def annotation(self, kind: str) -> dict[str, Any] | None:
         """Return the latest annotation of this kind."""
         return next((note for note in reversed(self.annotations) if note["kind"] == kind), None)
@@ -255,6 +262,7 @@ class Trace(Summary):
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {
             "notes": self.notes,
+            "request": self.request,
             "steps": [step.to_json() for step in self.steps],
             "proofs": [note["proof"] for note in self.annotations if note["kind"] == "proof"],
             "diagnosis": (self.annotation("diagnosis") or {}).get("diagnosis"),

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -164,8 +165,10 @@ def test_local_state_is_rebuilt(replays):
     assert replays(blackbox.fork(trace, 1, result(0))).output == ([0, 2, 3], ["a", "nested", 10])
 
     shared = Pad()
+    assert replays(blackbox.run(lambda: shared.note("not private to the run"))).output == 1
+    count = blackbox.tool(itertools.count().__next__, name="count", effect="local")
     with pytest.raises(blackbox.Divergence, match="gave another result"):
-        blackbox.replay(blackbox.run(lambda: shared.note("not private to the run")))
+        blackbox.replay(blackbox.run(count))
 
 
 def test_a_fork_inside_a_tool_does_not_run_its_earlier_children(ask, provider, shop, replays):

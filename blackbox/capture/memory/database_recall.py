@@ -142,7 +142,7 @@ class DatabaseRecall:
 
     def execute(self, execution: Execution) -> None:
         statement, database = execution.statement, None
-        if self._databases and (statement.reads or execution.writes):
+        if self._databases and (statement.reads or execution.writes) and not statement.is_about_schema:
             with contextlib.suppress(sqlite3.Error):
                 database = self._database_of(execution)
         if database is None:

@@ -83,6 +83,7 @@ class _Database:
     last_numbers: dict[str, int | None]
     # Something else in this process writes it.
     is_in_use: bool
+    versions: dict[str, Any]
     is_read: bool = False
     used_outside_tools: bool = False
     used_by_tools: bool = False
@@ -131,7 +132,7 @@ class DatabaseRecorder:
         if execution.statement.verb not in ("pragma", "commit", "rollback", "end") or execution.is_script:
             with contextlib.suppress(sqlite3.Error):  # if the connection is unusable, the statement will say so
                 database = self._database_of(execution)
-        if database is None:
+        if database is None or execution.statement.is_about_schema:
             execution.run()
             return
         database.used_outside_tools |= execution.scope.turn is None
@@ -153,7 +154,8 @@ class DatabaseRecorder:
                 return self._databases.get(name or "")
             schema = Schema(cursor)
             is_in_use = connection.total_changes > 0 or _changed_lately(os.path.join(self._folder, name))
-            return self._databases.setdefault(name, _Database(name, schema, schema.last_numbers(cursor), is_in_use))
+            database = _Database(name, schema, schema.last_numbers(cursor), is_in_use, schema.versions(cursor))
+            return self._databases.setdefault(name, database)
 
     # Reading
 
@@ -293,7 +295,11 @@ class DatabaseRecorder:
 
     def _entries_of(self, database: _Database) -> Iterator[Entry]:
         name = database.name
-        about = {"last": database.last_numbers, "outside_tools": database.used_outside_tools}
+        about = {
+            "last": database.last_numbers,
+            "versions": database.versions,
+            "outside_tools": database.used_outside_tools,
+        }
         if about != database.described:
             database.described = about
             yield Entry(Kind.DATABASE, name, about, database.schema.objects)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from blackbox.capture.memory import packed
 from blackbox.engine.scope import Turn
 from blackbox.store.redaction import Redactor
+from blackbox.store.secrets import PLACEHOLDER, map_text
 from blackbox.trace.content import Blob, Chain
 from blackbox.trace.events import Remembered
 from blackbox.trace.run import Trace
@@ -60,12 +61,17 @@ class Entry:
         return Remembered(kind=str(self.kind), name=name, refs=refs)
 
 
-def entries_of(trace: Trace, redactor: Redactor) -> Iterator[Entry]:
-    """Yield the run's memory, with those secrets put back that the environment has."""
-    for event in trace.events_of(Remembered):
+def entries_of(trace: Trace, redactor: Redactor, kinds: Container[str]) -> Iterator[Entry]:
+    """Yield the run's memory, with those secrets put back that the environment or the agent's arguments have."""
+    known = {placeholder: secret for secret, placeholder in redactor.known.items()}
+
+    def put_back(text: str) -> str:
+        return PLACEHOLDER.sub(lambda match: known.get(match.group(), match.group()), text)
+
+    for event in (event for event in trace.events_of(Remembered) if event.kind in kinds):
         pieces = event.refs["messages"].messages() if "messages" in event.refs else []
         items = list(itertools.chain.from_iterable(piece.value for piece in pieces))
-        name, about, items = redactor.refill([event.name, event.refs["about"].value, items])
+        name, about, items = map_text(redactor.refill([event.name, event.refs["about"].value, items]), put_back)
         yield Entry(event.kind, name, packed.closed(about), packed.closed(items))
 
 

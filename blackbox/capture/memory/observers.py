@@ -149,8 +149,8 @@ class MemoryRecall(WatchesDatabases):
             self._log.note(f"Without a sandbox, memory is not put back: {', '.join(names)} is read as it is now.")
 
     def _usable(self, recording: Trace, permissions: Permissions) -> list[Entry]:
-        entries = [entry for entry in entries_of(recording, self._log.redactor) if entry.kind != Kind.STATE]
-        if permissions.allow - {"subprocess"}:
+        entries = list(entries_of(recording, self._log.redactor, (*_OF_DATABASES, *_OF_FILES)))
+        if permissions.allows_tools:
             # A tool that acts for real has to see the world as it is, unless the agent's own code rests on it.
             names = {entry.name for entry in entries if entry.about.get("outside_tools")}
             entries = [entry for entry in entries if entry.name in names]

@@ -6,6 +6,7 @@ Later rows go, and the rows that the run read come back. All else stays, so that
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 import sqlite3
 from collections import defaultdict
@@ -13,7 +14,7 @@ from typing import Any
 
 from blackbox.capture.memory import tables
 from blackbox.capture.memory.entries import Entry, Kind
-from blackbox.capture.memory.statements import parse, quoted
+from blackbox.capture.memory.statements import is_bookkeeping, parse, quoted
 from blackbox.capture.memory.tables import ROW_NUMBER, Key, Schema, Table
 from blackbox.trace import values
 
@@ -31,7 +32,10 @@ def rewind(cursor: sqlite3.Cursor, entries: list[Entry]) -> None:
     cursor.execute("PRAGMA ignore_check_constraints = ON")
     cursor.execute("SAVEPOINT blackbox")
     try:
+        is_empty = not Schema(cursor).objects
         triggers = _create_what_is_missing(cursor, first.items)
+        if is_empty:
+            _restore_versions(cursor, first.about["versions"])
         schema = Schema(cursor)
         _remove_later_rows(cursor, schema, first.about["last"])
         _restore_rows(cursor, schema, [entry for entry in entries if entry.kind == Kind.ROWS])
@@ -65,9 +69,16 @@ def _create_what_is_missing(cursor: sqlite3.Cursor, recorded: list[list[str]]) -
     return [sql for sql in triggers.values() if parse(sql).verb == "create" and parse(sql).words & present]
 
 
+def _restore_versions(cursor: sqlite3.Cursor, versions: dict[str, Any]) -> None:
+    cursor.execute(f"PRAGMA main.user_version = {int(versions['user_version'])}")
+    for name, rows in versions["tables"].items():
+        for row in values.read(rows):
+            cursor.execute(f"INSERT INTO main.{quoted(name)} VALUES ({', '.join('?' * len(row))})", row)
+
+
 def _remove_later_rows(cursor: sqlite3.Cursor, schema: Schema, last_numbers: dict[str, int | None]) -> None:
     has_sequences = cursor.execute("SELECT 1 FROM main.sqlite_master WHERE name = 'sqlite_sequence'").fetchall()
-    for name in schema.table_names:
+    for name in itertools.filterfalse(is_bookkeeping, schema.table_names):
         last = last_numbers.get(name, 0)
         if last == 0:
             cursor.execute(f"DELETE FROM main.{quoted(name)}")

@@ -18,6 +18,7 @@ _TOKEN = re.compile(
     r"""|(?P<name>"(?:[^"]|"")*"|`[^`]*`|\[[^\]]*\]|[^\W\d][\w$]*)|[:@$]\w+|\?\d*|\S""",
     re.DOTALL,
 )
+_BOOKKEEPING = re.compile(r"\w*migrations|(?:alembic|schema|db)_versions?", re.IGNORECASE)
 _WRITES = {"insert", "replace", "update", "delete"}
 
 
@@ -45,6 +46,11 @@ class Statement:
     @property
     def writes(self) -> bool:
         return self.verb in _WRITES
+
+    @property
+    def is_about_schema(self) -> bool:
+        """Say whether it asks which tables there are, or keeps count of migrations. A re-run has today's schema."""
+        return any(word.startswith(("sqlite_", "pragma_")) or is_bookkeeping(word) for word in self.words)
 
     def names(self, column: str) -> bool:
         return self.has_star or column.lower() in self.words
@@ -82,6 +88,10 @@ def parse(sql: str) -> Statement:
         condition,
         marks,
     )
+
+
+def is_bookkeeping(table: str) -> bool:
+    return _BOOKKEEPING.fullmatch(table) is not None
 
 
 def _unquoted(name: str) -> str:

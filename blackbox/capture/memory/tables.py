@@ -25,15 +25,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from blackbox.capture.memory.statements import Statement, quoted
+from blackbox.capture.memory.statements import Statement, is_bookkeeping, quoted
 from blackbox.engine.scope import within
 from blackbox.sandbox import confinement
+from blackbox.trace import values
 
 Key = tuple[Any, ...]
 ROW_NUMBER = "_rowid_"
 MAX_ROWS = 10_000
 _SAW = "blackbox_saw"
 _KEYS_IN_A_QUERY = 200
+_MAX_MIGRATIONS = 1000
 _WITHOUT_ROWID = re.compile(r"\)[\s\w,]*WITHOUT\s+ROWID[\s\w,]*$", re.IGNORECASE)
 
 
@@ -121,6 +123,15 @@ class Schema:
 
     def tables_in(self, cursor: sqlite3.Cursor, statement: Statement) -> list[Table]:
         return [self.table(cursor, name) for name in self._tables if name.lower() in statement.words]
+
+    def versions(self, cursor: sqlite3.Cursor) -> dict[str, Any]:
+        """Return what tells a program that the schema is up to date, without which it would migrate it again."""
+        versions = {"user_version": cursor.execute("PRAGMA main.user_version").fetchall()[0][0], "tables": {}}
+        for name in filter(is_bookkeeping, self._tables):
+            columns = ", ".join(f"+{quoted(column)} AS c" for column in self.table(cursor, name).columns)
+            rows = cursor.execute(f"SELECT {columns} FROM main.{quoted(name)} LIMIT {_MAX_MIGRATIONS}").fetchall()
+            versions["tables"][name] = values.encode([list(row) for row in rows])
+        return versions
 
     def last_numbers(self, cursor: sqlite3.Cursor) -> dict[str, int | None]:
         """Return the highest row number of each table, or None for a table that has no numbers."""

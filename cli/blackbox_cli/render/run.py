@@ -34,6 +34,7 @@ from blackbox_cli.output import (
     print_note,
     terminal_width,
 )
+from blackbox_cli.render.conversation import describe_labels
 from blackbox_cli.render.differences import colour_sides
 from blackbox_cli.render.step import TABLE_ROW, step_lines, step_remarks
 
@@ -92,6 +93,8 @@ def _print_heading(trace: Trace) -> None:
     if trace.level:
         facts.append(f"level {trace.level}")
     print_line((" · ".join(facts), "dim"))
+    if trace.labels:
+        print_line((describe_labels(trace), "dim"))
     if change := trace.header("change"):
         print_line((f"Forked from {trace.parent} at step {trace.forked_at} ({change['kind']})", "magenta"))
         if trace.confinement:

@@ -13,7 +13,7 @@ import blackbox
 from blackbox.capture.memory import packed
 from blackbox.trace import values
 from blackbox.trace.content import dumps, loads
-from blackbox.trace.events import Remembered
+from support.memory import remembered
 
 OTHER_ANSWER = blackbox.Change(kind="output", value={"text": "changed"})
 TABLES = {
@@ -30,12 +30,6 @@ QUERIES = {
 
 def connect():
     return contextlib.closing(sqlite3.connect("chat.db"))
-
-
-def remembered(trace):
-    events = blackbox.load(trace.id).events_of(Remembered)
-    pieces = [piece for event in events if "messages" in event.refs for piece in event.refs["messages"].messages()]
-    return b"".join(blob.data for blob in [*pieces, *(event.refs["about"] for event in events)]).decode()
 
 
 def delete_database(project):

@@ -1,0 +1,300 @@
+"""Recording what an agent keeps in its process between runs: attributes, globals, and the entries of their tables.
+
+Nothing tells when a variable is read, so memory is told from source by change. A place is memory if this run changes it
+or an earlier run of the process did. A prompt or a price list is never changed by a run, so a re-run has today's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from blackbox.capture.memory.authors import Author, Authors, Path
+from blackbox.capture.memory.copies import (
+    Copier,
+    Copy,
+    Mentions,
+    has_changed,
+    is_replaced,
+    live_parts,
+    tree_of,
+    unwrapped,
+)
+from blackbox.capture.memory.entries import Entry, Kind
+from blackbox.capture.memory.roots import MODULE
+from blackbox.capture.state.places import reached_by
+from blackbox.engine.call import Call
+from blackbox.engine.log import EventLog
+from blackbox.engine.observers import Observer
+from blackbox.engine.scope import within
+from blackbox.store import owners
+from blackbox.trace import values
+from blackbox.trace.compare import ABSENT
+from blackbox.trace.content import dumps
+from blackbox.trace.reasons import UnseenKind
+
+_MAX_PLACES = 5000
+_MAX_BYTES = 16 << 20
+# In place of a key: any entry of the table.
+ANY_KEY = object()
+
+
+@dataclass(frozen=True)
+class FirstChange:
+    """A place as it was before any run of this process changed it."""
+
+    holder: Any
+    key: Any
+    is_item: bool
+    before: Any
+    # The process, and the number in it of the run that changed the place.
+    run: tuple[str, int]
+    by_tools: bool
+
+
+# By the id of what holds a place and its key there, the most recently changed last.
+first_changes: OrderedDict[tuple[int, Any], FirstChange] = OrderedDict()
+# By its id: a list, its length when the last run ended, and whether it has ever grown between runs, as a history does
+# that the agent's caller adds to.
+_lengths: dict[int, tuple[Any, int, bool]] = {}
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _Found:
+    path: Path
+    holder: Copy
+    before: Any
+    is_changed: bool
+
+
+class VariableRecorder(Observer):
+    def __init__(
+        self, log: EventLog, find_roots: Callable[[], dict[str, Any]], given: list[Any], entry: Callable[[], Any]
+    ) -> None:
+        """Copy what the roots hold. `entry` returns the agent's function, which an app knows only after routing."""
+        self._log = log
+        self._entry = entry
+        self._mentions = Mentions()
+        self._copier = Copier(self._mentions)
+        self._copies: dict[str, Copy] = {}
+        self._visited: set[int] = set()
+        with self._guarded():
+            self._mentions.add(given)
+            self._copies = self._copier.copy_roots(find_roots())
+        self._authors = Authors(self._copies)
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            with within(None):
+                yield
+        except Exception as error:
+            self._log.unseen(UnseenKind.MEMORY, f"its variables could not be recorded ({values.describe(error)})")
+
+    def mention(self, key: str) -> None:
+        """Take the entries under a key that the run has only now named, such as its session."""
+        if key in self._mentions.keys:
+            return
+        with self._guarded():
+            self._mentions.add(key)
+            for label, copy in self._copies.items():
+                for part in copy.parts.values() if label.startswith(MODULE) else [copy]:
+                    self._take_mentioned(part)
+
+    def _take_mentioned(self, copy: Any) -> None:
+        if type(copy) is not Copy or isinstance(copy.parts, list):
+            return
+        if copy.has_items:
+            for key in self._copier.mentioned_in(copy.value):
+                if key not in copy.mentioned and (key in copy.parts or not copy.is_whole):
+                    copy.mentioned.append(key)
+                    if key not in copy.parts:
+                        copy.parts[key] = self._copier.copy(copy.value[key], is_mentioned=True)
+        for key, part in list(copy.parts.items()):
+            if key not in copy.mentioned:
+                self._take_mentioned(part)
+
+    def step_starting(self, number: int, call: Call) -> None:
+        if call.kind == "tool":
+            with self._guarded():
+                self._authors.tool_starting(number, reads=call.effect == "read")
+
+    def step_ending(self, number: int) -> None:
+        with self._guarded():
+            self._authors.step_ending(number)
+
+    def run_ending(self, log: EventLog) -> None:
+        with self._guarded():
+            if self._authors.has_seen_a_tool:
+                self._authors.look()
+            found = [one for label, copy in self._copies.items() for one in self._memory_in(copy, (label,))]
+            found = [
+                one for one in found if not (one.is_changed and self._authors.of(one.path) == {Author.READING_TOOL})
+            ]
+            self._note_changes(found)
+            self._store([one for one in found if not self._is_only_added_to(one)])
+        self._copies.clear()
+
+    # Telling memory from source
+
+    def _memory_in(self, copy: Copy, path: Path) -> Iterator[_Found]:
+        if id(copy.value) in self._visited or isinstance(copy.parts, list):
+            return
+        self._visited.add(id(copy.value))
+        live = live_parts(copy)
+        is_table = copy.has_items and not (len(path) == 1 and path[0].startswith(MODULE))
+        if is_table and (own := list(self._own_entries(copy, path))):
+            yield from own
+            return
+        added = [key for key in list(live) if key not in copy.parts] if copy.is_whole else []
+        found = [_Found((*path, key), copy, ABSENT, is_changed=True) for key in added]
+        for key, part in copy.parts.items():
+            now = live.get(key, ABSENT)
+            if _is_known(copy, key) or _has_grown(part) or is_replaced(part, now) or _is_changed_list(part):
+                found.append(_Found((*path, key), copy, part, has_changed(part, now)))
+            elif type(part) is Copy:
+                yield from self._memory_in(part, (*path, key))
+        yield from self._without_other_conversations(found) if is_table else found
+
+    def _own_entries(self, table: Copy, path: Path) -> Iterator[_Found]:
+        """Yield the entries that the run mentions, if runs change this table."""
+        keys = dict.fromkeys([*table.mentioned, *self._copier.mentioned_in(table.value)])
+        before = {key: table.parts.get(key, ABSENT) for key in keys}
+        changed = {key for key, part in before.items() if has_changed(part, dict.get(table.value, key, ABSENT))}
+        # A credential is not stored, so a re-run's request has its placeholder, and the table needs that key too.
+        has_credential = any(key in self._log.redactor.known for key in keys)
+        if changed or has_credential or _is_known(table, ANY_KEY):
+            for key, part in before.items():
+                yield _Found((*path, key), table, part, key in changed)
+
+    def _without_other_conversations(self, found: list[_Found]) -> list[_Found]:
+        """Of a table whose key the run does not mention, keep the entries that it changed or evidently used."""
+        firsts = {one.path[-1][:1] for one in found if one.is_changed and type(one.path[-1]) is tuple}
+        kept = []
+        for one in found:
+            key = one.path[-1]
+            if firsts and type(key) is tuple:
+                is_used = key[:1] in firsts
+            else:
+                is_used = one.is_changed or type(one.before) is not Copy or self._was_used(one.before)
+            if is_used:
+                kept.append(one)
+        return kept
+
+    def _was_used(self, part: Copy) -> bool:
+        """Say whether the longest text in it went into a call, or came out of one."""
+        return dumps(max(_texts_in(part), key=len, default=""))[1:-1] in self._content
+
+    @cached_property
+    def _content(self) -> bytes:
+        blobs: dict[bytes, bytes] = {}
+        for step in self._log.trace.steps:
+            messages = step.request.messages.messages() if step.request.messages else []
+            blobs |= {blob.hash: blob.data for blob in (step.request.body, step.response, *messages) if blob}
+        return b"".join(blobs.values())
+
+    def _is_only_added_to(self, found: _Found) -> bool:
+        """Say whether it is a list that the agent never reads, such as a log of every customer's questions."""
+        before = found.before
+        return type(before) is Copy and isinstance(before.parts, list) and id(before.value) in self._never_read
+
+    @cached_property
+    def _never_read(self) -> set[int]:
+        reached = reached_by(self._entry(), {}, {}).values()
+        read = {id(one.place.get()) for one in reached if one.reads}
+        return {id(one.place.get()) for one in reached if not one.reads} - read
+
+    def _is_by_tools(self, found: _Found) -> bool:
+        if found.is_changed:
+            return Author.AGENT not in self._authors.of(found.path)
+        first = first_changes.get((id(found.holder.value), found.path[-1]))
+        return first is not None and first.by_tools
+
+    def _note_changes(self, found: list[_Found]) -> None:
+        run = (owners.this_process(), (self._log.trace.head.call or {}).get("overall", 0))
+        with _lock:
+            for one in filter(lambda one: one.is_changed, found):
+                holder, key = one.holder, one.path[-1]
+                for name in (key, ANY_KEY):
+                    first = FirstChange(
+                        holder.value,
+                        name,
+                        holder.has_items,
+                        one.before if name is key else None,
+                        run,
+                        self._is_by_tools(one),
+                    )
+                    first_changes.setdefault((id(holder.value), name), first)
+                    first_changes.move_to_end((id(holder.value), name))
+            while len(first_changes) > _MAX_PLACES:
+                first_changes.popitem(last=False)
+
+    # Storing
+
+    def _store(self, found: list[_Found]) -> None:
+        by_holder: dict[Path, list[_Found]] = {}
+        for one in found:
+            by_holder.setdefault(one.path[:-1], []).append(one)
+        room = _MAX_BYTES
+        for path, places in by_holder.items():
+            name = _spelled(path)
+            items = [_item_of(one, self._is_by_tools(one)) for one in places]
+            if (room := room - len(dumps(items))) < 0:
+                self._log.unseen(UnseenKind.MEMORY, f"{name} held more than is kept with a run")
+                return
+            about = {"path": values.encode(list(path)), "items": places[0].holder.has_items}
+            self._log.emit(Entry(Kind.STATE, name, about, items).to_event(self._log.redactor), durable=False)
+
+
+def _item_of(found: _Found, by_tools: bool) -> dict[str, Any]:
+    """Return a place as `{"key", "was": {NAME: VALUE}}`. Under its own name, a secret is recognised."""
+    key = found.path[-1]
+    item = {"key": values.encode(key)}
+    if by_tools:
+        item["by_tools"] = True
+    if found.before is not ABSENT:
+        item["was"] = {key if type(key) is str and key != "$" else "": tree_of(found.before)}
+    return item
+
+
+def _spelled(path: Path) -> str:
+    return ".".join([path[0].removeprefix(MODULE), *map(str, path[1:])])
+
+
+def _texts_in(part: Any) -> Iterator[str]:
+    if type(part) is Copy:
+        for inner in part.parts if isinstance(part.parts, list) else part.parts.values():
+            yield from _texts_in(inner)
+    elif type(part) is str:
+        yield part
+
+
+def _is_known(holder: Copy, key: Any) -> bool:
+    return (id(holder.value), key) in first_changes
+
+
+def _is_changed_list(part: Any) -> bool:
+    return type(part) is Copy and isinstance(part.parts, list) and has_changed(part, part.value)
+
+
+def _is_message(part: Any) -> bool:
+    item = unwrapped(part)
+    return "role" in item if type(item) is dict else "Message" in type(item).__name__
+
+
+def _has_grown(part: Any) -> bool:
+    """Say whether a list of messages has grown between runs, and note its length for the next."""
+    if not (type(part) is Copy and isinstance(part.parts, list) and all(map(_is_message, part.parts[:3]))):
+        return False
+    if len(_lengths) > _MAX_PLACES:
+        _lengths.clear()
+    _, length, has_grown = _lengths.get(id(part.value), (None, len(part.parts), False))
+    has_grown |= len(part.parts) > length
+    _lengths[id(part.value)] = (part.value, len(part.value), has_grown)
+    return has_grown

@@ -1,0 +1,244 @@
+"""What an agent keeps in its process between runs is part of each."""
+
+import asyncio
+import collections
+import dataclasses
+import re
+
+import pytest
+
+import blackbox
+from support.memory import remembered
+
+OTHER_ANSWER = blackbox.Change(kind="output", value={"text": "changed"})
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def test_an_objects_state_is_rewound_and_its_settings_are_todays(chat, replays):
+    @dataclasses.dataclass
+    class Todo:
+        done: bool = False
+
+    class Bot:
+        def __init__(self):
+            self.prompt, self.turns, self.facts = "Be brief.", 0, {}
+            self.history, self.todos = collections.deque(maxlen=3), [Todo(), Todo(), Todo()]
+
+        def turn(self, text):
+            self.history.append(user(text))
+            self.todos[self.turns].done = True
+            self.turns += 1
+            if text == "three":
+                self.facts["likes"] = "tea"
+            return chat([user(f"{self.prompt} {self.turns} {self.facts} {self.todos}"), *self.history])
+
+    bot = Bot()
+    runs = [blackbox.run(bot.turn, text) for text in ("one", "two", "three")]
+    replays(runs[0])
+    replays(runs[1])
+    assert blackbox.replay(runs[2], sandbox=False).output == runs[2].output
+    assert (bot.turns, len(bot.history), bot.facts) == (3, 3, {"likes": "tea"})
+    bot.prompt = "Be kind."
+    with pytest.raises(blackbox.Divergence, match="Be kind"):
+        blackbox.replay(runs[1])
+
+
+@pytest.mark.parametrize("others", [3, 500])
+@pytest.mark.parametrize("key_of", [str, lambda name: f"chat:{name}", lambda name: ("shop", name)])
+def test_a_run_keeps_only_its_own_conversation(aclient, parrot, others, key_of):
+    tables = {"chats": {key_of(f"other {n}"): [user("private")] for n in range(others)}}
+    log = ["private"]
+
+    async def turn(name, text):
+        log.append(text)
+        history = tables["chats"].setdefault(key_of(name), [])
+        history.append(user(text))
+        await aclient.chat.completions.create(model="gpt-4o-mini", messages=history)
+        return [message["content"] for message in history]
+
+    async def main():
+        await blackbox.arun(turn, "ann", "one")
+        both = await asyncio.gather(blackbox.arun(turn, "other 1", "private"), blackbox.arun(turn, "ann", "two"))
+        await blackbox.arun(turn, "ann", "three")
+        return both[1]
+
+    second = asyncio.run(main())
+    assert "one" in remembered(second) and "private" not in remembered(second)
+    assert blackbox.fork(second, 1, OTHER_ANSWER).output == ["one", "two"]
+
+
+def test_a_conversation_whose_key_the_run_is_not_given_is_found_by_its_use(chat, replays):
+    chats, names = {}, iter(["bob", "ann", "ann"])
+    current = ["ann"]
+
+    def turn(text):
+        chats.setdefault(current[0], []).append(user(text))
+        return chat(chats[current[0]])
+
+    for text in "private", "one", "two":
+        current[0] = next(names)
+        trace = blackbox.run(turn, text)
+    assert "private" not in remembered(trace)
+    chats.clear()
+    replays(trace)
+
+
+AGENTS = """
+    import asyncio, sqlite3, sys, threading
+    import blackbox
+    from agents import Agent, Runner, SQLiteSession, set_default_openai_api, set_tracing_disabled
+    from langchain_openai import ChatOpenAI
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.checkpoint.sqlite import SqliteSaver
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.store.memory import InMemoryStore
+    from langgraph.store.sqlite import SqliteStore
+    from openai import OpenAI
+
+    blackbox.instrument()
+    set_tracing_disabled(True)
+    set_default_openai_api("chat_completions")
+    model = ChatOpenAI(model="gpt-4o-mini")
+
+
+    def answer(state, config, store):
+        name = config["configurable"]["thread_id"]
+        notes = sorted(item.value["text"] for item in store.search(("notes", name)))
+        store.put(("notes", name), str(len(notes)), {"text": state["messages"][-1].content})
+        return {"messages": [model.invoke([("system", str(notes)), *state["messages"]])]}
+
+
+    builder = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer")
+    graph = builder.compile(InMemorySaver(), store=InMemoryStore())
+    on_disk = builder.compile(
+        SqliteSaver(sqlite3.connect("graph.db", check_same_thread=False)),
+        store=SqliteStore(sqlite3.connect("store.db", check_same_thread=False, isolation_level=None)),
+    )
+    sessions, bots = {}, {}
+
+
+    def said(state):
+        return [message.content for message in state.values["messages"]]
+
+
+    def through(graph, name, text):
+        graph.invoke({"messages": [text]}, config := {"configurable": {"thread_id": name}})
+        return said(graph.get_state(config))
+
+
+    def graph_in_memory(name, text):
+        return through(graph, name, text)
+
+
+    def graph_on_disk(name, text):
+        return through(on_disk, name, text)
+
+
+    async def async_graph(name, text):
+        async with AsyncSqliteSaver.from_conn_string("async.db") as saver:
+            own = builder.compile(saver, store=InMemoryStore())
+            await own.ainvoke({"messages": [text]}, config := {"configurable": {"thread_id": name}})
+            return said(await own.aget_state(config))
+
+
+    async def with_session(session, text):
+        await Runner.run(Agent(name="bot", model="gpt-4o-mini"), text, session=session)
+        items = [item["content"] for item in await session.get_items()]
+        return [item if isinstance(item, str) else item[0]["text"] for item in items]
+
+
+    async def session_in_memory(name, text):
+        return await with_session(sessions.setdefault(name, SQLiteSession(name)), text)
+
+
+    async def session_on_disk(name, text):
+        return await with_session(SQLiteSession(name, "sessions.db"), text)
+
+
+    class Bot:
+        def __init__(self):
+            self.client, self.lock, self.history = OpenAI(), threading.Lock(), []
+
+        def say(self, text):
+            with self.lock:
+                self.history.append({"role": "user", "content": text})
+                reply = self.client.chat.completions.create(model="gpt-4o-mini", messages=self.history)
+                self.history.append({"role": "assistant", "content": reply.choices[0].message.content})
+                return [message["content"] for message in self.history]
+
+
+    def own_objects(name, text):
+        if name not in bots:
+            bots[name] = Bot()
+        return bots[name].say(text)
+
+
+    ALL = [graph_in_memory, graph_on_disk, async_graph, session_in_memory, session_on_disk, own_objects]
+"""
+RECORDS = """
+    import blackbox, bots
+    for agent in bots.ALL:
+        for name, text in ("ann", "one"), ("bob", "private"), ("ann", "two"), ("ann", "three"):
+            trace = blackbox.run(agent, name, text)
+            assert trace.status == "done" and not trace.unseen.get("memory"), (trace.error, trace.unseen)
+            if text == "two":
+                print(trace.id)
+"""
+RERUNS = """
+    import json, sys, blackbox, bots
+    for run in sys.argv[1:]:
+        change = blackbox.Change(kind="output", value={"text": "changed"})
+        print(json.dumps([blackbox.replay(run).output, blackbox.fork(run, 1, change).output]))
+"""
+
+
+@pytest.mark.slow
+def test_each_frameworks_memory_replays_and_forks_in_another_process(shell, parrot, project):
+    shell.write("bots.py", AGENTS)
+    shell.write("records.py", RECORDS)
+    shell.write("reruns.py", RERUNS)
+    runs = shell.record("records.py").out.split()
+    assert len(runs) == 6
+    for run in map(blackbox.load, runs):
+        assert "one" in remembered(run) and not re.search(r'"private\\?"[^:]', remembered(run)), run.name
+
+    asked, expected = len(parrot.requests), '[["one", "one", "two", "one|two"], ["one", "one", "two", "changed"]]'
+    assert shell.record("reruns.py", *runs).out.splitlines() == [expected] * 6
+    for database in project.glob("*.db*"):
+        database.unlink()
+    assert shell.record("reruns.py", *runs).out.splitlines() == [expected] * 6
+    assert len(parrot.requests) == asked
+
+
+@pytest.mark.slow
+def test_a_commands_memory_travels_in_its_pin(shell, parrot, project):
+    shell.write(
+        "bot.py",
+        """
+        import json, os, sqlite3, sys, openai
+        is_new = not os.path.exists("chat.db")
+        db = sqlite3.connect("chat.db")
+        if is_new:
+            db.executescript("CREATE TABLE said (text); INSERT INTO said VALUES ('hello')")
+        count = json.load(open("count.json")) if os.path.exists("count.json") else 0
+        with db:
+            db.execute("INSERT INTO said VALUES (?)", [f"{sys.argv[1]} {count}"])
+        messages = [{"role": "user", "content": text} for (text,) in db.execute("SELECT text FROM said")]
+        reply = openai.OpenAI().chat.completions.create(model="gpt-4o-mini", messages=messages)
+        print(reply.choices[0].message.content)
+        with open("count.json", "w") as file:
+            json.dump(count + 1, file)
+        """,
+    )
+    for text in "one", "two":
+        assert shell.blackbox("record", "--name", text, "--", "python", "bot.py", text, env=shell.keys).code == 0
+        assert shell.blackbox("ci", "pin", "last").code == 0
+    assert [pin["status"] for pin in shell.blackbox("ci", "run", "--json").json] == ["same", "same"]
+    for name in "chat.db", "count.json":
+        (project / name).unlink()
+    assert [pin["status"] for pin in shell.blackbox("ci", "run", "--json").json] == ["same", "same"]
+    assert len(parrot.requests) == 2 and not (project / "chat.db").exists()
