@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BENCHMARKS ?= peers growth proofs warm planted_faults real_failures imports confinement workspace pins viewer supervision containment faults evidence ledger
 
-.PHONY: demo test test-slow test-services docs faults fuzz lint bench
+.PHONY: demo test test-slow test-services test-frameworks docs faults fuzz lint bench
 
 demo: $(VENV)/installed
 	$(BIN)/blackbox demo
@@ -17,6 +17,10 @@ test-slow: $(VENV)/installed-dev $(VENV)/mcp-1
 
 test-services: $(VENV)/installed-dev
 	$(BIN)/pytest -q -m services
+
+test-frameworks: $(VENV)/installed-dev
+	$(BIN)/pip install -q uv
+	$(BIN)/pytest -q tests/frameworks/table.py
 
 docs: $(VENV)/installed-dev
 	$(BIN)/python scripts/reference.py
