@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import inspect
 import json
 import sys
 from collections.abc import AsyncIterator, Iterator
@@ -120,7 +121,9 @@ async def _hand_over(handoff: Any, original: Original, context: Any, text: str) 
     # With no `on_handoff`, it runs none of the user's code.
     callbacks = [one for one in held if callable(one) and is_users(getattr(one, "__globals__", vars(sys)))]
     tool = Tool(invoke, handoff.tool_name, hint=None if callbacks else "read")
-    tool.source = None
+    tool.source = callbacks[0] if callbacks else None
+    if callbacks:
+        tool.hidden = dict(zip(inspect.signature(callbacks[0]).parameters, [context], strict=False))
     result = await tools.wrap_coroutine(tool)(**arguments)
     name = str(result.get("assistant") if isinstance(result, dict) else result)
     if name not in agents:  # a fork has chosen another

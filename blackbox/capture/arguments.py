@@ -60,8 +60,9 @@ class Arguments:
             self._packed_in, own = name, [name]
         elif not own and (offered or asked.parameters is None):
             own = [name for name, value in self.named.items() if name not in _PLUMBING and _is_plain(value)]
-            if len(own) == len(offered) == 1 and type(self.named[own[0]]) in _SCALARS:
-                self._renamed = {offered.pop(): own[0]}
+            names = asked.parameters or offered
+            if len(own) == len(names) == 1 and type(self.named[own[0]]) in _SCALARS:
+                self._renamed = dict.fromkeys(names, own[0])
         elif not asked.is_announced:  # what a loop of the user's adds, such as the customer, is worth seeing
             own = [name for name, value in self.named.items() if name in own or _is_added_by_hand(value, asked)]
         self.visible = {name: self.named[name] for name in own}

@@ -67,6 +67,8 @@ class Tool:
         # It has no decorator, and was found by such a name. Each call then has a copy, with the call that it answers.
         self.is_found = self.is_dispatcher = False
         self.asked: AskedCall | None = None
+        # What `source` is given that `function` is not.
+        self.hidden: dict[str, Any] = {}
         try:
             self.signature = inspect.signature(function)
         except (TypeError, ValueError):
@@ -103,6 +105,7 @@ class ToolUse:
         self._arguments = arguments
         self._asked = asked
         self._name = tool.name
+        arguments.hidden |= tool.hidden
         if asked and (tool.is_found or (asked.is_announced and tool.source is tool.function)):
             self._name = asked.name
             arguments.keep_to(asked)

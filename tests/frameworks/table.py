@@ -95,7 +95,11 @@ def test_an_unchanged_agent(name, provider, project):
     (project / "price.txt").write_text("12 dollars\n")
     notes = project / "notes.txt"
     env = os.environ | QUIET | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
-    env |= {"OPENAI_API_KEY": "made-up-key-1234567890", "OPENAI_BASE_URL": provider.url, "OPENAI_API_BASE": provider.url}
+    env |= {
+        "OPENAI_API_KEY": "made-up-key-1234567890",
+        "OPENAI_BASE_URL": provider.url,
+        "OPENAI_API_BASE": provider.url,
+    }
 
     def run(*command, home="home"):
         (project / home).mkdir(exist_ok=True)  # frameworks keep their caches and settings there

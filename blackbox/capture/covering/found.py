@@ -24,7 +24,7 @@ from blackbox.trace.user_code import is_users
 Offer = Mapping[str, frozenset[str] | None]
 
 _SEARCH = HookSite("the search for tools")
-# The names for which the heap has been searched, and need not be again.
+# The names that have been searched for thoroughly, and need not be again.
 _searched_everywhere: set[str] = set()
 _found_far_off: dict[str, Coverage] = {}
 
@@ -53,7 +53,7 @@ class _FoundFunction(trampoline.Handler):
 def cover(session: Session, offer: Offer, *, thoroughly: bool) -> None:
     """See to it that the calls of these tools are steps. Each comes with its parameters.
 
-    What is near the running code is searched at little cost. The heap is searched only `thoroughly`, which is for a
+    What is near the running code is searched at little cost. The rest is searched only `thoroughly`, which is for a
     tool that a model has really asked for.
     """
     known: dict[str, Coverage] = session.memo.setdefault(cover, {})

@@ -58,7 +58,7 @@ def _check_reply(session: Session, turn: Turn) -> None:
         return
     precedent = Precedent.of(session)
     missing = [asked for asked in asked_calls if _is_missing(session, asked.name)]
-    # Each trial would search the heap again, for what the recording shows is not there.
+    # Each trial would search thoroughly again, for what the recording shows is not there.
     if any(not (precedent and precedent.lacked_function(asked.name)) for asked in missing):
         found.cover(session, calls.offered_in(turn.call.request), thoroughly=True)
     is_real = session.rules.mode is Mode.RECORD or (session.resuming and not turn.repeats)

@@ -50,7 +50,7 @@ class Candidates:
 
 
 def choose(name: str, parameters: frozenset[str] | None, offered: Collection[str], seen: Sightings) -> Candidates:
-    tools = [tool for tool in seen.objects if name_of(tool) == name]
+    tools = [tool for tool in seen.objects if _as_offered(name_of(tool)) == _as_offered(name)]
     functions = [function for tool in tools for function in functions_of(tool)]
     for key, entry in seen.entries:
         if key == name:
@@ -63,6 +63,8 @@ def choose(name: str, parameters: frozenset[str] | None, offered: Collection[str
     if functions:
         return of_tools(name, tools, functions)
     if _ENDS.match(name) or _HANDS_OVER.match(name) or any(cls.__name__ == name for cls in seen.classes):
+        return Candidates(is_no_tool=True)
+    if any(name_of(agent) == name for agent in seen.agents):  # its own calls are the steps
         return Candidates(is_no_tool=True)
     if parameters is None:
         return Candidates()
@@ -91,6 +93,11 @@ def name_of(tool: Any) -> str | None:
         if type(name := _attribute(holder, "name")) is str:
             return name
     return None
+
+
+def _as_offered(name: str | None) -> str | None:
+    """Return a name like `Send Mail` as frameworks offer it to a model."""
+    return name and re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
 
 
 def _attribute(holder: Any, name: str) -> Any:

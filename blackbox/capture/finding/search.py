@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import gc
-import itertools
 import sys
 from collections import deque
 from collections.abc import Collection, Iterator
@@ -16,7 +16,8 @@ from typing import Any
 from blackbox.trace.user_code import is_users, is_users_class
 
 _MAX_VISITS = 4000
-_MAX_DEPTH = 9
+_MAX_VISITS_EVERYWHERE = 15_000
+_MAX_DEPTH = 12
 # A larger collection is data, and no list of tools.
 _MAX_MEMBERS = 300
 # Packages that carry a request or hold data, and know nothing of tools.
@@ -36,6 +37,8 @@ class _Kind(Enum):
     # An object that may be a tool, and one that may only lead to some.
     TOOL = auto()
     OTHER = auto()
+    # A framework's agent, which others may be offered as a tool.
+    AGENT = auto()
 
 
 @dataclass
@@ -44,6 +47,7 @@ class Sightings:
     # Objects that may be tools, and the user's classes.
     objects: list[Any] = field(default_factory=list)
     classes: list[type] = field(default_factory=list)
+    agents: list[Any] = field(default_factory=list)
     # What dicts keep under the name of a tool, and the dicts that have it as their own "name".
     entries: list[tuple[str, Any]] = field(default_factory=list)
 
@@ -66,7 +70,9 @@ def _kind_of(cls: type) -> _Kind:
     if package in sys.stdlib_module_names or package in _CARRIERS:
         return _Kind.IGNORED
     is_named_so = any(word in base.__name__ for base in cls.__mro__ for word in _TOOL_WORDS)
-    if is_users_class(cls) or (is_named_so and not cls.__name__.endswith("Agent")):
+    if cls.__name__.endswith("Agent") and not is_users_class(cls):
+        return _Kind.AGENT
+    if is_users_class(cls) or is_named_so:
         return _Kind.TOOL
     return _Kind.OTHER
 
@@ -80,15 +86,15 @@ def _kind(cls: type) -> _Kind:
 
 def nearby(names: Collection[str]) -> Sightings:
     """Return what can be reached from the variables on this thread's stack."""
-    return _reachable_from(list(_variables_on_stack()), names)
+    return _reachable_from(list(_variables_on_stack(sys._getframe())), names, _MAX_VISITS)
 
 
 def in_project(names: Collection[str]) -> Sightings:
     """Return what can be reached from any of the user's modules."""
-    return _reachable_from(_users_modules(len(sys.modules)), names)
+    return _reachable_from(_users_modules(len(sys.modules)), names, _MAX_VISITS)
 
 
-def _reachable_from(namespaces: list[dict[str, Any]], names: Collection[str]) -> Sightings:
+def _reachable_from(namespaces: list[dict[str, Any]], names: Collection[str], limit: int) -> Sightings:
     found = Sightings()
     for namespace in namespaces:
         _note_entries(namespace, names, found)
@@ -102,7 +108,7 @@ def _reachable_from(namespaces: list[dict[str, Any]], names: Collection[str]) ->
                 continue
             seen.add(id(value))
             below += _visit(value, kind, names, found)
-            if len(seen) > _MAX_VISITS:
+            if len(seen) > limit:
                 return found
         level = below
     return found
@@ -126,6 +132,8 @@ def _visit(value: Any, kind: _Kind, names: Collection[str], found: Sightings) ->
         _note_entries(value, names, found)
     elif kind is _Kind.TOOL:
         found.objects.append(value)
+    elif kind is _Kind.AGENT:
+        found.agents.append(value)
     if kind in (_Kind.TABLE, _Kind.COLLECTION) and type(value).__module__ == "builtins" and len(value) > _MAX_MEMBERS:
         return ()
     return gc.get_referents(value)
@@ -139,16 +147,26 @@ def _note_entries(table: dict[Any, Any], names: Collection[str], found: Sighting
         found.entries.append((own_name, table))
 
 
-def _variables_on_stack() -> Iterator[dict[str, Any]]:
-    frame: FrameType | None = sys._getframe()
+def _variables_on_stack(frame: FrameType | None) -> Iterator[dict[str, Any]]:
     while frame:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if is_users(frame.f_globals):
-            yield dict(frame.f_locals)
-            yield frame.f_globals
-        elif package not in _CARRIERS and package not in sys.stdlib_module_names and frame.f_code.co_name[0] != "<":
-            yield dict(frame.f_locals)
+        yield from _variables_of(frame)
         frame = frame.f_back
+
+
+def _variables_awaiting(task: asyncio.Task[Any]) -> Iterator[dict[str, Any]]:
+    waiting: Any = task.get_coro()
+    while frame := getattr(waiting, "cr_frame", None):
+        yield from _variables_of(frame)
+        waiting = waiting.cr_await
+
+
+def _variables_of(frame: FrameType) -> Iterator[dict[str, Any]]:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    if is_users(frame.f_globals):
+        yield dict(frame.f_locals)
+        yield frame.f_globals
+    elif package not in _CARRIERS and package not in sys.stdlib_module_names and frame.f_code.co_name[0] != "<":
+        yield dict(frame.f_locals)
 
 
 @functools.lru_cache(maxsize=1)
@@ -159,19 +177,18 @@ def _users_modules(count: int) -> list[dict[str, Any]]:
 
 
 def everywhere(names: Collection[str]) -> Sightings:
-    """Return the tools and the likely functions among all the objects in the process."""
-    objects = gc.get_objects()
-    classes = list(map(type, objects))
-    wanted = {id(cls) for cls in dict(zip(map(id, classes), classes, strict=True)).values() if _may_be_tool(cls)}
-    found = Sightings()
-    users = set(map(id, _users_modules(len(sys.modules))))
-    for value in itertools.compress(objects, map(wanted.__contains__, map(id, classes))):
-        if type(value) is not FunctionType:
-            found.objects.append(value)
-        elif value.__name__ in names or id(value.__globals__) in users:
-            found.functions.append(value)
+    """Return what can be reached from any thread or task, and the functions that any module has by these names.
+
+    Going through all the objects in the process would take a second where a large framework is loaded.
+    """
+    frames = list(sys._current_frames().values())
+    namespaces = [namespace for frame in frames for namespace in _variables_on_stack(frame)]
+    if loop := asyncio._get_running_loop():
+        namespaces += [namespace for task in asyncio.all_tasks(loop) for namespace in _variables_awaiting(task)]
+    namespaces += _users_modules(len(sys.modules))
+    found = _reachable_from(namespaces, names, _MAX_VISITS_EVERYWHERE)
+    for module in list(sys.modules.values()):
+        for name in names if type(module) is ModuleType else ():
+            if type(function := vars(module).get(name)) is FunctionType:
+                found.functions.append(function)
     return found
-
-
-def _may_be_tool(cls: type) -> bool:
-    return _kind(cls) in (_Kind.FUNCTION, _Kind.TOOL)

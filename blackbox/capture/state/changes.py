@@ -14,10 +14,9 @@ from collections.abc import Callable
 from typing import Any
 
 from blackbox.capture.state.places import Place, put
-from blackbox.capture.state.shadows import Fields, Shadows, Tail, is_exact, is_table
+from blackbox.capture.state.shadows import Fields, Shadows, Tail, attributes_of, is_exact, is_table
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
-from blackbox.trace.values.encoding import fields_of
 
 Change = dict[str, Any]
 
@@ -38,7 +37,7 @@ def change_between(before: Any, after: Any, value: Any) -> Change:
         changed = _changes_by_key(before, after, value)
         return {"items": [[_written(key), change] for key, change in changed.items()]}
     if isinstance(before, Fields) and isinstance(after, Fields) and before.kind == after.kind:
-        return {"fields": _changes_by_key(before.values, after.values, fields_of(value))}
+        return {"fields": _changes_by_key(before.values, after.values, attributes_of(value))}
     change = {"set": _written(value)}
     if type(before) is int and type(after) is int:
         change["by"] = after - before

@@ -18,6 +18,7 @@ from types import CellType, FunctionType, MemberDescriptorType, MethodType, Modu
 from typing import Any
 
 from blackbox.capture.state.shadows import is_data, is_table
+from blackbox.capture.state.stores import StoreTable, is_store
 from blackbox.capture.state.uses import Attribute, CallOf, Item, ItemAt, Path, uses_in
 from blackbox.capture.trampoline import own_code
 from blackbox.trace.compare import ABSENT
@@ -61,7 +62,8 @@ class Place:
             return ABSENT
         if self.is_item:
             return holder[self.key] if is_table(holder) and self.key in holder else ABSENT
-        return _look_at(holder, self.key)
+        value = _look_at(holder, self.key)
+        return StoreTable(value) if is_store(type(value)) else value
 
     def set(self, value: Any) -> None:
         """Put the value here, or with ABSENT take away what is here."""
@@ -83,10 +85,14 @@ def put(holder: Any, key: Any, value: Any, *, is_item: bool) -> None:
         holder[key] = value
     elif value is ABSENT:
         delattr(holder, key)
-    elif isinstance(holder, type | CellType) or not is_data(type(holder)):
+    elif isinstance(holder, type | CellType) or not is_data(type(holder)) or _is_private(holder, key):
         setattr(holder, key, value)
     else:
         object.__setattr__(holder, key, value)  # past validators and frozen classes, as the value is the same
+
+
+def _is_private(holder: Any, name: str) -> bool:
+    return name in (getattr(type(holder), "__private_attributes__", None) or ())
 
 
 def _look_at(holder: Any, name: str) -> Any:
@@ -96,7 +102,7 @@ def _look_at(holder: Any, name: str) -> Any:
         return ABSENT
     found = inspect.getattr_static(holder, name, ABSENT)
     # Pydantic keeps private attributes apart, and a framework's context has its parts behind properties.
-    is_private = found is ABSENT and name in (getattr(type(holder), "__private_attributes__", None) or ())
+    is_private = found is ABSENT and _is_private(holder, name)
     is_librarys = isinstance(found, property) and not is_users(getattr(found.fget, "__globals__", {}))
     if isinstance(found, MemberDescriptorType) or is_private or is_librarys:
         with contextlib.suppress(Exception):
@@ -197,7 +203,7 @@ class _Walk:
                 given = self._bind(function, call, frame, skip=receiver is not ABSENT)
                 self.call(value, given, changes_all=call.result_is_changed)
                 return
-        elif place and call.method not in ("get", "pop", "setdefault"):
+        elif place and not call.is_keyed:
             self._use_through_method(place, call)
         for path in (*call.arguments, *call.keywords.values()):
             argument, getter = frame.follow(path)

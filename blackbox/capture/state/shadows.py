@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from blackbox.capture.state.stores import StoreTable
 from blackbox.trace import values
 from blackbox.trace.user_code import is_users_class
 from blackbox.trace.values.encoding import fields_of, is_record
@@ -31,6 +32,7 @@ _CODE: tuple[Any, ...] = (
     types.BuiltinFunctionType,
     logging.Logger,
 )
+_TABLES = (dict, types.MappingProxyType, collections.ChainMap, collections.UserDict, StoreTable)
 _VALUE_PACKAGES = ("datetime", "decimal", "fractions", "uuid", "pathlib", "numpy", "pandas")
 
 
@@ -111,7 +113,7 @@ class Shadows:
 
     def _copy_compound(self, value: Any, cls: type) -> Any:
         # By its class and never by `isinstance`, which would wake a lazy proxy.
-        if issubclass(cls, dict | types.MappingProxyType | collections.ChainMap | collections.UserDict):
+        if issubclass(cls, _TABLES):
             return self._copy_items(value)
         if issubclass(cls, list | collections.deque):
             self._spend(len(value))
@@ -132,12 +134,17 @@ class Shadows:
         elif is_table(value):
             return self._copy_items(value.to_dict())
         elif is_data(cls):
-            return Fields(cls.__name__, self._copy_items(fields_of(value)))
+            return Fields(cls.__name__, self._copy_items(attributes_of(value)))
         return Opaque(cls.__name__, id(value))
 
     def _copy_items(self, table: Mapping[Any, Any]) -> dict[Any, Any]:
         self._spend(len(table))
         return {key: self._copy(item) for key, item in list(table.items())}
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    private = value.__pydantic_private__ if hasattr(type(value), "__pydantic_private__") else None
+    return fields_of(value) | (private or {})
 
 
 def is_data(cls: type) -> bool:
@@ -148,7 +155,7 @@ def is_data(cls: type) -> bool:
 def is_table(value: Any) -> bool:
     """Say whether this is a dict, or a framework's state that acts as one."""
     cls = type(value)
-    if issubclass(cls, dict | types.MappingProxyType | collections.ChainMap | collections.UserDict):
+    if issubclass(cls, _TABLES):
         return True
     acts_as_dict = all(hasattr(cls, name) for name in ("to_dict", "get", "__contains__", "__setitem__"))
     return acts_as_dict and _package_of(cls) not in _VALUE_PACKAGES and not is_users_class(cls)

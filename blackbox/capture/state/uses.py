@@ -76,6 +76,8 @@ class CallOf:
     is_statement: bool
     # The function changes what the call returns.
     result_is_changed: bool = False
+    # It is like `table.get(key)`, so the item has a use of its own.
+    is_keyed: bool = False
 
     @property
     def method(self) -> str:
@@ -277,8 +279,9 @@ class _Reader(ast.NodeVisitor):
         self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> None:
-        if self._path(node) and _keyed_method(node):
-            self._use(node)
+        keyed = _keyed_method(node)
+        if keyed and self._path(node):
+            self._use(node, reads=keyed.attr != "set")
         else:
             self._note_call(node)
 
@@ -290,9 +293,10 @@ class _Reader(ast.NodeVisitor):
         item = self._path(node) if _keyed_method(node) else None
         if item:
             # Only its owner can tell whether this is the `get` of a table or a method of the user's.
-            self.uses.values.append(Use(item, writes=getattr(node.func, "attr", "") != "get" or self._is_changed))
+            method = getattr(node.func, "attr", "")
+            self.uses.values.append(Use(item, reads=method != "set", writes=method != "get" or self._is_changed))
         if path:
-            self.uses.calls.append(CallOf(path, arguments, keywords, is_statement, self._is_changed))
+            self.uses.calls.append(CallOf(path, arguments, keywords, is_statement, self._is_changed, item is not None))
         if not item:
             changes = is_statement or getattr(node.func, "attr", "") in _ADDERS | _TAKERS
             self._visit_rest(node.func, path, is_changed=changes and isinstance(node.func, ast.Attribute))
@@ -305,9 +309,10 @@ class _Reader(ast.NodeVisitor):
 
 def _keyed_method(call: ast.Call) -> ast.Attribute | None:
     """Return the method of a call like `table.get(key)`."""
-    if isinstance(call.func, ast.Attribute) and call.func.attr in _KEYED and call.args:
-        return call.func
-    return None
+    if not isinstance(call.func, ast.Attribute):
+        return None
+    is_keyed = call.args if call.func.attr in _KEYED else call.func.attr == "set" and len(call.args) == 2
+    return call.func if is_keyed else None
 
 
 def _assignments(node: ast.AST) -> list[tuple[ast.expr, ast.expr]]:
