@@ -153,6 +153,15 @@ def call_grpc(original: Original, method: Any, /, *args: Any, **kwargs: Any) -> 
     return original(method, *args, **kwargs)
 
 
+def perform_curl(original: Original, curl: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Note where curl went, which it tells only afterwards. In a re-run, the system refuses it by the same address."""
+    try:
+        return original(curl, *args, **kwargs)
+    finally:
+        if (scope := _uncovered()) and (host := curl.getinfo(curl.PRIMARY_IP)):
+            _note(scope, (host, curl.getinfo(curl.PRIMARY_PORT)))
+
+
 def _use_postgres(parameters: dict[str, Any]) -> None:
     host = parameters.get("host") or os.environ.get("PGHOST") or "localhost"
     _use_native("PostgreSQL", host, parameters.get("port") or os.environ.get("PGPORT") or 5432)

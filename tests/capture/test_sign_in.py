@@ -7,6 +7,7 @@ import urllib.request
 
 import aiohttp
 import httpx
+import openai
 import pytest
 import requests
 
@@ -133,6 +134,33 @@ def test_a_token_is_fetched_again_only_for_a_live_call(site, grant, project):
     assert blackbox.replay(trace).output == "/A" and len(site.issued) == 1
     assert with_b(trace).output == "/B" and len(site.issued) == 2
     assert not any(token in everything(project) for token in site.issued)
+
+
+@pytest.mark.slow
+def test_a_model_call_gets_a_token_that_another_client_fetched(site):
+    def agent():
+        form = {"grant_type": "client_credentials"}
+        token = httpx.Client(transport=HTTPX).post(f"{site.url}/token", data=form).json()["access_token"]
+        client = openai.OpenAI(base_url=site.url, api_key=token)
+        return client.post("/chat/completions", body={"model": "gpt-4o", "messages": []}, cast_to=str)
+
+    fork = blackbox.fork(blackbox.run(agent), 2, blackbox.Change(kind="rerun"))
+    assert (fork.output, len(site.issued)) == ("/chat/completions", 2)
+
+
+def test_a_resume_gets_a_new_session(site):
+    def agent():
+        with requests.Session() as client:
+            client.get(f"{site.url}/start")
+            if not resuming:
+                raise KeyboardInterrupt
+            return client.get(f"{site.url}/A").text
+
+    resuming = False
+    with pytest.raises(KeyboardInterrupt):
+        blackbox.run(agent)
+    resuming = True
+    assert blackbox.resume("last").output == "/A" and site.paths == ["/start", "/start", "/A"]
 
 
 def test_a_refresh_token_that_the_server_replaces_is_not_used_up(site):

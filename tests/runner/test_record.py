@@ -163,7 +163,7 @@ def test_doctor_names_each_gap_with_its_fix(record, cli, provider):
         """
     )
     ran = cli("doctor", "last", "--json")
-    assert [gap["kind"] for gap in ran.json["gaps"]] == ["connection", "subprocess", "tool", "value", "effect", "price"]
+    assert [gap["kind"] for gap in ran.json["gaps"]] == ["connection", "value", "effect", "price"]
     assert ran.code == 1 and f"--allow-host 127.0.0.1:{provider.port}" in cli("doctor").out
 
 

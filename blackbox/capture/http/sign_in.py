@@ -214,7 +214,8 @@ class SignIns:
         for stand_in in _stand_ins_in(served.request):
             if self._givers.get(stand_in) in earlier and stand_in not in self._fresh:
                 yield from self._renew(http, stand_in)
-        return self.with_fresh(http, served.request)
+        # It goes through the client of the live request, which may be of the other httpx.
+        return self.with_fresh(http, rebuilt(http, served.request, url=str(served.request.url)))
 
     def _still_at_hand(self, stand_in: str, forbidden: _Served) -> str:
         """Return the recorded credential itself, which the process that recorded the run may still have."""

@@ -82,6 +82,12 @@ GROUPS = (
         for module, server in (("grpc._server", "_Server"), ("grpc.aio._server", "Server"))
     ),
     PatchGroup(
+        "pycurl",
+        When.RUN,
+        each("pycurl:Curl.", "perform perform_rb perform_rs", connections.perform_curl),
+        Library("pycurl", "pycurl", "Curl"),
+    ),
+    PatchGroup(
         "psycopg2",
         When.RUN,
         [Patch("psycopg2:_connect", connections.connect_psycopg2)],
