@@ -97,7 +97,8 @@ def apply_patch(patch: Patch, owner: Any, attribute: str) -> None:
         package = owner.__name__.partition(".")[0]
         for name, module in list(sys.modules.items()):
             is_reached = patch.everywhere or name.partition(".")[0] == package
-            if is_reached and getattr(module, "__dict__", {}).get(attribute) is original:
+            # Statically, or a lazy module would load itself.
+            if is_reached and inspect.getattr_static(module, attribute, None) is original:
                 _put(Replacement(module, attribute, original, replacement.value))
 
 
