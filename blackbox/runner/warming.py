@@ -39,7 +39,8 @@ def warm_up(recording: Trace, spec: RerunSpec, executor: Executor) -> None:
         return
     from blackbox.sandbox import joining
 
-    address = warm.TemplateAddress(os.path.join(here.scratch, f"template{os.getpid()}"), recording.id)
+    path = os.path.join(here.scratch, f"template{os.getpid()}")
+    address = warm.TemplateAddress(path, recording.id, spec.rules.permissions.allow)
     own = here.for_trial()
     with warm.new_line() as listener:
         listener.bind(address.path)

@@ -62,7 +62,7 @@ class Layer:
             if stat.S_ISDIR(info.st_mode):
                 if inner_path in marked or not os.path.isdir(inner_path):
                     yield inner_path, Entry("folder", inner_place)
-                inner_hides = hides or inner_path in marked or _is_opaque(inner_place)
+                inner_hides = hides or inner_path in marked or is_opaque(inner_place)
                 yield from self._walk(inner_place, inner_path, marked, hides=inner_hides)
             elif stat.S_ISCHR(info.st_mode):
                 yield inner_path, GONE
@@ -79,7 +79,7 @@ def _listing(folder: str) -> set[str]:
         return set()
 
 
-def _is_opaque(folder: str) -> bool:
+def is_opaque(folder: str) -> bool:
     with contextlib.suppress(OSError, AttributeError):
         return os.getxattr(folder, "user.overlay.opaque") == b"y"
     return False

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 
 import pytest
@@ -15,6 +16,8 @@ REPAIR = Change("output", {"result": "repaired"})
 LIBRARY = """
     import os
     LOADED, MODE = os.urandom(8).hex(), os.environ.get("MODE")
+    os.makedirs("cache/empty", exist_ok=True)
+    open("cache/loaded", "w").write(LOADED)
 
     def later():
         from heavy import part
@@ -36,6 +39,7 @@ AGENT = """
         with open("log.txt", "a") as log:
             log.write("once")
         os.environ["LEVEL"] = "set after the pause"
+        assert open("cache/loaded").read() == heavy.LOADED and os.path.isdir("cache/empty")
         found = look_up()
         rights = [line.split()[1] for line in open("/proc/self/status") if line.startswith("Cap")]
         same = [found, heavy.MODE, heavy.later()[1], sys.argv[1:], os.getcwd(), list({"a", "b", "c", "d", "e"})]
@@ -84,8 +88,10 @@ def test_a_warm_trial_is_like_a_cold_fork(record, shell, project, monkeypatch, c
     os.chmod("tool", 0o755)
     if backend:
         monkeypatch.setenv("BLACKBOX_CONFINEMENT", backend)
+    shell.write("log.txt", "")
     trace = record(AGENT, *command.split(), "--flag")
-    (project / "log.txt").unlink()
+    (project / "log.txt").write_text("written after the run")
+    shutil.rmtree(project / "cache")
     shell.write("agent.py", AGENT.replace("first version", "today's code"))
     cold = blackbox.fork(trace.id, 1, REPAIR)
     repaired, control = trials_of(trace)
@@ -93,7 +99,8 @@ def test_a_warm_trial_is_like_a_cold_fork(record, shell, project, monkeypatch, c
     assert {"today's code", "once", "set before the import", "set after the pause"} < set(map(str, last_line(cold)[1]))
     for one in repaired:
         assert one.output.startswith("starting\nbuffered\n[") and last_line(one)[1] == last_line(cold)[1]
-    assert {one.error for one in control} == {"exit code 3"} and not (project / "log.txt").exists()
+    assert {one.error for one in control} == {"exit code 3"} and not (project / "cache").exists()
+    assert (project / "log.txt").read_text() == "written after the run"
 
 
 ASYNC = """

@@ -150,10 +150,11 @@ class Launch:
         return output, parent.ending
 
     def _warm_copy(self, session: Session) -> warm.WarmCopy | None:
-        is_trial = session.rules.forks and session.meter is not None
-        if self.template and is_trial and session.recording and session.recording.id == self.template.run:
-            return self.template.ask_for_copy()
-        return None
+        template, recording, rules = self.template, session.recording, session.rules
+        if not (template and recording and rules.forks and session.meter):
+            return None
+        is_alike = (recording.id, rules.permissions.allow) == (template.run, template.allow)
+        return template.ask_for_copy() if is_alike else None
 
     def _assignment(self, session: Session, *, is_warm: bool) -> link.Assignment:
         recording = session.trace if session.resuming else session.recording

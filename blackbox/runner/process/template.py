@@ -4,7 +4,7 @@ The template is the real program, started as for any trial. So its code, argumen
 trial's, and so is whatever it sets before it imports a library. Up to its first call, every trial does the same.
 
 It pauses before the first thing that a copy could not share: a call, a thread, an event loop, a socket, a program or a
-change to a file. A library may try the last three while it is imported, as long as it leaves nothing behind. If the
+change to a file. A library may do the last three while it is imported, and each copy is given the files. If the
 process turns out to hold anything that cannot be copied, it exits, and the trials start cold.
 
 The copies are made by the C library's `fork`, without Python's handlers for a fork. Those would reseed `random` and
@@ -68,7 +68,6 @@ class Template:
         self._parent = parent
         self._go_on = go_on
         self._streams = _standard_streams()
-        self._files = self._here.changes()
         self._is_loading = True
         self._is_preloading = False
         self._has_preloaded = False
@@ -111,7 +110,7 @@ class Template:
         mark = os.urandom(16).hex().encode()
         os.write(1, mark)
         printed: bytes = self._parent.ask(link.Printed(mark), bytes)
-        generators = UnseededGenerators()
+        generators, files = UnseededGenerators(), joining.OwnFiles(self._here)
         while True:
             line, _ = self._listener.accept()
             line.settimeout(None)
@@ -121,9 +120,9 @@ class Template:
                     line.close()
                     if not self._has_preloaded:
                         self._preload(request.modules)
-                        generators = UnseededGenerators()
+                        generators, files = UnseededGenerators(), joining.OwnFiles(self._here)
                 elif _fork() == 0:
-                    order = self._keep_copy(line, request, descriptors)
+                    order = self._keep_copy(line, request, descriptors, files)
                     break
                 for descriptor in descriptors:
                     os.close(descriptor)
@@ -137,7 +136,7 @@ class Template:
 
     @unled()
     def _exit_unless_fit(self) -> None:
-        """Exit if a copy would not be all that this process is, or if the program has changed anything outside it."""
+        """Exit if a copy would not be all that this process is, or if the program has been refused anything."""
         if (child := _fork()) == 0:  # a library such as OpenBLAS ends its threads when it sees a fork
             posix._exit(0)
         os.waitpid(child, 0)
@@ -149,7 +148,6 @@ class Template:
             and not any(signal.getitimer(timer)[0] for timer in _TIMERS)
             and all(map(_is_only_read, inherited.survey().keys() - own))
             and _standard_streams() == self._streams
-            and self._here.changes() == self._files
             and not (self._here.has_gate and self._here.ask("take_attempts"))
             and not self._session.halted
         )
@@ -175,13 +173,15 @@ class Template:
             line.connect(self._address)
             warm.send(line, warm.Preload(modules))
 
-    def _keep_copy(self, line: socket.socket, request: warm.Join, namespaces: list[int]) -> warm.Start:
+    def _keep_copy(
+        self, line: socket.socket, request: warm.Join, namespaces: list[int], files: joining.OwnFiles
+    ) -> warm.Start:
         """Join the trial, and stand in for it as the parent of a copy. This returns only in that copy."""
         try:
             self._listener.close()
             self._parent.close_line()
             linux.stay_tied_to_parent()
-            joining.join(request.trial, namespaces, {line.fileno()})
+            joining.join(request.trial, namespaces, files, {line.fileno()})
             if layer := self._here.python_layer:  # the pause may have come in the middle of one of its methods
                 vars(layer).update(vars(request.trial.python_layer))
             warm.send(line, os.getpid())

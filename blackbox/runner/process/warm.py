@@ -66,8 +66,9 @@ def new_line() -> socket.socket:
 @dataclass(frozen=True)
 class TemplateAddress:
     path: str
-    # The run that the template follows.
+    # The run that the template follows, and the tools that it was allowed, on which its memory depends.
     run: str
+    allow: frozenset[str]
 
     def ask_for_copy(self) -> WarmCopy | None:
         """Return a copy that has joined this trial's confinement, or None. Wait if the template is still loading."""
