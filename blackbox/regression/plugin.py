@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import os
 import re
 from collections.abc import Generator
@@ -46,6 +47,65 @@ def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, Any]:
         return (yield)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, Any]:
+    return (yield from pytest_runtest_setup(item))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_fixture_setup(fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
+    """Record or replay one of the user's fixtures, if a marked test is going to use it."""
+    tests = _marked_tests_using(request)
+    if not tests:
+        return (yield)
+    from blackbox.regression import pytest_fixtures, pytest_marker
+    from blackbox.trace.user_code import is_users
+
+    function, mode = fixturedef.func, _mode(request.config)
+    namespace = getattr(inspect.unwrap(function), "__globals__", None)
+    pins = list(map(_recording_of, tests))
+    if not (namespace and is_users(namespace) and (mode == "record" or any(map(pytest_marker.covers_fixtures, pins)))):
+        return (yield)
+    is_new = mode == "record" or (mode == "once" and not all(pin.exists() for pin in pins))
+    if is_new and request.scope == "function":  # what is left of an earlier recording of the test is of no use
+        mode = "record"
+    path = _recordings_of_fixture(fixturedef, request, Path(namespace.get("__file__") or request.session.path / "all"))
+    fixturedef.func = pytest_fixtures.RecordedFixture(request, path, mode, expects_calls=is_new).wrap(function)
+    try:
+        return (yield)
+    finally:
+        fixturedef.func = function
+
+
+def _marked_tests_using(request: Any) -> list[pytest.Item]:
+    """Return the marked tests that are going to share this instance of a fixture."""
+    first = request._pyfuncitem
+    tests = [first]
+    if request.scope != "function":
+        users = [item for item in request.session.items if request.fixturename in getattr(item, "fixturenames", ())]
+        tests += [item for item in users if item is not first and request.node in item.listchain()]
+    return [item for item in tests if item.get_closest_marker("blackbox")]
+
+
+def _recordings_of_fixture(fixturedef: Any, request: Any, defined_in: Path) -> Path:
+    """Return how the names of the pins of this instance of a fixture begin."""
+    test, name = request._pyfuncitem, fixturedef.argname
+    definitions = test._fixtureinfo.name2fixturedefs
+    if fixturedef in definitions.get(name, ())[:-1]:  # another of its name overrides it, and asks for it
+        name += f"-{definitions[name].index(fixturedef)}"
+    if request.scope == "function":
+        return _recording_of(test).with_suffix(".fixtures") / _file_name(name)
+    needed = [fixturedef.argname]
+    for one in needed:
+        needed += [other for known in definitions.get(one, ()) for other in known.argnames if other not in needed]
+    indices = test.callspec.indices if hasattr(test, "callspec") else {}
+    name += "".join(f"-{one}{indices[one]}" for one in needed if one in indices)
+    if request.scope == "class":
+        name = f"{request.node.nodeid.partition('::')[2].replace('::', '.')}.{name}"
+    module = request.node.path if request.scope in ("class", "module") else defined_in
+    return _recordings_of(module) / "fixtures" / _file_name(name)
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
     if item.get_closest_marker("blackbox") is None or not isinstance(item, pytest.Function):
@@ -77,7 +137,11 @@ def _recording_of(item: pytest.Item) -> Path:
     name = item.nodeid.partition("::")[2].replace("::", ".")
     if item.get_closest_marker("xdist_group") and "@" in name:
         name = name.rpartition("@")[0]
+    return _recordings_of(item.path) / f"{_file_name(name)}.json"
+
+
+def _file_name(name: str) -> str:
     file_name = re.sub(r"[^a-zA-Z0-9_.-]+", "_", name)[:80]
     if file_name != name:  # two names may have become one
         file_name += "-" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
-    return _recordings_of(item.path) / f"{file_name}.json"
+    return file_name

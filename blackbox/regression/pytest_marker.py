@@ -14,6 +14,7 @@ from typing import Any
 import pytest
 
 from blackbox.capture import patches
+from blackbox.engine.log import EventLog
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Mode, Rules
 from blackbox.engine.session import Session
@@ -30,9 +31,14 @@ from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError
 from blackbox.trace.origin import stand_in
 from blackbox.trace.run import Trace
+from blackbox.trace.step import Step
 
 _AGAIN = "To record it again: pytest --blackbox=record"
 _REPLAY = RerunSpec(Rules(Mode.REPLAY, verify=True))
+_MAX_FILLING_PINS = 40
+# The pins that were the first in this process to have some lookup, and the keys of those lookups.
+_filling_pins: list[Path] = []
+_lookups_made: set[bytes] = set()
 
 
 @contextlib.contextmanager
@@ -55,6 +61,62 @@ def stand_in_keys(path: Path | None) -> Iterator[None]:
                 del os.environ[name]
 
 
+def read_pin(path: Path, places: dict[str, str]) -> Pin:
+    try:
+        return Pin.read(path, places)
+    except UsageError as error:
+        raise pytest.fail.Exception(f"{error} {_AGAIN}", pytrace=False) from None
+
+
+def covers_fixtures(path: Path) -> bool:
+    """Say whether a test's fixtures are recorded with it. Those of a pin that does not say so run for real."""
+    with contextlib.suppress(UsageError):  # it has no pin yet, or the test itself reports it
+        return bool(Pin.read(path).trace.header("origin").get("fixtures"))
+    return True
+
+
+def open_log(project: Project, name: str, function: Callable[..., Any], path: Path) -> EventLog:
+    """Open the log of a test or a fixture, whose pin is to be at `path`."""
+    log = sessions.new_log(project, stored=False)
+    origin = describe(Target(function), project.store.folder)
+    origin.update(instrumented=True, script=None, argv=[], fixtures=True)
+    origin["after"] = [Path(os.path.relpath(pin, path.parent)).as_posix() for pin in _filling_pins if pin != path]
+    log.open(log.redactor.redact(name), {"origin": Blob.of(log.redactor.redact(origin))})
+    return log
+
+
+def note_lookups(path: Path, trace: Trace) -> None:
+    """Keep in mind which pin was the first to have a lookup. The tests after it may find the answer in a cache."""
+    made = {step.request.key for step in trace.steps if step.cacheable}
+    if not made <= _lookups_made and path not in _filling_pins:
+        _filling_pins.append(path)
+        del _filling_pins[_MAX_FILLING_PINS // 2 : -_MAX_FILLING_PINS // 2]
+    _lookups_made.update(made)
+
+
+def project_for(pin: Pin) -> Project:
+    """Get ready to replay a pin, with the lookups that the tests before it had made when it was recorded."""
+    patches.install_for_rerun(pin.trace)
+    project = Project.for_rerun(pin.trace)
+    for earlier in (pin.trace.header("origin") or {}).get("after", ()):
+        project.earlier_lookups += _lookups_in(Path(os.path.normpath(pin.path.parent / earlier)))
+    return project
+
+
+@functools.cache
+def _lookups_in(path: Path) -> list[Step]:
+    with contextlib.suppress(UsageError):
+        return [step for step in Pin.read(path).trace.steps if step.cacheable and step.status == "done"]
+    return []
+
+
+def require_same_calls(pin: Pin, replayed: Trace, subject: str) -> None:
+    __tracebackhide__ = True
+    if replayed.status != "done":
+        difference = describe_result(PinResult(pin, "changed", "", replayed.divergence)) or replayed.error
+        pytest.fail(f"{subject} no longer makes its recorded calls. {difference}\n{_AGAIN}", False)
+
+
 class _MarkedTest:
     """One call of a marked test. It replays its pin if it has one, and is recorded otherwise."""
 
@@ -73,19 +135,13 @@ class _MarkedTest:
         patches.install_instrumentation()
 
     def read_pin(self) -> tuple[Pin, Executor]:
-        try:
-            pin = Pin.read(self._path, self._places)
-        except UsageError as error:
-            raise pytest.fail.Exception(f"{error} {_AGAIN}", pytrace=False) from None
-        patches.install_for_rerun(pin.trace)
-        return pin, Executor(Project.for_rerun(pin.trace), self.target)
+        pin = read_pin(self._path, self._places)
+        note_lookups(self._path, pin.trace)
+        return pin, Executor(project_for(pin), self.target)
 
     def start_recording(self) -> Session:
         project = Project.for_recording()
-        log = sessions.new_log(project, stored=False)
-        origin = describe(Target(self.target.agent), project.store.folder)
-        origin.update(instrumented=True, script=None, argv=[])
-        log.open(log.redactor.redact(self._item.name), {"origin": Blob.of(log.redactor.redact(origin))})
+        log = open_log(project, self._item.name, self.target.agent, self._path)
         return Session(project, log, sessions.RECORD, instrumented=True)
 
     def write_pin(self, trace: Trace, error: BaseException | None) -> None:
@@ -93,15 +149,14 @@ class _MarkedTest:
         if error:
             raise error
         Pin(self._path, trace, self._item.config.rootpath, places=self._places).write()
+        note_lookups(self._path, trace)
 
 
 def _judge_replay(pin: Pin, replayed: Trace) -> None:
     __tracebackhide__ = True
     if replayed.raised:  # the test's own failure says more than that it ended otherwise
         raise replayed.raised
-    if replayed.status != "done":
-        difference = describe_result(PinResult(pin, "changed", "", replayed.divergence)) or replayed.error
-        pytest.fail(f"This test no longer makes its recorded calls. {difference}\n{_AGAIN}", False)
+    require_same_calls(pin, replayed, "This test")
     for why in changed_tools(replayed)[1]:
         warnings.warn(f"{why}. {_AGAIN}", stacklevel=1)
 

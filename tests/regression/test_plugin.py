@@ -68,3 +68,70 @@ def test_a_project_with_no_marked_test_loads_only_the_hooks(shell):
         """,
     )
     assert "1 passed" in shell.python(*PYTEST).out
+
+
+CONFTEST = """
+    import functools, os, subprocess, uuid
+    import httpx, pytest
+
+    def ask(text):
+        body = {"model": "m", "messages": [{"role": "user", "content": text}]}
+        reply = httpx.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=body)
+        return reply.json()["choices"][0]["message"]["content"]
+
+    @functools.cache
+    def policy():
+        return ask("the policy")
+
+    @pytest.fixture(scope="session", params=["en", "fr"])
+    def customer(request):
+        yield ask(f"customer {request.param} {uuid.uuid4()}")
+        ask("goodbye")
+
+    @pytest.fixture
+    def order(request, customer, tmp_path):
+        subprocess.run(["touch", tmp_path / "order"])
+        request.addfinalizer(lambda: ask("clean up"))
+        return ask(f"order of {customer} in {tmp_path}" + os.environ.get("EDIT", ""))
+"""
+WITH_FIXTURES = """
+    import datetime, os
+    import pytest, pytest_asyncio
+    from conftest import ask, policy
+
+    pytestmark = pytest.mark.blackbox
+    SYSTEM = f"Today is {datetime.date.today()}."
+
+    @pytest_asyncio.fixture
+    async def greeting():
+        yield ask("hello")
+        ask("bye")
+
+    def test_first(order, tmp_path):
+        assert ask(f"{SYSTEM} {order} {policy()}") and (tmp_path / "order").exists()
+
+    class TestMore:
+        @pytest.fixture(scope="module")
+        @classmethod
+        def topic(cls):
+            return ask("topic")
+
+        @pytest.mark.asyncio
+        async def test_second(self, customer, greeting, topic):
+            assert ask(customer + greeting + topic + policy())
+"""
+
+
+@pytest.mark.slow
+def test_fixtures_are_recorded_and_each_test_replays_alone_on_another_day(shell, provider):
+    shell.write("conftest.py", CONFTEST)
+    shell.write("test_bot.py", WITH_FIXTURES)
+    ran = shell.python(*PYTEST, env=shell.keys | {"CI": "", "TZ": "WEST+12"})
+    assert "4 passed" in ran.out and "error" not in ran.out, ran.out
+    recorded = len(provider.requests)
+    for chosen, count in (("test_", 4), ("second and fr", 1), ("fr", 2)):
+        ran = shell.python(*PYTEST, "-k", chosen, env={"CI": "true", "TZ": "EAST-14"})
+        assert (ran.code, f"{count} passed" in ran.out) == (0, True), ran.out
+    ran = shell.python(*PYTEST, "-k", "first", env={"CI": "true", "EDIT": "!"})
+    assert "2 errors" in ran.out and "set-up of the fixture `order` no longer makes" in ran.out, ran.out
+    assert len(provider.requests) == recorded
