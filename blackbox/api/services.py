@@ -231,7 +231,7 @@ class WSGIMiddleware(_Recording):
         run = None if outer else self._start(target, request)
         if run is None:
             return self.app(environ, start_response)
-        return _RecordedBody(run, self.blackbox_criteria, self.app, environ, start_response)
+        return _RecordedBody(run, self.blackbox_criteria, self.app, environ, start_response).for_server()
 
     def _route_for(self, environ: dict[str, Any]) -> Any:
         for layer in apps.layers_of(self):
@@ -270,6 +270,14 @@ class _RecordedBody:
                 self._chunks = iter(self._body)
         except BaseException as error:
             self._end(error)
+
+    def for_server(self) -> Iterable[bytes]:
+        """Return this, or the app's own list, by whose length a server may set `Content-Length`."""
+        if type(self._body) is not list:
+            return self
+        for _ in self:
+            pass
+        return self._body
 
     def _start_response(self, status: str, headers: list[tuple[str, str]], *exc_info: Any) -> Any:
         self._reply.start(int(status[:3]), headers)

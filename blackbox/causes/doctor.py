@@ -6,6 +6,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from blackbox.engine.effects import effect_of
 from blackbox.engine.project import Project
@@ -27,7 +28,7 @@ class Gap:
 
 def find_gaps(trace: Trace) -> list[Gap]:
     """Return what the run did not capture, the serious gaps first."""
-    found = [*_gaps_in_capture(trace), *_gaps_in_values(trace), *_gaps_in_settings(trace)]
+    found = [*_gaps_in_capture(trace), *_gaps_in_arguments(trace), *_gaps_in_values(trace), *_gaps_in_settings(trace)]
     return sorted(found, key=lambda gap: not gap.serious)
 
 
@@ -86,6 +87,27 @@ def _tools_without_functions(trace: Trace, *, by_proxy: bool) -> Iterator[Gap]:
             yield Gap("tool", f"{what}, so a re-run may stop there", "record the run again")
 
 
+def _gaps_in_arguments(trace: Trace) -> Iterator[Gap]:
+    origin = trace.header("origin") or {}
+    if origin.get("script") or origin.get("command"):  # it is run again, and makes them itself
+        return
+    for name in dict.fromkeys(_opaque_classes(trace.header("arguments"))):
+        fix = "give it plain data, and let it make the rest itself"
+        if "app" in origin:
+            fix = "record the route with blackbox.ASGIMiddleware or WSGIMiddleware, and send bodies whole"
+        yield Gap("argument", f"the agent was given a {name}, which another process cannot give it again", fix)
+    if "app" in origin and not (origin["app"] or origin["agent"]):
+        yield Gap("agent", "another process cannot find its app", "give a re-run --agent module:app")
+
+
+def _opaque_classes(tree: Any) -> Iterator[str]:
+    if isinstance(tree, dict) and tree.get("$") == "opaque":
+        yield str(tree.get("class")).rpartition(":")[2]
+    elif isinstance(tree, dict | list):
+        for part in tree.values() if isinstance(tree, dict) else tree:
+            yield from _opaque_classes(part)
+
+
 def _gaps_in_values(trace: Trace) -> Iterator[Gap]:
     origin, arguments = trace.header("origin") or {}, trace.head.refs.get("arguments")
     if arguments and b'"$":"opaque"' in arguments.data and not (origin.get("command") or origin.get("script")):
@@ -118,6 +140,6 @@ def _gaps_in_settings(trace: Trace) -> Iterator[Gap]:
             yield Gap("price", f"the model `{name}` has no price", "give it one in models.yaml", serious=False)
     origin = trace.header("origin") or {}
     inline = not origin.get("agent") or origin["agent"].startswith("__main__:")
-    if origin and inline and not (origin.get("script") or origin.get("command")):
+    if origin and inline and not (origin.get("script") or origin.get("command") or "app" in origin):
         fix = "give a re-run --agent module:function"
         yield Gap("agent", "another process cannot find its agent", fix, serious=False)

@@ -46,7 +46,9 @@ def start_recording(
     shipping = sessions.Shipping(project)
     watched = sessions.workspace_observer(log, project.store.folder, workspace)
     memory = MemoryRecorder(log, project.store.folder, workspace)
-    variables = VariableRecorder(log, target.roots, target.mentioned(), target.function)
+    variables = VariableRecorder(
+        log, target.roots, target.mentioned(), target.function, is_request=bool(target.service)
+    )
     observers = sessions.present(watched, memory, variables, source, shipping)
     session = Session(project, log, sessions.RECORD, observers=observers)
     importable = where["agent"] and not where["agent"].startswith("__main__:")

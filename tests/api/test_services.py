@@ -250,6 +250,27 @@ def test_a_streamed_response_that_is_never_sent_does_not_stay_running():
     assert blackbox.load("last").status == "stopped"
 
 
+@pytest.mark.slow
+def test_doctor_and_replay_agree_about_arguments_that_cannot_be_given_back(shell, cli):
+    shell.write(
+        "shop.py",
+        """
+        import sqlite3, blackbox, openai
+        from fastapi import Depends, FastAPI
+        app, client = FastAPI(), blackbox.wrap(openai.OpenAI())
+
+        @app.post("/chat")
+        @blackbox.agent
+        def chat(db=Depends(lambda: sqlite3.connect(":memory:"))):
+            return client.chat.completions.create(model="gpt-4o-mini", messages=[{"role": "user", "content": "hi"}]).id
+        """,
+    )
+    shell.record("-c", "import shop, fastapi.testclient as t; t.TestClient(shop.app).post('/chat')")
+    doctor = cli("doctor", "last")
+    assert doctor.code == 1 and "Connection" in doctor.out and "Middleware" in doctor.out
+    shell.blackbox("replay", "last").refused("Connection")
+
+
 def test_labels_go_with_their_run(cli):
     for user in "ann", "bob":
         blackbox.run(lambda user: blackbox.label(session="it's 1", user=user, tags=[user, "eu"]), user)

@@ -17,10 +17,10 @@ from dataclasses import dataclass, field
 from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from blackbox.capture.memory.roots import MODULE
+from blackbox.capture.memory.roots import MODULE, is_users_type
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
-from blackbox.trace.user_code import class_name, is_users_class
+from blackbox.trace.user_code import class_name
 from blackbox.trace.values.encoding import fields_of, is_record
 
 # How many collections and objects are looked into, among what the run does not mention and among what it does.
@@ -141,7 +141,7 @@ def _form_of(cls: type) -> _Form:
             form = _Form.SEQUENCE
         elif issubclass(cls, enum.Enum | tuple | str | int | float | BaseException | type | ModuleType | FunctionType):
             form = _Form.VALUE
-        elif is_users_class(cls) or cls in (SimpleNamespace, CellType) or _is_holder(cls):
+        elif is_users_type(cls) or cls in (SimpleNamespace, CellType) or _is_holder(cls):
             form = _Form.OBJECT
         else:
             form = _Form.FOREIGN
@@ -248,10 +248,12 @@ class Copier:
         return Copy(table, parts, mentioned, is_whole, has_items=True)
 
     def mentioned_in(self, table: dict[Any, Any]) -> list[Any]:
-        """Return the mentioned keys, except one like `"sessions"` whose own entries are the conversations."""
-        return [key for key in self._mentions.among(table) if not self._holds_mentioned_entry(dict.get(table, key))]
+        return [key for key in self._mentions.among(table) if not self.holds_conversations(dict.get(table, key))]
 
-    def _holds_mentioned_entry(self, value: Any) -> bool:
+    def holds_conversations(self, value: Any) -> bool:
+        """Say whether an entry is no conversation although its key is mentioned, as `"chats"` is by `/chats/ann`."""
+        if _form_of(type(value)) is _Form.FOREIGN:
+            return bool(_attributes_of(value))
         if not issubclass(type(value), dict):
             return False
         return any(type(dict.get(value, key)) not in _SCALARS for key in self._mentions.keys if key in value)

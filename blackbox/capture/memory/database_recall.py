@@ -20,7 +20,7 @@ from blackbox.capture.memory.cursors import Execution, Row, Tap
 from blackbox.capture.memory.databases import IN_MEMORY, DatabaseNames
 from blackbox.capture.memory.entries import Entry, Kind
 from blackbox.capture.memory.rewinding import rewind
-from blackbox.capture.memory.statements import Writes, encode_parameters, parse, quoted
+from blackbox.capture.memory.statements import Statement, Writes, encode_parameters, parse, quoted
 from blackbox.engine.log import EventLog
 from blackbox.engine.scope import within
 from blackbox.trace import values
@@ -40,6 +40,7 @@ class _Database:
     # Those of served tools, which have yet to be made.
     due: list[Entry] = field(default_factory=list)
     replacing: set[str] = field(default_factory=set)
+    numbers: dict[str, deque[int]] = field(default_factory=dict)
 
 
 class DatabaseRecall:
@@ -65,6 +66,8 @@ class DatabaseRecall:
                 database.tool_writes[entry.about["call"]].setdefault(entry.about["step"], []).append(entry)
             elif entry.kind == Kind.INSERT:
                 database.replacing.update(entry.items)
+            elif entry.kind == Kind.NUMBERS:
+                database.numbers[entry.about["sql"]] = deque(entry.items)
         return database
 
     def _key(self, sql: str, parameters: Any, after: int) -> bytes:
@@ -128,12 +131,13 @@ class DatabaseRecall:
         was_in_transaction = connection.in_transaction
         with tables.looking(connection) as cursor:
             for entry in due:
-                sql = _with_replacing(database, entry.about["sql"])
+                sql = entry.about["sql"]
                 try:
                     if entry.about["script"]:
                         cursor.executescript(sql)
                     elif parse(sql).writes:
                         for parameters in entry.items:
+                            sql = _as_recorded(database, cursor, parse(entry.about["sql"]))
                             cursor.execute(sql, self._rebuild(parameters)).fetchall()
                 except (sqlite3.Error, values.Unrebuildable) as error:
                     self._log.note(f"What a served tool wrote to {name} could not be written again ({error}).")
@@ -148,10 +152,8 @@ class DatabaseRecall:
         if database is None:
             execution.run()
         elif execution.writes:
-            writes = database.writes
-            sql = _with_replacing(database, statement.sql) if database.is_rewound else statement.sql
-            execution.run(lambda parameters: writes.add(statement.sql, encode_parameters(parameters)), sql)
-        elif execution.is_script or execution.scope.turn or not self._serve(database, execution):
+            self._write(database, execution)
+        elif execution.is_script or not self._serve(database, execution):
             execution.run()
 
     def _database_of(self, execution: Execution) -> _Database | None:
@@ -167,19 +169,33 @@ class DatabaseRecall:
                 self._catch_up(name, database, connection)
         return database
 
+    def _write(self, database: _Database, execution: Execution) -> None:
+        statement, sql = execution.statement, None
+        is_single = execution.many is None and not execution.is_script
+        if database.is_rewound and not execution.scope.is_allowed:
+            with contextlib.suppress(sqlite3.Error), tables.looking(execution.connection) as cursor:
+                sql = _as_recorded(database, cursor, statement, is_single=is_single)
+        execution.run(lambda parameters: database.writes.add(statement.sql, encode_parameters(parameters)), sql)
+        if is_single and execution.cursor.description and (recorded := self._result_for(database, execution)):
+            _fill(execution, recorded[1])  # a RETURNING clause may give the time of day
+
+    def _result_for(self, database: _Database, execution: Execution) -> tuple[Entry, deque[Row]] | None:
+        if execution.scope.turn or not isinstance(execution.parameters, dict | list | tuple):
+            return None
+        key = self._key(execution.statement.sql, encode_parameters(execution.parameters), database.writes.fingerprint)
+        if recorded := database.results.get(key):
+            entry = recorded.popleft()
+            with contextlib.suppress(values.Unrebuildable):
+                return entry, deque(tuple(row.values()) for row in self._rebuild(entry.items))
+        return None
+
     def _serve(self, database: _Database, execution: Execution) -> bool:
         """Answer a query with its recorded result, if it has one."""
         sql, parameters = execution.statement.sql, execution.parameters
-        if not isinstance(parameters, dict | list | tuple):
+        recorded = self._result_for(database, execution)
+        if recorded is None:
             return False
-        recorded = database.results.get(self._key(sql, encode_parameters(parameters), database.writes.fingerprint))
-        if not recorded:
-            return False
-        entry = recorded.popleft()
-        try:
-            rows: deque[Row] = deque(tuple(row.values()) for row in self._rebuild(entry.items))
-        except values.Unrebuildable:
-            return False
+        entry, rows = recorded
         if entry.about["result"] == "part":  # today's code may fetch more
             with contextlib.suppress(sqlite3.Error), tables.looking(execution.connection) as cursor:
                 rows += cursor.execute(sql, parameters).fetchall()[len(rows) :]
@@ -187,13 +203,29 @@ class DatabaseRecall:
         columns = ", ".join(f"NULL AS {quoted(name)}" for name in entry.about["columns"])
         execution.parameters = (len(rows),)
         execution.run(sql=f"WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {columns} FROM n LIMIT ?")
-        Tap(execution.cursor, lambda row: rows.popleft() if rows else row)
+        _fill(execution, rows)
         return True
 
 
-def _with_replacing(database: _Database, sql: str) -> str:
-    """Let an INSERT replace the row that the recorded run inserted, where rewinding could not tell that from others."""
-    return _INSERT.sub("INSERT OR REPLACE ", sql, count=1) if sql in database.replacing else sql
+def _fill(execution: Execution, rows: deque[Row]) -> None:
+    Tap(execution.cursor, lambda row: rows.popleft() if rows else row)
+
+
+def _as_recorded(database: _Database, cursor: sqlite3.Cursor, statement: Statement, *, is_single: bool = True) -> str:
+    """Return an INSERT that makes the row which it made when recorded.
+
+    The row gets the number that it had, which depended on what others were adding meanwhile. And it replaces the
+    recorded run's own, where rewinding could not tell that from older rows.
+    """
+    sql, insert = statement.sql, statement.single_insert
+    if is_single and insert and (numbers := database.numbers.get(sql)) and (number := numbers.popleft()):
+        schema = tables.Schema(cursor)
+        table = schema.table(cursor, insert["table"]) if insert["table"] in schema.table_names else None
+        is_left_to_sqlite = table and table.is_numbered and table.key[0].lower() not in parse(insert["columns"]).words
+        if table and is_left_to_sqlite and not tables.read_rows(cursor, table, (), [(number,)]):
+            start, end = insert.start("columns"), insert.end()
+            sql = f"{sql[:start]}{quoted(table.key[0])}, {sql[start:end]}{int(number)}, {sql[end:]}"
+    return _INSERT.sub("INSERT OR REPLACE ", sql, count=1) if statement.sql in database.replacing else sql
 
 
 def _connect(path: str) -> sqlite3.Connection:

@@ -94,6 +94,7 @@ class _Database:
     has_just_begun: bool = False
     # By its text, whether an INSERT of unnumbered rows has always succeeded.
     inserts: dict[str, bool] = field(default_factory=dict)
+    numbers: dict[str, list[int | None]] = field(default_factory=lambda: defaultdict(list))
     queries: list[_Query] = field(default_factory=list)
     waiting: list[Entry] = field(default_factory=list)
     # How it was last described in the run's events, and the rows that are there, with their columns.
@@ -165,11 +166,23 @@ class DatabaseRecorder:
         if database.holds_only_own_rows or not self._has_room(database):
             return
         is_quick = _now() - started < _SLOW_SECONDS
-        columns = [column[0] for column in execution.cursor.description]
-        query = self._start_query(database, execution.statement, execution.parameters, {"columns": columns})
-        query.keeps_result = execution.scope.turn is None
+        query = self._tap(database, execution)
         if is_quick:
             self._find_rows(database, query, execution.connection, execution.statement, execution.parameters)
+
+    def _tap(self, database: _Database, execution: Execution) -> _Query:
+        """Take down a statement's result as the agent fetches it."""
+        about = {
+            "sql": execution.statement.sql,
+            "parameters": encode_parameters(execution.parameters),
+            "columns": [column[0] for column in execution.cursor.description],
+            "after": database.writes.fingerprint,
+        }
+        query = _Query(about, keeps_result=execution.scope.turn is None)
+        with self._lock:
+            self._queries += 1
+            query.about["number"] = self._queries
+            database.queries.append(query)
 
         def on_row(row: Row) -> Row:
             if len(query.fetched) <= MAX_ROWS and not self._is_over and self._has_room(database):
@@ -180,14 +193,6 @@ class DatabaseRecorder:
             return row
 
         Tap(execution.cursor, on_row)
-
-    def _start_query(self, database: _Database, statement: Statement, parameters: Any, about: dict[str, Any]) -> _Query:
-        about |= {"sql": statement.sql, "parameters": encode_parameters(parameters)}
-        query = _Query(about | {"after": database.writes.fingerprint}, keeps_result=False)
-        with self._lock:
-            self._queries += 1
-            query.about["number"] = self._queries
-            database.queries.append(query)
         return query
 
     def _find_rows(
@@ -248,6 +253,12 @@ class DatabaseRecorder:
             database.written |= statement.words
         if statement.verb == "insert" and not execution.is_script and self._may_be_unnumbered(database, execution):
             database.inserts.setdefault(statement.sql, True)
+        if execution.many is None and not execution.is_script and self._has_room(database):
+            if statement.single_insert:
+                self._rows += 1
+                database.numbers[statement.sql].append(execution.cursor.lastrowid)
+            if execution.cursor.description:  # it has a RETURNING clause
+                self._tap(database, execution)
         if tool and given:
             about = {"call": call_of(tool), "step": tool.number, "sql": statement.sql, "script": execution.is_script}
             with self._lock:
@@ -310,6 +321,8 @@ class DatabaseRecorder:
         database.waiting = []
         if self._is_over and (inserts := [sql for sql, succeeded in database.inserts.items() if succeeded]):
             yield Entry(Kind.INSERT, name, {}, inserts)
+        for sql, numbers in database.numbers.items() if self._is_over else ():
+            yield Entry(Kind.NUMBERS, name, {"sql": sql}, numbers)
 
 
 def _entries_of_query(database: _Database, query: _Query) -> Iterator[Entry]:

@@ -33,6 +33,8 @@ class Kind(StrEnum):
     WRITE = "write"
     # An INSERT whose rows cannot be told from older ones by their numbers.
     INSERT = "insert"
+    # The numbers that SQLite gave to the rows of an INSERT, each time.
+    NUMBERS = "numbers"
     # A file as the run found it.
     FILE = "file"
     # A file as a tool left it.

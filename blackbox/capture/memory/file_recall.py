@@ -23,6 +23,7 @@ class FileRecall:
     def restore(self) -> list[str]:
         """Put the files back, and return their paths."""
         paths = []
+        self._edits.clear()
         for entry in self._entries:
             if entry.kind == Kind.EDIT:
                 self._edits[entry.about["call"]][entry.name].append(entry)

@@ -31,7 +31,7 @@ from blackbox.trace.run import Trace
 
 # In place of a fingerprint: a database's content changes without its file's, and the other way round.
 _A_DATABASE = "database"
-_OF_DATABASES = (Kind.DATABASE, Kind.QUERY, Kind.ROWS, Kind.WRITE, Kind.INSERT)
+_OF_DATABASES = (Kind.DATABASE, Kind.QUERY, Kind.ROWS, Kind.WRITE, Kind.INSERT, Kind.NUMBERS)
 _OF_FILES = (Kind.FILE, Kind.EDIT, Kind.FOLDER)
 # What a run that came from a file may not put in place, since the agent or Python would run it.
 _CODE = re.compile(r"(?:^|[/\\])\.|\.(?:py[cwd]?|pth|so|dll|dylib|sh|pkl|pickle|toml|cfg|ini|ya?ml)$", re.IGNORECASE)

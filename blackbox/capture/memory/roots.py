@@ -8,10 +8,11 @@ import inspect
 import os
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from blackbox.trace.user_code import is_users, is_users_class
+from blackbox.trace.user_code import is_users
 
 MODULE = "module "
 _MAX_VISITS = 2000
@@ -44,7 +45,23 @@ def module_name(namespace: dict[str, Any]) -> str:
 
 
 def is_users_module(namespace: dict[str, Any]) -> bool:
-    return is_users(namespace) and not str(namespace.get("__name__")).startswith(_OWN_PACKAGES)
+    package = str(namespace.get("__name__")).partition(".")[0]
+    return is_users(namespace) and not package.startswith(_OWN_PACKAGES) and not _is_installed_apart(package)
+
+
+def is_users_type(cls: type) -> bool:
+    module = sys.modules.get(cls.__module__)
+    return module is None or is_users_module(vars(module))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_installed_apart(package: str) -> bool:
+    """Say whether a package is a library in a folder of its own, as `pip install --target` makes one."""
+    folders = list(vars(sys.modules[package]).get("__path__", ())) if package in sys.modules else []
+    if not folders:
+        return False
+    records = Path(folders[0]).parent.glob("*.dist-info/RECORD")
+    return any(f"\n{package}/" in "\n" + record.read_text(errors="replace") for record in records)
 
 
 class _Search:
@@ -71,7 +88,7 @@ class _Search:
                 self.roots[f"{label} given {name}"] = given
         else:
             self.roots.setdefault(label, value)
-            if is_users_class(cls) and (module := sys.modules.get(cls.__module__)):
+            if is_users_type(cls) and (module := sys.modules.get(cls.__module__)):
                 self.namespaces[id(vars(module))] = vars(module)
 
     def _follow_function(self, function: FunctionType, label: str) -> None:

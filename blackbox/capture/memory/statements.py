@@ -19,6 +19,8 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _BOOKKEEPING = re.compile(r"\w*migrations|(?:alembic|schema|db)_versions?", re.IGNORECASE)
+_INSERT = re.compile(r"\s*INSERT\s+INTO\s+[\"`]?(?P<table>\w+)[\"`]?\s*\((?P<columns>[^()]*)\)\s*VALUES\s*\(", re.I)
+_SEVERAL_ROWS = re.compile(r"\)\s*,\s*\(|\bCONFLICT\b", re.IGNORECASE)
 _WRITES = {"insert", "replace", "update", "delete"}
 
 
@@ -51,6 +53,11 @@ class Statement:
     def is_about_schema(self) -> bool:
         """Say whether it asks which tables there are, or keeps count of migrations. A re-run has today's schema."""
         return any(word.startswith(("sqlite_", "pragma_")) or is_bookkeeping(word) for word in self.words)
+
+    @property
+    def single_insert(self) -> re.Match[str] | None:
+        """Return the parts of an INSERT that names its columns and adds one row, if this is one."""
+        return None if _SEVERAL_ROWS.search(self.sql) else _INSERT.match(self.sql)
 
     def names(self, column: str) -> bool:
         return self.has_star or column.lower() in self.words

@@ -66,7 +66,7 @@ class VariableRecall(Observer):
             self._undo.pop()()
 
     def _forget_later_runs(self) -> None:
-        """Rewind the places that were first changed by later runs of this process, and so are not in the recording."""
+        """Rewind the places that were first changed by this run or later ones, which the recording may not have."""
         recording = self._recording
         process, number = (
             (recording.header("origin") or {}).get("process"),
@@ -75,7 +75,7 @@ class VariableRecall(Observer):
         for first in list(first_changes.values()):
             if first.by_tools and self._leaves_tools_state:
                 continue
-            if first.key is not ANY_KEY and first.run[0] == process and first.run[1] > number:
+            if first.key is not ANY_KEY and first.run[0] == process and first.run[1] >= number:
                 with contextlib.suppress(AttributeError):
                     put(first.holder, first.key, _as_copied(first.before), is_item=first.is_item)
 

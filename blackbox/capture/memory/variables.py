@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections import OrderedDict
+import weakref
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,7 +28,7 @@ from blackbox.capture.memory.copies import (
 )
 from blackbox.capture.memory.entries import Entry, Kind
 from blackbox.capture.memory.roots import MODULE
-from blackbox.capture.state.places import reached_by
+from blackbox.capture.state.places import Reached, reached_by
 from blackbox.engine.call import Call
 from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Observer
@@ -40,6 +41,7 @@ from blackbox.trace.reasons import UnseenKind
 
 _MAX_PLACES = 5000
 _MAX_BYTES = 16 << 20
+_LATEST = 4
 # In place of a key: any entry of the table.
 ANY_KEY = object()
 
@@ -62,6 +64,7 @@ first_changes: OrderedDict[tuple[int, Any], FirstChange] = OrderedDict()
 # By its id: a list, its length when the last run ended, and whether it has ever grown between runs, as a history does
 # that the agent's caller adds to.
 _lengths: dict[int, tuple[Any, int, bool]] = {}
+_under_way: weakref.WeakSet[VariableRecorder] = weakref.WeakSet()
 _lock = threading.Lock()
 
 
@@ -71,15 +74,28 @@ class _Found:
     holder: Copy
     before: Any
     is_changed: bool
+    is_mentioned: bool = False
 
 
 class VariableRecorder(Observer):
     def __init__(
-        self, log: EventLog, find_roots: Callable[[], dict[str, Any]], given: list[Any], entry: Callable[[], Any]
+        self,
+        log: EventLog,
+        find_roots: Callable[[], dict[str, Any]],
+        given: list[Any],
+        entry: Callable[[], Any],
+        *,
+        is_request: bool,
     ) -> None:
         """Copy what the roots hold. `entry` returns the agent's function, which an app knows only after routing."""
         self._log = log
         self._entry = entry
+        # Other runs change the same variables meanwhile.
+        self._is_shared = is_request or bool(_under_way)
+        with _lock:
+            for other in _under_way:
+                other._is_shared = True
+            _under_way.add(self)
         self._mentions = Mentions()
         self._copier = Copier(self._mentions)
         self._copies: dict[str, Copy] = {}
@@ -138,8 +154,10 @@ class VariableRecorder(Observer):
                 one for one in found if not (one.is_changed and self._authors.of(one.path) == {Author.READING_TOOL})
             ]
             self._note_changes(found)
-            self._store([one for one in found if not self._is_only_added_to(one)])
+            self._store([one for one in found if self._may_have_read(one)])
         self._copies.clear()
+        with _lock:
+            _under_way.discard(self)
 
     # Telling memory from source
 
@@ -164,14 +182,15 @@ class VariableRecorder(Observer):
 
     def _own_entries(self, table: Copy, path: Path) -> Iterator[_Found]:
         """Yield the entries that the run mentions, if runs change this table."""
-        keys = dict.fromkeys([*table.mentioned, *self._copier.mentioned_in(table.value)])
+        gone = [key for key in table.mentioned if key not in table.value]
+        keys = [*gone, *self._copier.mentioned_in(table.value)]
         before = {key: table.parts.get(key, ABSENT) for key in keys}
         changed = {key for key, part in before.items() if has_changed(part, dict.get(table.value, key, ABSENT))}
         # A credential is not stored, so a re-run's request has its placeholder, and the table needs that key too.
         has_credential = any(key in self._log.redactor.known for key in keys)
         if changed or has_credential or _is_known(table, ANY_KEY):
             for key, part in before.items():
-                yield _Found((*path, key), table, part, key in changed)
+                yield _Found((*path, key), table, part, key in changed, is_mentioned=True)
 
     def _without_other_conversations(self, found: list[_Found]) -> list[_Found]:
         """Of a table whose key the run does not mention, keep the entries that it changed or evidently used."""
@@ -187,9 +206,11 @@ class VariableRecorder(Observer):
                 kept.append(one)
         return kept
 
-    def _was_used(self, part: Copy) -> bool:
-        """Say whether the longest text in it went into a call, or came out of one."""
-        return dumps(max(_texts_in(part), key=len, default=""))[1:-1] in self._content
+    def _was_used(self, part: Any) -> bool:
+        """Say whether its longest text, or that of each of a list's latest items, went into a call or came of one."""
+        is_list = type(part) is Copy and isinstance(part.parts, list)
+        texts = [max(_texts_in(one), key=len, default="") for one in (part.parts[-_LATEST:] if is_list else [part])]
+        return all(dumps(text)[1:-1] in self._content for text in texts)
 
     @cached_property
     def _content(self) -> bytes:
@@ -199,16 +220,28 @@ class VariableRecorder(Observer):
             blobs |= {blob.hash: blob.data for blob in (step.request.body, step.response, *messages) if blob}
         return b"".join(blobs.values())
 
-    def _is_only_added_to(self, found: _Found) -> bool:
-        """Say whether it is a list that the agent never reads, such as a log of every customer's questions."""
+    def _may_have_read(self, found: _Found) -> bool:
+        """Say whether the run can have rested on a place. It did not on a log, nor on another request's variables."""
         before = found.before
-        return type(before) is Copy and isinstance(before.parts, list) and id(before.value) in self._never_read
+        is_list = type(before) is Copy and isinstance(before.parts, list)
+        if found.is_mentioned or not (is_list or self._is_shared):
+            return True
+        uses = self._uses.get((id(before.value), None) if is_list else (id(found.holder.value), found.path[-1]))
+        if uses:
+            return any(use.reads for use in uses) or not is_list
+        if not self._is_shared:
+            return True
+        return self._was_used(before) if before is not ABSENT else not found.holder.has_items
 
     @cached_property
-    def _never_read(self) -> set[int]:
-        reached = reached_by(self._entry(), {}, {}).values()
-        read = {id(one.place.get()) for one in reached if one.reads}
-        return {id(one.place.get()) for one in reached if not one.reads} - read
+    def _uses(self) -> dict[tuple[int, Any], list[Reached]]:
+        """Return, by place, how the agent's source uses it, as far as that can be followed."""
+        uses = defaultdict(list)
+        for reached in reached_by(self._entry(), {}, {}).values():
+            if reached.place.owner:
+                uses[reached.place.identity].append(reached)
+                uses[id(reached.place.get()), None].append(reached)  # a list may have several names
+        return uses
 
     def _is_by_tools(self, found: _Found) -> bool:
         if found.is_changed:
@@ -270,6 +303,9 @@ def _spelled(path: Path) -> str:
 def _texts_in(part: Any) -> Iterator[str]:
     if type(part) is Copy:
         for inner in part.parts if isinstance(part.parts, list) else part.parts.values():
+            yield from _texts_in(inner)
+    elif type(part) is dict:
+        for inner in list(part.values()):
             yield from _texts_in(inner)
     elif type(part) is str:
         yield part

@@ -80,6 +80,8 @@ def _go_on_as_trial(session: Session, parent: ParentLine, order: warm.Start, pau
     parent.share_secrets(session.redactor)
     for event in session.trace.events[1:]:
         parent.append(event, durable=False)
+    if memory := session.observer(MemoryRecall):  # the copy has its trial's files, and not the template's
+        memory.restore(is_new_process=True)
 
 
 def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:

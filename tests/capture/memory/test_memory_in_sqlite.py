@@ -14,6 +14,7 @@ from blackbox.capture.memory import packed
 from blackbox.trace import values
 from blackbox.trace.content import dumps, loads
 from support.memory import remembered
+from support.provider import Say
 
 OTHER_ANSWER = blackbox.Change(kind="output", value={"text": "changed"})
 TABLES = {
@@ -81,6 +82,20 @@ def test_a_turn_replays_and_forks_from_the_history_it_had(conversation, replays,
     for text in "another", "life":  # its rows have the numbers that the old ones had
         turn("ann", text)
     assert blackbox.fork(second, 1, OTHER_ANSWER).output == fork.output
+
+
+@pytest.mark.parametrize("backend", ["landlock", "audit"])
+def test_a_weaker_backend_rewinds_only_its_own_copy(conversation, monkeypatch, project, backend):
+    monkeypatch.setenv("BLACKBOX_CONFINEMENT", backend)
+    turn = conversation()
+    first = blackbox.run(turn, "ann", "one")
+    second = blackbox.run(turn, "ann", "two")
+    today = (project / "chat.db").read_bytes()
+    assert blackbox.fork(first, 1, OTHER_ANSWER).output == ["one", "changed"]
+    assert (project / "chat.db").read_bytes() == today
+    delete_database(project)
+    assert blackbox.fork(second, 1, OTHER_ANSWER).output == ["one", "one", "two", "changed"]
+    assert not list(project.glob("chat.db*"))
 
 
 def test_edited_code_reads_back_what_it_wrote_itself(conversation):
@@ -153,6 +168,21 @@ def test_what_a_served_tool_wrote_is_there_and_what_later_turns_wrote_is_not(cha
     second = blackbox.run(turn, "changed second")
     blackbox.run(turn, "changed third")
     assert blackbox.fork(second, 2, OTHER_ANSWER).output == ["changed first", "changed second"]
+
+
+def test_a_new_row_gets_the_number_and_the_defaults_that_it_had(chat, provider, replays):
+    def add(text):
+        with connect() as db, db:
+            db.execute("CREATE TABLE IF NOT EXISTS said (id INTEGER PRIMARY KEY, text, luck DEFAULT (random()))")
+            number = db.execute("INSERT INTO said (text) VALUES (?)", [text]).lastrowid
+            (luck,) = db.execute("INSERT INTO said (text) VALUES ('end') RETURNING luck").fetchone()
+            return number, luck, db.execute("SELECT text FROM said WHERE id = ?", [number]).fetchone()
+
+    provider.script = lambda body: (add("another customer's"), Say("mine"))[1]
+    trace = blackbox.run(lambda: [add("first"), add(chat([]))])
+    assert trace.output[1][0] == 5
+    replays(trace)
+    assert blackbox.fork(trace, 1, OTHER_ANSWER).output[1][::2] == (5, ("changed",))
 
 
 def test_a_database_that_only_others_write_is_read_as_it_is_now(chat, monkeypatch):

@@ -4,6 +4,7 @@ import asyncio
 import collections
 import dataclasses
 import re
+import types
 
 import pytest
 
@@ -68,6 +69,27 @@ def test_a_run_keeps_only_its_own_conversation(aclient, parrot, others, key_of):
     second = asyncio.run(main())
     assert "one" in remembered(second) and "private" not in remembered(second)
     assert blackbox.fork(second, 1, OTHER_ANSWER).output == ["one", "two"]
+
+
+def test_a_run_keeps_nothing_that_another_changes_meanwhile(aask):
+    chats, questions = {"bob": [user("private")]}, ["private"]
+    both_begun = asyncio.Barrier(2)
+
+    async def turn(name):
+        await both_begun.wait()
+        chats[name].append(user("more"))
+        questions.append(name)
+
+    async def unrelated():
+        await both_begun.wait()
+        return await aask("hi"), len(vars(shelf))
+
+    async def main():
+        return await asyncio.gather(blackbox.arun(turn, "bob"), blackbox.arun(unrelated))
+
+    shelf = types.SimpleNamespace(chats=chats, questions=questions)
+    own, other = asyncio.run(main())
+    assert "private" in remembered(own) and "private" not in remembered(other)
 
 
 def test_a_conversation_whose_key_the_run_is_not_given_is_found_by_its_use(chat, replays):
@@ -215,7 +237,7 @@ def test_each_frameworks_memory_replays_and_forks_in_another_process(shell, parr
 
 
 @pytest.mark.slow
-def test_a_commands_memory_travels_in_its_pin(shell, parrot, project):
+def test_a_commands_memory_travels_in_its_pin(shell, parrot, project, cli):
     shell.write(
         "bot.py",
         """
@@ -236,8 +258,11 @@ def test_a_commands_memory_travels_in_its_pin(shell, parrot, project):
     )
     for text in "one", "two":
         assert shell.blackbox("record", "--name", text, "--", "python", "bot.py", text, env=shell.keys).code == 0
-        assert shell.blackbox("ci", "pin", "last").code == 0
-    assert [pin["status"] for pin in shell.blackbox("ci", "run", "--json").json] == ["same", "same"]
+        assert cli("ci", "pin", "last").code == 0
+    # Each trial is a copy of one loaded program, and has to start from the same memory.
+    shell.blackbox("prove", "last", 1, "--text", "right", "--contains", "right")
+    trials = [run["output"] for run in cli("runs", "--all", "--json").json if run["trial"]]
+    assert sorted(trials) == ["hello|one 0|two 1\n", "right\n"]
     for name in "chat.db", "count.json":
         (project / name).unlink()
     assert [pin["status"] for pin in shell.blackbox("ci", "run", "--json").json] == ["same", "same"]
