@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from blackbox.capture.frames import users_frame
 from blackbox.capture.hooks import Original
-from blackbox.engine import draws
+from blackbox.engine import aliases, draws
 from blackbox.engine.scope import Scope, current
 from blackbox.engine.session import session_of
 from blackbox.trace.compare import ABSENT
@@ -55,13 +55,16 @@ class _Place:
                 self.spelling, self.recorded = entry
 
     def hold(self, spellings: dict[str, str]) -> None:
+        if self.session.is_auxiliary:  # the program is being loaded
+            aliases.add_drawn_on_import(*spellings.values())
+            return
         with self.session.lock:
             self.session.steps.draws.hold(draws.Draw(self._scope, self._site, self._label, spellings))
 
 
 def _find_place() -> _Place | None:
     scope = current.get()
-    if scope is None or scope.in_request or session_of(scope).closed or session_of(scope).is_auxiliary:
+    if scope is None or scope.in_request or session_of(scope).closed:
         return None
     frame = users_frame(sys._getframe(2), _FORWARDING)
     return _Place(scope, frame) if frame else None

@@ -19,7 +19,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from blackbox.capture.frames import users_frame
+from blackbox.capture.frames import called_from, users_frame
 from blackbox.capture.hooks import Original
 from blackbox.engine.scope import Caller, Scope, active, within
 from blackbox.engine.session import session_of
@@ -27,8 +27,9 @@ from blackbox.engine.sources import SLEPT, TIMED_OUT
 from blackbox.engine.waiting import Waits, block
 from blackbox.trace.user_code import is_users
 
-# These sleep on the agent's behalf.
-FORWARDING = frozenset({"asyncio", "anyio", "trio", "contextlib", "tenacity", "backoff", "stamina", "retry"})
+# These sleep on the agent's behalf. One that retries may be all that a thread runs, with no user's code above.
+_FORWARDING = frozenset({"asyncio", "anyio", "trio", "contextlib"})
+_RETRYING = {"tenacity", "backoff", "stamina", "retry"}
 # A sleep of up to this many seconds only lets others have a turn.
 _MOMENT = 0.01
 
@@ -93,7 +94,7 @@ def mark_of(frame: FrameType | None, own_package: frozenset[str] = frozenset()) 
     """Return how to mark the end of a sleep that was called from `frame`, or None if it is a library's own."""
     if users_frame(frame, own_package):
         return "timer"
-    return "slept" if users_frame(frame, FORWARDING) else None
+    return "slept" if users_frame(frame, _FORWARDING) or called_from(_RETRYING, 3) else None
 
 
 def sleep(original: Original, seconds: Any, /) -> None:

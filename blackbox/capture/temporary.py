@@ -16,7 +16,7 @@ from typing import Any
 
 from blackbox.capture.frames import users_frame
 from blackbox.capture.hooks import Original
-from blackbox.engine.matching import aliases
+from blackbox.engine import aliases
 from blackbox.engine.scope import current, within
 from blackbox.engine.session import session_of
 from blackbox.sandbox import confinement
@@ -66,6 +66,8 @@ class _Name:
         if not str(name).replace("_", "").isalnum():  # a recording must not lead anywhere else
             return
         self._chosen = [name]
+        if session_of(scope).is_auxiliary:  # the program is being loaded
+            aliases.add_drawn_on_import(name)
         file_name = (
             os.fsdecode(tempfile.gettempprefix() if prefix is None else prefix) + name + os.fsdecode(suffix or "")
         )

@@ -20,6 +20,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from blackbox import exports
+from blackbox.engine import aliases
 from blackbox.engine.sources import CLOCK
 from blackbox.trace.content import Blob
 from blackbox.trace.events import Reads
@@ -60,13 +61,13 @@ def _loaded(recording: Trace) -> dt.datetime | None:
 def date_aliases(recording: Trace) -> dict[str, str]:
     """Return the recorded date of loading by that of this process, in the usual spellings, unless they are the same."""
     then, now = _loaded(recording), _local(exports.LOADED_AT)
-    aliases: dict[str, str] = {}
+    dates: dict[str, str] = {}
     for zone in (None, dt.UTC) if then else ():
         old, new = (moment.astimezone(zone) if zone and moment else moment for moment in (then, now))
         if old and new and old.date() != new.date():
             for form in _DATE_FORMATS:
-                aliases.setdefault(new.strftime(form.format(day=new.day)), old.strftime(form.format(day=old.day)))
-    return aliases
+                dates.setdefault(new.strftime(form.format(day=new.day)), old.strftime(form.format(day=old.day)))
+    return dates
 
 
 def may_matter(recording: Trace) -> bool:
@@ -103,8 +104,10 @@ class LoadClock:
     def read(self, source: str, real: Any) -> Any:
         if self._loaded is None:
             return real
-        if source == "uuid4":
-            return self._ids.pop(0) if self._ids else real
+        if source == "uuid4" and self._ids:
+            return self._ids.pop(0)
+        if source.startswith("uuid"):
+            aliases.add_drawn_on_import(str(real), real.hex)
         if source in (CLOCK + "time", CLOCK + "time_ns"):
             seconds = self._next_moment(self._loaded).timestamp()
             return seconds if isinstance(real, float) else round(seconds * 1e9)

@@ -103,10 +103,11 @@ def test_in_a_fork_numpy_follows_a_new_seed_and_a_new_draw_is_fresh():
 
 
 PROMPTS = """
-    import time, uuid
+    import secrets, tempfile, time, uuid
     from datetime import date, datetime, timezone
 
     SYSTEM = f"Today is {date.today():%A, week %W of %y}, or {time.strftime('%j')}. Session {uuid.uuid4()}."
+    NAMES = f" {uuid.uuid4().hex[:8]} {secrets.token_urlsafe(9)} {tempfile.mkdtemp(dir='.')} {secrets.token_hex(4)}"
     LOADED = f"Loaded at {datetime.now(timezone.utc).isoformat()}"
 """
 AGENT = """
@@ -117,7 +118,8 @@ AGENT = """
 
     @blackbox.agent
     def agent():
-        body = {"model": "m", "messages": [{"role": "user", "content": prompts.SYSTEM + prompts.LOADED}]}
+        content = prompts.SYSTEM + prompts.LOADED + prompts.NAMES
+        body = {"model": "m", "messages": [{"role": "user", "content": content}]}
         return client.post("/chat/completions", json=body).json()["choices"][0]["message"]["content"]
 
     if __name__ == "__main__":
@@ -132,8 +134,9 @@ def test_what_was_read_on_import_replays_on_another_day(shell, provider):
     # These two zones never share a date.
     output = shell.record("agent.py", env={"TZ": "WEST+12"}).out.strip()
     replayed = shell.blackbox("replay", "last", "--json", env={"TZ": "EAST-14"}).json
-    assert (replayed["status"], replayed["output"], replayed["notes"]) == ("done", output, [])
-    shell.write("prompts.py", PROMPTS.replace("Today is", "It is"))
+    assert (replayed["status"], replayed["output"]) == ("done", output)
+    assert ["random text that was drawn on import" in note for note in replayed["notes"]] == [True]
+    shell.write("prompts.py", PROMPTS.replace("Today is", "Today IS"))
     assert shell.blackbox("replay", "last", "--json").json["status"] == "diverged" and len(provider.requests) == 1
 
 

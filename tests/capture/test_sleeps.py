@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
+import tenacity
 import trio
 
 import blackbox
@@ -44,6 +45,18 @@ def in_tasks(unit, backend):
     return note(done)
 
 
+def retried(unit):
+    attempts = []
+
+    @tenacity.retry(wait=tenacity.wait_fixed(unit))
+    def attempt():
+        attempts.append(note(len(attempts)))
+        return attempts[1]
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(attempt).result()
+
+
 def with_sleeps_stretched(trace, factor):
     """Return the run as if its sleeps had been that much longer, so that a re-run which sits through one hangs."""
     trace = blackbox.load(trace.id)
@@ -53,7 +66,7 @@ def with_sleeps_stretched(trace, factor):
 
 
 @pytest.mark.parametrize(
-    "race", [in_threads, lambda unit: in_tasks(unit, "asyncio"), lambda unit: in_tasks(unit, "trio")]
+    "race", [in_threads, retried, lambda unit: in_tasks(unit, "asyncio"), lambda unit: in_tasks(unit, "trio")]
 )
 def test_sleeps_are_skipped_and_end_in_their_recorded_order(race):
     trace = with_sleeps_stretched(blackbox.run(lambda: race(0.05)), 100_000)

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from blackbox.engine.matching import aliases
+from blackbox.engine import aliases
 from blackbox.store import spellings
 from blackbox.store.redaction import Redactor, hide_spellings
 from blackbox.store.secrets import PLACEHOLDER, fingerprint, is_distinctive, plain_placeholder
@@ -45,6 +45,7 @@ class MaskedComparer:
         self._was_issued = was_issued
         self._redactor = redactor
         self._aliases = {aliases.TEMPORARY_NAMES: aliases.temporary_paths, aliases.LOAD_DATE: dates or {}}
+        self._drawn = self._aliases[aliases.DRAWN_ON_IMPORT] = {}
         self._pairs: dict[tuple[bytes, bytes], set[str] | None] = {}
         self._ids: dict[bytes, dict[str, str]] = {}
 
@@ -101,8 +102,10 @@ class MaskedComparer:
         if self._same_but_for_secrets(old, new):
             return masks
         for name, known in self._aliases.items():
-            if (renamed := aliases.as_recorded(new, known)) != new:
-                old, new = aliases.as_recorded(old, known), renamed
+            if known is self._drawn:
+                aliases.find_drawn(old, new, known)
+            if needed := {now: then for now, then in list(known.items()) if new.count(now) > old.count(now)}:
+                old, new = aliases.as_recorded(old, needed), aliases.as_recorded(new, needed)
                 masks.add(name)
                 if self._same_but_for_secrets(old, new):
                     return masks
