@@ -33,11 +33,12 @@ class Arguments:
         self.visible = dict(self.named)
         self._renamed: dict[str, str] = {}
         self._packed_in = ""
+        self._leaves_out: set[str] = set()
 
     @property
     def is_open(self) -> bool:
         """Say whether a change may name arguments that this call does not have."""
-        return bool(self._keywords or self._packed_in or not self._bound)
+        return bool(self._keywords or self._packed_in or self._leaves_out or not self._bound)
 
     def _bind(self) -> dict[str, Any]:
         try:
@@ -65,6 +66,9 @@ class Arguments:
                 self._renamed = dict.fromkeys(names, own[0])
         elif not asked.is_announced:  # what a loop of the user's adds, such as the customer, is worth seeing
             own = [name for name, value in self.named.items() if name in own or _is_added_by_hand(value, asked)]
+        if not asked.has_defaults:
+            self._leaves_out = {name for name in own if name not in given} - self.without_defaults().keys()
+            own = [name for name in own if name not in self._leaves_out]
         self.visible = {name: self.named[name] for name in own}
         self.hidden |= {name: value for name, value in self.named.items() if name not in own}
         if self._packed_in:
@@ -88,6 +92,9 @@ class Arguments:
             if fits and (inside or type(value) is str or not asked.is_announced):
                 return name
         return None
+
+    def with_defaults(self) -> dict[str, Any]:
+        return self.named | {name: self.hidden[name] for name in self._leaves_out}
 
     def without_defaults(self) -> dict[str, Any]:
         defaults = {name: parameter.default for name, parameter in self._signature.parameters.items()}

@@ -147,10 +147,10 @@ class ToolUse:
         return call
 
     def _other_spellings(self) -> tuple[Request, ...]:
-        """Return the arguments as the model wrote them, and as they are without defaults."""
+        """Return the arguments as the model wrote them, and as they are with and without defaults."""
         if self._asked is None:
             return ()
-        spellings = [self._arguments.without_defaults()]
+        spellings = [self._arguments.without_defaults(), self._arguments.with_defaults()]
         if isinstance(self._asked.arguments, dict):
             spellings.append(self._asked.arguments)
         return tuple(Request(Blob.of(self._session.redactor.redact(values.encode(one)))) for one in spellings)

@@ -20,6 +20,8 @@ import weakref
 from types import CodeType, FunctionType
 from typing import Any
 
+from blackbox.source import parsing
+
 _HANDLER = "the handler"
 _PLAIN = "return {call}"
 _COROUTINE = "return await {call}"
@@ -94,7 +96,7 @@ def _template(code: CodeType, filename: str) -> CodeType:
     else:
         keyword, body = "def", _PLAIN
     source = f"def _bb_outer({cells}):\n    {keyword} _bb_inner({', '.join(parameters)}):\n        {body}"
-    tree = ast.parse(source.replace("{call}", call))
+    tree = parsing.parse(source.replace("{call}", call))
     for node in ast.walk(tree):  # so that a traceback names the line of the `def`
         vars(node).update(lineno=code.co_firstlineno, end_lineno=code.co_firstlineno, col_offset=-1, end_col_offset=-1)
     compiled = compile(tree, filename, "exec", dont_inherit=True)

@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from blackbox.engine.scope import within
+from blackbox.source import parsing
 from blackbox.source.syntax import ASSIGNMENTS, FUNCTIONS, IMPORTS, globals_set_by
 from blackbox.trace.user_code import attribute, is_library_file, is_users, is_users_class
 
@@ -136,7 +137,7 @@ class _CodeWalk:
         for node in nodes:
             if isinstance(node, IMPORTS):
                 for path in _files_imported_by(node, namespace["__file__"]):
-                    self.parts.add(ast.dump(ast.parse(path.read_bytes())))
+                    self.parts.add(ast.dump(parsing.parse(path.read_bytes())))
         if isinstance(owner, type):
             self.visit_value(owner, attributes)
 
@@ -147,7 +148,7 @@ def _index_of(namespace: dict[str, Any]) -> _ModuleIndex:
 
 @functools.lru_cache(maxsize=64)
 def _index_file(path: str, modified: int) -> _ModuleIndex:
-    tree = ast.parse(Path(path).read_bytes())
+    tree = parsing.parse(Path(path).read_bytes())
     index = _ModuleIndex(defaultdict(list), defaultdict(list))
     for node in ast.walk(tree):
         if isinstance(node, FUNCTIONS):

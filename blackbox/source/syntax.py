@@ -16,10 +16,11 @@ import ast
 import functools
 import hashlib
 import sys
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+from blackbox.source import parsing
 
 SCRIPT, MODULE, DOCS, FILE = "<script>", "<module>", "<docs>", "<file>"
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -59,9 +60,7 @@ class Uses(NamedTuple):
 class ParsedFile:
     def __init__(self, data: bytes) -> None:
         """Parse a file, or raise SyntaxError, ValueError or RecursionError."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(data)
+        tree = parsing.parse(data)
         self.units: dict[str, list[ast.AST]] = defaultdict(list, {SCRIPT: [], MODULE: []})
         self.imports: dict[str, list[Import]] = defaultdict(list)
         # The modules that are imported whenever this one is.

@@ -20,14 +20,14 @@ from blackbox.engine.session import session_of
 
 
 @contextlib.contextmanager
-def _announcing(name: str, tool: Any, parameters: Iterable[str], call_id: Any = "") -> Iterator[None]:
+def _announcing(name: str, tool: Any, parameters: Iterable[str], call_id: Any, *, has_defaults: bool) -> Iterator[None]:
     scope = instrumented()
     if scope is None:
         yield
         return
     found.cover_tool(session_of(scope), name, tool)
     asked = AskedCall(name, scope.turn, id=call_id or "", parameters=frozenset(parameters), is_announced=True)
-    asked.hint = _hint_of(name, tool)
+    asked.hint, asked.has_defaults = _hint_of(name, tool), has_defaults
     token = pairing.announced.set((scope.session, asked))
     try:
         yield
@@ -46,17 +46,17 @@ def _hint_of(name: str, tool: Any) -> str | None:
 
 
 def run_langchain_tool(original: Original, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with _announcing(tool.name, tool, tool.args, kwargs.get("tool_call_id")):
+    with _announcing(tool.name, tool, tool.args, kwargs.get("tool_call_id"), has_defaults=bool(tool.args_schema)):
         return original(tool, *args, **kwargs)
 
 
 async def run_async_langchain_tool(original: Original, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with _announcing(tool.name, tool, tool.args, kwargs.get("tool_call_id")):
+    with _announcing(tool.name, tool, tool.args, kwargs.get("tool_call_id"), has_defaults=bool(tool.args_schema)):
         return await original(tool, *args, **kwargs)
 
 
 def call_smolagents_tool(original: Original, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with _announcing(tool.name, tool, tool.inputs):
+    with _announcing(tool.name, tool, tool.inputs, "", has_defaults=False):
         return original(tool, *args, **kwargs)
 
 
@@ -65,7 +65,7 @@ async def call_pydantic_ai_tool(
 ) -> Any:
     defined = toolset.tools.get(getattr(tool, "original_name", None) or name)
     parameters = {*tool_args, *tool.tool_def.parameters_json_schema.get("properties", ())}
-    with _announcing(name, defined, parameters, ctx.tool_call_id):
+    with _announcing(name, defined, parameters, ctx.tool_call_id, has_defaults=True):
         return await original(toolset, name, tool_args, ctx, tool, **kwargs)
 
 
@@ -76,5 +76,5 @@ def open_function_span(original: Original, name: str, *args: Any, **kwargs: Any)
         name_alone = name.rpartition(".")[2]  # without its namespace
         if not AskedCalls.of(session).waiting({name_alone}, scope.turn):
             found.cover(session, {name_alone: None}, thoroughly=False)
-        pairing.announced.set((session, AskedCall(name_alone, scope.turn, is_announced=True)))
+        pairing.announced.set((session, AskedCall(name_alone, scope.turn, is_announced=True, has_defaults=False)))
     return original(name, *args, **kwargs)

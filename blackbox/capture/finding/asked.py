@@ -42,6 +42,8 @@ class AskedCall:
     is_tentative: bool = False
     # A framework has said that it is making the call right now, with the model's arguments and its own.
     is_announced: bool = False
+    # Its framework counts a parameter that was left at its default among the call's arguments.
+    has_defaults: bool = True
     # The effect that the tool's server claims.
     hint: str | None = None
     # The tool that has answered it, and may try again.

@@ -57,9 +57,11 @@ def choose(name: str, parameters: frozenset[str] | None, offered: Collection[str
             functions += _functions_in_entry(entry)
     users = [function for function in seen.functions if is_users(function.__globals__)]
     named = [inner for function in users if function.__name__ == name for inner in _layers(function)]
+    # A method of that name with other parameters most likely belongs to something else.
+    unlikely = [one for one in named if _is_method(one) and not (parameters or set()) <= _names_taken_by(one)]
     if functions or parameters is None:
         named = [function for function in named if parameters and parameters <= _names_taken_by(function)]
-    functions += named
+    functions += [function for function in named if function not in unlikely]
     if functions:
         return of_tools(name, tools, functions)
     if _ENDS.match(name) or _HANDS_OVER.match(name) or any(cls.__name__ == name for cls in seen.classes):
@@ -74,8 +76,8 @@ def choose(name: str, parameters: frozenset[str] | None, offered: Collection[str
         return Candidates(dispatchers, is_dispatcher=True)
     fitting = [function for function in users if parameters and _names_taken_by(function) == parameters]
     fitting = [function for function in fitting if function.__name__ not in offered]
-    fitting = [function for function in fitting if own_code(function).co_varnames[0] != "self"] or fitting
-    return Candidates(fitting if len(set(map(own_code, fitting))) == 1 else [])
+    fitting = [function for function in fitting if not _is_method(function)] or fitting
+    return Candidates(fitting if len(set(map(own_code, fitting))) == 1 else unlikely)
 
 
 def of_tools(name: str, tools: list[Any], functions: list[FunctionType]) -> Candidates:
@@ -213,6 +215,10 @@ def _enclosed(function: FunctionType) -> Iterator[Any]:
 def _names_taken_by(function: FunctionType) -> frozenset[str]:
     code = own_code(inspect.unwrap(function)) if type(inspect.unwrap(function)) is FunctionType else own_code(function)
     return frozenset(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - {"self", "cls"}
+
+
+def _is_method(function: FunctionType) -> bool:
+    return own_code(function).co_varnames[:1] == ("self",)
 
 
 def _is_named_alike(function: FunctionType, name: str, parameters: frozenset[str]) -> bool:

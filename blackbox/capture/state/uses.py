@@ -15,6 +15,8 @@ from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any
 
+from blackbox.source import parsing
+
 # Methods that put something in, and those that also give back what was there.
 _ADDERS = {"append", "appendleft", "extend", "add", "update", "insert", "clear", "discard"}
 _TAKERS = {"pop", "popleft", "popitem", "setdefault", "remove", "heappop", "heappushpop", "heapreplace"}
@@ -125,7 +127,7 @@ def _functions_in(source: str) -> dict[tuple[int, str], Any]:
     """Return a file's functions by first line and name. Lambdas that share a line cannot be told apart."""
     found: dict[tuple[int, str], Any] = {}
     try:
-        tree = ast.parse(source)
+        tree = parsing.parse(source)
     except (SyntaxError, ValueError):  # the file has been edited since it was loaded
         return found
     for node in ast.walk(tree):
