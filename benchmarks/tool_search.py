@@ -34,8 +34,8 @@ def search(offer: dict[str, Any]) -> float:
     scope = active()
     assert scope
     started = time.thread_time()
-    found.cover(session_of(scope), offer, thoroughly=False)
-    found.cover(session_of(scope), offer, thoroughly=True)
+    found.cover(session_of(scope), offer, offer, thoroughly=False)
+    found.cover(session_of(scope), offer, offer, thoroughly=True)
     return time.thread_time() - started
 
 
@@ -47,7 +47,11 @@ def main() -> None:
     tools = [agents.function_tool(make_tool(number), name_override=f"get_{number}") for number in range(20)]
     agent = agents.Agent("desk", tools=tools)
     offer = {tool.name: frozenset({"key"}) for tool in agent.tools}
-    cases = {"20 tools, the first time": offer, "in a later run": offer, "a tool with no function": {"x": frozenset()}}
+    cases = {
+        "20 tools, the first time": offer,
+        "one of them, in a later run": {"get_0": offer["get_0"]},
+        "a tool with no function": {"x": frozenset()},
+    }
     report = Report()
     with new_store():
         for name, tools_offered in cases.items():

@@ -75,6 +75,6 @@ def open_function_span(original: Original, name: str, *args: Any, **kwargs: Any)
         session = session_of(scope)
         name_alone = name.rpartition(".")[2]  # without its namespace
         if not AskedCalls.of(session).waiting({name_alone}, scope.turn):
-            found.cover(session, {name_alone: None}, thoroughly=False)
+            found.cover(session, {name_alone: None}, [name_alone], thoroughly=False)
         pairing.announced.set((session, AskedCall(name_alone, scope.turn, is_announced=True, has_defaults=False)))
     return original(name, *args, **kwargs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import FunctionType
 from typing import Any
 
@@ -50,8 +50,8 @@ class _FoundFunction(trampoline.Handler):
         return tools.wrap_in_kind(tool)(*args, **kwargs)
 
 
-def cover(session: Session, offer: Offer, *, thoroughly: bool) -> None:
-    """See to it that the calls of these tools are steps. Each comes with its parameters.
+def cover(session: Session, offer: Offer, wanted: Iterable[str], *, thoroughly: bool) -> None:
+    """See to it that the calls of the `wanted` tools are steps. The `offer` has the parameters of each.
 
     What is near the running code is searched at little cost. The rest is searched only `thoroughly`, which is for a
     tool that a model has really asked for.
@@ -59,10 +59,10 @@ def cover(session: Session, offer: Offer, *, thoroughly: bool) -> None:
     known: dict[str, Coverage] = session.memo.setdefault(cover, {})
     settled: set[str] = session.memo.setdefault(_FoundFunction, set())
     if thoroughly:
-        names = {name for name in offer if coverage_of(session, name) is Coverage.NOT_FOUND}
+        names = {name for name in wanted if coverage_of(session, name) is Coverage.NOT_FOUND}
         searches, settled = [search.everywhere], _searched_everywhere
     else:
-        names, searches = set(offer), [search.nearby, search.in_project]
+        names, searches = set(wanted), [search.nearby, search.in_project]
     names -= settled
     with catching_misfit(_SEARCH, active()), within(None):
         for look in searches:

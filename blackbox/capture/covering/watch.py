@@ -10,7 +10,7 @@ from blackbox.capture.covering.uncovered import (
     outcome_in_messages,
     reads_like_refusal,
 )
-from blackbox.capture.finding.asked import AskedCall, AskedCalls
+from blackbox.capture.finding.asked import AskedCall, AskedCalls, is_streamed
 from blackbox.capture.hooks import HookSite, catching_misfit
 from blackbox.engine.call import Call
 from blackbox.engine.process_wide import process_wide
@@ -32,7 +32,9 @@ class ConversationWatch:
             for asked, result in calls.answered_in(call.request, caller.scope.lane):
                 if not asked.taken_by:
                     yield from _rebuild_step(session, caller, asked, result)
-            found.cover(session, calls.offered_in(call.request), thoroughly=False)
+            if is_streamed(call.request):  # the agent may act on it before it has ended
+                offer = calls.offered_in(call.request)
+                found.cover(session, offer, offer, thoroughly=False)
             call.sought = True
 
     def step_started(self, turn: Turn) -> None:
@@ -54,13 +56,15 @@ def _check_reply(session: Session, turn: Turn) -> None:
     calls = AskedCalls.of(session)
     asked_calls = calls.hear(turn)
     if named_in_text := [asked.name for asked in asked_calls if asked.is_tentative]:
-        found.cover(session, dict.fromkeys(named_in_text), thoroughly=False)
+        found.cover(session, dict.fromkeys(named_in_text), named_in_text, thoroughly=False)
         return
-    precedent = Precedent.of(session)
+    offer, precedent = calls.offered_in(turn.call.request), Precedent.of(session)
+    if not is_streamed(turn.call.request):
+        found.cover(session, offer, [asked.name for asked in asked_calls], thoroughly=False)
     missing = [asked for asked in asked_calls if _is_missing(session, asked.name)]
     # Each trial would search thoroughly again, for what the recording shows is not there.
     if any(not (precedent and precedent.lacked_function(asked.name)) for asked in missing):
-        found.cover(session, calls.offered_in(turn.call.request), thoroughly=True)
+        found.cover(session, offer, [asked.name for asked in missing], thoroughly=True)
     is_real = session.rules.mode is Mode.RECORD or (session.resuming and not turn.repeats)
     if is_real or precedent is None:
         return

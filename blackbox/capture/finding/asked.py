@@ -88,7 +88,7 @@ class AskedCalls:
                 self._talking_since.setdefault(lane, turn.step.number)
             if self._open and turn.call.kind != "user" and not turn.call.was_asked_for:
                 self._credit(turn, lane)
-            if turn.call.kind == "model" and turn.call.request.body.value["params"].get("stream"):
+            if turn.call.kind == "model" and is_streamed(turn.call.request):
                 offer = self.offered_in(turn.call.request)
                 self._open += [
                     AskedCall(name, turn.parent, turn, "", None, offer[name], is_tentative=True) for name in offer
@@ -165,6 +165,11 @@ class AskedCalls:
     def _close(self, calls: list[AskedCall]) -> None:
         for asked in calls:
             self._open.remove(asked)
+
+
+def is_streamed(request: Request) -> bool:
+    body = request.body.value
+    return bool(body["params"].get("stream")) or "stream" in body["api"].lower()
 
 
 def latest_results(request: Request) -> list[Message]:

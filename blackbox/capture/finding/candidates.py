@@ -17,8 +17,10 @@ import contextlib
 import dis
 import functools
 import inspect
+import itertools
 import re
 import sys
+import traceback
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
@@ -50,7 +52,11 @@ class Candidates:
 
 
 def choose(name: str, parameters: frozenset[str] | None, offered: Collection[str], seen: Sightings) -> Candidates:
-    tools = [tool for tool in seen.objects if _as_offered(name_of(tool)) == _as_offered(name)]
+    if seen.by_name is None:
+        seen.by_name = {}
+        for tool in seen.objects:
+            seen.by_name.setdefault(_as_offered(name_of(tool)), []).append(tool)
+    tools = seen.by_name.get(_as_offered(name), [])
     functions = [function for tool in tools for function in functions_of(tool)]
     for key, entry in seen.entries:
         if key == name:
@@ -232,9 +238,14 @@ def _is_named_alike(function: FunctionType, name: str, parameters: frozenset[str
 
 
 def _picks_between(function: FunctionType, name: str, offered: Collection[str]) -> bool:
+    """Say whether the function compares something with the tools' names, and is not the loop that is running now."""
     code = own_code(function)
-    named = {constant for constant in code.co_consts if type(constant) is str and constant in offered}
-    return name in named and len(named) >= min(2, len(offered)) and bool(_names_taken_by(function))
+    if name not in code.co_consts or any(frame.f_code is code for frame, _ in traceback.walk_stack(None)):
+        return False
+    pairs = itertools.pairwise(dis.get_instructions(code))
+    compared = {one.argval for one, then in pairs if then.opname == "COMPARE_OP" and type(one.argval) is str}
+    # The last of two may be left to an `else`, but one comparison among many tools is more likely a special case.
+    return name in compared and len(compared.intersection(offered)) >= min(2, len(offered) - 1)
 
 
 def _only_steers(name: str, function: FunctionType) -> bool:

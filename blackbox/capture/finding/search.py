@@ -50,6 +50,8 @@ class Sightings:
     agents: list[Any] = field(default_factory=list)
     # What dicts keep under the name of a tool, and the dicts that have it as their own "name".
     entries: list[tuple[str, Any]] = field(default_factory=list)
+    # The objects by the name that they have as tools, once somebody has asked.
+    by_name: dict[str | None, list[Any]] | None = None
 
 
 @functools.lru_cache(maxsize=8192)

@@ -145,7 +145,7 @@ class _Encoder:
                 tree["zone"] = class_name(zone)
             return tree
         for base in _SUBCLASSED:
-            if isinstance(value, base) and (is_users_class(cls) or cls.__module__ == "collections"):
+            if isinstance(value, base) and (base is str or is_users_class(cls) or cls.__module__ == "collections"):
                 inner = str.__str__(value) if base is str else base(value)
                 tree |= {TAG: "subclass", "value": self.encode(inner)}
                 if isinstance(factory := getattr(value, "default_factory", None), type):
