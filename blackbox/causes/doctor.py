@@ -139,7 +139,7 @@ def _gaps_in_settings(trace: Trace) -> Iterator[Gap]:
         if not project.catalog.priced(name) and name != "unknown":
             yield Gap("price", f"the model `{name}` has no price", "give it one in models.yaml", serious=False)
     origin = trace.header("origin") or {}
-    inline = not origin.get("agent") or origin["agent"].startswith("__main__:")
+    inline = (origin.get("agent") or origin.get("instance") or "__main__:").startswith("__main__:")
     if origin and inline and not (origin.get("script") or origin.get("command") or "app" in origin):
         fix = "give a re-run --agent module:function"
         yield Gap("agent", "another process cannot find its agent", fix, serious=False)

@@ -120,6 +120,7 @@ class AgentFinder(Generic[T]):
             )
             if origin.get("script") and (needs_script or not self._has_plain_arguments()):
                 return self._through_script()
+            agent_name = origin.get("agent") or origin.get("instance") or _IN_SCRIPT
             if agent_name.startswith(_IN_SCRIPT):
                 raise self._not_found(
                     f"`{origin.get('function')}` was defined in a notebook, at a prompt or inside a function"
@@ -254,7 +255,7 @@ class AgentFinder(Generic[T]):
             if self._target_in_same_place:
                 return self._action(self._as_recorded(self._recording, self._target_in_same_place))
             # It may have got far enough to define the agent, and stopped only for want of a person or the network.
-            module_name, _, path = (origin["agent"] or ":").partition(":")
+            module_name, _, path = (origin["agent"] or origin.get("instance") or ":").partition(":")
             agent = attribute(sys.modules.get(module_name), path) if path else None
             if not callable(agent) or b'"$":"opaque"' in self._recording.head.refs["arguments"].data:
                 raise self._not_found(f"running {os.path.basename(script)} again {failure}", gone=failure is passed_by)

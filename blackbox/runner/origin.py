@@ -40,6 +40,17 @@ def reference(function: Any) -> str | None:
     return f"{module}:{name}" if same else None
 
 
+def _reference_by_variable(agent: Any) -> str | None:
+    """Return `module:variable.method` for a method whose object is a variable of its own module, or of the script."""
+    if not inspect.ismethod(agent):
+        return None
+    for module in (type(agent.__self__).__module__, "__main__"):
+        for name, value in list(getattr(sys.modules.get(module), "__dict__", {}).items()):
+            if value is agent.__self__:
+                return f"{module}:{name}.{agent.__name__}"
+    return None
+
+
 def describe(target: Target, store: Path) -> dict[str, Any]:
     """Return the origin of a run of this target, not yet redacted."""
     main = sys.modules.get("__main__")
@@ -54,6 +65,7 @@ def describe(target: Target, store: Path) -> dict[str, Any]:
         folder = str(store.parent)
     origin = {
         "agent": reference(target.agent),
+        "instance": _reference_by_variable(target.agent),
         "function": target.name,
         "check": _where_check_is(target),
         "script": script and os.path.abspath(script),

@@ -182,6 +182,29 @@ def test_credentials_are_not_stored_wherever_the_request_has_them(ask, cli, repl
     replays(second)
 
 
+@pytest.mark.slow
+def test_a_checkpointers_thread_is_found_when_the_request_does_not_name_it(ask, provider, replays):
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import START, MessagesState, StateGraph
+
+    def answer(state):
+        return {"messages": [("ai", ask(" ".join(message.content for message in state["messages"])))]}
+
+    graph = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer").compile(InMemorySaver())
+    app = FastAPI()
+    app.add_middleware(blackbox.ASGIMiddleware)
+
+    @app.post("/chat")
+    def chat(text: str):
+        return graph.invoke({"messages": [text]}, {"configurable": {"thread_id": text[:3]}})["messages"][-1].content
+
+    for text in "bob's secret", "ann one", "ann two", "ann three":
+        send(app, "/chat", params={"text": text})
+    second = blackbox.runs()[2]
+    assert "ann one" in remembered(second) and "bob" not in remembered(second)
+    replays(second)
+
+
 def test_a_failed_request_is_a_failed_run_and_the_client_gets_the_same(ask, replays):
     app = flask.Flask("shop")
     app.logger.disabled = True

@@ -28,6 +28,7 @@ from blackbox.capture.memory.copies import (
 )
 from blackbox.capture.memory.entries import Entry, Kind
 from blackbox.capture.memory.roots import MODULE
+from blackbox.capture.memory.usage import Usage, is_packed
 from blackbox.capture.state.places import Reached, reached_by
 from blackbox.engine.call import Call
 from blackbox.engine.log import EventLog
@@ -41,7 +42,6 @@ from blackbox.trace.reasons import UnseenKind
 
 _MAX_PLACES = 5000
 _MAX_BYTES = 16 << 20
-_LATEST = 4
 # In place of a key: any entry of the table.
 ANY_KEY = object()
 
@@ -90,6 +90,7 @@ class VariableRecorder(Observer):
         """Copy what the roots hold. `entry` returns the agent's function, which an app knows only after routing."""
         self._log = log
         self._entry = entry
+        self._usage = Usage(log.trace)
         # Other runs change the same variables meanwhile.
         self._is_shared = is_request or bool(_under_way)
         with _lock:
@@ -154,7 +155,7 @@ class VariableRecorder(Observer):
                 one for one in found if not (one.is_changed and self._authors.of(one.path) == {Author.READING_TOOL})
             ]
             self._note_changes(found)
-            self._store([one for one in found if self._may_have_read(one)])
+            self._store(self._read_among(found))
         self._copies.clear()
         with _lock:
             _under_way.discard(self)
@@ -201,24 +202,26 @@ class VariableRecorder(Observer):
             if firsts and type(key) is tuple:
                 is_used = key[:1] in firsts
             else:
-                is_used = one.is_changed or type(one.before) is not Copy or self._was_used(one.before)
+                is_used = one.is_changed or type(one.before) is not Copy or self._usage.has_used(one.before)
             if is_used:
                 kept.append(one)
         return kept
 
-    def _was_used(self, part: Any) -> bool:
-        """Say whether its longest text, or that of each of a list's latest items, went into a call or came of one."""
-        is_list = type(part) is Copy and isinstance(part.parts, list)
-        texts = [max(_texts_in(one), key=len, default="") for one in (part.parts[-_LATEST:] if is_list else [part])]
-        return all(dumps(text)[1:-1] in self._content for text in texts)
-
-    @cached_property
-    def _content(self) -> bytes:
-        blobs: dict[bytes, bytes] = {}
-        for step in self._log.trace.steps:
-            messages = step.request.messages.messages() if step.request.messages else []
-            blobs |= {blob.hash: blob.data for blob in (step.request.body, step.response, *messages) if blob}
-        return b"".join(blobs.values())
+    def _read_among(self, found: list[_Found]) -> list[_Found]:
+        """Leave out what the run cannot have rested on."""
+        # A checkpointer spreads one conversation over several tables, of which only some have its messages.
+        packed: dict[Any, list[_Found]] = defaultdict(list)
+        kept = []
+        for one in found:
+            key = one.path[-1]
+            if self._is_shared and not one.is_mentioned and one.holder.has_items and is_packed(one.before):
+                packed[key[0] if key and type(key) is tuple else key].append(one)
+            elif self._may_have_read(one):
+                kept.append(one)
+        for conversation in packed.values():
+            if self._usage.has_used_packed([one.before for one in conversation]):
+                kept += conversation
+        return kept
 
     def _may_have_read(self, found: _Found) -> bool:
         """Say whether the run can have rested on a place. It did not on a log, nor on another request's variables."""
@@ -231,7 +234,7 @@ class VariableRecorder(Observer):
             return any(use.reads for use in uses) or not is_list
         if not self._is_shared:
             return True
-        return self._was_used(before) if before is not ABSENT else not found.holder.has_items
+        return self._usage.has_used(before) if before is not ABSENT else not found.holder.has_items
 
     @cached_property
     def _uses(self) -> dict[tuple[int, Any], list[Reached]]:
@@ -298,17 +301,6 @@ def _item_of(found: _Found, by_tools: bool) -> dict[str, Any]:
 
 def _spelled(path: Path) -> str:
     return ".".join([path[0].removeprefix(MODULE), *map(str, path[1:])])
-
-
-def _texts_in(part: Any) -> Iterator[str]:
-    if type(part) is Copy:
-        for inner in part.parts if isinstance(part.parts, list) else part.parts.values():
-            yield from _texts_in(inner)
-    elif type(part) is dict:
-        for inner in list(part.values()):
-            yield from _texts_in(inner)
-    elif type(part) is str:
-        yield part
 
 
 def _is_known(holder: Copy, key: Any) -> bool:

@@ -61,7 +61,7 @@ def conversation(chat):
     return conversation
 
 
-@pytest.mark.parametrize(("table", "query"), zip(TABLES, QUERIES, strict=True))
+@pytest.mark.parametrize(("table", "query"), list(zip(TABLES, QUERIES, strict=True)))
 @pytest.mark.slow
 def test_a_turn_replays_and_forks_from_the_history_it_had(conversation, replays, project, table, query):
     turn = conversation(table, query)

@@ -237,6 +237,31 @@ def test_each_frameworks_memory_replays_and_forks_in_another_process(shell, parr
 
 
 @pytest.mark.slow
+def test_a_turn_of_a_conversation_at_the_keyboard_replays_by_itself(shell, parrot):
+    shell.write(
+        "bot.py",
+        """
+        import blackbox, openai
+
+        class Bot:
+            def __init__(self):
+                self.client, self.history = blackbox.wrap(openai.OpenAI()), []
+
+            def turn(self, text):
+                self.history.append({"role": "user", "content": text})
+                reply = self.client.chat.completions.create(model="gpt-4o-mini", messages=self.history)
+                return reply.choices[0].message.content
+
+        bot = Bot()
+        while text := input():
+            blackbox.run(bot.turn, text)
+        """,
+    )
+    shell.record("bot.py", stdin="one\ntwo\n\n")
+    assert shell.blackbox("replay", "last", "--json").json["output"] == "one|two"
+
+
+@pytest.mark.slow
 def test_a_commands_memory_travels_in_its_pin(shell, parrot, project, cli):
     shell.write(
         "bot.py",

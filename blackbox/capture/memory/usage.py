@@ -1,0 +1,60 @@
+"""Telling whether a run used a value, from whether its text went into one of the run's calls or came out of one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from blackbox.capture.memory.copies import Copy
+from blackbox.trace.content import dumps
+from blackbox.trace.run import Trace
+
+# An agent may send only the end of its history.
+_LATEST = 4
+# The start of a message's text in MessagePack, as a LangGraph checkpoint has it.
+_PACKED_TEXT = re.compile(rb"\xa7content(?:[\xa0-\xbf]|\xd9.|\xda..)([ -~]{1,60})", re.DOTALL)
+
+
+class Usage:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+
+    @cached_property
+    def _content(self) -> bytes:
+        blobs: dict[bytes, bytes] = {}
+        for step in self._trace.steps:
+            messages = step.request.messages.messages() if step.request.messages else []
+            blobs |= {blob.hash: blob.data for blob in (step.request.body, step.response, *messages) if blob}
+        return b"".join(blobs.values())
+
+    def _has_all(self, texts: list[str]) -> bool:
+        return all(dumps(text)[1:-1] in self._content for text in texts)
+
+    def has_used(self, part: Any) -> bool:
+        """Go by the longest text in a copied value, or in each of a list's latest items. One with none counts as used."""
+        is_list = type(part) is Copy and isinstance(part.parts, list)
+        parts = part.parts[-_LATEST:] if is_list else [part]
+        return self._has_all([max(_leaves_of(one, str), key=len, default="") for one in parts])
+
+    def has_used_packed(self, parts: list[Any]) -> bool:
+        """Go by the latest messages among the bytes in these copied values."""
+        texts = [
+            text.decode() for part in parts for data in _leaves_of(part, bytes) for text in _PACKED_TEXT.findall(data)
+        ]
+        return bool(texts) and self._has_all(texts[-_LATEST:])
+
+
+def is_packed(part: Any) -> bool:
+    return any(True for _ in _leaves_of(part, bytes))
+
+
+def _leaves_of(part: Any, cls: type) -> Iterator[Any]:
+    if type(part) is Copy:
+        part = part.parts
+    if type(part) is cls:
+        yield part
+    elif type(part) in (dict, list, tuple):
+        for inner in list(part.values() if type(part) is dict else part):
+            yield from _leaves_of(inner, cls)
