@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 from collections.abc import Container, Iterator
@@ -10,11 +11,14 @@ from enum import StrEnum
 from typing import Any
 
 from blackbox.capture.memory import packed
-from blackbox.engine.scope import Turn
+from blackbox.engine.log import EventLog
+from blackbox.engine.scope import Turn, within
 from blackbox.store.redaction import Redactor
 from blackbox.store.secrets import PLACEHOLDER, map_text
+from blackbox.trace import values
 from blackbox.trace.content import Blob, Chain
 from blackbox.trace.events import Remembered
+from blackbox.trace.reasons import UnseenKind
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
@@ -75,6 +79,16 @@ def entries_of(trace: Trace, redactor: Redactor, kinds: Container[str]) -> Itera
         items = list(itertools.chain.from_iterable(piece.value for piece in pieces))
         name, about, items = map_text(redactor.refill([event.name, event.refs["about"].value, items]), put_back)
         yield Entry(event.kind, name, packed.closed(about), packed.closed(items))
+
+
+@contextlib.contextmanager
+def guarded(log: EventLog) -> Iterator[None]:
+    """Do work on a run's memory outside the run. A fault in it becomes a gap in the run, and goes no further."""
+    try:
+        with within(None):
+            yield
+    except Exception as error:
+        log.unseen(UnseenKind.MEMORY, f"its memory could not be recorded ({values.describe(error)})")
 
 
 def call_of(step: Step) -> str:

@@ -7,13 +7,12 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 from blackbox.capture.memory.cursors import Execution, WatchesDatabases
 from blackbox.capture.memory.database_recall import DatabaseRecall
 from blackbox.capture.memory.databases import IN_MEMORY, DatabaseRecorder
-from blackbox.capture.memory.entries import Entry, Kind, call_of, entries_of, name_of, running_tool
+from blackbox.capture.memory.entries import Entry, Kind, call_of, entries_of, guarded, name_of, running_tool
 from blackbox.capture.memory.file_recall import FileRecall
 from blackbox.capture.memory.files import FileRecorder, fingerprint_of
 from blackbox.engine.call import Call
@@ -67,11 +66,11 @@ class MemoryRecorder(WatchesDatabases):
         self._files.listing(path)
 
     def step_starting(self, number: int, call: Call) -> None:
-        with self._guarded():
+        with guarded(self._log):
             self._store_entries([*self._databases.new_entries(), *self._files.new_entries()])
 
     def run_ending(self, log: EventLog) -> None:
-        with self._guarded():
+        with guarded(self._log):
             self._store_entries(self._databases.new_entries(self._was_written_before))
             self._store_entries(self._files.new_entries(self._was_left_by_a_run))
             if left := self._files.left() | dict.fromkeys(self._databases.written, _A_DATABASE):
@@ -80,14 +79,6 @@ class MemoryRecorder(WatchesDatabases):
     def _store_entries(self, entries: list[Entry]) -> None:
         for entry in entries:
             self._log.emit(entry.to_event(self._log.redactor), durable=False)
-
-    @contextlib.contextmanager
-    def _guarded(self) -> Iterator[None]:
-        try:
-            with within(None):
-                yield
-        except Exception as error:
-            self._log.unseen(UnseenKind.MEMORY, f"its memory could not be recorded ({values.describe(error)})")
 
     def _report_limit(self, name: str) -> None:
         self._log.unseen(UnseenKind.MEMORY, f"it read more of {name} than is kept with a run")

@@ -33,7 +33,7 @@ class Usage:
         return all(dumps(text)[1:-1] in self._content for text in texts)
 
     def has_used(self, part: Any) -> bool:
-        """Go by the longest text in a copied value, or in each of a list's latest items. One with none counts as used."""
+        """Go by the longest text in a copied value, or in each of a list's latest items. Without any, it is used."""
         is_list = type(part) is Copy and isinstance(part.parts, list)
         parts = part.parts[-_LATEST:] if is_list else [part]
         return self._has_all([max(_leaves_of(one, str), key=len, default="") for one in parts])

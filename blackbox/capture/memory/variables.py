@@ -6,7 +6,6 @@ or an earlier run of the process did. A prompt or a price list is never changed 
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import weakref
 from collections import OrderedDict, defaultdict
@@ -26,14 +25,13 @@ from blackbox.capture.memory.copies import (
     tree_of,
     unwrapped,
 )
-from blackbox.capture.memory.entries import Entry, Kind
+from blackbox.capture.memory.entries import Entry, Kind, guarded
 from blackbox.capture.memory.roots import MODULE
 from blackbox.capture.memory.usage import Usage, is_packed
 from blackbox.capture.state.places import Reached, reached_by
 from blackbox.engine.call import Call
 from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Observer
-from blackbox.engine.scope import within
 from blackbox.store import owners
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
@@ -101,24 +99,16 @@ class VariableRecorder(Observer):
         self._copier = Copier(self._mentions)
         self._copies: dict[str, Copy] = {}
         self._visited: set[int] = set()
-        with self._guarded():
+        with guarded(self._log):
             self._mentions.add(given)
             self._copies = self._copier.copy_roots(find_roots())
         self._authors = Authors(self._copies)
-
-    @contextlib.contextmanager
-    def _guarded(self) -> Iterator[None]:
-        try:
-            with within(None):
-                yield
-        except Exception as error:
-            self._log.unseen(UnseenKind.MEMORY, f"its variables could not be recorded ({values.describe(error)})")
 
     def mention(self, key: str) -> None:
         """Take the entries under a key that the run has only now named, such as its session."""
         if key in self._mentions.keys:
             return
-        with self._guarded():
+        with guarded(self._log):
             self._mentions.add(key)
             for label, copy in self._copies.items():
                 for part in copy.parts.values() if label.startswith(MODULE) else [copy]:
@@ -139,15 +129,15 @@ class VariableRecorder(Observer):
 
     def step_starting(self, number: int, call: Call) -> None:
         if call.kind == "tool":
-            with self._guarded():
+            with guarded(self._log):
                 self._authors.tool_starting(number, reads=call.effect == "read")
 
     def step_ending(self, number: int) -> None:
-        with self._guarded():
+        with guarded(self._log):
             self._authors.step_ending(number)
 
     def run_ending(self, log: EventLog) -> None:
-        with self._guarded():
+        with guarded(self._log):
             if self._authors.has_seen_a_tool:
                 self._authors.look()
             found = [one for label, copy in self._copies.items() for one in self._memory_in(copy, (label,))]
