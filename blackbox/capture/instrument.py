@@ -32,10 +32,10 @@ def wrap(client: Client) -> Client:
 
 
 def instrument() -> None:
-    """Record every client's calls and every framework's tools inside any run, with no `wrap` and no `@tool`.
+    """Record every client's calls inside any run, with no `wrap`.
 
-    That covers the common HTTP clients, subprocesses, and the tools of smolagents, the OpenAI Agents SDK, pydantic-ai,
-    LangChain and MCP. It may be called before or after those are imported.
+    That covers the common HTTP clients, MCP, subprocesses, and what frameworks do around their tools. It may be called
+    before or after those are imported.
     """
     patches.install_for_recording()
     patches.install_instrumentation()
