@@ -12,6 +12,9 @@ from typing import Any
 
 import pytest
 
+# How pytest names the fixtures through which it calls `setup_method`, `setUpClass` and the like.
+_SETUP_METHODS = ("_xunit_setup_", "_unittest_set")
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
@@ -58,23 +61,43 @@ def pytest_fixture_setup(fixturedef: Any, request: Any) -> Generator[None, Any, 
     tests = _marked_tests_using(request)
     if not tests:
         return (yield)
-    from blackbox.regression import pytest_fixtures, pytest_marker
     from blackbox.trace.user_code import is_users
 
-    function, mode = fixturedef.func, _mode(request.config)
+    function = fixturedef.func
     namespace = getattr(inspect.unwrap(function), "__globals__", None)
-    pins = list(map(_recording_of, tests))
-    if not (namespace and is_users(namespace) and (mode == "record" or any(map(pytest_marker.covers_fixtures, pins)))):
+    if not ((namespace and is_users(namespace)) or fixturedef.argname.startswith(_SETUP_METHODS)):
         return (yield)
-    is_new = mode == "record" or (mode == "once" and not all(pin.exists() for pin in pins))
-    if is_new and request.scope == "function":  # what is left of an earlier recording of the test is of no use
-        mode = "record"
-    path = _recordings_of_fixture(fixturedef, request, Path(namespace.get("__file__") or request.session.path / "all"))
-    fixturedef.func = pytest_fixtures.RecordedFixture(request, path, mode, expects_calls=is_new).wrap(function)
+    defined_in = Path((namespace or {}).get("__file__") or request.session.path / "all")
+    path = _recordings_of_fixture(fixturedef, request, defined_in)
+    fixturedef.func = _recorded(function, request, fixturedef.argname, path, tests)
     try:
         return (yield)
     finally:
         fixturedef.func = function
+
+
+def _recorded(function: Any, request: Any, name: str, path: Path, tests: list[pytest.Item]) -> Any:
+    """Return a fixture's function, made to record or replay, unless the pins of its tests are from before that."""
+    from blackbox.regression import pytest_fixtures, pytest_marker
+
+    mode, pins = _mode(request.config), list(map(_recording_of, tests))
+    if mode != "record" and not any(map(pytest_marker.covers_fixtures, pins)):
+        return function
+    is_new = mode == "record" or (mode == "once" and not all(pin.exists() for pin in pins))
+    if is_new and request.scope == "function":  # what is left of an earlier recording of the test is of no use
+        mode = "record"
+    return pytest_fixtures.RecordedFixture(request, name, path, mode, expects_calls=is_new).wrap(function)
+
+
+def _record_unittest_methods(item: pytest.Function) -> None:
+    """Treat a test case's own `setUp` and the like as fixtures. unittest calls them as a part of the test."""
+    from blackbox.trace.user_code import is_users
+
+    for name in ("setUp", "asyncSetUp", "asyncTearDown", "tearDown"):
+        method = getattr(item.instance, name, None)
+        if inspect.ismethod(method) and is_users(getattr(inspect.unwrap(method), "__globals__", {"__name__": "sys"})):
+            path = _recording_of(item).with_suffix(".fixtures") / name
+            setattr(item.instance, name, _recorded(method, item._request, name, path, [item]))
 
 
 def _marked_tests_using(request: Any) -> list[pytest.Item]:
@@ -114,6 +137,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
 
     test = item.obj
     item.obj = pytest_marker.wrap_test(item, _recording_of(item), _mode(item.config))
+    if hasattr(item.instance, "addCleanup"):
+        _record_unittest_methods(item)
     if hasattr(item.instance, "asyncSetUp"):  # unittest looks an async test up on its own
         setattr(item.instance, item.name, item.obj)
     try:

@@ -38,9 +38,10 @@ class _FixtureSession(Session):
 
 
 class RecordedFixture:
-    def __init__(self, request: Any, path: Path, mode: str, *, expects_calls: bool) -> None:
+    def __init__(self, request: Any, name: str, path: Path, mode: str, *, expects_calls: bool) -> None:
         """`path` is where its pins' names begin. Unless it `expects_calls`, a stage with no pin may make none."""
         self._request = request
+        self._name = name
         self._path = path
         self._mode = mode
         self._expects_calls = expects_calls
@@ -90,8 +91,9 @@ class RecordedFixture:
     def _setting_up(self) -> Iterator[None]:
         """Run the set-up, and make a stage of each finalizer that it adds."""
         request, add = self._request, self._request.addfinalizer
-        if request.scope == "function" and "tmp_path" in request.fixturenames:
-            self._places["tmp_path"] = str(request.getfixturevalue("tmp_path"))
+        temporary = request._fixture_defs.get("tmp_path")
+        if request.scope == "function" and temporary and temporary.cached_result:
+            self._places["tmp_path"] = str(temporary.cached_result[0])
 
         def add_finalizer(finalizer: Callable[[], object]) -> None:
             add(self._stage(f"finalizer-{next(self._finalizers)}")(finalizer))
@@ -106,8 +108,8 @@ class RecordedFixture:
     @contextlib.contextmanager
     def _stage(self, name: str) -> Iterator[None]:
         path = self._path.with_name(f"{self._path.name}.{name}.json")
-        label = f"The {name} of the fixture `{self._request.fixturename}`"
-        patches.install_for_recording(self._function)
+        label = f"The {name} of the fixture `{self._name}`"
+        patches.install_for_recording()
         patches.install_instrumentation()
         root = self._request.config.rootpath
         pin = None
@@ -138,7 +140,7 @@ class RecordedFixture:
 
     def _record(self, path: Path) -> Session:
         project = Project.for_recording()
-        log = pytest_marker.open_log(project, self._request.fixturename, self._function, path)
+        log = pytest_marker.open_log(project, self._name, self._function, path)
         return _FixtureSession(project, log, sessions.RECORD, instrumented=True)
 
     def _replay(self, pin: Pin) -> Session:

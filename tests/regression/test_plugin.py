@@ -95,7 +95,7 @@ CONFTEST = """
         return ask(f"order of {customer} in {tmp_path}" + os.environ.get("EDIT", ""))
 """
 WITH_FIXTURES = """
-    import datetime, os
+    import datetime, unittest
     import pytest, pytest_asyncio
     from conftest import ask, policy
 
@@ -110,7 +110,21 @@ WITH_FIXTURES = """
     def test_first(order, tmp_path):
         assert ask(f"{SYSTEM} {order} {policy()}") and (tmp_path / "order").exists()
 
+    class TestCase(unittest.TestCase):
+        @classmethod
+        def setUpClass(cls):
+            cls.shop = ask("shop")
+
+        def setUp(self):
+            self.cart = ask("cart")
+
+        def test_third(self):
+            assert ask(self.shop + self.cart)
+
     class TestMore:
+        def setup_method(self):
+            ask("method")
+
         @pytest.fixture(scope="module")
         @classmethod
         def topic(cls):
@@ -127,9 +141,9 @@ def test_fixtures_are_recorded_and_each_test_replays_alone_on_another_day(shell,
     shell.write("conftest.py", CONFTEST)
     shell.write("test_bot.py", WITH_FIXTURES)
     ran = shell.python(*PYTEST, env=shell.keys | {"CI": "", "TZ": "WEST+12"})
-    assert "4 passed" in ran.out and "error" not in ran.out, ran.out
+    assert "5 passed" in ran.out and "error" not in ran.out, ran.out
     recorded = len(provider.requests)
-    for chosen, count in (("test_", 4), ("second and fr", 1), ("fr", 2)):
+    for chosen, count in (("test_", 5), ("second and fr", 1), ("fr", 2)):
         ran = shell.python(*PYTEST, "-k", chosen, env={"CI": "true", "TZ": "EAST-14"})
         assert (ran.code, f"{count} passed" in ran.out) == (0, True), ran.out
     ran = shell.python(*PYTEST, "-k", "first", env={"CI": "true", "EDIT": "!"})
