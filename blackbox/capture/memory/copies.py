@@ -11,8 +11,10 @@ from __future__ import annotations
 import collections
 import contextlib
 import enum
+import operator
 import re
 import uuid
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -24,11 +26,16 @@ from blackbox.trace.user_code import class_name
 from blackbox.trace.values.encoding import fields_of, is_record
 
 # How many collections and objects are looked into, among what the run does not mention and among what it does.
-_MAX_OTHERS = 3000
+_MAX_OTHERS = 5000
 _MAX_MENTIONED = 100_000
+# After this many of the former, it is no longer those inside lists and tables.
+_MAX_NESTED = 500
 _MAX_DEPTH = 12
-# Of a table with more entries, only those that the run mentions are looked at.
-_MAX_ENTRIES = 200
+# The entries of a larger table are looked into only if the run mentions them, or if runs are known to change it.
+_MAX_ENTRIES = 32
+_MAX_CHANGING_ENTRIES = 200
+# Of a still larger one, not even the keys are kept.
+_MAX_KEYS = 2000
 # The items of a longer list are taken not to change.
 _MAX_ITEMS = 200
 _MAX_MENTIONS = 200
@@ -98,11 +105,27 @@ class Copy:
     is_whole: bool = True
     # Its parts are items, and not attributes.
     has_items: bool = False
+    # For a table whose entries were not looked into, what they were.
+    unopened: dict[Any, Any] | None = None
     # How many parts the value had, copied or not.
     length: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.length = len(self.value if self.has_items else self.parts)
+
+    @property
+    def has_other_entries(self) -> bool:
+        """Say whether an entry has since been added to an unopened table, or replaced or removed."""
+        return self.unopened is not None and not _are_the_same(self.unopened.values(), dict.values(self.value))
+
+    def open(self) -> None:
+        """Take the unopened entries among its parts, as values that do not change."""
+        if self.unopened is not None:
+            self.parts, self.unopened, self.is_whole = self.unopened | self.parts, None, True
+
+
+def _are_the_same(before: Collection[Any], now: Collection[Any]) -> bool:
+    return len(before) == len(now) and all(map(operator.is_, before, list(now)))
 
 
 @dataclass(frozen=True)
@@ -177,13 +200,14 @@ def _variables_in(namespace: Any) -> dict[str, Any]:
 def live_parts(copy: Copy) -> Any:
     """Return what the copied value holds now, in the form of its `parts`."""
     if isinstance(copy.parts, list):
-        return list(copy.value)
+        return copy.value if type(copy.value) is list else list(copy.value)
     return copy.value if copy.has_items else _attributes_of(copy.value)
 
 
 class Copier:
-    def __init__(self, mentions: Mentions) -> None:
+    def __init__(self, mentions: Mentions, is_changing: Callable[[Any], bool]) -> None:
         self._mentions = mentions
+        self._is_changing = is_changing
         self._left = {False: _MAX_OTHERS, True: _MAX_MENTIONED}
         self._enclosing: set[int] = set()
         self._variables: dict[int, tuple[str, str]] = {}
@@ -230,22 +254,28 @@ class Copier:
 
     def _copy_sequence(self, value: Any, is_mentioned: bool) -> Copy:
         items = list(value)
-        if len(items) <= _MAX_ITEMS:
+        if len(items) <= _MAX_ITEMS and (is_mentioned or self._has_room):
             mentions, self._mentions = self._mentions, _NO_MENTIONS  # a message is no table of conversations
             items = [self.copy(item, is_mentioned=is_mentioned) for item in items]
             self._mentions = mentions
         return Copy(value, items)
 
+    @property
+    def _has_room(self) -> bool:
+        return _MAX_OTHERS - self._left[False] < _MAX_NESTED
+
     def _copy_table(self, table: dict[Any, Any], is_mentioned: bool) -> Copy:
         mentioned = [] if is_mentioned else self.mentioned_in(table)
-        parts = {}
-        is_whole = is_mentioned or len(table) <= _MAX_ENTRIES
-        if is_whole:
-            for key, value in list(table.items()):
-                parts[key] = self.copy(value, is_mentioned=is_mentioned or key in mentioned)
-        else:
-            parts = {key: self.copy(dict.get(table, key, ABSENT), is_mentioned=True) for key in mentioned}
-        return Copy(table, parts, mentioned, is_whole, has_items=True)
+        is_small = len(table) <= _MAX_ENTRIES and self._has_room
+        if is_mentioned or is_small or (len(table) <= _MAX_CHANGING_ENTRIES and self._is_changing(table)):
+            parts = {
+                key: self.copy(value, is_mentioned=is_mentioned or key in mentioned)
+                for key, value in list(table.items())
+            }
+            return Copy(table, parts, mentioned, has_items=True)
+        parts = {key: self.copy(dict.get(table, key, ABSENT), is_mentioned=True) for key in mentioned}
+        unopened = dict(dict.items(table)) if len(table) <= _MAX_KEYS else None
+        return Copy(table, parts, mentioned, is_whole=False, has_items=True, unopened=unopened)
 
     def mentioned_in(self, table: dict[Any, Any]) -> list[Any]:
         return [key for key in self._mentions.among(table) if not self.holds_conversations(dict.get(table, key))]
@@ -278,10 +308,14 @@ def has_changed(part: Any, now: Any) -> bool:
         return True
     if type(part) is not Copy:
         return False
+    if part.has_other_entries:
+        return True
     live = live_parts(part)
     if part.is_whole and len(live) != len(part.parts):
         return True
     if isinstance(live, list):
+        if len(live) > _MAX_ITEMS:
+            return not _are_the_same(part.parts, live)
         return any(map(has_changed, part.parts, live))
     return any(has_changed(inner, live.get(key, ABSENT)) for key, inner in part.parts.items())
 
@@ -294,6 +328,7 @@ def tree_of(part: Any) -> Any:
         is_data = type(part) in _SCALARS or _form_of(type(part)) is not _Form.OBJECT
         tree, opaque = values.snapshot(part) if is_data else (None, ["object"])
         return _opaque(part) if opaque else tree
+    part.open()
     if not part.is_whole:
         return _opaque(part.value)
     if isinstance(part.parts, list):

@@ -203,6 +203,7 @@ def _as_copied(part: Any) -> Any:
         return part
     if isinstance(part.parts, list):
         return _refill(part.value, [_as_copied(item) for item in part.parts])
+    part.open()
     if part.has_items and part.is_whole:
         return _refill(part.value, {key: _as_copied(inner) for key, inner in part.parts.items()})
     for key, inner in part.parts.items():

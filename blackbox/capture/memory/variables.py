@@ -96,7 +96,7 @@ class VariableRecorder(Observer):
                 other._is_shared = True
             _under_way.add(self)
         self._mentions = Mentions()
-        self._copier = Copier(self._mentions)
+        self._copier = Copier(self._mentions, lambda table: (id(table), ANY_KEY) in first_changes)
         self._copies: dict[str, Copy] = {}
         self._visited: set[int] = set()
         with guarded(self._log):
@@ -161,6 +161,8 @@ class VariableRecorder(Observer):
         if is_table and (own := list(self._own_entries(copy, path))):
             yield from own
             return
+        if copy.has_other_entries or (copy.unopened and _is_known(copy, ANY_KEY)):
+            copy.open()
         added = [key for key in list(live) if key not in copy.parts] if copy.is_whole else []
         found = [_Found((*path, key), copy, ABSENT, is_changed=True) for key in added]
         for key, part in copy.parts.items():

@@ -71,6 +71,18 @@ def test_a_run_keeps_only_its_own_conversation(aclient, parrot, others, key_of):
     assert blackbox.fork(second, 1, OTHER_ANSWER).output == ["one", "two"]
 
 
+def test_a_large_table_of_facts_is_rewound(chat, replays):
+    facts = {f"fact {n}": n for n in range(100)}
+
+    def turn():
+        facts["fact 0"] += 1
+        facts[f"fact {len(facts)}"] = 0
+        return chat([user(str(facts))])
+
+    for trace in [blackbox.run(turn) for _ in range(3)]:
+        replays(trace)
+
+
 def test_a_run_keeps_nothing_that_another_changes_meanwhile(aask):
     chats, questions = {"bob": [user("private")]}, ["private"]
     both_begun = asyncio.Barrier(2)
