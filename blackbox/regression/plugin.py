@@ -137,12 +137,14 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
 
     test = item.obj
     item.obj = pytest_marker.wrap_test(item, _recording_of(item), _mode(item.config))
-    if hasattr(item.instance, "addCleanup"):
+    is_unittest = hasattr(item.instance, "addCleanup")
+    if is_unittest:
         _record_unittest_methods(item)
     if hasattr(item.instance, "asyncSetUp"):  # unittest looks an async test up on its own
         setattr(item.instance, item.name, item.obj)
     try:
-        return (yield)
+        with pytest_marker.stand_in_keys(_recording_of(item) if is_unittest else None):
+            return (yield)
     finally:
         item.obj = test
 
