@@ -1,4 +1,4 @@
-"""What a LangGraph tool has to do with its graph: the stream that it writes to, and its pause for a person."""
+"""What a LangGraph tool has to do with its graph: its stream, its store, and its pause for a person."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from blackbox.capture import trampoline
 from blackbox.capture.hooks import Original, raises_for_agent
 from blackbox.engine.call import Call
-from blackbox.engine.scope import Caller, active
+from blackbox.engine.scope import Caller, active, within
 from blackbox.engine.session import Session, session_of
 from blackbox.engine.waiting import block
 from blackbox.trace import values
@@ -20,32 +20,37 @@ from blackbox.trace.content import Blob, Request
 # LangGraph's and pydantic-ai's ways for a tool to wait for a person.
 _PAUSES = {"GraphInterrupt", "ApprovalRequired", "CallDeferred"}
 _MAX_EMITTED = 10_000
+_STORE = "the graph's store"
 _ANSWERS = "what a person has answered"
 CALLBACKS = "langchain_core.callbacks.manager"
 
-# The stream
+# What a tool hands to its graph. Each event is a kind and its arguments.
 
 
-def _note_emitted(*event: Any) -> None:
+def _note_emitted(kind: str, *arguments: Any) -> None:
     scope = active()
     turn = scope.turn if scope else None
     while turn:
         if len(turn.emitted) < _MAX_EMITTED:
-            turn.emitted.append(values.encode(list(event)))
+            turn.emitted.append(values.encode([kind, *arguments]))
         turn = turn.parent
 
 
 class _Writer(trampoline.Handler):
     def call(self, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-        _note_emitted(None, *args, *kwargs.values())
+        _note_emitted("write", *args, *kwargs.values())
         return function(*args, **kwargs)
 
 
-def _current_writer() -> Any:
+def _of_running_graph(getter: str) -> Any:
     try:
-        return sys.modules["langgraph.config"].get_stream_writer()
+        return getattr(sys.modules["langgraph.config"], getter)()
     except (KeyError, RuntimeError, AttributeError):  # no graph is running
         return None
+
+
+def _current_writer() -> Any:
+    return _of_running_graph("get_stream_writer")
 
 
 def listen_to_writer() -> None:
@@ -56,32 +61,59 @@ def listen_to_writer() -> None:
 
 
 def on_custom_event(original: Original, manager: Any, name: str, data: Any, *args: Any, **kwargs: Any) -> Any:
-    _note_emitted(name, data)
+    _note_emitted("event", name, data)
     return original(manager, name, data, *args, **kwargs)
 
 
 async def on_async_event(original: Original, manager: Any, name: str, data: Any, *args: Any, **kwargs: Any) -> Any:
-    _note_emitted(name, data)
+    _note_emitted("event", name, data)
     return await original(manager, name, data, *args, **kwargs)
+
+
+def use_store(original: Original, store: Any, ops: Any) -> Any:
+    return original(store, _note_operations(store, ops))
+
+
+async def use_async_store(original: Original, store: Any, ops: Any) -> Any:
+    return await original(store, _note_operations(store, ops))
+
+
+def _note_operations(store: Any, ops: Any) -> list[Any]:
+    """Take note of what is put into a store in memory, and of who reads it. To a tool it is like a table."""
+    operations, scope = list(ops), active()
+    for operation in operations if scope else ():
+        assert scope
+        session = session_of(scope)
+        if not hasattr(operation, "value"):
+            session.opened.reading_tables(scope, [_STORE])
+            continue
+        if session.rerun and not session.must_follow_recording:
+            session.opened.writing_tables([_STORE])
+        if store is _of_running_graph("get_store"):
+            _note_emitted("put", operation.namespace, operation.key, operation.value)
+    return operations
 
 
 @raises_for_agent
 def emit_again(events: list[list[Any]]) -> None:
-    """Write what a served tool wrote. Each event has a name, or None for one that went to the stream writer."""
-    for name, data in events:
-        if name is not None:
-            sys.modules[CALLBACKS].dispatch_custom_event(name, data)
-        elif writer := _current_writer():
-            writer(data)
+    """Hand the graph what a served tool handed it."""
+    for kind, *arguments in events:
+        if kind == "event":
+            sys.modules[CALLBACKS].dispatch_custom_event(*arguments)
+        elif kind == "write" and (writer := _current_writer()):
+            writer(*arguments)
+        elif kind == "put" and (store := _of_running_graph("get_store")) is not None:
+            with within(None):  # and with no index, for which a model would be asked
+                store.put(*arguments, index=False)
 
 
 @raises_for_agent
 async def emit_again_async(events: list[list[Any]]) -> None:
-    for name, data in events:
-        if name is not None:
-            await sys.modules[CALLBACKS].adispatch_custom_event(name, data)
+    for event in events:
+        if event[0] == "event":
+            await sys.modules[CALLBACKS].adispatch_custom_event(*event[1:])
         else:
-            emit_again([[name, data]])
+            emit_again([event])
 
 
 def with_call_id(outcome: dict[str, Any], call_id: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from blackbox.engine.observers import Observer
 from blackbox.engine.scope import Scope, Turn, current, within
@@ -20,7 +20,6 @@ _MAX_FOR_A_TOOL = 200
 # A larger file goes by its size and its two ends.
 _WHOLE_UP_TO = 1 << 20
 _NO_INPUT = re.compile(r"[/\\](?:\.git|__pycache__|\.\w*cache)\b|\.pyc?$|^/(?:dev|proc|sys|etc|usr|run)/")
-_TABLE_READ = re.compile(r"\b(?:from|join)\s+[\"`\[]?(\w+)", re.IGNORECASE)
 _TABLE = "table "
 _WRITTEN = "written"
 
@@ -49,12 +48,13 @@ class Opened(Observer):
     def folder_listing(self, path: str) -> None:
         self.file_opening(path, os.O_RDONLY)
 
-    def statement_running(self, scope: Scope, sql: str, words: frozenset[str], writes: bool, is_new: bool) -> None:
-        """Take note of an SQL statement. It `is_new` if the run no longer follows its recording."""
-        if writes and is_new:
-            self._words_written |= words
-        for turn in () if writes else _tools_around(scope):
-            turn.opened |= {_TABLE + table.lower(): "" for table in _TABLE_READ.findall(sql)}
+    def reading_tables(self, scope: Scope, names: Iterable[str]) -> None:
+        for turn in _tools_around(scope):
+            turn.opened |= {_TABLE + name.lower(): "" for name in names}
+
+    def writing_tables(self, names: Iterable[str]) -> None:
+        """Take note of a write that the run makes after it has left its recording. `names` may have other words too."""
+        self._words_written.update(names)
 
     def _is_input(self, path: str) -> bool:
         if _NO_INPUT.search(path) or is_library_file(path) or path.startswith(self._store):

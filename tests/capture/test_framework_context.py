@@ -112,6 +112,34 @@ def test_a_graph_pauses_streams_and_takes_another_answer(shell, provider):
     assert steps == [["get_approval", "paused", None, False], ["get_approval", "done", None, False]]
 
 
+def test_what_a_served_tool_put_in_the_graphs_store_is_there(shell, provider):
+    provider.script = plan(("save_fact", {"key": "tea"}), ("get_fact", {"key": "rye"}))
+    shell.write(
+        "agent.py",
+        PRELUDE
+        + """
+        from langchain.agents import create_agent
+        from langchain.tools import ToolRuntime
+        from langgraph.store.memory import InMemoryStore
+
+        def save_fact(key: str, runtime: ToolRuntime):
+            "Keep a fact."
+            runtime.store.put(("facts",), key, {"price": 12})
+
+        def get_fact(key: str, runtime: ToolRuntime):
+            "Give a fact."
+            return [item.value for item in runtime.store.search(("facts",)) if item.key == key]
+
+        def agent():
+            create_agent("openai:m", [save_fact, get_fact], store=InMemoryStore()).invoke({"messages": ["Go."]})
+
+        fork = blackbox.fork(blackbox.run(agent), 4, blackbox.Change("args", {"key": "tea"}))
+        print(json.dumps([fork.step(2).executed, fork.step(4).output]))
+        """,
+    )
+    assert shell.record("agent.py").json == [False, {"result": [{"price": 12}]}]
+
+
 def test_a_call_that_is_approved_in_a_later_run_is_a_step(shell, provider):
     provider.script = plan(("send_mail", {"to": "ann"}))
     shell.write(

@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import random
 import sqlite3
+import sys
 import threading
 from pathlib import Path
 from types import SimpleNamespace
@@ -121,10 +122,16 @@ def through_a_value_too_large_to_compare():
     return get_balance()
 
 
+def through_a_name_that_is_looked_up():
+    global customer
+    customer = identify()
+    return blackbox.tool(lambda name: BALANCES[globals()[name]], name="get_balance")("customer")
+
+
 def through_a_tool_inside_a_tool():
     @blackbox.tool
     def get_report(source):
-        return globals()[source]()
+        return getattr(sys.modules[__name__], source)()
 
     settings.customer = identify()
     return get_report("get_settled_balance")
@@ -147,6 +154,7 @@ def get_settled_balance():
                 through_a_closure,
                 through_a_context_variable,
                 through_a_file,
+                through_a_name_that_is_looked_up,
                 through_a_table,
                 through_a_value_too_large_to_compare,
                 through_a_tool_inside_a_tool,

@@ -6,6 +6,7 @@ a cursor is iterated in C. They are seen by a `Tap`, which stands in as the curs
 
 from __future__ import annotations
 
+import re
 import sqlite3
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +23,7 @@ Row = tuple[Any, ...]
 Target = sqlite3.Cursor | sqlite3.Connection
 # The descriptor that holds a cursor's real row factory, taken before the patch hides it.
 _row_factory: Any = vars(sqlite3.Cursor)["row_factory"]
+_TABLE_READ = re.compile(r"\b(?:from|join)\s+[\"`\[]?(\w+)", re.IGNORECASE)
 _OWN_PACKAGES = ("blackbox.", "blackbox_cli.", "blackbox_importers.")
 # Between a hook and the code that called `execute` are `run_hook` and the stand-in.
 _FRAMES_TO_CALLER = 4
@@ -49,8 +51,10 @@ class Execution:
     def tell_tools(self) -> None:
         """Have the tables that it reads or writes noted, since they are hidden inputs of tools."""
         session = session_of(self.scope)
-        is_new = session.rerun and not session.must_follow_recording
-        session.opened.statement_running(self.scope, self.statement.sql, self.statement.words, self.writes, is_new)
+        if not self.writes and self.scope.turn:
+            session.opened.reading_tables(self.scope, _TABLE_READ.findall(self.statement.sql))
+        elif self.writes and session.rerun and not session.must_follow_recording:
+            session.opened.writing_tables(self.statement.words)
 
     @property
     def writes(self) -> bool:

@@ -74,4 +74,13 @@ GROUPS = (
         each("langgraph.pregel:Pregel.", "stream astream", graphs.stream, optional=True),
         Library("langgraph", "langgraph.pregel"),
     ),
+    PatchGroup(
+        "langgraph's store",
+        When.RUN,
+        [
+            Patch("langgraph.store.memory:InMemoryStore.batch", graphs.use_store, optional=True),
+            Patch("langgraph.store.memory:InMemoryStore.abatch", graphs.use_async_store, optional=True),
+        ],
+        Library("langgraph", "langgraph.store.memory"),
+    ),
 )

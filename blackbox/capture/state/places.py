@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from blackbox.capture.state.shadows import is_data, is_table
+from blackbox.capture.state.shadows import UNKNOWN, is_data, is_table
 from blackbox.capture.state.stores import StoreTable, is_store
 from blackbox.capture.state.uses import Attribute, CallOf, Item, ItemAt, Path, uses_in
 from blackbox.capture.trampoline import own_code
@@ -193,6 +193,8 @@ class _Walk:
         if method:
             self._call_method(place, method, call, frame, changes_all=call.result_is_changed)
             return
+        if value is globals:
+            self._note(Place("what it looks up by name", None, UNKNOWN), reads=True, writes=False)
         if place and callable(value):
             function, receiver = _unwrapped(value)
             if type(function) is FunctionType and function in self._lookups:

@@ -72,6 +72,10 @@ class Tail:
     size: int
 
 
+# Stands for what a function reads in a way that its source does not show.
+UNKNOWN = TooLarge("unknown", None, 0)
+
+
 class _OverLimit(Exception):
     pass
 
@@ -99,7 +103,7 @@ class Shadows:
 
     def _copy(self, value: Any) -> Any:
         cls = type(value)
-        if cls in _SCALARS:
+        if cls in _SCALARS or value is UNKNOWN:
             return value
         if cls is str or cls is bytes:
             self._spend(len(value) // 100)
