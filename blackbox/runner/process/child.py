@@ -70,7 +70,11 @@ def attach(address: str, key: bytes) -> None:
 
 
 def _go_on_as_trial(session: Session, parent: ParentLine, order: warm.Start, paused: float) -> None:
-    """Make a copy of the template the trial of a new parent, which is told what has happened so far."""
+    """Make a copy of the template the trial of a new parent, which is told what has happened so far.
+
+    The copy has the template's files already, restored memory included. It may be in the middle of a change to its
+    private layer, where paths are not led there, so nothing here may write a file.
+    """
     parent.reconnect(Client(order.address, authkey=order.key))
     assignment: link.Assignment = parent.ask(link.Attach(), link.Assignment)
     assert session.recording
@@ -80,8 +84,6 @@ def _go_on_as_trial(session: Session, parent: ParentLine, order: warm.Start, pau
     parent.share_secrets(session.redactor)
     for event in session.trace.events[1:]:
         parent.append(event, durable=False)
-    if memory := session.observer(MemoryRecall):  # the copy has its trial's files, and not the template's
-        memory.restore(is_new_process=True)
 
 
 def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
