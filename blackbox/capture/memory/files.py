@@ -31,6 +31,8 @@ _READ_AT_ONCE = 1 << 20
 # A larger one that a tool creates, and that nothing reads, is the tool's output.
 _MAX_NEW_FILE = 64 << 10
 _NEVER_MEMORY = re.compile(r"[/\\](?:\.git|__pycache__|node_modules|\.\w+_cache)[/\\]|\.pyc$|^/(?:dev|proc|sys)/")
+# A fork's live calls need today's, and the store would have only its placeholder.
+_SIGN_IN = re.compile(r"(?<![a-z])(?:tokens?|credentials?|cookies?|o?auth)(?![a-z])", re.IGNORECASE)
 _LINE_OR_ITEM = re.compile(r"[^\n}]*[\n}]|[^\n}]+")
 _SHORTEST_PIECE = 200
 
@@ -63,7 +65,8 @@ class FileRecorder:
         self._lock = threading.RLock()
 
     def _may_be_memory(self, path: str) -> bool:
-        if _NEVER_MEMORY.search(path) or is_library_file(path) or SECRET_FILE.fullmatch(os.path.basename(path)):
+        name = os.path.basename(path)
+        if _NEVER_MEMORY.search(path) or is_library_file(path) or SECRET_FILE.fullmatch(name) or _SIGN_IN.search(name):
             return False
         return not any(is_inside(path, folder) for folder in self._left_out)
 

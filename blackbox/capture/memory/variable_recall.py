@@ -20,6 +20,7 @@ from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Observer
 from blackbox.engine.rules import Permissions
 from blackbox.sandbox import confinement
+from blackbox.store.secrets import PLACEHOLDER
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import dumps
@@ -116,6 +117,8 @@ class VariableRecall(Observer):
     def _merged(self, current: Any, tree: Any) -> Any:
         """Return the value that the tree stands for: `current`, edited, if that is of its kind."""
         tag = tree.get("$") if isinstance(tree, dict) else None
+        if isinstance(tree, str) and PLACEHOLDER.fullmatch(tree) and type(current) is str and current:
+            return current  # a token that the process still has is worth more than its placeholder
         if tag == "opaque":
             return self._stand_in(current, tree)
         if (tag == "object" and not self._recording.imported) or (tag == "object" and _is_of(current, tree)):

@@ -123,6 +123,26 @@ def test_a_fork_can_ask_for_older_rows_but_not_later_ones_and_cannot_replace_the
         blackbox.keep(fork)
 
 
+def test_an_allowed_tool_adds_its_row_and_takes_no_later_turn_away(conversation):
+    turn = conversation()
+
+    @blackbox.tool(effect="write")
+    def log(text):
+        with connect() as db, db:
+            db.execute("INSERT INTO messages (chat, role, content) VALUES ('log', 'system', ?)", [text])
+
+    def everything():
+        with connect() as db:
+            return db.execute("SELECT content FROM messages ORDER BY id").fetchall()
+
+    turn("ann", "one")
+    trace = blackbox.run(lambda: log(turn("ann", "two")[-1]))
+    turn("ann", "three")
+    before = everything()
+    assert blackbox.fork(trace, 1, OTHER_ANSWER, allow=["log"]).status == "done"
+    assert everything() == [*before, ("changed",)]
+
+
 def test_a_run_keeps_little_of_a_large_database(chat, replays, project):
     with connect() as db, db:
         db.execute("CREATE TABLE users (id INTEGER PRIMARY KEY, name TEXT, birthday TEXT NOT NULL, visits INT)")

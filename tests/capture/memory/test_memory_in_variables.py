@@ -3,8 +3,10 @@
 import asyncio
 import collections
 import dataclasses
+import json
 import re
 import types
+from pathlib import Path
 
 import pytest
 
@@ -69,6 +71,20 @@ def test_a_run_keeps_only_its_own_conversation(aclient, parrot, others, key_of):
     second = asyncio.run(main())
     assert "one" in remembered(second) and "private" not in remembered(second)
     assert blackbox.fork(second, 1, OTHER_ANSWER).output == ["one", "two"]
+
+
+def test_a_token_that_the_agent_keeps_is_not_stored_and_a_fork_still_has_it(chat):
+    kept = {"access_token": None}
+
+    def turn():
+        kept["access_token"] = kept["access_token"] or "a1b2c3d4e5f6a7b8"
+        Path("token.json").write_text(json.dumps(kept))
+        return chat([]), len(kept["access_token"])
+
+    blackbox.run(turn)
+    second = blackbox.run(turn)
+    assert "<secret" in remembered(second) and "a1b2" not in remembered(second)
+    assert blackbox.fork(second, 1, OTHER_ANSWER).output == ("changed", 16)
 
 
 def test_a_large_table_of_facts_is_rewound(chat, replays):
