@@ -28,6 +28,8 @@ class Project:
         self.dotenv = dotenv
         # For a re-run: the lookups that its recording's process had made before, and so may have had in a cache.
         self.earlier_lookups: list[Step] = []
+        # For a re-run: the files that its agent has created since the recording.
+        self.later_files: list[str] = []
 
     @classmethod
     def for_recording(cls) -> Project:

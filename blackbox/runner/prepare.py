@@ -48,6 +48,7 @@ class PreparedRerun:
         self.spec = spec
         self.project = Project.for_rerun(recording)
         self.project.earlier_lookups = earlier_lookups(self.project.store, recording)
+        self.project.later_files = self.project.store.created_later(recording)
         effects.correct(recording, self.project.settings)
         self.rests_on = imported.rests_on(recording, spec.agent)
         if self.rests_on != "loop" and (spec.model or spec.tools or spec.simulate_user):

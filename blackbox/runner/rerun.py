@@ -155,7 +155,7 @@ def _ready_to_follow(recording: Trace, spec: RerunSpec, executor: Executor) -> I
         if target.service:  # its memory may be kept under a credential that the request has
             encode_arguments(target, log.redactor)
         # A program with the engine inside it recalls its memory itself.
-        memory = None if executor.launch else MemoryRecall(log, recording, rules.permissions)
+        memory = None if executor.launch else MemoryRecall(log, recording, rules.permissions, project.later_files)
         if memory:
             memory.restore(is_new_process=False)
         target = target.frozen()

@@ -16,6 +16,9 @@ from blackbox.trace.run import Trace
 LABELS = "labels:"
 # With a file's name, it names the id of the last run that wrote the file, a space, and how that run left it.
 LEFT = "left:"
+# With a file's name, it names the id of the last run that created the file, and a space.
+CREATED = "created:"
+_MAX_LATER_FILES = 1000
 _LABELED = f"id IN (SELECT substr(name, {len(LABELS) + 1}) FROM facts WHERE name GLOB '{LABELS}*' AND {{}})"
 HAS_SESSION = _LABELED.format("json_extract(value, '$.session') = ?")
 HAS_USER = _LABELED.format("json_extract(value, '$.user') = ?")
@@ -32,22 +35,37 @@ def write(connection: sqlite3.Connection, trace: Trace, events: Iterable[Event])
         if isinstance(event, Labeled):
             facts[LABELS + trace.id] = dumps(trace.labels).decode()
         elif isinstance(event, Left) and not (trace.parent or trace.imported):
-            facts |= {_left(name): f"{trace.id} {mark}" for name, mark in event.files.items()}
+            facts |= {_fact(LEFT, name): f"{trace.id} {mark}" for name, mark in event.files.items()}
+            facts |= {_fact(CREATED, name): f"{trace.id} " for name in event.created}
     if facts:
         connection.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", facts.items())
 
 
 def how_it_was_left(connection: sqlite3.Connection, name: str) -> str | None:
-    row = connection.execute("SELECT value FROM facts WHERE name = ?", (_left(name),)).fetchone()
+    row = connection.execute("SELECT value FROM facts WHERE name = ?", (_fact(LEFT, name),)).fetchone()
     return str(row[0]).partition(" ")[2] if row else None
+
+
+def created_later(connection: sqlite3.Connection, run: str) -> list[str]:
+    """Return the files that later runs of the same name have created. For a fork, they are later than its recording."""
+    query = f"""
+        WITH RECURSIVE line AS (
+            SELECT parent, name, started_at FROM runs WHERE id = ?
+            UNION SELECT runs.parent, runs.name, runs.started_at FROM runs JOIN line ON runs.id = line.parent)
+        SELECT substr(facts.name, {len(CREATED) + 1}) FROM line, facts JOIN runs ON runs.id = rtrim(facts.value)
+        WHERE facts.name GLOB '{CREATED}*' AND line.parent IS NULL
+            AND runs.name = line.name AND runs.started_at > line.started_at
+        ORDER BY runs.started_at LIMIT {_MAX_LATER_FILES}"""
+    return [name for (name,) in connection.execute(query, (run,))]
 
 
 def remove(connection: sqlite3.Connection, ids: str, parameters: dict[str, str]) -> None:
     """Remove the facts of the runs whose ids this query gives."""
     connection.execute(f"DELETE FROM facts WHERE name IN (SELECT '{LABELS}' || id FROM ({ids}))", parameters)
     writer = "substr(value, 1, instr(value, ' ') - 1)"
-    connection.execute(f"DELETE FROM facts WHERE name GLOB '{LEFT}*' AND {writer} IN ({ids})", parameters)
+    for kind in (LEFT, CREATED):
+        connection.execute(f"DELETE FROM facts WHERE name GLOB '{kind}*' AND {writer} IN ({ids})", parameters)
 
 
-def _left(name: str) -> str:
-    return LEFT + name.encode(errors="backslashreplace").decode()
+def _fact(kind: str, name: str) -> str:
+    return kind + name.encode(errors="backslashreplace").decode()

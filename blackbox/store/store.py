@@ -283,6 +283,12 @@ class Store:
         with self.open() as connection:
             return lookups.how_it_was_left(connection, name)
 
+    def created_later(self, run: Trace) -> list[str]:
+        """Return the files that the agent has created since this run, if the store knows the run."""
+        with contextlib.suppress(StoreError), self.open() as connection:
+            return lookups.created_later(connection, run.id)
+        return []
+
     def ship(self) -> None:
         """Have what is new in the store sent to Kafka, if that is set up."""
         from blackbox.store import shipping

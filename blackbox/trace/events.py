@@ -203,6 +203,8 @@ class Left(Event, tag="left", kw_only=True):
 
     # By name, a fingerprint.
     files: dict[str, str]
+    # Those among them that were not there before.
+    created: list[str] = []
 
 
 class Rewound(Event, tag="rewound", kw_only=True):

@@ -294,6 +294,7 @@ def test_doctor_and_replay_agree_about_arguments_that_cannot_be_given_back(shell
     shell.blackbox("replay", "last").refused("Connection")
 
 
+@pytest.mark.slow
 def test_labels_go_with_their_run(cli):
     for user in "ann", "bob":
         blackbox.run(lambda user: blackbox.label(session="it's 1", user=user, tags=[user, "eu"]), user)

@@ -188,6 +188,11 @@ class FileRecorder:
             written = {path: fingerprint_of(path) for path, file in self._files.items() if file.is_written}
         return {name_of(path, self._folder): mark for path, mark in written.items() if mark}
 
+    def created(self) -> list[str]:
+        with self._lock:
+            paths = [path for path, file in self._files.items() if file.is_written and file.found is None]
+        return [name_of(path, self._folder) for path in paths if os.path.exists(path)]
+
 
 def fingerprint_of(path: str) -> str | None:
     """Return a cheap fingerprint of a file, from its size and its two ends."""

@@ -74,7 +74,7 @@ class MemoryRecorder(WatchesDatabases):
             self._store_entries(self._databases.new_entries(self._was_written_before))
             self._store_entries(self._files.new_entries(self._was_left_by_a_run))
             if left := self._files.left() | dict.fromkeys(self._databases.written, _A_DATABASE):
-                log.emit(Left(files=log.redactor.redact(left)), durable=False)
+                log.emit(Left(**log.redactor.redact({"files": left, "created": self._files.created()})), durable=False)
 
     def _store_entries(self, entries: list[Entry]) -> None:
         for entry in entries:
@@ -112,7 +112,7 @@ def _stamp_of(path: str) -> tuple[tuple[int, int], ...]:
 class MemoryRecall(WatchesDatabases):
     """Gives a re-run the memory of its recording."""
 
-    def __init__(self, log: EventLog, recording: Trace, permissions: Permissions) -> None:
+    def __init__(self, log: EventLog, recording: Trace, permissions: Permissions, later_files: list[str]) -> None:
         self._log = log
         self._recording = recording
         self._folder = _working_folder()
@@ -122,7 +122,7 @@ class MemoryRecall(WatchesDatabases):
         # Those among them that lack what was written to the real one after the recording.
         self._behind: list[str] = []
         with within(None):
-            entries = self._entries = self._usable(recording, permissions)
+            entries = self._entries = self._usable(recording, permissions, later_files)
             databases: dict[str, list[Entry]] = defaultdict(list)
             for entry in entries:
                 if entry.kind in _OF_DATABASES:
@@ -139,8 +139,11 @@ class MemoryRecall(WatchesDatabases):
         elif names := sorted({entry.name for entry in self._entries if entry.kind == Kind.FILE and entry.items}):
             self._log.note(f"Without a sandbox, memory is not put back: {', '.join(names)} is read as it is now.")
 
-    def _usable(self, recording: Trace, permissions: Permissions) -> list[Entry]:
+    def _usable(self, recording: Trace, permissions: Permissions, later_files: list[str]) -> list[Entry]:
         entries = list(entries_of(recording, self._log.redactor, (*_OF_DATABASES, *_OF_FILES)))
+        # Nothing tells when an agent finds that a file does not exist, so a run has no record of these.
+        unknown = [name for name in set(later_files) - {entry.name for entry in entries} if not _CODE.search(name)]
+        entries += [Entry(Kind.FILE, name, {"form": "absent"}) for name in unknown]
         if permissions.allows_tools:
             # A tool that acts for real has to see the world as it is, unless the agent's own code rests on it.
             names = {entry.name for entry in entries if entry.about.get("outside_tools")}

@@ -115,7 +115,7 @@ def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
     if recording is None:
         memory = MemoryRecorder(log, store, assignment.workspace)
     elif not rules.live:
-        memory = MemoryRecall(log, recording, rules.permissions)
+        memory = MemoryRecall(log, recording, rules.permissions, assignment.later_files)
 
     def adopt_guardian(session: Session, settings: dict[str, Any]) -> None:
         if parent.ask(link.AdoptGuardian(dumps(settings))):

@@ -104,6 +104,7 @@ class Assignment(Struct, kw_only=True):
     copy: str | None
     workspace: str | None
     pdb: bool
+    later_files: list[str] = []
     # For a template: the descriptor at which trials ask for a copy of it.
     listener: int | None = None
 

@@ -52,18 +52,25 @@ def test_each_turn_replays_and_forks_from_the_notes_it_had(chat, replays, note):
     replays(second)
 
 
+@pytest.mark.slow
 def test_notes_that_a_tool_writes_are_memory_and_a_prompt_is_source(chat, replays):
     remember = blackbox.tool(append, name="remember", effect="write")
     notes, prompt = Path("data/notes.txt"), Path("prompt.txt")
     prompt.write_text("Be brief.")
 
+    def read_notes():
+        return notes.read_text() if notes.exists() else ""
+
     def turn(fact):
-        before = notes.read_text() if notes.exists() else ""
+        before = read_notes()
         if fact:
             remember(fact)
-        return chat([{"role": "user", "content": prompt.read_text() + before + notes.read_text()}])
+        return chat([{"role": "user", "content": prompt.read_text() + before + read_notes()}])
 
+    without_notes = blackbox.run(turn, None)
     runs = [blackbox.run(turn, fact) for fact in ("tea", None, "coffee")]
+    replays(blackbox.fork(without_notes, 1, OTHER_ANSWER))
+    replays(without_notes)
     replays(runs[0])
     replays(runs[1])
     assert blackbox.fork(runs[1], 1, OTHER_ANSWER).written == {}
