@@ -10,6 +10,7 @@ executed that reads the place, since it would compute with a value that the real
 from __future__ import annotations
 
 import contextlib
+import copy
 import hashlib
 import weakref
 from dataclasses import dataclass, field
@@ -86,6 +87,12 @@ class CallState:
     def _label(self, label: str) -> str:
         return str(self._session.redactor.redact(label)) if "[" in label else label
 
+    def _redact(self, tree: Any) -> Any:
+        """Hide the secrets in something that is not stored. The run learns none from it, having never met them."""
+        redactor = copy.copy(self._session.redactor)
+        redactor.on_learned = None
+        return redactor.redact(tree)
+
     def _shadows(self, reached: dict[str, Reached]) -> dict[str, Any]:
         maker, shadows = Shadows(), {}
         for label, one in reached.items():
@@ -111,9 +118,9 @@ class CallState:
             if len(known) > _MAX_REMEMBERED:
                 known.clear()
             if type(shadow) is str and shadow != self._call_id:
-                text = self._session.redactor.redact({name: shadow})[name]
+                text = self._redact({name: shadow})[name]
             else:
-                text = self._session.redactor.redact(text)
+                text = self._redact(text)
             text = PLACEHOLDER.sub("a secret", text)
             known[key] = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
         if not is_exact(shadow):
@@ -164,7 +171,7 @@ class CallState:
             with contextlib.suppress(NotData):
                 change = change_between(self._before[label], after, one.place.get())
                 named = {str(one.place.key) if one.place.owner else "": _by_name(change)}
-                if self._session.redactor.redact(named) is named:
+                if self._redact(named) is named:
                     return {"change": change}
         return {"lazy": True} if one.is_lazy else {}
 
