@@ -124,7 +124,7 @@ def test_a_released_pin_goes_live_where_the_code_has_changed(released, project, 
 
 @pytest.mark.slow
 def test_pins_from_before_tools_were_found_at_their_functions_still_check(project, shell):
-    shutil.copytree(RELEASE.with_name("32b0f3b-tools"), project, dirs_exist_ok=True)
+    shutil.copytree(RELEASE / "market", project, dirs_exist_ok=True)
     checked = shell.blackbox("ci", "run")
     assert checked.code == 0 and "by_hand" in checked.out and "through_adapters" in checked.out, checked
     assert "ran get_price" not in checked.out + checked.err

@@ -159,9 +159,7 @@ def _ready_to_follow(recording: Trace, spec: RerunSpec, executor: Executor) -> I
         if memory:
             memory.restore(is_new_process=False)
         target = target.frozen()
-        variables = (
-            None if executor.launch else VariableRecall(log, recording, target.roots, _new_client, rules.permissions)
-        )
+        variables = None if executor.launch else VariableRecall(log, recording, target.roots, _new_client, rules)
         observers = sessions.present(workspace, memory, variables, source, shipping)
         session = Session(
             project, log, rules, recording=recording, observers=observers, files=workspace, meter=executor.meter
@@ -263,7 +261,7 @@ def _ready_to_resume(trace: Trace, spec: RerunSpec, executor: Executor) -> Itera
     if not executor.engine_in_child and os.path.isdir(trace.workspace or ""):
         workspace = sessions.workspace_observer(log, store, trace.workspace)
     target = executor.target.frozen()
-    variables = None if launch else VariableRecall(log, trace, target.roots, _new_client, spec.rules.permissions)
+    variables = None if launch else VariableRecall(log, trace, target.roots, _new_client, spec.rules)
     session = Session(
         project,
         log,

@@ -44,19 +44,19 @@ def sign_up(url):
 
 @pytest.mark.parametrize("kind", ["by hand", "functools"])
 def test_a_lookup_that_one_run_made_and_the_next_did_not(site, kind):
-    kept = {}
+    kept = functools.cache(dict)  # out of the reach of a run's memory, as a library's cache is
     site.answer = lambda heard: Page(str(len(site.heard)).encode())
 
     def agent():
         if kind == "functools":
             return get_rate(site.url)
-        return kept.get("rate") or kept.setdefault("rate", fetch(site.url))
+        return kept().get("rate") or kept().setdefault("rate", fetch(site.url))
 
     first, second = blackbox.run(agent), blackbox.run(agent)
     assert first.steps and not second.steps
     again = blackbox.replay(first)
     assert again.output == "1" and "as when a cache has its answer" in again.notes[0]
-    kept.clear()
+    kept.cache_clear()
     get_rate.cache_clear()
     again = blackbox.replay(second)
     assert again.output == "1" and "an earlier run" in again.notes[0] and len(site.heard) == 1

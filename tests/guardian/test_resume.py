@@ -129,3 +129,22 @@ def test_the_demo_gives_every_outcome_however_it_is_killed(shell):
     outcomes = {one["agent"]: one["status"] for one in json.loads(out)}
     assert {name for name, status in outcomes.items() if status != "done"} == {"looper", "overspender", "liar"}
     assert kills and len(outcomes) == 8
+
+
+def test_what_a_resume_does_in_memory_stays_done():
+    sent, stops = [], iter([True, False])
+
+    @blackbox.tool(effect="write")
+    def send(text):
+        sent.append(text)
+
+    def agent():
+        send("first")
+        if next(stops):
+            raise KeyboardInterrupt
+        send("second")
+
+    with pytest.raises(KeyboardInterrupt):
+        blackbox.run(agent)
+    sent.append("by somebody else")
+    assert blackbox.resume("last").status == "done" and sent == ["first", "by somebody else", "second"]

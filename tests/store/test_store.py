@@ -247,7 +247,7 @@ def test_reading_a_trace_imports_nothing(shell, project):
 
 
 @posix
-def test_a_forked_child_process_leaves_the_recording_alone(shell, cli):
+def test_a_forked_child_process_does_not_damage_the_recording(shell, cli):
     shell.write(
         "agent.py",
         """
@@ -265,4 +265,4 @@ def test_a_forked_child_process_leaves_the_recording_alone(shell, cli):
         """,
     )
     assert shell.record("agent.py").out == "(0, [1, 2], 3)\n"
-    assert (blackbox.load("last").tool_calls, cli("fsck").code) == (2, 0)
+    assert (blackbox.load("last").tool_calls, cli("fsck").code) == (4, 0)

@@ -7,6 +7,7 @@ import collections
 import contextlib
 import functools
 import importlib
+import re
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -18,8 +19,9 @@ from blackbox.capture.memory.variables import ANY_KEY, first_changes
 from blackbox.capture.state.places import Place, put
 from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Observer
-from blackbox.engine.rules import Permissions
+from blackbox.engine.rules import Rules
 from blackbox.sandbox import confinement
+from blackbox.store import owners
 from blackbox.store.secrets import PLACEHOLDER
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
@@ -31,6 +33,8 @@ from blackbox.trace.user_code import class_name, find_class
 _LOCKS: dict[str, Callable[[], Any]] = {
     class_name(type(make())): make for make in (threading.Lock, threading.RLock, asyncio.Lock)
 }
+_CONVERSATION = re.compile(r"(history|messages|memory|conversation|transcript|turns)$", re.IGNORECASE)
+_MESSAGE = re.compile(rb'"role":|Message"')
 _CLIENTS = ("openai:OpenAI", "openai:AsyncOpenAI", "anthropic:Anthropic", "anthropic:AsyncAnthropic")
 
 
@@ -41,11 +45,16 @@ class VariableRecall(Observer):
         recording: Trace,
         find_roots: Callable[[], dict[str, Any]],
         make_client: Callable[[type], Any],
-        permissions: Permissions,
+        rules: Rules,
     ) -> None:
         self._make_client = make_client
         # A tool that acts for real has to see the world as it is, and what only tools change may stand for that.
-        self._leaves_tools_state = permissions.allows_tools
+        self._leaves_tools_state = rules.permissions.allows_tools
+        # A resume is real. A new process keeps what comes of it. The one that made the run has gone on meanwhile, so
+        # there only conversations are rewound, and only for as long as the resume takes.
+        is_same_process = (recording.header("origin") or {}).get("process") == owners.this_process()
+        self._is_for_good = confinement.covers_process() or (rules.live and not is_same_process)
+        self._only_conversations = rules.live and is_same_process
         self._log = log
         self._recording = recording
         self._find_roots = find_roots
@@ -63,7 +72,7 @@ class VariableRecall(Observer):
 
     def undo(self) -> None:
         """Give back what was there, if the process is not the re-run's own."""
-        while self._undo and not confinement.covers_process():
+        while self._undo and not self._is_for_good:
             self._undo.pop()()
 
     def _forget_later_runs(self) -> None:
@@ -93,6 +102,8 @@ class VariableRecall(Observer):
                 if holder is ABSENT or issubclass(type(holder), dict) != entry.about["items"]:
                     raise values.Unrebuildable("it is no longer there")
                 current = _part(holder, key)
+                if self._only_conversations and (item.get("by_tools") or not _holds_conversation(key, current)):
+                    continue
                 value = self._merged(current, *item["was"].values()) if "was" in item else ABSENT
                 if value is not current:
                     self._put(holder, key, value)
@@ -171,6 +182,10 @@ def _is_table(value: Any) -> bool:
 def _is_of(value: Any, tree: dict[str, Any]) -> bool:
     """Say whether a value has the tree's class. Its module may be a script one time and imported the next."""
     return value is not ABSENT and type(value).__qualname__ == tree["class"].partition(":")[2]
+
+
+def _holds_conversation(key: Any, value: Any) -> bool:
+    return bool(_CONVERSATION.search(str(key)) or _MESSAGE.search(dumps(values.encode(value))))
 
 
 def _holds_data(tree: Any) -> bool:
