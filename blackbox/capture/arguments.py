@@ -33,6 +33,8 @@ class Arguments:
         self.visible = dict(self.named)
         self._renamed: dict[str, str] = {}
         self._packed_in = ""
+        # The object was made from the model's arguments, and its method is called with none.
+        self._is_in_receiver = False
         self._leaves_out: set[str] = set()
 
     @property
@@ -57,6 +59,13 @@ class Arguments:
         given = asked.arguments if isinstance(asked.arguments, dict) else {}
         offered = {*(asked.parameters or ()), *given}
         own = [name for name in self.named if name in offered]
+        receiver = self.hidden.get(self._receiver)
+        if not own and given and given.keys() <= getattr(receiver, "__dict__", {}).keys():
+            self._is_in_receiver = True
+            self.visible = {self._receiver: self.hidden.pop(self._receiver)}
+            self.hidden |= self.named
+            self.named = {name: value for name, value in vars(receiver).items() if name in offered}
+            return
         if not own and (name := self._packed_parameter(asked, offered)):
             self._packed_in, own = name, [name]
         elif not own and (offered or asked.parameters is None):
@@ -108,6 +117,9 @@ class Arguments:
     def changed(self, override: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Lay other values over the step's arguments, and return all in the form that the function takes."""
         self.named |= override
+        if self._is_in_receiver:
+            vars(self.visible[self._receiver]).update(override)
+            return self.as_given()
         values = {self._renamed.get(name, name): value for name, value in self.named.items()}
         if self._packed_in:
             is_text = type(self.visible[self._packed_in]) is str

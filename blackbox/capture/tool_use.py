@@ -118,6 +118,7 @@ class ToolUse:
         self._opaque: list[str] = []
         self._access: Access | None = None
         self._has_emitted = False
+        self._result: Any = None
 
     def _describe(self) -> Call:
         tool, session, asked = self._tool, self._session, self._asked
@@ -211,6 +212,7 @@ class ToolUse:
     def returned(self, result: Any) -> Waits[Any]:
         """End the step, and give what the agent is to get."""
         self._close_access()
+        self._result = result
         tree, opaque = values.snapshot(result)
         self._opaque += opaque
         outcome = {"result": tree} if self._items is None else {"result": self._items, "returned": tree}
@@ -286,7 +288,7 @@ class ToolUse:
         if self.turn.opened:
             outcome["opened"] = self.turn.opened
         if self._state:
-            outcome |= self._state.changes()
+            outcome |= self._state.changes(self._result)
         session.redactor.refresh()
         session.redactor.learn_field(self._name, outcome.get("result"))  # as from `get_api_key`
         outcome = session.redactor.redact(outcome)
@@ -316,6 +318,8 @@ class ToolUse:
             for name, tree in outcome.get("edits", {}).items():
                 self._restore_argument(name, tree)
         value = self._rebuilt(outcome["exception"] if "exception" in outcome else outcome.get(key))
+        if self._state:
+            value = self._state.own_object_for(outcome, value)
         if effects and outcome.get("printed"):
             sys.stdout.write(self._session.redactor.refill(outcome["printed"]))
         if effects and not self._has_emitted:

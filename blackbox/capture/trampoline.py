@@ -33,7 +33,18 @@ _ASYNC_GENERATOR = """_bb_items = {call}
             try: _bb_next = await _bb_next
             except StopAsyncIteration: return
             try: _bb_next = _bb_items.asend((yield _bb_next))
-            except BaseException as _bb_error: _bb_next = _bb_items.athrow(_bb_error)"""
+            except BaseException as _bb_thrown: _bb_next = _bb_items.athrow(_bb_thrown)"""
+
+# An agent may show a tool's traceback to its model, so that is to start at the real function.
+_WITHOUT_OUR_FRAMES = """
+    try:
+        {body}
+    except BaseException as _bb_error:
+        _bb_next = _bb_error.__traceback__.tb_next
+        while _bb_next and _bb_next.tb_frame.f_globals.get("__name__", "").startswith("blackbox."):
+            _bb_next = _bb_next.tb_next
+        _bb_error.__traceback__ = _bb_next or _bb_error.__traceback__
+        raise"""
 
 _diverted: weakref.WeakSet[FunctionType] = weakref.WeakSet()
 
@@ -95,8 +106,8 @@ def _template(code: CodeType, filename: str) -> CodeType:
         keyword, body = "def", _GENERATOR
     else:
         keyword, body = "def", _PLAIN
-    source = f"def _bb_outer({cells}):\n    {keyword} _bb_inner({', '.join(parameters)}):\n        {body}"
-    tree = parsing.parse(source.replace("{call}", call))
+    head = f"def _bb_outer({cells}):\n {keyword} _bb_inner({', '.join(parameters)}):"
+    tree = parsing.parse(head + _WITHOUT_OUR_FRAMES.format(body=body.format(call=call)))
     for node in ast.walk(tree):  # so that a traceback names the line of the `def`
         vars(node).update(lineno=code.co_firstlineno, end_lineno=code.co_firstlineno, col_offset=-1, end_col_offset=-1)
     compiled = compile(tree, filename, "exec", dont_inherit=True)

@@ -92,5 +92,5 @@ def _answer_with_stub(turn: Turn, by: StandIn, rules: Rules, redactor: Redactor,
         # A recorded call of the same tool shows which types its result should have.
         steps = recording.steps if recording else []
         outcome = tool_outcome(tree, next((step for step in steps if step.name == call.name and not step.error), None))
-    outcome.pop("edits", None)
+    outcome = {name: part for name, part in outcome.items() if name not in ("edits", "state", "emitted")}
     turn.action, turn.outcome = "serve", Blob.of(outcome)

@@ -99,7 +99,7 @@ def _ways_past_provider(fork: Trace, step: Step, hold: Hold) -> list[str]:
 
 def ways_to_cover(tool: str, effect: str | None) -> list[str]:
     name = shlex.quote(tool)
-    ways = [f"move its work into a function named `{tool}`, and record the run again"]
+    ways = [f"put @blackbox.tool(name={tool!r}) on a function that does its work, and record the run again"]
     if effect != "money":
         ways.append(f"let it run, with private files and no network: --allow {name}")
     return [*ways, f"if it only reads: blackbox effects {name} read"]

@@ -59,7 +59,7 @@ def test_a_lookup_that_one_run_made_and_the_next_did_not(site, kind):
     kept.cache_clear()
     get_rate.cache_clear()
     again = blackbox.replay(second)
-    assert again.output == "1" and "an earlier run" in again.notes[0] and len(site.heard) == 1
+    assert again.output == "1" and "an earlier run" in again.notes[-1] and len(site.heard) == 1
 
 
 def test_a_write_that_is_left_out_is_still_a_divergence(site):

@@ -1,12 +1,14 @@
 """Tools with no decorator, found from the names and schemas that the model is offered."""
 
 import asyncio
+import dataclasses
 import functools
 import inspect
 import json
 import random
 import subprocess
 import sys
+import traceback
 
 import cloudpickle
 import pytest
@@ -105,6 +107,18 @@ def a_dispatcher(ran):
     return run_tool
 
 
+def a_class_made_for_each_call(ran):
+    @dataclasses.dataclass
+    class GetPrice:
+        item: str
+
+        def execute(self):
+            ran.append(self.item)
+            return 12
+
+    return lambda name, arguments: GetPrice(**arguments).execute()
+
+
 def a_function_of_another_name(ran):
     def price_of(item):
         ran.append(item)
@@ -127,6 +141,7 @@ def a_function_of_another_name(ran):
                 a_function_of_a_dict,
                 a_decorated_function,
                 a_dispatcher,
+                a_class_made_for_each_call,
                 a_function_of_another_name,
             )
         ),
@@ -182,6 +197,23 @@ def test_tools_from_one_factory_keep_their_own_names(client, provider):
     tools = {"get_b": make("b"), "get_a": make("a")}
     trace = blackbox.run(lambda: converse(client, offer(get_a="key", get_b="key"), lambda n, a: tools[n](**a)))
     assert [(step.name, step.output["result"]) for step in trace.steps[1:3]] == [("get_a", "a"), ("get_b", "b")]
+
+
+def test_a_tools_traceback_is_what_it_is_without_recording(client, provider):
+    provider.script = ASKS_PRICE
+
+    def get_price(item):
+        raise KeyError(item)
+
+    def dispatch(name, arguments):
+        try:
+            get_price(**arguments)
+        except KeyError:
+            return traceback.format_exc()
+
+    bare = converse(client, PRICE, dispatch)
+    trace = blackbox.run(converse, client, PRICE, dispatch)
+    assert (trace.output, trace.step(2).error) == (bare, "KeyError: 'tea'")
 
 
 def test_a_new_write_is_held(client, provider):
@@ -248,6 +280,8 @@ def test_a_call_with_no_function_is_rebuilt_and_runs_again_only_if_allowed(clien
 
     held = blackbox.replay(trace)
     assert (held.status, len(ran)) == ("held", 1) and "--allow close_case" in held.error
+    stopped = cli("replay", trace.id)
+    assert stopped.code == 1 and "did not reach the end" in stopped.out
     allowed = blackbox.replay(trace, allow=["close_case"])
     assert (allowed.status, allowed.step(2).rebuilt, len(ran)) == ("done", True, 2)
     with pytest.raises(blackbox.UsageError, match="rebuilt from the messages"):
@@ -271,7 +305,7 @@ def test_an_answers_shape_and_a_refused_call_are_no_steps(client, provider):
         raise AssertionError
 
     provider.script = plan(("send_note", {"text": "hi"}), ("Verdict", {"text": "fine"}))
-    answers = {"send_note": "The user rejected this.", Verdict.__name__: "Noted."}
+    answers = {"send_note": "The user rejected this.", Verdict.__name__: "Returning structured response."}
     trace = blackbox.run(lambda: converse(client, offer(send_note="text", Verdict="text"), lambda n, _: answers[n]))
     assert tools_of(trace) == [] and blackbox.replay(trace).status == "done"
 

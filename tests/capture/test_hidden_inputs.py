@@ -4,6 +4,9 @@ import collections
 import contextvars
 import copy
 import dataclasses
+import functools
+import itertools
+import json
 import random
 import sqlite3
 import sys
@@ -11,13 +14,15 @@ import threading
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy
+import pandas
 import pytest
 
 import blackbox
 from blackbox import Change
-from blackbox.capture.state.changes import change_between, repeat
+from blackbox.capture.state.changes import ChangeMaker, ChangeWriter, Objects
 from blackbox.capture.state.places import Place
-from blackbox.capture.state.shadows import Shadows
+from blackbox.capture.state.shadows import Shadow
 from blackbox.trace import values
 from support.disk import everything
 from support.loop import executed_in
@@ -118,7 +123,7 @@ def through_a_value_too_large_to_compare():
     def get_balance():
         return BALANCES[names[-1]]
 
-    names = [*range(50_000), identify()]
+    names = [*range(150_000), identify()]
     return get_balance()
 
 
@@ -126,6 +131,37 @@ def through_a_name_that_is_looked_up():
     global customer
     customer = identify()
     return blackbox.tool(lambda name: BALANCES[globals()[name]], name="get_balance")("customer")
+
+
+class Directory:
+    def current(self):
+        return settings.customer
+
+
+class Branch(Directory):
+    def current(self):
+        return super().current()
+
+
+@functools.cache
+def shared():
+    return SimpleNamespace(customer=None)
+
+
+def through_an_object_that_the_tool_makes():
+    settings.customer = identify()
+    return blackbox.tool(lambda: BALANCES[Branch().current()], name="get_balance")()
+
+
+def through_a_function_in_a_table():
+    ways = {"usual": _customer}
+    settings.customer = identify()
+    return blackbox.tool(lambda: BALANCES[next(iter(ways.values()))()], name="get_balance")()
+
+
+def through_an_object_that_is_made_once():
+    shared().customer = identify()
+    return blackbox.tool(lambda: BALANCES[shared().customer], name="get_balance")()
 
 
 def through_a_tool_inside_a_tool():
@@ -154,6 +190,9 @@ def get_settled_balance():
                 through_a_closure,
                 through_a_context_variable,
                 through_a_file,
+                through_an_object_that_the_tool_makes,
+                through_a_function_in_a_table,
+                through_an_object_that_is_made_once,
                 through_a_name_that_is_looked_up,
                 through_a_table,
                 through_a_value_too_large_to_compare,
@@ -230,6 +269,51 @@ def test_what_a_served_tool_changed_is_restored():
     assert executed_in(fork) == ["count"]
 
 
+@pytest.mark.slow
+def test_served_tools_leave_each_object_as_the_real_ones_would():
+    def agent():
+        products = [{"name": name, "notes": []} for name in ("tea", "rye", "other's")]
+        shop = SimpleNamespace(results=products, chosen=None, todo=["old"], cost=0.0, said="", mood="calm")
+        tickets, levels = itertools.count(1), numpy.zeros(2)
+        frame = pandas.DataFrame({"who": ["me", "somebody else"], "seen": [0, 0]})
+        view = levels[:1]
+
+        @blackbox.tool(effect="write")
+        def work():
+            shop.results = [product for product in shop.results if product["name"] != "other's"]
+            shop.chosen = products[1]
+            shop.todo.insert(0, next(tickets))
+            frame.loc[0, "seen"] = 1
+            levels[0] = 3
+            return products[0]
+
+        @blackbox.tool
+        def get_length(text):
+            shop.cost += 0.5 * len(text)
+            shop.said += text
+
+        @blackbox.tool
+        def get_calm():
+            shop.mood = "calm"
+
+        name = identify()
+        work()["notes"].append(name)
+        shop.chosen["notes"].append("chosen")
+        get_length(name.replace("ann", "annabel"))
+        get_length("!")
+        shop.mood = "calm" if name == "bob" else "cross"
+        get_calm()
+        notes = [product["notes"] for product in (*products, *shop.results)]
+        return notes, shop.todo, next(tickets), frame.seen.tolist(), view.tolist(), shop.cost, shop.said, shop.mood
+
+    trace = blackbox.run(agent)
+    notes = [["ann"], ["chosen"], [], ["ann"], ["chosen"]]
+    fork = as_ann(trace)
+    assert fork.output == (notes, [1, "old"], 2, [1, 0], [3.0], 4.0, "annabel!", "calm")
+    assert executed_in(fork) == ["get_length", "get_calm"]
+    assert b"other's" not in trace.step(2).response.data and b"somebody" not in trace.step(2).response.data
+
+
 def test_what_the_recording_left_in_this_process_is_no_change():
     ledger = []
 
@@ -248,7 +332,7 @@ def test_state_that_cannot_be_recorded_is_built_again_or_stops_the_fork(effect, 
     def agent():
         @blackbox.tool(effect=effect)
         def load():
-            desk.rows = dict.fromkeys(range(50_000), 0) | BALANCES
+            desk.rows = dict.fromkeys(range(150_000), 0) | BALANCES
 
         @blackbox.tool
         def get_balance(name):
@@ -327,7 +411,7 @@ def random_value(chance, depth):
     if depth:
         kinds += [
             parts,
-            lambda: tuple(parts()),
+            lambda: ("a tuple", *parts()),
             lambda: collections.deque(parts()),
             lambda: dict(zip(chance.sample(["x", "y", 1, "$"], 3), parts(), strict=False)),
             lambda: SimpleNamespace(**dict(zip("pqr", parts(), strict=False))),
@@ -346,7 +430,13 @@ def disturb(chance, value):
         if chance.random() < 0.3:
             table["new"] = random_value(chance, 1)
     elif isinstance(value, list | collections.deque) and chance.random() < 0.7:
-        value.append(random_value(chance, 1))
+        for index in range(len(value)):
+            value[index] = disturb(chance, value[index]) if chance.random() < 0.3 else value[index]
+        chance.choice([value.reverse, value.clear, value.copy, value.copy])()
+        if chance.random() < 0.6:
+            value.insert(chance.randrange(4), random_value(chance, 1))
+    elif isinstance(value, set):
+        value ^= {chance.randrange(3)}
     elif chance.random() < 0.4:
         return random_value(chance, 2)
     return value
@@ -356,7 +446,10 @@ def test_repeating_a_change_gives_the_value_that_it_gave():
     chance = random.Random(17)
     for _ in range(400):
         original = {"value": random_value(chance, 3)}
-        changed = disturb(chance, copy.deepcopy(original))
-        change = change_between(Shadows().of(original), Shadows().of(changed), changed)
-        repeat(change, Place("root", None, original), values.rebuild, exactly=chance.random() < 0.5)
+        changed = copy.deepcopy(original)
+        before, again = Shadow.of(changed), Shadow.of(original)
+        disturb(chance, changed)
+        change = ChangeWriter("root", {"root": before}, {"root": Shadow.of(changed)}).write()
+        maker = ChangeMaker(Objects({"root": again.makeup}), values.rebuild, adds=False)
+        maker.make(json.loads(json.dumps(change)), Place("root", None, original))
         assert original == changed

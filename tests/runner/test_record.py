@@ -3,6 +3,7 @@ import pty
 import shutil
 import signal
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -259,3 +260,27 @@ def test_a_real_model_is_recorded_and_replayed_with_ollama_stopped(shell, cli, o
     ollama.terminate()
     ollama.wait()
     assert said.strip() and cli("replay", "last", "--json").json["output"] == said
+
+
+@pytest.mark.slow
+def test_an_environment_without_blackbox_gains_no_package_by_being_recorded(shell, cli, project, provider):
+    venv.create(project / "bare")
+    shell.write(
+        "agent.py",
+        """
+        import importlib.util, multiprocessing, os, urllib.request
+
+        def fetch():
+            urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/page").read()
+
+        if __name__ == "__main__":
+            fetch()
+            child = multiprocessing.get_context("spawn").Process(target=fetch)
+            child.start()
+            child.join()
+            print(importlib.util.find_spec("pandas"))
+        """,
+    )
+    recorded = shell.blackbox("record", "--", project / "bare/bin/python", "agent.py", env=shell.keys)
+    assert (recorded.out, len(blackbox.load("last").steps)) == ("None\n", 2), recorded.err
+    assert cli("replay", "last").code == 0 and len(provider.requests) == 2

@@ -11,6 +11,7 @@ import shutil
 import socket
 import sys
 from collections.abc import Iterator
+from importlib.machinery import PathFinder
 from typing import Any
 
 from blackbox.capture import outside
@@ -95,6 +96,19 @@ def make_process(original: Original, process: Any, /, *args: Any, **kwargs: Any)
         vars(process)["run"] = InChild(ticket, run, is_whole_process=True)
 
 
+def prepare_child(original: Original, /, *args: Any, **kwargs: Any) -> Any:
+    """See that a child which starts afresh can import Blackbox, even if this environment has only borrowed it."""
+    data = original(*args, **kwargs)
+    if PathFinder.find_spec("blackbox") is None:
+        data["sys_path"] += _folders_of_packages()
+    return data
+
+
+def _folders_of_packages() -> list[str]:
+    files = (sys.modules[name].__file__ or "" for name in ("blackbox", "msgspec"))
+    return sorted({os.path.dirname(os.path.dirname(file)) for file in files})
+
+
 def submit(original: Original, executor: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     work = _in_child(function)
 
@@ -145,8 +159,9 @@ def start_program(original: Original, popen: Any, *args: Any) -> Any:
         return original(popen, *args)
     ticket = ticket._replace(models_only=ticket.models_only or scope.turn is not None)
     earlier = environment.get("PYTHONPATH")
-    packages = {os.path.dirname(os.path.dirname(sys.modules[name].__file__ or "")) for name in ("blackbox", "msgspec")}
-    environment["BLACKBOX_TICKET"] = json.dumps({"ticket": ticket, "pythonpath": earlier, "path": sorted(packages)})
+    environment["BLACKBOX_TICKET"] = json.dumps(
+        {"ticket": ticket, "pythonpath": earlier, "path": _folders_of_packages()}
+    )
     boot = os.path.join(os.path.dirname(__file__), "boot")
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, (boot, earlier)))
     return original(popen, *args[:_ENVIRONMENT_ARGUMENT], environment, *args[_ENVIRONMENT_ARGUMENT + 1 :])

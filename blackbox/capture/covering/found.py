@@ -130,6 +130,8 @@ def _take(name: str, chosen: Candidates, *, wraps_mcp: bool) -> Coverage:
             is_covered = True
     if is_covered:
         return Coverage.COVERED
+    if chosen.is_shape:
+        return Coverage.SHAPE
     return Coverage.NO_TOOL if chosen.is_no_tool else Coverage.NOT_FOUND
 
 

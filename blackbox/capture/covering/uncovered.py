@@ -26,7 +26,7 @@ from blackbox.trace.run import Trace
 # What a framework tells the model in place of a result, when it has not called the function.
 _REFUSAL = re.compile(
     r"error|invalid|fail|reject|den(y|ied)|declin|refus|cancel|block|skip|limit|unable|can ?not|approv|missing|required"
-    r"|not (be )?(allowed|permitted|executed|found|run|called|valid)|permission|forbid|unauthori[sz]ed",
+    r"|not (be )?(allowed|permitted|executed|found|run|called|valid)|structured|permission|forbid|unauthori[sz]ed",
     re.IGNORECASE,
 )
 
@@ -36,8 +36,10 @@ class Coverage(Enum):
 
     # Its calls are steps.
     COVERED = auto()
-    # It is a framework's own way to hand over or to end, or only the shape of an answer.
+    # It is a framework's own way to hand over or to end.
     NO_TOOL = auto()
+    # It has a class and no function, as the shape of a structured answer has.
+    SHAPE = auto()
     NOT_FOUND = auto()
 
 

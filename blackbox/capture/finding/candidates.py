@@ -45,8 +45,10 @@ class Candidates:
     functions: list[FunctionType] = field(default_factory=list)
     # A call is the tool's only if its arguments name the tool.
     is_dispatcher: bool = False
-    # The name stands for no work: it hands over, ends the run, or gives an answer its shape.
+    # The name stands for no work: it hands over, or ends the run.
     is_no_tool: bool = False
+    # The name is that of a class with no method to run, which may well be no more than the shape of an answer.
+    is_shape: bool = False
     # It is another agent, which does nothing but through its own tools.
     is_agent: bool = False
 
@@ -58,6 +60,8 @@ def choose(name: str, parameters: frozenset[str] | None, offered: Collection[str
             seen.by_name.setdefault(_as_offered(name_of(tool)), []).append(tool)
     tools = seen.by_name.get(_as_offered(name), [])
     functions = [function for tool in tools for function in functions_of(tool)]
+    classes = [cls for cls in seen.classes if cls.__name__.lower() == name.lower().replace("_", "")]
+    functions += [function for cls in classes for function in _methods_of(cls)]
     for key, entry in seen.entries:
         if key == name:
             functions += _functions_in_entry(entry)
@@ -67,21 +71,30 @@ def choose(name: str, parameters: frozenset[str] | None, offered: Collection[str
     unlikely = [one for one in named if _is_method(one) and not (parameters or set()) <= _names_taken_by(one)]
     if functions or parameters is None:
         named = [function for function in named if parameters and parameters <= _names_taken_by(function)]
-    functions += [function for function in named if function not in unlikely]
+    dispatchers = [function for function in users if _picks_between(function, name, offered)]
+    # A dispatcher that does not call the function by that name has more to do for the tool than that function does.
+    is_only_named = all(function.__name__ == name for function in functions) and not tools
+    if is_only_named and dispatchers and not any(name in own_code(one).co_names for one in dispatchers):
+        functions = []
+    else:
+        functions += [function for function in named if function not in unlikely]
     if functions:
         return of_tools(name, tools, functions)
-    if _ENDS.match(name) or _HANDS_OVER.match(name) or any(cls.__name__ == name for cls in seen.classes):
+    if _ENDS.match(name) or _HANDS_OVER.match(name):
         return Candidates(is_no_tool=True)
     if any(name_of(agent) == name for agent in seen.agents):  # its own calls are the steps
         return Candidates(is_no_tool=True)
     if parameters is None:
         return Candidates()
-    if alike := [function for function in seen.functions if _is_named_alike(function, name, parameters)]:
+    alike = [one for one in seen.functions if one not in named and _is_named_alike(one, name, parameters)]
+    if alike:
         return Candidates(alike)
-    if dispatchers := [function for function in users if _picks_between(function, name, offered)]:
+    if dispatchers:
         return Candidates(dispatchers, is_dispatcher=True)
+    if classes:
+        return Candidates(is_shape=True)
     fitting = [function for function in users if parameters and _names_taken_by(function) == parameters]
-    fitting = [function for function in fitting if function.__name__ not in offered]
+    fitting = [function for function in fitting if function.__name__ not in (*offered, "__init__")]
     fitting = [function for function in fitting if not _is_method(function)] or fitting
     return Candidates(fitting if len(set(map(own_code, fitting))) == 1 else unlikely)
 
@@ -133,6 +146,12 @@ def functions_of(tool: Any) -> list[FunctionType]:
     return users or functions
 
 
+def _methods_of(cls: type) -> list[FunctionType]:
+    """Return the methods that do the work of a class which is made anew for each call, from its arguments."""
+    methods = [inspect.getattr_static(cls, name, None) for name in (*_WORK_METHODS, *_ENTRY_METHODS)]
+    return [function for method in methods for function in _layers(method) if is_users(function.__globals__)]
+
+
 def _method(tool: Any, name: str) -> Any:
     return inspect.getattr_static(type(tool), name, None)
 
@@ -140,7 +159,7 @@ def _method(tool: Any, name: str) -> Any:
 def _functions_in_entry(entry: Any) -> list[FunctionType]:
     """Return the user's functions in what a dict of tools has for one: a function, an object, or a few facts."""
     if issubclass(type(entry), type):
-        return []
+        return _methods_of(entry)
     members = [entry]
     if type(entry) in (tuple, list) and len(entry) < 10:
         members = list(entry)

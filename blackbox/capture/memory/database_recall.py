@@ -162,7 +162,7 @@ class DatabaseRecall:
             name = self._names.of(cursor, execution) or ""
         database = self._databases.get(name)
         # Whatever changes during an allowed tool is taken for its own work, and made real.
-        if database and not execution.scope.is_allowed:
+        if database and (name.startswith(IN_MEMORY) or not execution.scope.is_allowed):
             if name.startswith(IN_MEMORY) and self._rewinds_in_memory and not database.is_rewound:
                 self._rewind(name, database, connection)
             if database.due and database.is_rewound:

@@ -147,7 +147,7 @@ class MemoryRecall(WatchesDatabases):
         if permissions.allows_tools:
             # A tool that acts for real has to see the world as it is, unless the agent's own code rests on it.
             names = {entry.name for entry in entries if entry.about.get("outside_tools")}
-            entries = [entry for entry in entries if entry.name in names]
+            entries = [entry for entry in entries if entry.name in names or entry.name.startswith(IN_MEMORY)]
         if recording.imported:
             entries = [entry for entry in entries if _may_come_from_a_file(entry)]
         return entries

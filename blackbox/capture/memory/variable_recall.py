@@ -34,7 +34,7 @@ _LOCKS: dict[str, Callable[[], Any]] = {
     class_name(type(make())): make for make in (threading.Lock, threading.RLock, asyncio.Lock)
 }
 _CONVERSATION = re.compile(r"(history|messages|memory|conversation|transcript|turns)$", re.IGNORECASE)
-_MESSAGE = re.compile(rb'"role":|Message"')
+_MESSAGE = re.compile(rb'"role":|:(Human|AI|Chat\w*)Message"|:ModelRequest"')
 _CLIENTS = ("openai:OpenAI", "openai:AsyncOpenAI", "anthropic:Anthropic", "anthropic:AsyncAnthropic")
 
 

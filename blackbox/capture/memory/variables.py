@@ -28,7 +28,7 @@ from blackbox.capture.memory.copies import (
 from blackbox.capture.memory.entries import Entry, Kind, guarded
 from blackbox.capture.memory.roots import MODULE
 from blackbox.capture.memory.usage import Usage, is_packed
-from blackbox.capture.state.places import Reached, reached_by
+from blackbox.capture.state.reach import Reached, reached_by
 from blackbox.engine.call import Call
 from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Observer

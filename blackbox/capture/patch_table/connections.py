@@ -102,4 +102,10 @@ GROUPS = (
         ],
         Library("psycopg", "psycopg", "Connection"),
     ),
+    PatchGroup(
+        "children that start afresh",
+        When.PROGRAM,
+        [Patch("multiprocessing.spawn:get_preparation_data", starting.prepare_child, always=True)],
+        Library("multiprocessing", "multiprocessing.spawn"),
+    ),
 )

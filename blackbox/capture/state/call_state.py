@@ -12,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import hashlib
+import json
 import weakref
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,20 +20,25 @@ from typing import Any
 from blackbox.capture import graphs
 from blackbox.capture.arguments import Arguments
 from blackbox.capture.hooks import HookSite, catching_misfit
-from blackbox.capture.state.changes import Change, NotData, change_between, repeat
-from blackbox.capture.state.places import Place, Reached, reached_by
-from blackbox.capture.state.shadows import Opaque, Shadows, Tail, is_exact
+from blackbox.capture.state import frames
+from blackbox.capture.state.changes import Change, ChangeMaker, ChangeWriter, NotData, Objects
+from blackbox.capture.state.places import Place
+from blackbox.capture.state.reach import Reached, reached_by
+from blackbox.capture.state.shadows import Makeup, Shadow, is_mutable
 from blackbox.engine.call import Call
-from blackbox.engine.replayer.hidden_inputs import AS_RECORDED, INEXACT, LENGTH
+from blackbox.engine.replayer.hidden_inputs import AS_RECORDED, ASSIGNED, INEXACT, LENGTH
 from blackbox.engine.scope import Scope, Turn, within
 from blackbox.engine.session import Session, session_of
 from blackbox.sandbox import confinement
 from blackbox.store.secrets import PLACEHOLDER
+from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import digest
 
 _SITE = HookSite("a tool's state")
 _MAX_REMEMBERED = 2000
+# A longer text is searched only for the secrets that are known. Its hash gives none of the others away.
+_SHORT_TEXT = 2000
 # The calls that are under way in this process and may change something.
 _changing: weakref.WeakSet[CallState] = weakref.WeakSet()
 
@@ -42,7 +48,7 @@ class _Unbuilt:
     tool: str
     place: Place
     # What the place has had instead since, to tell when other code has built it after all.
-    shadow: Any
+    shadow: Shadow
 
 
 @dataclass
@@ -58,7 +64,11 @@ class CallState:
         self._run: _RunState = session.memo.setdefault(_RunState, _RunState())
         self._call_id = call_id
         self._reached = {self._label(label): one for label, one in _outermost(reached).items()}
-        self._before = self._shadows(self._reached)
+        self._before = {label: _shadow_of(one) for label, one in self._reached.items()}
+        for label, shadow in self._before.items():
+            if self._reached[label].writes and shadow.text and frames.is_frame(shadow.value):
+                shadow.copy = shadow.value.copy()
+        self._earlier = Objects({label: shadow.makeup for label, shadow in self._before.items()})
         # The objects that it may change, and those of them that a call of another run may have changed meanwhile.
         self._targets = {label: one.place.identity for label, one in self._reached.items() if one.writes}
         self._shared: set[tuple[int, Any]] = set()
@@ -93,51 +103,36 @@ class CallState:
         redactor.on_learned = None
         return redactor.redact(tree)
 
-    def _shadows(self, reached: dict[str, Reached]) -> dict[str, Any]:
-        maker, shadows = Shadows(), {}
-        for label, one in reached.items():
-            value = one.place.get()
-            if value is ABSENT:
-                shadows[label] = ABSENT
-            elif type(value) is list and not one.reads:
-                shadows[label] = Tail(len(value))
-            else:
-                shadows[label] = maker.of(value)
-        return shadows
-
-    def _fingerprint(self, label: str, shadow: Any) -> str:
+    def _fingerprint(self, label: str, shadow: Shadow) -> str:
         """Return a short hash that is the same in another process, whatever keys that has and ids its model gives."""
-        if isinstance(shadow, Tail):
-            return f"{LENGTH}{shadow.size}"
-        text = "nothing" if shadow is ABSENT else repr(shadow)
-        if self._call_id:
-            text = text.replace(repr(self._call_id), "its id")
+        length = "" if shadow.length is None else f"{LENGTH}{shadow.length}"
+        if shadow.text is None:
+            return length if shadow.is_tail else INEXACT + length
+        text = shadow.text.replace(json.dumps(self._call_id), '"its id"') if self._call_id else shadow.text
         name = label.rpartition(".")[2].strip("]'").rpartition("'")[2]
-        known, key = self._run.fingerprints, digest(f"{name} {text}".encode(errors="replace"))
+        known, key = self._run.fingerprints, digest(f"{name} {text}".encode())
         if key not in known:
             if len(known) > _MAX_REMEMBERED:
                 known.clear()
-            if type(shadow) is str and shadow != self._call_id:
-                text = self._redact({name: shadow})[name]
-            else:
-                text = self._redact(text)
-            text = PLACEHOLDER.sub("a secret", text)
-            known[key] = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
-        if not is_exact(shadow):
-            return INEXACT + known[key]
-        return f"{known[key]}{LENGTH}{len(shadow)}" if isinstance(shadow, list) else known[key]
+            if len(text) <= _SHORT_TEXT:
+                text = json.dumps(self._redact({name: json.loads(text)})[name])
+            for secret, placeholder in self._session.redactor.known.items():
+                text = text.replace(secret, placeholder)
+            known[key] = hashlib.sha256(PLACEHOLDER.sub("a secret", text).encode()).hexdigest()[:8]
+        return known[key] + length
 
     def describe(self, call: Call) -> None:
         """Give the call its context, and say if it needs something that is unbuilt."""
         for label, one in self._reached.items():
             shadow = self._before[label]
             if not one.reads:
-                continue
-            if unbuilt := self._unbuilt_around(one.place):
+                if one.assigns and not shadow.is_opaque:
+                    call.context[ASSIGNED + label] = self._fingerprint(label, shadow)
+            elif unbuilt := self._unbuilt_around(one.place):
                 call.context[label] = AS_RECORDED
                 if not one.is_lazy:
                     call.lacks_state_of = unbuilt.tool
-            elif not isinstance(shadow, Opaque) and not (one.is_lazy and _is_empty_or_no_data(shadow)):
+            elif not shadow.is_opaque and not (one.is_lazy and (_is_empty(shadow) or shadow.holds_opaque)):
                 call.context[label] = self._fingerprint(label, shadow)
 
     def _unbuilt_around(self, place: Place) -> _Unbuilt | None:
@@ -146,41 +141,56 @@ class CallState:
             return None
         own, value = {one.identity for one in _with_owners(place)}, place.get()
         for identity, unbuilt in list(self._run.unbuilt.items()):
-            if self._shadows({"": Reached(unbuilt.place, reads=True)})[""] != unbuilt.shadow:
+            holders = [one.get() for one in _with_owners(unbuilt.place)]
+            if not Shadow.of(unbuilt.place.get()).is_like(unbuilt.shadow):
                 del self._run.unbuilt[identity]
-            elif identity in own or any(one.get() is value for one in _with_owners(unbuilt.place.owner)):
+            elif identity in own or any(holder is value and is_mutable(value) for holder in holders):
                 return unbuilt
         return None
 
-    def changes(self) -> dict[str, Any]:
-        """Return what the call has changed, as its outcome is to keep it."""
+    def changes(self, result: Any) -> dict[str, Any]:
+        """Return what the call has changed, and which of the agent's objects it has returned, for its outcome."""
         _changing.discard(self)
-        changed = {}
+        kept: dict[str, Any] = {}
         with catching_misfit(_SITE, self._session.root), within(None):
-            after = self._shadows({label: self._reached[label] for label in self._targets})
-            for label, shadow in after.items():
+            shadows = {label: _shadow_of(self._reached[label]) for label in self._targets}
+            for label, after in shadows.items():
                 before = self._before[label]
-                if shadow != before:
-                    prints = {"was": self._fingerprint(label, before), "now": self._fingerprint(label, shadow)}
-                    changed[label] = prints | self._change_at(label, shadow)
-        return {"state": changed} if changed else {}
+                if after.hides_changes or not after.is_like(before):
+                    prints = {"was": self._fingerprint(label, before), "now": self._fingerprint(label, after)}
+                    kept.setdefault("state", {})[label] = prints | self._change_at(label, shadows)
+            if is_mutable(result) and (path := self._objects_now().path_of(result)):
+                kept["result_is"] = path
+        return kept
 
-    def _change_at(self, label: str, after: Any) -> dict[str, Any]:
-        one = self._reached[label]
-        if not self._may_hold_others_work(label):
+    def _objects_now(self) -> Objects:
+        return Objects({label: Makeup.of(one.place.get()) for label, one in self._reached.items() if one.reads})
+
+    def own_object_for(self, outcome: dict[str, Any], served: Any) -> Any:
+        """Return the agent's very object in place of a served copy, if the tool returned that and it is still equal."""
+        if "result_is" in outcome and not self._session.imported:
+            with contextlib.suppress(NotData), within(None):
+                own = self._objects_now().at(outcome["result_is"])
+                return own if values.encode(own) == values.encode(served) else served
+        return served
+
+    def _change_at(self, label: str, shadows: dict[str, Shadow]) -> dict[str, Any]:
+        one, before, after = self._reached[label], self._before[label], shadows[label]
+        # What is only filled on first use is filled again by whoever needs it, so it is not worth storing.
+        is_table = _is_whole_variable(one.place) and is_mutable(after.value)
+        is_cache = one.is_lazy and not one.edits and (is_table or len(after.text or "") > _SHORT_TEXT)
+        if not is_cache and not self._may_hold_others_work(label):
             with contextlib.suppress(NotData):
-                change = change_between(self._before[label], after, one.place.get())
+                change = ChangeWriter(label, self._before, shadows).write()
                 named = {str(one.place.key) if one.place.owner else "": _by_name(change)}
                 if self._redact(named) is named:
                     return {"change": change}
-        return {"lazy": True} if one.is_lazy else {}
+        return {"lazy": True} if one.is_lazy and (_is_empty(before) or not one.edits) else {}
 
     def _may_hold_others_work(self, label: str) -> bool:
         """Say whether another run of this process may have made the change, which must then stay out of this one."""
-        place = self._reached[label].place
-        is_whole_variable = place.is_global and "[" not in place.label
         is_crowded = self._alone_since is None or self._alone_since != self._session.alone_since
-        return self._targets[label] in self._shared or (is_whole_variable and is_crowded)
+        return self._targets[label] in self._shared or (_is_whole_variable(self._reached[label].place) and is_crowded)
 
     def restore(self, turn: Turn) -> None:
         """Make the changes of the step that is being served."""
@@ -201,22 +211,40 @@ class CallState:
             raise NotData
         session = self._session
         fingerprint = self._fingerprint(label, self._before[label])
-        # The private copy of a process may have whatever its earlier runs have left there.
-        may_overwrite = confinement.covers_process() and (
-            session.must_follow_recording or session.is_left_over(label, fingerprint)
-        )
-        if fingerprint == recorded["was"] or may_overwrite:
-            repeat(recorded["change"], place, session.rebuild, exactly=True)
-        elif not (session.must_follow_recording or session.is_left_over(label, fingerprint)):
-            repeat(recorded["change"], place, session.rebuild, exactly=False)
-        # Otherwise this is the very process that made the change, and it still has it.
+        is_as_recorded = fingerprint == recorded["was"]
+        is_left_over = not is_as_recorded and session.is_left_over(label, fingerprint)
+        if not is_as_recorded and (is_left_over or session.must_follow_recording):
+            # The process that made the change still has it. Its private copy may have what any earlier run has left.
+            if not confinement.covers_process() or not _ends_the_same_from_anywhere(recorded["change"]):
+                return
+            is_as_recorded = True
+        adds = self._reached[label].adds and not is_as_recorded
+        ChangeMaker(self._earlier, session.rebuild, adds=adds).make(recorded["change"], place)
 
     def _leave_unbuilt(self, turn: Turn, place: Place, recorded: dict[str, Any]) -> None:
-        shadow = self._shadows({"": Reached(place, reads=True)})[""]
-        if not recorded.get("lazy") and self._fingerprint(place.label, shadow) != recorded["now"]:
+        shadow = Shadow.of(place.get())
+        is_there_already = not shadow.hides_changes and self._fingerprint(place.label, shadow) == recorded["now"]
+        if not (recorded.get("lazy") or is_there_already):
             self._run.unbuilt[place.identity] = _Unbuilt(turn.call.name, place, shadow)
             why = "which could not be recorded"
             self._session.note(f"`{turn.call.name}` was served without its change to `{place.label}`, {why}.")
+
+
+def _is_whole_variable(place: Place) -> bool:
+    return place.is_global and "[" not in place.label
+
+
+def _shadow_of(reached: Reached) -> Shadow:
+    value = reached.place.get()
+    if type(value) is list and reached.adds and not (reached.reads or reached.assigns):
+        return Shadow.of_tail(value)
+    return Shadow.of(value)
+
+
+def _ends_the_same_from_anywhere(change: Change) -> bool:
+    """Say whether a change can be made on a value that is not the one which it was made on."""
+    inner = [*(one for _, one in change.get("items", ())), *change.get("fields", {}).values()]
+    return not change.keys() & {"parts", "order", "counted"} and all(map(_ends_the_same_from_anywhere, inner))
 
 
 def _outermost(reached: dict[str, Reached]) -> dict[str, Reached]:
@@ -224,6 +252,9 @@ def _outermost(reached: dict[str, Reached]) -> dict[str, Reached]:
     for one in reached.values():
         around = [reached[owner.label] for owner in _with_owners(one.place.owner) if owner.label in reached]
         one.reads &= not any(outer.reads for outer in around)
+        for outer in around:
+            outer.edits |= one.writes
+            outer.adds |= one.adds
         one.writes &= not any(outer.writes for outer in around)
     lazy = [f"{label}." for label, one in reached.items() if one.is_lazy]
     for label, one in reached.items():
@@ -235,14 +266,16 @@ def _with_owners(place: Place | None) -> list[Place]:
     return [place, *_with_owners(place.owner)] if place else []
 
 
-def _is_empty_or_no_data(shadow: Any) -> bool:
-    return shadow is None or shadow is ABSENT or not is_exact(shadow, opaque_counts=True)
+def _is_empty(shadow: Shadow) -> bool:
+    return shadow.value is None or shadow.value is ABSENT
 
 
 def _by_name(change: Change) -> Any:
     """Return what a change sets under the names that it has in the program, which may tell a secret."""
     if "items" in change:
         return {str(key): _by_name(inner) for key, inner in change["items"]}
+    if "cells" in change:
+        return {str(name): values.plain(cells) for name, _, cells in change["cells"]}
     if "fields" in change:
         return {name: _by_name(inner) for name, inner in change["fields"].items()}
-    return change.get("set", change.get("added"))
+    return change.get("set", change.get("suffix", change))

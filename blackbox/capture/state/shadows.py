@@ -1,7 +1,6 @@
-"""A shadow of a value: a copy that shares nothing which can change, so `==` tells later whether the value has.
+"""A shadow of a value: its data as JSON text, to tell later whether it is the same, and which objects it was made of.
 
-Data is copied. A client, a connection or a function is no data but a way to the outside, so only its type is kept.
-Past a limit, only the size is kept, and the shadow is no longer exact.
+A client, a connection or a function is no data but a way to the outside, so only its type is kept.
 """
 
 from __future__ import annotations
@@ -9,151 +8,242 @@ from __future__ import annotations
 import collections
 import contextvars
 import enum
-import logging
+import hashlib
+import io
+import itertools
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
 import types
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from blackbox.capture.state.stores import StoreTable
 from blackbox.trace import values
+from blackbox.trace.compare import ABSENT
 from blackbox.trace.user_code import is_users_class
 from blackbox.trace.values.encoding import fields_of, is_record
 
-# How many values the shadows of one call may hold. A hundred characters of text count as one.
-MAX_VALUES = 10_000
-_MAX_DEPTH = 20
-_SCALARS = (type(None), bool, int, float)
-_CODE: tuple[Any, ...] = (
-    type,
-    types.ModuleType,
-    types.FunctionType,
-    types.MethodType,
-    types.BuiltinFunctionType,
-    logging.Logger,
-)
-_TABLES = (dict, types.MappingProxyType, collections.ChainMap, collections.UserDict, StoreTable)
-_VALUE_PACKAGES = ("datetime", "decimal", "fractions", "uuid", "pathlib", "numpy", "pandas")
-
-
-@dataclass(frozen=True)
-class Fields:
-    """The shadow of an object that is its attributes."""
-
-    kind: str
-    values: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Whole:
-    """The shadow of a value that is compared and replaced in one piece."""
-
-    content: Any
-
-
-@dataclass(frozen=True)
-class Opaque:
-    kind: str
-    # Another object of the same kind is a change within a process, but means nothing to the next.
-    identity: int = field(repr=False)
-
-
-@dataclass(frozen=True)
-class TooLarge:
-    kind: str
-    size: int | None
-    identity: int = field(repr=False)
-
-
-@dataclass(frozen=True)
-class Tail:
-    """The shadow of a list that is only added to, however long it is."""
-
-    size: int
-
+# In the text, these keys tell other kinds of value from a dict.
+OBJECT, SET, DEQUE, COUNTER = KINDS = ("$object", "$set", "$deque", "$counter")
+_MAX_TEXT = 4 << 20
+_MAX_ITEMS = 100_000
+_MAX_OBJECTS = 5000
+_MAX_CELLS = 1_000_000
+# About this many of the members of a value, and of theirs, are looked into for the objects that they are made of.
+_MAX_OPENED = 100
+_TABLES = (dict, types.MappingProxyType, collections.ChainMap, collections.UserDict, StoreTable, type(os.environ))
+_VALUE_PACKAGES = ("datetime", "decimal", "fractions", "uuid", "pathlib")
+_ARRAY_PACKAGES = ("numpy", "pandas")
+# By id and size, the collections that have proved too large, so that finding out costs only once.
+_too_large: set[tuple[int, int]] = set()
 
 # Stands for what a function reads in a way that its source does not show.
-UNKNOWN = TooLarge("unknown", None, 0)
+UNKNOWN = object()
 
 
 class _OverLimit(Exception):
     pass
 
 
-class Shadows:
-    """Makes shadows, within one limit for them all."""
+@dataclass
+class Makeup:
+    """An object, and the objects that were in it, by key, index or attribute."""
 
-    def __init__(self) -> None:
-        self._left = MAX_VALUES
-        self._enclosing: set[int] = set()
+    value: Any
+    members: dict[Any, Any] | list[Any] | None = None
+    below: dict[Any, Makeup] | None = None
 
-    def of(self, value: Any) -> Any:
-        left = self._left
-        try:
-            return self._copy(value)
-        except (_OverLimit, RuntimeError):  # the latter, if another thread changes it meanwhile
-            self._left = left // 2
-            self._enclosing.clear()
-            return TooLarge(type(value).__name__, _size_of(value), id(value))
+    @staticmethod
+    def of(value: Any, room: int = _MAX_OPENED) -> Makeup:
+        members = _members_of(value)
+        if not members or len(members) > room:
+            return Makeup(value, members)
+        share = (room - 1) // len(members)
+        return Makeup(value, members, {key: Makeup.of(member, share) for key, member in _pairs(members)})
 
-    def _spend(self, amount: int) -> None:
-        self._left -= amount
-        if self._left < 0 or len(self._enclosing) > _MAX_DEPTH:
+    def at(self, key: Any) -> Makeup | None:
+        if self.below is not None:
+            return self.below.get(key)
+        if isinstance(self.members, list):
+            return Makeup(self.members[key]) if type(key) is int and key < len(self.members) else None
+        return Makeup(self.members[key]) if self.members and key in self.members else None
+
+    def objects(self, keys: tuple[Any, ...] = ()) -> Iterator[tuple[int, tuple[Any, ...]]]:
+        """Yield the id of this object and of each in it, with the keys that lead there."""
+        yield id(self.value), keys
+        for key, member in _pairs(self.members or []):
+            if self.below:
+                yield from self.below[key].objects((*keys, key))
+            else:
+                yield id(member), (*keys, key)
+
+
+@dataclass
+class Shadow:
+    makeup: Makeup
+    # It is None where the value is too large, and for a list that is only added to.
+    text: str | None
+    length: int | None = None
+    is_tail: bool = False
+    # For a frame that may change, a copy.
+    copy: Any = None
+
+    @staticmethod
+    def of(value: Any) -> Shadow:
+        length = len(value) if issubclass(type(value), list) else None
+        size = len(value) if type(value) in (dict, list, set) else 0
+        if size > _MAX_ITEMS or (id(value), size) in _too_large:
+            return Shadow(Makeup(value), None, length)
+        text = text_of(value)
+        if text is None and size:
+            _too_large.add((id(value), size))
+        return Shadow(Makeup.of(value) if text else Makeup(value), text, length)
+
+    @staticmethod
+    def of_tail(value: list[Any]) -> Shadow:
+        return Shadow(Makeup(value), None, len(value), is_tail=True)
+
+    @property
+    def value(self) -> Any:
+        return self.makeup.value
+
+    @property
+    def is_opaque(self) -> bool:
+        return bool(self.text and self.text.startswith('"<a '))
+
+    @property
+    def holds_opaque(self) -> bool:
+        return '"<a ' in (self.text or "")
+
+    def is_like(self, other: Shadow) -> bool:
+        """Say whether nothing shows that the value has changed since the `other` was taken."""
+        is_same_object = self.value is other.value or not is_mutable(self.value)
+        return is_same_object and (self.text, self.length) == (other.text, other.length)
+
+    @property
+    def hides_changes(self) -> bool:
+        """Say whether the value may change with nothing to show for it."""
+        cls = type(self.value)
+        is_running = issubclass(cls, subprocess.Popen) or (issubclass(cls, Iterator) and not issubclass(cls, io.IOBase))
+        return (self.text is None and not self.is_tail) or (self.is_opaque and is_running)
+
+
+def text_of(value: Any) -> str | None:
+    """Return a value's data as JSON, or None if there is too much of it."""
+    seen: set[int] = set()
+
+    def stand_in(value: Any) -> Any:
+        if len(seen) > _MAX_OBJECTS:
             raise _OverLimit
+        return _as_json(value, seen)
 
-    def _copy(self, value: Any) -> Any:
-        cls = type(value)
-        if cls in _SCALARS or value is UNKNOWN:
-            return value
-        if cls is str or cls is bytes:
-            self._spend(len(value) // 100)
-            return value
-        if id(value) in self._enclosing:
-            return Whole("itself")
-        self._enclosing.add(id(value))
-        shadow = self._copy_compound(value, cls)
-        self._enclosing.discard(id(value))
-        return shadow
+    try:
+        text = json.dumps(_with_plain_keys(value), default=stand_in, separators=(",", ":"))
+    except (_OverLimit, TypeError, ValueError, RuntimeError):  # odd keys, a cycle, or another thread's change
+        return None
+    return text if len(text) <= _MAX_TEXT else None
 
-    def _copy_compound(self, value: Any, cls: type) -> Any:
-        # By its class and never by `isinstance`, which would wake a lazy proxy.
-        if issubclass(cls, _TABLES):
-            return self._copy_items(value)
-        if issubclass(cls, list | collections.deque):
-            self._spend(len(value))
-            return [self._copy(item) for item in list(value)]
-        if issubclass(cls, tuple):
-            return Whole(self._copy(list(value)))
-        if issubclass(cls, set | frozenset):
-            return Whole(sorted(map(repr, self._copy(list(value)))))
-        if cls is contextvars.ContextVar:
-            return self._copy(value.get(None))
-        if issubclass(cls, _CODE):
-            return Opaque(cls.__name__, 0)
-        if issubclass(cls, enum.Enum | str | int | float | bytearray) or _package_of(cls) in _VALUE_PACKAGES:
-            self._spend(1 + (_size_of(value) or 0))
-            tree, opaque = values.snapshot(value)
-            if not opaque:
-                return Whole(tree)
-        elif is_table(value):
-            return self._copy_items(value.to_dict())
-        elif is_data(cls):
-            return Fields(cls.__name__, self._copy_items(attributes_of(value)))
-        return Opaque(cls.__name__, id(value))
 
-    def _copy_items(self, table: Mapping[Any, Any]) -> dict[Any, Any]:
-        self._spend(len(table))
-        return {key: self._copy(item) for key, item in list(table.items())}
+def _as_json(value: Any, seen: set[int]) -> Any:
+    # By its class and never by `isinstance`, which would wake a lazy proxy.
+    cls = type(value)
+    package = _package_of(cls)
+    if value is ABSENT:
+        return "<nothing>"
+    if value is UNKNOWN:
+        raise _OverLimit
+    if issubclass(cls, set | frozenset):
+        return {SET: sorted(text_of(member) or "" for member in value)}
+    if issubclass(cls, collections.deque):
+        return {DEQUE: list(value)}
+    if cls is contextvars.ContextVar:
+        return value.get(None)
+    if cls is itertools.count:
+        return {COUNTER: repr(value)}
+    if package in _ARRAY_PACKAGES:
+        return _array_as_text(value)
+    if issubclass(cls, enum.Enum | bytes | bytearray | io.StringIO | io.BytesIO) or package in _VALUE_PACKAGES:
+        return str(values.encode(value))
+    if is_table(value):
+        return _with_plain_keys(dict(value) if issubclass(cls, _TABLES) else value.to_dict())
+    if not is_data(cls):
+        return f"<a {cls.__name__}>"
+    if id(value) in seen:
+        return "<seen>"
+    seen.add(id(value))
+    return {OBJECT: cls.__name__} | {name: _with_plain_keys(item) for name, item in attributes_of(value).items()}
+
+
+def _array_as_text(value: Any) -> str:
+    size = getattr(value, "size", 1)
+    if isinstance(size, int) and size > _MAX_CELLS:
+        raise _OverLimit
+    if hasattr(value, "to_frame") or hasattr(value, "columns"):
+        # Cells that hold lists cannot be hashed, which makes the value one that cannot be compared.
+        cells = sys.modules["pandas"].util.hash_pandas_object(value).to_numpy().tobytes()
+        content = cells + str(list(getattr(value, "columns", ()))).encode(errors="replace")
+    elif hasattr(value, "tobytes") and not value.dtype.hasobject:
+        content = value.tobytes()
+    else:
+        content = str(values.encode(value)).encode(errors="replace")
+    return f"<{type(value).__name__} {getattr(value, 'shape', '')} {hashlib.sha256(content).hexdigest()[:16]}>"
+
+
+def _with_plain_keys(value: Any) -> Any:
+    if issubclass(type(value), dict) and not set(map(type, value)) <= {str}:
+        return {key_text(key): item for key, item in value.items()}
+    return value
+
+
+def key_text(key: Any) -> str:
+    """Return a dict's key as the text has it."""
+    if isinstance(key, str):
+        return str.__str__(key)
+    return json.dumps(key) if key is None or isinstance(key, int | float) else str(text_of(key))
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
+    if issubclass(type(value), queue.Queue):
+        return {"queue": value.queue, "unfinished_tasks": value.unfinished_tasks}
     private = value.__pydantic_private__ if hasattr(type(value), "__pydantic_private__") else None
     return fields_of(value) | (private or {})
 
 
+def _members_of(value: Any) -> dict[Any, Any] | list[Any] | None:
+    cls = type(value)
+    if issubclass(cls, dict):
+        return dict(value)
+    if issubclass(cls, list | collections.deque):
+        return list(value)
+    return attributes_of(value) if is_mutable(value) and is_data(cls) else None
+
+
+def _pairs(members: dict[Any, Any] | list[Any]) -> Any:
+    return members.items() if isinstance(members, dict) else enumerate(members)
+
+
+def is_mutable(value: Any) -> bool:
+    """Say whether it matters which object this is, because a change to it shows through all its names."""
+    cls = type(value)
+    if issubclass(cls, dict | list | set | collections.deque):
+        return True
+    if issubclass(cls, str | int | float | tuple | enum.Enum):
+        return False
+    return is_data(cls) or (_package_of(cls) in _ARRAY_PACKAGES and hasattr(cls, "__setitem__"))
+
+
 def is_data(cls: type) -> bool:
-    """Say whether an object of this class is worth looking into: it is the user's, or is declared as data."""
-    return is_users_class(cls) or is_record(cls) or cls is types.SimpleNamespace
+    """Say whether an object of this class is worth looking into: it is the user's, or holds nothing but data."""
+    if issubclass(cls, type | types.ModuleType) or cls is type(ABSENT):
+        return False
+    return (
+        is_users_class(cls) or is_record(cls) or issubclass(cls, types.SimpleNamespace | threading.local | queue.Queue)
+    )
 
 
 def is_table(value: Any) -> bool:
@@ -162,31 +252,12 @@ def is_table(value: Any) -> bool:
     if issubclass(cls, _TABLES):
         return True
     acts_as_dict = all(hasattr(cls, name) for name in ("to_dict", "get", "__contains__", "__setitem__"))
-    return acts_as_dict and _package_of(cls) not in _VALUE_PACKAGES and not is_users_class(cls)
+    return acts_as_dict and _package_of(cls) not in _ARRAY_PACKAGES and not is_users_class(cls)
 
 
-def is_exact(shadow: Any, *, opaque_counts: bool = False) -> bool:
-    """Say whether the shadow holds all of its value's data. With `opaque_counts`, it must hold nothing else."""
-    if isinstance(shadow, Fields):
-        shadow = shadow.values
-    elif isinstance(shadow, Whole):
-        shadow = shadow.content
-    if isinstance(shadow, dict):
-        shadow = list(shadow.values())
-    if isinstance(shadow, list):
-        return all(is_exact(part, opaque_counts=opaque_counts) for part in shadow)
-    return not (isinstance(shadow, TooLarge) or (opaque_counts and isinstance(shadow, Opaque)))
+def is_array(value: Any) -> bool:
+    return _package_of(type(value)) in _ARRAY_PACKAGES
 
 
 def _package_of(cls: type) -> str:
     return str(cls.__module__).partition(".")[0]
-
-
-def _size_of(value: Any) -> int | None:
-    cls = type(value)
-    if _package_of(cls) in ("numpy", "pandas"):
-        size = getattr(value, "size", None)
-        return size if isinstance(size, int) else None
-    if issubclass(cls, dict | list | tuple | set | str | bytes | bytearray | collections.deque):
-        return len(value)
-    return None

@@ -17,9 +17,10 @@ from typing import Any
 
 from blackbox.source import parsing
 
-# Methods that put something in, and those that also give back what was there.
-_ADDERS = {"append", "appendleft", "extend", "add", "update", "insert", "clear", "discard"}
+# Methods that put something in whatever is there, and those whose change depends on what is.
+_ADDERS = {"append", "extend", "add", "update", "discard"}
 _TAKERS = {"pop", "popleft", "popitem", "setdefault", "remove", "heappop", "heappushpop", "heapreplace"}
+_TAKERS |= {"insert", "appendleft", "clear", "next", "get_nowait", "put", "send"}
 _KEYED = ("get", "pop", "setdefault")
 
 
@@ -65,6 +66,9 @@ class Use:
     writes: bool = False
     # It is set only if it is still empty, as a client that is made on first use.
     is_lazy: bool = False
+    # It is given a value with `=`, or has something added with `+=`.
+    assigns: bool = False
+    adds: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,17 +113,17 @@ def uses_in(code: CodeType, filename: str) -> Uses:
     """
     node = _functions_in("".join(linecache.getlines(filename))).get((code.co_firstlineno, code.co_name))
     if node is None:
-        names = {*_names_in(code), *code.co_freevars, *code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]}
+        names = {*names_in(code), *code.co_freevars, *code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]}
         paths = [Path(name) for name in sorted(names)]
         return Uses([Use(path, writes=True) for path in paths], [CallOf(path, (), {}, False) for path in paths])
     return _Reader(node).uses
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)
 
 
 @functools.lru_cache(maxsize=16)
@@ -154,6 +158,8 @@ class _Reader(ast.NodeVisitor):
         self._lazy: set[Path] = set()
         self._statements = {node.value for node in nodes if isinstance(node, ast.Expr)}
         self._statements |= {node.value for node in self._statements if isinstance(node, ast.Await)}
+        methods = [node.func for node in self._statements if isinstance(node, ast.Call)]
+        self._added_to = {one.value for one in methods if isinstance(one, ast.Attribute) and one.attr in _ADDERS}
         # The expression that is being visited gives something that the function goes on to change.
         self._is_changed = False
         self._followed: set[str] = set()
@@ -210,10 +216,11 @@ class _Reader(ast.NodeVisitor):
             return path.then(ItemAt(key_path))
         return replace(path, is_cut=True)
 
-    def _use(self, node: ast.AST, *, reads: bool = True, writes: bool = False) -> None:
+    def _use(self, node: ast.AST, *, reads: bool = True, writes: bool = False, adds: bool = False) -> None:
         path = self._path(node)
         if path:
-            self.uses.values.append(Use(path, reads, writes or self._is_changed, path in self._lazy))
+            assigns = writes and not (adds or path.is_cut)
+            self.uses.values.append(Use(path, reads, writes or self._is_changed, path in self._lazy, assigns, adds))
         self._visit_rest(node, path, is_changed=writes)
 
     def _visit_rest(self, node: ast.AST, path: Path | None, *, is_changed: bool) -> None:
@@ -254,11 +261,24 @@ class _Reader(ast.NodeVisitor):
         for target, value in _assignments(node):
             if isinstance(target, ast.Name) and target.id in self._aliases:
                 self._visit_rest(value, self._aliases[target.id], is_changed=False)  # its uses are those of the alias
+            elif isinstance(value, ast.BinOp) and self._is_sum_with(target, value):
+                self._use(target, reads=False, writes=True, adds=True)
+                self.visit(value.right)
             else:
                 self.visit(target)
                 self.visit(value)
 
     visit_AnnAssign = visit_Assign
+
+    def _is_sum_with(self, target: ast.expr, value: ast.BinOp) -> bool:
+        """Say whether this is like `counts[key] = counts.get(key, 0) + 1`."""
+        path = self._path(target)
+        return isinstance(value.op, ast.Add) and path is not None and path == self._path(value.left)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        adds = isinstance(node.op, ast.Add | ast.Sub)
+        self._use(node.target, reads=not adds, writes=True, adds=adds)
+        self.visit(node.value)
 
     def visit_Compare(self, node: ast.Compare) -> None:
         item = self._tested_item(node)
@@ -296,7 +316,8 @@ class _Reader(ast.NodeVisitor):
         if item:
             # Only its owner can tell whether this is the `get` of a table or a method of the user's.
             method = getattr(node.func, "attr", "")
-            self.uses.values.append(Use(item, reads=method != "set", writes=method != "get" or self._is_changed))
+            reads = method != "set" and not (method == "setdefault" and node in self._added_to)
+            self.uses.values.append(Use(item, reads, writes=method != "get" or self._is_changed))
         if path:
             self.uses.calls.append(CallOf(path, arguments, keywords, is_statement, self._is_changed, item is not None))
         if not item:

@@ -17,7 +17,9 @@ from blackbox.trace.step import Step
 
 # In place of a fingerprint: only served steps have changed it, though the change could not be made here.
 AS_RECORDED = "="
-# Before a fingerprint: the value is too large to be compared whole.
+# Before a label: the tool only assigns to the place. That matters where it made no change to be repeated.
+ASSIGNED = "assigns "
+# In place of a fingerprint: the value is too large to be compared whole.
 INEXACT = "~"
 # After the fingerprint of a list comes this, and its length. One that is only added to has nothing but that.
 LENGTH = ":"
@@ -40,7 +42,11 @@ class HiddenInputs:
         """Return what the call would find otherwise than the step did, the certain before the unknown."""
         if self._recording.imported:
             return None
-        found = [*self._in_memory(call.context, match.context.value if match.context else {})]
+        then = match.context.value if match.context else {}
+        repeated = {ASSIGNED + label for label in match.outcome.get("state", ())}
+        repeated |= {label for label in call.context.keys() ^ then.keys() if label.startswith(ASSIGNED)}
+        now, then = ({label: one[label] for label in one.keys() - repeated} for one in (call.context, then))
+        found = list(self._in_memory(now, then))
         found += [Difference(what, is_certain) for what, is_certain in self._opened.changed_since(match)]
         # What the tools inside it read can only be compared by going there.
         known = call.context.keys()
@@ -58,12 +64,13 @@ class HiddenInputs:
                 is_on_path = any(_is_inside(label, other) or _is_inside(other, label) for other in others)
                 yield Difference(label, is_on_path and label in now and not self.is_left_over(label, now[label]))
             elif now[label] != then[label] and not self.is_left_over(label, now[label]):
-                yield Difference(label, True)
+                yield Difference(label.removeprefix(ASSIGNED), True)
             elif now[label].startswith(INEXACT):
                 yield Difference(label, False)
 
     def is_left_over(self, label: str, fingerprint: str) -> bool:
         """Say whether a value is just as the recording left it, which it is in a re-run from that same process."""
+        label = label.removeprefix(ASSIGNED)
         last = self._as_left.get(label)
         if last is None or not _is_alike(last, fingerprint):
             return False

@@ -15,7 +15,7 @@ from blackbox_cli.render.run import print_divergence, print_replay
 @inputs.pdb_flag
 @output.json_option
 def command(run: str, as_json: bool, **flags: Any) -> None:
-    """Run today's code on a recording, with no live call, no key and no outside effect. Exit 1 if it diverges.
+    """Run today's code on a recording, with no live call, no key and no outside effect. Exit 1 unless it is exact.
 
     \b
     Example:
@@ -36,9 +36,14 @@ def command(run: str, as_json: bool, **flags: Any) -> None:
         else:
             print_divergence(divergence)
         sys.exit(1)
+    stopped_short = replayed.status == "held" and recording.status != "held"
     if as_json:
         output.print_json(replayed.to_json() | {"replay_of": recording.id})
-        return
-    print_replay(recording, replayed)
-    if inputs.has_criteria(options):
-        output.print_line("By the check that you gave: ", output.outcome_label(replayed))
+    elif stopped_short:
+        output.print_line(f"The replay of {recording.id} did not reach the end. {replayed.error}")
+    else:
+        print_replay(recording, replayed)
+        if inputs.has_criteria(options):
+            output.print_line("By the check that you gave: ", output.outcome_label(replayed))
+    if stopped_short:
+        sys.exit(1)

@@ -40,7 +40,10 @@ def _is_loading_blackbox() -> bool:
 
 
 def _join(ticket: list[object], path: list[str]) -> None:
-    sys.path += [entry for entry in path if entry not in sys.path]
+    from importlib import util
+
+    if util.find_spec("blackbox") is None:
+        sys.path += [entry for entry in path if entry not in sys.path]
     try:
         from blackbox.capture.children.starting import join_as_program
 
