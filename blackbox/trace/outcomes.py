@@ -14,8 +14,9 @@ from blackbox.trace.step import Step
 def tool_outcome(tree: dict[str, Any], like: Step | None) -> dict[str, Any]:
     recorded = like.outcome if like else {}
     if "result" in tree:
-        # The call still does all that it did. Only what it returns is another.
-        kept = {name: recorded[name] for name in ("edits", "state", "emitted") if name in recorded}
+        # A read still does all that it did. A write with another result is not the write that was recorded.
+        parts = ("edits",) if like and like.writes else ("edits", "state", "emitted")
+        kept = {name: recorded[name] for name in parts if name in recorded}
         return {"result": values.conform(tree["result"], recorded.get("result"))} | kept
     # `Name: message` raises that class if it is built in, or is what the tool raised when recorded.
     name, colon, message = tree["error"].partition(":")

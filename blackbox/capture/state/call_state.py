@@ -196,6 +196,10 @@ class CallState:
         """Make the changes of the step that is being served."""
         _changing.discard(self)
         outcome = turn.outcome.value if turn.outcome else {}
+        original = turn.recorded.outcome if turn.recorded and turn.source == "changed" else {}
+        if left_out := original.get("state", {}).keys() - outcome.get("state", {}).keys():
+            places = ", ".join(f"`{label}`" for label in sorted(left_out))
+            self._session.note(f"With another outcome, `{turn.call.name}` is taken not to have changed {places}.")
         for label, recorded in outcome.get("state", {}).items():
             one = self._reached.get(label)
             if one is None or self._session.imported:
