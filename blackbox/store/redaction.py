@@ -15,7 +15,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from blackbox.store import secrets, spellings, streamed
+from blackbox.store import cells, secrets, spellings, streamed
 from blackbox.store.secrets import PLACEHOLDER
 from blackbox.trace.content import Blob, digest, dumps, loads
 
@@ -339,6 +339,9 @@ class Redactor:
     def _scan_mapping(self, tree: dict[str, Any], name: str, weak: dict[str, str], texts: list[str]) -> None:
         is_signed = tree.get("type") == "redacted_thinking"
         holds_credentials = name.lower().endswith(("cookies", "credentials", "keys"))
+        if cells.is_table(tree):
+            for label, text in cells.under_secret_names(tree, name):
+                self._scan(text, label, weak, texts)
         for key, item in tree.items():
             if holds_credentials and not key.lower().endswith(_PUBLIC_FIELDS):
                 self._learn_field(name, item)
@@ -373,6 +376,9 @@ class Redactor:
         if isinstance(tree, list):
             return [self._replace(item, "", known, weak) for item in tree]
         if isinstance(tree, dict):
+            if weak and cells.is_table(tree):
+                named = cells.under_secret_names(tree, name)
+                tree = cells.replaced(tree, {text: self._replace(text, label, {}, weak) for label, text in named})
             return {_substitute(key, known): self._replace(item, key, known, weak) for key, item in tree.items()}
         return tree
 

@@ -12,6 +12,7 @@ import pytest
 
 import blackbox
 from blackbox import Change
+from blackbox.store.redaction import Redactor
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request
 
@@ -141,3 +142,21 @@ def test_what_an_earlier_release_stored_is_still_rebuilt_and_matched():
         blackbox.replay(trace, agent=lambda: measure(frame.assign(age=frame.age * 2)))
     old["value"]["data"] = [[1, None]]
     assert list(values.rebuild(old).dtypes) == list(frame.dtypes)
+
+
+@pytest.mark.parametrize("secret", ["hunter2hunter2", "letmein"])
+def test_a_cell_under_a_secrets_name_is_hidden(secret):
+    users = pd.DataFrame({"user": pd.Series(["ann"], dtype="string"), "password": [secret]})
+    tables = [
+        *(users, users.T, users.iloc[0], users["password"], pd.Index(users["password"]), users.astype("category")),
+        *(users.set_index("password"), users.set_index(["user", "password"]), pd.concat({"old": users}, axis=1)),
+        *(users.to_records(), np.array([(secret.encode(), 1)], dtype=[("password", "S20"), ("age", "i4")])),
+        {"password": pd.Series([secret])},
+    ]
+    for table in tables:
+        clean = Redactor().redact(values.encode(table))
+        assert f'"{secret}"' not in json.dumps(clean) and "<secret" in json.dumps(clean)
+        assert type(values.rebuild(clean)) is type(table)
+    get_users = blackbox.tool(lambda: users, name="get_users")
+    trace = blackbox.run(lambda: get_users()["user"][0])
+    assert "<secret" in str(blackbox.load(trace.id).steps[0].output) and blackbox.replay(trace).output == "ann"
