@@ -7,6 +7,7 @@ import json
 import threading
 import urllib.error
 import urllib.request
+import zlib
 
 import aiohttp
 import pytest
@@ -166,6 +167,27 @@ def test_a_connection_is_opened_by_hand_and_its_body_stays_compressed(site):
     trace = blackbox.run(agent)
     assert [step.output for step in trace.steps] == [{"result": "one!"}, {"result": "two!"}] and not trace.unseen
     assert blackbox.replay(trace).output == [b"one!", b"two!"] and len(site.heard) == 2
+
+
+def test_a_compressed_body_replays_in_the_same_bytes_or_says_so(site):
+    text, flusher = " ".join(map(str, range(30_000))).encode(), zlib.compressobj(wbits=31)
+    bodies = {
+        "/best": ("gzip", gzip.compress(text)),
+        "/fast": ("gzip", gzip.compress(text, 1, mtime=0)),
+        "/deflate": ("deflate", zlib.compress(text)),
+        "/odd": ("gzip", flusher.compress(b"a") + flusher.flush(zlib.Z_FULL_FLUSH) + flusher.flush()),
+    }
+
+    def fetch(path):
+        site.answer = lambda heard: Page(bodies[path][1], headers=[("content-encoding", bodies[path][0])])
+        with urllib.request.urlopen(f"http://127.0.0.1:{site.server_port}{path}") as response:
+            return zlib.crc32(response.read()), response.headers["content-length"]
+
+    trace = blackbox.run(lambda: [fetch(path) for path in ("/best", "/fast", "/deflate")])
+    replayed = blackbox.replay(trace)
+    assert replayed.output == trace.output and not replayed.notes and len(site.heard) == 3
+    odd = blackbox.run(lambda: bool(fetch("/odd")))
+    assert "not in the same bytes" in str(blackbox.replay(odd).notes)
 
 
 def test_a_body_that_is_never_read_does_not_keep_a_run_from_replaying(site):

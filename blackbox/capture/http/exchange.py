@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from blackbox.capture.hooks import HookSite, catching_misfit, raise_for_agent
-from blackbox.capture.http import aws, history, reading, sdks, sign_in
+from blackbox.capture.http import aws, compression, history, reading, sdks, sign_in
 from blackbox.capture.http.errands import Errands, rebuilt
 from blackbox.engine import stored_conversation
 from blackbox.engine.call import Call
@@ -35,6 +35,8 @@ class HttpExchange:
     def __init__(self, http: ModuleType, caller: Caller, request: Any) -> None:
         self.request = request
         self.streamed = False
+        # Whether the client leaves it to the agent to decompress the body.
+        self.is_read_raw = False
         self._http = http
         self._caller = caller
         self._session = session_of(caller.scope)
@@ -284,7 +286,10 @@ class HttpExchange:
         with contextlib.suppress(self._http.DecodingError):  # an abandoned body is cut short
             for part in twin.iter_bytes():
                 parts.append(part)
-        return b"".join(parts)
+        body = b"".join(parts)
+        if self.is_read_raw:
+            self.keep(compressed=None if self.streamed else compression.find_recipe(encoding, raw, body))
+        return body
 
     def _redacted_response(self, body: bytes) -> dict[str, Any]:
         redactor, response = self._session.redactor, self._response
@@ -338,6 +343,10 @@ class HttpExchange:
         raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
         raw_headers += [(b"set-cookie", cookie.encode()) for cookie in outcome.get("cookie_given", ())]
         extensions = {"blackbox_encoding": outcome.get("encoding")}
+        if outcome.get("compressed") and not self.streamed:
+            extensions["blackbox_recipe"] = outcome["compressed"]
+        elif "compressed" in outcome:
+            self._session.note("A compressed response was served with the same content, but not in the same bytes.")
         if "reason" in outcome:
             extensions["reason_phrase"] = outcome["reason"].encode()
         return self._http.Response(outcome["status"], headers=raw_headers, stream=stream, extensions=extensions)

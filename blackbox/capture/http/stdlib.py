@@ -143,6 +143,7 @@ def get_response(original: Original, connection: Any) -> Any:
     with route.sending():
         response = original(connection)
     if exchange := route.receive(response.status, response.reason, response.getheaders(), decoded=False):
+        exchange.is_read_raw = True
         wire.watch(response, exchange)
     return response
 

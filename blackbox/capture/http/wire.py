@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from blackbox.capture.http import compression
 from blackbox.capture.http.exchange import HttpExchange
 
 _WINDOW_BITS = {"gzip": 31, "deflate": 15}
@@ -24,7 +25,13 @@ class Framing:
         self._headers = list(response.headers.raw)
         self._status_line = f"HTTP/1.1 {response.status_code} {response.reason_phrase}".encode()
         self._compressor = None
-        if bits := _WINDOW_BITS.get(encoding := response.extensions.get("blackbox_encoding")):
+        self._whole: bytes | None = None
+        encoding = response.extensions.get("blackbox_encoding")
+        if recipe := response.extensions.get("blackbox_recipe"):
+            self._whole = compression.compress(encoding, recipe, b"".join(response.stream))
+            self._headers = [pair for pair in self._headers if pair[0].lower() != b"content-length"]
+            self._headers += [(b"content-encoding", encoding.encode()), (b"content-length", b"%d" % len(self._whole))]
+        elif bits := _WINDOW_BITS.get(encoding):
             self._compressor = zlib.compressobj(wbits=bits)
             self._headers = [pair for pair in self._headers if pair[0].lower() != b"content-length"]
             self._headers.append((b"content-encoding", encoding.encode()))
@@ -36,13 +43,15 @@ class Framing:
         return b"\r\n".join([self._status_line, *(b"%b: %b" % pair for pair in self._headers), b"", b""])
 
     def piece(self, data: bytes) -> bytes:
+        if self._whole is not None:
+            return b""
         if self._compressor and data:
             data = self._compressor.compress(data) + self._compressor.flush(zlib.Z_SYNC_FLUSH)
         return self._chunk(data)
 
     def end(self) -> bytes:
         if not self._is_chunked:
-            return b""
+            return self._whole or b""
         return self._chunk(self._compressor.flush() if self._compressor else b"") + b"0\r\n\r\n"
 
     def _chunk(self, data: bytes) -> bytes:
