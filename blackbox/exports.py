@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 
 # When the program imported Blackbox, which is about when it imported its own modules.
 LOADED_AT = time.time()
+LOADED_BY = os.getpid()
 
 
 def load_on_first_use(package: str) -> Callable[[str], Any]:

@@ -15,12 +15,12 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from blackbox.capture import numpy_random
+from blackbox.capture import numpy_random, seeds
 from blackbox.capture.frames import users_frame
 from blackbox.capture.hooks import Hook, Original
 from blackbox.engine.load_time import LoadClock
 from blackbox.engine.rules import Mode
-from blackbox.engine.scope import current
+from blackbox.engine.scope import Scope, current
 from blackbox.engine.session import session_of
 from blackbox.engine.sources import CLOCK
 from blackbox.trace.times import CALENDAR
@@ -193,23 +193,35 @@ def read_uuid(name: str) -> Hook:
 def seed(original: Original, generator: random.Random, a: Any = None, *args: Any, **kwargs: Any) -> None:
     """Note where a generator was seeded. What the run has seeded repeats by itself, and follows a fork's new seed."""
     original(generator, a, *args, **kwargs)
+    seeds.note(generator, a)
     vars(generator).pop(_SEEDED_AT, None)
     if a is not None and (place := _current_place()):
         vars(generator)[_SEEDED_AT] = place
 
 
+def place_of_draw(generator: random.Random) -> tuple[Scope, str] | None:
+    """Return the scope and the user's function behind the draw that the calling hook has caught, if it is chance."""
+    scope = current.get()
+    if scope is None or scope.in_request or session_of(scope).closed or _was_seeded_here(generator):
+        return None
+    frame = users_frame(sys._getframe(2), _FORWARDING)
+    if frame is None or seeds.was_edited(generator, scope, frame.f_code.co_qualname):
+        return None
+    return scope, frame.f_code.co_qualname
+
+
 def draw_float(original: Original, generator: random.Random) -> Any:
-    real = original(generator)
-    if _was_seeded_here(generator) or (read := _find_reader()) is None:
-        return real
-    return float(read("random", real))
+    if (place := place_of_draw(generator)) is None:
+        return original(generator)
+    scope, site = place
+    return float(session_of(scope).read(scope, "random", site, original(generator)))
 
 
 def draw_bits(original: Original, generator: random.Random, count: int, /) -> Any:
-    real = original(generator, count)
-    if _was_seeded_here(generator) or (read := _find_reader()) is None:
-        return real
-    return int(read(f"random {count} bits", real))
+    if (place := place_of_draw(generator)) is None:
+        return original(generator, count)
+    scope, site = place
+    return int(session_of(scope).read(scope, f"random {count} bits", site, original(generator, count)))
 
 
 def bind_again(function: Any) -> Any:

@@ -8,7 +8,9 @@ from types import FrameType
 from blackbox.trace.user_code import is_users
 
 # The modules whose frames lie between a hook and the code that made the call.
-_PLUMBING = frozenset({"blackbox.capture.hooks", "blackbox.capture.patching"})
+_PLUMBING = frozenset({"blackbox.capture.hooks", "blackbox.capture.patching", "blackbox.capture.bulk_draws"})
+# Its lambdas call a column's `default` or `onupdate`, perhaps on a stack with none of the user's code.
+_COLUMN_DEFAULTS = "sqlalchemy.sql.schema"
 # They ask the system about itself, some of them on an SDK's behalf.
 _SYSTEM_PROBES = {"platform", "uuid", "ctypes", "distro"}
 
@@ -17,6 +19,8 @@ def users_frame(frame: FrameType | None, through: frozenset[str]) -> FrameType |
     """Return the user's frame behind a call, looking from `frame` through the packages in `through` and no others."""
     while frame:
         module = str(frame.f_globals.get("__name__"))
+        if module == _COLUMN_DEFAULTS and frame.f_code.co_name == "<lambda>":
+            return frame
         if module not in _PLUMBING and module.partition(".")[0] not in through:
             return frame if is_users(frame.f_globals) else None
         if module == "asyncio.events":  # the bottom of a task that the user made straight from a library's coroutine

@@ -1,12 +1,14 @@
 """Bringing the user's code up to date with the patches, where it picked a function up before they were in place.
 
 Patching `time.time` does nothing for a module that has run `from time import time`, nor for a field whose
-`default_factory` is `datetime.now`. The same holds the other way round when the patches are undone.
+`default_factory` is `datetime.now`, nor for such a column of SQLAlchemy's.
+The same holds the other way round when the patches are undone.
 """
 
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
 import types
 from collections.abc import Iterable
@@ -22,6 +24,10 @@ def rebind_users_code(changes: Iterable[tuple[Any, Any]]) -> None:
     for module in list(sys.modules.values()):
         if isinstance(module, types.ModuleType) and is_users(vars(module)):
             rebinder.rebind_module(vars(module))
+    if default := getattr(sys.modules.get("sqlalchemy.sql.schema"), "CallableColumnDefault", None):
+        for one in gc.get_referrers(default):
+            if type(one) is default and type(one.arg) is types.FunctionType:
+                rebinder.rebind_cells(one.arg)
 
 
 class _Rebinder:
@@ -57,9 +63,12 @@ class _Rebinder:
         if function.__defaults__:
             function.__defaults__ = tuple(map(self._latest, function.__defaults__))
         if function.__name__ == "__init__":  # that of a dataclass keeps the default factories in its closure
-            for cell in function.__closure__ or ():
-                with contextlib.suppress(ValueError):  # the cell is empty
-                    cell.cell_contents = self._latest(cell.cell_contents)
+            self.rebind_cells(function)
+
+    def rebind_cells(self, function: types.FunctionType) -> None:
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # the cell is empty
+                cell.cell_contents = self._latest(cell.cell_contents)
 
     def _rebind_pydantic_models(self, models: list[Any]) -> None:
         changed = False

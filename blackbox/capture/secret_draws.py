@@ -18,6 +18,7 @@ from blackbox.trace.compare import ABSENT
 _FORWARDING = frozenset({"secrets"})
 # Longer ones are keys or padding, and no part of a prompt.
 _MAX_BYTES = 256
+_MAX_OFFSETS, _MAX_OFFSET = 12, 10**40
 
 
 class _Spelling(NamedTuple):
@@ -43,6 +44,7 @@ class _Place:
 
     def __init__(self, scope: Scope, frame: FrameType) -> None:
         self.session = session_of(scope)
+        self.frame = frame
         self._scope = scope
         self._site = f"{frame.f_code.co_qualname} {frame.f_lasti}"
         self._label = scope.label(f"draw of {frame.f_code.co_qualname}")
@@ -54,12 +56,12 @@ class _Place:
             if entry is not ABSENT:
                 self.spelling, self.recorded = entry
 
-    def hold(self, spellings: dict[str, str]) -> None:
+    def hold(self, spellings: dict[str, str], sums: tuple[str, ...] = ()) -> None:
         if self.session.is_auxiliary:  # the program is being loaded
             aliases.add_drawn_on_import(*spellings.values())
             return
         with self.session.lock:
-            self.session.steps.draws.hold(draws.Draw(self._scope, self._site, self._label, spellings))
+            self.session.steps.draws.hold(draws.Draw(self._scope, self._site, self._label, spellings, sums=sums))
 
 
 def _find_place() -> _Place | None:
@@ -93,8 +95,16 @@ def draw_number(original: Original, /, *args: Any, **kwargs: Any) -> int:
         return number
     if place.recorded.lstrip("-").isdecimal() and _could_give(original.function.__name__, args, int(place.recorded)):
         number = int(place.recorded)
-    place.hold({draws.TEXT: str(number)})
+    place.hold({draws.TEXT: str(number)}, tuple(str(number + offset) for offset in _offsets(place.frame, args)))
     return number
+
+
+def _offsets(frame: FrameType, bounds: tuple[Any, ...]) -> list[int]:
+    """Return what the code may add to its draw, as in `100000 + randbelow(900000)`."""
+    code = frame.f_code
+    at_hand: list[Any] = [bound // 9 for bound in bounds if type(bound) is int and bound % 9 == 0]
+    at_hand += [*code.co_consts, *map(frame.f_globals.get, code.co_names), *frame.f_locals.values()]
+    return list(dict.fromkeys(one for one in at_hand if type(one) is int and 0 < one < _MAX_OFFSET))[:_MAX_OFFSETS]
 
 
 def _could_give(function: str, args: tuple[Any, ...], number: int) -> bool:

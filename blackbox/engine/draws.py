@@ -38,6 +38,8 @@ class Draw:
     spellings: dict[str, str]
     # How many steps came before it.
     round: int = 0
+    # For a number: what it gives when added to each of the numbers that its code has at hand.
+    sums: tuple[str, ...] = ()
 
 
 class HeldDraws:
@@ -95,6 +97,9 @@ def _values_in(text: str, group: list[Draw]) -> Iterator[Draw]:
     if _has_word(text, _joined(group)) or (are_words and all(_has_word(text, word) for word in words)):
         yield from group
         return
+    for draw in group:
+        if any(_has_word(text, word) for word in draw.sums if len(group) == 1 or len(word) >= _LEAST_OF_A_WORD):
+            yield draw
     for start in range(len(group) - _LEAST_IN_A_ROW + 1):
         if _joined(row := group[start : start + _LEAST_IN_A_ROW]) in text:
             yield from row

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn, TypeVar, cast
 
-from blackbox.engine import endings, lookups, wording
+from blackbox.engine import endings, lookups, wording, zones
 from blackbox.engine.answers import give_answer, state_without_recording
 from blackbox.engine.budget import Meter
 from blackbox.engine.call import Call
@@ -100,6 +100,7 @@ class Session:
         process_wide.runs_begun += 1
         if self.replayer and self.rerun:
             running_reruns.append(self)
+            zones.enter(self, self.replayer.recording)
 
     @property
     def lock(self) -> threading.RLock:
@@ -451,6 +452,7 @@ class Session:
         finally:
             if self in running_reruns:
                 running_reruns.remove(self)
+            zones.leave(self)
             if self.replayer:
                 with self.lock:
                     self.replayer.order.wake_all()

@@ -11,6 +11,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from blackbox.capture import numpy_random
 from blackbox.capture.revival import reset_thread_pool
 from blackbox.trace.user_code import find_class, is_library_file
 
@@ -84,7 +85,9 @@ def _built_pydantic_models() -> list[str]:
 def _reset(one: Any) -> None:
     if isinstance(one, ThreadPoolExecutor):  # its threads were left behind
         reset_thread_pool(one)
-    elif hasattr(one, "bit_generator"):
-        one.bit_generator.state = type(one.bit_generator)().state
+    elif not isinstance(one, random.Random):
+        numpy_random.reseed(one)
+    elif type(one) is random.Random:  # past the hook, which would take this for a seed of the program's
+        one.setstate(random.Random().getstate())
     else:
         one.seed(int.from_bytes(os.urandom(4)))

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from blackbox.capture.web import apps, requests
+from blackbox.engine import zones
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Permissions
 from blackbox.engine.scope import Halt, active, within
@@ -352,10 +353,12 @@ class AgentFinder(Generic[T]):
         streams = (sys.stdout, sys.stderr, sys.stdin)
         sys.stdout, sys.stdin = _MutedStream(sys.stdout), io.TextIOWrapper(io.BytesIO())
         muted = sys.stdout
+        zones.enter(guard, self._recording)
         try:
             with within(guard.root):
                 yield
         finally:
+            zones.leave(guard)
             muted.muted = False
             sys.stdout, sys.stderr, sys.stdin = streams
 

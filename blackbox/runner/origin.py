@@ -7,13 +7,14 @@ import inspect
 import os
 import sys
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from blackbox.capture.memory.roots import module_name
 from blackbox.capture.web import requests
-from blackbox.engine import load_time
+from blackbox.engine import load_time, zones
 from blackbox.engine.process_wide import process_wide
 from blackbox.engine.scope import trio_task
 from blackbox.runner import web_routes
@@ -79,6 +80,7 @@ def describe(target: Target, store: Path) -> dict[str, Any]:
         "endpoints": {name: environment[name] for name in _ENDPOINTS if name in environment},
         "instrumented": process_wide.instrumented,
         "loaded": load_time.of_this_process(),
+        "zone": zones.of_this_process(time.time()),
         "runs_apps": True,
         "trio": trio_task() is not None,
         "all_clients": True,

@@ -6,6 +6,7 @@ import secrets
 import shutil
 import string
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 
 import blackbox
 from blackbox import Change
+from blackbox.trace.events import Reads
 
 
 def stored(project):
@@ -188,3 +190,106 @@ def test_fake_clocks_and_pickling_work_as_without_us(shell, order):
     shell.write("program.py", FAKE_CLOCKS)
     ran = shell.python("program.py", order)
     assert (ran.code, ran.err) == (0, "")
+
+
+def test_a_code_that_is_a_draw_plus_a_number_replays(ask, replays, project):
+    unsent = []
+
+    def code(digits):
+        return 10 ** (digits - 1) + secrets.randbelow(9 * 10 ** (digits - 1))
+
+    def between(low, high):
+        return low + secrets.randbelow(high - low)
+
+    def agent():
+        unsent.append(secrets.randbelow(9 * 10**15))
+        return ask(f"{100000 + secrets.randbelow(900000)} {code(8)} {between(5000, 7000)} {secrets.randbelow(6) + 1}")
+
+    replays(blackbox.run(agent))
+    assert str(unsent[0]).encode() not in stored(project)
+
+
+def test_many_draws_are_kept_as_few_reads_and_are_the_generators_own(replays):
+    rng, twister = random.Random(), np.random.RandomState()
+    noisy = blackbox.tool(lambda: twister.rand(), name="get_noise")
+
+    def agent():
+        deck = list(range(500))
+        rng.shuffle(deck)
+        drawn = [deck, rng.sample(range(10**6), 99), rng.choices("abc", [1, 2, 3], k=99), rng.random()]
+        return drawn, [twister.rand() + (noisy() if turn == 50 else 0) for turn in range(400)]
+
+    states = rng.getstate(), twister.get_state()
+    bare = agent()
+    rng.setstate(states[0])
+    twister.set_state(states[1])
+    trace = blackbox.run(agent)
+    assert trace.output == replays(trace).output == bare
+    reads = [value for event in trace.events_of(Reads) for *_, got in event.reads for value in got if value]
+    assert len(reads) < 15
+
+
+SEEDED = """
+    import os, random, time
+    import numpy as np
+
+    random.seed(1)
+    np.random.seed(2)
+    own, by_chance = random.Random("three"), random.Random(os.getpid() + time.time())
+    random.random(), np.random.rand()
+
+    def agent():
+        drawn = random.sample(range(999), 700)[:3], np.random.rand(700)[0], own.random(), by_chance.random()
+        return str(drawn)
+"""
+
+
+@pytest.mark.slow
+def test_a_later_run_replays_until_a_seed_is_edited(shell):
+    shell.write("seeded.py", SEEDED)
+    shell.write("main.py", "import seeded, blackbox\nfor _ in range(3): print(blackbox.run(seeded.agent).id)")
+    last = shell.python("main.py").out.split()[-1]
+    assert shell.blackbox("replay", last, "--json").json["status"] == "done"
+    for old, new in [("seed(1)", "seed(41)"), ("seed(2)", "seed(420)"), ("three", "four")]:
+        shell.write("seeded.py", SEEDED.replace(old, new))
+        assert shell.blackbox("replay", last, "--json").json["status"] == "diverged", new
+
+
+COLUMNS = """
+    import datetime as dt, time, uuid
+    import sqlalchemy as sa
+
+    defaults = {"at": dt.datetime.now, "day": dt.date.today, "seconds": time.time, "key": uuid.uuid4}
+    kinds = {"at": sa.DateTime, "day": sa.Date, "seconds": sa.Float, "key": sa.Uuid}
+    notes = sa.Table("notes", sa.MetaData(), *(sa.Column(name, kinds[name], default=defaults[name]) for name in kinds))
+    LOADED = dt.datetime.now().astimezone().strftime("%z")
+
+    def agent():
+        with sa.create_engine("sqlite://").begin() as connection:
+            notes.create(connection)
+            connection.execute(notes.insert())
+            row = connection.execute(notes.select()).one()
+        summer = dt.datetime.fromtimestamp(1_720_000_000).astimezone()
+        return f"{row} {row.at.astimezone()} {row.at.timestamp()} {summer} {time.ctime(0)} {LOADED}"
+"""
+
+
+@pytest.mark.slow
+def test_column_defaults_and_local_times_replay_in_another_zone(shell):
+    shell.write("columns.py", COLUMNS)
+    shell.write("main.py", "import columns, blackbox\nprint(blackbox.run(columns.agent).output)")
+    output = shell.python("main.py", env={"TZ": "CET-1CEST,M3.5.0,M10.5.0/3"}).out.strip()
+    replayed = shell.blackbox("replay", "last", "--json", env={"TZ": "EAST-14"}).json
+    assert (replayed["status"], replayed["output"]) == ("done", output) and "11:46:40+02:00" in output
+
+
+def test_a_replay_in_this_process_gives_it_its_own_zone_back(monkeypatch):
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", "WEST+12")
+            time.tzset()
+            trace = blackbox.run(lambda: time.ctime(0))
+    finally:
+        time.tzset()
+    own = time.ctime(0)
+    assert blackbox.replay(trace, sandbox=False).output == trace.output != own == time.ctime(0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from blackbox.capture import (
+    bulk_draws,
     clock_random,
     concurrency,
     fake_clocks,
@@ -47,6 +48,7 @@ GROUPS = (
             # Every method of every generator draws from these, however it was imported.
             Patch("random:Random.random", clock_random.draw_float),
             Patch("random:Random.getrandbits", clock_random.draw_bits),
+            *each("random:Random.", "shuffle sample choices", bulk_draws.draw_many, in_place=True),
             Patch("random:Random.seed", clock_random.seed, always=True),
             *(Patch(f"random:{name}", replace=clock_random.bind_again) for name in ("random", "getrandbits", "seed")),
         ],

@@ -74,6 +74,10 @@ class Tape:
         """Return a value that any lane has read at this site, and leave it on the tape. Return ABSENT if none has."""
         return next((queue[0] for queue in self._by_site.get((source, site), ()) if queue), ABSENT)
 
+    def all_at(self, source: str, site: str) -> list[Any]:
+        """Return all that any lane has read at this site, and leave it on the tape."""
+        return [value for queue in self._by_site.get((source, site), ()) for value in queue]
+
     def skip(self, seconds: float) -> None:
         self.skipped += seconds
         self.pass_time(seconds)
