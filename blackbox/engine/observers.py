@@ -6,6 +6,7 @@ from typing import Protocol
 
 from blackbox.engine.call import Call
 from blackbox.engine.log import EventLog
+from blackbox.trace.content import Blob
 from blackbox.trace.files import Changes
 
 
@@ -23,6 +24,9 @@ class Observer:
 
     def step_ending(self, number: int) -> None:
         """React before the step's end is written."""
+
+    def output_known(self, output: Blob) -> None:
+        """React to what the agent has returned, just before `run_ending`."""
 
     def run_ending(self, log: EventLog) -> None:
         """React before the run's `finish` event is written."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,6 +21,16 @@ T = TypeVar("T")
 _warned: set[str] = set()
 
 
+@dataclass(frozen=True)
+class Later:
+    """What the store knows of an agent's memory from other runs than the one that is re-run."""
+
+    # The files that the agent has created since.
+    files: list[str] = field(default_factory=list)
+    # By database, the tables that runs write.
+    tables: dict[str, list[str]] = field(default_factory=dict)
+
+
 class Project:
     def __init__(self, store: Store, settings: Settings, catalog: Catalog, dotenv: dict[str, str]) -> None:
         self.store = store
@@ -28,8 +39,9 @@ class Project:
         self.dotenv = dotenv
         # For a re-run: the lookups that its recording's process had made before, and so may have had in a cache.
         self.earlier_lookups: list[Step] = []
-        # For a re-run: the files that its agent has created since the recording.
-        self.later_files: list[str] = []
+        self.later = Later()
+        # For the replay of a marked test: its `tmp_path`.
+        self.temporary_folder: str | None = None
 
     @classmethod
     def for_recording(cls) -> Project:

@@ -469,6 +469,8 @@ class Session:
         if forced := self.stop.ending:
             ending = forced.replace(refs=forced.refs or ending.refs) if forced.halted else forced
         for observer in self.observers:
+            if output := ending.refs.get("output"):
+                observer.output_known(output)
             observer.run_ending(self.log)
         self.log.emit(ending)
         self.log.close()

@@ -14,6 +14,7 @@ from typing import Any
 import pytest
 
 from blackbox.capture import patches
+from blackbox.capture.memory.scratch import ScratchRecorder, real_files_at_fault
 from blackbox.engine.log import EventLog
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Mode, Rules
@@ -114,7 +115,12 @@ def require_same_calls(pin: Pin, replayed: Trace, subject: str) -> None:
     __tracebackhide__ = True
     if replayed.status != "done":
         difference = describe_result(PinResult(pin, "changed", "", replayed.divergence)) or replayed.error
-        pytest.fail(f"{subject} no longer makes its recorded calls. {difference}\n{_AGAIN}", False)
+        lines = [f"{subject} no longer makes its recorded calls. {difference}", *_likely_causes(pin, replayed), _AGAIN]
+        pytest.fail("\n".join(lines), False)
+
+
+def _likely_causes(pin: Pin, replayed: Trace) -> list[str]:
+    return [*real_files_at_fault(pin.trace), *replayed.notes]
 
 
 class _MarkedTest:
@@ -137,12 +143,15 @@ class _MarkedTest:
     def read_pin(self) -> tuple[Pin, Executor]:
         pin = read_pin(self._path, self._places)
         note_lookups(self._path, pin.trace)
-        return pin, Executor(project_for(pin), self.target)
+        project = project_for(pin)
+        project.temporary_folder = self._places.get("tmp_path")
+        return pin, Executor(project, self.target)
 
     def start_recording(self) -> Session:
         project = Project.for_recording()
         log = open_log(project, self._item.name, self.target.agent, self._path)
-        return Session(project, log, sessions.RECORD, instrumented=True)
+        files = ScratchRecorder(log, self._places.get("tmp_path"))
+        return Session(project, log, sessions.RECORD, observers=sessions.present(files), instrumented=True)
 
     def write_pin(self, trace: Trace, error: BaseException | None) -> None:
         __tracebackhide__ = True
@@ -155,6 +164,8 @@ class _MarkedTest:
 def _judge_replay(pin: Pin, replayed: Trace) -> None:
     __tracebackhide__ = True
     if replayed.raised:  # the test's own failure says more than that it ended otherwise
+        for cause in _likely_causes(pin, replayed):
+            replayed.raised.add_note(cause)
         raise replayed.raised
     require_same_calls(pin, replayed, "This test")
     for why in changed_tools(replayed)[1]:

@@ -110,7 +110,7 @@ class AgentFinder(Generic[T]):
             if agent:
                 function = self.load(agent)
                 if self._is_whole_app:
-                    function = self._as_app(function)
+                    function = self._loaded_app = self._as_app(function)
                 return self._action(dataclasses.replace(known, agent=function) if known else self._target(function))
             if "app" in origin:
                 return self._action(self._target(self._load_served()))

@@ -14,7 +14,7 @@ from blackbox.engine import effects
 from blackbox.engine.coroutines import to_thread
 from blackbox.engine.edits import Edit, continued_by
 from blackbox.engine.lookups import earlier_lookups
-from blackbox.engine.project import Project
+from blackbox.engine.project import Later, Project
 from blackbox.engine.rules import Mode
 from blackbox.engine.scope import trio_task
 from blackbox.runner import checks, imported
@@ -48,7 +48,7 @@ class PreparedRerun:
         self.spec = spec
         self.project = Project.for_rerun(recording)
         self.project.earlier_lookups = earlier_lookups(self.project.store, recording)
-        self.project.later_files = self.project.store.created_later(recording)
+        self.project.later = Later(self.project.store.created_later(recording), self.project.store.written_tables())
         effects.correct(recording, self.project.settings)
         self.rests_on = imported.rests_on(recording, spec.agent)
         if self.rests_on != "loop" and (spec.model or spec.tools or spec.simulate_user):

@@ -45,10 +45,10 @@ def start_recording(
     log.open(redactor.redact(name or target.name), refs, call=_calls.count(target.name, arguments))
     shipping = sessions.Shipping(project)
     watched = sessions.workspace_observer(log, project.store.folder, workspace)
-    memory = MemoryRecorder(log, project.store.folder, workspace)
     variables = VariableRecorder(
         log, target.roots, target.mentioned(), target.function, is_request=bool(target.service)
     )
+    memory = MemoryRecorder(log, project.store.folder, workspace, variables.customers)
     observers = sessions.present(watched, memory, variables, source, shipping)
     session = Session(project, log, sessions.RECORD, observers=observers)
     importable = where["agent"] and not where["agent"].startswith("__main__:")

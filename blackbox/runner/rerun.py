@@ -16,6 +16,7 @@ from typing import Any
 from blackbox.capture import patches
 from blackbox.capture.instrument import wrap
 from blackbox.capture.memory.observers import MemoryRecall, inherit_memory
+from blackbox.capture.memory.scratch import ScratchRecall
 from blackbox.capture.memory.variable_recall import VariableRecall
 from blackbox.capture.patch_table import When
 from blackbox.engine.budget import Meter
@@ -101,8 +102,11 @@ async def arerun(recording: Trace, spec: RerunSpec, executor: Executor) -> Trace
 
 
 def or_raise(trace: Trace) -> Trace:
-    if trace.divergence:
-        raise trace.divergence
+    if divergence := trace.divergence:
+        # What the re-run lacked, such as a cookie, is often the cause.
+        notes = [f"Note: {note}" for note in trace.notes if note not in divergence.advice]
+        divergence.advice = "\n".join(filter(None, [*notes, divergence.advice]))
+        raise divergence
     return trace
 
 
@@ -155,12 +159,13 @@ def _ready_to_follow(recording: Trace, spec: RerunSpec, executor: Executor) -> I
         if target.service:  # its memory may be kept under a credential that the request has
             encode_arguments(target, log.redactor)
         # A program with the engine inside it recalls its memory itself.
-        memory = None if executor.launch else MemoryRecall(log, recording, rules.permissions, project.later_files)
+        memory = None if executor.launch else MemoryRecall(log, recording, rules.permissions, project.later)
         if memory:
             memory.restore(is_new_process=False)
         target = target.frozen()
         variables = None if executor.launch else VariableRecall(log, recording, target.roots, _new_client, rules)
-        observers = sessions.present(workspace, memory, variables, source, shipping)
+        scratch = ScratchRecall(log, recording, project.temporary_folder) if project.temporary_folder else None
+        observers = sessions.present(workspace, memory, scratch, variables, source, shipping)
         session = Session(
             project, log, rules, recording=recording, observers=observers, files=workspace, meter=executor.meter
         )

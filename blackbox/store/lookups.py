@@ -5,6 +5,7 @@ Both follow from a run's events, and are repeated in the table `facts` so that a
 
 from __future__ import annotations
 
+import json
 import sqlite3
 from collections.abc import Iterable
 
@@ -18,6 +19,8 @@ LABELS = "labels:"
 LEFT = "left:"
 # With a file's name, it names the id of the last run that created the file, and a space.
 CREATED = "created:"
+# With a database and one of its tables as a JSON list, it names the id of the last run that wrote that, and a space.
+TABLE = "table:"
 _MAX_LATER_FILES = 1000
 _LABELED = f"id IN (SELECT substr(name, {len(LABELS) + 1}) FROM facts WHERE name GLOB '{LABELS}*' AND {{}})"
 HAS_SESSION = _LABELED.format("json_extract(value, '$.session') = ?")
@@ -37,6 +40,8 @@ def write(connection: sqlite3.Connection, trace: Trace, events: Iterable[Event])
         elif isinstance(event, Left) and not (trace.parent or trace.imported):
             facts |= {_fact(LEFT, name): f"{trace.id} {mark}" for name, mark in event.files.items()}
             facts |= {_fact(CREATED, name): f"{trace.id} " for name in event.created}
+            for name, tables in event.tables.items():
+                facts |= {TABLE + json.dumps([name, table]): f"{trace.id} " for table in tables}
     if facts:
         connection.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", facts.items())
 
@@ -59,11 +64,19 @@ def created_later(connection: sqlite3.Connection, run: str) -> list[str]:
     return [name for (name,) in connection.execute(query, (run,))]
 
 
+def written_tables(connection: sqlite3.Connection) -> dict[str, list[str]]:
+    tables: dict[str, list[str]] = {}
+    for (fact,) in connection.execute(f"SELECT name FROM facts WHERE name GLOB '{TABLE}*'"):
+        database, table = json.loads(fact.removeprefix(TABLE))
+        tables.setdefault(database, []).append(table)
+    return tables
+
+
 def remove(connection: sqlite3.Connection, ids: str, parameters: dict[str, str]) -> None:
     """Remove the facts of the runs whose ids this query gives."""
     connection.execute(f"DELETE FROM facts WHERE name IN (SELECT '{LABELS}' || id FROM ({ids}))", parameters)
     writer = "substr(value, 1, instr(value, ' ') - 1)"
-    for kind in (LEFT, CREATED):
+    for kind in (LEFT, CREATED, TABLE):
         connection.execute(f"DELETE FROM facts WHERE name GLOB '{kind}*' AND {writer} IN ({ids})", parameters)
 
 

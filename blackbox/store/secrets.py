@@ -24,7 +24,7 @@ PLACEHOLDER = re.compile(
 
 _SECRET_NAME = (
     r"(?:api[_ -]?keys?|secret(?:[_-]?(?:access[_-]?)?key|[_-]?string)?"
-    r"|passw(?:or)?d|pwd|(?:db|user|admin)_pass|passphrase|private[_-]?key|authorization"
+    r"|(?:passw(?:or)?d|pwd)(?:[_-]?(?:hash|digest|salt))?|(?:pw|pass)[_-]?hash|(?:db|user|admin)_pass|passphrase|private[_-]?key|authorization"
     r"|credentials?|cookies?|(?:access|subscription|signing|license|encryption)[_-]?key|session[_-]?cookie|token)"
 )
 _SECRET_FIELD = re.compile(rf"(?:^|[_ .-]|(?<=[a-z])(?=(?-i:[A-Z]))){_SECRET_NAME}$", re.IGNORECASE)
@@ -52,6 +52,9 @@ _SHAPES = [
         (("ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_"), _WORD_START + r"((?:gh[posur]|github_pat)_\w{20,})"),
         (("gsk_", "hf_", "npm_", "lsv2_"), _WORD_START + r"((?:gsk|hf|npm|lsv2_[a-z]+)_[A-Za-z0-9]{24}\w*)"),
         (("xai-", "pplx-", "tvly-", "glpat-"), _WORD_START + r"((?:xai|pplx|tvly|glpat)-(?=[\w-]*[0-9A-Z])[\w-]{20,})"),
+        (("$2a$", "$2b$", "$2y$"), r"(\$2[aby]\$\d\d\$[./A-Za-z0-9]{53})"),
+        (("$argon2",), r"(\$argon2(?:id?|d)\$[\w=,$]{8,60}\$[\w+/]{8,}\$[\w+/]{16,})"),
+        (("pbkdf2", "scrypt:"), r"((?:pbkdf2[:_-]sha\d+[:$]\d+|scrypt:[\d:]+)\$[\w./+]+\$[\w./+]{12,}=*)"),
         (("xox",), _WORD_START + r"(xox[abeprs]-[\w-]{10,})"),
         (("akia", "asia"), _WORD_START + r"(A[KS]IA[0-9A-Z]{16})(?![A-Za-z0-9])"),
         (("aiza",), r"(?<![A-Za-z0-9+/])(AIza[\w-]{30,40})(?![\w+/-])"),
@@ -131,7 +134,7 @@ def in_field(name: str, value: str) -> list[str]:
         value = value.rpartition(" ")[2]
     if lowered.endswith("pwd") and re.match(r"[/~]|\w:\\", value):  # `pwd` is also a folder
         return []
-    if "pass" in lowered or lowered.endswith("pwd"):
+    if "pass" in lowered or lowered.endswith(("pwd", "hash", "digest", "salt")):
         return [value]
     vague = lowered.endswith(("token", "authorization", "cookie", "cookies", "credential", "credentials", "secret"))
     looks_random = any(c.isdigit() for c in value) or (len(value) >= 20 and not value.isupper())

@@ -289,6 +289,12 @@ class Store:
             return lookups.created_later(connection, run.id)
         return []
 
+    def written_tables(self) -> dict[str, list[str]]:
+        """Return, by database, the tables that any run has written."""
+        with contextlib.suppress(StoreError), self.open() as connection:
+            return lookups.written_tables(connection)
+        return {}
+
     def ship(self) -> None:
         """Have what is new in the store sent to Kafka, if that is set up."""
         from blackbox.store import shipping

@@ -205,6 +205,8 @@ class Left(Event, tag="left", kw_only=True):
     files: dict[str, str]
     # Those among them that were not there before.
     created: list[str] = []
+    # For a database, the tables that it wrote.
+    tables: dict[str, list[str]] = {}
 
 
 class Rewound(Event, tag="rewound", kw_only=True):

@@ -34,6 +34,8 @@ _MAX_BYTES = 64 << 20
 _MOVED_ON = [-1]
 _CACHES = {"__pycache__", ".cache", ".pytest_cache", ".mypy_cache", ".ruff_cache"}
 
+_BESIDE = "To get the fork's files in another folder: `blackbox files RUN --to FOLDER`, or `keep(fork, to=FOLDER)`."
+
 
 def collect(layer: Layer, started: int, fork: Trace, redactor: Redactor) -> Wrote | None:
     """Return the event that keeps what the fork changed, in its layer and in its copy of the workspace.
@@ -135,7 +137,7 @@ def keep(fork: Trace, paths: Iterable[str | os.PathLike[str]], to: str | os.Path
     if event is None:
         raise UsageError(f"Run {fork.id} has no files to keep. Only a fork that wrote some has.")
     if fork.imported and to is None:
-        raise UsageError(f"Run {fork.id} came from a file, so its paths are not followed. Give a folder with --to.")
+        raise UsageError(f"Run {fork.id} came from a file, so its paths are not followed. {_BESIDE}")
     changes = _chosen(from_refs(event.refs), [os.path.realpath(path) for path in paths], fork.id)
     redactor = Redactor(dotenv())
     redactor.checks_fingerprints = True
@@ -150,10 +152,10 @@ def keep(fork: Trace, paths: Iterable[str | os.PathLike[str]], to: str | os.Path
         if lacking := sorted(behind & changes.keys()):
             raise UsageError(
                 f"The fork began from {lacking[0]} as its recording found it, so keeping it would lose what was "
-                "written since. To get the fork's beside it: --to FOLDER"
+                f"written since. {_BESIDE}"
             )
         if changed := [path for path in changes if _stamp(path) != event.found[path]]:
-            raise UsageError(f"{changed[0]} has changed since the fork began. To get the fork's beside it: --to FOLDER")
+            raise UsageError(f"{changed[0]} has changed since the fork began. {_BESIDE}")
     for path, place in places.items():
         if version := changes[path]:
             _write(place, contents[path], version, event.modes.get(path))

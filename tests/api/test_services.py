@@ -308,3 +308,37 @@ def test_labels_go_with_their_run(cli):
     cli("show").refused("either a RUN")
     with pytest.raises(blackbox.UsageError, match="wraps an app"):
         blackbox.ASGIMiddleware("app")
+
+
+@pytest.mark.slow
+def test_an_app_is_found_where_it_is_made_and_a_divergence_names_the_missing_cookie(shell, cli):
+    shell.write(
+        "shop.py",
+        """
+        import blackbox, flask
+        app = flask.Flask("shop")
+        app.secret_key = "only for this test"
+        app.wsgi_app = blackbox.WSGIMiddleware(app.wsgi_app)
+
+        @app.post("/chat")
+        def chat():
+            flask.session["turns"] = flask.session.get("turns", 0) + 1
+            return str(flask.session["turns"])
+        """,
+    )
+    shell.write(
+        "smoke.py",
+        """
+        import multiprocessing, os
+        from shop import app
+        os.mkdir("only once")
+        client = app.test_client()
+        for _ in range(2):
+            client.post("/chat", buffered=True)
+        """,
+    )
+    shell.record("smoke.py")
+    second, first = (run["id"] for run in cli("runs", "--json").json)
+    assert shell.blackbox("replay", first).code == 0
+    diverged = shell.blackbox("replay", second, "--agent", "shop:app")
+    assert diverged.code == 1 and "`cookie` header was not stored" in diverged.out

@@ -149,3 +149,55 @@ def test_fixtures_are_recorded_and_each_test_replays_alone_on_another_day(shell,
     ran = shell.python(*PYTEST, "-k", "first", env={"CI": "true", "EDIT": "!"})
     assert "2 errors" in ran.out and "set-up of the fixture `order` no longer makes" in ran.out, ran.out
     assert len(provider.requests) == recorded
+
+
+WITH_FILES = """
+    import sqlite3
+    from pathlib import Path
+
+    import blackbox
+    import pytest
+
+
+    @blackbox.tool(effect="write")
+    def save(folder, text):
+        Path(folder, "out").mkdir(exist_ok=True)
+        Path(folder, "out", "report.txt").write_text(text)
+        with sqlite3.connect(Path(folder, "shop.db")) as db:
+            db.execute("CREATE TABLE IF NOT EXISTS said (text)").execute("INSERT INTO said VALUES (?)", [text])
+
+
+    @pytest.mark.blackbox
+    def test_temporary(tmp_path):
+        db = sqlite3.connect(tmp_path / "shop.db")
+        db.execute("PRAGMA journal_mode = WAL")
+        for text in "one", "two":
+            save(str(tmp_path), text)
+            assert (tmp_path / "out" / "report.txt").read_text() == text
+        assert db.execute("SELECT * FROM said").fetchall() == [("one",), ("two",)]
+
+
+    @pytest.mark.blackbox
+    def test_tool_elsewhere():
+        save(".", "recorded")
+        assert Path("out/report.txt").read_text() == "recorded"
+
+
+    @pytest.mark.blackbox
+    def test_own_database():
+        with sqlite3.connect("chat.db") as db:
+            db.execute("CREATE TABLE IF NOT EXISTS said (text)").execute("INSERT INTO said VALUES ('hi')")
+        assert len(db.execute("SELECT * FROM said").fetchall()) == 1
+"""
+
+
+@pytest.mark.slow
+def test_a_replay_has_its_tools_temporary_files_and_names_the_real_ones(shell, project):
+    shell.write("test_files.py", WITH_FILES)
+    ran = shell.python(*PYTEST, env={"CI": ""})
+    assert "3 passed" in ran.out, ran.out
+    (project / "out/report.txt").write_text("mine")
+    ran = shell.python(*PYTEST, env={"CI": "true"})
+    assert "2 failed, 1 passed" in ran.out and "test_temporary" not in ran.out, ran.out
+    assert "A tool wrote out/report.txt" in ran.out and "The test reads and writes chat.db" in ran.out
+    assert (project / "out/report.txt").read_text() == "mine"

@@ -88,6 +88,12 @@ class Mentions:
         return found
 
 
+def parts_of_key(key: Any) -> tuple[Any, ...]:
+    if type(key) is str:
+        return tuple(_SEPARATORS.split(key))
+    return key if type(key) is tuple else (key,)
+
+
 def _texts_in(key: tuple[Any, ...]) -> tuple[Any, ...]:
     """Return the parts of a key that may name a conversation. A number further back is a version."""
     return key[:1] if len(key) > 3 else key
@@ -189,6 +195,11 @@ def _attributes_of(value: Any) -> dict[str, Any]:
     return fields_of(value)
 
 
+def attributes_in(value: Any) -> dict[str, Any]:
+    """Return the attributes of an object of the user's, and nothing for any other value."""
+    return _attributes_of(value) if type(value) not in _SCALARS and _form_of(type(value)) is _Form.OBJECT else {}
+
+
 def _variables_in(namespace: Any) -> dict[str, Any]:
     return {
         name: value
@@ -265,6 +276,9 @@ class Copier:
         return _MAX_OTHERS - self._left[False] < _MAX_NESTED
 
     def _copy_table(self, table: dict[Any, Any], is_mentioned: bool) -> Copy:
+        # Under a mentioned key may be a further table of conversations, as `"chats"` is mentioned by `/chats/ann`.
+        if is_mentioned and len(table) > _MAX_ENTRIES and any(key in table for key in self._mentions.keys):
+            is_mentioned = False
         mentioned = [] if is_mentioned else self.mentioned_in(table)
         is_small = len(table) <= _MAX_ENTRIES and self._has_room
         if is_mentioned or is_small or (len(table) <= _MAX_CHANGING_ENTRIES and self._is_changing(table)):
@@ -278,15 +292,12 @@ class Copier:
         return Copy(table, parts, mentioned, is_whole=False, has_items=True, unopened=unopened)
 
     def mentioned_in(self, table: dict[Any, Any]) -> list[Any]:
-        return [key for key in self._mentions.among(table) if not self.holds_conversations(dict.get(table, key))]
+        """Return the mentioned keys of conversations, and of the tables that hold them, as a tenant's does."""
+        return [key for key in self._mentions.among(table) if not _is_librarys_holder(dict.get(table, key))]
 
-    def holds_conversations(self, value: Any) -> bool:
-        """Say whether an entry is no conversation although its key is mentioned, as `"chats"` is by `/chats/ann`."""
-        if _form_of(type(value)) is _Form.FOREIGN:
-            return bool(_attributes_of(value))
-        if not issubclass(type(value), dict):
-            return False
-        return any(type(dict.get(value, key)) not in _SCALARS for key in self._mentions.keys if key in value)
+
+def _is_librarys_holder(value: Any) -> bool:
+    return _form_of(type(value)) is _Form.FOREIGN and bool(_attributes_of(value))
 
 
 _NO_MENTIONS = Mentions()
@@ -334,7 +345,7 @@ def tree_of(part: Any) -> Any:
     if isinstance(part.parts, list):
         return _tree_of_sequence(part.value, [tree_of(item) for item in part.parts])
     if part.has_items:
-        return _tree_of_table(part.value, part.parts)
+        return tree_of_table(part.value, part.parts)
     return _tree_of_object(part.value, {name: tree_of(inner) for name, inner in part.parts.items()})
 
 
@@ -348,7 +359,7 @@ def _tree_of_sequence(value: Any, items: list[Any]) -> Any:
     return {"$": "set", "value": items} if isinstance(value, set) else items
 
 
-def _tree_of_table(table: dict[Any, Any], parts: dict[Any, Any]) -> Any:
+def tree_of_table(table: dict[Any, Any], parts: dict[Any, Any]) -> Any:
     tree: dict[str, Any]
     if all(type(key) is str and key != "$" for key in parts):
         tree = {key: tree_of(part) for key, part in parts.items()}

@@ -27,6 +27,9 @@ _TABLE_READ = re.compile(r"\b(?:from|join)\s+[\"`\[]?(\w+)", re.IGNORECASE)
 _OWN_PACKAGES = ("blackbox.", "blackbox_cli.", "blackbox_importers.")
 # Between a hook and the code that called `execute` are `run_hook` and the stand-in.
 _FRAMES_TO_CALLER = 4
+_MAX_WATCHED = 1000
+# The ids of the connections on which the agent has set a callback. They cannot be weakly referenced.
+watched_connections: set[int] = set()
 
 
 class Execution:
@@ -160,7 +163,22 @@ def execute_script(original: Original, target: Target, /, *args: Any, **kwargs: 
 
 
 def set_trace_callback(original: Original, connection: sqlite3.Connection, /, trace_callback: Any) -> Any:
-    """Keep our own queries out of the agent's log of statements."""
-    if trace_callback is None:
-        return original(connection, None)
-    return original(connection, lambda sql: None if tables.is_looking() else trace_callback(sql))
+    return original(connection, _for_the_agent_only(connection, trace_callback))
+
+
+def set_progress_handler(original: Original, connection: sqlite3.Connection, /, progress_handler: Any, n: int) -> Any:
+    return original(connection, _for_the_agent_only(connection, progress_handler), n)
+
+
+def set_authorizer(original: Original, connection: sqlite3.Connection, /, authorizer_callback: Any) -> Any:
+    return original(connection, _for_the_agent_only(connection, authorizer_callback))
+
+
+def _for_the_agent_only(connection: sqlite3.Connection, callback: Any) -> Any:
+    """Return a callback that does not hear of our own queries, and lets them go on."""
+    if callback is None:
+        return None
+    if len(watched_connections) > _MAX_WATCHED:
+        watched_connections.clear()
+    watched_connections.add(id(connection))
+    return lambda *args: sqlite3.SQLITE_OK if tables.is_looking() else callback(*args)

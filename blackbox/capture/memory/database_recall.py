@@ -16,10 +16,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.capture.memory import packed, tables
-from blackbox.capture.memory.cursors import Execution, Row, Tap
+from blackbox.capture.memory.cursors import Execution, Row, Tap, watched_connections
 from blackbox.capture.memory.databases import IN_MEMORY, DatabaseNames
 from blackbox.capture.memory.entries import Entry, Kind
-from blackbox.capture.memory.rewinding import rewind
+from blackbox.capture.memory.rewinding import edited_tables, rewind
 from blackbox.capture.memory.statements import Statement, Writes, encode_parameters, parse, quoted
 from blackbox.engine.log import EventLog
 from blackbox.engine.scope import within
@@ -39,6 +39,8 @@ class _Database:
     tool_writes: dict[str, dict[int, list[Entry]]] = field(default_factory=lambda: defaultdict(dict))
     # Those of served tools, which have yet to be made.
     due: list[Entry] = field(default_factory=list)
+    # The tables that are source and have been edited, in lower case.
+    edited: set[str] = field(default_factory=set)
     replacing: set[str] = field(default_factory=set)
     numbers: dict[str, deque[int]] = field(default_factory=dict)
 
@@ -102,9 +104,22 @@ class DatabaseRecall:
         database.is_rewound = True
         try:
             with tables.looking(connection) as cursor:
-                rewind(cursor, database.entries)
+                edited = edited_tables(cursor, database.entries)
+                database.edited = {table.lower() for table in edited}
+                self._note_new_rows(name, database, cursor)
+                rewind(cursor, database.entries, edited)
         except sqlite3.Error as error:
             self._report(name, error)
+
+    def _note_new_rows(self, name: str, database: _Database, cursor: sqlite3.Cursor) -> None:
+        """Say which unwritten tables have grown. New rows may be a new prompt, or what a caller saved later."""
+        unwritten = [table for entry in database.entries if entry.kind == Kind.UNWRITTEN for table in entry.items]
+        then, today = database.entries[0].about["last"], tables.Schema(cursor).last_numbers(cursor) if unwritten else {}
+        for table in unwritten:
+            if table.lower() not in database.edited and (today.get(table) or 0) > (then.get(table) or 0):
+                self._log.note(
+                    f"`{table}` in {name} has rows that are later than the run, and a re-run does not see them."
+                )
 
     def _report(self, name: str, error: Exception) -> None:
         self._log.note(f"The database {name} could not be put back as it was ({error}), so it may show later rows.")
@@ -182,6 +197,8 @@ class DatabaseRecall:
     def _result_for(self, database: _Database, execution: Execution) -> tuple[Entry, deque[Row]] | None:
         if execution.scope.turn or not isinstance(execution.parameters, dict | list | tuple):
             return None
+        if database.edited & execution.statement.words:
+            return None
         key = self._key(execution.statement.sql, encode_parameters(execution.parameters), database.writes.fingerprint)
         if recorded := database.results.get(key):
             entry = recorded.popleft()
@@ -199,12 +216,26 @@ class DatabaseRecall:
         if entry.about["result"] == "part":  # today's code may fetch more
             with contextlib.suppress(sqlite3.Error), tables.looking(execution.connection) as cursor:
                 rows += cursor.execute(sql, parameters).fetchall()[len(rows) :]
+        if _is_watched_and_as_long(execution, len(rows)):
+            execution.run()
+            _fill(execution, rows)
+            return True
         # SQLite makes as many empty rows under the same names, and the tap fills them.
         columns = ", ".join(f"NULL AS {quoted(name)}" for name in entry.about["columns"])
         execution.parameters = (len(rows),)
         execution.run(sql=f"WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {columns} FROM n LIMIT ?")
         _fill(execution, rows)
         return True
+
+
+def _is_watched_and_as_long(execution: Execution, length: int) -> bool:
+    """Say whether the agent's callbacks should see a query really run, and its rows can still be filled."""
+    if id(execution.connection) in watched_connections:
+        with contextlib.suppress(sqlite3.Error), tables.looking(execution.connection) as cursor:
+            if not tables.calls_own_function(cursor, execution.statement):
+                count = f"SELECT count(*) FROM ({execution.statement.sql.rstrip().rstrip(';')}\n)"
+                return bool(cursor.execute(count, execution.parameters).fetchall() == [(length,)])
+    return False
 
 
 def _fill(execution: Execution, rows: deque[Row]) -> None:
@@ -222,10 +253,18 @@ def _as_recorded(database: _Database, cursor: sqlite3.Cursor, statement: Stateme
         schema = tables.Schema(cursor)
         table = schema.table(cursor, insert["table"]) if insert["table"] in schema.table_names else None
         is_left_to_sqlite = table and table.is_numbered and table.key[0].lower() not in parse(insert["columns"]).words
-        if table and is_left_to_sqlite and not tables.read_rows(cursor, table, (), [(number,)]):
+        if table and is_left_to_sqlite and _is_free_and_not_next(cursor, schema, table, number):
             start, end = insert.start("columns"), insert.end()
             sql = f"{sql[:start]}{quoted(table.key[0])}, {sql[start:end]}{int(number)}, {sql[end:]}"
     return _INSERT.sub("INSERT OR REPLACE ", sql, count=1) if statement.sql in database.replacing else sql
+
+
+def _is_free_and_not_next(cursor: sqlite3.Cursor, schema: tables.Schema, table: tables.Table, number: int) -> bool:
+    (last,) = cursor.execute(f"SELECT max({tables.ROW_NUMBER}) FROM main.{quoted(table.name)}").fetchone()
+    if any(name == table.name and "autoincrement" in parse(sql).words for _, name, sql in schema.objects):
+        given = cursor.execute("SELECT seq FROM main.sqlite_sequence WHERE name = ?", (table.name,)).fetchall()
+        last = max([last or 0, *(one for (one,) in given)])
+    return number != (last or 0) + 1 and not tables.read_rows(cursor, table, (), [(number,)])
 
 
 def _connect(path: str) -> sqlite3.Connection:

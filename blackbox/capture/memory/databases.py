@@ -10,19 +10,22 @@ Three things are kept, and none of them is a copy of the database:
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
 import os
 import sqlite3
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.capture.memory import tables
 from blackbox.capture.memory.cursors import Execution, Row, Tap
 from blackbox.capture.memory.entries import Entry, Kind, call_of, is_inside, name_of, running_tool
-from blackbox.capture.memory.statements import Statement, Writes, encode_parameters, parse, quoted
+from blackbox.capture.memory.overwriting import selects_before
+from blackbox.capture.memory.statements import Statement, Writes, encode_parameters
 from blackbox.capture.memory.tables import MAX_ROWS, Key, Schema, Table
 from blackbox.engine.scope import within
 from blackbox.trace import values
@@ -35,6 +38,10 @@ _MAX_ROWS_IN_ALL = 50_000
 _MAX_BYTES = 32 << 20
 # A slower query is not asked a second time to learn its rows.
 _SLOW_SECONDS = 0.25
+# The rows behind a longer result are looked for only if the agent fetches more than this.
+_FIRST_ROWS = 50
+# Up to this size, a table's keys are marked, so that a row which is replaced later is not taken for a new one.
+_MAX_MARKED_ROWS = 200
 _LOADED_AT = time.time()
 
 
@@ -74,6 +81,10 @@ class _Query:
     behind: dict[Table, list[dict[str, Any]]] = field(default_factory=dict)
     # How many rows had been fetched when it was last stored.
     stored: int | None = None
+    # It is ours, and finds the rows that a statement is about to change.
+    is_before_write: bool = False
+    # Finds the rows behind the rest of a long result.
+    look_further: Callable[[], None] | None = None
 
 
 @dataclass
@@ -84,7 +95,9 @@ class _Database:
     # Something else in this process writes it.
     is_in_use: bool
     versions: dict[str, Any]
+    marks: dict[str, dict[str, int]]
     is_read: bool = False
+    read_tables: set[str] = field(default_factory=set)
     used_outside_tools: bool = False
     used_by_tools: bool = False
     # The words of the statements that have changed it, among which are the names of the tables.
@@ -128,6 +141,21 @@ class DatabaseRecorder:
         """Return the files that the run has written."""
         return [name for name, one in list(self._databases.items()) if one.written and not name.startswith(IN_MEMORY)]
 
+    @property
+    def written_tables(self) -> dict[str, list[str]]:
+        return {name: self._databases[name].schema.changed_by(self._databases[name].written) for name in self.written}
+
+    def unwritten(self, written_before: Callable[[str], list[str]]) -> list[Entry]:
+        """Return the tables that the run read and no run wrote, of each file in which runs do write others."""
+        entries = []
+        for name, database in list(self._databases.items()):
+            if database.described and not name.startswith(IN_MEMORY):
+                unwritten = database.read_tables.difference(database.schema.changed_by(database.written))
+                before = written_before(name) if unwritten else []
+                if (database.written or before) and (names := sorted(unwritten.difference(before))):
+                    entries.append(Entry(Kind.UNWRITTEN, name, {}, names))
+        return entries
+
     def execute(self, execution: Execution) -> None:
         database = None
         if execution.statement.verb not in ("pragma", "commit", "rollback", "end") or execution.is_script:
@@ -145,7 +173,11 @@ class DatabaseRecorder:
             self._read(database, execution)
         else:
             execution.run()
-        database.has_just_begun = execution.statement.verb in ("begin", "savepoint")
+        statement = execution.statement
+        database.has_just_begun = statement.verb in ("begin", "savepoint") and not statement.words & {
+            "immediate",
+            "exclusive",
+        }
 
     def _database_of(self, execution: Execution) -> _Database | None:
         connection = execution.connection
@@ -155,7 +187,9 @@ class DatabaseRecorder:
                 return self._databases.get(name or "")
             schema = Schema(cursor)
             is_in_use = connection.total_changes > 0 or _changed_lately(os.path.join(self._folder, name))
-            database = _Database(name, schema, schema.last_numbers(cursor), is_in_use, schema.versions(cursor))
+            database = _Database(
+                name, schema, schema.last_numbers(cursor), is_in_use, schema.versions(cursor), _marks_of(cursor, schema)
+            )
             return self._databases.setdefault(name, database)
 
     # Reading
@@ -168,7 +202,10 @@ class DatabaseRecorder:
         is_quick = _now() - started < _SLOW_SECONDS
         query = self._tap(database, execution)
         if is_quick:
-            self._find_rows(database, query, execution.connection, execution.statement, execution.parameters)
+            asked = (database, query, execution.connection, execution.statement, copy.copy(execution.parameters))
+            self._find_rows(*asked, _FIRST_ROWS)
+            if (query.length or 0) > _FIRST_ROWS:
+                query.look_further = functools.partial(self._find_rows, *asked, MAX_ROWS)
 
     def _tap(self, database: _Database, execution: Execution) -> _Query:
         """Take down a statement's result as the agent fetches it."""
@@ -188,6 +225,9 @@ class DatabaseRecorder:
             if len(query.fetched) <= MAX_ROWS and not self._is_over and self._has_room(database):
                 self._count(row)
                 query.fetched.append(row)
+                if query.look_further and len(query.fetched) > _FIRST_ROWS:
+                    look, query.look_further = query.look_further, None
+                    look()
             else:
                 query.keeps_result = False
             return row
@@ -196,15 +236,23 @@ class DatabaseRecorder:
         return query
 
     def _find_rows(
-        self, database: _Database, query: _Query, connection: sqlite3.Connection, statement: Statement, parameters: Any
+        self,
+        database: _Database,
+        query: _Query,
+        connection: sqlite3.Connection,
+        statement: Statement,
+        parameters: Any,
+        limit: int = MAX_ROWS,
     ) -> None:
         with contextlib.suppress(sqlite3.Error), tables.looking(connection) as cursor:
             named = database.schema.tables_in(cursor, statement)
             if not named or tables.calls_own_function(cursor, statement):
                 return
-            found, query.length = tables.rows_behind(cursor, named, statement, parameters)
+            database.read_tables.update(table.name for table in named)
+            found, query.length = tables.rows_behind(cursor, named, statement, parameters, limit)
             # With a LIMIT, the run's own new rows have pushed older ones out, and those must not seem to be later.
-            if "limit" not in statement.words or not any(table.name.lower() in database.written for table in named):
+            is_written = any(table.name.lower() in database.written for table in named)
+            if query.length <= limit and not ("limit" in statement.words and is_written):
                 query.about["keys"] = {
                     table.name: values.encode([list(key) for key in keys])
                     for table, keys in zip(named, found, strict=True)
@@ -214,7 +262,10 @@ class DatabaseRecorder:
                 last = database.last_numbers.get(table.name)
                 if last is not None and table.name.lower() in database.written:
                     keys = [key for key in keys if key[0] <= last]
-                behind[table] = tables.read_rows(cursor, table, filter(statement.names, table.columns), keys)
+                rows = tables.read_rows(cursor, table, filter(statement.names, table.columns), keys)
+                # What was seen first is from before the agent's own writes.
+                by_key = {tuple(row[name] for name in table.key): row for row in (*rows, *query.behind.get(table, ()))}
+                behind[table] = list(by_key.values())
                 self._rows += len(keys)
             query.behind = behind
 
@@ -233,8 +284,8 @@ class DatabaseRecorder:
 
     def _write(self, database: _Database, execution: Execution) -> None:
         statement, tool = execution.statement, running_tool(execution.scope.turn)
-        if statement.verb == "update" and not database.has_just_begun and self._has_room(database):
-            self._keep_rows_to_update(database, execution)
+        if (statement.verb == "update" or statement.overwriting_insert) and self._has_room(database):
+            self._keep_rows_to_change(database, execution)
         given: list[Any] = []
 
         def on_parameters(parameters: Any) -> None:
@@ -271,23 +322,28 @@ class DatabaseRecorder:
         lasts = [database.last_numbers.get(table.name) for table in named]
         return any(last is None or (execution.cursor.lastrowid or last + 1) <= last for last in lasts)
 
-    def _keep_rows_to_update(self, database: _Database, execution: Execution) -> None:
-        """Keep the rows that an UPDATE is about to change, since it may work from their values."""
-        statement, parameters = execution.statement, execution.parameters
-        if execution.many is not None or execution.is_script or not isinstance(parameters, Mapping | list | tuple):
+    def _keep_rows_to_change(self, database: _Database, execution: Execution) -> None:
+        """Keep the rows that a statement is about to change, since it may work from their values."""
+        many = execution.many if isinstance(execution.many, list | tuple) else ()
+        given = [execution.parameters] if execution.many is None else many
+        if execution.is_script or (database.has_just_begun and database.name.startswith(IN_MEMORY)):
             return
-        if not isinstance(parameters, Mapping):
-            parameters = parameters[statement.marks_before_condition :] if statement.condition else ()
-        condition = statement.sql[slice(*statement.condition)] if statement.condition else ""
-        with contextlib.suppress(sqlite3.Error), tables.looking(execution.connection) as cursor:
-            for table in database.schema.tables_in(cursor, statement):
-                columns = ", ".join(quoted(name) for name in filter(statement.names, table.columns)) or "1"
-                select = parse(f"SELECT {columns} FROM {quoted(table.name)} {condition}")
-                query = _Query({}, keeps_result=False)
-                self._find_rows(database, query, cursor.connection, select, parameters)
-                query.about.clear()
+        with contextlib.suppress(sqlite3.Error), contextlib.ExitStack() as stack:
+            connection = execution.connection
+            if database.has_just_begun:
+                with within(None):
+                    connection = sqlite3.connect(os.path.join(self._folder, database.name), timeout=0)
+                stack.callback(connection.close)
+            cursor = stack.enter_context(tables.looking(connection))
+            for select, parameters in selects_before(cursor, database.schema, execution.statement, given):
+                if not self._has_room(database):
+                    return
+                about = {"sql": select.sql, "parameters": encode_parameters(parameters)}
+                query = _Query(about, keeps_result=False, is_before_write=True)
+                self._find_rows(database, query, connection, select, parameters)
                 with self._lock:
                     self._queries += 1
+                    about["number"] = self._queries
                     database.queries.append(query)
 
     # Storing
@@ -309,14 +365,17 @@ class DatabaseRecorder:
         about = {
             "last": database.last_numbers,
             "versions": database.versions,
+            "marks": database.marks,
             "outside_tools": database.used_outside_tools,
         }
         if about != database.described:
             database.described = about
             yield Entry(Kind.DATABASE, name, about, database.schema.objects)
-        for query in database.queries:
-            if query.stored is None or (self._is_over and query.stored != len(query.fetched)):
-                yield from _entries_of_query(database, query)
+        due = [
+            one for one in database.queries if one.stored is None or (self._is_over and one.stored != len(one.fetched))
+        ]
+        yield from _new_rows(database, due)
+        yield from (_entry_of_query(database, query) for query in due)
         yield from database.waiting
         database.waiting = []
         if self._is_over and (inserts := [sql for sql, succeeded in database.inserts.items() if succeeded]):
@@ -325,20 +384,23 @@ class DatabaseRecorder:
             yield Entry(Kind.NUMBERS, name, {"sql": sql}, numbers)
 
 
-def _entries_of_query(database: _Database, query: _Query) -> Iterator[Entry]:
+def _new_rows(database: _Database, queries: list[_Query]) -> Iterator[Entry]:
+    """Yield the rows behind these queries that are not stored yet, in one entry for each table."""
+    new: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for query in queries:
+        for table, rows in query.behind.items():
+            for row in rows if query.is_before_write else _among_results(rows, list(query.fetched)):
+                stored = database.stored_rows[table.name, tuple(row[column] for column in table.key)]
+                if not stored.issuperset(row):
+                    stored.update(row)
+                    new[table.name].append(row)
+    for name, rows in new.items():
+        yield Entry(Kind.ROWS, database.name, {"table": name}, values.encode(rows))
+
+
+def _entry_of_query(database: _Database, query: _Query) -> Entry:
     fetched = list(query.fetched)
     query.stored = len(fetched)
-    for table, rows in query.behind.items():
-        new = []
-        for row in _among_results(rows, fetched) if query.about else rows:
-            stored = database.stored_rows[table.name, tuple(row[column] for column in table.key)]
-            if not stored.issuperset(row):
-                stored.update(row)
-                new.append(values.encode(row))
-        if new:
-            yield Entry(Kind.ROWS, database.name, {"table": table.name}, new)
-    if not query.about:
-        return
     about = query.about
     items: list[Any] = []
     if query.keeps_result:
@@ -347,7 +409,7 @@ def _entries_of_query(database: _Database, query: _Query) -> Iterator[Entry]:
         items, opaque = values.snapshot([dict(zip(names, row, strict=True)) for row in fetched])
         if not opaque:
             about = about | {"result": "part" if (query.length or 0) > len(fetched) else "whole"}
-    yield Entry(Kind.QUERY, database.name, about, items if "result" in about else [])
+    return Entry(Kind.QUERY, database.name, about, items if "result" in about else [])
 
 
 def _among_results(rows: list[dict[str, Any]], fetched: list[Row]) -> list[dict[str, Any]]:
@@ -367,6 +429,11 @@ def _among_results(rows: list[dict[str, Any]], fetched: list[Row]) -> list[dict[
             most = max(len(contents[index] & shared) for index in rarest)
             kept.update([index for index in rarest if len(contents[index] & shared) == most][: len(fetched)])
     return [rows[index] for index in sorted(kept)]
+
+
+def _marks_of(cursor: sqlite3.Cursor, schema: Schema) -> dict[str, dict[str, int]]:
+    marks = {name: schema.numbers_by_key(cursor, name, limit=_MAX_MARKED_ROWS + 1) for name in schema.table_names}
+    return {name: numbers for name, numbers in marks.items() if 0 < len(numbers) <= _MAX_MARKED_ROWS}
 
 
 def _changed_lately(path: str) -> bool:

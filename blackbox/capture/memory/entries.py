@@ -47,6 +47,14 @@ class Kind(StrEnum):
     FOLDER = "folder"
     # A global, an attribute or an entry of a dict, as the run found it.
     STATE = "state"
+    # The variables and literals that the prompts in those came from.
+    ORIGINS = "origins"
+    # The tables of a database that the run read and that no run had written.
+    UNWRITTEN = "unwritten"
+    # For a marked test: a file as a tool left it in the temporary folder, and files elsewhere that outlive the test.
+    SCRATCH = "scratch"
+    TESTS_FILE = "test's file"
+    TOOLS_FILE = "tool's file"
 
 
 @dataclass
@@ -94,6 +102,17 @@ def guarded(log: EventLog) -> Iterator[None]:
 def call_of(step: Step) -> str:
     """Name a tool's call in a way that holds in any run which makes the same call."""
     return f"{step.name} {(step.asked or step.request).key.hex()}"
+
+
+def newly_served(trace: Trace, number: int, seen: set[int]) -> list[Step]:
+    """Return the tools that were served as a step ended. Those inside it are copied, and no observer hears of them."""
+    served = []
+    for step in trace.steps[number - 1 :]:
+        is_served = step.kind == "tool" and not step.executed and step.source in ("recorded", "changed")
+        if is_served and (step.number == number or step.parent) and step.number not in seen:
+            seen.add(step.number)
+            served.append(step)
+    return served
 
 
 def running_tool(turn: Turn | None) -> Step | None:

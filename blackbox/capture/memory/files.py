@@ -15,7 +15,10 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from blackbox.capture.memory.customers import Customers
 from blackbox.capture.memory.entries import Entry, Kind, call_of, is_inside, name_of
+from blackbox.capture.memory.prompts import note_source_file
+from blackbox.capture.memory.shared_files import looks_like_json, without_others
 from blackbox.engine.scope import within
 from blackbox.store.redaction import Redactor, kept
 from blackbox.store.secrets import SECRET_FILE
@@ -51,10 +54,26 @@ class _File:
     writer: Step | None = None
     edits: list[tuple[Step, bytes | None]] = field(default_factory=list)
     is_stored: bool = False
+    # For one that the run only adds to: a fingerprint of what it held, where the writer began, and what tools added.
+    start: str | None = None
+    writer_began: int = 0
+    additions: list[tuple[Step, bytes]] = field(default_factory=list)
+
+    @property
+    def is_only_added_to(self) -> bool:
+        return self.start is not None and not self.is_read and not self.is_lost
 
 
 class FileRecorder:
-    def __init__(self, folder: str, left_out: list[str], redactor: Redactor, on_limit: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        folder: str,
+        left_out: list[str],
+        redactor: Redactor,
+        on_limit: Callable[[str], None],
+        customers: Customers,
+    ) -> None:
+        self._customers = customers
         self._folder = folder
         self._left_out = left_out
         self._redactor = redactor
@@ -65,10 +84,7 @@ class FileRecorder:
         self._lock = threading.RLock()
 
     def _may_be_memory(self, path: str) -> bool:
-        name = os.path.basename(path)
-        if _NEVER_MEMORY.search(path) or is_library_file(path) or SECRET_FILE.fullmatch(name) or _SIGN_IN.search(name):
-            return False
-        return not any(is_inside(path, folder) for folder in self._left_out)
+        return may_be_memory(path) and not any(is_inside(path, folder) for folder in self._left_out)
 
     def opening(self, path: str, flags: int, tool: Step | None) -> None:
         """Take note of a file that is about to be opened. One that is replaced or removed counts as emptied."""
@@ -85,6 +101,10 @@ class FileRecorder:
                 self._keep_content(path, file)
             if writes:
                 file.is_lost |= file.before is None and file.found is not None and not flags & os.O_APPEND
+                if file.found and file.found[0] <= _MAX_FILE and not (file.is_read or file.is_lost):
+                    file.start = file.start or fingerprint_of(path, file.found[0])
+                    if file.writer is not tool and os.path.exists(path):
+                        file.writer_began = os.path.getsize(path)
                 file.is_written, file.writer = True, tool
 
     def listing(self, folder: str) -> None:
@@ -118,6 +138,12 @@ class FileRecorder:
 
     def _keep_edit(self, path: str, file: _File) -> None:
         writer, file.writer = file.writer, None
+        if writer and file.is_only_added_to:
+            with contextlib.suppress(OSError), open(path, "rb") as opened:
+                opened.seek(file.writer_began)
+                if len(added := opened.read(_MAX_NEW_FILE + 1)) > _MAX_NEW_FILE:
+                    file.start = None
+                file.additions.append((writer, added))
         if writer is None or not (file.is_read or file.found is None):
             return
         if not os.path.exists(path):
@@ -146,6 +172,10 @@ class FileRecorder:
                 if self._is_memory(path, file, was_left_by_a_run):
                     entries += self._entries_of(path, file, is_last=was_left_by_a_run is not None)
                     folders.add(os.path.dirname(path))
+                elif was_left_by_a_run and file.is_only_added_to:
+                    entries += self._entries_of_additions(path, file)
+                elif was_left_by_a_run and file.before and not file.is_written:
+                    note_source_file(name_of(path, self._folder), file.before)
             # The run's own folder holds source too, where a new file has to show.
             for folder in folders & self._listings.keys() - {self._folder} if was_left_by_a_run else ():
                 entries.append(Entry(Kind.FOLDER, name_of(folder, self._folder), {}, self._listings[folder]))
@@ -163,14 +193,39 @@ class FileRecorder:
     def _entries_of(self, path: str, file: _File, *, is_last: bool) -> Iterator[Entry]:
         name = name_of(path, self._folder)
         about = {"outside_tools": file.used_outside_tools}
+        # Whose its entries are shows only once the run is over.
+        is_json = any(map(looks_like_json, [file.before, *(content for _, content in file.edits)]))
+        if is_json and self._customers.mentions.keys and not is_last:
+            return
+        later = self._read(path, os.path.getsize(path)) if is_json and is_last and os.path.exists(path) else None
         if not file.is_stored and not file.is_lost:
             file.is_stored = True
-            yield self._with_content(Entry(Kind.FILE, name, about), file.before)
+            yield self._with_own_content(Entry(Kind.FILE, name, about), file.before, later)
         elif is_last and file.used_outside_tools:
             yield Entry(Kind.FILE, name, about)
         for tool, content in file.edits:
-            yield self._with_content(Entry(Kind.EDIT, name, {"call": call_of(tool)}), content)
+            yield self._with_own_content(Entry(Kind.EDIT, name, {"call": call_of(tool)}), content, later)
         file.edits = []
+
+    def _entries_of_additions(self, path: str, file: _File) -> Iterator[Entry]:
+        """Yield how long a file was, by which a fork that reads it is spared what later runs added."""
+        assert file.found
+        name = name_of(path, self._folder)
+        about = {
+            "outside_tools": file.used_outside_tools,
+            "form": "start",
+            "length": file.found[0],
+            "start": file.start,
+        }
+        yield Entry(Kind.FILE, name, about)
+        for tool, added in file.additions:
+            yield self._with_content(Entry(Kind.EDIT, name, {"call": call_of(tool), "adds": True}), added)
+
+    def _with_own_content(self, entry: Entry, content: bytes | None, later: bytes | None) -> Entry:
+        if content and self._customers.mentions.keys and (own := without_others(content, later, self._customers)):
+            content, has_lines = own
+            entry.about = entry.about | {"shared": "lines" if has_lines else "json"}
+        return self._with_content(entry, content)
 
     def _with_content(self, entry: Entry, content: bytes | None) -> Entry:
         stored = {"absent": ""} if content is None else kept(content, self._redactor).value
@@ -194,13 +249,21 @@ class FileRecorder:
         return [name_of(path, self._folder) for path in paths if os.path.exists(path)]
 
 
-def fingerprint_of(path: str) -> str | None:
-    """Return a cheap fingerprint of a file, from its size and its two ends."""
+def may_be_memory(path: str) -> bool:
+    name = os.path.basename(path)
+    return not (
+        _NEVER_MEMORY.search(path) or is_library_file(path) or SECRET_FILE.fullmatch(name) or _SIGN_IN.search(name)
+    )
+
+
+def fingerprint_of(path: str, length: int | None = None) -> str | None:
+    """Return a cheap fingerprint of a file or of its first `length` bytes, from the size and the two ends."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
-        start = file.read(_MAX_NEW_FILE)
+        size = size if length is None else min(size, length)
+        start = file.read(min(size, _MAX_NEW_FILE))
         file.seek(max(size - _MAX_NEW_FILE, len(start)))
-        return digest(b"%d %s%s" % (size, start, file.read(_MAX_NEW_FILE))).hex()
+        return digest(b"%d %s%s" % (size, start, file.read(size - file.tell()))).hex()
     return None
 
 

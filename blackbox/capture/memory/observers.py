@@ -10,19 +10,31 @@ from collections import defaultdict
 from pathlib import Path
 
 from blackbox.capture.memory.cursors import Execution, WatchesDatabases
+from blackbox.capture.memory.customers import Customers
 from blackbox.capture.memory.database_recall import DatabaseRecall
 from blackbox.capture.memory.databases import IN_MEMORY, DatabaseRecorder
-from blackbox.capture.memory.entries import Entry, Kind, call_of, entries_of, guarded, name_of, running_tool
+from blackbox.capture.memory.entries import (
+    Entry,
+    Kind,
+    call_of,
+    entries_of,
+    guarded,
+    name_of,
+    newly_served,
+    running_tool,
+)
 from blackbox.capture.memory.file_recall import FileRecall
 from blackbox.capture.memory.files import FileRecorder, fingerprint_of
 from blackbox.engine.call import Call
 from blackbox.engine.log import EventLog
+from blackbox.engine.project import Later
 from blackbox.engine.rules import Permissions
 from blackbox.engine.scope import current, within
 from blackbox.sandbox import confinement
 from blackbox.store import Store
 from blackbox.store.secrets import SECRET_FILE
 from blackbox.trace import values
+from blackbox.trace.content import Blob
 from blackbox.trace.errors import BlackboxError
 from blackbox.trace.events import Left, Remembered, Rewound
 from blackbox.trace.reasons import UnseenKind
@@ -30,7 +42,7 @@ from blackbox.trace.run import Trace
 
 # In place of a fingerprint: a database's content changes without its file's, and the other way round.
 _A_DATABASE = "database"
-_OF_DATABASES = (Kind.DATABASE, Kind.QUERY, Kind.ROWS, Kind.WRITE, Kind.INSERT, Kind.NUMBERS)
+_OF_DATABASES = (Kind.DATABASE, Kind.QUERY, Kind.ROWS, Kind.WRITE, Kind.INSERT, Kind.NUMBERS, Kind.UNWRITTEN)
 _OF_FILES = (Kind.FILE, Kind.EDIT, Kind.FOLDER)
 # What a run that came from a file may not put in place, since the agent or Python would run it.
 _CODE = re.compile(r"(?:^|[/\\])\.|\.(?:py[cwd]?|pth|so|dll|dylib|sh|pkl|pickle|toml|cfg|ini|ya?ml)$", re.IGNORECASE)
@@ -46,14 +58,15 @@ def _working_folder() -> str:
 class MemoryRecorder(WatchesDatabases):
     """Adds what the run has read from its memory to its events, before each step and at its end."""
 
-    def __init__(self, log: EventLog, store: Path, workspace: str | None) -> None:
+    def __init__(self, log: EventLog, store: Path, workspace: str | None, customers: Customers) -> None:
         self._log = log
         self._store = store
+        self._customers = customers
         self._folder = _working_folder()
         # A workspace is kept whole, by other means.
         left_out = [os.path.realpath(store), *filter(None, [workspace])]
         self._databases = DatabaseRecorder(self._folder, left_out, self._report_limit)
-        self._files = FileRecorder(self._folder, left_out, log.redactor, self._report_limit)
+        self._files = FileRecorder(self._folder, left_out, log.redactor, self._report_limit, customers)
 
     def execute(self, execution: Execution) -> None:
         self._databases.execute(execution)
@@ -69,12 +82,17 @@ class MemoryRecorder(WatchesDatabases):
         with guarded(self._log):
             self._store_entries([*self._databases.new_entries(), *self._files.new_entries()])
 
+    def output_known(self, output: Blob) -> None:
+        self._customers.usage.output = output.data
+
     def run_ending(self, log: EventLog) -> None:
         with guarded(self._log):
             self._store_entries(self._databases.new_entries(self._was_written_before))
+            self._store_entries(self._databases.unwritten(self._tables_written_before))
             self._store_entries(self._files.new_entries(self._was_left_by_a_run))
             if left := self._files.left() | dict.fromkeys(self._databases.written, _A_DATABASE):
-                log.emit(Left(**log.redactor.redact({"files": left, "created": self._files.created()})), durable=False)
+                fields = {"files": left, "created": self._files.created(), "tables": self._databases.written_tables}
+                log.emit(Left(**log.redactor.redact(fields)), durable=False)
 
     def _store_entries(self, entries: list[Entry]) -> None:
         for entry in entries:
@@ -86,6 +104,11 @@ class MemoryRecorder(WatchesDatabases):
     def _was_written_before(self, name: str) -> bool:
         path = os.path.join(self._folder, name)
         return _how_it_was_left(self._store, name, _stamp_of(path)) == _A_DATABASE
+
+    def _tables_written_before(self, name: str) -> list[str]:
+        with contextlib.suppress(BlackboxError):
+            return Store(self._store).written_tables().get(name, [])
+        return []
 
     def _was_left_by_a_run(self, path: str) -> bool:
         left = _how_it_was_left(self._store, name_of(path, self._folder), _stamp_of(path))
@@ -112,7 +135,7 @@ def _stamp_of(path: str) -> tuple[tuple[int, int], ...]:
 class MemoryRecall(WatchesDatabases):
     """Gives a re-run the memory of its recording."""
 
-    def __init__(self, log: EventLog, recording: Trace, permissions: Permissions, later_files: list[str]) -> None:
+    def __init__(self, log: EventLog, recording: Trace, permissions: Permissions, later: Later) -> None:
         self._log = log
         self._recording = recording
         self._folder = _working_folder()
@@ -122,9 +145,11 @@ class MemoryRecall(WatchesDatabases):
         # Those among them that lack what was written to the real one after the recording.
         self._behind: list[str] = []
         with within(None):
-            entries = self._entries = self._usable(recording, permissions, later_files)
+            entries = self._entries = self._usable(recording, permissions, later.files)
             databases: dict[str, list[Entry]] = defaultdict(list)
             for entry in entries:
+                if entry.kind == Kind.UNWRITTEN:
+                    entry.items = [table for table in entry.items if table not in later.tables.get(entry.name, ())]
                 if entry.kind in _OF_DATABASES:
                     databases[entry.name].append(entry)
             rebuild = values.read if recording.imported else values.rebuild
@@ -169,14 +194,10 @@ class MemoryRecall(WatchesDatabases):
         self._databases.execute(execution)
 
     def step_ending(self, number: int) -> None:
-        # The steps inside a served tool are copied along with it, and no observer hears of them.
-        for step in self._log.trace.steps[number - 1 :]:
-            is_served = step.kind == "tool" and not step.executed and step.source in ("recorded", "changed")
-            if is_served and (step.number == number or step.parent) and step.number not in self._served:
-                self._served.add(step.number)
-                with within(None):
-                    self._databases.served(call_of(step))
-                    self._note_restored(self._files.served(call_of(step)))
+        for step in newly_served(self._log.trace, number, self._served):
+            with within(None):
+                self._databases.served(call_of(step))
+                self._note_restored(self._files.served(call_of(step)))
 
     def run_ending(self, log: EventLog) -> None:
         if self._restored:

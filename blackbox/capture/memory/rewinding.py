@@ -24,8 +24,33 @@ _INDEX_OF_A_TABLE = re.compile(r"\bcontent\s*=\s*['\"]?\w", re.IGNORECASE)
 _MAX_ROUNDS = 1000
 
 
-def rewind(cursor: sqlite3.Cursor, entries: list[Entry]) -> None:
-    """Rewind the database in one step, which leaves the connection in a transaction only if it was in one."""
+def edited_tables(cursor: sqlite3.Cursor, entries: list[Entry]) -> set[str]:
+    """Return the tables that no run writes and whose recorded rows are not today's. They are source, and stay."""
+    schema = Schema(cursor)
+    unwritten = {name for entry in entries if entry.kind == Kind.UNWRITTEN for name in entry.items}
+    # An empty one has not been filled on this machine.
+    filled = {name for name in unwritten & set(schema.table_names) if _has_rows(cursor, name)}
+    edited: set[str] = set()
+    for entry in entries:
+        if entry.kind == Kind.ROWS and entry.about["table"] in filled - edited:
+            table = schema.table(cursor, entry.about["table"])
+            if not all(_is_as_recorded(cursor, table, row) for row in values.read(entry.items)):
+                edited.add(table.name)
+    return edited
+
+
+def _has_rows(cursor: sqlite3.Cursor, name: str) -> bool:
+    return bool(cursor.execute(f"SELECT 1 FROM main.{quoted(name)} LIMIT 1").fetchall())
+
+
+def _is_as_recorded(cursor: sqlite3.Cursor, table: Table, row: dict[str, Any]) -> bool:
+    columns = [name for name in table.columns if name in row and "<secret" not in str(row[name])]
+    today = tables.read_rows(cursor, table, columns, [tuple(row.get(name) for name in table.key)])
+    return bool(today) and all(today[0][name] == row[name] for name in columns)
+
+
+def rewind(cursor: sqlite3.Cursor, entries: list[Entry], edited: set[str]) -> None:
+    """Rewind all but the `edited` tables in one step, which leaves the connection in a transaction only if it was."""
     first = next(entry for entry in entries if entry.kind == Kind.DATABASE)
     (checks_keys,) = cursor.execute("PRAGMA foreign_keys").fetchone()
     cursor.execute("PRAGMA foreign_keys = OFF")
@@ -37,11 +62,15 @@ def rewind(cursor: sqlite3.Cursor, entries: list[Entry]) -> None:
         if is_empty:
             _restore_versions(cursor, first.about["versions"])
         schema = Schema(cursor)
-        _remove_later_rows(cursor, schema, first.about["last"])
-        _restore_rows(cursor, schema, [entry for entry in entries if entry.kind == Kind.ROWS])
+        _renumber_replaced_rows(cursor, schema, first.about)
+        _remove_later_rows(cursor, schema, first.about["last"] | dict.fromkeys(edited))
+        _restore_rows(
+            cursor, schema, [one for one in entries if one.kind == Kind.ROWS and one.about["table"] not in edited]
+        )
+        seen: dict[str, set[Key]] = defaultdict(set)
         for entry in entries:
-            if entry.kind == Kind.QUERY and "keys" in entry.about:
-                _remove_new_matches(cursor, schema, entry.about)
+            if entry.kind == Kind.QUERY and "keys" in entry.about and edited.isdisjoint(entry.about["keys"]):
+                _remove_new_matches(cursor, schema, entry.about, seen)
         _rewind_virtual_tables(cursor, schema, first.about["last"])
         for sql in triggers:
             cursor.execute(sql)
@@ -76,6 +105,17 @@ def _restore_versions(cursor: sqlite3.Cursor, versions: dict[str, Any]) -> None:
             cursor.execute(f"INSERT INTO main.{quoted(name)} VALUES ({', '.join('?' * len(row))})", row)
 
 
+def _renumber_replaced_rows(cursor: sqlite3.Cursor, schema: Schema, recorded: dict[str, Any]) -> None:
+    """Give a row that has been replaced since the number that it had, or it would be taken for a later one."""
+    for name, numbers in recorded.get("marks", {}).items():
+        if name in schema.table_names:
+            later = schema.numbers_by_key(cursor, name, after=recorded["last"][name])
+            moves = [(numbers[mark], number) for mark, number in later.items() if mark in numbers]
+            cursor.executemany(
+                f"UPDATE OR IGNORE main.{quoted(name)} SET {ROW_NUMBER} = ? WHERE {ROW_NUMBER} = ?", moves
+            )
+
+
 def _remove_later_rows(cursor: sqlite3.Cursor, schema: Schema, last_numbers: dict[str, int | None]) -> None:
     has_sequences = cursor.execute("SELECT 1 FROM main.sqlite_master WHERE name = 'sqlite_sequence'").fetchall()
     for name in itertools.filterfalse(is_bookkeeping, schema.table_names):
@@ -94,7 +134,7 @@ def _restore_rows(cursor: sqlite3.Cursor, schema: Schema, entries: list[Entry]) 
     for entry in reversed(entries):  # the first sight of a value is the one from before the run's own writes
         if entry.about["table"] in schema.table_names:
             table = schema.table(cursor, entry.about["table"])
-            for row in values.read(entry.items):
+            for row in reversed(values.read(entry.items)):
                 rows[table, tuple(row.get(column) for column in table.key)].update(row)
     for (table, key), row in rows.items():
         row = {column: value for column, value in row.items() if column in (*table.columns, *table.key)}
@@ -106,8 +146,13 @@ def _restore_rows(cursor: sqlite3.Cursor, schema: Schema, entries: list[Entry]) 
             cursor.execute(f"INSERT OR REPLACE INTO {name} ({columns}) VALUES ({marks})", [*row.values()])
 
 
-def _remove_new_matches(cursor: sqlite3.Cursor, schema: Schema, query: dict[str, Any]) -> None:
-    """Remove the rows that a query comes to now and did not then: they have no number, or one that was used before."""
+def _remove_new_matches(
+    cursor: sqlite3.Cursor, schema: Schema, query: dict[str, Any], seen: dict[str, set[Key]]
+) -> None:
+    """Remove the rows that a query comes to now and did not then: they have no number, or one that was used before.
+
+    Rows that an earlier query has `seen` stay, since it was the run itself that took them out of this one's way.
+    """
     statement, parameters = parse(query["sql"]), values.read(query["parameters"])
     if not statement.reads or not query["keys"].keys() <= set(schema.table_names):
         return
@@ -116,7 +161,8 @@ def _remove_new_matches(cursor: sqlite3.Cursor, schema: Schema, query: dict[str,
     if len(named) != 1:
         return
     (table,) = named
-    known = set(map(tuple, values.read(query["keys"][table.name])))
+    known = seen[table.name]
+    known.update(map(tuple, values.read(query["keys"][table.name])))
     for _ in range(_MAX_ROUNDS):
         try:
             (found,), _ = tables.rows_behind(cursor, named, statement, parameters)

@@ -21,6 +21,11 @@ _TOKEN = re.compile(
 _BOOKKEEPING = re.compile(r"\w*migrations|(?:alembic|schema|db)_versions?", re.IGNORECASE)
 _INSERT = re.compile(r"\s*INSERT\s+INTO\s+[\"`]?(?P<table>\w+)[\"`]?\s*\((?P<columns>[^()]*)\)\s*VALUES\s*\(", re.I)
 _SEVERAL_ROWS = re.compile(r"\)\s*,\s*\(|\bCONFLICT\b", re.IGNORECASE)
+_MAY_OVERWRITE = re.compile(
+    r"\s*(?:INSERT(?:\s+OR\s+\w+)?|REPLACE)\s+INTO\s+(?:main\.)?[\"`\[]?(?P<table>\w+)[\"`\]]?(?:\s+AS\s+\w+)?\s*"
+    r"(?:\((?P<columns>[^()]*)\))?\s*(?P<rows>(?:VALUES|SELECT)\b.*?)(?:\bON\s+CONFLICT\b.*|\bRETURNING\b.*|;\s*)?",
+    re.IGNORECASE | re.DOTALL,
+)
 _WRITES = {"insert", "replace", "update", "delete"}
 
 
@@ -59,6 +64,15 @@ class Statement:
         """Return the parts of an INSERT that names its columns and adds one row, if this is one."""
         return None if _SEVERAL_ROWS.search(self.sql) else _INSERT.match(self.sql)
 
+    @property
+    def replaces(self) -> bool:
+        return self.verb == "replace" or (self.verb == "insert" and "replace" in self.words - self.functions)
+
+    @property
+    def overwriting_insert(self) -> re.Match[str] | None:
+        """Return the parts of an INSERT that may update or replace a row which is there, if this is one."""
+        return _MAY_OVERWRITE.fullmatch(self.sql) if self.replaces or {"conflict", "update"} <= self.words else None
+
     def names(self, column: str) -> bool:
         return self.has_star or column.lower() in self.words
 
@@ -95,6 +109,14 @@ def parse(sql: str) -> Statement:
         condition,
         marks,
     )
+
+
+def names_in(columns: str) -> list[str]:
+    return [_unquoted(token["name"]).lower() for token in _TOKEN.finditer(columns) if token["name"]]
+
+
+def count_marks(sql: str) -> int:
+    return sum(token.group() == "?" for token in _TOKEN.finditer(sql))
 
 
 def is_bookkeeping(table: str) -> bool:

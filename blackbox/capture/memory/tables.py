@@ -21,11 +21,12 @@ import itertools
 import re
 import sqlite3
 import threading
+import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from blackbox.capture.memory.statements import Statement, is_bookkeeping, quoted
+from blackbox.capture.memory.statements import Statement, is_bookkeeping, parse, quoted
 from blackbox.engine.scope import within
 from blackbox.sandbox import confinement
 from blackbox.trace import values
@@ -104,6 +105,7 @@ class Schema:
         ]
         self._tables = {name: sql for kind, name, sql in self.objects if kind == "table" and name not in self.virtual}
         self._described: dict[str, Table] = {}
+        self._unique_keys: dict[str, list[tuple[str, ...]]] = {}
 
     @property
     def table_names(self) -> list[str]:
@@ -123,6 +125,39 @@ class Schema:
 
     def tables_in(self, cursor: sqlite3.Cursor, statement: Statement) -> list[Table]:
         return [self.table(cursor, name) for name in self._tables if name.lower() in statement.words]
+
+    def unique_keys(self, cursor: sqlite3.Cursor, table: Table) -> list[tuple[str, ...]]:
+        """Return each set of columns in which no two rows are alike."""
+        if table.name not in self._unique_keys:
+            keys = [] if table.key == (ROW_NUMBER,) else [table.key]
+            for _, index, is_unique, *_ in cursor.execute(f"PRAGMA main.index_list({quoted(table.name)})").fetchall():
+                if is_unique:
+                    keys.append(tuple(row[2] for row in cursor.execute(f"PRAGMA main.index_info({quoted(index)})")))
+            self._unique_keys[table.name] = [key for key in dict.fromkeys(keys) if all(key)]  # or it is an expression
+        return self._unique_keys[table.name]
+
+    def numbers_by_key(self, cursor: sqlite3.Cursor, name: str, *, after: int = 0, limit: int = -1) -> dict[str, int]:
+        """Return rows' numbers by a short mark of their own key. A row that is replaced keeps only the key."""
+        table = self.table(cursor, name)
+        key = next((key for key in self.unique_keys(cursor, table) if key != table.key), None)
+        if key is None or not table.is_numbered:
+            return {}
+        columns = ", ".join(f"hex({quoted(column)})" for column in key)
+        query = f"SELECT +{ROW_NUMBER}, {columns} FROM main.{quoted(name)} WHERE {ROW_NUMBER} > ? LIMIT ?"
+        rows = cursor.execute(query, (after, limit)).fetchall()
+        return {f"{zlib.crc32(' '.join(parts).encode()):x}": number for number, *parts in rows}
+
+    def changed_by(self, words: set[str]) -> list[str]:
+        """Return the tables that statements with these words may change, through triggers and foreign keys too."""
+        reached, size = set(words), -1
+        while size != len(reached):
+            size, names = len(reached), reached & {name.lower() for _, name, _ in self.objects}
+            for kind, name, sql in self.objects:
+                if kind == "trigger" and names & parse(sql).words:
+                    reached |= parse(sql).words
+                elif "cascade" in sql.lower() and names & parse(sql).words:
+                    reached.add(name.lower())
+        return [name for name in self._tables if name.lower() in reached]
 
     def versions(self, cursor: sqlite3.Cursor) -> dict[str, Any]:
         """Return what tells a program that the schema is up to date, without which it would migrate it again."""
@@ -148,10 +183,11 @@ class Schema:
 
 
 def rows_behind(
-    cursor: sqlite3.Cursor, tables: list[Table], statement: Statement, parameters: Any
+    cursor: sqlite3.Cursor, tables: list[Table], statement: Statement, parameters: Any, limit: int = MAX_ROWS
 ) -> tuple[list[list[Key]], int]:
     """Return, for each table, the keys of the rows that the query comes to, and the length of its result.
 
+    It is read no further than one row past `limit`.
     Raise `sqlite3.Error` for a query that cannot be asked this way, or that comes to too many rows.
     """
     watched = ", ".join(_watched(index, table, statement) for index, table in enumerate(tables))
@@ -162,7 +198,7 @@ def rows_behind(
     except sqlite3.OperationalError:
         cursor.connection.create_function(_SAW, -1, _saw)
     seen = _thread.seen = [{} for _ in tables]
-    length = sum(1 for _ in itertools.islice(cursor.execute(sql, parameters), MAX_ROWS + 1))
+    length = sum(1 for _ in itertools.islice(cursor.execute(sql, parameters), limit + 1))
     return [list(keys) for keys in seen], length
 
 

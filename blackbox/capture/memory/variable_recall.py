@@ -7,15 +7,18 @@ import collections
 import contextlib
 import functools
 import importlib
+import itertools
 import re
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from blackbox.capture.memory.copies import Copy, Shared
+from blackbox.capture.memory import packed, prompts
+from blackbox.capture.memory.copies import Copier, Copy, Mentions, Shared, tree_of
+from blackbox.capture.memory.customers import mark_of
 from blackbox.capture.memory.entries import Entry, Kind, entries_of
 from blackbox.capture.memory.roots import MODULE
-from blackbox.capture.memory.variables import ANY_KEY, first_changes
+from blackbox.capture.memory.variables import ANY_KEY, first_changes, is_memory
 from blackbox.capture.state.places import Place, put
 from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Observer
@@ -55,6 +58,8 @@ class VariableRecall(Observer):
         is_same_process = (recording.header("origin") or {}).get("process") == owners.this_process()
         self._is_for_good = confinement.covers_process() or (rules.live and not is_same_process)
         self._only_conversations = rules.live and is_same_process
+        self._has_todays_prompts = not rules.live
+        self._has_edited_prompts = False
         self._log = log
         self._recording = recording
         self._find_roots = find_roots
@@ -67,8 +72,32 @@ class VariableRecall(Observer):
         entries = list(entries_of(self._recording, self._log.redactor, [Kind.STATE]))
         if entries:
             self._roots = self._find_roots()
+        edits = self._edits_of_prompts() if entries and self._has_todays_prompts else {}
         for entry in entries:
+            if edits:
+                change = functools.partial(prompts.edited, edits=edits)
+                entry.items = packed.closed(prompts.map_prompts(packed.opened(entry.items), change))
             self._restore_entry(entry)
+
+    def _edits_of_prompts(self) -> dict[str, str]:
+        """Return today's text for each text of the source that is in the run's memory and has been edited since."""
+        origins = [
+            one for entry in entries_of(self._recording, self._log.redactor, [Kind.ORIGINS]) for one in entry.items
+        ]
+        texts = prompts.source_texts(self._roots, is_memory) if origins else {}
+        if not self._recording.imported:  # it could name any file
+            texts |= prompts.texts_of_files(origin["at"] for origin in origins)
+        edits: dict[str, str] = {}
+        for origin in origins:
+            old, new = origin["text"], prompts.todays_text(origin, texts)
+            self._has_edited_prompts |= new != old and not PLACEHOLDER.search(old)
+            if new is None and not any(old in literals for literals in texts.values()):
+                where = origin["at"].removeprefix(MODULE)
+                self._log.note(f"A prompt in the run's memory came from `{where}`, which no longer has it.")
+            elif new is not None and new != old and not PLACEHOLDER.search(old):
+                forms = zip(prompts.forms_of(old), itertools.cycle(prompts.forms_of(new)))
+                edits |= {before: after for before, after in forms if before}
+        return edits
 
     def undo(self) -> None:
         """Give back what was there, if the process is not the re-run's own."""
@@ -92,7 +121,12 @@ class VariableRecall(Observer):
     def _restore_entry(self, entry: Entry) -> None:
         label, *keys = values.read(entry.about["path"])
         holder = self._root(label)
-        for key in keys:
+        for depth, key in enumerate(keys, 2):
+            empty = entry.about.get("made", {}).get(str(depth))
+            if empty is not None and holder is not ABSENT and not _is_table(_part(holder, key)):
+                with contextlib.suppress(values.Unrebuildable, AttributeError, TypeError):
+                    factory = getattr(holder, "default_factory", None) if _is_table(holder) else None
+                    self._put(holder, key, factory() if factory else self._merged(ABSENT, empty))
             holder = _part(holder, key)
         for item in entry.items:
             if item.get("by_tools") and self._leaves_tools_state:
@@ -104,7 +138,16 @@ class VariableRecall(Observer):
                 current = _part(holder, key)
                 if self._only_conversations and (item.get("by_tools") or not _holds_conversation(key, current)):
                     continue
+                opening = _opening_at(holder, key) if "opening" in item and self._has_todays_prompts else None
+                others = _records_by_mark(current) if "blank" in item else {}
                 value = self._merged(current, *item["was"].values()) if "was" in item else ABSENT
+                for index, mark in item.get("blank", ()):
+                    if mark in others:
+                        value[index] = others[mark]
+                if opening or (opening is not None and self._has_edited_prompts):
+                    value[: item["opening"]] = opening
+                elif opening is not None and item["opening"]:  # a caller may have put it there
+                    self._log.note(f"`{entry.name}.{key}` is built with no system message, so it has the recorded one.")
                 if value is not current:
                     self._put(holder, key, value)
                 else:
@@ -173,6 +216,23 @@ class VariableRecall(Observer):
             with contextlib.suppress(Exception):  # it has no key
                 return self._make_client(client)
         raise values.Unrebuildable(f"a {tree['class'].rpartition(':')[2]} cannot be recorded")
+
+
+def _records_by_mark(records: Any) -> dict[str, Any]:
+    if not isinstance(records, list | collections.deque):
+        return {}
+    copier = Copier(Mentions(), lambda table: False)
+    return {mark_of(tree_of(copier.copy(record, is_mentioned=True))): record for record in records}
+
+
+def _opening_at(holder: Any, key: Any) -> list[Any] | None:
+    """Return the system messages with which today's program begins a history, if it has built one."""
+    first = first_changes.get((id(holder), key))
+    built = first.before if first else _part(holder, key)
+    messages = built.parts if type(built) is Copy else built
+    if type(messages) is not list:
+        return None
+    return [_as_copied(message) for message in messages[: len(prompts.opening_of(messages))]]
 
 
 def _is_table(value: Any) -> bool:

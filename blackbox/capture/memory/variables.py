@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from blackbox.capture.memory import packed, prompts
 from blackbox.capture.memory.authors import Author, Authors, Path
 from blackbox.capture.memory.copies import (
     Copier,
@@ -23,8 +24,10 @@ from blackbox.capture.memory.copies import (
     is_replaced,
     live_parts,
     tree_of,
+    tree_of_table,
     unwrapped,
 )
+from blackbox.capture.memory.customers import Customers, blanked, mark_of
 from blackbox.capture.memory.entries import Entry, Kind, guarded
 from blackbox.capture.memory.roots import MODULE
 from blackbox.capture.memory.usage import Usage, is_packed
@@ -97,11 +100,16 @@ class VariableRecorder(Observer):
             _under_way.add(self)
         self._mentions = Mentions()
         self._copier = Copier(self._mentions, lambda table: (id(table), ANY_KEY) in first_changes)
+        self.customers = Customers(self._mentions, self._usage, self._source_words)
+        self._roots: dict[str, Any] = {}
         self._copies: dict[str, Copy] = {}
+        # By path, the tables that runs have made and that hold several conversations.
+        self._made: dict[Path, Any] = {}
         self._visited: set[int] = set()
         with guarded(self._log):
             self._mentions.add(given)
-            self._copies = self._copier.copy_roots(find_roots())
+            self._roots = find_roots()
+            self._copies = self._copier.copy_roots(self._roots)
         self._authors = Authors(self._copies)
 
     def mention(self, key: str) -> None:
@@ -146,11 +154,21 @@ class VariableRecorder(Observer):
             ]
             self._note_changes(found)
             self._store(self._read_among(found))
+            self.customers.note_given()
         self._copies.clear()
         with _lock:
             _under_way.discard(self)
 
     # Telling memory from source
+
+    @cached_property
+    def _source_texts(self) -> prompts.Texts:
+        return prompts.source_texts(self._roots, is_memory) | prompts.texts_of_files_read()
+
+    def _source_words(self) -> Iterator[str]:
+        # A variable may hold customers' names, so only literals count.
+        for literals in self._source_texts.values():
+            yield from literals if isinstance(literals, prompts.Literals) else ()
 
     def _memory_in(self, copy: Copy, path: Path) -> Iterator[_Found]:
         if id(copy.value) in self._visited or isinstance(copy.parts, list):
@@ -167,7 +185,9 @@ class VariableRecorder(Observer):
         found = [_Found((*path, key), copy, ABSENT, is_changed=True) for key in added]
         for key, part in copy.parts.items():
             now = live.get(key, ABSENT)
-            if _is_known(copy, key) or _has_grown(part) or is_replaced(part, now) or _is_changed_list(part):
+            if _is_known(copy, key) and self._holds_conversations(part, now):
+                found += self._within(part, (*path, key))
+            elif _is_known(copy, key) or _has_grown(part) or is_replaced(part, now) or _is_changed_list(part):
                 found.append(_Found((*path, key), copy, part, has_changed(part, now)))
             elif type(part) is Copy:
                 yield from self._memory_in(part, (*path, key))
@@ -182,8 +202,42 @@ class VariableRecorder(Observer):
         # A credential is not stored, so a re-run's request has its placeholder, and the table needs that key too.
         has_credential = any(key in self._log.redactor.known for key in keys)
         if changed or has_credential or _is_known(table, ANY_KEY):
+            outdone = self.customers.outdone(keys)
             for key, part in before.items():
-                yield _Found((*path, key), table, part, key in changed, is_mentioned=True)
+                if self._holds_conversations(part, dict.get(table.value, key)):
+                    yield from self._within(part, (*path, key))
+                elif self._is_own(key, part, is_changed=key in changed, is_outdone=key in outdone):
+                    yield _Found((*path, key), table, part, key in changed, is_mentioned=True)
+
+    def _is_own(self, key: Any, part: Any, *, is_changed: bool, is_outdone: bool) -> bool:
+        """Say whether an entry is the run's. A key that is partly mentioned may be another's of the same tenant."""
+        if is_outdone:
+            return part is not ABSENT and not is_packed(part) and self._usage.has_sent(part)
+        if part is ABSENT or is_packed(part) or not self.customers.names_a_stranger(key):
+            return True
+        return (is_changed and not self._is_shared) or self._usage.has_sent(part)
+
+    def _holds_conversations(self, part: Any, now: Any) -> bool:
+        """Say whether a value is a further table with an entry for each customer, as in `chats[tenant][user]`."""
+        if type(part) is not Copy or not part.has_items or part.value is not now:
+            return False
+        if not part.is_whole or any(key in now for key in self._mentions.keys):
+            return bool(self._mentions.among(now))
+        return any(self.customers.was_given_to_another(key) and type(one) is Copy for key, one in part.parts.items())
+
+    def _within(self, table: Copy, path: Path) -> Iterator[_Found]:
+        """Yield what is the run's in such a table, all of which is memory."""
+        self._made[path] = tree_of_table(table.value, {})
+        named = self._mentions.among(table.value)
+        outdone = self.customers.outdone(named)
+        for key in dict.fromkeys([*table.parts, *(list(table.value) if table.is_whole else named)]):
+            part, now = table.parts.get(key, ABSENT), dict.get(table.value, key, ABSENT)
+            is_changed = has_changed(part, now)
+            is_anothers = key in outdone or self.customers.names_a_stranger(key)
+            if self._holds_conversations(part, now):
+                yield from self._within(part, (*path, key))
+            elif not is_anothers or (not self._is_shared if part is ABSENT else self._usage.has_sent(part)):
+                yield _Found((*path, key), table, part, is_changed, is_mentioned=True)
 
     def _without_other_conversations(self, found: list[_Found]) -> list[_Found]:
         """Of a table whose key the run does not mention, keep the entries that it changed or evidently used."""
@@ -191,7 +245,9 @@ class VariableRecorder(Observer):
         kept = []
         for one in found:
             key = one.path[-1]
-            if firsts and type(key) is tuple:
+            if one.is_mentioned:
+                is_used = True
+            elif firsts and type(key) is tuple and is_packed(one.before):
                 is_used = key[:1] in firsts
             else:
                 is_used = one.is_changed or type(one.before) is not Copy or self._usage.has_used(one.before)
@@ -202,15 +258,15 @@ class VariableRecorder(Observer):
     def _read_among(self, found: list[_Found]) -> list[_Found]:
         """Leave out what the run cannot have rested on."""
         # A checkpointer spreads one conversation over several tables, of which only some have its messages.
-        packed: dict[Any, list[_Found]] = defaultdict(list)
+        spread: dict[Any, list[_Found]] = defaultdict(list)
         kept = []
         for one in found:
             key = one.path[-1]
             if self._is_shared and not one.is_mentioned and one.holder.has_items and is_packed(one.before):
-                packed[key[0] if key and type(key) is tuple else key].append(one)
+                spread[key[0] if key and type(key) is tuple else key].append(one)
             elif self._may_have_read(one):
                 kept.append(one)
-        for conversation in packed.values():
+        for conversation in spread.values():
             if self._usage.has_used_packed([one.before for one in conversation]):
                 kept += conversation
         return kept
@@ -270,25 +326,70 @@ class VariableRecorder(Observer):
         for one in found:
             by_holder.setdefault(one.path[:-1], []).append(one)
         room = _MAX_BYTES
+        found_prompts: set[str] = set()
         for path, places in by_holder.items():
             name = _spelled(path)
-            items = [_item_of(one, self._is_by_tools(one)) for one in places]
+            items = packed.opened([self._item_of(one) for one in places])
             if (room := room - len(dumps(items))) < 0:
                 self._log.unseen(UnseenKind.MEMORY, f"{name} held more than is kept with a run")
                 return
             about = {"path": values.encode(list(path)), "items": places[0].holder.has_items}
-            self._log.emit(Entry(Kind.STATE, name, about, items).to_event(self._log.redactor), durable=False)
+            if made := {str(n): self._made[path[:n]] for n in range(len(path) + 1) if path[:n] in self._made}:
+                about["made"] = made
+            self._emit(Entry(Kind.STATE, name, about, items))
+            found_prompts |= prompts.prompts_in(items)
+        if found_prompts and (origins := list(prompts.origins_of(found_prompts, self._source_texts))):
+            self._emit(Entry(Kind.ORIGINS, "prompts", {}, origins))
+
+    def _emit(self, entry: Entry) -> None:
+        self._log.emit(entry.to_event(self._log.redactor), durable=False)
+
+    def _item_of(self, found: _Found) -> dict[str, Any]:
+        """Return a place as `{"key", "was": {NAME: VALUE}}`. Under its own name, a secret is recognised."""
+        key = found.path[-1]
+        item = {"key": values.encode(key)}
+        if self._is_by_tools(found):
+            item["by_tools"] = True
+        if found.before is not ABSENT:
+            tree = tree_of(found.before)
+            item["was"] = {key if type(key) is str and key != "$" else "": tree}
+            if marks := self._blank_others(found, tree):
+                item["blank"] = marks
+        if (opening := _built_opening(found)) is not None:
+            item["opening"] = len(opening)
+        return item
+
+    def _blank_others(self, found: _Found, tree: Any) -> list[list[Any]]:
+        """Blank the records of a shared list that are another's, and return the index and the mark of each."""
+        before, marks = found.before, []
+        if (
+            type(before) is Copy
+            and isinstance(before.value, list | deque)
+            and not self.customers.is_given(found.path[-1])
+        ):
+            now = live_parts(found.holder).get(found.path[-1])
+            records = tree if isinstance(tree, list) else tree["value"]
+            for index in self.customers.others_among(before.parts, list(now if type(now) is list else before.value)):
+                marks.append([index, mark_of(records[index])])
+                records[index] = blanked(records[index])
+        return sorted(marks)
 
 
-def _item_of(found: _Found, by_tools: bool) -> dict[str, Any]:
-    """Return a place as `{"key", "was": {NAME: VALUE}}`. Under its own name, a secret is recognised."""
-    key = found.path[-1]
-    item = {"key": values.encode(key)}
-    if by_tools:
-        item["by_tools"] = True
-    if found.before is not ABSENT:
-        item["was"] = {key if type(key) is str and key != "$" else "": tree_of(found.before)}
-    return item
+def _built_opening(found: _Found) -> list[Any] | None:
+    """Return the system messages that begin a history, if the program built them and no run has changed them."""
+    before, key = found.before, found.path[-1]
+    first = first_changes.get((id(found.holder.value), key))
+    built, now = first.before if first else before, live_parts(found.holder).get(key)
+    if not all(type(one) is Copy and type(one.value) is list for one in (before, built)) or type(now) is not list:
+        return None
+    opening = prompts.opening_of(before.parts)
+    return opening if opening == prompts.opening_of(built.parts) == prompts.opening_of(now) else None
+
+
+def is_memory(holder: Any, key: Any) -> bool:
+    """Say whether runs of this process have changed a place, or the table of conversations that it is in."""
+    is_table = type(holder) is dict and "__name__" not in holder
+    return (id(holder), ANY_KEY if is_table else key) in first_changes
 
 
 def _spelled(path: Path) -> str:

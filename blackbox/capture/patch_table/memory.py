@@ -16,6 +16,8 @@ GROUPS = (
             *each("sqlite3:", "Cursor.executescript Connection.executescript", cursors.execute_script),
             Patch("sqlite3:Cursor.row_factory", replace=cursors.hide_tap),
             Patch("sqlite3:Connection.set_trace_callback", cursors.set_trace_callback, always=True),
+            Patch("sqlite3:Connection.set_progress_handler", cursors.set_progress_handler, always=True),
+            Patch("sqlite3:Connection.set_authorizer", cursors.set_authorizer, always=True),
         ],
     ),
 )

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import inspect
 import re
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from blackbox.capture.memory.roots import is_users_module, module_name
+from blackbox.engine.scope import within
 
 _FACTORY = re.compile(r"(?:create|make|build|get)_?app(?:lication)?")
 _SERVING_PACKAGES = ("starlette.", "fastapi.", "flask.")
@@ -23,9 +27,14 @@ class Middleware:
     blackbox_criteria: Any
 
 
+def _is_script(module: Any) -> bool:
+    """Say whether a module is the script, which `multiprocessing` also lists under another name."""
+    return module is sys.modules.get("__main__")
+
+
 def _users_modules() -> list[ModuleType]:
     """Return the user's modules, with a script last, since another process can only import it."""
-    modules = [module for _, module in sorted(sys.modules.copy().items(), key=lambda item: item[0] == "__main__")]
+    modules = [module for _, module in sorted(sys.modules.copy().items(), key=lambda item: _is_script(item[1]))]
     return [
         one for one in modules if type(one) is ModuleType and "__file__" in vars(one) and is_users_module(vars(one))
     ]
@@ -106,13 +115,27 @@ def _endpoints_in(router: Any, depth: int) -> Iterator[Any]:
 
 def find_app(part: Any) -> tuple[Any, str | None]:
     """Return the app that has this middleware or route, and `module:name` for it or for a function that makes it."""
-    factory = None
+    factory, holders = None, {}
     for name, value in _variables():
         if _is_app(value) and any(one is part for one in (*layers_of(value), *routes_of(value))):
-            return value, name
+            holders[name] = value
         if type(value) is FunctionType and _FACTORY.fullmatch(name.partition(":")[2]):
             factory = factory or name
-    return None, factory
+    if not holders:
+        return None, factory
+    name = min(holders, key=_is_imported_there)
+    return holders[name], name
+
+
+def _is_imported_there(variable: str) -> bool:
+    """Say whether a module only imports the app, as a script does that sends it requests when it is run."""
+    module, _, name = variable.partition(":")
+    namespace = next(vars(one) for one in _users_modules() if module_name(vars(one)) == module)
+    with contextlib.suppress(OSError, SyntaxError, ValueError), within(None):
+        tree = ast.parse(Path(namespace["__file__"]).read_bytes())
+        stored = (node for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+        return not any(node.id == name for node in stored)
+    return False
 
 
 def is_factory(value: Any) -> bool:

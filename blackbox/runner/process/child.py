@@ -14,6 +14,7 @@ from typing import Any
 
 from blackbox.capture import console, patches
 from blackbox.capture.instrument import instrument
+from blackbox.capture.memory.customers import Customers
 from blackbox.capture.memory.observers import MemoryRecall, MemoryRecorder
 from blackbox.capture.patch_table import When
 from blackbox.engine.observers import Observer
@@ -113,9 +114,9 @@ def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
 
     memory: Observer | None = None
     if recording is None:
-        memory = MemoryRecorder(log, store, assignment.workspace)
+        memory = MemoryRecorder(log, store, assignment.workspace, Customers.of_program(log.trace, sys.orig_argv[1:]))
     elif not rules.live:
-        memory = MemoryRecall(log, recording, rules.permissions, assignment.later_files)
+        memory = MemoryRecall(log, recording, rules.permissions, assignment.later)
 
     def adopt_guardian(session: Session, settings: dict[str, Any]) -> None:
         if parent.ask(link.AdoptGuardian(dumps(settings))):

@@ -171,7 +171,7 @@ class Launch:
             copy=copy.folder if copy else None,
             workspace=self.workspace,
             pdb=self.pdb,
-            later_files=session.project.later_files,
+            later=session.project.later,
             listener=self.listener,
         )
 

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from blackbox.engine.edits import Edit
+from blackbox.engine.project import Later
 from blackbox.engine.rules import Mode, Permissions, Rules
 from blackbox.sandbox.confinement import Confinement
 from blackbox.store.transfer import Recipient, Sender
@@ -104,7 +105,7 @@ class Assignment(Struct, kw_only=True):
     copy: str | None
     workspace: str | None
     pdb: bool
-    later_files: list[str] = []
+    later: Later = Later()
     # For a template: the descriptor at which trials ask for a copy of it.
     listener: int | None = None
 

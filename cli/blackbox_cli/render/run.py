@@ -290,7 +290,7 @@ def print_fork(parent: Trace, child: Trace) -> None:
     print_line(("Forked ", "bold"), (parent.id, "cyan"), where, (child.id, "bold cyan"))
     width = max(len(outcome_label(trace)[0]) for trace in (parent, child))
     _print_outcome("before", parent, width, _result_text(parent))
-    if child.status in CUT_SHORT:
+    if child.status in CUT_SHORT or (child.status == "stopped" and "\n" in (child.error or "")):
         _print_outcome("after", child, width, "")
         print_line()
         print_ending(child)

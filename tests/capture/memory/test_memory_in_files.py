@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import blackbox
+from support.memory import remembered
 
 OTHER_ANSWER = blackbox.Change(kind="output", value={"text": "changed"})
 
@@ -106,3 +107,47 @@ def test_memory_is_redacted_and_travels_in_a_bundle(chat, cli, project, monkeypa
     assert cli("import", "run.bundle").code == 0
     # The first step is found only with the notes. Code never comes from a bundle.
     assert blackbox.fork(trace.id, 1, OTHER_ANSWER, agent=turn).output == ["changed", "ours"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by_tool", [False, True])
+def test_a_fork_that_reads_what_its_run_only_added_to_sees_no_later_turn(chat, by_tool):
+    def add(text):
+        with open("notes.md", "a") as file:
+            print(text, file=file)
+
+    note = blackbox.tool(add, effect="write") if by_tool else add
+
+    def turn(text):
+        note(text)
+        return Path("notes.md").read_text().split() if chat([]) == "changed" else None
+
+    _, second, _ = (blackbox.run(turn, text) for text in ("private", "two", "three"))
+    assert "private" not in remembered(second)
+    assert blackbox.fork(second, len(second.steps), OTHER_ANSWER).output == ["private", "two"]
+
+
+@pytest.mark.slow
+def test_a_fork_names_the_file_that_an_allowed_tool_could_not_change(shell, parrot, cli):
+    shell.write(
+        "bot.py",
+        """
+        import blackbox, json, openai
+
+        @blackbox.tool(effect="write")
+        def save(notes):
+            with open("notes.json", "w") as file:
+                json.dump(notes, file)
+
+        def turn():
+            notes = json.load(open("notes.json"))
+            reply = blackbox.wrap(openai.OpenAI()).chat.completions.create(model="gpt-4o-mini", messages=[])
+            save([*notes, reply.choices[0].message.content])
+
+        if __name__ == "__main__":
+            print(*[blackbox.run(turn).id for _ in range(2)])
+        """,
+    )
+    shell.write("notes.json", "[]")
+    first, _ = shell.record("bot.py").out.split()
+    assert "notes.json" in shell.blackbox("fork", first, 1, "--text", "new", "--allow", "save").out

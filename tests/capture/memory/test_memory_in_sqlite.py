@@ -297,3 +297,100 @@ packable = st.recursive(
 @given(st.binary() | packable.map(msgpack.encode))
 def test_any_bytes_come_back_as_they_were(data):
     assert values.read(packed.closed(loads(dumps(packed.opened(values.encode(data)))))) == data
+
+
+UPSERT = "INSERT INTO notes VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET text = text || excluded.text || ?"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "begin"), [("", ""), ("WITHOUT ROWID", "BEGIN"), ("", "BEGIN IMMEDIATE")])
+def test_a_fork_applies_an_upsert_once(chat, kind, begin):
+    def turn(text):
+        with connect() as db, db:
+            db.execute(f"CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, text) {kind}")
+            db.execute(begin)
+            db.execute(UPSERT, ("ann", text, "."))
+            db.execute("SELECT text FROM notes WHERE name = 'ann'").fetchone()
+            db.executemany(UPSERT, [("ann", chat([{"role": "user", "content": "-"}]), "!")])
+            return db.execute("SELECT text FROM notes WHERE name = 'ann'").fetchone()[0]
+
+    first, second, _ = (blackbox.run(turn, text) for text in "ABC")
+    assert blackbox.fork(first, 1, OTHER_ANSWER).output == "Achanged!"
+    assert blackbox.fork(second, 1, OTHER_ANSWER).output == "A-!B.changed!"
+
+
+@pytest.mark.slow
+def test_a_row_that_later_turns_replace_is_still_there(chat):
+    def turn(key, value):
+        with connect() as db, db:
+            db.execute("CREATE TABLE IF NOT EXISTS facts (key TEXT PRIMARY KEY, value)")
+            known = dict(db.execute("SELECT * FROM facts")) if chat([]) == "changed" else None
+            db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (key, value))
+            db.execute("SELECT value FROM facts WHERE key = ?", [key]).fetchone()
+            return known
+
+    facts = [("city", "Pune"), ("drink", "tea"), ("city", "Oslo"), ("city", "Rome"), ("drink", "tea"), ("pet", "cat")]
+    runs = [blackbox.run(turn, *fact) for fact in facts]
+    assert blackbox.fork(runs[2], 1, OTHER_ANSWER).output == {"city": "Pune", "drink": "tea"}
+
+
+@pytest.mark.slow
+def test_a_table_that_no_run_writes_is_source_beside_one_that_a_later_run_does(chat, replays):
+    with connect() as db:
+        db.executescript("CREATE TABLE said (text); CREATE TABLE prompts AS SELECT 'Be brief.' AS text;")
+        db.executescript("CREATE TABLE profile AS SELECT 'Pune' AS city")
+
+    def turn(city):
+        with connect() as db, db:
+            db.execute("INSERT INTO said VALUES ('hi')")
+            if city:
+                db.execute("UPDATE profile SET city = ?", [city])
+            found = [db.execute(f"SELECT * FROM {table}").fetchone() for table in ("prompts", "profile")]
+            return chat([{"role": "user", "content": str(found)}])
+
+    first = blackbox.run(turn, None)
+    blackbox.run(turn, "Oslo")
+    replays(first)
+    with connect() as db, db:
+        db.execute("UPDATE prompts SET text = 'Be kind.'")
+    with pytest.raises(blackbox.Divergence, match=r"Be kind.*Pune"):
+        blackbox.replay(first)
+
+
+@pytest.mark.slow
+def test_a_password_hash_is_not_kept_and_a_long_result_is(chat, project):
+    with connect() as db, db:
+        db.execute("CREATE TABLE users (name, password_hash, login)")
+        rows = [(f"user {n}", "0a1b2c3d4e5f", "$2b$12$" + "Xy9" * 17 + "ab") for n in range(120)]
+        db.executemany("INSERT INTO users VALUES (?, ?, ?)", rows)
+
+    def agent():
+        with connect() as db, db:
+            db.execute("SELECT * FROM users").fetchall()
+            db.execute("INSERT INTO users (name) VALUES (?)", [chat([])])
+            return db.execute("SELECT count(name) FROM users").fetchone()
+
+    trace = blackbox.run(agent)
+    assert "0a1b2c" not in remembered(trace) and "Xy9" not in remembered(trace)
+    delete_database(project)
+    assert blackbox.fork(trace, 1, OTHER_ANSWER).output == (121,)
+
+
+@pytest.mark.slow
+def test_the_agents_callbacks_hear_only_of_its_own_statements(replays):
+    def program():
+        heard = []
+        with connect() as db:
+            db.execute("SELECT * FROM said WHERE 0")
+            db.set_trace_callback(heard.append)
+            db.set_authorizer(lambda *asked: heard.append(asked) or sqlite3.SQLITE_OK)
+            db.execute("INSERT INTO said (text) VALUES ('two')")
+            db.set_progress_handler(lambda: heard.append("working"), 1)
+            return heard, db.execute("SELECT text FROM said").fetchall()
+
+    with connect() as db:
+        db.executescript("CREATE TABLE said (id INTEGER PRIMARY KEY, text); INSERT INTO said VALUES (1, 'one')")
+    without = program()
+    trace = blackbox.run(program)
+    assert trace.output == without
+    replays(trace)

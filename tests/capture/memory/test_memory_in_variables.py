@@ -320,3 +320,109 @@ def test_a_commands_memory_travels_in_its_pin(shell, parrot, project, cli):
         (project / name).unlink()
     assert [pin["status"] for pin in shell.blackbox("ci", "run", "--json").json] == ["same", "same"]
     assert len(parrot.requests) == 2 and not (project / "chat.db").exists()
+
+
+PROMPTS = """
+    import blackbox, openai
+    from langchain_core.messages import HumanMessage, SystemMessage
+    from langchain_openai import ChatOpenAI
+
+    blackbox.instrument()
+    TEMPLATE = "Be kind to {name}, please."
+    chats, bots = {}, {}
+
+
+    def answer(messages, text):
+        messages.append({"role": "user", "content": text})
+        reply = openai.OpenAI().chat.completions.create(model="gpt-4o-mini", messages=messages)
+        return reply.choices[0].message.content
+
+
+    class Bot:
+        def __init__(self, prompt):
+            self.messages = [{"role": "system", "content": prompt}]
+
+
+    class Lazy:
+        def __init__(self):
+            self.prompt, self.said = "Be kind and slow.", []
+
+
+    bot = Bot("Be kind.")
+
+
+    def built_at_import(name, text):
+        return answer(bot.messages, text)
+
+
+    def from_a_template(name, text):
+        return answer(chats.setdefault(name, [{"role": "system", "content": TEMPLATE.format(name=name)}]), text)
+
+
+    def from_a_literal(name, text):
+        messages = chats.setdefault(name, [SystemMessage(f"Be kind when you answer {name}")])
+        messages.append(HumanMessage(text))
+        return ChatOpenAI(model="gpt-4o-mini").invoke(messages).content
+
+
+    def from_a_field(name, text):
+        own = bots.setdefault(name, Lazy())
+        own.said.append(text)
+        return answer([{"role": "system", "content": own.prompt}], " ".join(own.said))
+"""
+TWO_TURNS_OF_EACH = """
+    import blackbox, bots
+    for n, agent in enumerate([bots.built_at_import, bots.from_a_template, bots.from_a_literal, bots.from_a_field]):
+        print(*[blackbox.run(agent, f"customer{n}", text).id for text in ("one", "two")])
+"""
+REPLAYS = """
+    import sys, blackbox, bots
+    for run in sys.argv[1:]:
+        try:
+            print(blackbox.replay(run).status)
+        except blackbox.Divergence as divergence:
+            print([one.excerpts()[1] for one in divergence.differences])
+"""
+
+
+@pytest.mark.slow
+def test_a_prompt_inside_a_history_is_todays(shell, parrot):
+    shell.write("bots.py", PROMPTS)
+    shell.write("records.py", TWO_TURNS_OF_EACH)
+    shell.write("replays.py", REPLAYS)
+    runs = shell.record("records.py").out.split()
+    assert shell.record("replays.py", *runs).out.split() == ["done"] * 8
+    shell.write("bots.py", PROMPTS.replace("Be kind", "Be very rude"))
+    edited = ["rude.", "rude to customer1, please.", "rude when you answer customer2", "rude and slow."]
+    lines = shell.record("replays.py", *runs).out.splitlines()
+    assert len(lines) == 8 and all(edited[n // 2] in line for n, line in enumerate(lines)), lines
+
+
+@pytest.mark.slow
+def test_a_prompt_that_the_first_turn_read_from_a_file_is_todays_in_the_second(chat, replays):
+    chats, prompt = {}, Path("prompt.txt")
+
+    def turn(name, text):
+        if name not in chats:
+            chats[name] = [{"role": "system", "content": prompt.read_text()}]
+        chats[name].append(user(text))
+        return chat(chats[name])
+
+    prompt.write_text("Answer in verse.\n")
+    _, second = (blackbox.run(turn, "ann", text) for text in ("one", "two"))
+    replays(second)
+    prompt.write_text("Answer in prose.\n")
+    with pytest.raises(blackbox.Divergence, match="in prose"):
+        blackbox.replay(second)
+
+
+def test_a_system_message_that_runs_rewrite_is_memory(chat, replays):
+    messages = [{"role": "system", "content": "Nothing so far."}]
+
+    def turn(text):
+        answer = chat([*messages, user(messages[0]["content"])])
+        messages[0] = {"role": "system", "content": f"They said {text}."}
+        return answer
+
+    for trace in [blackbox.run(turn, text) for text in ("one", "two", "three")][:2]:
+        replays(trace)
