@@ -45,6 +45,8 @@ class Tracker:
         self._order = order
         self._files = files
         self.hidden_inputs = HiddenInputs(recording, log.trace, opened)
+        # Whether anything has gone otherwise than recorded. Both arms of a comparison have to count as that.
+        self.has_changed = rules.trial or not rules.edits
         self._world_changed = False
         self._around_edits = {number for edit in rules.edits for number in _ancestors(recording, edit.step)}
         # The recorded writes in the order that they ended, from the first that has not been called again.
@@ -88,7 +90,7 @@ class Tracker:
         if code_changed:
             self._log.unseen(UnseenKind.CHANGED, call.name)
         difference = None
-        if call.kind == "tool" and not self.strict:
+        if call.kind == "tool" and self.has_changed and not self.strict:
             difference = self.hidden_inputs.difference(call, match, inside)
         return dataclasses.replace(
             state,
@@ -108,6 +110,8 @@ class Tracker:
     def record(self, turn: Turn, decision: Decision) -> None:
         """Take in what the turn's answer does to the world that later steps were recorded in."""
         match = turn.recorded
+        is_same_outcome = match is not None and turn.outcome is match.response and turn.outcome is not None
+        self.has_changed |= not (is_same_outcome or (turn.follows and turn.outcome is None))
         if turn.call.writes and self._changes_world(turn, decision):
             self._world_changed = True
         if match and match.writes and turn.follows:
