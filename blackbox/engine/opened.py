@@ -61,7 +61,7 @@ class Opened(Observer):
             return False
         return not SECRET_FILE.fullmatch(os.path.basename(path))
 
-    def changed_since(self, step: Step) -> Iterator[tuple[str, bool]]:
+    def changed_since(self, step: Step, *, by_this_run: bool) -> Iterator[tuple[str, bool]]:
         """Yield what the step read and is not the same now, each with whether that is certain."""
         for name, mark in step.outcome.get("opened", {}).items() if step.kind == "tool" else ():
             if name.startswith(_TABLE) and not mark:
@@ -72,7 +72,7 @@ class Opened(Observer):
             if mark == _WRITTEN or _fingerprint(path) == mark:
                 continue
             # What the recording itself went on to write is no news to it.
-            if path in self._files_written or not self._was_written_when_recorded(name):
+            if path in self._files_written or not (by_this_run or self._was_written_when_recorded(name)):
                 yield name, True
 
     def _was_written_when_recorded(self, name: str) -> bool:

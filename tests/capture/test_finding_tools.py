@@ -20,8 +20,8 @@ from support.loop import converse, executed_in, offer, plan, tools_of
 from support.provider import Say
 from support.witness import Witness
 
-PRICE = offer(get_price="item")
-ASKS_PRICE = plan(("get_price", {"item": "tea"}))
+PRICE = offer(get_tariff="item")
+ASKS_PRICE = plan(("get_tariff", {"item": "tea"}))
 
 
 def result(value):
@@ -29,16 +29,16 @@ def result(value):
 
 
 def a_closure(ran):
-    def get_price(item):
+    def get_tariff(item):
         ran.append(item)
         return 12
 
-    return lambda name, arguments: get_price(**arguments)
+    return lambda name, arguments: get_tariff(**arguments)
 
 
 def a_method(ran):
     class Shop:
-        def get_price(self, item):
+        def get_tariff(self, item):
             ran.append(item)
             return 12
 
@@ -47,11 +47,11 @@ def a_method(ran):
 
 
 def a_coroutine(ran):
-    async def get_price(item):
+    async def get_tariff(item):
         ran.append(item)
         return 12
 
-    return lambda name, arguments: asyncio.run(get_price(**arguments))
+    return lambda name, arguments: asyncio.run(get_tariff(**arguments))
 
 
 def a_tool_class(ran):
@@ -63,12 +63,12 @@ def a_tool_class(ran):
             ran.append(item)
             return 12
 
-    tools = [Lookup("get_weight"), Lookup("get_price")]
+    tools = [Lookup("get_weight"), Lookup("get_tariff")]
     return lambda name, arguments: next(tool for tool in tools if tool.name == name).run(**arguments)
 
 
 def a_lambda_under_its_name(ran):
-    tools = {"get_price": lambda what: ran.append(what) or 12}
+    tools = {"get_tariff": lambda what: ran.append(what) or 12}
     return lambda name, arguments: tools[name](arguments["item"])
 
 
@@ -77,7 +77,7 @@ def a_function_of_a_dict(ran):
         ran.append(arguments["item"])
         return 12
 
-    tools = [{"name": "get_price", "function": look_up}]
+    tools = [{"name": "get_tariff", "function": look_up}]
     return lambda name, arguments: tools[0]["function"](arguments)
 
 
@@ -91,15 +91,15 @@ def a_decorated_function(ran):
         return wrapper
 
     @doubled
-    def get_price(item):
+    def get_tariff(item):
         return 6
 
-    return lambda name, arguments: get_price(**arguments)
+    return lambda name, arguments: get_tariff(**arguments)
 
 
 def a_dispatcher(ran):
     def run_tool(name, arguments):
-        if name == "get_price":
+        if name == "get_tariff":
             ran.append(arguments["item"])
             return 12
         return None
@@ -109,14 +109,14 @@ def a_dispatcher(ran):
 
 def a_class_made_for_each_call(ran):
     @dataclasses.dataclass
-    class GetPrice:
+    class GetTariff:
         item: str
 
         def execute(self):
             ran.append(self.item)
             return 12
 
-    return lambda name, arguments: GetPrice(**arguments).execute()
+    return lambda name, arguments: GetTariff(**arguments).execute()
 
 
 def a_function_of_another_name(ran):
@@ -150,7 +150,7 @@ def a_function_of_another_name(ran):
 def test_a_tool_is_a_step_whatever_its_shape(make, client, provider):
     provider.script, ran = ASKS_PRICE, Witness()
     trace = blackbox.run(lambda: converse(client, PRICE, make(ran)))
-    assert (trace.output, tools_of(trace)) == ("12", [("get_price", {"item": "tea"})])
+    assert (trace.output, tools_of(trace)) == ("12", [("get_tariff", {"item": "tea"})])
     assert not trace.step(2).rebuilt
     assert blackbox.fork(trace, 2, result(99)).output == "99" and ran == ["tea"]
     assert blackbox.fork(trace, 2, Change("args", {"item": "rye"})).output == "12" and ran == ["tea", "rye"]
@@ -159,33 +159,33 @@ def test_a_tool_is_a_step_whatever_its_shape(make, client, provider):
 def test_a_generator_is_served_item_by_item(client, provider):
     provider.script, ran = ASKS_PRICE, Witness()
 
-    def get_price(item):
+    def get_tariff(item):
         ran.append(item)
         yield from (5, 7)
 
-    trace = blackbox.run(lambda: converse(client, PRICE, lambda name, arguments: sum(get_price(**arguments))))
+    trace = blackbox.run(lambda: converse(client, PRICE, lambda name, arguments: sum(get_tariff(**arguments))))
     assert trace.step(2).output == {"result": [5, 7]}
     assert blackbox.replay(trace).output == "12" and ran == ["tea"]
 
 
 def test_a_function_is_a_step_only_while_the_model_waits_for_it(client, provider):
-    provider.script = plan(("get_price", {"item": "tea"}), ("get_total", {}))
+    provider.script = plan(("get_tariff", {"item": "tea"}), ("get_total", {}))
 
-    def get_price(item):
+    def get_tariff(item):
         return 12
 
     def get_total():
-        return get_price("milk") + 1
+        return get_tariff("milk") + 1
 
     def agent():
-        get_price("before")
-        tools = {"get_price": get_price, "get_total": get_total}
-        said = converse(client, offer(get_price="item", get_total=""), lambda name, given: tools[name](**given))
-        get_price("after")
+        get_tariff("before")
+        tools = {"get_tariff": get_tariff, "get_total": get_total}
+        said = converse(client, offer(get_tariff="item", get_total=""), lambda name, given: tools[name](**given))
+        get_tariff("after")
         return said
 
     for _ in range(2):  # the second time, both are diverted from the start
-        assert tools_of(blackbox.run(agent)) == [("get_price", {"item": "tea"}), ("get_total", {})]
+        assert tools_of(blackbox.run(agent)) == [("get_tariff", {"item": "tea"}), ("get_total", {})]
 
 
 def test_tools_from_one_factory_keep_their_own_names(client, provider):
@@ -202,12 +202,12 @@ def test_tools_from_one_factory_keep_their_own_names(client, provider):
 def test_a_tools_traceback_is_what_it_is_without_recording(client, provider):
     provider.script = ASKS_PRICE
 
-    def get_price(item):
+    def get_tariff(item):
         raise KeyError(item)
 
     def dispatch(name, arguments):
         try:
-            get_price(**arguments)
+            get_tariff(**arguments)
         except KeyError:
             return traceback.format_exc()
 
@@ -228,8 +228,8 @@ def test_a_new_write_is_held(client, provider):
 
 
 def test_a_tool_that_is_named_in_the_replys_text(client, provider):
-    provider.says("Action: get_price\nAction Input: tea", "Done")
-    tools = {"get_price": lambda item: 12}
+    provider.says("Action: get_tariff\nAction Input: tea", "Done")
+    tools = {"get_tariff": lambda item: 12}
 
     def agent():
         messages = [{"role": "user", "content": f"You may use {list(tools)}."}]
@@ -237,23 +237,23 @@ def test_a_tool_that_is_named_in_the_replys_text(client, provider):
         name, item = (line.partition(": ")[2] for line in said.splitlines())
         return tools[name](item)
 
-    assert tools_of(blackbox.run(agent)) == [("get_price", {"item": "tea"})]
+    assert tools_of(blackbox.run(agent)) == [("get_tariff", {"item": "tea"})]
 
 
 def test_a_tool_that_starts_before_the_stream_has_ended(client, provider):
     provider.script = ASKS_PRICE
 
-    def get_price(item):
+    def get_tariff(item):
         return 12
 
     def agent():
         messages = [{"role": "user", "content": "Go."}]
         for chunk in client.chat.completions.create(model="gpt-4o-mini", messages=messages, tools=PRICE, stream=True):
             if chunk.choices[0].finish_reason:
-                return get_price("tea")
+                return get_tariff("tea")
         return None
 
-    assert tools_of(blackbox.run(agent)) == [("get_price", {"item": "tea"})]
+    assert tools_of(blackbox.run(agent)) == [("get_tariff", {"item": "tea"})]
 
 
 # Calls that no function covers
@@ -419,9 +419,11 @@ def test_a_diverted_async_generator_passes_on_what_it_is_sent_and_thrown():
 
 @pytest.mark.slow
 def test_a_diverted_function_is_pickled_without_blackbox():
-    def get_price(item):
+    def get_tariff(item):
         return json.dumps(item)
 
-    trampoline.divert(get_price, Recorder())
+    trampoline.divert(get_tariff, Recorder())
     code = "import pickle, sys; print(pickle.load(sys.stdin.buffer)('tea'), 'blackbox' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], input=cloudpickle.dumps(get_price)) == b'"tea" False\n'
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], input=cloudpickle.dumps(get_tariff)) == b'"tea" False\n'
+    )

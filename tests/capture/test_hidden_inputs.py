@@ -225,6 +225,19 @@ def test_a_read_is_served_when_only_something_beside_what_it_reads_has_changed()
     assert (fork.output, executed_in(fork)) == ((3, ["ann", "tea"]), [])
 
 
+@pytest.mark.slow
+def test_data_that_was_corrected_after_the_run_does_not_make_its_control_pass():
+    rates = {"tea": 1}
+
+    @blackbox.tool
+    def get_rate():
+        return rates["tea"]
+
+    trace = blackbox.run(lambda: (get_rate(), identify(), get_rate()), check=lambda run: 2 in run.output)
+    rates["tea"] = 2
+    assert blackbox.prove(trace, 1, Change("rerun")).verdict == "proven"
+
+
 def test_a_write_is_held_when_what_it_reads_has_changed():
     def agent():
         @blackbox.tool(effect="money")

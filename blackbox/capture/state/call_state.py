@@ -217,7 +217,7 @@ class CallState:
         fingerprint = self._fingerprint(label, self._before[label])
         is_as_recorded = fingerprint == recorded["was"]
         is_left_over = not is_as_recorded and session.is_left_over(label, fingerprint)
-        if not is_as_recorded and (is_left_over or session.must_follow_recording):
+        if not is_as_recorded and (is_left_over or session.must_follow_recording or session.resuming):
             # The process that made the change still has it. Its private copy may have what any earlier run has left.
             if not confinement.covers_process() or not _ends_the_same_from_anywhere(recorded["change"]):
                 return

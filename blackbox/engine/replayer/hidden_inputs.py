@@ -37,9 +37,18 @@ class HiddenInputs:
         self._recording = recording
         self._trace = trace
         self._opened = opened
+        self._drift: set[tuple[str, str, str]] = set()
 
-    def difference(self, call: Call, match: Step, inside: list[Step]) -> Difference | None:
-        """Return what the call would find otherwise than the step did, the certain before the unknown."""
+    def note_drift(self, call: Call, match: Step) -> None:
+        """Take note of what differs although the run has changed nothing yet: it has changed since the recording."""
+        then = match.context.value if match.context else {}
+        self._drift |= {(label, then[label], call.context[label]) for label in then.keys() & call.context.keys()}
+
+    def difference(self, call: Call, match: Step, inside: list[Step], *, is_trial: bool) -> Difference | None:
+        """Return what the call would find otherwise than the step did, the certain before the unknown.
+
+        A trial asks what would have happened then. So to it, data that has been corrected since is still as it was.
+        """
         if self._recording.imported:
             return None
         then = match.context.value if match.context else {}
@@ -47,7 +56,7 @@ class HiddenInputs:
         repeated |= {label for label in call.context.keys() ^ then.keys() if label.startswith(ASSIGNED)}
         now, then = ({label: one[label] for label in one.keys() - repeated} for one in (call.context, then))
         found = list(self._in_memory(now, then))
-        found += [Difference(what, is_certain) for what, is_certain in self._opened.changed_since(match)]
+        found += [Difference(*change) for change in self._opened.changed_since(match, by_this_run=is_trial)]
         # What the tools inside it read can only be compared by going there.
         known = call.context.keys()
         found += [Difference(step.name, False) for step in inside if step.context and step.context.value.keys() - known]
@@ -63,8 +72,9 @@ class HiddenInputs:
                 others = then if label in now else now
                 is_on_path = any(_is_inside(label, other) or _is_inside(other, label) for other in others)
                 yield Difference(label, is_on_path and label in now and not self.is_left_over(label, now[label]))
-            elif now[label] != then[label] and not self.is_left_over(label, now[label]):
-                yield Difference(label.removeprefix(ASSIGNED), True)
+            elif now[label] != then[label]:
+                if (label, then[label], now[label]) not in self._drift and not self.is_left_over(label, now[label]):
+                    yield Difference(label.removeprefix(ASSIGNED), True)
             elif now[label].startswith(INEXACT):
                 yield Difference(label, False)
 

@@ -12,7 +12,7 @@ from blackbox.engine.log import EventLog
 from blackbox.engine.matching.matcher import Matcher
 from blackbox.engine.observers import Files
 from blackbox.engine.opened import Opened
-from blackbox.engine.replayer.hidden_inputs import HiddenInputs, leaves_state
+from blackbox.engine.replayer.hidden_inputs import Difference, HiddenInputs, leaves_state
 from blackbox.engine.replayer.order import Order
 from blackbox.engine.replayer.requests import override_for_fix
 from blackbox.engine.rules import Mode, Rules
@@ -89,9 +89,7 @@ class Tracker:
         code_changed = self._rules.verify and self._has_new_code(call)
         if code_changed:
             self._log.unseen(UnseenKind.CHANGED, call.name)
-        difference = None
-        if call.kind == "tool" and self.has_changed and not self.strict:
-            difference = self.hidden_inputs.difference(call, match, inside)
+        difference = self._hidden_difference(call, match, inside) if call.kind == "tool" else None
         return dataclasses.replace(
             state,
             finished_before=turn.repeats,
@@ -106,6 +104,14 @@ class Tracker:
             files_changed=files_hash is not None and files_hash != match.tree,
             crossed=self._crossed_write(match),
         )
+
+    def _hidden_difference(self, call: Call, match: Step, inside: list[Step]) -> Difference | None:
+        edit = self._rules.first_edit
+        if self.has_changed and not self.strict and not (edit and edit.step is match):
+            return self.hidden_inputs.difference(call, match, inside, is_trial=self._rules.trial)
+        if self._rules.trial:
+            self.hidden_inputs.note_drift(call, match)
+        return None
 
     def record(self, turn: Turn, decision: Decision) -> None:
         """Take in what the turn's answer does to the world that later steps were recorded in."""
