@@ -66,7 +66,7 @@ def _execute(turn: Turn, purpose: Purpose, rules: Rules) -> None:
         turn.online = call.name in rules.stale
         return
     turn.altered = recorded.altered
-    if purpose is Purpose.REBUILD and recorded.altered == "output":
+    if purpose is Purpose.MAKE_UP_STATE or (purpose is Purpose.REBUILD and recorded.altered == "output"):
         turn.outcome = recorded.response
 
 

@@ -44,6 +44,8 @@ class Purpose(Enum):
     LIVE = auto()
     # For what it does to the agent's own state. It should give what it gave before.
     REBUILD = auto()
+    # For a change to that state which could not be recorded. The agent gets the recorded outcome all the same.
+    MAKE_UP_STATE = auto()
     # To reach an edited step that is inside it.
     REACH_EDIT = auto()
     # To see whether its new code still gives what was recorded.
@@ -183,9 +185,11 @@ def decide(call: Call, match: Step | None, rules: Rules, state: ReplayState) -> 
             return dataclasses.replace(hold, around_edit=True)
         confined = _is_confined(call, rules, state) or _rests_on_a_guess(call, rules)
         return Execute(Purpose.REACH_EDIT, confined)
-    # Only a fork goes on to execute tools that may need the state.
-    if _rebuilds_state(call, match, state) or (rules.forks and _can_make_up_state(call, match, state)):
+    if _rebuilds_state(call, match, state):
         return Execute(Purpose.REBUILD, confined=rules.forks and _rests_on_a_guess(call, rules))
+    # Only a fork goes on to execute tools that may need the state.
+    if rules.forks and _can_make_up_state(call, match, state):
+        return Execute(Purpose.MAKE_UP_STATE, confined=_rests_on_a_guess(call, rules))
     return Serve()
 
 

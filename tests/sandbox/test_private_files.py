@@ -223,7 +223,7 @@ def test_what_a_fork_wrote_is_listed_and_can_be_kept(backend, fork_that_wrote, c
     assert [Path(name).read_text() for name in ("report.md", "aside/report.md")] == ["It is 10.", "It is 99."]
     assert cli("files", fork.id, "--keep").code == 0
     assert (Path("report.md").read_text(), Path("99.bin").read_bytes()) == ("It is 99.", b"\xff\x00")
-    assert (rows(), os.path.exists("99.job")) == ([(99,)], False)
+    assert (rows(), os.path.exists("99.job")) == ([(10,), (99,)], False)
     assert cli("gc").code == cli("fsck").code == 0
 
 

@@ -220,6 +220,8 @@ class CallState:
         if not is_as_recorded and (is_left_over or session.must_follow_recording or session.resuming):
             # The process that made the change still has it. Its private copy may have what any earlier run has left.
             if not confinement.covers_process() or not _ends_the_same_from_anywhere(recorded["change"]):
+                if is_left_over and session.replayer:
+                    session.replayer.tracker.hidden_inputs.stays_as_left.add(label)
                 return
             is_as_recorded = True
         adds = self._reached[label].adds and not is_as_recorded

@@ -128,9 +128,7 @@ class Shadow:
     @property
     def hides_changes(self) -> bool:
         """Say whether the value may change with nothing to show for it."""
-        cls = type(self.value)
-        is_running = issubclass(cls, subprocess.Popen) or (issubclass(cls, Iterator) and not issubclass(cls, io.IOBase))
-        return (self.text is None and not self.is_tail) or (self.is_opaque and is_running)
+        return (self.text is None and not self.is_tail) or issubclass(type(self.value), subprocess.Popen)
 
 
 def text_of(value: Any) -> str | None:

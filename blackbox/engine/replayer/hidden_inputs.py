@@ -37,6 +37,8 @@ class HiddenInputs:
         self._recording = recording
         self._trace = trace
         self._opened = opened
+        # The places that have all the recorded changes already, and cannot be taken back.
+        self.stays_as_left: set[str] = set()
         self._drift: set[tuple[str, str, str]] = set()
 
     def note_drift(self, call: Call, match: Step) -> None:
@@ -84,6 +86,8 @@ class HiddenInputs:
         last = self._as_left.get(label)
         if last is None or not _is_alike(last, fingerprint):
             return False
+        if label in self.stays_as_left:
+            return True
         return not any(label in step.outcome.get("state", ()) for step in self._trace.steps if step.kind == "tool")
 
     @functools.cached_property
