@@ -20,8 +20,8 @@ from support.loop import converse, executed_in, offer, plan, tools_of
 from support.provider import Say
 from support.witness import Witness
 
-PRICE = offer(get_tariff="item")
-ASKS_PRICE = plan(("get_tariff", {"item": "tea"}))
+PRICE = offer(get_tariff="ware")
+ASKS_PRICE = plan(("get_tariff", {"ware": "tea"}))
 
 
 def result(value):
@@ -29,8 +29,8 @@ def result(value):
 
 
 def a_closure(ran):
-    def get_tariff(item):
-        ran.append(item)
+    def get_tariff(ware):
+        ran.append(ware)
         return 12
 
     return lambda name, arguments: get_tariff(**arguments)
@@ -38,8 +38,8 @@ def a_closure(ran):
 
 def a_method(ran):
     class Shop:
-        def get_tariff(self, item):
-            ran.append(item)
+        def get_tariff(self, ware):
+            ran.append(ware)
             return 12
 
     shop = Shop()
@@ -47,8 +47,8 @@ def a_method(ran):
 
 
 def a_coroutine(ran):
-    async def get_tariff(item):
-        ran.append(item)
+    async def get_tariff(ware):
+        ran.append(ware)
         return 12
 
     return lambda name, arguments: asyncio.run(get_tariff(**arguments))
@@ -59,8 +59,8 @@ def a_tool_class(ran):
         def __init__(self, name):
             self.name = name
 
-        def run(self, item):
-            ran.append(item)
+        def run(self, ware):
+            ran.append(ware)
             return 12
 
     tools = [Lookup("get_weight"), Lookup("get_tariff")]
@@ -69,12 +69,12 @@ def a_tool_class(ran):
 
 def a_lambda_under_its_name(ran):
     tools = {"get_tariff": lambda what: ran.append(what) or 12}
-    return lambda name, arguments: tools[name](arguments["item"])
+    return lambda name, arguments: tools[name](arguments["ware"])
 
 
 def a_function_of_a_dict(ran):
     def look_up(arguments):
-        ran.append(arguments["item"])
+        ran.append(arguments["ware"])
         return 12
 
     tools = [{"name": "get_tariff", "function": look_up}]
@@ -85,13 +85,13 @@ def a_decorated_function(ran):
     def doubled(function):
         @functools.wraps(function)
         def wrapper(*args, **kwargs):
-            ran.append(kwargs["item"])
+            ran.append(kwargs["ware"])
             return 2 * function(*args, **kwargs)
 
         return wrapper
 
     @doubled
-    def get_tariff(item):
+    def get_tariff(ware):
         return 6
 
     return lambda name, arguments: get_tariff(**arguments)
@@ -100,7 +100,7 @@ def a_decorated_function(ran):
 def a_dispatcher(ran):
     def run_tool(name, arguments):
         if name == "get_tariff":
-            ran.append(arguments["item"])
+            ran.append(arguments["ware"])
             return 12
         return None
 
@@ -110,18 +110,18 @@ def a_dispatcher(ran):
 def a_class_made_for_each_call(ran):
     @dataclasses.dataclass
     class GetTariff:
-        item: str
+        ware: str
 
         def execute(self):
-            ran.append(self.item)
+            ran.append(self.ware)
             return 12
 
     return lambda name, arguments: GetTariff(**arguments).execute()
 
 
 def a_function_of_another_name(ran):
-    def price_of(item):
-        ran.append(item)
+    def price_of(ware):
+        ran.append(ware)
         return 12
 
     return lambda name, arguments: price_of(**arguments)
@@ -150,17 +150,17 @@ def a_function_of_another_name(ran):
 def test_a_tool_is_a_step_whatever_its_shape(make, client, provider):
     provider.script, ran = ASKS_PRICE, Witness()
     trace = blackbox.run(lambda: converse(client, PRICE, make(ran)))
-    assert (trace.output, tools_of(trace)) == ("12", [("get_tariff", {"item": "tea"})])
+    assert (trace.output, tools_of(trace)) == ("12", [("get_tariff", {"ware": "tea"})])
     assert not trace.step(2).rebuilt
     assert blackbox.fork(trace, 2, result(99)).output == "99" and ran == ["tea"]
-    assert blackbox.fork(trace, 2, Change("args", {"item": "rye"})).output == "12" and ran == ["tea", "rye"]
+    assert blackbox.fork(trace, 2, Change("args", {"ware": "rye"})).output == "12" and ran == ["tea", "rye"]
 
 
 def test_a_generator_is_served_item_by_item(client, provider):
     provider.script, ran = ASKS_PRICE, Witness()
 
-    def get_tariff(item):
-        ran.append(item)
+    def get_tariff(ware):
+        ran.append(ware)
         yield from (5, 7)
 
     trace = blackbox.run(lambda: converse(client, PRICE, lambda name, arguments: sum(get_tariff(**arguments))))
@@ -169,9 +169,9 @@ def test_a_generator_is_served_item_by_item(client, provider):
 
 
 def test_a_function_is_a_step_only_while_the_model_waits_for_it(client, provider):
-    provider.script = plan(("get_tariff", {"item": "tea"}), ("get_total", {}))
+    provider.script = plan(("get_tariff", {"ware": "tea"}), ("get_total", {}))
 
-    def get_tariff(item):
+    def get_tariff(ware):
         return 12
 
     def get_total():
@@ -180,12 +180,12 @@ def test_a_function_is_a_step_only_while_the_model_waits_for_it(client, provider
     def agent():
         get_tariff("before")
         tools = {"get_tariff": get_tariff, "get_total": get_total}
-        said = converse(client, offer(get_tariff="item", get_total=""), lambda name, given: tools[name](**given))
+        said = converse(client, offer(get_tariff="ware", get_total=""), lambda name, given: tools[name](**given))
         get_tariff("after")
         return said
 
     for _ in range(2):  # the second time, both are diverted from the start
-        assert tools_of(blackbox.run(agent)) == [("get_tariff", {"item": "tea"}), ("get_total", {})]
+        assert tools_of(blackbox.run(agent)) == [("get_tariff", {"ware": "tea"}), ("get_total", {})]
 
 
 def test_tools_from_one_factory_keep_their_own_names(client, provider):
@@ -202,8 +202,8 @@ def test_tools_from_one_factory_keep_their_own_names(client, provider):
 def test_a_tools_traceback_is_what_it_is_without_recording(client, provider):
     provider.script = ASKS_PRICE
 
-    def get_tariff(item):
-        raise KeyError(item)
+    def get_tariff(ware):
+        raise KeyError(ware)
 
     def dispatch(name, arguments):
         try:
@@ -229,21 +229,21 @@ def test_a_new_write_is_held(client, provider):
 
 def test_a_tool_that_is_named_in_the_replys_text(client, provider):
     provider.says("Action: get_tariff\nAction Input: tea", "Done")
-    tools = {"get_tariff": lambda item: 12}
+    tools = {"get_tariff": lambda ware: 12}
 
     def agent():
         messages = [{"role": "user", "content": f"You may use {list(tools)}."}]
         said = client.chat.completions.create(model="gpt-4o-mini", messages=messages).choices[0].message.content
-        name, item = (line.partition(": ")[2] for line in said.splitlines())
-        return tools[name](item)
+        name, ware = (line.partition(": ")[2] for line in said.splitlines())
+        return tools[name](ware)
 
-    assert tools_of(blackbox.run(agent)) == [("get_tariff", {"item": "tea"})]
+    assert tools_of(blackbox.run(agent)) == [("get_tariff", {"ware": "tea"})]
 
 
 def test_a_tool_that_starts_before_the_stream_has_ended(client, provider):
     provider.script = ASKS_PRICE
 
-    def get_tariff(item):
+    def get_tariff(ware):
         return 12
 
     def agent():
@@ -253,7 +253,7 @@ def test_a_tool_that_starts_before_the_stream_has_ended(client, provider):
                 return get_tariff("tea")
         return None
 
-    assert tools_of(blackbox.run(agent)) == [("get_tariff", {"item": "tea"})]
+    assert tools_of(blackbox.run(agent)) == [("get_tariff", {"ware": "tea"})]
 
 
 # Calls that no function covers
@@ -419,8 +419,8 @@ def test_a_diverted_async_generator_passes_on_what_it_is_sent_and_thrown():
 
 @pytest.mark.slow
 def test_a_diverted_function_is_pickled_without_blackbox():
-    def get_tariff(item):
-        return json.dumps(item)
+    def get_tariff(ware):
+        return json.dumps(ware)
 
     trampoline.divert(get_tariff, Recorder())
     code = "import pickle, sys; print(pickle.load(sys.stdin.buffer)('tea'), 'blackbox' in sys.modules)"

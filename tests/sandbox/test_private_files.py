@@ -215,9 +215,10 @@ def fork_that_wrote():
 def test_what_a_fork_wrote_is_listed_and_can_be_kept(backend, fork_that_wrote, cli, project):
     fork = fork_that_wrote()
     expected = {"99.bin": "added", "99.job": "deleted", "app.db": "modified", "report.md": "modified"}
-    assert cli("files", fork.id, "--json").json["written"] == {
-        str(project / name): how for name, how in expected.items()
-    }
+    written = cli("files", fork.id, "--json").json["written"]
+    # The file that the test run's own output goes to may be among them.
+    in_project = {path: how for path, how in written.items() if Path(path).is_relative_to(project)}
+    assert in_project == {str(project / name): how for name, how in expected.items()}
     assert "modified  report.md" in cli("files", fork.id).out
     assert blackbox.keep(fork, "report.md", to="aside") == [str(project / "aside" / "report.md")]
     assert [Path(name).read_text() for name in ("report.md", "aside/report.md")] == ["It is 10.", "It is 99."]
