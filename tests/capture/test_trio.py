@@ -28,19 +28,20 @@ def search():
 def test_tasks_keep_their_recorded_order(search, provider, replays, open_group):
     look_up = blackbox.tool(lambda rank: -rank, name="look_up")
 
-    async def work(client, rank, seen):
+    async def work(client, rank, seen, answers):
         seen.append(f"began {rank}")
         seen.append(await search(rank))
         body = {"model": "m", "messages": [{"role": "user", "content": str(seen)}]}
-        seen.append(len((await client.post(f"{provider.url}/chat/completions", json=body)).text))
-        seen.append(await trio.to_thread.run_sync(look_up, rank))
+        # Which of a thread and a response gets back to its task first is a race that no step decides.
+        reply = await client.post(f"{provider.url}/chat/completions", json=body)
+        answers[rank] = reply.text, await trio.to_thread.run_sync(look_up, rank)
 
     async def main():
-        seen = []
+        seen, answers = [], {}
         async with blackbox.wrap(httpx.AsyncClient(verify=False)) as client, open_group() as group:
             for rank in (5, 1, 3):
-                group.start_soon(work, client, rank, seen)
-        return seen
+                group.start_soon(work, client, rank, seen, answers)
+        return seen, sorted(answers.items())
 
     trace = blackbox.run(lambda: trio.run(main))
     replays(trace, times=2)
