@@ -239,7 +239,7 @@ class HttpExchange:
         if turn.action == "serve" and not (session.recording and session.recording.status == "held"):
             return
         if turn.step.api == "responses" and (call := session.provider_view().call_awaiting_approval(turn)):
-            session.hold_at_obstacle(Turn(self._caller, call))
+            session.hold_unless_allowed(self._caller, call)
 
     def _live_outcome(self, body: bytes | None, error: BaseException | None) -> dict[str, Any]:
         redactor = self._session.redactor

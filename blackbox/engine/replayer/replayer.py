@@ -482,13 +482,15 @@ class Replayer:
             last = edit.step.number if self.tracker.strict else edit.step.number - 1
         owed = [step for step in self.matcher.unused if step.number <= last and not self.matcher.is_optional(step)]
         cached = [step for step in owed if step.cacheable and not self._rules.edit_at(step)]
-        missing = min((step for step in owed if step not in cached), key=lambda step: step.number, default=None)
+        if missing := set(owed) - set(cached):
+            return min(missing, key=lambda step: step.number)
+        cached_numbers = {step.number for step in cached}
         for step in cached:
-            if missing is None and not any(step.parent == around.number for around in cached):
+            if step.parent not in cached_numbers:
                 self._log.note(
                     f"Step {step.number} ({step.label}) was not asked for again, as when a cache has its answer."
                 )
-        return missing
+        return None
 
     def _check_output(self, ending: Finished) -> Finished:
         recording = self.recording
