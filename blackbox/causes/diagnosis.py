@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.causes.adviser import Adviser, ask_for_suspects
+from blackbox.causes.confirm import Confirmer
 from blackbox.causes.diff import aligned_with
 from blackbox.causes.estimate import TrialLimits, estimate, missing_check_message, open_trials
 from blackbox.causes.normalize import normalize_step
@@ -177,8 +178,9 @@ class _Diagnoser:
             model_signs = [Sign(**sign) for sign in checkpoint.get("reading")]
             report.suspects = rank_suspects(self._recording, self._passing, model_signs)
             repairs = Repairs(trials, self._passing, Adviser(trials, self._model))
-            search = Search(trials, repairs, report.suspects, limits.rule)
-            if cut_short := self._search(trials, search):
+            confirmer = Confirmer(trials, limits.rule)
+            search = Search(trials, repairs, report.suspects, confirmer)
+            if cut_short := self._search(trials, search, confirmer):
                 report.stopped = f"{cut_short}. Run it again to continue from here"
                 checkpoint.save()
             else:
@@ -196,21 +198,19 @@ class _Diagnoser:
         if again.passed is None and not self._budget.exhausted:
             raise UsageError(f"Run {self._recording.id} cannot be judged. {' '.join(again.notes)} Fix the check.")
 
-    def _search(self, trials: Trials, search: Search) -> str | None:
+    def _search(self, trials: Trials, search: Search, confirmer: Confirmer) -> str | None:
         """Put what the search finds into the report. Return why it was cut short, if it was."""
         try:
             found = search.run()
         except TrialsStopped as stop:
             return str(stop)
         finally:
-            if search.proofs:
-                self._report.proof = search.proofs[-1]
+            if confirmer.proofs:
+                self._report.proof = confirmer.proofs[-1]
         if found is None:
             self._report.stopped = search.withheld or "no repair that was tried beats its control"
             return None
         repairs, proof = found
-        if proof.verdict != "proven":
-            return proof.reason
         self._report.causes = [self._describe_cause(trials, repair, proof) for repair in repairs]
         return None
 

@@ -86,19 +86,34 @@ class Proof:
         return dataclasses.asdict(self) | {"step": self.step, "gain": self.gain, "interval": list(self.interval)}
 
 
+@dataclass(frozen=True)
+class Experiment:
+    """Two kinds of trial that differ only by a repair."""
+
+    repaired: Job
+    control: Job
+    # The repair as a proof reports it. Each change has the `step` where it starts, a `kind` and a `value`.
+    changes: tuple[dict[str, Any], ...]
+
+    @classmethod
+    def of_edits(cls, edits: tuple[Edit, ...]) -> Experiment:
+        changes = tuple(edit.to_json() | {"value": values.plain(edit.tree)} for edit in edits)
+        return cls(Job(edits), Job((edits[0].control(),)), changes)
+
+
 class PairedTest:
     """Runs pairs of trials, one repaired and one control, until there is a verdict.
 
     Pairs are counted in the order they were started, and only as many are started as could be needed.
     """
 
-    def __init__(self, trials: Trials, edits: tuple[Edit, ...], rule: StoppingRule, purpose: str = "") -> None:
+    def __init__(self, trials: Trials, experiment: Experiment, rule: StoppingRule, purpose: str = "") -> None:
         self._trials = trials
-        self._edits = edits
+        self._experiment = experiment
         self._rule = rule
         self._jobs = (
-            Job(edits, purpose=f"repaired {purpose}"),
-            Job((edits[0].control(),), purpose=f"control {purpose}"),
+            dataclasses.replace(experiment.repaired, purpose=f"repaired {purpose}"),
+            dataclasses.replace(experiment.control, purpose=f"control {purpose}"),
         )
         self._pairs: list[tuple[Outcome, Outcome]] = []
         self._repaired = Arm()
@@ -192,8 +207,8 @@ class PairedTest:
 
         return Proof(
             run=self._trials.recording.id,
-            steps=[edit.step.number for edit in self._edits],
-            changes=[edit.to_json() | {"value": values.plain(edit.tree)} for edit in self._edits],
+            steps=[change["step"] for change in self._experiment.changes],
+            changes=list(self._experiment.changes),
             verdict=verdict or "inconclusive",
             reason=reason,
             repaired=self._repaired,
@@ -212,8 +227,10 @@ class PairedTest:
 
     def _writes_final_answer(self) -> bool:
         """Say whether the repair only puts a model's last reply in its mouth, with nothing after it."""
-        edit = self._edits[0]
-        if not (self._is_exact and edit.kind == "output" and edit.step.kind == "model") or edit.tree.get("tool_calls"):
+        edit = next(iter(self._experiment.repaired.edits), None)
+        if not (self._is_exact and edit and edit.kind == "output" and edit.step.kind == "model") or edit.tree.get(
+            "tool_calls"
+        ):
             return False
         trial = self._trials.trace(self._pairs[0][0])
         return not trial.workspace and len(trial.steps) == edit.step.number

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from blackbox.causes.estimate import TrialLimits, estimate, open_trials, require_check
-from blackbox.causes.proof import PairedTest, Proof, ground_of
+from blackbox.causes.proof import Experiment, PairedTest, Proof, ground_of
 from blackbox.engine.budget import Budget
 from blackbox.runner.checks import Command
 from blackbox.runner.criteria import NoVerdict
@@ -33,7 +33,7 @@ def prove_change(prepared: PreparedRerun, step: int, change: Change, limits: Tri
         with open_trials(prepared, host, limits, budget, edit.to_json()) as trials:
             limits.report(estimate(prepared, first_live_step, limits.rule.span, budget, trials.checkpoint.resumed))
             trials.follow_recording(up_to=edit.step)
-            proof = PairedTest(trials, (edit,), limits.rule).run()
+            proof = PairedTest(trials, Experiment.of_edits((edit,)), limits.rule).run()
             if proof.finished:
                 trials.checkpoint.clear()
             else:

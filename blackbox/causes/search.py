@@ -10,16 +10,15 @@ make up for an earlier fault: a model's better reply can hide a tool's wrong res
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
 
 from blackbox.causes.bisect import NO_DROP, Bisection
+from blackbox.causes.confirm import Confirmer
 from blackbox.causes.normalize import facts
-from blackbox.causes.proof import PairedTest, Proof
+from blackbox.causes.proof import Experiment, Proof
 from blackbox.causes.ranking import Suspect
 from blackbox.causes.repairs import Basis, Repair, Repairs, retry_of
-from blackbox.causes.sequential import StoppingRule
 from blackbox.causes.signals import invented_facts
 from blackbox.causes.trials import Job, Outcome, Trials
 from blackbox.engine.edits import Edit
@@ -30,8 +29,6 @@ from blackbox.trace.step import Step
 
 # Repairs of different steps that are tried together.
 Candidate = tuple[Repair, ...]
-# The share of the error rate that each confirmation gets. They add up to all of it.
-_ALPHA_SHARES = (0.5, 0.25, 0.125, 0.0625, 0.0625)
 # A screen weighs a pass rate of 0.7 against one of 0.2. These are the weights of one pass and of one failure.
 _PASS_WEIGHT = math.log(0.7 / 0.2)
 _FAILURE_WEIGHT = math.log(0.3 / 0.8)
@@ -43,37 +40,27 @@ _DOUBTFUL_ODDNESS = 2.0
 
 
 class Search:
-    def __init__(self, trials: Trials, repairs: Repairs, suspects: Sequence[Suspect], rule: StoppingRule) -> None:
+    def __init__(self, trials: Trials, repairs: Repairs, suspects: Sequence[Suspect], confirmer: Confirmer) -> None:
         self._trials = trials
         self._repairs = repairs
         self._recording = trials.recording
         self._suspects = {suspect.step: suspect for suspect in suspects}
         self._ranked_steps = [self._recording.step(suspect.step) for suspect in suspects]
-        self._rule = rule
-        # The keys of the jobs that failed their confirmation.
-        self._rejected: set[str] = set()
+        self._confirmer = confirmer
         self._passed_trials: dict[str, Trace] = {}
         self._tried: dict[str, tuple[int, str]] = {}
         # A second look, when the first has found nothing, spends more trials before it drops a repair.
         self._second_look = False
-        self.proofs: list[Proof] = []
         self.problems: list[str] = []
         # Why a repair that passes was not put forward.
         self.withheld: str | None = None
 
     def run(self) -> tuple[Candidate, Proof] | None:
-        """Return the repairs that were proven, or those whose proof was cut short, with that proof."""
+        """Return the repairs that were proven, with their proof."""
         try:
-            for attempt, share in enumerate(_ALPHA_SHARES):
-                candidate = self._next_candidate()
-                if candidate is None:
-                    return None
-                rule = dataclasses.replace(self._rule, alpha=self._rule.alpha * share)
-                proof = PairedTest(self._trials, _edits_of(candidate), rule, str(attempt)).run()
-                self.proofs.append(proof)
-                if proof.verdict == "proven" or not proof.finished:
+            while not self._confirmer.is_spent and (candidate := self._next_candidate()):
+                if proof := self._confirmer.confirm(Experiment.of_edits(_edits_of(candidate))):
                     return candidate, proof
-                self._rejected.add(_job_of(candidate).key)
             return None
         finally:
             for number, text in self._tried.values():
@@ -109,7 +96,7 @@ class Search:
         return tuple({repair.step: repair for repair in reversed(self._repairs.observed)}.values())
 
     def _is_rejected(self, candidate: Candidate) -> bool:
-        return _job_of(candidate).key in self._rejected
+        return self._confirmer.has_rejected(Experiment.of_edits(_edits_of(candidate)))
 
     # One step
 
