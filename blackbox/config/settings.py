@@ -16,13 +16,20 @@ from blackbox.config.validation import validate
 from blackbox.trace.errors import UsageError
 
 FILE = "blackbox.toml"
-TABLES = ("effects", "guardian", "evidence", "kafka")
+TABLES = ("effects", "guardian", "evidence", "kafka", "source")
 EFFECTS = ("read", "local", "write", "money")
 _DEFAULT_TWEAKS = 5
 
 
 class _EvidenceTable(msgspec.Struct, forbid_unknown_fields=True):
     tweaks: Annotated[int, msgspec.Meta(ge=0)] = _DEFAULT_TWEAKS
+
+
+class SourceSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True):
+    store: bool = True
+    # Patterns of the files to keep whole whatever they hold, and of those never to keep.
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Settings:
     tweaks: int = _DEFAULT_TWEAKS
     # The other tables as they were written. Whoever uses one checks it.
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)
+    source: SourceSettings = field(default_factory=SourceSettings)
 
 
 def load_settings(start: Path | None = None) -> Settings:
@@ -54,7 +62,14 @@ def load_settings(start: Path | None = None) -> Settings:
         validate(effect, Literal[EFFECTS], path, f"effects.{tool}", f"Use one of: {', '.join(EFFECTS)}.")
     evidence = document.pop("evidence", {})
     tweaks = validate(evidence, _EvidenceTable, path, "evidence", "It has only `tweaks`, a whole number.").tweaks
-    return Settings(path, effects, tweaks, document)
+    hint = "It has `store`, true or false, and `include` and `exclude`, which are lists of patterns."
+    source = validate(document.pop("source", {}), SourceSettings, path, "source", hint)
+    return Settings(path, effects, tweaks, document, source)
+
+
+def fallback_settings() -> Settings:
+    """Return the settings for a file that cannot be read. If it may have kept source out of the store, all stays out."""
+    return Settings(source=SourceSettings(store=not mentions("source")))
 
 
 def mentions(table: str) -> bool:

@@ -11,7 +11,7 @@ from blackbox.config.files import dotenv, find_nearest
 from blackbox.config.models import FILE as MODELS
 from blackbox.config.models import Catalog, load_catalog
 from blackbox.config.settings import FILE as SETTINGS
-from blackbox.config.settings import Settings, load_settings
+from blackbox.config.settings import Settings, fallback_settings, load_settings
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError, say
 from blackbox.trace.run import Trace
@@ -48,7 +48,7 @@ class Project:
         """Load the project. A broken file must not stop the user's agent, so it gets a warning and its defaults."""
         store = _or_warn(Store, lambda: Store(Path.home() / ".blackbox"))
         catalog = _or_warn(load_catalog, lambda: Catalog({}, {}))
-        return cls(store, _or_warn(load_settings, Settings), catalog, _or_warn(dotenv, dict))
+        return cls(store, _or_warn(load_settings, fallback_settings), catalog, _or_warn(dotenv, dict))
 
     @classmethod
     def for_rerun(cls, parent: Trace) -> Project:

@@ -14,6 +14,7 @@ from blackbox.engine.session import Session
 from blackbox.runner import origin, sessions
 from blackbox.runner.target import Target
 from blackbox.source.collector import collector_for_run
+from blackbox.source.keeper import keeper_for
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError, say
 from blackbox.trace.run import Trace
@@ -49,7 +50,7 @@ def start_recording(
         log, target.roots, target.mentioned(), target.function, is_request=bool(target.service)
     )
     memory = MemoryRecorder(log, project.store.folder, workspace, variables.customers)
-    observers = sessions.present(watched, memory, variables, source, shipping)
+    observers = sessions.present(watched, memory, variables, keeper_for(source, project.settings.source), source, shipping)
     session = Session(project, log, sessions.RECORD, observers=observers)
     importable = where["agent"] and not where["agent"].startswith("__main__:")
     is_bulky = target.service is not None and len(arguments.data) > _MAX_REMEMBERED_REQUEST

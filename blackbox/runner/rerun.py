@@ -37,6 +37,7 @@ from blackbox.runner.spec import RerunSpec
 from blackbox.runner.target import Target
 from blackbox.sandbox import confinement
 from blackbox.source.collector import collector_for_run
+from blackbox.source.keeper import keeper_for
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError
 from blackbox.trace.events import StepEnded, StepRetried
@@ -272,7 +273,7 @@ def _ready_to_resume(trace: Trace, spec: RerunSpec, executor: Executor) -> Itera
         log,
         Rules(Mode.RESUME),
         recording=None if executor.engine_in_child else trace,
-        observers=sessions.present(workspace, variables, source, shipping),
+        observers=sessions.present(workspace, variables, keeper_for(source, project.settings.source), source, shipping),
     )
     if executor.supervise:
         executor.supervise(session)

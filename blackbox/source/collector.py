@@ -21,6 +21,7 @@ from blackbox.engine.observers import Observer
 from blackbox.engine.scope import within
 from blackbox.source import executed, project
 from blackbox.source.dependencies import Dependencies
+from blackbox.source.keeping import MAX_TEXT_BYTES
 from blackbox.source.project import Ground
 from blackbox.source.syntax import FILE, MODULE, SCRIPT
 from blackbox.store.redaction import Redactor, kept
@@ -28,10 +29,12 @@ from blackbox.store.secrets import SECRET_FILE
 from blackbox.trace import events
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError, say
+from blackbox.trace.source import hash_bytes
 from blackbox.trace.user_code import is_library_file
 
 _MAX_FILES = 5000
 _MAX_COMMAND_WORDS = 2000
+_MAX_CONTENTS = 256
 # Of a command's outputs, this many are kept with its run, each up to this size.
 _MAX_KEPT_FILES = 100
 _MAX_KEPT_BYTES = 4 << 20
@@ -73,6 +76,10 @@ class _HashedCode(NamedTuple):
 read_outside_runs: dict[str, str] = {}
 _file_hashes: dict[str, tuple[_Stamp, str | None]] = {}
 _hashed_code: dict[Any, _HashedCode] = {}
+# By hash, what small files held when they were opened, the latest last.
+_contents: dict[str, bytes] = {}
+# By the project's folder, the store's and a path: its name in the project, if it is one of the project's files.
+_names: dict[tuple[str, str, str], str | None] = {}
 
 
 class GroundCollector(Observer):
@@ -91,7 +98,7 @@ class GroundCollector(Observer):
         self.listed: set[str] = set()
         self.forked = False
         self._store = str(store)
-        self._python = python
+        self.is_python = python
         self._check = check
         self._whole_program = whole_program
         self._depends: list[str] = []
@@ -106,6 +113,17 @@ class GroundCollector(Observer):
         if name in ("blackbox.toml", "models.yaml") and Path.cwd().is_relative_to(folder):
             return False
         return not (_NO_EVIDENCE.search(path) or is_library_file(path) or SECRET_FILE.fullmatch(name))
+
+    def name_of(self, path: str) -> str | None:
+        """Return a file's path from the project's folder, or None if it is not one of the project's own."""
+        key = (self.root, self._store, path)
+        try:
+            return _names[key]
+        except KeyError:
+            if len(_names) > _MAX_FILES:
+                _names.clear()
+            name = _names[key] = self._relative(path) if self.is_evidence(path) else None
+            return name
 
     def note_open(self, path: str, flags: int) -> None:
         if not self.is_evidence(path) or len(self.read) + len(self.written) >= _MAX_FILES:
@@ -164,7 +182,7 @@ class GroundCollector(Observer):
                 if earlier:
                     ground = self._merge(earlier, ground)
                 refs = {"ground": Blob.of(ground)}
-                if not self._python:
+                if not self.is_python:
                     refs |= self._kept_outputs(ground["wrote"], redactor)
                 return refs
         except Exception as error:
@@ -176,7 +194,7 @@ class GroundCollector(Observer):
         files = {path: file_hash for path, file_hash in (earlier["files"] | own["files"]).items() if path not in wrote}
         depends = sorted({*earlier["depends"], *own["depends"]})
         # Only the process that ran the code knows which code that was.
-        code_from = earlier | own if self._python else earlier
+        code_from = earlier | own if self.is_python else earlier
         return code_from | {"files": files, "wrote": wrote, "depends": depends}
 
     def _kept_outputs(self, paths: Iterable[str], redactor: Redactor) -> dict[str, Blob]:
@@ -189,7 +207,7 @@ class GroundCollector(Observer):
         why_whole = None
         hashed = _HashedCode({}, set())
         read = dict(self.read)
-        if self._python:
+        if self.is_python:
             why_whole = self._why_whole_files()
             hashed = self._hash_code(whole_files=bool(why_whole))
             outside = {path: value for path, value in list(read_outside_runs.items()) if self.is_evidence(path)}
@@ -276,7 +294,7 @@ class GroundCollector(Observer):
         hashed = _HashedCode({}, dependencies.packages)
         for path, reached in sorted(dependencies.units.items()):
             if file := dependencies.parsed(path):
-                hashed.units[path] = {"": project.hash_bytes(sources[path])}
+                hashed.units[path] = {"": hash_bytes(sources[path])}
                 hashed.units[path] |= {unit: file.hash(unit) for unit in sorted(reached)}
         if len(_hashed_code) > 16:
             _hashed_code.clear()
@@ -319,5 +337,28 @@ def _hash_of(path: str) -> str | None:
     if stamp is None:
         return None
     if path not in _file_hashes or _file_hashes[path][0] != stamp:
-        _file_hashes[path] = (stamp, project.hash_file(path))
+        file_hash = _keep_content(path) if stamp.size <= MAX_TEXT_BYTES else project.hash_file(path)
+        _file_hashes[path] = (stamp, file_hash)
     return _file_hashes[path][1]
+
+
+def _keep_content(path: str) -> str | None:
+    """Read a small file, and return its hash."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data = file.read()
+    except OSError:
+        return None
+    file_hash = hash_bytes(data)
+    _contents[file_hash] = data
+    if len(_contents) > _MAX_CONTENTS:
+        _contents.pop(next(iter(_contents)), None)
+    return file_hash
+
+
+def content_of(path: str, file_hash: str | None) -> bytes | None:
+    """Return what a small file held when it had this hash, or when it was first looked at if none is given."""
+    file_hash = file_hash or (_file_hashes[path][1] if path in _file_hashes else _hash_of(path))
+    if file_hash not in _contents and (stamp := _stamp_of(path)) and stamp.size <= MAX_TEXT_BYTES:
+        _keep_content(path)
+    return _contents.get(file_hash or "")

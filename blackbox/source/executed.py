@@ -12,6 +12,7 @@ import functools
 import gc
 import os
 import sys
+import time
 from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any
@@ -26,6 +27,7 @@ sources: dict[str, bytes] = {}
 _functions_run: dict[str, set[str]] = {}
 # Files that were loaded before anybody was looking.
 loaded_early: set[str] = set()
+watching_since = 0.0
 # By the address of its code, each watched function that has not been seen to run.
 _not_yet_run: dict[int, tuple[str, CodeType]] = {}
 _users_paths: dict[str, str | None] = {}
@@ -101,7 +103,8 @@ def _on_first_call(code: CodeType, offset: int, disable: Any = _DISABLE, is_fina
 
 
 def start_watching() -> None:
-    global _monitored
+    global _monitored, watching_since
+    watching_since = time.time()
     monitoring = _monitoring
     # The other ids are meant for debuggers, coverage, profilers and optimisers.
     if monitoring and (free := [tool for tool in (3, 4) if monitoring.get_tool(tool) is None]):

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from blackbox.config.files import find_nearest
 from blackbox.config.settings import FILE as SETTINGS
 from blackbox.source.syntax import DOCS, FILE, MODULE, SCRIPT, ParsedFile, parse
+from blackbox.trace.source import hash_bytes
 
 # See docs/store.md. In `code`, the unit "" is the file's very bytes.
 Ground = dict[str, Any]
@@ -43,10 +44,6 @@ def project_root(store: Path) -> Path:
         return store.parent
     marked = [marker.parent for name in (SETTINGS, ".git") if (marker := find_nearest(name))]
     return max(marked, key=lambda folder: len(folder.parts), default=here)
-
-
-def hash_bytes(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:24]
 
 
 def hash_file(path: str) -> str | None:

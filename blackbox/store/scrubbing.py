@@ -12,6 +12,7 @@ from typing import Any
 
 from blackbox.store import spellings
 from blackbox.store.redaction import Redactor, kept
+from blackbox.store.source_text import redact_lines
 from blackbox.store.streamed import streamed_texts
 from blackbox.trace.content import Blob, Chain, dumps
 from blackbox.trace.events import Event, StepStarted
@@ -95,7 +96,9 @@ class Scrubber:
         redactor, value = self._redactor, blob.value
         if data := _file_content(blob):
             return kept(data, redactor)
-        if isinstance(value, dict) and "status" in value and isinstance(body := value.get("body"), str):
+        if blob.data.startswith(b'{"source":"') and value.keys() <= {"source", "encoding"}:
+            clean = redactor.redact(value) | {"source": redact_lines(value["source"], redactor)}
+        elif isinstance(value, dict) and "status" in value and isinstance(body := value.get("body"), str):
             clean = redactor.redact(value | {"body": ""})
             clean["body"] = redactor.redact_stream(body) if value.get("stream") else redactor.redact_body(body)
         else:

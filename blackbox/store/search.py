@@ -9,6 +9,7 @@ from typing import Any
 from blackbox.store.blobs import BlobReader
 from blackbox.store.events import content_of, read_events
 from blackbox.trace.content import Blob
+from blackbox.trace.events import SourceKept
 from blackbox.trace.links import json_leaves
 from blackbox.trace.providers import WRITABLE, read_reply
 
@@ -23,6 +24,8 @@ def run_contains(connection: sqlite3.Connection, key: int, needle: str, blobs: B
     """
     seen: set[bytes] = set()
     for event in read_events(connection, key):
+        if isinstance(event, SourceKept):
+            continue
         if any(needle in str(getattr(event, field, None) or "").casefold() for field in ("name", "error")):
             return True
         refs = {ref: name for ref, name in event.refs.items() if ref not in _UNSEARCHED_REFS}

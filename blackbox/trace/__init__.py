@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from blackbox.trace.providers import WRITABLE, Message, body_of, read_messages, thinking_in
     from blackbox.trace.reasons import UnseenKind
     from blackbox.trace.run import Summary, Trace
+    from blackbox.trace.source import Site, Snapshot
     from blackbox.trace.step import Step
     from blackbox.trace.text import as_text, brief, count, printable, signature
     from blackbox.trace.times import parse_time
@@ -33,6 +34,8 @@ __all__ = [
     "Divergence",
     "FileChange",
     "Message",
+    "Site",
+    "Snapshot",
     "Step",
     "StoreError",
     "Summary",

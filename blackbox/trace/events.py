@@ -110,6 +110,9 @@ class StepStarted(Event, tag="start", kw_only=True):
     rebuilt: bool = False
     sought: bool = False
     cacheable: bool = False
+    # Each is a file of the project and a line of it.
+    call_line: list[Any] | None = None
+    def_line: list[Any] | None = None
 
 
 class StepEnded(Event, tag="end", kw_only=True):
@@ -233,6 +236,16 @@ class ToolCode(Event, tag="code", kw_only=True):
 
 class Ground(Event, tag="ground", kw_only=True):
     """The code, files and packages that the run rested on, in `refs`."""
+
+
+class SourceKept(Event, tag="source", kw_only=True):
+    """The text of the project's files that the run rested on, in `refs`."""
+
+    timed = False
+
+    commit: str | None = None
+    # False if it holds only the cited lines, or none.
+    whole: bool = True
 
 
 class Unseen(Event, tag="unseen", kw_only=True):

@@ -24,6 +24,7 @@ from blackbox.trace.events import (
     Resumed,
     RolledBack,
     RunStarted,
+    SourceKept,
     StepEnded,
     StepRetried,
     StepStarted,
@@ -34,6 +35,7 @@ from blackbox.trace.events import (
 )
 from blackbox.trace.files import Changes, FileChange, Version, from_refs
 from blackbox.trace.reasons import UnseenKind
+from blackbox.trace.source import Snapshot
 from blackbox.trace.step import Step
 from blackbox.trace.text import count
 
@@ -119,6 +121,8 @@ class Trace(Summary):
     code: dict[str, str] = field(default_factory=dict)
     # The code, files and packages that it rested on, and the files that it wrote.
     ground: dict[str, Any] | None = None
+    # The text of those files, and the git commit.
+    source: Snapshot | None = None
     # For a run in a ledger: its `topic` and `partition`, and its first `offset` and `last_offset`.
     kafka: dict[str, Any] | None = None
     # The folder whose files it keeps.
@@ -269,6 +273,7 @@ class Trace(Summary):
             "workspace": self.workspace,
             "incidents": self.incidents,
             "ground": self.ground,
+            "source": self.source.to_json() if self.source else None,
             "kafka": self.kafka,
             "missing": self.missing,
             "export": self.head.export,
@@ -304,6 +309,8 @@ class Trace(Summary):
                 self.code[event.tool] = event.hash
             case Ground():
                 self.ground = event.refs["ground"].value
+            case SourceKept():
+                self._keep_source(Snapshot(event))
             case FilesChanged():
                 self._change_files(event)
             case Finished():
@@ -317,9 +324,10 @@ class Trace(Summary):
         for step, twin in zip(self.steps, fresh.steps, strict=True):
             for name in ("name", "request", "asked", "override", "context", "response", "error", "files", "made"):
                 setattr(step, name, getattr(twin, name))
+            step.snapshot = twin.snapshot
         for name in ("events", "name", "error", "result", "notes", "unseen", "ground", "_head", "_ending", "_files"):
             setattr(self, name, getattr(fresh, name))
-        self.labels = fresh.labels
+        self.labels, self.source = fresh.labels, fresh.source
         self._link_cache = []
 
     def _open(self, head: RunStarted) -> None:
@@ -333,6 +341,11 @@ class Trace(Summary):
         self.imported = head.imported
         self.fidelity = head.fidelity
         self.missing = head.missing or []
+
+    def _keep_source(self, source: Snapshot) -> None:
+        self.source = source
+        for step in self.steps:  # those from before a resume keep the source that they had
+            step.snapshot = step.snapshot or source
 
     def _finish(self, ending: Finished) -> None:
         self._ending = ending

@@ -11,6 +11,7 @@ from blackbox.trace import values
 from blackbox.trace.content import Blob, Request, loads
 from blackbox.trace.files import Changes, FileChange
 from blackbox.trace.providers import Reply, read_reply
+from blackbox.trace.source import Site, Snapshot, is_project_path
 
 # These kinds send a request. Every other kind is shaped like a tool: arguments by name, and a result.
 OVER_HTTP = ("model", "http")
@@ -80,6 +81,10 @@ class Step:
     tree: str | None = None
     # The changes, folders too, that it made itself. The rest came from the agent's code after it had ended.
     made: Changes = field(default_factory=dict)
+    # The file and line of `called_at` and of `defined_at`, and the source that has their text.
+    call_line: list[Any] | None = None
+    def_line: list[Any] | None = None
+    snapshot: Snapshot | None = None
     links: Callable[[int], list[int]] = field(default=lambda _: [])
 
     def __repr__(self) -> str:
@@ -88,6 +93,22 @@ class Step:
     @property
     def label(self) -> str:
         return f"{self.kind} `{self.name}`"
+
+    @property
+    def called_at(self) -> Site | None:
+        """Return the innermost line of the project that was running when the step began."""
+        return self._site(self.call_line)
+
+    @property
+    def defined_at(self) -> Site | None:
+        """Return the line of a tool's `def`, if that is in the project."""
+        return self._site(self.def_line)
+
+    def _site(self, place: list[Any] | None) -> Site | None:
+        match place:
+            case [str(file), int(line)] if is_project_path(file):
+                return (self.snapshot and self.snapshot.site(file, line)) or Site(file, line, "")
+        return None
 
     @property
     def writes(self) -> bool:
@@ -161,6 +182,8 @@ class Step:
         head = {name: getattr(self, name) for name in ("number", "kind", "name")}
         rest = {name: getattr(self, name) for name in _JSON_FIELDS}
         rest["files"] = [change.to_json() for change in self.files]
+        for name, site in (("called_at", self.called_at), ("defined_at", self.defined_at)):
+            rest[name] = site.to_json() if site else None
         return head | {"input": self.plain_input, "output": self.plain_output} | rest
 
 

@@ -29,6 +29,7 @@ from blackbox.runner.process.to_parent import ParentLine, ParentSupervisor
 from blackbox.runner.streams import ParentsInput
 from blackbox.sandbox.confinement import Backend
 from blackbox.source.collector import collector_for_run
+from blackbox.source.keeper import keeper_for
 from blackbox.store import Store
 from blackbox.trace.content import dumps
 from blackbox.trace.events import RunStarted
@@ -106,6 +107,7 @@ def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
     source = None
     if rules.live or (rules.forks and recording and recording.ground):
         source = collector_for_run(store, whole_program=True)
+    keeper = keeper_for(source if rules.live else None, project.settings.source)
     copy = PrivateCopy(recording, store, assignment.copy) if recording and assignment.copy else None
     if copy and not copy.is_mounted:
         patches.install(When.NO_OVERLAY)
@@ -128,7 +130,7 @@ def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
         log,
         rules,
         recording=recording,
-        observers=sessions.present(workspace, memory, source),
+        observers=sessions.present(workspace, memory, keeper, source),
         files=workspace if copy else None,
         meter=parent if assignment.metered else None,
         in_child=True,

@@ -25,6 +25,7 @@ from blackbox.runner.record import workspace_at
 from blackbox.runner.target import Target
 from blackbox.sandbox.containers import Enclosure
 from blackbox.source.collector import GroundCollector
+from blackbox.source.keeper import SourceKeeper
 from blackbox.store import Store
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError, say
@@ -105,7 +106,7 @@ def start_recording_command(
     shipping = sessions.Shipping(project)
     # A program with the engine inside it watches the workspace itself.
     watched = sessions.workspace_observer(log, project.store.folder, None if launch.has_engine else folder)
-    observers = sessions.present(watched, source, shipping)
+    observers = sessions.present(watched, SourceKeeper(source, project.settings.source), source, shipping)
     return Session(project, log, rules, observers=observers, adopt_guardian=adopt_guardian), target
 
 

@@ -1,0 +1,115 @@
+"""What a session has of its source: an observer that adds the snapshot to the run as it ends."""
+
+from __future__ import annotations
+
+import functools
+import os
+
+from blackbox.config.settings import SourceSettings
+from blackbox.engine.log import EventLog
+from blackbox.engine.observers import Observer
+from blackbox.engine.scope import within
+from blackbox.source import executed, git, keeping
+from blackbox.source.collector import GroundCollector, content_of, read_outside_runs
+from blackbox.source.early_reads import files_read_early
+from blackbox.source.keeping import File
+from blackbox.trace.errors import say
+from blackbox.trace.events import Left, Remembered
+from blackbox.trace.run import Trace
+from blackbox.trace.source import Snapshot, SourceFile
+
+
+class SourceKeeper(Observer):
+    """It stands after the observers of memory, and before the collector whose files it keeps."""
+
+    def __init__(self, collector: GroundCollector, settings: SourceSettings, recording: Trace | None = None) -> None:
+        """For a fork, give its `recording`. Only the files that have changed since are looked into then."""
+        self._collector = collector
+        self._settings = settings
+        self._recording = recording
+
+    def run_ending(self, log: EventLog) -> None:
+        if log.trace.source and not self._collector.is_python:  # the program has kept its own
+            return
+        try:
+            with within(None):
+                snapshot = self._snapshot(log)
+        except Exception as error:
+            say(f"warning: this run's source could not be kept ({error!r}).")
+            return
+        if snapshot.commit or snapshot.event.refs["files"].added:
+            log.emit(snapshot.event, durable=False)
+
+    def _snapshot(self, log: EventLog) -> Snapshot:
+        root = self._collector.root
+        modules = self._modules()
+        commit = _commit_when_loaded(root, tuple(modules)) if modules else git.commit_of(root)
+        if not self._settings.store:
+            return Snapshot.of({}, commit, whole=False)
+        files = [*modules, *self._files_read(log.trace)]
+        # A resumed run still rests on what it read before.
+        kept = dict(log.trace.source.files) if log.trace.source else {}
+        kept |= self._as_recorded(files)
+        hashes = {path: file.hash for path, file in kept.items()}
+        fresh = [file for file in files if hashes.get(file.path) != file.hash]
+        return Snapshot.of(kept | keeping.files_to_keep(fresh, self._settings, log.trace, log.redactor), commit)
+
+    def _as_recorded(self, files: list[File]) -> dict[str, SourceFile]:
+        source = self._recording.source if self._recording else None
+        if source is None or not source.is_whole:
+            return {}
+        known = source.files
+        return {file.path: known[file.path] for file in files if file.path in known and known[file.path].hash == file.hash}
+
+    def _modules(self) -> list[File]:
+        if not self._collector.is_python:
+            return []
+        return [
+            keeping.file_of(name, data)
+            for path, data in list(executed.sources.items())
+            if len(data) <= keeping.MAX_CODE_BYTES and (name := self._collector.name_of(path))
+        ]
+
+    def _files_read(self, trace: Trace) -> list[File]:
+        """Return the files that the run or its program has read, without those that are its memory or its output."""
+        collector = self._collector
+        read: dict[str, str | None] = dict(collector.read)
+        if collector.is_python:
+            for path, file_hash in list(read_outside_runs.items()):
+                read.setdefault(path, file_hash)
+            for path in files_read_early(collector.root):
+                read.setdefault(path, None)
+        if not read:
+            return []
+        left_out = {*collector.written, *_memory_of(trace), *_memory_of(self._recording)}
+        if collector.is_python:
+            left_out.update(executed.sources)
+        files = []
+        for path, read_hash in read.items():
+            name = None if path in left_out else collector.name_of(path)
+            if name and (data := content_of(path, read_hash)) is not None:
+                files.append(keeping.file_of(name, data))
+        return files
+
+
+def keeper_for(
+    collector: GroundCollector | None, settings: SourceSettings, recording: Trace | None = None
+) -> SourceKeeper | None:
+    """Return the observer that keeps a collector's files, if there is a collector."""
+    return SourceKeeper(collector, settings, recording) if collector else None
+
+
+def _memory_of(trace: Trace | None) -> set[str]:
+    names = set()
+    for event in trace.events if trace else ():
+        if isinstance(event, Remembered):
+            names.add(event.name)
+        elif isinstance(event, Left):
+            names.update(event.files)
+    return set(map(os.path.abspath, names))
+
+
+@functools.lru_cache(maxsize=8)
+def _commit_when_loaded(root: str, modules: tuple[File, ...]) -> str | None:
+    """Return the commit at the first run with these modules. A `git pull` changes nothing in a service that runs on."""
+    return git.commit_of(root)
