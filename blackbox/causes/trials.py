@@ -30,6 +30,7 @@ from blackbox.trace.errors import Divergence, UsageError
 from blackbox.trace.events import Event, FilesChanged, Note
 from blackbox.trace.reasons import NoteKind
 from blackbox.trace.run import Trace
+from blackbox.trace.source import with_known, without_known
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief
 
@@ -387,13 +388,15 @@ def run_trial_here(prepared: PreparedRerun, executor: Executor, job: Job, *, ser
     if trace.divergence and not served and prepared.rests_on != "loop":  # the loop would only say so again
         broken = str(trace.divergence).partition("\n")[0].rstrip(".")
     exact = not (trace.left_to_chance or meter.calls)
-    # The whole workspace is in one event, and whoever gets the report has it already.
-    return TrialReport(_with_first_files(trace.events, {}), meter.over_budget, exact, broken, trace.divergence)
+    # The whole workspace is in one event and the source in another, and whoever gets the report has both already.
+    events = [without_known(event, (job.recording or prepared.recording).source) for event in trace.events]
+    return TrialReport(_with_first_files(events, {}), meter.over_budget, exact, broken, trace.divergence)
 
 
 def _trace_of(report: TrialReport, recording: Trace) -> Trace:
     files = recording.events_of(FilesChanged)
-    return Trace.of(_with_first_files(report.events, files[0].refs if files else {}))
+    events = [with_known(event, recording.source) for event in report.events]
+    return Trace.of(_with_first_files(events, files[0].refs if files else {}))
 
 
 def _with_first_files(events: list[Event], refs: dict[str, Any]) -> list[Event]:

@@ -68,7 +68,7 @@ def load_settings(start: Path | None = None) -> Settings:
 
 
 def fallback_settings() -> Settings:
-    """Return the settings for a file that cannot be read. If it may have kept source out of the store, all stays out."""
+    """Return the settings for a file that cannot be read. If it may keep source out of the store, all stays out."""
     return Settings(source=SourceSettings(store=not mentions("source")))
 
 

@@ -17,7 +17,7 @@ from blackbox.store.events import is_chain
 from blackbox.store.redaction import Redactor
 from blackbox.trace.content import Blob, Chain, loads
 from blackbox.trace.errors import UsageError
-from blackbox.trace.events import Event, Finished, Ground, RunStarted, StepEnded, StepStarted
+from blackbox.trace.events import Event, Finished, Ground, RunStarted, SourceKept, StepEnded, StepStarted
 from blackbox.trace.run import Trace
 
 VERSION = 1
@@ -114,7 +114,7 @@ def _write_events(trace: Trace, project: Path) -> list[dict[str, Any]]:
     writer = _RefWriter(trace, project)
     events = []
     for event in trace.events:
-        if isinstance(event, Ground):
+        if isinstance(event, Ground | SourceKept):
             continue
         fields = _stable_fields(event)
         if timed and event.at is not None:
@@ -129,7 +129,7 @@ def _write_events(trace: Trace, project: Path) -> list[dict[str, Any]]:
 
 
 def _stable_fields(event: Event) -> dict[str, Any]:
-    left_out = {"refs", "at"}
+    left_out = {"refs", "at", "call_line", "def_line"}
     if isinstance(event, RunStarted | Finished):
         left_out.update(_VOLATILE_FIELDS)
     return {

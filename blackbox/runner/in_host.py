@@ -25,6 +25,7 @@ from blackbox.trace.compare import ABSENT
 from blackbox.trace.errors import Divergence
 from blackbox.trace.events import Event, Finished, RunStarted
 from blackbox.trace.run import Trace
+from blackbox.trace.source import Snapshot, with_known, without_known
 from blackbox.workspace import written
 
 
@@ -53,7 +54,7 @@ class _Work:
         assert parent
         gc.freeze()  # a collection would touch, and so copy, every page of the caller's
         if self.spec.rules.forks:
-            executor = dataclasses.replace(executor, writer=_EventsToParent(parent))
+            executor = dataclasses.replace(executor, writer=_EventsToParent(parent, self.recording.source))
         if loop and self.on_callers_loop:
             trace = loop.run_until_complete(arerun(self.recording, self.spec, executor))
         else:
@@ -72,13 +73,14 @@ class _Work:
 class _EventsToParent:
     """The host's `Writer`. A durable event is on disk before the call that it starts is made."""
 
-    def __init__(self, parent: ToParent) -> None:
+    def __init__(self, parent: ToParent, known: Snapshot | None) -> None:
+        self._known = known
         self._parent = parent
         self._sender = Sender()
         self._waiting: list[tuple[bytes, list[bytes]]] = []
 
     def append(self, event: Event, *, durable: bool = True) -> None:
-        self._waiting.append(self._sender.pack(event))
+        self._waiting.append(self._sender.pack(without_known(event, self._known)))
         if durable:
             self.close()
 
@@ -97,7 +99,8 @@ class _EventsToParent:
 class _StoredFork:
     """The caller's end of that, which alone writes the store."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, known: Snapshot | None) -> None:
+        self._known = known
         self.log: EventLog = sessions.new_log(project, stored=True)
         self._project = project
         self._recipient = Recipient()
@@ -109,7 +112,7 @@ class _StoredFork:
 
     def keep(self, packed: list[tuple[bytes, list[bytes]]]) -> bool:
         for number, one in enumerate(packed, 1):
-            event = self._recipient.unpack(*one)
+            event = with_known(self._recipient.unpack(*one), self._known)
             self.log.keep(event, durable=number == len(packed))
             if isinstance(event, RunStarted):
                 self._shipping = sessions.Shipping(self._project)
@@ -136,7 +139,7 @@ def rerun_in(
         trace.store, trace.parent, trace.forked_at = project.store.folder, recording.parent, recording.forked_at
         return _with_result(trace, result)
 
-    fork = _StoredFork(project)
+    fork = _StoredFork(project, recording.source)
     trace = fork.log.trace
     host.answers.update(events=fork.keep, secrets=fork.learn)
     try:

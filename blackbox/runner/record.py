@@ -50,7 +50,9 @@ def start_recording(
         log, target.roots, target.mentioned(), target.function, is_request=bool(target.service)
     )
     memory = MemoryRecorder(log, project.store.folder, workspace, variables.customers)
-    observers = sessions.present(watched, memory, variables, keeper_for(source, project.settings.source), source, shipping)
+    observers = sessions.present(
+        watched, memory, variables, keeper_for(source, project.settings.source), source, shipping
+    )
     session = Session(project, log, sessions.RECORD, observers=observers)
     importable = where["agent"] and not where["agent"].startswith("__main__:")
     is_bulky = target.service is not None and len(arguments.data) > _MAX_REMEMBERED_REQUEST

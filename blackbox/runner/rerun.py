@@ -149,6 +149,7 @@ def _ready_to_follow(recording: Trace, spec: RerunSpec, executor: Executor) -> I
     source = None
     if rules.forks and recording.ground and executor.launch is None:
         source = collector_for_run(project.store.folder, target.criteria.check)
+    keeper = keeper_for(source, project.settings.source, recording)
     with _private_workspace(log, recording, executor) as workspace:
         check = sessions.check_session(
             project,
@@ -166,7 +167,7 @@ def _ready_to_follow(recording: Trace, spec: RerunSpec, executor: Executor) -> I
         target = target.frozen()
         variables = None if executor.launch else VariableRecall(log, recording, target.roots, _new_client, rules)
         scratch = ScratchRecall(log, recording, project.temporary_folder) if project.temporary_folder else None
-        observers = sessions.present(workspace, memory, scratch, variables, source, shipping)
+        observers = sessions.present(workspace, memory, scratch, variables, keeper, source, shipping)
         session = Session(
             project, log, rules, recording=recording, observers=observers, files=workspace, meter=executor.meter
         )

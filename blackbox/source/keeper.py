@@ -16,7 +16,7 @@ from blackbox.source.keeping import File
 from blackbox.trace.errors import say
 from blackbox.trace.events import Left, Remembered
 from blackbox.trace.run import Trace
-from blackbox.trace.source import Snapshot, SourceFile
+from blackbox.trace.source import Snapshot
 
 
 class SourceKeeper(Observer):
@@ -49,17 +49,11 @@ class SourceKeeper(Observer):
         files = [*modules, *self._files_read(log.trace)]
         # A resumed run still rests on what it read before.
         kept = dict(log.trace.source.files) if log.trace.source else {}
-        kept |= self._as_recorded(files)
-        hashes = {path: file.hash for path, file in kept.items()}
-        fresh = [file for file in files if hashes.get(file.path) != file.hash]
-        return Snapshot.of(kept | keeping.files_to_keep(fresh, self._settings, log.trace, log.redactor), commit)
-
-    def _as_recorded(self, files: list[File]) -> dict[str, SourceFile]:
-        source = self._recording.source if self._recording else None
-        if source is None or not source.is_whole:
-            return {}
-        known = source.files
-        return {file.path: known[file.path] for file in files if file.path in known and known[file.path].hash == file.hash}
+        if self._recording and (known := self._recording.source):
+            kept = {file.path: known.files[file.path] for file in files if known.has(file.path, file.hash)}
+            passed_over = (self._recording.ground or {}).get("files", {})
+            files = [file for file in files if file.path not in kept and passed_over.get(file.path) != file.hash]
+        return Snapshot.of(kept | keeping.files_to_keep(files, self._settings, log.trace, log.redactor), commit)
 
     def _modules(self) -> list[File]:
         if not self._collector.is_python:
@@ -95,8 +89,10 @@ class SourceKeeper(Observer):
 def keeper_for(
     collector: GroundCollector | None, settings: SourceSettings, recording: Trace | None = None
 ) -> SourceKeeper | None:
-    """Return the observer that keeps a collector's files, if there is a collector."""
-    return SourceKeeper(collector, settings, recording) if collector else None
+    """Return the observer that keeps a collector's files, if there is a collector. A fork goes by its `recording`."""
+    if collector is None or (recording and not (recording.source and recording.source.is_whole)):
+        return None
+    return SourceKeeper(collector, settings, recording)
 
 
 def _memory_of(trace: Trace | None) -> set[str]:

@@ -93,7 +93,9 @@ def file_of(path: str, data: bytes) -> File:
     return File(path, data)
 
 
-def files_to_keep(files: list[File], settings: SourceSettings, trace: Trace, redactor: Redactor) -> dict[str, SourceFile]:
+def files_to_keep(
+    files: list[File], settings: SourceSettings, trace: Trace, redactor: Redactor
+) -> dict[str, SourceFile]:
     """Return, by path, what the run keeps of these files. Those that come first are the last to be left out."""
     said = selection.Said(trace)
     texts: dict[File, str] = {}

@@ -30,7 +30,9 @@ _SETTINGS_NAME = re.compile(r"(?<![a-z])(?:config\w*|conf|settings|params|agents
 _RECORDS_NAME = re.compile(r"user|customer|client|patient|member|account|histor|memor|session|chat|(?<![a-z])log", re.I)
 _KEY = re.compile(r"""(?:^[ \t-]*|["'])([A-Za-z_][\w-]{0,60})["']?[ \t]*[:=]""", re.MULTILINE)
 _SETTING_KEY = re.compile(r"(?:^|_)(?:system|prompts?|instructions?|backstory|model|temperature|tokens)$", re.I)
-_PERSONAL_KEY = re.compile(r"e_?mail|phone|address|ssn|birth|iban|card|^(?:user|customer|patient)(?:_?id|_?name)?$", re.I)
+_PERSONAL_KEY = re.compile(
+    r"e_?mail|phone|address|ssn|birth|iban|card|^(?:user|customer|patient)(?:_?id|_?name)?$", re.I
+)
 _HOLE = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{\w[\w.]*\}|\$\{\w+\}|\$[A-Za-z_]\w*")
 # A sentence, a cell or a string, as far as one line holds it.
 _PIECE = re.compile(r'(?:\\.|[^\r\n"|.!?]|[.!?](?=\w))+')

@@ -115,7 +115,11 @@ class Snapshot:
 
     def matches(self, path: str, data: bytes) -> bool:
         """Say whether these bytes, such as the file's on the disk today, are what the file held in the run."""
-        return path in self.files and self.files[path].hash == hash_bytes(data)
+        return self.has(path, hash_bytes(data))
+
+    def has(self, path: str, file_hash: str) -> bool:
+        """Say whether it holds the version of a file that has this hash."""
+        return path in self.files and self.files[path].hash == file_hash
 
     def lines(self, path: str) -> list[str]:
         """Return a file's lines without their endings. The list is shared: never edit it."""
@@ -164,6 +168,6 @@ def with_known(event: Event, known: Snapshot | None) -> Event:
         return event
     files = dict(Snapshot(event).files)
     for path, file in files.items():
-        if file.content.hash == _KNOWN.hash and path in known.files:
+        if file.content.hash == _KNOWN.hash and known.has(path, file.hash):
             files[path] = known.files[path]
     return event.replace(refs=Snapshot.of(files).event.refs)

@@ -107,7 +107,7 @@ def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
     source = None
     if rules.live or (rules.forks and recording and recording.ground):
         source = collector_for_run(store, whole_program=True)
-    keeper = keeper_for(source if rules.live else None, project.settings.source)
+    keeper = keeper_for(source, project.settings.source, None if rules.live else recording)
     copy = PrivateCopy(recording, store, assignment.copy) if recording and assignment.copy else None
     if copy and not copy.is_mounted:
         patches.install(When.NO_OVERLAY)

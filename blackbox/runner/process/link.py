@@ -20,6 +20,7 @@ from blackbox.trace import values
 from blackbox.trace.content import Blob, dumps, loads
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
+from blackbox.trace.source import without_known
 
 # An event's bytes, with the content that has not been sent before it.
 PackedEvent = tuple[bytes, list[bytes]]
@@ -33,7 +34,9 @@ class PackedRun(Struct):
 
     @classmethod
     def of(cls, trace: Trace) -> PackedRun:
-        return cls(list(map(Sender().pack, trace.events)), trace.status, trace.incomplete, trace.imported)
+        """Pack a run without the text of its source, which is put back into the events that come of it."""
+        events = [without_known(event, trace.source) for event in trace.events]
+        return cls(list(map(Sender().pack, events)), trace.status, trace.incomplete, trace.imported)
 
     def unpack(self) -> Trace:
         recipient = Recipient()

@@ -23,6 +23,7 @@ from blackbox.sandbox import confinement
 from blackbox.store.transfer import Recipient
 from blackbox.trace.content import Request, dumps, loads
 from blackbox.trace.events import Finished, StepStarted
+from blackbox.trace.source import with_known
 from blackbox.trace.step import Step
 
 
@@ -118,7 +119,8 @@ class Parent:
         if isinstance(event, Finished):
             self.ending = event
         elif not self._session.closed:
-            self._session.log.keep(event, durable=request.durable)
+            recording = self._session.recording or self._session.trace
+            self._session.log.keep(with_known(event, recording.source), durable=request.durable)
 
     def _ruling(self, request: link.BeforeStep | link.ToolFailed | link.Heartbeat) -> Ruling:
         supervisor = self._session.supervisor
