@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from blackbox.evidence.drift import notice_drift
     from blackbox.evidence.edits import take_baseline, unreported_edits
     from blackbox.evidence.gate import Gate
+    from blackbox.evidence.review.flags import Flag, FlagKind
+    from blackbox.evidence.review.rules import review_change
     from blackbox.evidence.setup import plan_setup, write_setup_file
     from blackbox.evidence.staleness import changed_since, check_claims, with_staleness
 else:
@@ -19,6 +21,8 @@ else:
 __all__ = [
     "Claim",
     "ClaimBook",
+    "Flag",
+    "FlagKind",
     "Gate",
     "changed_since",
     "check_claims",
@@ -27,6 +31,7 @@ __all__ = [
     "plan_setup",
     "read_board",
     "read_history",
+    "review_change",
     "take_baseline",
     "unreported_edits",
     "wait_for_answer",
