@@ -13,6 +13,7 @@ from blackbox.causes.confirm import Confirmer
 from blackbox.causes.diff import aligned_with
 from blackbox.causes.estimate import TrialLimits, estimate, missing_check_message, open_trials
 from blackbox.causes.normalize import normalize_step
+from blackbox.causes.probes import Probes
 from blackbox.causes.proof import Proof, ground_of
 from blackbox.causes.ranking import Suspect, passing_runs, rank_suspects
 from blackbox.causes.repairs import Repair, Repairs
@@ -33,8 +34,7 @@ from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
-_INJECTIONS = 3
-USUAL_TRIALS = (15, 80)
+USUAL_TRIALS = (8, 40)
 
 
 @dataclass
@@ -177,9 +177,10 @@ class _Diagnoser:
                 checkpoint.put("reading", [dataclasses.asdict(sign) for sign in self._ask_for_suspects()])
             model_signs = [Sign(**sign) for sign in checkpoint.get("reading")]
             report.suspects = rank_suspects(self._recording, self._passing, model_signs)
+            probes = Probes(trials)
             repairs = Repairs(trials, self._passing, Adviser(trials, self._model))
             confirmer = Confirmer(trials, limits.rule)
-            search = Search(trials, repairs, report.suspects, confirmer)
+            search = Search(trials, repairs, report.suspects, confirmer, probes)
             if cut_short := self._search(trials, search, confirmer):
                 report.stopped = f"{cut_short}. Run it again to continue from here"
                 checkpoint.save()
@@ -201,7 +202,7 @@ class _Diagnoser:
     def _search(self, trials: Trials, search: Search, confirmer: Confirmer) -> str | None:
         """Put what the search finds into the report. Return why it was cut short, if it was."""
         try:
-            found = search.run()
+            found = search.quick() or search.thorough()
         except TrialsStopped as stop:
             return str(stop)
         finally:
@@ -240,7 +241,7 @@ class _Diagnoser:
             if not new:  # the step was made again, so the repair is what it gave then
                 again = aligned_with(step, self._recording.steps, passed.steps)
                 new = again and again.plain_output
-            alone = self._inject_fault(trials, step, passed)
+            alone = self._fault_alone(trials, step, passed, proof)
         suspect = next(suspect for suspect in self._report.suspects if suspect.step == step.number)
         found = differences(_with_json_parsed(old), _with_json_parsed(new or {}))
         return Cause(
@@ -255,10 +256,13 @@ class _Diagnoser:
             alone=alone,
         )
 
-    def _inject_fault(self, trials: Trials, step: Step, repaired: Trace) -> dict[str, Any] | None:
-        """Put the fault into a run that passed: one of the agent's own if there is one, or else a repaired trial."""
+    def _fault_alone(self, trials: Trials, step: Step, repaired: Trace, proof: Proof) -> dict[str, Any] | None:
+        """Put the fault into a run that passed, and count how often that run then fails."""
         if not step.response:
             return None
+        if len(proof.steps) == 1:  # a repaired trial with its one fault put back is a trial of the control
+            judged = proof.control.trials - proof.control.unjudged
+            return {"run": repaired.id, "failed": judged - proof.control.passed, "trials": judged}
         trials.doing = "putting the fault into a passing run"
         own_runs = [run for run in self._passing if same_input(run, self._recording)]
         for run in [*own_runs, repaired]:
@@ -266,9 +270,9 @@ class _Diagnoser:
             if counterpart is None or not _same_call_with_other_output(step, counterpart):
                 continue
             with contextlib.suppress(TrialsStopped):
-                outcomes = trials.outcomes(Job((Edit.like(counterpart, step),), recording=run), _INJECTIONS)
-                if judged := [outcome.passed for outcome in outcomes if outcome.passed is not None]:
-                    return {"run": run.id, "failed": judged.count(False), "trials": len(judged)}
+                (outcome,) = trials.outcomes(Job((Edit.like(counterpart, step),), recording=run), 1)
+                if outcome.passed is not None:
+                    return {"run": run.id, "failed": int(not outcome.passed), "trials": 1}
         return None
 
 

@@ -100,6 +100,11 @@ class Experiment:
         changes = tuple(edit.to_json() | {"value": values.plain(edit.tree)} for edit in edits)
         return cls(Job(edits), Job((edits[0].control(),)), changes)
 
+    def jobs(self, purpose: str) -> tuple[Job, Job]:
+        """Return the repaired arm and the control. Their trials are shared only by tests with the same purpose."""
+        repaired = dataclasses.replace(self.repaired, purpose=f"repaired {purpose}")
+        return repaired, dataclasses.replace(self.control, purpose=f"control {purpose}")
+
 
 class PairedTest:
     """Runs pairs of trials, one repaired and one control, until there is a verdict.
@@ -111,14 +116,11 @@ class PairedTest:
         self._trials = trials
         self._experiment = experiment
         self._rule = rule
-        self._jobs = (
-            dataclasses.replace(experiment.repaired, purpose=f"repaired {purpose}"),
-            dataclasses.replace(experiment.control, purpose=f"control {purpose}"),
-        )
+        self._jobs = experiment.jobs(purpose)
         self._pairs: list[tuple[Outcome, Outcome]] = []
         self._repaired = Arm()
         self._control = Arm()
-        self._best_lead = 0.0
+        self._best_strength = 0.0
 
     def run(self) -> Proof:
         budget = self._trials.budget
@@ -159,7 +161,7 @@ class PairedTest:
         self._pairs.append((repaired, control))
         self._repaired.add(repaired)
         self._control.add(control)
-        self._best_lead = max(self._best_lead, sequential.lead(*self._counts))
+        self._best_strength = max(self._best_strength, self._rule.strength(*self._counts))
 
     def _verdict(self) -> str | None:
         """Return the verdict on the pairs so far, or None if the test has to go on."""
@@ -202,7 +204,7 @@ class PairedTest:
             gain = float(passes - control_passes)
             interval = (gain, gain)
         else:
-            p_value = round(sequential.p_value(self._best_lead), 8)
+            p_value = round(self._rule.p_value(self._best_strength), 8)
             interval = sequential.interval(passes, control_passes, pairs)
 
         return Proof(
@@ -244,7 +246,7 @@ class PairedTest:
             return "the control nearly always passes too, so the failure came later, or by luck"
         if some_unjudged:
             return "too many trials could not be judged"
-        return f"{sequential.MAX_PAIRS} trials of each arm did not settle it"
+        return f"{len(self._pairs)} trials of each arm did not settle it"
 
 
 def ground_of(store: Store, recording: Trace, proof: Proof | None) -> dict[str, Any] | None:

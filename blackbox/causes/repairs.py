@@ -14,6 +14,7 @@ from typing import Any
 from blackbox.causes.adviser import Adviser
 from blackbox.causes.diff import align
 from blackbox.causes.normalize import canonical, facts, fields, normalize_output, normalize_step, result_of
+from blackbox.causes.probes import Probes, same_decision
 from blackbox.causes.signals import disagreements, failure_in, same_input
 from blackbox.causes.similar import look_alikes
 from blackbox.causes.trials import Job, Trials
@@ -32,7 +33,6 @@ from blackbox.trace.transcript import offered_tools
 _CALLED_AGAIN = "calling the tool again"
 _FROM_PASSING_RUN = "a passing run's result"
 _OWN_REPLY = "another of the model's own replies"
-_SAMPLES_AT_ONCE = 4
 _INSTRUCTION = re.compile(
     r"\b(?:you (?:must|should)|make sure|be sure|answer|reply|respond|tell the|ignore|do not)\b", re.I
 )
@@ -79,6 +79,7 @@ class Repairs:
 
     def __init__(self, trials: Trials, passing: Sequence[Trace], adviser: Adviser) -> None:
         self._trials = trials
+        self._probes = Probes(trials)
         self._recording = trials.recording
         self._passing = passing
         self._adviser = adviser
@@ -205,22 +206,26 @@ class Repairs:
             yield Repair(Edit.like(step, passed[0]), _FROM_PASSING_RUN)
 
     def _for_model(self, step: Step, passed_trials: Sequence[Trace], max_samples: int) -> Iterator[Repair]:
+        yield from (repair for repair in self.borrowed if repair.step is step)
         for run in self._passing:
             if same_input(run, self._recording) and (other := _step_in_its_place(step, self._recording, run)):
                 yield Repair(Edit.like(step, other), "a passing run's reply")
         for run in passed_trials:
             if other := _step_in_its_place(step, self._recording, run):
                 yield Repair(Edit.like(step, other), _OWN_REPLY, Basis.MODEL_SAMPLE)
-        if reply := self._adviser.reply_instead(step):
+        if max_samples and (reply := self._adviser.reply_instead(step)):
             yield from _replace_output(step, reply, f"the reply of the model {self._adviser.name}")
+        yield from self._samples(step, max_samples)
         yield from self._ask_for_correction(step)
-        # Asking again costs one call here, where a trial would cost the rest of the run.
-        job = Job((Edit(step, "rerun"),), probe=1)
-        for count in range(_SAMPLES_AT_ONCE, max_samples + 1, _SAMPLES_AT_ONCE):
-            for outcome in self._trials.outcomes(job, count)[-_SAMPLES_AT_ONCE:]:
-                for sample in self._trials.steps_of(outcome):
-                    if sample.kind == "model" and sample.executed and sample.status == "done":
-                        yield Repair(Edit.like(step, sample), _OWN_REPLY, Basis.MODEL_SAMPLE)
+
+    def _samples(self, step: Step, most: int) -> Iterator[Repair]:
+        """Yield the model's own replies that decide otherwise, and ask for more only as they are needed."""
+        seen = [step]
+        for count in range(1, most + 1):
+            for sample in self._probes.ask(step, count):
+                if not any(same_decision(sample, other) for other in seen):
+                    seen.append(sample)
+                    yield Repair(Edit.like(step, sample), _OWN_REPLY, Basis.MODEL_SAMPLE)
 
     def _ask_for_correction(self, step: Step) -> list[Repair]:
         answer = self._adviser.correct(step)

@@ -28,10 +28,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import ClassVar
 
 MAX_PAIRS = 40
-# The share of `alpha` that the level may use up. The rest is margin, and costs a clean repair nothing.
-_ALPHA_SHARE = 2 / 3
 # At this shortfall, a repair whose gain is really `min_gain` is refuted less than once in twenty.
 REFUTED_AT = 2.65
 _FEWEST_PAIRS_TO_REFUTE = 8
@@ -67,8 +66,11 @@ def shortfall(gain: float, pairs: int, repaired: int, control: int) -> float:
     return math.sqrt(max(0.0, 2 * (best_of_all - best_with_gain)))
 
 
-def crossing_chance(statistic: Statistic, level: float, gain: float) -> float:
-    """Return the greatest chance, at any pass rate of the control, of reaching `level` if the true gain is `gain`."""
+def crossing_chance(statistic: Statistic, level: float, opening: int = 0) -> float:
+    """Return the greatest chance, at any pass rate that both arms share, of ever reaching `level`.
+
+    With an `opening`, it is the chance given that one of that many first trials of the repaired arm passed.
+    """
     # How many sequences of outcomes lead to each count of passes. One that reaches the level stops there.
     going_on = {(0, 0): 1.0}
     stopped: dict[tuple[int, int, int], float] = {}
@@ -79,48 +81,49 @@ def crossing_chance(statistic: Statistic, level: float, gain: float) -> float:
                 reached[repaired + repaired_passes, control + control_passes] += ways
         going_on = {}
         for (repaired, control), ways in reached.items():
+            if pairs == opening and not repaired:
+                continue
             if statistic(pairs, repaired, control) >= level:
                 stopped[pairs, repaired, control] = ways
             else:
                 going_on[repaired, control] = ways
 
-    def chance_at(control_rate: float) -> float:
-        return sum(
-            ways * _chance_of(repaired, pairs, control_rate + gain) * _chance_of(control, pairs, control_rate)
+    def chance_at(rate: float) -> float:
+        chance = sum(
+            ways * chance_of(repaired + control, 2 * pairs, rate)
             for (pairs, repaired, control), ways in stopped.items()
         )
+        return chance / (1 - (1 - rate) ** opening) if opening else chance
 
-    return max(chance_at(rate * (1 - gain)) for rate in _PASS_RATES)
+    return max(map(chance_at, _PASS_RATES[1:]))
 
 
-def _chance_of(passes: int, trials: int, rate: float) -> float:
+def chance_of(passes: int, trials: int, rate: float) -> float:
     """Return the chance of one particular sequence of outcomes with this many passes."""
     return rate**passes * (1 - rate) ** (trials - passes)
 
 
 @functools.lru_cache(maxsize=256)
-def p_value(best_lead: float) -> float:
-    """Return the chance that luck alone ever puts the repaired arm this far ahead."""
-    if best_lead <= 0:
+def _p_value(statistic: Statistic, level: float, opening: int) -> float:
+    if level <= 0:
         return 1.0
-    return min(1.0, crossing_chance(lead, best_lead, 0.0))
+    return min(1.0, crossing_chance(statistic, level, opening))
 
 
 class _Level:
-    """The lead that proves a repair at one error rate. A p-value is slow to count, so it is only narrowed as needed."""
+    """The level that proves a repair under one rule. A p-value is slow to count, so it is only narrowed as needed."""
 
-    def __init__(self, alpha: float) -> None:
-        self._alpha = alpha
-        self._too_small = NormalDist().inv_cdf(1 - alpha)  # what a test with a single look would need
-        self._enough = math.inf
+    def __init__(self, rule: StoppingRule) -> None:
+        self._rule = rule
+        self._too_small, self._enough = rule.level_bounds
 
-    def is_reached_by(self, ahead: float) -> bool:
-        if self._too_small < ahead < self._enough:
-            if p_value(ahead) <= _ALPHA_SHARE * self._alpha:
-                self._enough = ahead
+    def is_reached_by(self, strength: float) -> bool:
+        if self._too_small < strength < self._enough:
+            if self._rule.p_value(strength) <= self._rule.usable_share * self._rule.alpha:
+                self._enough = strength
             else:
-                self._too_small = ahead
-        return ahead >= self._enough
+                self._too_small = strength
+        return strength >= self._enough
 
 
 _level_for = functools.cache(_Level)
@@ -133,6 +136,22 @@ class StoppingRule:
     alpha: float = 0.01
     min_gain: float = 0.2
 
+    # The share of `alpha` that the level may use up. The rest is margin, and costs a clean repair nothing.
+    usable_share: ClassVar[float] = 2 / 3
+    # If not 0, a test is only begun once one of this many first trials of the repaired arm has passed.
+    opening: ClassVar[int] = 0
+    # How strongly the counts speak for the repair.
+    strength = staticmethod(lead)
+
+    @property
+    def level_bounds(self) -> tuple[float, float]:
+        """Return a strength that is surely too small for a proof, and one that is surely enough."""
+        return NormalDist().inv_cdf(1 - self.alpha), math.inf  # the first is what a single look would need
+
+    def p_value(self, strength: float) -> float:
+        """Return the chance that luck alone ever gives a useless repair this strength."""
+        return _p_value(self.strength, strength, self.opening)
+
     @property
     def span(self) -> tuple[int, int]:
         """Return the fewest and the most trials that a test takes."""
@@ -140,7 +159,7 @@ class StoppingRule:
 
     def verdict(self, pairs: int, repaired: int, control: int) -> str | None:
         """Return the verdict on these counts of passes, or None if the test has to go on."""
-        if pairs and _level_for(self.alpha).is_reached_by(lead(pairs, repaired, control)):
+        if pairs and _level_for(self).is_reached_by(self.strength(pairs, repaired, control)):
             return "proven"
         gain_is_small = (
             pairs >= _FEWEST_PAIRS_TO_REFUTE and shortfall(self.min_gain, pairs, repaired, control) >= REFUTED_AT

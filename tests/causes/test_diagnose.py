@@ -23,8 +23,9 @@ def test_a_passing_tool_fault_and_its_report(shop, provider, cli):
     diagnosis = blackbox.diagnose(shop.run())
     (cause,) = diagnosis.causes
     assert (cause.step, cause.kind, cause.reached) == (2, "bad_tool_result", [3, 4, 5])
-    assert cause.diff == [{"field": "result.price", "old": 4, "new": 40}] and cause.alone["failed"] == 3
-    assert diagnosis.live_model_calls == len(provider.requests) - 3 < 80 and diagnosis.proof.alpha < 0.01
+    assert cause.diff == [{"field": "result.price", "old": 4, "new": 40}]
+    assert (cause.alone["failed"], cause.alone["trials"], str(diagnosis.proof.repaired)) == (4, 4, "4 of 4")
+    assert diagnosis.live_model_calls == len(provider.requests) - 3 == 16 and diagnosis.proof.alpha < 0.01
     assert sorted(suspect.step for suspect in diagnosis.suspects) == [1, 2, 3, 4, 5]
     assert "Proven cause: step 2" in cli("show", "last").out
     assert cli("show", "last", "--json").json["diagnosis"] == diagnosis.to_json() | {"stale": False, "changed": []}
@@ -154,9 +155,9 @@ def test_a_stronger_model_stands_in_and_reads_the_run(shop, provider, project):
 def test_a_limit_stops_it_and_the_next_call_continues(shop, provider, cli):
     shop.once["get_price"] = {"price": 4}
     shop.run()
-    ran = cli("diagnose", "last", "--max-calls", 30, "--jobs", 1)
-    assert (ran.code, len(provider.requests)) == (1, 33) and "limit of 30" in ran.out and "Suspects" in ran.out
-    ran = cli("diagnose", "last", "--max-calls", 30, "--json")
+    ran = cli("diagnose", "last", "--max-calls", 10, "--jobs", 1)
+    assert (ran.code, len(provider.requests)) == (1, 13) and "limit of 10" in ran.out and "Suspects" in ran.out
+    ran = cli("diagnose", "last", "--max-calls", 10, "--json")
     assert (ran.code, ran.json["cause_steps"]) == (0, [2]) and "Continuing" in ran.err
 
 
