@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from blackbox.trace.content import parse_if_json
+from blackbox.trace.copies import is_number as is_number
 from blackbox.trace.links import json_leaves
 from blackbox.trace.step import Step
 
@@ -62,10 +63,6 @@ def fields(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
             yield from fields(item, (*path, index))
     else:
         yield path, value
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def facts(value: Any) -> set[Fact]:

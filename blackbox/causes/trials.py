@@ -16,7 +16,9 @@ from blackbox.causes.normalize import canonical, normalize_step
 from blackbox.engine.budget import Allowance, Budget
 from blackbox.engine.decision import SUBPROCESS
 from blackbox.engine.edits import Edit
+from blackbox.engine.rewrites import AnyRewrite
 from blackbox.engine.rules import Mode, Permissions
+from blackbox.engine.value_watch import ValueWatch
 from blackbox.runner.checks import Judge
 from blackbox.runner.host import Host
 from blackbox.runner.imported import RESTS_ON
@@ -64,6 +66,8 @@ class Job:
     fix: Mapping[str, str] = field(default_factory=dict)
     verify: bool = False
     stale: frozenset[str] = frozenset()
+    rewrites: tuple[AnyRewrite, ...] = ()
+    watch: ValueWatch | None = None
     # Stubs for the tools that the user gave none for.
     stubs: Mapping[str, Any] = field(default_factory=dict)
 
@@ -78,6 +82,8 @@ class Job:
             dict(self.fix),
             self.verify,
             sorted(self.stale),
+            [rewrite.to_json() for rewrite in self.rewrites],
+            repr(self.watch),
         ]
         return hashlib.sha256(canonical(what).encode()).hexdigest()[:16]
 
@@ -95,6 +101,8 @@ class Job:
             fix=self.fix,
             verify=self.verify,
             stale=self.stale,
+            rewrites=self.rewrites,
+            watch=self.watch,
         )
 
 

@@ -114,7 +114,7 @@ class ReplayState:
 
     # The run has not left its recording: it is a replay, or a fork before its first edit.
     strict: bool = False
-    # The rules' `fix` has changed this request.
+    # The rules' `fix` or one of their `rewrites` has changed this request.
     fixed: bool = False
     # The call is inside a step that is being run afresh.
     inside_fresh: bool = False

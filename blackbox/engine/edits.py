@@ -155,14 +155,18 @@ def with_instructions(request: Request, change: Callable[[str], str]) -> dict[st
 
 def with_note(api: str, params: dict[str, Any], note: str) -> dict[str, Any]:
     """Return what to lay over a request's parameters to end its conversation with one more message from the user."""
-    if "contents" in params:
-        return {"contents": [*params["contents"], {"role": "user", "parts": [{"text": note}]}]}
-    field = _messages_field(api)
+    field = "contents" if "contents" in params else _messages_field(api)
     earlier = params.get(field) or []
     if not isinstance(earlier, list):
         earlier = [{"role": "user", "content": earlier}]
-    content = [{"text": note}] if api.startswith("converse") else note
-    return {field: [*earlier, {"role": "user", "content": content}]}
+    return {field: [*earlier, text_message(api, "user", note)]}
+
+
+def text_message(api: str, role: str, text: str) -> dict[str, Any]:
+    """Return a message of the `user` or the `assistant` as this API spells it."""
+    if api.lower().endswith("generatecontent"):
+        return {"role": "model" if role == "assistant" else role, "parts": [{"text": text}]}
+    return {"role": role, "content": [{"text": text}] if api.startswith("converse") else text}
 
 
 def overridden(kind: str, request: Request, override: dict[str, Any]) -> Request:

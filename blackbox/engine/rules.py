@@ -8,6 +8,8 @@ from enum import StrEnum
 from typing import Any
 
 from blackbox.engine.edits import Edit
+from blackbox.engine.rewrites import AnyRewrite
+from blackbox.engine.value_watch import ValueWatch
 from blackbox.trace.step import Step
 
 
@@ -58,6 +60,10 @@ class Rules:
     verify: bool = False
     stale: frozenset[str] = frozenset()
     trusted: frozenset[str] = frozenset()
+    # For every call from the first edit on.
+    rewrites: tuple[AnyRewrite, ...] = ()
+    # A value to follow through the agent's own lines.
+    watch: ValueWatch | None = None
 
     @property
     def forks(self) -> bool:

@@ -184,6 +184,8 @@ class Turn:
         self.changed_request: Request | None = None
         # The guardian's note, if that is the change.
         self.note: str | None = None
+        # A rule for every call has changed it, so no recorded step answers it.
+        self.is_rewritten = False
 
         # What its step will say about it.
         self.source = "live"

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from blackbox.causes.normalize import FieldPath, facts, fields, is_number, result_of
+from blackbox.causes.normalize import FieldPath, facts, fields, result_of
 from blackbox.config.settings import Settings
 from blackbox.engine.edits import Edit, continued_by, with_instructions
 from blackbox.engine.effects import effect_of
 from blackbox.trace import values
 from blackbox.trace.change import Change
 from blackbox.trace.content import Blob
+from blackbox.trace.copies import is_number
 from blackbox.trace.errors import UsageError
 from blackbox.trace.outcomes import http_outcome
 from blackbox.trace.providers import WRITABLE

@@ -138,6 +138,8 @@ class _Judgement:
         self._check_scope = check_scope
         if session.rerun:
             access.report_refused_at_end(session.root)
+        for rewrite in session.rules.rewrites if error is None else ():
+            value = rewrite.output(value, session.trace.steps)
         session.finish(value, error)
         ended = session.trace.status in ("done", "error")
         self.check = criteria.check if ended else None

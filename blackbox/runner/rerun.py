@@ -38,6 +38,7 @@ from blackbox.runner.target import Target
 from blackbox.sandbox import confinement
 from blackbox.source.collector import collector_for_run
 from blackbox.source.keeper import keeper_for
+from blackbox.source.tracing import LineTracer
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError
 from blackbox.trace.events import StepEnded, StepRetried
@@ -167,7 +168,8 @@ def _ready_to_follow(recording: Trace, spec: RerunSpec, executor: Executor) -> I
         target = target.frozen()
         variables = None if executor.launch else VariableRecall(log, recording, target.roots, _new_client, rules)
         scratch = ScratchRecall(log, recording, project.temporary_folder) if project.temporary_folder else None
-        observers = sessions.present(workspace, memory, scratch, variables, keeper, source, shipping)
+        tracer = LineTracer(log, rules.watch) if rules.watch and not executor.launch else None
+        observers = sessions.present(workspace, memory, scratch, variables, keeper, source, shipping, tracer)
         session = Session(
             project, log, rules, recording=recording, observers=observers, files=workspace, meter=executor.meter
         )
@@ -233,6 +235,8 @@ def _describe_change(rules: Rules) -> dict[str, Any]:
     if not rules.edits:
         return {"step": 1, "kind": "onward", "value": dict(rules.fix)}
     first, *also = [edit.to_json() for edit in rules.edits]
+    if rules.rewrites:
+        first |= {"rewrites": [rewrite.to_json() for rewrite in rules.rewrites]}
     return first | {"also": also} if also else first
 
 

@@ -22,6 +22,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from blackbox.trace.asked import agreement
 from blackbox.trace.content import parse_if_json
 from blackbox.trace.providers import Message, ToolCall
 from blackbox.trace.step import Step
@@ -123,7 +124,7 @@ class _Linker:
         used = self._find_sources(arguments, _OUTSIDE)
         waiting = self._requested[step.name]
         if waiting:
-            asker, call = max(waiting, key=lambda entry: (_agreement(entry[1].arguments, arguments), entry[0]))
+            asker, call = max(waiting, key=lambda entry: (agreement(entry[1].arguments, arguments), entry[0]))
             waiting.remove((asker, call))
             self._answered_by[call.id] = step.number
             return used | {asker}
@@ -186,10 +187,3 @@ class _Linker:
 def _flatten(value: Any) -> str:
     """Return a value's words with a space around each, so that `in` matches only whole words."""
     return f" {' '.join(itertools.chain.from_iterable(map(words, json_leaves(value))))} "
-
-
-def _agreement(requested: Any, arguments: dict[str, Any]) -> int:
-    """Count the requested arguments that the call has, less those that it has not."""
-    if not isinstance(requested, dict):
-        return 0
-    return sum(1 if arguments.get(name) == value else -1 for name, value in requested.items())

@@ -69,6 +69,8 @@ class NoteKind(StrEnum):
     CHECK_RAISED = "check_raised"
     CHECK_LOST = "check_lost"
     CHECK_COMPLAINED = "check_complained"
+    # Its text is the path and the number of the line at which a watched value stopped being whole.
+    WATCHED_LINE = "watched_line"
 
 
 class UnseenKind(StrEnum):

@@ -27,7 +27,7 @@ from blackbox.engine.opened import Opened
 from blackbox.engine.provider import hosted_names
 from blackbox.engine.replayer.copies import Copier, pass_over_undone, served_fields, status_fields
 from blackbox.engine.replayer.order import Order, Slot
-from blackbox.engine.replayer.requests import change_request, keep_earlier_change
+from blackbox.engine.replayer.requests import change_request, keep_earlier_change, rewrite_request
 from blackbox.engine.replayer.tape import Tape
 from blackbox.engine.replayer.tracker import Tracker
 from blackbox.engine.rules import Mode, Rules
@@ -187,6 +187,8 @@ class Replayer:
             self.tracker.leave_recording()
         if not self._resuming:
             change_request(turn, self._rules, self._log.redactor)
+            if self._rules.rewrites and not self.tracker.strict:
+                rewrite_request(turn, self._rules, self._log.redactor, self._log.trace.steps)
         elif turn.recorded:
             turn.repeats = self.tracker.has_finished(turn.recorded)
             if not turn.repeats:

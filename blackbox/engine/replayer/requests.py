@@ -1,9 +1,9 @@
-"""Changing a call's request before it is decided: by the rules' fix, by an edit, or as an earlier fork changed it."""
+"""Changing a call's request before it is decided: by the rules, by an edit, or as an earlier fork changed it."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from blackbox.engine.call import Call
@@ -11,6 +11,7 @@ from blackbox.engine.edits import Edit, overridden, with_instructions
 from blackbox.engine.rules import Rules
 from blackbox.engine.scope import Turn
 from blackbox.store.redaction import Redactor
+from blackbox.trace import values
 from blackbox.trace.content import Blob
 from blackbox.trace.providers import WRITABLE
 from blackbox.trace.step import Step
@@ -24,10 +25,36 @@ def change_request(turn: Turn, rules: Rules, redactor: Redactor) -> None:
     if override := override_for_fix(turn.call, rules.fix):
         _lay_over(turn, override, redactor)
         _rename(turn, override.get("model", turn.call.name))
+        turn.is_rewritten = True
     elif edit and edit.kind not in ("keep", "output"):
         _apply_edit(turn, edit, redactor)
     elif recorded:
         keep_earlier_change(turn, recorded)
+
+
+def rewrite_request(turn: Turn, rules: Rules, redactor: Redactor, earlier: Sequence[Step]) -> None:
+    """Apply the rules' rewrites, on top of whatever has changed the request already."""
+    call, request = turn.call, turn.changed_request or turn.call.request
+    if call.kind == "model":
+        before = after = request.params()
+        for rewrite in rules.rewrites:
+            after = rewrite.request(request.body.value["api"], after, earlier)
+    elif call.kind == "tool":
+        before = after = values.plain(request.body.value)
+        for rewrite in rules.rewrites:
+            after = rewrite.arguments(call.name, after, earlier)
+    else:
+        return
+    override = {name: after.get(name) for name in before | after if after.get(name) != before.get(name)}
+    if not override:
+        return
+    if call.kind == "tool":
+        override = values.conform(override, request.body.value)
+    _lay_over(turn, (turn.given_override or {}) | override, redactor)
+    turn.is_rewritten = True
+    turn.source, turn.altered = "changed", "messages" if call.kind == "model" else "args"
+    if call.kind == "model" and override.get("model"):
+        _rename(turn, str(override["model"]))
 
 
 def keep_earlier_change(turn: Turn, recorded: Step) -> None:

@@ -14,7 +14,6 @@ from blackbox.engine.observers import Files
 from blackbox.engine.opened import Opened
 from blackbox.engine.replayer.hidden_inputs import Difference, HiddenInputs, leaves_state
 from blackbox.engine.replayer.order import Order
-from blackbox.engine.replayer.requests import override_for_fix
 from blackbox.engine.rules import Mode, Rules
 from blackbox.engine.scope import Turn
 from blackbox.trace.effects import works_on_files
@@ -77,7 +76,7 @@ class Tracker:
         state = dataclasses.replace(
             state_without_recording(turn, self._log.redactor),
             strict=self.strict,
-            fixed=bool(override_for_fix(call, self._rules.fix)),
+            fixed=turn.is_rewritten,
             inside_fresh=turn.fresh,
             world_changed=self._world_changed,
             contained=call.name in self._contained,

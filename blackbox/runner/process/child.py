@@ -30,6 +30,7 @@ from blackbox.runner.streams import ParentsInput
 from blackbox.sandbox.confinement import Backend
 from blackbox.source.collector import collector_for_run
 from blackbox.source.keeper import keeper_for
+from blackbox.source.tracing import LineTracer
 from blackbox.store import Store
 from blackbox.trace.content import dumps
 from blackbox.trace.events import RunStarted
@@ -120,6 +121,8 @@ def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
     elif not rules.live:
         memory = MemoryRecall(log, recording, rules.permissions, assignment.later)
 
+    tracer = LineTracer(log, rules.watch) if rules.watch else None
+
     def adopt_guardian(session: Session, settings: dict[str, Any]) -> None:
         if parent.ask(link.AdoptGuardian(dumps(settings))):
             parent.depend_on_parent()
@@ -130,7 +133,7 @@ def _session_for(assignment: link.Assignment, parent: ParentLine) -> Session:
         log,
         rules,
         recording=recording,
-        observers=sessions.present(workspace, memory, keeper, source),
+        observers=sessions.present(workspace, memory, keeper, source, tracer),
         files=workspace if copy else None,
         meter=parent if assignment.metered else None,
         in_child=True,

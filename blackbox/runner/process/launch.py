@@ -151,7 +151,8 @@ class Launch:
 
     def _warm_copy(self, session: Session) -> warm.WarmCopy | None:
         template, recording, rules = self.template, session.recording, session.rules
-        if not (template and recording and rules.forks and session.meter):
+        # A watched value is followed from the program's first line.
+        if not (template and recording and rules.forks and session.meter) or rules.watch:
             return None
         is_alike = (recording.id, rules.permissions.allow) == (template.run, template.allow)
         return template.ask_for_copy() if is_alike else None

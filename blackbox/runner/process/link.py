@@ -5,6 +5,7 @@ The child sends a request and waits for its reply, so the parent never has to in
 
 from __future__ import annotations
 
+import dataclasses
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -13,7 +14,9 @@ from msgspec import Struct
 
 from blackbox.engine.edits import Edit
 from blackbox.engine.project import Later
+from blackbox.engine.rewrites import AnyRewrite
 from blackbox.engine.rules import Mode, Permissions, Rules
+from blackbox.engine.value_watch import ValueWatch
 from blackbox.sandbox.confinement import Confinement
 from blackbox.store.transfer import Recipient, Sender
 from blackbox.trace import values
@@ -49,7 +52,7 @@ class PackedRules(Struct):
     mode: Mode
     allow: frozenset[str]
     allow_hosts: frozenset[str]
-    # These two are JSON, which can carry any text that a user gave.
+    # These two and `rewrites` are JSON, which can carry any text that a user gave.
     stubs: bytes
     edits: bytes
     trial: bool
@@ -57,6 +60,8 @@ class PackedRules(Struct):
     verify: bool
     stale: frozenset[str]
     trusted: frozenset[str]
+    rewrites: bytes
+    watch: ValueWatch | None
 
     @classmethod
     def of(cls, rules: Rules) -> PackedRules:
@@ -73,6 +78,8 @@ class PackedRules(Struct):
             rules.verify,
             rules.stale,
             rules.trusted,
+            dumps([rewrite.to_json() for rewrite in rules.rewrites]),
+            rules.watch,
         )
 
     def unpack(self, recording: Trace) -> Rules:
@@ -87,7 +94,9 @@ class PackedRules(Struct):
             for one in loads(self.edits)
         )
         permissions = Permissions(self.allow, self.allow_hosts, values.read(loads(self.stubs)))
-        return Rules(self.mode, permissions, edits, self.trial, self.fix, self.verify, self.stale, self.trusted)
+        rewrites = msgspec.convert(loads(self.rewrites), tuple[AnyRewrite, ...])
+        rules = Rules(self.mode, permissions, edits, self.trial, self.fix, self.verify, self.stale, self.trusted)
+        return dataclasses.replace(rules, rewrites=rewrites, watch=self.watch)
 
 
 class Assignment(Struct, kw_only=True):

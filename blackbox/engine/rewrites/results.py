@@ -1,0 +1,174 @@
+"""Handing on whole what the agent's code cut, left out or changed: a tool's result, a document, or the answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from blackbox.engine.rewrites.base import Params, Rewrite, map_prompts, prompt_texts
+from blackbox.trace.asked import pair_calls
+from blackbox.trace.content import parse_if_json
+from blackbox.trace.copies import (
+    holds,
+    is_number,
+    leaves_of,
+    missing_from,
+    numbers_in,
+    with_cut_mended,
+    with_number_mended,
+)
+from blackbox.trace.providers.neutral import answer_in
+from blackbox.trace.step import Step
+from blackbox.trace.text import as_text
+
+# By the key under which a provider's tool result names its call, the key of its content.
+_RESULT_KEYS = {"tool_call_id": "content", "tool_use_id": "content", "toolUseId": "content", "call_id": "output"}
+_DISTINCTIVE_LENGTH = 12
+
+
+class WholeResults(Rewrite, frozen=True):
+    """Sends each result of a tool whole, whether as the answer to the model's call or inside a prompt."""
+
+    tool: str
+
+    def request(self, api: str, params: Params, earlier: Sequence[Step]) -> Params:
+        answered = pair_calls(earlier).answered
+        last_model = max((step.number for step in earlier if step.kind == "model" and not step.parent), default=0)
+        by_call: dict[str, Any] = {}
+        for step in earlier:
+            result = (step.plain_output or {}).get("result")
+            if step.name != self.tool or step.kind == "model" or result is None:
+                continue
+            if step in answered and answered[step].id:
+                by_call[answered[step].id] = result
+            elif not step.parent:
+                params = hand_on(result, params, is_new=step.number > last_model)
+        return _with_results(params, by_call) if by_call else params
+
+
+def _with_results(value: Any, by_call: dict[str, Any]) -> Any:
+    if isinstance(value, list):
+        return [_with_results(item, by_call) for item in value]
+    if not isinstance(value, dict):
+        return value
+    for id_key, key in _RESULT_KEYS.items():
+        call_id = value.get(id_key)
+        if key in value and isinstance(call_id, str) and call_id in by_call:
+            if not missing_from(as_text(value[key]), by_call[call_id]):
+                return value
+            text = as_text(by_call[call_id])
+            return value | {key: [{"text": text}] if id_key == "toolUseId" else text}
+    return {key: _with_results(item, by_call) for key, item in value.items()}
+
+
+class WholeValue(Rewrite, frozen=True):
+    """Sends a value whole wherever a prompt has a part of it: the agent's input, a file's text, or a model's reply."""
+
+    value: Any
+
+    def request(self, api: str, params: Params, earlier: Sequence[Step]) -> Params:
+        return hand_on(self.value, params, is_new=False)
+
+
+def hand_on(value: Any, params: Params, *, is_new: bool) -> Params:
+    """Mend the damaged copies of a value in a request, and add what is still missing after the part that is there.
+
+    If no part is there, the request is taken not to be about the value, unless that `is_new`.
+    """
+    texts = prompt_texts(params)
+    if not texts or not missing_from(as_text(params), value):
+        return params
+    mended = {text: mend_copies(text, value) for text in texts}
+    lost = missing_from(" ".join([as_text(params), *mended.values()]), value)
+    holders = [text for text in texts if _has_part_of(mended[text], value)]
+    if lost and (holders or is_new):
+        mended[(holders or texts)[-1]] += "\n" + "\n".join(_describe_lost(value, lost))
+    return map_prompts(params, lambda text: mended[text])
+
+
+def mend_copies(text: str, value: Any) -> str:
+    """Put each string and number of the value in the place of its cut or altered copy."""
+    lost = missing_from(text, value)
+    if not lost:
+        return text
+    kept = [leaf for leaf in leaves_of(value) if leaf not in lost]
+    kept_texts = [leaf for leaf in kept if isinstance(leaf, str)]
+    if isinstance(value, dict | list) and as_text(value)[:_DISTINCTIVE_LENGTH] in text:
+        text = with_cut_mended(text, as_text(value), kept_texts) if _is_cut_json(text, value) else text
+    for leaf in missing_from(text, value):
+        if is_number(leaf):
+            text = with_number_mended(text, leaf, numbers_in(kept))
+        else:
+            text = with_cut_mended(text, leaf, kept_texts)
+    return text
+
+
+def _is_cut_json(text: str, value: Any) -> bool:
+    """Say whether the text has the start of the value's JSON, and leaves brackets open."""
+    rest = text[text.index(as_text(value)[:_DISTINCTIVE_LENGTH]) :]
+    return rest.count("{") + rest.count("[") > rest.count("}") + rest.count("]")
+
+
+def _has_part_of(text: str, value: Any) -> bool:
+    leaves = leaves_of(value)
+    held = [leaf for leaf in leaves if holds(text, leaf)]
+    return 2 * len(held) >= len(leaves) or any(len(str(leaf)) >= _DISTINCTIVE_LENGTH for leaf in held)
+
+
+def _describe_lost(value: Any, lost: list[Any], key: str = "") -> list[str]:
+    """Return a line for each lost string or number, with the key that says what it is."""
+    value = parse_if_json(value)
+    if isinstance(value, dict):
+        return [line for name, item in value.items() for line in _describe_lost(item, lost, f"{name}: ")]
+    if isinstance(value, list):
+        return [line for item in value for line in _describe_lost(item, lost, key)]
+    return [f"{key}{value}"] if value in lost and not isinstance(value, bool) else []
+
+
+class WholeOutput(Rewrite, frozen=True):
+    """Makes the run's output what its last step gave: by mending the copy of that in it, or else `instead` of it."""
+
+    instead: bool = False
+
+    def output(self, value: Any, earlier: Sequence[Step]) -> Any:
+        answer = last_answer(earlier)
+        if answer is None or not isinstance(value, str | int | float | dict | list | None):
+            return value
+        if not self.instead:
+            return _mend_output(value, answer)
+        if isinstance(value, str):
+            return as_text(answer) + "\n" * value.endswith("\n")
+        return parse_if_json(answer)
+
+
+def last_answer(steps: Sequence[Step]) -> Any:
+    """Return what the last of the agent's own steps gave, if that could be its answer."""
+    last = next((step for step in reversed(steps) if not step.parent and step.kind != "user"), None)
+    if last is None or last.status != "done":
+        return None
+    if last.kind != "model":
+        return (last.plain_output or {}).get("result")
+    reply = last.reply
+    if reply.tool_calls:
+        return answer_in(reply.tool_calls[0])
+    return reply.text.strip() or None
+
+
+def _mend_output(value: Any, answer: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _mend_output(item, answer) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_mend_output(item, answer) for item in value]
+    numbers = numbers_in(answer)
+    if isinstance(value, str):
+        text = mend_copies(value, answer) if value.strip() not in leaves_of(answer) else value
+    elif is_number(value):
+        text = str(value)
+    else:
+        return value
+    for number in numbers:
+        if not holds(text, number):
+            text = with_number_mended(text, number, numbers)
+    if isinstance(value, str):
+        return text
+    return value if text == str(value) else float(text)

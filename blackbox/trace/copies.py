@@ -1,0 +1,115 @@
+"""Telling whether a value arrived whole in a text, however it was formatted on the way, and mending it if not."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import json
+import math
+import re
+from collections.abc import Iterable
+from typing import Any, TypeGuard
+
+from blackbox.trace.links import json_leaves
+
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
+_NUMBER = re.compile(r"(?<![\w.])(?<![^\W\d]-)-?\d+(?:\.\d+)?(?!\w|\.\d)")
+_WORD = re.compile(rf"{_NUMBER.pattern}|\w+")
+# A shorter stretch of a text may stand in another by chance.
+_SHORTEST_CUT = 16
+
+
+@functools.lru_cache(maxsize=2048)
+def _spaced_words(text: str) -> str:
+    plain = _ESCAPE.sub(lambda match: chr(int(match[1], 16)) if match[1] else " ", text)
+    return f" {' '.join(map(_without_trailing_zeros, _WORD.findall(plain)))} "
+
+
+def _without_trailing_zeros(word: str) -> str:
+    return word.rstrip("0").removesuffix(".") if "." in word else word
+
+
+def words_of(value: Any) -> list[str]:
+    """Return the words and numbers of a JSON value, with its keys, whatever escapes it was written with."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return _spaced_words(text).split()
+
+
+def holds(text: str, leaf: Any) -> bool:
+    """Say whether the text has all the words of a string or a number, in their order."""
+    wanted = _spaced_words(str(leaf))
+    return wanted.isspace() or wanted in _spaced_words(text)
+
+
+def leaves_of(value: Any) -> list[Any]:
+    """Return the strings and numbers in a JSON value that have a word."""
+    return [leaf for leaf in json_leaves(value) if not isinstance(leaf, bool) and words_of(str(leaf))]
+
+
+def missing_from(text: str, value: Any) -> list[Any]:
+    return [leaf for leaf in leaves_of(value) if not holds(text, leaf)]
+
+
+def spellings(text: str) -> list[str]:
+    """Return a text as it is, and as it stands inside JSON or a Python repr."""
+    escaped = (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text))
+    return list(dict.fromkeys([text, *(one[1:-1] for one in escaped)]))
+
+
+def cut_copy(text: str, whole: str) -> str | None:
+    """Return the longest start or end of `whole` that the text has, if that is enough of it to be a copy."""
+    bare = text.strip()
+    if bare and bare != whole and whole.startswith(bare):
+        return bare
+    sizes = range(1, len(whole) + 1)
+    start = bisect.bisect(sizes, False, key=lambda size: whole[:size] not in text)
+    end = bisect.bisect(sizes, False, key=lambda size: whole[-size:] not in text)
+    if not _SHORTEST_CUT <= max(start, end) < len(whole):
+        return None
+    return whole[:start] if start >= end else whole[-end:]
+
+
+def with_cut_mended(text: str, whole: str, others: Iterable[str] = ()) -> str:
+    """Put `whole` in the place of its cut copy. A stretch that it shares with one of `others` is no copy of it."""
+    copies = [(copy, spelled) for spelled in spellings(whole) if (copy := cut_copy(text, spelled))]
+    if not copies:
+        return text
+    copy, spelled = max(copies, key=lambda pair: len(pair[0]))
+    if any(copy.strip() in other for other in others):
+        return text
+    return text.replace(copy, spelled, 1)
+
+
+def is_number(value: Any) -> TypeGuard[int | float]:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def is_altered_number(number: float, original: float) -> bool:
+    """Say whether code has likely made the number out of the original: rounded it, or changed its sign or unit."""
+    if number == original or not original or not math.isfinite(original):
+        return False
+    rounded = (math.floor(original), math.ceil(original), round(original, 1), round(original, 2), -original)
+    scaled = (original * factor for factor in (100, 1000, 0.01, 0.001))
+    return any(math.isclose(number, other) for other in (*rounded, *scaled))
+
+
+def with_number_mended(text: str, original: float, others: Iterable[Any] = ()) -> str:
+    """Put the original in the place of its altered copy, unless that is one of the `others`."""
+    for match in _NUMBER.finditer(text):
+        number = float(match[0])
+        if is_altered_number(number, original) and number not in others:
+            return f"{text[: match.start()]}{original}{text[match.end() :]}"
+    return text
+
+
+def numbers_in(value: Any) -> list[int | float]:
+    """Return the numbers in a JSON value, those that stand in its texts too."""
+    numbers = []
+    for leaf in json_leaves(value):
+        if is_number(leaf):
+            numbers.append(leaf)
+        elif isinstance(leaf, str):
+            numbers += [
+                float(found) if "." in found else int(found) for found in _NUMBER.findall(leaf) if len(found) < 20
+            ]
+    return numbers
