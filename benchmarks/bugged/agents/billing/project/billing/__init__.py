@@ -1,0 +1,1 @@
+"""Answers customers' questions about their invoices."""
