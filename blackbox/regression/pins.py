@@ -129,7 +129,7 @@ def _write_events(trace: Trace, project: Path) -> list[dict[str, Any]]:
 
 
 def _stable_fields(event: Event) -> dict[str, Any]:
-    left_out = {"refs", "at", "call_line", "def_line"}
+    left_out = {"refs", "at"}
     if isinstance(event, RunStarted | Finished):
         left_out.update(_VOLATILE_FIELDS)
     return {
@@ -161,7 +161,7 @@ class _RefWriter:
                 refs[name] = _portable_origin(content.value, self._project)
                 if not load_time.may_matter(self._trace):  # it would only make a diff longer
                     refs[name].pop("loaded", None)
-            elif name == "change":
+            elif name in ("change", "sites"):  # lines move, and the pin would change with them
                 continue
             elif isinstance(event, StepEnded):
                 refs[name] = _expand_body(content.value)

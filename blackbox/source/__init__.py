@@ -1,1 +1,12 @@
-"""The ground of a run: the code that it reached, the files that it read, and the packages that it used."""
+"""The code, files and packages that a run rested on, and finding a text or a setting in them."""
+
+from typing import TYPE_CHECKING
+
+from blackbox.exports import load_on_first_use
+
+if TYPE_CHECKING:
+    from blackbox.source.lookup import Passage, find_setting, find_text
+else:
+    __getattr__ = load_on_first_use(__name__)
+
+__all__ = ["Passage", "find_setting", "find_text"]

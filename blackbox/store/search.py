@@ -14,7 +14,7 @@ from blackbox.trace.links import json_leaves
 from blackbox.trace.providers import WRITABLE, read_reply
 
 # Content that is about the run, as opposed to what went in or came out.
-_UNSEARCHED_REFS = ("origin", "reads", "criteria", "ground", "guardian")
+_UNSEARCHED_REFS = ("origin", "reads", "criteria", "ground", "sites", "guardian")
 
 
 def run_contains(connection: sqlite3.Connection, key: int, needle: str, blobs: BlobReader, misses: set[bytes]) -> bool:

@@ -110,9 +110,6 @@ class StepStarted(Event, tag="start", kw_only=True):
     rebuilt: bool = False
     sought: bool = False
     cacheable: bool = False
-    # Each is a file of the project and a line of it.
-    call_line: list[Any] | None = None
-    def_line: list[Any] | None = None
 
 
 class StepEnded(Event, tag="end", kw_only=True):

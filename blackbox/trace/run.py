@@ -324,7 +324,7 @@ class Trace(Summary):
         for step, twin in zip(self.steps, fresh.steps, strict=True):
             for name in ("name", "request", "asked", "override", "context", "response", "error", "files", "made"):
                 setattr(step, name, getattr(twin, name))
-            step.snapshot = twin.snapshot
+            step.sites, step.snapshot = twin.sites, twin.snapshot
         for name in ("events", "name", "error", "result", "notes", "unseen", "ground", "_head", "_ending", "_files"):
             setattr(self, name, getattr(fresh, name))
         self.labels, self.source = fresh.labels, fresh.source
@@ -390,6 +390,7 @@ class Trace(Summary):
             asked=Request(refs["asked"], refs.get("asked_messages")) if "asked" in refs else None,
             override=refs.get("override"),
             context=refs.get("context"),
+            sites=refs.get("sites"),
             started=facts.pop("at"),
             links=self._uses,
             tree=self._tree,

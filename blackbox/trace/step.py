@@ -81,9 +81,8 @@ class Step:
     tree: str | None = None
     # The changes, folders too, that it made itself. The rest came from the agent's code after it had ended.
     made: Changes = field(default_factory=dict)
-    # The file and line of `called_at` and of `defined_at`, and the source that has their text.
-    call_line: list[Any] | None = None
-    def_line: list[Any] | None = None
+    # The file and line of each frame of its `stack` and of its `def`, and the source that has their text.
+    sites: Blob | None = None
     snapshot: Snapshot | None = None
     links: Callable[[int], list[int]] = field(default=lambda _: [])
 
@@ -95,20 +94,27 @@ class Step:
         return f"{self.kind} `{self.name}`"
 
     @property
+    def stack(self) -> list[Site]:
+        """Return the lines of the project that were running when the step began, innermost first."""
+        return self._sites("stack")
+
+    @property
     def called_at(self) -> Site | None:
         """Return the innermost line of the project that was running when the step began."""
-        return self._site(self.call_line)
+        return next(iter(self.stack), None)
 
     @property
     def defined_at(self) -> Site | None:
         """Return the line of a tool's `def`, if that is in the project."""
-        return self._site(self.def_line)
+        return next(iter(self._sites("def")), None)
 
-    def _site(self, place: list[Any] | None) -> Site | None:
-        match place:
-            case [str(file), int(line)] if is_project_path(file):
-                return (self.snapshot and self.snapshot.site(file, line)) or Site(file, line, "")
-        return None
+    def _sites(self, name: str) -> list[Site]:
+        places = self.sites.value.get(name, ()) if self.sites else ()
+        return [
+            (self.snapshot and self.snapshot.site(file, line)) or Site(file, line, "")
+            for file, line in places
+            if is_project_path(file) and isinstance(line, int)
+        ]
 
     @property
     def writes(self) -> bool:
