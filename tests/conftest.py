@@ -23,6 +23,7 @@ from blackbox_cli.main import cli as command_line
 from support.processes import free_port, listens, until
 from support.provider import Provider
 from support.shop import Shop
+from support.tea import Tea
 
 
 def pytest_configure():
@@ -69,6 +70,13 @@ def aclient(provider):
 def claude(provider):
     with blackbox.wrap(anthropic.Anthropic(base_url=provider.root, api_key="test")) as client:
         yield client
+
+
+@pytest.fixture
+def tea(project, provider, monkeypatch):
+    tea = Tea(project, provider, monkeypatch)
+    yield tea
+    tea.unload()
 
 
 @pytest.fixture

@@ -55,7 +55,7 @@ def _key_of(prepared: PreparedRerun, question: Any, executor: Executor) -> str:
     target = executor.target
     stubs = {name: _version_of(stub) for name, stub in permissions.stubs.items()}
     conditions = [sorted(permissions.allow), sorted(permissions.allow_hosts), stubs]
-    code = [_version_of(target.criteria.check), _version_of(target.agent)]
+    code = [_version_of(target.criteria.check), _version_of(target.agent), prepared.source.patch.key]
     return hashlib.sha256(canonical([question, conditions, target.criteria.to_json(), *code]).encode()).hexdigest()[:16]
 
 

@@ -13,12 +13,14 @@ from typing import Any
 from blackbox.capture.revival import has_users_threads
 from blackbox.causes.checkpoint import Checkpoint
 from blackbox.causes.normalize import canonical, normalize_step
+from blackbox.causes.version_hosts import BrokenSource, VersionHosts
 from blackbox.engine.budget import Allowance, Budget
 from blackbox.engine.decision import SUBPROCESS
 from blackbox.engine.edits import Edit
 from blackbox.engine.rewrites import AnyRewrite
 from blackbox.engine.rules import Mode, Permissions
 from blackbox.engine.value_watch import ValueWatch
+from blackbox.runner.check_mark import mark_of_check
 from blackbox.runner.checks import Judge
 from blackbox.runner.host import Host
 from blackbox.runner.imported import RESTS_ON
@@ -26,8 +28,10 @@ from blackbox.runner.llm import ModelError
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.rerun import Executor, rerun
 from blackbox.runner.spec import RerunSpec
+from blackbox.runner.staging import CannotStage
 from blackbox.runner.warming import warm_up
-from blackbox.runner.workers import Forked, Lost, Workers
+from blackbox.runner.workers import Forked, Forks, Lost, Workers
+from blackbox.source.patch import SourcePatch
 from blackbox.trace.errors import Divergence, UsageError
 from blackbox.trace.events import Event, FilesChanged, Note
 from blackbox.trace.reasons import NoteKind
@@ -70,6 +74,13 @@ class Job:
     watch: ValueWatch | None = None
     # Stubs for the tools that the user gave none for.
     stubs: Mapping[str, Any] = field(default_factory=dict)
+    # Another version of the source, on top of the one that the re-run is on. The check finds the files as they were,
+    # and with `check_apart` its code is loaded from them too. `versions.py` makes such jobs.
+    source: SourcePatch | None = None
+    check_apart: bool = False
+    shared_steps: int | None = None
+    # It is a replay, and no fork.
+    replays: bool = False
 
     @functools.cached_property
     def key(self) -> str:
@@ -84,6 +95,7 @@ class Job:
             sorted(self.stale),
             [rewrite.to_json() for rewrite in self.rewrites],
             repr(self.watch),
+            [self.source and self.source.key, self.check_apart, self.shared_steps, self.replays],
         ]
         return hashlib.sha256(canonical(what).encode()).hexdigest()[:16]
 
@@ -94,15 +106,16 @@ class Job:
         if self.probe is not None:
             allow &= {SUBPROCESS}
         return base.with_rules(
-            mode=Mode.FORK,
+            mode=Mode.REPLAY if self.replays else Mode.FORK,
             edits=self.edits,
             trial=self.resample and self.probe is None,
             permissions=Permissions(allow, given.allow_hosts, {**self.stubs, **given.stubs}),
             fix=self.fix,
-            verify=self.verify,
+            verify=self.verify or (self.source is not None and not self.edits),
             stale=self.stale,
             rewrites=self.rewrites,
             watch=self.watch,
+            shared_steps=self.shared_steps,
         )
 
 
@@ -183,7 +196,14 @@ class Trials:
         self.doing = ""
         self.rests_on = prepared.rests_on
         self.notes = [RESTS_ON[self.rests_on]] if self.rests_on else []
+        # The project's files as the trials find them, unless their job has a patch.
+        self.source = prepared.source
         self._prepared = prepared
+        self._versions = VersionHosts(prepared, host, self._is_busy)
+        self._is_remote = make_workers is not None
+        self._looks: dict[str, Trace] = {}
+        # The tickets and results of work that was done as it was started.
+        self._settled: list[tuple[Any, Any]] = []
         self._host = host
         self._on_progress = on_progress
         self._recorded_steps = [normalize_step(step) for step in self.recording.steps]
@@ -208,7 +228,10 @@ class Trials:
         self._workers = self._host.one_by_one(self.budget)
 
     def close(self) -> None:
-        self._workers.close()
+        try:
+            self._workers.close()
+        finally:
+            self._versions.close()
         self._store_traces()
 
     def follow_recording(self, up_to: Step | None = None) -> Trace:
@@ -218,25 +241,66 @@ class Trials:
         else:
             last = max(self.recording.steps, key=lambda step: (not step.parent, step.number))
             job = Job((Edit(last, "keep"),), resample=False)
-        task = TrialTask(self._prepared, job, served=True)
         timeout = self._timeout
         if isinstance(self._workers, Forked) and self._host.call(_has_users_threads):
             timeout = 10 + 3 * (self.recording.seconds or 0.0)
-        report = self._run_alone(task, timeout)
+        report = self._run_alone(job, timeout)
         if isinstance(report, Lost) and isinstance(self._workers, Forked):
             self._work_inline(f"the agent does not work in a forked process ({report.why})")
-            report = self._run_alone(task, self._timeout)
+            report = self._run_alone(job, self._timeout)
         if isinstance(report, Lost):
             raise UsageError(f"The run could not be followed on a worker: {report.why}.")
         if report.divergence:
             raise report.divergence
         return _trace_of(report, self.recording)
 
-    def _run_alone(self, task: TrialTask, timeout: float) -> Any:
-        self._workers.start(None, task, timeout)
-        while not (done := self._workers.finished()):
+    def look(self, job: Job) -> Trace:
+        """Run a probe that asks no model, once, and return it without storing it. Raises `BrokenSource`."""
+        if job.key not in self._looks:
+            report = self._run_alone(job, self._timeout)
+            if isinstance(report, Lost):
+                raise BrokenSource(report.why)
+            self._looks[job.key] = _trace_of(report, job.recording or self.recording)
+            self._looks[job.key].divergence = report.divergence
+        return self._looks[job.key]
+
+    def reaches_check(self, patch: SourcePatch) -> bool:
+        """Say whether the patch changes the check's code or data, or the expected value. Raises `BrokenSource`."""
+        self.require_versions()
+        before, after = (self._versions.get(source).host.call(mark_of_check) for source in (SourcePatch(), patch))
+        return before != after
+
+    def require_versions(self) -> None:
+        """Raise `CannotStage` if these trials cannot run another version of the source."""
+        if self._is_remote:
+            raise CannotStage("A cluster's workers cannot be given another version of the source. Leave out --cluster.")
+        self._prepared.require_versions()
+
+    def _run_alone(self, job: Job, timeout: float) -> Any:
+        self._start(None, job, timeout, served=True)
+        while not (done := self._finished()):
             self.report_progress()
         return done[0][1]
+
+    def _start(self, ticket: object, job: Job, timeout: float, *, served: bool = False) -> None:
+        if job.source is None:
+            self._workers.start(ticket, TrialTask(self._prepared, job, served), timeout)
+            return
+        self.require_versions()
+        prepared, host = self._versions.get(job.source, check_apart=job.check_apart)
+        if isinstance(self._workers, Forked):
+            self._workers.start(ticket, TrialTask(prepared, job, served), timeout, host)
+        else:
+            inline = host.one_by_one(self.budget)
+            inline.start(ticket, TrialTask(prepared, job, served), timeout)
+            self._settled += inline.finished()
+
+    def _finished(self) -> list[tuple[Any, Any]]:
+        done, self._settled = self._settled, []
+        return done or self._workers.finished()
+
+    def _is_busy(self, host: Forks) -> bool:
+        return isinstance(self._workers, Forked) and self._workers.has_work_in(host)
 
     def outcomes(self, job: Job, count: int) -> list[Outcome]:
         """Return the outcomes of the job's first `count` trials, and run those that have not been run."""
@@ -280,9 +344,12 @@ class Trials:
         while running or (waiting and not stopped):
             while waiting and not stopped and running < self._workers.size:
                 job, index, attempt = waiting.popleft()
-                self._workers.start((job, index, attempt), TrialTask(self._prepared, job), self._timeout)
-                running += 1
-            for (job, index, attempt), report in self._workers.finished():
+                try:
+                    self._start((job, index, attempt), job, self._timeout)
+                    running += 1
+                except BrokenSource as error:
+                    self._keep(job, index, Outcome(problem=f"the patched source does not load: {error}", exact=True))
+            for (job, index, attempt), report in self._finished() if running else ():
                 running -= 1
                 broken = report.why if isinstance(report, Lost) else report.broken
                 self._broken_in_a_row = self._broken_in_a_row + 1 if broken else 0

@@ -318,9 +318,11 @@ def _is_out_of_date(call: Call, match: Step, rules: Rules, state: ReplayState) -
     """Say whether what the fork has changed so far makes the recorded outcome a wrong answer."""
     if _runs_anyway(call, state):
         return False
+    if rules.compares_versions and state.code_changed:
+        return True
     # A trial measures chance, so after its edit every model is asked afresh, those inside a read too.
     edit = rules.first_edit
-    resampled = rules.trial and (edit is None or match.number > edit.step.number)
+    resampled = rules.trial and (edit is None or match.number > edit.step.number) and not rules.shares(match)
     if resampled and call.kind == "model":
         return True
     if _was_substituted(match):

@@ -64,6 +64,17 @@ class Rules:
     rewrites: tuple[AnyRewrite, ...] = ()
     # A value to follow through the agent's own lines.
     watch: ValueWatch | None = None
+    # For a fork that is one of two versions of the source: how many recorded steps come before the two part. It takes
+    # the place of a first edit. A tool that is `stale` or has new code is never served then, whatever its effect.
+    shared_steps: int | None = None
+
+    @property
+    def compares_versions(self) -> bool:
+        return self.shared_steps is not None
+
+    def shares(self, step: Step) -> bool:
+        """Say whether the step comes before the versions part."""
+        return step.number <= (self.shared_steps or 0)
 
     @property
     def forks(self) -> bool:

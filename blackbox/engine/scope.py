@@ -191,6 +191,8 @@ class Turn:
         self.source = "live"
         self.altered: str | None = None
         self.code = call.code
+        # Even if it is served, its step has the code and the hidden inputs that this run has found.
+        self.describes_itself = False
         # Its start said that it was served, but it went live after all, so its end has to put that right.
         self.went_live_late = False
 

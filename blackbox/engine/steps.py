@@ -61,7 +61,11 @@ class StepWriter:
             refs = request_refs(call.request, None, turn.override)
         # A served step is what the recorded one was, whatever this run has found.
         origin = turn.recorded if turn.action == "serve" and turn.source != "simulated" else None
-        if context := origin.context if origin else call.context and Blob.of(call.context):
+        if origin and not turn.describes_itself:
+            context = origin.context
+        else:
+            context = Blob.of(call.context) if call.context else None
+        if context:
             refs["context"] = context
         with log.lock:
             number = len(log.trace.steps) + 1

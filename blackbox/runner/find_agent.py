@@ -30,6 +30,7 @@ from blackbox.runner import sessions
 from blackbox.runner.criteria import Criteria
 from blackbox.runner.nesting import ScriptCalls
 from blackbox.runner.record import remembered
+from blackbox.runner.reloading import NotRenewable, OldModules
 from blackbox.runner.target import Service, Target
 from blackbox.sandbox import confinement
 from blackbox.store.redaction import Redactor, missing_secret
@@ -53,6 +54,11 @@ class AgentNotFound(UsageError):
 
     # It is no longer there, as opposed to being there and failing to load.
     gone = False
+    why = ""
+
+
+class NotReloadable(AgentNotFound):
+    """Only this process has the agent, so it cannot be loaded from another version of the source."""
 
 
 # Answers as `script_runs` does, from the process that has the store.
@@ -78,7 +84,10 @@ class AgentFinder(Generic[T]):
         action: Callable[[Target], T],
         replay: Callable[[Trace, Target], Trace],
         runs: ScriptRuns,
+        old: OldModules | None = None,
     ) -> None:
+        """With `old`, the agent is loaded anew even if this process has it."""
+        self._old = old
         self._project = project
         self._recording = recording
         self._permissions = permissions
@@ -97,10 +106,13 @@ class AgentFinder(Generic[T]):
 
     def find(self, agent: Callable[..., Any] | str | None) -> T:
         known = remembered(self._recording)
-        if known and not isinstance(agent, str):
-            return self._action(dataclasses.replace(known, agent=agent) if agent else known)
         if callable(agent):
-            return self._action(self._target(agent))
+            known = dataclasses.replace(known, agent=agent) if known else self._target(agent)
+        if known and self._old:
+            known = self._loaded_anew(known, self._old, may_search=agent is None)
+        if known and not isinstance(agent, str):
+            return self._action(known)
+        assert not callable(agent)
         if (scope := active()) and session_of(scope).observer(ScriptCalls):
             raise self._not_found("the script that made it is already being run again")
         origin = self._origin
@@ -127,6 +139,27 @@ class AgentFinder(Generic[T]):
                     f"`{origin.get('function')}` was defined in a notebook, at a prompt or inside a function"
                 )
             return self._action(self._target(self.load(agent_name)))
+
+    def _loaded_anew(self, known: Target, old: OldModules, *, may_search: bool) -> Target | None:
+        """Return the target as the files have it now, or None if it is to be found as another process would."""
+        has_script = may_search and bool(self._origin.get("script"))
+        if (may_search and known.service) or (has_script and getattr(known.agent, "__module__", None) == "__main__"):
+            return None
+        guard = self._guard(self._earlier_run)
+        try:
+            with _process_lock, _in_recorded_folder(self._origin), self._quietly(guard):
+                return old.renew(known)
+        except NotRenewable as error:
+            if has_script:
+                return None
+            raise NotReloadable(
+                f"The agent of run {self._recording.id} cannot be loaded from another version of the source: {error}. "
+                "Record a function at the top of a module, and let it build what it needs from plain arguments."
+            ) from None
+        except (Exception, SystemExit, Halt) as error:
+            raise self._not_found(f"loading it {self._describe_failure(guard, error)}") from None
+        finally:
+            guard.release()
 
     def here(self, action: Callable[[], T]) -> T:
         """Call `action` with modules looked for in the current folder, for a run with no origin."""
@@ -375,7 +408,7 @@ class AgentFinder(Generic[T]):
         lost = AgentNotFound(
             f"The {role} of run {self._recording.id} cannot be found: {why}. Name it with --{role} {form}."
         )
-        lost.gone = gone and role == "agent"
+        lost.gone, lost.why = gone and role == "agent", why
         return lost
 
 

@@ -16,6 +16,7 @@ from blackbox.runner.line import ToParent
 from blackbox.runner.record import remember, remembered
 from blackbox.runner.rerun import Executor, arerun, rerun
 from blackbox.runner.spec import RerunSpec
+from blackbox.runner.staging import root_of, staged_paths
 from blackbox.runner.target import Target
 from blackbox.store.redaction import Redactor
 from blackbox.store.scrubbing import Scrubber
@@ -144,7 +145,8 @@ def rerun_in(
     host.answers.update(events=fork.keep, secrets=fork.learn)
     try:
         _with_result(trace, host.call(work))
-        if event := written.collect(host.process.layer, host.process.started, trace, fork.log.redactor):
+        staged = staged_paths(root_of(recording, project.store.folder), spec) if spec.source else set()
+        if event := written.collect(host.process.layer, host.process.started, trace, fork.log.redactor, staged):
             fork.log.emit(event)
     except HostDied as error:
         if not trace.events:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from blackbox.engine.project import Project
 from blackbox.runner.process.proxy import PROVIDERS
 from blackbox.runner.spec import RerunSpec
+from blackbox.runner.staging import root_of
 from blackbox.sandbox.process import Needs
 from blackbox.trace.errors import UsageError
 from blackbox.trace.origin import relocated
@@ -27,9 +28,10 @@ def needs_of(recording: Trace, project: Project, spec: RerunSpec) -> Needs:
         insists = f"Blackbox cannot see this program's tools, so only a sandbox keeps it from acting. {_NO_SANDBOX}"
     elif spec.sandbox:
         insists = _NO_SANDBOX
+    root = str(root_of(recording, project.store.folder)) if spec.source else None
     return Needs(
         store=os.path.realpath(project.store.folder),
-        folders=tuple(filter(None, (origin.get("folder"), origin.get("workspace")))),
+        folders=tuple(filter(None, (origin.get("folder"), origin.get("workspace"), root))),
         allowed_hosts=permissions.allow_hosts,
         only_hosts=_providers(recording, project) | permissions.allow_hosts if spec.sandbox else None,
         allows_writes=bool(permissions.allow) and not insists,

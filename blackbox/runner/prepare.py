@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import os
@@ -27,10 +28,13 @@ from blackbox.runner.line import ToParent
 from blackbox.runner.needs import needs_of
 from blackbox.runner.process import relaunch
 from blackbox.runner.record import remembered
+from blackbox.runner.reloading import OldModules, loaded_modules
 from blackbox.runner.rerun import Executor, arerun, rerun
 from blackbox.runner.spec import RerunSpec
+from blackbox.runner.staging import CannotStage, Stage, root_of, write_files
 from blackbox.runner.target import Target
 from blackbox.sandbox import confinement
+from blackbox.source.patch import SourcePatch, Tree
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
 from blackbox.trace.origin import relocated
@@ -62,6 +66,39 @@ class PreparedRerun:
         self._command = relocated(recording).get("command")
         if self._command:
             relaunch.require_fit(recording, spec)
+        if spec.source:
+            self.require_versions()
+
+    @property
+    def source(self) -> Tree:
+        """Return the project's files as its re-runs find them."""
+        return Tree(root_of(self.recording, self.project.store.folder), self.spec.source or SourcePatch())
+
+    @property
+    def loads_anew(self) -> bool:
+        """Say whether its host loads the agent from the files, and takes nothing that this process has loaded."""
+        if self.spec.source or self._command:
+            return True
+        inherits = loaded_modules(str(self.source.root)).keys() - {"__main__", "__mp_main__"}
+        return not (inherits or callable(self.spec.agent) or remembered(self.recording))
+
+    def require_versions(self) -> None:
+        """Refuse if its re-runs have no private files to hold another version of the source."""
+        if not self._gets_own_process:
+            why = "Leave out --no-sandbox" if self.spec.sandbox is False else "This process cannot fork one"
+            raise CannotStage(f"Another version of the source runs only in a confined process of its own. {why}.")
+
+    def patched(self, patch: SourcePatch, *, check_apart: bool = False) -> PreparedRerun:
+        """Return the same re-run with the patch on top of its source. Its check keeps the files that it had."""
+        self.require_versions()
+        patched, source = copy.copy(self), self.source.patch
+        patched.spec = dataclasses.replace(
+            self.spec,
+            source=source.then(patch),
+            check_source=self.spec.check_source or source,
+            check_apart=check_apart or self.spec.check_apart,
+        )
+        return patched
 
     def with_change(self, step: int, change: Change) -> RerunSpec:
         """Return the spec of the fork that makes this change."""
@@ -83,7 +120,7 @@ class PreparedRerun:
         """Find the agent and re-run it once."""
         if not self._gets_own_process:
             return self.with_host(lambda host: host.call(functools.partial(rerun, self.recording, spec)))
-        with contextlib.closing(self._start_host(spec)) as host:
+        with contextlib.closing(self.start_host(spec)) as host:
             return rerun_in(host, self.project, self.recording, spec)
 
     async def arun(self, spec: RerunSpec) -> Trace:
@@ -93,7 +130,7 @@ class PreparedRerun:
         at_hand = bool(not isinstance(spec.agent, str) and (spec.agent or remembered(self.recording)))
         if self._gets_own_process:
             # It is forked from this thread, so that the agent finds this loop and this thread's connections.
-            with contextlib.closing(self._start_host(spec)) as host:
+            with contextlib.closing(self.start_host(spec)) as host:
                 return await arerun_in(host, self.project, self.recording, spec, on_loop=at_hand)
         if not at_hand:
             return await to_thread(self.run, spec)
@@ -105,7 +142,7 @@ class PreparedRerun:
         if not self._gets_own_process:
             with self._private_files():
                 return self.with_executor(lambda executor: action(ThisProcess(executor)))
-        with contextlib.closing(self._start_host(self.spec)) as host:
+        with contextlib.closing(self.start_host(self.spec)) as host:
             host.wait_until_ready()
             return action(host)
 
@@ -124,7 +161,7 @@ class PreparedRerun:
             raise UsageError(insists.format(why="this system has no fork"))
         return private_files(str(self.project.store.folder))
 
-    def _start_host(self, spec: RerunSpec) -> ConfinedHost:
+    def start_host(self, spec: RerunSpec) -> ConfinedHost:
         def find(parent: ToParent, serve: Callable[[Executor], None]) -> None:
             self.with_executor(serve, functools.partial(parent.ask, "script runs"))
 
@@ -141,10 +178,35 @@ class PreparedRerun:
 
     def with_executor(self, action: Callable[[Executor], T], runs: ScriptRuns | None = None) -> T:
         """Find the agent in this process, and call `action` where it exists, which may be in mid-script."""
+        if self.spec.source is None:
+            return self._find(action, runs)
+        root = self.source.root
+        stage, old = Stage(root, self.spec, self.recording), OldModules(str(root))
+        criteria = None
+        if self.spec.check_apart:
+            write_files(stage.for_check)
+            old.drop()
+            criteria = self._find(lambda executor: executor.target.criteria, runs, old)
 
+        def found(executor: Executor) -> T:
+            target = dataclasses.replace(executor.target, criteria=criteria or executor.target.criteria)
+            return action(dataclasses.replace(executor, target=target, stage=stage))
+
+        write_files(stage.for_agent)
+        old.drop()
+        return self._find(found, runs, old, loads_check=criteria is None)
+
+    def _find(
+        self,
+        action: Callable[[Executor], T],
+        runs: ScriptRuns | None,
+        old: OldModules | None = None,
+        *,
+        loads_check: bool = True,
+    ) -> T:
         def found(target: Target) -> T:
-            check = self._check
-            if check is None and self.spec.check_text:
+            check = old.renew_check(self._check) if old and loads_check else self._check
+            if check is None and self.spec.check_text and loads_check:
                 check = finder.load(self.spec.check_text, "check")
             if self.rests_on == "agent" and self.recording.fidelity:
                 target = imported.with_own_code(self.recording, target)
@@ -152,7 +214,7 @@ class PreparedRerun:
 
         runs = runs or functools.partial(script_runs, self.project, self.recording)
         finder: AgentFinder[T] = AgentFinder(
-            self.project, self.recording, self.spec.rules.permissions, found, self._replay_earlier, runs
+            self.project, self.recording, self.spec.rules.permissions, found, self._replay_earlier, runs, old
         )
         if self._command:
             command = relaunch.of_command(self.recording, self.project, pdb=self.spec.pdb)

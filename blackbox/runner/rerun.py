@@ -34,6 +34,7 @@ from blackbox.runner.process.launch import Launch
 from blackbox.runner.process.record import start_recording_command
 from blackbox.runner.record import remember, remembered
 from blackbox.runner.spec import RerunSpec
+from blackbox.runner.staging import Stage
 from blackbox.runner.target import Target
 from blackbox.sandbox import confinement
 from blackbox.source.collector import collector_for_run
@@ -65,6 +66,8 @@ class Executor:
     writer: Writer | None = None
     # In a resume, what puts the guardian on the session.
     supervise: Callable[[Session], None] | None = None
+    # The other version of the source that the host has been given.
+    stage: Stage | None = None
 
     @property
     def launch(self) -> Launch | None:
@@ -169,7 +172,8 @@ def _ready_to_follow(recording: Trace, spec: RerunSpec, executor: Executor) -> I
         variables = None if executor.launch else VariableRecall(log, recording, target.roots, _new_client, rules)
         scratch = ScratchRecall(log, recording, project.temporary_folder) if project.temporary_folder else None
         tracer = LineTracer(log, rules.watch) if rules.watch and not executor.launch else None
-        observers = sessions.present(workspace, memory, scratch, variables, keeper, source, shipping, tracer)
+        for_check = executor.stage.before_check(workspace.copy if workspace else None) if executor.stage else None
+        observers = sessions.present(workspace, memory, scratch, variables, keeper, source, shipping, tracer, for_check)
         session = Session(
             project, log, rules, recording=recording, observers=observers, files=workspace, meter=executor.meter
         )
@@ -251,6 +255,8 @@ def _private_workspace(log: EventLog, recording: Trace, executor: Executor) -> I
         patches.install(When.NO_OVERLAY)
     try:
         copy.fill(log.redactor, log.note)
+        if executor.stage:
+            executor.stage.put_into(copy)
         yield Workspace(log, store, watch=None if executor.engine_in_child else copy.folder, copy=copy)
     finally:
         copy.remove()

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from blackbox.engine.rules import Mode, Permissions, Rules
 from blackbox.runner.criteria import Check, Criteria
+from blackbox.source.patch import SourcePatch
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.errors import UsageError
@@ -37,6 +38,11 @@ class RerunSpec:
     rollback: int | None = None
     # Open a debugger where the agent raises, diverges or is held.
     pdb: bool = False
+    # The files that it finds in place of the project's. With any patch, even an empty one, the agent is loaded anew.
+    source: SourcePatch | None = None
+    # The files that its check finds, if those are others; and whether the check's code is loaded from them too.
+    check_source: SourcePatch | None = None
+    check_apart: bool = False
 
     @classmethod
     def from_options(

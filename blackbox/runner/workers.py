@@ -138,6 +138,7 @@ class ForksOfThisProcess:
 @dataclass
 class _Child:
     ticket: object
+    forks: Forks
     pid: int
     timeout: float
     last_heard: float
@@ -152,11 +153,13 @@ class Forked:
         self._budget = budget
         self._children: dict[Connection, _Child] = {}
 
-    def start(self, ticket: object, work: Work, timeout: float) -> None:
+    def start(self, ticket: object, work: Work, timeout: float, forks: Forks | None = None) -> None:
+        """Start the work, in a fork of another process than the usual one if `forks` is given."""
+        forks = forks or self._forks
         ours, theirs = Pipe()
         with theirs:
-            pid = self._forks.fork(work, theirs, (ours, *self._children))
-        self._children[ours] = _Child(ticket, pid, timeout, time.monotonic())
+            pid = forks.fork(work, theirs, (ours, *self._children))
+        self._children[ours] = _Child(ticket, forks, pid, timeout, time.monotonic())
 
     def finished(self) -> list[tuple[Any, Any]]:
         done = []
@@ -172,6 +175,9 @@ class Forked:
                 self._end(connection)
                 done.append((child.ticket, result))
         return done
+
+    def has_work_in(self, forks: Forks) -> bool:
+        return any(child.forks is forks for child in self._children.values())
 
     def _receive(self, connection: Connection, child: _Child) -> Any:
         try:
@@ -191,7 +197,7 @@ class Forked:
     def _end(self, connection: Connection) -> None:
         child = self._children.pop(connection)
         with connection:
-            self._forks.end(child.pid, child.is_idle, child.loaded)
+            child.forks.end(child.pid, child.is_idle, child.loaded)
 
     def close(self) -> None:
         for connection in list(self._children):

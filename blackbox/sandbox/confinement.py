@@ -65,6 +65,8 @@ class Confinement:
     whole_process: bool = True
     # The process that runs the agent, as opposed to the workers that it starts.
     process: int = 0
+    # The real paths of the files of which it has been given another version.
+    staged: list[str] = field(default_factory=list)
 
     @property
     def folder(self) -> str:

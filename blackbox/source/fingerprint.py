@@ -54,6 +54,17 @@ def fingerprint(function: Any) -> str | None:
     return _fingerprints[code]
 
 
+def forget_all() -> None:
+    """Forget the fingerprints. A function that is loaded again may have equal code, and other helpers or constants."""
+    _fingerprints.clear()
+
+
+def names_in(code: types.CodeType) -> set[str]:
+    """Return the globals and attributes that this code and the functions inside it name."""
+    inner = (names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return set(code.co_names).union(*inner)
+
+
 def _unwrap(function: Any) -> Any:
     for name in ("func", "__func__", "fget"):
         if isinstance(function, _WRAPPERS):

@@ -37,10 +37,11 @@ _CACHES = {"__pycache__", ".cache", ".pytest_cache", ".mypy_cache", ".ruff_cache
 _BESIDE = "To get the fork's files in another folder: `blackbox files RUN --to FOLDER`, or `keep(fork, to=FOLDER)`."
 
 
-def collect(layer: Layer, started: int, fork: Trace, redactor: Redactor) -> Wrote | None:
+def collect(layer: Layer, started: int, fork: Trace, redactor: Redactor, staged: set[str]) -> Wrote | None:
     """Return the event that keeps what the fork changed, in its layer and in its copy of the workspace.
 
-    `started` is when the layer was made, by the clock of files.
+    `started` is when the layer was made, by the clock of files. The `staged` files were given to it as another version
+    of the source, which keeping the fork must not bring into the project.
     """
     entries = layer.entries()
     changes = _in_workspace(fork)
@@ -56,6 +57,7 @@ def collect(layer: Layer, started: int, fork: Trace, redactor: Redactor) -> Wrot
             modes[path] = stat.S_IMODE(os.stat(entry.place).st_mode)
             changes[path] = _version(path, entry, redactor, min(room, MAX_FILE))
             room -= os.path.getsize(entry.place)
+    changes = {path: version for path, version in changes.items() if path not in staged}
     if not changes:
         return None
     found = {path: _MOVED_ON if _changed_since(path, started) else _stamp(path) for path in changes}

@@ -178,6 +178,10 @@ def _users_modules(count: int) -> list[dict[str, Any]]:
     return [namespace for namespace in namespaces if "__file__" in namespace and is_users(namespace)]
 
 
+def forget_modules() -> None:
+    _users_modules.cache_clear()
+
+
 def everywhere(names: Collection[str]) -> Sightings:
     """Return what can be reached from any thread or task, and the functions that any module has by these names.
 

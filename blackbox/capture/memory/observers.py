@@ -173,6 +173,8 @@ class MemoryRecall(WatchesDatabases):
             # A tool that acts for real has to see the world as it is, unless the agent's own code rests on it.
             names = {entry.name for entry in entries if entry.about.get("outside_tools")}
             entries = [entry for entry in entries if entry.name in names or entry.name.startswith(IN_MEMORY)]
+        if confinement.current and (staged := confinement.current.staged):  # that version is what is being tried
+            entries = [one for one in entries if os.path.realpath(os.path.join(self._folder, one.name)) not in staged]
         if recording.imported:
             entries = [entry for entry in entries if _may_come_from_a_file(entry)]
         return entries

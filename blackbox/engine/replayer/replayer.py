@@ -238,7 +238,8 @@ class Replayer:
         if self._resuming and turn.recorded:
             self._steps.rejoin(turn, turn.recorded)
             return
-        if turn.action == "serve":
+        turn.describes_itself = self._rules.compares_versions and not self._rules.trial
+        if turn.action == "serve" and not turn.describes_itself:
             turn.code = self.recording.code.get(turn.call.name)
         self._steps.start(turn)
 
@@ -381,7 +382,9 @@ class Replayer:
                 # The date is today's again, but a stopwatch runs on from its last reading.
                 value = self.tape.elapsed(source, real)
             elif not self._log.closed and (scope.turn is None or scope.turn.follows):
-                value = self.tape.read(scope.path, source, site, real, borrow=not self.order.off_recording)
+                # A function that one version has renamed must not escape the luck of the recording.
+                borrow = self._rules.compares_versions or not self.order.off_recording
+                value = self.tape.read(scope.path, source, site, real, borrow=borrow)
         self._steps.keep_read(scope, source, site, value)
         return value
 

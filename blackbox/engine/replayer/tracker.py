@@ -36,7 +36,7 @@ class Tracker:
         opened: Opened,
     ) -> None:
         # Whether a call that the recording lacks is a divergence. A fork stops being strict at its first edit.
-        self.strict = not rules.forks or bool(rules.edits)
+        self.strict = not rules.forks or (bool(rules.edits) and not rules.compares_versions)
         self._recording = recording
         self._rules = rules
         self._log = log
@@ -75,7 +75,7 @@ class Tracker:
         files_hash = self._files.current_hash() if self._files else None
         state = dataclasses.replace(
             state_without_recording(turn, self._log.redactor),
-            strict=self.strict,
+            strict=self._is_strict_at(match),
             fixed=turn.is_rewritten,
             inside_fresh=turn.fresh,
             world_changed=self._world_changed,
@@ -104,9 +104,12 @@ class Tracker:
             crossed=self._crossed_write(match),
         )
 
+    def _is_strict_at(self, match: Step | None) -> bool:
+        return self.strict or (match is not None and self._rules.shares(match))
+
     def _hidden_difference(self, call: Call, match: Step, inside: list[Step]) -> Difference | None:
         edit = self._rules.first_edit
-        if self.has_changed and not self.strict and not (edit and edit.step is match):
+        if self.has_changed and not self._is_strict_at(match) and not (edit and edit.step is match):
             return self.hidden_inputs.difference(call, match, inside, is_trial=self._rules.trial)
         if self._rules.trial:
             self.hidden_inputs.note_drift(call, match)

@@ -62,6 +62,7 @@ class PackedRules(Struct):
     trusted: frozenset[str]
     rewrites: bytes
     watch: ValueWatch | None
+    shared_steps: int | None
 
     @classmethod
     def of(cls, rules: Rules) -> PackedRules:
@@ -80,6 +81,7 @@ class PackedRules(Struct):
             rules.trusted,
             dumps([rewrite.to_json() for rewrite in rules.rewrites]),
             rules.watch,
+            rules.shared_steps,
         )
 
     def unpack(self, recording: Trace) -> Rules:
@@ -96,7 +98,7 @@ class PackedRules(Struct):
         permissions = Permissions(self.allow, self.allow_hosts, values.read(loads(self.stubs)))
         rewrites = msgspec.convert(loads(self.rewrites), tuple[AnyRewrite, ...])
         rules = Rules(self.mode, permissions, edits, self.trial, self.fix, self.verify, self.stale, self.trusted)
-        return dataclasses.replace(rules, rewrites=rewrites, watch=self.watch)
+        return dataclasses.replace(rules, rewrites=rewrites, watch=self.watch, shared_steps=self.shared_steps)
 
 
 class Assignment(Struct, kw_only=True):

@@ -1,0 +1,106 @@
+"""Two versions of the source as the arms of one experiment.
+
+Finding where they part asks no model, and takes two looks at each version:
+
+1. A survey. The agent is given the recorded replies, whatever it asks, so that it comes to every recorded tool. A tool
+   whose code, variables or files are not the same in both versions is `stale`.
+2. A replay, in which the stale reads are executed. Where it diverges, or comes to a stale write, the versions part.
+
+Say a prompt that is first sent at step 3 is edited, and so is `get_price`, which is step 4. Both arms are served steps
+1 and 2. From step 3 on, both ask the model afresh, and both execute `get_price`.
+
+The invariant: the arms are treated alike, and differ in nothing but the source. So an edit gains nothing by merely
+having a model asked again, or a tool called in a world that has since been put right.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from dataclasses import dataclass
+
+from blackbox.causes.proof import Experiment
+from blackbox.causes.trials import Job, Trials
+from blackbox.causes.version_hosts import BrokenSource
+from blackbox.engine.edits import Edit
+from blackbox.source.patch import SourcePatch
+from blackbox.trace.origin import relocated
+from blackbox.trace.run import Trace
+
+_UNCHANGED = SourcePatch()
+
+
+@dataclass(frozen=True)
+class Parting:
+    """Where a patched source first does something else than the recording. It may be one past the last step."""
+
+    step: int
+    reason: str
+    # The tools that are not the same in both versions.
+    stale: frozenset[str]
+
+
+def experiment_for(trials: Trials, patch: SourcePatch) -> Experiment | None:
+    """Return the patch and its control as an experiment, or None if the patch does not load or changes nothing."""
+    try:
+        parting = find_parting(trials, patch)
+    except BrokenSource:
+        return None
+    return experiment_from(trials, patch, parting) if parting else None
+
+
+def find_parting(trials: Trials, patch: SourcePatch) -> Parting | None:
+    """Return where the patched source parts from the recording, or None if it never does. Raises `BrokenSource`."""
+    stale = _stale_tools(trials, patch)
+    replayed = trials.look(Job((), source=patch, stale=stale, probe=0, replays=True))
+    partings = [
+        Parting(step.number, f"{step.label} has changed", stale)
+        for step in replayed.steps
+        if step.name in stale and (step.status == "held" or not step.executed)
+    ]
+    if divergence := replayed.divergence:
+        partings.append(Parting(divergence.step, divergence.reason.rstrip("."), stale))
+    return min(partings, key=lambda parting: parting.step, default=None)
+
+
+def experiment_from(trials: Trials, patch: SourcePatch, parting: Parting) -> Experiment:
+    check_apart = trials.reaches_check(patch)
+    repaired = Job((), source=patch, check_apart=check_apart, shared_steps=parting.step - 1, stale=parting.stale)
+    change = {"step": parting.step, "kind": "source", "value": patch.diff(trials.source)}
+    return Experiment(repaired, dataclasses.replace(repaired, source=_UNCHANGED), (change,))
+
+
+def _stale_tools(trials: Trials, patch: SourcePatch) -> frozenset[str]:
+    recording = trials.recording
+    if not recording.tool_calls:
+        return frozenset()
+    stale = _tools_that_read(recording, {os.path.realpath(trials.source.root / path) for path in patch.files})
+    after, before = (_survey(trials, source) for source in (patch, _UNCHANGED))
+    stale |= {name for name in after.code.keys() & before.code.keys() if after.code[name] != before.code[name]}
+    contexts = [_contexts_of(survey) for survey in (before, after)]
+    stale |= {call[0] for call in contexts[0].keys() & contexts[1].keys() if contexts[0][call] != contexts[1][call]}
+    # A tool that only changes the agent's own state is executed in any case.
+    return frozenset(step.name for step in recording.steps if step.name in stale and step.effect != "local")
+
+
+def _survey(trials: Trials, source: SourcePatch) -> Trace:
+    steps = trials.recording.steps
+    replies = [step for step in steps if step.kind == "model" and step.response and not step.parent]
+    edits = tuple(Edit(step, "output", step.plain_output, step.response) for step in replies)
+    return trials.look(Job(edits, probe=0, resample=False, source=source, shared_steps=len(steps)))
+
+
+def _contexts_of(survey: Trace) -> dict[tuple[str, object], object]:
+    """Return, by tool and arguments, what the first such call found in the variables that it reads."""
+    tools = [step for step in reversed(survey.steps) if step.kind == "tool"]
+    return {(step.name, step.request.key): step.context and step.context.hash for step in tools}
+
+
+def _tools_that_read(recording: Trace, paths: set[str]) -> set[str]:
+    folder = relocated(recording).get("folder", "")
+    return {
+        step.name
+        for step in recording.steps
+        if step.kind == "tool"
+        and any(os.path.realpath(os.path.join(folder, name)) in paths for name in step.outcome.get("opened", ()))
+    }
