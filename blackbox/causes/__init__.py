@@ -6,10 +6,11 @@ from blackbox.exports import load_on_first_use
 
 if TYPE_CHECKING:
     from blackbox.causes.diagnosis import USUAL_TRIALS, default_call_limit
-    from blackbox.causes.diff import StepPair, compare_runs
+    from blackbox.causes.diff import Diff, StepPair, compare_runs, compare_steps
     from blackbox.causes.doctor import Gap, find_gaps
     from blackbox.causes.estimate import Estimate, TrialLimits, forecast
     from blackbox.causes.ranking import passing_runs, rank_suspects
+    from blackbox.causes.request_diff import MessageChange, RequestDiff, compare_requests
     from blackbox.causes.sequential import StoppingRule, wilson_interval
     from blackbox.causes.similar import FailureFingerprint, group_failures, look_alikes, proven_repairs
 else:
@@ -17,13 +18,18 @@ else:
 
 __all__ = [
     "USUAL_TRIALS",
+    "Diff",
     "Estimate",
+    "MessageChange",
+    "RequestDiff",
     "FailureFingerprint",
     "Gap",
     "StepPair",
     "StoppingRule",
     "TrialLimits",
+    "compare_requests",
     "compare_runs",
+    "compare_steps",
     "default_call_limit",
     "find_gaps",
     "forecast",

@@ -1,4 +1,4 @@
-"""Comparing two runs, step against step."""
+"""Comparing two runs step against step, or any two steps."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from typing import Any
 
-from blackbox.trace.compare import Difference, differences
+from blackbox.causes.request_diff import RequestComparer, RequestDiff
+from blackbox.trace.compare import Difference, aligned_differences
+from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
-_MAX_DIFFERENCES = 20
-# Providers make up fresh call ids each time.
-_CALL_ID_FIELDS = (".id", "call_id", "use_id")
+_MAX_DIFFERENCES = 200
 
 
 @dataclass
@@ -23,7 +23,15 @@ class StepPair:
 
     left: Step | None
     right: Step | None
-    differences: list[Difference] = field(default_factory=list)
+    # For two model calls: what the model saw differently, without what an earlier pair has reported.
+    sent: RequestDiff = field(default_factory=RequestDiff)
+    # How the inputs of other steps differ, and the outputs and files of any.
+    others: list[Difference] = field(default_factory=list)
+
+    @property
+    def differences(self) -> list[Difference]:
+        """Return the first differences of both kinds, as fields with their old and new values."""
+        return [*itertools.islice(self.sent.as_differences(), _MAX_DIFFERENCES), *self.others[:_MAX_DIFFERENCES]]
 
     @property
     def state(self) -> str:
@@ -31,7 +39,7 @@ class StepPair:
             return "added"
         if not self.right:
             return "removed"
-        if self.differences:
+        if self.sent or self.others:
             return "changed"
         return "same"
 
@@ -44,6 +52,7 @@ class StepPair:
             "kind": step and step.kind,
             "name": step and step.name,
             "differences": [difference.to_json() for difference in self.differences],
+            "sent": self.sent.to_json() if self.sent else None,
         }
 
 
@@ -71,14 +80,23 @@ class Diff:
 
 def compare_runs(left: Trace, right: Trace) -> Diff:
     """Align the steps of two runs, and list how each pair and the outcomes differ."""
-    pairs = [StepPair(old, new) for old, new in align(left.steps, right.steps)]
-    reported: set[tuple[bytes, bytes]] = set()
-    for pair in pairs:
-        if pair.left and pair.right:
-            found = _step_differences(pair.left, pair.right, reported)
-            pair.differences = list(itertools.islice(found, _MAX_DIFFERENCES))
-    outcome = itertools.islice(differences(_outcome(left), _outcome(right)), _MAX_DIFFERENCES)
-    return Diff(left, right, pairs, list(outcome))
+    requests = RequestComparer()
+    pairs = [_compare_pair(old, new, requests) for old, new in align(left.steps, right.steps)]
+    return Diff(left, right, pairs, list(aligned_differences(_outcome(left), _outcome(right))))
+
+
+def compare_steps(left: Trace, left_number: int | None, right: Trace, right_number: int | None) -> Diff:
+    """Compare two steps, of one run or of two. One number may be None, for the step that lines up with the other."""
+    old = None if left_number is None else left.step(left_number)
+    new = None if right_number is None else right.step(right_number)
+    if old and not new:
+        new = aligned_with(old, left.steps, right.steps)
+    elif new and not old:
+        old = aligned_with(new, right.steps, left.steps)
+    if not (old and new):
+        lacking = right if old else left
+        raise UsageError(f"No step of run {lacking.id} lines up with that one. Name one, as in {lacking.id[:6]}:1.")
+    return Diff(left, right, [_compare_pair(old, new, RequestComparer())], [])
 
 
 def _outcome(trace: Trace) -> dict[str, Any]:
@@ -132,26 +150,19 @@ def _align(
             yield from _align(left_part, right_part, keys[1:])
 
 
-def _step_differences(left: Step, right: Step, reported: set[tuple[bytes, bytes]]) -> Iterator[Difference]:
-    if left.request.key != right.request.key:
-        yield from _input_differences(left, right, reported)
-    yield from differences(left.plain_output, right.plain_output, "output")
-    yield from differences(_file_changes(left), _file_changes(right), "files")
-
-
-def _input_differences(left: Step, right: Step, reported: set[tuple[bytes, bytes]]) -> Iterator[Difference]:
-    """Yield how two inputs differ. Every later call re-sends a message, so it is reported only at the first."""
-    old, new = left.plain_input, right.plain_input
-    if left.request.messages and right.request.messages:
-        field_name = right.request.body.value["field"]
-        pairs = zip(left.request.messages.messages(), right.request.messages.messages(), strict=False)
-        for index, (old_message, new_message) in enumerate(pairs):
-            if (old_message.hash, new_message.hash) in reported:
-                new[field_name][index] = old_message.value
-            reported.add((old_message.hash, new_message.hash))
-    for difference in differences(old, new, "input"):
-        if not difference.field.endswith(_CALL_ID_FIELDS):
-            yield difference
+def _compare_pair(left: Step | None, right: Step | None, requests: RequestComparer) -> StepPair:
+    pair = StepPair(left, right)
+    if not (left and right):
+        return pair
+    if left.kind == right.kind == "model":
+        pair.sent = requests.compare(left.request, right.request)
+    elif left.request.key != right.request.key:
+        pair.others += aligned_differences(left.plain_input, right.plain_input, "input")
+    if (left.kind, left.name) != (right.kind, right.name) and not left.kind == right.kind == "model":
+        pair.others.insert(0, Difference("call", left.label, right.label))
+    pair.others += aligned_differences(left.plain_output, right.plain_output, "output")
+    pair.others += aligned_differences(_file_changes(left), _file_changes(right), "files")
+    return pair
 
 
 def _file_changes(step: Step) -> dict[str, str]:

@@ -11,7 +11,7 @@ from blackbox.engine.matching.masks import MaskedComparer
 from blackbox.engine.matching.matcher import worth_showing
 from blackbox.store.redaction import Redactor
 from blackbox.trace import values
-from blackbox.trace.compare import Difference, differences
+from blackbox.trace.compare import Difference, aligned_differences
 from blackbox.trace.content import Blob
 from blackbox.trace.events import Finished
 from blackbox.trace.run import Trace
@@ -73,8 +73,8 @@ def compare(recording: Trace, ending: Finished, comparer: MaskedComparer) -> tup
         masks = _as_printed(recording, str(old["output"]), str(new["output"]), comparer)
     if masks is not None:
         return masks, []
-    found = worth_showing(differences(values.plain(old), values.plain(new)), comparer)
-    return None, found or worth_showing(differences(old, new), comparer)
+    found = worth_showing(aligned_differences(values.plain(old), values.plain(new)), comparer)
+    return None, found or worth_showing(aligned_differences(old, new), comparer)
 
 
 def _as_printed(recording: Trace, old: str, new: str, comparer: MaskedComparer) -> set[str] | None:

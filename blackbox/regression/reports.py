@@ -6,6 +6,7 @@ import re
 from xml.etree import ElementTree
 
 from blackbox.regression.checking import FAILING_STATUSES, PinResult
+from blackbox.trace.compare import describe_differences
 from blackbox.trace.text import printable
 
 
@@ -21,9 +22,7 @@ def describe_result(result: PinResult) -> str:
     if found := result.divergence:
         reason = reason.removeprefix(found.reason)
         lines.append(f"Step {found.step}: {found.reason}")
-        for difference in found.differences:
-            pinned, now = difference.excerpts()
-            lines += [f"  {difference.field}", f"    pinned: {pinned}", f"    now:    {now}"]
+        lines += describe_differences(found.differences, "pinned", "now")
     if reason.strip():
         lines.append(reason.strip())
     lines += [f"`{name}` has changed, so it was executed." for name in result.checked]

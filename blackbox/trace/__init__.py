@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from blackbox.trace.source import Site, Snapshot
     from blackbox.trace.step import Step
     from blackbox.trace.text import as_text, brief, count, printable, signature
+    from blackbox.trace.text_changes import TextChange
     from blackbox.trace.times import parse_time
     from blackbox.trace.transcript import conversation, new_messages
     from blackbox.trace.values import as_table
@@ -39,6 +40,7 @@ __all__ = [
     "Step",
     "StoreError",
     "Summary",
+    "TextChange",
     "Trace",
     "UnseenKind",
     "UsageError",

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from blackbox.trace.compare import ABSENT, Difference
+from blackbox.trace.compare import ABSENT, Difference, describe_differences
 from blackbox.trace.reasons import DivergenceKind
 from blackbox.trace.text import printable
 
@@ -62,9 +62,7 @@ class Divergence(BlackboxError):
 
     def __str__(self) -> str:
         lines = [f"Run {self.run} diverged at step {self.step}: {self.reason}"]
-        for difference in self.differences:
-            recorded, now = difference.excerpts()
-            lines += [f"  {difference.field}", f"    recorded: {recorded}", f"    now:      {now}"]
+        lines += describe_differences(self.differences, "recorded", "now")
         if self.unused:
             listed = ", ".join(map(str, self.unused[:_UNUSED_STEPS_SHOWN]))
             if len(self.unused) > _UNUSED_STEPS_SHOWN:

@@ -15,7 +15,7 @@ COMMANDS = {
         "files": "List what a fork wrote to its private files, or keep it.",
         "prove": "Test one repair against a control.",
         "ask": "Ask about your runs, and get an answer that cites steps.",
-        "diff": "Compare two runs, step by step.",
+        "diff": "Compare two runs or two steps.",
         "mark": "Say whether a run passed, and what a fork must do to pass.",
         "doctor": "See what a run did not capture, and how to fix that.",
         "effects": "See and correct what a re-run may do with each tool.",

@@ -7,7 +7,7 @@ from typing import Any
 from blackbox.engine.call import Call
 from blackbox.engine.matching.matcher import Matcher, worth_showing
 from blackbox.trace import values
-from blackbox.trace.compare import ABSENT, Difference, differences
+from blackbox.trace.compare import ABSENT, Difference, aligned_differences
 from blackbox.trace.content import Blob
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
@@ -40,7 +40,7 @@ def changed_result(recorded: Step, outcome: Blob, call: Call, matcher: Matcher) 
     if matcher.comparer.values(old, new) is not None:
         return None
     why = " to rebuild the run's own state" if call.effect == "local" else ""
-    found = worth_showing(differences(values.plain(old), values.plain(new)), matcher.comparer)
+    found = worth_showing(aligned_differences(values.plain(old), values.plain(new)), matcher.comparer)
     return f"{recorded.label} was executed again{why}, and gave another result.", found
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from blackbox.engine.call import Call
 from blackbox.engine.matching.masks import MaskedComparer
 from blackbox.trace import values
-from blackbox.trace.compare import Difference, differences
+from blackbox.trace.compare import Difference, aligned_differences, differences
 from blackbox.trace.content import Request, loads
 from blackbox.trace.providers import Message
 from blackbox.trace.run import Trace
@@ -30,19 +30,20 @@ class ExportComparer:
         self._failures = {step.outcome.get("shown") for step in recording.steps if step.error}
         self._conversations: dict[bytes, list[dict[str, Any]]] = {}
 
-    def differences(self, step: Step, call: Call) -> list[Difference]:
-        """Return how the call differs from the imported step, in what the export kept."""
+    def differences(self, step: Step, call: Call, *, aligned: bool = False) -> list[Difference]:
+        """Return how the call differs from the imported step, in what the export kept. `aligned` is for reading."""
         recorded = step.asked or step.request
         if step.kind == "model":
-            found = self._message_differences(recorded, call.request)
+            found = self._message_differences(recorded, call.request, aligned)
         else:
             found = _argument_differences(recorded, call.request)
         return [one for one in found if self._comparer.values(one.old, one.new) is None]
 
-    def _message_differences(self, recorded: Request, request: Request) -> list[Difference]:
+    def _message_differences(self, recorded: Request, request: Request, aligned: bool) -> list[Difference]:
         old, new = self._conversation(recorded), self._conversation(request)
         excused = {f"messages[{index}]" for index, message in enumerate(old) if message.get("failed")}
-        return [one for one in differences(old, new, "messages") if one.field.partition(".")[0] not in excused]
+        compare = aligned_differences if aligned else differences
+        return [one for one in compare(old, new, "messages") if one.field.partition(".")[0] not in excused]
 
     def _conversation(self, request: Request) -> list[dict[str, Any]]:
         if request.key not in self._conversations:

@@ -19,6 +19,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -29,7 +30,7 @@ from blackbox.engine.matching.imported import EXPORT_MASK, ExportComparer
 from blackbox.engine.matching.masks import MaskedComparer
 from blackbox.store.redaction import Redactor
 from blackbox.trace import values
-from blackbox.trace.compare import Difference, differences
+from blackbox.trace.compare import CALL_ID_KEYS, Difference, aligned_differences, differences
 from blackbox.trace.content import Request
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
@@ -38,7 +39,8 @@ from blackbox.trace.step import Step
 _NEARBY = 200
 # A dict with no values: a set that keeps its order.
 _Steps = dict[Step, None]
-_MAX_DIFFERENCES = 5
+_MAX_DIFFERENCES = 200
+_CALL_ID = re.compile(rf"(?:messages|input)\[\d+\]\.(?:(?:tool_calls|content)\[\d+\]\.)?(?:{'|'.join(CALL_ID_KEYS)})")
 
 
 class Matcher:
@@ -119,7 +121,7 @@ class Matcher:
     def differences(self, step: Step, call: Call) -> list[Difference]:
         """Return how a call differs from a recorded step, with what would have matched anyway left out."""
         if self._export_comparer and step.kind == call.kind and (step.kind == "model" or step.name == call.name):
-            return self._export_comparer.differences(step, call)[:_MAX_DIFFERENCES]
+            return self._export_comparer.differences(step, call, aligned=True)[:_MAX_DIFFERENCES]
         if step.kind != call.kind or (not step.api and step.name != call.name):
             return [Difference("call", step.label, f"{call.kind} `{call.name}`")]
         recorded = step.asked or step.request
@@ -129,7 +131,7 @@ class Matcher:
             old, new = values.plain(recorded.body.value), values.plain(call.request.body.value)
             if next(differences(old, new), None) is None:  # only the types differ
                 old, new = recorded.body.value, call.request.body.value
-        return worth_showing(differences(old, new), self.comparer)
+        return worth_showing(aligned_differences(old, new), self.comparer)
 
     def descendants(self, step: Step) -> list[Step]:
         found = []
@@ -160,12 +162,13 @@ def _all_parameters(request: Request) -> dict[str, Any]:
 
 
 def worth_showing(found: Iterable[Difference], comparer: MaskedComparer) -> list[Difference]:
-    """Return the first few differences that no mask forgives, those of ids last."""
+    """Return the differences that no mask forgives, with ids last. A call's id counts only if nothing else differs."""
 
     def is_real(one: Difference) -> bool:
         if isinstance(one.old, str) and isinstance(one.new, str):
             return comparer.texts(one.old, one.new) is None
         return True
 
-    real = itertools.islice(filter(is_real, found), 200)
-    return sorted(real, key=lambda one: one.field.endswith("id"))[:_MAX_DIFFERENCES]
+    real = sorted(filter(is_real, found), key=lambda one: one.field.endswith("id"))
+    in_content = [one for one in real if not _CALL_ID.fullmatch(one.field)]
+    return (in_content or real)[:_MAX_DIFFERENCES]

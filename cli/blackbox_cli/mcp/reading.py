@@ -1,14 +1,15 @@
 """The tools that only read. Their docstrings are the descriptions that the assistant reads."""
 
 import json
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from blackbox.asking import matching_steps
-from blackbox.causes import compare_runs, group_failures, passing_runs, proven_repairs, rank_suspects
+from blackbox.causes import compare_runs, compare_steps, group_failures, passing_runs, proven_repairs, rank_suspects
 from blackbox.store import Store
-from blackbox.trace import Message, Step, Summary, Trace, UsageError, brief, new_messages, parse_time
+from blackbox.trace import Difference, Message, Step, Summary, Trace, UsageError, brief, new_messages, parse_time
 from blackbox_cli.mcp.answers import TARGET_SIZE, make_answer, take_page
 from blackbox_cli.render.step import step_lines
 
@@ -104,11 +105,35 @@ def show_step(run: Run, step: StepNumber, offset: Offset = 0) -> dict[str, Any]:
 
 
 def diff_runs(run: Run, other: Run, offset: Offset = 0) -> dict[str, Any]:
-    """Align two runs, such as a failure and its fork or a passing run, and list the steps that differ."""
-    comparison = compare_runs(Store().load(run), Store().load(other)).to_json()
-    different = [pair for pair in comparison["steps"] if pair["state"] != "same"]
-    steps, more = take_page(different[offset:])
-    return make_answer(comparison | {"steps": steps}, next_offset=_next_offset(offset, steps, more))
+    """Align two runs, such as a failure and its fork or a passing run, and list the steps that differ. `sent` is what
+    the model saw differently, given only at the first step that has it. diff_steps has all of one pair."""
+    comparison = compare_runs(Store().load(run), Store().load(other))
+    different = [pair for pair in comparison.pairs if pair.state != "same"]
+    steps, more = take_page(pair.to_json() | {"differences": _places(pair.differences)} for pair in different[offset:])
+    fields = comparison.to_json() | {"steps": steps, "outcome": _places(comparison.outcome)}
+    return make_answer(fields, next_offset=_next_offset(offset, steps, more))
+
+
+def diff_steps(
+    run: Run, step: StepNumber, other: Run, other_step: StepNumber | None = None, offset: Offset = 0
+) -> dict[str, Any]:
+    """List all that differs between two steps, of one run or of two: the messages, changed lines, tools and settings
+    that the model saw, then the outputs. Without `other_step`, it takes the step of `other` that lines up."""
+    pair = compare_steps(Store().load(run), step, Store().load(other), other_step).pairs[0]
+    rows: list[dict[str, Any]] = []
+    for message in pair.sent.messages:
+        fields = message.to_json()
+        rows += [fields | {"lines": [line]} for line in fields["lines"]] or [fields]
+    for tool in pair.sent.tools:
+        rows += [{"change": tool.change, "tool": tool.name} | place for place in _places(tool.differences)]
+    rows += _places([*pair.sent.settings, *pair.others])
+    page, more = take_page(rows[offset:])
+    steps = [side.number for side in (pair.left, pair.right) if side]
+    return make_answer(page, steps=steps, total_changes=len(rows), next_offset=_next_offset(offset, page, more))
+
+
+def _places(differences: Iterable[Difference]) -> list[dict[str, Any]]:
+    return [place.to_json() for difference in differences for place in difference.places()]
 
 
 def rank_steps(run: Run) -> dict[str, Any]:
@@ -124,4 +149,4 @@ def failure_patterns(name: str | None = None, offset: Offset = 0) -> dict[str, A
     return make_answer(rows, next_offset=_next_offset(offset, rows, more))
 
 
-TOOLS = (list_runs, search_runs, show_run, show_step, diff_runs, rank_steps, failure_patterns)
+TOOLS = (list_runs, search_runs, show_run, show_step, diff_runs, diff_steps, rank_steps, failure_patterns)

@@ -17,7 +17,7 @@ def difference_from_json(fields: dict[str, Any]) -> Difference:
 
 def print_differences(differences: Sequence[Difference], labels: tuple[str, str], indent: int = 2) -> None:
     label_width = max(map(len, labels))
-    for difference in differences:
+    for difference in (place for whole in differences for place in whole.places()):
         print_line(" " * indent, (difference.field, "bold"))
         sides = difference.excerpts(max(40, terminal_width() - indent - label_width - 8))
         for label, side, style in zip(labels, sides, _SIDE_STYLES, strict=True):
@@ -26,7 +26,7 @@ def print_differences(differences: Sequence[Difference], labels: tuple[str, str]
 
 def colour_sides(lines: Sequence[str], differences: Sequence[Difference]) -> list[tuple[str, str]]:
     """Pair each line of a message with a style. The two lines under a difference's field are its old and new side."""
-    fields = {printable(difference.field).strip() for difference in differences}
+    fields = {printable(place.field).strip() for difference in differences for place in difference.places()}
     styled = []
     next_styles: list[str] = []
     for line in lines:

@@ -99,7 +99,8 @@ def _cut(text: str, limit: int) -> str:
 
 def _difference_rows(differences: list[Difference]) -> list[list[str]]:
     """Return each difference as its field, its old side and its new side."""
-    return [[difference.field, *difference.excerpts(300)] for difference in differences]
+    places = (place for difference in differences for place in difference.places()[:20])
+    return [[place.field, *place.excerpts(300)] for place in places]
 
 
 class RunView:
