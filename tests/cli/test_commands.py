@@ -257,9 +257,8 @@ def test_diff_aligns_and_starts_with_the_first_difference(cli, trace):
         ("changed", 1, 1), ("added", None, 2), ("same", 2, 3), ("changed", 3, 4)
     ]  # fmt: skip
     assert found["first_difference"]["differences"][0] == {
-        "field": "output.tool_calls[0].arguments.city",
-        "old": "Pune",
-        "new": "Goa",
+        "field": "output.tool_calls[0]",
+        "new": {"name": "get_weather", "arguments": {"city": "Goa"}},
     }
     assert cli("diff", trace.id, child).out.startswith("First difference: step 1")
     assert cli("diff", trace.id, trace.id, "--json").json["same"] is True
