@@ -24,6 +24,7 @@ from blackbox.engine.lookups import is_memoised
 from blackbox.engine.scope import Caller, Halt, Refused, Turn, active, is_cancellation, within
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import Waits
+from blackbox.source.definitions import definition_of
 from blackbox.source.fingerprint import fingerprint
 from blackbox.store.redaction import missing_secret
 from blackbox.trace import values
@@ -130,6 +131,7 @@ class ToolUse:
         if tool.kind == "tool":
             call.effect_basis = basis
             call.code = fingerprint(tool.source)
+            call.definition = definition_of(tool.source)
         call.cacheable = call.only_reads and is_memoised(tool.source)
         call.open_arguments = self._arguments.is_open
         call.can_simulate = bool(tool.simulate)

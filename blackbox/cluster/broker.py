@@ -24,7 +24,7 @@ _HOUR_MS = 3_600_000
 _FOR_GOOD = -1
 _ADVICE = (
     "[kafka] has `servers` as text, `topic` in letters, digits, dots and dashes, `partitions` as a number, "
-    "and the table `client`."
+    "`source` as true or false, and the table `client`."
 )
 _QUIET = logging.getLogger("blackbox.kafka")
 _QUIET.addHandler(logging.NullHandler())
@@ -35,6 +35,7 @@ class _KafkaTable(msgspec.Struct, forbid_unknown_fields=True):
     topic: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_.-]{1,200}\Z")] = "blackbox"
     partitions: Annotated[int, msgspec.Meta(ge=1)] = 6
     client: dict[str, Any] = msgspec.field(default_factory=dict)
+    source: bool = False
 
 
 class Unreachable(BlackboxError):
@@ -48,6 +49,8 @@ class Broker:
     partitions: int = 6
     # librdkafka's own settings, such as those for TLS and SASL.
     client: dict[str, Any] = field(default_factory=dict)
+    # Whether a run's whole source is sent, and not only the lines that its steps cite.
+    source: bool = False
     # What a client last complained of.
     problem: str = "it did not answer"
     down: bool = False
@@ -62,7 +65,7 @@ class Broker:
             return None
         if importlib.util.find_spec("confluent_kafka") is None:
             raise UsageError("Kafka needs its extra. Install Blackbox again with it, as in: pip install '.[kafka]'")
-        return cls(servers, table.topic, table.partitions, dict(_client_settings(table.client)))
+        return cls(servers, table.topic, table.partitions, dict(_client_settings(table.client)), table.source)
 
     @classmethod
     def required(cls, servers: str | None) -> Broker:

@@ -16,8 +16,9 @@ from blackbox.store.events import Seal, Sealer, parse_event, resolve
 from blackbox.store.writer import escape_surrogates, write_batch, write_note
 from blackbox.trace.content import Blob, digest, dumps, loads
 from blackbox.trace.errors import UsageError
-from blackbox.trace.events import Event, Reads, Resumed, RunStarted, StepStarted, ToolCode, Verdict
+from blackbox.trace.events import Event, Reads, Resumed, RunStarted, SourceKept, StepStarted, ToolCode, Verdict
 from blackbox.trace.run import Summary, Trace
+from blackbox.trace.source import Snapshot
 
 # How much of the runs that are under way stays in memory. One that is dropped is read from the store again.
 _MAX_CACHED_BYTES = 64 << 20
@@ -77,6 +78,8 @@ class _GrowingRun(BlobReader):
             batch.append((event, self.sealer.seal_bytes(data)))
             if not self._may_follow(event):
                 raise ValueError(f"event {self.sealer.count} of run {message.run} is out of place")
+            if isinstance(event, SourceKept):
+                Snapshot(event).require_sound()
             self.trace.apply(event)
         if self.sealer.head != message.head or self.trace.id != message.run:
             raise ValueError(f"its events do not match their hash, or are not those of run {message.run}")
@@ -167,7 +170,7 @@ class MessageIntake:
         if last <= row.events:
             query = "SELECT hash FROM events WHERE run = ? AND position = ?"
             (known_hash,) = self._connection.execute(query, (row.key, last)).fetchone()
-            if not message.head.startswith(known_hash):
+            if not message.head.startswith(known_hash) and not self._is_own_with_source(row):
                 raise ValueError(f"it contradicts event {last} of run {message.run}")
             self.counts["duplicates"] += 1
             return
@@ -188,6 +191,12 @@ class MessageIntake:
         self.counts.update(runs=not row.key, events=len(batch), steps=len(run.trace.steps) - earlier_steps)
         if not run.trace.ending:
             self._cache(message.run, run)
+
+    def _is_own_with_source(self, row: _RunRow) -> bool:
+        """Say whether this store recorded the run with its source, so that what was sent of it has other hashes."""
+        if not row.key or owners.is_remote(row.owner):
+            return False
+        return self._store.read(self._connection, row.key).source is not None
 
     def _start_revision(self, message: wire.EventsMessage, row: _RunRow) -> _RunRow:
         """Drop the events of a run that its host has rewritten, and return its row as it is then."""

@@ -20,8 +20,12 @@ from blackbox.cluster.orders import OrderListener
 from blackbox.store import Store, heartbeats, owners, shipping
 from blackbox.store.blobs import BlobReader, Damage
 from blackbox.store.erasing import revision_of
-from blackbox.store.events import content_of, parse_event, raw_events
+from blackbox.store.events import content_of, parse_event, raw_events, resolve
+from blackbox.store.transfer import Sender
+from blackbox.trace.content import digest
 from blackbox.trace.errors import BlackboxError, say
+from blackbox.trace.events import SourceKept
+from blackbox.trace.source import Snapshot, cited_by_step
 
 _ROUND_BYTES = 16 << 20
 _MESSAGE_BYTES = 200_000
@@ -43,6 +47,9 @@ class _Cursor:
     count: int = 0
     head: bytes = b""
     seen: set[bytes] = field(default_factory=set)
+    # The hash of the events as they are sent, which is another once the source has been cut down to the cited lines.
+    sent_head: bytes = b""
+    cited: set[tuple[str, int]] = field(default_factory=set)
 
 
 class _UnsentRun(NamedTuple):
@@ -128,7 +135,7 @@ class Shipper:
             self.sent["runs"] += 1
         marks = []
         try:
-            for message in _unsent_events(connection, run, cursor):
+            for message in _unsent_events(connection, run, cursor, self._broker.source):
                 self._send(message)
                 self.sent["events"] += len(message.events)
                 marks.append(_ShippedMark("runs", run.key, cursor.count, run.id, cursor.revision))
@@ -217,20 +224,30 @@ class Shipper:
                 time.sleep(0.2)
 
 
-def _unsent_events(connection: sqlite3.Connection, run: _UnsentRun, cursor: _Cursor) -> Iterator[wire.EventsMessage]:
+def _unsent_events(
+    connection: sqlite3.Connection, run: _UnsentRun, cursor: _Cursor, with_source: bool
+) -> Iterator[wire.EventsMessage]:
     """Yield a run's unsent events in messages, moving the cursor. Sent ones are only read to learn their content."""
     blobs = BlobReader(connection)
     message = wire.EventsMessage(run.shipped, [], [], b"", run.owner, cursor.revision, run=run.id)
     size = 0
-    for count, head, data in raw_events(connection, run.key, cursor.count, cursor.head):
-        new_content = list(content_of(parse_event(data).refs, blobs, cursor.seen))
-        cursor.count, cursor.head = count, head
+    for count, head, stored in raw_events(connection, run.key, cursor.count, cursor.head):
+        event = parse_event(stored)
+        if isinstance(event, SourceKept) and not with_source:
+            data, contents = _cited_only(event, blobs, cursor)
+            new_content = []
+        else:
+            data, contents = stored, []
+            new_content = list(content_of(event.refs, blobs, cursor.seen))
+        if "sites" in event.refs:
+            cursor.cited.update(cited_by_step(blobs.blob(bytes.fromhex(event.refs["sites"]))))
+        cursor.count, cursor.head, cursor.sent_head = count, head, digest(cursor.sent_head + data)
         if count <= run.shipped:
             continue
-        contents = [blobs.blob(name).data for name in new_content]
+        contents += [blobs.blob(name).data for name in new_content]
         message.events.append(data)
         message.contents += contents
-        message.head = head
+        message.head = cursor.sent_head
         size += len(data) + sum(map(len, contents))
         if size > _MESSAGE_BYTES:
             yield message
@@ -239,6 +256,12 @@ def _unsent_events(connection: sqlite3.Connection, run: _UnsentRun, cursor: _Cur
             size = 0
     if message.events:
         yield message
+
+
+def _cited_only(event: SourceKept, blobs: BlobReader, cursor: _Cursor) -> tuple[bytes, list[bytes]]:
+    """Return the bytes of the event with only the lines that the run's steps cite, and those of its content."""
+    resolve(event, blobs)
+    return Sender().pack(Snapshot(event).only(cursor.cited).event)
 
 
 def in_background() -> None:

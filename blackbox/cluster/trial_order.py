@@ -15,13 +15,14 @@ from typing import Any
 
 from blackbox.causes.trials import Job, TrialReport, TrialTask
 from blackbox.config.models import Catalog
+from blackbox.engine.project import project_root
 from blackbox.engine.rules import Mode, Rules
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.process import link
 from blackbox.runner.spec import RerunSpec
 from blackbox.source import executed
 from blackbox.source.collector import GroundCollector
-from blackbox.source.project import Disk, Ground, project_root
+from blackbox.source.project import Disk, Ground
 from blackbox.source.syntax import FILE
 from blackbox.trace.origin import relocated
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from blackbox.engine.call_sites import Line
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.reasons import HoldReason
 from blackbox.trace.step import OVER_HTTP
@@ -43,6 +44,9 @@ class Call:
     agent: str | None = None
     # A fingerprint of the tool's code.
     code: str | None = None
+    # The user's lines that are running, innermost first, and the one on which the tool is defined.
+    stack: tuple[Line, ...] = ()
+    definition: Line | None = None
     timeout: float | None = None
     # For a model call: what its provider could run if the request were sent.
     hosted: tuple[HostedTool, ...] = ()

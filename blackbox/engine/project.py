@@ -62,6 +62,14 @@ class Project:
         return cls(store, load_settings(start(SETTINGS)), load_catalog(start(MODELS)), dotenv(start(".env")))
 
 
+def project_root(store: Path) -> Path:
+    here = Path.cwd()
+    if store.name == ".blackbox" and here.is_relative_to(store.parent) and store.parent != Path.home():
+        return store.parent
+    marked = [marker.parent for name in (SETTINGS, ".git") if (marker := find_nearest(name))]
+    return max(marked, key=lambda folder: len(folder.parts), default=here)
+
+
 def _or_warn(load: Callable[[], T], default: Callable[[], T]) -> T:
     try:
         return load()

@@ -18,6 +18,7 @@ from contextvars import ContextVar
 from typing import Any, Literal, Protocol
 
 from blackbox.engine.call import Call
+from blackbox.engine.call_sites import Line, running_lines
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.step import Step
 
@@ -61,6 +62,8 @@ class Scope:
         self.foreign = False
         # Which of several agents is running here.
         self.agent: str | None = None
+        # The user's lines that were running when its lane was started.
+        self.started_by: tuple[Line, ...] = ()
         # For work that Blackbox itself has let through.
         self.trusted = False
         self._counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
@@ -80,12 +83,14 @@ class Scope:
         self.session.lane_started(path)
         lane = Scope(self.session, path, path, self.turn)
         lane.agent = self.agent
+        lane.started_by = running_lines(self.started_by)
         return lane
 
     def enter(self, turn: Turn) -> Scope:
         """Return the scope of the code that runs inside a call."""
         inner = Scope(self.session, self._path_below(f"step {turn.call.name}"), self.lane, turn)
         inner.queue, inner.foreign, inner.agent = self.queue, self.foreign, self.agent
+        inner.started_by = self.started_by
         return inner
 
     def _path_below(self, name: str) -> str:

@@ -18,6 +18,7 @@ from blackbox.engine import endings, lookups, wording, zones
 from blackbox.engine.answers import give_answer, state_without_recording
 from blackbox.engine.budget import Meter
 from blackbox.engine.call import Call
+from blackbox.engine.call_sites import running_lines
 from blackbox.engine.decision import SUBPROCESS, Decision, Execute, Hold, ReplayState, decide, may_reach
 from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Files, Observer
@@ -79,7 +80,7 @@ class Session:
         self._in_child = in_child
         self.adopt_guardian = adopt_guardian
         self.stop = StopSignal(log)
-        self.steps = StepWriter(log, observers, meter)
+        self.steps = StepWriter(log, observers, meter, project.store.folder)
         self.replayer: Replayer | None = None
         if recording and rules.mode in (Mode.REPLAY, Mode.FORK, Mode.RESUME):
             self.replayer = Replayer(recording, rules, log, self.steps, self.stop, files, self.opened)
@@ -207,6 +208,7 @@ class Session:
         if self.before_call:
             self.before_call()
         call.cacheable = call.cacheable or (call.only_reads and lookups.is_inside_memoised_function())
+        call.stack = running_lines(caller.scope.started_by)
         turn = yield from self.start_call(caller, call)
         if watch:
             watch.step_started(turn)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+from pathlib import Path
 from typing import Any
 
 from blackbox.engine.budget import Meter
+from blackbox.engine.call_sites import sites_of
 from blackbox.engine.draws import HeldDraws
 from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Observer
 from blackbox.engine.process_wide import process_wide
+from blackbox.engine.project import project_root
 from blackbox.engine.scope import Scope, Turn
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request
@@ -28,12 +32,15 @@ def request_refs(request: Request, asked: Request | None, override: Blob | None)
 
 
 class StepWriter:
-    def __init__(self, log: EventLog, observers: tuple[Observer, ...], meter: Meter | None) -> None:
+    def __init__(self, log: EventLog, observers: tuple[Observer, ...], meter: Meter | None, store: Path) -> None:
         # Whether the agent itself has more than one lane, without which no marks are needed.
         self.concurrent = False
         self._log = log
         self._observers = observers
         self._meter = meter
+        self._root: str | None = None
+        with contextlib.suppress(OSError):  # the working folder is gone
+            self._root = str(project_root(store))
         self._reads: list[tuple[Any, ...]] = []
         self._read_count = 0
         self._slept = False
@@ -67,6 +74,8 @@ class StepWriter:
             context = Blob.of(call.context) if call.context else None
         if context:
             refs["context"] = context
+        if self._root and (sites := sites_of(self._root, call.stack, call.definition)):
+            refs["sites"] = sites
         with log.lock:
             number = len(log.trace.steps) + 1
             self.concurrent |= bool(scope.lane)

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from blackbox.engine.project import project_root
 from blackbox.evidence.claims import ClaimBook
 from blackbox.source import syntax
-from blackbox.source.project import Disk, Ground, hash_file, project_root
+from blackbox.source.project import Disk, Ground, hash_file
 from blackbox.store import Store, log
 from blackbox.workspace.rules import SkipRules
 

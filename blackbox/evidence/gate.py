@@ -10,13 +10,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from blackbox.engine.project import project_root
 from blackbox.evidence import edits
 from blackbox.evidence.citations import resolve_citation
 from blackbox.evidence.claims import Claim, ClaimBook, ground_name
 from blackbox.evidence.decisions import Decision, add_decision
 from blackbox.evidence.figures import contradicting_figure
 from blackbox.evidence.staleness import check_claims
-from blackbox.source.project import Disk, project_root
+from blackbox.source.project import Disk
 from blackbox.store import Store, log
 from blackbox.store.redaction import Redactor
 from blackbox.trace.compare import ABSENT

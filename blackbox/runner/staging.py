@@ -11,12 +11,13 @@ from pathlib import Path
 
 from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Observer
+from blackbox.engine.project import project_root
 from blackbox.engine.scope import within
 from blackbox.runner.spec import RerunSpec
 from blackbox.sandbox import confinement
 from blackbox.sandbox.confinement import Backend
 from blackbox.source.patch import SourcePatch, Tree
-from blackbox.source.project import Disk, project_root
+from blackbox.source.project import Disk
 from blackbox.trace.errors import UsageError
 from blackbox.trace.origin import relocated
 from blackbox.trace.run import Trace

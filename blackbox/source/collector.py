@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Observer
+from blackbox.engine.project import project_root
 from blackbox.engine.scope import within
 from blackbox.source import executed, project
 from blackbox.source.dependencies import Dependencies
@@ -90,7 +91,7 @@ class GroundCollector(Observer):
 
         The code of `check` counts although it may not have run yet. With `whole_program`, so does each file's top.
         """
-        self.root = str(project.project_root(store))
+        self.root = str(project_root(store))
         # By path, the hash of each file when it was first read.
         self.read: dict[str, str] = {}
         self.written: dict[str, _Written] = {}

@@ -13,8 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from blackbox.config.files import find_nearest
-from blackbox.config.settings import FILE as SETTINGS
+from blackbox.engine.project import project_root
 from blackbox.source.syntax import DOCS, FILE, MODULE, SCRIPT, ParsedFile, parse
 from blackbox.trace.source import hash_bytes
 
@@ -36,14 +35,6 @@ _UNIT_NAMES = {
 class Distribution(NamedTuple):
     version: str
     metadata_folder: str
-
-
-def project_root(store: Path) -> Path:
-    here = Path.cwd()
-    if store.name == ".blackbox" and here.is_relative_to(store.parent) and store.parent != Path.home():
-        return store.parent
-    marked = [marker.parent for name in (SETTINGS, ".git") if (marker := find_nearest(name))]
-    return max(marked, key=lambda folder: len(folder.parts), default=here)
 
 
 def hash_file(path: str) -> str | None:

@@ -35,7 +35,7 @@ from blackbox.trace.events import (
 )
 from blackbox.trace.files import Changes, FileChange, Version, from_refs
 from blackbox.trace.reasons import UnseenKind
-from blackbox.trace.source import Snapshot
+from blackbox.trace.source import Snapshot, cited_by_step
 from blackbox.trace.step import Step
 from blackbox.trace.text import count
 
@@ -246,6 +246,14 @@ class Trace(Summary):
 
     def events_of(self, cls: type[E]) -> list[E]:
         return [event for event in self.events if isinstance(event, cls)]
+
+    def events_with_cited_source(self) -> list[Event]:
+        """Return the events with only those lines of the source that a step or a diagnosis cites."""
+        cited = [line for step in self.steps if step.sites for line in cited_by_step(step.sites)]
+        for note in self.annotations:
+            causes = note["diagnosis"].get("causes", ()) if note["kind"] == "diagnosis" else ()
+            cited += [(site["file"], site["line"]) for cause in causes if (site := cause.get("source"))]
+        return [Snapshot(one).only(cited).event if isinstance(one, SourceKept) else one for one in self.events]
 
     def standing(self) -> list[Event]:
         """Return the events up to its end, without the reads and marks of what was rolled back."""

@@ -147,8 +147,25 @@ class Snapshot:
             files[path] = SourceFile(self.files[path].hash, Blob.of({"source": text}))
         return Snapshot.of(files, self.commit, whole=False)
 
+    def require_sound(self) -> None:
+        """Raise `ValueError` unless it is as Blackbox writes it. Call this on one that came from elsewhere."""
+        if self.commit is not None and not re.fullmatch(r"[0-9a-f]{40,64}", str(self.commit)):
+            raise ValueError("its source names no commit")
+        for path, _ in self.event.refs["paths"].value:
+            if not is_project_path(path):
+                raise ValueError(f"its source has the path {path!r}, which leads out of the project")
+            try:
+                self.encode(path, self.files[path].content.value["source"])
+            except (LookupError, AttributeError, TypeError):
+                raise ValueError(f"its source has no text for {path!r}") from None
+
     def to_json(self) -> dict[str, Any]:
         return {"commit": self.commit, "paths": self.paths, "is_whole": self.is_whole}
+
+
+def cited_by_step(sites: Blob) -> list[tuple[str, int]]:
+    """Return the file and line of a step's `called_at` and `defined_at`."""
+    return [(file, line) for name in ("stack", "def") for file, line in sites.value.get(name, ())[:1]]
 
 
 def without_known(event: Event, known: Snapshot | None) -> Event:

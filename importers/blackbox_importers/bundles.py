@@ -19,7 +19,9 @@ from blackbox.store.events import event_bytes
 from blackbox.store.transfer import Recipient, Sender
 from blackbox.trace.content import digest, dumps, loads
 from blackbox.trace.errors import UsageError
+from blackbox.trace.events import SourceKept
 from blackbox.trace.run import Summary, Trace
+from blackbox.trace.source import Snapshot
 from blackbox_importers.files.limits import CUT, BrokenInput
 from blackbox_importers.spans import objects
 
@@ -40,13 +42,13 @@ def with_descendants(store: Store, runs: Iterable[Trace]) -> Iterator[Trace]:
             pending += [child.id for child in store.runs(parent=run, trials=True)]
 
 
-def write_lines(runs: Iterable[Trace]) -> Iterator[bytes]:
-    """Yield the lines of a bundle of these runs."""
+def write_lines(runs: Iterable[Trace], *, source: bool = False) -> Iterator[bytes]:
+    """Yield the lines of a bundle of these runs. Without `source`, it has only the cited lines of that."""
     yield dumps({_VERSION_KEY: VERSION})
     sender = Sender()
     total = 0
     for trace in runs:
-        packed = [sender.pack(event) for event in trace.events]
+        packed = [sender.pack(event) for event in (trace.events if source else trace.events_with_cited_source())]
         yield from (dumps({"content": data.decode()}) for _, contents in packed for data in contents)
         events = [data for data, _ in packed]
         head = {"run": trace.id, "hash": _chain_hash(events), "status": trace.status, "incomplete": trace.incomplete}
@@ -114,14 +116,24 @@ class BundleReader:
             raise BrokenInput(f"run {record['run']} is damaged: {damage}") from None
         except Exception:
             raise BrokenInput(f"run {record['run']} is not as Blackbox writes it") from None
+        for event in trace.events_of(SourceKept):
+            try:
+                Snapshot(event).require_sound()
+            except (ValueError, LookupError, TypeError) as error:
+                raise BrokenInput(f"run {trace.id} is not as Blackbox writes it: {error}") from None
         if trace.status == "running":  # its process is elsewhere, and will add nothing here
             trace.status = record["status"] if record.get("status") in _ENDED else "stopped"
         trace.imported, trace.incomplete = True, record.get("incomplete") is True
         with contextlib.suppress(UsageError):
-            ours = [event_bytes(event) for event in store.load(trace.id).events]
-            if ours[: len(events)] != events[: len(ours)]:
+            ours, theirs = _without_source(store.load(trace.id)), _without_source(trace)
+            if ours[: len(theirs)] != theirs[: len(ours)]:
                 raise BrokenInput(f"the store has another run with the id {trace.id}")
         return trace, notes
+
+
+def _without_source(trace: Trace) -> list[bytes]:
+    """Return the events by which two copies of a run are compared, of which one may have only the cited lines."""
+    return [event_bytes(event) for event in trace.events if not isinstance(event, SourceKept)]
 
 
 def _require_sound(trace: Trace, notes: list[dict[str, Any]]) -> None:

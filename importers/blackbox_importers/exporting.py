@@ -32,13 +32,18 @@ _CLIENT_SPAN = 3
 _ERROR_STATUS = 2
 
 
-def export(runs: Iterable[Summary | str], path: str | os.PathLike[str], *, format: str = "bundle") -> list[str]:
+def export(
+    runs: Iterable[Summary | str], path: str | os.PathLike[str], *, format: str = "bundle", source: bool = False
+) -> list[str]:
     """Write the runs to a file, or with `-` to standard output. Returns the ids of all that it holds.
 
-    A bundle holds their forks and proofs too. A name that ends in `.gz` or `.zst` is compressed.
+    A bundle holds their forks and proofs too. Of their source it holds the cited lines, or with `source` all.
+    A name that ends in `.gz` or `.zst` is compressed.
     """
     if format not in EXPORT_FORMATS:
         raise UsageError(f"{format!r} is no format. Use one of: {', '.join(EXPORT_FORMATS)}.")
+    if source and format != "bundle":
+        raise UsageError("Only a bundle can hold the source.")
     if isinstance(runs, Summary | str):
         runs = [runs]
     traces = list({trace.id: trace for trace in map(load, runs)}.values())
@@ -52,7 +57,8 @@ def export(runs: Iterable[Summary | str], path: str | os.PathLike[str], *, forma
             yield trace
 
     if format == "bundle":
-        lines: Iterable[bytes] = bundles.write_lines(note_ids(bundles.with_descendants(Store(traces[0].store), traces)))
+        found = note_ids(bundles.with_descendants(Store(traces[0].store), traces))
+        lines: Iterable[bytes] = bundles.write_lines(found, source=source)
     else:
         lines = [dumps({"resourceSpans": list(map(_resource, note_ids(traces)))})]
     with replace_when_whole(path) as file:

@@ -69,7 +69,7 @@ class Site:
     def __init__(self, shell, project, address):
         self.shell, self.project, self.address, self.started = shell, project, address, []
         self.topic = f"t{os.urandom(4).hex()}"
-        shell.write("blackbox.toml", f'[kafka]\ntopic = "{self.topic}"\npartitions = 4\n')
+        shell.write("blackbox.toml", f'[kafka]\ntopic = "{self.topic}"\npartitions = 4\nsource = true\n')
         shell.write("agent.py", AGENT)
         shell.write("hangs.py", HANGS)
 

@@ -81,7 +81,7 @@ def answer_of(turn: Turn) -> dict[str, Any]:
     answer = {name: getattr(turn, name) for name in _ANSWER}
     if recorded := turn.recorded:
         answer["recorded"] = dataclasses.replace(recorded, request=Request(recorded.request.body), asked=None)
-        answer["recorded"].links = _no_links
+        answer["recorded"].links, answer["recorded"].snapshot = _no_links, None
     return answer
 
 

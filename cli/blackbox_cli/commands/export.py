@@ -15,11 +15,12 @@ from blackbox_importers import EXPORT_FORMATS, export, replace_when_whole
     help="By default a bundle, or html for a name in .html.",
 )
 @click.option("--output", "-o", "path", metavar="FILE", help="Where to write; - is standard output.")
+@click.option("--source", is_flag=True, help="Put the runs' whole source into the bundle, not only the cited lines.")
 @output.json_option
-def command(runs: tuple[str, ...], form: str | None, path: str | None, as_json: bool) -> None:
+def command(runs: tuple[str, ...], form: str | None, path: str | None, source: bool, as_json: bool) -> None:
     """Write runs to one file.
 
-    A bundle holds their forks and proofs too, and `blackbox import` restores it with the same hashes. `otel` is GenAI
+    A bundle holds their forks and proofs too, and `blackbox import` restores it. `otel` is GenAI
     spans as OTLP/JSON. `html` is the viewer with the runs and their proofs inside, to open offline. A name that ends in
     .gz or .zst is compressed.
 
@@ -33,6 +34,8 @@ def command(runs: tuple[str, ...], form: str | None, path: str | None, as_json: 
         raise UsageError("Standard output cannot hold both the export and --json. Name a file.")
     if form is None:
         form = "html" if path and path.lower().endswith((".html", ".htm")) else "bundle"
+    if source and form != "bundle":
+        raise UsageError("Only a bundle can hold the source. Leave out --source, or use --format bundle.")
     if form == "html":
         from blackbox_cli.web.page import render_offline_page
 
@@ -43,7 +46,7 @@ def command(runs: tuple[str, ...], form: str | None, path: str | None, as_json: 
     elif path is None:
         raise UsageError("Name the file to write, with -o FILE.")
     else:
-        written = export(runs, path, format=form)
+        written = export(runs, path, format=form, source=source)
     if as_json:
         output.print_json({"path": path, "format": form, "runs": written})
     elif path != "-":

@@ -90,6 +90,8 @@ def _print_heading(trace: Trace) -> None:
     if trace.seconds is not None:
         facts.append(format_duration(trace.seconds))
     facts.append(format_age(trace.started_at))
+    if trace.source and trace.source.commit:
+        facts.append(f"commit {trace.source.commit[:10]}")
     if trace.level:
         facts.append(f"level {trace.level}")
     print_line((" · ".join(facts), "dim"))
@@ -176,6 +178,8 @@ def _step_facts(step: Step, imported: bool) -> list[str]:
         facts.append(f"inside {step.parent}")
     if step.uses:
         facts.append(f"uses {format_numbers(step.uses)}")
+    if site := step.defined_at or step.called_at:
+        facts.append(str(site))
     return facts
 
 
@@ -205,6 +209,9 @@ def print_whole_step(trace: Trace, step: Step) -> None:
     _print_step_title(step, 0, trace.imported)
     if step.place:
         print_line((f"     in the export: {step.place}", "dim"))
+    for label, site in (("called at", step.called_at), ("defined at", step.defined_at)):
+        if site:
+            print_line((f"     {label} {site}  ", "dim"), brief(site.text, 200))
     _print_whole_input(step)
     _print_whole_output(step)
     for change in step.files:
