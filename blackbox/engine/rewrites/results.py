@@ -65,8 +65,12 @@ class WholeValue(Rewrite, frozen=True):
     """Sends a value whole wherever a prompt has a part of it: the agent's input, a file's text, or a model's reply."""
 
     value: Any
+    # The step that gave it, if one did.
+    after: int = 0
 
     def request(self, api: str, params: Params, earlier: Sequence[Step]) -> Params:
+        if len(earlier) < self.after:
+            return params
         return hand_on(self.value, params, is_new=False)
 
 

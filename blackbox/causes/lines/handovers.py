@@ -1,0 +1,164 @@
+"""Leads that cost nothing to find: what one step gave is not what the next one received.
+
+Each rewrite that hands a value on whole is laid over the recorded calls. One that changes no call has nothing to mend.
+One that does is a lead, and what it puts back is what was lost. See `source/tracing` for how that leads to a line.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from blackbox.causes.cause import CauseKind
+from blackbox.causes.lines.lead import Lead, changeable_steps, describe_rewrite, rewriting, run_inputs
+from blackbox.causes.lines.losses import Loss, loss_in_arguments, loss_in_output, loss_in_request
+from blackbox.causes.lines.places import line_that_lost
+from blackbox.causes.proof import Experiment
+from blackbox.causes.trials import Job, Trials
+from blackbox.engine.edits import Edit
+from blackbox.engine.rewrites import (
+    AnyRewrite,
+    AskedArguments,
+    PipedArguments,
+    WholeHistory,
+    WholeOutput,
+    WholeResults,
+    WholeValue,
+)
+from blackbox.engine.rewrites.base import prompt_texts
+from blackbox.engine.rewrites.results import last_answer
+from blackbox.trace.asked import pair_calls
+from blackbox.trace.copies import cut_copy, holds, leaves_of, missing_from
+from blackbox.trace.run import Trace
+from blackbox.trace.text import as_text, brief
+
+_MAX_REPLIES = 20
+# A file that a prompt has less of than this is not taken to have been cut.
+_SHORTEST_FILE_PART = 40
+
+
+@dataclass(frozen=True)
+class Handover:
+    """A way in which a value travels, and the rewrite that keeps it whole."""
+
+    rewrite: AnyRewrite
+    # What travels, as in "the result of `search`". It is the same for the same hand-over in another run.
+    name: str
+
+
+class Handovers:
+    def __init__(self, trials: Trials, passing: Sequence[Trace]) -> None:
+        self._trials = trials
+        self._recording = trials.recording
+        self._passing = passing[:3]
+
+    @functools.cached_property
+    def _losses(self) -> list[tuple[Handover, Loss]]:
+        return sorted(find_losses(self._recording), key=lambda pair: (not pair[1].is_damage, pair[1].number))
+
+    @functools.cached_property
+    def _usual(self) -> set[str]:
+        """Return the hand-overs that lose something in every passing run too, and so likely by design."""
+        found = [{handover.name for handover, _ in find_losses(run)} for run in self._passing]
+        return set.intersection(*found) if found else set()
+
+    def leads(self, *, usual: bool) -> Iterator[Lead]:
+        for handover, loss in self._losses:
+            if (handover.name in self._usual and not loss.is_damage) == usual:
+                yield self._lead(handover, loss)
+
+    def _lead(self, handover: Handover, loss: Loss) -> Lead:
+        rewrite, steps = handover.rewrite, self._recording.steps
+        if loss.step:
+            step, experiment = loss.step, rewriting(loss.step, rewrite)
+            arrival = f"step {step.number} ({step.label})"
+        else:
+            step = max(steps, key=lambda one: (not one.parent, one.number))
+            served = (Edit(step, "keep"),)
+            experiment = Experiment(Job(served, rewrites=(rewrite,)), Job(served), (describe_rewrite(step, rewrite),))
+            arrival = "the output"
+        is_sent_to_model = loss.step is not None and loss.step.kind == "model"
+        if is_sent_to_model and not loss.is_altered:
+            kind, how = CauseKind.LOST_CONTEXT, f"sending {handover.name} whole"
+            evidence = f"{arrival} was sent only a part of {handover.name}. It lacked: {brief(loss.lost_text, 120)}"
+        else:
+            kind, how = CauseKind.BAD_CODE, f"handing on {handover.name} unchanged"
+            evidence = f"{handover.name} was {brief(loss.whole, 80)}, but {arrival} had {brief(loss.arrived, 80)}"
+        return Lead(kind, experiment, evidence, how, functools.partial(line_that_lost, self._trials, loss), step)
+
+
+def find_losses(run: Trace) -> Iterator[tuple[Handover, Loss]]:
+    """Yield each hand-over that loses something in the run, with the first place where it does."""
+    for handover in _to_models(run):
+        if loss := loss_in_request(run, handover.rewrite):
+            yield handover, loss
+    for handover in _to_tools(run):
+        if loss := loss_in_arguments(run, handover.rewrite):
+            yield handover, loss
+    for handover in _to_output(run):
+        if loss := loss_in_output(run, handover.rewrite):
+            yield handover, loss
+
+
+def _to_models(run: Trace) -> Iterator[Handover]:
+    inputs = run_inputs(run)
+    conversations = [value for value in inputs if _is_conversation(value)]
+    yield Handover(WholeHistory(tuple(conversations[0]) if conversations else ()), "the conversation")
+    for name in dict.fromkeys(step.name for step in run.steps if step.kind in ("tool", "http")):
+        yield Handover(WholeResults(name), f"the result of `{name}`")
+    for value in inputs:
+        if not _is_conversation(value):
+            yield Handover(WholeValue(value), "the agent's input")
+    replies = [step for step in run.steps if step.kind == "model" and step.reply.text and not step.reply.tool_calls]
+    for step in replies[:_MAX_REPLIES]:
+        yield Handover(WholeValue(step.reply.text.strip(), step.number), f"the reply of step {step.number}")
+    for path, text in _cut_files(run):
+        yield Handover(WholeValue(text), f"the file {path}")
+
+
+def _is_conversation(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(one, dict) and "role" in one for one in value)
+
+
+def _cut_files(run: Trace) -> Iterator[tuple[str, str]]:
+    """Yield the project's documents of which a prompt has the start or the end, and not the other."""
+    if run.source is None:
+        return
+    sent = {text for step in changeable_steps(run, "model") for text in prompt_texts(step.request.params())}
+    everything = "\n".join(sent)
+    for path in run.source.paths:
+        text = (run.source.text(path) or "").replace("\r\n", "\n").strip()
+        if path.endswith(".py") or len(text) < _SHORTEST_FILE_PART:
+            continue
+        # A template has holes, so it is never there whole. But both its ends are.
+        start, end = text[:_SHORTEST_FILE_PART].rpartition(" ")[0], text[-_SHORTEST_FILE_PART:].partition(" ")[2]
+        is_template = "{" in start + end or "}" in start + end
+        if not is_template and holds(everything, start) != holds(everything, end) and cut_copy(everything, text):
+            yield path, text
+
+
+def _to_tools(run: Trace) -> Iterator[Handover]:
+    answered = pair_calls(run.steps).answered
+    found: dict[tuple[str, str, bool], Handover] = {}
+    for step in changeable_steps(run, "tool"):
+        asked = answered[step].arguments if step in answered else None
+        for name in asked if isinstance(asked, dict) else ():
+            handover = Handover(AskedArguments(step.name, name), f"the model's `{name}` for `{step.name}`")
+            found[step.name, name, True] = handover
+        for name in step.plain_input if step not in answered else ():
+            rewrite = PipedArguments(step.name, name, run_inputs(run))
+            found[step.name, name, False] = Handover(rewrite, f"the value for `{name}` of `{step.name}`")
+    yield from found.values()
+
+
+def _to_output(run: Trace) -> Iterator[Handover]:
+    answer, output = last_answer(run.steps), run.plain_output
+    if run.status != "done" or answer is None or output == answer or as_text(output).strip() == as_text(answer):
+        return
+    yield Handover(WholeOutput(), "the last step's answer")
+    # An output that is one of the answer's fields was picked on purpose, and the rest could pass a loose check.
+    is_picked = len(leaves_of(answer)) > 1 and not missing_from(as_text(answer), output)
+    if not is_picked and not (holds(as_text(output), answer) and as_text(answer) in as_text(output)):
+        yield Handover(WholeOutput(instead=True), "the last step's whole answer")

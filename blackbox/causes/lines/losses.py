@@ -1,0 +1,129 @@
+"""What a hand-over lost, worked out from what its rewrite would put back."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from blackbox.causes.lines.lead import changeable_steps
+from blackbox.engine.rewrites import Rewrite, WholeHistory
+from blackbox.engine.value_watch import ValueWatch
+from blackbox.trace.content import Request
+from blackbox.trace.copies import cut_copy, holds, words_of
+from blackbox.trace.links import json_leaves
+from blackbox.trace.providers import WRITABLE, Message
+from blackbox.trace.run import Trace
+from blackbox.trace.step import Step
+from blackbox.trace.text import as_text, signature
+from blackbox.trace.transcript import conversation
+
+_SHORTEST_CUT = 30
+_LONGEST_MARK = 20
+
+
+@dataclass(frozen=True)
+class Loss:
+    # Where the value arrived, or None for the run's output.
+    step: Step | None
+    whole: str
+    arrived: str
+    # All else that arrived with it. A word that is in here was not lost.
+    beside: str = ""
+    # What arrived is a model's retelling, and not a copy.
+    is_summary: bool = False
+    # The value by itself, where `whole` is a prompt with it inside.
+    original: Any = None
+
+    @property
+    def number(self) -> float:
+        return self.step.number if self.step else float("inf")
+
+    @functools.cached_property
+    def watch(self) -> ValueWatch:
+        whole, arrived = set(words_of(self.whole)), set(words_of(self.arrived))
+        lost = whole - arrived - set(words_of(self.beside)) or whole - arrived
+        added = set() if self.is_cut else arrived - whole
+        number = self.step.number if self.step else None
+        return ValueWatch(number, tuple(sorted(lost)), tuple(sorted(whole & arrived)), tuple(sorted(added)))
+
+    @property
+    def is_cut(self) -> bool:
+        """Say whether a long text was cut off, perhaps in the middle of a word and with a mark after it."""
+        if len(self.arrived) < _SHORTEST_CUT:
+            return False
+        shared = len(os.path.commonprefix([self.whole, self.arrived]))
+        is_marked = len(self.arrived) - shared <= _LONGEST_MARK and len(self.whole) - shared > 2 * _LONGEST_MARK
+        return is_marked or shared == len(self.arrived)
+
+    @property
+    def is_altered(self) -> bool:
+        """Say whether other words arrived in the place of the lost ones."""
+        watch = self.watch
+        return not self.is_summary and bool(watch.added) and 2 * len(watch.added) >= len(watch.lost)
+
+    @property
+    def is_damage(self) -> bool:
+        """Say whether the value was cut or altered, which code does less often on purpose than leave a part out."""
+        return self.is_cut or self.is_altered
+
+    @property
+    def cut_sizes(self) -> set[int]:
+        """Return how long each cut copy of one of the whole value's texts is, give or take its white space."""
+        arrived = [leaf for leaf in (self.arrived, *json_leaves(self.arrived)) if isinstance(leaf, str)]
+        wholes = [leaf for leaf in (self.original, *json_leaves(self.whole)) if isinstance(leaf, str)]
+        copies = [cut_copy(text, whole) for whole in wholes for text in arrived]
+        return {len(copy) + spaces for copy in copies if copy for spaces in (-1, 0, 1)}
+
+    @property
+    def lost_text(self) -> str:
+        """Return the whole value from its first lost word on."""
+        lost = set(self.watch.lost)
+        pieces = self.whole.split()
+        first = next((index for index, piece in enumerate(pieces) if lost.intersection(words_of(piece))), 0)
+        return " ".join(pieces[max(first - 2, 0) :])
+
+
+def loss_in_request(run: Trace, rewrite: Rewrite) -> Loss | None:
+    for step in changeable_steps(run, "model"):
+        if step.api not in WRITABLE:
+            continue
+        params = step.request.params()
+        mended = rewrite.request(step.api, params, run.steps[: step.number - 1])
+        if mended == params:
+            continue
+        sent = list(map(_text_of, conversation(step.request)))
+        whole = list(map(_text_of, conversation(Request.of(step.api, mended))))
+        if isinstance(rewrite, WholeHistory):
+            system = [message.text for message in conversation(step.request) if message.role == "system"]
+            arrived = "\n".join(text for text in sent if text not in system)
+            restored = "\n".join(text for text in whole if text not in system)
+        else:
+            pairs = zip(whole, sent, strict=False)
+            restored, arrived = next(((new, old) for new, old in pairs if new != old), ("", ""))
+        replies = [one.reply.text for one in run.steps[: step.number - 1] if one.kind == "model" and one.reply.text]
+        is_summary = any(holds(arrived, reply) and not holds(restored, reply) for reply in replies)
+        return Loss(step, restored, arrived, "\n".join(sent), is_summary, getattr(rewrite, "value", None))
+    return None
+
+
+def _text_of(message: Message) -> str:
+    return " ".join([message.text, *(signature(call.name, call.arguments) for call in message.tool_calls)]).strip()
+
+
+def loss_in_arguments(run: Trace, rewrite: Rewrite) -> Loss | None:
+    for step in changeable_steps(run, "tool"):
+        given = step.plain_input
+        mended = rewrite.arguments(step.name, given, run.steps[: step.number - 1])
+        if name := next((name for name in mended if name not in given or mended[name] != given[name]), None):
+            if name in given:
+                return Loss(step, as_text(mended[name]), as_text(given[name]))
+            return Loss(step, as_text(mended), as_text(given))
+    return None
+
+
+def loss_in_output(run: Trace, rewrite: Rewrite) -> Loss | None:
+    output: Any = run.plain_output
+    mended = rewrite.output(output, run.steps)
+    return None if mended == output else Loss(None, as_text(mended), as_text(output))

@@ -1,0 +1,119 @@
+"""Finding the one part of its input that made a model decide wrongly, without knowing what the right decision is.
+
+A probe asks one model step again with a group of parts left out. If the decision stays, the whole group is cleared for
+that step, at the price of one call. If not, the group is halved. Say a prompt has 24 sentences, of which the model
+needs two and one misleads it. About twenty probes lead to those three, and a few trials tell them apart: without a
+needed sentence the run still fails.
+
+Where a model does not repeat its decision anyway, or words its last answer freely, probes cannot see a part at work.
+There the second look leaves parts out of whole trials, and goes by the check.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+
+from blackbox.causes.lines.lead import changeable_steps, job_from
+from blackbox.causes.lines.parts import Part
+from blackbox.causes.probes import Probes, same_decision
+from blackbox.causes.trials import Trials
+from blackbox.trace.providers import WRITABLE
+from blackbox.trace.step import Step
+
+# A part is tried until this many trials without it have passed, or that many have failed.
+SURE_PASSES = 3
+_FAILURES_TO_CLEAR = 2
+# The second look has at most this many groups: more where a trial is a single call.
+_GROUPS = 12
+_GROUPS_AT_LAST_STEP = 32
+
+
+class Omissions:
+    """Its methods yield parts without which the run can pass, each with how many trials did."""
+
+    def __init__(self, trials: Trials, probes: Probes) -> None:
+        self._trials = trials
+        self._probes = probes
+        self._steps = [step for step in changeable_steps(trials.recording, "model") if step.api in WRITABLE]
+        self._screened: set[Part] = set()
+        self._unsteady: list[Step] = []
+
+    def by_probes(self, parts: list[Part]) -> Iterator[tuple[Part, int]]:
+        # In the order of the run, since a trial from a later step would keep what a part did to an earlier one.
+        for step in self._steps:
+            sent = [part for part in parts if part not in self._screened and _is_sent(part, step)]
+            self._trials.doing = f"leaving parts out of step {step.number}"
+            if not sent or not self._sways(step, sent):
+                continue
+            if not any(self._repeats(step, count) for count in (1, 2, 3)):
+                self._unsteady.append(step)
+                continue
+            for part in _narrow(sent, lambda group: self._sways(step, group)):  # noqa: B023
+                if self._sways(step, [part]) and self._sways(step, [part], count=2):
+                    yield from self._screen(part, step)
+
+    def by_trials(self, parts: list[Part]) -> Iterator[tuple[Part, int]]:
+        if not self._steps:
+            return
+        start = (self._unsteady or self._steps[-1:])[0]
+        later = [step for step in self._steps if step.number >= start.number]
+        rest = [part for part in parts if part not in self._screened and any(_is_sent(part, step) for step in later)]
+        size = math.ceil(len(rest) / (_GROUPS if len(later) > 1 else _GROUPS_AT_LAST_STEP)) or 1
+        self._trials.doing = f"leaving parts out from step {start.number}"
+
+        def passes_without(group: list[Part]) -> bool:
+            job = job_from(start, [part.rewrite for part in group])
+            return any(self._trials.outcomes(job, count)[-1].passed for count in range(1, 2 + bool(self._unsteady)))
+
+        for index in range(0, len(rest), size):
+            if passes_without(rest[index : index + size]):
+                for part in _narrow(rest[index : index + size], passes_without):
+                    yield from self._screen(part, start)
+
+    def _repeats(self, step: Step, count: int) -> bool:
+        return any(same_decision(step, again) for again in self._probes.ask(step, count))
+
+    def _sways(self, step: Step, group: list[Part], count: int = 1) -> bool:
+        """Say whether the step decides otherwise without these parts, in its `count`-th probe."""
+        rewrites = tuple(part.rewrite for part in group)
+        if step is self._steps[-1]:  # a whole trial costs no more here, and has a verdict too
+            outcome = self._trials.outcomes(job_from(step, rewrites), count)[-1]
+            if outcome.passed:
+                return True
+        else:
+            outcome = self._probes.outcomes(step, count, rewrites=rewrites)[-1]
+        fresh = [other for other in self._trials.steps_of(outcome) if other.kind == "model" and other.executed]
+        return bool(fresh) and fresh[0].status == "done" and not same_decision(step, fresh[0])
+
+    def _screen(self, part: Part, start: Step) -> Iterator[tuple[Part, int]]:
+        self._screened.add(part)
+        job = job_from(start, [part.rewrite])
+        passes = failures = 0
+        while passes < SURE_PASSES and failures < _FAILURES_TO_CLEAR:
+            if self._trials.outcomes(job, passes + failures + 1)[-1].passed:
+                passes += 1
+            else:
+                failures += 1
+        if passes:
+            yield part, passes
+
+
+def _is_sent(part: Part, step: Step) -> bool:
+    if part.first.number >= step.number:
+        return part.first is step
+    params = step.request.params()
+    return part.rewrite.request(step.api, params, ()) != params
+
+
+def _narrow(group: list[Part], matters: Callable[[list[Part]], bool]) -> Iterator[Part]:
+    """Yield the parts that may matter, of a group that does. If its first half does not, its second is not tested."""
+    if len(group) == 1:
+        yield group[0]
+        return
+    first, second = group[: len(group) // 2], group[len(group) // 2 :]
+    first_matters = matters(first)
+    if first_matters:
+        yield from _narrow(first, matters)
+    if not first_matters or matters(second):
+        yield from _narrow(second, matters)

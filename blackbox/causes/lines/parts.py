@@ -1,0 +1,190 @@
+"""The parts of what a model was sent that can be left out: sentences of its instructions, and pieces of its content.
+
+The task is no such part, and neither is anything that a model wrote.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from blackbox.causes.cause import CauseKind
+from blackbox.causes.lines.lead import Lead, changeable_steps, rewriting, run_inputs
+from blackbox.causes.lines.places import line_of_text
+from blackbox.causes.normalize import fields, result_of
+from blackbox.engine.rewrites import LeaveOutEntry, LeaveOutText
+from blackbox.trace.copies import holds, leaves_of, words_of
+from blackbox.trace.providers import WRITABLE
+from blackbox.trace.run import Trace
+from blackbox.trace.sentences import sentences
+from blackbox.trace.source import Site
+from blackbox.trace.step import Step
+from blackbox.trace.text import as_text, brief
+from blackbox.trace.transcript import new_messages, offered_tools
+
+_MAX_PARTS = 2000
+_FEWEST_WORDS_OF_PROSE = 3
+_PROMPT_FILE = re.compile(r"prompt|instruct|system|templ|persona|rule|config|\.(?:py|j2|jinja2?|ya?ml|toml)$", re.I)
+# All that a prompt says, if it only says what the agent is for.
+_ROLE = re.compile(r"You (?!.*\b(?:must|should|always|never|only|not)\b)")
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    rewrite: LeaveOutText | LeaveOutEntry
+    text: str
+    # As in "the system prompt".
+    where: str
+    # The first model step that was sent it.
+    first: Step
+    # The tool that returned it.
+    origin: Step | None = None
+    is_description: bool = False
+    # A text inside it by which its line is looked up.
+    marker: str | None = None
+
+    @property
+    def is_field(self) -> bool:
+        return isinstance(self.rewrite, LeaveOutEntry) and self.rewrite.key is not None
+
+    def sites(self, recording: Trace) -> list[Site]:
+        text = self.text if isinstance(self.rewrite, LeaveOutText) else self.marker
+        return line_of_text(recording, text, self.origin or self.first) if text else []
+
+    def lead(self, recording: Trace) -> Lead:
+        sites = self.sites(recording)
+        is_document = bool(sites) and not (self.is_description or _PROMPT_FILE.search(sites[0].file))
+        is_content = self.origin is not None or (is_document and _is_included(recording, self, sites[0]))
+        kind = CauseKind.MISLEADING_CONTENT if is_content else CauseKind.BAD_INSTRUCTION
+        noun = "sentence" if isinstance(self.rewrite, LeaveOutText) else "entry"
+        evidence = f'{self.where} has the {noun} "{brief(self.text, 160)}"'
+        how = f"leaving that {noun} out of every request"
+        return Lead(kind, rewriting(self.first, self.rewrite), evidence, how, lambda: sites, self.origin, self.text)
+
+
+def _is_included(recording: Trace, part: Part, site: Site) -> bool:
+    """Say whether a part's file is a document that was put into a prompt, and not the prompt's own file."""
+    for message in new_messages([part.first])[part.first.number]:
+        if part.text in message.text and message.role in ("system", "developer"):
+            opening = line_of_text(recording, sentences(message.text)[0], part.first)
+            return bool(opening) and opening[0].file != site.file
+    return True
+
+
+def find_parts(recording: Trace) -> list[Part]:
+    """Return the parts in the order in which they were first sent."""
+    return _PartFinder(recording).run()
+
+
+class _PartFinder:
+    def __init__(self, recording: Trace) -> None:
+        self._recording = recording
+        self._models = [step for step in changeable_steps(recording, "model") if step.api in WRITABLE]
+        self._inputs = [leaf for leaf in leaves_of(run_inputs(recording)) if isinstance(leaf, str)]
+        self._parts: dict[str, Part] = {}
+        self._given_before = functools.cache(self._outputs_before)
+
+    def run(self) -> list[Part]:
+        for step in self._recording.steps:
+            if step.kind in ("tool", "http") and step.status == "done":
+                self._add_result(step)
+        messages = new_messages(self._recording.steps)
+        for step in self._models:
+            for message in messages[step.number]:
+                if message.role in ("system", "developer", "user"):
+                    self._add_prompt(step, message.role, message.text)
+            for name, tool in offered_tools(step.request).items():
+                self._add_descriptions(step, tool, f"the description of `{name}`")
+            params = step.request.body.value["params"]
+            self._add_descriptions(step, [params.get("response_format"), params.get("text")], "the reply's schema")
+        return sorted(self._parts.values(), key=lambda part: (part.first.number, part.origin is not None))[:_MAX_PARTS]
+
+    def _outputs_before(self, number: int, kinds: tuple[str, ...]) -> str:
+        steps = self._recording.steps[: number - 1]
+        return as_text([step.plain_output for step in steps if step.kind in kinds])
+
+    def _add_prompt(self, step: Step, role: str, text: str) -> None:
+        found = sentences(text)
+        if role != "user" and len(found) == 1 and _ROLE.match(found[0]):
+            return
+        for sentence in found:
+            if sentence in self._parts or self._is_task(sentence) or self._is_handed_on(step, sentence):
+                continue
+            # What a user's message says is the task, unless the project itself wrote it around that.
+            is_template = len(found) > 1 and not sentence.endswith("?")
+            if role == "user" and not (is_template and line_of_text(self._recording, sentence, step)):
+                continue
+            where = "the prompt" if role == "user" else "the system prompt"
+            self._parts[sentence] = Part(LeaveOutText(sentence), sentence, where, step)
+
+    def _is_task(self, sentence: str) -> bool:
+        return any(
+            holds(given, sentence) or (len(words_of(given)) >= _FEWEST_WORDS_OF_PROSE and holds(sentence, given))
+            for given in self._inputs
+        )
+
+    def _is_handed_on(self, step: Step, sentence: str) -> bool:
+        """Say whether an earlier step gave the sentence, which the agent's code may have put a label before."""
+        if holds(self._given_before(step.number, ("model", "tool", "http")), sentence):
+            return True
+        return any(part.origin and not part.is_field and part.text in sentence for part in self._parts.values())
+
+    def _add_descriptions(self, step: Step, schema: Any, where: str) -> None:
+        for path, value in fields(schema):
+            if path[-1:] == ("description",) and isinstance(value, str):
+                for sentence in sentences(value):
+                    part = Part(LeaveOutText(sentence), sentence, where, step, is_description=True)
+                    self._parts.setdefault(sentence, part)
+
+    def _add_result(self, origin: Step) -> None:
+        result = result_of(origin)
+        end = max((step.number for step in self._recording.steps if step.parent == origin.number), default=origin.number)
+        by_models = self._given_before(end + 1, ("model",))
+        found: list[tuple[LeaveOutText | LeaveOutEntry, str, str | None]] = []
+        texts = [leaf for leaf in leaves_of(result) if isinstance(leaf, str)]
+        for sentence in (sentence for text in texts for sentence in sentences(text)):
+            is_all = sentence == as_text(result).strip()
+            if _is_prose(sentence) and not is_all and not holds(by_models, sentence):
+                found.append((LeaveOutText(sentence), sentence, None))
+        counts = Counter(texts)
+        for key, value in _entries(result):
+            own = [leaf for leaf in leaves_of(value) if isinstance(leaf, str) and counts[leaf] == 1]
+            text = as_text(value) if key is None else f"{key}: {as_text(value)}"
+            found.append((LeaveOutEntry(key, value), text, max(own, key=len, default=None)))
+        later = [step for step in self._models if step.number > end]
+        for rewrite, text, marker in found[:_MAX_PARTS]:
+            if text not in self._parts and (first := _first_to_get(rewrite, later)):
+                where = f"the result of step {origin.number} ({origin.label})"
+                self._parts[text] = Part(rewrite, text, where, first, origin, marker=marker)
+
+
+def _is_prose(text: str) -> bool:
+    return len(words_of(text)) >= _FEWEST_WORDS_OF_PROSE or not text.isascii()
+
+
+def _entries(value: Any) -> Iterator[tuple[str | None, Any]]:
+    """Yield the records of each list that has several, and the plain fields outside such lists."""
+    if isinstance(value, list):
+        if len(value) > 1:
+            yield from ((None, item) for item in value if isinstance(item, dict))
+        elif value:
+            yield from _entries(value[0])
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if isinstance(item, dict | list):
+                yield from _entries(item)
+            elif len(value) > 1 and not _is_prose(as_text(item)):
+                yield key, item
+
+
+def _first_to_get(rewrite: LeaveOutText | LeaveOutEntry, later: list[Step]) -> Step | None:
+    """Return the model step that a result's part was first sent to, which is one of the next few if any."""
+    for step in later[:3]:
+        params = step.request.params()
+        if rewrite.request(step.api, params, ()) != params:
+            return step
+    return None
