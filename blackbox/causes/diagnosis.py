@@ -9,6 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.causes.adviser import Adviser, ask_for_suspects
+from blackbox.causes.cause import Cause
+from blackbox.causes.describing import describe_lead, describe_repairs
+from blackbox.causes.lines.lead import Lead
+from blackbox.causes.lines.needed import PassingRuns
+from blackbox.causes.lines.search import LineSearch
 from blackbox.causes.confirm import Confirmer
 from blackbox.causes.diff import aligned_with
 from blackbox.causes.estimate import TrialLimits, estimate, missing_check_message, open_trials
@@ -38,25 +43,6 @@ USUAL_TRIALS = (8, 40)
 
 
 @dataclass
-class Cause:
-    """A step that is proven to have caused the failure, and its repair."""
-
-    step: int
-    name: str
-    # `bad_tool_result`, `usual_mistake`, `bad_luck`, or `bad_input` where a fork had changed the call.
-    kind: str
-    evidence: list[str]
-    # Where the repair came from, what it gives, and how that differs from the recorded output.
-    how: str
-    repair: Any
-    diff: list[dict[str, Any]]
-    # The later steps that the output reached.
-    reached: list[int]
-    # With only this fault put into a passing run: {"run", "failed", "trials"}. None if that could not be tried.
-    alone: dict[str, Any] | None = None
-
-
-@dataclass
 class Diagnosis:
     """The ranked steps of a failed run, and the causes that were proven among them."""
 
@@ -65,6 +51,8 @@ class Diagnosis:
     causes: list[Cause] = field(default_factory=list)
     # The proof of the causes. If there are none, the last test that was made, if any.
     proof: Proof | None = None
+    # What was compared or tried in the user's source, and is not the cause.
+    ruled_out: list[str] = field(default_factory=list)
     # Why the search ended without a cause.
     stopped: str | None = None
     trials: int = 0
@@ -78,13 +66,14 @@ class Diagnosis:
 
     def __repr__(self) -> str:
         if self.causes:
-            return f"<Diagnosis of {self.run}: step {self.cause_steps} proven>"
+            places = ", ".join(str(cause.source or f"step {cause.step}") for cause in self.causes)
+            return f"<Diagnosis of {self.run}: {places} proven>"
         return f"<Diagnosis of {self.run}: {self.stopped}>"
 
     def to_json(self) -> dict[str, Any]:
         parts = {
             "cause_steps": self.cause_steps,
-            "causes": [dataclasses.asdict(cause) for cause in self.causes],
+            "causes": [cause.to_json() for cause in self.causes],
             "proof": self.proof and self.proof.to_json(),
             "suspects": [suspect.to_json() for suspect in self.suspects],
         }
@@ -148,10 +137,17 @@ class _Diagnoser:
         report.live_model_calls = self._budget.calls
         report.cost = self._budget.cost
         if not rank_only:
-            store = self._prepared.project.store
-            ground = ground_of(store, recording, report.proof)
-            store.annotate(recording, "diagnosis", diagnosis=report.to_json(), ground=ground)
+            self._store_report()
         return report
+
+    def _store_report(self) -> None:
+        """Keep the diagnosis beside the run, unless an earlier one got further."""
+        store, recording, report = self._prepared.project.store, self._recording, self._report
+        earlier = store.load(recording.id).annotation("diagnosis")
+        if earlier and _strength(earlier["diagnosis"]) > _strength(report.to_json()):
+            report.notes.append(f"An earlier diagnosis proved more, and stays the run's: blackbox show {recording.id}")
+            return
+        store.annotate(recording, "diagnosis", diagnosis=report.to_json(), ground=ground_of(store, recording, report.proof))
 
     def _ask_for_suspects(self) -> list[Sign]:
         if self._model is None:
@@ -177,16 +173,11 @@ class _Diagnoser:
                 checkpoint.put("reading", [dataclasses.asdict(sign) for sign in self._ask_for_suspects()])
             model_signs = [Sign(**sign) for sign in checkpoint.get("reading")]
             report.suspects = rank_suspects(self._recording, self._passing, model_signs)
-            probes = Probes(trials)
-            repairs = Repairs(trials, self._passing, Adviser(trials, self._model))
-            confirmer = Confirmer(trials, limits.rule)
-            search = Search(trials, repairs, report.suspects, confirmer, probes)
-            if cut_short := self._search(trials, search, confirmer):
+            if cut_short := self._search(trials):
                 report.stopped = f"{cut_short}. Run it again to continue from here"
                 checkpoint.save()
             else:
                 checkpoint.clear()
-            self._add_notes(trials, search)
             report.trials = trials.count
 
     def _require_failure(self, trials: Trials) -> None:
@@ -199,20 +190,30 @@ class _Diagnoser:
         if again.passed is None and not self._budget.exhausted:
             raise UsageError(f"Run {self._recording.id} cannot be judged. {' '.join(again.notes)} Fix the check.")
 
-    def _search(self, trials: Trials, search: Search, confirmer: Confirmer) -> str | None:
+    def _search(self, trials: Trials) -> str | None:
         """Put what the search finds into the report. Return why it was cut short, if it was."""
+        report, passing = self._report, self._passing
+        probes, confirmer = Probes(trials), Confirmer(trials, self._limits.rule)
+        repairs = Repairs(trials, passing, Adviser(trials, self._model))
+        steps = Search(trials, repairs, report.suspects, confirmer, probes)
+        lines = LineSearch(trials, confirmer, probes, passing, PassingRuns(self._prepared, self._limits, trials, passing))
+        report.ruled_out = lines.ruled_out
+        # The cheapest first. The model is blamed for a usual mistake only once the user's own lines are cleared.
+        stages = (lines.by_comparison, steps.quick, lines.by_probes, steps.thorough, lines.by_fields)
         try:
-            found = search.quick() or search.thorough()
+            found = next(filter(None, (stage() for stage in stages)), None)
+            if found is None:
+                report.stopped = steps.withheld or "no repair that was tried beats its control"
+            elif isinstance(found[0], Lead):
+                report.causes = describe_lead(trials, found[0], found[1])
+            else:
+                report.causes = describe_repairs(trials, found[0], found[1], report.suspects, passing)
+            report.proof = found[1] if found else None
         except TrialsStopped as stop:
             return str(stop)
         finally:
-            if confirmer.proofs:
-                self._report.proof = confirmer.proofs[-1]
-        if found is None:
-            self._report.stopped = search.withheld or "no repair that was tried beats its control"
-            return None
-        repairs, proof = found
-        self._report.causes = [self._describe_cause(trials, repair, proof) for repair in repairs]
+            report.proof = report.proof or next(reversed(confirmer.proofs), None)
+            self._add_notes(trials, steps)
         return None
 
     def _add_notes(self, trials: Trials, search: Search) -> None:
@@ -228,82 +229,8 @@ class _Diagnoser:
         in_proof = report.proof.notes if report.proof else []
         report.notes += [note for note in trials.notes if note not in in_proof]
 
-    def _describe_cause(self, trials: Trials, repair: Repair, proof: Proof) -> Cause:
-        step = repair.step
-        kind = _kind_of_cause(repair, proof)
-        passed = next(run for run in map(trials.load, proof.repaired.runs) if run.passed)
-        new = values.plain(repair.edit.tree)
-        if kind == "bad_input":
-            old = {name: step.plain_input.get(name) for name in new}
-            alone = None
-        else:
-            old = step.plain_output or {}
-            if not new:  # the step was made again, so the repair is what it gave then
-                again = aligned_with(step, self._recording.steps, passed.steps)
-                new = again and again.plain_output
-            alone = self._fault_alone(trials, step, passed, proof)
-        suspect = next(suspect for suspect in self._report.suspects if suspect.step == step.number)
-        found = differences(_with_json_parsed(old), _with_json_parsed(new or {}))
-        return Cause(
-            step=step.number,
-            name=step.name,
-            kind=kind,
-            evidence=[repair.why, *suspect.signs] if repair.why else list(suspect.signs),
-            how=repair.how,
-            repair=new,
-            diff=[difference.to_json() for difference in found][:20],
-            reached=_steps_reached_by(step, self._recording),
-            alone=alone,
-        )
 
-    def _fault_alone(self, trials: Trials, step: Step, repaired: Trace, proof: Proof) -> dict[str, Any] | None:
-        """Put the fault into a run that passed, and count how often that run then fails."""
-        if not step.response:
-            return None
-        if len(proof.steps) == 1:  # a repaired trial with its one fault put back is a trial of the control
-            judged = proof.control.trials - proof.control.unjudged
-            return {"run": repaired.id, "failed": judged - proof.control.passed, "trials": judged}
-        trials.doing = "putting the fault into a passing run"
-        own_runs = [run for run in self._passing if same_input(run, self._recording)]
-        for run in [*own_runs, repaired]:
-            counterpart = aligned_with(step, self._recording.steps, run.steps)
-            if counterpart is None or not _same_call_with_other_output(step, counterpart):
-                continue
-            with contextlib.suppress(TrialsStopped):
-                (outcome,) = trials.outcomes(Job((Edit.like(counterpart, step),), recording=run), 1)
-                if outcome.passed is not None:
-                    return {"run": run.id, "failed": int(not outcome.passed), "trials": 1}
-        return None
-
-
-def _kind_of_cause(repair: Repair, proof: Proof) -> str:
-    if repair.edit.kind not in ("output", "rerun"):
-        return "bad_input"
-    if repair.step.kind != "model":
-        return "bad_tool_result"
-    if repair.is_retry and proof.repaired.passed >= 0.5 * proof.repaired.trials:
-        return "bad_luck"
-    return "usual_mistake"
-
-
-def _with_json_parsed(output: dict[str, Any]) -> dict[str, Any]:
-    return {key: parse_if_json(value) for key, value in output.items()}
-
-
-def _same_call_with_other_output(step: Step, other: Step) -> bool:
-    if step.kind != "model" and other.request.key != step.request.key:
-        return False
-    return normalize_step(other) != normalize_step(step)
-
-
-def _steps_reached_by(source: Step, trace: Trace) -> list[int]:
-    """Return the numbers of the later steps that used the step's output, directly or through others."""
-    reached = {source.number}
-    for step in trace.steps[source.number :]:
-        if reached.intersection(step.uses):
-            reached.add(step.number)
-    for number in sorted(reached):  # what a tool returns comes of what happened inside it
-        parent = trace.step(number).parent
-        if parent and parent not in reached:
-            reached |= {parent, *_steps_reached_by(trace.step(parent), trace)}
-    return sorted(number for number in reached if number > source.number)
+def _strength(diagnosis: dict[str, Any]) -> int:
+    """Return how far a diagnosis got: to no cause, to a step, or to a line."""
+    causes = diagnosis["causes"]
+    return bool(causes) + any(cause.get("source") for cause in causes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +47,19 @@ def job_from(start: Step, rewrites: Sequence[AnyRewrite] = ()) -> Job:
 
 def rewriting(start: Step, rewrite: AnyRewrite) -> Experiment:
     return Experiment(job_from(start, [rewrite]), job_from(start), (describe_rewrite(start, rewrite),))
+
+
+def started_at(step: Step, lead: Lead) -> Lead:
+    """Return the lead with both arms going live at an earlier model step."""
+
+    def earlier(job: Job) -> Job:
+        if job.source is not None:
+            return dataclasses.replace(job, shared_steps=step.number - 1)
+        return job_from(step, job.rewrites)
+
+    experiment = lead.experiment
+    arms = Experiment(earlier(experiment.repaired), earlier(experiment.control), experiment.changes)
+    return dataclasses.replace(lead, experiment=arms)
 
 
 def describe_rewrite(start: Step, rewrite: AnyRewrite) -> dict[str, Any]:

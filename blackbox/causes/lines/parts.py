@@ -28,7 +28,7 @@ from blackbox.trace.transcript import new_messages, offered_tools
 
 _MAX_PARTS = 2000
 _FEWEST_WORDS_OF_PROSE = 3
-_PROMPT_FILE = re.compile(r"prompt|instruct|system|templ|persona|rule|config|\.(?:py|j2|jinja2?|ya?ml|toml)$", re.I)
+PROMPT_FILE = re.compile(r"prompt|instruct|system|templ|persona|\.(?:py|j2|jinja2?|ya?ml|toml)$", re.I)
 # All that a prompt says, if it only says what the agent is for.
 _ROLE = re.compile(r"You (?!.*\b(?:must|should|always|never|only|not)\b)")
 
@@ -57,7 +57,7 @@ class Part:
 
     def lead(self, recording: Trace) -> Lead:
         sites = self.sites(recording)
-        is_document = bool(sites) and not (self.is_description or _PROMPT_FILE.search(sites[0].file))
+        is_document = bool(sites) and not (self.is_description or PROMPT_FILE.search(sites[0].file))
         is_content = self.origin is not None or (is_document and _is_included(recording, self, sites[0]))
         kind = CauseKind.MISLEADING_CONTENT if is_content else CauseKind.BAD_INSTRUCTION
         noun = "sentence" if isinstance(self.rewrite, LeaveOutText) else "entry"

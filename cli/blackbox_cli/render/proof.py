@@ -11,6 +11,11 @@ from blackbox_cli.render.reports import print_crash_test, print_fleet_test
 
 _VERDICT_STYLES = {"proven": "bold green", "refuted": "bold red"}
 _CAUSE_KINDS = {
+    "bad_instruction": "an instruction that misleads the model",
+    "misleading_content": "content that misleads the model",
+    "lost_context": "the agent had something that it did not send",
+    "bad_code": "a fault in the code",
+    "bad_setting": "a bad setting",
     "bad_tool_result": "a bad tool result",
     "usual_mistake": "a mistake that the model usually makes here",
     "bad_luck": "bad luck: asked again, the model usually gets it right",
@@ -18,6 +23,7 @@ _CAUSE_KINDS = {
 }
 _CHANGE_KINDS = {"rerun": "calling it again", "args": "a change of the arguments"}
 _MAX_STORED_PROOFS = 3
+_MAX_PATCH_LINES = 8
 _MAX_SUSPECTS = 5
 _MAX_SUSPECTS_IN_RANKING = 10
 
@@ -92,6 +98,7 @@ def print_diagnosis(diagnosis: dict[str, Any], *, rank_only: bool = False) -> No
         for cause in causes:
             _print_cause(cause, len(causes))
         _print_arms(diagnosis["proof"])
+        _print_path(causes[0])
     elif rank_only and not diagnosis["suspects"]:
         print_line(("The run has no steps.", "bold"))
     elif rank_only:
@@ -99,6 +106,8 @@ def print_diagnosis(diagnosis: dict[str, Any], *, rank_only: bool = False) -> No
     else:
         print_line(("No cause is proven", "bold yellow"), f": {diagnosis['stopped']}.")
         _print_suspects(diagnosis["suspects"], _MAX_SUSPECTS)
+    if not any(cause.get("source") or cause.get("text") for cause in causes):
+        _print_rows("ruled out", diagnosis.get("ruled_out", []))
     if diagnosis["trials"] or diagnosis["live_model_calls"]:
         calls = count(diagnosis["live_model_calls"], "live model call")
         _print_row("cost", f"{count(diagnosis['trials'], 'trial')}, {calls}, {format_dollars(diagnosis['cost'])}")
@@ -113,18 +122,36 @@ def _print_cause(cause: dict[str, Any], total_causes: int) -> None:
     if total_causes > 1:
         title += f", one of {total_causes} that all need repair"
     step = f"step {cause['step']} ({brief(cause['name'], 60)})"
-    print_line((title, "bold green"), ": ", (step, "bold"), f", {_CAUSE_KINDS[cause['kind']]}")
-    for index, text in enumerate(cause["evidence"][:4]):
-        _print_row("" if index else "evidence", text)
-    _print_row("repair", cause["how"])
-    differences = [difference_from_json(fields) for fields in cause["diff"][:5]]
-    print_differences(differences, ("recorded", "repaired"), indent=12)
-    if reached := cause["reached"]:
-        noun = "steps" if len(reached) > 1 else "step"
-        _print_row("reached", f"{noun} {brief(format_numbers(reached), 80)}")
+    source = cause.get("source")
+    place = f"{source['file']}:{source['line']}" if source else step
+    print_line((title, "bold green"), ": ", (place, "bold"), f", {_CAUSE_KINDS.get(cause['kind'], cause['kind'])}")
+    if source:
+        print_line((f"  {source['line']:>7} | ", "dim"), (brief(source["text"], 200), "bold"))
+    _print_rows("evidence", cause["evidence"][:4])
+    _print_row("change", cause["how"])
+    if isinstance(cause["repair"], str):  # a patch
+        _print_patch_lines(cause["repair"])
+    if not cause.get("path"):
+        differences = [difference_from_json(fields) for fields in cause["diff"][:5]]
+        print_differences(differences, ("recorded", "repaired"), indent=12)
     if alone := cause["alone"]:
         breaks = "breaks" if 2 * alone["failed"] > alone["trials"] else "does not break"
         _print_row("alone", f"it {breaks} a passing run: {alone['failed']} of {alone['trials']} failed with it put in")
+
+
+def _print_patch_lines(patch: str) -> None:
+    changed = [line for line in patch.splitlines() if line[:1] in "+-" and line[:3] not in ("+++", "---")]
+    for line in changed[:_MAX_PATCH_LINES]:
+        print_line(" " * 12, (f"{line[:1]} {brief(line[1:], 160)}", "green" if line[:1] == "+" else "red"))
+
+
+def _print_path(cause: dict[str, Any]) -> None:
+    """Print the way from the cause to the wrong answer, with what a repaired trial did at each point."""
+    for index, entry in enumerate(cause.get("path", ())):
+        place = f"step {entry['step']}" if entry["step"] else "output"
+        print_line((f"  {'' if index else 'path':<10}", "dim"), f"{place:<9}", (entry["recorded"], "red"))
+        if entry["repaired"]:
+            print_line(" " * 12, (f"{'repaired':<9}", "dim"), (entry["repaired"], "green"))
 
 
 def _print_suspects(suspects: list[dict[str, Any]], limit: int) -> None:
@@ -142,6 +169,11 @@ def _print_suspects(suspects: list[dict[str, Any]], limit: int) -> None:
             print_line((f"      tried {text}", "dim"))
     if len(suspects) > limit:
         print_line((f"  and {len(suspects) - limit} more, which --json lists", "dim"))
+
+
+def _print_rows(label: str, texts: list[str]) -> None:
+    for index, text in enumerate(texts):
+        _print_row("" if index else label, text)
 
 
 def _print_row(label: str, text: str) -> None:
