@@ -23,6 +23,7 @@ from blackbox.trace import values
 from blackbox.trace.compare import differences
 from blackbox.trace.content import parse_if_json
 from blackbox.trace.run import Trace
+from blackbox.trace.source import Site
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief, signature
 
@@ -42,6 +43,7 @@ def describe_lead(trials: Trials, lead: Lead, proof: Proof) -> list[Cause]:
     step = lead.step or recording.step(min(statistics.multimode(departures)))
     typical = passed[departures.index(statistics.mode(departures))]
     again = aligned_with(step, recording.steps, typical.steps)
+    sites: Sequence[Site | None] = lead.locate()
     return [
         Cause(
             step=step.number,
@@ -56,7 +58,7 @@ def describe_lead(trials: Trials, lead: Lead, proof: Proof) -> list[Cause]:
             text=lead.text,
             path=_path(recording, typical, step),
         )
-        for site in lead.locate() or [None]
+        for site in sites or [None]
     ]
 
 
@@ -146,7 +148,9 @@ def _gist(step: Step) -> str:
     return f"{brief(call, _WIDTH // 2)} → {brief(result, _WIDTH // 2)}"
 
 
-def _fault_alone(trials: Trials, step: Step, repaired: Trace, proof: Proof, passing: Sequence[Trace]) -> dict[str, Any] | None:
+def _fault_alone(
+    trials: Trials, step: Step, repaired: Trace, proof: Proof, passing: Sequence[Trace]
+) -> dict[str, Any] | None:
     """Put the fault into a run that passed, and count how often that run then fails."""
     if not step.response:
         return None
@@ -164,8 +168,6 @@ def _fault_alone(trials: Trials, step: Step, repaired: Trace, proof: Proof, pass
             if outcome.passed is not None:
                 return {"run": run.id, "failed": int(not outcome.passed), "trials": 1}
     return None
-
-
 
 
 def _with_json_parsed(output: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import shlex
 from dataclasses import dataclass, field
@@ -10,34 +9,27 @@ from typing import Any
 
 from blackbox.causes.adviser import Adviser, ask_for_suspects
 from blackbox.causes.cause import Cause
+from blackbox.causes.confirm import Confirmer
 from blackbox.causes.describing import describe_lead, describe_repairs
+from blackbox.causes.estimate import TrialLimits, estimate, missing_check_message, open_trials
 from blackbox.causes.lines.lead import Lead
 from blackbox.causes.lines.needed import PassingRuns
 from blackbox.causes.lines.search import LineSearch
-from blackbox.causes.confirm import Confirmer
-from blackbox.causes.diff import aligned_with
-from blackbox.causes.estimate import TrialLimits, estimate, missing_check_message, open_trials
-from blackbox.causes.normalize import normalize_step
 from blackbox.causes.probes import Probes
 from blackbox.causes.proof import Proof, ground_of
 from blackbox.causes.ranking import Suspect, passing_runs, rank_suspects
-from blackbox.causes.repairs import Repair, Repairs
+from blackbox.causes.repairs import Repairs
 from blackbox.causes.search import Search
-from blackbox.causes.signals import Sign, same_input
-from blackbox.causes.trials import Job, Trials, TrialsStopped
+from blackbox.causes.signals import Sign
+from blackbox.causes.trials import Trials, TrialsStopped
 from blackbox.config.models import Model
 from blackbox.engine.budget import Budget
-from blackbox.engine.edits import Edit
 from blackbox.runner.criteria import NoVerdict
 from blackbox.runner.host import Host
 from blackbox.runner.imported import CannotRun
 from blackbox.runner.prepare import PreparedRerun
-from blackbox.trace import values
-from blackbox.trace.compare import differences
-from blackbox.trace.content import parse_if_json
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
-from blackbox.trace.step import Step
 
 USUAL_TRIALS = (8, 40)
 
@@ -147,7 +139,9 @@ class _Diagnoser:
         if earlier and _strength(earlier["diagnosis"]) > _strength(report.to_json()):
             report.notes.append(f"An earlier diagnosis proved more, and stays the run's: blackbox show {recording.id}")
             return
-        store.annotate(recording, "diagnosis", diagnosis=report.to_json(), ground=ground_of(store, recording, report.proof))
+        store.annotate(
+            recording, "diagnosis", diagnosis=report.to_json(), ground=ground_of(store, recording, report.proof)
+        )
 
     def _ask_for_suspects(self) -> list[Sign]:
         if self._model is None:
@@ -196,7 +190,9 @@ class _Diagnoser:
         probes, confirmer = Probes(trials), Confirmer(trials, self._limits.rule)
         repairs = Repairs(trials, passing, Adviser(trials, self._model))
         steps = Search(trials, repairs, report.suspects, confirmer, probes)
-        lines = LineSearch(trials, confirmer, probes, passing, PassingRuns(self._prepared, self._limits, trials, passing))
+        lines = LineSearch(
+            trials, confirmer, probes, passing, PassingRuns(self._prepared, self._limits, trials, passing)
+        )
         report.ruled_out = lines.ruled_out
         # The cheapest first. The model is blamed for a usual mistake only once the user's own lines are cleared.
         stages = (lines.by_comparison, steps.quick, lines.by_probes, steps.thorough, lines.by_fields)

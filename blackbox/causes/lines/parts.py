@@ -142,7 +142,9 @@ class _PartFinder:
 
     def _add_result(self, origin: Step) -> None:
         result = result_of(origin)
-        end = max((step.number for step in self._recording.steps if step.parent == origin.number), default=origin.number)
+        end = max(
+            (step.number for step in self._recording.steps if step.parent == origin.number), default=origin.number
+        )
         by_models = self._given_before(end + 1, ("model",))
         found: list[tuple[LeaveOutText | LeaveOutEntry, str, str | None]] = []
         texts = [leaf for leaf in leaves_of(result) if isinstance(leaf, str)]

@@ -85,7 +85,9 @@ class LineSearch:
         yield from self._part_leads((part, SURE_PASSES) for part in self._new_parts()[:_MAX_HANDOVERS])
         handovers = list(self._handovers.leads(usual=False))[:_MAX_HANDOVERS]
         # A line that has changed says more than one that merely loses something.
-        yield from (lead for lead in handovers if self._changes.hunks and any(map(self._changes.has_added, lead.locate())))
+        yield from (
+            lead for lead in handovers if self._changes.hunks and any(map(self._changes.has_added, lead.locate()))
+        )
         yield from self._changed_source(self._changes.leads())
         yield from settings
         yield from handovers
@@ -97,7 +99,8 @@ class LineSearch:
         return [
             part
             for part in parts
-            if part.marker is None and any(self._changes.has_added(site, part.text) for site in part.sites(self._recording))
+            if part.marker is None
+            and any(self._changes.has_added(site, part.text) for site in part.sites(self._recording))
         ]
 
     def _changed_source(self, leads: Iterator[Lead]) -> Iterator[Lead]:
@@ -142,7 +145,9 @@ class LineSearch:
 
     def _unless_needed(self, part: Part) -> Iterator[Lead]:
         lead = part.lead(self._recording)
-        may_help = not self._confirmer.has_rejected(lead.experiment) and self._confirmer.opening(lead.experiment)[-1].passed
+        may_help = (
+            not self._confirmer.has_rejected(lead.experiment) and self._confirmer.opening(lead.experiment)[-1].passed
+        )
         if may_help and (run := self._others.broken_by(part.rewrite)):
             self._rule_out(f'leaving out "{brief(part.text, 80)}" helps here, but the passing run {run.id} needs it')
         elif may_help:

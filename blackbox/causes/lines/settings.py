@@ -47,7 +47,10 @@ def setting_leads(recording: Trace, passing: Sequence[Trace], *, suspect: bool) 
                 continue
             seen.add((path, as_text(value)))
             alike = [other for other in steps if _settings_of(other).get(path) == value]
-            found = [*_from_passing_runs(recording, step, path, passing), *_usual_alternatives(path, value, alike, steps)]
+            found = [
+                *_from_passing_runs(recording, step, path, passing),
+                *_usual_alternatives(path, value, alike, steps),
+            ]
             distinct = {as_text(one.value): one for one in reversed(found)}
             for alternative in reversed(distinct.values()):
                 if bool(alternative.reason) == suspect:
@@ -82,10 +85,14 @@ def _from_passing_runs(
         has_it_too = any(_settings_of(one).get(path) == value for one in run.steps if one.kind == "model" and one.api)
         if not has_it_too:
             theirs = _settings_of(other).get(path)
-            yield _Alternative(theirs, f"the passing run {run.id} had {'none' if theirs is None else brief(theirs, 40)}")
+            yield _Alternative(
+                theirs, f"the passing run {run.id} had {'none' if theirs is None else brief(theirs, 40)}"
+            )
 
 
-def _usual_alternatives(path: tuple[str, ...], value: Any, alike: list[Step], steps: list[Step]) -> Iterator[_Alternative]:
+def _usual_alternatives(
+    path: tuple[str, ...], value: Any, alike: list[Step], steps: list[Step]
+) -> Iterator[_Alternative]:
     name = _plain_name(path)
     if name in _TOKEN_LIMITS and is_number(value):
         if cut := next((step for step in alike if step.reply.truncated), None):
@@ -114,4 +121,6 @@ def _lead(recording: Trace, start: Step, rewrite: SetParameter, reason: str | No
     evidence = f"step {start.number} ({start.label}) was called with {text}"
     locate = functools.partial(line_of_setting, recording, name, rewrite.old, start)
     experiment = rewriting(start, rewrite)
-    return Lead(CauseKind.BAD_SETTING, experiment, f"{evidence}, and {reason}" if reason else evidence, how, locate, text=text)
+    return Lead(
+        CauseKind.BAD_SETTING, experiment, f"{evidence}, and {reason}" if reason else evidence, how, locate, text=text
+    )
