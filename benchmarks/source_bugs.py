@@ -19,6 +19,7 @@ from pathlib import Path
 
 import blackbox
 from bugged.cases import Case, load_agent
+from bugged.checking import check_case
 from bugged.provider import Provider
 from bugged.running import choose_cases, make_parser, work_through
 from bugged.workbench import ProcessFailed, Run, Workbench, open_workbench
@@ -96,19 +97,6 @@ def describe_kept(case: Case, bench: Workbench, run: Run) -> str:
     )
 
 
-def record_only(options: argparse.Namespace, case: Case) -> str:
-    with open_workbench(case.agent, f"{options.seed} {case.name}") as bench:
-        try:
-            run = bench.record_failure(case)
-        except ProcessFailed as error:
-            return f"BROKEN {case.name}: {error}"
-        text = f"{case.name:<34}{run.steps:>2} steps"
-        if options.record_only:
-            runs = bench.record([run.input] * options.record_only)
-            text += f", fails {sum(not run.passed for run in runs)} of {len(runs)}"
-        return f"{text}: {run.outcome[:110]!r}"
-
-
 def breakdown(results: list[Result], title: str) -> None:
     groups = defaultdict(list)
     for result in results:
@@ -138,15 +126,13 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="only record, into DIR, and say how to diagnose")
     parser.add_argument("--serve", nargs=2, metavar=("AGENT", "PORT"), help="serve the model of a kept case")
-    parser.add_argument(
-        "--record-only", type=int, metavar="N", help="record each failure, and count the failures in N more runs"
-    )
+    parser.add_argument("--record-only", type=int, metavar="N", help="check the cases, with N noisy runs of each")
     options = parser.parse_args()
     if options.serve:
         Provider(load_agent(options.serve[0]), str(options.seed), int(options.serve[1])).serve_forever()
     cases = choose_cases(options)
     if options.keep or options.record_only is not None:
-        work = functools.partial(keep if options.keep else record_only, options)
+        work = functools.partial(keep if options.keep else check_case, options)
         for text in work_through(cases, work, options.processes):
             print(text, flush=True)
         return

@@ -25,8 +25,10 @@ def make_parser(description: str) -> argparse.ArgumentParser:
     return parser
 
 
-def choose_cases(options: argparse.Namespace) -> list[Case]:
+def choose_cases(options: argparse.Namespace, with_a_line: bool = False) -> list[Case]:
     cases = [case for case in load_cases(options.agents) if case.bug.kind in options.kinds]
+    if with_a_line:
+        cases = [case for case in cases if case.bug.edit]
     if options.bugs:
         cases = [case for case in cases if case.name in options.bugs or case.bug.name in options.bugs]
     if options.sample and options.sample < len(cases):

@@ -64,13 +64,18 @@ class Workbench:
             path.parent.mkdir(parents=True, exist_ok=True)
             if not path.exists() or path.read_text() != text:
                 path.write_text(text)
-        # Python would miss an edit that keeps a file's size, within the same second.
+        self.drop_bytecode()
+
+    def drop_bytecode(self) -> None:
+        """Keep Python from missing an edit that leaves a file's size alone, within the same second."""
         for cache in list(self.folder.rglob("__pycache__")):
             shutil.rmtree(cache)
 
     def record(self, inputs: Iterable[str], unchecked: bool = False) -> list[Run]:
         """Record a run of each input, as the project's user would."""
         inputs = list(inputs)
+        if not inputs:
+            return []
         if self.agent.command:
             for name in inputs:
                 command = [sys.executable, "-m", "blackbox_cli", "record", *self.agent.command(name)]
@@ -100,6 +105,8 @@ class Workbench:
             [run] = self.record([bug.input], unchecked=bool(self.agent.contains))
         if run.passed or (self.agent.contains and self.agent.contains[bug.input] in run.outcome):
             raise ProcessFailed(f"{case.name} does not make its run fail.")
+        if not run.steps:
+            raise ProcessFailed(f"The run of {case.name} has no steps: {run.outcome}")
         return run
 
     def options(self, run: Run) -> dict[str, Any]:

@@ -150,7 +150,7 @@ BUGS = [
         Edit(
             DESK,
             "dict(use.input)",
-            "{key: [] if isinstance(value, list) else value for key, value in use.input.items()}",
+            "{k: [] if isinstance(v, list) else v for k, v in use.input.items()}",
         ),
     ),
     Bug("first_line_only", "bad_code", "week", Edit(MAIN, "reply.split())", "reply.splitlines()[:-1])")),

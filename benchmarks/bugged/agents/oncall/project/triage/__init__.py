@@ -1,0 +1,1 @@
+"""Decides who is paged for an alert, and how urgently."""

@@ -1,0 +1,1 @@
+"""Proposes purchase orders for the warehouse."""
