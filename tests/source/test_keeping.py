@@ -7,14 +7,18 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import blackbox
+from blackbox.cluster.intake import MessageIntake
+from blackbox.cluster.shipper import Shipper
 from blackbox.source import executed
 from blackbox.source.git import commit_of
 from blackbox.store import Store
 from blackbox.store.blobs import BlobReader
+from blackbox.store.maintenance import collect_garbage, remove_runs, verify_store
 from blackbox.store.redaction import Redactor
 from blackbox.store.source_text import redact_lines
 from blackbox.trace import Snapshot, Trace
@@ -314,3 +318,33 @@ def test_a_program_keeps_what_it_read_before_blackbox_was_imported(ending, comma
     if command:
         fork = blackbox.load(blackbox.fork(trace, 1, RESULT).id)
         assert {path: fork.source.text(path) for path in fork.source.paths} == files
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_kafka_gets_only_the_cited_lines_unless_asked(load, whole):
+    messages = []
+    producer = SimpleNamespace(produce=lambda topic, data, key, on_delivery: messages.append(data), flush=lambda _: 0)
+    broker = SimpleNamespace(events="events", source=whole, producer=lambda: producer, ensure_topics=lambda *_: None)
+    trace = blackbox.run(load().in_thread)
+    Shipper(Store(), broker, 1).drain()
+    ledger = Store("ledger")
+    for store in (ledger, Store()):
+        with store.open(write=True, create=True) as connection:
+            intake = MessageIntake(store, connection, [])
+            assert {intake.take(data, {"offset": 0}) for data in messages * 2} == {None}
+    shipped = ledger.load(trace.id)
+    assert shipped.step(1).called_at == trace.step(1).called_at
+    assert shipped.source.is_whole == ("the recipe" in shipped.source.text("kept_agent.py")) == whole
+    assert verify_store(ledger).problems == []
+
+
+def test_source_goes_when_the_last_run_that_has_it_is_removed(load):
+    agent = load()
+    first, second = (blackbox.run(agent.say, text) for text in "ab")
+    remove_runs(Store(), [first.id])
+    collect_garbage(Store())
+    assert blackbox.load(second.id).source.is_exact("kept_agent.py")
+    assert verify_store(Store()).problems == []
+    remove_runs(Store(), [second.id])
+    collect_garbage(Store())
+    assert b"the recipe" not in stored_content()

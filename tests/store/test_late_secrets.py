@@ -182,6 +182,7 @@ class Topic:
     """Stands in for a broker and its producer. It calls `meanwhile` once, while a shipper waits for it."""
 
     events = "events"
+    source = False
 
     def __init__(self):
         self.messages, self.meanwhile = [], []

@@ -52,7 +52,7 @@ class _Line:
 
 class _Steps(StepWriter):
     def __init__(self, session: ChildSession) -> None:
-        super().__init__(session.log, session.observers, None)
+        super().__init__(session.log, session.observers, None, session.project.store.folder)
         self._session = session
 
     def retry(self, turn: Turn) -> None:
