@@ -1,6 +1,7 @@
 """Does `diagnose` prove the step that was planted? Every case has its own process, store and models.yaml.
 
-Usage: python benchmarks/planted_faults.py [--cases N] [--agents NAME...] [--seed S] [--baseline-every K] [--verbose]
+Usage: python benchmarks/planted_faults.py [--cases N] [--agents NAME...] [--seed S] [--baseline-every K]
+           [--processes P] [--verbose]
 """
 
 from __future__ import annotations
@@ -23,6 +24,8 @@ AGENTS = {
     agent.__name__: agent
     for agent in (agents.support, agents.analysis, agents.retrieval, agents.team, held_out.operations)
 }
+# The most model calls that a diagnosis may take on average, by the steps of the failed run.
+CALL_TARGETS = {range(13, 21): 80, range(31, 40): 120}
 
 
 def serve(stage) -> str:
@@ -93,6 +96,7 @@ def main() -> None:
     parser.add_argument(
         "--baseline-every", type=int, default=11, help="prove every step in turn in one case of this many"
     )
+    parser.add_argument("--processes", type=int, help="cases at once: one for each core, unless given")
     parser.add_argument("--verbose", action="store_true", help="print each case that was not right")
     options = parser.parse_args()
     specs = [
@@ -107,7 +111,7 @@ def main() -> None:
         for n in range(options.cases)
     ]
     results = []
-    with multiprocessing.get_context("spawn").Pool(maxtasksperchild=1) as pool:
+    with multiprocessing.get_context("spawn").Pool(options.processes, maxtasksperchild=1) as pool:
         for result in pool.imap_unordered(one, specs):
             results.append(result)
             if options.verbose and not is_right(result):
@@ -117,6 +121,10 @@ def main() -> None:
     report.figure("failures, and their steps", f"{len(results)}, {min(lengths)} to {max(lengths)}")
     report.figure("the right step proven", f"{right:.1%}", "90%", right >= 0.9)
     report.figure("a wrong step proven", f"{wrong:.1%}", "2%", wrong <= 0.02)
+    for steps, most in CALL_TARGETS.items():
+        if band := [result["calls"] for result in results if result["steps"] in steps]:
+            mean, name = statistics.fmean(band), f"mean model calls at {steps[0]} to {steps[-1]} steps"
+            report.figure(f"{name}, {len(band)} cases", f"{mean:.0f}", str(most), mean <= most)
     if both := [result for result in results if "in_turn" in result]:
         ratio = sum(result["calls"] for result in both) / sum(result["in_turn"] for result in both)
         report.figure(f"model calls / proving every step, {len(both)} cases", f"{ratio:.3f}", "1/3", ratio <= 1 / 3)
