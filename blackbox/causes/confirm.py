@@ -100,6 +100,10 @@ class Confirmer:
                 return outcomes
             if outcomes[0].exact:
                 break
+        if all(outcome.refused for outcome in outcomes):
+            (control,) = self._trials.outcomes(experiment.jobs("screen")[1], 1)
+            if control.refused:
+                self._trials.stop_for_refusal(control.refused)
         self._dropped.add(experiment.repaired.key)
         return outcomes
 

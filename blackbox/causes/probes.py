@@ -32,11 +32,22 @@ class Probes:
         return [other for other in fresh if other]
 
     def outcomes(self, step: Step, count: int, **job_fields: Any) -> list[Outcome]:
-        return self._trials.outcomes(Job((Edit(step, "rerun"),), probe=1, **job_fields), count)
+        """Return what came of the probes. Raises `TrialsStopped` if the provider refuses even the recorded requests."""
+        outcomes = self._trials.outcomes(_probe_of(step, **job_fields), count)
+        if not job_fields and any(outcome.refused for outcome in outcomes):
+            first = next(step for step in self._trials.recording.steps if step.kind == "model")
+            one, other = self._trials.outcomes(_probe_of(first), 2)
+            if one.refused and other.refused:
+                self._trials.stop_for_refusal(one.refused)
+        return outcomes
 
     def _reply_in(self, outcome: Outcome) -> Step | None:
         steps = self._trials.steps_of(outcome)
         return next((step for step in steps if step.kind == "model" and step.executed and step.status == "done"), None)
+
+
+def _probe_of(step: Step, **job_fields: Any) -> Job:
+    return Job((Edit(step, "rerun"),), probe=1, **job_fields)
 
 
 def same_decision(a: Step, b: Step) -> bool:

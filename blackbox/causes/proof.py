@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.causes import sequential
+from blackbox.causes.provider_limits import sampling_notes
 from blackbox.causes.sequential import StoppingRule
 from blackbox.causes.trials import Job, Outcome, Trials, TrialsStopped
 from blackbox.engine.edits import Edit
@@ -129,9 +130,12 @@ class PairedTest:
         stopped = None
         while not (verdict or stopped):
             counted = len(self._pairs)
-            more = self._rule.pairs_needed(*self._counts) if counted else 1  # the first pair may be exact
+            # The first pair may be exact, and one that was refused may be the first of many.
+            more = self._rule.pairs_needed(*self._counts) if counted and not self._refusal_in(-1) else 1
             self._trials.doing = f"repaired {self._repaired}, control {self._control}"
             try:
+                if counted > 1 and self._refusal_in(-2) and (refusal := self._refusal_in(-1)):
+                    self._trials.stop_for_refusal(refusal)
                 self._trials.run([(job, index) for index in range(counted, counted + more) for job in self._jobs])
             except TrialsStopped as stop:
                 stopped = str(stop)
@@ -157,7 +161,15 @@ class PairedTest:
         """Say whether the first pair left nothing to chance, so that more pairs would only repeat it."""
         return len(self._pairs) == 1 and all(outcome.exact for outcome in self._pairs[0])
 
+    def _refusal_in(self, pair: int) -> str | None:
+        """Return the provider's message, if it refused both trials of the pair."""
+        repaired, control = self._pairs[pair]
+        return repaired.refused and control.refused
+
     def _count(self, repaired: Outcome, control: Outcome) -> None:
+        if control.refused:  # it did not fail for want of the repair
+            problem = f"the provider refused a request of the control ({control.refused})"
+            control = dataclasses.replace(control, passed=None, problem=problem)
         self._pairs.append((repaired, control))
         self._repaired.add(repaired)
         self._control.add(control)
@@ -176,6 +188,8 @@ class PairedTest:
             verdict = "refuted"
         # Trials that were not judged can stand in the way of a proof, but they show nothing about the repair.
         unjudged = max(self._repaired.unjudged, self._control.unjudged)
+        if self._refusal_in(-1) and pairs < sequential.MAX_PAIRS:
+            return None
         if pairs >= 3 and unjudged == pairs:
             return "inconclusive"
         if verdict not in (None, "proven") and unjudged > 0.2 * pairs:
@@ -186,6 +200,10 @@ class PairedTest:
         outcomes = [outcome for pair in self._pairs for outcome in pair]
         problems = [outcome.problem for outcome in outcomes if outcome.passed is None]
         notes = list(self._trials.notes)
+        if not self._is_exact:
+            notes += sampling_notes(self._trials.recording)
+        if refusal := next((repaired.refused for repaired, _ in self._pairs if repaired.refused), None):
+            notes.append(f"The provider refused a request of the repaired arm: {refusal}.")
         if problems:
             trials = count(len(problems), "trial")
             notes.append(f"{trials} could not be judged, which counts against the repair: {problems[0]}.")

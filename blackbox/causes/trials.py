@@ -8,11 +8,12 @@ import hashlib
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from blackbox.capture.revival import has_users_threads
 from blackbox.causes.checkpoint import Checkpoint
 from blackbox.causes.normalize import canonical, normalize_step
+from blackbox.causes.provider_limits import REFUSALS, new_refusal
 from blackbox.causes.version_hosts import BrokenSource, VersionHosts
 from blackbox.engine.budget import Allowance, Budget
 from blackbox.engine.decision import SUBPROCESS
@@ -41,9 +42,10 @@ from blackbox.trace.step import Step
 from blackbox.trace.text import brief
 
 _ATTEMPTS = 4
+# For a trial that broke at a request that it had altered, which is more likely its own doing than the provider's.
+_ATTEMPTS_IF_ALTERED = 2
+_BUSY = (408, 429, 502, 503, 504, 529)
 _BROKEN_IN_A_ROW = 8
-# A request that is refused for what it holds is the trial's own doing. Anything else is the provider's.
-_OWN_FAULT = (400, 413, 422)
 _DEFAULT_JOBS = 4
 _STORED_TOGETHER = 20
 MAX_NOTES = 6
@@ -67,6 +69,7 @@ class Job:
     # Every model call after the first edit is asked afresh. Otherwise what matches is served.
     resample: bool = True
     # As in `Rules`.
+    fresh_seed: bool = True
     fix: Mapping[str, str] = field(default_factory=dict)
     verify: bool = False
     stale: frozenset[str] = frozenset()
@@ -110,6 +113,7 @@ class Job:
             edits=self.edits,
             trial=self.resample and self.probe is None,
             permissions=Permissions(allow, given.allow_hosts, {**self.stubs, **given.stubs}),
+            fresh_seed=self.fresh_seed,
             fix=self.fix,
             verify=self.verify or (self.source is not None and not self.edits),
             stale=self.stale,
@@ -134,6 +138,8 @@ class Outcome:
     executed: list[str] = field(default_factory=list)
     # The first step at which it says or does something else than the recording.
     departs: int | None = None
+    # What the provider said in turning down a request, if the trial did not pass and the recording met nothing like it.
+    refused: str | None = None
 
 
 @dataclass
@@ -147,6 +153,7 @@ class TrialReport:
     # Why it says nothing about the repair, such as a provider that failed.
     broken: str | None
     divergence: Divergence | None
+    broke_when_altered: bool = False
 
 
 @dataclass(frozen=True)
@@ -210,6 +217,7 @@ class Trials:
         self._unstored: list[Trace] = []
         self._probes: dict[str, Trace] = {}
         self._broken_in_a_row = 0
+        self._refused_entries: list[str] = []
         self._check_complained = False
         self._timeout = max(900.0, 20 * (self.recording.seconds or 0))
         self._workers: Workers
@@ -352,14 +360,16 @@ class Trials:
             for (job, index, attempt), report in self._finished() if running else ():
                 running -= 1
                 broken = report.why if isinstance(report, Lost) else report.broken
-                self._broken_in_a_row = self._broken_in_a_row + 1 if broken else 0
+                altered = not isinstance(report, Lost) and report.broke_when_altered
+                if not altered:
+                    self._broken_in_a_row = self._broken_in_a_row + 1 if broken else 0
                 if not isinstance(report, Lost) and report.over_budget:
                     stopped = self.budget.exhausted
                 elif self._broken_in_a_row >= _BROKEN_IN_A_ROW:
                     stopped = f"{self._broken_in_a_row} trials in a row broke: {broken}"
                 elif not broken:
                     self._keep(job, index, self._read_report(job, report))
-                elif attempt < _ATTEMPTS:
+                elif attempt < (_ATTEMPTS_IF_ALTERED if altered else _ATTEMPTS):
                     waiting.append((job, index, attempt + 1))
                 else:
                     self._keep(job, index, Outcome(problem=broken))
@@ -369,11 +379,19 @@ class Trials:
         if stopped:
             raise TrialsStopped(stopped)
 
+    def stop_for_refusal(self, refusal: str) -> NoReturn:
+        """Stop because the provider turns down whatever is sent. The next call runs the refused trials again."""
+        for name in self._refused_entries:
+            self.checkpoint.put(name, None)
+        raise TrialsStopped(f"the provider refuses the requests with or without a repair ({refusal})")
+
     def report_progress(self) -> None:
         self._on_progress(Progress(self.doing, self.count, self.budget.calls, self.budget.cost))
 
     def _keep(self, job: Job, index: int, outcome: Outcome) -> None:
         self.checkpoint.put(_entry_name(job, index), dataclasses.asdict(outcome))
+        if outcome.refused:
+            self._refused_entries.append(_entry_name(job, index))
         if job.probe is None:
             self.count += 1
 
@@ -392,7 +410,7 @@ class Trials:
         held = next((step.name for step in trace.steps if step.status == "held"), None)
         problem = None
         if trace.passed is None:
-            problem = _why_unjudged(trace, report.divergence, held).rstrip(".")
+            problem = _why_unjudged(trace, report.divergence, held, self.rests_on).rstrip(".")
         return Outcome(
             run=trace.id,
             passed=trace.passed,
@@ -403,6 +421,7 @@ class Trials:
             simulated=sorted({step.name for step in trace.steps if step.altered == "simulated"}),
             executed=sorted({step.name for step in trace.steps if step.executed and step.kind != "model"}),
             departs=self._first_departure(job, trace),
+            refused=None if trace.passed else new_refusal(trace, self.recording),
         )
 
     def _take_notes(self, trial: Trace) -> None:
@@ -432,9 +451,11 @@ def _entry_name(job: Job, index: int) -> str:
     return f"{job.key} {index}"
 
 
-def _why_unjudged(trial: Trace, divergence: Divergence | None, held: str | None) -> str:
+def _why_unjudged(trial: Trace, divergence: Divergence | None, held: str | None, rests_on: str | None) -> str:
     if divergence:
         return divergence.reason
+    if held and rests_on == "loop":
+        return f"`{held}` was held. Give the import its tools (--tools MODULE), or stub it (--stub {held}=JSON)"
     if held:
         return (
             f"`{held}` was held. Stub it (--stub {held}=JSON), or give a check that looks at the attempted call in "
@@ -454,10 +475,12 @@ def run_trial_here(prepared: PreparedRerun, executor: Executor, job: Job, *, ser
     executor = dataclasses.replace(executor, target=target, meter=meter)
     trace = rerun(job.recording or prepared.recording, job.spec(prepared.spec), executor)
     broken = None
+    altered = False
     for step in trace.steps:
-        refused = step.status == "error" and step.outcome.get("status") not in _OWN_FAULT
+        refused = step.status == "error" and step.outcome.get("status") not in REFUSALS
         if step.kind == "model" and step.executed and refused:
             broken = f"the provider failed at step {step.number} ({brief(step.error, 160)})"
+            altered = step.altered is not None and step.outcome.get("status") not in _BUSY
     if isinstance(trace.check_error, ModelError):
         broken = f"the judge {trace.check_error}"
     if trace.divergence and not served and prepared.rests_on != "loop":  # the loop would only say so again
@@ -465,7 +488,7 @@ def run_trial_here(prepared: PreparedRerun, executor: Executor, job: Job, *, ser
     exact = not (trace.left_to_chance or meter.calls)
     # The whole workspace is in one event and the source in another, and whoever gets the report has both already.
     events = [without_known(event, (job.recording or prepared.recording).source) for event in trace.events]
-    return TrialReport(_with_first_files(events, {}), meter.over_budget, exact, broken, trace.divergence)
+    return TrialReport(_with_first_files(events, {}), meter.over_budget, exact, broken, trace.divergence, altered)
 
 
 def _trace_of(report: TrialReport, recording: Trace) -> Trace:

@@ -54,6 +54,8 @@ class Rules:
     edits: tuple[Edit, ...] = ()
     # One arm of a comparison: no model call after the first edit is served.
     trial: bool = False
+    # A live model call that fixes its seed is sent with another. Its step keeps the request as the agent made it.
+    fresh_seed: bool = False
     # For every model call: a `rule` to add to its instructions, or another `model`.
     fix: Mapping[str, str] = field(default_factory=dict)
     # Execute the reads whose code has changed, and those that are `stale`, but not those that are `trusted`.

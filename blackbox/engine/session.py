@@ -28,6 +28,7 @@ from blackbox.engine.project import Project
 from blackbox.engine.provider import ProviderView
 from blackbox.engine.replayer.replayer import Replayer
 from blackbox.engine.rules import Mode, Rules
+from blackbox.engine.sampling import with_fresh_seed
 from blackbox.engine.scope import Caller, Scope, Turn
 from blackbox.engine.steps import StepWriter
 from blackbox.engine.stop import StopSignal
@@ -319,7 +320,10 @@ class Session:
 
     def live_override(self, turn: Turn) -> dict[str, Any]:
         """Return what to lay over the real call's arguments, with its secrets."""
-        return dict(self.redactor.refill(turn.given_override)) if turn.given_override else {}
+        override = turn.given_override
+        if self.rules.fresh_seed and turn.call.kind == "model":
+            override = override | with_fresh_seed(turn.call.request.body.value["params"] | override)
+        return dict(self.redactor.refill(override)) if override else {}
 
     def due(self, turn: Turn) -> Waits[None]:
         """Wait until the step may end. Afterwards, a turn that was to be served may have become one to execute."""

@@ -39,7 +39,7 @@ def carry_on(
     force: frozenset[str] = frozenset(),
 ) -> None:
     """Go on live from the pin's first difference, until a change in its pass rate can be told from luck."""
-    job = Job((), resample=False, verify=True, stale=force)
+    job = Job((), resample=False, verify=True, stale=force, fresh_seed=False)
     calls_before = budget.calls
     start = time.perf_counter()
     if message := _with_trials(result.pin, options, limits, budget, lambda trials: _judge(result, trials, job, alpha)):
@@ -53,7 +53,7 @@ def measure_baseline(pin: Pin, options: dict[str, Any], limits: TrialLimits, bud
 
     def measure(trials: Trials) -> None:
         try:
-            outcomes = trials.outcomes(Job(()), count)
+            outcomes = trials.outcomes(Job((), fresh_seed=False), count)
         except TrialsStopped as stop:
             raise UsageError(f"The baseline of run {pin.trace.id} could not be measured: {stop}.") from None
         judged = [outcome.passed for outcome in outcomes if outcome.passed is not None]

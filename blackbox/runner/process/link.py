@@ -5,7 +5,6 @@ The child sends a request and waits for its reply, so the parent never has to in
 
 from __future__ import annotations
 
-import dataclasses
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -63,6 +62,7 @@ class PackedRules(Struct):
     rewrites: bytes
     watch: ValueWatch | None
     shared_steps: int | None
+    fresh_seed: bool
 
     @classmethod
     def of(cls, rules: Rules) -> PackedRules:
@@ -82,6 +82,7 @@ class PackedRules(Struct):
             dumps([rewrite.to_json() for rewrite in rules.rewrites]),
             rules.watch,
             rules.shared_steps,
+            rules.fresh_seed,
         )
 
     def unpack(self, recording: Trace) -> Rules:
@@ -97,8 +98,20 @@ class PackedRules(Struct):
         )
         permissions = Permissions(self.allow, self.allow_hosts, values.read(loads(self.stubs)))
         rewrites = msgspec.convert(loads(self.rewrites), tuple[AnyRewrite, ...])
-        rules = Rules(self.mode, permissions, edits, self.trial, self.fix, self.verify, self.stale, self.trusted)
-        return dataclasses.replace(rules, rewrites=rewrites, watch=self.watch, shared_steps=self.shared_steps)
+        return Rules(
+            self.mode,
+            permissions,
+            edits,
+            trial=self.trial,
+            fresh_seed=self.fresh_seed,
+            fix=self.fix,
+            verify=self.verify,
+            stale=self.stale,
+            trusted=self.trusted,
+            rewrites=rewrites,
+            watch=self.watch,
+            shared_steps=self.shared_steps,
+        )
 
 
 class Assignment(Struct, kw_only=True):
