@@ -51,8 +51,8 @@ class ConfirmingRule(StoppingRule):
     strength = staticmethod(likelihood_ratio)
 
     @property
-    def level_bounds(self) -> tuple[float, float]:
-        return 0.2 / self.alpha, 2 / self.alpha
+    def too_weak(self) -> float:
+        return 0.4 / self.alpha
 
     def verdict(self, pairs: int, repaired: int, control: int) -> str | None:
         if verdict := super().verdict(pairs, repaired, control):

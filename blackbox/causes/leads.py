@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from blackbox.causes.confirm import Confirmer
 from blackbox.causes.proof import Experiment, Proof
 from blackbox.causes.ranking import Suspect
-from blackbox.causes.repairs import Basis, Repair
-from blackbox.causes.trials import Outcome, Trials
+from blackbox.causes.repairs import Basis, Repair, Repairs
+from blackbox.causes.trials import Job, Outcome, Trials
+from blackbox.engine.edits import Edit
 from blackbox.trace import values
 from blackbox.trace.links import json_leaves
 from blackbox.trace.run import Trace
@@ -23,9 +24,10 @@ _LONGEST_SCREEN = 8
 
 
 class Leads:
-    def __init__(self, trials: Trials, confirmer: Confirmer, suspects: Mapping[int, Suspect]) -> None:
+    def __init__(self, trials: Trials, confirmer: Confirmer, repairs: Repairs, suspects: Mapping[int, Suspect]) -> None:
         self._trials = trials
         self._confirmer = confirmer
+        self._repairs = repairs
         self._suspects = suspects
         # By the key of a repair's job, its place in the `tried` of its suspect.
         self._noted: dict[str, int] = {}
@@ -36,14 +38,14 @@ class Leads:
         self.problems: list[str] = []
 
     def is_rejected(self, candidate: Candidate) -> bool:
-        return self._confirmer.has_rejected(_experiment(candidate))
+        return self._confirmer.has_rejected(self._experiment(candidate))
 
     def first_pass(self, candidate: Candidate) -> Outcome | None:
         """Return the first of the candidate's opening trials that passes. A confirmation goes on from them."""
         if self._confirmer.is_spent or self.is_rejected(candidate):
             return None
         self._trials.doing = "trying step " + ", ".join(str(repair.step.number) for repair in candidate)
-        outcomes = self._confirmer.opening(_experiment(candidate))
+        outcomes = self._confirmer.opening(self._experiment(candidate))
         self._learn_from(candidate, outcomes)
         self._note(candidate, sum(outcome.passed is True for outcome in outcomes), len(outcomes))
         return outcomes[-1] if outcomes[-1].passed else None
@@ -56,19 +58,19 @@ class Leads:
         if any(repair.basis is Basis.WRITTEN and self.is_final_answer(repair, passed) for repair in candidate):
             return False
         # A lead that passed has been a false one already, so this run may pass whatever is done to it.
-        return not self._confirmer.proofs or self._confirmer.is_promising(_experiment(candidate))
+        return not self._confirmer.proofs or self._confirmer.is_promising(self._experiment(candidate))
 
     def prove(self, candidate: Candidate) -> Found | None:
         if not self.works(candidate):
             return None
-        proof = self._confirmer.confirm(_experiment(candidate))
+        proof = self._confirmer.confirm(self._experiment(candidate))
         tested = (proof or self._confirmer.proofs[-1]).repaired
         self._note(candidate, tested.passed, tested.trials)
         return (candidate, proof) if proof else None
 
     def screen(self, candidate: Candidate, count: int) -> Outcome:
         """Return the candidate's trial with this number, from 1, among those that go into no verdict."""
-        repaired, _ = _experiment(candidate).jobs("screen")
+        repaired, _ = self._experiment(candidate).jobs("screen")
         outcomes = self._trials.outcomes(repaired, count)
         self._learn_from(candidate, outcomes)
         return outcomes[-1]
@@ -90,6 +92,19 @@ class Leads:
             return True
         output = self._trials.trace(outcome).plain_output
         return set(map(str, json_leaves(output))) <= set(map(str, json_leaves(written)))
+
+    def _experiment(self, candidate: Candidate) -> Experiment:
+        """Return the candidate's two arms. In both, a flaky later call goes as recorded unless it is repaired.
+
+        If it were made anew, its better luck would be put down to the candidate.
+        """
+        plain = Experiment.of_edits(tuple(repair.edit for repair in candidate))
+        repaired_steps = [repair.step for repair in candidate]
+        flaky = [step for step in self._repairs.flaky_after(candidate[0].step) if step.replayable]
+        kept = [Edit.like(step, step) for step in flaky]
+        edits = [*plain.repaired.edits, *(edit for edit in kept if edit.step not in repaired_steps)]
+        repaired = Job(tuple(sorted(edits, key=lambda edit: edit.step.number)))
+        return Experiment(repaired, Job((*plain.control.edits, *kept)), plain.changes)
 
     def _mostly_passes(self, candidate: Candidate) -> bool:
         ahead = 0
@@ -115,7 +130,7 @@ class Leads:
         if others or first.step.number not in self._suspects:
             return
         tried = self._suspects[first.step.number].tried
-        place = self._noted.setdefault(_experiment(candidate).repaired.key, len(tried))
+        place = self._noted.setdefault(self._experiment(candidate).repaired.key, len(tried))
         tried[place : place + 1] = [f"{first.how}: passed {passes} of {trials}"]
 
 
@@ -128,7 +143,3 @@ def with_repair(repair: Repair, base: Candidate) -> Candidate:
     if repair.is_retry:
         others = [other for other in others if other.step.number > repair.step.number]
     return tuple(sorted([repair, *others], key=lambda one: one.step.number))
-
-
-def _experiment(candidate: Candidate) -> Experiment:
-    return Experiment.of_edits(tuple(repair.edit for repair in candidate))

@@ -123,6 +123,11 @@ class Repairs:
             found += itertools.islice(_distinct(step, repairs), 2)
         return found
 
+    def flaky_after(self, step: Step) -> list[Step]:
+        """Return the later steps whose tool gave something else when it was called again."""
+        flaky = dict.fromkeys(repair.step for repair in self.observed if repair.basis is Basis.TOOL_AGAIN)
+        return [other for other in flaky if other.number > step.number]
+
     @functools.cached_property
     def borrowed(self) -> list[Repair]:
         """Return repairs that were proven on similar failures, where a step here gave the same wrong values."""

@@ -26,7 +26,7 @@ from blackbox.causes.trials import Trials
 from blackbox.trace import values
 from blackbox.trace.step import Step
 
-# A model whose retry passes less often than this makes its mistake usually, and something else may be to blame for that.
+# A model whose retry passes less often than this usually errs there, and something else may be to blame.
 _BAD_LUCK_RATE = 0.7
 # Each round asks a model step for this many samples: one of the top suspects, and any other.
 _SAMPLES_BY_ROUND = ((8, 1), (16, 4), (16, 8), (16, 14))
@@ -44,7 +44,7 @@ class Search:
         self._confirmer = confirmer
         self._suspects = {suspect.step: suspect for suspect in suspects}
         self._ranked_steps = [trials.recording.step(suspect.step) for suspect in suspects]
-        self._leads = Leads(trials, confirmer, self._suspects)
+        self._leads = Leads(trials, confirmer, repairs, self._suspects)
         retryable = set(repairs.retryable_steps())
         model_steps = [step for step in self._ranked_steps if step in retryable]
         self._slips = Slips(trials, probes, self._leads, model_steps, self._suspects)
@@ -125,17 +125,17 @@ class Search:
         repairs = sorted([*borrowed, *self._repairs.observed], key=lambda repair: repair.step.number)
         put_off = []
         for repair in repairs:
-            if self._passes_by_calling_anew(repair, repairs):
+            if self._passes_by_calling_anew(repair):
                 put_off.append((repair,))
             else:
                 yield (repair,)
         yield from put_off
 
-    def _passes_by_calling_anew(self, repair: Repair, others: list[Repair]) -> bool:
+    def _passes_by_calling_anew(self, repair: Repair) -> bool:
         """Say whether the repair's trial called a flaky later tool anew, which may be all that it is good for."""
         passed = self._leads.first_pass((repair,))
-        flaky = [other.step for other in others if other.basis is Basis.TOOL_AGAIN]
-        return bool(passed and any(step.number > repair.step.number and step.name in passed.executed for step in flaky))
+        flaky = self._repairs.flaky_after(repair.step)
+        return bool(passed and any(step.name in passed.executed for step in flaky))
 
     def _all_tool_repairs(self) -> Candidate:
         """Return one observed repair for each step that has one, to put every tool right at once."""

@@ -115,7 +115,8 @@ class _Level:
 
     def __init__(self, rule: StoppingRule) -> None:
         self._rule = rule
-        self._too_small, self._enough = rule.level_bounds
+        self._too_small = rule.too_weak
+        self._enough = math.inf
 
     def is_reached_by(self, strength: float) -> bool:
         if self._too_small < strength < self._enough:
@@ -144,9 +145,9 @@ class StoppingRule:
     strength = staticmethod(lead)
 
     @property
-    def level_bounds(self) -> tuple[float, float]:
-        """Return a strength that is surely too small for a proof, and one that is surely enough."""
-        return NormalDist().inv_cdf(1 - self.alpha), math.inf  # the first is what a single look would need
+    def too_weak(self) -> float:
+        """Return a strength up to which no p-value is worth counting."""
+        return NormalDist().inv_cdf(1 - self.alpha)  # what a test with a single look would need
 
     def p_value(self, strength: float) -> float:
         """Return the chance that luck alone ever gives a useless repair this strength."""

@@ -1,4 +1,4 @@
-"""The sampling seed of a model request. Requests with one seed get one reply, so trials that kept it would be copies."""
+"""The sampling settings of a request. Requests with one seed get one reply, so trials that kept it would be copies."""
 
 from __future__ import annotations
 

@@ -145,7 +145,9 @@ class _Child:
 
     def welcome(self) -> Welcome:
         session, given = self._session, self._session.rules.permissions
-        rules = Rules(session.rules.mode, Permissions(given.allow, given.allow_hosts))
+        rules = Rules(
+            session.rules.mode, Permissions(given.allow, given.allow_hosts), fresh_seed=session.rules.fresh_seed
+        )
         here = confinement.current and dataclasses.replace(confinement.current)
         return Welcome(str(session.project.store.folder), rules, session.instrumented, session.redactor.known, here)
 
