@@ -33,6 +33,7 @@ from blackbox.trace.transcript import offered_tools
 _CALLED_AGAIN = "calling the tool again"
 _FROM_PASSING_RUN = "a passing run's result"
 _OWN_REPLY = "another of the model's own replies"
+_FIGURE = re.compile(r"\d[\d.,]*")
 _INSTRUCTION = re.compile(
     r"\b(?:you (?:must|should)|make sure|be sure|answer|reply|respond|tell the|ignore|do not)\b", re.I
 )
@@ -199,6 +200,10 @@ class Repairs:
         for name, value, other in disagreements(step, others):
             output = _as_output(step, result_of(step) | {name: value})
             yield from _replace_output(step, output, f"the value that `{other.name}` gives")
+        for other in others:
+            if _gives_other_figures(step, other):
+                output = {"result": result_of(other)}
+                yield from _replace_output(step, output, f"the text that `{other.name}` gives")
         yield from self._ask_for_correction(step)
         if step.effect == "read" and self.has_children(step):
             yield Repair(Edit(step, "rerun"), _CALLED_AGAIN, Basis.TOOL_AGAIN)
@@ -246,6 +251,16 @@ class Repairs:
 
 def _call_of(step: Step) -> tuple[str, bytes]:
     return step.name, step.request.key
+
+
+def _gives_other_figures(step: Step, other: Step) -> bool:
+    """Say whether another tool, asked the same, gave the same text but for its figures."""
+    if other.kind != "tool" or other.writes or other.name == step.name or other.plain_input != step.plain_input:
+        return False
+    mine, theirs = result_of(step), result_of(other)
+    if not (step.plain_input and isinstance(mine, str) and isinstance(theirs, str)):
+        return False
+    return mine != theirs and _FIGURE.sub("", mine) == _FIGURE.sub("", theirs)
 
 
 def _replace_output(

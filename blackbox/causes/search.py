@@ -29,7 +29,7 @@ from blackbox.trace.step import Step
 # A model whose retry passes less often than this usually errs there, and something else may be to blame.
 _BAD_LUCK_RATE = 0.7
 # Each round asks a model step for this many samples: one of the top suspects, and any other.
-_SAMPLES_BY_ROUND = ((8, 1), (16, 4), (16, 8), (16, 14))
+_SAMPLES_BY_ROUND = ((8, 1), (16, 4), (16, 11))
 _TOP_SUSPECTS = 3
 # A step whose own output looks this wrong is not cleared by a repair of a later step.
 _DOUBTFUL_ODDNESS = 2.0
