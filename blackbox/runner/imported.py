@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,7 @@ from blackbox.runner.tool_loop.loop import ToolLoop
 from blackbox.trace.errors import UsageError
 from blackbox.trace.reasons import HoldReason
 from blackbox.trace.run import Trace
+from blackbox.trace.step import Step
 from blackbox.trace.text import as_text
 
 RESTS_ON = {
@@ -92,19 +94,23 @@ def with_own_code(recording: Trace, target: Target) -> Target:
     if not user_turns:
         return target
     agent = target.agent
+    # The turns that open a team's chat are steps, and also the input that the function is called with.
+    opening = list(itertools.takewhile(lambda step: step.kind == "user", recording.steps))
 
     def converse(*args: Any, **kwargs: Any) -> Any:
         scope = active()
         assert scope
         session = session_of(scope)
         history = list(args[0]) if takes_history and args else []
+        for step in opening:
+            calls.begin(session, _call_for(step))
         output = result_of_call(agent(*args, **kwargs))
-        for step in user_turns:
+        for step in user_turns[len(opening) :]:
             answers_same_prompt = not session.rules.trial and as_text(output) == step.plain_input.get("prompt")
             if calls.is_past_change(session) and not answers_same_prompt:
                 session.note("It stopped at the user's next turn, which the recording cannot answer.")
                 break
-            turn = calls.begin(session, Call("user", "user", step.request, "read", impossible=HoldReason.NO_CODE))
+            turn = calls.begin(session, _call_for(step))
             message = calls.outcome_text(turn.step)
             history += [{"role": "assistant", "content": as_text(output)}, {"role": "user", "content": message}]
             if any(later.kind == "model" for later in recording.steps[step.number :]):
@@ -112,6 +118,10 @@ def with_own_code(recording: Trace, target: Target) -> Target:
         return output
 
     return dataclasses.replace(target, agent=functools.update_wrapper(converse, agent, updated=()))
+
+
+def _call_for(user_turn: Step) -> Call:
+    return Call("user", "user", user_turn.request, "read", impossible=HoldReason.NO_CODE)
 
 
 def _parameters(function: Callable[..., Any]) -> Any:

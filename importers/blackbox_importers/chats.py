@@ -132,7 +132,10 @@ def rebuild_run(chat: Chat, name: str, redactor: Redactor) -> RebuiltRun | None:
     unsent = []
     if not turns or turns[0].message["role"] != "system":
         unsent = [Blob(data) for data in shared.messages or ()]
-    for number, message, by_model in _join_split_replies(_mark_model_turns(turns)):
+    marked = _join_split_replies(_mark_model_turns(turns))
+    # Between a person and an assistant, the opening is the run's input. In a team it is a turn like any other.
+    opening_is_step = _is_team(turns, marked)
+    for number, message, by_model in marked:
         place = f"message {number}"
         if by_model:
             if unsent or chain is None:
@@ -149,8 +152,8 @@ def rebuild_run(chat: Chat, name: str, redactor: Redactor) -> RebuiltRun | None:
                 level.add(
                     Draft("tool", message["name"], Node(place), arguments={}, result=parse_if_json(message["content"]))
                 )
-        elif message["role"] == "user" and chain:
-            level.add_user_turn(text_of(message["content"]), place)
+        elif message["role"] == "user" and (chain or opening_is_step):
+            level.add_user_turn(text_of(message["content"]), place, message.get("name") if opening_is_step else None)
         unsent.append(Blob(to_json(message)))
     if chain is None:
         return None
@@ -210,6 +213,15 @@ def _mark_model_turns(turns: list[_ChatTurn]) -> Iterator[_ChatTurn]:
         else:
             yield _ChatTurn(number, message, by_model=role == "assistant")
         has_task |= role != "system"
+
+
+def _is_team(logged: list[_ChatTurn], marked: list[_ChatTurn]) -> bool:
+    """Say whether several agents speak in the conversation."""
+    agents = {turn.message.get("name") for turn in marked if turn.by_model}
+    # An agent that opens a group chat is not marked, since it sets the task.
+    agents |= {turn.message.get("name") for turn in logged if turn.message["role"] == "assistant"}
+    speakers = {turn.message.get("name") for turn in marked if turn.message["role"] in ("user", "assistant")}
+    return len(agents - {None}) >= 2 or len(speakers - {None, messages.OBSERVATION}) >= 3
 
 
 def _join_split_replies(turns: Iterator[_ChatTurn]) -> list[_ChatTurn]:

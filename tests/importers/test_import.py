@@ -296,12 +296,39 @@ def test_named_speakers_are_agents():
     said = [("assistant", "Boss", "Sum 2 and 3"), ("user", "Coder", "print(2+3)"), ("user", "Terminal", "5")]
     trace = only(saved({"history": [{"role": r, "name": name, "content": text} for r, name, text in said]}))
     assert [(step.kind, step.agent, step.place) for step in trace.steps] == [
+        ("user", "Boss", "message 1"),
         ("model", "Coder", "message 2"),
         ("model", "Terminal", "message 3"),
     ]
     ana, bot = {"name": "ana"}, {"name": "bot"}
     assert shape(only(saved([user("Hi") | ana, says("Hello") | bot, user("Bye") | ana]))) == ["model", ("user", "user")]
     assert shape(only(saved([says("Welcome") | bot, user("Hi")]))) == ["model", ("user", "user")]
+
+
+TEAM = [("Boss", "Sum 2 and 3"), ("Coder", "print(2+3)"), ("Terminal", "5"), ("Boss", "It is 5.")]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        [{"role": "assistant", "name": name, "content": text} for name, text in TEAM],
+        [{"role": "user", "name": name, "content": text} for name, text in TEAM],
+        [{"role": name, "content": text} for name, text in TEAM],
+        [{"role": "human", "content": "Sum 2 and 3"}, *({"role": name, "content": text} for name, text in TEAM[1:])],
+    ],
+)
+def test_every_turn_of_a_team_is_a_step_that_can_be_suspected(log):
+    trace = only(saved(log))
+    assert [step.place for step in trace.steps] == ["message 1", "message 2", "message 3", "message 4"]
+    assert trace.step(1).output == {"result": "Sum 2 and 3"}
+    assert {suspect.step for suspect in blackbox.diagnose(trace, rank_only=True).suspects} == {1, 2, 3, 4}
+
+
+@pytest.mark.slow
+def test_a_team_replays_with_its_opening_turn():
+    trace = only(saved([{"role": name, "content": text} for name, text in TEAM]))
+    again = blackbox.replay(trace)
+    assert (again.output, shape(again)) == ("It is 5.", shape(trace))
 
 
 def test_interleaved_conversations_and_a_failed_request():

@@ -292,7 +292,8 @@ class _Pass:
         given = self._recording.header("arguments") or {}
         original = [
             *given.get("args", ()),
-            *(calls.outcome_text(step) for step in self._recording.steps if step.kind == "user"),
+            # A first step that is a user's turn is the run's input again.
+            *(calls.outcome_text(step) for step in self._recording.steps[1:] if step.kind == "user"),
         ]
         so_far = [
             [one.role, one.text] for one in conversation(request) if one.role in ("user", "assistant") and one.text

@@ -65,11 +65,11 @@ class Level:
             waiting.extendleft(reversed(asked))
         return step
 
-    def add_user_turn(self, words: str, place: str = "") -> None:
+    def add_user_turn(self, words: str, place: str = "", speaker: str | None = None) -> None:
         prompt = ""
         if self.last and self.last.reply:
             prompt = text_of(self.last.reply["content"])
-        self.add(Draft("user", "user", Node(place), arguments={"prompt": prompt}, result=words))
+        self.add(Draft("user", "user", Node(place), speaker, arguments={"prompt": prompt}, result=words))
 
     def add_result(self, message: Message, place: str = "") -> Draft | None:
         """Take in a tool's result, as a later request holds it."""
