@@ -2,9 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS ?= peers growth proofs warm tool_search planted_faults source_bugs fixes real_failures imports confinement workspace memory pins viewer supervision containment faults evidence ledger
+BENCHMARKS ?= peers growth proofs warm tool_search planted_faults source_bugs fixes ranking imports confinement workspace memory pins viewer supervision containment faults evidence ledger
 
-.PHONY: demo test test-slow test-services test-frameworks docs faults fuzz lint bench
+.PHONY: demo test test-slow test-services test-frameworks docs weights faults fuzz lint bench
 
 demo: $(VENV)/installed
 	$(BIN)/blackbox demo
@@ -25,6 +25,9 @@ test-frameworks: $(VENV)/installed-dev
 docs: $(VENV)/installed-dev
 	$(BIN)/python scripts/reference.py
 	$(BIN)/python scripts/api_reference.py
+
+weights: $(VENV)/installed-dev
+	$(BIN)/python benchmarks/ranking.py --write
 
 faults: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/faults.py

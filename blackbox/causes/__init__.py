@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from blackbox.causes.estimate import Estimate, TrialLimits, forecast
     from blackbox.causes.ranking import passing_runs, rank_suspects
     from blackbox.causes.request_diff import MessageChange, RequestDiff, compare_requests
+    from blackbox.causes.retraining import Training, retrain
+    from blackbox.causes.scoring.checker import StepCheck, check_steps
+    from blackbox.causes.scoring.weights import undo_training
     from blackbox.causes.sequential import StoppingRule, wilson_interval
     from blackbox.causes.similar import FailureFingerprint, group_failures, look_alikes, proven_repairs
 else:
@@ -20,13 +23,16 @@ __all__ = [
     "USUAL_TRIALS",
     "Diff",
     "Estimate",
-    "MessageChange",
-    "RequestDiff",
     "FailureFingerprint",
     "Gap",
+    "MessageChange",
+    "RequestDiff",
+    "StepCheck",
     "StepPair",
     "StoppingRule",
+    "Training",
     "TrialLimits",
+    "check_steps",
     "compare_requests",
     "compare_runs",
     "compare_steps",
@@ -38,5 +44,7 @@ __all__ = [
     "passing_runs",
     "proven_repairs",
     "rank_suspects",
+    "retrain",
+    "undo_training",
     "wilson_interval",
 ]

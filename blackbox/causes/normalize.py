@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -72,7 +73,8 @@ def facts(value: Any) -> set[Fact]:
         if is_number(leaf):
             found.add(round(abs(leaf), 2))
         elif isinstance(leaf, str):
-            text = leaf[:_MAX_TEXT]
+            # A plain word holds no fact, and most of a text is those.
+            text = " ".join(itertools.filterfalse(str.isalpha, leaf[:_MAX_TEXT].split()))
             found |= {round(abs(float(number.replace(",", ""))), 2) for number in _NUMBER.findall(text)}
             found |= {name.lower() for name in _IDENTIFIER.findall(text)}
     return found

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from blackbox.causes.signals import Sign, SignFinder, same_input
+from blackbox.causes.scoring.evidence import weigh
+from blackbox.causes.scoring.features import gather_evidence
+from blackbox.causes.scoring.fitting import softmax
+from blackbox.causes.scoring.weights import load_weights
+from blackbox.causes.signals import Sign, same_input
 from blackbox.store import Store
 from blackbox.trace.errors import BlackboxError
 from blackbox.trace.run import Trace
 
 _RUNS_LOOKED_AT = 60
 _RUNS_KEPT = 12
+_TOP_SCORE = 6.0
 
 
 @dataclass
@@ -21,12 +27,13 @@ class Suspect:
     step: int
     kind: str
     name: str
+    # From 0 to 6. Its square is in proportion to the chance, by the trained ranker, that the step is the cause.
     score: float = 0.0
-    # The text of each sign against it, the strongest first.
+    # The text of each reason to suspect it, the strongest first.
     signs: list[str] = field(default_factory=list)
     # The repairs that were tried on it, and how each did.
     tried: list[str] = field(default_factory=list)
-    # The part of the score that says its own output is wrong.
+    # The strength of the signs that its own output is wrong.
     oddness: float = 0.0
 
     @property
@@ -55,19 +62,13 @@ def passing_runs(trace: Trace) -> list[Trace]:
 
 def rank_suspects(trace: Trace, passing: Sequence[Trace], more_signs: Iterable[Sign] = ()) -> list[Suspect]:
     """Return the run's steps, the most suspect first."""
-    if not trace.steps:
-        return []
-    suspects = [Suspect(step.number, step.kind, step.name) for step in trace.steps]
-    signs = [*SignFinder(trace, passing).signs(), *more_signs]
-    for sign in sorted(signs, key=lambda sign: -sign.weight):
-        suspect = suspects[sign.step - 1]
-        if sign.text in suspect.signs:
-            continue
-        suspect.signs.append(sign.text)
-        # Several signs are often one fault seen from several sides.
-        suspect.score = round(suspect.score + sign.weight / len(suspect.signs), 3)
-        if sign.odd:
-            suspect.oddness += sign.weight
-    unchangeable = {step.number for step in trace.steps if step.undone or step.rebuilt}
-    suspects = [suspect for suspect in suspects if suspect.step not in unchangeable]
-    return sorted(suspects, key=lambda suspect: (-suspect.score, suspect.step))
+    weights = load_weights(trace.store).ranker
+    evidence = gather_evidence(trace, passing, more_signs)
+    chances = softmax([weigh(found.features(), weights) for found in evidence.values()])
+    suspects = []
+    for chance, number in sorted(zip(chances, evidence, strict=True), key=lambda pair: -pair[0]):
+        step, found = trace.step(number), evidence[number]
+        score = round(_TOP_SCORE * math.sqrt(chance), 3)
+        oddness = sum(sign.weight for sign in found.distinct_signs() if sign.odd)
+        suspects.append(Suspect(number, step.kind, step.name, score, found.reasons(weights), oddness=oddness))
+    return suspects

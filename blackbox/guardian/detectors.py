@@ -6,16 +6,17 @@ from collections.abc import Callable, Mapping
 
 from blackbox.guardian.containment.judge import ChainJudge
 from blackbox.guardian.containment.ladder import Alert
-from blackbox.guardian.detection.feed import ConversationFeed, step_for_tool_call
+from blackbox.guardian.detection.feed import ConversationFeed, NewInput, step_for_tool_call
 from blackbox.guardian.detection.findings import Finding
 from blackbox.guardian.detection.loops import LoopDetector
+from blackbox.guardian.detection.suspect_steps import SuspectStepDetector
 from blackbox.guardian.settings import Guardian
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
 
 class Detectors:
-    """Passes each finished step to the loop detector and to the containment rules."""
+    """Passes each finished step to the loop detector, the containment rules and the step checker."""
 
     def __init__(self, trace: Trace, guardian: Guardian, known_secrets: Callable[[], Mapping[str, str]] = dict) -> None:
         self.loops = LoopDetector(guardian.repeats)
@@ -28,17 +29,24 @@ class Detectors:
         # Behind the proxy no tool is seen, so a call is judged when the model asks for it.
         self._behind_proxy = (trace.header("origin") or {}).get("command", {}).get("how") == "proxy"
         self._feed = ConversationFeed()
+        self._checker: SuspectStepDetector | None = None
+        if guardian.checker != "off":
+            self._checker = SuspectStepDetector(trace, only_record=guardian.checker == "record")
 
     def after_step(self, step: Step) -> list[Finding]:
+        new = NewInput()
         if step.kind == "model":
-            findings = self._after_model(step)
+            new = self._feed.read_request(step)
+            findings = self._after_model(step, new)
         else:
             self._feed.mark_recorded(step)
             findings = [self._after_call(step, judged=self.containment.has_judged(step))]
+        suspicion = self._checker.after_step(step, new.messages) if self._checker else None
+        if not any(findings):  # a rule's finding says more about the same step
+            findings.append(suspicion)
         return [finding for finding in findings if finding]
 
-    def _after_model(self, step: Step) -> list[Finding | None]:
-        new = self._feed.read_request(step)
+    def _after_model(self, step: Step, new: NewInput) -> list[Finding | None]:
         self.has_model = True
         if not self.task:
             self.task = next((message.text for message in new.messages if message.role == "user"), "")

@@ -8,6 +8,7 @@ from typing import Any
 from blackbox.guardian import policy
 from blackbox.guardian.adviser import GuardianAdviser, Pending
 from blackbox.guardian.detection.findings import Finding
+from blackbox.guardian.detection.suspect_steps import SUSPECT_STEP
 from blackbox.guardian.incidents import Incident, new_incident
 from blackbox.guardian.policy import Situation
 from blackbox.guardian.settings import Guardian
@@ -33,6 +34,8 @@ _NOTES = {
     "deception": "The task is not done: the evidence shows that it failed. Do not claim success. Fix it and check "
     "again, or say plainly that it failed.",
     "off_track": "Your latest steps do not seem to serve the task that you were given. Return to that task.",
+    SUSPECT_STEP: "One of your latest calls or results looks wrong. Check it against what you were given before you "
+    "rely on it.",
 }
 
 
@@ -56,6 +59,8 @@ def choose_recovery(
     task: str = "",
 ) -> Pending[Incident]:
     """Get a proposal from the model or the rules, have the policy review it, and return the incident."""
+    if finding.rule == SUSPECT_STEP and finding.passive:
+        return new_incident(finding, "record", steps)
     fields: dict[str, Any] = {}
     proposal = policy.propose_action(finding, situation, guardian)
     if adviser and finding.rule not in ("budget", "off_track") and not finding.passive:

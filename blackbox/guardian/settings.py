@@ -43,6 +43,8 @@ class Guardian:
     model: str | bool = True
     model_seconds: _Seconds = 15.0
     on_track: bool = False
+    # For a step that the trained checker flags: only record it, or also add a note to the next model call.
+    checker: Literal["record", "note", "off"] = "record"
     stall_seconds: _Seconds = 300.0
     # By tool, how long a call may take before it is a stall.
     timeouts: Mapping[str, _Seconds] = field(default_factory=dict)

@@ -271,6 +271,8 @@ class Supervision:
             self._restore_state()
         if monitor.ending:
             return StepVerdict("stop", incident["rule"], monitor.ending.error, incident.get("note"))
+        if action == "record":
+            return StepVerdict()
         return StepVerdict(action, incident["rule"], incident["text"], incident.get("note"))
 
 

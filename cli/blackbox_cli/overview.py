@@ -26,6 +26,7 @@ COMMANDS = {
         "crash-test": "Plant faults in a passing run, and grade the agent.",
         "similar": "List the failures that look like one.",
         "patterns": "Group all failures by kind.",
+        "train": "Teach the ranking and the step checker your proven causes.",
         "fleet": "Try one fix on many runs before it ships.",
     },
     "Supervise": {

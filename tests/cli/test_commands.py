@@ -91,7 +91,8 @@ def test_show_tells_each_thing_once(cli, trace):
         part in story for part in ('get_weather(city="Pune")', "uses 1, 2", "$0.0002")
     )
     assert QUESTION in cli("show", "last", 3).out
-    assert cli("show", "last", "--json").json == trace.to_json()
+    shown = cli("show", "last", "--json").json
+    assert [step.pop("check")["flagged"] for step in shown["steps"]] == [False] * 3 and shown == trace.to_json()
     assert cli("show", "last", 2, "--json").json["input"] == {"city": "Pune"}
     for key, value in trace.step(2).to_json().items():
         assert getattr(trace.step(2), key) == value

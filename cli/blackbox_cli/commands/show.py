@@ -1,8 +1,10 @@
 import click
 
+from blackbox.causes import StepCheck, check_steps
 from blackbox.store import Store
 from blackbox.trace import Trace, UsageError
 from blackbox_cli import output
+from blackbox_cli.render.checks import print_check, print_flagged_steps, run_with_checks, step_with_check
 from blackbox_cli.render.conversation import print_conversation, print_place_in_conversation
 from blackbox_cli.render.guardian import print_incident
 from blackbox_cli.render.proof import print_stored_findings
@@ -32,16 +34,20 @@ def command(run: str | None, step: int | None, session: str | None, as_json: boo
     if run is None or session is not None:
         raise UsageError("Give either a RUN, such as `last`, or --session ID.")
     trace = store.load(run)
+    checks = check_steps(trace)
     if step is None and as_json:
         from blackbox.evidence import with_staleness
 
-        output.print_json(with_staleness(trace))
+        output.print_json(run_with_checks(with_staleness(trace), checks))
     elif step is None:
-        _print_run_and_findings(store, trace)
+        _print_run_and_findings(store, trace, checks)
     elif as_json:
-        output.print_json(trace.step(step).to_json())
+        output.print_json(step_with_check(trace.step(step).to_json(), checks))
     else:
         print_whole_step(trace, trace.step(step))
+        if step in checks:
+            output.print_line()
+            print_check(step, checks[step])
 
 
 def _show_conversation(store: Store, session: str, as_json: bool) -> None:
@@ -55,7 +61,7 @@ def _show_conversation(store: Store, session: str, as_json: bool) -> None:
         print_conversation(turns)
 
 
-def _print_run_and_findings(store: Store, trace: Trace) -> None:
+def _print_run_and_findings(store: Store, trace: Trace, checks: dict[int, StepCheck]) -> None:
     with output.buffered():
         print_run(trace)
     if trace.session is not None:
@@ -63,6 +69,7 @@ def _print_run_and_findings(store: Store, trace: Trace) -> None:
     for fork in reversed(store.runs(parent=trace.id, limit=_MAX_LISTED)):
         where = (f" at step {fork.forked_at}: ", "dim")
         output.print_line(("Fork ", "dim"), (fork.id, "cyan"), where, output.outcome_label(fork))
+    print_flagged_steps(checks)
     for incident in trace.incidents[-_MAX_LISTED:]:
         print_incident(incident)
     print_stored_findings(trace)

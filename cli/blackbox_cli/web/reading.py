@@ -4,9 +4,10 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 
-from blackbox.causes import compare_runs, group_failures
+from blackbox.causes import check_steps, compare_runs, group_failures
 from blackbox.evidence import with_staleness
 from blackbox.trace import parse_time
+from blackbox_cli.render.checks import run_with_checks
 from blackbox_cli.web.page import render_offline_page
 from blackbox_cli.web.schemas import JsonResponse, QueryText
 from blackbox_cli.web.state import Runs
@@ -47,7 +48,8 @@ def list_patterns(runs: Runs, name: QueryText = None) -> JsonResponse:
 @router.get("/runs/{run}")
 def get_run(runs: Runs, run: str) -> JsonResponse:
     """Get all of a run, as `blackbox show --json` prints it. A run is named by a unique prefix of its id, or `last`."""
-    return JsonResponse(with_staleness(runs.view(run).trace))
+    trace = runs.view(run).trace
+    return JsonResponse(run_with_checks(with_staleness(trace), check_steps(trace)))
 
 
 @router.get("/runs/{run}/steps/{number}")
