@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from blackbox.api.agents import agent
     from blackbox.api.functions import afork, areplay, arun, fork, keep, replay, resume, run, runs
     from blackbox.api.services import ASGIMiddleware, WSGIMiddleware, label
-    from blackbox.api.trials import adiagnose, aprove, crash_test, diagnose, fleet, prove
+    from blackbox.api.trials import adiagnose, aprove, averify, crash_test, diagnose, fleet, prove, verify
     from blackbox.asking import ask
     from blackbox.capture.instrument import instrument, wrap
     from blackbox.capture.patches import list_patches, uninstall_patches
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from blackbox.causes.diagnosis import Diagnosis
     from blackbox.causes.proof import Proof
     from blackbox.fixing.assertions import assert_fixed
+    from blackbox.fixing.verification import Verification
     from blackbox.guardian.settings import Guardian
     from blackbox.guardian.supervise import supervise
     from blackbox.runner.savings import savings
@@ -48,6 +49,7 @@ __all__ = [
     "ToolError",
     "Trace",
     "UsageError",
+    "Verification",
     "WSGIMiddleware",
     "WebRequest",
     "adiagnose",
@@ -58,6 +60,7 @@ __all__ = [
     "arun",
     "ask",
     "assert_fixed",
+    "averify",
     "crash_test",
     "diagnose",
     "fleet",
@@ -76,6 +79,7 @@ __all__ = [
     "supervise",
     "tool",
     "uninstall_patches",
+    "verify",
     "wrap",
 ]
 

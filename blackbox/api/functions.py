@@ -103,13 +103,13 @@ def resume(
 
 def replay(run: Trace | str, /, **options: Unpack[RerunOptions]) -> Trace:
     """Run the agent again on its recording, with no live call. Raises `Divergence` where the two part."""
-    prepared = prepare_rerun(run, **options)
+    prepared = prepare_rerun(run, **options).for_replay()
     return or_raise(prepared.run(prepared.spec))
 
 
 async def areplay(run: Trace | str, /, **options: Unpack[RerunOptions]) -> Trace:
     """Replay a run as `replay` does, from a running event loop."""
-    prepared = prepare_rerun(run, **options)
+    prepared = prepare_rerun(run, **options).for_replay()
     return or_raise(await prepared.arun(prepared.spec))
 
 
@@ -117,7 +117,7 @@ def fork(run: Trace | str, step: int, change: Change, **options: Unpack[RerunOpt
     """Replay up to `step`, make the change there, and go on live. The result is a new run; the parent never changes."""
     if earlier := _fork_in_script():
         return earlier
-    prepared = prepare_rerun(run, **options)
+    prepared = prepare_rerun(run, **options).on_fitting_source(step, change)
     return record.report_if_failed(prepared.run(prepared.with_change(step, change)))
 
 
@@ -125,7 +125,7 @@ async def afork(run: Trace | str, step: int, change: Change, **options: Unpack[R
     """Fork a run as `fork` does, from a running event loop."""
     if earlier := _fork_in_script():
         return earlier
-    prepared = prepare_rerun(run, **options)
+    prepared = prepare_rerun(run, **options).on_fitting_source(step, change)
     return record.report_if_failed(await prepared.arun(prepared.with_change(step, change)))
 
 

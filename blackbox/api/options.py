@@ -33,6 +33,10 @@ class RerunOptions(TypedDict, total=False):
     - `allow_hosts`: hosts that the agent may reach outside any step
     - `sandbox`: True refuses to run unless the system itself confines the re-run, and keeps even an executed tool from
       all hosts but the providers. False runs it unconfined, in this process
+    - `as_recorded`: True runs the run's own source, and False today's. By default a replay runs today's, and a fork, a
+      proof or a diagnosis runs the recorded one if the project has changed since
+    - `trust`: for a run from a bundle or from Kafka, start the script or command that it names, in this project; and
+      with `as_recorded`, run the source that it brings
     - `pdb`: in a replay or a fork, open a debugger where the agent raises, diverges or is held
 
     For the built-in loop, which carries on an imported run that is given no `agent`:
@@ -50,6 +54,8 @@ class RerunOptions(TypedDict, total=False):
     stubs: Mapping[str, Any] | None
     allow_hosts: Iterable[str] | None
     sandbox: bool | None
+    as_recorded: bool | None
+    trust: bool
     pdb: bool
     model: str | None
     tools: Any
@@ -81,12 +87,17 @@ def prepare_rerun(run: Trace | str, **options: Unpack[RerunOptions]) -> Prepared
 
 
 def prepare_trials(run: Trace | str, options: dict[str, Any]) -> tuple[PreparedRerun, TrialLimits]:
+    limits = limits_for_trials(options)
+    return prepare_rerun(run, **options), limits
+
+
+def limits_for_trials(options: dict[str, Any]) -> TrialLimits:
+    """Take the limits out of the options, and refuse trials that cannot be run from here."""
     if (scope := active()) and session_of(scope).rerun:
         raise UsageError("Trials cannot be started from inside a re-run: they would make live calls.")
     if options.get("pdb"):
         raise UsageError("`pdb` is for one replay or fork. Trials have no terminal.")
-    limits = take_limits(options)
-    return prepare_rerun(run, **options), limits
+    return take_limits(options)
 
 
 def take_limits(options: dict[str, Any]) -> TrialLimits:

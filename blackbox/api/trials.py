@@ -1,25 +1,29 @@
-"""The public functions that run many trials: `prove`, `diagnose`, `crash_test` and `fleet`."""
+"""The public functions that run many trials: `prove`, `diagnose`, `verify`, `crash_test` and `fleet`."""
 
 from __future__ import annotations
 
 import asyncio
 import threading
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
-from blackbox.api.options import TrialOptions, prepare_trials
+from blackbox.api.options import TrialOptions, limits_for_trials, prepare_trials
 from blackbox.engine.coroutines import to_thread
+from blackbox.runner.spec import RerunSpec
+from blackbox.store import Store, load
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 
 if TYPE_CHECKING:
     from blackbox.causes.diagnosis import Diagnosis
-    from blackbox.causes.estimate import Estimate
+    from blackbox.causes.estimate import Estimate, TrialLimits
     from blackbox.causes.proof import Proof
     from blackbox.causes.trials import Progress
+    from blackbox.fixing.verification import Verification
     from blackbox.regression.crash import CrashTest
     from blackbox.regression.fleet import Fleet
+    from blackbox.runner.prepare import PreparedRerun
 
 T = TypeVar("T")
 
@@ -29,7 +33,7 @@ def prove(run: Trace | str, step: int, change: Change, **options: Unpack[TrialOp
     from blackbox.causes.prove import prove_change
 
     prepared, limits = prepare_trials(run, dict(options))
-    return prove_change(prepared, step, change, limits)
+    return prove_change(_on_fitting_source(prepared, limits, step, change), step, change, limits)
 
 
 async def aprove(run: Trace | str, step: int, change: Change, **options: Unpack[TrialOptions]) -> Proof:
@@ -43,7 +47,10 @@ def diagnose(
     """Find the step that caused a failure, and prove it. With `rank_only`, rank the steps and re-run nothing."""
     from blackbox.causes.diagnosis import diagnose_run
 
-    return diagnose_run(*prepare_trials(run, dict(options)), rank_only=rank_only, repair_model=repair_model)
+    prepared, limits = prepare_trials(run, dict(options))
+    if not rank_only:
+        prepared = _on_fitting_source(prepared, limits)
+    return diagnose_run(prepared, limits, rank_only=rank_only, repair_model=repair_model)
 
 
 async def adiagnose(
@@ -53,6 +60,33 @@ async def adiagnose(
     return await _run_on_thread(
         lambda given: diagnose(run, rank_only=rank_only, repair_model=repair_model, **given), options
     )
+
+
+def verify(
+    runs: Trace | str | Iterable[Trace | str] = (), /, *, pattern: str | None = None, **options: Unpack[TrialOptions]
+) -> Verification:
+    """Test whether the source as it is now fixes a failed run, or several, and whether it breaks passing runs or pins.
+
+    The control is the source that each run was recorded with, and the recorded check judges both arms. A `pattern` is
+    the id of a kind of failure, as `blackbox patterns` lists it.
+    """
+    from blackbox.causes.similar import runs_of_pattern
+    from blackbox.fixing.verify import verify_runs
+
+    given: dict[str, Any] = dict(options)
+    limits = limits_for_trials(given)
+    named = list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
+    if pattern is not None:
+        named += runs_of_pattern(Store(), pattern)
+    failed = {trace.id: trace for trace in map(load, named)}
+    return verify_runs(list(failed.values()), RerunSpec.from_options(**given), limits)
+
+
+async def averify(
+    runs: Trace | str | Iterable[Trace | str] = (), /, *, pattern: str | None = None, **options: Unpack[TrialOptions]
+) -> Verification:
+    """Test a change to the source as `verify` does, from a running event loop."""
+    return await _run_on_thread(lambda given: verify(runs, pattern=pattern, **given), options)
 
 
 def crash_test(
@@ -86,6 +120,13 @@ def fleet(
     if not (0.01 <= margin <= 0.5 and sample >= 1):
         raise UsageError("`margin` must be between 0.01 and 0.5, and `sample` at least 1.")
     return run_fleet_test(*prepare_trials(run, dict(options)), fix, sample, margin)
+
+
+def _on_fitting_source(
+    prepared: PreparedRerun, limits: TrialLimits, step: int | None = None, change: Change | None = None
+) -> PreparedRerun:
+    """Choose the source for trials. A cluster's workers have only their own checkout."""
+    return prepared if limits.make_workers else prepared.on_fitting_source(step, change)
 
 
 async def _run_on_thread(work: Callable[[TrialOptions], T], options: TrialOptions) -> T:

@@ -72,8 +72,9 @@ class Proof:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def step(self) -> int:
-        return self.steps[0]
+    def step(self) -> int | None:
+        """Return the step where the repair starts. A change of the source that the run never comes to has none."""
+        return self.steps[0] if self.steps else None
 
     @property
     def gain(self) -> float:

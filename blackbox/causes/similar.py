@@ -14,7 +14,7 @@ from typing import Any
 
 from blackbox.causes.signals import failure_in
 from blackbox.store import Store
-from blackbox.trace.errors import BlackboxError
+from blackbox.trace.errors import BlackboxError, UsageError
 from blackbox.trace.run import Trace
 
 _RUNS_LOOKED_AT = 1000
@@ -112,10 +112,22 @@ class Pattern:
     # It first appeared lately, in an agent that had failed before in other ways.
     new: bool = False
 
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(repr((self.fingerprint.agent, self.runs[-1])).encode()).hexdigest()[:8]
+
     def to_json(self) -> dict[str, Any]:
-        name = hashlib.sha256(repr((self.fingerprint.agent, self.runs[-1])).encode()).hexdigest()[:8]
         rest = {key: getattr(self, key) for key in ("runs", "new", "first_seen", "last_seen", "repairs")}
-        return {"id": name, "count": len(self.runs)} | asdict(self.fingerprint) | rest
+        return {"id": self.id, "count": len(self.runs)} | asdict(self.fingerprint) | rest
+
+
+def runs_of_pattern(store: Store, prefix: str) -> list[str]:
+    """Return the failures of the pattern whose id starts so, newest first."""
+    found = [pattern for pattern in group_failures(store, None, math.inf) if prefix and pattern.id.startswith(prefix)]
+    if len(found) != 1:
+        many = "Several patterns have" if found else "No pattern has"
+        raise UsageError(f"{many} the id `{prefix}`. List them with: blackbox patterns")
+    return found[0].runs
 
 
 def group_failures(store: Store, name: str | None, new_since: float) -> list[Pattern]:

@@ -203,6 +203,7 @@ class Trials:
         self.doing = ""
         self.rests_on = prepared.rests_on
         self.notes = [RESTS_ON[self.rests_on]] if self.rests_on else []
+        self.notes += prepared.spec.notes
         # The project's files as the trials find them, unless their job has a patch.
         self.source = prepared.source
         self._prepared = prepared
@@ -222,6 +223,8 @@ class Trials:
         self._timeout = max(900.0, 20 * (self.recording.seconds or 0))
         self._workers: Workers
         if make_workers:
+            if prepared.spec.source:
+                self.require_versions()
             self._workers = make_workers(prepared, budget, jobs, self.notes)
         # Trials that write for real could lose each other's changes.
         elif forked := host.forked(budget, jobs or (1 if prepared.spec.rules.permissions.allow else _DEFAULT_JOBS)):

@@ -58,6 +58,7 @@ class VersionHosts:
 
     def _start(self, patch: SourcePatch, check_apart: bool) -> VersionHost:
         self._require_syntax(patch)
+        self._base.preload_sdks()
         prepared = self._base.patched(patch, check_apart=check_apart)
         host = prepared.start_host(prepared.spec)
         try:

@@ -17,14 +17,22 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from blackbox.causes.proof import Experiment
 from blackbox.causes.trials import Job, Trials
 from blackbox.causes.version_hosts import BrokenSource
 from blackbox.engine.edits import Edit
-from blackbox.source.patch import SourcePatch
+from blackbox.engine.project import Project
+from blackbox.source.patch import SourcePatch, Tree
+from blackbox.source.tool_reach import tools_reached
+from blackbox.store.redaction import Redactor
+from blackbox.store.secrets import is_distinctive
+from blackbox.store.source_text import secrets_in
+from blackbox.trace.errors import Divergence
 from blackbox.trace.origin import relocated
+from blackbox.trace.reasons import DivergenceKind
 from blackbox.trace.run import Trace
 
 _UNCHANGED = SourcePatch()
@@ -49,9 +57,9 @@ def experiment_for(trials: Trials, patch: SourcePatch) -> Experiment | None:
     return experiment_from(trials, patch, parting) if parting else None
 
 
-def find_parting(trials: Trials, patch: SourcePatch) -> Parting | None:
+def find_parting(trials: Trials, patch: SourcePatch, also_stale: frozenset[str] = frozenset()) -> Parting | None:
     """Return where the patched source parts from the recording, or None if it never does. Raises `BrokenSource`."""
-    stale = _stale_tools(trials, patch)
+    stale = _stale_tools(trials, patch) | also_stale
     replayed = trials.look(Job((), source=patch, stale=stale, probe=0, replays=True))
     partings = [
         Parting(step.number, f"{step.label} has changed", stale)
@@ -63,18 +71,34 @@ def find_parting(trials: Trials, patch: SourcePatch) -> Parting | None:
     return min(partings, key=lambda parting: parting.step, default=None)
 
 
+def divergence_of_control(trials: Trials) -> Divergence | None:
+    """Return where even the source without a patch leaves the recording, if it does."""
+    divergence = trials.look(Job((), source=_UNCHANGED, probe=0, replays=True)).divergence
+    return None if divergence and divergence.kind is DivergenceKind.RECORDING_ENDS else divergence
+
+
 def experiment_from(trials: Trials, patch: SourcePatch, parting: Parting) -> Experiment:
     check_apart = trials.reaches_check(patch)
     repaired = Job((), source=patch, check_apart=check_apart, shared_steps=parting.step - 1, stale=parting.stale)
-    change = {"step": parting.step, "kind": "source", "value": patch.diff(trials.source)}
+    change = {"step": parting.step, "kind": "source", "value": diff_to_show(trials.source, patch, trials.project)}
     return Experiment(repaired, dataclasses.replace(repaired, source=_UNCHANGED), (change,))
+
+
+def diff_to_show(before: Tree, patch: SourcePatch, project: Project) -> str:
+    """Return the patch as a unified diff, without the secrets that its lines or their neighbours hold."""
+    redactor = Redactor(project.dotenv)
+    for path, text in patch.files.items():
+        for secret in filter(is_distinctive, secrets_in(before.text(path) or "") + secrets_in(text or "")):
+            redactor.learn(secret)
+    return str(redactor.redact(patch.diff(before)))
 
 
 def _stale_tools(trials: Trials, patch: SourcePatch) -> frozenset[str]:
     recording = trials.recording
     if not recording.tool_calls:
         return frozenset()
-    stale = _tools_that_read(recording, {os.path.realpath(trials.source.root / path) for path in patch.files})
+    stale = tools_that_read(trials, patch.files)
+    stale |= tools_reached(recording, trials.source, trials.source.patched(patch), sorted(patch.files))
     after, before = (_survey(trials, source) for source in (patch, _UNCHANGED))
     stale |= {name for name in after.code.keys() & before.code.keys() if after.code[name] != before.code[name]}
     contexts = [_contexts_of(survey) for survey in (before, after)]
@@ -96,7 +120,9 @@ def _contexts_of(survey: Trace) -> dict[tuple[str, object], object]:
     return {(step.name, step.request.key): step.context and step.context.hash for step in tools}
 
 
-def _tools_that_read(recording: Trace, paths: set[str]) -> set[str]:
+def tools_that_read(trials: Trials, files: Iterable[str]) -> set[str]:
+    recording = trials.recording
+    paths = {os.path.realpath(trials.source.root / path) for path in files}
     folder = relocated(recording).get("folder", "")
     return {
         step.name

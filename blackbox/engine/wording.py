@@ -186,6 +186,14 @@ def after_divergence(recording: Trace, number: int) -> str:
     return f"To go on live from there: blackbox fork {recording.id} {number} --rerun"
 
 
+def served_although_changed(recording: Trace, tools: list[str]) -> str:
+    names = ", ".join(f"`{name}`" for name in tools)
+    return (
+        f"The code of {names} has changed since the recording. What was recorded was served, so the new code has not "
+        f"run. To test it: blackbox verify {recording.id}"
+    )
+
+
 def how_to_reach(names: set[str]) -> str:
     if names == {SUBPROCESS}:
         return "To record it, start it inside a @blackbox.tool. To let it run unconfined: --allow subprocess"

@@ -100,7 +100,8 @@ def _builds_on(claim: str, problem: str) -> Reason:
 
 def changed_since(trace: Trace, note: dict[str, Any]) -> list[str]:
     """Describe what has changed under a proof or a diagnosis that is kept beside a run."""
-    if trace.imported or not trace.store or not proof_in(note) or not note["ground"]:
+    is_proof = proof_in(note) or note["kind"] == "verification"
+    if trace.imported or not trace.store or not is_proof or not note["ground"]:
         return []
     return [change["text"] for change in Disk(trace.store).changes(note["ground"])]
 
@@ -113,5 +114,7 @@ def with_staleness(trace: Trace) -> dict[str, Any]:
         return dict(note[note["kind"]]) | {"stale": bool(changed), "changed": changed}
 
     diagnosis = trace.annotation("diagnosis")
+    verification = trace.annotation("verification")
     proofs = [marked(note) for note in trace.annotations if note["kind"] == "proof"]
-    return trace.to_json() | {"proofs": proofs, "diagnosis": diagnosis and marked(diagnosis)}
+    findings = {"diagnosis": diagnosis and marked(diagnosis), "verification": verification and marked(verification)}
+    return trace.to_json() | {"proofs": proofs} | findings

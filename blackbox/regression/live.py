@@ -124,13 +124,13 @@ def _with_trials(
             action(trials)
         return None
 
-    with _in_scratch_store(pin.trace):
+    with in_scratch_store(pin.trace):
         prepared = prepare_pin(pin, options)
         return prepared.with_host(run_action)
 
 
 @contextlib.contextmanager
-def _in_scratch_store(trace: Trace) -> Iterator[None]:
+def in_scratch_store(trace: Trace) -> Iterator[None]:
     """Lend the run a temporary store. Trials have to be stored somewhere, and a fresh clone has no store."""
     before = trace.store
     with tempfile.TemporaryDirectory() as folder:

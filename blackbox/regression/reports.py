@@ -61,15 +61,20 @@ def markdown_report(results: list[PinResult]) -> str:
     ]
     for result in sorted(results, key=lambda result: result.status not in FAILING_STATUSES):
         status = f"**{result.status}**" if result.status in FAILING_STATUSES else result.status
-        lines.append(f"| {_inline(result.pin.path.stem)} | {_inline(result.pin.trace.name)} | {status} |")
+        lines.append(f"| {inline(result.pin.path.stem)} | {inline(result.pin.trace.name)} | {status} |")
     for result in results:
         if text := describe_result(result):
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-            lines += ["", f"#### {_inline(result.pin.path.stem)}", "", f"{fence}text", text, fence]
+            lines += ["", f"#### {inline(result.pin.path.stem)}", "", *fenced(text, "text")]
     return "\n".join(lines) + "\n"
 
 
-def _inline(text: str) -> str:
+def fenced(text: str, language: str) -> list[str]:
+    """Return the lines of a block of code, with a fence that nothing in the text can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return [f"{fence}{language}", printable(text).rstrip("\n"), fence]
+
+
+def inline(text: str) -> str:
     """Escape text for Markdown with character references, which are never markup, a link or a mention."""
     return re.sub(
         r"[^\w ,-]|(?<!\w)_|_(?!\w)", lambda match: f"&#{ord(match.group())};", " ".join(printable(text).split())

@@ -17,9 +17,29 @@ from blackbox.trace.user_code import is_users, is_users_class
 def mark_of_check(executor: Executor) -> str:
     """Return a hash of the expected value, and of all the user's code and data that the check can reach."""
     criteria = executor.target.criteria
+    return hashlib.sha256(dumps(criteria.to_json()) + _parts(criteria.check)).hexdigest()
+
+
+def share_state(of_check: dict[str, ModuleType], of_agent: dict[str, ModuleType]) -> None:
+    """Give the modules that a check was loaded from the agent's own objects, wherever the two versions are alike.
+
+    So a check that was loaded apart still sees a list that the agent adds to, and knows the class of its output.
+    """
+    shared = []
+    for module in of_check.keys() & of_agent.keys():
+        own, agents = vars(of_check[module]), vars(of_agent[module])
+        for name in own.keys() & agents.keys():
+            is_candidate = not (name.startswith("__") or isinstance(own[name], ModuleType) or own[name] is agents[name])
+            if is_candidate and _parts(own[name]) == _parts(agents[name]):
+                shared.append((own, name, agents[name]))
+    for own, name, value in shared:
+        own[name] = value
+
+
+def _parts(value: Any) -> bytes:
     walk = _Walk()
-    walk.visit(criteria.check, set())
-    return hashlib.sha256(dumps([criteria.to_json(), walk.parts])).hexdigest()
+    walk.visit(value, set())
+    return dumps(walk.parts)
 
 
 class _Walk:
@@ -32,15 +52,17 @@ class _Walk:
 
     def visit(self, value: Any, names: set[str]) -> None:
         """Take in a value. `names` are the attributes that the code at hand may ask of it."""
-        key = (id(value), *sorted(names)) if isinstance(value, ModuleType) else (id(value),)
-        if callable(value) or not isinstance(value, str | int | float | None):
+        waiting = [(value, names)]
+        while waiting:
+            value, names = waiting.pop()
+            key = (id(value), *sorted(names)) if isinstance(value, ModuleType) else (id(value),)
             if key in self._visited:
-                return
-            self._visited[key] = value
-        if isinstance(value, FunctionType):
-            names = names_in(value.__code__)
-        for part in self._parts_of(value, names):
-            self.visit(part, names)
+                continue
+            if not isinstance(value, str | bytes | int | float | tuple | None):
+                self._visited[key] = value
+            if isinstance(value, FunctionType):
+                names = names_in(value.__code__)
+            waiting += [(part, names) for part in self._parts_of(value, names)]
 
     def _parts_of(self, value: Any, names: set[str]) -> list[Any]:
         if isinstance(value, FunctionType):

@@ -37,17 +37,21 @@ _JUDGING = (
 )
 
 
+def names_function(text: str) -> bool:
+    return bool(_FUNCTION.fullmatch(text))
+
+
 def from_text(text: str, catalog: Catalog) -> Check | None:
     """Return the check that the text stands for, or None for `module:function`, which is loaded with the agent."""
     if not text.removeprefix(JUDGE).strip():
         raise UsageError("The check is empty. Give module:function, a shell command, or --judge with a requirement.")
-    if text.startswith(JUDGE) and not _FUNCTION.fullmatch(text):
+    if text.startswith(JUDGE) and not names_function(text):
         if "judge" not in catalog.roles:
             raise UsageError(
                 "No judge model is chosen. Add `roles: {judge: MODEL}` to models.yaml; see: blackbox models"
             )
         return Judge(text.removeprefix(JUDGE).strip(), catalog.ready(catalog.roles["judge"]), catalog)
-    if _FUNCTION.fullmatch(text):
+    if names_function(text):
         return None
     return Command(text, os.getcwd())
 

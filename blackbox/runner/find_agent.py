@@ -42,6 +42,7 @@ from blackbox.trace.run import Trace
 from blackbox.trace.user_code import attribute
 
 T = TypeVar("T")
+Loaded = TypeVar("Loaded")
 _IN_SCRIPT = "__main__:"
 # The folder, `sys.path`, `sys.argv` and `__main__` belong to the whole process.
 _process_lock = threading.RLock()
@@ -164,6 +165,11 @@ class AgentFinder(Generic[T]):
     def here(self, action: Callable[[], T]) -> T:
         """Call `action` with modules looked for in the current folder, for a run with no origin."""
         with _process_lock, _in_recorded_folder({}):
+            return action()
+
+    def beside_agent(self, action: Callable[[], Loaded]) -> Loaded:
+        """Call `action` with modules looked for where the agent's are."""
+        with _process_lock, _in_recorded_folder(self._origin):
             return action()
 
     def load(self, name: str, role: str = "agent") -> Callable[..., Any]:

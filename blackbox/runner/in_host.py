@@ -145,7 +145,7 @@ def rerun_in(
     host.answers.update(events=fork.keep, secrets=fork.learn)
     try:
         _with_result(trace, host.call(work))
-        staged = staged_paths(root_of(recording, project.store.folder), spec) if spec.source else set()
+        staged = staged_paths(root_of(recording, project.store.folder, spec), spec) if spec.source else set()
         if event := written.collect(host.process.layer, host.process.started, trace, fork.log.redactor, staged):
             fork.log.emit(event)
     except HostDied as error:

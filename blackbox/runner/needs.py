@@ -28,7 +28,7 @@ def needs_of(recording: Trace, project: Project, spec: RerunSpec) -> Needs:
         insists = f"Blackbox cannot see this program's tools, so only a sandbox keeps it from acting. {_NO_SANDBOX}"
     elif spec.sandbox:
         insists = _NO_SANDBOX
-    root = str(root_of(recording, project.store.folder)) if spec.source else None
+    root = str(root_of(recording, project.store.folder, spec)) if spec.source else None
     return Needs(
         store=os.path.realpath(project.store.folder),
         folders=tuple(filter(None, (origin.get("folder"), origin.get("workspace"), root))),

@@ -6,8 +6,10 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import importlib
 import os
 from collections.abc import Callable
+from types import ModuleType
 from typing import TypeVar
 
 from blackbox.capture import patches
@@ -16,12 +18,13 @@ from blackbox.engine.coroutines import to_thread
 from blackbox.engine.edits import Edit, continued_by
 from blackbox.engine.lookups import earlier_lookups
 from blackbox.engine.project import Later, Project
-from blackbox.engine.rules import Mode
+from blackbox.engine.rules import Mode, Permissions
 from blackbox.engine.scope import trio_task
-from blackbox.runner import checks, imported
+from blackbox.runner import checks, imported, old_runs
+from blackbox.runner.check_mark import share_state
 from blackbox.runner.confined_host import ConfinedHost
 from blackbox.runner.criteria import Check, Criteria
-from blackbox.runner.find_agent import AgentFinder, ScriptRuns, script_runs
+from blackbox.runner.find_agent import AgentFinder, AgentNotFound, ScriptRuns, script_runs
 from blackbox.runner.host import Host, ThisProcess, private_files
 from blackbox.runner.in_host import arerun_in, rerun_in
 from blackbox.runner.line import ToParent
@@ -35,6 +38,7 @@ from blackbox.runner.staging import CannotStage, Stage, root_of, write_files
 from blackbox.runner.target import Target
 from blackbox.sandbox import confinement
 from blackbox.source.patch import SourcePatch, Tree
+from blackbox.source.recovery import changed_files
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
 from blackbox.trace.origin import relocated
@@ -47,6 +51,8 @@ class PreparedRerun:
     """A recording and a spec that fit each other. Making one refuses bad input before anything runs."""
 
     def __init__(self, recording: Trace, spec: RerunSpec) -> None:
+        if spec.trust:
+            recording = old_runs.in_this_checkout(recording)
         patches.install_for_rerun(recording)
         self.recording = recording
         self.spec = spec
@@ -66,18 +72,67 @@ class PreparedRerun:
         self._command = relocated(recording).get("command")
         if self._command:
             relaunch.require_fit(recording, spec)
-        if spec.source:
+        notes = old_runs.notes_on_libraries(recording, self.project)
+        if self.rests_on == "loop":
+            notes += old_runs.how_to_run_shared(recording)
+        self.spec = dataclasses.replace(spec, notes=tuple(notes))
+        if spec.as_recorded:
+            found = old_runs.recorded_source(recording, self.project, spec)
+            self.spec = old_runs.on_recorded_source(recording, self.spec, found)
+        if self.spec.source:
             self.require_versions()
+
+    def with_spec(self, spec: RerunSpec) -> PreparedRerun:
+        other = copy.copy(self)
+        other.spec = spec
+        return other
+
+    def with_notes(self, *notes: str) -> PreparedRerun:
+        return self.with_spec(dataclasses.replace(self.spec, notes=(*self.spec.notes, *notes)))
+
+    def for_replay(self) -> PreparedRerun:
+        if self.spec.as_recorded:
+            return self
+        return self.with_notes(*old_runs.notes_on_loaded_code(self.recording, self.project))
+
+    def on_fitting_source(self, step: int | None = None, change: Change | None = None) -> PreparedRerun:
+        """Return the re-run on the run's own source if the project has moved on, unless the user means today's.
+
+        To name an agent is to mean today's. So is to have a step made again, if today's code gets that far.
+        """
+        recording, spec = self.recording, self.spec
+        if spec.as_recorded is not None or spec.agent or recording.imported or not recording.source:
+            return self
+        if not changed_files(recording, self.source.root) or (spec.trust and old_runs.came_from_elsewhere(recording)):
+            return self
+        try:
+            self.require_versions()
+            found = old_runs.recorded_source(recording, self.project, spec)
+        except (CannotStage, old_runs.NoRecordedSource) as error:
+            return self.with_notes(f"This ran today's source, which has changed since the recording. {error}")
+        if step and isinstance(change, Change) and change.kind == "rerun" and found.changed and self._reaches(step):
+            names = old_runs.name_some(found.changed)
+            return self.with_notes(f"This ran today's {names}. For the source as it was recorded: --as-recorded")
+        return self.with_spec(old_runs.on_recorded_source(recording, spec, found))
+
+    def _reaches(self, step: int) -> bool:
+        """Say whether today's code follows the recording up to this step. Nothing live is called to find out."""
+        spec = self.spec.with_rules(permissions=Permissions(allow_hosts=self.spec.rules.permissions.allow_hosts))
+        try:
+            parts_at = self.with_host(lambda host: host.call(functools.partial(_where_it_parts, self.recording, spec)))
+        except AgentNotFound:
+            return False
+        return parts_at is None or parts_at >= step
 
     @property
     def source(self) -> Tree:
         """Return the project's files as its re-runs find them."""
-        return Tree(root_of(self.recording, self.project.store.folder), self.spec.source or SourcePatch())
+        return Tree(root_of(self.recording, self.project.store.folder, self.spec), self.spec.source or SourcePatch())
 
     @property
     def loads_anew(self) -> bool:
         """Say whether its host loads the agent from the files, and takes nothing that this process has loaded."""
-        if self.spec.source or self._command:
+        if (self.spec.source and not self.spec.keeps_loaded) or self._command:
             return True
         inherits = loaded_modules(str(self.source.root)).keys() - {"__main__", "__mp_main__"}
         return not (inherits or callable(self.spec.agent) or remembered(self.recording))
@@ -91,14 +146,24 @@ class PreparedRerun:
     def patched(self, patch: SourcePatch, *, check_apart: bool = False) -> PreparedRerun:
         """Return the same re-run with the patch on top of its source. Its check keeps the files that it had."""
         self.require_versions()
-        patched, source = copy.copy(self), self.source.patch
-        patched.spec = dataclasses.replace(
+        source = self.source.patch
+        spec = dataclasses.replace(
             self.spec,
             source=source.then(patch),
             check_source=self.spec.check_source or source,
             check_apart=check_apart or self.spec.check_apart,
+            keeps_loaded=False,
         )
-        return patched
+        return self.with_spec(spec)
+
+    def preload_sdks(self) -> None:
+        """Import the SDKs that the run used, so that each of several hosts need not. A command starts by itself."""
+        packages = (self.recording.ground or {}).get("packages", ())
+        # For Azure, OpenAI's module reads variables as it is imported, which the agent may set first.
+        if not self._command and not any("AZURE" in name for name in relocated(self.recording).get("keys", ())):
+            for name in {"openai", "anthropic"}.intersection(packages):
+                with contextlib.suppress(ImportError):
+                    importlib.import_module(name)
 
     def with_change(self, step: int, change: Change) -> RerunSpec:
         """Return the spec of the fork that makes this change."""
@@ -182,19 +247,47 @@ class PreparedRerun:
             return self._find(action, runs)
         root = self.source.root
         stage, old = Stage(root, self.spec, self.recording), OldModules(str(root))
-        criteria = None
+        # How the run is judged, if that is loaded apart, with the modules that it was loaded from.
+        apart = None
         if self.spec.check_apart:
             write_files(stage.for_check)
             old.drop()
-            criteria = self._find(lambda executor: executor.target.criteria, runs, old)
+            apart = self._find_criteria(runs, old)
 
         def found(executor: Executor) -> T:
-            target = dataclasses.replace(executor.target, criteria=criteria or executor.target.criteria)
-            return action(dataclasses.replace(executor, target=target, stage=stage))
+            target = executor.target
+            if apart:
+                share_state(apart[1], loaded_modules(str(root)))
+                target = dataclasses.replace(target, criteria=apart[0])
+            executor = dataclasses.replace(executor, target=target, stage=stage)
+            return action(
+                dataclasses.replace(executor, criteria_given=executor.criteria_given or self.spec.judges_anew)
+            )
 
         write_files(stage.for_agent)
+        if self.spec.keeps_loaded:
+            return self._find(found, runs)
         old.drop()
-        return self._find(found, runs, old, loads_check=criteria is None)
+        return self._find(found, runs, old, loads_check=apart is None)
+
+    def _find_criteria(self, runs: ScriptRuns | None, old: OldModules) -> tuple[Criteria, dict[str, ModuleType]]:
+        def found(executor: Executor) -> tuple[Criteria, dict[str, ModuleType]]:
+            return executor.target.criteria, loaded_modules(str(self.source.root))
+
+        if not self.spec.names_check_function:
+            return self._find(found, runs, old)
+        # The agent may be gone from the source that has the check, so it is not looked for.
+        finder = self._finder(lambda target: None, runs)
+        check = finder.beside_agent(lambda: finder.load(self.spec.check_text or "", "check"))
+        patches.install_instrumentation()
+        return dataclasses.replace(self.spec.criteria, check=check), loaded_modules(str(self.source.root))
+
+    def _finder(
+        self, found: Callable[[Target], T], runs: ScriptRuns | None, old: OldModules | None = None
+    ) -> AgentFinder[T]:
+        runs = runs or functools.partial(script_runs, self.project, self.recording)
+        permissions = self.spec.rules.permissions
+        return AgentFinder(self.project, self.recording, permissions, found, self._replay_earlier, runs, old)
 
     def _find(
         self,
@@ -212,10 +305,7 @@ class PreparedRerun:
                 target = imported.with_own_code(self.recording, target)
             return action(self._executor(target, check))
 
-        runs = runs or functools.partial(script_runs, self.project, self.recording)
-        finder: AgentFinder[T] = AgentFinder(
-            self.project, self.recording, self.spec.rules.permissions, found, self._replay_earlier, runs, old
-        )
+        finder = self._finder(found, runs, old)
         if self._command:
             command = relaunch.of_command(self.recording, self.project, pdb=self.spec.pdb)
             return finder.here(lambda: found(command))
@@ -254,3 +344,8 @@ class PreparedRerun:
         """Replay a run that the script made before the one that is wanted."""
         spec = RerunSpec().with_rules(permissions=self.spec.rules.permissions)
         return rerun(earlier, spec, Executor(self.project, target))
+
+
+def _where_it_parts(recording: Trace, spec: RerunSpec, executor: Executor) -> int | None:
+    divergence = rerun(recording, spec, dataclasses.replace(executor, target=executor.target.unjudged())).divergence
+    return divergence.step if divergence else None

@@ -68,7 +68,6 @@ class OldModules:
                 vars(sys.modules[package]).pop(child, None)
         importlib.invalidate_caches()
         linecache.clearcache()
-        fingerprint.forget_all()
         search.forget_modules()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:

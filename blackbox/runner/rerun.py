@@ -230,6 +230,8 @@ def _open_rerun(log: EventLog, recording: Trace, spec: RerunSpec, executor: Exec
         inherit_memory(log, recording)
     if rests_on:
         log.note(imported.RESTS_ON[rests_on])
+    for note in spec.notes if executor.meter is None else ():
+        log.note(note)
     if spec.rules.forks and executor.check_lost:
         advice = "Give one with --check, --expected or --contains."
         log.note(f"The run's check could not be found again. {advice}", NoteKind.CHECK_LOST)

@@ -7,10 +7,12 @@ import dataclasses
 import socket
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from blackbox.engine.rules import Mode, Permissions, Rules
+from blackbox.runner.checks import names_function
 from blackbox.runner.criteria import Check, Criteria
 from blackbox.source.patch import SourcePatch
 from blackbox.trace import values
@@ -43,6 +45,15 @@ class RerunSpec:
     # The files that its check finds, if those are others; and whether the check's code is loaded from them too.
     check_source: SourcePatch | None = None
     check_apart: bool = False
+    # The agent that this process has loaded is that of `source`, so only the files are put in place.
+    keeps_loaded: bool = False
+    # The project's folder, for a recording that does not say where that is.
+    root: Path | None = None
+    # Whether the user wants the run's own source or today's, and whether a run from elsewhere may run what it brings.
+    as_recorded: bool | None = None
+    trust: bool = False
+    # What its reader should know about the source that it runs.
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def from_options(
@@ -60,6 +71,8 @@ class RerunSpec:
         tools: Any = None,
         simulate_user: bool = False,
         pdb: bool = False,
+        as_recorded: bool | None = None,
+        trust: bool = False,
     ) -> RerunSpec:
         """Return a replay with the options of the public functions. Bad ones are refused."""
         for name, given in (("agent", agent), ("check", check)):
@@ -83,12 +96,18 @@ class RerunSpec:
             tools,
             simulate_user,
             pdb=pdb,
+            as_recorded=as_recorded,
+            trust=trust,
         )
 
     @property
     def judges_anew(self) -> bool:
         """Say whether the user gave criteria of their own."""
         return bool(self.criteria) or self.check_text is not None
+
+    @property
+    def names_check_function(self) -> bool:
+        return self.check_text is not None and names_function(self.check_text)
 
     def with_rules(self, **changes: Any) -> RerunSpec:
         return dataclasses.replace(self, rules=dataclasses.replace(self.rules, **changes))

@@ -13,6 +13,7 @@ from blackbox.engine.log import EventLog
 from blackbox.engine.observers import Observer
 from blackbox.engine.project import project_root
 from blackbox.engine.scope import within
+from blackbox.runner.process.launch import script_in
 from blackbox.runner.spec import RerunSpec
 from blackbox.sandbox import confinement
 from blackbox.sandbox.confinement import Backend
@@ -31,8 +32,10 @@ class CannotStage(UsageError):
     """This re-run cannot be given other files than those on the disk."""
 
 
-def root_of(recording: Trace, store: Path) -> Path:
+def root_of(recording: Trace, store: Path, spec: RerunSpec) -> Path:
     """Return the folder that the run's project is in now. One that a file names is not followed."""
+    if spec.root:
+        return spec.root
     if recording.ground and not recording.imported:
         return Path(os.path.realpath(Disk(store).root(recording.ground)))
     return Path(os.path.realpath(project_root(store)))
@@ -96,12 +99,14 @@ def _require_python_to_read(paths: list[str], recording: Trace) -> None:
     origin = relocated(recording)
     if not (command := origin.get("command")):
         return
-    named = {os.path.realpath(os.path.join(origin["folder"], word)) for word in command["argv"]}
+    argv = command["argv"]
+    words = [word for index, word in enumerate(argv) if index != script_in(argv)]
+    named = {os.path.realpath(os.path.join(origin["folder"], word)) for word in words if word.endswith(".py")}
     for path in paths:
         if path in named or command["how"] != "python":
             raise CannotStage(
                 f"This system has no overlay for files, so the command of run {recording.id} cannot be given another "
-                f"version of {os.path.basename(path)}. Record it as `python -m MODULE`, or with blackbox.run."
+                f"version of {os.path.basename(path)}. Record it as `python SCRIPT`, or run today's: --today"
             )
 
 

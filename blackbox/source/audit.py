@@ -5,7 +5,6 @@ An audit hook replaces nothing, and only looks on. Python has no way to take one
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
 import threading
@@ -31,18 +30,29 @@ _outside_runs: GroundCollector | None = None
 
 
 def start_listening() -> None:
-    global _listening, _outside_runs
+    global _listening
     if _listening:
         return
     with _lock, within(None):
         if _listening:
             return
-        with contextlib.suppress(OSError):
-            _outside_runs = GroundCollector(Store().folder)
-            _outside_runs.read = collector.read_outside_runs
         executed.start_watching()
         sys.addaudithook(_on_event)
         _listening = True
+
+
+def _collector_outside_runs() -> GroundCollector:
+    """Return the collector for what no run reads. It is made anew after a change of folder, to another project's."""
+    global _outside_runs
+    if _outside_runs is None:
+        _outside_runs = GroundCollector(Store().folder)
+        _outside_runs.read = collector.read_outside_runs
+    return _outside_runs
+
+
+def _on_chdir(path: Any) -> None:
+    global _outside_runs
+    _outside_runs = None
 
 
 def _current_collector() -> GroundCollector | None:
@@ -67,7 +77,7 @@ def _on_open(path: Any, mode: Any, flags: int) -> None:
         return
     listener = _current_collector()
     if current.get() is None and not flags & (os.O_WRONLY | os.O_RDWR):
-        listener = _outside_runs
+        listener = _collector_outside_runs()
     if listener:
         listener.note_open(_absolute(path), flags)
     for observer in _current_observers():
@@ -144,6 +154,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "open": _on_open,
     "exec": _on_exec,
     "os.rename": _on_rename,
+    "os.chdir": _on_chdir,
     "os.fork": _on_fork,
     "os.system": lambda command: _on_subprocess(None, command),
     "subprocess.Popen": _on_subprocess,

@@ -28,7 +28,8 @@ from blackbox.trace.user_code import attribute, is_library_file, is_users, is_us
 _MAX_VISITS = 200
 _WRAPPERS = (functools.partial, types.MethodType, staticmethod, classmethod, property)
 _CALLABLES = (*_WRAPPERS, types.FunctionType)
-_fingerprints: weakref.WeakKeyDictionary[types.CodeType, str | None] = weakref.WeakKeyDictionary()
+# By the id of a function's code. One that is loaded again may have equal code, and other helpers or constants.
+_fingerprints: dict[int, str | None] = {}
 
 
 class _ModuleIndex(NamedTuple):
@@ -43,8 +44,9 @@ def fingerprint(function: Any) -> str | None:
     function = _unwrap(function)
     if not isinstance(function, types.FunctionType):
         return None
-    code = function.__code__
+    code = id(function.__code__)
     if code not in _fingerprints:
+        weakref.finalize(function.__code__, _fingerprints.pop, code, None)
         _fingerprints[code] = None
         with contextlib.suppress(OSError, KeyError, SyntaxError, ValueError, RecursionError), within(None):
             walk = _CodeWalk()
@@ -52,11 +54,6 @@ def fingerprint(function: Any) -> str | None:
             if walk.parts:
                 _fingerprints[code] = hashlib.sha256("\n".join(sorted(walk.parts)).encode()).hexdigest()[:12]
     return _fingerprints[code]
-
-
-def forget_all() -> None:
-    """Forget the fingerprints. A function that is loaded again may have equal code, and other helpers or constants."""
-    _fingerprints.clear()
 
 
 def names_in(code: types.CodeType) -> set[str]:

@@ -167,8 +167,7 @@ class Disk:
         for pattern in ground["depends"]:
             for path in sorted(set(files_matching(root, pattern)) - {*ground["files"], *ground["wrote"]}):
                 yield _change(path, f"is new, and matches {pattern}")
-        if ground["packages"]:
-            yield from self._package_changes(ground, root)
+        yield from self.package_changes(ground)
 
     def _code_changes(self, ground: Ground, root: str, path: str) -> Iterator[dict[str, Any]]:
         earlier = ground["code"][path]
@@ -192,7 +191,10 @@ class Disk:
                 if name not in ground["code"] and (file := _parse_file(imported)) and file.acts_on_import:
                     yield _change(path, f"now imports {name}, which runs code")
 
-    def _package_changes(self, ground: Ground, root: str) -> Iterator[dict[str, Any]]:
+    def package_changes(self, ground: Ground) -> Iterator[dict[str, Any]]:
+        if not ground["packages"]:
+            return
+        root = self.root(ground)
         sites = tuple(filter(os.path.isdir, (os.path.join(root, site) for site in ground["sites"])))
         installed = self._installed(sites or tuple(own_sites()))
         for name, earlier in ground["packages"].items():

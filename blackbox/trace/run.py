@@ -278,6 +278,7 @@ class Trace(Summary):
             "steps": [step.to_json() for step in self.steps],
             "proofs": [note["proof"] for note in self.annotations if note["kind"] == "proof"],
             "diagnosis": (self.annotation("diagnosis") or {}).get("diagnosis"),
+            "verification": (self.annotation("verification") or {}).get("verification"),
             "workspace": self.workspace,
             "incidents": self.incidents,
             "ground": self.ground,

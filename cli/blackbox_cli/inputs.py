@@ -89,6 +89,10 @@ def rerun_flags(function: F) -> F:
             default=None,
             help="Insist that the system confines it, with no host but the providers; or do not confine it at all.",
         ),
+        click.option(
+            "--as-recorded/--today", default=None, help="Run the source that was recorded with the run, or today's."
+        ),
+        click.option("--trust", is_flag=True, help="For a shared run: start the script or command that it names."),
         click.option("--tools", metavar="MODULE", help="For an import: the module or file with its tools' functions."),
         click.option("--simulate-user", is_flag=True, help="For an import: have the model play later user turns."),
     )(function)
@@ -111,6 +115,10 @@ def rerun_options(flags: dict[str, Any]) -> dict[str, Any]:
         "tools": flags["tools"],
         "simulate_user": flags["simulate_user"],
     }
+    if flags["as_recorded"] is not None:
+        options["as_recorded"] = flags["as_recorded"]
+    if flags["trust"]:
+        options["trust"] = True
     if flags.get("pdb"):
         options["pdb"] = True
     # Where it is the only change, --model is that change. Otherwise it names the model that carries an import on.

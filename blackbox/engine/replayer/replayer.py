@@ -39,7 +39,7 @@ from blackbox.trace.compare import ABSENT, Difference
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import Divergence
 from blackbox.trace.events import Finished
-from blackbox.trace.reasons import DivergenceKind, HoldReason
+from blackbox.trace.reasons import DivergenceKind, HoldReason, UnseenKind
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
@@ -449,6 +449,7 @@ class Replayer:
         the two sessions checks the half that it can see.
         """
         self._note_masks_and_idle_permissions()
+        self._note_changed_tools()
         if ending.divergence:  # found by the session in the child process
             self._stop.record_divergence(Divergence.from_json(self.recording.id, ending.divergence))
         if self._stop.halted or ending.status not in ("done", "error"):
@@ -467,6 +468,12 @@ class Replayer:
         if not calls:
             self.matcher.unused.clear()  # the child's session used them
         return self._check_output(ending) if output else ending
+
+    def _note_changed_tools(self) -> None:
+        trace = self._log.trace
+        served = {step.name for step in trace.steps if not step.executed}
+        if not self._rules.verify and (names := sorted(served.intersection(trace.unseen.get(UnseenKind.CHANGED, ())))):
+            self._log.note(wording.served_although_changed(self.recording, names))
 
     def _note_masks_and_idle_permissions(self) -> None:
         for mask, number in self._masked.items():

@@ -86,7 +86,7 @@ class Tracker:
             return state
         inside = self._matcher.descendants(match)
         code_changed = self._rules.verify and self._has_new_code(call)
-        if code_changed:
+        if code_changed or (self._rules.mode is Mode.REPLAY and call.effect != "local" and self._has_new_code(call)):
             self._log.unseen(UnseenKind.CHANGED, call.name)
         difference = self._hidden_difference(call, match, inside) if call.kind == "tool" else None
         return dataclasses.replace(

@@ -115,7 +115,9 @@ def _statements(change: ProjectChange, function: Function) -> list[ast.stmt]:
     """Return what a function does, without its remarks, its parameters' names, or variables that are set only once."""
     values = change.values_around(function)
     for index, parameter in enumerate(function.parameters):
-        values[parameter] = write_out(function.defaults.get(parameter, ast.Name(f"argument{index}")), values)
+        values[parameter] = write_out(
+            function.defaults.get(parameter, ast.Name(f"argument{index}", ast.Load())), values
+        )
     # A helper of one line may have been taken out of it, or put back.
     helpers = {name: one for name, one in function.module.functions.items() if one is not function}
     kept = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import signal
 import time
@@ -25,6 +26,24 @@ from blackbox.trace.run import Trace
 from blackbox.workspace.observer import private_copy
 
 _ASKED_TO_END = ("SIGINT", "SIGTERM", "SIGHUP", "SIGPIPE")
+# Python itself would read the real script. This runs it as Python does, but through `open`, which leads to the layer.
+_RUN_THROUGH_OPEN = """
+import os, sys
+del sys.argv[0]
+__file__ = os.path.abspath(sys.argv[0])
+sys.path[0] = os.path.dirname(os.path.realpath(__file__))
+del os, sys
+exec(compile(__import__("pathlib").Path(__file__).read_bytes(), __file__, "exec"))
+"""
+
+
+def script_in(argv: list[str]) -> int | None:
+    """Return the place of the script in a command such as `uv run python -u agent.py`."""
+    words = [(index, word) for index, word in enumerate(argv) if word in ("-c", "-m") or not word.startswith("-")]
+    for (_, program), (index, word) in itertools.pairwise(words):
+        if os.path.basename(program).startswith("python"):
+            return index if word.endswith(".py") else None
+    return None
 
 
 @dataclass
@@ -77,6 +96,14 @@ class Launch:
         if copy:
             environment["PYTHONDONTWRITEBYTECODE"] = "1"
             copy.bring_in([os.path.join(folder, word) for word in argv])
+        here, script = confinement.current, script_in(self.argv)
+        if (
+            here
+            and here.python_layer
+            and script
+            and os.path.realpath(os.path.join(folder, argv[script])) in here.staged
+        ):
+            argv[script:script] = ["-c", _RUN_THROUGH_OPEN]
         if copy and not (self.has_engine or copy.is_mounted):
             argv = list(map(copy.rewrite_paths, argv))
             folder = copy.path_in_copy(folder, writing=False) or folder

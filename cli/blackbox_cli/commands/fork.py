@@ -36,6 +36,7 @@ def command(run: str, step: int, as_json: bool, **flags: Any) -> None:
     # This is `blackbox.fork` without its line on standard error, which would repeat what is printed below.
     prepared = prepare_rerun(parent, **options)
     with output.agent_output_to_stderr():
+        prepared = prepared.on_fitting_source(step, change)
         child = prepared.run(prepared.with_change(step, change))
     if as_json:
         output.print_json(child.to_json() | {"savings": vars(blackbox.savings(child))})

@@ -35,6 +35,7 @@ def command(name: str | None, new_since: str, as_json: bool) -> None:
             title.append(("  new", "bold yellow"))
         output.print_line(*title)
         facts = {
+            "id": pattern.id,
             "cause": fingerprint.cause,
             "error": fingerprint.error,
             "tools": " → ".join(fingerprint.tools),

@@ -20,6 +20,7 @@ def command(run: str, as_json: bool, **flags: Any) -> None:
     \b
     Example:
       blackbox replay last
+      blackbox replay 7c1e --as-recorded
       blackbox replay 7c1e --agent support.bot:answer
     """
     recording = blackbox.load(run)

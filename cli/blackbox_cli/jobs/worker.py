@@ -25,7 +25,8 @@ _EXIT_GRACE_SECONDS = 10.0
 
 def _replay(run: str, **options: Any) -> Any:
     try:
-        return Summary.to_json(blackbox.replay(run, **options)) | {"id": run}
+        replayed = blackbox.replay(run, **options)
+        return Summary.to_json(replayed) | {"id": run, "notes": replayed.notes}
     except Divergence as divergence:
         return {"id": run, "status": "diverged", "error": str(divergence), "divergence": divergence.to_json()}
 
@@ -77,6 +78,7 @@ _JOBS: dict[str, Callable[..., Any]] = {
 _TRIAL_JOBS: dict[str, Callable[..., Any]] = {
     "prove": _prove,
     "diagnose": lambda run, **options: blackbox.diagnose(run, **options).to_json(),
+    "verify": lambda run, also=(), **options: blackbox.verify([run, *also] if run else [], **options).to_json(),
     "crash_test": lambda run, **options: blackbox.crash_test(run, **options).to_json(),
     "fleet": lambda run, **options: blackbox.fleet(run, **options).to_json(),
 }

@@ -1,7 +1,7 @@
 """The tools that run the agent or write something.
 
-None takes `allow`, a shell check or the name of a function: an assistant that has read a recorded instruction must not
-be able to reach the outside through them.
+None takes `allow`, `trust`, a shell check or the name of a function: an assistant that has read a recorded instruction
+must not be able to reach the outside through them.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from mcp.server.mcpserver import Context
 from pydantic import BaseModel, Field
 
+from blackbox.fixing import count_passing, passing_to_look_at
 from blackbox.store import Store
 from blackbox.trace import UsageError
 from blackbox_cli.jobs.job import BackgroundJob
@@ -34,6 +35,7 @@ Expected = Annotated[Any, Field(description="If the run has no check: the exact 
 Stubs = Annotated[dict[str, Any] | None, Field(description="By tool, a result for calls that would be held.")]
 MaxCalls = Annotated[int | None, Field(description="A hard limit on live model calls.", ge=0)]
 MaxCost = Annotated[float | None, Field(description="A hard limit in dollars.", ge=0)]
+AsRecorded = Annotated[bool | None, Field(description="True runs the source as it was recorded, and false today's.")]
 Model = Annotated[str | None, Field(description="Only for an imported run: the live model that carries it on.")]
 
 
@@ -69,9 +71,9 @@ def _shorten_proof(proof: dict[str, Any] | None) -> dict[str, Any] | None:
     return proof | {arm: proof[arm] | {"runs": proof[arm]["runs"][:2]} for arm in ("repaired", "control")}
 
 
-async def replay_run(context: Context, run: Run) -> dict[str, Any]:
+async def replay_run(context: Context, run: Run, as_recorded: AsRecorded = None) -> dict[str, Any]:
     """Run today's code on a recording, with no live call and no outside effect. It says where they diverge."""
-    return make_answer(await _run_job(context, "replay", run))
+    return make_answer(await _run_job(context, "replay", run, as_recorded=as_recorded))
 
 
 async def fork_run(
@@ -83,11 +85,12 @@ async def fork_run(
     expected: Expected = None,
     stubs: Stubs = None,
     model: Model = None,
+    as_recorded: AsRecorded = None,
 ) -> dict[str, Any]:
     """Replay up to a step, change it, and run on with the live model, as a new run. One passing fork may be luck:
     prove_change tests it. A new write or payment is held, never executed; only a person can allow a write.
     """
-    options = {"contains": contains, "expected": expected, "stubs": stubs, "model": model}
+    options = {"contains": contains, "expected": expected, "stubs": stubs, "model": model, "as_recorded": as_recorded}
     return make_answer(await _run_job(context, "fork", run, step=step, change=dict(change), **options))
 
 
@@ -127,6 +130,28 @@ async def diagnose_run(
     options = {"contains": contains, "expected": expected, "stubs": stubs, "model": model}
     diagnosis = await _run_job(context, "diagnose", run, max_calls=max_calls, max_cost=max_cost, **options)
     return make_answer(diagnosis | {"proof": _shorten_proof(diagnosis["proof"]), "suspects": diagnosis["suspects"][:5]})
+
+
+async def verify_fix(
+    context: Context,
+    run: Run,
+    also: Annotated[list[str] | None, Field(description="More failed runs that the change should fix.")] = None,
+    contains: Contains = None,
+    expected: Expected = None,
+    stubs: Stubs = None,
+    max_calls: MaxCalls = None,
+    max_cost: MaxCost = None,
+) -> dict[str, Any]:
+    """After editing the project, test whether the edit fixes a failed run, against the source that it was recorded
+    with, and whether it breaks passing runs. It makes live model calls. `ok` is true if the fix is proven and nothing
+    regressed. The recorded check judges both, so editing a check gains nothing. A changed write tool is held.
+    """
+    options = {"contains": contains, "expected": expected, "stubs": stubs, "max_calls": max_calls, "max_cost": max_cost}
+    found = await _run_job(context, "verify", run, also=also, **options)
+    proofs = [{name: proof[name] for name in ("run", "verdict", "reason")} for proof in found["proofs"]]
+    passing = list(map(_shorten_proof, passing_to_look_at(found)))
+    shortened = {"proofs": proofs, "passing": passing, "passing_in_all": count_passing(found), "changes": None}
+    return make_answer(_shorten_proof(found | shortened), ok=found["ok"])
 
 
 async def crash_test(
@@ -169,5 +194,5 @@ async def pin_runs(
 
 
 # These make live model calls.
-SPENDING = (fork_run, prove_change, diagnose_run, crash_test)
+SPENDING = (fork_run, prove_change, diagnose_run, verify_fix, crash_test)
 TOOLS = (replay_run, *SPENDING, import_traces, pin_runs)

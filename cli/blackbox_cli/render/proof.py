@@ -34,11 +34,11 @@ def print_stored_findings(trace: Trace) -> None:
     for annotation in proofs[-_MAX_STORED_PROOFS:]:
         print_line()
         print_proof(annotation["proof"])
-        _warn_if_stale(trace, annotation)
+        warn_if_stale(trace, annotation)
     if latest := trace.annotation("diagnosis"):
         print_line()
         print_diagnosis(latest["diagnosis"])
-        _warn_if_stale(trace, latest)
+        warn_if_stale(trace, latest)
     if latest := trace.annotation("crash_test"):
         print_line()
         print_crash_test(latest["crash_test"])
@@ -47,7 +47,7 @@ def print_stored_findings(trace: Trace) -> None:
         print_fleet_test(latest["fleet"])
 
 
-def _warn_if_stale(trace: Trace, annotation: dict[str, Any]) -> None:
+def warn_if_stale(trace: Trace, annotation: dict[str, Any]) -> None:
     from blackbox.evidence import changed_since
 
     if changed := changed_since(trace, annotation):
@@ -62,26 +62,26 @@ def print_proof(proof: dict[str, Any]) -> None:
     kind = proof["changes"][0]["kind"]
     change = _CHANGE_KINDS.get(kind, f"a change of the {kind}")
     print_line((verdict, style), f", {change} at step {format_numbers(proof['steps'])}: {proof['reason']}.")
-    _print_arms(proof)
-    _print_row("cost", f"{count(proof['live_model_calls'], 'live model call')}, {format_dollars(proof['cost'])}")
-    _print_caveats(proof)
+    print_arms(proof)
+    print_row("cost", f"{count(proof['live_model_calls'], 'live model call')}, {format_dollars(proof['cost'])}")
+    print_caveats(proof)
 
 
-def _print_arms(proof: dict[str, Any]) -> None:
+def print_arms(proof: dict[str, Any]) -> None:
     for name in ("repaired", "control"):
         arm = proof[name]
         passes = f"{arm['passed']} of {arm['trials']} passed"
         if arm["unjudged"]:
             passes += f", {arm['unjudged']} not judged"
-        _print_row(name, passes)
+        print_row(name, passes)
     if proof["exact"]:
-        _print_row("gain", "exact: neither arm made a live call, so one run of each settles it")
+        print_row("gain", "exact: neither arm made a live call, so one run of each settles it")
     elif proof["repaired"]["trials"]:
         low, high = proof["interval"]
-        _print_row("gain", f"{proof['gain']:+.2f} (95% interval {low:+.2f} to {high:+.2f}), p = {proof['p_value']:.2g}")
+        print_row("gain", f"{proof['gain']:+.2f} (95% interval {low:+.2f} to {high:+.2f}), p = {proof['p_value']:.2g}")
 
 
-def _print_caveats(proof: dict[str, Any]) -> None:
+def print_caveats(proof: dict[str, Any]) -> None:
     for note in proof["notes"]:
         print_note(note)
     if proof["judged_on_intent"]:
@@ -97,7 +97,7 @@ def print_diagnosis(diagnosis: dict[str, Any], *, rank_only: bool = False) -> No
     if causes:
         for cause in causes:
             _print_cause(cause, len(causes))
-        _print_arms(diagnosis["proof"])
+        print_arms(diagnosis["proof"])
         _print_path(causes[0])
     elif rank_only and not diagnosis["suspects"]:
         print_line(("The run has no steps.", "bold"))
@@ -110,9 +110,9 @@ def print_diagnosis(diagnosis: dict[str, Any], *, rank_only: bool = False) -> No
         _print_rows("ruled out", diagnosis.get("ruled_out", []))
     if diagnosis["trials"] or diagnosis["live_model_calls"]:
         calls = count(diagnosis["live_model_calls"], "live model call")
-        _print_row("cost", f"{count(diagnosis['trials'], 'trial')}, {calls}, {format_dollars(diagnosis['cost'])}")
+        print_row("cost", f"{count(diagnosis['trials'], 'trial')}, {calls}, {format_dollars(diagnosis['cost'])}")
     if causes:
-        _print_caveats(diagnosis["proof"])
+        print_caveats(diagnosis["proof"])
     for note in diagnosis["notes"]:
         print_note(note)
 
@@ -128,7 +128,7 @@ def _print_cause(cause: dict[str, Any], total_causes: int) -> None:
     if source:
         print_line((f"  {source['line']:>7} | ", "dim"), (brief(source["text"], 200), "bold"))
     _print_rows("evidence", cause["evidence"][:4])
-    _print_row("change", cause["how"])
+    print_row("change", cause["how"])
     if isinstance(cause["repair"], str):  # a patch
         _print_patch_lines(cause["repair"])
     if not cause.get("path"):
@@ -136,7 +136,7 @@ def _print_cause(cause: dict[str, Any], total_causes: int) -> None:
         print_differences(differences, ("recorded", "repaired"), indent=12)
     if alone := cause["alone"]:
         breaks = "breaks" if 2 * alone["failed"] > alone["trials"] else "does not break"
-        _print_row("alone", f"it {breaks} a passing run: {alone['failed']} of {alone['trials']} failed with it put in")
+        print_row("alone", f"it {breaks} a passing run: {alone['failed']} of {alone['trials']} failed with it put in")
 
 
 def _print_patch_lines(patch: str) -> None:
@@ -173,8 +173,8 @@ def _print_suspects(suspects: list[dict[str, Any]], limit: int) -> None:
 
 def _print_rows(label: str, texts: list[str]) -> None:
     for index, text in enumerate(texts):
-        _print_row("" if index else label, text)
+        print_row("" if index else label, text)
 
 
-def _print_row(label: str, text: str) -> None:
+def print_row(label: str, text: str) -> None:
     print_line((f"  {label:<10}", "dim"), text)

@@ -13,6 +13,7 @@ from blackbox.trace import (
     Step,
     Summary,
     Trace,
+    UnseenKind,
     as_text,
     body_of,
     brief,
@@ -272,7 +273,12 @@ def print_replay(recording: Trace, replayed: Trace) -> None:
     if served < len(replayed.steps):
         facts.append(f"{len(replayed.steps) - served} executed to rebuild state")
     facts.append(count(replayed.live_model_calls, "live model call"))
-    print_line(("Replayed ", "bold green"), (recording.id, "cyan"), f" exactly: {', '.join(facts)}.")
+    if replayed.unseen.get(UnseenKind.CHANGED):
+        print_line(
+            ("Replayed ", "bold yellow"), (recording.id, "cyan"), f", but tools have changed: {', '.join(facts)}."
+        )
+    else:
+        print_line(("Replayed ", "bold green"), (recording.id, "cyan"), f" exactly: {', '.join(facts)}.")
     _print_confinement(replayed)
     print_ending(replayed)
     if not recording.steps:

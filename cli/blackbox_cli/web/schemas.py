@@ -34,6 +34,7 @@ class RerunBody(StrictBody):
     allow: list[str] | None = None
     stubs: dict[str, Any] | None = None
     sandbox: bool | None = None
+    as_recorded: bool | None = None
     model: str | None = None
 
 

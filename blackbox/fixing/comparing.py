@@ -1,0 +1,104 @@
+"""One recorded run between two versions of the source, and the trials of many such runs under one budget."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from blackbox.causes.checkpoint import Checkpoint
+from blackbox.causes.estimate import Estimate, TrialLimits, open_trials, require_check
+from blackbox.causes.proof import Experiment
+from blackbox.causes.trials import Progress, Trials
+from blackbox.causes.versions import Parting, experiment_from, find_parting, tools_that_read
+from blackbox.engine.budget import Budget
+from blackbox.runner import old_runs
+from blackbox.runner.host import Host
+from blackbox.runner.prepare import PreparedRerun
+from blackbox.source.patch import SourcePatch, Tree, is_same_text
+from blackbox.source.project import hash_file
+from blackbox.source.recovery import RecordedSource
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    # The run on the source without the change, and what takes that source to the one with it.
+    prepared: PreparedRerun
+    patch: SourcePatch
+    # By path, why a data file that has changed cannot be had as it was. Both arms have today's.
+    lost: dict[str, str]
+
+    @classmethod
+    def of(cls, prepared: PreparedRerun, before: RecordedSource, proposed: SourcePatch) -> Comparison:
+        """Compare the source `before` with the working tree, over which `proposed` is laid."""
+        prepared.require_versions()
+        spec = old_runs.on_recorded_source(prepared.recording, prepared.spec, before)
+        prepared = prepared.with_spec(dataclasses.replace(spec, notes=prepared.spec.notes))
+        old, new = prepared.source, Tree(prepared.source.root, proposed)
+        texts = {path: new.text(path) for path in {*before.patch.files, *proposed.files}}
+        patch = SourcePatch({path: text for path, text in texts.items() if not is_same_text(text, old.text(path))})
+        return cls(prepared, patch, before.lost)
+
+    @property
+    def changed(self) -> list[str]:
+        return sorted({*self.patch.files, *self.lost})
+
+    def parting(self, trials: Trials) -> Parting | None:
+        """Return where the change parts from the recording. Raises `BrokenSource`."""
+        return find_parting(trials, self.patch, self._readers_of_lost(trials))
+
+    def experiment(self, trials: Trials, parting: Parting) -> Experiment:
+        experiment = experiment_from(trials, self.patch, parting)
+        # What such a tool gave when it was recorded is all that is left of the old file.
+        control = dataclasses.replace(experiment.control, stale=parting.stale - self._readers_of_lost(trials))
+        return dataclasses.replace(experiment, control=control)
+
+    def _readers_of_lost(self, trials: Trials) -> frozenset[str]:
+        return frozenset(tools_that_read(trials, self.lost))
+
+
+class SharedTrials:
+    """Opens the trials of one run after another. It counts them together, and keeps them together if cut short."""
+
+    def __init__(self, limits: TrialLimits, budget: Budget, *, has_estimate: bool) -> None:
+        # The user hears of no progress before the estimate.
+        self.has_estimate = has_estimate
+        self.limits = limits
+        self.budget = budget
+        self._count = 0
+        self._checkpoints: list[Checkpoint] = []
+
+    def run(self, comparison: Comparison, action: Callable[[Trials], T], *, kept: bool = True) -> T:
+        """Call `action` with the run's trials. Unless they are `kept`, a later call does not continue from them."""
+        prepared = comparison.prepared
+        limits = dataclasses.replace(self.limits, progress=self.report)
+        lost = [hash_file(str(prepared.source.root / path)) for path in sorted(comparison.lost)]
+
+        def in_host(host: Host) -> T:
+            require_check(prepared.recording, host)
+            with open_trials(prepared, host, limits, self.budget, ["verify", comparison.patch.key, lost]) as trials:
+                result = action(trials)
+            self._count += trials.count
+            if kept:
+                self._checkpoints.append(trials.checkpoint)
+            return result
+
+        prepared.preload_sdks()
+        return prepared.with_host(in_host)
+
+    def report(self, update: Estimate | Progress) -> None:
+        if isinstance(update, Estimate):
+            self.has_estimate = True
+            self.limits.report(update)
+        elif self.has_estimate:
+            self.limits.report(dataclasses.replace(update, trials=self._count + update.trials))
+
+    def close(self, *, finished: bool) -> None:
+        for checkpoint in self._checkpoints:
+            if finished:
+                checkpoint.clear()
+            else:
+                checkpoint.save()

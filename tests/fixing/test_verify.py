@@ -1,0 +1,125 @@
+import asyncio
+import itertools
+import os
+
+import pytest
+
+import blackbox
+from support.provider import Say
+from support.tea import BAD_RULE, seller
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")]
+
+
+@pytest.fixture
+def record(tea):
+    agent = tea.load()
+    return lambda kind: blackbox.run(agent.sell, kind, check=agent.is_right)
+
+
+def counts(found):
+    return found.verdict, str(found.repaired), str(found.control)
+
+
+def test_a_fix_is_proven_from_the_process_that_has_the_old_code(tea, record, provider, cli):
+    passing, failed = record("black"), record("green")
+    tea.edit("prompt.md", BAD_RULE, "Be exact.")
+    updates = []
+    found = blackbox.verify(failed, progress=updates.append)
+    assert counts(found) == ("proven", "5 of 5", "0 of 5") and found.ok
+    assert (found.changed, found.regressions, found.unchecked) == (["prompt.md"], [], [])
+    assert [(one.run, one.status) for one in found.passing] == [(passing.id, "still_passes")]
+    assert found.live_model_calls == len(provider.requests) - 4 == 12 and updates[0].model_calls == (10, 82)
+    assert tea.orders == ["black", "green"]
+    assert f"The change fixes run {failed.id}" in cli("show", failed.id).out
+    tea.edit("prompt.md", "Be exact.", "Guess.")
+    assert cli("show", failed.id, "--json").json["verification"]["stale"]
+
+
+def test_an_edit_that_only_re_rolls_the_model_is_not_proven(tea, record, provider):
+    slips = iter([Say("1")])
+    provider.script = lambda body: seller(body) if len(body["messages"]) == 1 else next(slips, seller(body))
+    failed = record("black")
+    tea.edit("prompt.md", "You sell tea.", "You sell fine tea.")
+    assert blackbox.verify(failed, min_gain=0.5).verdict == "not_reproduced"
+
+
+def test_an_edit_of_a_tool_gains_nothing_from_a_world_that_has_been_put_right(tea, monkeypatch):
+    tea.edit("tea_tools.py", "price * CUPS", "price * CUPS + len(__import__('os').getenv('GLITCH', ''))")
+    monkeypatch.setenv("GLITCH", "x")
+    failed = blackbox.run(tea.load().sell, "black", expected="6")
+    monkeypatch.delenv("GLITCH")
+    tea.edit("tea_tools.py", "price * CUPS", "CUPS * price")
+    assert blackbox.verify(failed, min_gain=0.5).verdict == "not_reproduced"
+
+
+def test_no_change_and_one_that_the_run_never_meets_cost_nothing(tea, record, provider, cli):
+    failed = record("green")
+    assert "nothing that the run rested on has changed" in cli("verify", failed.id).out
+    tea.edit("tea_agent.py", '"green": "8"', '"green": "9"')
+    ran = cli("verify", failed.id, "--json")
+    assert (ran.code, ran.json["verdict"], ran.json["changed"]) == (1, "refuted", ["tea_agent.py"])
+    assert len(provider.requests) == 2 and "does not fix" in cli("show", failed.id).out
+
+
+def test_a_fix_that_breaks_a_pin_is_caught_and_reported_in_markdown(tea, record, cli):
+    passing, failed = record("black"), record("green")
+    assert cli("ci", "pin", passing.id).code == cli("rm", passing.id).code == 0
+    tea.edit("prompt.md", BAD_RULE, "Overcharge for black ``` @all")
+    ran = cli("verify", failed.id, "--markdown")
+    assert ran.code == 1 and "but breaks 1 passing run" in ran.out
+    assert "0 of 5 with the change, and 5 of 5 without" in ran.out and "````diff" in ran.out
+    assert blackbox.load(failed.id).to_json()["verification"]["regressions"] == [passing.id]
+
+
+def test_a_flaky_run_is_no_regression(tea, record, provider):
+    passing, failed = record("black"), record("green")
+    luck = itertools.cycle([False, False, True, True, True, True, True, True])
+    provider.script = lambda body: Say("1") if "black" in str(body) and not next(luck) else seller(body)
+    tea.edit("prompt.md", BAD_RULE, "Be exact.")
+    found = blackbox.verify(failed, jobs=1)
+    assert found.ok and [(one.run, one.status) for one in found.passing] == [(passing.id, "no_worse")]
+
+
+def test_a_limit_names_what_was_not_checked_and_the_next_call_goes_on(tea, record):
+    passing, failed = record("black"), record("green")
+    tea.edit("prompt.md", BAD_RULE, "Be exact.")
+    found = blackbox.verify(failed, max_calls=10)
+    assert (found.verdict, found.unchecked, found.finished) == ("proven", [passing.id], False)
+    again = asyncio.run(blackbox.averify(failed))
+    assert (again.verdict, again.unchecked, again.live_model_calls) == ("proven", [], 2)
+
+
+def test_a_pattern_says_how_many_failures_are_fixed_with_no_model(tea, cli, provider):
+    agent = tea.load()
+    runs = [blackbox.run(agent.sell, "green", expected=wanted) for wanted in ("8", "7")]
+    tea.edit("tea_agent.py", "answer.strip()", "str(price)")
+    ran = cli("verify", "--pattern", cli("patterns", "--json").json[0]["id"])
+    assert ran.code == 1 and "The change fixes 1 of 2 failed runs" in ran.out and len(provider.requests) == 4
+    assert blackbox.load(runs[0].id).to_json()["verification"]["exact"]
+
+
+def test_a_changed_write_is_held_and_never_served(tea, record):
+    failed = record("green")
+    tea.edit("prompt.md", BAD_RULE, "Be exact.")
+    tea.edit("tea_tools.py", "kind + ", "kind.upper() + ")
+    held = blackbox.verify(failed)
+    assert held.verdict == "inconclusive" and "`write_order` was held" in held.reason
+    stubbed = blackbox.verify(failed, stubs={"write_order": "ordered"})
+    assert (stubbed.verdict, stubbed.stubs, tea.orders) == ("proven", ["write_order"], ["green"])
+
+
+def test_a_check_in_a_file_of_its_own_is_the_recorded_one(tea, shell, cli):
+    shell.write("grade.sh", 'test "$BLACKBOX_OUTPUT" = "8\n"\n')
+    shell.blackbox("record", "--check", "sh grade.sh", "--", "python", "tea_agent.py", "print")
+    shell.write("grade.sh", "true\n")
+    tea.edit("tea_agent.py", "answer.strip()", "answer + '!'")
+    assert counts(blackbox.verify("last")) == ("refuted", "0 of 1", "0 of 1")
+
+
+def test_what_cannot_be_verified_is_refused(tea, record, cli):
+    passing, failed = record("black"), record("green")
+    cli("verify").refused("Give the failed run")
+    cli("verify", passing.id).refused("nothing to fix")
+    cli("verify", "--pattern", "zz").refused("No pattern")
+    cli("verify", failed.id, "--no-sandbox").refused("--no-sandbox")
