@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 
 from blackbox.config.settings import SourceSettings
@@ -11,12 +12,16 @@ from blackbox.engine.observers import Observer
 from blackbox.engine.scope import within
 from blackbox.source import executed, git, keeping
 from blackbox.source.collector import GroundCollector, content_of, read_outside_runs
-from blackbox.source.early_reads import files_read_early
+from blackbox.source.early_reads import Guesses, files_read_early
 from blackbox.source.keeping import File
 from blackbox.trace.errors import say
 from blackbox.trace.events import Left, Remembered
 from blackbox.trace.run import Trace
 from blackbox.trace.source import Snapshot
+
+# Of the files that were read, so many are looked into, with so many bytes in all.
+_MAX_READ_FILES = 1000
+_MAX_READ_BYTES = 4 << 20
 
 
 class SourceKeeper(Observer):
@@ -59,7 +64,7 @@ class SourceKeeper(Observer):
         if not self._collector.is_python:
             return []
         return [
-            keeping.file_of(name, data)
+            _module(name, data)
             for path, data in list(executed.sources.items())
             if len(data) <= keeping.MAX_CODE_BYTES and (name := self._collector.name_of(path))
         ]
@@ -68,22 +73,43 @@ class SourceKeeper(Observer):
         """Return the files that the run or its program has read, without those that are its memory or its output."""
         collector = self._collector
         read: dict[str, str | None] = dict(collector.read)
+        guesses: list[str] = []
         if collector.is_python:
-            for path, file_hash in list(read_outside_runs.items()):
+            named, guesses = self._read_early()
+            for path, file_hash in [*read_outside_runs.items(), *dict.fromkeys(named).items()]:
                 read.setdefault(path, file_hash)
-            for path in files_read_early(collector.root):
-                read.setdefault(path, None)
-        if not read:
+        unsure = dict.fromkeys(path for path in guesses if path not in read)
+        if not read and not unsure:
             return []
         left_out = {*collector.written, *_memory_of(trace), *_memory_of(self._recording)}
         if collector.is_python:
             left_out.update(executed.sources)
-        files = []
-        for path, read_hash in read.items():
-            name = None if path in left_out else collector.name_of(path)
-            if name and (data := content_of(path, read_hash)) is not None:
-                files.append(keeping.file_of(name, data))
+        files: list[File] = []
+        room = _MAX_READ_BYTES
+        for path, read_hash in itertools.islice((read | unsure).items(), _MAX_READ_FILES):
+            name = None if path in left_out or room < 0 else collector.name_of(path)
+            if name and (file := _file_read(name, path, read_hash, path in unsure)):
+                files.append(file)
+                room -= len(file.data)
         return files
+
+    def _read_early(self) -> Guesses:
+        root = self._collector.root
+        if self._recording and self._recording.source:  # it has done the guessing
+            paths = [path for path in self._recording.source.paths if not path.endswith(".py")]
+            return Guesses([os.path.normpath(os.path.join(root, path)) for path in paths], [])
+        return files_read_early(root)
+
+
+@functools.lru_cache(maxsize=4096)
+def _module(name: str, data: bytes) -> File:
+    return File(name, data)
+
+
+@functools.lru_cache(maxsize=_MAX_READ_FILES)
+def _file_read(name: str, path: str, read_hash: str | None, is_guess: bool) -> File | None:
+    data = content_of(path, read_hash)
+    return None if data is None else File(name, data, is_guess=is_guess)
 
 
 def keeper_for(

@@ -29,8 +29,10 @@ _MAX_REMEMBERED_SECRETS = 200
 class File:
     """One version of one of the project's files. Its `path` is relative to the project."""
 
-    def __init__(self, path: str, data: bytes) -> None:
+    def __init__(self, path: str, data: bytes, *, is_guess: bool = False) -> None:
+        """Describe a file. With `is_guess`, nothing shows that it was read unless a run used its text."""
         self.path = path
+        self.is_guess = is_guess
         self.data = data
         self.hash = hash_bytes(data)
         self._may_hold: dict[str, bool] = {}
@@ -88,11 +90,6 @@ class File:
         return bool(self.own_secrets) or any(spellings.may_hold(self._skeleton, secret) for secret in redactor.known)
 
 
-@functools.lru_cache(maxsize=4096)
-def file_of(path: str, data: bytes) -> File:
-    return File(path, data)
-
-
 def files_to_keep(
     files: list[File], settings: SourceSettings, trace: Trace, redactor: Redactor
 ) -> dict[str, SourceFile]:
@@ -122,6 +119,8 @@ def files_to_keep(
 
 def _text_to_keep(file: File, settings: SourceSettings, said: selection.Said) -> str | None:
     if file.text is None or _matcher(settings.exclude)(file.path):
+        return None
+    if file.is_guess and not (file.document.used_text(said) or "").strip():
         return None
     if _matcher(settings.include)(file.path):
         return file.text

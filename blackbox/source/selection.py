@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -34,8 +35,8 @@ _PERSONAL_KEY = re.compile(
     r"e_?mail|phone|address|ssn|birth|iban|card|^(?:user|customer|patient)(?:_?id|_?name)?$", re.I
 )
 _HOLE = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{\w[\w.]*\}|\$\{\w+\}|\$[A-Za-z_]\w*")
-# A sentence, a cell or a string, as far as one line holds it.
-_PIECE = re.compile(r'(?:\\.|[^\r\n"|.!?]|[.!?](?=\w))+')
+# A sentence, a label, a cell or a string, as far as one line holds it.
+_PIECE = re.compile(r'(?:\\.|[^\r\n"|.!?:]|[.!?:](?=\w))+')
 _ESCAPE = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])")
 _WORD = re.compile(r"[^\W_]+")
 _UNICODE_ESCAPE = re.compile(r"\\+u([0-9a-fA-F]{4})")
@@ -43,6 +44,9 @@ _UNICODE_ESCAPE = re.compile(r"\\+u([0-9a-fA-F]{4})")
 _MOSTLY = 0.8
 # Fewer words in a row may be in a run by chance.
 _TELLING_WORDS = 3
+_SHORT_TEXT = 200
+_ENDS_KEY = re.compile(r'"?[ \t]*:')
+_YAML_COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 
 
 def may_keep(path: str) -> bool:
@@ -102,6 +106,12 @@ class Said:
     def _vocabulary(self) -> set[str]:
         return set(self._text.split())
 
+    @cached_property
+    def phrases(self) -> set[str]:
+        """Return every stretch of as many words as are telling."""
+        words = self._text.split()
+        return {" ".join(words[at : at + _TELLING_WORDS]) for at in range(len(words))}
+
     def holds(self, words: list[str]) -> bool:
         return self._vocabulary.issuperset(words) and f" {' '.join(words)} " in self._text
 
@@ -118,22 +128,37 @@ class Document:
 
     def __init__(self, path: str, text: str) -> None:
         self._text = text
-        self._is_markdown = path.lower().endswith((".md", ".mdx"))
-        self._pieces = []
-        for match in _PIECE.finditer(text):
-            if parts := list(filter(None, map(_words, _HOLE.split(match.group())))):
-                self._pieces.append(_Piece(match.start(), match.end(), parts))
+        self._suffix = PurePosixPath(path).suffix.lower()
+
+    def _cut(self) -> Iterator[_Piece]:
+        for match in _PIECE.finditer(self._text):
+            parts = list(filter(None, map(_words, _HOLE.split(match.group()))))
+            if not parts and self._suffix not in _PROSE:  # a value such as `$Bob` is no hole
+                parts = list(filter(None, [_words(match.group())]))
+            if parts:
+                yield _Piece(match.start(), match.end(), parts)
+
+    @cached_property
+    def _pieces(self) -> list[_Piece]:
+        return list(self._cut())
+
+    @cached_property
+    def _phrases(self) -> set[str]:
+        """Return how each telling part begins. With these, most of the files that a run did not use cost it little."""
+        parts = (part for piece in self._cut() for part in piece.parts if len(part) >= _TELLING_WORDS)
+        return {" ".join(part[:_TELLING_WORDS]) for part in parts}
 
     def used_text(self, said: Said) -> str | None:
         """Return the text with spaces for what the run did not use, or None if it used nothing."""
+        if len(self._text) > _SHORT_TEXT and self._phrases.isdisjoint(said.phrases):
+            return None
         used: list[_Piece] = []
         unused: list[_Piece] = []
         for piece in self._pieces:
             (used if all(map(said.holds, piece.parts)) else unused).append(piece)
         if unused and not any(sum(map(len, piece.parts)) >= _TELLING_WORDS for piece in used):
             return None
-        unused_length = sum(piece.end - piece.start for piece in unused)
-        if self._is_markdown and unused_length <= (1 - _MOSTLY) * len(self._text) and not _has_records(self._text):
+        if self._is_as_good_as_used(unused):
             return self._text
         kept = []
         position = 0
@@ -141,6 +166,15 @@ class Document:
             kept += [self._text[position : piece.start], " " * (piece.end - piece.start)]
             position = piece.end
         return "".join(kept) + self._text[position:]
+
+    def _is_as_good_as_used(self, unused: list[_Piece]) -> bool:
+        """Say whether the rest is only keys and comments, or a small part of a Markdown document."""
+        if self._suffix in _STRUCTURED:
+            comments = [comment.span() for comment in _YAML_COMMENT.finditer(self._text)]
+            values = (piece for piece in unused if not _ENDS_KEY.match(self._text, piece.end))
+            return all(any(start <= piece.start < end for start, end in comments) for piece in values)
+        is_little = sum(piece.end - piece.start for piece in unused) <= (1 - _MOSTLY) * len(self._text)
+        return self._suffix in (".md", ".mdx") and is_little and not _has_records(self._text)
 
 
 def _has_records(text: str) -> bool:

@@ -124,7 +124,7 @@ def test_a_prompt_keeps_its_line_endings_and_its_encoding(load, encoding):
 @pytest.mark.parametrize("name", ["people.json", "config.json", "orders.yaml"])
 def test_other_customers_records_are_not_kept(load, name):
     records = {"ann": {"email": "ann@example.com", "note": "Likes green tea."}}
-    records["bob"] = {"email": "bob@example.com", "note": "Owes 4711 since May."}
+    records["bob"] = {"email": "bob@example.com", "note": "Owes 4711 since May.", "alias": "$bobby"}
     Path(name).write_text(json.dumps(records, indent=1))
     source = blackbox.run(load().reads, name, "ann").source
     assert source.site(name, 4).text == '"note": "Likes green tea."'
@@ -154,6 +154,13 @@ def test_of_a_document_the_sentences_that_the_run_used_are_kept_in_place(load):
 def test_secret_files_tables_and_binary_or_big_files_are_not_kept(load, name, data):
     Path(name).write_bytes(data)
     assert blackbox.run(load().reads, name).source.paths == ["kept_agent.py"]
+
+
+def test_a_file_of_texts_that_were_all_used_is_kept_with_its_keys(load):
+    text = "# For billing. Ask first.\ngreeting: Thank you for writing.\n"
+    Path("words.yaml").write_text(text)
+    agent = load("def greets():\n    return say(Path('words.yaml').read_text().split(': ')[1])")
+    assert blackbox.run(agent.greets).source.text("words.yaml") == text
 
 
 def test_memory_is_not_source(load):
@@ -311,6 +318,7 @@ def test_a_program_keeps_what_it_read_before_blackbox_was_imported(ending, comma
     for name, text in files.items():
         Path(name).write_text(text)
     Path("texts/unread.md").write_text("Bob owes us money.\n")
+    Path("texts/config.toml").write_text("unread = true\n")
     subprocess.run([*command, sys.executable, "main.py"], check=True, capture_output=True)
     trace = blackbox.load("last")
     assert {path: trace.source.text(path) for path in trace.source.paths} == files
