@@ -14,7 +14,8 @@ from blackbox.causes.describing import describe_lead, describe_repairs
 from blackbox.causes.estimate import TrialLimits, estimate, missing_check_message, open_trials
 from blackbox.causes.lines.lead import Lead
 from blackbox.causes.lines.needed import PassingRuns
-from blackbox.causes.lines.search import LineSearch
+from blackbox.causes.lines.search import LineSearch, ProvenLead
+from blackbox.causes.leads import Found
 from blackbox.causes.probes import Probes
 from blackbox.causes.proof import Proof, ground_of
 from blackbox.causes.ranking import Suspect, passing_runs, rank_suspects
@@ -194,10 +195,8 @@ class _Diagnoser:
             trials, confirmer, probes, passing, PassingRuns(self._prepared, self._limits, trials, passing)
         )
         report.ruled_out = lines.ruled_out
-        # The cheapest first. The model is blamed for a usual mistake only once the user's own lines are cleared.
-        stages = (lines.by_comparison, steps.quick, lines.by_probes, steps.thorough, lines.by_fields)
         try:
-            found = next(filter(None, (stage() for stage in stages)), None)
+            found = lines.by_comparison() or steps.quick() or lines.by_probes() or self._look_further(steps, lines)
             if found is None:
                 report.stopped = steps.withheld or "no repair that was tried beats its control"
             elif isinstance(found[0], Lead):
@@ -211,6 +210,14 @@ class _Diagnoser:
             report.proof = report.proof or next(reversed(confirmer.proofs), None)
             self._add_notes(trials, steps)
         return None
+
+    def _look_further(self, steps: Search, lines: LineSearch) -> ProvenLead | Found | None:
+        """Run the dear searches. A model is blamed for a usual mistake only once what it was sent is cleared."""
+        found = steps.thorough()
+        if found is None:
+            suspects = [self._recording.step(one.step) for one in self._report.suspects if one.kind == "model"]
+            return lines.by_last_resort(suspects)
+        return lines.at_step(found[0][0].step) or found
 
     def _add_notes(self, trials: Trials, search: Search) -> None:
         report = self._report

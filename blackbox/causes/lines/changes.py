@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
 from blackbox.causes.cause import CauseKind
@@ -17,11 +18,11 @@ from blackbox.causes.signals import same_input
 from blackbox.causes.trials import Trials
 from blackbox.causes.versions import experiment_for
 from blackbox.source.patch import Hunk, hunks, undoing
-from blackbox.trace.copies import words_of
+from blackbox.trace.copies import holds, words_of
 from blackbox.trace.run import Trace
 from blackbox.trace.source import Site
 from blackbox.trace.step import Step
-from blackbox.trace.text import brief
+from blackbox.trace.text import as_text, brief
 from blackbox.trace.transcript import conversation, offered_tools
 
 # Each version that is tried loads the agent anew.
@@ -162,6 +163,7 @@ def _has_grown(before: object, after: object) -> bool:
 
 
 def _holds_part_of(value: object, site: Site) -> bool:
-    """Say whether the value has most of the line's words, so that the line is content and no code or setting."""
-    words = set(words_of(site.text))
-    return len(words) > 2 and len(words & set(words_of(value))) > 0.7 * len(words)
+    """Say whether the value has most of the line word for word, so that the line is content and no code or setting."""
+    words, text = words_of(site.text), as_text(value)
+    pairs = [" ".join(pair) for pair in itertools.pairwise(words)]
+    return 2 * sum(holds(text, pair) for pair in pairs) > len(pairs)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.causes.lines.lead import changeable_steps
+from blackbox.causes.normalize import fields
 from blackbox.engine.rewrites import Rewrite, WholeHistory
 from blackbox.engine.value_watch import ValueWatch
 from blackbox.trace.content import Request
@@ -46,7 +47,10 @@ class Loss:
         lost = whole - arrived - set(words_of(self.beside)) or whole - arrived
         added = set() if self.is_cut else arrived - whole
         number = self.step.number if self.step else None
-        return ValueWatch(number, tuple(sorted(lost)), tuple(sorted(whole & arrived)), tuple(sorted(added)))
+        # An altered word is followed by itself, since the code may take it out of its text first.
+        is_altered = not self.is_summary and bool(added) and 2 * len(added) >= len(lost)
+        kept = set() if is_altered else whole & arrived
+        return ValueWatch(number, tuple(sorted(lost)), tuple(sorted(kept)), tuple(sorted(added)))
 
     @property
     def is_cut(self) -> bool:
@@ -60,8 +64,7 @@ class Loss:
     @property
     def is_altered(self) -> bool:
         """Say whether other words arrived in the place of the lost ones."""
-        watch = self.watch
-        return not self.is_summary and bool(watch.added) and 2 * len(watch.added) >= len(watch.lost)
+        return bool(self.watch.added) and not (self.watch.kept or self.is_summary)
 
     @property
     def is_damage(self) -> bool:
@@ -126,4 +129,10 @@ def loss_in_arguments(run: Trace, rewrite: Rewrite) -> Loss | None:
 def loss_in_output(run: Trace, rewrite: Rewrite) -> Loss | None:
     output: Any = run.plain_output
     mended = rewrite.output(output, run.steps)
-    return None if mended == output else Loss(None, as_text(mended), as_text(output))
+    if mended == output:
+        return None
+    whole = dict(fields(mended))
+    for path, value in fields(output):
+        if whole.get(path, value) != value:
+            return Loss(None, as_text(whole[path]), as_text(value))
+    return Loss(None, as_text(mended), as_text(output))

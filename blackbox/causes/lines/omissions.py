@@ -49,9 +49,23 @@ class Omissions:
             if not any(self._repeats(step, count) for count in (1, 2, 3)):
                 self._unsteady.append(step)
                 continue
-            for part in _narrow(sent, lambda group: self._sways(step, group)):  # noqa: B023
-                if self._sways(step, [part]) and self._sways(step, [part], count=2):
-                    yield from self._screen(part, step)
+            yield from self._swaying(step, sent)
+
+    def one_by_one(self, parts: list[Part], step: Step) -> Iterator[tuple[Part, int]]:
+        """Probe a step in small groups. A large one can hide a part, if it also has what the right decision needs."""
+        if step not in self._steps or step in self._unsteady:
+            return
+        sent = [part for part in parts if part not in self._screened and _is_sent(part, step)]
+        self._trials.doing = f"leaving single parts out of step {step.number}"
+        # Neighbours are often about the same thing, so they go into different groups.
+        for group in filter(None, (sent[index::_GROUPS] for index in range(_GROUPS))):
+            if self._sways(step, group):
+                yield from self._swaying(step, group)
+
+    def _swaying(self, step: Step, group: list[Part]) -> Iterator[tuple[Part, int]]:
+        for part in _narrow(group, lambda smaller: self._sways(step, smaller)):
+            if self._sways(step, [part]) and self._sways(step, [part], count=2):
+                yield from self._screen(part, step)
 
     def by_trials(self, parts: list[Part]) -> Iterator[tuple[Part, int]]:
         if not self._steps:

@@ -24,10 +24,12 @@ from blackbox.causes.proof import Proof
 from blackbox.causes.trials import Trials
 from blackbox.runner.staging import CannotStage
 from blackbox.trace.run import Trace
+from blackbox.trace.step import Step
 from blackbox.trace.text import brief, count
 
 ProvenLead = tuple[Lead, Proof]
 _MAX_HANDOVERS = 8
+_CLOSE_LOOKS = 6
 
 
 class LineSearch:
@@ -56,10 +58,16 @@ class LineSearch:
     def by_probes(self) -> ProvenLead | None:
         return self._first_proven(self._probed_leads())
 
-    def by_fields(self) -> ProvenLead | None:
-        """Leave single fields out of the tools' results. Most are needed, so that is dear, and is done last."""
+    def at_step(self, step: Step) -> ProvenLead | None:
+        """Look closely at what one model step was sent, before its mistake is put down to the model."""
+        parts = [part for part in self._parts if not part.is_field]
+        return self._first_proven(self._part_leads(self._omissions.one_by_one(parts, step)))
+
+    def by_last_resort(self, suspects: Sequence[Step]) -> ProvenLead | None:
+        """Look closely at the suspects, and leave out single fields of results, most of which are needed."""
         fields = [part for part in self._parts if part.is_field]
-        return self._first_proven(self._part_leads(self._omissions.by_probes(fields)))
+        found = next(filter(None, map(self.at_step, suspects[:_CLOSE_LOOKS])), None)
+        return found or self._first_proven(self._part_leads(self._omissions.by_probes(fields)))
 
     def _first_proven(self, leads: Iterable[Lead]) -> ProvenLead | None:
         for lead in leads:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import decimal
+import re
 import types
 from typing import Any
 
@@ -66,6 +67,8 @@ def _parts_of(value: Any) -> list[Any]:
         return [*dict.keys(value), *dict.values(value)]
     if isinstance(value, _SEQUENCES):
         return list(value)
+    if isinstance(value, re.Match):
+        return [value[0]]
     # Our own objects lead to the recording, which has every word.
     if isinstance(value, _NO_DATA) or type(value).__module__.partition(".")[0] == "blackbox":
         return []
