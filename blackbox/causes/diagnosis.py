@@ -12,10 +12,10 @@ from blackbox.causes.cause import Cause
 from blackbox.causes.confirm import Confirmer
 from blackbox.causes.describing import describe_lead, describe_repairs
 from blackbox.causes.estimate import TrialLimits, estimate, missing_check_message, open_trials
+from blackbox.causes.leads import Found
 from blackbox.causes.lines.lead import Lead
 from blackbox.causes.lines.needed import PassingRuns
 from blackbox.causes.lines.search import LineSearch, ProvenLead
-from blackbox.causes.leads import Found
 from blackbox.causes.probes import Probes
 from blackbox.causes.proof import Proof, ground_of
 from blackbox.causes.ranking import Suspect, passing_runs, rank_suspects
