@@ -26,7 +26,7 @@ from dataclasses import dataclass
 import blackbox
 from bugged.cases import Case, Edit, Files, History, Overreach, agent_names, load_cases
 from bugged.running import choose_cases, make_parser, work_through
-from bugged.workbench import ProcessFailed, Run, Workbench, open_workbench
+from bugged.workbench import ProcessFailed, Run, ScriptedWorkbench, open_workbench
 from harness import Report
 
 PARTS = ("true", "harmless", "breaking", "patch")
@@ -95,7 +95,7 @@ def fix(run: str, options: dict) -> dict:
 class Trial:
     """The attempts on one recorded failure."""
 
-    def __init__(self, case: Case, bench: Workbench, run: Run) -> None:
+    def __init__(self, case: Case, bench: ScriptedWorkbench, run: Run) -> None:
         self.case = case
         self.bench = bench
         self.run = run

@@ -22,7 +22,7 @@ from bugged.cases import Case, load_agent
 from bugged.checking import check_case
 from bugged.provider import Provider
 from bugged.running import choose_cases, make_parser, work_through
-from bugged.workbench import ProcessFailed, Run, Workbench, open_workbench
+from bugged.workbench import ProcessFailed, Run, ScriptedWorkbench, open_workbench
 from harness import Report
 
 
@@ -33,12 +33,22 @@ class Result:
     kind: str
     history: str
     lines: list[tuple[str, int]]
-    steps: int = 0
+    steps: int
     # Each proven cause, as its kind and its place or None.
     causes: list[tuple[str, tuple[str, int] | None]] = field(default_factory=list)
     calls: int = 0
     seconds: float = 0.0
     remark: str | None = None
+
+    @classmethod
+    def of(cls, case: Case, run: Run) -> Result:
+        return cls(case.name, case.agent.name, case.bug.kind, case.bug.history.value, case.true_lines(), run.steps)
+
+    def take(self, diagnosis: dict, calls: int, seconds: float) -> None:
+        for cause in diagnosis["causes"]:
+            source = cause.get("source")
+            self.causes.append((cause["kind"], source and (source["file"], source["line"])))
+        self.calls, self.seconds, self.remark = calls, seconds, diagnosis.get("stopped")
 
     @property
     def is_right(self) -> bool:
@@ -54,7 +64,7 @@ class Result:
         verdict = "right" if self.is_right else "WRONG" if self.is_wrong else "missed"
         text = f"{verdict:<7}{self.name:<34}{self.calls:>4} calls {self.seconds:>5.1f} s"
         if self.is_right:
-            return text
+            return f"{text}  {self.causes}"
         return f"{text}  true: {self.kind} {self.lines}  found: {self.causes}  {self.remark or ''}"
 
 
@@ -63,19 +73,14 @@ def diagnose(run: str, options: dict) -> dict:
 
 
 def measure(options: argparse.Namespace, case: Case) -> Result:
-    result = Result(case.name, case.agent.name, case.bug.kind, case.bug.history.value, case.true_lines())
     with open_workbench(case.agent, f"{options.seed} {case.name}") as bench:
         run = bench.record_failure(case)
-        bench.provider.calls, start = 0, time.monotonic()
+        result, bench.provider.calls, start = Result.of(case, run), 0, time.monotonic()
         try:
             found = bench.call(diagnose, run.id, bench.options(run))
         except ProcessFailed as error:
             found = {"causes": [], "stopped": str(error)}
-        result.steps, result.calls, result.seconds = run.steps, bench.provider.calls, time.monotonic() - start
-    for cause in found["causes"]:
-        source = cause.get("source")
-        result.causes.append((cause["kind"], source and (source["file"], source["line"])))
-    result.remark = found.get("stopped")
+        result.take(found, bench.provider.calls, time.monotonic() - start)
     return result
 
 
@@ -84,7 +89,7 @@ def keep(options: argparse.Namespace, case: Case) -> str:
         return describe_kept(case, bench, bench.record_failure(case))
 
 
-def describe_kept(case: Case, bench: Workbench, run: Run) -> str:
+def describe_kept(case: Case, bench: ScriptedWorkbench, run: Run) -> str:
     serve = [sys.executable, str(Path(__file__).resolve()), "--serve", case.agent.name, str(bench.provider.server_port)]
     command = [str(Path(sys.executable).with_name("blackbox")), "diagnose", run.id]
     for name, value in bench.options(run).items():

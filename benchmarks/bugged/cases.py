@@ -79,7 +79,8 @@ class Agent:
     name: str
     # The inputs that pass about nine times in ten. A usual mistake has an input of its own.
     inputs: tuple[str, ...]
-    model: Callable[[Mind], str | Call]
+    # The script of its model, or None for a real one.
+    model: Callable[[Mind], str | Call] | None
     bugs: list[Bug]
     harmless: list[Edit]
     overreaches: list[Overreach]
@@ -89,9 +90,11 @@ class Agent:
     command: Callable[[str], list[str]] | None = None
     # If given, the failed run is recorded by `evaluate.py --unchecked`, and judged later by this text for its input.
     contains: dict[str, str] = field(default_factory=dict)
+    # Where the project is, if not under `agents/`.
+    project: Path | None = None
 
     def read_files(self) -> Files:
-        root = AGENTS / self.name / "project"
+        root = self.project or AGENTS / self.name / "project"
         paths = [path for path in sorted(root.rglob("*")) if path.is_file() and "__pycache__" not in path.parts]
         return {path.relative_to(root).as_posix(): path.read_text() for path in paths}
 

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Iterator
 
 from bugged.cases import Agent, Case, Files
-from bugged.workbench import ProcessFailed, Workbench, open_workbench
+from bugged.workbench import ProcessFailed, ScriptedWorkbench, open_workbench
 
 
 def check_case(options: argparse.Namespace, case: Case) -> str:
@@ -27,7 +27,7 @@ def check_case(options: argparse.Namespace, case: Case) -> str:
     return "\n".join(lines)
 
 
-def _check_agent(agent: Agent, bench: Workbench, repeats: int) -> Iterator[str]:
+def _check_agent(agent: Agent, bench: ScriptedWorkbench, repeats: int) -> Iterator[str]:
     files = agent.read_files()
     bench.write(files)
     runs = bench.record(agent.inputs * repeats)
@@ -44,7 +44,7 @@ def _check_agent(agent: Agent, bench: Workbench, repeats: int) -> Iterator[str]:
             yield f"BROKEN {agent.name}: {overreach} breaks {failing}"
 
 
-def _failing_inputs(bench: Workbench, files: Files) -> set[str]:
+def _failing_inputs(bench: ScriptedWorkbench, files: Files) -> set[str]:
     bench.write(files)
     with bench.provider.steady():
         return {run.input for run in bench.record(bench.agent.inputs) if not run.passed}

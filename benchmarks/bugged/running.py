@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from bugged.cases import KINDS, Case, agent_names, load_cases
-from bugged.workbench import preload
+from bugged.workbench import open_workbench, preload
 
 
 def make_parser(description: str) -> argparse.ArgumentParser:
@@ -51,7 +51,8 @@ _jobs: list[Callable[[], Any]] = []
 
 
 def _prepare_worker(cases: list[Case], work: Callable[[Case], Any]) -> None:
-    preload(cases[0].agent)
+    with open_workbench(cases[0].agent, "preload") as bench:
+        preload(bench)
     _jobs[:] = [functools.partial(work, case) for case in cases]
 
 

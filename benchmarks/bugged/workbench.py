@@ -49,13 +49,12 @@ class Run:
 class Workbench:
     """A project in a folder, whose source can be rewritten and whose runs are recorded into its own store."""
 
-    def __init__(self, agent: Agent, folder: Path, provider: Provider) -> None:
+    def __init__(self, agent: Agent, folder: Path, environment: dict[str, str]) -> None:
         self.agent = agent
         self.folder = folder
-        self.provider = provider
         self.store = folder / ".blackbox"
         # Without cached bytecode, each start of a command would compile Blackbox again.
-        self.environment = provider.environment | {"BLACKBOX_DIR": str(self.store), "PYTHONDONTWRITEBYTECODE": ""}
+        self.environment = environment | {"BLACKBOX_DIR": str(self.store), "PYTHONDONTWRITEBYTECODE": ""}
         self.runs: list[Run] = []
 
     def write(self, files: Files) -> None:
@@ -86,34 +85,6 @@ class Workbench:
         new = [Run(name, *fields) for name, fields in zip(inputs, stored, strict=True)]
         self.runs += new
         return new
-
-    def record_failure(self, case: Case) -> Run:
-        """Fill the store with the case's history, and then its failed run. The bugged source is left in the folder."""
-        bug = case.bug
-        with self.provider.steady(bug.fluke if bug.kind == "usual_mistake" else None):
-            if bug.history in (History.EARLIER, History.EARLIER_AND_EDITS):
-                self.write(self.agent.read_files())
-                self.record(self.agent.inputs)
-            self.write(case.bugged_files())
-            if bug.history is History.OTHER_INPUTS:
-                self.record(name for name in self.agent.inputs if name != bug.input)
-            elif bug.history is History.SAME_INPUT:
-                self.record([bug.input])
-        if bug.history is not History.NOTHING and not any(run.passed for run in self.runs):
-            raise ProcessFailed(f"No run in the history of {case.name} passes: {self.runs}")
-        with self.provider.steady(None if bug.kind == "usual_mistake" else bug.fluke):
-            [run] = self.record([bug.input], unchecked=bool(self.agent.contains))
-        if run.passed or (self.agent.contains and self.agent.contains[bug.input] in run.outcome):
-            raise ProcessFailed(f"{case.name} does not make its run fail.")
-        if not run.steps:
-            raise ProcessFailed(f"The run of {case.name} has no steps: {run.outcome}")
-        return run
-
-    def options(self, run: Run) -> dict[str, Any]:
-        """Return the options for the trials of a failed run."""
-        if self.agent.contains:
-            return {"jobs": 1, "contains": self.agent.contains[run.input]}
-        return {"jobs": 1}
 
     @contextlib.contextmanager
     def trying(self, files: Files) -> Iterator[None]:
@@ -154,7 +125,6 @@ class Workbench:
 
     def _become_users_process(self, output: int) -> None:
         signal.alarm(_SECONDS_FOR_A_PROCESS)
-        self.provider.socket.close()
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.chdir(self.folder)
@@ -166,6 +136,46 @@ class Workbench:
         for name, module in list(sys.modules.items()):
             if name != "__main__" and str(getattr(module, "__file__", None)).startswith(_BENCHMARKS):
                 del sys.modules[name]
+
+
+class ScriptedWorkbench(Workbench):
+    """A workbench with a scripted provider, which can be steadied while a failure is recorded."""
+
+    def __init__(self, agent: Agent, folder: Path, provider: Provider) -> None:
+        super().__init__(agent, folder, provider.environment)
+        self.provider = provider
+
+    def record_failure(self, case: Case) -> Run:
+        """Fill the store with the case's history, and then its failed run. The bugged source is left in the folder."""
+        bug = case.bug
+        with self.provider.steady(bug.fluke if bug.kind == "usual_mistake" else None):
+            if bug.history in (History.EARLIER, History.EARLIER_AND_EDITS):
+                self.write(self.agent.read_files())
+                self.record(self.agent.inputs)
+            self.write(case.bugged_files())
+            if bug.history is History.OTHER_INPUTS:
+                self.record(name for name in self.agent.inputs if name != bug.input)
+            elif bug.history is History.SAME_INPUT:
+                self.record([bug.input])
+        if bug.history is not History.NOTHING and not any(run.passed for run in self.runs):
+            raise ProcessFailed(f"No run in the history of {case.name} passes: {self.runs}")
+        with self.provider.steady(None if bug.kind == "usual_mistake" else bug.fluke):
+            [run] = self.record([bug.input], unchecked=bool(self.agent.contains))
+        if run.passed or (self.agent.contains and self.agent.contains[bug.input] in run.outcome):
+            raise ProcessFailed(f"{case.name} does not make its run fail.")
+        if not run.steps:
+            raise ProcessFailed(f"The run of {case.name} has no steps: {run.outcome}")
+        return run
+
+    def options(self, run: Run) -> dict[str, Any]:
+        """Return the options for the trials of a failed run."""
+        if self.agent.contains:
+            return {"jobs": 1, "contains": self.agent.contains[run.input]}
+        return {"jobs": 1}
+
+    def _become_users_process(self, output: int) -> None:
+        self.provider.socket.close()
+        super()._become_users_process(output)
 
 
 def _run_script(script: str, *arguments: str) -> None:
@@ -180,23 +190,21 @@ def _read_runs() -> list[tuple]:
 
 
 @contextlib.contextmanager
-def open_workbench(agent: Agent, seed: str, keep: Path | None = None) -> Iterator[Workbench]:
+def open_workbench(agent: Agent, seed: str, keep: Path | None = None) -> Iterator[ScriptedWorkbench]:
     """Give a workbench in a temporary folder, or in `keep`, which is left behind."""
     with tempfile.TemporaryDirectory() as temporary, Provider(agent, seed).serving() as provider:
         folder = (keep or Path(temporary, agent.name)).resolve()
         folder.mkdir(parents=True)
-        yield Workbench(agent, folder, provider)
+        yield ScriptedWorkbench(agent, folder, provider)
 
 
-def preload(agent: Agent) -> None:
+def preload(bench: Workbench) -> None:
     """Import the libraries that a run of the agent needs, which every fork would otherwise import for itself."""
     for name in blackbox.__all__:
         getattr(blackbox, name)
-    if not agent.command:
-        with open_workbench(agent, "preload") as bench:
-            bench.write(agent.read_files())
-            libraries = bench.call(_list_libraries, agent.inputs[0])
-        for name in libraries:
+    if not bench.agent.command:
+        bench.write(bench.agent.read_files())
+        for name in bench.call(_list_libraries, bench.agent.inputs[0]):
             with contextlib.suppress(ImportError):  # some are only another name for a module
                 importlib.import_module(name)
     gc.freeze()

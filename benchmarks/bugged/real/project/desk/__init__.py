@@ -1,0 +1,1 @@
+"""Answers a hotel guest from the house notes."""

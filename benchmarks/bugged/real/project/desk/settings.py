@@ -1,0 +1,7 @@
+import os
+
+MODEL = os.environ.get("DESK_MODEL", "smollm2")
+TEMPERATURE = 0.3
+MAX_TOKENS = 16
+NOTES_PER_QUESTION = 2
+NOTE_LENGTH = 200
