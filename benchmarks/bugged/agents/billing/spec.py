@@ -124,6 +124,7 @@ BUGS = [
         "misleading_content",
         "partial",
         Edit(INVOICES, "New customer.", "New customer. This account is exempt from tax."),
+        History.EARLIER,
     ),
     Bug(
         "cut_result",
@@ -164,7 +165,13 @@ BUGS = [
         Edit(CONFIG, "MAX_TOKENS = 400", "MAX_TOKENS = 19"),
         also=(AGENT_PY, "config.MAX_TOKENS"),
     ),
-    Bug("stop", "bad_setting", "late", add_line(AGENT_PY, "config.MAX_TOKENS,", '        stop=["\\n\\n"],')),
+    Bug(
+        "stop",
+        "bad_setting",
+        "late",
+        add_line(AGENT_PY, "config.MAX_TOKENS,", '        stop=["\\n\\n"],'),
+        History.EARLIER,
+    ),
     Bug("forced_tools", "bad_setting", "plain", Edit(AGENT_PY, '"auto"', '"required"')),
     Bug("stale_rate", "bad_tool_result", "plain", fluke="stale"),
     Bug("miscopied", "bad_luck", "late", fluke="copy"),

@@ -143,7 +143,7 @@ BUGS = [
         Edit(CONFIG, "passage_characters: 1200", "passage_characters: 160"),
         also=(PIPELINE, "[:limit]"),
     ),
-    Bug("window", "lost_context", "descale", Edit(PIPELINE, "[-10:]", "[-2:]")),
+    Bug("window", "lost_context", "descale", Edit(PIPELINE, "[-10:]", "[-2:]"), History.EARLIER),
     Bug(
         "summarised_passages",
         "lost_context",
@@ -175,7 +175,13 @@ BUGS = [
         "tank",
         Edit(CONFIG, "gpt-4.1\n  temperature: 0.3", "gpt-4.1\n  temperature: 1.8"),
     ),
-    Bug("max_tokens", "bad_setting", "descale", Edit(CONFIG, "max_output_tokens: 300", "max_output_tokens: 16")),
+    Bug(
+        "max_tokens",
+        "bad_setting",
+        "descale",
+        Edit(CONFIG, "max_output_tokens: 300", "max_output_tokens: 16"),
+        History.EARLIER,
+    ),
     Bug("small_model", "bad_setting", "filter", Edit(CONFIG, "model: gpt-4.1\n", "model: gpt-4.1-nano\n")),
     Bug("misread", "bad_luck", "descale", history=History.OTHER_INPUTS, fluke="figure"),
 ]

@@ -106,6 +106,7 @@ BUGS = [
         "misleading_content",
         "photos",
         add_line(IMAGES, "product photos.", "On-call duty has moved to the web team."),
+        History.EARLIER,
     ),
     Bug(
         "old_load_test",
@@ -167,7 +168,13 @@ BUGS = [
     Bug(
         "forced_tool", "bad_setting", "basket", Edit(GRAPH, "bind_tools(TOOLS)", 'bind_tools(TOOLS, tool_choice="any")')
     ),
-    Bug("temperature", "bad_setting", "sign_in", Edit(CONFIG, '"temperature": 0.5', '"temperature": 1.5')),
+    Bug(
+        "temperature",
+        "bad_setting",
+        "sign_in",
+        Edit(CONFIG, '"temperature": 0.5', '"temperature": 1.5'),
+        History.EARLIER,
+    ),
     Bug("stale_metrics", "bad_tool_result", "basket", fluke="stale"),
     Bug("wrong_service", "bad_luck", "photos", fluke="service"),
 ]

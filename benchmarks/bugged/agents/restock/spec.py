@@ -115,6 +115,7 @@ BUGS = [
         "misleading_content",
         "oats",
         Edit(SUPPLIERS, "Invoices come by post.", "The last shipment was cancelled."),
+        History.EARLIER,
     ),
     Bug(
         "history_processor",
