@@ -7,6 +7,8 @@ from blackbox.exports import load_on_first_use
 if TYPE_CHECKING:
     from blackbox.demo.chains import PAIRS as CHAIN_PAIRS
     from blackbox.demo.chains import agent as chain_agent
+    from blackbox.demo.clients import client_for, tool_schema
+    from blackbox.demo.copying import copy_project, load_agent
     from blackbox.demo.research import FILES as RESEARCH_FILES
     from blackbox.demo.research import build_repository, set_grader, store_in
     from blackbox.demo.scripted import MODEL as SCRIPTED_MODEL
@@ -25,10 +27,14 @@ __all__ = [
     "SUPPORT_QUESTION",
     "build_repository",
     "chain_agent",
+    "client_for",
+    "copy_project",
+    "load_agent",
     "plant_fault",
     "refunds_in_full",
     "run_scenarios",
     "set_grader",
     "store_in",
     "support_agent",
+    "tool_schema",
 ]

@@ -9,6 +9,9 @@ from typing import Any
 from blackbox.trace.providers import Reply, ToolCall
 
 MODEL = "scripted-demo"
+_FIELD = re.compile(r'"(\w+)": ("[^"]*"|[\d.]+)[,}]')
+# What it assumes if no policy says.
+_USUAL_RETURN_DAYS = 14
 
 
 def answer(request: dict[str, Any]) -> Reply:
@@ -20,12 +23,17 @@ def answer(request: dict[str, Any]) -> Reply:
         for call in message.get("tool_calls") or ():
             tool_names[call["id"]] = call["function"]["name"]
         if message["role"] == "tool":
-            results[tool_names.get(message["tool_call_id"])] = json.loads(message["content"])
+            results[tool_names.get(message["tool_call_id"])] = _fields_in(message["content"])
     try:
         question = " ".join(str(message["content"]) for message in messages if message["role"] == "user")
         return _next_move(question, results)
     except (LookupError, TypeError):
         return Reply("I am sorry, I could not look that up. A colleague will get back to you.")
+
+
+def _fields_in(text: str) -> dict[str, Any]:
+    """Read the fields of a result, as far as its text goes."""
+    return {name: json.loads(value) for name, value in _FIELD.findall(text)}
 
 
 def _next_move(question: str, results: dict[str | None, Any]) -> Reply:
@@ -38,7 +46,7 @@ def _next_move(question: str, results: dict[str | None, Any]) -> Reply:
     if "get_refund_policy" not in results:
         return call("get_refund_policy", category=order["category"])
     days = order["days_since_delivery"]
-    window = results["get_refund_policy"]["return_days"]
+    window = results["get_refund_policy"].get("return_days", _USUAL_RETURN_DAYS)
     if "calculate_refund" not in results:
         return call("calculate_refund", price=order["price"], days_since_delivery=days, return_days=window)
     if amount := results["calculate_refund"]["amount"]:

@@ -12,7 +12,8 @@ from openai import DefaultHttpxClient, OpenAI
 from blackbox.capture.instrument import wrap
 from blackbox.capture.tools import tool
 from blackbox.config.models import load_catalog
-from blackbox.demo import scripted, server
+from blackbox.demo import scripted
+from blackbox.demo.clients import client_for, tool_schema
 from blackbox.trace.run import Trace
 
 QUESTION = "My headphones from order A-17 stopped working. Can I get my money back?"
@@ -54,25 +55,9 @@ _TOOLS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _schema(name: str, function: Callable[..., Any]) -> dict[str, Any]:
-    types = {key: {"type": "string" if kind == "str" else "number"} for key, kind in function.__annotations__.items()}
-    del types["return"]
-    parameters = {"type": "object", "properties": types, "required": list(types)}
-    return {"type": "function", "function": {"name": name, "description": function.__doc__, "parameters": parameters}}
-
-
-@functools.cache
-def _client(model: str) -> tuple[OpenAI, str]:
-    if model == scripted.MODEL:
-        direct = DefaultHttpxClient(trust_env=False)  # a proxy in the environment must not get loopback calls
-        return wrap(OpenAI(base_url=server.serve(scripted.answer), api_key="none", http_client=direct)), model
-    real = load_catalog().find(model)
-    return wrap(OpenAI(base_url=real.url, api_key=real.secret() or "none")), real.id
-
-
 def support_agent(question: str, model: str = scripted.MODEL) -> str:
-    client, model = _client(model)
-    tools: Any = [_schema(name, function) for name, function in _TOOLS.items()]
+    client, model = client_for(model)
+    tools: Any = [tool_schema(name, function) for name, function in _TOOLS.items()]
     messages: list[Any] = [
         {"role": "system", "content": "You handle refunds. Look up the order, then the policy, then calculate."},
         {"role": "user", "content": question},

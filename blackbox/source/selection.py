@@ -77,6 +77,13 @@ def is_source(path: str, text: str) -> bool:
     return any(count == 1 and _SETTING_KEY.search(key) for key, count in keys.items())
 
 
+def is_document(path: str, text: str) -> bool:
+    """Say whether a file is a prompt or prose about nobody in particular, which a model may be sent whole."""
+    name = PurePosixPath(path)
+    is_about_people = _RECORDS_NAME.search(name.stem) or _RECORDS_NAME.search(name.parent.name) or _has_records(text)
+    return name.suffix.lower() in _PROSE and (is_source(path, text) or not is_about_people)
+
+
 def _words(text: str) -> list[str]:
     text = _UNICODE_ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
     return _WORD.findall(_ESCAPE.sub(" ", text))

@@ -1,4 +1,4 @@
-"""The four demos of `blackbox demo`."""
+"""The five demos of `blackbox demo`."""
 
 from __future__ import annotations
 
@@ -16,16 +16,18 @@ from blackbox.store import Store
 from blackbox.trace import Summary, Trace, UsageError
 from blackbox_cli import output
 from blackbox_cli.render.claims import print_claim
+from blackbox_cli.render.fix import print_fix
 from blackbox_cli.render.guardian import action_label
 from blackbox_cli.render.progress import trial_progress
 from blackbox_cli.render.proof import print_diagnosis
 from blackbox_cli.render.run import print_fork, print_replay, print_run
 
 _HIGHEST_HARMLESS_LEVEL = 3
+_MAX_CALLS = 300
 
 
-def run_support_demo(model: str | None, as_json: bool) -> None:
-    """Record a failing support agent, replay it, fork it and diagnose it."""
+def run_support_demo(model: str | None, as_json: bool, *, flaky: bool) -> None:
+    """Record a failing support agent, replay it, fork it and diagnose it. Unless its tool is `flaky`, fix it too."""
     from blackbox.demo import SCRIPTED_MODEL
 
     catalog = load_catalog()
@@ -33,16 +35,21 @@ def run_support_demo(model: str | None, as_json: bool) -> None:
     if model and model != SCRIPTED_MODEL:
         catalog.ready(model)
     Store().require_writable()
-    from blackbox.demo import REFUND_POLICY, SUPPORT_QUESTION, plant_fault, refunds_in_full, support_agent
+    from blackbox import demo
 
+    if flaky:
+        demo.plant_fault()
+        agent, story = demo.support_agent, "but one tool answers from a stale cache."
+    else:
+        folder = demo.copy_project(Store().folder)
+        agent, story = demo.load_agent(folder), f"but there is a bug somewhere in {os.path.relpath(folder)}/."
     if not as_json:
         _print_title("1. Record")
         who = f"the real model {model}" if model else "a scripted model on loopback (not a real one)"
         output.print_line(f"A support agent on the openai SDK and {who}.")
-        output.print_line("The customer is due a refund, but one tool answers from a stale cache.")
-    plant_fault()
+        output.print_line(f"The customer is due a refund, {story}")
     model_name = model or SCRIPTED_MODEL
-    failed = blackbox.run(support_agent, SUPPORT_QUESTION, model_name, check=refunds_in_full)
+    failed = blackbox.run(agent, demo.SUPPORT_QUESTION, model_name, check=demo.refunds_in_full)
     if failed.status == "error":
         raise UsageError(f"The demo could not reach its model ({failed.error}). Check that it is running and its key.")
     short_id = failed.id[:6]
@@ -55,27 +62,44 @@ def run_support_demo(model: str | None, as_json: bool) -> None:
         _print_title("3. Replay", f"blackbox replay {short_id}")
         print_replay(failed, replayed)
 
-    step, change, flag = _choose_repair(failed, REFUND_POLICY)
+    step, change, flag = _choose_repair(failed, demo.REFUND_POLICY)
     fixed = blackbox.fork(failed, step, change)
     if not as_json:
         _print_title("4. Fork", f"blackbox fork {short_id} {step} {flag}")
         print_fork(failed, fixed)
         _print_title("5. Diagnose", f"blackbox diagnose {short_id}")
 
-    diagnosis = None
-    if not failed.passed:
-        with trial_progress(quiet=as_json or not model) as progress:
-            diagnosis = blackbox.diagnose(failed, progress=progress, max_calls=300).to_json()
+    diagnosis = fix = None
+    with trial_progress(quiet=as_json or not model) as progress:
+        if not failed.passed:
+            diagnosis = blackbox.diagnose(failed, progress=progress, max_calls=_MAX_CALLS).to_json()
+    if diagnosis and not as_json:
+        print_diagnosis(diagnosis)
+    if diagnosis and any(cause["source"] for cause in diagnosis["causes"]):
+        fix = _fix(failed, quiet=as_json or not model, as_json=as_json)
     if as_json:
         runs = {"run": failed.to_json(), "replay": replayed.to_json(), "fork": fixed.to_json()}
-        output.print_json({"model": model_name, "scripted": not model, **runs, "diagnosis": diagnosis})
+        output.print_json({"model": model_name, "scripted": not model, **runs, "diagnosis": diagnosis, "fix": fix})
         return
-    if diagnosis:
-        print_diagnosis(diagnosis)
-    else:
-        output.print_line("This model was not misled, so there is no failure to diagnose.")
+    if not diagnosis:
+        output.print_line("This run passed, so there is no failure to diagnose.")
     output.print_line()
     output.print_hint("The runs are yours to explore", f"blackbox runs, blackbox diff {short_id} {fixed.id[:6]}")
+    if fix and fix["patch"]:
+        source = fix["cause"]["source"]
+        output.print_hint(f"Mend {source['file']}:{source['line']}", f"blackbox fix {short_id} --apply")
+    elif not (diagnosis or flaky):
+        output.print_hint("For the agent with its bug again, remove", os.path.relpath(folder))
+
+
+def _fix(failed: Trace, *, quiet: bool, as_json: bool) -> dict[str, Any]:
+    if not as_json:
+        _print_title("6. Fix", f"blackbox fix {failed.id[:6]}")
+    with trial_progress(quiet=quiet) as progress:
+        fix = blackbox.fix(failed, progress=progress, max_calls=_MAX_CALLS).to_json()
+    if not as_json:
+        print_fix(fix)
+    return fix
 
 
 def _choose_repair(failed: Trace, policy: dict[str, Any]) -> tuple[int, blackbox.Change, str]:

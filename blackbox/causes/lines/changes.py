@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from blackbox.causes.cause import CauseKind
@@ -18,9 +19,11 @@ from blackbox.causes.signals import same_input
 from blackbox.causes.trials import Trials
 from blackbox.causes.versions import experiment_for
 from blackbox.source.patch import Hunk, hunks, undoing
+from blackbox.source.selection import is_source
+from blackbox.store.redaction import missing_secret
 from blackbox.trace.copies import holds, words_of
 from blackbox.trace.run import Trace
-from blackbox.trace.source import Site
+from blackbox.trace.source import Site, Snapshot
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, brief
 from blackbox.trace.transcript import conversation, offered_tools
@@ -29,6 +32,7 @@ from blackbox.trace.transcript import conversation, offered_tools
 _MAX_HUNKS = 200
 _FEW_HUNKS = 3
 _MAX_IN_A_CAUSE = 6
+_GAP = re.compile(r" {2,}[\".!?:|\r\n]")
 
 
 class Changes:
@@ -46,8 +50,7 @@ class Changes:
         found = {}
         for run in passing:
             if run.source and run.source.is_whole and not run.imported:
-                # A file that the passing run lacks may only not have been read.
-                changed = [hunk for hunk in hunks(run.source, recording.source) if not hunk.adds_file]
+                changed = _hunks_between(run.source, recording.source)
                 if 0 < len(changed) <= _MAX_HUNKS:
                     found[run] = changed
         if found:
@@ -72,8 +75,7 @@ class Changes:
             yield from (self._lead((hunk,)) for hunk in self.hunks if self._experiment((hunk,)))
 
     def _undo(self, chosen: tuple[Hunk, ...]) -> Experiment | None:
-        assert self._trials.recording.source
-        return experiment_for(self._trials, undoing(chosen, self._trials.recording.source))
+        return experiment_for(self._trials, undoing(chosen, self._trials.source))
 
     def _helps(self, chosen: tuple[Hunk, ...]) -> bool:
         experiment = self._experiment(chosen)
@@ -113,6 +115,24 @@ class Changes:
             lambda: [hunk.site for hunk in chosen],
             classify=classify,
         )
+
+
+def _hunks_between(before: Snapshot, after: Snapshot) -> list[Hunk]:
+    """Return the hunks that can be undone.
+
+    A file that the earlier run lacks may only not have been read. Of a document, a run keeps the sentences that it
+    used, with spaces for the rest, so there only lines that both runs have kept whole can be told to differ.
+    """
+    found = []
+    for hunk in hunks(before, after):
+        path = hunk.site.file
+        if hunk.adds_file or before.files[path].hash == after.files[path].hash:
+            continue
+        is_whole = all(one.is_exact(path) or is_source(path, one.text(path) or "") for one in (before, after))
+        has_gaps = not is_whole and any(_GAP.search(line) for line in (*hunk.old, *hunk.new))
+        if not (has_gaps or missing_secret(hunk.old)):
+            found.append(hunk)
+    return found
 
 
 def kind_of_change(recording: Trace, site: Site, repaired: Trace) -> CauseKind:

@@ -7,7 +7,7 @@ One that does is a lead, and what it puts back is what was lost. See `source/tra
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,9 @@ from blackbox.engine.rewrites import (
 )
 from blackbox.engine.rewrites.base import prompt_texts
 from blackbox.engine.rewrites.results import last_answer
+from blackbox.source.patch import text_of
+from blackbox.source.selection import is_document
+from blackbox.store.redaction import Redactor
 from blackbox.trace.asked import pair_calls
 from blackbox.trace.copies import cut_copy, holds, leaves_of, missing_from
 from blackbox.trace.run import Trace
@@ -56,7 +59,16 @@ class Handovers:
 
     @functools.cached_property
     def _losses(self) -> list[tuple[Handover, Loss]]:
-        return sorted(find_losses(self._recording), key=lambda pair: (not pair[1].is_damage, pair[1].number))
+        return sorted(find_losses(self._recording, self._documents()), key=lambda pair: (not pair[1].is_damage, pair[1].number))
+
+    def _documents(self) -> dict[str, str]:
+        """Return the documents that the run read. It has kept only what it used of each, so they come from the disk."""
+        source, found = self._recording.source, {}
+        for path in source.paths if source and not self._recording.imported else ():
+            data = self._trials.source.data(path)
+            if source and data and source.matches(path, data) and is_document(path, text := text_of(data)):
+                found[path] = Redactor(self._trials.project.dotenv).redact(text)
+        return found
 
     @functools.cached_property
     def _usual(self) -> set[str]:
@@ -89,9 +101,9 @@ class Handovers:
         return Lead(kind, experiment, evidence, how, functools.partial(line_that_lost, self._trials, loss), step)
 
 
-def find_losses(run: Trace) -> Iterator[tuple[Handover, Loss]]:
+def find_losses(run: Trace, documents: Mapping[str, str] | None = None) -> Iterator[tuple[Handover, Loss]]:
     """Yield each hand-over that loses something in the run, with the first place where it does."""
-    for handover in _to_models(run):
+    for handover in _to_models(run, documents or {}):
         if loss := loss_in_request(run, handover.rewrite):
             yield handover, loss
     for handover in _to_tools(run):
@@ -102,7 +114,7 @@ def find_losses(run: Trace) -> Iterator[tuple[Handover, Loss]]:
             yield handover, loss
 
 
-def _to_models(run: Trace) -> Iterator[Handover]:
+def _to_models(run: Trace, documents: Mapping[str, str]) -> Iterator[Handover]:
     inputs = run_inputs(run)
     conversations = [value for value in inputs if _is_conversation(value)]
     yield Handover(WholeHistory(tuple(conversations[0]) if conversations else ()), "the conversation")
@@ -114,7 +126,7 @@ def _to_models(run: Trace) -> Iterator[Handover]:
     replies = [step for step in run.steps if step.kind == "model" and step.reply.text and not step.reply.tool_calls]
     for step in replies[:_MAX_REPLIES]:
         yield Handover(WholeValue(step.reply.text.strip(), step.number), f"the reply of step {step.number}")
-    for path, text in _cut_files(run):
+    for path, text in _cut_files(run, documents):
         yield Handover(WholeValue(text), f"the file {path}")
 
 
@@ -122,15 +134,13 @@ def _is_conversation(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(one, dict) and "role" in one for one in value)
 
 
-def _cut_files(run: Trace) -> Iterator[tuple[str, str]]:
+def _cut_files(run: Trace, documents: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """Yield the project's documents of which a prompt has the start or the end, and not the other."""
-    if run.source is None:
-        return
     sent = {text for step in changeable_steps(run, "model") for text in prompt_texts(step.request.params())}
     everything = "\n".join(sent)
-    for path in run.source.paths:
-        text = (run.source.text(path) or "").replace("\r\n", "\n").strip()
-        if path.endswith(".py") or len(text) < _SHORTEST_FILE_PART:
+    for path, saved in documents.items():
+        text = saved.replace("\r\n", "\n").strip()
+        if len(text) < _SHORTEST_FILE_PART:
             continue
         # A template has holes, so it is never there whole. But both its ends are.
         start, end = text[:_SHORTEST_FILE_PART].rpartition(" ")[0], text[-_SHORTEST_FILE_PART:].partition(" ")[2]

@@ -8,6 +8,7 @@ from typing import Any
 
 from blackbox.engine.call import Call
 from blackbox.engine.edits import Edit, overridden, with_instructions
+from blackbox.engine.rewrites.withheld import without_private_values
 from blackbox.engine.rules import Rules
 from blackbox.engine.scope import Turn
 from blackbox.store.redaction import Redactor
@@ -39,6 +40,9 @@ def rewrite_request(turn: Turn, rules: Rules, redactor: Redactor, earlier: Seque
         before = after = request.params()
         for rewrite in rules.rewrites:
             after = rewrite.request(request.body.value["api"], after, earlier)
+        if after != before:
+            asked = [(step.asked or step.request).params() for step in earlier if step.kind == "model"]
+            after = without_private_values(after, [*asked, before])
     elif call.kind == "tool":
         before = after = values.plain(request.body.value)
         for rewrite in rules.rewrites:
