@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import gc
 import os
 import sys
 import time
@@ -193,6 +194,8 @@ def _run_as_program(session: Session, parent: ParentLine, assignment: link.Assig
             debugging.debug_after(error)
         with within(None):
             _finish(session, parent, error)
+        if session.rerun:
+            gc.freeze()  # or collecting the libraries' objects on the way out would be most of a warm trial
         if type(error) is KeyboardInterrupt:
             # Python ends by SIGINT only if the last text it evaluated raised this, and imports evaluate some.
             with contextlib.suppress(KeyboardInterrupt):
