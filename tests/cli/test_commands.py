@@ -79,7 +79,7 @@ def test_runs(cli, trace):
         assert listed("--search", text) == [found.id]
     assert listed("--search", '"* OR (') == []
     bodies = ("steps", "notes", "proofs", "diagnosis", "missing", "export", "rests_on", "workspace")
-    bodies += ("ground", "incidents", "kafka", "confinement", "written", "request")
+    bodies += ("ground", "incidents", "kafka", "confinement", "written", "request", "source", "verification")
     assert cli("runs", "--json").json[-1] == {k: v for k, v in trace.to_json().items() if k not in bodies}
     assert [line.split()[0] for line in cli("runs").out.splitlines()] == ["run", raised.id, failed.id, trace.id]
     cli("runs", "--since", "lately").refused("lately", "2h")

@@ -356,3 +356,34 @@ def test_source_goes_when_the_last_run_that_has_it_is_removed(load):
     remove_runs(Store(), [second.id])
     collect_garbage(Store())
     assert b"the recipe" not in stored_content()
+
+
+@pytest.mark.slow
+def test_a_trial_has_its_source(load):
+    trace = blackbox.run(load().in_thread, expected="b")
+    proof = blackbox.prove(trace, 1, RESULT)
+    trial = blackbox.load(proof.to_json()["repaired"]["runs"][0])
+    assert trial.source.original("kept_agent.py") == AGENT.encode()
+    assert trial.step(1).called_at == trace.step(1).called_at
+
+
+@pytest.mark.slow
+def test_a_service_under_pytest_keeps_its_source():
+    test = """\
+        import httpx, blackbox, kept_agent
+
+        def app(environ, start):
+            start("200 OK", [])
+            return [kept_agent.say("a").encode()]
+
+        def test_it():
+            transport = httpx.WSGITransport(blackbox.WSGIMiddleware(app))
+            assert httpx.Client(transport=transport).post("http://localhost/ask").text == "a"
+        """
+    Path("kept_agent.py").write_text(AGENT)
+    Path("test_app.py").write_text(textwrap.dedent(test))
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    subprocess.run([sys.executable, "-m", "pytest", "test_app.py"], check=True, capture_output=True, env=environment)
+    trace = blackbox.load("last")
+    assert trace.source.paths == ["kept_agent.py", "test_app.py"]
+    assert trace.step(1).called_at.text == 'return [kept_agent.say("a").encode()]'
