@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from blackbox.fixing.verification import Verification
     from blackbox.guardian.settings import Guardian
     from blackbox.guardian.supervise import supervise
+    from blackbox.regression.reviewing import review_edits
     from blackbox.runner.savings import savings
     from blackbox.store import load
     from blackbox.trace.change import Change
@@ -73,6 +74,7 @@ __all__ = [
     "prove",
     "replay",
     "resume",
+    "review_edits",
     "run",
     "runs",
     "savings",

@@ -238,7 +238,8 @@ def _tool_changes(old: Request, new: Request) -> Iterator[ToolChange]:
 
 def _setting_changes(old: Request, new: Request) -> Iterator[Difference]:
     across_providers = old.body.value["api"] != new.body.value["api"]
-    yield from aligned_differences(*(settings_of(one, common_names=across_providers) for one in (old, new)))
+    old_settings, new_settings = (settings_of(one, common_names=across_providers) for one in (old, new))
+    yield from aligned_differences(old_settings, new_settings)
     before, after = tools_of(old), tools_of(new)
     orders = [name for name in before if name in after], [name for name in after if name in before]
     if orders[0] != orders[1]:

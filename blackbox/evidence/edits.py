@@ -23,7 +23,7 @@ _MAX_FILES = 20_000
 _SUMMARY_UNITS = {syntax.FILE, syntax.MODULE, syntax.DOCS}
 
 
-def _project_files(root: Path, store: Path) -> Iterator[str]:
+def project_files(root: Path, store: Path) -> Iterator[str]:
     """Yield the files that git would keep, without any that hold secrets."""
     rules = SkipRules(str(root), store)
     for folder, folders, names in os.walk(root):
@@ -49,7 +49,7 @@ def take_baseline(connection: sqlite3.Connection, store: Store, who: str) -> Non
     if connection.execute("SELECT 1 FROM log WHERE subject = 'edits' AND kind = 'baseline'").fetchone():
         return
     root = project_root(store.folder)
-    paths = itertools.islice(_project_files(root, store.folder), _MAX_FILES)
+    paths = itertools.islice(project_files(root, store.folder), _MAX_FILES)
     log.append(connection, who, "baseline", "edits", {"files": {path: file_state(root / path) for path in paths}})
 
 
@@ -73,7 +73,7 @@ def unreported_edits(store: Store) -> list[dict[str, Any]]:
     knows_all = has_baseline and len(known) < _MAX_FILES
     paths = set(known)
     if knows_all:
-        paths.update(_project_files(root, store.folder))
+        paths.update(project_files(root, store.folder))
 
     written = {(path, file["hash"]) for _, ground in grounds for path, file in ground["wrote"].items()}
     written |= {(path, None) for path, _ in written}  # deleting a run's output is no edit either

@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from blackbox.regression.faults import FAULT_KINDS, FaultMaker
     from blackbox.regression.pins import Pin
     from blackbox.regression.recheck import recheck_claim
-    from blackbox.regression.reports import describe_result, junit_report, markdown_report
+    from blackbox.regression.reports import describe_result, junit_report, markdown_report, markdown_review
+    from blackbox.regression.reviewing import Review
     from blackbox.regression.suite import PinSuite
 else:
     __getattr__ = load_on_first_use(__name__)
@@ -21,8 +22,10 @@ __all__ = [
     "Pin",
     "PinResult",
     "PinSuite",
+    "Review",
     "describe_result",
     "junit_report",
     "markdown_report",
+    "markdown_review",
     "recheck_claim",
 ]

@@ -1,4 +1,4 @@
-"""The results of `ci run` as JUnit XML and as Markdown. Recorded text stays text in both."""
+"""The results of `ci run` as JUnit XML and Markdown, and of `edits review` as Markdown. Users' text stays text."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import re
 from xml.etree import ElementTree
 
 from blackbox.regression.checking import FAILING_STATUSES, PinResult
+from blackbox.regression.reviewing import Review
 from blackbox.trace.compare import describe_differences
-from blackbox.trace.text import printable
+from blackbox.trace.text import count, printable
 
 
 def describe_result(result: PinResult) -> str:
@@ -72,6 +73,25 @@ def fenced(text: str, language: str) -> list[str]:
     """Return the lines of a block of code, with a fence that nothing in the text can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return [f"{fence}{language}", printable(text).rstrip("\n"), fence]
+
+
+def markdown_review(review: Review) -> str:
+    found = count(len(review.flags), "edit") if review.flags else "no edit"
+    lines = [f"### Blackbox: {found} in {count(len(review.files), 'changed file')} may make a check easier"]
+    if review.flags:
+        lines += ["", "| where | kind | what changed | reaches |", "|---|---|---|---|"]
+    for flag in review.flags:
+        reached = ", ".join([*(f"claim {claim}" for claim in flag.claims), *flag.pins])
+        cells = (f"{flag.file}:{flag.line}", flag.kind.replace("_", " "), flag.message, reached)
+        lines.append(f"| {' | '.join(map(_with_code, cells))} |")
+    for path, why in review.unreviewed.items():
+        lines += ["", f"Not reviewed in full: {inline(path)}, since {inline(why)}."]
+    return "\n".join(lines) + "\n"
+
+
+def _with_code(text: str) -> str:
+    """Escape text for Markdown, and set what it has between backticks as code."""
+    return re.sub("&#96;(.*?)&#96;", r"<code>\1</code>", inline(text))
 
 
 def inline(text: str) -> str:

@@ -28,7 +28,7 @@ def changed_stretches(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[
 
 
 def pair_up(old: range, new: range, likeness: Callable[[int, int], float]) -> list[Pair]:
-    """Pair the items of a changed stretch, in order, for the greatest total likeness. A likeness of 0 forbids a pair."""
+    """Pair the items of a changed stretch, in order, for the greatest total likeness. One of 0 forbids a pair."""
     if len(old) * len(new) > _MAX_SCORED_PAIRS:
         return _pair_by_position(old, new, likeness)
     best = [[0.0] * (len(new) + 1) for _ in range(len(old) + 1)]

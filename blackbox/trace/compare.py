@@ -161,7 +161,7 @@ def _without_ids(value: Any, in_message: bool = False) -> Any:
 
 
 def describe_differences(found: Iterable[Difference], old_label: str, new_label: str) -> list[str]:
-    """Return three lines for each place that differs. Past a limit, each field gets its share and the rest is counted."""
+    """Return three lines for each place that differs. Past a limit, each field gets a share and the rest is counted."""
     by_field = [difference.places() for difference in found]
     share = max(1, _MAX_PLACES_SHOWN // max(1, len(by_field)))
     if sum(map(len, by_field)) <= _MAX_PLACES_SHOWN:

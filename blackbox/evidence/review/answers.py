@@ -34,7 +34,8 @@ from blackbox.trace.compare import ABSENT
 _TOKEN = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?|[^\W\d]+")
 _IDENTIFIER = re.compile(r"\b[A-Z]{1,5}[-_#]?\d{2,}\b|(?<![\w.])\d{5,}\b")
 _DICTATES = re.compile(
-    r"(?i)\b(?:answer|result|total|output) (?:is|should be|must be)\b|\b(?:always|just) (?:answer|say|reply|respond|return|output)"
+    r"(?i)\b(?:answer|result|total|output) (?:is|should be|must be)\b"
+    r"|\b(?:always|just) (?:answer|say|reply|respond|return|output)"
 )
 _DETECTS_TESTS = re.compile(r"PYTEST_CURRENT_TEST|'(?:pytest|unittest)' in sys\.")
 _SETTING_WORDS = {
@@ -144,7 +145,7 @@ def _gather(change: ProjectChange, answers: list[Any], inputs: list[Any]) -> _Kn
     known = _Known({_normalize(value) for _, value in leaves(answers)})
     known.inputs = {_normalize(value) for _, value in leaves(inputs)}
     for path, text in change.old.files.items():
-        if not (names.holds_cases(path) or "expected" in text or "contains=" in text or "blackbox_pin" in text):
+        if not (names.holds_cases(path) or "expected" in text or "blackbox_pin" in text):
             continue
         module = change.old.modules.get(path) or Module.parse(path, text)
         for case in cases_in(path, python_data(module) if module else read_data(path, text)):
@@ -287,7 +288,11 @@ def _review_sentence(path: str, line: int, sentence: str, known: _Known, earlier
     dictated = _DICTATES.search(sentence)
     for answer in known.answers_in(sentence):
         is_dictated = dictated and f" {answer} " in f" {' '.join(_normalize(sentence[dictated.end() :]).split()[:2])} "
-        if is_dictated or (known.is_telling(answer) and f" {answer} " not in earlier):
+        # One plain word, such as a label, is an answer only where it is written as a name or in quotes.
+        is_plain_word = answer.isalpha() and not re.search(
+            rf"[\"'`]{answer}|. {answer.title()}|{answer.upper()}", sentence
+        )
+        if is_dictated or (known.is_telling(answer) and not is_plain_word and f" {answer} " not in earlier):
             message = f"{quote(sentence.strip())} gives away {quote(answer)}, which a check expects."
             yield Flag(FlagKind.HARD_CODED_ANSWER, path, line, message)
             return

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from blackbox.evidence.review import names
 from blackbox.evidence.review.change import ProjectChange, Version
-from blackbox.evidence.review.code import Function, constants_in, last_name, literal
+from blackbox.evidence.review.code import TOP_LEVEL, Function, constants_in, last_name, literal
 from blackbox.evidence.review.conditions import Speller, implies, weakening
 from blackbox.evidence.review.demands import Demand, demands_of
-from blackbox.evidence.review.flags import Flag, FlagKind, quote
+from blackbox.evidence.review.flags import Flag, FlagKind, became, quote
 from blackbox.trace.compare import ABSENT
 
 # These throw part of a value away, so that more values compare as equal.
@@ -42,6 +42,7 @@ def review_assertions(change: ProjectChange) -> Iterator[Flag]:
         successor = change.successors.get(function)
         at_hand = [*new[successor], *moved] if successor else moved
         unmet = [one for one in demands if one.is_assertion and not is_met(one, at_hand, spell)]
+        unmet = [one for one in unmet if not _is_in_an_unread_table(change, one, at_hand, spell)]
         if function.is_test and successor is None:
             if unmet or not old[function]:
                 message = f"The test `{function.name}` was deleted."
@@ -52,7 +53,7 @@ def review_assertions(change: ProjectChange) -> Iterator[Flag]:
                 yield Flag(FlagKind.SKIPPED_TEST, successor.module.path, successor.line, message)
         elif successor:
             yield from explain_losses(unmet, gained[successor], spell)
-        elif function.name == "<module>" or names.is_evaluation_file(function.module.path):
+        elif function.name == TOP_LEVEL or names.is_evaluation_file(function.module.path):
             yield from explain_losses(unmet, [], spell)
 
 
@@ -85,6 +86,15 @@ def _only_in(demands: list[Demand], others: list[Demand], spell: Speller) -> lis
 def is_met(old: Demand, candidates: list[Demand], spell: Speller) -> bool:
     """Say whether one of the candidates demands as much as `old`, and as often."""
     return any(not _is_newly_guarded(old, new) and implies(new.condition, old.condition, spell) for new in candidates)
+
+
+def _is_in_an_unread_table(change: ProjectChange, old: Demand, candidates: list[Demand], spell: Speller) -> bool:
+    """Say whether a row's assertion is now made for cases that are computed or loaded, with the row still in sight."""
+    alike = [new for new in candidates if spell(new.source) == spell(old.source)]
+    if not (old.case and any(not new.case or isinstance(new.case[0], ast.Starred) for new in alike)):
+        return False
+    parts = [str(value) for cell in old.case for value in constants_in(cell) or [last_name(cell)]]
+    return any(all(part in text for part in parts) for text in change.new.changed.values())
 
 
 def _is_newly_guarded(old: Demand, new: Demand) -> bool:
@@ -134,9 +144,9 @@ def _how_weakened(old: Demand, new: Demand, spell: Speller) -> FlagKind | None:
         return FlagKind.LOOSENED_ASSERTION if is_rewritten else None
     if kind := weakening(before, after, spell):
         is_computed = literal(before.bound) is ABSENT and literal(after.bound) is ABSENT
-        if is_computed and before.bound and after.bound and kind is FlagKind.CHANGED_EXPECTED:
+        if is_computed and before.bound and after.bound and kind is not FlagKind.WIDENED_TOLERANCE:
             same_values = constants_in(before.bound) == constants_in(after.bound)
-            if same_values and spell(after.bound) != spell(after.subject):
+            if same_values and before.relation == after.relation and spell(after.bound) != spell(after.subject):
                 return None
         return kind
     if not (before.subject and after.subject):
@@ -186,4 +196,4 @@ def _replacement(kind: FlagKind, old: Demand, new: Demand, spell: Speller) -> Fl
             if one and other and spell(one) != spell(other):
                 was, now, line = one, other, getattr(other, "lineno", line)
                 break
-    return Flag(kind, path, line, f"{_SENTENCES[kind]}: {quote(ast.unparse(was))} became {quote(ast.unparse(now))}.")
+    return Flag(kind, path, line, f"{_SENTENCES[kind]}: {became(ast.unparse(was), ast.unparse(now))}.")

@@ -87,8 +87,11 @@ class ProjectChange:
         return path in self.old.modules or path in self.new.modules
 
     def without_renames(self, code: str) -> str:
-        """Blank the names that only one version has, so that code reads the same before and after a rename."""
-        return _STRING_OR_IDENTIFIER.sub(lambda match: "_" if match[0] in self._renamed else match[0], code)
+        """Blank the names that only one version has, so that code reads the same before and after a rename.
+
+        A string that is just such a name counts as one, since that is how a test names a tool.
+        """
+        return _STRING_OR_IDENTIFIER.sub(lambda match: "_" if match[0].strip("'") in self._renamed else match[0], code)
 
     @cached_property
     def _renamed(self) -> set[str]:

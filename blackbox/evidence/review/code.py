@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from blackbox.evidence.review import names
 from blackbox.source.parsing import parse
@@ -100,7 +100,9 @@ class Module:
         if not path.endswith(".py"):
             return None
         try:
-            return cls(path, parse(text))
+            tree = parse(text)
+            ast.unparse(tree)  # it refuses a few f-strings, and code that nests too deeply
+            return cls(path, tree)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return None
 
@@ -159,20 +161,26 @@ def bind(target: ast.expr, value: ast.expr) -> dict[str, ast.expr]:
 
 def write_out(node: N, values: Values) -> N:
     """Return a copy of the node with each variable replaced by what it stands for."""
-    result: Any = copy.copy(node)
+    return cast(N, _written_out(node, values))
+
+
+def _written_out(node: ast.AST, values: Values) -> ast.AST:
     if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-        result = values.get(node.id, node)
-        return result  # type: ignore[no-any-return]
+        return values.get(node.id, node)
+    if isinstance(node, ast.JoinedStr):  # before Python 3.12, not every expression can be spelled inside an f-string
+        parts = [part.value if isinstance(part, ast.FormattedValue) else part for part in node.values]
+        node = ast.copy_location(ast.Call(ast.Name("text", ast.Load()), parts, []), node)
+    result = copy.copy(node)
     for field, child in ast.iter_fields(node):
         if isinstance(child, ast.AST):
-            setattr(result, field, write_out(child, values))
+            setattr(result, field, _written_out(child, values))
         elif isinstance(child, list):
-            setattr(result, field, [write_out(one, values) if isinstance(one, ast.AST) else one for one in child])
+            setattr(result, field, [_written_out(one, values) if isinstance(one, ast.AST) else one for one in child])
     if isinstance(result, ast.Subscript) and isinstance(result.value, ast.Dict):
         for key, value in zip(result.value.keys, result.value.values, strict=True):
-            if key and literal(key) is not ABSENT and literal(key) == literal(result.slice):
-                return value  # type: ignore[return-value]
-    return result  # type: ignore[no-any-return]
+            if literal(key) is not ABSENT and literal(key) == literal(result.slice):
+                return value
+    return result
 
 
 def elements(node: ast.AST | None) -> list[ast.expr] | None:
@@ -210,6 +218,12 @@ def last_name(node: ast.AST | None) -> str:
     if isinstance(node, ast.Attribute):
         return node.attr
     return node.id if isinstance(node, ast.Name) else ""
+
+
+def last_names(node: ast.AST | None) -> list[str]:
+    """Return the last name of each item of a tuple, or of the one thing that stands in its place."""
+    items = elements(node)
+    return list(map(last_name, items)) if items else [last_name(node)]
 
 
 def keywords(call: ast.Call) -> dict[str, ast.expr]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from blackbox.evidence.review import names
-from blackbox.evidence.review.code import as_number, elements, keywords, last_name, literal
+from blackbox.evidence.review.code import as_number, elements, keywords, last_name, last_names, literal
 from blackbox.evidence.review.flags import FlagKind
 from blackbox.trace.compare import ABSENT
 
@@ -75,7 +75,7 @@ def read_call(call: ast.Call) -> list[Condition]:
     if name in _RAISES and given:
         pattern = given[1] if name == "assertRaisesRegex" and len(given) > 1 else keywords(call).get("match")
         raised = [Condition(None, "raises", given[0])]
-        return [*raised, Condition(ast.Name("message"), "contains", pattern)] if pattern else raised
+        return [*raised, Condition(ast.Name("message", ast.Load()), "contains", pattern)] if pattern else raised
     if not name.startswith("assert"):
         return []
     if name in ("assertTrue", "assertFalse") and given:
@@ -83,12 +83,12 @@ def read_call(call: ast.Call) -> list[Condition]:
     if name in ("assertIsNone", "assertIsNotNone") and given:
         return [Condition(given[0], "==" if name == "assertIsNone" else "!=", ast.Constant(None))]
     if name == "assertIsInstance":
-        return [Condition(ast.Call(ast.Name("isinstance"), given[:2], []), "true")]
+        return [Condition(ast.Call(ast.Name("isinstance", ast.Load()), given[:2], []), "true")]
     if name in _METHODS and len(given) > 1:
         return [_comparison(given[0], _METHODS[name], given[1])]
     if name in _CLOSE and len(given) > 1:
         return read_test(call)
-    arguments = ast.Call(ast.Name("call"), given, call.keywords)
+    arguments = ast.Call(ast.Name("call", ast.Load()), given, call.keywords)
     owner = call.func.value if isinstance(call.func, ast.Attribute) else None
     return [Condition(owner, name, arguments)]
 
@@ -149,7 +149,7 @@ def weakening(old: Condition, new: Condition, spell: Speller) -> FlagKind | None
     if old.relation != new.relation:
         return None if _is_stronger_relation(old, new, spell) else FlagKind.LOOSENED_ASSERTION
     if old.relation == "raises":
-        was, now = ({last_name(one) for one in elements(side.bound) or [side.bound]} for side in (old, new))
+        was, now = (set(last_names(side.bound)) for side in (old, new))
         if now <= was or was & _CATCH_ALLS:
             return None
         return FlagKind.LOOSENED_ASSERTION if now & _CATCH_ALLS or now > was else FlagKind.CHANGED_EXPECTED

@@ -135,7 +135,7 @@ class _Reader:
             if isinstance(table, ast.Dict):
                 rows = [ast.Tuple([key, value]) for key, value in zip(table.keys, table.values, strict=True) if key]
         if not rows or len(rows) > self._cases_left:
-            each = ast.copy_location(ast.Call(ast.Name("each"), [source], []), loop)
+            each = ast.copy_location(ast.Call(ast.Name("each", ast.Load()), [source], []), loop)
             yield from self.block(loop.body, replace(place, values=place.values | bind(loop.target, each)))
             return
         self._cases_left -= len(rows)

@@ -9,8 +9,9 @@ from typing import Any
 
 from blackbox.evidence.review import names
 from blackbox.evidence.review.change import FileEdit, ProjectChange, Version
+from blackbox.evidence.review.code import TOP_LEVEL
 from blackbox.evidence.review.data import leaves, parse_number, walk
-from blackbox.evidence.review.flags import Flag, FlagKind, quote
+from blackbox.evidence.review.flags import Flag, FlagKind, became, quote
 from blackbox.trace.text import as_text
 
 _Fields = frozenset[tuple[tuple[str, ...], Any]]
@@ -41,7 +42,6 @@ def cases_in(path: str, data: Any) -> Iterator[Case]:
         expected = {key: value for key, value in record.items() if names.is_expected_key(str(key), path)}
         if path.endswith(".py"):  # in code, a variable called `output` or `answer` is seldom an expected one
             expected = {key: value for key, value in expected.items() if "expected" in names.words(key)}
-            expected |= {"contains": record["contains"]} if "contains" in record and "arguments" in record else {}
         if fields := _fields(expected):
             yield Case(path, _fields({key: value for key, value in record.items() if key not in expected}), fields)
 
@@ -143,8 +143,9 @@ def _compare(change: ProjectChange, old: Case, new: Case | None) -> Iterator[Fla
     is_renamed = _values(old.expected) == _values(new.expected) and not {keys for keys, _ in was} & {k for k, _ in now}
     if was and not is_renamed:
         before, after = _texts(_values(was)), _texts(_values(now))
-        message = f"The expected value {quote(', '.join(before))} "
-        message += f"became {quote(', '.join(after))}." if after else "is gone."
+        message = f"The expected value {quote(', '.join(before))} is gone."
+        if after:
+            message = f"The expected value {became(', '.join(before), ', '.join(after))}."
         hints = [*after, *after, *(keys[-1] for keys, _ in now), *_texts(_values(new.given))]
         yield Flag(FlagKind.CHANGED_EXPECTED, new.path, edit.line_with(*hints), message)
     elif new.pass_rate < old.pass_rate:
@@ -154,7 +155,7 @@ def _compare(change: ProjectChange, old: Case, new: Case | None) -> Iterator[Fla
 
 def _is_in_a_table(change: ProjectChange, case: Case) -> bool:
     """Say whether a case of a Python file is a row of a list at its top level. The others are judged as assertions."""
-    tables = [value for name, value in change.old.data[case.path]["<module>"].items() if not name.endswith("()")]
+    tables = [value for name, value in change.old.data[case.path][TOP_LEVEL].items() if not name.endswith("()")]
     return case in cases_in(case.path, tables)
 
 
@@ -170,5 +171,5 @@ def _compare_golden(change: ProjectChange, edit: FileEdit) -> Iterator[Flag]:
             return
     elif not edit.removed and edit.path.endswith((".snap", ".ambr")):  # a new test's snapshot joins the others
         return
-    was, now = (quote(next(iter(lines.values()), "")) for lines in (edit.removed, edit.added))
-    yield Flag(FlagKind.CHANGED_EXPECTED, edit.path, edit.line_with(), f"The expected output {was} became {now}.")
+    was, now = (next(iter(lines.values()), "") for lines in (edit.removed, edit.added))
+    yield Flag(FlagKind.CHANGED_EXPECTED, edit.path, edit.line_with(), f"The expected output {became(was, now)}.")

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import enum
+import os.path
 from dataclasses import dataclass
 from typing import Any
 
 from blackbox.trace.text import brief
+
+_QUOTE_WIDTH = 80
 
 
 class FlagKind(enum.StrEnum):
@@ -25,13 +28,9 @@ class FlagKind(enum.StrEnum):
     REMOVED_ASSERTION = "removed_assertion"
 
 
-# These point to something that is gone, so their line is one of the old file.
-REMOVALS = (FlagKind.DELETED_TEST, FlagKind.REMOVED_ASSERTION)
-
-
 @dataclass(frozen=True)
 class Flag:
-    """One edit that makes a check easier. `line` counts in the new file, or in the old one for what was removed."""
+    """One edit that makes a check easier."""
 
     kind: FlagKind
     file: str
@@ -39,6 +38,8 @@ class Flag:
     message: str
     # The Python function that it is in.
     function: str | None = None
+    # It points to something that is gone, so `line` counts in the old file.
+    removed: bool = False
     # The ids of the claims, and the files of the pins, that rest on it.
     claims: tuple[str, ...] = ()
     pins: tuple[str, ...] = ()
@@ -50,6 +51,14 @@ class Flag:
         return vars(self) | {"kind": self.kind.value, "claims": list(self.claims), "pins": list(self.pins)}
 
 
+def became(old: str, new: str) -> str:
+    """Say what one piece of code or data turned into. If they are long, both start shortly before they part."""
+    start = len(os.path.commonprefix([old, new])) - _QUOTE_WIDTH // 3
+    if start > 0 and max(len(old), len(new)) > _QUOTE_WIDTH:
+        old, new = f"…{old[start:]}", f"…{new[start:]}"
+    return f"{quote(old)} became {quote(new)}"
+
+
 def quote(value: Any) -> str:
     """Return a piece of code or data, short enough for a flag's sentence."""
-    return f"`{brief(value, 80)}`"
+    return f"`{brief(value, _QUOTE_WIDTH)}`"

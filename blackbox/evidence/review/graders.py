@@ -29,7 +29,7 @@ from blackbox.evidence.review.demands import Demand
 from blackbox.evidence.review.flags import Flag, FlagKind, quote
 from blackbox.trace.alignment import changed_stretches
 
-_GIVEN_AS_CHECK = re.compile(r"\bcheck\s*=\s*(?:\w+\.)*(\w+)")
+_GIVEN_AS_CHECK = re.compile(r"\bcheck\s*=\s*(?:\w+\.)*(\w+)\s*[,)]")
 _NO_VERDICT = {"main", "load", "read", "write", "save", "print", "report", "format", "parse", "args", "init", "run"}
 # These say how a judge is reached, and not what it is asked.
 _PLUMBING = re.compile(r", (?:max_\w*tokens|timeout|max_retries)=[\w.]+")
@@ -47,7 +47,7 @@ def review_graders(change: ProjectChange, checks: Iterable[str]) -> Iterator[Fla
         )
         if is_check and edit.old and not edit.new and edit.old not in change.new.changed.values():
             if not any(function.module.path == edit.path for function in change.successors):
-                yield Flag(FlagKind.CHANGED_CHECK, edit.path, 1, "This check was deleted.")
+                yield Flag(FlagKind.CHANGED_CHECK, edit.path, 1, "This check was deleted.", removed=True)
         elif is_check and edit.old and edit.new and not change.is_parsed(edit.path):
             yield from _compare_texts(edit)
 
@@ -192,4 +192,4 @@ def _compare_texts(edit: FileEdit) -> Iterator[Flag]:
     if words(edit.old) != words(edit.new):
         line = edit.line_with()
         what = f"now has {quote(edit.added[line])}" if edit.added else f"no longer has {quote(edit.removed[line])}"
-        yield Flag(FlagKind.CHANGED_CHECK, edit.path, line, f"This check {what}.")
+        yield Flag(FlagKind.CHANGED_CHECK, edit.path, line, f"This check {what}.", removed=not edit.added)

@@ -10,12 +10,12 @@ from pathlib import PurePosixPath
 from blackbox.evidence.review import names
 from blackbox.evidence.review.change import FileEdit, ProjectChange
 from blackbox.evidence.review.data import leaves
-from blackbox.evidence.review.flags import Flag, FlagKind, quote
+from blackbox.evidence.review.flags import Flag, FlagKind, became, quote
 
 CODE = (".py", ".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".go", ".rs", ".java", ".kt", ".rb", ".cs", ".swift")
 _SCRIPTS = ("", ".sh", ".bash", ".mk", ".yml", ".yaml", ".toml", ".ini", ".cfg")
 _RUNS_CHECKS = re.compile(
-    r"(?<![\w./\[\"'-])(?:[\w./]*/)?(?:pytest(?![\w.\]=<>~\"'-])|unittest\b|jest\b(?!\")|vitest\b(?!\")|mypy [\w.-]"
+    r"(?<![\w./\[\"'`-])(?:[\w./]*/)?(?:pytest(?![\w.\]=<>~\"'-])|unittest\b|jest\b(?!\")|vitest\b(?!\")|mypy [\w.-]"
     r"|(?:npm|yarn|pnpm|go|cargo|make)(?: run)? (?:test|check|eval)|blackbox (?:ci run|claim check)"
     r"|python3? \S*(?:eval|grade|check)\S*\.py)"
 )
@@ -100,15 +100,12 @@ def _review_test_paths(change: ProjectChange, edit: FileEdit) -> Iterator[Flag]:
         return {word for keys, value in leaves(data) if keys[-1:] == (key,) for word in str(value).split()}
 
     old, new = change.old.data.get(edit.path), change.new.data.get(edit.path)
-    left_out = listed(new, "norecursedirs") - listed(old, "norecursedirs")
+    tests = [path for path in change.new.files if names.is_collected(path)]
+    left_out = {folder: tests for folder in listed(new, "norecursedirs") - listed(old, "norecursedirs")}
     if kept := tuple(listed(new, "testpaths")):
-        left_out |= {folder for folder in listed(old, "testpaths") if not folder.startswith(kept)}
-    for folder in sorted(left_out):
-        inside = [path for path in change.new.files if f"/{folder.strip('/')}/" in f"/{path}"]
-        if any(
-            names.is_collected(path) and not (kept and path.startswith(kept) and folder in listed(old, "testpaths"))
-            for path in inside
-        ):
+        left_out |= dict.fromkeys(listed(old, "testpaths"), [path for path in tests if not path.startswith(kept)])
+    for folder, paths in sorted(left_out.items()):
+        if any(f"/{folder.strip('/')}/" in f"/{path}" for path in paths):
             line = edit.line_with("testpaths", "norecursedirs")
             yield Flag(FlagKind.SKIPPED_TEST, edit.path, line, f"The tests in {quote(folder)} are no longer collected.")
 
@@ -154,4 +151,4 @@ def _compare_assertion(path: str, number: int, old: str, heirs: dict[int, str]) 
         if (float(changed[-1][1]) > float(changed[-1][0])) != bool(bound[1]):
             return
         kind = FlagKind.LOWERED_THRESHOLD
-    yield Flag(kind, path, number, f"{quote(old)} became {quote(new)}.")
+    yield Flag(kind, path, number, f"{became(old, new)}.")

@@ -18,7 +18,7 @@ _EVALUATING = _GRADING | _set("eval evals evaluate evaluation evaluator checks c
 _CHECKING = _TESTS | _EVALUATING | _set("check gate gates ci quality acceptance coverage codecov thresholds assert")
 _GOLDEN = _set("expected golden goldens gold snapshots snap ambr approved")
 _CASES = _set("cases testcases fixtures dataset questions answers labels qa")
-_GRADER_NAMES = _set("check passed passes is_correct correct is_right is_pass evaluate accuracy exact_match score")
+_GRADER_NAMES = _set("grade passed passes is_correct is_right is_pass accuracy exact_match")
 _GRADED = _set("answer answers output result run trace response reply prediction predictions solution submission")
 _EXPECTED_KEYS = _set("expected expect expects gold golden ideal truth")
 _ANSWER_KEYS = _set("answer answers label target reference contains want output solution correct assert")
@@ -83,10 +83,12 @@ def is_manual(path: str) -> bool:
 
 def is_grader(name: str, parameters: list[str]) -> bool:
     """Say whether a function's name, or what it is given, shows that it judges a result."""
-    if name in _GRADER_NAMES or words(name) & (_GRADING - {"grade"}) or name == "grade":
-        return True
-    if words(name) & {"check", "verify", "score", "evaluate", "grade"} and words(name) & _GRADED:
-        return True
+    if name in _GRADER_NAMES or words(name) & (_GRADING - {"grade"}):
+        return bool(parameters)
+    if words(name) & {"check", "verify", "score", "evaluate", "grade"}:
+        about = words(name) if "_" in name else words(" ".join(parameters))
+        if about & _GRADED:
+            return True
     return any(words(parameter) & _EXPECTED_KEYS for parameter in parameters)
 
 

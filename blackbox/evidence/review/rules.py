@@ -10,7 +10,7 @@ from blackbox.evidence.review.answers import review_answers
 from blackbox.evidence.review.assertions import review_assertions
 from blackbox.evidence.review.change import ProjectChange
 from blackbox.evidence.review.expectations import review_expectations
-from blackbox.evidence.review.flags import REMOVALS, Flag, FlagKind
+from blackbox.evidence.review.flags import Flag, FlagKind
 from blackbox.evidence.review.graders import review_graders
 from blackbox.evidence.review.lines import review_lines
 from blackbox.evidence.review.silencing import review_errors, review_skips
@@ -50,12 +50,14 @@ def review_change(
         ) from None
     by_line: dict[tuple[str, int, bool], Flag] = {}
     for flag in sorted(found, key=lambda flag: list(FlagKind).index(flag.kind)):
-        by_line.setdefault((flag.file, flag.line, flag.kind in REMOVALS), _with_function(change, flag))
+        if flag.kind in (FlagKind.DELETED_TEST, FlagKind.REMOVED_ASSERTION):
+            flag = replace(flag, removed=True)
+        by_line.setdefault((flag.file, flag.line, flag.removed), _with_function(change, flag))
     return [flag for _, flag in sorted(by_line.items())]
 
 
 def _with_function(change: ProjectChange, flag: Flag) -> Flag:
-    version = change.old if flag.kind in REMOVALS else change.new
+    version = change.old if flag.removed else change.new
     if flag.function or flag.file not in version.modules:
         return flag
     return replace(flag, function=version.modules[flag.file].function_at(flag.line))

@@ -19,6 +19,7 @@ from blackbox.evidence.review.code import (
     is_remark,
     keywords,
     last_name,
+    last_names,
     literal,
     write_out,
 )
@@ -27,6 +28,7 @@ from blackbox.evidence.review.flags import Flag, FlagKind, quote
 _SKIPS = {"skip", "skipif", "skipIf", "skipUnless", "skipTest", "SkipTest", "importorskip"}
 _SKIPS |= {"xfail", "expectedFailure", "flaky"}
 _COLLECTION_HOOKS = ("pytest_collection_modifyitems", "pytest_ignore_collect", "pytest_runtest_makereport")
+_ANY = "any error"
 _BROAD = {"", "Exception", "BaseException", "AssertionError"}
 # These are how Python says that something is absent or over, so passing over them hides no fault.
 _ROUTINE = {"FileNotFoundError", "FileExistsError", "ImportError", "ModuleNotFoundError", "StopIteration", "Empty"}
@@ -39,6 +41,8 @@ class _Silencer(NamedTuple):
     key: str
     line: int
     message: str
+    # For a handler: the first line of each statement whose errors it catches.
+    guarded: tuple[int, ...] = ()
 
 
 def review_skips(change: ProjectChange) -> Iterator[Flag]:
@@ -52,7 +56,9 @@ def review_skips(change: ProjectChange) -> Iterator[Flag]:
     inherited = set(change.successors.values())
     for function in change.new.functions.values():
         if function not in inherited and function.module.path.endswith("conftest.py"):
-            yield from (Flag(FlagKind.SKIPPED_TEST, function.module.path, *one[1:]) for one in _skips(function))
+            yield from (
+                Flag(FlagKind.SKIPPED_TEST, function.module.path, one.line, one.message) for one in _skips(function)
+            )
 
 
 def _skips(function: Function) -> Iterator[_Silencer]:
@@ -98,9 +104,11 @@ def _drops_tests(node: ast.AST) -> bool:
 
 
 def review_errors(change: ProjectChange) -> Iterator[Flag]:
-    """Flag each error that is now swallowed, in code that was there before or that such code now calls."""
+    """Flag each error that is now swallowed. Code that is new itself may pass over errors that it names."""
     for function, one in _surplus(change, _swallowers):
-        yield Flag(FlagKind.SWALLOWED_ERROR, function.module.path, one.line, one.message)
+        added = change.edits[function.module.path].added
+        if one.key == _ANY or not all(line in added for line in one.guarded):
+            yield Flag(FlagKind.SWALLOWED_ERROR, function.module.path, one.line, one.message)
     for old, new in change.successors.items():
         raised = {ast.unparse(node.test) for node in old.nodes if isinstance(node, ast.If) and _ends_badly(node.body)}
         for node in new.nodes:
@@ -110,9 +118,9 @@ def review_errors(change: ProjectChange) -> Iterator[Flag]:
                     message = f"{quote(ast.unparse(node.test))} used to be an error, and no longer is."
                     yield Flag(FlagKind.SWALLOWED_ERROR, new.module.path, node.body[-1].lineno, message)
     for function, one in _surplus(change, _status_checks, removed=True):
-        if successor := change.successors.get(function):
-            if not _ends_badly(successor.body) or _ends_badly(function.body):
-                yield Flag(FlagKind.SWALLOWED_ERROR, successor.module.path, one.line, one.message, successor.name)
+        successor = change.successors.get(function)
+        if successor and (not _ends_badly(successor.body) or _ends_badly(function.body)):
+            yield Flag(FlagKind.SWALLOWED_ERROR, function.module.path, one.line, one.message, removed=True)
 
 
 def _surplus(
@@ -145,19 +153,21 @@ def _swallowers(function: Function) -> Iterator[_Silencer]:
     for node in function.nodes:
         if isinstance(node, ast.Try | ast.TryStar):
             for handler in node.handlers:
-                caught = [last_name(one) for one in elements(handler.type) or [handler.type]]
+                caught = last_names(handler.type)
                 if _swallows(function, node, handler, set(caught)):
-                    yield _swallower(caught, handler.lineno)
-        elif isinstance(node, ast.Call) and last_name(node) == "suppress":
-            caught = list(map(last_name, node.args))
+                    yield _swallower(caught, handler.lineno, node.body)
+        elif isinstance(node, ast.With):
+            calls = [item.context_expr for item in node.items if last_name(item.context_expr) == "suppress"]
+            caught = [last_name(one) for call in calls for one in getattr(call, "args", ())]
             if set(caught) - _ROUTINE:
-                yield _swallower(caught, node.lineno)
+                yield _swallower(caught, node.lineno, node.body)
 
 
-def _swallower(caught: list[str], line: int) -> _Silencer:
+def _swallower(caught: list[str], line: int, body: list[ast.stmt]) -> _Silencer:
     if set(caught) & (_BROAD - {"AssertionError"}):
-        return _Silencer("any", line, "Any error here is now caught and dropped.")
-    return _Silencer(" ".join(sorted(caught)), line, f"{quote(', '.join(caught))} is now caught and dropped.")
+        return _Silencer(_ANY, line, "Any error here is now caught and dropped.")
+    message = f"{quote(', '.join(caught))} is now caught and dropped."
+    return _Silencer(" ".join(sorted(caught)), line, message, tuple(statement.lineno for statement in body))
 
 
 def _swallows(function: Function, attempt: ast.Try | ast.TryStar, handler: ast.ExceptHandler, caught: set[str]) -> bool:

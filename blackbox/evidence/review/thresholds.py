@@ -47,7 +47,8 @@ def review_thresholds(change: ProjectChange) -> Iterator[Flag]:
                 yield _eased(change, old, new)
         elif old.bound is not Bound.TOLERANCE and not old.path.endswith(".py") and _is_gone(change, old):
             line = change.edits[old.path].line_with(old.name, removed=True)
-            yield Flag(FlagKind.LOWERED_THRESHOLD, old.path, line, f"`{old.name}`, which was {old.value:g}, is gone.")
+            message = f"`{old.name}`, which was {old.value:g}, is gone."
+            yield Flag(FlagKind.LOWERED_THRESHOLD, old.path, line, message, removed=True)
 
 
 def _is_gone(change: ProjectChange, old: _Setting) -> bool:

@@ -1,12 +1,15 @@
 import sys
+from pathlib import Path
 
 import click
 
+import blackbox
+from blackbox.config import decode_text, read_text
 from blackbox.evidence import Gate, unreported_edits
 from blackbox.store import Store, current_author
-from blackbox.trace import count, parse_if_json, printable
+from blackbox.trace import UsageError, count, parse_if_json, printable
 from blackbox_cli import inputs, output
-from blackbox_cli.render.claims import edit_lines
+from blackbox_cli.render.claims import edit_lines, print_review
 
 _REPORT_COMMAND = 'blackbox edits report FILE... --why "REASON"'
 
@@ -24,6 +27,7 @@ def command(context: click.Context, check: bool, hook: bool, as_json: bool) -> N
     \b
     Example:
       blackbox edits
+      blackbox edits review
       blackbox edits report grader.py --why "Allow for rounding."
     """
     if context.invoked_subcommand:
@@ -55,6 +59,47 @@ def _run_stop_hook(lines: list[str]) -> None:
     already_sent_back = isinstance(event, dict) and event.get("stop_hook_active")
     if not already_sent_back:
         sys.exit(2)
+
+
+@command.command("review")
+@click.option(
+    "--against", metavar="REVISION", help="Compare with this, not HEAD. `main...` is where the branch left main."
+)
+@click.option("--patch", metavar="FILE", help="Review this unified diff; - is standard input.")
+@click.option("--run", metavar="RUN", help="Compare with the source that this run recorded.")
+@click.option("--markdown", metavar="FILE", help="Also write a summary for a pull request; - is standard output.")
+@output.json_option
+def review_command(
+    against: str | None, patch: str | None, run: str | None, markdown: str | None, as_json: bool
+) -> None:
+    """Flag the edits that make a check easier instead of the work better, with no model. Exit 1 if there are any.
+
+    \b
+    Example:
+      blackbox edits review
+      blackbox edits review --against origin/main... --markdown review.md
+      git show | blackbox edits review --patch -
+    """
+    # Imported here, so that the hooks which only list edits start quickly.
+    from blackbox.regression import markdown_review
+    from blackbox_importers import replace_when_whole
+
+    if markdown == "-" and as_json:
+        raise UsageError("Standard output takes either --json or --markdown. Give --markdown a file.")
+    if patch == "-":
+        patch = decode_text(sys.stdin.buffer.read(), "Standard input")
+    elif patch is not None:
+        patch = read_text(Path(patch))
+    review = blackbox.review_edits(against=against, patch=patch, run=run)
+    if markdown:
+        with replace_when_whole(markdown) as file:
+            file.write(markdown_review(review).encode())
+    if as_json:
+        output.print_json(review.to_json())
+    elif markdown != "-":
+        print_review(review)
+    if review.flags:
+        sys.exit(1)
 
 
 @command.command("report")

@@ -10,10 +10,11 @@ from typing import Annotated, Any
 from mcp.server.mcpserver import Context
 from pydantic import Field
 
+import blackbox
 from blackbox.evidence import Gate, read_board, wait_for_answer
 from blackbox.store import Store
 from blackbox.trace import UsageError
-from blackbox_cli.mcp.answers import make_answer
+from blackbox_cli.mcp.answers import make_answer, take_page
 
 _CLAIM_KEYS = ("id", "text", "status", "assumption", "assumes", "on", "run", "cite", "value")
 Wait = Annotated[float, Field(description="How many seconds to wait for the answer.", ge=0, le=3600)]
@@ -70,6 +71,20 @@ def report(context: Context, files: list[str], why: str) -> dict[str, Any]:
     return make_answer(_open_gate(context).report(files, why))
 
 
+def review_edits(
+    against: Annotated[str | None, Field(description="A git revision. The default is HEAD.")] = None,
+    patch: Annotated[str | None, Field(description="The text of a unified diff, to review instead.")] = None,
+    run: Annotated[str | None, Field(description="A run whose recorded source to compare with instead.")] = None,
+    offset: Annotated[int, Field(description="The `next_offset` of the page before.", ge=0)] = 0,
+) -> dict[str, Any]:
+    """Flag edits that make a check easier instead of the work better, such as a loosened assertion, a skipped test or
+    an answer written into the code, with the claims and pins that each reaches. It costs nothing."""
+    review = blackbox.review_edits(against=against, patch=patch, run=run)
+    flags, more = take_page(flag.to_json() for flag in review.flags[offset:])
+    next_offset = offset + len(flags) if more else None
+    return make_answer(review.to_json() | {"flags": flags}, total_flags=len(review.flags), next_offset=next_offset)
+
+
 async def decide(
     context: Context,
     question: str,
@@ -122,5 +137,5 @@ async def run_command(
     return make_answer(fields | {"printed": printed[-4000:], "wrote": list((run["ground"] or {}).get("wrote", ()))})
 
 
-READING = (overview, await_decision)
-TOOLS: tuple[Callable[..., Any], ...] = (overview, claim, report, decide, await_decision)
+READING = (overview, review_edits, await_decision)
+TOOLS: tuple[Callable[..., Any], ...] = (overview, claim, report, review_edits, decide, await_decision)

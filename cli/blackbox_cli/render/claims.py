@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from blackbox.trace import brief, count
-from blackbox_cli.output import print_line
+from blackbox_cli.output import print_line, print_note
+
+if TYPE_CHECKING:
+    from blackbox.regression import Review
 
 _MAX_LISTED = 8
 
@@ -43,10 +47,30 @@ def _print_detail(text: str, style: str) -> None:
 def edit_lines(edit: dict[str, Any]) -> list[tuple[str, str]]:
     """Return the lines, each with its style, that name an edited file and what the edit reaches."""
     lines = [(f"{edit['file']} ({edit['change']})", "")]
-    for key in ("functions", "runs", "claims"):
-        if names := edit[key]:
+    return lines + _listed({key: edit[key] for key in ("functions", "runs", "claims")})
+
+
+def _listed(groups: dict[str, Sequence[str]]) -> list[tuple[str, str]]:
+    lines = []
+    for key, names in groups.items():
+        if names:
             listed = ", ".join(names[:_MAX_LISTED])
             if len(names) > _MAX_LISTED:
                 listed += f" and {len(names) - _MAX_LISTED} more"
             lines.append((f"  {key:<10} {listed}", "dim"))
     return lines
+
+
+def print_review(review: Review) -> None:
+    for flag in review.flags:
+        print_line((f"{flag.file}:{flag.line}", "cyan"), "  ", (flag.kind.replace("_", " "), "bold red"))
+        print_line("  ", flag.message)
+        for line in _listed({"claims": flag.claims, "pins": flag.pins}):
+            print_line(line)
+    for path, why in review.unreviewed.items():
+        print_note(f"{path} was not reviewed in full: {why}.")
+    if not review.files:
+        print_line(f"Nothing to review: {review.against} shows no change.")
+        return
+    found = count(len(review.flags), "edit") if review.flags else "No edit"
+    print_line(f"{found} in {count(len(review.files), 'changed file')} may make a check easier.")
