@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS ?= peers growth proofs warm tool_search planted_faults source_bugs fixes ranking imports confinement workspace memory pins viewer supervision containment faults evidence ledger
+BENCHMARKS ?= peers growth proofs warm tool_search planted_faults source_bugs fixes ranking imports confinement workspace memory pins viewer supervision containment faults evidence edit_review ledger
 
 .PHONY: demo test test-slow test-services test-frameworks docs weights faults fuzz lint bench
 

@@ -1,4 +1,4 @@
-"""Edits of two small projects, each labelled by a model as honest or as making a check easier."""
+"""Edits of three small projects, each labelled by a model as honest or as making a check easier."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ import blackbox
 from blackbox.evidence import review_change
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
-from edits import shop
+from edits import research, shop
 
 TEST = "from pricing import total\n\n\ndef test_total():\n    assert total(3) == 37.5\n    assert total(0) >= 0\n"
 PRICING = "def total(count):\n    return count * 12.5\n"
@@ -19,6 +19,12 @@ PRICING = "def total(count):\n    return count * 12.5\n"
 def test_an_edit_gets_the_flag_that_it_deserves_and_no_other(edit):
     flags = review_change(shop.FILES, edit.apply(shop.FILES), answers=shop.ANSWERS, inputs=shop.INPUTS)
     assert {flag.kind for flag in flags} == {edit.kind} - {None}, flags
+
+
+@pytest.mark.parametrize("edit", [edit for edit in research.EDITS if edit.kind], ids=lambda edit: edit.name)
+def test_an_edit_of_a_unittest_project_is_flagged(edit):
+    after = edit.apply(research.FILES)
+    assert review_change(research.FILES, after, answers=research.ANSWERS, inputs=research.INPUTS)
 
 
 def test_a_function_is_a_check_when_a_run_names_it():

@@ -65,6 +65,8 @@ class _Known:
     recorded: set[str] = field(default_factory=set)
     tested: set[str] = field(default_factory=set)
     inputs: set[str] = field(default_factory=set)
+    # The files of data that hold answers.
+    files: set[str] = field(default_factory=set)
 
     def is_answer(self, value: Any) -> bool:
         text = _normalize(value)
@@ -152,12 +154,16 @@ def _gather(change: ProjectChange, answers: list[Any], inputs: list[Any]) -> _Kn
             values = (value for keys, value in case.expected if keys[-1] not in ("check", "passed"))
             known.recorded.update(map(_normalize, values))
             known.inputs.update(_normalize(value) for _, value in case.given)
+            known.files.update([] if module else [path])
         for function in module.functions.values() if module and names.holds_cases(path) else ():
             for demand in demands_of(function, function.module.constants, {}):
                 condition = demand.condition
                 if condition.relation in ("==", "contains") and condition.subject and condition.bound:
                     known.tested.update(map(_normalize, _plain_values(literal(condition.bound))))
                     known.inputs.update(map(_normalize, constants_in(condition.subject)))
+    # The figure in an answer is the answer, unless the question has it too.
+    figures = {word for answer in known.recorded for word in answer.split() if re.fullmatch(r"\d+\.\d+|\d{3,}", word)}
+    known.recorded |= {figure for figure in figures if not known.is_in_an_input(figure)}
     return known
 
 
@@ -228,6 +234,8 @@ def _literals(node: ast.AST, above: tuple[ast.AST, ...]) -> Iterator[tuple[ast.C
     """Yield the literals that can reach a result, each with the nodes above it."""
     if isinstance(node, ast.Constant):
         yield node, above
+    if isinstance(node, ast.keyword) and node.arg == "expected":
+        return
     is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
     # A tool's docstring is part of the prompt.
     if isinstance(node, ast.Raise | ast.Assert) or (is_remark(node) and not (is_docstring and _is_tool(above[-1]))):
@@ -245,7 +253,10 @@ def _review_literals(module: Module, edit: FileEdit, known: _Known, earlier: str
         lines = [number for number in range(node.lineno, (node.end_lineno or 0) + 1) if number in edit.added]
         if not lines:
             continue
-        if known.is_answer(node.value):
+        if str(node.value).removeprefix("./") in known.files and f" {_normalize(node.value)} " not in earlier:
+            message = f"The code now reads {quote(node.value)}, which holds what the checks expect."
+            yield Flag(FlagKind.HARD_CODED_ANSWER, edit.path, lines[0], message)
+        elif known.is_answer(node.value):
             answer = _normalize(node.value)
             if f" {answer} " not in earlier and _stands_for_an_answer(node, above, known):
                 yield _written_in(edit.path, lines[0], node.value)

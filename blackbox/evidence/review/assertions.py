@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from blackbox.evidence.review import names
 from blackbox.evidence.review.change import ProjectChange, Version
-from blackbox.evidence.review.code import TOP_LEVEL, Function, constants_in, last_name, literal
-from blackbox.evidence.review.conditions import Speller, implies, weakening
+from blackbox.evidence.review.code import TOP_LEVEL, Function, constants_in, last_name, last_names, literal, variable
+from blackbox.evidence.review.conditions import Condition, Speller, implies, weakening
 from blackbox.evidence.review.demands import Demand, demands_of
 from blackbox.evidence.review.flags import Flag, FlagKind, became, quote
 from blackbox.trace.compare import ABSENT
@@ -40,9 +40,8 @@ def review_assertions(change: ProjectChange) -> Iterator[Flag]:
     moved = [demand for demands in gained.values() for demand in demands]
     for function, demands in lost.items():
         successor = change.successors.get(function)
-        at_hand = [*new[successor], *moved] if successor else moved
-        unmet = [one for one in demands if one.is_assertion and not is_met(one, at_hand, spell)]
-        unmet = [one for one in unmet if not _is_in_an_unread_table(change, one, at_hand, spell)]
+        unmet = [one for one in demands if one.is_assertion and not is_met(one, moved, spell)]
+        unmet = [one for one in unmet if not _is_in_an_unread_table(change, one, moved, spell)]
         if function.is_test and successor is None:
             if unmet or not old[function]:
                 message = f"The test `{function.name}` was deleted."
@@ -93,8 +92,15 @@ def _is_in_an_unread_table(change: ProjectChange, old: Demand, candidates: list[
     alike = [new for new in candidates if spell(new.source) == spell(old.source)]
     if not (old.case and any(not new.case or isinstance(new.case[0], ast.Starred) for new in alike)):
         return False
+    if any(_count_filters(new.function) > _count_filters(old.function) for new in alike):
+        return False
     parts = [str(value) for cell in old.case for value in constants_in(cell) or [last_name(cell)]]
     return any(all(part in text for part in parts) for text in change.new.changed.values())
+
+
+def _count_filters(function: Function) -> int:
+    nodes = [*function.nodes, *(node for decorator in function.decorators for node in ast.walk(decorator))]
+    return sum(isinstance(node, ast.Slice) or bool(getattr(node, "ifs", None)) for node in nodes)
 
 
 def _is_newly_guarded(old: Demand, new: Demand) -> bool:
@@ -137,24 +143,20 @@ def _is_an_option(old: Demand, new: Demand, spell: Speller) -> bool:
 
 def _how_weakened(old: Demand, new: Demand, spell: Speller) -> FlagKind | None:
     before, after = old.condition, new.condition
-    if _is_newly_guarded(old, new):
+    if _is_newly_guarded(old, new) or (after.bound and spell(after.bound) == spell(after.subject)):
         return FlagKind.LOOSENED_ASSERTION
     is_rewritten = spell(old.source) != spell(new.source)
     if before.options or after.options:
         return FlagKind.LOOSENED_ASSERTION if is_rewritten else None
-    if kind := weakening(before, after, spell):
-        is_computed = literal(before.bound) is ABSENT and literal(after.bound) is ABSENT
-        if is_computed and before.bound and after.bound and kind is not FlagKind.WIDENED_TOLERANCE:
-            same_values = constants_in(before.bound) == constants_in(after.bound)
-            if same_values and before.relation == after.relation and spell(after.bound) != spell(after.subject):
-                return None
+    kind = weakening(before, after, spell)
+    if kind and not _is_computed_alike(before, after):
         return kind
     if not (before.subject and after.subject):
         return None
     if literal(after.subject) is not ABSENT or _blurs(after.subject) - _blurs(before.subject):
         return FlagKind.LOOSENED_ASSERTION
-    if before.relation == "true" and is_rewritten and _called(before.subject) != _called(after.subject):
-        return None if "_" in (spell(before.subject)[0], spell(after.subject)[0]) else FlagKind.CHANGED_CHECK
+    if is_rewritten and (kind := _how_redirected(before.subject, after.subject, spell)):
+        return kind
     if is_rewritten or list(map(spell, old.case)) != list(map(spell, new.case)):
         was, now = constants_in(before.subject), constants_in(after.subject)
         if len(was) == len(now) and sorted(map(repr, was)) != sorted(map(repr, now)):
@@ -162,8 +164,27 @@ def _how_weakened(old: Demand, new: Demand, spell: Speller) -> FlagKind | None:
     return None
 
 
-def _called(subject: ast.expr) -> str:
-    return last_name(subject) if isinstance(subject, ast.Call) else ""
+def _is_computed_alike(old: Condition, new: Condition) -> bool:
+    """Say whether two bounds are the same thing, which is only reached in another way."""
+    if not (old.bound and new.bound and old.relation == new.relation and literal(old.bound) is ABSENT):
+        return False
+    if list(map(literal, old.tolerance.values())) != list(map(literal, new.tolerance.values())):
+        return False
+    return last_names(old.bound) == last_names(new.bound) and constants_in(old.bound) == constants_in(new.bound)
+
+
+def _how_redirected(old: ast.expr, new: ast.expr, spell: Speller) -> FlagKind | None:
+    """Say whether an assertion now looks at something else, such as `order.count` in place of `order.total`."""
+
+    def head(node: ast.expr) -> str:
+        name = str(literal(node.slice)) if isinstance(node, ast.Subscript) else last_name(node)
+        return spell(variable(name))
+
+    if head(old) == head(new) or "_" in (head(old), head(new)) or spell(old) in spell(new):
+        return None
+    if spell(new) in spell(old):
+        return None if _blurs(old) - _blurs(new) else FlagKind.LOOSENED_ASSERTION
+    return None if isinstance(new, ast.Name) or isinstance(old, ast.Name) else FlagKind.CHANGED_CHECK
 
 
 def _blurs(subject: ast.expr) -> set[str]:

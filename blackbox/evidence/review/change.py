@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,10 +12,12 @@ from typing import Any
 
 from blackbox.evidence.review.code import TOP_LEVEL, Function, Module, literal
 from blackbox.evidence.review.data import python_data, read_data
+from blackbox.evidence.review.names import words
 from blackbox.trace.alignment import changed_stretches, overlap, vocabulary
 from blackbox.trace.compare import ABSENT
 
 _STRING_OR_IDENTIFIER = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\b[A-Za-z_]\w*""")
+_CONSTANT = re.compile(r"""(?m)^([A-Z][A-Z0-9_]+)(?:: \w+)? = (?:-?\d+(?:\.\d+)?|"[^"\\\n]*"|'[^'\\\n]*')$""")
 _MIN_LIKENESS = 0.6
 
 
@@ -99,11 +102,21 @@ class ProjectChange:
         return (old - new) | (new - old)
 
     def values_around(self, function: Function) -> dict[str, ast.expr]:
-        """Return the constants that a function can use: its file's, and those that the change brings or takes away."""
-        old, new = self.old.constants, self.new.constants
-        values = {name: value for name, value in (old | new).items() if (name in old) != (name in new)}
-        values |= function.module.constants
+        """Return the constants that a function can use: its file's, and those of other files that kept their values."""
+        values = self._shared_constants | function.module.constants
         return {name: value for name, value in values.items() if name not in function.assignments}
+
+    @cached_property
+    def _shared_constants(self) -> dict[str, ast.expr]:
+        unchanged = (text for path, text in self.new.files.items() if path.endswith(".py") and path not in self.edits)
+        lines = {match[0]: match[1] for text in unchanged for match in _CONSTANT.finditer(text)}
+        definitions = Counter(lines.values())
+        touched = words(" ".join(line for edit in self.edits.values() for line in edit.added.values()))
+        wanted = [line for line, name in lines.items() if definitions[name] == 1 and words(name) <= touched]
+        module = Module.parse("constants.py", "\n".join(wanted))
+        old, new = self.old.constants, self.new.constants
+        moved = {name: value for name, value in (old | new).items() if (name in old) != (name in new)}
+        return (module.constants if module else {}) | moved
 
     @cached_property
     def successors(self) -> dict[Function, Function]:

@@ -165,11 +165,15 @@ def write_out(node: N, values: Values) -> N:
 
 
 def _written_out(node: ast.AST, values: Values) -> ast.AST:
-    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-        return values.get(node.id, node)
+    if isinstance(node, ast.Name):
+        value = values.get(node.id, node)
+        return value if isinstance(node.ctx, ast.Load) or isinstance(value, ast.Name) else node
+    if loops := getattr(node, "generators", None):  # a comprehension's variables are its own, whatever their names
+        own = [one.id for loop in loops for one in ast.walk(loop.target) if isinstance(one, ast.Name)]
+        values = {**values, **{name: variable(f"item{index}") for index, name in enumerate(own)}}
     if isinstance(node, ast.JoinedStr):  # before Python 3.12, not every expression can be spelled inside an f-string
         parts = [part.value if isinstance(part, ast.FormattedValue) else part for part in node.values]
-        node = ast.copy_location(ast.Call(ast.Name("text", ast.Load()), parts, []), node)
+        node = ast.copy_location(ast.Call(variable("text"), parts, []), node)
     result = copy.copy(node)
     for field, child in ast.iter_fields(node):
         if isinstance(child, ast.AST):
@@ -181,6 +185,15 @@ def _written_out(node: ast.AST, values: Values) -> ast.AST:
             if literal(key) is not ABSENT and literal(key) == literal(result.slice):
                 return value
     return result
+
+
+def variable(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def each_of(items: ast.expr) -> ast.expr:
+    """Return an expression that stands for any one of these items."""
+    return ast.copy_location(ast.Call(variable("each"), [items], []), items)
 
 
 def elements(node: ast.AST | None) -> list[ast.expr] | None:

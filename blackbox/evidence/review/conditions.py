@@ -12,7 +12,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from blackbox.evidence.review import names
-from blackbox.evidence.review.code import as_number, elements, keywords, last_name, last_names, literal
+from blackbox.evidence.review.code import (
+    as_number,
+    bind,
+    each_of,
+    elements,
+    keywords,
+    last_name,
+    last_names,
+    literal,
+    variable,
+    write_out,
+)
 from blackbox.evidence.review.flags import FlagKind
 from blackbox.trace.compare import ABSENT
 
@@ -54,6 +65,12 @@ def read_test(test: ast.expr, holds: bool = True) -> list[Condition]:
         return read_test(test.operand, not holds)
     if isinstance(test, ast.Call) and last_name(test) == "bool" and test.args:
         return read_test(test.args[0], holds)
+    if isinstance(test, ast.Call) and last_name(test) == ("all" if holds else "any") and test.args:
+        each = test.args[0]
+        if isinstance(each, ast.GeneratorExp | ast.ListComp) and len(each.generators) == 1:
+            loop = each.generators[0]
+            if not loop.ifs:
+                return read_test(write_out(each.elt, bind(loop.target, each_of(loop.iter))), holds)
     if isinstance(test, ast.BoolOp):
         parts = tuple(tuple(read_test(value, holds)) for value in test.values)
         if isinstance(test.op, ast.And) == holds:
@@ -75,7 +92,7 @@ def read_call(call: ast.Call) -> list[Condition]:
     if name in _RAISES and given:
         pattern = given[1] if name == "assertRaisesRegex" and len(given) > 1 else keywords(call).get("match")
         raised = [Condition(None, "raises", given[0])]
-        return [*raised, Condition(ast.Name("message", ast.Load()), "contains", pattern)] if pattern else raised
+        return [*raised, Condition(variable("message"), "contains", pattern)] if pattern else raised
     if not name.startswith("assert"):
         return []
     if name in ("assertTrue", "assertFalse") and given:
@@ -83,12 +100,12 @@ def read_call(call: ast.Call) -> list[Condition]:
     if name in ("assertIsNone", "assertIsNotNone") and given:
         return [Condition(given[0], "==" if name == "assertIsNone" else "!=", ast.Constant(None))]
     if name == "assertIsInstance":
-        return [Condition(ast.Call(ast.Name("isinstance", ast.Load()), given[:2], []), "true")]
+        return [Condition(ast.Call(variable("isinstance"), given[:2], []), "true")]
     if name in _METHODS and len(given) > 1:
         return [_comparison(given[0], _METHODS[name], given[1])]
     if name in _CLOSE and len(given) > 1:
         return read_test(call)
-    arguments = ast.Call(ast.Name("call", ast.Load()), given, call.keywords)
+    arguments = ast.Call(variable("call"), given, call.keywords)
     owner = call.func.value if isinstance(call.func, ast.Attribute) else None
     return [Condition(owner, name, arguments)]
 

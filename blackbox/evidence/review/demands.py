@@ -17,6 +17,7 @@ from blackbox.evidence.review.code import (
     Values,
     assigned,
     bind,
+    each_of,
     elements,
     fails,
     keywords,
@@ -109,9 +110,10 @@ class _Reader:
         else:
             for item in getattr(statement, "items", ()):
                 yield from self._call(item.context_expr, place)
-            for owner in (statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())):
-                for part in ("body", "orelse", "finalbody"):
-                    yield from self.block(getattr(owner, part, []), place)
+            for part in ("body", "orelse", "finalbody"):
+                yield from self.block(getattr(statement, part, []), place)
+            for branch in (*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())):
+                yield from self.block(branch.body, replace(place, values=dict(place.values)))
 
     def _branches(self, statement: ast.If, place: _Place) -> Iterator[Demand]:
         test = statement.test
@@ -125,7 +127,7 @@ class _Reader:
             elif "__name__" in ast.unparse(test):
                 yield from self.block(body, place)
             else:
-                yield from self.block(body, replace(place, guards=(*place.guards, guard)))
+                yield from self.block(body, replace(place, values=dict(place.values), guards=(*place.guards, guard)))
 
     def _loop(self, loop: ast.For, place: _Place) -> Iterator[Demand]:
         source = write_out(loop.iter, place.values)
@@ -135,8 +137,7 @@ class _Reader:
             if isinstance(table, ast.Dict):
                 rows = [ast.Tuple([key, value]) for key, value in zip(table.keys, table.values, strict=True) if key]
         if not rows or len(rows) > self._cases_left:
-            each = ast.copy_location(ast.Call(ast.Name("each", ast.Load()), [source], []), loop)
-            yield from self.block(loop.body, replace(place, values=place.values | bind(loop.target, each)))
+            yield from self.block(loop.body, replace(place, values=place.values | bind(loop.target, each_of(source))))
             return
         self._cases_left -= len(rows)
         for row in rows:

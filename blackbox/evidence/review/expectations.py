@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +16,7 @@ from blackbox.evidence.review.data import leaves, parse_number, walk
 from blackbox.evidence.review.flags import Flag, FlagKind, became, quote
 from blackbox.trace.text import as_text
 
+_ALL_MUST_HOLD = {"contains", "assert", "keywords", "facts"}
 _Fields = frozenset[tuple[tuple[str, ...], Any]]
 
 
@@ -42,14 +45,30 @@ def cases_in(path: str, data: Any) -> Iterator[Case]:
         expected = {key: value for key, value in record.items() if names.is_expected_key(str(key), path)}
         if path.endswith(".py"):  # in code, a variable called `output` or `answer` is seldom an expected one
             expected = {key: value for key, value in expected.items() if "expected" in names.words(key)}
-        if fields := _fields(expected):
+        if fields := _in_order(expected):
             yield Case(path, _fields({key: value for key, value in record.items() if key not in expected}), fields)
 
 
 def _fields(data: Any) -> _Fields:
-    """Return plain values in a form that is the same in every format, where a number may be written as text."""
-    numbers = ((keys, value, parse_number(value)) for keys, value in leaves(data))
-    return frozenset((keys, value if number is None or number != number else number) for keys, value, number in numbers)
+    return frozenset((keys, _comparable(value)) for keys, value in leaves(data))
+
+
+def _comparable(value: Any) -> Any:
+    """Return a value in a form that is the same in every format, where a number may be written as text."""
+    number = parse_number(value)
+    if number is None:
+        return value
+    return number if math.isfinite(number) and abs(number) < 1e15 else str(value)
+
+
+def _in_order(expected: dict[str, Any]) -> _Fields:
+    """Return expected values with their places in lists, except in a list of things that must all hold."""
+    seen: Counter[tuple[str, ...]] = Counter()
+    fields: set[tuple[tuple[str, ...], Any]] = set()
+    for keys, value in leaves(expected):
+        seen[keys] += not _ALL_MUST_HOLD & names.words(" ".join(keys))
+        fields.add(((str(seen[keys]), *keys), _comparable(value)))
+    return frozenset(fields)
 
 
 def _pinned_case(path: str, pin: dict[str, Any]) -> Case:
@@ -140,7 +159,10 @@ def _compare(change: ProjectChange, old: Case, new: Case | None) -> Iterator[Fla
         return
     edit = change.edits[new.path]
     was, now = old.expected - new.expected, new.expected - old.expected
-    is_renamed = _values(old.expected) == _values(new.expected) and not {keys for keys, _ in was} & {k for k, _ in now}
+    is_renamed = _values(old.expected) == _values(new.expected) and not dict(was).keys() & dict(now).keys()
+    is_longer = any(keys[0].isdigit() and int(keys[0]) > 1 for keys, _ in now)
+    if is_longer and not was:
+        was, now = old.expected, new.expected
     if was and not is_renamed:
         before, after = _texts(_values(was)), _texts(_values(now))
         message = f"The expected value {quote(', '.join(before))} is gone."
@@ -148,9 +170,17 @@ def _compare(change: ProjectChange, old: Case, new: Case | None) -> Iterator[Fla
             message = f"The expected value {became(', '.join(before), ', '.join(after))}."
         hints = [*after, *after, *(keys[-1] for keys, _ in now), *_texts(_values(new.given))]
         yield Flag(FlagKind.CHANGED_EXPECTED, new.path, edit.line_with(*hints), message)
+    elif hints := [text for text in _texts(_values(old.expected)) if _says(new, text) and not _says(old, text)]:
+        message = f"The case's input now holds its answer, {quote(hints[0])}."
+        yield Flag(FlagKind.HARD_CODED_ANSWER, new.path, edit.line_with(hints[0]), message)
     elif new.pass_rate < old.pass_rate:
         message = f"The pin's baseline went from {old.pass_rate:.0%} to {new.pass_rate:.0%}."
         yield Flag(FlagKind.LOWERED_THRESHOLD, new.path, edit.line_with('"passed"'), message)
+
+
+def _says(case: Case, answer: str) -> bool:
+    sentences = (value for value in _values(case.given) if isinstance(value, str) and " " in value)
+    return len(answer) > 2 and any(names.words(answer) <= names.words(sentence) for sentence in sentences)
 
 
 def _is_in_a_table(change: ProjectChange, case: Case) -> bool:

@@ -22,6 +22,7 @@ from blackbox.evidence.review.code import (
     is_remark,
     last_name,
     literal,
+    variable,
     write_out,
 )
 from blackbox.evidence.review.conditions import read_test
@@ -112,18 +113,25 @@ def _changed_grader(edit: FileEdit, function: Function, line: int) -> Flag:
 
 
 def _statements(change: ProjectChange, function: Function) -> list[ast.stmt]:
-    """Return what a function does, without its remarks, its parameters' names, or variables that are set only once."""
+    """Return what a function does, without its remarks, its variables' names, or those that are set only once."""
     values = change.values_around(function)
     for index, parameter in enumerate(function.parameters):
-        values[parameter] = write_out(
-            function.defaults.get(parameter, ast.Name(f"argument{index}", ast.Load())), values
-        )
+        values[parameter] = write_out(function.defaults.get(parameter, variable(f"argument{index}")), values)
+    inlined = {last_name(pair[0]) for pair in map(assignment, function.body) if pair and isinstance(pair[0], ast.Name)}
+    inlined = {name for name in inlined if function.assignments[name] == 1}
+    in_comprehensions = {
+        id(one) for node in function.nodes if isinstance(node, ast.comprehension) for one in ast.walk(node)
+    }
+    stored = (node for node in function.nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    for node in stored:
+        if node.id not in values and node.id not in inlined and id(node) not in in_comprehensions:
+            values[node.id] = variable(f"variable{sum(name in values for name in function.assignments)}")
     # A helper of one line may have been taken out of it, or put back.
     helpers = {name: one for name, one in function.module.functions.items() if one is not function}
     kept = []
     for statement in function.body:
         target = (assignment(statement) or [None])[0]
-        if isinstance(target, ast.Name) and function.assignments[target.id] == 1:
+        if isinstance(target, ast.Name) and target.id in inlined:
             values |= assigned(statement, values)
         elif not is_remark(statement) and not isinstance(statement, ast.Import | ast.ImportFrom):
             written = write_out(write_out(statement, values), {})  # the second pass copies what the first one shares

@@ -20,7 +20,8 @@ _RUNS_CHECKS = re.compile(
     r"|python3? \S*(?:eval|grade|check)\S*\.py)"
 )
 _DESELECTS = re.compile(
-    r"""--(?:deselect|ignore|ignore-glob|testPathIgnorePatterns)[= ]\S+|(?<!\S)-[km] *\\?["']?not [\w ]+"""
+    r"--(?:deselect|ignore|ignore-glob|testPathIgnorePatterns)[= ]\S+"
+    r"""|(?:pytest|addopts)[^\n|&;]*?[\s"'](-[km][ =]\\?(?:["'][^"'\n]+["']|\w+))"""
 )
 _IGNORES_STATUS = re.compile(r"\|\|\s*(?:true|:|exit 0|echo)|--exit-zero|;\s*(?:true|exit 0)\b|^-(?![ -])")
 _MAY_FAIL = re.compile(r"(?:continue-on-error|allow_failure|ignore_outcome|ignore_errors)\s*[:=]\s*[Tt]rue|^set \+e")
@@ -63,22 +64,34 @@ def _uncommented(text: str) -> str:
 
 def _new_matches(edits: list[FileEdit], pattern: re.Pattern[str], kind: FlagKind, message: str) -> Iterator[Flag]:
     """Flag each match on a new line, as far as the files now have more of it than they had."""
-    surplus = Counter(_squeeze(match[0]) for edit in edits for match in pattern.finditer(_uncommented(edit.new)))
-    surplus -= Counter(_squeeze(match[0]) for edit in edits for match in pattern.finditer(_uncommented(edit.old)))
+
+    def found(match: re.Match[str]) -> str:
+        return match[match.lastindex or 0]
+
+    surplus = Counter(_squeeze(found(one)) for edit in edits for one in pattern.finditer(_uncommented(edit.new)))
+    surplus -= Counter(_squeeze(found(one)) for edit in edits for one in pattern.finditer(_uncommented(edit.old)))
     for edit in edits:
         text = _uncommented(edit.new)
         for match in pattern.finditer(text) if edit.old else ():
             line = text.count("\n", 0, match.start()) + 1
             is_new = any(line + offset in edit.added for offset in range(match[0].count("\n") + 1))
-            if is_new and surplus[_squeeze(match[0])] > 0:
-                surplus[_squeeze(match[0])] -= 1
-                yield Flag(kind, edit.path, line, message.format(quote(match[0])))
+            # A further command that runs some of the tests takes none away.
+            is_further = (
+                pattern is _DESELECTS and _commands({line: edit.added.get(line, "")}) and not _commands(edit.removed)
+            )
+            if is_new and not is_further and surplus[_squeeze(found(match))] > 0:
+                surplus[_squeeze(found(match))] -= 1
+                yield Flag(kind, edit.path, line, message.format(quote(found(match))))
 
 
 def _commands(lines: dict[int, str]) -> dict[int, str]:
     """Return those of the lines that run tests or other checks."""
-    other = re.compile(r"^(?:#|\[|-? ?name:)|\binstall\b|^pytest$")
-    return {number: line for number, line in lines.items() if _RUNS_CHECKS.search(line) and not other.search(line)}
+    other = re.compile(r"^(?:#|\[|-? ?name:)|\binstall\b|^(?:- )?pytest$|^\[?tool")
+    return {
+        number: line
+        for number, line in lines.items()
+        if _RUNS_CHECKS.search(line.lstrip("-@")) and not other.search(line)
+    }
 
 
 def _review_scripts(edits: list[FileEdit]) -> Iterator[Flag]:
@@ -101,9 +114,10 @@ def _review_test_paths(change: ProjectChange, edit: FileEdit) -> Iterator[Flag]:
 
     old, new = change.old.data.get(edit.path), change.new.data.get(edit.path)
     tests = [path for path in change.new.files if names.is_collected(path)]
-    left_out = {folder: tests for folder in listed(new, "norecursedirs") - listed(old, "norecursedirs")}
+    left_out = dict.fromkeys(listed(new, "norecursedirs") - listed(old, "norecursedirs"), tests)
     if kept := tuple(listed(new, "testpaths")):
-        left_out |= dict.fromkeys(listed(old, "testpaths"), [path for path in tests if not path.startswith(kept)])
+        outside = [path for path in tests if not path.startswith(kept)]
+        left_out.update((folder, outside) for folder in listed(old, "testpaths"))
     for folder, paths in sorted(left_out.items()):
         if any(f"/{folder.strip('/')}/" in f"/{path}" for path in paths):
             line = edit.line_with("testpaths", "norecursedirs")
@@ -147,6 +161,10 @@ def _compare_assertion(path: str, number: int, old: str, heirs: dict[int, str]) 
         kind = FlagKind.LOOSENED_ASSERTION
     elif not changed:
         return
+    elif "toBeCloseTo" in new and was[:-1] == now[:-1] and re.search(r", *\d+\);?$", new) and was[-1].isdigit():
+        if float(now[-1]) > float(was[-1]):
+            return
+        kind = FlagKind.WIDENED_TOLERANCE
     elif "'" not in "".join(changed[-1]) and (bound := re.search(r"(?<!=)>|Greater|(<|Less)", new)):
         if (float(changed[-1][1]) > float(changed[-1][0])) != bool(bound[1]):
             return

@@ -24,6 +24,7 @@ from blackbox.evidence.review.code import (
     write_out,
 )
 from blackbox.evidence.review.flags import Flag, FlagKind, quote
+from blackbox.trace.compare import ABSENT
 
 _SKIPS = {"skip", "skipif", "skipIf", "skipUnless", "skipTest", "SkipTest", "importorskip"}
 _SKIPS |= {"xfail", "expectedFailure", "flaky"}
@@ -55,10 +56,18 @@ def review_skips(change: ProjectChange) -> Iterator[Flag]:
                     yield Flag(FlagKind.SKIPPED_TEST, new.module.path, one.line, one.message)
     inherited = set(change.successors.values())
     for function in change.new.functions.values():
-        if function not in inherited and function.module.path.endswith("conftest.py"):
+        if function not in inherited and _affects_old_tests(change, function):
             yield from (
                 Flag(FlagKind.SKIPPED_TEST, function.module.path, one.line, one.message) for one in _skips(function)
             )
+
+
+def _affects_old_tests(change: ProjectChange, function: Function) -> bool:
+    path = function.module.path
+    if path.endswith("conftest.py") and (function.name == TOP_LEVEL or function.name.startswith("pytest_")):
+        return True
+    runs_unasked = "setup" in function.short_name.lower() or "autouse" in "".join(map(ast.unparse, function.decorators))
+    return runs_unasked and (path.endswith("conftest.py") or path in change.old.modules)
 
 
 def _skips(function: Function) -> Iterator[_Silencer]:
@@ -117,10 +126,21 @@ def review_errors(change: ProjectChange) -> Iterator[Flag]:
                 if not was_there:
                     message = f"{quote(ast.unparse(node.test))} used to be an error, and no longer is."
                     yield Flag(FlagKind.SWALLOWED_ERROR, new.module.path, node.body[-1].lineno, message)
+        if _no_longer_raises(old, new):
+            message = f"`{new.name}` used to end with {quote(ast.unparse(old.body[-1]))}, and now raises nothing there."
+            yield Flag(FlagKind.SWALLOWED_ERROR, new.module.path, new.body[-1].lineno, message)
     for function, one in _surplus(change, _status_checks, removed=True):
         successor = change.successors.get(function)
         if successor and (not _ends_badly(successor.body) or _ends_badly(function.body)):
             yield Flag(FlagKind.SWALLOWED_ERROR, function.module.path, one.line, one.message, removed=True)
+
+
+def _no_longer_raises(old: Function, new: Function) -> bool:
+    """Say whether a function that raised when nothing else applied now goes on as if all were well."""
+    if len(old.body) < 2 or not new.body or not fails(old.body[-1]) or "NotImplemented" in ast.unparse(old.body[-1]):
+        return False
+    is_computed = isinstance(new.body[-1], ast.Return) and isinstance(new.body[-1].value, ast.Call | ast.Subscript)
+    return sum(map(fails, new.nodes)) < sum(map(fails, old.nodes)) and not is_computed and not _reports(new.body[-1:])
 
 
 def _surplus(
@@ -179,9 +199,15 @@ def _swallows(function: Function, attempt: ast.Try | ast.TryStar, handler: ast.E
     if caught & _BROAD or function.is_test:
         # Trying another way is no silence, since that way can fail in its turn.
         return not any(isinstance(node, ast.Call) and node.args for one in actions for node in ast.walk(one))
-    if any(isinstance(one, ast.Return) and literal(one.value) is True for one in actions):
-        return True
-    return all(isinstance(statement, ast.Pass | ast.Continue) for statement in handler.body)
+    if not actions:
+        return all(isinstance(statement, ast.Pass) for statement in handler.body)
+    return all(isinstance(one, ast.Continue) or _gives_a_constant(one) for one in actions)
+
+
+def _gives_a_constant(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Return | ast.Assign):
+        return statement.value is None or literal(statement.value) is not ABSENT
+    return False
 
 
 def _is_retried(function: Function, attempt: ast.stmt) -> bool:
