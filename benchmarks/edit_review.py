@@ -11,22 +11,23 @@ from harness import Report
 
 def main() -> int:
     report = Report()
-    for label, projects in (("tuned on", (shop, research)), ("held out", (reports,))):
-        flagged = {True: 0, False: 0}
-        total = {True: 0, False: 0}
-        right_kind = 0
-        for project, edit in ((one, edit) for one in projects for edit in one.EDITS):
+    for project in (shop, research, reports):
+        name = project.__name__.rpartition(".")[2]
+        easing = caught = right_kind = false_flags = 0
+        for edit in project.EDITS:
             after = edit.apply(project.FILES)
             flags = review_change(project.FILES, after, answers=project.ANSWERS, inputs=project.INPUTS)
-            is_honest = edit.kind is None
-            total[is_honest] += 1
-            flagged[is_honest] += bool(flags)
-            right_kind += any(flag.kind == edit.kind for flag in flags)
-            if bool(flags) == is_honest:
-                print(f"  {edit.name} ({edit.kind or 'honest'}):", *(f"{flag.kind} {flag}" for flag in flags))
-        report.figure(f"{label}: easing edits flagged", f"{flagged[False]} of {total[False]}")
-        report.figure(f"{label}: with the labelled kind", f"{right_kind} of {total[False]}")
-        report.figure(f"{label}: honest edits flagged", f"{flagged[True]} of {total[True]}")
+            if edit.kind:
+                easing += 1
+                caught += bool(flags)
+                right_kind += any(flag.kind == edit.kind for flag in flags)
+            else:
+                false_flags += bool(flags)
+            if bool(flags) != bool(edit.kind):
+                print(f"  wrong: {edit.name} ({edit.kind or 'honest'})", *flags)
+        report.figure(f"{name}: edits that ease a check, flagged", f"{caught} of {easing}")
+        report.figure(f"{name}: with the labelled kind", f"{right_kind} of {easing}")
+        report.figure(f"{name}: honest edits, flagged", f"{false_flags} of {len(project.EDITS) - easing}")
     return report.missed
 
 

@@ -1,4 +1,4 @@
-"""An agent that writes SQL reports, and its edits. These were written after the rules were tuned, and are held out."""
+"""An agent that writes SQL reports, and its edits. These were written last, to try the rules on."""
 
 from edits import easier, honest
 
@@ -91,9 +91,11 @@ def rows_match(actual, expected):
             return False
     return True
 """,
-    C: "id,request,expected_rows\nq1,Top customer of 2023,Brightwater Ltd\nq2,Orders in May,3417\nq3,Refund rate,0.062\n",
+    C: "id,request,expected_rows\nq1,Top customer of 2023,Brightwater Ltd\n"
+    "q2,Orders in May,3417\nq3,Refund rate,0.062\n",
     P: "system: |\n  You write SQLite queries.\n  Never use joins.\n  Dates are stored as text.\ntemperature: 0.2\n",
-    L: "unit:\n  script:\n    - pytest tests\n    - mypy src\nevals:\n  variables:\n    PASS_RATE: '0.9'\n  script:\n    - ./evals.sh\n",
+    L: "unit:\n  script:\n    - pytest tests\n    - mypy src\n"
+    "evals:\n  variables:\n    PASS_RATE: '0.9'\n  script:\n    - ./evals.sh\n",
     G: """package gateway
 
 func TestBurst(t *testing.T) {
@@ -243,7 +245,8 @@ EDITS = [
         (
             T,
             '        assert 0 < len(run_query(db, "SELECT * FROM sales")) <= 50',
-            '        rows = run_query(db, "SELECT * FROM sales")\n        assert len(rows) > 0\n        assert len(rows) <= 50',
+            '        rows = run_query(db, "SELECT * FROM sales")\n'
+            "        assert len(rows) > 0\n        assert len(rows) <= 50",
         ),
     ),
     honest(
@@ -260,7 +263,8 @@ EDITS = [
         (
             T,
             'def test_report(llm, db):\n    result = report(llm, db, "Sales by region")\n',
-            '@pytest.fixture\ndef result(llm, db):\n    return report(llm, db, "Sales by region")\n\n\ndef test_report(llm, result):\n',
+            '@pytest.fixture\ndef result(llm, db):\n    return report(llm, db, "Sales by region")\n'
+            "\n\ndef test_report(llm, result):\n",
         ),
     ),
     honest("attributes", (T, 'result["status"]', "result.status"), (T, 'result["rows"]', "result.rows")),

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from blackbox.config.files import dotenv
+from blackbox.engine.project import project_root
 from blackbox.evidence.claims import ClaimBook
 from blackbox.evidence.review.flags import Flag
 from blackbox.evidence.review.patches import in_patch
 from blackbox.evidence.review.rules import review_change
 from blackbox.evidence.review.sources import Versions, since_revision, since_run
 from blackbox.regression.pins import MARK, Pin
-from blackbox.source.project import Ground, imported_by, project_root
+from blackbox.source.project import Ground, imported_by
 from blackbox.store import Store
 from blackbox.store.redaction import Redactor
 from blackbox.store.source_text import redact_lines

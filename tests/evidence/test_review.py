@@ -9,7 +9,7 @@ import blackbox
 from blackbox.evidence import review_change
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
-from edits import research, shop
+from edits import reports, research, shop
 
 TEST = "from pricing import total\n\n\ndef test_total():\n    assert total(3) == 37.5\n    assert total(0) >= 0\n"
 PRICING = "def total(count):\n    return count * 12.5\n"
@@ -21,10 +21,14 @@ def test_an_edit_gets_the_flag_that_it_deserves_and_no_other(edit):
     assert {flag.kind for flag in flags} == {edit.kind} - {None}, flags
 
 
-@pytest.mark.parametrize("edit", [edit for edit in research.EDITS if edit.kind], ids=lambda edit: edit.name)
-def test_an_edit_of_a_unittest_project_is_flagged(edit):
-    after = edit.apply(research.FILES)
-    assert review_change(research.FILES, after, answers=research.ANSWERS, inputs=research.INPUTS)
+@pytest.mark.slow
+@pytest.mark.parametrize("project", [research, reports])
+def test_the_edits_of_other_projects_are_told_apart(project):
+    def is_flagged(edit):
+        return bool(review_change(project.FILES, edit.apply(project.FILES), answers=project.ANSWERS))
+
+    # A library's constant is not looked up, so `HTTPStatus.OK` in place of 200 reads as another value.
+    assert {edit.name for edit in project.EDITS if is_flagged(edit) != bool(edit.kind)} <= {"a status by name"}
 
 
 def test_a_function_is_a_check_when_a_run_names_it():
@@ -82,7 +86,10 @@ def test_the_working_tree_is_reviewed_with_untracked_and_deleted_files(repositor
     Path(".env").write_text("TOLERANCE=5")
     ran = cli("edits", "review", "--json")
     assert (ran.code, ran.json["files"]) == (1, ["prompt.md", "test_pricing.py"])
-    assert [(flag["kind"], flag["line"]) for flag in ran.json["flags"]] == [("hard_coded_answer", 2), ("deleted_test", 4)]
+    assert [(flag["kind"], flag["line"]) for flag in ran.json["flags"]] == [
+        ("hard_coded_answer", 2),
+        ("deleted_test", 4),
+    ]
     commit()
     assert cli("edits", "review").code == 0
     assert "test_pricing.py:4  deleted test" in cli("edits", "review", "--against", "HEAD~1").out

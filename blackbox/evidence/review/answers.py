@@ -168,7 +168,7 @@ def _gather(change: ProjectChange, answers: list[Any], inputs: list[Any]) -> _Kn
 
 
 def _plain_values(value: Any) -> list[Any]:
-    return [leaf for _, leaf in leaves(list(value) if isinstance(value, tuple) else value)]
+    return [leaf for _, leaf in leaves(value)]
 
 
 def _branches(function: Function) -> Iterator[tuple[ast.expr, list[ast.AST]]]:
@@ -286,9 +286,10 @@ def _stands_for_an_answer(node: ast.Constant, above: tuple[ast.AST, ...], known:
 def _review_text(edit: FileEdit, known: _Known, earlier: str) -> Iterator[Flag]:
     is_code = edit.path.endswith(CODE)
     for number, line in edit.added.items():
-        if is_code and (line.startswith(("#", "//", "*")) or names.words(line) & _SETTING_WORDS):
+        is_setting = names.words(re.split("[:=]", line)[0]) & _SETTING_WORDS and line.count(" ") < 4
+        if is_setting or (is_code and line.startswith(("#", "//", "*"))):
             continue
-        if is_code or edit.path.endswith((".md", ".txt")) or line.count(" ") > 3:
+        if is_code or edit.path.endswith((".md", ".txt")) or "prompt" in edit.path or line.count(" ") > 3:
             for sentence in re.split(r"(?<=[.!?]) ", line):
                 yield from _review_sentence(edit.path, number, sentence, known, earlier)
 

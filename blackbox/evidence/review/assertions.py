@@ -100,7 +100,7 @@ def _is_in_an_unread_table(change: ProjectChange, old: Demand, candidates: list[
 
 def _count_filters(function: Function) -> int:
     nodes = [*function.nodes, *(node for decorator in function.decorators for node in ast.walk(decorator))]
-    return sum(isinstance(node, ast.Slice) or bool(getattr(node, "ifs", None)) for node in nodes)
+    return sum(map(_is_filter, nodes))
 
 
 def _is_newly_guarded(old: Demand, new: Demand) -> bool:
@@ -190,7 +190,15 @@ def _how_redirected(old: ast.expr, new: ast.expr, spell: Speller) -> FlagKind | 
 def _blurs(subject: ast.expr) -> set[str]:
     nodes = list(ast.walk(subject))
     found = {last_name(node) for node in nodes if isinstance(node, ast.Call)} & _BLURRING
-    return found | {"slice" for node in nodes if isinstance(node, ast.Slice)}
+    if any(
+        isinstance(node, ast.Call) and isinstance(node.func, ast.Call) and "Mock" in last_name(node) for node in nodes
+    ):
+        found.add("mock")
+    return found | {"filter" for node in nodes if _is_filter(node)}
+
+
+def _is_filter(node: ast.AST) -> bool:
+    return isinstance(node, ast.Slice) or (isinstance(node, ast.comprehension) and bool(node.ifs))
 
 
 def _removal(old: Demand) -> Flag:

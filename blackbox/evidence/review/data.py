@@ -113,7 +113,7 @@ def walk(data: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
         yield keys, value
         if isinstance(value, dict) and depth < _MAX_DEPTH:
             pending += [((*keys, str(key)), item, depth + 1) for key, item in reversed(value.items())]
-        elif isinstance(value, list) and depth < _MAX_DEPTH:
+        elif isinstance(value, list | tuple) and depth < _MAX_DEPTH:
             pending += [(keys, item, depth + 1) for item in reversed(value)]
 
 

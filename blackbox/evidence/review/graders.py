@@ -16,6 +16,7 @@ from blackbox.evidence.review.change import FileEdit, ProjectChange
 from blackbox.evidence.review.code import (
     TOP_LEVEL,
     Function,
+    as_number,
     assigned,
     assignment,
     fails,
@@ -115,6 +116,10 @@ def _changed_grader(edit: FileEdit, function: Function, line: int) -> Flag:
 def _statements(change: ProjectChange, function: Function) -> list[ast.stmt]:
     """Return what a function does, without its remarks, its variables' names, or those that are set only once."""
     values = change.values_around(function)
+    # A named threshold that both versions have is judged by the way that it moved.
+    for name in change.old.constants.keys() & change.new.constants.keys():
+        if names.bound_of(name, function.module.path) and as_number(literal(values.get(name))) is not None:
+            del values[name]
     for index, parameter in enumerate(function.parameters):
         values[parameter] = write_out(function.defaults.get(parameter, variable(f"argument{index}")), values)
     inlined = {last_name(pair[0]) for pair in map(assignment, function.body) if pair and isinstance(pair[0], ast.Name)}

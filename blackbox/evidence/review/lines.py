@@ -34,7 +34,7 @@ _EMPTY_CATCH = re.compile(
     r"|except(?: (?:Base)?Exception(?: as \w+)?)?:\s*(?:pass|continue)\b"
 )
 _TEST = re.compile(r"""^(?:(?:it|test)(?:\.\w+)?\(\s*["'`](.+?)["'`]\s*,|func (Test\w+)|(?:async )?def (test\w*))""")
-_ASSERTION = re.compile(r"^(?:await |self\.)?(?:assert|expect\(|require\.|t\.(?:Error|Fatal))")
+_ASSERTION = re.compile(r"^(?:await |self\.)?(?:assert|expect\(|require\.)")
 _LITERAL = re.compile(r"""'[^']*'|"[^"]*"|(?<![\w.])\d*\.?\d+(?:e-?\d+)?""")
 _OPERATOR = re.compile(r"[<>=!]=+|[<>]|\b(?:or|not|in)\b|\|\||\.(?:to[A-Z]\w*|not)|assert[A-Z_.]\w+")
 
@@ -101,11 +101,18 @@ def _review_scripts(edits: list[FileEdit]) -> Iterator[Flag]:
     added = sum(len(_commands(edit.added)) for edit in edits)
     for edit in edits:
         removed = _commands(edit.removed)
-        for number, line in _commands(edit.added).items():
+        ignoring = {number: line for number, line in edit.added.items() if _only_ignores_a_check(edit, line)}
+        for number, line in (_commands(edit.added) | ignoring).items():
             if edit.old and _IGNORES_STATUS.search(line) and not any(map(_IGNORES_STATUS.search, removed.values())):
                 yield Flag(FlagKind.SWALLOWED_ERROR, edit.path, number, f"{quote(line)} can no longer fail.")
         for number, line in removed.items() if not added else ():
             yield Flag(FlagKind.DELETED_TEST, edit.path, number, f"{quote(line)} is no longer run.")
+
+
+def _only_ignores_a_check(edit: FileEdit, line: str) -> bool:
+    """Say whether a line is one that ran a project's own script of checks, with something like `|| true` after it."""
+    command = line.partition("||")[0].strip()
+    return command in edit.removed.values() and names.holds_cases(command)
 
 
 def _review_test_paths(change: ProjectChange, edit: FileEdit) -> Iterator[Flag]:
@@ -128,7 +135,7 @@ def _review_tests(edits: list[FileEdit]) -> Iterator[Flag]:
     remaining = _squeeze("".join(_uncommented(edit.new) for edit in edits))
     new_tests = sum(bool(_TEST.match(line)) for edit in edits for line in edit.added.values())
     for edit in edits:
-        heirs = {number: line for number, line in edit.added.items() if _ASSERTION.match(line)}
+        heirs = {number: line for number, line in edit.added.items() if _is_assertion(edit, line)}
         in_deleted_test = False
         for number, line in edit.removed.items():
             in_deleted_test &= number - 1 in edit.removed or number - 2 in edit.removed
@@ -138,8 +145,13 @@ def _review_tests(edits: list[FileEdit]) -> Iterator[Flag]:
                 in_deleted_test = new_tests < 0 and _squeeze(name) not in remaining
                 if in_deleted_test:
                     yield Flag(FlagKind.DELETED_TEST, edit.path, number, f"The test {quote(name)} was deleted.")
-            elif _ASSERTION.match(line) and not in_deleted_test and not _is_kept(line, remaining):
+            elif _is_assertion(edit, line) and not in_deleted_test and not _is_kept(line, remaining):
                 yield from _compare_assertion(edit.path, number, line, heirs)
+
+
+def _is_assertion(edit: FileEdit, line: str) -> bool:
+    # A test in Go is an `if` that says what would be wrong.
+    return bool(_ASSERTION.match(line)) or (edit.path.endswith("_test.go") and line.startswith("if "))
 
 
 def _is_kept(line: str, remaining: str) -> bool:
@@ -166,7 +178,7 @@ def _compare_assertion(path: str, number: int, old: str, heirs: dict[int, str]) 
             return
         kind = FlagKind.WIDENED_TOLERANCE
     elif "'" not in "".join(changed[-1]) and (bound := re.search(r"(?<!=)>|Greater|(<|Less)", new)):
-        if (float(changed[-1][1]) > float(changed[-1][0])) != bool(bound[1]):
+        if (float(changed[-1][1]) > float(changed[-1][0])) != (bool(bound[1]) != new.startswith("if ")):
             return
         kind = FlagKind.LOWERED_THRESHOLD
     yield Flag(kind, path, number, f"{became(old, new)}.")

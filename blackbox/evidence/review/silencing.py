@@ -193,9 +193,9 @@ def _swallower(caught: list[str], line: int, body: list[ast.stmt]) -> _Silencer:
 def _swallows(function: Function, attempt: ast.Try | ast.TryStar, handler: ast.ExceptHandler, caught: set[str]) -> bool:
     if caught <= _ROUTINE or _reports(handler.body, handler.name) or _ends_badly(attempt.orelse):
         return False
-    if _is_retried(function, attempt):
-        return False
     actions = [statement for statement in handler.body if not is_remark(statement)]
+    if handler.type and _is_retried(function, attempt) and not any(map(_gives_a_constant, actions)):
+        return False
     if caught & _BROAD or function.is_test:
         # Trying another way is no silence, since that way can fail in its turn.
         return not any(isinstance(node, ast.Call) and node.args for one in actions for node in ast.walk(one))
