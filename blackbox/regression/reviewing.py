@@ -65,13 +65,14 @@ def review_edits(*, against: str | None = None, patch: str | None = None, run: s
     files = sorted({*versions.changed, *versions.unreviewed})
     if not versions.changed:
         return Review(label, files, [], versions.unreviewed)
+    versions.note_unparsed()
     versions.add_unchanged()
     flags = review_change(
         versions.before,
         versions.after,
         answers=[answer for one in runs for answer in expected_answers(one)],
         inputs=[values.plain(one.header("arguments")) for one in runs],
-        checks={check for one in runs if (check := (one.header("origin") or {}).get("check"))},
+        checks={check for one in runs for check in _checks_of(one)},
     )
     reach = _Reach(store, versions)
     flags = [replace(flag, claims=reach.claims(flag), pins=reach.pins(flag)) for flag in flags]
@@ -97,6 +98,11 @@ def expected_answers(run: Trace) -> list[Any]:
     if not answers and run.passed:
         return [run.plain_output]
     return answers
+
+
+def _checks_of(run: Trace) -> list[str]:
+    origin = run.header("origin") or {}
+    return [check for check in (origin.get("check"), (origin.get("command") or {}).get("check")) if check]
 
 
 def _hide_secrets(versions: Versions) -> None:
@@ -148,7 +154,7 @@ class _Reach:
         root = self._versions.root
         origin = trace.header("origin") or {}
         modules = [origin[role].partition(":")[0].replace(".", "/") for role in ("agent", "check") if origin.get(role)]
-        starts = [origin.get("script"), *origin.get("command", {}).get("argv", ())]
+        starts = [origin.get("script"), *(origin.get("command") or {}).get("argv", ())]
         starts += [
             os.path.join(folder, f"{module}.py") for folder in (root, *origin.get("path", ())) for module in modules
         ]

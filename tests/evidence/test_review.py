@@ -132,6 +132,14 @@ def test_a_patch_that_only_renames_can_hide_a_test(repository):
     assert found(blackbox.review_edits(patch=git("diff", "HEAD"))) == [("skipped_test", "old_pricing.py", 4)]
 
 
+def test_a_file_that_does_not_parse_is_read_by_its_lines_and_named(repository):
+    Path("cases.json").write_text('// by hand\n[{"question": "Fee?", "expected": 7.95},]\n')
+    commit()
+    replace("cases.json", "7.95", "8")
+    review = blackbox.review_edits()
+    assert (found(review), list(review.unreviewed)) == ([("changed_expected", "cases.json", 2)], ["cases.json"])
+
+
 def test_bad_input_is_refused(cli):
     cli("edits", "review").refused("not in a git repository", "--patch")
     git("init")

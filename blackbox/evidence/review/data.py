@@ -27,6 +27,7 @@ from blackbox.evidence.review.code import (
 )
 from blackbox.trace.compare import ABSENT
 
+DATA = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".toml", ".csv", ".tsv")
 # YAML's aliases let a small file stand for a huge one, or for one without end.
 _MAX_NODES = 500_000
 _MAX_DEPTH = 40

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,11 +13,12 @@ from typing import Any
 from blackbox.evidence.review import names
 from blackbox.evidence.review.change import FileEdit, ProjectChange, Version
 from blackbox.evidence.review.code import TOP_LEVEL
-from blackbox.evidence.review.data import leaves, parse_number, walk
+from blackbox.evidence.review.data import DATA, leaves, parse_number, walk
 from blackbox.evidence.review.flags import Flag, FlagKind, became, quote
 from blackbox.trace.text import as_text
 
 _ALL_MUST_HOLD = {"contains", "assert", "keywords", "facts"}
+_FIELD = re.compile(r"""(\w+)["']?\s*[:=]\s*("[^"]*"|[^,{}\[\]]+)""")
 _Fields = frozenset[tuple[tuple[str, ...], Any]]
 
 
@@ -106,6 +108,8 @@ def review_expectations(change: ProjectChange) -> Iterator[Flag]:
             yield Flag(FlagKind.CHANGED_EXPECTED, edit.path, edit.line_with(), "These cases can no longer be read.")
         elif edit.path not in with_cases and names.is_golden_file(edit.path) and not edit.path.endswith(".py"):
             yield from _compare_golden(change, edit)
+        elif edit.path.endswith(DATA) and edit.path not in change.old.data:
+            yield from _compare_lines(edit)
 
 
 def _cases(version: Version) -> list[Case]:
@@ -187,6 +191,20 @@ def _is_in_a_table(change: ProjectChange, case: Case) -> bool:
     """Say whether a case of a Python file is a row of a list at its top level. The others are judged as assertions."""
     tables = [value for name, value in change.old.data[case.path][TOP_LEVEL].items() if not name.endswith("()")]
     return case in cases_in(case.path, tables)
+
+
+def _compare_lines(edit: FileEdit) -> Iterator[Flag]:
+    """Look for expected values in data that does not parse, such as JSON with comments or a part of a patch."""
+
+    def expected(lines: dict[int, str]) -> dict[str, int]:
+        fields = ((number, *field) for number, line in lines.items() for field in _FIELD.findall(line))
+        return {value.strip("\"' "): number for number, key, value in fields if names.is_expected_key(key, edit.path)}
+
+    kept = expected(edit.added)
+    for value, number in expected(edit.removed).items():
+        if value not in kept:
+            message = f"The expected value {quote(value)} was changed or removed."
+            yield Flag(FlagKind.CHANGED_EXPECTED, edit.path, number, message, removed=True)
 
 
 def _compare_golden(change: ProjectChange, edit: FileEdit) -> Iterator[Flag]:

@@ -11,9 +11,12 @@ from pathlib import Path
 
 from blackbox.evidence.edits import project_files
 from blackbox.evidence.review import names
+from blackbox.evidence.review.code import Module
+from blackbox.evidence.review.data import DATA, read_data
 from blackbox.source.patch import text_of
 from blackbox.source.project import imported_by
 from blackbox.source.selection import is_source
+from blackbox.trace.compare import ABSENT
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox.trace.source import hash_bytes
@@ -70,17 +73,29 @@ class Versions:
         for path in project_files(self.root, self.store):
             if path in self.before or path in self.after or path in self.unreviewed:
                 continue
-            is_data = path.endswith((".json", ".jsonl", ".yaml", ".yml", ".csv", ".tsv", ".toml"))
-            if path.endswith(".py") or (is_data and (names.holds_cases(path) or "pins" in names.words(path))):
+            if _may_hold_checks(path):
                 data = self.on_disk(path) if os.access(self.root / path, os.R_OK) else None
                 if data and len(data) <= MAX_BYTES:
                     self.before[path] = self.after[path] = as_reviewed(data)
+
+    def note_unparsed(self) -> None:
+        """Say which of the changed files can only be read line by line."""
+        for path in filter(_may_hold_checks, self.changed):
+            texts = [side[path] for side in (self.before, self.after) if side.get(path)]
+            if any(Module.parse(path, text) is None and read_data(path, text) is ABSENT for text in texts):
+                self.unreviewed.setdefault(path, "it does not parse, so it was only read line by line")
+
+
+def _may_hold_checks(path: str) -> bool:
+    if path.endswith(DATA):
+        return names.holds_cases(path) or "pins" in names.words(path)
+    return path.endswith(".py")
 
 
 def as_reviewed(data: bytes) -> str:
     """Return a file's text with line feeds alone, or for a binary file, a line that changes when it does."""
     text = text_of(data)
-    if "\0" in text:
+    if text.count("\0") > len(text) / 1000 + 1:
         return f"binary-{hash_bytes(data)}\n"
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
