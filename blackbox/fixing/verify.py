@@ -219,7 +219,7 @@ def _review(comparison: Comparison) -> list[dict[str, Any]]:
     )
     origin, criteria = recording.header("origin") or {}, recording.header("criteria") or {}
     checks = filter(None, [origin.get("check"), (origin.get("command") or {}).get("check"), prepared.spec.check_text])
-    answers = [values.plain(criteria[name]) for name in ("expected", "contains") if name in criteria]
+    answers = [values.plain(criteria[name]) for name in ("expected", "typed", "contains") if name in criteria]
     inputs = values.plain(recording.header("arguments") or {}).get("args", [])
     with contextlib.suppress(UsageError):  # a file that it cannot read says nothing about the fix
         flags = review_change(before, after, answers=answers, inputs=inputs, checks=checks)

@@ -78,20 +78,25 @@ def fenced(text: str, language: str) -> list[str]:
 def markdown_review(review: Review) -> str:
     found = count(len(review.flags), "edit") if review.flags else "no edit"
     lines = [f"### Blackbox: {found} in {count(len(review.files), 'changed file')} may make a check easier"]
-    if review.flags:
-        lines += ["", "| where | kind | what changed | reaches |", "|---|---|---|---|"]
     for flag in review.flags:
-        reached = ", ".join([*(f"claim {claim}" for claim in flag.claims), *flag.pins])
-        cells = (f"{flag.file}:{flag.line}", flag.kind.replace("_", " "), flag.message, reached)
-        lines.append(f"| {' | '.join(map(_with_code, cells))} |")
+        place = _with_code(f"`{flag.file}:{flag.line}`")
+        lines += ["", f"- {place} **{flag.kind.replace('_', ' ')}**: {_with_code(flag.message)}"]
+        if reached := [*(f"claim `{claim}`" for claim in flag.claims), *(f"`{pin}`" for pin in flag.pins)]:
+            lines.append(f"  It reaches {_with_code(', '.join(reached))}.")
     for path, why in review.unreviewed.items():
-        lines += ["", f"Not reviewed in full: {inline(path)}, since {inline(why)}."]
+        lines += ["", f"Not reviewed in full: {_with_code(f'`{path}`')}, since {why}."]
     return "\n".join(lines) + "\n"
 
 
 def _with_code(text: str) -> str:
-    """Escape text for Markdown, and set what it has between backticks as code."""
-    return re.sub("&#96;(.*?)&#96;", r"<code>\1</code>", inline(text))
+    """Keep what a text has between backticks as code, which is never markup, and escape the rest."""
+    parts = []
+    for index, part in enumerate(" ".join(printable(text).split()).split("`")):
+        if index % 2 and part:
+            parts.append(f"`{part}`")
+        else:
+            parts.append(re.sub(r"\S*[^\s.,:]", lambda word: inline(word[0]), part))
+    return "".join(parts)
 
 
 def inline(text: str) -> str:

@@ -246,3 +246,16 @@ def test_a_divergence_and_a_pins_failure_show_every_change_and_line_up_a_trimmed
     for text in (str(caught.value), describe_result(PinResult(None, "changed", divergence=caught.value))):
         assert all(part in text for part in ("Tuesday", "line 42", "Refunds are forbidden", "<turn 0>", "seed"))
         assert "<turn 20>" not in text
+
+
+@pytest.mark.slow
+def test_an_assistant_gets_each_changed_line(client, with_mcp):
+    old, new = blackbox.run(lambda: talk(client)), blackbox.run(lambda: talk(client, "void", clock=True))
+
+    async def journey(_, call):
+        answer = await call("diff_steps", run=old.id, step=3, other=new.id)
+        assert (answer["steps"], [row["lines"][0]["new_line"] for row in answer["untrusted"]]) == ([3, 3], [1, 42])
+        first = (await call("diff_runs", run=old.id, other=new.id))["untrusted"]["steps"][0]
+        assert first["differences"][0]["new"] == "Refunds are void."
+
+    with_mcp(journey)

@@ -152,11 +152,11 @@ def test_bad_input_is_refused(cli):
 
 def test_the_summary_keeps_code_as_text_and_holds_no_secret(repository, cli, monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", "k3y-9f8e7d6c5b4a3210")
-    replace("test_pricing.py", "37.5", '"k3y-9f8e7d6c5b4a3210|@me <b>"')
+    replace("test_pricing.py", "37.5", '"k3y-9f8e7d6c5b4a3210`@me <b>`[a](b)"')
     assert cli("edits", "review", "--markdown", "review.md").code == 1
     row = Path("review.md").read_text().splitlines()[-1]
-    assert row.count("|") == 5 and "changed expected" in row
-    assert not any(text in row for text in ("k3y", "@me", "<b>"))
+    assert row.startswith("- `test_pricing.py:5` **changed expected**") and "k3y" not in row
+    assert not set("@<[") & set("".join(row.split("`")[::2]))
 
 
 AGENT = """import blackbox

@@ -197,7 +197,7 @@ def _compare_lines(edit: FileEdit) -> Iterator[Flag]:
     """Look for expected values in data that does not parse, such as JSON with comments or a part of a patch."""
 
     def expected(lines: dict[int, str]) -> dict[str, int]:
-        fields = ((number, *field) for number, line in lines.items() for field in _FIELD.findall(line))
+        fields = ((number, key, value) for number, line in lines.items() for key, value in _FIELD.findall(line))
         return {value.strip("\"' "): number for number, key, value in fields if names.is_expected_key(key, edit.path)}
 
     kept = expected(edit.added)
