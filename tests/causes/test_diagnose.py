@@ -238,3 +238,65 @@ def test_a_corrected_effect_counts_for_a_run_that_was_recorded_before(cli, proje
     assert "blackbox effects fx_rate read" in cli("diagnose", trace.id).out
     cli("effects", "fx_rate", "read")
     assert cli("diagnose", trace.id, "--contains", "is 120", "--json").json["cause_steps"] == [1]
+
+
+@pytest.mark.slow
+def test_a_slip_is_found_where_the_model_never_says_the_same_twice(ask, provider):
+    numbers, slips = itertools.count(), ["wrong"]
+
+    def script(body):
+        stage, _, so_far = body["messages"][0]["content"].partition(":")
+        is_wrong = "wrong" in so_far or (stage == "3" and slips and slips.pop())
+        return Say(f"{'wrong' if is_wrong else 'right'} {next(numbers)}")
+
+    def agent():
+        text = ""
+        for stage in range(1, 6):
+            text = ask(f"{stage}:{text}")
+        return text
+
+    provider.script = script
+    assert found(blackbox.run(agent, check=lambda run: "right" in run.output), jobs=1) == [(3, "bad_luck")]
+
+
+@pytest.mark.slow
+def test_a_slip_at_the_first_step_gets_no_credit_for_a_flaky_tool_that_is_called_anew(ask, provider):
+    state = {"cache": "stale"}
+    get = blackbox.tool(lambda: state["cache"], name="get")
+    provider.says("wrong", "right")
+    trace = blackbox.run(lambda: [ask("Well?"), get()], expected=["right", "fresh"])
+    state["cache"] = "fresh"
+    assert found(trace, jobs=1) == [(1, "bad_luck"), (2, "bad_tool_result")]
+
+
+@pytest.mark.slow
+def test_another_tools_text_repairs_the_step_that_a_later_one_makes_up_for(ask, provider):
+    get = blackbox.tool(lambda city: "It is 30 km away.", name="get_distance")
+    check = blackbox.tool(lambda city: "It is 23 km away.", name="get_surveyed_distance")
+    choices = itertools.cycle(["trust", "trust", "trust", "check"])
+    provider.script = lambda body: Say(next(choices))
+
+    def agent():
+        distance = get("Bath")
+        return f"Bath: {check('Bath') if ask(distance) == 'check' else distance}"
+
+    assert found(blackbox.run(agent, check=lambda run: "23" in run.output), jobs=1) == [(1, "bad_tool_result")]
+
+
+@pytest.mark.slow
+def test_trials_that_can_only_be_held_are_not_paid_for(shop, provider, cli, project):
+    numbers = itertools.count(100)
+    provider.script = lambda body: Say(calls=[("get_price", {"order": next(numbers)})] if "tools" in body else [])
+    messages = [{"role": "user", "content": "What did it cost?"}]
+    for order in (1, 2):
+        call = {"id": f"c{order}", "function": {"name": "get_price", "arguments": json.dumps({"order": order})}}
+        messages += [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": "9"},
+        ]
+    messages.append({"role": "assistant", "content": "It cost 9."})
+    (project / "log.json").write_text(json.dumps({"model": "mine", "messages": messages}))
+    (project / "models.yaml").write_text(json.dumps({"models": {"mine": {"url": provider.url}}}))
+    cli("import", "log.json", "--failed")
+    assert "--tools" in cli("diagnose", "last", "--contains", "129").out
+    assert 0 < sum("tools" in body for body in provider.requests) <= 12
