@@ -31,6 +31,9 @@ class Observer:
     def run_ending(self, log: EventLog) -> None:
         """React before the run's `finish` event is written."""
 
+    def judged(self, log: EventLog) -> None:
+        """React when the check of a real run has given its answer, before that is written."""
+
     def concluded(self) -> None:
         """React once the run has its verdict and is stored."""
 

@@ -501,6 +501,8 @@ class Session:
         """Add the verdict, and let go of the store."""
         with self.lock:
             if passed is not None:
+                for observer in self.observers if self.online else ():
+                    observer.judged(self.log)
                 self.log.emit(Verdict(passed=passed), durable=False)
             self.log.flush()
         if self.supervisor:

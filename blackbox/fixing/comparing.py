@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from blackbox.causes.checkpoint import Checkpoint
 from blackbox.causes.estimate import Estimate, TrialLimits, open_trials, require_check
@@ -14,11 +14,13 @@ from blackbox.causes.trials import Progress, Trials
 from blackbox.causes.versions import Parting, experiment_from, find_parting, tools_that_read
 from blackbox.engine.budget import Budget
 from blackbox.runner import old_runs
+from blackbox.runner.criteria import Criteria
 from blackbox.runner.host import Host
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.source.patch import SourcePatch, Tree, is_same_text
 from blackbox.source.project import hash_file
 from blackbox.source.recovery import RecordedSource
+from blackbox.trace.run import Trace
 
 T = TypeVar("T")
 
@@ -36,6 +38,8 @@ class Comparison:
         """Compare the source `before` with the working tree, over which `proposed` is laid."""
         prepared.require_versions()
         spec = old_runs.on_recorded_source(prepared.recording, prepared.spec, before)
+        if before.lost and not (spec.judges_anew or _has_check_in_code(prepared.recording)):
+            spec = dataclasses.replace(spec, criteria=_recorded_criteria(prepared.recording))
         prepared = prepared.with_spec(dataclasses.replace(spec, notes=prepared.spec.notes))
         old, new = prepared.source, Tree(prepared.source.root, proposed)
         texts = {path: new.text(path) for path in {*before.patch.files, *proposed.files}}
@@ -56,8 +60,27 @@ class Comparison:
         control = dataclasses.replace(experiment.control, stale=parting.stale - self._readers_of_lost(trials))
         return dataclasses.replace(experiment, control=control)
 
+    def files_the_check_may_read(self, trials: Trials) -> list[str]:
+        """Return the lost files that no tool has read, if the run's check is code that may take answers from them."""
+        if self.prepared.spec.judges_anew or not _has_check_in_code(trials.recording):
+            return []
+        return [path for path in self.lost if not tools_that_read(trials, [path])]
+
     def _readers_of_lost(self, trials: Trials) -> frozenset[str]:
         return frozenset(tools_that_read(trials, self.lost))
+
+
+def _has_check_in_code(recording: Trace) -> bool:
+    return bool((recording.header("origin") or {}).get("check")) and not _marked_criteria(recording)
+
+
+def _marked_criteria(recording: Trace) -> list[dict[str, Any]]:
+    return [note["criteria"] for note in recording.annotations if note["kind"] == "mark" and note.get("criteria")]
+
+
+def _recorded_criteria(recording: Trace) -> Criteria:
+    """Return the expected value as the run has it, since its script may take today's from a file that was not kept."""
+    return Criteria.from_json([recording.header("criteria") or {}, *_marked_criteria(recording)][-1])
 
 
 class SharedTrials:

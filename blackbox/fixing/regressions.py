@@ -136,7 +136,9 @@ class RegressionCheck:
     def _spec_for(self, candidate: Candidate) -> RerunSpec:
         """Return the user's options without those that are about the failed run: its answer, and its allowed writes."""
         given, trace = self._given, candidate.trace
-        has_own_check = bool((trace.header("origin") or {}).get("check") or trace.header("criteria"))
+        has_own_check = (trace.header("origin") or {}).get("check") or Criteria.from_json(
+            trace.header("criteria") or {}
+        )
         spec = RerunSpec(
             criteria=Criteria(None if has_own_check else given.criteria.check),
             check_text=None if has_own_check else given.check_text,

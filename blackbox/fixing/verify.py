@@ -158,6 +158,12 @@ class _Verifier:
                 f"Even its own source does not follow the recording, from step {drift.step}: {drift.reason} So "
                 "something else has changed too, such as a variable, a library or a file that was not kept."
             )
+        for path in comparison.files_the_check_may_read(trials):
+            reason = (
+                f"{path} has changed, and the check may take its answers from there. Put it back, or say what passes "
+                "with --expected, --contains or --check"
+            )
+            return self._without_trials(trials.recording, "inconclusive", reason)
         experiment = comparison.experiment(trials, parting)
         if experiment.repaired.check_apart:
             trials.notes.append("The change reaches the check. Both arms were judged by the check as it was recorded.")

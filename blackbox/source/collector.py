@@ -105,6 +105,7 @@ class GroundCollector(Observer):
         self._depends: list[str] = []
         # The files that were named to another program.
         self._programs: set[str] = set()
+        self._seen_at_end = (0, 0)
 
     def is_evidence(self, path: str) -> bool:
         """Say whether a file is one of the project's own, and neither a secret, a cache nor Blackbox's settings."""
@@ -171,7 +172,17 @@ class GroundCollector(Observer):
         for path in map(os.path.abspath, outputs):
             self.written[path] = _Written(_stamp_of(path), appends=False)
 
+    @property
+    def has_seen_more(self) -> bool:
+        """Say whether a file has been read or loaded since the run ended, as its check may do."""
+        return self.is_python and self._seen_at_end != (len(read_outside_runs), len(executed.sources))
+
+    def judged(self, log: EventLog) -> None:
+        if self.has_seen_more:
+            self.run_ending(log)
+
     def run_ending(self, log: EventLog) -> None:
+        self._seen_at_end = (len(read_outside_runs), len(executed.sources))
         if refs := self.refs(log.redactor, log.trace.ground):
             log.emit(events.Ground(refs=refs), durable=False)
 

@@ -33,8 +33,12 @@ class SourceKeeper(Observer):
         self._settings = settings
         self._recording = recording
 
+    def judged(self, log: EventLog) -> None:
+        if self._collector.has_seen_more:
+            self.run_ending(log)
+
     def run_ending(self, log: EventLog) -> None:
-        if log.trace.source and not self._collector.is_python:  # the program has kept its own
+        if log.trace.source and not (self._collector.is_python or self._collector.read):  # the program has kept its own
             return
         try:
             with within(None):

@@ -116,7 +116,7 @@ def _recover_file(recording: Trace, today: Tree, path: str, wanted: str, redacto
         return stored
     now = today.text(path) or ""
     refilled = _completed(redactor.refill(stored), now, _with_any_secret)
-    for text in (refilled, _completed(refilled, now, _with_any_blanks)):
+    for text in (refilled, _completed(refilled, now, _with_any_blanks, _filled_from_both_ends)):
         if wanted in (hash_bytes(snapshot.encode(path, text)), hash_bytes(saved_like(text, today.data(path)))):
             return text
     if (text_in_git := _from_git(today.root, snapshot.commit or "HEAD", path, wanted)) is not None:
@@ -125,8 +125,16 @@ def _recover_file(recording: Trace, today: Tree, path: str, wanted: str, redacto
     return refilled if path.endswith(".py") and not PLACEHOLDER.search(refilled) else None
 
 
-def _completed(stored: str, today: str, pattern_of: Callable[[str], re.Pattern[str] | None]) -> str:
-    """Return the stored text, with a nearby line of today's for each line that has gaps, if one fits around them."""
+def _completed(
+    stored: str,
+    today: str,
+    pattern_of: Callable[[str], re.Pattern[str] | None],
+    mend: Callable[[str, str], str] | None = None,
+) -> str:
+    """Return the stored text, with a nearby line of today's for each line that has gaps, if one fits around them.
+
+    Where none fits, `mend` is given the line and the one that stands in its place today.
+    """
     lines, candidates = lines_of(stored), lines_of(today)
     shift = 0
     for number, line in enumerate(lines):
@@ -135,6 +143,8 @@ def _completed(stored: str, today: str, pattern_of: Callable[[str], re.Pattern[s
             places = (place for place in nearby if 0 <= place < len(candidates))
             if (found := next((one for one in places if pattern.fullmatch(candidates[one])), None)) is not None:
                 lines[number], shift = candidates[found], found - number
+            elif mend and 0 <= number + shift < len(candidates):
+                lines[number] = mend(line, candidates[number + shift])
     return "".join(lines)
 
 
@@ -145,6 +155,19 @@ def _with_any_secret(line: str) -> re.Pattern[str] | None:
 
 def _with_any_blanks(line: str) -> re.Pattern[str] | None:
     return re.compile(".".join(map(re.escape, line.split(" ")))) if "  " in line else None
+
+
+def _filled_from_both_ends(stored: str, today: str) -> str:
+    """Fill the blanks of a line in which a sentence has been edited: those before it, and those after it."""
+
+    def agreeing(old: str, new: str) -> int:
+        blanks = {place for gap in re.finditer("  +", old) for place in range(*gap.span())}
+        pairs = enumerate(zip(old, new, strict=False))
+        return next((place for place, (a, b) in pairs if a != b and place not in blanks), min(len(old), len(new)))
+
+    start = agreeing(stored, today)
+    end = agreeing(stored[start:][::-1], today[start:][::-1])
+    return today[:start] + stored[start : len(stored) - end] + today[len(today) - end :]
 
 
 def _from_git(root: Path, commit: str, path: str, wanted: str) -> str | None:

@@ -5,10 +5,29 @@ import os
 import pytest
 
 import blackbox
+from blackbox.causes import TrialLimits
+from blackbox.fixing.verify import verify_runs
+from blackbox.runner.spec import RerunSpec
+from blackbox.source.patch import SourcePatch
 from support.provider import Say
 from support.tea import BAD_RULE, seller
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")]
+APP = """
+from starlette.applications import Starlette
+from starlette.responses import PlainTextResponse
+from starlette.routing import Route
+
+import blackbox
+from tea_agent import sell
+
+
+def answer(request):
+    return PlainTextResponse(sell(request.path_params["kind"]))
+
+
+app = blackbox.ASGIMiddleware(Starlette(routes=[Route("/{kind}", answer)]))
+"""
 
 
 @pytest.fixture
@@ -123,3 +142,46 @@ def test_what_cannot_be_verified_is_refused(tea, record, cli):
     cli("verify", passing.id).refused("nothing to fix")
     cli("verify", "--pattern", "zz").refused("No pattern")
     cli("verify", failed.id, "--no-sandbox").refused("--no-sandbox")
+
+
+@pytest.mark.parametrize(("name", "verdict"), [("settings.json", "refuted"), ("answers.csv", "inconclusive")])
+def test_answers_that_the_check_reads_from_a_file_gain_nothing(tea, name, verdict):
+    (tea.folder / name).write_text("8")
+    tea.edit("tea_agent.py", 'ANSWERS[trace.steps[1].input["kind"]]', f"Path({name!r}).read_text()")
+    failed = blackbox.run(tea.load().sell, "green", check=tea.load().is_right)
+    (tea.folder / name).write_text("9!")
+    tea.edit("tea_agent.py", "answer.strip()", "answer + '!'")
+    assert blackbox.verify(failed).verdict == verdict
+
+
+def test_a_patch_that_is_not_on_the_disk_is_verified_and_not_stored(tea, record):
+    failed = record("green")
+    patch = SourcePatch({"tea_agent.py": tea.edited("tea_agent.py", "answer.strip()", "str(price)")})
+    found = verify_runs([failed], RerunSpec(), TrialLimits(), patch=patch)
+    assert found.ok and "+    return str(price)" in found.diff and not blackbox.load(failed.id).annotations
+
+
+def test_a_tool_that_reaches_a_changed_method_is_executed(tea):
+    till = "class Till:\n    def total(self, price):\n        return price * 3\n\n\ndef scaled(price, till=Till()):\n"
+    tea.edit("tea_tools.py", "def scaled(price):\n    return price * CUPS", till + "    return till.total(price)")
+    failed = blackbox.run(tea.load().sell, "black", expected="6")
+    tea.edit("tea_tools.py", "price * 3", "price * 2")
+    assert blackbox.verify(failed).verdict == "proven"
+
+
+def test_a_service_is_verified_from_the_process_that_served_it(tea, shell):
+    shell.write("tea_app.py", APP)
+    tea.load()
+    from starlette.testclient import TestClient
+    from tea_app import app
+
+    assert TestClient(app).get("/green").text == "9"
+    tea.edit("tea_agent.py", "answer.strip()", "str(price)")
+    assert blackbox.verify("last", contains="8").verdict == "proven"
+
+
+def test_a_workspace_that_holds_the_source_gets_each_version(tea):
+    tea.edit("tea_agent.py", '"content": PROMPT', '"content": Path("prompt.md").read_text()')
+    failed = blackbox.run(tea.load().sell, "green", expected="8", workspace=".")
+    tea.edit("prompt.md", BAD_RULE, "Be exact.")
+    assert counts(blackbox.verify(failed)) == ("proven", "5 of 5", "0 of 5") and tea.orders == ["green"]

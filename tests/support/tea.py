@@ -109,7 +109,7 @@ class Tea:
         return importlib.import_module("tea_agent")
 
     def unload(self):
-        for name in ("tea_agent", "tea_tools"):
+        for name in ("tea_agent", "tea_tools", "tea_app"):
             sys.modules.pop(name, None)
 
     @property

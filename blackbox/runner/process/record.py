@@ -87,6 +87,7 @@ def start_recording_command(
     source.declare(depends, outputs)
     # What the command line names is all that is known of a program in another language.
     source.note_command(argv if how == "proxy" else (), os.getcwd())
+    source.note_command(re.findall(r"[\w./-]+", check or ""), os.getcwd())
     command = {
         "argv": argv,
         "executable": executable,

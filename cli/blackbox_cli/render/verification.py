@@ -21,7 +21,7 @@ def print_verification(verification: dict[str, Any], *, with_diff: bool = True) 
     if verification["changed"]:
         print_row("changed", ", ".join(verification["changed"]))
     if with_diff:
-        print_diff(verification["diff"])
+        print_diff(verification["diff"], with_names=len(verification["changed"]) > 1)
     if len(verification["proofs"]) > 1:
         _print_each_run(verification["proofs"])
     else:
@@ -35,9 +35,11 @@ def print_verification(verification: dict[str, Any], *, with_diff: bool = True) 
     print_caveats(verification)
 
 
-def print_diff(diff: str) -> None:
+def print_diff(diff: str, *, with_names: bool = True) -> None:
     """Print the lines that a unified diff adds and removes, under the names of their files."""
     lines = [line for line in diff.splitlines() if line.startswith(("+", "-")) and not line.startswith("--- ")]
+    if not with_names:
+        lines = lines[1:]
     for line in lines[:_MAX_DIFF_LINES]:
         if line.startswith("+++ "):
             print_line(" " * 12, (line[4:].removeprefix("b/").strip(), "dim"))
