@@ -21,6 +21,7 @@ import statistics
 import subprocess
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import blackbox
@@ -92,7 +93,7 @@ def fix(run: str, options: dict) -> dict:
     return blackbox.fix(blackbox.load(run), **options).to_json()
 
 
-class Trial:
+class Failure:
     """The attempts on one recorded failure."""
 
     def __init__(self, case: Case, bench: ScriptedWorkbench, run: Run) -> None:
@@ -155,23 +156,30 @@ class Trial:
         return passed + sum(bool(run.passed) for run in self.bench.record([self.run.input] * 5)) >= 5
 
 
-def measure(options: argparse.Namespace, plan: Plan, case: Case) -> list[Attempt]:
+def make_attempts(options: argparse.Namespace, plan: Plan, case: Case) -> Iterator[Attempt]:
     harmless = plan.harmless[case.name] if "harmless" in options.parts else []
     breaking = plan.breaking[case.name] if "breaking" in options.parts else []
     if not (harmless or breaking or {"true", "patch"} & set(options.parts)):
-        return []
-    attempts = []
+        return
     with open_workbench(case.agent, f"{options.seed} {case.name}") as bench:
-        trial = Trial(case, bench, bench.record_failure(case))
+        failure = Failure(case, bench, bench.record_failure(case))
         if "true" in options.parts:
-            attempts.append(trial.verify("true", case.fixed_files()))
+            yield failure.verify("true", case.fixed_files())
         for edit in harmless:
-            attempts.append(trial.verify("harmless", edit.apply(case.bugged_files()), edit))
+            yield failure.verify("harmless", edit.apply(case.bugged_files()), edit)
         for overreach in breaking:
             files = overreach.edit.apply(case.fixed_files())
-            attempts.append(trial.verify("breaking", files, overreach.edit, overreach.breaks))
+            yield failure.verify("breaking", files, overreach.edit, overreach.breaks)
         if "patch" in options.parts:
-            attempts.append(trial.patch())
+            yield failure.patch()
+
+
+def measure(options: argparse.Namespace, plan: Plan, case: Case) -> list[Attempt]:
+    attempts = []
+    for attempt in make_attempts(options, plan, case):
+        attempts.append(attempt)
+        if options.verbose:
+            print(attempt, flush=True)
     return attempts
 
 
@@ -214,8 +222,6 @@ def main() -> None:
     attempts = []
     for done in work_through(cases, functools.partial(measure, options, make_plan(options)), options.processes):
         attempts += done
-        if options.verbose and done:
-            print(*done, sep="\n", flush=True)
     sys.exit(report_on(attempts).missed)
 
 
