@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import re
@@ -73,11 +74,17 @@ def facts(value: Any) -> set[Fact]:
         if is_number(leaf):
             found.add(round(abs(leaf), 2))
         elif isinstance(leaf, str):
-            # A plain word holds no fact, and most of a text is those.
-            text = " ".join(itertools.filterfalse(str.isalpha, leaf[:_MAX_TEXT].split()))
-            found |= {round(abs(float(number.replace(",", ""))), 2) for number in _NUMBER.findall(text)}
-            found |= {name.lower() for name in _IDENTIFIER.findall(text)}
+            found |= _facts_in_text(leaf[:_MAX_TEXT])
     return found
+
+
+# A tool's result is read again at once, in the next request.
+@functools.lru_cache(maxsize=16)
+def _facts_in_text(text: str) -> frozenset[Fact]:
+    # A plain word holds no fact, and most of a text is those.
+    text = " ".join(itertools.filterfalse(str.isalpha, text.split()))
+    numbers = (round(abs(float(number.replace(",", ""))), 2) for number in _NUMBER.findall(text))
+    return frozenset([*numbers, *(name.lower() for name in _IDENTIFIER.findall(text))])
 
 
 def format_fact(fact: Fact) -> str:
