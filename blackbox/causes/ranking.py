@@ -70,5 +70,6 @@ def rank_suspects(trace: Trace, passing: Sequence[Trace], more_signs: Iterable[S
         step, found = trace.step(number), evidence[number]
         score = round(_TOP_SCORE * math.sqrt(chance), 3)
         oddness = sum(sign.weight for sign in found.distinct_signs() if sign.odd)
-        suspects.append(Suspect(number, step.kind, step.name, score, found.reasons(weights), oddness=oddness))
+        name = step.agent if step.kind == "user" and step.agent else step.name
+        suspects.append(Suspect(number, step.kind, name, score, found.reasons(weights), oddness=oddness))
     return suspects

@@ -56,7 +56,8 @@ class TestRanker:
 
     def test_can_blame_the_opening_turn(self):
         trace = team(("Ana", f"{TASK}\n{CODE}"), ("Cy", CRASH), ("Bo", SUMMARY), ("Bo", "Done."))
-        assert trace.step(ranked(trace)[0]).place == "message 1"
+        first = rank_suspects(trace, [])[0]
+        assert (first.name, trace.step(first.step).place) == ("Ana", "message 1")
 
     def test_squared_scores_are_shares_of_one_cause(self):
         suspects = rank_suspects(imported(lookup_log(1, order="B-99")), [])

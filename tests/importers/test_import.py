@@ -329,6 +329,8 @@ def test_a_team_replays_with_its_opening_turn():
     trace = only(saved([{"role": name, "content": text} for name, text in TEAM]))
     again = blackbox.replay(trace)
     assert (again.output, shape(again)) == ("It is 5.", shape(trace))
+    changed = blackbox.fork(trace, 4, blackbox.Change("output", {"text": "Five."}))
+    assert (changed.output, shape(changed)) == ("Five.", shape(trace))
 
 
 def test_interleaved_conversations_and_a_failed_request():
