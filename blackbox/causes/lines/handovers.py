@@ -98,7 +98,8 @@ class Handovers:
         else:
             kind, how = CauseKind.BAD_CODE, f"handing on {handover.name} unchanged"
             evidence = f"{handover.name} was {brief(loss.whole, 80)}, but {arrival} had {brief(loss.arrived, 80)}"
-        return Lead(kind, experiment, evidence, how, functools.partial(line_that_lost, self._trials, loss), step)
+        locate = functools.partial(line_that_lost, self._trials, loss)
+        return Lead(kind, experiment, evidence, how, locate, step, is_weak=not loss.is_damage)
 
 
 def find_losses(run: Trace, documents: Mapping[str, str] | None = None) -> Iterator[tuple[Handover, Loss]]:

@@ -31,6 +31,8 @@ class Lead:
     step: Step | None = None
     # The sentence, or the setting with its value.
     text: str | None = None
+    # Little speaks for it, so a trial or two have to before it is tested.
+    is_weak: bool = False
     # For a change to the source: says from a repaired trial what kind of cause it has taken away.
     classify: Callable[[Trace], CauseKind] | None = None
 

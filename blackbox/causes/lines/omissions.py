@@ -16,14 +16,14 @@ from collections.abc import Callable, Iterator
 
 from blackbox.causes.lines.lead import changeable_steps, job_from
 from blackbox.causes.lines.parts import Part
+from blackbox.causes.lines.screen import count_passes
 from blackbox.causes.probes import Probes, same_decision
 from blackbox.causes.trials import Trials
 from blackbox.trace.providers import WRITABLE
 from blackbox.trace.step import Step
 
-# A part is tried until this many trials without it have passed, or that many have failed.
+# A part is as good as guilty once this many trials without it have passed.
 SURE_PASSES = 3
-_FAILURES_TO_CLEAR = 2
 # The second look has at most this many groups: more where a trial is a single call.
 _GROUPS = 12
 _GROUPS_AT_LAST_STEP = 32
@@ -46,7 +46,7 @@ class Omissions:
             self._trials.doing = f"leaving parts out of step {step.number}"
             if not sent or not self._sways(step, sent):
                 continue
-            if not any(self._repeats(step, count) for count in (1, 2, 3)):
+            if not self._is_steady(step):
                 self._unsteady.append(step)
                 continue
             yield from self._swaying(step, sent)
@@ -85,8 +85,13 @@ class Omissions:
                 for part in _narrow(rest[index : index + size], passes_without):
                     yield from self._screen(part, start)
 
-    def _repeats(self, step: Step, count: int) -> bool:
-        return any(same_decision(step, again) for again in self._probes.ask(step, count))
+    def _is_steady(self, step: Step) -> bool:
+        """Say whether the model mostly repeats its decision: in three probes before it has failed to in two."""
+        for count in range(2, 5):
+            repeats = sum(same_decision(step, again) for again in self._probes.ask(step, count))
+            if repeats >= 3 or count - repeats >= 2:
+                break
+        return repeats >= 3
 
     def _sways(self, step: Step, group: list[Part], count: int = 1) -> bool:
         """Say whether the step decides otherwise without these parts, in its `count`-th probe."""
@@ -102,14 +107,7 @@ class Omissions:
 
     def _screen(self, part: Part, start: Step) -> Iterator[tuple[Part, int]]:
         self._screened.add(part)
-        job = job_from(start, [part.rewrite])
-        passes = failures = 0
-        while passes < SURE_PASSES and failures < _FAILURES_TO_CLEAR:
-            if self._trials.outcomes(job, passes + failures + 1)[-1].passed:
-                passes += 1
-            else:
-                failures += 1
-        if passes:
+        if passes := count_passes(self._trials, job_from(start, [part.rewrite]), SURE_PASSES):
             yield part, passes
 
 

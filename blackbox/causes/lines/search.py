@@ -7,6 +7,7 @@ take model calls, and those with little to say for them. Each goes to the `Confi
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -18,6 +19,7 @@ from blackbox.causes.lines.lead import Lead, changeable_steps, started_at
 from blackbox.causes.lines.needed import PassingRuns
 from blackbox.causes.lines.omissions import SURE_PASSES, Omissions
 from blackbox.causes.lines.parts import Part, find_parts
+from blackbox.causes.lines.screen import count_passes
 from blackbox.causes.lines.settings import setting_leads
 from blackbox.causes.probes import Probes
 from blackbox.causes.proof import Proof
@@ -45,6 +47,7 @@ class LineSearch:
         self._changes = Changes(trials, passing, confirmer)
         self._omissions = Omissions(trials, probes)
         self._failed: list[Lead] = []
+        self._passed_over: list[Lead] = []
         # What was tried or compared, and is not the cause.
         self.ruled_out: list[str] = []
 
@@ -66,7 +69,8 @@ class LineSearch:
     def by_last_resort(self, suspects: Sequence[Step]) -> ProvenLead | None:
         """Look closely at the suspects, and leave out single fields of results, most of which are needed."""
         fields = [part for part in self._parts if part.is_field]
-        found = next(filter(None, map(self.at_step, suspects[:_CLOSE_LOOKS])), None)
+        found = self._first_proven(self._passed_over[:_MAX_HANDOVERS])
+        found = found or next(filter(None, map(self.at_step, suspects[:_CLOSE_LOOKS])), None)
         return found or self._first_proven(self._part_leads(self._omissions.by_probes(fields)))
 
     def _first_proven(self, leads: Iterable[Lead]) -> ProvenLead | None:
@@ -74,7 +78,9 @@ class LineSearch:
             if self._confirmer.has_rejected(lead.experiment):
                 continue
             self._trials.doing = lead.how
-            if proof := self._confirmer.confirm(lead.experiment):
+            if lead.is_weak and not count_passes(self._trials, lead.experiment.repaired, 1):
+                self._passed_over.append(dataclasses.replace(lead, is_weak=False))
+            elif proof := self._confirmer.confirm(lead.experiment):
                 return lead, proof
             self._failed.append(lead)
             if lead.text is None or lead.kind is CauseKind.BAD_SETTING:  # sentences are summed up
@@ -123,10 +129,13 @@ class LineSearch:
 
     def _probed_leads(self) -> Iterator[Lead]:
         compared = [lead for lead in self._failed if lead.kind in (CauseKind.BAD_CODE, CauseKind.LOST_CONTEXT)]
-        yield from setting_leads(self._recording, self._passing, suspect=False)
+        settings = list(setting_leads(self._recording, self._passing, suspect=False))
+        other_models = [lead for lead in settings if lead.change["value"]["path"] == ("model",)]
+        yield from (lead for lead in settings if lead not in other_models)
         parts = [part for part in self._parts if not part.is_field]
         yield from self._part_leads(self._omissions.by_probes(parts))
         yield from list(self._handovers.leads(usual=True))[:_MAX_HANDOVERS]
+        yield from other_models
         # The recorded run may have had a slip as well, which a trial that starts after it keeps.
         if first := next(changeable_steps(self._recording, "model"), None):
             leads = [*compared[:2], *self._changed_source(self._changes.single_leads())]

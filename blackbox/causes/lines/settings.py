@@ -120,7 +120,6 @@ def _lead(recording: Trace, start: Step, rewrite: SetParameter, reason: str | No
     how = f"leaving `{name}` unset" if rewrite.new is None else f"setting `{name}` to {brief(rewrite.new, 60)}"
     evidence = f"step {start.number} ({start.label}) was called with {text}"
     locate = functools.partial(line_of_setting, recording, name, rewrite.old, start)
-    experiment = rewriting(start, rewrite)
-    return Lead(
-        CauseKind.BAD_SETTING, experiment, f"{evidence}, and {reason}" if reason else evidence, how, locate, text=text
-    )
+    if reason:
+        evidence += f", and {reason}"
+    return Lead(CauseKind.BAD_SETTING, rewriting(start, rewrite), evidence, how, locate, text=text, is_weak=not reason)
