@@ -19,7 +19,7 @@ from __future__ import annotations
 import functools
 
 from blackbox.causes.proof import Experiment, PairedTest, Proof
-from blackbox.causes.sequential import StoppingRule, chance_of, shortfall
+from blackbox.causes.sequential import MAX_PAIRS, StoppingRule, chance_of, shortfall
 from blackbox.causes.trials import Outcome, Trials, TrialsStopped
 
 _MOST_TESTS = 16
@@ -31,6 +31,7 @@ _TRUE_REPAIRS = ((0.9, 0.02, 0.6), (0.9, 0.25, 0.25), (0.6, 0.1, 0.1), (0.9, 0.5
 # A lead is given up at this shortfall from this gain, since other leads are waiting for the budget.
 _WORTHWHILE_GAIN = 0.5
 _GIVE_UP_AT = 2.5
+_PASSES_AGAINST_KNOWN_CONTROL = 2
 
 
 @functools.cache
@@ -60,6 +61,21 @@ class ConfirmingRule(StoppingRule):
         if pairs >= self.opening and shortfall(_WORTHWHILE_GAIN, pairs, repaired, control) >= _GIVE_UP_AT:
             return "inconclusive"
         return None
+
+
+class KnownControlRule(StoppingRule):
+    """The rule where the control leaves nothing to chance, and fails. A useless repair could then never pass."""
+
+    def p_value(self, strength: float) -> float:
+        return 0.0 if strength > 0 else 1.0
+
+    def verdict(self, pairs: int, repaired: int, control: int) -> str | None:
+        if control or pairs >= MAX_PAIRS:
+            return "inconclusive"
+        return "proven" if repaired >= _PASSES_AGAINST_KNOWN_CONTROL else None
+
+    def pairs_needed(self, pairs: int, repaired: int, control: int) -> int:
+        return max(_PASSES_AGAINST_KNOWN_CONTROL - repaired, 1)
 
 
 def alpha_share(test: int) -> float:
@@ -128,11 +144,21 @@ class Confirmer:
         if self.is_spent or not self.opening(experiment)[-1].passed:
             return None
         rule = ConfirmingRule(round(self._rule.alpha * alpha_share(len(self.proofs)), 15), self._rule.min_gain)
-        proof = PairedTest(self._trials, experiment, rule, f"round {self._round}").run()
+        return self._test(experiment, rule, f"round {self._round}")
+
+    def confirm_rare(self, experiment: Experiment) -> Proof | None:
+        """Return the proof of a repair that seldom passes. That is only tried if its control is sure to fail."""
+        (control,) = self._trials.outcomes(experiment.jobs("screen")[1], 1)
+        if self.is_spent or experiment.repaired.key in self._tested or not (control.exact and control.passed is False):
+            return None
+        return self._test(experiment, KnownControlRule(self._rule.alpha, self._rule.min_gain), "rare")
+
+    def _test(self, experiment: Experiment, rule: StoppingRule, purpose: str) -> Proof | None:
+        proof = PairedTest(self._trials, experiment, rule, purpose).run()
         self.proofs.append(proof)
         if not proof.finished:
             raise TrialsStopped(proof.reason)
-        self._tested[key] = proof
+        self._tested[experiment.repaired.key] = proof
         if proof.verdict != "proven":
             return None
         self._round += 1

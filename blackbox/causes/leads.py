@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from blackbox.causes.confirm import Confirmer
 from blackbox.causes.proof import Experiment, Proof
 from blackbox.causes.ranking import Suspect
-from blackbox.causes.repairs import Basis, Repair, Repairs
+from blackbox.causes.repairs import Basis, Repair, Repairs, retry_of
 from blackbox.causes.trials import Job, Outcome, Trials
 from blackbox.engine.edits import Edit
 from blackbox.trace import values
@@ -36,9 +36,12 @@ class Leads:
         # Tools at which a trial was held that the check could then not judge.
         self.dead_ends: set[str] = set()
         self.problems: list[str] = []
+        # The keys of repairs that only put a model's last reply in its mouth.
+        self._final_answers: set[str] = set()
 
     def is_rejected(self, candidate: Candidate) -> bool:
-        return self._confirmer.has_rejected(self._experiment(candidate))
+        experiment = self._experiment(candidate)
+        return experiment.repaired.key in self._final_answers or self._confirmer.has_rejected(experiment)
 
     def first_pass(self, candidate: Candidate) -> Outcome | None:
         """Return the first of the candidate's opening trials that passes. A confirmation goes on from them."""
@@ -63,6 +66,13 @@ class Leads:
     def prove(self, candidate: Candidate) -> Found | None:
         if not self.works(candidate):
             return None
+        first, passed = candidate[0], self.first_pass(candidate)
+        if len(candidate) == 1 and first.step.kind == "model" and passed and self.is_final_answer(first, passed):
+            # Putting in a good last reply proves nothing. That the model gives one when asked again does.
+            self._final_answers.add(self._experiment(candidate).repaired.key)
+            retry = (retry_of(first.step),)
+            proof = self._confirmer.confirm_rare(self._experiment(retry))
+            return (retry, proof) if proof else None
         proof = self._confirmer.confirm(self._experiment(candidate))
         tested = (proof or self._confirmer.proofs[-1]).repaired
         self._note(candidate, tested.passed, tested.trials)

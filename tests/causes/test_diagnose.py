@@ -104,6 +104,15 @@ def test_a_lucky_final_answer_is_not_picked(ask, provider):
 
 
 @pytest.mark.slow
+def test_a_usual_mistake_in_the_last_reply_is_proven_by_fresh_replies(shop):
+    shop.slips[2] = itertools.cycle([Say("It is 977.")] * 4 + [None])
+    diagnosis = blackbox.diagnose(shop.run(), jobs=1)
+    assert [(cause.step, cause.kind) for cause in diagnosis.causes] == [(5, "usual_mistake")]
+    assert (diagnosis.proof.repaired.passed, diagnosis.proof.control.passed) == (2, 0)
+    assert diagnosis.proof.changes[0]["kind"] == "rerun"
+
+
+@pytest.mark.slow
 def test_two_steps_that_both_need_repair(shop):
     shop.once = {"get_price": {"price": 4}, "get_rate": {"rate": 7}}
     assert [step for step, _ in found(shop.run())] == [2, 4]
