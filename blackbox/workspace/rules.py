@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from blackbox.config.files import decode_text
 from blackbox.store.secrets import SECRET_FILE
 from blackbox.trace.errors import UsageError, say
+from blackbox.trace.text import replace_surrogates
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -58,7 +59,9 @@ class SkipRules:
             return True
         slash = "/" if is_folder else ""
         for file in self._ignore_files(path.rpartition("/")[0]):  # the nearest file that has a say decides
-            verdict = file.spec.check_file(file.outer_path + path.removeprefix(file.inner_folder) + slash).include
+            # The matcher takes only UTF-8, and a file's name may be any bytes.
+            name = replace_surrogates(file.outer_path + path.removeprefix(file.inner_folder) + slash)
+            verdict = file.spec.check_file(name).include
             if verdict is not None:
                 return verdict
         return False

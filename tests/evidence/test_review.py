@@ -140,6 +140,12 @@ def test_a_file_that_does_not_parse_is_read_by_its_lines_and_named(repository):
     assert (found(review), list(review.unreviewed)) == ([("changed_expected", "cases.json", 2)], ["cases.json"])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")
+def test_a_files_name_need_not_be_utf8(repository):
+    Path("caf\udce9.md").write_text("Three of them cost 37.50.\n")
+    assert found(blackbox.review_edits()) == [("hard_coded_answer", "caf\udce9.md", 1)]
+
+
 def test_bad_input_is_refused(cli):
     cli("edits", "review").refused("not in a git repository", "--patch")
     git("init")
