@@ -131,7 +131,9 @@ class GroundCollector(Observer):
         if not self.is_evidence(path) or len(self.read) + len(self.written) >= _MAX_FILES:
             return
         reads = not flags & (os.O_WRONLY | os.O_TRUNC)
-        if reads and path not in self.read and path not in self.written and (file_hash := _hash_of(path)):
+        # A run rests on what it read first. Between runs, a file is read again to take up an edit, as in a notebook.
+        counts = path not in self.read or self.read is read_outside_runs
+        if reads and counts and path not in self.written and (file_hash := _hash_of(path)):
             self.read[path] = file_hash
         if flags & (os.O_WRONLY | os.O_RDWR):
             if flags & os.O_TRUNC:
