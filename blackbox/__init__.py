@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from blackbox.api.agents import agent
     from blackbox.api.functions import afork, areplay, arun, fork, keep, replay, resume, run, runs
     from blackbox.api.services import ASGIMiddleware, WSGIMiddleware, label
-    from blackbox.api.trials import adiagnose, aprove, averify, crash_test, diagnose, fleet, prove, verify
+    from blackbox.api.trials import adiagnose, afix, aprove, averify, crash_test, diagnose, fix, fleet, prove, verify
     from blackbox.asking import ask
     from blackbox.capture.instrument import instrument, wrap
     from blackbox.capture.patches import list_patches, uninstall_patches
@@ -54,6 +54,7 @@ __all__ = [
     "WSGIMiddleware",
     "WebRequest",
     "adiagnose",
+    "afix",
     "afork",
     "agent",
     "aprove",
@@ -64,6 +65,7 @@ __all__ = [
     "averify",
     "crash_test",
     "diagnose",
+    "fix",
     "fleet",
     "fork",
     "instrument",

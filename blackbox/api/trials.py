@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from blackbox.causes.estimate import Estimate, TrialLimits
     from blackbox.causes.proof import Proof
     from blackbox.causes.trials import Progress
+    from blackbox.fixing.result import Fix
     from blackbox.fixing.verification import Verification
     from blackbox.regression.crash import CrashTest
     from blackbox.regression.fleet import Fleet
@@ -87,6 +88,26 @@ async def averify(
 ) -> Verification:
     """Test a change to the source as `verify` does, from a running event loop."""
     return await _run_on_thread(lambda given: verify(runs, pattern=pattern, **given), options)
+
+
+def fix(
+    run: Trace | str, /, *, apply: bool = False, repair_model: str | None = None, **options: Unpack[TrialOptions]
+) -> Fix:
+    """Find the cause of a failure, write the smallest patch for it, and verify that in the trials' private files.
+
+    `.patch` is a unified diff, or None unless one is proven and breaks nothing. Only with `apply` is it written into
+    the project: then `.applied` is true, or else `.refused` says why not. The limits are for all of it together.
+    """
+    from blackbox.fixing.fix import fix_run
+
+    return fix_run(*prepare_trials(run, dict(options)), apply=apply, repair_model=repair_model)
+
+
+async def afix(
+    run: Trace | str, /, *, apply: bool = False, repair_model: str | None = None, **options: Unpack[TrialOptions]
+) -> Fix:
+    """Write and verify a patch as `fix` does, from a running event loop."""
+    return await _run_on_thread(lambda given: fix(run, apply=apply, repair_model=repair_model, **given), options)
 
 
 def crash_test(

@@ -81,6 +81,11 @@ class Adviser:
             return answer["output"], brief(answer.get("why") or "", 300)
         return None
 
+    def ask(self, instruction: str, question: dict[str, Any], required_key: str) -> dict[str, Any]:
+        """Return the model's JSON answer to a question about the run, or an empty one if it gives none."""
+        messages = _messages(_PREFACE + instruction, question)
+        return self._ask_once(json.dumps(messages), lambda: json_in(self._ask(messages)), required_key)
+
     def reply_instead(self, step: Step) -> dict[str, Any] | None:
         """Return the chosen model's reply to the step's own request, if it is another model than the step's."""
         model, params = self._model, step.request.params()

@@ -50,5 +50,9 @@ class Cause:
     # `recorded` and when `repaired`.
     path: list[dict[str, Any]] = field(default_factory=list)
 
+    @classmethod
+    def from_json(cls, tree: dict[str, Any]) -> Cause:
+        return cls(**tree | {"source": tree["source"] and Site(**tree["source"])})
+
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import hashlib
 import shlex
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +17,9 @@ from blackbox.causes.estimate import TrialLimits, estimate, missing_check_messag
 from blackbox.causes.leads import Found
 from blackbox.causes.lines.lead import Lead
 from blackbox.causes.lines.needed import PassingRuns
+from blackbox.causes.lines.patches import ModelPatches, steadily_wrong_tool
 from blackbox.causes.lines.search import LineSearch, ProvenLead
+from blackbox.causes.normalize import canonical
 from blackbox.causes.probes import Probes
 from blackbox.causes.proof import Proof, ground_of
 from blackbox.causes.ranking import Suspect, passing_runs, rank_suspects
@@ -81,10 +85,10 @@ def default_call_limit(recording: Trace) -> int:
 def diagnose_run(
     prepared: PreparedRerun, limits: TrialLimits, *, rank_only: bool, repair_model: str | None
 ) -> Diagnosis:
-    return _Diagnoser(prepared, limits, repair_model).run(rank_only)
+    return Diagnoser(prepared, limits, repair_model).run(rank_only)
 
 
-class _Diagnoser:
+class Diagnoser:
     def __init__(self, prepared: PreparedRerun, limits: TrialLimits, repair_model: str | None) -> None:
         self._prepared = prepared
         self._limits = limits
@@ -94,10 +98,10 @@ class _Diagnoser:
         max_calls = limits.max_calls
         if max_calls is None and limits.max_cost is None:
             max_calls = default_call_limit(self._recording)
-        self._budget = Budget(self._catalog, self._recording, max_calls, limits.max_cost)
-        self._model = self._choose_model(repair_model)
-        if self._model:
-            self._budget.require_price(self._model.id)
+        self.budget = Budget(self._catalog, self._recording, max_calls, limits.max_cost)
+        self.model = self._choose_model(repair_model)
+        if self.model:
+            self.budget.require_price(self.model.id)
         self._passing = passing_runs(self._recording)
 
     def _choose_model(self, named: str | None) -> Model | None:
@@ -127,8 +131,8 @@ class _Diagnoser:
                 report.stopped = str(error).rstrip(".").replace("Run", "run", 1)
         if not report.suspects:
             report.suspects = rank_suspects(recording, self._passing, self._ask_for_suspects())
-        report.live_model_calls = self._budget.calls
-        report.cost = self._budget.cost
+        report.live_model_calls = self.budget.calls
+        report.cost = self.budget.cost
         if not rank_only:
             self._store_report()
         return report
@@ -140,15 +144,14 @@ class _Diagnoser:
         if earlier and _strength(earlier["diagnosis"]) > _strength(report.to_json()):
             report.notes.append(f"An earlier diagnosis proved more, and stays the run's: blackbox show {recording.id}")
             return
-        store.annotate(
-            recording, "diagnosis", diagnosis=report.to_json(), ground=ground_of(store, recording, report.proof)
-        )
+        ground, conditions = ground_of(store, recording, report.proof), conditions_of(self._prepared)
+        store.annotate(recording, "diagnosis", diagnosis=report.to_json(), ground=ground, conditions=conditions)
 
     def _ask_for_suspects(self) -> list[Sign]:
-        if self._model is None:
+        if self.model is None:
             return []
         try:
-            return ask_for_suspects(self._recording, self._catalog, self._model, self._budget)
+            return ask_for_suspects(self._recording, self._catalog, self.model, self.budget)
         except NoVerdict as error:
             self._report.notes.append(f"The ranking has no model's reading: {error}.")
             return []
@@ -159,10 +162,10 @@ class _Diagnoser:
             report.stopped = message[0].lower() + message[1:]
             return
         self._prepared.require_model(None)
-        question = ["diagnose", self._model and self._model.id]
-        with open_trials(self._prepared, host, limits, self._budget, question) as trials:
+        question = ["diagnose", self.model and self.model.id]
+        with open_trials(self._prepared, host, limits, self.budget, question) as trials:
             checkpoint = trials.checkpoint
-            limits.report(estimate(self._prepared, 1, USUAL_TRIALS, self._budget, checkpoint.resumed))
+            limits.report(estimate(self._prepared, 1, USUAL_TRIALS, self.budget, checkpoint.resumed))
             self._require_failure(trials)
             if checkpoint.get("reading") is None:
                 checkpoint.put("reading", [dataclasses.asdict(sign) for sign in self._ask_for_suspects()])
@@ -182,21 +185,24 @@ class _Diagnoser:
                 f"Run {self._recording.id} passes its check, so there is no failure to diagnose. Give a check that it "
                 "fails, with --expected, --contains, --check or --judge."
             )
-        if again.passed is None and not self._budget.exhausted:
+        if again.passed is None and not self.budget.exhausted:
             raise UsageError(f"Run {self._recording.id} cannot be judged. {' '.join(again.notes)} Fix the check.")
 
     def _search(self, trials: Trials) -> str | None:
         """Put what the search finds into the report. Return why it was cut short, if it was."""
         report, passing = self._report, self._passing
         probes, confirmer = Probes(trials), Confirmer(trials, self._limits.rule)
-        repairs = Repairs(trials, passing, Adviser(trials, self._model))
+        adviser = Adviser(trials, self.model)
+        repairs = Repairs(trials, passing, adviser)
+        patches = ModelPatches(self._prepared, trials, confirmer, adviser)
         steps = Search(trials, repairs, report.suspects, confirmer, probes)
         lines = LineSearch(
             trials, confirmer, probes, passing, PassingRuns(self._prepared, self._limits, trials, passing)
         )
         report.ruled_out = lines.ruled_out
         try:
-            found = lines.by_comparison() or steps.quick() or lines.by_probes() or self._look_further(steps, lines)
+            found = lines.by_comparison() or steps.quick() or lines.by_probes()
+            found = found or lines.by_patch(patches) or self._look_further(steps, lines, patches)
             if found is None:
                 report.stopped = steps.withheld or "no repair that was tried beats its control"
             elif isinstance(found[0], Lead):
@@ -211,12 +217,16 @@ class _Diagnoser:
             self._add_notes(trials, steps)
         return None
 
-    def _look_further(self, steps: Search, lines: LineSearch) -> ProvenLead | Found | None:
+    def _look_further(self, steps: Search, lines: LineSearch, patches: ModelPatches) -> ProvenLead | Found | None:
         """Run the dear searches. A model is blamed for a usual mistake only once what it was sent is cleared."""
         found = steps.thorough()
         if found is None:
             suspects = [self._recording.step(one.step) for one in self._report.suspects if one.kind == "model"]
             return lines.by_last_resort(suspects)
+        if wrong := steadily_wrong_tool(found[0]):
+            with contextlib.suppress(TrialsStopped):  # the step is proven, whatever comes of its line
+                return lines.by_patch(patches, wrong) or found
+            return found
         return lines.at_step(found[0][0].step) or found
 
     def _add_notes(self, trials: Trials, search: Search) -> None:
@@ -231,6 +241,14 @@ class _Diagnoser:
             )
         in_proof = report.proof.notes if report.proof else []
         report.notes += [note for note in trials.notes if note not in in_proof]
+
+
+def conditions_of(prepared: PreparedRerun) -> str:
+    """Return a key for how the run is judged. Under another, a stored diagnosis may be about another failure."""
+    spec, notes = prepared.spec, prepared.recording.annotations
+    marks = [note["criteria"] for note in notes if note["kind"] == "mark" and note.get("criteria")]
+    check = spec.check_text or getattr(spec.criteria.check, "__qualname__", type(spec.criteria.check).__name__)
+    return hashlib.sha256(canonical([spec.criteria.to_json(), check, marks[-1:]]).encode()).hexdigest()[:16]
 
 
 def _strength(diagnosis: dict[str, Any]) -> int:

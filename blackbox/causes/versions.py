@@ -84,13 +84,13 @@ def experiment_from(trials: Trials, patch: SourcePatch, parting: Parting) -> Exp
     return Experiment(repaired, dataclasses.replace(repaired, source=_UNCHANGED), (change,))
 
 
-def diff_to_show(before: Tree, patch: SourcePatch, project: Project) -> str:
+def diff_to_show(before: Tree, patch: SourcePatch, project: Project, context: int = 3) -> str:
     """Return the patch as a unified diff, without the secrets that its lines or their neighbours hold."""
     redactor = Redactor(project.dotenv)
     for path, text in patch.files.items():
         for secret in filter(is_distinctive, secrets_in(before.text(path) or "") + secrets_in(text or "")):
             redactor.learn(secret)
-    return str(redactor.redact(patch.diff(before)))
+    return str(redactor.redact(patch.diff(before, context)))
 
 
 def _stale_tools(trials: Trials, patch: SourcePatch) -> frozenset[str]:
@@ -99,24 +99,25 @@ def _stale_tools(trials: Trials, patch: SourcePatch) -> frozenset[str]:
         return frozenset()
     stale = tools_that_read(trials, patch.files)
     stale |= tools_reached(recording, trials.source, trials.source.patched(patch), sorted(patch.files))
-    after, before = (_survey(trials, source) for source in (patch, _UNCHANGED))
+    after, before = (survey(trials, source) for source in (patch, _UNCHANGED))
     stale |= {name for name in after.code.keys() & before.code.keys() if after.code[name] != before.code[name]}
-    contexts = [_contexts_of(survey) for survey in (before, after)]
+    contexts = [_contexts_of(run) for run in (before, after)]
     stale |= {call[0] for call in contexts[0].keys() & contexts[1].keys() if contexts[0][call] != contexts[1][call]}
     # A tool that only changes the agent's own state is executed in any case.
     return frozenset(step.name for step in recording.steps if step.name in stale and step.effect != "local")
 
 
-def _survey(trials: Trials, source: SourcePatch) -> Trace:
+def survey(trials: Trials, source: SourcePatch) -> Trace:
+    """Return what the patched agent does when it is given the recorded replies, whatever it asks."""
     steps = trials.recording.steps
     replies = [step for step in steps if step.kind == "model" and step.response and not step.parent]
     edits = tuple(Edit(step, "output", step.plain_output, step.response) for step in replies)
     return trials.look(Job(edits, probe=0, resample=False, source=source, shared_steps=len(steps)))
 
 
-def _contexts_of(survey: Trace) -> dict[tuple[str, object], object]:
+def _contexts_of(run: Trace) -> dict[tuple[str, object], object]:
     """Return, by tool and arguments, what the first such call found in the variables that it reads."""
-    tools = [step for step in reversed(survey.steps) if step.kind == "tool"]
+    tools = [step for step in reversed(run.steps) if step.kind == "tool"]
     return {(step.name, step.request.key): step.context and step.context.hash for step in tools}
 
 

@@ -6,6 +6,7 @@ from blackbox.exports import load_on_first_use
 
 if TYPE_CHECKING:
     from blackbox.fixing.assertions import write_regression_test
+    from blackbox.fixing.fix_summary import fix_as_markdown
     from blackbox.fixing.summary import (
         count_passing,
         describe_passing,
@@ -19,6 +20,7 @@ else:
 __all__ = [
     "count_passing",
     "describe_passing",
+    "fix_as_markdown",
     "headline",
     "passing_to_look_at",
     "verification_as_markdown",

@@ -61,12 +61,12 @@ class SourcePatch:
         """Return the patch that makes this change first, and the later one on top of it."""
         return SourcePatch({**self.files, **later.files})
 
-    def diff(self, before: Tree) -> str:
+    def diff(self, before: Tree, context: int = 3) -> str:
         """Return the patch as a unified diff, which `git apply` and `patch -p1` take in the project's folder."""
         parts: list[str] = []
         for path, text in sorted(self.files.items()):
             old = before.data(path)
-            parts += _unified_diff(path, old, None if text is None else saved_like(text, old))
+            parts += _unified_diff(path, old, None if text is None else saved_like(text, old), context)
         return "".join(parts)
 
 
@@ -215,10 +215,10 @@ def _with_endings_of(old: list[str], new: list[str]) -> str:
     return "".join(lines)
 
 
-def _unified_diff(path: str, old: bytes | None, new: bytes | None) -> Iterator[str]:
+def _unified_diff(path: str, old: bytes | None, new: bytes | None, context: int) -> Iterator[str]:
     old_name = "/dev/null" if old is None else _name_in_diff(f"a/{path}")
     new_name = "/dev/null" if new is None else _name_in_diff(f"b/{path}")
-    for line in difflib.unified_diff(_lines_in_diff(old), _lines_in_diff(new), old_name, new_name):
+    for line in difflib.unified_diff(_lines_in_diff(old), _lines_in_diff(new), old_name, new_name, n=context):
         yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
 

@@ -19,10 +19,12 @@ from blackbox.causes.lines.lead import Lead, changeable_steps, started_at
 from blackbox.causes.lines.needed import PassingRuns
 from blackbox.causes.lines.omissions import SURE_PASSES, Omissions
 from blackbox.causes.lines.parts import Part, find_parts
+from blackbox.causes.lines.patches import ModelPatches
 from blackbox.causes.lines.screen import count_passes
 from blackbox.causes.lines.settings import setting_leads
 from blackbox.causes.probes import Probes
 from blackbox.causes.proof import Proof
+from blackbox.causes.repairs import Repair
 from blackbox.causes.trials import Trials
 from blackbox.runner.staging import CannotStage
 from blackbox.trace.run import Trace
@@ -60,6 +62,9 @@ class LineSearch:
 
     def by_probes(self) -> ProvenLead | None:
         return self._first_proven(self._probed_leads())
+
+    def by_patch(self, patches: ModelPatches, wrong: Repair | None = None) -> ProvenLead | None:
+        return self._first_proven(patches.leads(wrong))
 
     def at_step(self, step: Step) -> ProvenLead | None:
         """Look closely at what one model step was sent, before its mistake is put down to the model."""

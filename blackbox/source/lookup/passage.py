@@ -55,11 +55,16 @@ class Passage:
         """Return the file's text with `source` in place of the passage, or None if that would not parse."""
         for index, span in reversed(list(enumerate(self.spans))):
             text = text[: span.start] + ("" if index else source) + text[span.end :]
-        try:
-            _PARSERS.get(PurePosixPath(self.file).suffix.lower(), str)(text)
-        except (SyntaxError, ValueError, yaml.YAMLError):
-            return None
-        return text
+        return text if is_well_formed(self.file, text) else None
+
+
+def is_well_formed(path: str, text: str) -> bool:
+    """Say whether a text parses as the kind of file that its name says."""
+    try:
+        _PARSERS.get(PurePosixPath(path).suffix.lower(), str)(text)
+    except (SyntaxError, ValueError, yaml.YAMLError):
+        return False
+    return True
 
 
 def _merged(spans: list[Span]) -> list[Span]:

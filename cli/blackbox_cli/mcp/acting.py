@@ -132,6 +132,25 @@ async def diagnose_run(
     return make_answer(diagnosis | {"proof": _shorten_proof(diagnosis["proof"]), "suspects": diagnosis["suspects"][:5]})
 
 
+async def propose_fix(
+    context: Context,
+    run: Run,
+    contains: Contains = None,
+    expected: Expected = None,
+    stubs: Stubs = None,
+    max_calls: MaxCalls = None,
+    max_cost: MaxCost = None,
+) -> dict[str, Any]:
+    """Diagnose a failed run, write the smallest patch for the cause, and verify it. It makes live model calls, and
+    changes no file: `patch` is a unified diff for you to apply, or null unless one is proven and breaks no passing run.
+    Then `tried` has the best leads. Called again after a limit, it continues.
+    """
+    options = {"contains": contains, "expected": expected, "stubs": stubs, "max_calls": max_calls, "max_cost": max_cost}
+    fix = await _run_job(context, "fix", run, **options)
+    verification = fix["verification"] and _shorten_verification(fix["verification"] | {"diff": ""})
+    return make_answer(fix | {"verification": verification, "diagnosis": None, "tried": fix["tried"][:3]})
+
+
 async def verify_fix(
     context: Context,
     run: Run,
@@ -148,10 +167,14 @@ async def verify_fix(
     """
     options = {"contains": contains, "expected": expected, "stubs": stubs, "max_calls": max_calls, "max_cost": max_cost}
     found = await _run_job(context, "verify", run, also=also, **options)
+    return make_answer(_shorten_verification(found), ok=found["ok"])
+
+
+def _shorten_verification(found: dict[str, Any]) -> dict[str, Any] | None:
     proofs = [{name: proof[name] for name in ("run", "verdict", "reason")} for proof in found["proofs"]]
     passing = list(map(_shorten_proof, passing_to_look_at(found)))
     shortened = {"proofs": proofs, "passing": passing, "passing_in_all": count_passing(found), "changes": None}
-    return make_answer(_shorten_proof(found | shortened), ok=found["ok"])
+    return _shorten_proof(found | shortened)
 
 
 async def crash_test(
@@ -194,5 +217,5 @@ async def pin_runs(
 
 
 # These make live model calls.
-SPENDING = (fork_run, prove_change, diagnose_run, verify_fix, crash_test)
+SPENDING = (fork_run, prove_change, diagnose_run, propose_fix, verify_fix, crash_test)
 TOOLS = (replay_run, *SPENDING, import_traces, pin_runs)

@@ -96,7 +96,7 @@ def print_diagnosis(diagnosis: dict[str, Any], *, rank_only: bool = False) -> No
     causes = diagnosis["causes"]
     if causes:
         for cause in causes:
-            _print_cause(cause, len(causes))
+            print_cause(cause, len(causes))
         print_arms(diagnosis["proof"])
         _print_path(causes[0])
     elif rank_only and not diagnosis["suspects"]:
@@ -117,7 +117,7 @@ def print_diagnosis(diagnosis: dict[str, Any], *, rank_only: bool = False) -> No
         print_note(note)
 
 
-def _print_cause(cause: dict[str, Any], total_causes: int) -> None:
+def print_cause(cause: dict[str, Any], total_causes: int) -> None:
     title = "Proven cause"
     if total_causes > 1:
         title += f", one of {total_causes} that all need repair"

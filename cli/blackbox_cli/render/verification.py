@@ -27,7 +27,7 @@ def print_verification(verification: dict[str, Any], *, with_diff: bool = True) 
     else:
         _print_one_run(verification)
     if verification["changed"]:
-        _print_passing(verification)
+        print_passing(verification)
     for flag in verification["flags"][:_MAX_LISTED]:
         print_line(("  Makes a check easier: ", "yellow"), f"{flag['file']}:{flag['line']}: {flag['message']}")
     calls = count(verification["live_model_calls"], "live model call")
@@ -67,7 +67,7 @@ def _print_each_run(proofs: list[dict[str, Any]]) -> None:
         print_line((f"  and {len(proofs) - _MAX_LISTED} more, which --json lists", "dim"))
 
 
-def _print_passing(verification: dict[str, Any]) -> None:
+def print_passing(verification: dict[str, Any]) -> None:
     print_row("passing", count_passing(verification))
     listed = passing_to_look_at(verification)
     for one in listed[:_MAX_LISTED]:

@@ -1,0 +1,68 @@
+"""What judges a run. A model that writes a patch is kept from seeing it, and a patch from making it easier."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from blackbox.causes.lines.lead import run_inputs
+from blackbox.evidence.review.rules import review_change
+from blackbox.runner.prepare import PreparedRerun
+from blackbox.source.lookup.modules import is_test_file
+from blackbox.source.patch import SourcePatch
+from blackbox.store.redaction import Redactor
+from blackbox.trace import values
+from blackbox.trace.errors import UsageError
+from blackbox.trace.run import Trace
+
+
+@dataclass(frozen=True)
+class Judging:
+    # Each is `module:function`, or a shell command.
+    checks: list[str]
+    answers: list[Any]
+
+    @classmethod
+    def of(cls, prepared: PreparedRerun) -> Judging:
+        recording, given = prepared.recording, prepared.spec.criteria
+        marks = [note.get("criteria") for note in recording.annotations if note["kind"] == "mark"]
+        stated = filter(None, [given.to_json(), recording.header("criteria"), *marks])
+        answers = [values.plain(one[key]) for one in stated for key in ("expected", "typed", "contains") if key in one]
+        origin = recording.header("origin") or {}
+        checks = [origin.get("check"), (origin.get("command") or {}).get("check"), prepared.spec.check_text]
+        if name := getattr(getattr(given.check, "func", given.check), "__name__", None):
+            checks.append(f"{given.check.__module__}:{name}")
+        return cls([check for check in checks if isinstance(check, str)], answers)
+
+    @property
+    def functions(self) -> set[str]:
+        """Return the names under which the checks that are functions are defined, or that of their class."""
+        references = (re.fullmatch(r"[\w./-]+:(\w+)[\w.]*", check) for check in self.checks)
+        return {reference[1] for reference in references if reference}
+
+
+def objection_to(patch: SourcePatch, prepared: PreparedRerun, passed: Trace | None = None) -> str | None:
+    """Return how a patch makes a check easier, if it does. The output of a trial that `passed` is an answer too."""
+    objection = next(_objections(patch, prepared, passed), None)
+    return objection and str(Redactor(prepared.project.dotenv).redact(objection))
+
+
+def _objections(patch: SourcePatch, prepared: PreparedRerun, passed: Trace | None) -> Iterator[str]:
+    recording, judging = prepared.recording, Judging.of(prepared)
+    # An agent may well be written in a test's file. Then the review tells the agent from the test.
+    of_agent = {site.file for step in recording.steps for site in (step.called_at, step.defined_at) if site}
+    yield from (f"{path} is a test" for path in patch.files if is_test_file(path) and path not in of_agent)
+    paths = {*patch.files, *(recording.source.paths if recording.source else ())}
+    before, after = (
+        {path: text for path in paths if (text := tree.text(path)) is not None}
+        for tree in (prepared.source, prepared.source.patched(patch))
+    )
+    answers = [*judging.answers, *([passed.plain_output] if passed else [])]
+    try:
+        flags = review_change(before, after, answers=answers, inputs=run_inputs(recording), checks=judging.checks)
+    except UsageError as error:
+        yield str(error)
+    else:
+        yield from (str(flag).rstrip(".") for flag in flags)
