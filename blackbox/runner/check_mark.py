@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+from collections.abc import Collection
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -17,7 +18,7 @@ from blackbox.trace.user_code import is_users, is_users_class
 def mark_of_check(executor: Executor) -> str:
     """Return a hash of the expected value, and of all the user's code and data that the check can reach."""
     criteria = executor.target.criteria
-    return hashlib.sha256(dumps(criteria.to_json()) + _parts(criteria.check)).hexdigest()
+    return hashlib.sha256(dumps(criteria.to_json()) + outline(criteria.check)).hexdigest()
 
 
 def share_state(of_check: dict[str, ModuleType], of_agent: dict[str, ModuleType]) -> None:
@@ -30,14 +31,15 @@ def share_state(of_check: dict[str, ModuleType], of_agent: dict[str, ModuleType]
         own, agents = vars(of_check[module]), vars(of_agent[module])
         for name in own.keys() & agents.keys():
             is_candidate = not (name.startswith("__") or isinstance(own[name], ModuleType) or own[name] is agents[name])
-            if is_candidate and _parts(own[name]) == _parts(agents[name]):
+            if is_candidate and outline(own[name]) == outline(agents[name]):
                 shared.append((own, name, agents[name]))
     for own, name, value in shared:
         own[name] = value
 
 
-def _parts(value: Any) -> bytes:
-    walk = _Walk()
+def outline(value: Any, left_out: Collection[int] = ()) -> bytes:
+    """Return the user's code and data that a value can reach, apart from the objects with these ids."""
+    walk = _Walk(left_out)
     walk.visit(value, set())
     return dumps(walk.parts)
 
@@ -45,7 +47,8 @@ def _parts(value: Any) -> bytes:
 class _Walk:
     """It goes by loaded values and not by their text, so an answer that was read from a file on import counts too."""
 
-    def __init__(self) -> None:
+    def __init__(self, left_out: Collection[int]) -> None:
+        self._left_out = left_out
         self.parts: list[Any] = []
         # It holds on to what it has visited, so that no id is used twice.
         self._visited: dict[tuple[Any, ...], Any] = {}
@@ -56,7 +59,7 @@ class _Walk:
         while waiting:
             value, names = waiting.pop()
             key = (id(value), *sorted(names)) if isinstance(value, ModuleType) else (id(value),)
-            if key in self._visited:
+            if key in self._visited or id(value) in self._left_out:
                 continue
             if not isinstance(value, str | bytes | int | float | tuple | None):
                 self._visited[key] = value

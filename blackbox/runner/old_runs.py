@@ -96,7 +96,8 @@ def notes_on_loaded_code(recording: Trace, project: Project) -> list[str]:
     texts = [change["text"] for change in changes]
     if not texts:
         return []
-    return [f"This ran the code that this process has loaded. On the disk, {name_some(texts)}. To test that: verify"]
+    advice = f"To test that: blackbox verify {recording.id}"
+    return [f"This ran the code that this process has loaded. On the disk, {name_some(texts)}. {advice}"]
 
 
 def name_some(names: list[str]) -> str:

@@ -1,34 +1,43 @@
 """Forgetting the project's modules that a host has inherited, so that it loads the files as they are in its layer.
 
 A test or a script that has recorded a run still has the old modules, and the run's agent is one of their functions. So
-the host drops them, and looks each thing that the agent was called with up again by its name. What has no name, such as
-an object that a fixture made, is kept only if it holds no code of a file that has changed.
+the host drops them, and looks each thing that the agent was called with up again by its name. An object of one of the
+project's classes gets the new class, unless its constructor would now build it otherwise. A library's object is kept
+only if the change reaches none of the functions that it holds.
 """
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
+import enum
 import functools
 import gc
 import importlib
 import importlib.util
+import inspect
 import linecache
 import os
+import re
 import sys
 from importlib.machinery import ModuleSpec
 from types import CellType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from blackbox.capture.finding import search
+from blackbox.runner.check_mark import outline
 from blackbox.runner.criteria import Check
 from blackbox.runner.target import Target
+from blackbox.sandbox import confinement
 from blackbox.source import executed, fingerprint
 from blackbox.source.project import hash_file
 from blackbox.trace.source import hash_bytes
 from blackbox.trace.user_code import attribute
 
 _MAX_VISITS = 20_000
+_CONSTRUCTORS = ("__init__", "__post_init__", "model_post_init", "__new__")
+_READS_FILE = re.compile(rb'"(?:open|read_text|read_bytes|get_template)"')
 
 
 class NotRenewable(Exception):
@@ -121,8 +130,35 @@ class OldModules:
             return value if owner is value.__self__ else getattr(owner, value.__name__)
         if type(value) is FunctionType and self._is_projects(value):
             return self._renew_function(value)
+        if self._name_of(type(value)) and hasattr(value, "__dict__"):
+            return self._renew_object(value)
         self._require_no_changed_code(value)
         return value
+
+    def _renew_object(self, old: Any) -> Any:
+        cls = self._renew(type(old))
+        if isinstance(old, enum.Enum):
+            return cls[old.name]
+        before, after = (
+            self._outline([inspect.getattr_static(one, name, None) for name in _CONSTRUCTORS])
+            for one in (type(old), cls)
+        )
+        staged = confinement.current.staged if confinement.current else []
+        if before != after or (_READS_FILE.search(after) and not all(path.endswith(".py") for path in staged)):
+            raise NotRenewable(f"the change may reach what its `{cls.__qualname__}` was built from")
+        new = self._renewed[id(old)] = copy.copy(old)
+        object.__setattr__(new, "__class__", cls)
+        vars(new).update({name: self._renew(part) for name, part in vars(old).items()})
+        return new
+
+    def _outline(self, value: Any) -> bytes:
+        """Return what a value reaches, without the lists and tables that start empty, which are only state."""
+        state = set()
+        for name in self._modules.keys() & sys.modules.keys():
+            for variable, part in vars(sys.modules[name]).items():
+                if isinstance(part, list | dict | set) and not part:
+                    state |= {id(part), id(vars(self._modules[name]).get(variable, part))}
+        return outline(value, state)
 
     def _name_of(self, value: Any) -> tuple[str, str] | None:
         """Return a dropped module that has the value at its top, and the value's name there."""
@@ -176,6 +212,7 @@ class OldModules:
             seen.add(id(part))
             if type(part) is FunctionType:
                 self._require_unchanged(part.__globals__, part.__qualname__)
+                self._require_same_globals(part)
                 waiting += [*(part.__closure__ or ()), vars(part).get("__wrapped__")]
             elif isinstance(part, type):
                 for base in part.__mro__:
@@ -183,6 +220,16 @@ class OldModules:
                         self._require_unchanged(vars(self._modules[base.__module__]), base.__qualname__)
             else:
                 waiting += [type(part), *gc.get_referents(part)]
+
+    def _require_same_globals(self, function: FunctionType) -> None:
+        """Refuse a function that has to stay as it is, if it uses something that has changed in another file."""
+        module = function.__globals__.get("__name__")
+        if module not in self._modules or module.endswith("main__"):
+            return
+        twin = FunctionType(function.__code__, vars(importlib.import_module(module)), closure=function.__closure__)
+        twin.__defaults__, twin.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+        if self._outline(function) != self._outline(twin):
+            raise NotRenewable(f"it holds `{function.__qualname__}`, which uses code that has changed")
 
     def _require_unchanged(self, namespace: dict[str, Any], name: str) -> None:
         file = namespace.get("__file__")

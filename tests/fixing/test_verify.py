@@ -185,3 +185,14 @@ def test_a_workspace_that_holds_the_source_gets_each_version(tea):
     failed = blackbox.run(tea.load().sell, "green", expected="8", workspace=".")
     tea.edit("prompt.md", BAD_RULE, "Be exact.")
     assert counts(blackbox.verify(failed)) == ("proven", "5 of 5", "0 of 5") and tea.orders == ["green"]
+
+
+def test_an_object_gets_todays_code_unless_it_would_be_built_otherwise(tea):
+    seller = "class Seller:\n    def __init__(self):\n        self.kind = 'black'\n\n    def sell(self):\n"
+    tea.edit("tea_agent.py", "def is_right", seller + "        return sell(self.kind)\n\n\ndef is_right")
+    failed = blackbox.run(tea.load().Seller().sell, expected="3")
+    tea.edit("tea_tools.py", "CUPS = 2", "CUPS = 1")
+    assert blackbox.verify(failed).verdict == "proven"
+    tea.edit("tea_agent.py", "'black'", "'green'")
+    with pytest.raises(blackbox.UsageError, match="what its `Seller` was built from"):
+        blackbox.verify(failed)

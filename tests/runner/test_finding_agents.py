@@ -150,7 +150,7 @@ def test_an_agent_that_can_no_longer_be_found(shell, project):
     shell.write("script.py", "def broken(:")
     shell.blackbox("replay", "last").refused("SyntaxError", "--agent")
     (project / "script.py").unlink()
-    shell.blackbox("fork", "last", 1, "--rerun").refused("is gone", "--agent")
+    shell.blackbox("fork", "last", 1, "--rerun", "--today").refused("is gone", "--agent")
     shell.write("moved.py", COUNTER)
     for name in ("moved:agent", "moved.py:agent"):
         assert shell.blackbox("replay", "last", "--agent", name).code == 0

@@ -290,8 +290,9 @@ def test_a_fork_has_the_source_that_it_ran_with(load):
     Path("prompt.md").write_text("Be kind.\n")
     trace = blackbox.run(load().first_line, "prompt.md")
     Path("prompt.md").write_text("Be kind.\nBe brief.\n")
-    source = blackbox.load(blackbox.fork(trace, 1, RESULT).id).source
+    source = blackbox.load(blackbox.fork(trace, 1, RESULT, as_recorded=False).id).source
     assert (source.text("kept_agent.py"), source.text("prompt.md")) == (AGENT, "Be kind.\nBe brief.\n")
+    assert blackbox.load(blackbox.fork(trace, 1, RESULT).id).source.text("prompt.md") == "Be kind.\n"
 
 
 PROGRAM = textwrap.dedent("""\
