@@ -52,7 +52,7 @@ class Cause:
 
     @classmethod
     def from_json(cls, tree: dict[str, Any]) -> Cause:
-        return cls(**tree | {"source": tree["source"] and Site(**tree["source"])})
+        return dataclasses.replace(cls(**tree), source=Site(**tree["source"]) if tree["source"] else None)
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

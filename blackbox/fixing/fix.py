@@ -189,7 +189,7 @@ class _Fixer:
         known = {"kind": cause.kind, "step": cause.step, "line": cause.source and cause.source.to_json()}
         if cause.source or cause.text:
             known |= {"evidence": cause.evidence, "what_helps": cause.how}
-        tried = [{"change": one.how, "problem": "it was not accepted"} for one in self._fix.tried]
+        tried: list[Any] = [{"change": one.how, "problem": "it was not accepted"} for one in self._fix.tried]
         how = f"a patch by the model {adviser.name}"
         for _ in range(_MODEL_TRIES):
             trials.doing = "asking for a patch"
@@ -253,7 +253,7 @@ class _Fixer:
                 raise _Rejected("the run passes without it too, once the same calls are made again")
 
     def _require_honest(self, draft: Draft, trials: Trials, passed: Outcome | None) -> None:
-        if objection := objection_to(draft.patch, self._prepared, passed and trials.trace(passed)):
+        if objection := objection_to(draft.patch, self._prepared, trials.trace(passed) if passed else None):
             raise _Rejected(f"it makes a check easier: {objection}", "it was not accepted")
 
     def _for_today(self, draft: Draft) -> SourcePatch:

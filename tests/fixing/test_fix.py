@@ -49,17 +49,22 @@ def with_repair_model(provider, *answers):
 
 def test_a_sentence_is_deleted_only_when_asked_and_the_diagnosis_is_paid_once(tea, provider, cli):
     passing, failed = record(tea, "black"), record(tea)
+    fix = blackbox.fix(failed, max_calls=3)
+    assert (fix.cause, fix.finished, len(provider.requests)) == (None, False, 4 + 3)
     updates = []
     fix = asyncio.run(blackbox.afix(failed, progress=updates.append))
     assert changed_lines(fix.patch) == [f"-{BAD_RULE}"] and str(fix.cause.source) == "prompt.md:2"
     assert fix.verification.ok and [one.run for one in fix.verification.passing] == [passing.id]
-    assert fix.live_model_calls == len(provider.requests) - 4
+    assert fix.live_model_calls == len(provider.requests) - 7
     assert sum(hasattr(update, "model_calls") for update in updates) == 1 and updates[-1].trials == fix.trials
-    assert (tea.folder / "prompt.md").read_text() == FILES["prompt.md"] and not fix.applied
+
+    ran = cli("fix", failed.id, "--apply", "--max-calls", "4", "--jobs", "1")
+    assert ran.code == 1 and "limit of 4 model calls" in ran.out and f"-{BAD_RULE}" in ran.out
+    assert (tea.folder / "prompt.md").read_text() == FILES["prompt.md"]
 
     ran = cli("fix", failed.id, "--apply", "--pin", "--json")
     assert (ran.code, ran.json["applied"], ran.json["patch"]) == (0, True, fix.patch)
-    assert ran.json["live_model_calls"] == ran.json["verification"]["live_model_calls"] < fix.live_model_calls
+    assert ran.json["live_model_calls"] == fix.verification.live_model_calls - 4
     assert (tea.folder / "prompt.md").read_text() == "You sell tea.\n" and os.path.exists(ran.json["pin"])
     assert tea.orders == ["black", "green"]
     assert "blackbox verify" in blackbox.fix(failed).stopped
@@ -87,16 +92,6 @@ def test_a_patch_for_a_file_that_has_moved_on_fits_today_and_is_not_applied(tea,
     assert ran.code == 1 and "prompt.md has changed since the run" in ran.err
     assert f" Be polite.\n You sell tea.\n-{BAD_RULE}\n" in ran.out
     assert (tea.folder / "prompt.md").read_text() == today
-
-
-def test_one_limit_holds_for_the_diagnosis_and_the_verification(tea, provider):
-    failed = record(tea)
-    diagnosing = blackbox.diagnose(record(tea)).live_model_calls
-    before = len(provider.requests)
-    fix = blackbox.fix(failed, apply=True, max_calls=diagnosing + 6)
-    assert len(provider.requests) - before == fix.live_model_calls == diagnosing + 6
-    assert (fix.patch, fix.finished, fix.applied) == (None, False, False) and BAD_RULE in fix.tried[0].diff
-    assert blackbox.fix(failed).live_model_calls == 6
 
 
 def test_a_models_patch_proves_a_tools_line_without_seeing_the_check(tea, provider):

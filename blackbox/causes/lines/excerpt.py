@@ -120,7 +120,7 @@ class Excerpt:
 
     @functools.cached_property
     def _methods(self) -> dict[str, list[_Unit]]:
-        found = defaultdict(list)
+        found: dict[str, list[_Unit]] = defaultdict(list)
         for module in self._program.modules.values():
             for node, parent in module.parents.items():
                 if isinstance(node, Function) and isinstance(parent, ast.ClassDef):

@@ -38,7 +38,7 @@ class Module:
         # A column counts bytes.
         return start + len(self.source[start : start + column].encode()[:column].decode(errors="ignore"))
 
-    def span(self, node: ast.expr | ast.stmt) -> Span:
+    def span(self, node: ast.expr | ast.stmt | ast.keyword) -> Span:
         end = self._offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
         return Span(self._offset(node.lineno, node.col_offset), end)
 

@@ -78,7 +78,7 @@ _JOBS: dict[str, Callable[..., Any]] = {
 _TRIAL_JOBS: dict[str, Callable[..., Any]] = {
     "prove": _prove,
     "diagnose": lambda run, **options: blackbox.diagnose(run, **options).to_json(),
-    "fix": lambda run, **options: blackbox.fix(run, **options | {"apply": False}).to_json(),
+    "fix": lambda run, **options: blackbox.fix(run, apply=False, **options).to_json(),
     "verify": lambda run, also=(), **options: blackbox.verify([run, *also] if run else [], **options).to_json(),
     "crash_test": lambda run, **options: blackbox.crash_test(run, **options).to_json(),
     "fleet": lambda run, **options: blackbox.fleet(run, **options).to_json(),
