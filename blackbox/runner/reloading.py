@@ -26,11 +26,11 @@ from types import CellType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from blackbox.capture.finding import search
-from blackbox.runner.check_mark import outline
 from blackbox.runner.criteria import Check
 from blackbox.runner.target import Target
 from blackbox.sandbox import confinement
 from blackbox.source import executed, fingerprint
+from blackbox.source.outline import outline
 from blackbox.source.project import hash_file
 from blackbox.trace.source import hash_bytes
 from blackbox.trace.user_code import attribute
