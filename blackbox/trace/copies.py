@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import bisect
+import difflib
 import functools
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeGuard
 
+from blackbox.trace.content import parse_if_json
 from blackbox.trace.links import json_leaves
 
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
@@ -17,6 +19,9 @@ _NUMBER = re.compile(r"(?<![\w.])(?<![^\W\d]-)-?\d+(?:\.\d+)?(?!\w|\.\d)")
 _WORD = re.compile(rf"{_NUMBER.pattern}|\w+")
 # A shorter stretch of a text may stand in another by chance.
 _SHORTEST_CUT = 16
+# The share of its words or letters that an altered copy still has.
+_ALIKE = 0.75
+_MAX_ALIGNED = 1_000_000
 
 
 @functools.lru_cache(maxsize=2048)
@@ -69,6 +74,35 @@ def cut_copy(text: str, whole: str) -> str | None:
     return whole[:start] if start >= end else whole[-end:]
 
 
+def altered_copy(text: str, whole: str) -> str | None:
+    """Return the stretch of the text that is `whole` from end to end, but for case, punctuation or a few words."""
+    wanted = [_letters_of(token) for token in whole.split()]
+    tokens = list(re.finditer(r"\S+", text))
+    if not wanted or len(wanted) * len(tokens) > _MAX_ALIGNED:
+        return None
+    matcher = difflib.SequenceMatcher(None, wanted, [_letters_of(token[0]) for token in tokens], autojunk=False)
+    blocks = [block for block in matcher.get_matching_blocks() if block.size]
+    if not blocks or sum(block.size for block in blocks) < _ALIKE * len(wanted):
+        return None
+    first, last = blocks[0], blocks[-1]
+    has_both_ends = first.a <= 1 and last.a + last.size >= len(wanted) - 1
+    if not has_both_ends or _ALIKE * (last.b + last.size - first.b) > len(wanted):
+        return None
+    return text[tokens[first.b].start() : tokens[last.b + last.size - 1].end()]
+
+
+def _letters_of(text: str) -> str:
+    return "".join(filter(str.isalnum, text)).casefold()
+
+
+def with_text_mended(text: str, whole: str, others: Iterable[str] = ()) -> str:
+    """Put `whole` in the place of its altered or cut copy. What it shares with one of `others` is no copy of it."""
+    altered = altered_copy(text, whole)
+    if altered and not any(holds(other, altered) for other in others):
+        return text.replace(altered, whole, 1)
+    return with_cut_mended(text, whole, others)
+
+
 def with_cut_mended(text: str, whole: str, others: Iterable[str] = ()) -> str:
     """Put `whole` in the place of its cut copy. A stretch that it shares with one of `others` is no copy of it."""
     copies = [(copy, spelled) for spelled in spellings(whole) if (copy := cut_copy(text, spelled))]
@@ -100,6 +134,48 @@ def with_number_mended(text: str, original: float, others: Iterable[Any] = ()) -
         if is_altered_number(number, original) and number not in others:
             return f"{text[: match.start()]}{original}{text[match.end() :]}"
     return text
+
+
+def original_of(given: Any, key: Any, sources: Iterable[Any]) -> Any:
+    """Return the value that `given` seems to have been made from, looking no further back than a source which has it.
+
+    That is a value which it is an altered copy of, or else the value of a field with the same `key`.
+    """
+    if not (is_number(given) or isinstance(given, str)):
+        return None
+    for source in sources:
+        if is_number(given):
+            values: list[Any] = numbers_in(source)
+            originals = [number for number in values if is_altered_number(given, number)]
+        else:
+            given = given.strip()
+            values = [leaf.strip() for leaf in leaves_of(source) if isinstance(leaf, str)]
+            originals = [text for text in values if _is_altered_text(given, text)]
+        named = [value for value in _fields_named(key, source) if is_number(value) == is_number(given)]
+        if given in (named or values):
+            return None
+        if likeliest := [value for value in named if value in originals] or originals or named:
+            return likeliest[0]
+    return None
+
+
+def _is_altered_text(text: str, original: str) -> bool:
+    letters, whole = _letters_of(text), _letters_of(original)
+    if letters and (whole.startswith(letters) or (letters in whole and 2 * len(letters) > len(whole))):
+        return True
+    if len(letters) * len(whole) > _MAX_ALIGNED:
+        return False
+    return difflib.SequenceMatcher(None, letters, whole, autojunk=False).ratio() >= _ALIKE
+
+
+def _fields_named(key: Any, value: Any) -> Iterator[Any]:
+    value = parse_if_json(value)
+    if isinstance(value, dict):
+        if is_number(value.get(key)) or isinstance(value.get(key), str):
+            yield value[key]
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _fields_named(key, item)
 
 
 def numbers_in(value: Any) -> list[int | float]:

@@ -7,6 +7,7 @@ One that does is a lead, and what it puts back is what was lost. See `source/tra
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from blackbox.causes.cause import CauseKind
 from blackbox.causes.lines.lead import Lead, changeable_steps, describe_rewrite, rewriting, run_inputs
 from blackbox.causes.lines.losses import Loss, loss_in_arguments, loss_in_output, loss_in_request
 from blackbox.causes.lines.places import line_that_lost
+from blackbox.causes.normalize import fields
 from blackbox.causes.proof import Experiment
 from blackbox.causes.trials import Job, Trials
 from blackbox.engine.edits import Edit
@@ -38,6 +40,9 @@ from blackbox.trace.run import Trace
 from blackbox.trace.text import as_text, brief
 
 _MAX_REPLIES = 20
+_MAX_OUTPUT_FIELDS = 30
+# More would cost more than probes do. Those to the output cost nothing, and are not counted.
+_MAX_LEADS = 8
 # A file that a prompt has less of than this is not taken to have been cut.
 _SHORTEST_FILE_PART = 40
 
@@ -76,10 +81,9 @@ class Handovers:
         found = [{handover.name for handover, _ in find_losses(run)} for run in self._passing]
         return set.intersection(*found) if found else set()
 
-    def leads(self, *, usual: bool) -> Iterator[Lead]:
-        for handover, loss in self._losses:
-            if (handover.name in self._usual and not loss.is_damage) == usual:
-                yield self._lead(handover, loss)
+    def leads(self, *, usual: bool) -> list[Lead]:
+        chosen = [(one, loss) for one, loss in self._losses if (one.name in self._usual and not loss.is_damage) == usual]
+        return [self._lead(one, loss) for index, (one, loss) in enumerate(chosen) if index < _MAX_LEADS or not loss.step]
 
     def _lead(self, handover: Handover, loss: Loss) -> Lead:
         rewrite, steps = handover.rewrite, self._recording.steps
@@ -166,9 +170,12 @@ def _to_tools(run: Trace) -> Iterator[Handover]:
 
 def _to_output(run: Trace) -> Iterator[Handover]:
     answer, output = last_answer(run.steps), run.plain_output
-    if run.status != "done" or answer is None or output == answer or as_text(output).strip() == as_text(answer):
+    if run.status != "done" or output == answer or as_text(output).strip() == as_text(answer):
         return
-    yield Handover(WholeOutput(), "the last step's answer")
+    for path, _ in itertools.islice(fields(output), _MAX_OUTPUT_FIELDS):
+        yield Handover(WholeOutput(path), f"the value for `{path[-1]}`" if path else "the last step's answer")
+    if answer is None:
+        return
     # An output that is one of the answer's fields was picked on purpose, and the rest could pass a loose check.
     is_picked = len(leaves_of(answer)) > 1 and not missing_from(as_text(answer), output)
     if not is_picked and not (holds(as_text(output), answer) and as_text(answer) in as_text(output)):

@@ -11,8 +11,8 @@ from blackbox.causes.lines.lead import changeable_steps
 from blackbox.causes.normalize import fields
 from blackbox.engine.rewrites import Rewrite, WholeHistory
 from blackbox.engine.value_watch import ValueWatch
-from blackbox.trace.content import Request
-from blackbox.trace.copies import cut_copy, holds, words_of
+from blackbox.trace.content import Request, parse_if_json
+from blackbox.trace.copies import altered_copy, cut_copy, holds, words_of
 from blackbox.trace.links import json_leaves
 from blackbox.trace.providers import WRITABLE, Message
 from blackbox.trace.run import Trace
@@ -63,8 +63,13 @@ class Loss:
 
     @property
     def is_altered(self) -> bool:
-        """Say whether other words arrived in the place of the lost ones."""
-        return bool(self.watch.added) and not (self.watch.kept or self.is_summary)
+        """Say whether other words arrived in the place of the lost ones, or a text lacks words all along."""
+        if self.is_summary or self.is_cut:
+            return False
+        if self.watch.added and not self.watch.kept:
+            return True
+        is_prose = isinstance(self.original, str) and parse_if_json(self.original) is self.original
+        return is_prose and altered_copy(self.arrived, self.original) is not None
 
     @property
     def is_damage(self) -> bool:

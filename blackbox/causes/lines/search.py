@@ -32,7 +32,7 @@ from blackbox.trace.step import Step
 from blackbox.trace.text import brief, count
 
 ProvenLead = tuple[Lead, Proof]
-_MAX_HANDOVERS = 8
+_MAX_LEADS = 8
 _CLOSE_LOOKS = 6
 
 
@@ -74,7 +74,7 @@ class LineSearch:
     def by_last_resort(self, suspects: Sequence[Step]) -> ProvenLead | None:
         """Look closely at the suspects, and leave out single fields of results, most of which are needed."""
         fields = [part for part in self._parts if part.is_field]
-        found = self._first_proven(self._passed_over[:_MAX_HANDOVERS])
+        found = self._first_proven(self._passed_over[:_MAX_LEADS])
         found = found or next(filter(None, map(self.at_step, suspects[:_CLOSE_LOOKS])), None)
         return found or self._first_proven(self._part_leads(self._omissions.by_probes(fields)))
 
@@ -101,8 +101,8 @@ class LineSearch:
     def _compared_leads(self) -> Iterator[Lead]:
         settings = list(setting_leads(self._recording, self._passing, suspect=True))
         yield from (lead for lead in settings if any(map(self._changes.has_added, lead.locate())))
-        yield from self._part_leads((part, SURE_PASSES) for part in self._new_parts()[:_MAX_HANDOVERS])
-        handovers = list(self._handovers.leads(usual=False))[:_MAX_HANDOVERS]
+        yield from self._part_leads((part, SURE_PASSES) for part in self._new_parts()[:_MAX_LEADS])
+        handovers = self._handovers.leads(usual=False)
         # A line that has changed says more than one that merely loses something.
         yield from (
             lead for lead in handovers if self._changes.hunks and any(map(self._changes.has_added, lead.locate()))
@@ -110,7 +110,7 @@ class LineSearch:
         yield from self._changed_source(self._changes.leads())
         yield from settings
         yield from handovers
-        if not handovers and not any(self._handovers.leads(usual=True)):
+        if not handovers and not self._handovers.leads(usual=True):
             self._rule_out("every result, argument and message arrived whole")
 
     def _new_parts(self) -> list[Part]:
@@ -139,7 +139,7 @@ class LineSearch:
         yield from (lead for lead in settings if lead not in other_models)
         parts = [part for part in self._parts if not part.is_field]
         yield from self._part_leads(self._omissions.by_probes(parts))
-        yield from list(self._handovers.leads(usual=True))[:_MAX_HANDOVERS]
+        yield from self._handovers.leads(usual=True)
         yield from other_models
         # The recorded run may have had a slip as well, which a trial that starts after it keeps.
         if first := next(changeable_steps(self._recording, "model"), None):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from blackbox.engine.rewrites.base import Params, Rewrite
+from blackbox.engine.rewrites.base import Params, Rewrite, given_by
 from blackbox.trace.asked import likeliest_call, pair_calls
-from blackbox.trace.copies import holds, is_altered_number, is_number, leaves_of, missing_from, numbers_in
+from blackbox.trace.copies import holds, missing_from, original_of
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text
 
@@ -53,31 +53,5 @@ class PipedArguments(Rewrite, frozen=True):
     def arguments(self, tool: str, arguments: Params, earlier: Sequence[Step]) -> Params:
         if tool != self.tool or likeliest_call(pair_calls(earlier).waiting, tool, arguments):
             return arguments
-        given = arguments.get(self.name)
-        sources = [*(step.plain_output for step in reversed(earlier)), self.inputs]
-        original = _original_of(given, sources)
+        original = original_of(arguments.get(self.name), self.name, [*given_by(earlier), self.inputs])
         return arguments if original is None else arguments | {self.name: original}
-
-
-def _original_of(given: Any, sources: list[Any]) -> Any:
-    """Return the value that `given` is an altered copy of, looking no further back than a source which has it."""
-    for source in sources:
-        if is_number(given):
-            numbers = numbers_in(source)
-            if given in numbers:
-                return None
-            originals: list[Any] = [number for number in numbers if is_altered_number(given, number)]
-        elif isinstance(given, str) and given.strip():
-            texts = [leaf.strip() for leaf in leaves_of(source) if isinstance(leaf, str)]
-            if given.strip() in texts:
-                return None
-            originals = [text for text in texts if _is_altered_text(given.strip(), text)]
-        else:
-            return None
-        if originals:
-            return originals[0]
-    return None
-
-
-def _is_altered_text(text: str, original: str) -> bool:
-    return original.lower().startswith(text.lower()) or (original.endswith(text) and 2 * len(text) > len(original))

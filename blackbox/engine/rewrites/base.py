@@ -89,5 +89,17 @@ def prompt_texts(params: Params) -> list[str]:
     return texts
 
 
+def given_by(steps: Sequence[Step]) -> list[Any]:
+    """Return what each of the steps gave, the latest first."""
+    given: list[Any] = []
+    for step in reversed(steps):
+        if step.kind != "model":
+            given.append([(step.plain_output or {}).get("result")])
+        elif step.status == "done":
+            reply = step.reply
+            given.append([reply.text, *(call.arguments for call in reply.tool_calls)])
+    return given
+
+
 def _is_models_own(entry: dict[str, Any]) -> bool:
     return entry.get("role") in ("assistant", "model") or entry.get("type") in ("reasoning", "function_call")

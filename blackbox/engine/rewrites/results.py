@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
-from blackbox.engine.rewrites.base import Params, Rewrite, map_prompts, prompt_texts
+from blackbox.engine.rewrites.base import Params, Rewrite, given_by, map_prompts, prompt_texts
 from blackbox.trace.asked import pair_calls
 from blackbox.trace.content import parse_if_json
 from blackbox.trace.copies import (
@@ -15,7 +16,9 @@ from blackbox.trace.copies import (
     missing_from,
     numbers_in,
     with_cut_mended,
+    original_of,
     with_number_mended,
+    with_text_mended,
 )
 from blackbox.trace.providers.neutral import answer_in
 from blackbox.trace.step import Step
@@ -103,7 +106,7 @@ def mend_copies(text: str, value: Any) -> str:
         if is_number(leaf):
             text = with_number_mended(text, leaf, numbers_in(kept))
         else:
-            text = with_cut_mended(text, leaf, kept_texts)
+            text = with_text_mended(text, leaf, kept_texts)
     return text
 
 
@@ -130,19 +133,35 @@ def _describe_lost(value: Any, lost: list[Any], key: str = "") -> list[str]:
 
 
 class WholeOutput(Rewrite, frozen=True):
-    """Makes the run's output what its last step gave: by mending the copy of that in it, or else `instead` of it."""
+    """Puts what a step gave in the place of its damaged copy in the run's output, or `instead` of the output."""
 
+    # The keys that lead to the copy, in an output that is no single value.
+    path: tuple[str | int, ...] = ()
     instead: bool = False
 
     def output(self, value: Any, earlier: Sequence[Step]) -> Any:
+        if not self.instead:
+            return self._mend(value, self.path, earlier)
         answer = last_answer(earlier)
         if answer is None or not isinstance(value, str | int | float | dict | list | None):
             return value
-        if not self.instead:
-            return _mend_output(value, answer)
         if isinstance(value, str):
             return as_text(answer) + "\n" * value.endswith("\n")
         return parse_if_json(answer)
+
+    def _mend(self, value: Any, path: tuple[Any, ...], earlier: Sequence[Step]) -> Any:
+        if not path:
+            return _mended_value(value, self.path[-1] if self.path else None, earlier)
+        key, rest = path[0], path[1:]
+        if isinstance(value, dict) and key in value:
+            return value | {key: self._mend(value[key], rest, earlier)}
+        if isinstance(value, list):
+            return [self._mend(item, rest, earlier) if index == key else item for index, item in enumerate(value)]
+        if key in getattr(value, "__dict__", ()):  # a dataclass or a model, which may be frozen
+            mended = copy.copy(value)
+            vars(mended)[key] = self._mend(vars(value)[key], rest, earlier)
+            return mended
+        return value
 
 
 def last_answer(steps: Sequence[Step]) -> Any:
@@ -158,21 +177,17 @@ def last_answer(steps: Sequence[Step]) -> Any:
     return reply.text.strip() or None
 
 
-def _mend_output(value: Any, answer: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _mend_output(item, answer) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_mend_output(item, answer) for item in value]
-    numbers = numbers_in(answer)
-    if isinstance(value, str):
-        text = mend_copies(value, answer) if value.strip() not in leaves_of(answer) else value
-    elif is_number(value):
-        text = str(value)
-    else:
+def _mended_value(value: Any, key: Any, earlier: Sequence[Step]) -> Any:
+    answer = last_answer(earlier)
+    # A text may be the answer with more around it, as when a program prints it.
+    if isinstance(value, str) and answer is not None and value.strip() not in leaves_of(answer):
+        text, numbers = mend_copies(value, answer), numbers_in(answer)
+        for number in numbers:
+            if not holds(text, number):
+                text = with_number_mended(text, number, numbers)
+        if text != value:
+            return text
+    original = original_of(value, key, given_by(earlier))
+    if original is None:
         return value
-    for number in numbers:
-        if not holds(text, number):
-            text = with_number_mended(text, number, numbers)
-    if isinstance(value, str):
-        return text
-    return value if text == str(value) else float(text)
+    return original + "\n" * value.endswith("\n") if isinstance(value, str) else original
