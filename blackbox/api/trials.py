@@ -45,7 +45,7 @@ async def aprove(run: Trace | str, step: int, change: Change, **options: Unpack[
 def diagnose(
     run: Trace | str, /, *, rank_only: bool = False, repair_model: str | None = None, **options: Unpack[TrialOptions]
 ) -> Diagnosis:
-    """Find the step that caused a failure, and prove it. With `rank_only`, rank the steps and re-run nothing."""
+    """Find the line or the step that caused a failure, and prove it. With `rank_only`, only rank the steps."""
     from blackbox.causes.diagnosis import diagnose_run
 
     prepared, limits = prepare_trials(run, dict(options))

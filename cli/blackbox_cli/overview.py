@@ -6,7 +6,7 @@ COMMANDS = {
         "record": "Run any command as it is, and record it.",
         "runs": "List recorded runs.",
         "show": "Read a run, or one of its steps.",
-        "diagnose": "Find the step that caused a failure, and prove it.",
+        "diagnose": "Find the line or the step that caused a failure, and prove it.",
         "fix": "Write the smallest patch for a failure, and verify it.",
         "verify": "Test whether your change fixes a failure, and breaks nothing.",
     },

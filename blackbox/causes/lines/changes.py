@@ -32,6 +32,8 @@ from blackbox.trace.transcript import conversation, offered_tools
 _MAX_HUNKS = 200
 _FEW_HUNKS = 3
 _MAX_IN_A_CAUSE = 6
+# A slice, or a name for how much is kept.
+_LIMIT = re.compile(r"\[[^][]*:[^][]*\]|limit|max|top_?[kn]|\bk\b|size|length|trunc", re.I)
 _GAP = re.compile(r" {2,}[\".!?:|\r\n]")
 
 
@@ -144,7 +146,7 @@ def kind_of_change(recording: Trace, site: Site, repaired: Trace) -> CauseKind:
             if kind := _kind_in_request(old, new, site):
                 return kind
         elif old.plain_input != new.plain_input or normalize_step(old) != normalize_step(new):
-            if _has_grown(old.plain_output, new.plain_output) and site.file.endswith(".py"):
+            if _has_grown(old.plain_output, new.plain_output) and _LIMIT.search(site.text):
                 return CauseKind.LOST_CONTEXT
             is_document = old.plain_input == new.plain_input and _holds_part_of(old.plain_output, site)
             return CauseKind.MISLEADING_CONTENT if is_document else CauseKind.BAD_CODE

@@ -17,7 +17,7 @@ from blackbox_cli.render.proof import print_diagnosis
 @inputs.trial_flags
 @output.json_option
 def command(run: str, rank_only: bool, repair_model: str | None, as_json: bool, **flags: Any) -> None:
-    """Find the step that caused RUN to fail: rank the steps, try repairs, and confirm one against a control.
+    """Find the line or the step that caused RUN to fail, and confirm its repair against a control.
 
     Ctrl-C keeps the trials, and the same command continues. Exit 1 if no cause is proven.
 
@@ -36,6 +36,8 @@ def command(run: str, rank_only: bool, repair_model: str | None, as_json: bool, 
         output.print_json(diagnosis.to_json())
     else:
         print_diagnosis(diagnosis.to_json(), rank_only=rank_only)
+        if any(cause.source for cause in diagnosis.causes):
+            output.print_hint("Have the patch written and verified", f"blackbox fix {failed.id}")
         if diagnosis.suspects:
             steps = diagnosis.cause_steps or [diagnosis.suspects[0].step]
             output.print_hint("See the step", f"blackbox show {failed.id} {steps[0]}")

@@ -1,6 +1,11 @@
 // Shows a run's Findings tab, with the cards for its diagnosis and its proofs.
 
 const CAUSE_DESCRIPTIONS = {
+  bad_instruction: "An instruction that misleads the model.",
+  misleading_content: "Content that misleads the model.",
+  lost_context: "The agent had something that it did not send.",
+  bad_code: "A fault in the code.",
+  bad_setting: "A bad setting.",
   bad_tool_result: "A bad tool result.",
   usual_mistake: "A mistake that the model usually makes here.",
   bad_luck: "Bad luck: asked again, the model usually gets it right.",
@@ -69,11 +74,12 @@ function diagnosisCard(run, diagnosis) {
 
 /** Describe a proven cause, with its evidence, its repair and the steps that it reached. */
 function provenCause(run, cause) {
-  const { alone } = cause;
+  const { alone, source } = cause;
   const evidence = cause.evidence.slice(0, 4).map((text) => h("div", text));
   const reachedLink = (number) => runLink(run.id, { step: number }, `step ${number}`);
   return [
-    h("h2", badge("Proven cause", "good"), " ", stepLink(run, cause.step)),
+    h("h2", badge("Proven cause", "good"), " ", source && `${source.file}:${source.line}, at `, stepLink(run, cause.step)),
+    source && h("pre", source.text),
     h("p", CAUSE_DESCRIPTIONS[cause.kind]),
     definitionList([
       ["Evidence", evidence.length > 0 && evidence],
