@@ -77,5 +77,6 @@ def test_it_has_the_code_that_ran_and_nothing_that_judges_it(shell, run):
     shell.python("app.py")
     prepared = prepare_rerun("last", contains="168.6 EUR")
     shown = json.dumps(Excerpt(prepared.recording, Judging.of(prepared)).to_json())
-    assert all(text in shown for text in ("def total", "def gross", "RATE = 1.02", "return 140.5", "TOKEN ="))
+    for text in ("def total", "return net * RATE", "RATE = 1.02", "return 140.5", "TOKEN ="):
+        assert text in shown
     assert "hidden" not in shown and "168.6" not in shown and "a1B2" not in shown

@@ -52,6 +52,7 @@ class Excerpt:
         # By path, the numbers of the lines.
         self.shown: dict[str, set[int]] = defaultdict(set)
         self._hidden: dict[str, set[int]] = defaultdict(set)
+        self._without_comment: dict[tuple[str, int], str] = {}
         self._hide_judging(judging, recording)
         self._hide_answers(judging.answers, as_text(digest(recording)))
         for site in also:
@@ -67,7 +68,8 @@ class Excerpt:
             for number in sorted(numbers):
                 if number - 1 not in numbers:
                     stretches.append({"file": path, "line": number, "text": ""})
-                stretches[-1]["text"] += f"{self._source.lines(path)[number - 1]}\n"
+                line = self._without_comment.get((path, number), self._source.lines(path)[number - 1])
+                stretches[-1]["text"] += f"{line}\n"
         return stretches
 
     def _show(self, path: str, numbers: Iterable[int]) -> None:
@@ -163,8 +165,13 @@ class Excerpt:
         unknown = [pattern for pattern in patterns if not pattern.search(known)]
         for path in self._source.paths if unknown else ():
             for number, line in enumerate(self._source.lines(path), 1):
-                if any(pattern.search(line) for pattern in unknown):
+                if not any(pattern.search(line) for pattern in unknown):
+                    continue
+                code = line.partition(" #")[0].rstrip()
+                if any(pattern.search(code) for pattern in unknown):
                     self._hidden[path].add(number)
+                else:
+                    self._without_comment[path, number] = code
 
 
 def _sites_of_steps(recording: Trace) -> Iterator[Site]:
