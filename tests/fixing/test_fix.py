@@ -128,3 +128,29 @@ def test_a_run_without_source_is_refused_before_anything_is_spent(tea, provider,
     (tea.folder / "blackbox.toml").write_text("[source]\nstore = false\n")
     ran = cli("fix", record(tea).id)
     assert ran.code == 2 and "has no source to patch" in ran.err and len(provider.requests) == 2
+
+
+CRASHING = """\
+import blackbox
+from openai import OpenAI
+
+
+def order(kind):
+    reply = OpenAI().chat.completions.create(model="gpt-4o-mini", messages=[{"role": "user", "content": kind}])
+    return reply.choices[0].message.tool_calls[1].function.name
+
+
+blackbox.instrument()
+blackbox.run(order, "green")
+"""
+
+
+def test_a_crash_of_a_script_is_patched_by_the_command_and_the_file_stays_as_it_was_saved(tea, provider, shell):
+    script = tea.folder / "order.py"
+    script.write_bytes(CRASHING.replace("\n", "\r\n").encode("utf-8-sig"))
+    expected = script.read_bytes().replace(b"calls[1]", b"calls[0]")
+    with_repair_model(provider, ("order.py", "calls[1]", "calls[0]"))
+    shell.python("order.py")
+    ran = shell.blackbox("fix", "last", "--apply")
+    assert ran.code == 0 and "Proven cause: order.py:7" in ran.out, ran.out + ran.err
+    assert script.read_bytes() == expected
