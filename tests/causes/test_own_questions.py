@@ -33,7 +33,7 @@ def choose(project, role, url):
 
 @pytest.mark.slow
 def test_a_question_through_the_agents_client_keeps_store_false_and_drops_its_tools(failed, provider):
-    blackbox.diagnose(failed, max_calls=6, jobs=1)
+    blackbox.diagnose(failed, max_calls=30, jobs=1)
     questions = [request for request in provider.requests if "debugging" in json.dumps(request)]
     assert questions and all(request.keys() == {"model", "store", "input"} for request in questions)
     assert all(request["store"] is False for request in provider.requests)

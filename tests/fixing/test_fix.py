@@ -28,7 +28,7 @@ def changed_lines(patch):
     return [line for line in patch.splitlines() if line[:1] in "+-" and line[:3] not in ("+++", "---")]
 
 
-def with_repair_model(provider, *answers):
+def with_repair_model(provider, *answers, price=None):
     """Answer each question for a patch with the next of these edits, and return the list of the questions."""
     questions = []
 
@@ -38,9 +38,12 @@ def with_repair_model(provider, *answers):
             is_usual = len(messages) == 1 or re.fullmatch(r"\w+ \d+", messages[1]["content"])
             return seller(body) if is_usual else Say("Pardon?")
         if '"edits"' not in messages[0]["content"]:
-            return Say('{"wrong": false}')
+            is_wrong = price is not None and json.loads(messages[1]["content"])["examine"] == 2
+            return Say(json.dumps({"wrong": is_wrong, "output": {"result": price}}))
         questions.append(messages[1]["content"])
-        edits = [dict(zip(("file", "old", "new"), edit, strict=True)) for edit in answers[len(questions) - 1 :][:1]]
+        edits = [
+            dict(zip(("file", "old", "new"), edit, strict=True)) for edit in answers[len(questions) - 1 :][:1] if edit
+        ]
         return Say(json.dumps({"why": "It adds.", "edits": edits}))
 
     provider.script = script
@@ -94,16 +97,16 @@ def test_a_patch_for_a_file_that_has_moved_on_fits_today_and_is_not_applied(tea,
     assert (tea.folder / "prompt.md").read_text() == today
 
 
-def test_a_models_patch_proves_a_tools_line_without_seeing_the_check(tea, provider):
+def test_a_models_patch_takes_a_wrong_result_on_to_its_line_without_seeing_the_check(tea, provider):
     tea.edit("prompt.md", BAD_RULE, "")
     tea.edit("tea_tools.py", "price * CUPS", "price + CUPS")
     failed = record(tea)
-    questions = with_repair_model(provider, ("tea_tools.py", "price + CUPS", "price * CUPS"))
+    questions = with_repair_model(provider, None, ("tea_tools.py", "price + CUPS", "price * CUPS"), price=8)
     fix = blackbox.fix(failed)
     assert (fix.cause.kind, fix.cause.source.text) == ("bad_code", "return price + CUPS")
     assert changed_lines(fix.patch) == ["-    return price + CUPS", "+    return price * CUPS"]
-    (question,) = questions
-    assert "CUPS = 2" in question and "ANSWERS" not in question and "is_right" not in question
+    assert ["should_give" in question for question in questions] == [False, True]
+    assert all("CUPS = 2" in one and "ANSWERS" not in one and "is_right" not in one for one in questions)
 
 
 def test_a_model_gets_more_tries_but_no_patch_that_cheats_or_breaks_a_run(tea, provider, cli):
