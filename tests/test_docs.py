@@ -79,6 +79,7 @@ def test_the_files_that_the_maintainers_pages_name_exist(name):
 
 @pytest.mark.slow
 def test_the_tutorial(shell, monkeypatch):
+    monkeypatch.delenv("CI", raising=False)
     for name, value in shell.keys.items():
         monkeypatch.setenv(name, value)
     for kind, text in blocks("tutorial"):
@@ -89,7 +90,7 @@ def test_the_tutorial(shell, monkeypatch):
             assert printed.returncode == 0, printed
         else:
             assert [line for line in text.splitlines() if line not in printed.stdout] == []
-    shell.write("forecast.json", '{"rain": false}')
+    shutil.move("weather.py.orig", "weather.py")
     assert shell.python("-m", "pytest", "-q").code == 1
 
 

@@ -44,7 +44,7 @@ def stripped(shell, project, monkeypatch):
 
 def test_the_demo_proves_its_cause(shell):
     ran = shell.blackbox("demo")
-    assert ran.code == 0 and "Proven cause: step 4" in ran.out and "no fork" in ran.out, ran
+    assert ran.code == 0 and "Proven cause: blackbox_demo/agent.py:18" in ran.out and "no fork" in ran.out, ran
 
 
 def test_a_command_is_recorded_replayed_and_proven(shell):

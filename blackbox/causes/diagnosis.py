@@ -69,12 +69,12 @@ class Diagnosis:
 
     def to_json(self) -> dict[str, Any]:
         parts = {
-            "cause_steps": self.cause_steps,
             "causes": [cause.to_json() for cause in self.causes],
+            "cause_steps": self.cause_steps,
             "proof": self.proof and self.proof.to_json(),
             "suspects": [suspect.to_json() for suspect in self.suspects],
         }
-        return vars(self) | parts
+        return {"run": self.run} | parts | {name: value for name, value in vars(self).items() if name not in parts}
 
 
 def default_call_limit(recording: Trace) -> int:

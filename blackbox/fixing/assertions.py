@@ -21,6 +21,7 @@ from blackbox.regression.suite import project_root
 from blackbox.store import Store
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
+from blackbox.trace.step import Step
 from blackbox.trace.text import brief
 
 _TEST = '''"""A failure whose cause Blackbox proved. Commit this file with the recordings that it names."""
@@ -51,8 +52,10 @@ def write_regression_test(trace: Trace, given: str | None, agent: str | None) ->
     failure = Path("failures", f"{name}.json")
     effects.correct(trace, load_settings())
     steps = [trace.step(repair["step"]) for repair in repairs]
-    tools = sorted({step.name for step in steps if step.kind == "tool" and step.effect == "read"})
-    cause = "; ".join(f"step {step.number}, {step.label}, gave {brief(step.plain_output, 200)}" for step in steps)
+    # A changed source may be in any tool, and a served tool would hide that it has been put right.
+    suspects = trace.steps if any(repair["kind"] in ("source", "rewrite") for repair in repairs) else steps
+    tools = sorted({step.name for step in suspects if step.kind == "tool" and step.effect == "read"})
+    cause = _describe_cause(trace, steps)
     text = _TEST.format(cause=cause, name=name, failure=failure.as_posix(), tools=tools)
     if path.exists() and (path.is_dir() or path.read_bytes() != text.encode()):
         raise UsageError(f"{path} is there already. Name another file with -o.")
@@ -68,6 +71,13 @@ def write_regression_test(trace: Trace, given: str | None, agent: str | None) ->
         pin.write()
     path.write_bytes(text.encode())
     return [path, *(pin.path for pin in pins)]
+
+
+def _describe_cause(trace: Trace, steps: list[Step]) -> str:
+    causes = (trace.annotation("diagnosis") or {}).get("diagnosis", {}).get("causes", [])
+    if lines := [cause["source"] for cause in causes if cause.get("source")]:
+        return "; ".join(f"{line['file']}:{line['line']} was {brief(line['text'], 200)}" for line in lines)
+    return "; ".join(f"step {step.number}, {step.label}, gave {brief(step.plain_output, 200)}" for step in steps)
 
 
 def _path_of_fixed_run(failure: Path) -> Path:

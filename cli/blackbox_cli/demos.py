@@ -24,6 +24,8 @@ from blackbox_cli.render.run import print_fork, print_replay, print_run
 
 _HIGHEST_HARMLESS_LEVEL = 3
 _MAX_CALLS = 300
+# A patch is tried in a process of its own.
+_CAN_VERIFY = hasattr(os, "fork")
 
 
 def run_support_demo(model: str | None, as_json: bool, *, flaky: bool) -> None:
@@ -75,7 +77,7 @@ def run_support_demo(model: str | None, as_json: bool, *, flaky: bool) -> None:
             diagnosis = blackbox.diagnose(failed, progress=progress, max_calls=_MAX_CALLS).to_json()
     if diagnosis and not as_json:
         print_diagnosis(diagnosis)
-    if diagnosis and any(cause["source"] for cause in diagnosis["causes"]):
+    if diagnosis and any(cause["source"] for cause in diagnosis["causes"]) and _CAN_VERIFY:
         fix = _fix(failed, quiet=as_json or not model, as_json=as_json)
     if as_json:
         runs = {"run": failed.to_json(), "replay": replayed.to_json(), "fork": fixed.to_json()}

@@ -124,8 +124,9 @@ async def diagnose_run(
     max_calls: MaxCalls = None,
     max_cost: MaxCost = None,
 ) -> dict[str, Any]:
-    """Find the step that caused a failure, and prove it by repairing that step. It makes live model calls, often a
-    hundred or more. `cause_steps` is empty unless a cause is proven. Called again after a limit, it continues.
+    """Find the line or the step that caused a failure, and prove it. Each of the `causes` has its `source` line, `how`
+    it was repaired, and the `path` to the wrong answer. It makes live model calls, often fifty or more. Called again
+    after a limit, it continues.
     """
     options = {"contains": contains, "expected": expected, "stubs": stubs, "model": model}
     diagnosis = await _run_job(context, "diagnose", run, max_calls=max_calls, max_cost=max_cost, **options)
