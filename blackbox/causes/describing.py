@@ -37,7 +37,7 @@ def describe_lead(trials: Trials, lead: Lead, proof: Proof) -> list[Cause]:
     """Return a cause for each line of a proven lead, or one with no line."""
     recording = trials.recording
     passed = [run for run in map(trials.load, proof.repaired.runs) if run.passed][:_TRIALS_COMPARED]
-    start = min(lead.change["step"], len(recording.steps))
+    start = lead.change["step"]
     # Trials differ by chance too, so the step is the one at which most of them go another way.
     departures = [_first_departure(recording, run, start) for run in passed]
     step = lead.step or recording.step(min(statistics.multimode(departures)))

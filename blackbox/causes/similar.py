@@ -67,10 +67,7 @@ def proven_repairs(trace: Trace) -> list[dict[str, Any]]:
     if proof is None:
         return []
     about = {"run": trace.id, "trials": proof["repaired"]["runs"]}
-    # A change to the source may first show in the output, which is after the last step.
-    steps = [trace.step(min(change["step"], len(trace.steps))) for change in proof["changes"]]
-    pairs = zip(proof["changes"], steps, strict=True)
-    return [change | about | {"step": step.number, "name": step.name} for change, step in pairs]
+    return [change | about | {"name": trace.step(change["step"]).name} for change in proof["changes"]]
 
 
 def failures(

@@ -80,7 +80,8 @@ def divergence_of_control(trials: Trials) -> Divergence | None:
 def experiment_from(trials: Trials, patch: SourcePatch, parting: Parting) -> Experiment:
     check_apart = trials.reaches_check(patch)
     repaired = Job((), source=patch, check_apart=check_apart, shared_steps=parting.step - 1, stale=parting.stale)
-    change = {"step": parting.step, "kind": "source", "value": diff_to_show(trials.source, patch, trials.project)}
+    step = min(parting.step, len(trials.recording.steps))  # the output comes after the last one
+    change = {"step": step, "kind": "source", "value": diff_to_show(trials.source, patch, trials.project)}
     return Experiment(repaired, dataclasses.replace(repaired, source=_UNCHANGED), (change,))
 
 

@@ -179,7 +179,7 @@ class _Fixer:
 
     def _try_drafts(self, cause: Cause, trials: Trials) -> bool:
         steps = self._recording.steps
-        start = steps[min(self._fix.diagnosis["proof"]["step"], len(steps)) - 1]
+        start = steps[self._fix.diagnosis["proof"]["step"] - 1]
         return any(self._try(draft, trials) is None for draft in Drafts(trials, cause, start))
 
     def _try_model(self, cause: Cause, trials: Trials) -> bool:
