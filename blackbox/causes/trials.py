@@ -14,7 +14,7 @@ from blackbox.capture.revival import has_users_threads
 from blackbox.causes.checkpoint import Checkpoint
 from blackbox.causes.normalize import canonical, normalize_step
 from blackbox.causes.provider_limits import REFUSALS, new_refusal
-from blackbox.causes.version_hosts import BrokenSource, VersionHosts
+from blackbox.causes.version_hosts import BrokenSource, SourceLost, VersionHosts
 from blackbox.engine.budget import Allowance, Budget
 from blackbox.engine.decision import SUBPROCESS
 from blackbox.engine.edits import Edit
@@ -269,8 +269,10 @@ class Trials:
         """Run a probe that asks no model, once, and return it without storing it. Raises `BrokenSource`."""
         if job.key not in self._looks:
             report = self._run_alone(job, self._timeout)
+            if isinstance(report, Lost):  # a busy machine may have ended it
+                report = self._run_alone(job, self._timeout)
             if isinstance(report, Lost):
-                raise BrokenSource(report.why)
+                raise SourceLost(report.why)
             self._looks[job.key] = _trace_of(report, job.recording or self.recording)
             self._looks[job.key].divergence = report.divergence
         return self._looks[job.key]

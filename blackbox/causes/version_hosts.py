@@ -23,6 +23,10 @@ class BrokenSource(Exception):
     """The agent cannot be loaded from this version of the source. The message says why."""
 
 
+class SourceLost(BrokenSource):
+    """The process that ran this version died or hung, which may be no fault of the source."""
+
+
 class VersionHost(NamedTuple):
     prepared: PreparedRerun
     host: ConfinedHost
@@ -36,7 +40,7 @@ class VersionHosts:
         self._base_host = host
         self._is_busy = is_busy
         self._open: OrderedDict[tuple[str, bool], VersionHost] = OrderedDict()
-        self._broken: dict[str, str] = {}
+        self._broken: dict[str, BrokenSource] = {}
 
     def get(self, patch: SourcePatch, *, check_apart: bool = False) -> VersionHost:
         """Return the host that has this patch on top of the base's source. Raises `BrokenSource`."""
@@ -50,9 +54,9 @@ class VersionHosts:
             try:
                 self._open[key] = self._start(patch, check_apart)
             except BrokenSource as error:
-                self._broken[patch.key] = str(error)
+                self._broken[patch.key] = error
         if patch.key in self._broken:
-            raise BrokenSource(self._broken[patch.key])
+            raise self._broken[patch.key]
         self._open.move_to_end(key)
         return self._open[key]
 
@@ -68,7 +72,7 @@ class VersionHosts:
             if isinstance(error, AgentNotFound) and not isinstance(error, NotReloadable):
                 raise BrokenSource(error.why) from None
             if isinstance(error, HostDied):
-                raise BrokenSource("its process died while it was loaded") from None
+                raise SourceLost("its process died while it was loaded") from None
             raise
         return VersionHost(prepared, host)
 

@@ -10,7 +10,7 @@ from blackbox.causes.diagnosis import default_call_limit
 from blackbox.causes.estimate import Estimate, TrialLimits, forecast
 from blackbox.causes.proof import Arm, PairedTest, Proof, ground_of
 from blackbox.causes.trials import Trials
-from blackbox.causes.version_hosts import BrokenSource
+from blackbox.causes.version_hosts import BrokenSource, SourceLost
 from blackbox.causes.versions import diff_to_show, divergence_of_control
 from blackbox.engine.budget import Budget
 from blackbox.evidence.review.rules import review_change
@@ -138,6 +138,8 @@ class _Verifier:
             return self._without_trials(recording, "refuted", "nothing that the run rested on has changed since")
         try:
             proof = self._shared.run(comparison, lambda trials: self._test(comparison, trials))
+        except SourceLost as error:
+            proof = self._without_trials(recording, "inconclusive", f"the source could not be run: {error}")
         except BrokenSource as error:
             proof = self._without_trials(recording, "refuted", f"the changed source does not load: {error}")
         except UsageError as error:

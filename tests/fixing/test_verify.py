@@ -166,7 +166,8 @@ def test_a_tool_that_reaches_a_changed_method_is_executed(tea):
     tea.edit("tea_tools.py", "def scaled(price):\n    return price * CUPS", till + "    return till.total(price)")
     failed = blackbox.run(tea.load().sell, "black", expected="6")
     tea.edit("tea_tools.py", "price * 3", "price * 2")
-    assert blackbox.verify(failed).verdict == "proven"
+    found = blackbox.verify(failed)
+    assert found.verdict == "proven", found.to_json()
 
 
 def test_a_service_is_verified_from_the_process_that_served_it(tea, shell):
@@ -192,7 +193,28 @@ def test_an_object_gets_todays_code_unless_it_would_be_built_otherwise(tea):
     tea.edit("tea_agent.py", "def is_right", seller + "        return sell(self.kind)\n\n\ndef is_right")
     failed = blackbox.run(tea.load().Seller().sell, expected="3")
     tea.edit("tea_tools.py", "CUPS = 2", "CUPS = 1")
-    assert blackbox.verify(failed).verdict == "proven"
+    found = blackbox.verify(failed)
+    assert found.verdict == "proven", found.to_json()
     tea.edit("tea_agent.py", "'black'", "'green'")
     with pytest.raises(blackbox.UsageError, match="what its `Seller` was built from"):
         blackbox.verify(failed)
+
+
+def test_bytecode_of_the_same_second_and_size_is_not_taken_for_the_edit(tea, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", False)
+    failed = blackbox.run(tea.load().sell, "black", expected="3")
+    saved = os.stat("tea_tools.py")
+    tea.edit("tea_tools.py", "CUPS = 2", "CUPS = 1")
+    os.utime("tea_tools.py", ns=(saved.st_atime_ns, saved.st_mtime_ns))
+    found = blackbox.verify(failed)
+    assert found.verdict == "proven", found.to_json()
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict"), [("import nothing_of_that_name", "refuted"), ("__import__('os')._exit(9)", "inconclusive")]
+)
+def test_a_change_that_does_not_load_costs_nothing(tea, record, code, verdict):
+    failed = record("green")
+    tea.edit("tea_tools.py", "import json", code)
+    found = blackbox.verify(failed)
+    assert (found.verdict, found.live_model_calls) == (verdict, 0)
