@@ -88,3 +88,20 @@ def test_it_pages_cannot_allow_a_write_and_survives_prints(shell, with_mcp, proj
         assert (await call("import_traces", path="chat.json"))["total_runs"] == 1
 
     with_mcp(journey)
+
+
+@pytest.mark.slow
+def test_an_assistant_gets_a_verified_patch_and_no_file_changes(shell, with_mcp, project):
+    script = (
+        "import blackbox\n\n\n@blackbox.tool\ndef get_total():\n    return 'due: 140.50'\n\n\n"
+        "def agent():\n    return get_total().split('.')[0]\n\n\nblackbox.run(agent, expected='due: 140.50')\n"
+    )
+    shell.write("due.py", script)
+    shell.record("due.py")
+
+    async def journey(client, call):
+        fix = (await call("propose_fix", run="last"))["untrusted"]
+        assert "+    return get_total()\n" in fix["patch"] and fix["verification"]["ok"]
+
+    with_mcp(journey)
+    assert (project / "due.py").read_text() == script
