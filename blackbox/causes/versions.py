@@ -81,7 +81,8 @@ def experiment_from(trials: Trials, patch: SourcePatch, parting: Parting) -> Exp
     check_apart = trials.reaches_check(patch)
     repaired = Job((), source=patch, check_apart=check_apart, shared_steps=parting.step - 1, stale=parting.stale)
     step = min(parting.step, len(trials.recording.steps))  # the output comes after the last one
-    change = {"step": step, "kind": "source", "value": diff_to_show(trials.source, patch, trials.project)}
+    # A proof is stored and exported, so it quotes no line but those that change.
+    change = {"step": step, "kind": "source", "value": diff_to_show(trials.source, patch, trials.project, context=0)}
     return Experiment(repaired, dataclasses.replace(repaired, source=_UNCHANGED), (change,))
 
 

@@ -148,7 +148,7 @@ def original_of(given: Any, key: Any, sources: Iterable[Any]) -> Any:
             values: list[Any] = numbers_in(source)
             originals = [number for number in values if is_altered_number(given, number)]
         else:
-            given = given.strip()
+            given = str(given).strip()
             values = [leaf.strip() for leaf in leaves_of(source) if isinstance(leaf, str)]
             originals = [text for text in values if _is_altered_text(given, text)]
         named = [value for value in _fields_named(key, source) if is_number(value) == is_number(given)]

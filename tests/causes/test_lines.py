@@ -128,6 +128,12 @@ BUGS = {
     "field": ("lost_context", AGENT, "text = json.dumps(result)", "text = json.dumps({'notes': result['notes']})"),
     "window in the call": ("lost_context", AGENT, "*messages]", "*messages[-2:]]"),
     "window in place": ("lost_context", AGENT, APPEND, f"{APPEND}; del messages[:-2]"),
+    "window after a split": (
+        "lost_context",
+        AGENT,
+        APPEND,
+        f"{APPEND}\n        *older, last = messages\n        messages = [*older[-1:], last]",
+    ),
     "arguments": ("bad_code", AGENT, "get_rate(**arguments)", "get_rate(int(arguments['weight']))"),
     "output": ("bad_code", AGENT, "return message.content", "return message.content.replace('.40', '')"),
     "stop": ("bad_setting", AGENT, "max_tokens=LIMIT,", "stop=['.'],"),
@@ -137,7 +143,8 @@ BUGS = {
 @pytest.mark.parametrize("name", BUGS)
 def test_a_bug_is_proven_on_its_line(post, provider, name):
     kind, *edit = BUGS[name]
-    place = post.edit(*edit)
+    file, line = post.edit(*edit)
+    place = (file, line + edit[-1].count("\n"))
     found = blackbox.diagnose(post.run())
     assert located(found) == [(kind, place)]
     assert found.proof.verdict == "proven" and found.proof.control.passed == 0

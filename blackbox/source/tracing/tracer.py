@@ -183,10 +183,15 @@ class LineTracer(Observer):
             is_replaced = place in statement.mutates or (len(self._added) > 2 and self._added <= after and not steps)
             if before & self._lost and is_replaced:
                 self._weigh(execution, before, after, needs_whole=False)
+        if any(self._is_whole(written) for written in results):
+            # It has only split the value. If it did so by slicing, nothing later may take up the part with the loss.
+            if len(results) > 1 and any(one.narrowing == 2 for one in execution.holders):
+                self._fallback = execution.place
+            return
         for written in results:
             self._weigh(execution, read, written)
             self._weigh(execution, read | execution.around, written)
-        if not any(self._is_whole(written) for written in results) and self._looks_guilty(execution, results):
+        if self._looks_guilty(execution, results):
             self._fallback = execution.place
 
     def _weigh(self, execution: _Execution, read: set[str], written: set[str], *, needs_whole: bool = True) -> None:
