@@ -162,7 +162,11 @@ class Search:
                 continue
             if self._withheld and (step in wrappers or (step.kind == "model" and step.number > min(self._withheld))):
                 continue
-            is_top = step in self._ranked_steps[:_TOP_SUSPECTS]
+            # A repaired result may make up for the wrong call, so the step that asked for it comes first.
+            if step.kind != "model" and self._withheld.keys() & step.uses:
+                continue
+            asked_for_it = found and found.step.kind != "model" and step.number in found.step.uses
+            is_top = asked_for_it or step in self._ranked_steps[:_TOP_SUSPECTS]
             most_samples = samples[0] if is_top else samples[1]
             found = self._repair_step(step, base, 0 if found and not is_top else most_samples) or found
         if found and found.step.kind == "model":
