@@ -1,0 +1,1 @@
+"""The desk that rebooks passengers whose flight was cancelled."""
