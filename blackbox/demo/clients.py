@@ -14,7 +14,9 @@ from blackbox.demo import scripted, server
 
 
 def tool_schema(name: str, function: Callable[..., Any]) -> dict[str, Any]:
-    types = {key: {"type": "string" if kind in (str, "str") else "number"} for key, kind in function.__annotations__.items()}
+    types = {
+        key: {"type": "string" if kind in (str, "str") else "number"} for key, kind in function.__annotations__.items()
+    }
     del types["return"]
     parameters = {"type": "object", "properties": types, "required": list(types)}
     return {"type": "function", "function": {"name": name, "description": function.__doc__, "parameters": parameters}}

@@ -33,5 +33,7 @@ def load_agent(folder: Path) -> Callable[..., str]:
     try:
         agent: Callable[..., str] = importlib.import_module(f"{PACKAGE}.agent").refund_agent
     except Exception as error:
-        raise UsageError(f"The agent in {folder} does not load ({error!r}). Remove that folder to get a new one.") from None
+        raise UsageError(
+            f"The agent in {folder} does not load ({error!r}). Remove that folder to get a new one."
+        ) from None
     return agent

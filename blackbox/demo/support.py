@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import json
 from collections.abc import Callable
 from typing import Any
 
-from openai import DefaultHttpxClient, OpenAI
-
-from blackbox.capture.instrument import wrap
 from blackbox.capture.tools import tool
-from blackbox.config.models import load_catalog
 from blackbox.demo import scripted
 from blackbox.demo.clients import client_for, tool_schema
 from blackbox.trace.run import Trace

@@ -187,7 +187,9 @@ def test_the_task_is_never_left_out(post, provider):
 
 def test_what_is_sent_whole_keeps_secrets_and_addresses_from_the_provider(post, provider, monkeypatch):
     monkeypatch.setenv("CARRIER_API_KEY", "carrier-key-0123456789abcdef")
-    private = '"key": __import__("os").environ["CARRIER_API_KEY"], "to": "kim@example.com", "card": "4111 1111 1111 1111"'
+    private = (
+        '"key": __import__("os").environ["CARRIER_API_KEY"], "to": "kim@example.com", "card": "4111 1111 1111 1111"'
+    )
     post.edit("post_tools.py", '"price": price', f'"price": price, {private}')
     place = post.edit(*BUGS["cut"][1:])
     assert located(blackbox.diagnose(post.run())) == [("lost_context", place)]

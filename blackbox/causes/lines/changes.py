@@ -106,15 +106,16 @@ class Changes:
     def _lead(self, chosen: tuple[Hunk, ...]) -> Lead:
         experiment = self._experiment(chosen)
         assert experiment and self.run
-        before = " ".join(line.strip() for hunk in chosen for line in hunk.old)
+        cited = [hunk for hunk in chosen if not _only_renames(hunk)] or chosen
+        before = " ".join(line.strip() for hunk in cited for line in hunk.old)
         was = f"had: {brief(before, 160)}" if before else "did not have it"
-        classify = functools.partial(kind_of_change, self._trials.recording, chosen[0].site)
+        classify = functools.partial(kind_of_change, self._trials.recording, cited[0].site)
         return Lead(
             CauseKind.BAD_CODE,
             experiment,
             f"the source of the passing run {self.run.id} {was}",
             "putting back what the passing run had",
-            lambda: [hunk.site for hunk in chosen],
+            lambda: [hunk.site for hunk in cited],
             classify=classify,
         )
 
@@ -135,6 +136,12 @@ def _hunks_between(before: Snapshot, after: Snapshot) -> list[Hunk]:
         if not (has_gaps or missing_secret(hunk.old)):
             found.append(hunk)
     return found
+
+
+def _only_renames(hunk: Hunk) -> bool:
+    """Say whether a hunk changes only names, so that it may just have to go together with another."""
+    old, new = (re.sub(r"(?<![\w.\"'])[a-z_]\w*", "_", "".join(lines)) for lines in (hunk.old, hunk.new))
+    return hunk.site.file.endswith(".py") and old == new
 
 
 def kind_of_change(recording: Trace, site: Site, repaired: Trace) -> CauseKind:

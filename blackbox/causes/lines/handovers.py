@@ -64,7 +64,9 @@ class Handovers:
 
     @functools.cached_property
     def _losses(self) -> list[tuple[Handover, Loss]]:
-        return sorted(find_losses(self._recording, self._documents()), key=lambda pair: (not pair[1].is_damage, pair[1].number))
+        return sorted(
+            find_losses(self._recording, self._documents()), key=lambda pair: (not pair[1].is_damage, pair[1].number)
+        )
 
     def _documents(self) -> dict[str, str]:
         """Return the documents that the run read. It has kept only what it used of each, so they come from the disk."""
@@ -82,8 +84,12 @@ class Handovers:
         return set.intersection(*found) if found else set()
 
     def leads(self, *, usual: bool) -> list[Lead]:
-        chosen = [(one, loss) for one, loss in self._losses if (one.name in self._usual and not loss.is_damage) == usual]
-        return [self._lead(one, loss) for index, (one, loss) in enumerate(chosen) if index < _MAX_LEADS or not loss.step]
+        chosen = [
+            (one, loss) for one, loss in self._losses if (one.name in self._usual and not loss.is_damage) == usual
+        ]
+        return [
+            self._lead(one, loss) for index, (one, loss) in enumerate(chosen) if index < _MAX_LEADS or not loss.step
+        ]
 
     def _lead(self, handover: Handover, loss: Loss) -> Lead:
         rewrite, steps = handover.rewrite, self._recording.steps

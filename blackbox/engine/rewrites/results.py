@@ -15,8 +15,8 @@ from blackbox.trace.copies import (
     leaves_of,
     missing_from,
     numbers_in,
-    with_cut_mended,
     original_of,
+    with_cut_mended,
     with_number_mended,
     with_text_mended,
 )
