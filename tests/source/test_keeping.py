@@ -129,7 +129,7 @@ def test_other_customers_records_are_not_kept(load, name):
     source = blackbox.run(load().reads, name, "ann").source
     assert source.site(name, 4).text == '"note": "Likes green tea."'
     assert not source.is_exact(name)
-    assert not any(word in stored_content() for word in (b"bob", b"4711"))
+    assert not any(word in stored_content() for word in (b"bob", b"Owes"))
 
 
 def test_of_a_document_the_sentences_that_the_run_used_are_kept_in_place(load):
