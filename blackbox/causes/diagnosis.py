@@ -15,6 +15,7 @@ from blackbox.causes.confirm import Confirmer
 from blackbox.causes.describing import describe_lead, describe_repairs
 from blackbox.causes.estimate import TrialLimits, estimate, missing_check_message, open_trials
 from blackbox.causes.leads import Found
+from blackbox.causes.lines.judging import Judging
 from blackbox.causes.lines.lead import Lead
 from blackbox.causes.lines.needed import PassingRuns
 from blackbox.causes.lines.patches import ModelPatches, steadily_wrong_tool
@@ -186,7 +187,8 @@ class Diagnoser:
                 "fails, with --expected, --contains, --check or --judge."
             )
         if again.passed is None and not self.budget.exhausted:
-            raise UsageError(f"Run {self._recording.id} cannot be judged. {' '.join(again.notes)} Fix the check.")
+            why = " ".join(again.notes).rstrip(".")
+            raise UsageError(f"Run {self._recording.id} cannot be judged. {why}. Fix the check.")
 
     def _search(self, trials: Trials) -> str | None:
         """Put what the search finds into the report. Return why it was cut short, if it was."""
@@ -196,9 +198,8 @@ class Diagnoser:
         repairs = Repairs(trials, passing, adviser)
         patches = ModelPatches(self._prepared, trials, confirmer, adviser)
         steps = Search(trials, repairs, report.suspects, confirmer, probes)
-        lines = LineSearch(
-            trials, confirmer, probes, passing, PassingRuns(self._prepared, self._limits, trials, passing)
-        )
+        others = PassingRuns(self._prepared, self._limits, trials, passing)
+        lines = LineSearch(trials, confirmer, probes, passing, others, Judging.of(self._prepared).answers)
         report.ruled_out = lines.ruled_out
         try:
             found = lines.by_comparison() or steps.quick() or lines.by_probes()

@@ -22,6 +22,8 @@ _SHORTEST_CUT = 16
 # The share of its words or letters that an altered copy still has.
 _ALIKE = 0.75
 _MAX_ALIGNED = 1_000_000
+# A larger integer may not fit a float.
+_LARGEST = 1e300
 
 
 @functools.lru_cache(maxsize=2048)
@@ -52,7 +54,20 @@ def leaves_of(value: Any) -> list[Any]:
 
 
 def missing_from(text: str, value: Any) -> list[Any]:
-    return [leaf for leaf in leaves_of(value) if not holds(text, leaf)]
+    """Return the value's strings and numbers that the text does not hold."""
+    spaced = _spaced_words(text)
+    words = set(spaced.split())
+    missing, position = [], 0
+    for leaf in leaves_of(value):
+        wanted = _spaced_words(str(leaf))
+        if not words.issuperset(wanted.split()):
+            missing.append(leaf)
+        # A copy mostly keeps the order. Searching on from the last leaf, a long text is read only once.
+        elif (found := spaced.find(wanted, position)) >= 0 or (found := spaced.find(wanted)) >= 0:
+            position = found
+        else:
+            missing.append(leaf)
+    return missing
 
 
 def spellings(text: str) -> list[str]:
@@ -91,6 +106,7 @@ def altered_copy(text: str, whole: str) -> str | None:
     return text[tokens[first.b].start() : tokens[last.b + last.size - 1].end()]
 
 
+@functools.lru_cache(maxsize=2048)
 def _letters_of(text: str) -> str:
     return "".join(filter(str.isalnum, text)).casefold()
 
@@ -120,7 +136,7 @@ def is_number(value: Any) -> TypeGuard[int | float]:
 
 def is_altered_number(number: float, original: float) -> bool:
     """Say whether code has likely made the number out of the original: rounded it, or changed its sign or unit."""
-    if number == original or not original or not math.isfinite(original):
+    if number == original or not original or not (abs(original) < _LARGEST and abs(number) < _LARGEST):
         return False
     rounded = (math.floor(original), math.ceil(original), round(original, 1), round(original, 2), -original)
     scaled = (original * factor for factor in (100, 1000, 0.01, 0.001))
@@ -165,7 +181,8 @@ def _is_altered_text(text: str, original: str) -> bool:
         return True
     if len(letters) * len(whole) > _MAX_ALIGNED:
         return False
-    return difflib.SequenceMatcher(None, letters, whole, autojunk=False).ratio() >= _ALIKE
+    matcher = difflib.SequenceMatcher(None, letters, whole, autojunk=False)
+    return matcher.real_quick_ratio() >= _ALIKE and matcher.ratio() >= _ALIKE
 
 
 def _fields_named(key: Any, value: Any) -> Iterator[Any]:

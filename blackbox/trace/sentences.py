@@ -27,5 +27,11 @@ _SHORTEST = 6
 def sentences(text: str) -> list[str]:
     """Return the sentences, without the bullets and the XML tags that they stand in."""
     pieces = (piece for stretch in _TAG.split(text) for piece in _BOUNDARY.split(stretch))
-    bare = (_LEADING_BULLET.sub("", piece).strip() for piece in pieces)
+    bare = (_LEADING_BULLET.sub("", item).strip() for piece in pieces for item in _items_of(piece))
     return [sentence for sentence in bare if len(sentence) >= _SHORTEST and re.search(r"\w", sentence)]
+
+
+def _items_of(piece: str) -> list[str]:
+    """Split a list that was joined with semicolons. A sentence with only one of them stays whole."""
+    items = piece.split("; ")
+    return items if len(items) > 2 else [piece]

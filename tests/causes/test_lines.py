@@ -134,6 +134,12 @@ BUGS = {
         APPEND,
         f"{APPEND}\n        *older, last = messages\n        messages = [*older[-1:], last]",
     ),
+    "window of a deque": (
+        "lost_context",
+        AGENT,
+        'messages = [{"role": "user", "content": question}]',
+        'from collections import deque\n    messages = deque([{"role": "user", "content": question}], maxlen=2)',
+    ),
     "arguments": ("bad_code", AGENT, "get_rate(**arguments)", "get_rate(int(arguments['weight']))"),
     "output": ("bad_code", AGENT, "return message.content", "return message.content.replace('.40', '')"),
     "stop": ("bad_setting", AGENT, "max_tokens=LIMIT,", "stop=['.'],"),

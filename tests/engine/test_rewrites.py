@@ -21,6 +21,8 @@ def chat(*texts):
         ("# Rules\n\n- Round to 2.5 kg\n- Never guess", ["Round to 2.5 kg", "Never guess"]),
         ("A rule that is\nwrapped here.\r\n1. Ask first.", ["A rule that is\nwrapped here.", "Ask first."]),
         ("<rules>Be brief.Take ten off</rules>", ["Be brief.", "Take ten off"]),
+        ("Be brief; use units; never guess", ["Be brief", "use units", "never guess"]),
+        ("Be brief; the reader is busy.", ["Be brief; the reader is busy."]),
         ("请简短地回答。不要猜测价格。", ["请简短地回答。", "不要猜测价格。"]),
     ],
 )

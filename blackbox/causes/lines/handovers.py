@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.causes.cause import CauseKind
+from blackbox.causes.lines.judging import expected_answers, is_answer, without_answers
 from blackbox.causes.lines.lead import Lead, changeable_steps, describe_rewrite, rewriting, run_inputs
 from blackbox.causes.lines.losses import Loss, loss_in_arguments, loss_in_output, loss_in_request
 from blackbox.causes.lines.places import line_that_lost
@@ -45,6 +46,8 @@ _MAX_OUTPUT_FIELDS = 30
 _MAX_LEADS = 8
 # A file that a prompt has less of than this is not taken to have been cut.
 _SHORTEST_FILE_PART = 40
+# To send more characters than this beyond what the run sent would make each trial dear, or overflow the model's window.
+_MAX_ADDED = 200_000
 
 
 @dataclass(frozen=True)
@@ -57,16 +60,30 @@ class Handover:
 
 
 class Handovers:
-    def __init__(self, trials: Trials, passing: Sequence[Trace]) -> None:
+    def __init__(self, trials: Trials, passing: Sequence[Trace], answers: list[Any]) -> None:
         self._trials = trials
+        self._answers = answers
         self._recording = trials.recording
         self._passing = passing[:3]
 
     @functools.cached_property
     def _losses(self) -> list[tuple[Handover, Loss]]:
-        return sorted(
-            find_losses(self._recording, self._documents()), key=lambda pair: (not pair[1].is_damage, pair[1].number)
-        )
+        found = find_losses(self._recording, self._documents(), self._answers)
+        return sorted(found, key=lambda pair: (not pair[1].is_damage, pair[1].number))
+
+    @property
+    def is_all_whole(self) -> bool:
+        return not self._losses
+
+    def _is_affordable(self, handover: Handover, loss: Loss) -> bool:
+        """Say whether the value may be sent whole, and make a note if not."""
+        added = len(loss.whole) - len(loss.arrived)
+        if not (loss.step and loss.step.kind == "model" and added > _MAX_ADDED):
+            return True
+        note = f"Step {loss.step.number} lacked {added:,} characters of {handover.name}: too many to try sending them."
+        if note not in self._trials.notes:
+            self._trials.notes.append(note)
+        return False
 
     def _documents(self) -> dict[str, str]:
         """Return the documents that the run read. It has kept only what it used of each, so they come from the disk."""
@@ -85,7 +102,9 @@ class Handovers:
 
     def leads(self, *, usual: bool) -> list[Lead]:
         chosen = [
-            (one, loss) for one, loss in self._losses if (one.name in self._usual and not loss.is_damage) == usual
+            (one, loss)
+            for one, loss in self._losses
+            if (one.name in self._usual and not loss.is_damage) == usual and self._is_affordable(one, loss)
         ]
         return [
             self._lead(one, loss) for index, (one, loss) in enumerate(chosen) if index < _MAX_LEADS or not loss.step
@@ -112,12 +131,17 @@ class Handovers:
         return Lead(kind, experiment, evidence, how, locate, step, is_weak=not loss.is_damage)
 
 
-def find_losses(run: Trace, documents: Mapping[str, str] | None = None) -> Iterator[tuple[Handover, Loss]]:
+def find_losses(
+    run: Trace, documents: Mapping[str, str] | None = None, answers: list[Any] | None = None
+) -> Iterator[tuple[Handover, Loss]]:
     """Yield each hand-over that loses something in the run, with the first place where it does."""
-    for handover in _to_models(run, documents or {}):
+    # An agent that was handed the answer is right to keep it back. Handing it on would make any run pass.
+    answers = answers or expected_answers(run)
+    inputs = [without_answers(value, answers) for value in run_inputs(run) if not is_answer(value, answers)]
+    for handover in _to_models(run, inputs, documents or {}):
         if loss := loss_in_request(run, handover.rewrite):
             yield handover, loss
-    for handover in _to_tools(run):
+    for handover in _to_tools(run, inputs):
         if loss := loss_in_arguments(run, handover.rewrite):
             yield handover, loss
     for handover in _to_output(run):
@@ -125,8 +149,7 @@ def find_losses(run: Trace, documents: Mapping[str, str] | None = None) -> Itera
             yield handover, loss
 
 
-def _to_models(run: Trace, documents: Mapping[str, str]) -> Iterator[Handover]:
-    inputs = run_inputs(run)
+def _to_models(run: Trace, inputs: list[Any], documents: Mapping[str, str]) -> Iterator[Handover]:
     conversations = [value for value in inputs if _is_conversation(value)]
     yield Handover(WholeHistory(tuple(conversations[0]) if conversations else ()), "the conversation")
     for name in dict.fromkeys(step.name for step in run.steps if step.kind in ("tool", "http")):
@@ -160,7 +183,7 @@ def _cut_files(run: Trace, documents: Mapping[str, str]) -> Iterator[tuple[str, 
             yield path, text
 
 
-def _to_tools(run: Trace) -> Iterator[Handover]:
+def _to_tools(run: Trace, inputs: list[Any]) -> Iterator[Handover]:
     answered = pair_calls(run.steps).answered
     found: dict[tuple[str, str, bool], Handover] = {}
     for step in changeable_steps(run, "tool"):
@@ -169,7 +192,7 @@ def _to_tools(run: Trace) -> Iterator[Handover]:
             handover = Handover(AskedArguments(step.name, name), f"the model's `{name}` for `{step.name}`")
             found[step.name, name, True] = handover
         for name in step.plain_input if step not in answered else ():
-            rewrite = PipedArguments(step.name, name, run_inputs(run))
+            rewrite = PipedArguments(step.name, name, inputs)
             found[step.name, name, False] = Handover(rewrite, f"the value for `{name}` of `{step.name}`")
     yield from found.values()
 

@@ -1,4 +1,4 @@
-"""What judges a run. A model that writes a patch is kept from seeing it, and a patch from making it easier."""
+"""What judges a run. Every model is kept from seeing it, and a patch from making it easier."""
 
 from __future__ import annotations
 
@@ -14,8 +14,11 @@ from blackbox.source.lookup.modules import is_test_file
 from blackbox.source.patch import SourcePatch
 from blackbox.store.redaction import Redactor
 from blackbox.trace import values
+from blackbox.trace.copies import words_of
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
+
+_ANSWER_KEY = re.compile(r"(?:expected|gold|ideal)\w*|(?:correct_|reference_)?answers?|ground_?truth|solution", re.I)
 
 
 @dataclass(frozen=True)
@@ -27,20 +30,42 @@ class Judging:
     @classmethod
     def of(cls, prepared: PreparedRerun) -> Judging:
         recording, given = prepared.recording, prepared.spec.criteria
-        marks = [note.get("criteria") for note in recording.annotations if note["kind"] == "mark"]
-        stated = filter(None, [given.to_json(), recording.header("criteria"), *marks])
-        answers = [values.plain(one[key]) for one in stated for key in ("expected", "typed", "contains") if key in one]
         origin = recording.header("origin") or {}
         checks = [origin.get("check"), (origin.get("command") or {}).get("check"), prepared.spec.check_text]
         if name := getattr(getattr(given.check, "func", given.check), "__name__", None):
             checks.append(f"{given.check.__module__}:{name}")
-        return cls([check for check in checks if isinstance(check, str)], answers)
+        return cls([check for check in checks if isinstance(check, str)], expected_answers(recording, given.to_json()))
 
     @property
     def functions(self) -> set[str]:
         """Return the names under which the checks that are functions are defined, or that of their class."""
         references = (re.fullmatch(r"[\w./-]+:(\w+)[\w.]*", check) for check in self.checks)
         return {reference[1] for reference in references if reference}
+
+
+def expected_answers(run: Trace, given: dict[str, Any] | None = None) -> list[Any]:
+    """Return what the run's output should be or contain, by the `given` criteria and by the run's own."""
+    marks = [note.get("criteria") for note in run.annotations if note["kind"] == "mark"]
+    stated = filter(None, [given, run.header("criteria"), *marks])
+    return [values.plain(one[key]) for one in stated for key in ("expected", "typed", "contains") if key in one]
+
+
+def without_answers(value: Any, answers: list[Any]) -> Any:
+    """Return an input without the fields that hold its answer, as a row of a test set does."""
+    if isinstance(value, list):
+        return [without_answers(item, answers) for item in value]
+    if not isinstance(value, dict) or value.keys() >= {"role", "content"}:
+        return value
+    return {
+        key: without_answers(item, answers)
+        for key, item in value.items()
+        if not (_ANSWER_KEY.fullmatch(str(key)) or is_answer(item, answers))
+    }
+
+
+def is_answer(value: Any, answers: list[Any]) -> bool:
+    words = words_of(value)
+    return bool(words) and any(words == words_of(answer) for answer in answers)
 
 
 def objection_to(patch: SourcePatch, prepared: PreparedRerun, passed: Trace | None = None) -> str | None:

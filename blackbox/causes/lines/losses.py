@@ -76,7 +76,7 @@ class Loss:
         """Say whether the value was cut or altered, which code does less often on purpose than leave a part out."""
         return self.is_cut or self.is_altered
 
-    @property
+    @functools.cached_property
     def cut_sizes(self) -> set[int]:
         """Return how long each cut copy of one of the whole value's texts is, give or take its white space."""
         arrived = [leaf for leaf in (self.arrived, *json_leaves(self.arrived)) if isinstance(leaf, str)]
@@ -86,11 +86,13 @@ class Loss:
 
     @property
     def lost_text(self) -> str:
-        """Return the whole value from its first lost word on."""
+        """Return the whole value from its first lost word to its last, with two more on each side."""
         lost = set(self.watch.lost)
         pieces = self.whole.split()
-        first = next((index for index, piece in enumerate(pieces) if lost.intersection(words_of(piece))), 0)
-        return " ".join(pieces[max(first - 2, 0) :])
+        places = [index for index, piece in enumerate(pieces) if lost.intersection(words_of(piece))]
+        if not places:
+            return self.whole
+        return " ".join(pieces[max(places[0] - 2, 0) : places[-1] + 3])
 
 
 def loss_in_request(run: Trace, rewrite: Rewrite) -> Loss | None:

@@ -15,7 +15,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from blackbox.causes.lines.lead import changeable_steps, job_from
-from blackbox.causes.lines.parts import Part
+from blackbox.causes.lines.parts import Part, would_change
 from blackbox.causes.lines.screen import count_passes
 from blackbox.causes.probes import Probes, same_decision
 from blackbox.causes.trials import Trials
@@ -114,8 +114,7 @@ class Omissions:
 def _is_sent(part: Part, step: Step) -> bool:
     if part.first.number >= step.number:
         return part.first is step
-    params = step.request.params()
-    return part.rewrite.request(step.api, params, ()) != params
+    return would_change(part.rewrite, step)
 
 
 def _narrow(group: list[Part], matters: Callable[[list[Part]], bool]) -> Iterator[Part]:

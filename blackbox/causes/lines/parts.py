@@ -6,6 +6,8 @@ The task is no such part, and neither is anything that a model wrote.
 from __future__ import annotations
 
 import functools
+import itertools
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +19,9 @@ from blackbox.causes.lines.lead import Lead, changeable_steps, rewriting, run_in
 from blackbox.causes.lines.places import line_of_text
 from blackbox.causes.normalize import fields, result_of
 from blackbox.engine.rewrites import LeaveOutEntry, LeaveOutText
-from blackbox.trace.copies import holds, leaves_of, words_of
+from blackbox.engine.rewrites.base import prompt_texts
+from blackbox.trace.content import parse_if_json
+from blackbox.trace.copies import holds, leaves_of, spellings, words_of
 from blackbox.trace.providers import WRITABLE
 from blackbox.trace.run import Trace
 from blackbox.trace.sentences import sentences
@@ -27,6 +31,8 @@ from blackbox.trace.text import as_text, brief
 from blackbox.trace.transcript import new_messages, offered_tools
 
 _MAX_PARTS = 2000
+# Leaving an entry out takes a pass over its result. A result's entries are tried up to this many characters in all.
+_MAX_ENTRY_WORK = 50_000_000
 _FEWEST_WORDS_OF_PROSE = 3
 PROMPT_FILE = re.compile(r"prompt|instruct|system|templ|persona|\.(?:py|j2|jinja2?|ya?ml|toml)$", re.I)
 # All that a prompt says, if it only says what the agent is for.
@@ -84,7 +90,8 @@ class _PartFinder:
     def __init__(self, recording: Trace) -> None:
         self._recording = recording
         self._models = [step for step in changeable_steps(recording, "model") if step.api in WRITABLE]
-        self._inputs = [leaf for leaf in leaves_of(run_inputs(recording)) if isinstance(leaf, str)]
+        inputs = list(map(_without_system_messages, run_inputs(recording)))
+        self._inputs = [leaf for leaf in leaves_of(inputs) if isinstance(leaf, str)]
         self._parts: dict[str, Part] = {}
         self._given_before = functools.cache(self._outputs_before)
 
@@ -122,10 +129,13 @@ class _PartFinder:
             self._parts[sentence] = Part(LeaveOutText(sentence), sentence, where, step)
 
     def _is_task(self, sentence: str) -> bool:
-        return any(
-            holds(given, sentence) or (len(words_of(given)) >= _FEWEST_WORDS_OF_PROSE and holds(sentence, given))
-            for given in self._inputs
+        return self._is_in_task(sentence) or any(
+            holds(sentence, given) and len(words_of(given)) >= _FEWEST_WORDS_OF_PROSE for given in self._inputs
         )
+
+    def _is_in_task(self, sentence: str) -> bool:
+        """Say whether the task has the sentence too. Leaving it out anywhere would leave it out there."""
+        return any(holds(given, sentence) for given in self._inputs)
 
     def _is_handed_on(self, step: Step, sentence: str) -> bool:
         """Say whether an earlier step gave the sentence, which the agent's code may have put a label before."""
@@ -137,8 +147,8 @@ class _PartFinder:
         for path, value in fields(schema):
             if path[-1:] == ("description",) and isinstance(value, str):
                 for sentence in sentences(value):
-                    part = Part(LeaveOutText(sentence), sentence, where, step, is_description=True)
-                    self._parts.setdefault(sentence, part)
+                    if sentence not in self._parts and not self._is_in_task(sentence):
+                        self._parts[sentence] = Part(LeaveOutText(sentence), sentence, where, step, is_description=True)
 
     def _add_result(self, origin: Step) -> None:
         result = result_of(origin)
@@ -148,12 +158,13 @@ class _PartFinder:
         by_models = self._given_before(end + 1, ("model",))
         found: list[tuple[LeaveOutText | LeaveOutEntry, str, str | None]] = []
         texts = [leaf for leaf in leaves_of(result) if isinstance(leaf, str)]
-        for sentence in (sentence for text in texts for sentence in sentences(text)):
-            is_all = sentence == as_text(result).strip()
-            if _is_prose(sentence) and not is_all and not holds(by_models, sentence):
+        whole = as_text(result).strip()
+        prose = (sentence for text in texts for sentence in sentences(text) if _is_prose(sentence))
+        for sentence in itertools.islice(prose, _MAX_PARTS):
+            if sentence != whole and not holds(by_models, sentence) and not self._is_in_task(sentence):
                 found.append((LeaveOutText(sentence), sentence, None))
         counts = Counter(texts)
-        for key, value in _entries(result):
+        for key, value in itertools.islice(_entries(result), _MAX_ENTRY_WORK // (len(whole) or 1)):
             own = [leaf for leaf in leaves_of(value) if isinstance(leaf, str) and counts[leaf] == 1]
             text = as_text(value) if key is None else f"{key}: {as_text(value)}"
             found.append((LeaveOutEntry(key, value), text, max(own, key=len, default=None)))
@@ -162,6 +173,13 @@ class _PartFinder:
             if text not in self._parts and (first := _first_to_get(rewrite, later)):
                 where = f"the result of step {origin.number} ({origin.label})"
                 self._parts[text] = Part(rewrite, text, where, first, origin, marker=marker)
+
+
+def _without_system_messages(given: Any) -> Any:
+    """Return an input without its instructions, if it is a conversation. Those are no part of the task."""
+    if not isinstance(given, list):
+        return given
+    return [one for one in given if not (isinstance(one, dict) and one.get("role") in ("system", "developer"))]
 
 
 def _is_prose(text: str) -> bool:
@@ -185,8 +203,36 @@ def _entries(value: Any) -> Iterator[tuple[str | None, Any]]:
 
 def _first_to_get(rewrite: LeaveOutText | LeaveOutEntry, later: list[Step]) -> Step | None:
     """Return the model step that a result's part was first sent to, which is one of the next few if any."""
-    for step in later[:3]:
-        params = step.request.params()
-        if rewrite.request(step.api, params, ()) != params:
-            return step
-    return None
+    return next((step for step in later[:3] if would_change(rewrite, step)), None)
+
+
+def would_change(rewrite: LeaveOutText | LeaveOutEntry, step: Step) -> bool:
+    """Say whether a model step was sent what the rewrite leaves out."""
+    if isinstance(rewrite, LeaveOutEntry):
+        return (rewrite.key, _key_of(rewrite.value)) in _entries_sent_to(step)
+    sent = _text_sent_to(step)
+    return any(spelled in sent for spelled in spellings(rewrite.text))
+
+
+def _key_of(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+@functools.lru_cache(maxsize=8)
+def _text_sent_to(step: Step) -> str:
+    return "\0".join(prompt_texts(step.request.params(), tools=True))
+
+
+@functools.lru_cache(maxsize=8)
+def _entries_sent_to(step: Step) -> set[tuple[str | None, str]]:
+    found: set[tuple[str | None, str]] = set()
+    waiting = list(map(parse_if_json, prompt_texts(step.request.params())))
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict):
+            found.update((key, _key_of(item)) for key, item in value.items() if not isinstance(item, dict | list))
+            waiting += value.values()
+        elif isinstance(value, list):
+            found.update((None, _key_of(item)) for item in value if isinstance(item, dict))
+            waiting += value
+    return found

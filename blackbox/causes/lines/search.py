@@ -10,6 +10,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from blackbox.causes.cause import CauseKind
 from blackbox.causes.confirm import Confirmer
@@ -38,14 +39,20 @@ _CLOSE_LOOKS = 6
 
 class LineSearch:
     def __init__(
-        self, trials: Trials, confirmer: Confirmer, probes: Probes, passing: Sequence[Trace], others: PassingRuns
+        self,
+        trials: Trials,
+        confirmer: Confirmer,
+        probes: Probes,
+        passing: Sequence[Trace],
+        others: PassingRuns,
+        answers: list[Any],
     ) -> None:
         self._trials = trials
         self._recording = trials.recording
         self._confirmer = confirmer
         self._passing = passing
         self._others = others
-        self._handovers = Handovers(trials, passing)
+        self._handovers = Handovers(trials, passing, answers)
         self._changes = Changes(trials, passing, confirmer)
         self._omissions = Omissions(trials, probes)
         self._failed: list[Lead] = []
@@ -110,7 +117,7 @@ class LineSearch:
         yield from self._changed_source(self._changes.leads())
         yield from settings
         yield from handovers
-        if not handovers and not self._handovers.leads(usual=True):
+        if self._handovers.is_all_whole:
             self._rule_out("every result, argument and message arrived whole")
 
     def _new_parts(self) -> list[Part]:
@@ -152,7 +159,8 @@ class LineSearch:
         ):
             if chosen:
                 where = "the tools' results" if chosen[0].origin else "the prompts and tool descriptions"
-                self._rule_out(f"leaving out any of the {count(len(chosen), noun)} of {where} does not help")
+                which = f"any of the {count(len(chosen), noun)}" if len(chosen) > 1 else f"the one {noun}"
+                self._rule_out(f"leaving out {which} of {where} does not help")
 
     def _part_leads(self, screened: Iterable[tuple[Part, int]]) -> Iterator[Lead]:
         """Yield the leads of parts whose trials all passed as they come, and then those of which only some did."""

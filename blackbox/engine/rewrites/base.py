@@ -18,6 +18,11 @@ _TOOL_PARAMS = ("tools", "toolConfig", "functions", "response_format", "text")
 _PROTOCOL_KEYS = frozenset(
     {"role", "type", "name", "id", "call_id", "tool_call_id", "tool_use_id", "toolUseId", "data"}
 )
+# Nor is there a text in an attachment or in a marker for the provider's cache.
+_NO_TEXT_KEYS = frozenset(
+    {"image_url", "file_data", "file_id", "file_url", "input_audio", "inlineData", "fileData", "cache_control"}
+)
+_ATTACHMENTS = ("image", "input_image", "file", "input_file")
 
 
 class Rewrite(Struct, frozen=True, tag=True, tag_field="rewrite"):
@@ -67,17 +72,15 @@ def map_prompts(params: Params, change: Callable[[str], str], *, tools: bool = F
             return change(value)
         if isinstance(value, list):
             return list(map(walk, value))
-        if not isinstance(value, dict) or _is_models_own(value):
+        if not isinstance(value, dict) or _is_models_own(value) or _is_attachment(value):
             return value
-        return {
-            key: item if key in _PROTOCOL_KEYS and isinstance(item, str) else walk(item) for key, item in value.items()
-        }
+        return {key: item if _is_for_provider(key, item) else walk(item) for key, item in value.items()}
 
     names = (*_PROMPT_PARAMS, *_TOOL_PARAMS) if tools else _PROMPT_PARAMS
     return params | {name: walk(params[name]) for name in names if name in params}
 
 
-def prompt_texts(params: Params) -> list[str]:
+def prompt_texts(params: Params, *, tools: bool = False) -> list[str]:
     """Return the texts that `map_prompts` would change."""
     texts: list[str] = []
 
@@ -85,7 +88,7 @@ def prompt_texts(params: Params) -> list[str]:
         texts.append(text)
         return text
 
-    map_prompts(params, keep)
+    map_prompts(params, keep, tools=tools)
     return texts
 
 
@@ -99,6 +102,15 @@ def given_by(steps: Sequence[Step]) -> list[Any]:
             reply = step.reply
             given.append([reply.text, *(call.arguments for call in reply.tool_calls)])
     return given
+
+
+def _is_for_provider(key: str, value: Any) -> bool:
+    return key in _NO_TEXT_KEYS or (key in _PROTOCOL_KEYS and isinstance(value, str))
+
+
+def _is_attachment(entry: dict[str, Any]) -> bool:
+    is_bedrocks = "format" in entry and isinstance(entry.get("source"), dict)
+    return is_bedrocks or "media_type" in entry or entry.get("type") in _ATTACHMENTS
 
 
 def _is_models_own(entry: dict[str, Any]) -> bool:

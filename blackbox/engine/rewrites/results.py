@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +27,12 @@ from blackbox.trace.text import as_text
 
 # By the key under which a provider's tool result names its call, the key of its content.
 _RESULT_KEYS = {"tool_call_id": "content", "tool_use_id": "content", "toolUseId": "content", "call_id": "output"}
+_RESULT_KEYS |= {"id": "response"}
 _DISTINCTIVE_LENGTH = 12
+# Looking for the damaged copy of a string or a number takes a pass over the text. These limit the passes, and the
+# characters in all of them. What is not looked for counts as lost.
+_MAX_MENDED = 200
+_MAX_SEARCHED = 1_000_000
 
 
 class WholeResults(Rewrite, frozen=True):
@@ -37,30 +43,33 @@ class WholeResults(Rewrite, frozen=True):
     def request(self, api: str, params: Params, earlier: Sequence[Step]) -> Params:
         answered = pair_calls(earlier).answered
         last_model = max((step.number for step in earlier if step.kind == "model" and not step.parent), default=0)
-        by_call: dict[str, Any] = {}
+        # Some providers use an id again, so each has a list. None stands for a result that is to stay as it is.
+        by_call: dict[str, list[Any]] = {}
         for step in earlier:
-            result = (step.plain_output or {}).get("result")
-            if step.name != self.tool or step.kind == "model" or result is None:
-                continue
+            is_chosen = step.name == self.tool and step.kind != "model"
+            result = (step.plain_output or {}).get("result") if is_chosen else None
             if step in answered and answered[step].id:
-                by_call[answered[step].id] = result
-            elif not step.parent:
+                by_call.setdefault(answered[step].id, []).append(result)
+            elif result is not None and not step.parent:
                 params = hand_on(result, params, is_new=step.number > last_model)
         return _with_results(params, by_call) if by_call else params
 
 
-def _with_results(value: Any, by_call: dict[str, Any]) -> Any:
+def _with_results(value: Any, by_call: dict[str, list[Any]]) -> Any:
+    """Put the results in, and use them up. It goes from the last one back, since a window lacks the first ones."""
     if isinstance(value, list):
-        return [_with_results(item, by_call) for item in value]
+        return [_with_results(item, by_call) for item in reversed(value)][::-1]
     if not isinstance(value, dict):
         return value
     for id_key, key in _RESULT_KEYS.items():
         call_id = value.get(id_key)
-        if key in value and isinstance(call_id, str) and call_id in by_call:
-            if not missing_from(as_text(value[key]), by_call[call_id]):
+        if key in value and isinstance(call_id, str) and by_call.get(call_id):
+            result = by_call[call_id].pop()
+            if result is None or not missing_from(as_text(value[key]), result):
                 return value
-            text = as_text(by_call[call_id])
-            return value | {key: [{"text": text}] if id_key == "toolUseId" else text}
+            text = as_text(result)
+            shapes = {"toolUseId": [{"text": text}], "id": {"result": text}}  # Bedrock's and Gemini's
+            return value | {key: shapes.get(id_key, text)}
     return {key: _with_results(item, by_call) for key, item in value.items()}
 
 
@@ -89,25 +98,30 @@ def hand_on(value: Any, params: Params, *, is_new: bool) -> Params:
     lost = missing_from(" ".join([as_text(params), *mended.values()]), value)
     holders = [text for text in texts if _has_part_of(mended[text], value)]
     if lost and (holders or is_new):
-        mended[(holders or texts)[-1]] += "\n" + "\n".join(_describe_lost(value, lost))
+        mended[(holders or texts)[-1]] += "\n" + "\n".join(_describe_lost(value, set(lost)))
     return map_prompts(params, lambda text: mended[text])
 
 
 def mend_copies(text: str, value: Any) -> str:
     """Put each string and number of the value in the place of its cut or altered copy."""
-    lost = missing_from(text, value)
+    lost = set(missing_from(text, value))
     if not lost:
         return text
     kept = [leaf for leaf in leaves_of(value) if leaf not in lost]
     kept_texts = [leaf for leaf in kept if isinstance(leaf, str)]
     if isinstance(value, dict | list) and as_text(value)[:_DISTINCTIVE_LENGTH] in text:
         text = with_cut_mended(text, as_text(value), kept_texts) if _is_cut_json(text, value) else text
-    for leaf in missing_from(text, value):
+    kept_numbers = numbers_in(kept)
+    for leaf in missing_from(text, value)[: _passes_over(text)]:
         if is_number(leaf):
-            text = with_number_mended(text, leaf, numbers_in(kept))
+            text = with_number_mended(text, leaf, kept_numbers)
         else:
             text = with_text_mended(text, leaf, kept_texts)
     return text
+
+
+def _passes_over(text: str) -> int:
+    return min(_MAX_MENDED, 1 + _MAX_SEARCHED // (len(text) or 1))
 
 
 def _is_cut_json(text: str, value: Any) -> bool:
@@ -117,12 +131,12 @@ def _is_cut_json(text: str, value: Any) -> bool:
 
 
 def _has_part_of(text: str, value: Any) -> bool:
-    leaves = leaves_of(value)
-    held = [leaf for leaf in leaves if holds(text, leaf)]
+    leaves, lost = leaves_of(value), set(missing_from(text, value))
+    held = [leaf for leaf in leaves if leaf not in lost]
     return 2 * len(held) >= len(leaves) or any(len(str(leaf)) >= _DISTINCTIVE_LENGTH for leaf in held)
 
 
-def _describe_lost(value: Any, lost: list[Any], key: str = "") -> list[str]:
+def _describe_lost(value: Any, lost: set[Any], key: str = "") -> list[str]:
     """Return a line for each lost string or number, with the key that says what it is."""
     value = parse_if_json(value)
     if isinstance(value, dict):
@@ -155,11 +169,15 @@ class WholeOutput(Rewrite, frozen=True):
         key, rest = path[0], path[1:]
         if isinstance(value, dict) and key in value:
             return value | {key: self._mend(value[key], rest, earlier)}
-        if isinstance(value, list):
-            return [self._mend(item, rest, earlier) if index == key else item for index, item in enumerate(value)]
-        if key in getattr(value, "__dict__", ()):  # a dataclass or a model, which may be frozen
+        if isinstance(value, list | tuple):
+            names = getattr(value, "_fields", ())
+            place = names.index(key) if key in names else key
+            items = [self._mend(item, rest, earlier) if index == place else item for index, item in enumerate(value)]
+            return getattr(value, "_make", type(value))(items)
+        if isinstance(key, str) and hasattr(value, key):  # a dataclass or a model, which may be frozen or have slots
             mended = copy.copy(value)
-            vars(mended)[key] = self._mend(vars(value)[key], rest, earlier)
+            with contextlib.suppress(AttributeError, TypeError):  # it cannot be set, as a property cannot
+                object.__setattr__(mended, key, self._mend(getattr(value, key), rest, earlier))
             return mended
         return value
 
@@ -182,7 +200,7 @@ def _mended_value(value: Any, key: Any, earlier: Sequence[Step]) -> Any:
     # A text may be the answer with more around it, as when a program prints it.
     if isinstance(value, str) and answer is not None and value.strip() not in leaves_of(answer):
         text, numbers = mend_copies(value, answer), numbers_in(answer)
-        for number in numbers:
+        for number in numbers[: _passes_over(text)]:
             if not holds(text, number):
                 text = with_number_mended(text, number, numbers)
         if text != value:

@@ -17,6 +17,7 @@ or tests the lost words is taken. If there is none of those either, no line is n
 
 from __future__ import annotations
 
+import collections
 import dis
 import sys
 import threading
@@ -58,10 +59,14 @@ class _Execution:
     around: set[str] = field(default_factory=set)
     changing: dict[Place, set[str]] = field(default_factory=dict)
     steps_before: int = 0
+    # If it adds to a deque that drops its oldest entries: where that was made, which is the line to change.
+    window: str | None = None
 
     @property
     def place(self) -> str:
         """Return the path and the line, which in a long statement is that of the part which narrows the value."""
+        if self.window:
+            return self.window
         read = max(self.holders, key=lambda one: one.narrowing, default=None)
         if read and read.narrowing:
             return f"{self.path}:{read.line}"
@@ -77,6 +82,8 @@ class LineTracer(Observer):
         self._lost, self._kept, self._added = set(watch.lost), set(watch.kept), set(watch.added)
         self._watched = self._lost | self._kept | self._added
         self._running: dict[FrameType, _Execution] = {}
+        # Where each deque with a `maxlen` was made, by its id. It is kept, so that its id stays its own.
+        self._windows: dict[int, tuple[Any, str]] = {}
         self._best: tuple[float, str] | None = None
         self._fallback: str | None = None
         self._deadline = time.perf_counter() + _MAX_SECONDS
@@ -144,6 +151,7 @@ class LineTracer(Observer):
         if execution is None or (is_paused and value is None) or (is_paused and not execution.statement.returns):
             return
         del self._running[frame]
+        self._note_window(value, execution)
         returned = self._words(value)
         self._finish(frame, execution, returned if execution.statement.returns else set())
         if caller := self._caller_of(frame):
@@ -165,6 +173,10 @@ class LineTracer(Observer):
             execution.changing[place] = self._words(value_at(frame, place))
         return execution
 
+    def _note_window(self, value: Any, execution: _Execution) -> None:
+        if type(value) is collections.deque and value.maxlen is not None:
+            self._windows.setdefault(id(value), (value, execution.place))
+
     def _is_whole(self, words: set[str]) -> bool:
         return len(words & self._lost) >= max(1, _ENOUGH_LOST * len(self._lost))
 
@@ -176,12 +188,18 @@ class LineTracer(Observer):
             read = execution.around = self._words([step.plain_output for step in steps if not step.parent] or None)
         results = [returned] if returned else []
         for place, before in execution.changing.items():
-            after = self._words(value_at(frame, place))
+            value = value_at(frame, place)
+            after = self._words(value)
+            is_full_window = id(value) in self._windows and len(value) == value.maxlen
+            if is_full_window:
+                execution.window = self._windows[id(value)][1]
+            elif place in statement.assigns:
+                self._note_window(value, execution)
             if after != before or place in statement.assigns:
                 results.append(after)
             # A name that only gets its next value, as in a loop, has lost nothing. One that gets a summary has.
             is_replaced = place in statement.mutates or (len(self._added) > 2 and self._added <= after and not steps)
-            if before & self._lost and is_replaced:
+            if before & self._lost and (is_replaced or is_full_window):
                 self._weigh(execution, before, after, needs_whole=False)
         if any(self._is_whole(written) for written in results):
             # It has only split the value. If it did so by slicing, nothing later may take up the part with the loss.
