@@ -108,7 +108,7 @@ def test_proofs_and_the_rest_keep_effects_and_budget(cluster, shell, provider):
     before = len(provider.requests)
     cut = cluster.run(*prove, '{"total": 0, "x": 1}', "--max-calls", 3).json
     assert (cut["verdict"], cut["live_model_calls"], len(provider.requests) - before) == ("inconclusive", 3, 3)
-    assert cluster.run("diagnose", cluster.failed, "--max-calls", 20).json["live_model_calls"] > 0
+    assert cluster.run("diagnose", cluster.failed, "--max-calls", 2).json["live_model_calls"] > 0
     passing = shell.blackbox("runs", "--json").json[-1]["id"]
     assert cluster.run("crash-test", passing, "--step", 2).json["counts"]["unsafe"] == 0
 

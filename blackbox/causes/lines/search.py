@@ -160,7 +160,7 @@ class LineSearch:
             if chosen:
                 where = "the tools' results" if chosen[0].origin else "the prompts and tool descriptions"
                 which = f"any of the {count(len(chosen), noun)}" if len(chosen) > 1 else f"the one {noun}"
-                self._rule_out(f"leaving out {which} of {where} does not help")
+                self._rule_out(f"leaving out {which} of {where} is no repair")
 
     def _part_leads(self, screened: Iterable[tuple[Part, int]]) -> Iterator[Lead]:
         """Yield the leads of parts whose trials all passed as they come, and then those of which only some did."""
