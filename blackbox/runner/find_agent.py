@@ -9,18 +9,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import importlib
-import importlib.util
-import io
 import os
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from blackbox.capture.web import apps, requests
-from blackbox.engine import zones
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Permissions
 from blackbox.engine.scope import Halt, active, within
@@ -28,11 +22,11 @@ from blackbox.engine.session import Session, session_of
 from blackbox.runner import origin as origins
 from blackbox.runner import sessions
 from blackbox.runner.criteria import Criteria
+from blackbox.runner.loading import execute_script, import_by_name, in_recorded_folder, pass_for_script, quietly
 from blackbox.runner.nesting import ScriptCalls
 from blackbox.runner.record import remembered
 from blackbox.runner.reloading import NotRenewable, OldModules
 from blackbox.runner.target import Service, Target
-from blackbox.sandbox import confinement
 from blackbox.store.redaction import Redactor, missing_secret
 from blackbox.trace import values
 from blackbox.trace.content import Blob
@@ -44,8 +38,6 @@ from blackbox.trace.user_code import attribute
 T = TypeVar("T")
 Loaded = TypeVar("Loaded")
 _IN_SCRIPT = "__main__:"
-# The folder, `sys.path`, `sys.argv` and `__main__` belong to the whole process.
-_process_lock = threading.RLock()
 # Whether a script was stopped part-way, and may have left threads or exit handlers behind.
 scripts_run: list[str] = []
 
@@ -119,7 +111,7 @@ class AgentFinder(Generic[T]):
         origin = self._origin
         if agent and agent.rpartition(":")[0].endswith(".py"):
             agent = os.path.abspath(agent)  # before the folder changes
-        with _process_lock, _in_recorded_folder(origin):
+        with in_recorded_folder(origin):
             if agent:
                 function = self.load(agent)
                 if self._is_whole_app:
@@ -148,7 +140,7 @@ class AgentFinder(Generic[T]):
             return None
         guard = self._guard(self._earlier_run)
         try:
-            with _process_lock, _in_recorded_folder(self._origin), self._quietly(guard):
+            with in_recorded_folder(self._origin), quietly(guard, self._recording):
                 return old.renew(known)
         except NotRenewable as error:
             if has_script:
@@ -164,12 +156,12 @@ class AgentFinder(Generic[T]):
 
     def here(self, action: Callable[[], T]) -> T:
         """Call `action` with modules looked for in the current folder, for a run with no origin."""
-        with _process_lock, _in_recorded_folder({}):
+        with in_recorded_folder({}):
             return action()
 
     def beside_agent(self, action: Callable[[], Loaded]) -> Loaded:
         """Call `action` with modules looked for where the agent's are."""
-        with _process_lock, _in_recorded_folder(self._origin):
+        with in_recorded_folder(self._origin):
             return action()
 
     def load(self, name: str, role: str = "agent") -> Callable[..., Any]:
@@ -185,10 +177,10 @@ class AgentFinder(Generic[T]):
     def module(self, name: str, role: str) -> Any:
         guard = self._guard(self._earlier_run)
         try:
-            with self._quietly(guard):
-                module = _import(name)
+            with quietly(guard, self._recording):
+                module = import_by_name(name)
             if module.__name__ == self._origin.get("main"):
-                _pass_for_script(module)
+                pass_for_script(module)
             return module
         except (Exception, SystemExit, Halt) as error:
             gone = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
@@ -232,7 +224,7 @@ class AgentFinder(Generic[T]):
             return found
         guard = self._guard(self._earlier_run)
         try:
-            with self._quietly(guard):
+            with quietly(guard, self._recording):
                 return found()
         except (Exception, SystemExit, Halt) as error:
             raise self._not_found(f"`{found.__name__}` {self._describe_failure(guard, error)}") from None
@@ -283,8 +275,8 @@ class AgentFinder(Generic[T]):
         try:
             failure = passed_by = "ended without reaching the call that made this run"
             try:
-                with self._quietly(guard):
-                    _execute(script, origin["module"], vars(module))
+                with quietly(guard, self._recording):
+                    execute_script(script, origin["module"], vars(module))
             except (Exception, SystemExit, Halt) as error:
                 failure = self._describe_failure(guard, error)
             if self._outcome:
@@ -386,21 +378,6 @@ class AgentFinder(Generic[T]):
         calls = ScriptCalls(on_run, self._earlier_fork)
         return sessions.offline_session(self._project, self._recording, self._permissions, calls)
 
-    @contextlib.contextmanager
-    def _quietly(self, guard: Session) -> Iterator[None]:
-        """Run the block under the guard, muted and with no input: what it prints was printed the first time."""
-        streams = (sys.stdout, sys.stderr, sys.stdin)
-        sys.stdout, sys.stdin = _MutedStream(sys.stdout), io.TextIOWrapper(io.BytesIO())
-        muted = sys.stdout
-        zones.enter(guard, self._recording)
-        try:
-            with within(guard.root):
-                yield
-        finally:
-            zones.leave(guard)
-            muted.muted = False
-            sys.stdout, sys.stderr, sys.stdin = streams
-
     def _describe_failure(self, guard: Session, error: BaseException) -> str:
         if guard.stop.refused:
             return f"tried to {guard.stop.refused}, which is refused on the way to an agent"
@@ -416,57 +393,3 @@ class AgentFinder(Generic[T]):
         )
         lost.gone, lost.why = gone and role == "agent", why
         return lost
-
-
-class _MutedStream:
-    """Stands in for standard output. A logger that keeps hold of it is heard again once it is no longer muted."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
-        self.muted = True
-
-    def write(self, text: str) -> int:
-        return len(text) if self.muted else int(self._stream.write(text))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-
-def _import(name: str) -> Any:
-    if name.endswith(".py") or os.sep in name:
-        path = Path(name).absolute()
-        if not path.is_file():
-            raise FileNotFoundError(f"there is no file {path}")
-        sys.path.insert(0, str(path.parent))
-        name = path.stem
-    importlib.invalidate_caches()
-    return importlib.import_module(name)
-
-
-def _pass_for_script(module: Any) -> None:
-    """Let a script that has been imported go by `__main__`, as its classes do in the recording."""
-    for value in vars(module).values():
-        if isinstance(value, type) and value.__module__ == module.__name__:
-            value.__module__ = "__main__"
-    if confinement.covers_process():
-        sys.modules["__main__"] = module
-
-
-def _execute(script: str, module: str | None, namespace: dict[str, Any]) -> None:
-    """Run a script as `python` would. `runpy` would clear the namespace, which is still needed."""
-    spec = importlib.util.find_spec(module) if module and module != "__main__" else None
-    namespace |= {"__file__": script, "__spec__": spec, "__package__": spec.parent if spec else None}
-    exec(compile(Path(script).read_bytes(), script, "exec", dont_inherit=True), namespace)
-
-
-@contextlib.contextmanager
-def _in_recorded_folder(origin: dict[str, Any]) -> Iterator[None]:
-    here, path = os.getcwd(), list(sys.path)
-    sys.path[:0] = [entry for entry in dict.fromkeys([*origin.get("path", ()), here]) if entry not in path]
-    if os.path.isdir(origin.get("folder", "")):
-        os.chdir(origin["folder"])
-    try:
-        yield
-    finally:
-        os.chdir(here)
-        sys.path[:] = path
