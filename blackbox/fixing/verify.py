@@ -8,12 +8,12 @@ from typing import Any
 
 from blackbox.causes.diagnosis import default_call_limit
 from blackbox.causes.estimate import Estimate, TrialLimits, forecast
+from blackbox.causes.lines.judging import review_patch
 from blackbox.causes.proof import Arm, PairedTest, Proof, ground_of
 from blackbox.causes.trials import Trials
 from blackbox.causes.version_hosts import BrokenSource, SourceLost
 from blackbox.causes.versions import diff_to_show, divergence_of_control
 from blackbox.engine.budget import Budget
-from blackbox.evidence.review.rules import review_change
 from blackbox.fixing.comparing import Comparison, SharedTrials
 from blackbox.fixing.regressions import MAX_CHECKED, PASSES_WANTED, RegressionCheck, passing_runs_and_pins
 from blackbox.fixing.verification import Standing, Verification
@@ -23,7 +23,6 @@ from blackbox.runner.spec import RerunSpec
 from blackbox.runner.staging import CannotStage
 from blackbox.source.patch import SourcePatch
 from blackbox.store.redaction import Redactor
-from blackbox.trace import values
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 
@@ -218,18 +217,7 @@ class _Verifier:
 
 def _review(comparison: Comparison) -> list[dict[str, Any]]:
     """Return the edits that make a check easier."""
-    prepared = comparison.prepared
-    recording, old = prepared.recording, prepared.source
-    paths = {*comparison.patch.files, *(recording.source.paths if recording.source else ())}
-    before, after = (
-        {path: text for path in paths if (text := tree.text(path)) is not None}
-        for tree in (old, old.patched(comparison.patch))
-    )
-    origin, criteria = recording.header("origin") or {}, recording.header("criteria") or {}
-    checks = filter(None, [origin.get("check"), (origin.get("command") or {}).get("check"), prepared.spec.check_text])
-    answers = [values.plain(criteria[name]) for name in ("expected", "typed", "contains") if name in criteria]
-    inputs = values.plain(recording.header("arguments") or {}).get("args", [])
     with contextlib.suppress(UsageError):  # a file that it cannot read says nothing about the fix
-        flags = review_change(before, after, answers=answers, inputs=inputs, checks=checks)
-        return list(Redactor(prepared.project.dotenv).redact([flag.to_json() for flag in flags]))
+        flags = review_patch(comparison.patch, comparison.prepared)
+        return list(Redactor(comparison.prepared.project.dotenv).redact([flag.to_json() for flag in flags]))
     return []

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from blackbox.causes.lines.judging import Judging
 from blackbox.config.files import dotenv
 from blackbox.engine.project import project_root
 from blackbox.evidence.claims import ClaimBook
@@ -70,9 +71,9 @@ def review_edits(*, against: str | None = None, patch: str | None = None, run: s
     flags = review_change(
         versions.before,
         versions.after,
-        answers=[answer for one in runs for answer in expected_answers(one)],
+        answers=[answer for one in runs for answer in _expected_answers(one)],
         inputs=[values.plain(one.header("arguments")) for one in runs],
-        checks={check for one in runs for check in _checks_of(one)},
+        checks={check for one in runs for check in Judging.of_run(one).checks},
     )
     reach = _Reach(store, versions)
     flags = [replace(flag, claims=reach.claims(flag), pins=reach.pins(flag)) for flag in flags]
@@ -90,19 +91,12 @@ def _recent_runs(store: Store) -> Iterator[Trace]:
                 yield trace
 
 
-def expected_answers(run: Trace) -> list[Any]:
+def _expected_answers(run: Trace) -> list[Any]:
     """Return what a run had to give in order to pass. If only a check says so, that is the output of one that did."""
-    stated = [run.header("criteria"), *(note.get("criteria") for note in run.annotations if note["kind"] == "mark")]
-    keys = ("expected", "typed", "contains")
-    answers = [values.plain(criteria[key]) for criteria in filter(None, stated) for key in keys if key in criteria]
+    answers = Judging.of_run(run).answers
     if not answers and run.passed:
         return [run.plain_output]
     return answers
-
-
-def _checks_of(run: Trace) -> list[str]:
-    origin = run.header("origin") or {}
-    return [check for check in (origin.get("check"), (origin.get("command") or {}).get("check")) if check]
 
 
 def _hide_secrets(versions: Versions) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.causes.lines.lead import run_inputs
+from blackbox.evidence.review.flags import Flag
 from blackbox.evidence.review.rules import review_change
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.source.lookup.modules import is_test_file
@@ -28,13 +29,20 @@ class Judging:
     answers: list[Any]
 
     @classmethod
+    def of_run(cls, run: Trace) -> Judging:
+        """Return what the run was recorded with, and what it has been marked with since."""
+        origin = run.header("origin") or {}
+        checks = [origin.get("check"), (origin.get("command") or {}).get("check")]
+        return cls([check for check in checks if isinstance(check, str)], expected_answers(run))
+
+    @classmethod
     def of(cls, prepared: PreparedRerun) -> Judging:
-        recording, given = prepared.recording, prepared.spec.criteria
-        origin = recording.header("origin") or {}
-        checks = [origin.get("check"), (origin.get("command") or {}).get("check"), prepared.spec.check_text]
+        """Return what judges the run, and what the user has given for its re-runs."""
+        given = prepared.spec.criteria
+        checks = [*cls.of_run(prepared.recording).checks, *filter(None, [prepared.spec.check_text])]
         if name := getattr(getattr(given.check, "func", given.check), "__name__", None):
             checks.append(f"{given.check.__module__}:{name}")
-        return cls([check for check in checks if isinstance(check, str)], expected_answers(recording, given.to_json()))
+        return cls(checks, expected_answers(prepared.recording, given.to_json()))
 
     @property
     def functions(self) -> set[str]:
@@ -68,25 +76,30 @@ def is_answer(value: Any, answers: list[Any]) -> bool:
     return bool(words) and any(words == words_of(answer) for answer in answers)
 
 
-def objection_to(patch: SourcePatch, prepared: PreparedRerun, passed: Trace | None = None) -> str | None:
-    """Return how a patch makes a check easier, if it does. The output of a trial that `passed` is an answer too."""
-    objection = next(_objections(patch, prepared, passed), None)
-    return objection and str(Redactor(prepared.project.dotenv).redact(objection))
-
-
-def _objections(patch: SourcePatch, prepared: PreparedRerun, passed: Trace | None) -> Iterator[str]:
+def review_patch(patch: SourcePatch, prepared: PreparedRerun, passed: Trace | None = None) -> list[Flag]:
+    """Return the patch's edits that make a check easier. The output of a trial that `passed` is an answer too."""
     recording, judging = prepared.recording, Judging.of(prepared)
-    # An agent may well be written in a test's file. Then the review tells the agent from the test.
-    of_agent = {site.file for step in recording.steps for site in (step.called_at, step.defined_at) if site}
-    yield from (f"{path} is a test" for path in patch.files if is_test_file(path) and path not in of_agent)
     paths = {*patch.files, *(recording.source.paths if recording.source else ())}
     before, after = (
         {path: text for path in paths if (text := tree.text(path)) is not None}
         for tree in (prepared.source, prepared.source.patched(patch))
     )
     answers = [*judging.answers, *([passed.plain_output] if passed else [])]
+    return review_change(before, after, answers=answers, inputs=run_inputs(recording), checks=judging.checks)
+
+
+def objection_to(patch: SourcePatch, prepared: PreparedRerun, passed: Trace | None = None) -> str | None:
+    """Return why a patch is not to be offered: it edits a test, or makes a check easier."""
+    objection = next(_objections(patch, prepared, passed), None)
+    return objection and str(Redactor(prepared.project.dotenv).redact(objection))
+
+
+def _objections(patch: SourcePatch, prepared: PreparedRerun, passed: Trace | None) -> Iterator[str]:
+    # An agent may well be written in a test's file. Then the review tells the agent from the test.
+    of_agent = {site.file for step in prepared.recording.steps for site in (step.called_at, step.defined_at) if site}
+    yield from (f"{path} is a test" for path in patch.files if is_test_file(path) and path not in of_agent)
     try:
-        flags = review_change(before, after, answers=answers, inputs=run_inputs(recording), checks=judging.checks)
+        flags = review_patch(patch, prepared, passed)
     except UsageError as error:
         yield str(error)
     else:
