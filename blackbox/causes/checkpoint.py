@@ -17,8 +17,7 @@ from blackbox.runner.host import Host
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.runner.rerun import Executor
 from blackbox.trace import values
-
-_ANNOTATION = "ledger"
+from blackbox.trace.run import CHECKPOINT
 
 
 class Checkpoint:
@@ -28,7 +27,7 @@ class Checkpoint:
         self._key = host.call(functools.partial(_key_of, prepared, question))
         self._entries: dict[str, Any] = {}
         for note in self._recording.annotations:
-            if note["kind"] == _ANNOTATION and note["key"] == self._key:
+            if note["kind"] == CHECKPOINT and note["key"] == self._key:
                 self._entries = dict(note["entries"])
         # How many entries came from an earlier call.
         self.resumed = len(self._entries)
@@ -42,12 +41,12 @@ class Checkpoint:
     def save(self) -> None:
         """Store the entries, so that the next call continues from them."""
         if len(self._entries) > self.resumed:
-            self._store.annotate(self._recording, _ANNOTATION, key=self._key, entries=self._entries)
+            self._store.annotate(self._recording, CHECKPOINT, key=self._key, entries=self._entries)
 
     def clear(self) -> None:
         """Drop the stored entries, so that the next call starts afresh."""
         if self.resumed:
-            self._store.annotate(self._recording, _ANNOTATION, key=self._key, entries={})
+            self._store.annotate(self._recording, CHECKPOINT, key=self._key, entries={})
 
 
 def _key_of(prepared: PreparedRerun, question: Any, executor: Executor) -> str:

@@ -25,6 +25,7 @@ from blackbox.store.transfer import Sender
 from blackbox.trace.content import digest
 from blackbox.trace.errors import BlackboxError, say
 from blackbox.trace.events import SourceKept
+from blackbox.trace.run import CHECKPOINT
 from blackbox.trace.source import Snapshot, cited_by_step
 
 _ROUND_BYTES = 16 << 20
@@ -34,7 +35,7 @@ _MAX_CURSORS = 500
 _LINGER_SECONDS = 3.0
 _GIVE_UP_SECONDS = 60.0
 _UNSENT_NOTES = """
-    SELECT annotations.key, id, data FROM annotations JOIN runs ON run = runs.key
+    SELECT annotations.key, id, kind, data FROM annotations JOIN runs ON run = runs.key
     WHERE annotations.shipped = 0 ORDER BY annotations.key LIMIT 5000
 """
 
@@ -148,9 +149,10 @@ class Shipper:
 
     def _send_notes(self, connection: sqlite3.Connection) -> list[_ShippedMark]:
         marks = []
-        for key, run, data in connection.execute(_UNSENT_NOTES):
-            self._send(wire.NoteMessage(data, run=run))
-            self.sent["notes"] += 1
+        for key, run, kind, data in connection.execute(_UNSENT_NOTES):
+            if kind != CHECKPOINT:
+                self._send(wire.NoteMessage(data, run=run))
+                self.sent["notes"] += 1
             marks.append(_ShippedMark("annotations", key, 1))
         return marks
 

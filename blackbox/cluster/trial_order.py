@@ -63,7 +63,7 @@ class TrialContext:
             paths = {path for path in paths if path.endswith(".py") or not Path(path).is_relative_to(workspace)}
         return cls(
             recording=link.PackedRun.of(trace),
-            annotations=trace.annotations,
+            annotations=trace.shared_annotations,
             origin=origin,
             spec=spec,
             effects=project.settings.effects,

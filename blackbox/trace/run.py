@@ -41,6 +41,9 @@ from blackbox.trace.text import count
 
 E = TypeVar("E", bound=Event)
 
+# The kind of annotation that holds unfinished trials. It may quote any of the source, so it never leaves its store.
+CHECKPOINT = "ledger"
+
 
 @dataclass(eq=False, repr=False)
 class Summary:
@@ -184,6 +187,11 @@ class Trace(Summary):
         arguments = self.header("arguments")
         service = arguments.get("service") if isinstance(arguments, dict) else None
         return service.get("request") if isinstance(service, dict) else None
+
+    @property
+    def shared_annotations(self) -> list[dict[str, Any]]:
+        """Return the annotations that go with the run when it leaves its store."""
+        return [note for note in self.annotations if note["kind"] != CHECKPOINT]
 
     def annotation(self, kind: str) -> dict[str, Any] | None:
         """Return the latest annotation of this kind."""

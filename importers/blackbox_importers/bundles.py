@@ -52,7 +52,7 @@ def write_lines(runs: Iterable[Trace], *, source: bool = False) -> Iterator[byte
         yield from (dumps({"content": data.decode()}) for _, contents in packed for data in contents)
         events = [data for data, _ in packed]
         head = {"run": trace.id, "hash": _chain_hash(events), "status": trace.status, "incomplete": trace.incomplete}
-        yield dumps(head | {"events": [data.decode() for data in events], "annotations": trace.annotations})
+        yield dumps(head | {"events": [data.decode() for data in events], "annotations": trace.shared_annotations})
         total += 1
     yield dumps({"runs": total})
 

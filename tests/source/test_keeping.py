@@ -242,6 +242,7 @@ def test_a_bundle_has_only_the_cited_lines_unless_asked(load, monkeypatch):
     trace = blackbox.run(load().in_thread)
     cause = {"source": trace.source.site("kept_agent.py", 2).to_json()}
     Store().annotate(trace, "diagnosis", diagnosis={"causes": [cause]})
+    Store().annotate(trace, "ledger", key="k", entries={"patch": {"edits": [{"old": "the recipe"}]}})
     export(trace, "cited.bundle")
     export(trace, "whole.bundle", source=True)
     assert "the recipe" not in Path("cited.bundle").read_text()
@@ -335,6 +336,7 @@ def test_kafka_gets_only_the_cited_lines_unless_asked(load, whole):
     producer = SimpleNamespace(produce=lambda topic, data, key, on_delivery: messages.append(data), flush=lambda _: 0)
     broker = SimpleNamespace(events="events", source=whole, producer=lambda: producer, ensure_topics=lambda *_: None)
     trace = blackbox.run(load().in_thread)
+    Store().annotate(trace, "ledger", key="k", entries={"patch": {"edits": [{"old": "the recipe"}]}})
     Shipper(Store(), broker, 1).drain()
     ledger = Store("ledger")
     for store in (ledger, Store()):
@@ -342,7 +344,7 @@ def test_kafka_gets_only_the_cited_lines_unless_asked(load, whole):
             intake = MessageIntake(store, connection, [])
             assert {intake.take(data, {"offset": 0}) for data in messages * 2} == {None}
     shipped = ledger.load(trace.id)
-    assert shipped.step(1).called_at == trace.step(1).called_at
+    assert shipped.step(1).called_at == trace.step(1).called_at and not shipped.annotations
     assert shipped.source.is_whole == ("the recipe" in shipped.source.text("kept_agent.py")) == whole
     assert verify_store(ledger).problems == []
 
