@@ -19,6 +19,8 @@ from blackbox.runner.rerun import Executor
 from blackbox.trace import values
 from blackbox.trace.run import CHECKPOINT
 
+_MARK = "rests on"
+
 
 class Checkpoint:
     def __init__(self, prepared: PreparedRerun, host: Host, question: Any) -> None:
@@ -37,6 +39,12 @@ class Checkpoint:
 
     def put(self, name: str, entry: Any) -> None:
         self._entries[name] = entry
+
+    def rest_on(self, mark: Any) -> None:
+        """Start afresh unless the entries were made under this mark, which was not yet known as they were loaded."""
+        if self.get(_MARK) != mark:
+            self.clear()
+            self._entries, self.resumed = {_MARK: mark}, 0
 
     def save(self) -> None:
         """Store the entries, so that the next call continues from them."""

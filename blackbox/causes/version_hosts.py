@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections import OrderedDict
 from collections.abc import Callable
@@ -24,7 +25,11 @@ class BrokenSource(Exception):
 
 
 class SourceLost(BrokenSource):
-    """The process that ran this version died or hung, which may be no fault of the source."""
+    """This version could not be run, which may be no fault of its own: its process died or hung, for example."""
+
+
+class SourceRefused(BrokenSource):
+    """To load, this version needs something that a re-run may not do. That says nothing about whether it is right."""
 
 
 class VersionHost(NamedTuple):
@@ -52,7 +57,8 @@ class VersionHosts:
             for other in idle[: max(len(idle) + 1 - _MAX_IDLE_HOSTS, 0)]:
                 self._open.pop(other).host.close()
             try:
-                self._open[key] = self._start(patch, check_apart)
+                self._require_syntax(patch)
+                self._open[key] = self._start_or_retry(patch, check_apart)
             except BrokenSource as error:
                 self._broken[patch.key] = error
         if patch.key in self._broken:
@@ -60,8 +66,19 @@ class VersionHosts:
         self._open.move_to_end(key)
         return self._open[key]
 
+    def _start_or_retry(self, patch: SourcePatch, check_apart: bool) -> VersionHost:
+        """Start the host. A patch is to blame only if it fails to load twice, and the source without it does load."""
+        with contextlib.suppress(BrokenSource):
+            return self._start(patch, check_apart)
+        try:
+            return self._start(patch, check_apart)
+        except BrokenSource as error:
+            if not patch.files:
+                raise SourceLost(f"even without the change, {error}") from None
+            self.get(SourcePatch())
+            raise
+
     def _start(self, patch: SourcePatch, check_apart: bool) -> VersionHost:
-        self._require_syntax(patch)
         self._base.preload_sdks()
         prepared = self._base.patched(patch, check_apart=check_apart)
         host = prepared.start_host(prepared.spec)
@@ -70,7 +87,7 @@ class VersionHosts:
         except BaseException as error:
             host.close()
             if isinstance(error, AgentNotFound) and not isinstance(error, NotReloadable):
-                raise BrokenSource(error.why) from None
+                raise (SourceRefused if error.was_refused else BrokenSource)(error.why) from None
             if isinstance(error, HostDied):
                 raise SourceLost("its process died while it was loaded") from None
             raise

@@ -32,7 +32,7 @@ from blackbox.store.secrets import is_distinctive
 from blackbox.store.source_text import secrets_in
 from blackbox.trace.errors import Divergence
 from blackbox.trace.origin import relocated
-from blackbox.trace.reasons import DivergenceKind
+from blackbox.trace.reasons import DivergenceKind, UnseenKind
 from blackbox.trace.run import Trace
 
 _UNCHANGED = SourcePatch()
@@ -60,7 +60,7 @@ def experiment_for(trials: Trials, patch: SourcePatch) -> Experiment | None:
 def find_parting(trials: Trials, patch: SourcePatch, also_stale: frozenset[str] = frozenset()) -> Parting | None:
     """Return where the patched source parts from the recording, or None if it never does. Raises `BrokenSource`."""
     stale = _stale_tools(trials, patch) | also_stale
-    replayed = trials.look(Job((), source=patch, stale=stale, probe=0, replays=True))
+    replayed = _replay(trials, patch, stale)
     partings = [
         Parting(step.number, f"{step.label} has changed", stale)
         for step in replayed.steps
@@ -73,7 +73,7 @@ def find_parting(trials: Trials, patch: SourcePatch, also_stale: frozenset[str] 
 
 def divergence_of_control(trials: Trials) -> Divergence | None:
     """Return where even the source without a patch leaves the recording, if it does."""
-    divergence = trials.look(Job((), source=_UNCHANGED, probe=0, replays=True)).divergence
+    divergence = _replay(trials, _UNCHANGED).divergence
     return None if divergence and divergence.kind is DivergenceKind.RECORDING_ENDS else divergence
 
 
@@ -101,10 +101,13 @@ def _stale_tools(trials: Trials, patch: SourcePatch) -> frozenset[str]:
         return frozenset()
     stale = tools_that_read(trials, patch.files)
     stale |= tools_reached(recording, trials.source, trials.source.patched(patch), sorted(patch.files))
-    after, before = (survey(trials, source) for source in (patch, _UNCHANGED))
-    stale |= {name for name in after.code.keys() & before.code.keys() if after.code[name] != before.code[name]}
-    contexts = [_contexts_of(run) for run in (before, after)]
-    stale |= {call[0] for call in contexts[0].keys() & contexts[1].keys() if contexts[0][call] != contexts[1][call]}
+    surveys = [survey(trials, source) for source in (patch, _UNCHANGED)]
+    stale |= _differing_tools(*surveys)
+    # A survey that has ended early says nothing about the later tools, and a replay may still come to them.
+    if any(_tools_of(recording) - _tools_of(run) for run in surveys):
+        after, before = (_replay(trials, source) for source in (patch, _UNCHANGED))
+        stale |= _differing_tools(after, before)
+        stale |= set(after.unseen.get(UnseenKind.CHANGED, ())) - set(before.unseen.get(UnseenKind.CHANGED, ()))
     # A tool that only changes the agent's own state is executed in any case.
     return frozenset(step.name for step in recording.steps if step.name in stale and step.effect != "local")
 
@@ -115,6 +118,23 @@ def survey(trials: Trials, source: SourcePatch) -> Trace:
     replies = [step for step in steps if step.kind == "model" and step.response and not step.parent]
     edits = tuple(Edit(step, "output", step.plain_output, step.response) for step in replies)
     return trials.look(Job(edits, probe=0, resample=False, source=source, shared_steps=len(steps)))
+
+
+def _replay(trials: Trials, source: SourcePatch, stale: frozenset[str] = frozenset()) -> Trace:
+    return trials.look(Job((), source=source, stale=stale, probe=0, replays=True))
+
+
+def _tools_of(run: Trace) -> set[str]:
+    return {step.name for step in run.steps if step.kind == "tool" and not step.parent}
+
+
+def _differing_tools(one: Trace, other: Trace) -> set[str]:
+    """Return the tools that both runs came to, and whose code or variables were not the same."""
+    names = {name for name in one.code.keys() & other.code.keys() if one.code[name] != other.code[name]}
+    contexts = [_contexts_of(run) for run in (one, other)]
+    return names | {
+        call[0] for call in contexts[0].keys() & contexts[1].keys() if contexts[0][call] != contexts[1][call]
+    }
 
 
 def _contexts_of(run: Trace) -> dict[tuple[str, object], object]:

@@ -11,7 +11,7 @@ from blackbox.causes.checkpoint import Checkpoint
 from blackbox.causes.estimate import Estimate, TrialLimits, open_trials, require_check
 from blackbox.causes.proof import Experiment
 from blackbox.causes.trials import Progress, Trials
-from blackbox.causes.versions import Parting, experiment_from, find_parting, tools_that_read
+from blackbox.causes.versions import Parting, experiment_from, find_parting, survey, tools_that_read
 from blackbox.engine.budget import Budget
 from blackbox.runner import old_runs
 from blackbox.runner.criteria import Criteria
@@ -21,6 +21,7 @@ from blackbox.source.patch import SourcePatch, Tree, is_same_text
 from blackbox.source.project import hash_file
 from blackbox.source.recovery import RecordedSource
 from blackbox.trace.run import Trace
+from blackbox.trace.source import is_project_path
 
 T = TypeVar("T")
 
@@ -60,6 +61,11 @@ class Comparison:
         control = dataclasses.replace(experiment.control, stale=parting.stale - self._readers_of_lost(trials))
         return dataclasses.replace(experiment, control=control)
 
+    def added_files(self, trials: Trials) -> dict[str, str | None]:
+        """Return the hash of each file that the change brings in, such as a new module. No patch holds those."""
+        added = _files_of(survey(trials, self.patch)) - _files_of(trials.recording) - set(self.patch.files)
+        return {path: hash_file(str(trials.source.root / path)) for path in sorted(added)}
+
     def files_the_check_may_read(self, trials: Trials) -> list[str]:
         """Return the lost files that no tool has read, if the run's check is code that may take answers from them."""
         if self.prepared.spec.judges_anew or not _has_check_in_code(trials.recording):
@@ -68,6 +74,11 @@ class Comparison:
 
     def _readers_of_lost(self, trials: Trials) -> frozenset[str]:
         return frozenset(tools_that_read(trials, self.lost))
+
+
+def _files_of(run: Trace) -> set[str]:
+    ground = run.ground or {}
+    return set(filter(is_project_path, [*ground.get("code", ()), *ground.get("files", ())]))
 
 
 def _has_check_in_code(recording: Trace) -> bool:
@@ -103,6 +114,7 @@ class SharedTrials:
         def in_host(host: Host) -> T:
             require_check(prepared.recording, host)
             with open_trials(prepared, host, limits, self.budget, ["verify", comparison.patch.key, lost]) as trials:
+                trials.checkpoint.rest_on(comparison.added_files(trials) or None)
                 result = action(trials)
             self._count += trials.count
             if kept:

@@ -21,7 +21,7 @@ from blackbox.causes.lines.judging import objection_to
 from blackbox.causes.lines.parts import find_parts
 from blackbox.causes.lines.patches import PatchWriter
 from blackbox.causes.trials import Job, Outcome, Progress, Trials, TrialsStopped
-from blackbox.causes.version_hosts import BrokenSource
+from blackbox.causes.version_hosts import BrokenSource, SourceLost
 from blackbox.causes.versions import diff_to_show, experiment_from, find_parting
 from blackbox.evidence.staleness import changed_since
 from blackbox.fixing.applying import NotApplied, apply_patch
@@ -146,7 +146,7 @@ class _Fixer:
                     fix.stopped = f"today's source seems to pass already. To prove that: blackbox verify {fix.run}"
                 elif not (self._try_drafts(cause, trials) or self._try_model(cause, trials)):
                     fix.stopped = self._why_none(cause)
-            except TrialsStopped as stop:
+            except (TrialsStopped, SourceLost) as stop:
                 fix.stopped, fix.finished = f"{stop}. Run it again to continue from here", False
             # A call that is to apply the patch then comes to the same one, whoever wrote it.
             if fix.patch or not fix.finished:
@@ -170,6 +170,8 @@ class _Fixer:
         trials.doing = "trying today's source"
         try:
             parting = self._since.parting(trials)
+        except SourceLost:
+            raise
         except BrokenSource as error:
             raise UsageError(f"Today's source does not load, so no patch to it can be verified: {error}.") from None
         if parting is None:
@@ -236,6 +238,8 @@ class _Fixer:
         self._require_honest(draft, trials, None)
         try:
             parting = find_parting(trials, draft.patch)
+        except SourceLost as error:
+            raise TrialsStopped(f"a patch could not be run: {error}") from None
         except BrokenSource as error:
             raise _Rejected(f"it does not load: {error}", "it does not load") from None
         if parting is None:

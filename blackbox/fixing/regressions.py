@@ -16,7 +16,7 @@ from pathlib import Path
 
 from blackbox.causes.proof import Arm, Experiment, PairedTest
 from blackbox.causes.trials import Trials, TrialsStopped
-from blackbox.causes.version_hosts import BrokenSource
+from blackbox.causes.version_hosts import BrokenSource, SourceLost
 from blackbox.fixing.comparing import Comparison, SharedTrials
 from blackbox.fixing.verification import PassingRun, Standing
 from blackbox.regression.live import in_scratch_store
@@ -112,6 +112,7 @@ class RegressionCheck:
                     return candidate.result(Standing.SAME, "it was recorded with this very source")
                 return self._shared.run(comparison, judge, kept=candidate.pin is None)
         except BrokenSource as error:
+            self.is_cut_short |= isinstance(error, SourceLost)
             return candidate.result(Standing.UNCHECKED, f"it cannot be run with the change: {error}")
         except BlackboxError as error:
             return candidate.result(Standing.UNCHECKED, str(error).partition("\n")[0].rstrip("."))

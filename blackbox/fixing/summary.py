@@ -56,7 +56,7 @@ def describe_passing(passing: dict[str, Any]) -> str:
 
 
 def _passes(arm: dict[str, Any]) -> str:
-    return f"{arm['passed']} of {arm['trials']}"
+    return f"{arm['passed']} of {arm['trials']}" if arm["trials"] else "not run"
 
 
 def verification_as_markdown(verification: dict[str, Any]) -> str:

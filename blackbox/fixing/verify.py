@@ -9,13 +9,14 @@ from typing import Any
 from blackbox.causes.diagnosis import default_call_limit
 from blackbox.causes.estimate import Estimate, TrialLimits, forecast
 from blackbox.causes.lines.judging import review_patch
-from blackbox.causes.proof import Arm, PairedTest, Proof, ground_of
+from blackbox.causes.proof import Arm, Proof, ground_of
 from blackbox.causes.trials import Trials
-from blackbox.causes.version_hosts import BrokenSource, SourceLost
+from blackbox.causes.version_hosts import BrokenSource, SourceLost, SourceRefused
 from blackbox.causes.versions import diff_to_show, divergence_of_control
 from blackbox.engine.budget import Budget
 from blackbox.fixing.comparing import Comparison, SharedTrials
 from blackbox.fixing.regressions import MAX_CHECKED, PASSES_WANTED, RegressionCheck, passing_runs_and_pins
+from blackbox.fixing.verdict import judge_change
 from blackbox.fixing.verification import Standing, Verification
 from blackbox.runner import old_runs
 from blackbox.runner.prepare import PreparedRerun
@@ -139,6 +140,9 @@ class _Verifier:
             proof = self._shared.run(comparison, lambda trials: self._test(comparison, trials))
         except SourceLost as error:
             proof = self._without_trials(recording, "inconclusive", f"the source could not be run: {error}")
+            proof.finished = False
+        except SourceRefused as error:
+            proof = self._without_trials(recording, "inconclusive", f"the changed source could not be run: {error}")
         except BrokenSource as error:
             proof = self._without_trials(recording, "refuted", f"the changed source does not load: {error}")
         except UsageError as error:
@@ -150,6 +154,10 @@ class _Verifier:
 
     def _test(self, comparison: Comparison, trials: Trials) -> Proof:
         parting = comparison.parting(trials)
+        if added := comparison.added_files(trials):
+            trials.notes.append(f"With the change, the run also uses {old_runs.name_some(list(added))}.")
+        if trials.reaches_check(comparison.patch):
+            trials.notes.append("The change reaches the check. Both arms were judged by the check as it was recorded.")
         if parting is None:
             reason = "with the change, the run makes the same calls and gives the same output"
             return dataclasses.replace(self._without_trials(trials.recording, "refuted", reason), notes=trials.notes)
@@ -166,10 +174,8 @@ class _Verifier:
             )
             return self._without_trials(trials.recording, "inconclusive", reason)
         experiment = comparison.experiment(trials, parting)
-        if experiment.repaired.check_apart:
-            trials.notes.append("The change reaches the check. Both arms were judged by the check as it was recorded.")
         self._report_estimate(trials, parting.step)
-        proof = PairedTest(trials, experiment, self._limits.rule).run()
+        proof = judge_change(trials, experiment, self._limits.rule)
         proof.changes = [change | {"where": parting.reason} for change in proof.changes]
         held = {outcome.held for outcome in trials.known(experiment.jobs("")[0])}
         if proof.verdict == "refuted" and held <= parting.stale:  # no trial got to show what the change does

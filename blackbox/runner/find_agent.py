@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from blackbox.capture.web import apps, requests
+from blackbox.engine.observers import Observer
 from blackbox.engine.project import Project
 from blackbox.engine.rules import Permissions
 from blackbox.engine.scope import Halt, active, within
@@ -27,6 +28,7 @@ from blackbox.runner.nesting import ScriptCalls
 from blackbox.runner.record import remembered
 from blackbox.runner.reloading import NotRenewable, OldModules
 from blackbox.runner.target import Service, Target
+from blackbox.source.audit import ReadsWhileLoading
 from blackbox.store.redaction import Redactor, missing_secret
 from blackbox.trace import values
 from blackbox.trace.content import Blob
@@ -38,6 +40,7 @@ from blackbox.trace.user_code import attribute
 T = TypeVar("T")
 Loaded = TypeVar("Loaded")
 _IN_SCRIPT = "__main__:"
+_REFUSED = "which is refused on the way to an agent"
 # Whether a script was stopped part-way, and may have left threads or exit handlers behind.
 scripts_run: list[str] = []
 
@@ -48,6 +51,11 @@ class AgentNotFound(UsageError):
     # It is no longer there, as opposed to being there and failing to load.
     gone = False
     why = ""
+
+    @property
+    def was_refused(self) -> bool:
+        """Say whether it failed to load only because the guard stopped it."""
+        return self.why.endswith(_REFUSED)
 
 
 class NotReloadable(AgentNotFound):
@@ -375,12 +383,14 @@ class AgentFinder(Generic[T]):
     # Shared by both ways
 
     def _guard(self, on_run: Callable[[Target], Trace]) -> Session:
-        calls = ScriptCalls(on_run, self._earlier_fork)
-        return sessions.offline_session(self._project, self._recording, self._permissions, calls)
+        observers: list[Observer] = [ScriptCalls(on_run, self._earlier_fork)]
+        if self._old:  # another version may read other files than the recording knows of
+            observers.append(ReadsWhileLoading())
+        return sessions.offline_session(self._project, self._recording, self._permissions, *observers)
 
     def _describe_failure(self, guard: Session, error: BaseException) -> str:
         if guard.stop.refused:
-            return f"tried to {guard.stop.refused}, which is refused on the way to an agent"
+            return f"tried to {guard.stop.refused}, {_REFUSED}"
         hint = " (a re-run answers no prompt)" if isinstance(error, EOFError) else ""
         if isinstance(error, ImportError) and self._origin.get("python") not in (None, sys.executable):
             hint = f" (it was recorded with {self._origin['python']})"

@@ -86,11 +86,19 @@ class OldModules:
 
     def renew(self, target: Target) -> Target:
         """Return the target with today's functions and classes, which this imports. Raises `NotRenewable`."""
+        self._require_its_module(target.agent)
         agent = self._renew(target.agent)
         args = tuple(map(self._renew, target.args))
         kwargs = {name: self._renew(value) for name, value in target.kwargs.items()}
         criteria = dataclasses.replace(target.criteria, check=self.renew_check(target.criteria.check))
         return dataclasses.replace(target, agent=agent, args=args, kwargs=kwargs, criteria=criteria)
+
+    def _require_its_module(self, agent: Any) -> None:
+        """Refuse an agent whose module has no name to be loaded by. It would keep all that it has read or imported."""
+        if type(agent) is FunctionType and not self._is_projects(agent) and not self._name_of(agent):
+            file = os.path.realpath(agent.__globals__.get("__file__") or "")
+            if file in self._texts and file.startswith(self._root + os.sep):
+                raise NotRenewable(f"{os.path.basename(file)} is not among this process's imported modules")
 
     def renew_check(self, check: Check | None) -> Check | None:
         """Return a check that sees the state of the modules as they are loaded now, or else the old one."""

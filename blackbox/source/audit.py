@@ -50,6 +50,15 @@ def _collector_outside_runs() -> GroundCollector:
     return _outside_runs
 
 
+class ReadsWhileLoading(Observer):
+    """Counts what the agent's modules read as they are loaded under a guard, as if no session were there."""
+
+    def file_opening(self, path: str, flags: int) -> None:
+        if not flags & (os.O_WRONLY | os.O_RDWR):
+            with within(None):
+                _collector_outside_runs().note_open(path, flags)
+
+
 def _on_chdir(path: Any) -> None:
     global _outside_runs
     _outside_runs = None

@@ -11,7 +11,6 @@ import contextlib
 import functools
 import hashlib
 import inspect
-import os
 import sys
 import types
 import weakref
@@ -151,12 +150,13 @@ class _CodeWalk:
 
 
 def _index_of(namespace: dict[str, Any]) -> _ModuleIndex:
-    return _index_file(namespace["__file__"], os.stat(namespace["__file__"]).st_mtime_ns)
+    return _index_file(Path(namespace["__file__"]).read_bytes())
 
 
 @functools.lru_cache(maxsize=64)
-def _index_file(path: str, modified: int) -> _ModuleIndex:
-    tree = parsing.parse(Path(path).read_bytes())
+def _index_file(data: bytes) -> _ModuleIndex:
+    """Index a file by its content, since an edit may leave its time as it was."""
+    tree = parsing.parse(data)
     index = _ModuleIndex(defaultdict(list), defaultdict(list))
     for node in ast.walk(tree):
         if isinstance(node, FUNCTIONS):

@@ -91,7 +91,7 @@ def test_it_pages_cannot_allow_a_write_and_survives_prints(shell, with_mcp, proj
 
 
 @pytest.mark.slow
-def test_an_assistant_gets_a_verified_patch_and_no_file_changes(shell, with_mcp, project):
+def test_an_assistant_gets_a_verified_patch_and_verifies_its_own_edits(shell, with_mcp, project):
     script = (
         "import blackbox\n\n\n@blackbox.tool\ndef get_total():\n    return 'due: 140.50'\n\n\n"
         "def agent():\n    return get_total().split('.')[0]\n\n\nblackbox.run(agent, expected='due: 140.50')\n"
@@ -102,6 +102,11 @@ def test_an_assistant_gets_a_verified_patch_and_no_file_changes(shell, with_mcp,
     async def journey(client, call):
         fix = (await call("propose_fix", run="last"))["untrusted"]
         assert "+    return get_total()\n" in fix["patch"] and fix["verification"]["ok"]
+        assert (project / "due.py").read_text() == script
+        (project / "due.py").write_text(script.replace("expected='due: 140.50'", "expected='due: 140'"))
+        cheat = await call("verify_fix", run=fix["run"])
+        assert (cheat["ok"], cheat["untrusted"]["flags"][0]["kind"]) == (False, "changed_expected")
+        (project / "due.py").write_text(script.replace(".split('.')[0]", ""))
+        assert (await call("verify_fix", run=fix["run"]))["ok"]
 
     with_mcp(journey)
-    assert (project / "due.py").read_text() == script

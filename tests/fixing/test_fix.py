@@ -69,8 +69,10 @@ def test_a_sentence_is_deleted_only_when_asked_and_the_diagnosis_is_paid_once(te
     assert (ran.code, ran.json["applied"], ran.json["patch"]) == (0, True, fix.patch)
     assert ran.json["live_model_calls"] == fix.verification.live_model_calls - 4
     assert (tea.folder / "prompt.md").read_text() == "You sell tea.\n" and os.path.exists(ran.json["pin"])
-    assert tea.orders == ["black", "green"]
     assert "blackbox verify" in blackbox.fix(failed).stopped
+    tea.unload()
+    guarded = cli("ci", "run")
+    assert guarded.code == 0 and "1 same" in guarded.out and tea.orders == ["black", "green"]
 
 
 def test_a_cut_is_undone_without_a_model_and_no_secret_is_shown_or_lost(tea, provider, cli):

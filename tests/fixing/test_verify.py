@@ -5,10 +5,14 @@ import os
 import pytest
 
 import blackbox
-from blackbox.causes import TrialLimits
+from blackbox.causes import TrialLimits, versions
+from blackbox.causes.trials import Trials
+from blackbox.causes.version_hosts import BrokenSource, VersionHosts
 from blackbox.fixing.verify import verify_runs
 from blackbox.runner.spec import RerunSpec
-from blackbox.source.patch import SourcePatch
+from blackbox.source.patch import SourcePatch, Tree
+from blackbox.trace.run import Trace
+from blackbox_cli.render.verification import print_diff
 from support.provider import Say
 from support.tea import BAD_RULE, seller
 
@@ -78,6 +82,7 @@ def test_no_change_and_one_that_the_run_never_meets_cost_nothing(tea, record, pr
     tea.edit("tea_agent.py", '"green": "8"', '"green": "9"')
     ran = cli("verify", failed.id, "--json")
     assert (ran.code, ran.json["verdict"], ran.json["changed"]) == (1, "refuted", ["tea_agent.py"])
+    assert "The change reaches the check" in ran.json["notes"][0]
     assert len(provider.requests) == 2 and "does not fix" in cli("show", failed.id).out
 
 
@@ -151,7 +156,8 @@ def test_answers_that_the_check_reads_from_a_file_gain_nothing(tea, name, verdic
     failed = blackbox.run(tea.load().sell, "green", check=tea.load().is_right)
     (tea.folder / name).write_text("9!")
     tea.edit("tea_agent.py", "answer.strip()", "answer + '!'")
-    assert blackbox.verify(failed).verdict == verdict
+    found = blackbox.verify(failed)
+    assert found.verdict == verdict, found.reason
 
 
 def test_a_patch_that_is_not_on_the_disk_is_verified_and_not_stored(tea, record):
@@ -211,10 +217,100 @@ def test_bytecode_of_the_same_second_and_size_is_not_taken_for_the_edit(tea, mon
 
 
 @pytest.mark.parametrize(
-    ("code", "verdict"), [("import nothing_of_that_name", "refuted"), ("__import__('os')._exit(9)", "inconclusive")]
+    ("code", "verdict"),
+    [
+        ("import nothing_of_that_name", "refuted"),
+        ("__import__('os')._exit(9)", "inconclusive"),
+        ("import json, os, urllib.request; urllib.request.urlopen(os.environ['OPENAI_BASE_URL'])", "inconclusive"),
+    ],
 )
 def test_a_change_that_does_not_load_costs_nothing(tea, record, code, verdict):
     failed = record("green")
     tea.edit("tea_tools.py", "import json", code)
     found = blackbox.verify(failed)
     assert (found.verdict, found.live_model_calls) == (verdict, 0)
+
+
+def test_an_edit_that_never_passes_is_refuted_without_a_control(tea, record, cli):
+    failed = record("green")
+    tea.edit("prompt.md", "You sell tea.", "You sell fine tea.")
+    cut = blackbox.verify(failed, max_calls=3, jobs=1)
+    assert (counts(cut), cut.finished) == (("inconclusive", "0 of 3", "0 of 0"), False)
+    found = blackbox.verify(failed)
+    assert (counts(found), found.live_model_calls) == (("refuted", "0 of 16", "0 of 0"), 13)
+    assert "0 of 16 passed" in (shown := cli("show", failed.id).out) and "0 of 0" not in shown
+
+
+def test_kept_trials_are_dropped_once_a_file_that_the_change_brings_in_is_edited(tea, record):
+    failed = record("green")
+    tea.edit("tea_agent.py", "prompt.md", "new.md")
+    (tea.folder / "new.md").write_text("Be exact.")
+    assert str(blackbox.verify(failed, max_calls=2, jobs=1).repaired) == "1 of 1"
+    (tea.folder / "new.md").write_text(BAD_RULE)
+    found = blackbox.verify(failed, max_calls=2, jobs=1)
+    assert str(found.repaired) == "0 of 2" and "With the change, the run also uses new.md." in found.notes
+
+
+@pytest.mark.parametrize(("failures", "verdict"), [(1, "proven"), (9, "inconclusive")])
+def test_a_machine_that_fails_to_load_the_source_refutes_no_fix(tea, record, monkeypatch, failures, verdict):
+    failed = record("green")
+    tea.edit("tea_agent.py", "answer.strip()", "str(price)")
+    start, starts = VersionHosts._start, itertools.count()
+
+    def start_on_a_full_machine(*arguments):
+        if next(starts) < failures:
+            raise BrokenSource("loading it raised MemoryError")
+        return start(*arguments)
+
+    monkeypatch.setattr(VersionHosts, "_start", start_on_a_full_machine)
+    found = blackbox.verify(failed)
+    assert (found.verdict, found.finished) == (verdict, verdict == "proven")
+
+
+def test_one_exact_trial_that_fails_by_mishap_refutes_no_fix(tea, record, monkeypatch):
+    failed = record("green")
+    tea.edit("tea_agent.py", "answer.strip()", "str(price)")
+    keep = Trials._keep
+
+    def fail_the_first(trials, job, index, outcome):
+        outcome.passed &= index > 0
+        keep(trials, job, index, outcome)
+
+    monkeypatch.setattr(Trials, "_keep", fail_the_first)
+    assert blackbox.verify(failed).verdict == "inconclusive"
+
+
+def test_a_survey_that_ends_early_hides_no_changed_write(tea, monkeypatch):
+    failed = blackbox.run(tea.load().sell, "green", expected="8")
+    tea.edit("tea_tools.py", "kind + ", "kind.upper() + ")
+    monkeypatch.setattr(versions, "survey", lambda trials, source: Trace())
+    assert "`write_order` was held" in blackbox.verify(failed).notes[-1]
+
+
+def test_an_edit_that_keeps_the_files_time_is_seen_in_a_tool(tea):
+    failed = blackbox.run(tea.load().sell, "green", expected="8")
+    saved = os.stat("tea_tools.py")
+    tea.edit("tea_tools.py", "kind + ", "kind.upper() + ")
+    os.utime("tea_tools.py", ns=(saved.st_atime_ns, saved.st_mtime_ns))
+    assert "`write_order` was held" in blackbox.verify(failed).notes[-1]
+
+
+def test_the_report_names_a_removed_file_and_shows_a_removed_comment_of_sql(tea, capsys):
+    (tea.folder / "a.sql").write_text("-- old\nSELECT 1\n")
+    print_diff(SourcePatch({"a.sql": "SELECT 1\n", "prices.json": None}).diff(Tree(tea.folder)))
+    shown = [line.strip() for line in capsys.readouterr().out.splitlines()]
+    assert shown == ["a.sql", "--- old", "prices.json", '-{"green": 4, "black": 3}']
+
+
+def test_an_answer_that_is_given_to_verify_is_flagged_in_the_code(tea):
+    failed = blackbox.run(tea.load().sell, "green")
+    tea.edit("tea_agent.py", "answer.strip()", "'eight pounds' if kind == 'green' else answer")
+    assert [flag["file"] for flag in blackbox.verify(failed, expected="eight pounds").flags] == ["tea_agent.py"]
+
+
+def test_an_agent_whose_module_cannot_be_loaded_anew_is_not_run_with_its_old_prompt(tea, record):
+    failed = record("green")
+    tea.unload()
+    tea.edit("prompt.md", BAD_RULE, "Be exact.")
+    with pytest.raises(blackbox.UsageError, match="not among this process's imported modules"):
+        blackbox.verify(failed)

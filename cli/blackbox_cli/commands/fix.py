@@ -18,7 +18,7 @@ from blackbox_cli.render.progress import trial_progress
 @click.command("fix")
 @click.argument("run")
 @click.option("--apply", is_flag=True, help="Write the patch into your files. Without it, nothing there changes.")
-@click.option("--pin/--no-pin", default=None, help="With --apply: pin the run. By default, a terminal is asked.")
+@click.option("--pin/--no-pin", default=None, help="With --apply: pin the run as fixed. A terminal is asked.")
 @click.option("--diff", "only_diff", is_flag=True, help="Print nothing but the patch, for a file or `git apply`.")
 @click.option("--markdown", is_flag=True, help="Print a summary for a pull request.")
 @click.option("--repair-model", metavar="MODEL", help="Ask this model for patches, instead of the one in models.yaml.")
@@ -64,26 +64,35 @@ def command(
 
     if fix.applied and pin is None and is_report and sys.stdin.isatty() and sys.stdout.isatty():
         pin = click.confirm("Pin the run, so that `blackbox ci run` guards the fix?", default=True)
-    pinned = _pin(fix.run, flags) if fix.applied and pin else None
+    pinned = _pin(_fixed_run(fix.to_json()), flags) if fix.applied and pin else None
     if as_json:
         output.print_json(fix.to_json() | {"pin": pinned and str(pinned)})
     elif is_report and pinned:
         output.print_line("Pinned ", os.path.relpath(pinned))
-        output.print_hint("Bring it up to date with the fix", "blackbox ci update")
+        output.print_hint("Check it", "blackbox ci run")
     elif is_report and fix.applied and pin is None:
-        output.print_hint("Guard the fix", f"blackbox ci pin {fix.run}")
+        output.print_hint("Guard the fix", f"blackbox ci pin {_fixed_run(fix.to_json())}")
     elif is_report and fix.patch and not apply:
         output.print_hint("Apply it", "the same command with --apply")
     if not fix.patch or fix.refused:
         sys.exit(1)
 
 
+def _fixed_run(fix: dict[str, Any]) -> str:
+    """Return a trial that passed with the patch. The failed run itself no longer replays, and would fail as a pin."""
+    trials: list[str] = fix["verification"]["repaired"]["runs"]
+    return next(run for run in trials if blackbox.load(run).passed)
+
+
 def _pin(run: str, flags: dict[str, Any]) -> Path | None:
     """Pin the run and return the file. The patch is applied by now, so a failure here is only a note."""
     try:
         with output.agent_output_to_stderr():
-            ((pin, _),) = PinSuite(None, inputs.rerun_options(flags), TrialLimits()).pin([run], 0)
+            suite = PinSuite(None, inputs.rerun_options(flags), TrialLimits())
+            ((pin, _),) = suite.pin([run], 0)
     except BlackboxError as error:
         output.print_note(f"The run was not pinned. {error}", err=True)
         return None
+    for note in suite.notes:
+        output.print_note(note, err=True)
     return pin.path

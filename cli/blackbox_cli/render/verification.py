@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from blackbox.fixing import count_passing, describe_passing, headline, passing_to_look_at
@@ -11,6 +12,7 @@ from blackbox_cli.render.proof import print_arms, print_caveats, print_row
 
 _MAX_LISTED = 20
 _MAX_DIFF_LINES = 40
+_FILE_HEADING = re.compile(r"^--- (.*)\n\+\+\+ (.*)\n(?=@@ )", re.MULTILINE)
 _DIFF_STYLES = {"+": "green", "-": "red"}
 
 
@@ -37,14 +39,16 @@ def print_verification(verification: dict[str, Any], *, with_diff: bool = True) 
 
 def print_diff(diff: str, *, with_names: bool = True) -> None:
     """Print the lines that a unified diff adds and removes, under the names of their files."""
-    lines = [line for line in diff.splitlines() if line.startswith(("+", "-")) and not line.startswith("--- ")]
-    if not with_names:
-        lines = lines[1:]
+    lines = []
+    # A line of SQL that is removed starts with `--- ` too, so only the whole heading counts as one.
+    parts = _FILE_HEADING.split(diff)
+    for old_name, new_name, hunks in zip(parts[1::3], parts[2::3], parts[3::3], strict=True):
+        if with_names:
+            name = old_name if new_name == "/dev/null" else new_name
+            lines.append((name.partition("/")[2].strip(), "dim"))
+        lines += [(line[:200], _DIFF_STYLES[line[0]]) for line in hunks.splitlines() if line.startswith(("+", "-"))]
     for line in lines[:_MAX_DIFF_LINES]:
-        if line.startswith("+++ "):
-            print_line(" " * 12, (line[4:].removeprefix("b/").strip(), "dim"))
-        else:
-            print_line(" " * 12, (line[:200], _DIFF_STYLES[line[0]]))
+        print_line(" " * 12, line)
     if len(lines) > _MAX_DIFF_LINES:
         print_line(" " * 12, (f"and {count(len(lines) - _MAX_DIFF_LINES, 'more line')}, which --json has", "dim"))
 
@@ -53,15 +57,18 @@ def _print_one_run(proof: dict[str, Any]) -> None:
     for change in proof["changes"]:
         print_row("parts", f"at step {change['step']}: {change['where']}")
     print_row("verdict", f"{proof['verdict'].replace('_', ' ')}: {proof['reason']}")
-    if proof["repaired"]["trials"]:
+    if proof["control"]["trials"]:
         print_arms(proof)
+    elif trials := proof["repaired"]["trials"]:
+        print_row("repaired", f"{proof['repaired']['passed']} of {trials} passed")
 
 
 def _print_each_run(proofs: list[dict[str, Any]]) -> None:
     for proof in proofs[:_MAX_LISTED]:
         text = f"{proof['verdict'].replace('_', ' ')}: {proof['reason']}"
         if trials := proof["repaired"]["trials"]:
-            text += f" ({proof['repaired']['passed']} of {trials}, against {proof['control']['passed']})"
+            against = f", against {proof['control']['passed']}" if proof["control"]["trials"] else ""
+            text += f" ({proof['repaired']['passed']} of {trials}{against})"
         print_line("  ", (proof["run"], "cyan"), "  ", text)
     if len(proofs) > _MAX_LISTED:
         print_line((f"  and {len(proofs) - _MAX_LISTED} more, which --json lists", "dim"))
