@@ -9,11 +9,16 @@ BENCHMARKS ?= peers growth proofs warm tool_search planted_faults source_bugs fi
 demo: $(VENV)/installed
 	$(BIN)/blackbox demo
 
+# A re-run is a fork of the test's process, which is slow once that has the frameworks loaded. So their tests run apart.
+PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
+
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup -m 'not live and not slow and not services'
+	$(PYTEST) -m 'not live and not slow and not services' tests/capture tests/api tests/trace
+	$(PYTEST) -m 'not live and not slow and not services' --ignore tests/capture --ignore tests/api --ignore tests/trace
 
 test-slow: $(VENV)/installed-dev $(VENV)/mcp-1
-	MCP_1=$(abspath $(VENV)/mcp-1) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup -m 'slow and not live'
+	MCP_1=$(abspath $(VENV)/mcp-1) $(PYTEST) -m 'slow and not live' tests/capture tests/api tests/trace
+	$(PYTEST) -m 'slow and not live' --ignore tests/capture --ignore tests/api --ignore tests/trace
 
 test-services: $(VENV)/installed-dev
 	$(BIN)/pytest -q -m services

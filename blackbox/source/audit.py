@@ -47,6 +47,7 @@ def _collector_outside_runs() -> GroundCollector:
     if _outside_runs is None:
         _outside_runs = GroundCollector(Store().folder)
         _outside_runs.read = collector.read_outside_runs
+        _outside_runs.make_room()
     return _outside_runs
 
 

@@ -127,6 +127,12 @@ class GroundCollector(Observer):
             name = _names[key] = self._relative(path) if self.is_evidence(path) else None
             return name
 
+    def make_room(self) -> None:
+        """Forget what was read in other projects, if there is so much of it that this one's files might not count."""
+        if len(self.read) > _MAX_FILES // 2:
+            for path in [path for path in list(self.read) if not self.is_evidence(path)]:
+                self.read.pop(path, None)
+
     def note_open(self, path: str, flags: int) -> None:
         if not self.is_evidence(path) or len(self.read) + len(self.written) >= _MAX_FILES:
             return

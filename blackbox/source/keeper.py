@@ -90,7 +90,9 @@ class SourceKeeper(Observer):
             left_out.update(executed.sources)
         files: list[File] = []
         room = _MAX_READ_BYTES
-        for path, read_hash in itertools.islice((read | unsure).items(), _MAX_READ_FILES):
+        # The process may have worked in other projects before, as a test suite does.
+        own = ((path, read_hash) for path, read_hash in (read | unsure).items() if collector.name_of(path))
+        for path, read_hash in itertools.islice(own, _MAX_READ_FILES):
             name = None if path in left_out or room < 0 else collector.name_of(path)
             if name and (file := _file_read(name, path, read_hash, path in unsure)):
                 files.append(file)

@@ -132,6 +132,18 @@ def test_other_customers_records_are_not_kept(load, name):
     assert not any(word in stored_content() for word in (b"bob", b"Owes"))
 
 
+def test_a_prompt_is_kept_after_the_process_has_read_much_in_another_project(load, project, monkeypatch):
+    agent = load()
+    for number in range(1001):
+        Path(f"{number}.txt").write_text("x")
+        Path(f"{number}.txt").read_text()
+    (project / "other").mkdir()
+    monkeypatch.setenv("BLACKBOX_DIR", str(project / "other" / ".blackbox"))
+    monkeypatch.chdir("other")
+    Path("prompt.md").write_text("Be kind.")
+    assert blackbox.run(agent.say, Path("prompt.md").read_text()).source.paths == ["prompt.md"]
+
+
 def test_of_a_document_the_sentences_that_the_run_used_are_kept_in_place(load):
     Path("notes.txt").write_text("Ann likes green tea.\nBob owes us money.\n")
     source = blackbox.run(load().first_line, "notes.txt").source

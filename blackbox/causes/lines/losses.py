@@ -97,7 +97,7 @@ class Loss:
 
 def loss_in_request(run: Trace, rewrite: Rewrite) -> Loss | None:
     for step in changeable_steps(run, "model"):
-        if step.api not in WRITABLE:
+        if step.api not in WRITABLE or step.override:  # what a fork has changed is no doing of the agent's code
             continue
         params = step.request.params()
         mended = rewrite.request(step.api, params, run.steps[: step.number - 1])
@@ -124,6 +124,8 @@ def _text_of(message: Message) -> str:
 
 def loss_in_arguments(run: Trace, rewrite: Rewrite) -> Loss | None:
     for step in changeable_steps(run, "tool"):
+        if step.override:
+            continue
         given = step.plain_input
         mended = rewrite.arguments(step.name, given, run.steps[: step.number - 1])
         if name := next((name for name in mended if name not in given or mended[name] != given[name]), None):
