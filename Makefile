@@ -9,16 +9,15 @@ BENCHMARKS ?= peers growth proofs warm tool_search planted_faults source_bugs fi
 demo: $(VENV)/installed
 	$(BIN)/blackbox demo
 
-# A re-run is a fork of the test's process, which is slow once that has the frameworks loaded. So their tests run apart.
 PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 test: $(VENV)/installed-dev
-	$(PYTEST) -m 'not live and not slow and not services' tests/capture tests/api tests/trace
-	$(PYTEST) -m 'not live and not slow and not services' --ignore tests/capture --ignore tests/api --ignore tests/trace
+	$(PYTEST) -m 'not live and not slow and not services'
 
+# A trial is a fork of the test's process, which is slow once that has the frameworks loaded. So their tests run apart.
 test-slow: $(VENV)/installed-dev $(VENV)/mcp-1
-	MCP_1=$(abspath $(VENV)/mcp-1) $(PYTEST) -m 'slow and not live' tests/capture tests/api tests/trace
-	$(PYTEST) -m 'slow and not live' --ignore tests/capture --ignore tests/api --ignore tests/trace
+	MCP_1=$(abspath $(VENV)/mcp-1) $(PYTEST) -m 'slow and not live' tests/capture
+	$(PYTEST) -m 'slow and not live' --ignore tests/capture
 
 test-services: $(VENV)/installed-dev
 	$(BIN)/pytest -q -m services

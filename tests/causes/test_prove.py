@@ -18,6 +18,8 @@ from support.provider import Say
 from support.shop import careful
 from support.witness import Witness
 
+pytestmark = pytest.mark.slow
+
 RIGHT = result({"price": 40})
 forking = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")
 
@@ -46,13 +48,11 @@ def test_a_useless_repair_is_refuted(failed):
     assert blackbox.prove(failed, 2, result({"price": 5}), min_gain=0.5).verdict == "refuted"
 
 
-@pytest.mark.slow
 def test_a_failure_that_a_retry_cures_is_not_reproduced(shop):
     shop.slips[2] = iter([Say("It is 1.")])
     assert blackbox.prove(shop.run(), 4, result({"rate": 3, "note": "x"}), min_gain=0.5).verdict == "not_reproduced"
 
 
-@pytest.mark.slow
 def test_rewording_a_prompt_gets_no_credit_for_re_rolling_it(shop):
     shop.slips[2] = iter([Say("It is 1.")])
     trace = shop.run()
@@ -63,7 +63,6 @@ def test_rewording_a_prompt_gets_no_credit_for_re_rolling_it(shop):
     assert blackbox.prove(trace, 5, Change("rerun")).verdict == "proven"
 
 
-@pytest.mark.slow
 def test_both_arms_distrust_reads_after_a_write():
     stale = [True]
     save = blackbox.tool(lambda: "saved", name="save")
@@ -72,7 +71,6 @@ def test_both_arms_distrust_reads_after_a_write():
     assert blackbox.prove(trace, 1, result("saved."), min_gain=0.5).verdict == "not_reproduced"
 
 
-@pytest.mark.slow
 def test_model_calls_inside_later_tools_are_not_served(ask, provider):
     get, research = blackbox.tool(lambda: 1, name="get"), blackbox.tool(lambda: ask("q"), name="research")
     provider.says("bad", "good")
@@ -126,7 +124,6 @@ class TestMoney:
         assert blackbox.diagnose(trace, expected=2, allow=["pay"]).cause_steps == []
 
 
-@pytest.mark.slow
 def test_a_trial_that_the_provider_broke_is_run_again(failed, provider):
     numbers, refusal = itertools.count(), Say(status=503, headers={"x-should-retry": "false"})
     provider.script = lambda body: refusal if next(numbers) in (1, 4, 9) else careful(body)
@@ -176,7 +173,6 @@ def test_without_fork_trials_run_in_this_process(failed, monkeypatch, project):
     assert list(later.ground["wrote"]) == ["result.txt"]
 
 
-@pytest.mark.slow
 def test_an_agent_that_needs_an_older_thread_still_gets_its_proof():
     jobs, answers, get = queue.Queue(), queue.Queue(), blackbox.tool(lambda: 1, name="get")
 
@@ -191,7 +187,6 @@ def test_an_agent_that_needs_an_older_thread_still_gets_its_proof():
 
 
 @pytest.mark.parametrize(("limit", "most"), [({"max_calls": 7}, 7), ({"max_cost": 0.001}, 10), ({"max_calls": 0}, 0)])
-@pytest.mark.slow
 def test_limits_are_hard_and_the_next_call_continues(failed, provider, limit, most):
     cut = blackbox.prove(failed, 2, RIGHT, jobs=8, **limit)
     assert (cut.verdict, cut.finished) == ("inconclusive", False) and "limit" in cut.reason
@@ -202,7 +197,6 @@ def test_limits_are_hard_and_the_next_call_continues(failed, provider, limit, mo
     assert blackbox.prove(failed, 2, RIGHT).live_model_calls == 20
 
 
-@pytest.mark.slow
 def test_an_async_agent_in_a_running_loop(aask, provider):
     async def agent():
         return await asyncio.gather(aask("a"), aask("b"))
@@ -223,7 +217,6 @@ def test_the_command(failed, cli):
     assert (ran.code, ran.json["verdict"]) == (1, "inconclusive")
 
 
-@pytest.mark.slow
 def test_a_shell_command_as_the_check(failed, cli):
     for command in ("grep -q 120", 'test "$BLACKBOX_OUTPUT" = "It is 120."', 'grep -q "It is 120" "$BLACKBOX_TRACE"'):
         assert cli("prove", "last", 2, "--result", '{"price": 40}', "--check", command).code == 0
@@ -236,7 +229,6 @@ def test_writing_the_final_answer_by_hand_proves_nothing(failed):
     assert (proof.verdict, proof.repaired.passed) == ("inconclusive", 1)
 
 
-@pytest.mark.slow
 def test_a_judge_as_the_check(failed, cli, provider, project):
     cli("prove", "last", 2, "--rerun", "--judge", "It is right").refused("roles")
     (project / "models.yaml").write_text(json.dumps({"roles": {"judge": "j"}, "models": {"j": {"url": provider.url}}}))
@@ -259,7 +251,6 @@ def test_bad_input(shop, cli, provider):
     assert len(provider.requests) == 3 and len(cli("runs", "--all", "--json").json) == 1
 
 
-@pytest.mark.slow
 @forking
 def test_ctrl_c_keeps_the_trials(shell, provider):
     shell.write(
