@@ -85,7 +85,9 @@ def test_a_cut_is_undone_without_a_model_and_no_secret_is_shown_or_lost(tea, pro
     assert ran.code == 0 and "secret" not in ran.out and SECRET not in ran.out
     subprocess.run(["git", "apply", "--check"], input=ran.out, text=True, cwd=tea.folder, check=True)
     ran = cli("fix", failed.id, "--apply")
-    assert "Applied to tea_agent.py" in ran.out and f"blackbox ci pin {failed.id}" in ran.out
+    assert "Applied to tea_agent.py" in ran.out
+    to_pin = blackbox.load(re.search(r"blackbox ci pin (\w+)", ran.out)[1])
+    assert (to_pin.parent, to_pin.passed) == (failed.id, True)
     assert (tea.folder / "tea_agent.py").read_text() == fixed and len(provider.requests) == 2
 
 
