@@ -11,8 +11,9 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from blackbox.causes.jobs import Job
 from blackbox.causes.signals import Sign
-from blackbox.causes.trials import Job, Trials, TrialsStopped
+from blackbox.causes.trials import Trials, TrialsStopped
 from blackbox.config.models import Catalog, Model
 from blackbox.engine.budget import Budget
 from blackbox.engine.edits import Edit

@@ -18,9 +18,10 @@ from __future__ import annotations
 
 import functools
 
+from blackbox.causes.jobs import Outcome
 from blackbox.causes.proof import Experiment, PairedTest, Proof
 from blackbox.causes.sequential import MAX_PAIRS, StoppingRule, chance_of, shortfall
-from blackbox.causes.trials import Outcome, Trials, TrialsStopped
+from blackbox.causes.trials import Trials, TrialsStopped
 
 _MOST_TESTS = 16
 # The first lead to come through its opening is nearly always the cause, so it gets most of the error rate.

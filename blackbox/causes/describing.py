@@ -9,6 +9,7 @@ from typing import Any
 
 from blackbox.causes.cause import Cause, CauseKind
 from blackbox.causes.diff import align, aligned_with
+from blackbox.causes.jobs import Job
 from blackbox.causes.leads import Candidate
 from blackbox.causes.lines.lead import Lead
 from blackbox.causes.normalize import normalize_step
@@ -17,7 +18,7 @@ from blackbox.causes.proof import Proof
 from blackbox.causes.ranking import Suspect
 from blackbox.causes.repairs import Repair
 from blackbox.causes.signals import same_input
-from blackbox.causes.trials import Job, Trials, TrialsStopped
+from blackbox.causes.trials import Trials, TrialsStopped
 from blackbox.engine.edits import Edit
 from blackbox.trace import values
 from blackbox.trace.compare import differences

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from blackbox.causes.confirm import Confirmer
+from blackbox.causes.jobs import Job, Outcome
 from blackbox.causes.proof import Experiment, Proof
 from blackbox.causes.ranking import Suspect
 from blackbox.causes.repairs import Basis, Repair, Repairs, retry_of
-from blackbox.causes.trials import Job, Outcome, Trials
+from blackbox.causes.trials import Trials
 from blackbox.engine.edits import Edit
 from blackbox.trace import values
 from blackbox.trace.links import json_leaves

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from blackbox.causes.jobs import Job, Outcome
 from blackbox.causes.normalize import canonical, facts, fields
-from blackbox.causes.trials import Job, Outcome, Trials
+from blackbox.causes.trials import Trials
 from blackbox.engine.edits import Edit
 from blackbox.trace.content import parse_if_json
 from blackbox.trace.step import Step

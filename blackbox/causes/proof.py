@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.causes import sequential
+from blackbox.causes.jobs import Job, Outcome
 from blackbox.causes.provider_limits import sampling_notes
 from blackbox.causes.sequential import StoppingRule
-from blackbox.causes.trials import Job, Outcome, Trials, TrialsStopped
+from blackbox.causes.trials import Trials, TrialsStopped
 from blackbox.engine.edits import Edit
 from blackbox.source.project import Disk
 from blackbox.store import Store

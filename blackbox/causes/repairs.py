@@ -13,11 +13,12 @@ from typing import Any
 
 from blackbox.causes.adviser import Adviser
 from blackbox.causes.diff import align
+from blackbox.causes.jobs import Job
 from blackbox.causes.normalize import canonical, facts, fields, normalize_output, normalize_step, result_of
 from blackbox.causes.probes import Probes, same_decision
 from blackbox.causes.signals import disagreements, failure_in, same_input
 from blackbox.causes.similar import look_alikes
-from blackbox.causes.trials import Job, Trials
+from blackbox.causes.trials import Trials
 from blackbox.engine.edits import Edit, continued_by
 from blackbox.trace import values
 from blackbox.trace.change import Change

@@ -4,47 +4,39 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import hashlib
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from blackbox.capture.revival import has_users_threads
 from blackbox.causes.checkpoint import Checkpoint
-from blackbox.causes.normalize import canonical, normalize_step
-from blackbox.causes.provider_limits import REFUSALS, new_refusal
+from blackbox.causes.in_worker import TrialReport, TrialTask, trace_of
+from blackbox.causes.jobs import Job, Outcome
+from blackbox.causes.normalize import normalize_step
+from blackbox.causes.provider_limits import new_refusal
 from blackbox.causes.version_hosts import BrokenSource, SourceLost, VersionHosts
-from blackbox.engine.budget import Allowance, Budget
-from blackbox.engine.decision import SUBPROCESS
+from blackbox.engine.budget import Budget
 from blackbox.engine.edits import Edit
-from blackbox.engine.rewrites import AnyRewrite
-from blackbox.engine.rules import Mode, Permissions
-from blackbox.engine.value_watch import ValueWatch
 from blackbox.runner.check_mark import mark_of_check
 from blackbox.runner.checks import Judge
 from blackbox.runner.host import Host
 from blackbox.runner.imported import RESTS_ON
-from blackbox.runner.llm import ModelError
 from blackbox.runner.prepare import PreparedRerun
-from blackbox.runner.rerun import Executor, rerun
-from blackbox.runner.spec import RerunSpec
+from blackbox.runner.rerun import Executor
 from blackbox.runner.staging import CannotStage
 from blackbox.runner.warming import warm_up
 from blackbox.runner.workers import Forked, Forks, Lost, Workers
 from blackbox.source.patch import SourcePatch
 from blackbox.trace.errors import Divergence, UsageError
-from blackbox.trace.events import Event, FilesChanged, Note
+from blackbox.trace.events import Note
 from blackbox.trace.reasons import NoteKind
 from blackbox.trace.run import Trace
-from blackbox.trace.source import with_known, without_known
 from blackbox.trace.step import Step
-from blackbox.trace.text import brief
 
 _ATTEMPTS = 4
 # For a trial that broke at a request that it had altered, which is more likely its own doing than the provider's.
 _ATTEMPTS_IF_ALTERED = 2
-_BUSY = (408, 429, 502, 503, 504, 529)
 _BROKEN_IN_A_ROW = 8
 _DEFAULT_JOBS = 4
 _STORED_TOGETHER = 20
@@ -53,120 +45,6 @@ MAX_NOTES = 6
 
 class TrialsStopped(Exception):
     """No more trials can be run. The message says why."""
-
-
-@dataclass(frozen=True)
-class Job:
-    """One kind of trial: a fork with these edits, which may be run many times."""
-
-    edits: tuple[Edit, ...]
-    # A probe is a fork that is not judged, does no write, and ends after this many live model calls.
-    probe: int | None = None
-    # Another run of the same agent and input, to fork instead.
-    recording: Trace | None = None
-    # Trials that are to be independent of each other's selection have different purposes.
-    purpose: str = ""
-    # Every model call after the first edit is asked afresh. Otherwise what matches is served.
-    resample: bool = True
-    # As in `Rules`.
-    fresh_seed: bool = True
-    fix: Mapping[str, str] = field(default_factory=dict)
-    verify: bool = False
-    stale: frozenset[str] = frozenset()
-    rewrites: tuple[AnyRewrite, ...] = ()
-    watch: ValueWatch | None = None
-    # Stubs for the tools that the user gave none for.
-    stubs: Mapping[str, Any] = field(default_factory=dict)
-    # Another version of the source, on top of the one that the re-run is on. The check finds the files as they were,
-    # and with `check_apart` its code is loaded from them too. `versions.py` makes such jobs.
-    source: SourcePatch | None = None
-    check_apart: bool = False
-    shared_steps: int | None = None
-    # It is a replay, and no fork.
-    replays: bool = False
-
-    @functools.cached_property
-    def key(self) -> str:
-        what = [
-            [edit.to_json() for edit in self.edits],
-            self.probe,
-            self.recording and self.recording.id,
-            self.purpose,
-            self.resample,
-            dict(self.fix),
-            self.verify,
-            sorted(self.stale),
-            [rewrite.to_json() for rewrite in self.rewrites],
-            repr(self.watch),
-            [self.source and self.source.key, self.check_apart, self.shared_steps, self.replays],
-        ]
-        return hashlib.sha256(canonical(what).encode()).hexdigest()[:16]
-
-    def spec(self, base: RerunSpec) -> RerunSpec:
-        """Return the spec of one of its trials, given the user's options."""
-        given = base.rules.permissions
-        allow = given.allow
-        if self.probe is not None:
-            allow &= {SUBPROCESS}
-        return base.with_rules(
-            mode=Mode.REPLAY if self.replays else Mode.FORK,
-            edits=self.edits,
-            trial=self.resample and self.probe is None,
-            permissions=Permissions(allow, given.allow_hosts, {**self.stubs, **given.stubs}),
-            fresh_seed=self.fresh_seed,
-            fix=self.fix,
-            verify=self.verify or (self.source is not None and not self.edits),
-            stale=self.stale,
-            rewrites=self.rewrites,
-            watch=self.watch,
-            shared_steps=self.shared_steps,
-        )
-
-
-@dataclass
-class Outcome:
-    """What came of one trial."""
-
-    run: str | None = None
-    # None when it could not be judged, and then `problem` says why.
-    passed: bool | None = None
-    problem: str | None = None
-    live_model_calls: int = 0
-    exact: bool = False
-    held: str | None = None
-    simulated: list[str] = field(default_factory=list)
-    executed: list[str] = field(default_factory=list)
-    # The first step at which it says or does something else than the recording.
-    departs: int | None = None
-    # What the provider said in turning down a request, if the trial did not pass and the recording met nothing like it.
-    refused: str | None = None
-
-
-@dataclass
-class TrialReport:
-    """What a worker sends back from one trial."""
-
-    events: list[Event]
-    # The budget ran out during it.
-    over_budget: bool
-    exact: bool
-    # Why it says nothing about the repair, such as a provider that failed.
-    broken: str | None
-    divergence: Divergence | None
-    broke_when_altered: bool = False
-
-
-@dataclass(frozen=True)
-class TrialTask:
-    """One trial, for a worker. A fork of this process just calls it."""
-
-    prepared: PreparedRerun
-    job: Job
-    # It only follows the recording, so a divergence is its result and does not break it.
-    served: bool = False
-
-    def __call__(self, executor: Executor) -> TrialReport:
-        return run_trial_here(self.prepared, executor, self.job, served=self.served)
 
 
 # Makes other workers than this machine's, from the re-run, the budget, the number of jobs and a list for notes.
@@ -263,7 +141,7 @@ class Trials:
             raise UsageError(f"The run could not be followed on a worker: {report.why}.")
         if report.divergence:
             raise report.divergence
-        return _trace_of(report, self.recording)
+        return trace_of(report, self.recording)
 
     def look(self, job: Job) -> Trace:
         """Run a probe that asks no model, once, and return it without storing it. Raises `BrokenSource`."""
@@ -273,7 +151,7 @@ class Trials:
                 report = self._run_alone(job, self._timeout)
             if isinstance(report, Lost):
                 raise SourceLost(report.why)
-            self._looks[job.key] = _trace_of(report, job.recording or self.recording)
+            self._looks[job.key] = trace_of(report, job.recording or self.recording)
             self._looks[job.key].divergence = report.divergence
         return self._looks[job.key]
 
@@ -406,7 +284,7 @@ class Trials:
             self._unstored = []
 
     def _read_report(self, job: Job, report: TrialReport) -> Outcome:
-        trace = _trace_of(report, job.recording or self.recording)
+        trace = trace_of(report, job.recording or self.recording)
         trace.store = self.project.store.folder
         self._unstored.append(trace)
         if job.probe is not None:
@@ -470,41 +348,6 @@ def _why_unjudged(trial: Trace, divergence: Divergence | None, held: str | None,
         if note.kind == NoteKind.CHECK_RAISED:
             return note.text
     return f"it ended as {trial.status}"
-
-
-def run_trial_here(prepared: PreparedRerun, executor: Executor, job: Job, *, served: bool = False) -> TrialReport:
-    """Run one trial in this process, which is a worker. The executor's meter is the budget."""
-    assert executor.meter
-    meter = Allowance(executor.meter, job.probe)
-    target = executor.target if job.probe is None else executor.target.unjudged()
-    executor = dataclasses.replace(executor, target=target, meter=meter)
-    trace = rerun(job.recording or prepared.recording, job.spec(prepared.spec), executor)
-    broken = None
-    altered = False
-    for step in trace.steps:
-        refused = step.status == "error" and step.outcome.get("status") not in REFUSALS
-        if step.kind == "model" and step.executed and refused:
-            broken = f"the provider failed at step {step.number} ({brief(step.error, 160)})"
-            altered = step.altered is not None and step.outcome.get("status") not in _BUSY
-    if isinstance(trace.check_error, ModelError):
-        broken = f"the judge {trace.check_error}"
-    if trace.divergence and not served and prepared.rests_on != "loop":  # the loop would only say so again
-        broken = str(trace.divergence).partition("\n")[0].rstrip(".")
-    exact = not (trace.left_to_chance or meter.calls)
-    # The whole workspace is in one event and the source in another, and whoever gets the report has both already.
-    events = [without_known(event, (job.recording or prepared.recording).source) for event in trace.events]
-    return TrialReport(_with_first_files(events, {}), meter.over_budget, exact, broken, trace.divergence, altered)
-
-
-def _trace_of(report: TrialReport, recording: Trace) -> Trace:
-    files = recording.events_of(FilesChanged)
-    events = [with_known(event, recording.source) for event in report.events]
-    return Trace.of(_with_first_files(events, files[0].refs if files else {}))
-
-
-def _with_first_files(events: list[Event], refs: dict[str, Any]) -> list[Event]:
-    """Return the events with `refs` as the files that the workspace started with."""
-    return [event.replace(refs=refs) if isinstance(event, FilesChanged) and event.root else event for event in events]
 
 
 def _describe_judging(executor: Executor) -> tuple[bool, str | None]:

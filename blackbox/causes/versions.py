@@ -20,8 +20,9 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from blackbox.causes.jobs import Job
 from blackbox.causes.proof import Experiment
-from blackbox.causes.trials import Job, Trials
+from blackbox.causes.trials import Trials
 from blackbox.causes.version_hosts import BrokenSource
 from blackbox.engine.edits import Edit
 from blackbox.engine.project import Project

@@ -15,7 +15,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from blackbox.causes.trials import TrialTask
+from blackbox.causes.in_worker import TrialTask
 from blackbox.cluster.trial_host import run_trial
 from blackbox.cluster.trial_order import (
     TrialContext,

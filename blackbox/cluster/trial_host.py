@@ -21,7 +21,7 @@ import threading
 from pathlib import Path
 from typing import IO, Any
 
-from blackbox.causes.trials import TrialReport, TrialTask
+from blackbox.causes.in_worker import TrialReport, TrialTask
 from blackbox.cluster.trial_order import (
     TrialContext,
     TrialDone,

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from blackbox.causes.trials import Job, TrialReport, TrialTask
+from blackbox.causes.in_worker import TrialReport, TrialTask
+from blackbox.causes.jobs import Job
 from blackbox.config.models import Catalog
 from blackbox.engine.project import project_root
 from blackbox.engine.rules import Mode, Rules

@@ -17,10 +17,11 @@ from blackbox.causes.cause import Cause, CauseKind
 from blackbox.causes.confirm import alpha_share
 from blackbox.causes.diagnosis import USUAL_TRIALS, Diagnoser, conditions_of
 from blackbox.causes.estimate import Estimate, TrialLimits, estimate, open_trials
+from blackbox.causes.jobs import Job, Outcome
 from blackbox.causes.lines.judging import objection_to
 from blackbox.causes.lines.parts import find_parts
 from blackbox.causes.lines.patches import PatchWriter
-from blackbox.causes.trials import Job, Outcome, Progress, Trials, TrialsStopped
+from blackbox.causes.trials import Progress, Trials, TrialsStopped
 from blackbox.causes.version_hosts import BrokenSource, SourceLost
 from blackbox.causes.versions import diff_to_show, experiment_from, find_parting
 from blackbox.evidence.staleness import changed_since

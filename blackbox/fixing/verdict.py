@@ -12,9 +12,10 @@ from __future__ import annotations
 import dataclasses
 
 from blackbox.causes import sequential
+from blackbox.causes.jobs import Outcome
 from blackbox.causes.proof import Arm, Experiment, PairedTest, Proof
 from blackbox.causes.sequential import StoppingRule
-from blackbox.causes.trials import Outcome, Trials, TrialsStopped
+from blackbox.causes.trials import Trials, TrialsStopped
 
 _STARTED_TOGETHER = 4
 

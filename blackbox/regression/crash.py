@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from blackbox.causes.estimate import TrialLimits, estimate, open_trials, require_check
+from blackbox.causes.jobs import Job, Outcome
 from blackbox.causes.normalize import canonical
 from blackbox.causes.signals import ADMITS_FAILURE
-from blackbox.causes.trials import Job, Outcome, Trials, TrialsStopped
+from blackbox.causes.trials import Trials, TrialsStopped
 from blackbox.engine.budget import Budget
 from blackbox.regression.faults import FAULT_KINDS, Fault, FaultMaker
 from blackbox.runner.host import Host

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 
 from blackbox.causes.estimate import Estimate, TrialLimits, missing_check_message, open_trials
-from blackbox.causes.trials import Job, Outcome, Progress, TrialsStopped, add_notes
+from blackbox.causes.jobs import Job, Outcome
+from blackbox.causes.trials import Progress, TrialsStopped, add_notes
 from blackbox.engine.budget import Budget
 from blackbox.runner.host import Host
 from blackbox.runner.prepare import PreparedRerun

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from blackbox.causes.estimate import TrialLimits, missing_check_message, open_trials
-from blackbox.causes.trials import Job, Outcome, Trials, TrialsStopped
+from blackbox.causes.jobs import Job, Outcome
+from blackbox.causes.trials import Trials, TrialsStopped
 from blackbox.engine.budget import Budget
 from blackbox.regression.checking import PinResult, prepare_pin
 from blackbox.regression.pins import Pin

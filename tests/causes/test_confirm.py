@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from blackbox.causes.confirm import Confirmer, ConfirmingRule, alpha_share
+from blackbox.causes.jobs import Job, Outcome
 from blackbox.causes.proof import Experiment
 from blackbox.causes.sequential import MAX_PAIRS, StoppingRule
-from blackbox.causes.trials import Job, Outcome, Trials
+from blackbox.causes.trials import Trials
 
 
 def chance_of_proof(rule, repaired, control):

@@ -7,8 +7,8 @@ import pytest
 import blackbox
 from blackbox.api.options import prepare_trials
 from blackbox.causes.estimate import open_trials
+from blackbox.causes.jobs import Job
 from blackbox.causes.proof import PairedTest
-from blackbox.causes.trials import Job
 from blackbox.causes.versions import experiment_for, find_parting
 from blackbox.engine.budget import Budget
 from blackbox.source.patch import SourcePatch

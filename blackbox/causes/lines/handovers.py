@@ -13,13 +13,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.causes.cause import CauseKind
+from blackbox.causes.jobs import Job
 from blackbox.causes.lines.judging import expected_answers, is_answer, without_answers
 from blackbox.causes.lines.lead import Lead, changeable_steps, describe_rewrite, rewriting, run_inputs
 from blackbox.causes.lines.losses import Loss, loss_in_arguments, loss_in_output, loss_in_request
 from blackbox.causes.lines.places import line_that_lost
 from blackbox.causes.normalize import fields
 from blackbox.causes.proof import Experiment
-from blackbox.causes.trials import Job, Trials
+from blackbox.causes.trials import Trials
 from blackbox.engine.edits import Edit
 from blackbox.engine.rewrites import (
     AnyRewrite,

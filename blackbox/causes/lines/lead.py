@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.causes.cause import CauseKind
+from blackbox.causes.jobs import Job
 from blackbox.causes.proof import Experiment
-from blackbox.causes.trials import Job
 from blackbox.engine.edits import Edit
 from blackbox.engine.rewrites import AnyRewrite
 from blackbox.trace import values

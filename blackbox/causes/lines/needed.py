@@ -7,9 +7,10 @@ import dataclasses
 from collections.abc import Sequence
 
 from blackbox.causes.estimate import TrialLimits, missing_check_message, open_trials
+from blackbox.causes.jobs import Job
 from blackbox.causes.lines.lead import changeable_steps, job_from
 from blackbox.causes.signals import same_input
-from blackbox.causes.trials import Job, Trials
+from blackbox.causes.trials import Trials
 from blackbox.engine.rewrites import AnyRewrite
 from blackbox.runner.criteria import Criteria
 from blackbox.runner.host import Host

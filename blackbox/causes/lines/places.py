@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from blackbox.causes.jobs import Job
 from blackbox.causes.lines.losses import Loss
-from blackbox.causes.trials import Job, Trials
+from blackbox.causes.trials import Trials
 from blackbox.engine.edits import Edit
 from blackbox.source.lookup import find_setting, find_text
 from blackbox.trace.events import Note

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from blackbox.causes.jobs import Job, Outcome
 from blackbox.causes.normalize import facts
-from blackbox.causes.trials import Job, Outcome, Trials
+from blackbox.causes.trials import Trials
 
 _FAILURES_TO_CLEAR = 2
 
