@@ -202,7 +202,7 @@ class Diagnoser:
         lines = LineSearch(trials, confirmer, probes, passing, others, Judging.of(self._prepared).answers)
         report.ruled_out = lines.ruled_out
         try:
-            found = lines.by_comparison() or steps.quick() or lines.by_probes()
+            found = lines.by_comparison() or _down_to_a_sentence(steps.quick(), lines) or lines.by_probes()
             found = found or lines.by_patch(patches) or self._look_further(steps, lines, patches)
             if found is None:
                 report.stopped = steps.withheld or "no repair that was tried beats its control"
@@ -250,6 +250,14 @@ def conditions_of(prepared: PreparedRerun) -> str:
     marks = [note["criteria"] for note in notes if note["kind"] == "mark" and note.get("criteria")]
     check = spec.check_text or getattr(spec.criteria.check, "__qualname__", type(spec.criteria.check).__name__)
     return hashlib.sha256(canonical([spec.criteria.to_json(), check, marks[-1:]]).encode()).hexdigest()[:16]
+
+
+def _down_to_a_sentence(found: Found | None, lines: LineSearch) -> ProvenLead | Found | None:
+    """Take a proven repair of one tool's result on to the line of a document, if a sentence is to blame."""
+    if found and len(found[0]) == 1 and found[0][0].step.kind == "tool":
+        with contextlib.suppress(TrialsStopped):  # the step is proven, whatever comes of its line
+            return lines.in_result(found[0][0]) or found
+    return found
 
 
 def _strength(diagnosis: dict[str, Any]) -> int:

@@ -95,6 +95,8 @@ def altered_copy(text: str, whole: str) -> str | None:
     tokens = list(re.finditer(r"\S+", text))
     if not wanted or len(wanted) * len(tokens) > _MAX_ALIGNED:
         return None
+    if len(wanted) == 1 and (stripped := _stripped_code(text, whole)):
+        return stripped
     matcher = difflib.SequenceMatcher(None, wanted, [_letters_of(token[0]) for token in tokens], autojunk=False)
     blocks = [block for block in matcher.get_matching_blocks() if block.size]
     if not blocks or sum(block.size for block in blocks) < _ALIKE * len(wanted):
@@ -104,6 +106,14 @@ def altered_copy(text: str, whole: str) -> str | None:
     if not has_both_ends or _ALIKE * (last.b + last.size - first.b) > len(wanted):
         return None
     return text[tokens[first.b].start() : tokens[last.b + last.size - 1].end()]
+
+
+def _stripped_code(text: str, code: str) -> str | None:
+    """Return the word of the text that is a code such as `W6C3LN` with only its letters or only its digits left."""
+    for kept in ("".join(filter(str.isalpha, code)), "".join(filter(str.isdigit, code))):
+        if 3 <= len(kept) < len(_letters_of(code)) and (found := re.search(rf"\b{kept}\b", text, re.I)):
+            return found[0]
+    return None
 
 
 @functools.lru_cache(maxsize=2048)

@@ -140,6 +140,12 @@ BUGS = {
         'messages = [{"role": "user", "content": question}]',
         'from collections import deque\n    messages = deque([{"role": "user", "content": question}], maxlen=2)',
     ),
+    "masked": (
+        "lost_context",
+        AGENT,
+        "text = json.dumps(result)",
+        "text = json.dumps(result) if len(result) < 3 else '(too long)'",
+    ),
     "arguments": ("bad_code", AGENT, "get_rate(**arguments)", "get_rate(int(arguments['weight']))"),
     "output": ("bad_code", AGENT, "return message.content", "return message.content.replace('.40', '')"),
     "stop": ("bad_setting", AGENT, "max_tokens=LIMIT,", "stop=['.'],"),
@@ -165,6 +171,14 @@ def test_a_tools_own_code_is_found_among_the_changes_since_a_run_passed(post):
     found = blackbox.diagnose(post.run())
     assert located(found) == [("bad_code", place)] and found.cause_steps == [2]
     assert "+    price = round(weight * 4, 2)" in found.causes[0].repair
+
+
+def test_a_sentence_in_a_table_is_found_though_the_table_is_not_kept(post, project):
+    (project / "rates.md").rename(project / "rates.csv")
+    post.edit("post_tools.py", "rates.md", "rates.csv")
+    assert post.run().passed
+    place = post.edit("rates.csv", "Signed delivery is included.", HALVE)
+    assert located(blackbox.diagnose(post.run())) == [("misleading_content", place)]
 
 
 def test_the_report_leads_with_the_line_and_a_limited_diagnosis_does_not_replace_it(post, cli):

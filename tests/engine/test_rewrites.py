@@ -68,3 +68,7 @@ def test_any_window_of_a_given_conversation_is_made_whole():
         system, new = {"role": "system", "content": "Help."}, {"role": "user", "content": "And now?"}
         params = {"messages": [system, *given[luck.randrange(len(given)) :], new]}
         assert WholeHistory(tuple(given)).request("chat", params, ()) == {"messages": [system, *given, new]}
+
+
+def test_a_code_that_has_lost_its_digits_is_mended():
+    assert WholeValue("W6C3LN").request("chat", chat("Booking WCLN, please."), ()) == chat("Booking W6C3LN, please.")

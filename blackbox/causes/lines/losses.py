@@ -22,6 +22,7 @@ from blackbox.trace.transcript import conversation
 
 _SHORTEST_CUT = 30
 _LONGEST_MARK = 20
+_FEW_WORDS = 6
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,15 @@ class Loss:
         added = set() if self.is_cut else arrived - whole
         number = self.step.number if self.step else None
         # An altered word is followed by itself, since the code may take it out of its text first.
-        is_altered = not self.is_summary and bool(added) and 2 * len(added) >= len(lost)
+        is_altered = not (self.is_summary or self._is_replaced) and bool(added) and 2 * len(added) >= len(lost)
         kept = set() if is_altered else whole & arrived
         return ValueWatch(number, tuple(sorted(lost)), tuple(sorted(kept)), tuple(sorted(added)))
+
+    @property
+    def _is_replaced(self) -> bool:
+        """Say whether a longer value gave way to something else altogether, such as "[omitted]"."""
+        whole = set(words_of(self.whole))
+        return len(whole) > _FEW_WORDS and 3 * len(whole.intersection(words_of(self.arrived))) < len(whole)
 
     @property
     def is_cut(self) -> bool:
@@ -66,7 +73,7 @@ class Loss:
         """Say whether other words arrived in the place of the lost ones, or a text lacks words all along."""
         if self.is_summary or self.is_cut:
             return False
-        if self.watch.added and not self.watch.kept:
+        if self.watch.added and not self.watch.kept and not self._is_replaced:
             return True
         is_prose = isinstance(self.original, str) and parse_if_json(self.original) is self.original
         return is_prose and altered_copy(self.arrived, self.original) is not None

@@ -12,6 +12,7 @@ There the second look leaves parts out of whole trials, and goes by the check.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator
 
 from blackbox.causes.lines.lead import changeable_steps, job_from
@@ -78,7 +79,7 @@ class Omissions:
 
         def passes_without(group: list[Part]) -> bool:
             job = job_from(start, [part.rewrite for part in group])
-            return any(self._trials.outcomes(job, count)[-1].passed for count in range(1, 2 + bool(self._unsteady)))
+            return any(self._trials.outcomes(job, count)[-1].passed for count in (1, 2))
 
         for index in range(0, len(rest), size):
             if passes_without(rest[index : index + size]):
@@ -103,12 +104,21 @@ class Omissions:
         else:
             outcome = self._probes.outcomes(step, count, rewrites=rewrites)[-1]
         fresh = [other for other in self._trials.steps_of(outcome) if other.kind == "model" and other.executed]
-        return bool(fresh) and fresh[0].status == "done" and not same_decision(step, fresh[0])
+        if not fresh or fresh[0].status != "done":
+            return False
+        # A last reply may give the same figures about another place, person or product.
+        has_other_names = step is self._steps[-1] and not _names_in(step) <= _names_in(fresh[0])
+        return has_other_names or not same_decision(step, fresh[0])
 
     def _screen(self, part: Part, start: Step) -> Iterator[tuple[Part, int]]:
         self._screened.add(part)
         if passes := count_passes(self._trials, job_from(start, [part.rewrite]), SURE_PASSES):
             yield part, passes
+
+
+def _names_in(step: Step) -> set[str]:
+    """Return the words of a reply that have a capital, and start no sentence."""
+    return set(re.findall(r"(?<=[\w,:] )[A-Z][A-Za-z]+", step.reply.text))
 
 
 def _is_sent(part: Part, step: Step) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 
 from blackbox.causes.cause import CauseKind
 from blackbox.causes.lines.lead import Lead, changeable_steps, rewriting, run_inputs
-from blackbox.causes.lines.places import line_of_text
+from blackbox.causes.lines.places import line_in_tables, line_of_text
 from blackbox.causes.normalize import fields, result_of
 from blackbox.engine.rewrites import LeaveOutEntry, LeaveOutText
 from blackbox.engine.rewrites.base import prompt_texts
@@ -62,7 +62,7 @@ class Part:
         return line_of_text(recording, text, self.origin or self.first) if text else []
 
     def lead(self, recording: Trace) -> Lead:
-        sites = self.sites(recording)
+        sites = self.sites(recording) or line_in_tables(recording, self.marker or self.text)
         is_document = bool(sites) and not (self.is_description or PROMPT_FILE.search(sites[0].file))
         is_content = self.origin is not None or (is_document and _is_included(recording, self, sites[0]))
         kind = CauseKind.MISLEADING_CONTENT if is_content else CauseKind.BAD_INSTRUCTION

@@ -12,16 +12,34 @@ from blackbox.causes.lines.losses import Loss
 from blackbox.causes.trials import Trials
 from blackbox.engine.edits import Edit
 from blackbox.source.lookup import find_setting, find_text
+from blackbox.source.patch import text_of
+from blackbox.source.project import Disk
 from blackbox.trace.events import Note
 from blackbox.trace.reasons import NoteKind
 from blackbox.trace.run import Trace
-from blackbox.trace.source import Site, Snapshot
+from blackbox.trace.source import LINE_END, Site, Snapshot
 from blackbox.trace.step import Step
+
+_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson")
+_MAX_BYTES = 16 << 20
 
 
 def line_of_text(recording: Trace, text: str, near: Step) -> list[Site]:
     passage = recording.source and find_text(recording.source, text, near)
     return [passage.site] if passage else []
+
+
+def line_in_tables(recording: Trace, text: str) -> list[Site]:
+    """Look for a sentence in the unchanged files that the run read and did not keep. The site quotes only that."""
+    if not (recording.source and recording.ground and recording.store) or recording.imported:
+        return []
+    disk, sites = Disk(recording.store), []
+    for name, file_hash in recording.ground["files"].items():
+        path = Path(disk.root(recording.ground), name)
+        if path.suffix.lower() in _TABLES and disk.hash(str(path)) == file_hash and path.stat().st_size < _MAX_BYTES:
+            lines = LINE_END.split(text_of(path.read_bytes()))
+            sites += [Site(name, number, text) for number, line in enumerate(lines, 1) if text in line]
+    return sites if len(sites) == 1 else []
 
 
 def line_of_setting(recording: Trace, name: str, value: Any, near: Step) -> list[Site]:

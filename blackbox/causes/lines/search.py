@@ -28,9 +28,11 @@ from blackbox.causes.proof import Proof
 from blackbox.causes.repairs import Repair
 from blackbox.causes.trials import Trials
 from blackbox.runner.staging import CannotStage
+from blackbox.trace import values
+from blackbox.trace.copies import holds
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
-from blackbox.trace.text import brief, count
+from blackbox.trace.text import as_text, brief, count
 
 ProvenLead = tuple[Lead, Proof]
 _MAX_LEADS = 8
@@ -69,6 +71,15 @@ class LineSearch:
 
     def by_probes(self) -> ProvenLead | None:
         return self._first_proven(self._probed_leads())
+
+    def in_result(self, repair: Repair) -> ProvenLead | None:
+        """Try the sentences that a tool's proven repair does without, since its result may be right but for one."""
+        repaired = as_text(values.plain(repair.edit.tree))
+        extra = [part for part in self._parts if part.origin is repair.step and part.marker is None]
+        extra = [part for part in extra if not (part.is_field or holds(repaired, part.text))]
+        # A sentence that is in none of the project's files comes from the tool, which stays the cause.
+        leads = (part.lead(self._recording) for part in extra[:_CLOSE_LOOKS])
+        return self._first_proven(lead for lead in leads if lead.locate())
 
     def by_patch(self, patches: ModelPatches, wrong: Repair | None = None) -> ProvenLead | None:
         return self._first_proven(patches.leads(wrong))

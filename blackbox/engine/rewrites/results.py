@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -206,6 +207,14 @@ def _mended_value(value: Any, key: Any, earlier: Sequence[Step]) -> Any:
         if text != value:
             return text
     original = original_of(value, key, given_by(earlier))
+    if original is None and key is not None and isinstance(value, str) and isinstance(answer, str):
+        original = _whole_phrase(value, answer)
     if original is None:
         return value
     return original + "\n" * value.endswith("\n") if isinstance(value, str) else original
+
+
+def _whole_phrase(start: str, answer: str) -> str | None:
+    """Return a labelled value of the answer, as in `Hotel: Douro Park`, of which a field has only the start."""
+    found = re.search(rf":[ \t]*({re.escape(start)}[^\n]+)", answer) if start.strip() else None
+    return found[1].strip() if found and found[1].strip() != start else None

@@ -143,7 +143,11 @@ class LineTracer(Observer):
         if current:
             self._finish(frame, self._running.pop(frame), set())
         if statement:
-            self._running[frame] = self._begin(frame, path, statement)
+            execution = self._running[frame] = self._begin(frame, path, statement)
+            # `for old in results[:-2]: old["text"] = ""` loses what the loop picks, so the loop is to blame.
+            is_picked = current and current.statement.is_loop and any(one.narrowing == 2 for one in current.holders)
+            if current and is_picked and not execution.holders:
+                execution.window = current.place
 
     def _on_return(self, frame: FrameType, value: Any) -> None:
         execution = self._running.get(frame)
