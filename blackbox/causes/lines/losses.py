@@ -33,8 +33,8 @@ class Loss:
     arrived: str
     # All else that arrived with it. A word that is in here was not lost.
     beside: str = ""
-    # What arrived is a model's retelling, and not a copy.
-    is_summary: bool = False
+    # What arrived is no copy, but a model's summary or what is left of a conversation.
+    is_shortened: bool = False
     # The value by itself, where `whole` is a prompt with it inside.
     original: Any = None
 
@@ -49,7 +49,7 @@ class Loss:
         added = set() if self.is_cut else arrived - whole
         number = self.step.number if self.step else None
         # An altered word is followed by itself, since the code may take it out of its text first.
-        is_altered = not (self.is_summary or self._is_replaced) and bool(added) and 2 * len(added) >= len(lost)
+        is_altered = not (self.is_shortened or self._is_replaced) and bool(added) and 2 * len(added) >= len(lost)
         kept = set() if is_altered else whole & arrived
         return ValueWatch(number, tuple(sorted(lost)), tuple(sorted(kept)), tuple(sorted(added)))
 
@@ -71,7 +71,7 @@ class Loss:
     @property
     def is_altered(self) -> bool:
         """Say whether other words arrived in the place of the lost ones, or a text lacks words all along."""
-        if self.is_summary or self.is_cut:
+        if self.is_shortened or self.is_cut:
             return False
         if self.watch.added and not self.watch.kept and not self._is_replaced:
             return True
@@ -120,8 +120,9 @@ def loss_in_request(run: Trace, rewrite: Rewrite) -> Loss | None:
             pairs = zip(whole, sent, strict=False)
             restored, arrived = next(((new, old) for new, old in pairs if new != old), ("", ""))
         replies = [one.reply.text for one in run.steps[: step.number - 1] if one.kind == "model" and one.reply.text]
-        is_summary = any(holds(arrived, reply) and not holds(restored, reply) for reply in replies)
-        return Loss(step, restored, arrived, "\n".join(sent), is_summary, getattr(rewrite, "value", None))
+        is_shortened = any(holds(arrived, reply) and not holds(restored, reply) for reply in replies)
+        is_shortened |= isinstance(rewrite, WholeHistory)
+        return Loss(step, restored, arrived, "\n".join(sent), is_shortened, getattr(rewrite, "value", None))
     return None
 
 

@@ -11,7 +11,6 @@ There the second look leaves parts out of whole trials, and goes by the check.
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Iterator
 
@@ -27,7 +26,7 @@ from blackbox.trace.step import Step
 SURE_PASSES = 3
 # The second look has at most this many groups: more where a trial is a single call.
 _GROUPS = 12
-_GROUPS_AT_LAST_STEP = 32
+_GROUPS_AT_LAST_STEP = 64
 
 
 class Omissions:
@@ -74,17 +73,19 @@ class Omissions:
         start = (self._unsteady or self._steps[-1:])[0]
         later = [step for step in self._steps if step.number >= start.number]
         rest = [part for part in parts if part not in self._screened and any(_is_sent(part, step) for step in later)]
-        size = math.ceil(len(rest) / (_GROUPS if len(later) > 1 else _GROUPS_AT_LAST_STEP)) or 1
+        count = min(len(rest), _GROUPS if len(later) > 1 else _GROUPS_AT_LAST_STEP)
         self._trials.doing = f"leaving parts out from step {start.number}"
 
         def passes_without(group: list[Part]) -> bool:
-            job = job_from(start, [part.rewrite for part in group])
-            return any(self._trials.outcomes(job, count)[-1].passed for count in (1, 2))
+            return bool(count_passes(self._trials, job_from(start, [part.rewrite for part in group]), 1))
 
-        for index in range(0, len(rest), size):
-            if passes_without(rest[index : index + size]):
-                for part in _narrow(rest[index : index + size], passes_without):
-                    yield from self._screen(part, start)
+        # A needed part hides the rest of its group, so each part gets two groups: its neighbours, and strangers.
+        neighbours = [rest[index * len(rest) // count : (index + 1) * len(rest) // count] for index in range(count)]
+        strangers = [rest[index::count] for index in range(count)]
+        for group in neighbours + strangers:
+            if passes_without(group):
+                for part in _narrow(group, passes_without):
+                    yield from self._screen(part, start) if part not in self._screened else ()
 
     def _is_steady(self, step: Step) -> bool:
         """Say whether the model mostly repeats its decision: in three probes before it has failed to in two."""
