@@ -24,9 +24,9 @@ from blackbox.trace.step import Step
 
 # A part is as good as guilty once this many trials without it have passed.
 SURE_PASSES = 3
-# The second look has at most this many groups: more where a trial is a single call.
+# A second look has at most this many groups: more where trying one is a single call.
 _GROUPS = 12
-_GROUPS_AT_LAST_STEP = 64
+_SINGLE_CALL_GROUPS = 64
 
 
 class Omissions:
@@ -52,13 +52,13 @@ class Omissions:
             yield from self._swaying(step, sent)
 
     def one_by_one(self, parts: list[Part], step: Step) -> Iterator[tuple[Part, int]]:
-        """Probe a step in small groups. A large one can hide a part, if it also has what the right decision needs."""
+        """Probe a step part by part. A group can hide a part, if it also has what the right decision needs."""
         if step not in self._steps or step in self._unsteady:
             return
         sent = [part for part in parts if part not in self._screened and _is_sent(part, step)]
         self._trials.doing = f"leaving single parts out of step {step.number}"
         # Neighbours are often about the same thing, so they go into different groups.
-        for group in filter(None, (sent[index::_GROUPS] for index in range(_GROUPS))):
+        for group in filter(None, (sent[index::_SINGLE_CALL_GROUPS] for index in range(_SINGLE_CALL_GROUPS))):
             if self._sways(step, group):
                 yield from self._swaying(step, group)
 
@@ -73,7 +73,7 @@ class Omissions:
         start = (self._unsteady or self._steps[-1:])[0]
         later = [step for step in self._steps if step.number >= start.number]
         rest = [part for part in parts if part not in self._screened and any(_is_sent(part, step) for step in later)]
-        count = min(len(rest), _GROUPS if len(later) > 1 else _GROUPS_AT_LAST_STEP)
+        count = min(len(rest), _GROUPS if len(later) > 1 else _SINGLE_CALL_GROUPS)
         self._trials.doing = f"leaving parts out from step {start.number}"
 
         def passes_without(group: list[Part]) -> bool:
