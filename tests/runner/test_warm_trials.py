@@ -93,8 +93,8 @@ def test_a_warm_trial_is_like_a_cold_fork(record, shell, project, monkeypatch, c
     (project / "log.txt").write_text("written after the run")
     shutil.rmtree(project / "cache")
     shell.write("agent.py", AGENT.replace("first version", "today's code"))
-    cold = blackbox.fork(trace.id, 1, REPAIR)
-    repaired, control = trials_of(trace)
+    cold = blackbox.fork(trace.id, 1, REPAIR, as_recorded=False)
+    repaired, control = trials_of(trace, as_recorded=False)
     assert len({last_line(one)[0] for one in repaired + control}) == 1
     assert {"today's code", "once", "set before the import", "set after the pause"} < set(map(str, last_line(cold)[1]))
     for one in repaired:
