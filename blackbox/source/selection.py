@@ -31,6 +31,7 @@ _SETTINGS_NAME = re.compile(r"(?<![a-z])(?:config\w*|conf|settings|params|agents
 _RECORDS_NAME = re.compile(r"user|customer|client|patient|member|account|histor|memor|session|chat|(?<![a-z])log", re.I)
 _KEY = re.compile(r"""(?:^[ \t-]*|["'])([A-Za-z_][\w-]{0,60})["']?[ \t]*[:=]""", re.MULTILINE)
 _SETTING_KEY = re.compile(r"(?:^|_)(?:system|prompts?|instructions?|backstory|model|temperature|tokens)$", re.I)
+_MODEL_KEY = re.compile(r"^temperature$|^max_\w*tokens$")
 _PERSONAL_KEY = re.compile(
     r"e_?mail|phone|address|ssn|birth|iban|card|^(?:user|customer|patient)(?:_?id|_?name)?$", re.I
 )
@@ -73,6 +74,9 @@ def is_source(path: str, text: str) -> bool:
     if suffix in _PROSE:
         return bool(_SETTINGS_NAME.search(name.stem))
     if suffix in _SETTINGS or _SETTINGS_NAME.search(name.stem) or name.parent.name in ("config", "configs", "conf"):
+        return True
+    # YAML is written by people, so settings that come again are those of several stages, and no log of calls.
+    if suffix != ".json" and any(map(_MODEL_KEY.search, keys)) and "model" in keys and "prompt" not in keys:
         return True
     return any(count == 1 and _SETTING_KEY.search(key) for key, count in keys.items())
 

@@ -144,6 +144,11 @@ def test_a_prompt_is_kept_after_the_process_has_read_much_in_another_project(loa
     assert blackbox.run(agent.say, Path("prompt.md").read_text()).source.paths == ["prompt.md"]
 
 
+def test_the_settings_of_several_stages_are_kept_whole(load):
+    Path("stages.yaml").write_text("plan:\n  model: a\n  temperature: 1\nwrite:\n  model: b\n  temperature: 0\n")
+    assert blackbox.run(load().first_line, "stages.yaml").source.is_exact("stages.yaml")
+
+
 def test_of_a_document_the_sentences_that_the_run_used_are_kept_in_place(load):
     Path("notes.txt").write_text("Ann likes green tea.\nBob owes us money.\n")
     source = blackbox.run(load().first_line, "notes.txt").source
