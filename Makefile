@@ -20,7 +20,7 @@ test-slow: $(VENV)/installed-dev $(VENV)/mcp-1
 	$(PYTEST) -m 'slow and not live' --ignore tests/capture
 
 test-services: $(VENV)/installed-dev
-	$(BIN)/pytest -q -m services
+	$(BIN)/pytest -q -n 2 --dist loadfile -m services
 
 test-frameworks: $(VENV)/installed-dev
 	$(BIN)/pip install -q uv
