@@ -17,6 +17,7 @@ import pytest
 from click.testing import CliRunner
 
 import blackbox
+from blackbox.engine.process_wide import process_wide
 from blackbox.sandbox import strongest_backend
 from blackbox.sandbox.bubblewrap import why_no_sandbox as sandbox_problem
 from blackbox_cli.main import cli as command_line
@@ -45,6 +46,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("BLACKBOX_DIR", str(tmp_path / ".blackbox"))
     monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(process_wide, "instrumented", process_wide.instrumented)  # so that `instrument()` ends with it
     return tmp_path
 
 

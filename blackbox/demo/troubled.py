@@ -126,7 +126,8 @@ def _client() -> Any:
 
 def agent(role: str, folder: str) -> str:
     tools = (search, open_page, get_rate, job_status, wait, run_tests, edit_file)
-    messages = [{"role": "system", "content": json.dumps([role, folder])}, {"role": "user", "content": "Do the task."}]
+    task = "Wait for the job export-7." if role == "poller" else "Do the task."
+    messages = [{"role": "system", "content": json.dumps([role, folder])}, {"role": "user", "content": task}]
     return loop.run_tool_loop(_client(), messages, {function.__name__: function for function in tools})
 
 
