@@ -111,7 +111,7 @@ def altered_copy(text: str, whole: str) -> str | None:
 def _stripped_code(text: str, code: str) -> str | None:
     """Return the word of the text that is a code such as `W6C3LN` with only its letters or only its digits left."""
     for kept in ("".join(filter(str.isalpha, code)), "".join(filter(str.isdigit, code))):
-        if 3 <= len(kept) < len(_letters_of(code)) and (found := re.search(rf"\b{kept}\b", text, re.I)):
+        if 3 <= len(kept) < len(_letters_of(code)) and (found := re.search(rf"(?<![\w-]){kept}(?![\w-])", text, re.I)):
             return found[0]
     return None
 

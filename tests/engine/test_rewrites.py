@@ -72,3 +72,4 @@ def test_any_window_of_a_given_conversation_is_made_whole():
 
 def test_a_code_that_has_lost_its_digits_is_mended():
     assert WholeValue("W6C3LN").request("chat", chat("Booking WCLN, please."), ()) == chat("Booking W6C3LN, please.")
+    assert WholeValue("JAM-01").request("chat", chat("Order JAM-1 now."), ()) == chat("Order JAM-1 now.")
