@@ -18,6 +18,7 @@ from click.testing import CliRunner
 
 import blackbox
 from blackbox.engine.process_wide import process_wide
+from blackbox.engine.scope import current
 from blackbox.sandbox import strongest_backend
 from blackbox.sandbox.bubblewrap import why_no_sandbox as sandbox_problem
 from blackbox_cli.main import cli as command_line
@@ -47,6 +48,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(process_wide, "instrumented", process_wide.instrumented)  # so that `instrument()` ends with it
+    current.set(None)  # a test before may have abandoned a supervised run
     return tmp_path
 
 
