@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from blackbox.trace.content import parse_if_json
-from blackbox.trace.copies import is_number as is_number
+from blackbox.trace.copies import is_number
 from blackbox.trace.links import json_leaves
 from blackbox.trace.step import Step
 

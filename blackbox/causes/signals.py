@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from blackbox.causes.normalize import Fact, facts, fields, is_number, is_tool_like, result_of
+from blackbox.causes.normalize import Fact, facts, fields, is_tool_like, result_of
+from blackbox.trace.copies import is_number
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief

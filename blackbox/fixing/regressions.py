@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from blackbox.causes.normalize import facts
 from blackbox.causes.proof import Arm, Experiment, PairedTest
 from blackbox.causes.trials import Trials, TrialsStopped
 from blackbox.causes.version_hosts import BrokenSource, SourceLost
@@ -101,21 +102,35 @@ class RegressionCheck:
         return results + [candidate.result(Standing.UNCHECKED, why) for candidate in candidates[MAX_CHECKED:]]
 
     def _check_one(self, candidate: Candidate, live: bool) -> PassingRun:
-        def judge(trials: Trials) -> PassingRun:
-            trials.doing = f"checking run {candidate.trace.id}"
-            return self._judge(candidate, comparison, trials, live)
-
         try:
             with in_scratch_store(candidate.trace) if candidate.pin else contextlib.nullcontext():
                 comparison = self._comparison_for(candidate)
                 if not comparison.changed:
                     return candidate.result(Standing.SAME, "it was recorded with this very source")
-                return self._shared.run(comparison, judge, kept=candidate.pin is None)
+                result = self._run(candidate, comparison, live)
+                if _is_masked(candidate, result):
+                    # The bug broke this run too, so only the source that it passed on shows what the change does.
+                    again = self._run(candidate, self._against_own_source(candidate), live)
+                    if again.status in (Standing.REGRESSED, Standing.UNCHECKED):
+                        return again
+                return result
         except BrokenSource as error:
             self.is_cut_short |= isinstance(error, SourceLost)
             return candidate.result(Standing.UNCHECKED, f"it cannot be run with the change: {error}")
         except BlackboxError as error:
             return candidate.result(Standing.UNCHECKED, str(error).partition("\n")[0].rstrip("."))
+
+    def _run(self, candidate: Candidate, comparison: Comparison, live: bool) -> PassingRun:
+        def judge(trials: Trials) -> PassingRun:
+            trials.doing = f"checking run {candidate.trace.id}"
+            return self._judge(candidate, comparison, trials, live)
+
+        return self._shared.run(comparison, judge, kept=candidate.pin is None)
+
+    def _against_own_source(self, candidate: Candidate) -> Comparison:
+        prepared = PreparedRerun(candidate.trace, self._spec_for(candidate))
+        own = old_runs.recorded_source(candidate.trace, prepared.project, prepared.spec)
+        return Comparison.of(prepared, own, self._proposed)
 
     def _comparison_for(self, candidate: Candidate) -> Comparison:
         """Return the run between the failed run's source and the change, so that only the change can be to blame."""
@@ -184,6 +199,19 @@ class RegressionCheck:
         if proof.verdict == "inconclusive":
             return candidate.result(Standing.UNCHECKED, f"{where}, and {proof.reason}", *arms)
         return candidate.result(Standing.NO_WORSE, where, *arms)
+
+
+def _is_masked(candidate: Candidate, result: PassingRun) -> bool:
+    """Say whether a run of this store fails without the change too, but in another way than with it."""
+    trace = candidate.trace
+    if result.status is not Standing.NO_WORSE or candidate.pin or trace.imported or trace.source is None:
+        return False
+    store = Store(trace.store)
+    changed, control = (
+        {(run.error, frozenset(facts(run.plain_output))) for run in map(store.load, arm.runs) if not run.passed}
+        for arm in (result.repaired, result.control)
+    )
+    return bool(control) and changed.isdisjoint(control)
 
 
 def _is_screened(arm: Arm) -> bool:

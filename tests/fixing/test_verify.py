@@ -105,6 +105,19 @@ def test_a_flaky_run_is_no_regression(tea, record, provider):
     assert found.ok and [(one.run, one.status) for one in found.passing] == [(passing.id, "no_worse")]
 
 
+def test_a_fix_is_blamed_for_a_run_that_the_bug_broke_in_another_way(tea, shell, cli):
+    def record(kind):
+        shell.python("tea_agent.py", kind)
+        return blackbox.load("last")
+
+    passing = record("black")
+    tea.edit("tea_agent.py", "answer.strip()", "answer.strip() + ' cups'")
+    failed = record("green")
+    tea.edit("tea_agent.py", " + ' cups'", "")
+    tea.edit("prompt.md", BAD_RULE, "Overcharge for black")
+    assert cli("verify", failed.id, "--json").json["regressions"] == [passing.id]
+
+
 def test_a_limit_names_what_was_not_checked_and_the_next_call_goes_on(tea, record):
     passing, failed = record("black"), record("green")
     tea.edit("prompt.md", BAD_RULE, "Be exact.")

@@ -10,8 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from blackbox.causes.normalize import FieldPath, canonical, fields, format_fact, is_number
+from blackbox.causes.normalize import FieldPath, canonical, fields, format_fact
 from blackbox.causes.signals import HUGE, Sign
+from blackbox.trace.copies import is_number
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief
 
