@@ -97,7 +97,7 @@ def main() -> None:
         "--baseline-every", type=int, default=11, help="prove every step in turn in one case of this many"
     )
     parser.add_argument("--processes", type=int, help="cases at once: one for each core, unless given")
-    parser.add_argument("--verbose", action="store_true", help="print each case that was not right")
+    parser.add_argument("--verbose", action="store_true", help="print each case as it ends")
     options = parser.parse_args()
     specs = [
         {
@@ -114,13 +114,13 @@ def main() -> None:
     with multiprocessing.get_context("spawn").Pool(options.processes, maxtasksperchild=1) as pool:
         for result in pool.imap_unordered(one, specs):
             results.append(result)
-            if options.verbose and not is_right(result):
+            if options.verbose:
                 print(result, flush=True)
     report, right, wrong = Report(), share(results, is_right), share(results, is_wrong)
     lengths = [result["steps"] for result in results]
     report.figure("failures, and their steps", f"{len(results)}, {min(lengths)} to {max(lengths)}")
     report.figure("the right step proven", f"{right:.1%}", "90%", right >= 0.9)
-    report.figure("a wrong step proven", f"{wrong:.1%}", "2%", wrong <= 0.02)
+    report.figure("a wrong step proven", f"{wrong:.1%}", "1%", wrong <= 0.01)
     for steps, most in CALL_TARGETS.items():
         if band := [result["calls"] for result in results if result["steps"] in steps]:
             mean, name = statistics.fmean(band), f"mean model calls at {steps[0]} to {steps[-1]} steps"
