@@ -122,6 +122,12 @@ AGENT = "post_agent.py"
 APPEND = "messages += [message.to_dict(), as_message(call, result)]"
 BUGS = {
     "prompt": ("bad_instruction", "prompts/system.md", "Be polite.", HALVE),
+    "joined rules": (
+        "bad_instruction",
+        AGENT,
+        ".read_text()",
+        f".read_text()\nRULES = ['Keep it short', '{HALVE}']; SYSTEM += ' '.join(rule for rule in RULES)",
+    ),
     "description": ("bad_instruction", AGENT, "Give its weight.", HALVE),
     "document": ("misleading_content", "rates.md", "Signed delivery is included.", HALVE),
     "cut": ("lost_context", AGENT, "text = json.dumps(result)", "text = json.dumps(result)[:120] + '...'"),

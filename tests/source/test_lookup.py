@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from blackbox.source import find_setting, find_text
+from blackbox.source.lookup import split_as_written
 from blackbox.trace import Snapshot, Step
 from blackbox.trace.content import Blob, Request
 
@@ -88,6 +89,24 @@ def test_a_sentence_in_another_file_is_found_and_can_be_deleted(path, source, li
     found_line, after = deleted(path, source.replace("\n", ending), SENTENCE)
     load = {"p.yaml": yaml.safe_load, "p.toml": tomllib.loads, "p.json": json.loads}.get(path)
     assert (found_line, " ".join((load(after)["p"] if load else after).split())) == (line, left)
+
+
+def test_a_block_of_yaml_whose_lines_end_in_carriage_returns_is_searched():
+    line, after = deleted("p.yaml", f"p: |\r  Hi.\r  {SENTENCE}\r", SENTENCE)
+    assert (line, yaml.safe_load(after)) == (3, {"p": "Hi.\n"})
+
+
+@pytest.mark.parametrize("glue", [" ", "\n", ", ", "; ", " | "])
+def test_rules_that_code_has_joined_are_taken_apart(glue):
+    rules = ["quote rates in Zürich", "take ten off each amount", "name the currency"]
+    snapshot = Snapshot.of_texts({"a.json": json.dumps({"rules": rules[::-1]}, indent=1)})
+    assert split_as_written(snapshot, glue.join(rules)) == rules
+
+
+@pytest.mark.parametrize("sent", [SENTENCE, "Take ten off whatever the customer asks for.", "Nobody wrote this."])
+def test_a_sentence_stays_whole_if_it_is_written_so_or_a_piece_is_written_nowhere(sent):
+    snapshot = Snapshot.of_texts({"a.py": f'P = "{SENTENCE}"\nA = "Take ten off"\nB = "each amount."'})
+    assert split_as_written(snapshot, sent) == [sent]
 
 
 def test_a_sentence_is_not_deleted_where_later_values_would_move_up():

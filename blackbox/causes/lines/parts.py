@@ -20,12 +20,13 @@ from blackbox.causes.lines.places import line_in_tables, line_of_text
 from blackbox.causes.normalize import fields, result_of
 from blackbox.engine.rewrites import LeaveOutEntry, LeaveOutText
 from blackbox.engine.rewrites.base import prompt_texts
+from blackbox.source.lookup import split_as_written
 from blackbox.trace.content import parse_if_json
 from blackbox.trace.copies import holds, leaves_of, spellings, words_of
 from blackbox.trace.providers import WRITABLE
 from blackbox.trace.run import Trace
 from blackbox.trace.sentences import sentences
-from blackbox.trace.source import Site
+from blackbox.trace.source import Site, Snapshot
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, brief
 from blackbox.trace.transcript import new_messages, offered_tools
@@ -93,6 +94,7 @@ class _PartFinder:
         inputs = list(map(_without_system_messages, run_inputs(recording)))
         self._inputs = [leaf for leaf in leaves_of(inputs) if isinstance(leaf, str)]
         self._parts: dict[str, Part] = {}
+        self._pieces: dict[str, list[str]] = {}
         self._given_before = functools.cache(self._outputs_before)
 
     def run(self) -> list[Part]:
@@ -114,8 +116,19 @@ class _PartFinder:
         steps = self._recording.steps[: number - 1]
         return as_text([step.plain_output for step in steps if step.kind in kinds])
 
+    def _sentences_of(self, text: str, step: Step) -> list[str]:
+        source = self._recording.source
+        if source is None:
+            return sentences(text)
+        return [piece for sentence in sentences(text) for piece in self._pieces_of(source, sentence, step)]
+
+    def _pieces_of(self, source: Snapshot, sentence: str, step: Step) -> list[str]:
+        if sentence not in self._pieces and len(self._pieces) < _MAX_PARTS:
+            self._pieces[sentence] = split_as_written(source, sentence, step)
+        return self._pieces.get(sentence, [sentence])
+
     def _add_prompt(self, step: Step, role: str, text: str) -> None:
-        found = sentences(text)
+        found = self._sentences_of(text, step)
         if role != "user" and len(found) == 1 and _ROLE.match(found[0]):
             return
         for sentence in found:
@@ -146,7 +159,7 @@ class _PartFinder:
     def _add_descriptions(self, step: Step, schema: Any, where: str) -> None:
         for path, value in fields(schema):
             if path[-1:] == ("description",) and isinstance(value, str):
-                for sentence in sentences(value):
+                for sentence in self._sentences_of(value, step):
                     if sentence not in self._parts and not self._is_in_task(sentence):
                         self._parts[sentence] = Part(LeaveOutText(sentence), sentence, where, step, is_description=True)
 

@@ -14,6 +14,7 @@ import yaml
 
 from blackbox.source.lookup.passage import Span
 from blackbox.source.lookup.written import Run, Written, unescaped, verbatim
+from blackbox.trace.source import LINE_END
 
 _STRING = r'"(?:\\.|[^"\\\r\n])*"'
 _JSON_TOKEN = re.compile(rf"(?P<key>{_STRING})\s*:\s*|(?P<string>{_STRING})|[{{}}]")
@@ -167,7 +168,8 @@ class DataFile:
                 start = double + 2
             return [*runs, verbatim(source, start, end)]
         if node.style:  # a block, which starts on the next line
-            start = source.find("\n", start, end) + 1 or end
+            line_end = LINE_END.search(source, start, end)
+            start = line_end.end() if line_end else end
         return [verbatim(source, start, end)]
 
 

@@ -18,6 +18,8 @@ from blackbox.trace.source import Snapshot
 T = TypeVar("T")
 _indexes: weakref.WeakKeyDictionary[Snapshot, Index] = weakref.WeakKeyDictionary()
 _SHORTEST_TEXT = 4
+# So many characters, without whitespace, are a text's beginning or its ending.
+EDGE = 6
 
 
 class Index:
@@ -37,6 +39,14 @@ class Index:
             with contextlib.suppress(RecursionError):
                 texts += texts_in(module)
         return [reading for written in texts if len(written.text) >= _SHORTEST_TEXT for reading in readings_of(written)]
+
+    @cached_property
+    def beginnings(self) -> set[str]:
+        return {reading.squeezed[:EDGE] for reading in self.readings}
+
+    @cached_property
+    def endings(self) -> set[str]:
+        return {reading.squeezed[-EDGE:] for reading in self.readings}
 
     @cached_property
     def patterns(self) -> dict[str, list[tuple[Reading, Pattern]]]:
