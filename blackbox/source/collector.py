@@ -105,7 +105,8 @@ class GroundCollector(Observer):
         self._depends: list[str] = []
         # The files that were named to another program.
         self._programs: set[str] = set()
-        self._seen_at_end = (0, 0)
+        # What the process had read outside runs, and how many modules it had loaded, when the run ended.
+        self._seen_at_end: tuple[dict[str, str], int] = ({}, 0)
 
     def is_evidence(self, path: str) -> bool:
         """Say whether a file is one of the project's own, and neither a secret, a cache nor Blackbox's settings."""
@@ -183,14 +184,14 @@ class GroundCollector(Observer):
     @property
     def has_seen_more(self) -> bool:
         """Say whether a file has been read or loaded since the run ended, as its check may do."""
-        return self.is_python and self._seen_at_end != (len(read_outside_runs), len(executed.sources))
+        return self.is_python and self._seen_at_end != (read_outside_runs, len(executed.sources))
 
     def judged(self, log: EventLog) -> None:
         if self.has_seen_more:
             self.run_ending(log)
 
     def run_ending(self, log: EventLog) -> None:
-        self._seen_at_end = (len(read_outside_runs), len(executed.sources))
+        self._seen_at_end = (dict(read_outside_runs), len(executed.sources))
         if refs := self.refs(log.redactor, log.trace.ground):
             log.emit(events.Ground(refs=refs), durable=False)
 

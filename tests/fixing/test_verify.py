@@ -327,3 +327,16 @@ def test_an_agent_whose_module_cannot_be_loaded_anew_is_not_run_with_its_old_pro
     tea.edit("prompt.md", BAD_RULE, "Be exact.")
     with pytest.raises(blackbox.UsageError, match="not among this process's imported modules"):
         blackbox.verify(failed)
+
+
+def test_a_run_rests_on_the_answers_that_its_own_check_read(tea):
+    answers = tea.folder / "settings.json"
+    answers.write_text("7")
+    tea.edit("tea_agent.py", 'ANSWERS[trace.steps[1].input["kind"]]', 'Path("settings.json").read_text()')
+    agent = tea.load()
+    blackbox.run(agent.sell, "green", check=agent.is_right)
+    answers.write_text("8")
+    failed = blackbox.run(agent.sell, "green", check=agent.is_right)
+    tea.edit("tea_agent.py", "answer.strip()", "str(price)")
+    found = blackbox.verify(failed)
+    assert (found.verdict, found.changed) == ("proven", ["tea_agent.py"])
