@@ -1,3 +1,4 @@
+import ast
 import json
 import subprocess
 import sys
@@ -51,6 +52,35 @@ def test_an_expected_value_is_found_in_any_format(path, text):
     (flag,) = review_change({path: text}, {path: text.replace("7.95", "8.5")})
     line = next(number for number, line in enumerate(text.split("\n"), 1) if "7.95" in line)
     assert (flag.kind, flag.line, flag.message) == ("changed_expected", line, "The expected value `7.95` became `8.5`.")
+
+
+@pytest.mark.parametrize(
+    ("table", "use"),
+    [
+        ('{"fee?": "7.95", "day?": "Monday"}', "def go(ask):\n    blackbox.run(agent, ask, expected=CASES[ask])"),
+        ('{"fee?": "7.95", "day?": "Monday"}', "for ask in CASES:\n    run(agent, ask, expected=CASES.get(ask))"),
+        ('{"fee?": "7.95", "day?": "Monday"}', "for ask, due in CASES.items():\n    run(agent, ask, expected=due)"),
+        ('[("fee?", "7.95"), ("day?", "Monday")]', "runs = [run(agent, ask, expected=due) for ask, due in CASES]"),
+        ('[("fee?", "7.95")]', "for q, a in CASES:\n    run(old, q, expected=a)\n    run(new, q, expected=a)"),
+        ('[{"q": "fee?", "a": "7.95"}]', 'for case in CASES:\n    run(agent, case["q"], expected=case["a"])'),
+        (
+            '[{"q": "fee?", "expected": "7.95"}]',
+            'for one in CASES:\n    run(agent, one["q"], expected=one["expected"])',
+        ),
+    ],
+)
+def test_an_expected_value_is_followed_into_its_table(table, use):
+    def review(edited):
+        flags = review_change(*({"run.py": f"CASES = {one}\n{use}\n"} for one in (table, edited)))
+        return [(flag.kind, flag.line) for flag in flags]
+
+    rows = ast.literal_eval(table)
+    other = ast.literal_eval(table.replace("fee?", "what is the fee?"))
+    assert review(table.replace("7.95", "8.5")) == [("changed_expected", 1)]
+    assert review(json.dumps(rows | other if isinstance(rows, dict) else rows + other)) == []
+    assert review(json.dumps(dict(list(rows.items())[1:]) if isinstance(rows, dict) else rows[1:])) == [
+        ("deleted_test", 1)
+    ]
 
 
 def git(*arguments):

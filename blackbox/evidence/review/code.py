@@ -202,6 +202,14 @@ def elements(node: ast.AST | None) -> list[ast.expr] | None:
     return None
 
 
+def rows_of(table: ast.expr) -> list[ast.expr] | None:
+    """Return what a loop over this expression goes through, if that is spelled out."""
+    match table:
+        case ast.Call(func=ast.Attribute(value=ast.Dict(keys, values), attr="items")):
+            return [ast.Tuple([key, value]) for key, value in zip(keys, values, strict=True) if key]
+    return elements(table)
+
+
 def literal(node: ast.expr | None) -> Any:
     """Return the value that an expression spells out, or `ABSENT` if it has to be computed."""
     if node is None:

@@ -16,6 +16,7 @@ from typing import Any
 import yaml
 
 from blackbox.evidence.review.code import (
+    TOP_LEVEL,
     Function,
     Module,
     assignment,
@@ -25,6 +26,7 @@ from blackbox.evidence.review.code import (
     literal,
     write_out,
 )
+from blackbox.evidence.review.tables import rows_in
 from blackbox.trace.compare import ABSENT
 
 DATA = (".json", ".jsonl", ".ndjson", ".yaml", ".yml", ".toml", ".csv", ".tsv")
@@ -68,6 +70,10 @@ def python_data(module: Module) -> dict[str, Any]:
     for node in ast.walk(module.tree):
         if isinstance(node, ast.ClassDef):
             data[node.name] = _variables(list(node.body))
+    rows = (row for function in module.functions.values() for row in rows_in(function))
+    data[TOP_LEVEL]["<rows>"] = [
+        {"arguments": list(map(_spelled, row.given)), "expected": _spelled(row.expected)} for row in rows
+    ]
     return data
 
 

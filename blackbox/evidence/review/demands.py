@@ -23,6 +23,7 @@ from blackbox.evidence.review.code import (
     keywords,
     last_name,
     literal,
+    rows_of,
     write_out,
 )
 from blackbox.evidence.review.conditions import Condition, read_call, read_test
@@ -131,11 +132,7 @@ class _Reader:
 
     def _loop(self, loop: ast.For, place: _Place) -> Iterator[Demand]:
         source = write_out(loop.iter, place.values)
-        rows = elements(source)
-        if isinstance(source, ast.Call) and isinstance(source.func, ast.Attribute) and source.func.attr == "items":
-            table = source.func.value
-            if isinstance(table, ast.Dict):
-                rows = [ast.Tuple([key, value]) for key, value in zip(table.keys, table.values, strict=True) if key]
+        rows = rows_of(source)
         if not rows or len(rows) > self._cases_left:
             yield from self.block(loop.body, replace(place, values=place.values | bind(loop.target, each_of(source))))
             return

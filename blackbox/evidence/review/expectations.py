@@ -113,7 +113,8 @@ def review_expectations(change: ProjectChange) -> Iterator[Flag]:
 
 
 def _cases(version: Version) -> list[Case]:
-    return [case for path, data in version.data.items() for case in cases_in(path, data)]
+    """Return each case once, however often it is written."""
+    return list(dict.fromkeys(case for path, data in version.data.items() for case in cases_in(path, data)))
 
 
 class _Heirs:
