@@ -12,3 +12,5 @@ class ValueWatch(Struct, frozen=True):
     lost: tuple[str, ...]
     kept: tuple[str, ...]
     added: tuple[str, ...]
+    # The step that gave it, or 0. Code that ran earlier can have its words only by chance.
+    given_at: int = 0

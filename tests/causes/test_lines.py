@@ -236,3 +236,22 @@ def test_a_value_is_followed_through_a_recorded_command(post, shell):
     shell.blackbox("record", "--", sys.executable, "main.py")
     (cause,) = shell.blackbox("diagnose", "last", "--contains", "10.40", "--json").json["causes"]
     assert (cause["source"]["file"], cause["source"]["line"]) == place
+
+
+def test_code_that_ran_before_a_result_was_given_is_not_blamed_for_losing_it(post):
+    post.edit("post_tools.py", '"notes": notes, "zones": [f"zone {n}" for n in range(9)]', '"by": "gpt-4o-mini"')
+    post.edit("post_tools.py", '"price": price', '"weight": weight, "price": price')
+    post.edit(AGENT, "    preview = json.dumps(result)[:20]\n", "")
+    post.edit(AGENT, "reply.choices[0].message", "[one.message for one in reply.choices][0]")
+    place = post.edit(AGENT, "text = json.dumps(result)", "text = json.dumps({'weight': result['weight']})")
+    assert located(blackbox.diagnose(post.run())) == [("lost_context", place)]
+
+
+@pytest.mark.parametrize("empty", ["None", "[]"])
+def test_an_emptied_argument_is_followed_to_its_line(post, empty):
+    post.edit("post_tools.py", "weight * 4", "(weight or 1) * 4")
+    post.edit(AGENT, "        arguments = json.loads(call.function.arguments)\n", "")
+    post.edit(AGENT, "result = get_rate(**arguments)", "(result,) = [use(one) for one in message.tool_calls]")
+    use = f"def use(call):\n    arguments = dict.fromkeys(json.loads(call.function.arguments), {empty})\n"
+    file, line = post.edit(AGENT, "def quote(", f"{use}    return get_rate(**arguments)\n\n\ndef quote(")
+    assert located(blackbox.diagnose(post.run())) == [("bad_code", (file, line + 1))]

@@ -9,7 +9,7 @@ from typing import Any
 
 from blackbox.causes.lines.lead import changeable_steps
 from blackbox.causes.normalize import fields
-from blackbox.engine.rewrites import Rewrite, WholeHistory
+from blackbox.engine.rewrites import Rewrite, WholeHistory, WholeResults, WholeValue
 from blackbox.engine.value_watch import ValueWatch
 from blackbox.trace.content import Request, parse_if_json
 from blackbox.trace.copies import altered_copy, cut_copy, holds, words_of
@@ -37,6 +37,8 @@ class Loss:
     is_shortened: bool = False
     # The value by itself, where `whole` is a prompt with it inside.
     original: Any = None
+    # The step that gave the value, if that is known.
+    given_at: int = 0
 
     @property
     def number(self) -> float:
@@ -51,7 +53,9 @@ class Loss:
         # An altered word is followed by itself, since the code may take it out of its text first.
         is_altered = not (self.is_shortened or self._is_replaced) and bool(added) and 2 * len(added) >= len(lost)
         kept = set() if is_altered else whole & arrived
-        return ValueWatch(number, tuple(sorted(lost)), tuple(sorted(kept)), tuple(sorted(added)))
+        if self.step and self.step.kind == "tool" and self.beside:  # nothing is left to follow but the other arguments
+            kept, added = set(words_of(self.beside)) - lost, set()
+        return ValueWatch(number, tuple(sorted(lost)), tuple(sorted(kept)), tuple(sorted(added)), self.given_at)
 
     @property
     def _is_replaced(self) -> bool:
@@ -122,8 +126,15 @@ def loss_in_request(run: Trace, rewrite: Rewrite) -> Loss | None:
         replies = [one.reply.text for one in run.steps[: step.number - 1] if one.kind == "model" and one.reply.text]
         is_shortened = any(holds(arrived, reply) and not holds(restored, reply) for reply in replies)
         is_shortened |= isinstance(rewrite, WholeHistory)
-        return Loss(step, restored, arrived, "\n".join(sent), is_shortened, getattr(rewrite, "value", None))
+        original = getattr(rewrite, "value", None)
+        return Loss(step, restored, arrived, "\n".join(sent), is_shortened, original, _given_at(run, rewrite))
     return None
+
+
+def _given_at(run: Trace, rewrite: Rewrite) -> int:
+    if isinstance(rewrite, WholeResults):
+        return next(step.number for step in run.steps if step.name == rewrite.tool)
+    return rewrite.after if isinstance(rewrite, WholeValue) else 0
 
 
 def _text_of(message: Message) -> str:
@@ -137,9 +148,10 @@ def loss_in_arguments(run: Trace, rewrite: Rewrite) -> Loss | None:
         given = step.plain_input
         mended = rewrite.arguments(step.name, given, run.steps[: step.number - 1])
         if name := next((name for name in mended if name not in given or mended[name] != given[name]), None):
-            if name in given:
-                return Loss(step, as_text(mended[name]), as_text(given[name]))
-            return Loss(step, as_text(mended), as_text(given))
+            if name not in given:
+                return Loss(step, as_text(mended), as_text(given))
+            is_emptied = given[name] in (None, "", [], {})
+            return Loss(step, as_text(mended[name]), as_text(given[name]), as_text(given) if is_emptied else "")
     return None
 
 

@@ -61,6 +61,8 @@ class _Execution:
     steps_before: int = 0
     # If it adds to a deque that drops its oldest entries: where that was made, which is the line to change.
     window: str | None = None
+    # With no slice or filter of its own, it gave the whole value to the function that it called last.
+    has_passed_it_on: bool = False
 
     @property
     def place(self) -> str:
@@ -78,7 +80,7 @@ class LineTracer(Observer):
 
     def __init__(self, log: EventLog, watch: ValueWatch) -> None:
         self._log = log
-        self._last_step = watch.step
+        self._first_step, self._last_step = watch.given_at, watch.step
         self._lost, self._kept, self._added = set(watch.lost), set(watch.kept), set(watch.added)
         self._watched = self._lost | self._kept | self._added
         self._running: dict[FrameType, _Execution] = {}
@@ -92,10 +94,12 @@ class LineTracer(Observer):
         sys.settrace(self._on_call)
 
     def step_starting(self, number: int, call: Call) -> None:
+        if number == self._first_step:
+            self._best = self._fallback = None
         if number == self._last_step and not self._is_over:
             self._is_over = True
             for execution in self._running.values():  # the outermost first
-                if any(read.narrowing for read in execution.holders):
+                if any(read.narrowing for read in execution.holders) and not execution.has_passed_it_on:
                     self._fallback = execution.place
 
     def run_ending(self, log: EventLog) -> None:
@@ -110,9 +114,14 @@ class LineTracer(Observer):
         if self._is_over or code.co_name in _COMPREHENSIONS or not executed.users_path(code.co_filename):
             return None
         caller = self._caller_of(frame)
-        if caller and frame not in self._running and any(read.narrowing == 2 for read in caller.holders):
-            arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-            self._weigh(caller, caller.read, self._words([frame.f_locals.get(name) for name in arguments]))
+        if caller and caller.holders and frame not in self._running:
+            names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            arguments = {name: frame.f_locals.get(name) for name in names}
+            if any(read.narrowing == 2 for read in caller.holders):
+                self._weigh(caller, caller.read, self._words(list(arguments.values())))
+            else:
+                arguments.pop("self", None)
+                caller.has_passed_it_on = self._is_whole(self._words(list(arguments.values())))
         return self._on_event
 
     def _caller_of(self, frame: FrameType) -> _Execution | None:
