@@ -17,6 +17,7 @@ BUNDLED_RUNS = {"1": 13, "32b0f3b": 18}
 PINS = {"1": 1, "32b0f3b": 4}
 
 
+@pytest.mark.slow
 def test_the_public_surface_only_grows():
     pinned, now = set(surface.PINNED.read_text().splitlines()), surface.current()
     optional = {line.removesuffix(" required") for line in pinned}

@@ -151,6 +151,7 @@ def test_a_pages_examples_run(name, reader, shell, cli, project):
                 assert (ran.code == 2) == refused and "Traceback" not in ran.err, (words, ran)
 
 
+@pytest.mark.slow
 def test_the_example_runs_and_then_replays_from_the_command_line(shell, provider):
     printed = shell.record(shutil.copy(ROOT / "examples" / "weather.py", ".")).out
     assert "forked:   Yes" in printed and "steps_reused=1" in printed

@@ -18,6 +18,7 @@ def found(trace, **options):
     return [(cause.step, cause.kind) for cause in diagnosis.causes]
 
 
+@pytest.mark.slow
 def test_a_passing_tool_fault_and_its_report(shop, provider, cli):
     shop.once["get_price"] = {"price": 4}
     diagnosis = blackbox.diagnose(shop.run())

@@ -362,6 +362,7 @@ def test_a_key_gives_the_outcome_and_equal_trials_stay_apart(cli):
 
 
 @needs_shared
+@pytest.mark.slow
 def test_real_chat_logs_import_and_replay():
     path = SHARED / "data" / "tau-bench" / "gpt-4o-airline.json"
     logs, runs = json.loads(path.read_text()), import_files(path, passed_key="reward")

@@ -208,6 +208,7 @@ def test_live_carries_a_changed_pin_on_and_judges_it(quoter, cli, before, after,
     assert statuses(cli("ci", "run", "--json")) == (code, ["changed" if code else "same"])
 
 
+@pytest.mark.slow
 def test_a_baseline_is_measured_and_a_pin_is_stable(quoter, cli, project):
     run = blackbox.run(quote, "How much?", expected="80")
     (first,) = cli("ci", "pin", "--baseline", 6, "--json").json
@@ -259,6 +260,7 @@ def counting(question):
     return quote(f"{question} {len(seen)}")
 
 
+@pytest.mark.slow
 def test_one_pins_state_never_fails_another(quoter, cli):
     for question in "abcd":
         seen.clear()
