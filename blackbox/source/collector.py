@@ -109,9 +109,9 @@ class GroundCollector(Observer):
         self._seen_at_end: tuple[dict[str, str], int] = ({}, 0)
 
     def is_evidence(self, path: str) -> bool:
-        """Say whether a file is one of the project's own, and neither a secret, a cache nor Blackbox's settings."""
+        """Say whether a file is one of the project's own, and neither a secret, a cache nor one of Blackbox's."""
         folder, name = os.path.split(path)
-        if not _is_inside(path, self.root) or _is_inside(path, self._store):
+        if not _is_inside(path, self.root) or _is_inside(path, self._store) or path.startswith(executed.OWN_FOLDER):
             return False
         if name in ("blackbox.toml", "models.yaml") and Path.cwd().is_relative_to(folder):
             return False

@@ -19,7 +19,7 @@ from typing import Any
 
 from blackbox.trace.user_code import is_library_file
 
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # The value of a code object's counter before its first call.
 _COLD = -8
 # By absolute path: its bytes when it was loaded, and the units that have run.
@@ -40,7 +40,7 @@ def users_path(filename: str) -> str | None:
     """Return the absolute path of a file if it is the user's own code."""
     if filename not in _users_paths:
         path = os.path.abspath(filename)
-        foreign = filename[:1] == "<" or is_library_file(path) or path.startswith(_OWN_FOLDER)
+        foreign = filename[:1] == "<" or is_library_file(path) or path.startswith(OWN_FOLDER)
         _users_paths[filename] = path if not foreign and os.path.isfile(path) else None
     return _users_paths[filename]
 

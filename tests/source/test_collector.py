@@ -3,10 +3,12 @@
 import random
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 import blackbox
+from blackbox.source.collector import GroundCollector
 
 pytestmark = pytest.mark.slow
 NAMES = [f"{module}{n}" for module in "abc" for n in range(6)]
@@ -238,3 +240,11 @@ def test_a_table_as_a_spreadsheet_saves_it_can_be_cited(claimed, cli):
     assert (
         cli("claim", "add", "It is 0.91", "--run", "last", "--cite", "r.csv#accuracy", "--json").json["value"] == 0.91
     )
+
+
+def test_blackbox_is_no_part_of_a_project_that_holds_it(monkeypatch):
+    package = Path(blackbox.__file__).parent
+    monkeypatch.chdir(package.parent)
+    collector = GroundCollector(package.parent / ".blackbox")
+    assert collector.name_of(str(package.parent / "README.md")) == "README.md"
+    assert collector.name_of(str(package / "causes" / "scoring" / "weights.json")) is None
