@@ -8,23 +8,22 @@ import sys
 from types import FrameType
 
 from blackbox.trace.content import Blob
-from blackbox.trace.user_code import is_library_file
+from blackbox.trace.user_code import OWN_FOLDER, is_library_file
 
 # A file, by the name that its code has for it, and a line.
 Line = tuple[str, int]
 
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MAX_SEEN = 12
 _MAX_KEPT = 5
 # Below these, the stack is that of whoever runs the event loop, and no longer the task's.
 _LOOPS = (os.path.join("asyncio", "events.py"), os.path.join("trio", "_core", "_run.py"))
 # Below this, it is that of whoever asked for a re-run.
-_RERUN = os.path.join(_OWN_FOLDER, "runner", "rerun.py")
+_RERUN = os.path.join(OWN_FOLDER, "runner", "rerun.py")
 _users_files: dict[str, bool] = {}
 
 
 def _is_users_file(name: str) -> bool:
-    is_ours = name.startswith(_OWN_FOLDER) or f"{os.sep}blackbox_cli{os.sep}" in name
+    is_ours = name.startswith(OWN_FOLDER) or f"{os.sep}blackbox_cli{os.sep}" in name
     _users_files[name] = not (is_ours or name.startswith("<") or is_library_file(name))
     return _users_files[name]
 

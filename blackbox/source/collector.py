@@ -31,7 +31,7 @@ from blackbox.trace import events
 from blackbox.trace.content import Blob
 from blackbox.trace.errors import UsageError, say
 from blackbox.trace.source import hash_bytes
-from blackbox.trace.user_code import is_library_file
+from blackbox.trace.user_code import OWN_FOLDER, is_library_file
 
 _MAX_FILES = 5000
 _MAX_COMMAND_WORDS = 2000
@@ -111,7 +111,7 @@ class GroundCollector(Observer):
     def is_evidence(self, path: str) -> bool:
         """Say whether a file is one of the project's own, and neither a secret, a cache nor one of Blackbox's."""
         folder, name = os.path.split(path)
-        if not _is_inside(path, self.root) or _is_inside(path, self._store) or path.startswith(executed.OWN_FOLDER):
+        if not _is_inside(path, self.root) or _is_inside(path, self._store) or path.startswith(OWN_FOLDER):
             return False
         if name in ("blackbox.toml", "models.yaml") and Path.cwd().is_relative_to(folder):
             return False

@@ -17,9 +17,8 @@ from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from blackbox.trace.user_code import is_library_file
+from blackbox.trace.user_code import OWN_FOLDER, is_library_file
 
-OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # The value of a code object's counter before its first call.
 _COLD = -8
 # By absolute path: its bytes when it was loaded, and the units that have run.

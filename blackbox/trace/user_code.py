@@ -10,6 +10,7 @@ import sysconfig
 import weakref
 from typing import Any
 
+OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _claimed: set[str] = set()
 _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
