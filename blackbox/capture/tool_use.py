@@ -91,7 +91,10 @@ class Tool:
         asked = self.asked
         if asked is None and self.kind == "tool":
             asked = call_answered_by(self, scope, args, kwargs)
-        return ToolUse(self, Caller(scope, sync=sync), Arguments(self.signature, args, kwargs), asked)
+        return self._use_class()(self, Caller(scope, sync=sync), Arguments(self.signature, args, kwargs), asked)
+
+    def _use_class(self) -> type[ToolUse]:
+        return ToolUse
 
 
 class ToolUse:
@@ -296,7 +299,11 @@ class ToolUse:
         outcome = session.redactor.redact(outcome)
         if self._opaque:
             fields["unreplayable"] = self._opaque[0]
-        session.end(self.turn, Blob.of(outcome), error=outcome.get("error"), **fields)
+        session.end(self.turn, Blob.of(outcome), **self._error_fields(outcome), **fields)
+
+    def _error_fields(self, outcome: dict[str, Any]) -> dict[str, Any]:
+        """Return what the end of the step says about a failure in this outcome, which is redacted."""
+        return {"error": outcome.get("error")}
 
     # Serving
 

@@ -60,7 +60,7 @@ def by_hand(library):
     return call
 
 
-def official(url, name):
+def call_with_official(url, name):
     from mcp import ClientSession
     from mcp.client.streamable_http import streamable_http_client
 
@@ -68,9 +68,13 @@ def official(url, name):
         async with streamable_http_client(url) as streams, ClientSession(*streams) as session:
             await session.initialize()
             await session.list_tools()
-            return (await session.call_tool(name, {"n": 1})).content[0].text
+            return await session.call_tool(name, {"n": 1})
 
     return asyncio.run(call())
+
+
+def official(url, name):
+    return call_with_official(url, name).content[0].text
 
 
 HANDWRITTEN = pytest.mark.parametrize("call", [by_hand(HTTPX), by_hand(requests)], ids=["httpx", "requests"])
@@ -136,6 +140,67 @@ def test_a_batch_does_not_hide_a_payment(server):
 def test_another_json_rpc_protocol_is_plain_http(server):
     trace = blackbox.run(lambda: HTTPX.post(server.root, json={"jsonrpc": "2.0", "id": 1, "method": "eth_call"}).text)
     assert [step.kind for step in trace.steps] == ["http"]
+
+
+# A tool's failure
+
+
+def whole_result_by_hand(url, name):
+    with handwritten(HTTPX, url) as request:
+        result = request("tools/call", name=name, arguments={"n": 1})
+        return [result.get("isError", False), result["content"][0]["text"]]
+
+
+def whole_result_from_official(url, name):
+    result = call_with_official(url, name)
+    return [result.is_error, result.content[0].text]
+
+
+WHOLE_RESULTS = pytest.mark.parametrize(
+    "call", [whole_result_by_hand, pytest.param(whole_result_from_official, marks=pytest.mark.slow)]
+)
+
+
+def tool_step(trace):
+    (step,) = [step for step in trace.steps if step.kind == "tool"]
+    return step
+
+
+def with_output(trace, **value):
+    return blackbox.fork(trace, tool_step(trace).number, blackbox.Change(kind="output", value=value))
+
+
+@WHOLE_RESULTS
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_failed_result_is_an_error_that_the_agent_gets_as_a_result(server, call, streams):
+    server.streams, server.failures = streams, ["No such table."]
+    trace = blackbox.run(lambda: call(f"{server.root}/plain", "run_sql"))
+    for run in (trace, blackbox.replay(trace)):
+        assert run.output == [True, "No such table."]
+        assert (tool_step(run).status, tool_step(run).error) == ("error", "No such table.")
+    mended = with_output(trace, result="3 rows")
+    assert (mended.output, tool_step(mended).status, len(server.ran)) == ([False, "3 rows"], "done", 1)
+
+
+@WHOLE_RESULTS
+def test_a_given_failure_reaches_the_agent_as_mcp_reports_one(server, call):
+    trace = blackbox.run(lambda: call(f"{server.root}/plain", "run_sql"))
+    failed = {"content": [{"type": "text", "text": "Locked."}], "isError": True}
+    by_error = with_output(trace, error="Locked.")
+    for run in (by_error, blackbox.replay(by_error), with_output(trace, result=failed)):
+        assert (run.output, tool_step(run).error) == ([True, "Locked."], "Locked.")
+    assert len(server.ran) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("tool", "output", "calls"), [("get_rows", [False, "get_rows 1"], 2), ("run_sql", [True, "Rate limit hit."], 1)]
+)
+def test_the_guardian_retries_a_failed_read_and_never_a_write(server, tool, output, calls):
+    server.failures = ["Rate limit hit."]
+    guardian = blackbox.Guardian(backoff=0.01, model=False)
+    trace = blackbox.run(lambda: whole_result_from_official(f"{server.root}/plain", tool), guardian=guardian)
+    assert (trace.output, tool_step(trace).attempts, len(server.ran)) == (output, calls, calls)
 
 
 # Hints

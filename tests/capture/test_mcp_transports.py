@@ -55,6 +55,10 @@ def test_a_replay_needs_no_server_and_a_fork_opens_a_session(
     assert (replayed.code, witness.paths) == (0, ["/tea"]), replayed
     fork = shell.blackbox("fork", "last", number, "--args", '{"item": "rice"}', "--allow", "stock", "--json")
     assert (fork.json["output"], witness.paths) == ("3 of rice\n", ["/tea", "/rice"]), fork
+    failed = shell.blackbox(
+        "fork", recorded.json["id"], number, "--args", '{"item": "ice"}', "--allow", "stock", "--json"
+    )
+    assert "melted" in failed.json["steps"][number - 1]["error"] and failed.json["output"].startswith("failed: ")
 
 
 @pytest.mark.parametrize("transport", ["http", "sse"])

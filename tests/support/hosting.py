@@ -119,6 +119,8 @@ class ToolServer(Loopback):
         super().__init__()
         self.streams = False
         self.takes_sessions = True
+        # What the next calls of tools report as their failures.
+        self.failures = []
         self.heard, self.ran = [], []
         # By id, whether the client has finished the handshake.
         self.sessions = {}
@@ -151,6 +153,8 @@ class ToolServer(Loopback):
         if name not in self.TOOLS:
             return 200, {}, {"jsonrpc": "2.0", "id": body["id"], "error": {"code": -32602, "message": "no such tool"}}
         self.ran.append((handler.path, name, arguments))
+        if self.failures:
+            return self.reply(body, {"content": [{"type": "text", "text": self.failures.pop(0)}], "isError": True})
         return self.reply(body, {"content": [{"type": "text", "text": f"{name} {arguments.get('n')}"}]})
 
     def reply(self, request, result, headers=None):

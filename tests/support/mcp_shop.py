@@ -21,13 +21,17 @@ IS_VERSION_1 = not hasattr(mcp, "Client")
 def make_server():
     if IS_VERSION_1:
         from mcp.server.fastmcp import FastMCP as Server
+        from mcp.server.fastmcp.exceptions import ToolError
     else:
         from mcp.server.mcpserver import MCPServer as Server
+        from mcp.server.mcpserver.exceptions import ToolError
     server = Server("shop", log_level="ERROR")
 
     @server.tool()
     def stock(item: str) -> str:
         urllib.request.urlopen(f"{os.environ['WITNESS']}/{item}").close()
+        if item == "ice":
+            raise ToolError("The ice has melted.")
         return f"3 of {item}"
 
     return server
@@ -78,7 +82,8 @@ async def open_session(transport, port):
 
 
 async def ask(session, item="tea"):
-    return (await session.call_tool("stock", {"item": item})).content[0].text
+    result = await session.call_tool("stock", {"item": item})
+    return "failed: " * result.model_dump(by_alias=True)["isError"] + result.content[0].text
 
 
 async def main(transport, port):

@@ -17,6 +17,7 @@ from blackbox.capture.http.errands import Errands, rebuilt
 from blackbox.capture.http.exchange import HttpExchange
 from blackbox.capture.mcp import messages
 from blackbox.capture.mcp.connections import Connections, ServedHandshake
+from blackbox.capture.mcp.failures import adapt_given_outcome, failure_in
 from blackbox.capture.mcp.hints import listing_of
 from blackbox.capture.mcp.messages import SESSION_HEADER, Message, address_of
 from blackbox.engine.call import Call
@@ -123,6 +124,7 @@ class McpExchange(HttpExchange):
         if self.turn.action == "simulate":
             self.turn.action, self.turn.outcome = "serve", self._ask_stub()
         if self.turn.action == "serve":
+            adapt_given_outcome(self.turn, self._session.rules)
             self._take_in_served(self._outcome_to_serve())
 
     def _ask_stub(self) -> Blob:
@@ -192,6 +194,8 @@ class McpExchange(HttpExchange):
         fields: dict[str, Any] = {"partial": True} if partial and reply is None else {}
         if "error" in outcome:
             fields |= {"status": "error", "error": outcome["error"]}
+        elif reply and (failure := failure_in(reply.get("result"))):
+            fields |= {"status": "error", "error": failure}
         return fields
 
     # Serving
@@ -225,7 +229,7 @@ class McpExchange(HttpExchange):
 
     def _written(self, outcome: dict[str, Any]) -> dict[str, Any]:
         """Return a response for a result or an error that no server gave, in the form of the recorded one."""
-        if "error" in outcome:
+        if "result" not in outcome:
             reply: dict[str, Any] = {"error": {"code": _INTERNAL_ERROR, "message": outcome["error"]}}
         elif tool := self._message.tool:
             schema = self._listing.tools.get(tool, {}).get("outputSchema")
