@@ -21,15 +21,24 @@ from blackbox.store import Store
 from blackbox.trace.content import loads
 from blackbox.trace.errors import UsageError
 from blackbox.trace.text import brief, count
+from blackbox_importers.containers.langfuse import METADATA_KEYS, reads_metadata
 from blackbox_importers.files.limits import MAX_RECORD, BrokenInput, Record
 from blackbox_importers.importing import Progress, Report, add_final_notes
 from blackbox_importers.intake import TraceIntake
 from blackbox_importers.reading import RecordReader
-from blackbox_importers.spans import first, mapping, objects
+from blackbox_importers.spans import first, identifier, mapping, objects, text
 from blackbox_importers.verdicts import Verdicts
 
 _CLOUD = "https://cloud.langfuse.com"
-_OBSERVATIONS = {"fields": "core,basic,io,model,usage,metadata", "limit": 1000}
+_OBSERVATIONS = {
+    "fields": "core,basic,io,model,usage,metadata,trace_context",
+    "expandMetadata": ",".join(METADATA_KEYS),
+    "limit": 1000,
+}
+# The server cuts a value of metadata to this length, unless the request names its key.
+_METADATA_CHARS = 200
+# More would make an address that is too long for some servers.
+_KEYS_IN_A_REQUEST = 50
 _SCORES = {"fields": "subject", "limit": 100}
 _ATTEMPTS = 6
 _FIRST_WAIT_SECONDS = 0.25
@@ -70,12 +79,32 @@ class _LangfuseClient:
         local = urlsplit(self.url).hostname in ("127.0.0.1", "localhost", "::1")
         self._opener = urllib.request.build_opener(_NoRedirects, urllib.request.ProxyHandler({} if local else None))
 
-    def rows(self, path: str, query: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """Yield the rows of every page. A page may be empty and still name a next one."""
+    def observations(self, query: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        for page_query, rows in self._pages("v2/observations", _OBSERVATIONS | query):
+            self._complete_metadata(rows, page_query)
+            yield from rows
+
+    def scores(self, query: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        for _, rows in self._pages("v3/scores", _SCORES | query):
+            yield from rows
+
+    def _complete_metadata(self, rows: list[dict[str, Any]], query: dict[str, Any]) -> None:
+        """Ask for a page again, for the values that were cut. The keys of a span's attributes show only in the page."""
+        metadata = {(row.get("traceId"), row.get("id")): mapping(row.get("metadata")) for row in rows}
+        cut = sorted({key for one in metadata.values() for key, value in one.items() if _may_be_cut(key, value)})
+        for start in range(0, len(cut), _KEYS_IN_A_REQUEST):
+            keys = cut[start : start + _KEYS_IN_A_REQUEST]
+            again = query | {"fields": "core,metadata", "expandMetadata": ",".join(keys)}
+            for row in objects(self._get_page("v2/observations", again).get("data")):
+                whole = {key: value for key, value in mapping(row.get("metadata")).items() if key in keys}
+                metadata.get((row.get("traceId"), row.get("id")), {}).update(whole)
+
+    def _pages(self, path: str, query: dict[str, Any]) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
+        """Yield each page's query and rows. A page may be empty and still name a next one."""
         cursors: list[str] = []
         while True:
-            page = self._get_with_retries(f"/api/public/{path}?{urlencode(query)}")
-            yield from objects(page.get("data"))
+            page = self._get_page(path, query)
+            yield query, objects(page.get("data"))
             cursor = mapping(page.get("meta")).get("cursor")
             if not cursor:
                 return
@@ -84,10 +113,10 @@ class _LangfuseClient:
             cursors.append(cursor)
             query = query | {"cursor": cursor}
 
-    def _get_with_retries(self, path: str) -> dict[str, Any]:
+    def _get_page(self, path: str, query: dict[str, Any]) -> dict[str, Any]:
         for attempt in range(_ATTEMPTS):
             try:
-                return self._get(path)
+                return self._get(f"/api/public/{path}?{urlencode(query)}")
             except _TemporaryFailure as failure:
                 problem = str(failure)
                 wait = max(_FIRST_WAIT_SECONDS * 2**attempt, failure.retry_after)
@@ -112,6 +141,11 @@ class _LangfuseClient:
         if not isinstance(page, dict) or "data" not in page:
             raise BrokenInput("its answer is not a page of Langfuse's API")
         return page
+
+
+def _may_be_cut(key: str, value: Any) -> bool:
+    is_long = isinstance(value, str) and len(value) >= _METADATA_CHARS
+    return is_long and reads_metadata(key) and key not in METADATA_KEYS
 
 
 def _failure_for(error: urllib.error.HTTPError) -> Exception:
@@ -149,9 +183,13 @@ def pull(
     start = dt.datetime.fromtimestamp(since or 0, dt.UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     reader = RecordReader(intake, "langfuse", "langfuse")
     unfinished: set[str] = set()
+    score_queries = [{"traceId": trace} for trace in trace_ids] or [{"fromTimestamp": start}]
+    # By the id under which a trace is read, its id as the server spells it.
+    given_ids: dict[str, str] = {}
 
     def observations(query: dict[str, Any]) -> Iterator[Record]:
-        for row in server.rows("v2/observations", _OBSERVATIONS | query):
+        for row in server.observations(query):
+            given_ids[identifier(row.get("traceId"), 32)] = text(row.get("traceId"))
             yield Record(row, "")
             if progress:
                 progress(f"pulling: {count(reader.found['span'], 'observation')}", 0, None)
@@ -165,7 +203,9 @@ def pull(
         if not trace_ids:
             reader.read(observations({"fromStartTime": start}))
             for trace in [trace for trace, rooted in reader.traces.items() if not rooted]:  # it began earlier
-                reader.read(observations({"traceId": trace}))
+                query = {"traceId": given_ids.get(trace, trace)}
+                reader.read(observations(query))
+                score_queries.append(query)
     except BrokenInput as broken:
         unfinished = reader.unfinished()
         problem = f"Cannot pull from {server.url}: {broken.what}."
@@ -176,8 +216,8 @@ def pull(
         report.problems.append(problem)
     if reader.traces and not verdicts.failed and not unfinished:
         try:
-            for query in [{"traceId": trace} for trace in trace_ids] or [{"fromTimestamp": start}]:
-                reader.read(Record(row, "") for row in server.rows("v3/scores", _SCORES | query))
+            for query in score_queries:
+                reader.read(Record(row, "") for row in server.scores(query))
         except BrokenInput as broken:
             report.notes.append(f"The scores could not be pulled: {broken.what}.")
     built = intake.build(unfinished)

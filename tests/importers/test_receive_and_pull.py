@@ -13,7 +13,7 @@ import pytest
 import blackbox
 from blackbox.store import Store
 from blackbox_importers.receiver import Receiver
-from support.samples import ANSWER, WEATHER, model, sample, user
+from support.samples import ANSWER, WEATHER, model, sample, saved, user
 
 PROTOBUF, JSON = {"content-type": "application/x-protobuf"}, {"content-type": "application/json"}
 
@@ -126,6 +126,35 @@ def test_what_cannot_be_stored_is_not_acknowledged(receiver, project):
     assert (answer.status_code, answer.headers["retry-after"]) == (503, "1")
 
 
+FIELD_GROUPS = {
+    "core": "id traceId startTime endTime projectId parentObservationId type",
+    "basic": "name level statusMessage version environment bookmarked public userId sessionId isRootObservation",
+    "time": "completionStartTime createdAt updatedAt",
+    "io": "input output",
+    "metadata": "metadata",
+    "model": "model internalModelId modelParameters",
+    "usage": "usageDetails costDetails totalCost usagePricingTierName",
+    "prompt": "promptId promptName promptVersion",
+    "metrics": "latency timeToFirstToken",
+    "trace_context": "tags release traceName",
+}
+
+
+def is_asked_for(row, query):
+    is_recent = row.get("startTime", "2027") >= query.get("fromStartTime", "")
+    return is_recent and query.get("traceId") in (None, row["traceId"])
+
+
+def as_asked(row, query):
+    """Return a row as Langfuse does: with only the groups of fields that were named, and its metadata cut."""
+    groups = ["core", *query.get("fields", "basic").split(",")]
+    given = {name: row[name] for group in groups for name in FIELD_GROUPS[group].split() if name in row}
+    if "metadata" in given:
+        whole = query.get("expandMetadata", "").split(",")
+        given["metadata"] = {key: value if key in whole else value[:200] for key, value in row["metadata"].items()}
+    return given
+
+
 @pytest.fixture
 def langfuse(monkeypatch):
     """Two traces in pages of one row, with an empty page between, behind whatever `trouble` comes first."""
@@ -144,7 +173,7 @@ def langfuse(monkeypatch):
             status = server.trouble.pop(0) if server.trouble else 200
             if self.headers["authorization"] != "Basic " + base64.b64encode(b"pk:sk").decode():
                 status = 401
-            wanted = [[row] for row in rows if query.get("traceId") in (None, row["traceId"])]
+            wanted = [[row] for row in rows if is_asked_for(row, query)]
             pages, at = [*wanted[:1], [], *wanted[1:]], int(query.get("cursor", 0))
             page = {"data": pages[at], "meta": {"cursor": str(at + 1)} if at + 1 < len(pages) else {}}
             if url.path != "/api/public/v2/observations":
@@ -152,11 +181,13 @@ def langfuse(monkeypatch):
                     "data": [{"name": "correct", "value": False, "subject": {"kind": "trace", "id": "t1"}}],
                     "meta": {},
                 }
-                page["data"] *= query.get("traceId") != "t2"
+                page["data"] *= query.get("traceId") != "t2" and query.get("fromTimestamp", "") < "2026-06"
+            else:
+                page["data"] = [as_asked(row, query) for row in page["data"]]
             self.wfile.write(f"HTTP/1.0 {status} X\r\nRetry-After: 0\r\n\r\n{json.dumps(page)}".encode())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.trouble = [], []
+        server.seen, server.trouble, server.rows = [], [], rows
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         for name, value in {
             "HOST": f"http://127.0.0.1:{server.server_port}",
@@ -178,6 +209,30 @@ def test_a_pull_pages_and_waits_out_a_rate_limit(cli, langfuse):
     ]
     assert langfuse.seen[0]["fromStartTime"] == "2026-01-01T00:00:00.000Z" and "io" in langfuse.seen[0]["fields"]
     assert [run["new"] for run in cli("import", "langfuse", "--trace-id", "t2", "--json").json] == [False]
+
+
+def test_a_pulled_run_is_the_run_that_its_rows_give_in_a_file(cli, langfuse):
+    tools = [{"type": "function", "function": {"name": "refund", "description": "Pays back. " * 30}}]
+    generation = langfuse.rows[0]
+    generation |= {"traceName": "refund-bot", "sessionId": "s1", "model": "m", "modelParameters": {"temperature": 0.5}}
+    generation |= {"usageDetails": {"input": 7, "output": 2}, "metadata": {"tools": json.dumps(tools)}}
+    arguments = {"reason": "It broke. " * 30}
+    tool = {"id": "t1-TOOL", "traceId": "t1", "parentObservationId": "t1-SPAN", "type": "TOOL", "name": "refund"}
+    tool |= {"level": "ERROR", "statusMessage": "Declined"}
+    langfuse.rows.append(tool | {"metadata": {"attributes.gen_ai.tool.call.arguments": json.dumps(arguments)}})
+    (pulled,) = cli("import", "langfuse", "--trace-id", "t1", "--json").json
+    saved([row for row in langfuse.rows if row["traceId"] == "t1"], "rows.json")
+    (from_file,) = cli("import", "langfuse", "rows.json", "--json").json
+    assert (pulled["name"], from_file["id"], from_file["new"]) == ("refund-bot", pulled["id"], False)
+    asking, refund = blackbox.load(pulled["id"]).steps
+    assert asking.input["tools"][0]["function"]["description"] == "Pays back. " * 30
+    assert (refund.input, refund.error) == (arguments, "Declined")
+
+
+def test_a_trace_that_began_before_the_time_is_pulled_whole_with_its_score(cli, langfuse):
+    langfuse.rows[1]["startTime"] = "2026-01-01T00:00:00.000Z"
+    runs = cli("import", "langfuse", "--since", "2026-07-01T00:00Z", "--json").json
+    assert {run["name"]: run["passed"] for run in runs} == {"t1": False, "t2": None}
 
 
 def test_a_pull_that_fails_says_why(cli, langfuse, monkeypatch):

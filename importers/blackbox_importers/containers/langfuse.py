@@ -11,6 +11,8 @@ from blackbox_importers.payloads import parse_loosely
 from blackbox_importers.spans import Score, Span, first, identifier, mapping, microseconds, objects, text
 
 PREFIX = "langfuse.observation."
+# The keys of an observation's metadata that are read, beside those that start with `attributes.`.
+METADATA_KEYS = ("attributes", "model", "system", "tool_call_id", "tools")
 _NON_ISO_TIME = re.compile(r"(?!\d{4}-\d\d-).*\d[-/:. ]\w+[-/:., ]+\d")
 
 
@@ -30,6 +32,10 @@ def _is_score(row: dict[str, Any]) -> bool:
 def _is_trace(row: dict[str, Any]) -> bool:
     marks = ("htmlPath", "projectId", "project_id", "bookmarked")
     return "observations" in row or ("id" in row and "timestamp" in row and not row.keys().isdisjoint(marks))
+
+
+def reads_metadata(key: str) -> bool:
+    return key in METADATA_KEYS or key.startswith("attributes.")
 
 
 def is_known(record: dict[str, Any]) -> bool:
@@ -83,7 +89,7 @@ def _start_time(row: dict[str, Any]) -> int | None:
 
 
 def _read_observation(row: dict[str, Any], trace: dict[str, Any]) -> Span:
-    metadata = mapping(parse_loosely(row.get("metadata")))
+    metadata = {key: value for key, value in mapping(parse_loosely(row.get("metadata"))).items() if reads_metadata(key)}
     attributes = mapping(parse_loosely(metadata.get("attributes"))) | {
         key.removeprefix("attributes."): value for key, value in metadata.items() if key.startswith("attributes.")
     }
