@@ -1,0 +1,1 @@
+"""Writes runs as spans that follow OpenTelemetry's GenAI conventions."""
