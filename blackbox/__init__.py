@@ -4,6 +4,8 @@ client = blackbox.wrap(OpenAI())
 trace = blackbox.run(my_agent, "Will it rain in Pune?")
 blackbox.replay(trace)
 child = blackbox.fork(trace, 2, blackbox.Change(kind="output", value={"result": {"rain": True}}))
+
+PYTEST_DONT_REWRITE: without this word, pytest warns about its plugin's package if that was imported before it started.
 """
 
 from typing import TYPE_CHECKING

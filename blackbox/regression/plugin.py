@@ -1,174 +1,87 @@
-"""The pytest plugin. A project that marks no test pays for nothing but these few hooks."""
+"""The pytest plugin, which pytest loads into every project that has Blackbox installed.
+
+So it has to load in any pytest and pluggy, claim no name that the project may have, and import nothing more until a
+test is marked. Its wrappers are `hookwrapper`s, the only kind that pluggy 1.0 has.
+"""
 
 from __future__ import annotations
 
-import hashlib
-import inspect
-import os
-import re
 from collections.abc import Generator
-from pathlib import Path
 from typing import Any
 
 import pytest
 
-# How pytest names the fixtures through which it calls `setup_method`, `setUpClass` and the like.
-_SETUP_METHODS = ("_xunit_setup_", "_unittest_set")
+from blackbox.regression.pytest_choice import MARKER, MODE_OPTION, first_recording, is_marked, path_of
+
+# The second is for a project that has the first for itself.
+_FLAGS = ("--blackbox", "--blackbox-mode")
+_IS_TOO_OLD = not hasattr(pytest, "version_tuple")  # which came with pytest 7
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption(
-        "--blackbox",
-        choices=("once", "replay", "record"),
-        help="For tests marked `blackbox`: record those with no recording (the default), only replay (the default when "
-        "$CI is set), or record all again.",
-    )
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    # When a conftest.py's `pytest_plugins` loads the plugin, the hook below has begun without it.
+    if any(name.endswith("conftest.py") for name, _ in pluginmanager.list_name_plugin()):
+        _add_free_flags(parser, _FLAGS)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None, Any, None]:
+    """Add a flag after the project has added its own, and only if it is given, as a later conftest.py may add it."""
+    yield
+    given = {str(argument).partition("=")[0] for argument in args}
+    needs_all = any(argument in ("-h", "--help") or argument.startswith("@") for argument in given)
+    _add_free_flags(parser, tuple(flag for flag in _FLAGS if needs_all or flag in given))
+
+
+def _add_free_flags(parser: pytest.Parser, flags: tuple[str, ...]) -> None:
+    if not flags:
+        return
+    groups = (*parser._groups, parser._anonymous)
+    taken = {name for group in groups for option in group.options for name in option.names()}
+    if free := [flag for flag in flags if flag not in taken]:
+        parser.addoption(
+            *free,
+            dest=MODE_OPTION,
+            choices=("once", "replay", "record"),
+            help="For tests marked `blackbox`: record those with no recording (the default), only replay (the default "
+            "when $CI is set), or record all again.",
+        )
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "blackbox: record this test's model and tool calls once, and replay them after")
+    config.addinivalue_line("markers", MARKER)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, Any]:
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, Any, None]:
     """Import a module with stand-in keys: it may build its client on import, and an SDK insists on a key."""
-    if not isinstance(collector, pytest.Module) or not _recordings_of(collector.path).is_dir():
-        return (yield)
+    pin = first_recording(path_of(collector)) if isinstance(collector, pytest.Module) else None
+    if pin is None:
+        yield
+        return
     from blackbox.regression import pytest_marker
 
-    with pytest_marker.stand_in_keys(min(_recordings_of(collector.path).glob("*.json"), default=None)):
-        return (yield)
+    with pytest_marker.stand_in_keys(pin):
+        yield
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_setup(item: pytest.Item) -> Generator[None, Any, Any]:
-    if item.get_closest_marker("blackbox") is None:
-        return (yield)
-    from blackbox.regression import pytest_marker
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if not any(map(is_marked, session.items)):
+        return
+    plugins = session.config.pluginmanager
+    if _IS_TOO_OLD:
+        plugins.register(_RefusesMarkedTests())
+        return
+    from blackbox.regression import pytest_hooks
 
-    with pytest_marker.stand_in_keys(_recording_of(item)):
-        return (yield)
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, Any, Any]:
-    return (yield from pytest_runtest_setup(item))
+    if not plugins.is_registered(pytest_hooks):
+        plugins.register(pytest_hooks)
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_fixture_setup(fixturedef: Any, request: Any) -> Generator[None, Any, Any]:
-    """Record or replay one of the user's fixtures, if a marked test is going to use it."""
-    tests = _marked_tests_using(request)
-    if not tests:
-        return (yield)
-    from blackbox.trace.user_code import is_users
+class _RefusesMarkedTests:
+    """Fails the marked tests in a pytest that cannot replay them, where they would call the real model and tools."""
 
-    function = fixturedef.func
-    namespace = getattr(inspect.unwrap(function), "__globals__", None)
-    if not ((namespace and is_users(namespace)) or fixturedef.argname.startswith(_SETUP_METHODS)):
-        return (yield)
-    defined_in = Path((namespace or {}).get("__file__") or request.session.path / "all")
-    path = _recordings_of_fixture(fixturedef, request, defined_in)
-    fixturedef.func = _recorded(function, request, fixturedef.argname, path, tests)
-    try:
-        return (yield)
-    finally:
-        fixturedef.func = function
-
-
-def _recorded(function: Any, request: Any, name: str, path: Path, tests: list[pytest.Item]) -> Any:
-    """Return a fixture's function, made to record or replay, unless the pins of its tests are from before that."""
-    from blackbox.regression import pytest_fixtures, pytest_marker
-
-    mode, pins = _mode(request.config), list(map(_recording_of, tests))
-    if mode != "record" and not any(map(pytest_marker.covers_fixtures, pins)):
-        return function
-    is_new = mode == "record" or (mode == "once" and not all(pin.exists() for pin in pins))
-    if is_new and request.scope == "function":  # what is left of an earlier recording of the test is of no use
-        mode = "record"
-    return pytest_fixtures.RecordedFixture(request, name, path, mode, expects_calls=is_new).wrap(function)
-
-
-def _record_unittest_methods(item: pytest.Function) -> None:
-    """Treat a test case's own `setUp` and the like as fixtures. unittest calls them as a part of the test."""
-    from blackbox.trace.user_code import is_users
-
-    for name in ("setUp", "asyncSetUp", "asyncTearDown", "tearDown"):
-        method = getattr(item.instance, name, None)
-        if inspect.ismethod(method) and is_users(getattr(inspect.unwrap(method), "__globals__", {"__name__": "sys"})):
-            path = _recording_of(item).with_suffix(".fixtures") / name
-            setattr(item.instance, name, _recorded(method, item._request, name, path, [item]))
-
-
-def _marked_tests_using(request: Any) -> list[pytest.Item]:
-    """Return the marked tests that are going to share this instance of a fixture."""
-    first = request._pyfuncitem
-    tests = [first]
-    if request.scope != "function":
-        users = [item for item in request.session.items if request.fixturename in getattr(item, "fixturenames", ())]
-        tests += [item for item in users if item is not first and request.node in item.listchain()]
-    return [item for item in tests if item.get_closest_marker("blackbox")]
-
-
-def _recordings_of_fixture(fixturedef: Any, request: Any, defined_in: Path) -> Path:
-    """Return how the names of the pins of this instance of a fixture begin."""
-    test, name = request._pyfuncitem, fixturedef.argname
-    definitions = test._fixtureinfo.name2fixturedefs
-    if fixturedef in definitions.get(name, ())[:-1]:  # another of its name overrides it, and asks for it
-        name += f"-{definitions[name].index(fixturedef)}"
-    if request.scope == "function":
-        return _recording_of(test).with_suffix(".fixtures") / _file_name(name)
-    needed = [fixturedef.argname]
-    for one in needed:
-        needed += [other for known in definitions.get(one, ()) for other in known.argnames if other not in needed]
-    indices = test.callspec.indices if hasattr(test, "callspec") else {}
-    name += "".join(f"-{one}{indices[one]}" for one in needed if one in indices)
-    if request.scope == "class":
-        name = f"{request.node.nodeid.partition('::')[2].replace('::', '.')}.{name}"
-    module = request.node.path if request.scope in ("class", "module") else defined_in
-    return _recordings_of(module) / "fixtures" / _file_name(name)
-
-
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
-    if item.get_closest_marker("blackbox") is None or not isinstance(item, pytest.Function):
-        return (yield)
-    from blackbox.regression import pytest_marker
-
-    test = item.obj
-    item.obj = pytest_marker.wrap_test(item, _recording_of(item), _mode(item.config))
-    is_unittest = hasattr(item.instance, "addCleanup")
-    if is_unittest:
-        _record_unittest_methods(item)
-    if hasattr(item.instance, "asyncSetUp"):  # unittest looks an async test up on its own
-        setattr(item.instance, item.name, item.obj)
-    try:
-        with pytest_marker.stand_in_keys(_recording_of(item) if is_unittest else None):
-            return (yield)
-    finally:
-        item.obj = test
-
-
-def _mode(config: pytest.Config) -> str:
-    if given := config.getoption("--blackbox"):
-        return str(given)
-    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
-    return "replay" if in_ci else "once"
-
-
-def _recordings_of(module: Path) -> Path:
-    return module.parent / "recordings" / module.stem
-
-
-def _recording_of(item: pytest.Item) -> Path:
-    name = item.nodeid.partition("::")[2].replace("::", ".")
-    if item.get_closest_marker("xdist_group") and "@" in name:
-        name = name.rpartition("@")[0]
-    return _recordings_of(item.path) / f"{_file_name(name)}.json"
-
-
-def _file_name(name: str) -> str:
-    file_name = re.sub(r"[^a-zA-Z0-9_.-]+", "_", name)[:80]
-    if file_name != name:  # two names may have become one
-        file_name += "-" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
-    return file_name
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if is_marked(item):
+            pytest.fail(f"The `blackbox` marker needs pytest 7 or later, and this is {pytest.__version__}.", False)

@@ -1,4 +1,8 @@
+import os
+
 import pytest
+
+from blackbox.regression import plugin, pytest_hooks
 
 TESTS = """
     import asyncio
@@ -64,7 +68,7 @@ def test_a_project_with_no_marked_test_loads_only_the_hooks(shell):
         def test_it():
             loaded = [name for name in sys.modules if name.startswith("blackbox")]
             hooks = ["blackbox", "blackbox.exports", "blackbox.regression", "blackbox.regression.plugin"]
-            assert sorted(loaded) == hooks
+            assert sorted(loaded) == [*hooks, "blackbox.regression.pytest_choice"]
         """,
     )
     assert "1 passed" in shell.python(*PYTEST).out
@@ -201,3 +205,74 @@ def test_a_replay_has_its_tools_temporary_files_and_names_the_real_ones(shell, p
     assert "2 failed, 1 passed" in ran.out and "test_temporary" not in ran.out, ran.out
     assert "A tool wrote out/report.txt" in ran.out and "The test reads and writes chat.db" in ran.out
     assert (project / "out/report.txt").read_text() == "mine"
+
+
+MARKED_AND_PLAIN = """
+    import blackbox
+    import pytest
+
+    @blackbox.tool
+    def send_note():
+        with open("calls.txt", "a") as file:
+            return file.write("x")
+
+    @pytest.fixture(scope="module")
+    def sent():
+        return send_note()
+
+    @pytest.mark.blackbox
+    def test_marked(sent, tmp_path):
+        assert sent == send_note()
+
+    def test_plain():
+        pass
+"""
+OWN_FLAG = """
+    def pytest_addoption(parser):
+        parser.addoption("--blackbox", action="store_true")
+"""
+OWN_MARKER = """
+    import pytest
+
+    @pytest.mark.blackbox
+    def test_from_outside(request):
+        assert request.config.getoption("blackbox") is True
+"""
+
+
+@pytest.mark.slow
+def test_a_project_keeps_its_own_flag_marker_and_recordings(shell, project):
+    shell.write("conftest.py", OWN_FLAG)
+    shell.write("pytest.ini", "[pytest]\nmarkers = blackbox: tests the service from outside")
+    shell.write("test_own.py", OWN_MARKER)
+    shell.write("recordings/test_own/reply.json", "[1]")
+    shell.write("blackbox.toml", "[broken")
+    strictly = ["-W", "error", "--strict-markers", "-p", "no:cacheprovider", "--blackbox"]
+    program = f"import blackbox, pytest; raise SystemExit(pytest.main({[*PYTEST[2:6], *strictly]}))"
+    ran = shell.python("-c", program, env={"CI": "true"})
+    assert ran.code == 0 and "1 passed" in ran.out, ran
+    (project / "blackbox.toml").unlink()
+    ran = shell.python(*PYTEST[:6], *strictly, "--blackbox-mode", "record")
+    assert ran.code == 0 and (project / "recordings/test_own/test_from_outside.json").exists(), ran
+
+
+def test_the_hooks_use_only_what_pluggy_1_0_has():
+    for module in (plugin, pytest_hooks):
+        options = [
+            getattr(hook, "pytest_impl", {}) for name, hook in vars(module).items() if name.startswith("pytest_")
+        ]
+        assert any(one.get("hookwrapper") for one in options) and not any(one.get("wrapper") for one in options)
+
+
+@pytest.mark.slow
+def test_an_old_pytest_runs_other_tests_and_replays_from_version_7(shell, project):
+    """$OLD_PYTEST may name a folder into which an old pytest and pluggy have been installed."""
+    folder = os.environ.get("OLD_PYTEST") or pytest.skip("$OLD_PYTEST is not set")
+    env = {"PYTHONPATH": folder, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    shell.write("test_old.py", MARKED_AND_PLAIN)
+    for mode in ("record", "replay"):
+        ran = shell.python("-m", "pytest", "-p", "blackbox", f"--blackbox={mode}", env=env)
+        if "pytest-6." in ran.out:
+            assert "1 passed, 1 error" in ran.out and "needs pytest 7" in ran.out, ran
+        else:
+            assert "2 passed" in ran.out and (project / "calls.txt").read_text() == "xx", ran
