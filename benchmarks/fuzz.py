@@ -79,9 +79,9 @@ def streams(data: bytes) -> None:
 
 def stream_seeds() -> list[bytes]:
     says = [provider.Say("Some words."), provider.Say(calls=[("get", {"a": 1}), ("put", {})])]
-    asked = [{"model": "m", "stream": streamed} for streamed in (True, False)]
-    answers = [write(say, body, 1) for write in provider.FORMATS.values() for say in says for body in asked]
-    return [("".join(one) if isinstance(one, list) else json.dumps(one)).encode() for one in answers]
+    asked = [provider.Request({}, model="m", streamed=streamed) for streamed in (True, False)]
+    answers = [format.reply(say, request) for format in provider.FORMATS.values() for say in says for request in asked]
+    return [b"".join(provider.as_bytes(answer)) for answer in answers]
 
 
 def codec(data: bytes) -> None:

@@ -223,7 +223,8 @@ def test_a_body_still_streams_and_a_client_that_leaves_ends_the_run(client, prov
 
     def app(environ, start_response):
         start_response("200 OK", [])
-        for chunk in client.chat.completions.create(model="gpt-4o-mini", messages=[], stream=True):
+        asked = [{"role": "user", "content": "When?"}]
+        for chunk in client.chat.completions.create(model="gpt-4o-mini", messages=asked, stream=True):
             if text := chunk.choices[0].delta.content:
                 yield text.encode()
 

@@ -1,11 +1,9 @@
-"""Amazon Bedrock through boto3, against a server that checks each signature and frames its own streams."""
+"""Amazon Bedrock through boto3, against a server that checks each signature."""
 
 import base64
 import json
 import random
-import struct
 import threading
-import zlib
 
 import boto3
 import pytest
@@ -18,6 +16,7 @@ from botocore.eventstream import EventStreamBuffer
 import blackbox
 from blackbox.trace.providers import eventstream
 from support.disk import everything
+from support.provider.converse import frame
 from support.site import Page, Site
 
 pytestmark = pytest.mark.slow  # making a client reads botocore's data
@@ -43,15 +42,6 @@ def is_signed(heard):
     signer = SigV4Auth(Credentials(*KEYS), "bedrock", "us-east-1")
     signature = signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
     return heard.headers["authorization"].endswith(signature)
-
-
-def frame(name, payload):
-    pairs = [(b":event-type", name.encode()), (b":message-type", b"event")]
-    head = b"".join(bytes([len(key)]) + key + struct.pack(">BH", 7, len(value)) + value for key, value in pairs)
-    body = json.dumps(payload).encode()
-    data = struct.pack(">II", 16 + len(head) + len(body), len(head))
-    data += struct.pack(">I", zlib.crc32(data)) + head + body
-    return data + struct.pack(">I", zlib.crc32(data))
 
 
 def streamed(*chunks):

@@ -128,6 +128,7 @@ def instrumented():
 def record(provider, instrumented):
     """Record an agent that sends these parameters to an endpoint."""
     provider.says("Done.")
+    provider.strict = False  # each request has only the fields that decide whether it is held
 
     def record(path, params):
         def agent():

@@ -13,6 +13,7 @@ from blackbox_cli.overview import COMMANDS
 from blackbox_cli.render.differences import colour_sides
 from support.agents import QUESTION, Weather
 from support.provider import Say
+from support.samples import result, says
 from support.witness import Witness
 
 
@@ -136,7 +137,7 @@ def test_recorded_text_prints_as_text(cli):
             ["--text", "Hm.", "--tool-call", '{"name": "get_weather", "arguments": {"city": "Mumbai"}}'],
             "Yes, take an umbrella.",
         ),
-        (3, ["--messages", '[{"role": "tool", "content": "fog"}]'], "No: fog"),
+        (3, ["--messages", json.dumps([says(None, ("get_weather", {})), result("get_weather", 7)])], "No: 7"),
         (3, ["--model", "gpt-4o"], 'No: {"rain": false}'),
     ],
 )

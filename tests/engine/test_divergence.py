@@ -192,8 +192,11 @@ def test_ids_that_the_agent_makes_up(client, replays):
 def test_an_id_that_the_provider_issued_has_to_match(client):
     def agent(wrong=False):
         messages = [{"role": "user", "content": "hi"}]
-        (call,) = client.chat.completions.create(messages=messages, **CHAT).choices[0].message.tool_calls
-        messages.append({"role": "tool", "tool_call_id": "other" if wrong else call.id, "content": "1"})
+        reply = client.chat.completions.create(messages=messages, **CHAT).choices[0].message
+        (call,) = reply.tool_calls
+        if wrong:
+            call.id = "other"
+        messages += [reply, {"role": "tool", "tool_call_id": call.id, "content": "1"}]
         client.chat.completions.create(messages=messages, **CHAT)
 
     assert diverges(blackbox.run(agent), lambda: agent(wrong=True)).step == 2

@@ -105,7 +105,8 @@ def test_a_recorded_command_edits_and_is_checked_in_the_copy(repo, shell, provid
         "repo/agent.py",
         f"""
         import httpx, subprocess, sys
-        said = httpx.post("{provider.url}/chat/completions", json={{"model": "m", "messages": []}}).json()
+        asked = [{{"role": "user", "content": "Write it."}}]
+        said = httpx.post("{provider.url}/chat/completions", json={{"model": "m", "messages": asked}}).json()
         with open("calc.py", "w") as file:
             file.write(said["choices"][0]["message"]["content"])
         print(subprocess.run([sys.executable, "-m", "unittest"], capture_output=True).returncode in (0, 5))

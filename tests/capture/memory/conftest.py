@@ -11,7 +11,7 @@ def parrot(provider):
 
 @pytest.fixture
 def chat(client, parrot):
-    def chat(messages):
+    def chat(messages=({"role": "system", "content": "Begin."},)):
         return client.chat.completions.create(model="gpt-4o-mini", messages=messages).choices[0].message.content
 
     return chat

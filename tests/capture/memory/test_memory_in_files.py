@@ -120,7 +120,7 @@ def test_a_fork_that_reads_what_its_run_only_added_to_sees_no_later_turn(chat, b
 
     def turn(text):
         note(text)
-        return Path("notes.md").read_text().split() if chat([]) == "changed" else None
+        return Path("notes.md").read_text().split() if chat() == "changed" else None
 
     _, second, _ = (blackbox.run(turn, text) for text in ("private", "two", "three"))
     assert "private" not in remembered(second)
@@ -141,7 +141,8 @@ def test_a_fork_names_the_file_that_an_allowed_tool_could_not_change(shell, parr
 
         def turn():
             notes = json.load(open("notes.json"))
-            reply = blackbox.wrap(openai.OpenAI()).chat.completions.create(model="gpt-4o-mini", messages=[])
+            asked = [{"role": "user", "content": "Hi"}]
+            reply = blackbox.wrap(openai.OpenAI()).chat.completions.create(model="gpt-4o-mini", messages=asked)
             save([*notes, reply.choices[0].message.content])
 
         if __name__ == "__main__":

@@ -199,7 +199,7 @@ def test_a_new_row_gets_the_number_and_the_defaults_that_it_had(chat, provider, 
             return number, luck, db.execute("SELECT text FROM said WHERE id = ?", [number]).fetchone()
 
     provider.script = lambda body: (add("another customer's"), Say("mine"))[1]
-    trace = blackbox.run(lambda: [add("first"), add(chat([]))])
+    trace = blackbox.run(lambda: [add("first"), add(chat())])
     assert trace.output[1][0] == 5
     replays(trace)
     assert blackbox.fork(trace, 1, OTHER_ANSWER).output[1][::2] == (5, ("changed",))
@@ -324,7 +324,7 @@ def test_a_row_that_later_turns_replace_is_still_there(chat):
     def turn(key, value):
         with connect() as db, db:
             db.execute("CREATE TABLE IF NOT EXISTS facts (key TEXT PRIMARY KEY, value)")
-            known = dict(db.execute("SELECT * FROM facts")) if chat([]) == "changed" else None
+            known = dict(db.execute("SELECT * FROM facts")) if chat() == "changed" else None
             db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (key, value))
             db.execute("SELECT value FROM facts WHERE key = ?", [key]).fetchone()
             return known
@@ -367,7 +367,7 @@ def test_a_password_hash_is_not_kept_and_a_long_result_is(chat, project):
     def agent():
         with connect() as db, db:
             db.execute("SELECT * FROM users").fetchall()
-            db.execute("INSERT INTO users (name) VALUES (?)", [chat([])])
+            db.execute("INSERT INTO users (name) VALUES (?)", [chat()])
             return db.execute("SELECT count(name) FROM users").fetchone()
 
     trace = blackbox.run(agent)

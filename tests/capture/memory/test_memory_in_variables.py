@@ -79,7 +79,7 @@ def test_a_token_that_the_agent_keeps_is_not_stored_and_a_fork_still_has_it(chat
     def turn():
         kept["access_token"] = kept["access_token"] or "a1b2c3d4e5f6a7b8"
         Path("token.json").write_text(json.dumps(kept))
-        return chat([]), len(kept["access_token"])
+        return chat(), len(kept["access_token"])
 
     blackbox.run(turn)
     second = blackbox.run(turn)

@@ -107,7 +107,7 @@ def test_each_turn_keeps_and_gets_back_only_its_own(chat, replays, place):
 def test_a_kept_fork_loses_nothing_of_the_others(chat):
     note, _ = in_json(nested)
     blackbox.run(note, "acme", "bob", "private")
-    trace = blackbox.run(lambda tenant, name: note(tenant, name, chat([])), "acme", "ann")
+    trace = blackbox.run(lambda tenant, name: note(tenant, name, chat()), "acme", "ann")
     assert "private" not in remembered(trace)
     blackbox.keep(blackbox.fork(trace, 1, OTHER_ANSWER))
     assert json.loads(Path("chats.json").read_text()) == {"acme": {"bob": ["private"], "ann": ["changed"]}}
@@ -132,7 +132,7 @@ def test_a_rerun_has_the_others_records_that_its_process_still_has(chat):
     records = [{"user": "bob", "text": "private"}]
 
     def turn(name):
-        records.append({"user": name, "text": chat([])})
+        records.append({"user": name, "text": chat()})
         return records if records[-1]["text"] == "changed" else None
 
     trace = blackbox.run(turn, "ann")
