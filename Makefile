@@ -15,9 +15,9 @@ test: $(VENV)/installed-dev
 	$(PYTEST) -m 'not live and not slow and not services'
 
 # A trial is a fork of the test's process, which is slow once that has the frameworks loaded. So their tests run apart.
-test-slow: $(VENV)/installed-dev $(VENV)/mcp-1
+test-slow: $(VENV)/installed-dev $(VENV)/mcp-1 $(VENV)/pytest-7
 	MCP_1=$(abspath $(VENV)/mcp-1) $(PYTEST) -m 'slow and not live' tests/capture
-	$(PYTEST) -m 'slow and not live' --ignore tests/capture
+	OLD_PYTEST=$(abspath $(VENV)/pytest-7) $(PYTEST) -m 'slow and not live' --ignore tests/capture
 
 test-services: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile -m services
@@ -57,6 +57,10 @@ $(BIN)/pip:
 # The older major version of mcp, which cannot be installed beside the newer.
 $(VENV)/mcp-1: | $(BIN)/pip
 	$(BIN)/pip install -q --no-deps --target $@ 'mcp<2' httpx-sse
+
+# The oldest pluggy that pytest 7 is commonly installed with, for the plugin's test.
+$(VENV)/pytest-7: | $(BIN)/pip
+	$(BIN)/pip install -q --no-deps --target $@ 'pytest==7.4.4' 'pluggy==1.0.0'
 
 $(VENV)/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .
