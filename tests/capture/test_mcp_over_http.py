@@ -203,6 +203,29 @@ def test_the_guardian_retries_a_failed_read_and_never_a_write(server, tool, outp
     assert (trace.output, tool_step(trace).attempts, len(server.ran)) == (output, calls, calls)
 
 
+@pytest.mark.parametrize("end", ["\n", "\r", "\r\n"])
+@pytest.mark.parametrize("start", ["\ufeff", ": waiting|data|id: 1||event: message|"])
+def test_a_stream_is_read_and_served_in_any_form_that_its_specification_allows(start, end):
+    def stream_for(request_id):
+        lines = f'{start}data:{{"jsonrpc": "2.0", "id": "{request_id}",|: soon|data|data: "result":|'
+        return (lines + 'data: {"isError": true, "content": [{"text": "a\u2028b"}]}}||').replace("|", end)
+
+    def answer(request):
+        content = stream_for(json.loads(request.content)["id"]).encode()
+        return httpx.Response(200, headers={"content-type": "text/event-stream"}, content=content)
+
+    def agent():
+        message = {"jsonrpc": "2.0", "id": os.urandom(4).hex(), "method": "tools/call", "params": {"name": "get_rows"}}
+        text = httpx.Client(transport=httpx.MockTransport(answer)).post("http://shop.test", json=message).text
+        lines = text.removeprefix("\ufeff").split(end)
+        reply = json.loads("\n".join(line[5:] for line in lines if line.startswith("data")))
+        return [reply["id"] == message["id"], reply["result"], lines[-2:]]
+
+    trace = blackbox.run(agent)
+    assert trace.steps[0].error == "a\u2028b"
+    assert blackbox.replay(trace).output == trace.output and trace.output[0]
+
+
 # Hints
 
 

@@ -31,7 +31,6 @@ from blackbox.store.redaction import missing_secret
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request, dumps
 from blackbox.trace.outcomes import tool_outcome
-from blackbox.trace.providers import sse
 from blackbox.trace.reasons import HoldReason
 from blackbox.trace.text import brief
 
@@ -174,8 +173,7 @@ class McpExchange(HttpExchange):
         return False
 
     def _has_ended(self, stream: str) -> bool:
-        whole_events = [event for event in sse.split(stream) if event.endswith(("\n\n", "\r\n\r\n"))]
-        return messages.reply_in("".join(whole_events), streamed=True) is not None
+        return messages.reply_in(stream, streamed=True) is not None
 
     def _read_outcome(self, outcome: dict[str, Any], *, partial: bool) -> dict[str, Any]:
         body = outcome.get("body")

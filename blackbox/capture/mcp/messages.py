@@ -14,7 +14,7 @@ HANDSHAKE = ("server/discover", "initialize", "logging/setLevel")
 # Other protocols use JSON-RPC too, so a message without MCP's headers has to have one of its methods.
 _METHODS = ("tools/", "resources/", "prompts/", "notifications/", "completion/", "logging/", "server/discover")
 _READS = ("list", "get", "read", "result", "complete", "subscribe", "unsubscribe", "listen")
-_DATA = re.compile(r"^data: ?([^\r\n]*)\r?\n?", re.MULTILINE)
+_DATA_LINE = re.compile(r"(?:(?<![^\r\n])|(?<=\A\ufeff))data(?::[^\r\n]*)?(?P<end>\r\n|\r|\n|\Z)")
 
 
 class Message(NamedTuple):
@@ -98,7 +98,9 @@ def address_of(url: Any) -> str:
 
 def reply_in(body: str, *, streamed: bool) -> dict[str, Any] | None:
     """Return the result or the error in a response's body. A stream may have the server's own messages before it."""
-    texts = map(_data_of, sse.split(body)) if streamed else [body]
+    texts = [body]
+    if streamed:  # a client drops an event that the stream ends in the middle of
+        texts = [sse.data_of(event) for event in sse.split(body) if sse.is_whole(event)]
     return next(filter(None, map(_as_reply, texts)), None)
 
 
@@ -109,15 +111,20 @@ def with_id(body: str, request_id: Any, *, streamed: bool) -> str:
         return dumps(reply | {"id": request_id}).decode() if reply and reply.get("id") != request_id else body
     events = sse.split(body)
     for index, event in enumerate(events):
-        data = _data_of(event)
+        data = sse.data_of(event)
         if (changed := with_id(data, request_id, streamed=False)) != data:
-            other_lines = _DATA.sub("", event).splitlines()
-            events[index] = "\n".join([*filter(None, other_lines), f"data: {changed}", "\n"])
+            events[index] = _with_data(event, changed)
     return "".join(events)
 
 
-def _data_of(event: str) -> str:
-    return "\n".join(_DATA.findall(event))
+def _with_data(event: str, data: str) -> str:
+    """Return an event with one line of data where its last one was. Its other lines and its line ends stay."""
+    lines = list(_DATA_LINE.finditer(event))
+    if not lines:  # a bare line of JSON
+        return event.replace(sse.data_of(event), data)
+    last = lines[-1]
+    before = _DATA_LINE.sub("", event[: last.start()])
+    return f"{before}data: {data}{last['end']}{event[last.end() :]}"
 
 
 def _as_reply(text: str) -> dict[str, Any] | None:
