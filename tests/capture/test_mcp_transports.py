@@ -85,3 +85,18 @@ def test_a_session_that_was_opened_before_the_run(transport, witness, start_serv
         assert (fork.output, witness.paths) == ("3 of rice", ["/tea", "/rice"])
     else:
         assert (fork.status, witness.paths) == ("held", ["/tea"]) and "opened before the re-run" in fork.error
+
+
+def test_a_failed_call_is_given_a_result_before_the_tools_are_listed(witness):
+    async def agent():
+        async with mcp_shop.open_session("memory", 0) as session:
+            return await mcp_shop.ask(session, "ice")
+
+    blackbox.instrument()
+    try:
+        trace = blackbox.run(lambda: asyncio.run(agent()))
+        (step,) = [step for step in trace.steps if step.kind == "tool"]
+        fork = blackbox.fork(trace, step.number, blackbox.Change(kind="output", value={"result": "2 of ice"}))
+    finally:
+        blackbox.uninstall_patches()
+    assert "melted" in step.error and (fork.output, witness.paths) == ("2 of ice", ["/ice"])

@@ -230,8 +230,9 @@ class McpExchange(HttpExchange):
         if "result" not in outcome:
             reply: dict[str, Any] = {"error": {"code": _INTERNAL_ERROR, "message": outcome["error"]}}
         elif tool := self._message.tool:
-            schema = self._listing.tools.get(tool, {}).get("outputSchema")
-            reply = {"result": messages.as_tool_result(values.plain(outcome["result"]), schema)}
+            is_from_sdk = messages.VERSION_HEADER in self.request.headers
+            listed = self._listing.tools.get(tool, None if is_from_sdk else {})
+            reply = {"result": messages.as_tool_result(values.plain(outcome["result"]), listed)}
         else:
             reply = {"result": values.plain(outcome["result"])}
         body = dumps({"jsonrpc": "2.0", "id": self._message.body.get("id")} | reply).decode()

@@ -10,6 +10,7 @@ from blackbox.trace.providers import sse
 from blackbox.trace.text import as_text
 
 SESSION_HEADER = "mcp-session-id"
+VERSION_HEADER = "mcp-protocol-version"
 HANDSHAKE = ("server/discover", "initialize", "logging/setLevel")
 # Other protocols use JSON-RPC too, so a message without MCP's headers has to have one of its methods.
 _METHODS = ("tools/", "resources/", "prompts/", "notifications/", "completion/", "logging/", "server/discover")
@@ -53,7 +54,7 @@ class Message(NamedTuple):
 
 def message_in(request: Any) -> Message | None:
     """Return the MCP message that an httpx request carries, if it carries exactly one. Its body has been read."""
-    has_header = SESSION_HEADER in request.headers or "mcp-protocol-version" in request.headers
+    has_header = SESSION_HEADER in request.headers or VERSION_HEADER in request.headers
     if request.method != "POST":
         opens_stream = request.method == "GET" and "text/event-stream" in request.headers.get("accept", "")
         ends_session = request.method == "DELETE" and SESSION_HEADER in request.headers
@@ -132,11 +133,18 @@ def _as_reply(text: str) -> dict[str, Any] | None:
     return message if isinstance(message, dict) and ("result" in message or "error" in message) else None
 
 
-def as_tool_result(result: Any, schema: Any) -> Any:
-    """Put a bare value, as a fork or a stub may give, into the form of a tool's result."""
+def as_tool_result(result: Any, listed: dict[str, Any] | None) -> Any:
+    """Put a bare value, as a fork or a stub may give, into the form of a result of the tool that is `listed` so.
+
+    An SDK that has not listed the tools does so after the call, and then insists on their schema. So for None, the
+    value also gets the structure that Python's servers would give it.
+    """
     if isinstance(result, dict) and (isinstance(result.get("content"), list) or "resultType" in result):
         return result
     whole: dict[str, Any] = {"content": [{"type": "text", "text": as_text(result)}], "resultType": "complete"}
+    if listed is None:
+        return whole | {"structuredContent": result if isinstance(result, dict) else {"result": result}}
+    schema = listed.get("outputSchema")
     if not schema:
         return whole
     properties = schema.get("properties", {})

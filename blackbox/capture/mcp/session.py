@@ -153,7 +153,7 @@ async def take_request(
 async def _call_tool(server: ServerState, name: str, arguments: dict[str, Any], invoke: Invoke) -> Any:
     hint = server.listing.hint(name, active())
     call = server.call(name, arguments, lambda given: invoke({"arguments": given}), hint, "tool")
-    return as_tool_result(await call.run_async(), server.listing.tools.get(name, {}).get("outputSchema"))
+    return as_tool_result(await call.run_async(), server.listing.tools.get(name))
 
 
 async def _list_tools(server: ServerState, arguments: dict[str, Any], invoke: Invoke) -> Any:
