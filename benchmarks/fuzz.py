@@ -66,8 +66,8 @@ def mutate(data: bytes, most: int, seed: int) -> bytes:
 def streams(data: bytes) -> None:
     text = data.decode(errors="replace")
     assert "".join(sse.split(text)) == text
-    sse.has_ended(text)
     for api in providers.WRITABLE:
+        providers.has_ended(api, text)
         for streamed in (True, False):
             outcome = {"body": text, "stream": streamed}
             dumps(providers.read_reply(api, outcome).to_json())

@@ -19,7 +19,7 @@ def get_weather(city: str) -> dict:
 def my_agent(question: str) -> str:
     messages = [{"role": "user", "content": question}]
     while True:
-        reply = client.chat.completions.create(model="gpt-4o-mini", messages=messages, tools=TOOLS).choices[0].message
+        reply = client.chat.completions.create(model="gpt-5.4-mini", messages=messages, tools=TOOLS).choices[0].message
         if not reply.tool_calls:
             return reply.content
         messages.append(reply)

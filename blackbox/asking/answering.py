@@ -16,7 +16,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.asking.queries import PARAMETERS, QUERIES, Queries, QueryRow
-from blackbox.config.models import Catalog, Model, load_catalog
+from blackbox.config.catalog import Catalog, Model
+from blackbox.config.models import load_catalog
 from blackbox.runner.llm import ModelError, consult, json_in
 from blackbox.store import Store
 from blackbox.store.redaction import Redactor

@@ -28,7 +28,7 @@ from blackbox.causes.repairs import Repairs
 from blackbox.causes.search import Search
 from blackbox.causes.signals import Sign
 from blackbox.causes.trials import Trials, TrialsStopped
-from blackbox.config.models import Model
+from blackbox.config.catalog import Model
 from blackbox.engine.budget import Budget
 from blackbox.runner.criteria import NoVerdict
 from blackbox.runner.host import Host

@@ -135,8 +135,8 @@ def _gaps_in_settings(trace: Trace) -> Iterator[Gap]:
             what = f"the effect of `{name}` ({count(calls, 'call')}) is not declared; its name suggests `{effect}`"
             fix = f"blackbox effects {shlex.quote(name)} {effect}, or the effect that is right"
             yield Gap("effect", what, fix, serious=False)
-    for name in dict.fromkeys(step.name for step in trace.steps if step.kind == "model"):
-        if not project.catalog.priced(name) and name != "unknown":
+    for name, step in {step.name: step for step in trace.steps if step.kind == "model"}.items():
+        if not (step.cost or project.catalog.price(name, step.outcome.get("url"))) and name != "unknown":
             yield Gap("price", f"the model `{name}` has no price", "give it one in models.yaml", serious=False)
     origin = trace.header("origin") or {}
     inline = (origin.get("agent") or origin.get("instance") or "__main__:").startswith("__main__:")

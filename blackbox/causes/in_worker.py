@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.causes.jobs import Job
-from blackbox.causes.provider_limits import REFUSALS
+from blackbox.causes.provider_limits import REFUSALS, account_refusal
 from blackbox.engine.budget import Allowance
 from blackbox.runner.llm import ModelError
 from blackbox.runner.prepare import PreparedRerun
@@ -33,6 +33,8 @@ class TrialReport:
     broken: str | None
     divergence: Divergence | None
     broke_when_altered: bool = False
+    # The provider's message, if it will take no request from this account.
+    locked_out: str | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ def run_trial_here(prepared: PreparedRerun, executor: Executor, job: Job, *, ser
     exact = not (trace.left_to_chance or meter.calls)
     # The whole workspace is in one event and the source in another, and whoever gets the report has both already.
     events = [without_known(event, (job.recording or prepared.recording).source) for event in trace.events]
-    return TrialReport(_with_first_files(events, {}), meter.over_budget, exact, broken, trace.divergence, altered)
+    events = _with_first_files(events, {})
+    return TrialReport(events, meter.over_budget, exact, broken, trace.divergence, altered, account_refusal(trace))
 
 
 def trace_of(report: TrialReport, recording: Trace) -> Trace:

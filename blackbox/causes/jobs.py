@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 from collections.abc import Mapping
@@ -104,3 +105,9 @@ class Outcome:
     departs: int | None = None
     # What the provider said in turning down a request, if the trial did not pass and the recording met nothing like it.
     refused: str | None = None
+
+    def as_evidence(self) -> Outcome:
+        """Return the outcome, unjudged if the provider refused it: that shows nothing about the agent."""
+        if not self.refused:
+            return self
+        return dataclasses.replace(self, passed=None, problem=f"the provider refused a request ({self.refused})")

@@ -133,7 +133,7 @@ class PairedTest:
         while not (verdict or stopped):
             counted = len(self._pairs)
             # The first pair may be exact, and one that was refused may be the first of many.
-            more = self._rule.pairs_needed(*self._counts) if counted and not self._refusal_in(-1) else 1
+            more = self._rule.pairs_needed(*self._counts) if counted and not self._pairs[-1][0].refused else 1
             self._trials.doing = f"repaired {self._repaired}, control {self._control}"
             try:
                 if counted > 1 and self._refusal_in(-2) and (refusal := self._refusal_in(-1)):
@@ -168,10 +168,14 @@ class PairedTest:
         repaired, control = self._pairs[pair]
         return repaired.refused and control.refused
 
+    @property
+    def _refusal_of_repair(self) -> str | None:
+        """Return the provider's message, if it has refused two repaired trials or more, and let none through."""
+        refusals = [repaired.refused for repaired, _ in self._pairs]
+        return refusals[-1] if len(refusals) > 1 and all(refusals) else None
+
     def _count(self, repaired: Outcome, control: Outcome) -> None:
-        if control.refused:  # it did not fail for want of the repair
-            problem = f"the provider refused a request of the control ({control.refused})"
-            control = dataclasses.replace(control, passed=None, problem=problem)
+        repaired, control = repaired.as_evidence(), control.as_evidence()
         self._pairs.append((repaired, control))
         self._repaired.add(repaired)
         self._control.add(control)
@@ -192,6 +196,8 @@ class PairedTest:
         unjudged = max(self._repaired.unjudged, self._control.unjudged)
         if self._refusal_in(-1) and pairs < sequential.MAX_PAIRS:
             return None
+        if self._refusal_of_repair:
+            return "inconclusive"
         if pairs >= 3 and unjudged == pairs:
             return "inconclusive"
         if verdict not in (None, "proven") and unjudged > 0.2 * pairs:
@@ -204,8 +210,6 @@ class PairedTest:
         notes = list(self._trials.notes)
         if not self._is_exact:
             notes += sampling_notes(self._trials.recording)
-        if refusal := next((repaired.refused for repaired, _ in self._pairs if repaired.refused), None):
-            notes.append(f"The provider refused a request of the repaired arm: {refusal}.")
         if problems:
             trials = count(len(problems), "trial")
             notes.append(f"{trials} could not be judged, which counts against the repair: {problems[0]}.")
@@ -264,6 +268,8 @@ class PairedTest:
             return f"the repair gains less than {self._rule.min_gain:g} in pass rate"
         if verdict == "not_reproduced":
             return "the control nearly always passes too, so the failure came later, or by luck"
+        if self._refusal_of_repair:
+            return f"the provider refuses the repaired run's requests ({self._refusal_of_repair})"
         if some_unjudged:
             return "too many trials could not be judged"
         return f"{len(self._pairs)} trials of each arm did not settle it"

@@ -9,9 +9,23 @@ from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief
 
-# Statuses that turn a request down for what it holds, so that sending it again is no use. Some providers answer an
-# account without credit in the same way, which only a control can tell apart.
+# Statuses that turn a request down for what it holds, so that sending it again is no use.
 REFUSALS = (400, 413, 422)
+# Anthropic and Google answer 400 for an account without credit or a bad key, and OpenAI 429, so the words count too.
+_ACCOUNT_STATUSES = (401, 402)
+_ABOUT_ACCOUNT = re.compile(
+    r"credit balance|insufficient[ _](?:quota|credits?|funds|balance)|current quota|usage limits|api[ _]key", re.I
+)
+
+
+def account_refusal(trial: Trace) -> str | None:
+    """Return the provider's message, if it turned a live call down for a reason that would meet any other."""
+    for step in trial.steps:
+        if step.kind == "model" and step.executed and step.status == "error":
+            status = step.outcome.get("status") or 0
+            if status in _ACCOUNT_STATUSES or (400 <= status < 500 and _ABOUT_ACCOUNT.search(step.error or "")):
+                return brief(step.error, 160).rstrip(".")
+    return None
 
 
 def new_refusal(trial: Trace, recording: Trace) -> str | None:

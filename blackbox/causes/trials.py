@@ -47,6 +47,10 @@ class TrialsStopped(Exception):
     """No more trials can be run. The message says why."""
 
 
+class ProviderRefuses(TrialsStopped):
+    """The provider takes no requests for now, so the trials of other runs would fare no better."""
+
+
 # Makes other workers than this machine's, from the re-run, the budget, the number of jobs and a list for notes.
 WorkerFactory = Callable[[PreparedRerun, Budget, int | None, list[str]], Workers]
 
@@ -231,7 +235,7 @@ class Trials:
             (job, index, 1) for job, index in wanted if self.checkpoint.get(_entry_name(job, index)) is None
         )
         running = 0
-        stopped = None
+        stopped: TrialsStopped | None = None
         while running or (waiting and not stopped):
             while waiting and not stopped and running < self._workers.size:
                 job, index, attempt = waiting.popleft()
@@ -247,9 +251,12 @@ class Trials:
                 if not altered:
                     self._broken_in_a_row = self._broken_in_a_row + 1 if broken else 0
                 if not isinstance(report, Lost) and report.over_budget:
-                    stopped = self.budget.exhausted
+                    stopped = TrialsStopped(self.budget.exhausted)
+                elif not isinstance(report, Lost) and report.locked_out:
+                    stopped = ProviderRefuses(f"the provider refuses the requests ({report.locked_out})")
                 elif self._broken_in_a_row >= _BROKEN_IN_A_ROW:
-                    stopped = f"{self._broken_in_a_row} trials in a row broke: {broken}"
+                    kind = TrialsStopped if isinstance(report, Lost) or report.divergence else ProviderRefuses
+                    stopped = kind(f"{self._broken_in_a_row} trials in a row broke: {broken}")
                 elif not broken:
                     self._keep(job, index, self._read_report(job, report))
                 elif attempt < (_ATTEMPTS_IF_ALTERED if altered else _ATTEMPTS):
@@ -260,13 +267,13 @@ class Trials:
         if len(self._unstored) >= _STORED_TOGETHER:
             self._store_traces()
         if stopped:
-            raise TrialsStopped(stopped)
+            raise stopped
 
     def stop_for_refusal(self, refusal: str) -> NoReturn:
         """Stop because the provider turns down whatever is sent. The next call runs the refused trials again."""
         for name in self._refused_entries:
             self.checkpoint.put(name, None)
-        raise TrialsStopped(f"the provider refuses the requests with or without a repair ({refusal})")
+        raise ProviderRefuses(f"the provider refuses the requests with or without a repair ({refusal})")
 
     def report_progress(self) -> None:
         self._on_progress(Progress(self.doing, self.count, self.budget.calls, self.budget.cost))

@@ -15,7 +15,7 @@ from typing import Any
 
 from blackbox.causes.in_worker import TrialReport, TrialTask
 from blackbox.causes.jobs import Job
-from blackbox.config.models import Catalog
+from blackbox.config.catalog import Catalog
 from blackbox.engine.project import project_root
 from blackbox.engine.rules import Mode, Rules
 from blackbox.runner.prepare import PreparedRerun

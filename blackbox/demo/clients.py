@@ -11,6 +11,7 @@ from openai import DefaultHttpxClient, OpenAI
 from blackbox.capture.instrument import wrap
 from blackbox.config.models import load_catalog
 from blackbox.demo import scripted, server
+from blackbox.runner.own_request import refuses_tools_in_chat
 
 
 def tool_schema(name: str, function: Callable[..., Any]) -> dict[str, Any]:
@@ -29,4 +30,7 @@ def client_for(model: str) -> tuple[OpenAI, str]:
         direct = DefaultHttpxClient(trust_env=False)  # a proxy in the environment must not get loopback calls
         return wrap(OpenAI(base_url=server.serve(scripted.answer), api_key="none", http_client=direct)), model
     real = load_catalog().find(model)
-    return wrap(OpenAI(base_url=real.url, api_key=real.secret() or "none")), real.id
+    client: Any = OpenAI(base_url=real.url, api_key=real.secret() or "none")
+    if refuses_tools_in_chat(real.id):
+        client.chat.completions.create = functools.partial(client.chat.completions.create, reasoning_effort="none")
+    return wrap(client), real.id

@@ -9,10 +9,12 @@ from typing import Any
 
 from blackbox.config import loopback
 from blackbox.engine.scope import within
-from blackbox.trace.providers import Reply, chat
+from blackbox.trace.providers import Reply
+from blackbox.trace.providers.chat import Chat
 
 Script = Callable[[dict[str, Any]], Reply]
 _CHARACTERS_PER_TOKEN = 4
+_CHAT = Chat()
 
 
 def serve(script: Script) -> str:
@@ -25,7 +27,8 @@ def serve(script: Script) -> str:
             reply = script(request)
             for index, call in enumerate(reply.tool_calls):
                 call.id = f"call_{len(request['messages'])}_{index}"
-            body = chat.write(reply, {"id": "chatcmpl-scripted", "model": request["model"]})
+            body = _CHAT.blank(request["model"]) | {"id": "chatcmpl-scripted"}
+            _CHAT.edit(body, reply, request)
             read = len(sent) // _CHARACTERS_PER_TOKEN
             written = len(json.dumps(reply.to_json())) // _CHARACTERS_PER_TOKEN
             body["usage"] = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}

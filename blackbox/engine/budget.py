@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from blackbox.config.models import Catalog
+from blackbox.config.catalog import Catalog
 from blackbox.trace.errors import UsageError
 from blackbox.trace.providers import Usage
 from blackbox.trace.run import Trace
@@ -35,6 +35,14 @@ class Budget:
         most_input = max((step.input_tokens for step in models), default=0)
         most_output = max((step.output_tokens for step in models), default=0)
         self._largest = Usage(most_input, most_output)
+        # By model, where the recording called it, and the most that a call of it was billed.
+        self._urls = {step.name: step.outcome.get("url") for step in {one.name: one for one in models}.values()}
+        self._billed: dict[str, float] = {}
+        for step in models:
+            if cost := step.cost if step.executed else step.recorded_cost:
+                self._billed[step.name] = max(cost, self._billed.get(step.name, 0.0))
+        for model in self._urls:  # this also loads the prices, once for all the trials that are forked from here
+            self._estimate(model)
         if not recording.imported:  # an import may be carried on by another model
             for step in models:
                 self.require_price(step.name)
@@ -44,17 +52,24 @@ class Budget:
         return None if self._unpriced else round(self._spent, 10)
 
     def require_price(self, model: str) -> None:
-        if self.max_cost is not None and not self._catalog.priced(model):
+        if self.max_cost is not None and self._estimate(model) is None:
             raise UsageError(
                 f"--max-cost cannot be kept: the model `{model}` has no price. Give it one in models.yaml, or use "
                 "--max-calls."
             )
 
+    def _estimate(self, model: str) -> float | None:
+        """Return what a large call would cost. A gateway may have told that of a model that has no price."""
+        listed = self._catalog.cost(model, self._largest, self._urls.get(model))
+        if listed is None:
+            return self._billed.get(model)
+        return max(listed, self._billed.get(model, 0.0))
+
     def admit(self, model: str) -> bool:
         if self.max_calls is not None and self.calls >= self.max_calls:
             self.exhausted = f"the limit of {self.max_calls:,} model calls was reached (--max-calls)"
         elif self.max_cost is not None and not self.exhausted:
-            price = self._catalog.cost(model, self._largest)
+            price = self._estimate(model)
             room = 2 * max(price or 0.0, self._dearest)
             if price is None or self._unpriced:
                 self.exhausted = "the cost of a call is unknown, so --max-cost cannot be kept"

@@ -13,8 +13,7 @@ from blackbox.trace.compare import same
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import UsageError
 from blackbox.trace.outcomes import http_outcome, tool_outcome
-from blackbox.trace.providers import Reply, body_of, converse, write_reply
-from blackbox.trace.providers.neutral import text_of
+from blackbox.trace.providers import WRITABLE, Reply, body_of, format_of, write_reply
 from blackbox.trace.run import Trace
 from blackbox.trace.step import OVER_HTTP, Step
 
@@ -87,13 +86,19 @@ class Edit:
             return Blob.of(http_outcome(tree, 500))
         if "error" in tree:
             return Blob.of(http_outcome(tree, 400))
-        reply, recorded = Reply.from_json(tree), step.reply.tool_calls
-        for index, call in enumerate(reply.tool_calls):
-            if not call.id and index < len(recorded):
-                call.id = recorded[index].id
-            call.id = call.id or f"call_changed_{step.number}_{index}"
-        like = step.outcome if step.status == "done" else {}
-        return Blob.of(write_reply(asked.body.value["api"], reply, asked.body.value["params"], like))
+        api, params = asked.body.value["api"], asked.body.value["params"]
+        like = (step.fetched_by or step).outcome if step.status == "done" else {}
+        if step.fetched_by:  # whether it is a stream is for the request that fetches it to say
+            params = params | {"stream": like.get("stream")}
+        return Blob.of(write_reply(api, Reply.from_json(tree), params, like, new_ids=f"call_changed_{step.number}"))
+
+    def where_it_is_fetched(self, redactor: Redactor) -> Edit:
+        """Return an `output` edit of a call in the background as one of the request that fetches its reply."""
+        fetch = self.step.fetched_by
+        if fetch is None or self.kind != "output" or self.fails:
+            return self
+        outcome = self.outcome(self.step.request, redactor)
+        return Edit(fetch, "output", self.tree, fetch.response if outcome is self.step.response else outcome)
 
     def override(self) -> dict[str, Any]:
         """Return what to lay over the agent's own request, with what an earlier fork laid over it, not redacted."""
@@ -107,17 +112,18 @@ class Edit:
             return dict(self.tree)
         if self.kind != "messages":
             return earlier
-        if step.api == "messages" and (system := [m for m in self.tree if m.get("role") == "system"]):
-            rest = [message for message in self.tree if message.get("role") != "system"]
-            return earlier | {"system": "\n\n".join(text_of(m.get("content")) for m in system), "messages": rest}
-        if step.api.startswith("converse"):
-            return earlier | converse.from_chat(self.tree)
-        field = step.request.body.value.get("field") or _messages_field(step.api)
-        return earlier | {field: self.tree}
+        if step.api not in WRITABLE:
+            return earlier | {step.request.body.value["field"]: self.tree}
+        return earlier | format_of(step.api, step.outcome).with_messages(self.tree, step.request.params())
 
 
 def continued_by(recording: Trace, step: Step) -> Step | None:
     """Return the later call that names this reply by its id instead of sending it, so that no change reaches it."""
+    return step.fetched_by or carried_on_by(recording, step)
+
+
+def carried_on_by(recording: Trace, step: Step) -> Step | None:
+    """Return the later model call that goes on from this reply as the provider has stored it."""
     if step.kind != "model":
         return None
     reply_id = body_of(step.api, step.outcome).get("id")
@@ -137,46 +143,19 @@ def continued_by(recording: Trace, step: Step) -> Step | None:
 
 def with_instructions(request: Request, change: Callable[[str], str]) -> dict[str, Any]:
     """Return what to lay over a request to change or add its system prompt, wherever its provider keeps that."""
-    api, params = request.body.value["api"], request.params()
-    field = request.body.value.get("field", "messages")
-    messages = list(params[field]) if isinstance(params.get(field), list) else []
-    for index, message in enumerate(messages):
-        if isinstance(message, dict) and message.get("role") in ("system", "developer"):
-            messages[index] = message | {"content": change(text_of(message.get("content")))}
-            return {field: messages}
-    if api == "chat":
-        return {field: [{"role": "system", "content": change("")}, *messages]}
-    if name := {"messages": "system", "responses": "instructions"}.get(api):
-        return {name: change(text_of(params.get(name)))}
-    if api.startswith("converse"):
-        return {"system": [{"text": change(text_of(params.get("system")))}]}
-    return {"systemInstruction": {"parts": [{"text": change(text_of(params.get("systemInstruction")))}]}}
-
-
-def with_note(api: str, params: dict[str, Any], note: str) -> dict[str, Any]:
-    """Return what to lay over a request's parameters to end its conversation with one more message from the user."""
-    field = "contents" if "contents" in params else _messages_field(api)
-    earlier = params.get(field) or []
-    if not isinstance(earlier, list):
-        earlier = [{"role": "user", "content": earlier}]
-    return {field: [*earlier, text_message(api, "user", note)]}
-
-
-def text_message(api: str, role: str, text: str) -> dict[str, Any]:
-    """Return a message of the `user` or the `assistant` as this API spells it."""
-    if api.lower().endswith("generatecontent"):
-        return {"role": "model" if role == "assistant" else role, "parts": [{"text": text}]}
-    return {"role": role, "content": [{"text": text}] if api.startswith("converse") else text}
+    return format_of(request.body.value["api"]).with_instructions(request.params(), change)
 
 
 def overridden(kind: str, request: Request, override: dict[str, Any]) -> Request:
+    body = request.body.value
     if kind not in OVER_HTTP:
-        return Request(Blob.of(request.body.value | override))
-    return Request.of(request.body.value["api"], request.params() | override)
-
-
-def _messages_field(api: str | None) -> str:
-    return "input" if api == "responses" else "messages"
+        return Request(Blob.of(body | override))
+    beside = {name: body[name] for name in ("beta", "model") if name in body}
+    params = request.params() | override
+    if "model" in beside:  # it is in the address
+        beside["model"] = params.pop("model", None) or beside["model"]
+    changed = Request.of(body["api"], params)
+    return Request(Blob.of(changed.body.value | beside), changed.messages) if beside else changed
 
 
 def _as_dict(message: Any) -> Any:

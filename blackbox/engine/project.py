@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from blackbox.config.catalog import FILE as MODELS
+from blackbox.config.catalog import Catalog
 from blackbox.config.files import dotenv, find_nearest
-from blackbox.config.models import FILE as MODELS
-from blackbox.config.models import Catalog, load_catalog
+from blackbox.config.models import load_catalog
 from blackbox.config.settings import FILE as SETTINGS
 from blackbox.config.settings import Settings, fallback_settings, load_settings
 from blackbox.store import Store

@@ -14,7 +14,8 @@ from blackbox.engine.scope import Turn
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request, parse_if_json
 from blackbox.trace.providers import body_of, hosted
-from blackbox.trace.providers.hosted import Json, Reach
+from blackbox.trace.providers.hosted import Reach
+from blackbox.trace.providers.neutral import Json
 from blackbox.trace.reasons import HoldReason
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step

@@ -12,8 +12,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from blackbox.trace.providers import body_of
-from blackbox.trace.providers.hosted import Json, objects
-from blackbox.trace.providers.neutral import text_of
+from blackbox.trace.providers.neutral import Json, objects, text_of
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
@@ -54,7 +53,7 @@ def additions(trace: Trace, conversation: str) -> list[Addition]:
             continue
         params = step.request.body.value["params"]
         if step.api == "responses" and named_in(params) == conversation:
-            found.append(Addition(step, input_items(step.request.params()), _output_of(step, trace)))
+            found.append(Addition(step, input_items(step.request.params()), _output_of(step)))
         elif _is_request(step, "POST", f"/conversations/{conversation}/items"):
             found.append(Addition(step, [], objects(body_of(step.api, step.outcome).get("data"))))
     return found
@@ -68,13 +67,8 @@ def _is_request(step: Step, method: str, ending: str) -> bool:
     return step.kind == "http" and step.name.startswith(f"{method} ") and step.name.endswith(ending)
 
 
-def _output_of(step: Step, trace: Trace) -> list[Json]:
-    reply = body_of(step.api, step.outcome)
-    if reply.get("status") in ("queued", "in_progress"):  # it ran in the background, and was fetched later
-        for later in trace.steps[step.number :]:
-            if _is_request(later, "GET", f"/responses/{reply.get('id')}"):
-                reply = body_of("responses", later.outcome) or reply
-    return objects(reply.get("output"))
+def _output_of(step: Step) -> list[Json]:
+    return objects(body_of(step.api, (step.fetched_by or step).outcome).get("output"))
 
 
 def before_the_run(stored: list[Json], recording: Trace | None, conversation: str) -> list[Json] | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from blackbox.engine.edits import overridden, with_note
+from blackbox.engine.edits import overridden
 from blackbox.engine.log import EventLog
 from blackbox.engine.scope import Turn
 from blackbox.engine.steps import StepWriter
@@ -14,6 +14,7 @@ from blackbox.engine.stop import StopSignal
 from blackbox.engine.waiting import Signal, Waits
 from blackbox.trace.content import Blob
 from blackbox.trace.events import Finished
+from blackbox.trace.providers import format_of
 from blackbox.trace.step import Step
 
 
@@ -132,7 +133,7 @@ class SupervisorGate:
 
 def _add_note(turn: Turn, api: str, note: str) -> None:
     """Change the turn's model request so that its conversation ends with the note."""
-    override = with_note(api, turn.call.request.params(), note)
+    override = format_of(api).with_note(turn.call.request.params(), note)
     turn.note = note
     turn.altered = "note"
     turn.override = Blob.of(override)

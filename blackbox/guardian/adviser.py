@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from blackbox.config.models import Catalog, Model
+from blackbox.config.catalog import Catalog, Model
 from blackbox.guardian.detection.findings import Finding, describe_step
 from blackbox.guardian.policy import ACTIONS
 from blackbox.guardian.settings import Guardian

@@ -12,14 +12,16 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from blackbox.config.models import Catalog
+from blackbox.config.catalog import Catalog
+from blackbox.engine.sampling import setting_in
+from blackbox.engine.scope import reaching_out
 from blackbox.guardian.detection.findings import Finding
 from blackbox.guardian.settings import Guardian
 from blackbox.trace.content import Blob, Chain
 from blackbox.trace.providers import Usage
 from blackbox.trace.step import Step
 
-_REPLY_LIMIT_PARAMS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_REPLY_LIMIT_PARAMS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens")
 _UNKNOWN_REPLY_TOKENS = 4096
 # Few bytes a token give a high estimate, and many a low one.
 _FEW_BYTES_PER_TOKEN = 3
@@ -56,6 +58,7 @@ class Budgets:
         self._bytes_by_conversation: dict[bytes, int] = {}
         # By step number, for the model calls under way.
         self._reserved: dict[int, _Charge] = {}
+        self._settled: dict[int, _Charge] = {}
 
     def to_json(self, seconds: float) -> dict[str, list[float | None]]:
         """Return how much of each budget is used, and its limit."""
@@ -70,7 +73,7 @@ class Budgets:
         if limits.max_seconds is not None and seconds > limits.max_seconds:
             return _over_budget("max_seconds", f"it has run for more than {limits.max_seconds:g} s", step)
         only_dollars = limits.max_cost is not None and limits.max_tokens is None
-        if step.kind == "model" and only_dollars and not self._catalog.priced(step.name):
+        if step.kind == "model" and only_dollars and self._list_cost(step, Usage()) is None:
             text = (
                 f"the model `{step.name}` has no price, so the budget in dollars cannot be kept. "
                 "Give it one in models.yaml, or set max_tokens too"
@@ -107,19 +110,31 @@ class Budgets:
     def settle(self, step: Step) -> None:
         """Replace a step's reservation with what it really took."""
         self._reserved.pop(step.number, None)
+        if step.fetches:  # it has brought the reply of a call in the background, which was only estimated
+            step = step.fetches
+            estimate = self._settled.pop(step.number, _Charge(0, 0.0))
+            self.tokens -= estimate.tokens
+            self.cost -= estimate.cost
         usage = Usage(step.input_tokens, step.output_tokens)
         cost = step.cost
         if self._is_metered(step) and step.status != "error":
             size = self._request_bytes(step)
             if not (usage.input or usage.output):  # some streams report no usage, and unknown is never free
                 usage = Usage(size // _FEW_BYTES_PER_TOKEN, len(str(step.plain_output)) // _FEW_BYTES_PER_TOKEN)
-            cost = cost or self._catalog.cost(step.name, usage)
+            cost = cost or self._list_cost(step, usage)
             longest = usage.output
             if earlier := self._usage_by_model.get(step.name):
                 longest = max(longest, earlier.longest_reply)
             self._usage_by_model[step.name] = _ModelUsage(size, usage.input, longest)
         self.tokens += usage.input + usage.output
         self.cost += cost or 0.0
+        if step.kind == "model" and not step.fetched_by:
+            self._settled[step.number] = _Charge(usage.input + usage.output, cost or 0.0)
+
+    def _list_cost(self, step: Step, usage: Usage) -> float | None:
+        # Until its reply comes, a step has no address. The name of Ollama's API is the path that tells it apart.
+        with reaching_out():
+            return self._catalog.cost(step.name, usage, step.outcome.get("url") or f"/{step.api}")
 
     def _is_metered(self, step: Step) -> bool:
         return self._metered and step.kind == "model"
@@ -128,7 +143,8 @@ class Budgets:
         """Estimate a model call. Beside other calls its reply is as long as it may be, and alone as long as any yet."""
         size = self._request_bytes(step)
         params = step.request.body.value["params"]
-        reply_limit = next((params[name] for name in _REPLY_LIMIT_PARAMS if isinstance(params.get(name), int)), None)
+        limits = (setting_in(params, name) for name in _REPLY_LIMIT_PARAMS)
+        reply_limit = next((limit for limit in limits if isinstance(limit, int) and limit > 0), None)
         if known := self._usage_by_model.get(step.name):
             # A byte counts for no more than the provider has been counting.
             rate = min(1 / _FEW_BYTES_PER_TOKEN, known.input_tokens / max(known.request_bytes, 1))
@@ -139,7 +155,7 @@ class Budgets:
         else:
             input_tokens = size // _MANY_BYTES_PER_TOKEN
             output_tokens = 0 if alone else reply_limit or _UNKNOWN_REPLY_TOKENS
-        cost = self._catalog.cost(step.name, Usage(input_tokens, output_tokens))
+        cost = self._list_cost(step, Usage(input_tokens, output_tokens))
         return _Charge(input_tokens + output_tokens, cost or 0.0)
 
     def _check_charge(self, step: Step, charge: _Charge) -> Finding | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from blackbox.config.models import Catalog
+from blackbox.config.catalog import Catalog
 from blackbox.guardian import recovery
 from blackbox.guardian.adviser import wait_for
 from blackbox.guardian.budgets import Budgets

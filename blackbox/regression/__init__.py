@@ -1,4 +1,4 @@
-"""Keeping a fixed failure fixed: pins, the pytest plugin, the crash test, and one fix tried on many runs."""
+"""Keeping a fixed failure fixed: pins, marked tests, the crash test, and one fix tried on many runs."""
 
 from typing import TYPE_CHECKING
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from blackbox.causes.estimate import Estimate, TrialLimits, missing_check_message, open_trials
 from blackbox.causes.jobs import Job, Outcome
-from blackbox.causes.trials import Progress, TrialsStopped, add_notes
+from blackbox.causes.trials import Progress, ProviderRefuses, TrialsStopped, add_notes
 from blackbox.engine.budget import Budget
 from blackbox.runner.host import Host
 from blackbox.runner.prepare import PreparedRerun
@@ -92,13 +92,18 @@ class FleetTrials:
             trials.doing = f"{wanted.group} run {wanted.run.id}"
             try:
                 trials.run([(job, index) for index in range(wanted.pairs) for job in (fixed, control)])
+            except ProviderRefuses:
+                raise
             except TrialsStopped as stop:
                 if not self.budget.exhausted:
                     raise UsageError(str(stop)) from None
             trials.checkpoint.clear()
             with self._report_lock:
                 add_notes(self._notes, trials.notes)
-            return trials.known_pairs(fixed, control)
+            pairs = trials.known_pairs(fixed, control)
+            if len(pairs) > 1 and all(with_fix.refused for with_fix, _ in pairs):
+                raise ProviderRefuses(f"the provider refuses the requests ({pairs[0][0].refused})")
+            return [(with_fix.as_evidence(), without.as_evidence()) for with_fix, without in pairs]
 
     def _report_progress(self, wanted: PairsWanted, update: Estimate | Progress) -> None:
         """Report one run's progress as that of the whole fleet."""

@@ -57,6 +57,8 @@ def measure_baseline(pin: Pin, options: dict[str, Any], limits: TrialLimits, bud
             outcomes = trials.outcomes(Job((), fresh_seed=False), count)
         except TrialsStopped as stop:
             raise UsageError(f"The baseline of run {pin.trace.id} could not be measured: {stop}.") from None
+        if refusal := next(filter(None, (outcome.refused for outcome in outcomes)), None):
+            raise UsageError(f"The baseline of run {pin.trace.id} could not be measured: the provider said {refusal}.")
         judged = [outcome.passed for outcome in outcomes if outcome.passed is not None]
         pin.baseline = (sum(judged), len(judged))
 
@@ -93,13 +95,13 @@ def _test_rate(trials: Trials, job: Job, pin: Pin, alpha: float) -> tuple[bool |
             trials.outcomes(job, wanted)
         except TrialsStopped as stop:
             stopped = str(stop)
-        outcomes = trials.known(job)
+        outcomes = [outcome.as_evidence() for outcome in trials.known(job)]
         if not outcomes:
             return None, stopped
         passes = _passes(outcomes)
         failures = len(outcomes) - passes
         problems = [outcome.problem for outcome in outcomes if outcome.passed is None]
-        if len(problems) > len(outcomes) / 2 and (len(outcomes) >= 3 or outcomes[0].exact):
+        if len(problems) > len(outcomes) / 2 and (len(outcomes) >= 3 or outcomes[0].exact or outcomes[0].refused):
             return None, f"its trials could not be judged: {problems[0]}"
         if len(outcomes) == 1 and outcomes[0].exact:
             return bool(passes) == pin_failed, stopped

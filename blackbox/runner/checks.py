@@ -11,7 +11,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from blackbox.config.models import Catalog, Model
+from blackbox.config.catalog import Catalog, Model
 from blackbox.engine.decision import SUBPROCESS
 from blackbox.engine.scope import Scope, active, reaching_out, within
 from blackbox.engine.session import session_of

@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
-from blackbox.config.models import Catalog, Model
+from blackbox.config.catalog import Catalog, Model
 from blackbox.engine.budget import Meter
 from blackbox.engine.scope import reaching_out
 from blackbox.runner.criteria import NoVerdict
+from blackbox.runner.own_request import OwnRequest
 from blackbox.trace.providers import Reply, read_reply
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief
@@ -44,11 +45,16 @@ def consult(
     reply = None
     try:
         with reaching_out():
-            reply = read_reply("chat", {"body": send(model, params | {"messages": messages}, timeout)})
+            reply = read_reply(*send(model, params | {"messages": messages}, timeout))
         return reply
     finally:
         if meter:
-            meter.settle(catalog.cost(model.id, reply.usage) if reply else 0.0)
+            meter.settle(cost_of(catalog, model, reply) if reply else 0.0)
+
+
+def cost_of(catalog: Catalog, model: Model, reply: Reply) -> float | None:
+    with reaching_out():
+        return catalog.cost(model.id, reply.usage, model.url)
 
 
 def _forbids_storing(step: Step) -> bool:
@@ -66,8 +72,8 @@ def privacy_params(steps: Iterable[Step], model: Model) -> dict[str, Any]:
     return {}
 
 
-def send(model: Model, params: dict[str, Any], timeout: float = 600) -> str:
-    """Ask for one chat completion, and return the body of its response."""
+def send(model: Model, params: dict[str, Any], timeout: float = 600) -> tuple[str, dict[str, Any]]:
+    """Ask for one reply, given the parameters of Chat Completions. Return the API that gave it, and its outcome."""
     import openai
 
     local = urlsplit(model.url or "").hostname in ("127.0.0.1", "localhost", "::1")
@@ -76,7 +82,14 @@ def send(model: Model, params: dict[str, Any], timeout: float = 600) -> str:
         with openai.OpenAI(
             base_url=model.url, api_key=model.secret() or "none", timeout=timeout, max_retries=1, http_client=http
         ) as client:
-            return client.chat.completions.with_raw_response.create(model=model.id, messages=[], extra_body=params).text
+            request = OwnRequest.for_model(model.id, params)
+            while True:
+                try:
+                    response = client.post(request.path, body=request.body(), cast_to=str)
+                    return request.api, {"status": 200, "body": response}
+                except openai.APIStatusError as refusal:
+                    if not request.adapt(refusal.status_code, refusal.message):
+                        raise
     except (openai.OpenAIError, ValueError) as error:
         message = str(error).replace(model.secret() or "\0", "<key>")
         failure = ModelError(f"`{model.id}` at {model.url} failed: {brief(message, 200)}")

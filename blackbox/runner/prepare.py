@@ -15,7 +15,7 @@ from typing import TypeVar
 from blackbox.capture import patches
 from blackbox.engine import effects
 from blackbox.engine.coroutines import to_thread
-from blackbox.engine.edits import Edit, continued_by
+from blackbox.engine.edits import Edit, carried_on_by
 from blackbox.engine.lookups import earlier_lookups
 from blackbox.engine.project import Later, Project
 from blackbox.engine.rules import Mode, Permissions
@@ -39,6 +39,7 @@ from blackbox.runner.target import Target
 from blackbox.sandbox import confinement
 from blackbox.source.patch import SourcePatch, Tree
 from blackbox.source.recovery import changed_files
+from blackbox.store.redaction import Redactor
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
 from blackbox.trace.origin import relocated
@@ -168,11 +169,12 @@ class PreparedRerun:
     def with_change(self, step: int, change: Change) -> RerunSpec:
         """Return the spec of the fork that makes this change."""
         edit = Edit.of(self.recording.step(step), change)
-        if edit.kind == "output" and not edit.fails and (later := continued_by(self.recording, edit.step)):
+        if edit.kind == "output" and not edit.fails and (later := carried_on_by(self.recording, edit.step)):
             raise UsageError(
                 f"The reply of step {step} cannot be changed: the provider keeps it, and step {later.number} refers "
                 "to it there by its id. Use --rerun, --messages or --model, or change a tool's result."
             )
+        edit = edit.where_it_is_fetched(Redactor(self.project.dotenv))
         self.require_model(edit)
         return self.spec.with_rules(mode=Mode.FORK, edits=(edit,))
 

@@ -50,7 +50,7 @@ def loaded_modules(root: str) -> dict[str, ModuleType]:
     for name, module in sys.modules.copy().items():
         file = getattr(module, "__dict__", {}).get("__file__")
         path = executed.users_path(file) if isinstance(file, str) and file.endswith(".py") else None
-        is_ours = name.partition(".")[0] in ("blackbox_cli", "blackbox_importers")
+        is_ours = name.partition(".")[0] in ("blackbox_cli", "blackbox_importers", "blackbox_pytest")
         if path and not is_ours and os.path.realpath(path).startswith(root + os.sep):
             found[name] = module
     return found

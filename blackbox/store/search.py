@@ -11,7 +11,7 @@ from blackbox.store.events import content_of, read_events
 from blackbox.trace.content import Blob
 from blackbox.trace.events import SourceKept
 from blackbox.trace.links import json_leaves
-from blackbox.trace.providers import WRITABLE, read_reply
+from blackbox.trace.providers import FORMATS, read_reply
 
 # Content that is about the run, as opposed to what went in or came out.
 _UNSEARCHED_REFS = ("origin", "reads", "criteria", "ground", "sites", "guardian")
@@ -38,7 +38,7 @@ def run_contains(connection: sqlite3.Connection, key: int, needle: str, blobs: B
 
 def _response_content(response: dict[str, Any]) -> Any:
     if response.get("stream"):  # it holds its words in pieces
-        return [read_reply(api, response).to_json() for api in WRITABLE]
+        return [read_reply(wire.apis[0], response).to_json() for wire in FORMATS]
     return response["body"]
 
 

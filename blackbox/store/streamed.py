@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -22,7 +21,7 @@ _STREAMED_FIELDS = {
     "response",
     "transcript",
 }
-_STREAMED_FIELDS |= {"reasoning", "reasoning_content", "input", "generation", "outputText"}
+_STREAMED_FIELDS |= {"reasoning", "reasoning_content", "input", "generation", "outputText", "summary"}
 
 
 def is_json_or_stream(text: str) -> bool:
@@ -35,11 +34,7 @@ def is_json_or_stream(text: str) -> bool:
 
 def stream_events(text: str) -> dict[tuple[int, int], Any]:
     """Return the JSON events of a streamed body, each by its place in the text."""
-    events = {}
-    for match in sse.PAYLOAD.finditer(text):
-        with contextlib.suppress(ValueError, RecursionError):
-            events[match.span(1)] = loads(match.group(1))
-    return events
+    return {(payload.start, payload.end): payload.value for payload in sse.placed_payloads(text)}
 
 
 def channels_of(events: Iterable[Any]) -> Iterable[list[tuple[dict[str, Any], str]]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from blackbox.trace.content import parse_if_json
 from blackbox.trace.errors import UsageError
 from blackbox.trace.providers import WRITABLE
 from blackbox.trace.step import Step
@@ -72,6 +73,9 @@ class Change:
         calls = value.get("tool_calls")
         if calls is not None and not (isinstance(calls, list) and all(map(_is_tool_call, calls))):
             return 'each tool call is {"name": "...", "arguments": {...}}'
+        are_objects = all(isinstance(parse_if_json(call.get("arguments") or {}), dict) for call in calls or ())
+        if not (are_objects or WRITABLE[step.api].has_text_arguments):
+            return "this provider sends a call's arguments only as an object"
         return None
 
     def _args_problem(self, step: Step) -> str | None:
@@ -95,9 +99,9 @@ class Change:
         return None
 
     def _model_problem(self, step: Step) -> str | None:
-        is_on_bedrock = step.api.startswith(("converse", "invoke"))
-        if step.kind != "model" or not (is_on_bedrock or "model" in step.request.body.value["params"]):
-            return "it does not name a model in a JSON request"
+        asked = step.asked or step.request
+        if step.kind != "model" or not (asked.model_in_address or "model" in asked.body.value["params"]):
+            return "it names no model in a JSON request or in its address"
         if not isinstance(self.value, str) or not self.value.strip():
             return "give the model's name"
         return None

@@ -139,6 +139,12 @@ class Request:
         messages = Chain(None, [Blob.of(message) for message in params[field]])
         return cls(Blob.of({"api": api, "params": rest, "field": field}), messages)
 
+    @property
+    def model_in_address(self) -> dict[str, Any]:
+        """Return `{"model": NAME}` for a call whose address names its model, and otherwise nothing."""
+        body = self.body.value
+        return {"model": body["model"]} if "model" in body else {}
+
     def params(self) -> dict[str, Any]:
         """Return an HTTP call's parameters, whole again. The values are shared: never edit them."""
         params = dict(self.body.value["params"])

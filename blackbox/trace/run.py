@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from blackbox.trace import values
+from blackbox.trace.background import answered_by, may_fetch, pass_reply_on
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import Divergence, UsageError
@@ -440,6 +441,12 @@ class Trace(Summary):
         vars(step).update(facts)
         self._add_to_totals(step, 1)
         self._link_cache = []
+        if may_fetch(step) and (asker := answered_by(step, step.outcome, self.steps)):
+            self._add_to_totals(asker, -1)
+            self._add_to_totals(step, -1)
+            pass_reply_on(step, asker)
+            self._add_to_totals(asker, 1)
+            self._add_to_totals(step, 1)
 
     def _add_to_totals(self, step: Step, sign: int) -> None:
         """Add the step's calls, tokens and cost to the run's, or with a `sign` of -1 take them out again."""

@@ -84,6 +84,9 @@ class Step:
     # The file and line of each frame of its `stack` and of its `def`, and the source that has their text.
     sites: Blob | None = None
     snapshot: Snapshot | None = None
+    # For a model call in the background, the later request that brought its reply, and for that request, the call.
+    fetched_by: Step | None = None
+    fetches: Step | None = None
     links: Callable[[int], list[int]] = field(default=lambda _: [])
 
     def __repr__(self) -> str:
@@ -137,7 +140,7 @@ class Step:
 
     @property
     def reply(self) -> Reply:
-        return read_reply(self.api, self.outcome)
+        return read_reply(self.api, (self.fetched_by or self).outcome)
 
     @property
     def uses(self) -> list[int]:

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from blackbox.trace.content import Blob, Request
-from blackbox.trace.providers import Message, read_messages
-from blackbox.trace.providers.neutral import text_of
+from blackbox.trace.providers import Message, format_of, read_messages
+from blackbox.trace.providers.neutral import objects, text_of
+from blackbox.trace.providers.responses import BUILT_IN_TOOLS
 from blackbox.trace.step import Step
 
 _SYSTEM_PARAMS = ("system", "instructions", "systemInstruction")
@@ -81,28 +82,18 @@ def _identity(message: Message) -> tuple[Any, ...]:
 
 def offered_tools(request: Request) -> dict[str, dict[str, Any]]:
     """Return each tool's description and parameters by its name, whichever provider's request this is."""
-    params = request.body.value["params"]
-    tools = params.get("tools")
-    if tools is None and isinstance(params.get("toolConfig"), dict):
-        tools = params["toolConfig"].get("tools")
-    if isinstance(tools, list) and tools and isinstance(tools[0], dict):
-        tools = tools[0].get("functionDeclarations") or tools
-    if not isinstance(tools, list):
-        return {}
-    offered = {}
-    for entry in tools:
-        if not isinstance(entry, dict):
-            continue
-        tool = entry.get("function") or entry.get("toolSpec") or entry
-        if isinstance(tool, dict) and isinstance(tool.get("name"), str):
-            schema = tool.get("parameters") or tool.get("input_schema")
-            if isinstance(tool.get("inputSchema"), dict):
-                schema = tool["inputSchema"].get("json")
-            offered[tool["name"]] = {
-                "description": tool.get("description") or "",
-                "parameters": schema or {"type": "object"},
-            }
-    return offered
+    body = request.body.value
+    return {
+        tool["name"]: {"description": tool.get("description") or "", "parameters": schema or {"type": "object"}}
+        for tool, schema in format_of(body["api"]).tools(body["params"])
+        if isinstance(tool.get("name"), str)
+    }
+
+
+def built_in_tools(request: Request) -> set[str]:
+    """Return the offered tools that have only a type, such as `shell`. A call of one has that as its name."""
+    tools = objects(request.body.value["params"].get("tools"))
+    return {name for name in BUILT_IN_TOOLS for tool in tools if str(tool.get("type")).startswith(name)}
 
 
 def conversation(request: Request) -> list[Message]:
@@ -119,13 +110,3 @@ def conversation(request: Request) -> list[Message]:
             else:
                 messages.append(message)
     return messages
-
-
-def as_chat(message: Message) -> dict[str, Any]:
-    """Return the message as OpenAI's Chat Completions takes it."""
-    entry: dict[str, Any] = {"role": message.role, "content": message.text}
-    if message.tool_calls:
-        entry["tool_calls"] = [call.to_chat() for call in message.tool_calls]
-    elif message.call_id:
-        entry["tool_call_id"] = message.call_id
-    return entry

@@ -38,7 +38,7 @@ def is_users(namespace: dict[str, Any]) -> bool:
     package = str(namespace.get("__name__")).partition(".")[0]
     if package in _claimed:
         return True
-    if package == "blackbox":
+    if package in ("blackbox", "blackbox_pytest"):
         return False
     path = namespace.get("__file__")
     if isinstance(path, str):

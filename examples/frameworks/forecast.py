@@ -2,7 +2,7 @@
 
 import os
 
-MODEL = os.environ.get("MODEL", "gpt-4o-mini")
+MODEL = os.environ.get("MODEL", "gpt-5.4-mini")
 QUESTION = "Do I need an umbrella in Pune or in Goa?"
 
 

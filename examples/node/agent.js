@@ -2,7 +2,7 @@
 import OpenAI from "openai";
 
 const client = new OpenAI();
-const model = process.env.MODEL ?? "gpt-4o-mini";
+const model = process.env.MODEL ?? "gpt-5.4-mini";
 const parameters = { type: "object", properties: { city: { type: "string" } } };
 const tools = [{ type: "function", function: { name: "get_weather", parameters } }];
 const messages = [{ role: "user", content: "Do I need an umbrella in Pune or in Goa?" }];

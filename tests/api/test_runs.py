@@ -136,7 +136,7 @@ def test_an_agent_object_that_keeps_its_conversation(client, replays):
         (2, "output", {"result": object()}, "cannot be recorded"),
         (2, "args", {"town": "Goa"}, "no argument `town`"),
         (2, "args", ["Goa"], "by name"),
-        (2, "model", "gpt-4o", "does not name a model"),
+        (2, "model", "gpt-4o", "names no model"),
         (2, "messages", [{"role": "user", "content": "x"}], "only a chat model"),
         (1, "output", {"result": 1}, "tool_calls"),
         (1, "output", {"text": 5}, "string"),

@@ -223,10 +223,11 @@ class TestRanking:
 
 def test_models(cli, provider, project, monkeypatch):
     monkeypatch.delenv("GROQ_API_KEY", raising=False), monkeypatch.delenv("OPENROUTER_API_KEY", raising=False)
+    monkeypatch.delenv("GEMINI_API_KEY", raising=False)
     models = {"mine": {"url": provider.url, "key": "MY_KEY"}}
     (project / "models.yaml").write_text(json.dumps({"roles": {"repair": "mine"}, "models": models}))
     listed = {row["id"]: row for row in cli("models", "--json").json}
-    assert (listed["mine"]["has_key"], listed["mine"]["roles"], listed["gpt-5"]["has_key"]) == (
+    assert (listed["mine"]["has_key"], listed["mine"]["roles"], listed["gpt-6-luna"]["has_key"]) == (
         False,
         ["repair"],
         False,

@@ -12,7 +12,8 @@ from support.agents import result
 from support.provider import Say
 from support.shop import careful
 
-NO_CREDIT = Say("Your credit balance is too low.", status=400)
+# Its words do not say that it is about the account, so only the control can show that.
+SUSPENDED = Say("This workspace is suspended.", status=400)
 PRICE, RATE = ("get_price", {"order": "A-17"}), ("get_rate", {"currency": "EUR"})
 
 
@@ -71,11 +72,11 @@ def test_both_arms_get_fresh_seeds_and_the_proof_says_so(ask, provider):
 def test_trials_that_are_refused_in_both_arms_give_no_verdict_and_are_run_again(shop, provider):
     shop.once["get_price"] = {"price": 4}
     trace = shop.run()
-    provider.script = lambda body: NO_CREDIT
+    provider.script = lambda body: SUSPENDED
     proof = blackbox.prove(trace, 2, result({"price": 40}))
     assert (proof.verdict, proof.finished, proof.live_model_calls) == ("inconclusive", False, 4)
     diagnosis = blackbox.diagnose(trace)
-    assert "credit balance" in proof.reason and "credit balance" in diagnosis.stopped
+    assert "is suspended" in proof.reason and "is suspended" in diagnosis.stopped
     assert diagnosis.live_model_calls == 4
     provider.script = careful
     assert str(blackbox.prove(trace, 2, result({"price": 40})).repaired) == "5 of 5"
@@ -86,9 +87,9 @@ def test_trials_that_are_refused_in_both_arms_give_no_verdict_and_are_run_again(
 def test_refused_probes_stop_a_diagnosis(shop, provider):
     shop.slips[2] = iter([Say("It is 12.")])
     trace = shop.run()
-    provider.script = lambda body: NO_CREDIT
+    provider.script = lambda body: SUSPENDED
     diagnosis = blackbox.diagnose(trace)
-    assert "credit balance" in diagnosis.stopped and diagnosis.live_model_calls <= 3
+    assert "is suspended" in diagnosis.stopped and diagnosis.live_model_calls <= 3
 
 
 @pytest.mark.slow
@@ -104,7 +105,7 @@ def test_a_repair_that_is_refused_only_ends_its_own_lead(shop, provider):
 def test_a_control_that_is_refused_is_no_failure(shop, provider):
     shop.once["get_price"] = {"price": 4}
     trace = shop.run()
-    provider.script = lambda body: careful(body) if "40" in body["messages"][2]["content"] else NO_CREDIT
+    provider.script = lambda body: careful(body) if "40" in body["messages"][2]["content"] else SUSPENDED
     assert blackbox.prove(trace, 2, result({"price": 40})).verdict == "inconclusive"
 
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from blackbox.regression import plugin, pytest_hooks
+from blackbox_pytest import plugin, pytest_hooks
 
 TESTS = """
     import asyncio
@@ -67,10 +67,16 @@ def test_a_project_with_no_marked_test_loads_only_the_hooks(shell):
 
         def test_it():
             loaded = [name for name in sys.modules if name.startswith("blackbox")]
-            hooks = ["blackbox", "blackbox.exports", "blackbox.regression", "blackbox.regression.plugin"]
-            assert sorted(loaded) == [*hooks, "blackbox.regression.pytest_choice"]
+            assert sorted(loaded) == ["blackbox_pytest", "blackbox_pytest.choice", "blackbox_pytest.plugin"]
         """,
     )
+    assert "1 passed" in shell.python(*PYTEST).out
+
+
+@pytest.mark.slow
+def test_a_project_may_have_its_own_folder_of_tests_named_blackbox(shell):
+    shell.write("tests/blackbox/__init__.py", "")
+    shell.write("tests/blackbox/test_outside.py", "def test_it(): assert __name__ == 'blackbox.test_outside'")
     assert "1 passed" in shell.python(*PYTEST).out
 
 

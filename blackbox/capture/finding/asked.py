@@ -16,7 +16,7 @@ from typing import Any
 from blackbox.engine.scope import Turn
 from blackbox.engine.session import Session
 from blackbox.trace.content import Request
-from blackbox.trace.providers import Message, read_messages
+from blackbox.trace.providers import Message, format_of, read_messages
 from blackbox.trace.transcript import offered_tools
 
 _MAX_OPEN = 500
@@ -169,7 +169,7 @@ class AskedCalls:
 
 def is_streamed(request: Request) -> bool:
     body = request.body.value
-    return bool(body["params"].get("stream")) or "stream" in body["api"].lower()
+    return format_of(body["api"]).is_streamed(body["api"], body["params"])
 
 
 def latest_results(request: Request) -> list[Message]:

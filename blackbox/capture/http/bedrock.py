@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 from typing import Any
-from urllib.parse import quote
 
-from blackbox.capture.http.errands import rebuilt
 from blackbox.capture.http.exchange import HttpExchange
-from blackbox.capture.http.reading import BEDROCK_PATH
-from blackbox.trace.content import dumps, loads
-from blackbox.trace.providers import WRITABLE, Reply, Usage, eventstream, sse
+from blackbox.trace.content import loads
+from blackbox.trace.providers import Reply, Usage, eventstream, format_of, sse
 
 
 class BedrockExchange(HttpExchange):
     def _asks_for_stream(self) -> bool:
         return bool(self.request.url.path.endswith("-stream"))
-
-    def _with_changes(self, body: dict[str, Any], model: str | None) -> Any:
-        url = self.request.url
-        if model and (path := BEDROCK_PATH.search(url.path)):
-            url = url.copy_with(path=f"{url.path[: path.start()]}/model/{quote(model, safe='')}/{path['action']}")
-            del body["model"]
-        return rebuilt(self._http, self.request, url=url, content=dumps(body))
 
     def _decoded_body(self) -> bytes:
         body = super()._decoded_body()
@@ -36,14 +26,15 @@ class BedrockExchange(HttpExchange):
         return super()._ending_fields(outcome, reply, partial=partial)
 
     def _outcome_to_serve(self) -> dict[str, Any]:
-        """Return the turn's outcome. A changed reply is written whole, since nothing in the body asks for a stream."""
+        """Return the turn's outcome. A changed reply is written whole if nothing in the body asks for a stream."""
         outcome = super()._outcome_to_serve()
-        is_whole = outcome.get("status") == 200 and isinstance(outcome["body"], str) and not outcome.get("stream")
-        if not (is_whole and self._asks_for_stream()):
+        if not (outcome.get("status") == 200 and isinstance(outcome["body"], str) and self._asks_for_stream()):
             return outcome
-        asked = self.turn.call.request.body.value
-        events = WRITABLE[asked["api"]].stream(loads(outcome["body"]), asked["params"])
-        return outcome | {"headers": {"content-type": eventstream.MEDIA_TYPE}, "stream": True, "body": events}
+        if not outcome.get("stream"):
+            asked = self.turn.call.request.body.value
+            events = format_of(asked["api"]).stream(loads(outcome["body"]), asked["params"])
+            outcome = outcome | {"stream": True, "body": events}
+        return outcome | {"headers": outcome["headers"] | {"content-type": eventstream.MEDIA_TYPE}}
 
     def served_pieces(self) -> list[bytes]:
         pieces = super().served_pieces()

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import re
 from types import ModuleType
 from typing import Any, NoReturn
 
 from blackbox.capture.hooks import HookSite, catching_misfit, raise_for_agent
 from blackbox.capture.http import aws, compression, history, reading, sdks, sign_in
+from blackbox.capture.http.background import Background
+from blackbox.capture.http.changing import changed_request
 from blackbox.capture.http.errands import Errands, rebuilt
 from blackbox.engine import stored_conversation
 from blackbox.engine.call import Call
-from blackbox.engine.edits import with_note
 from blackbox.engine.rules import Mode
-from blackbox.engine.scope import Caller, Halt, Turn
+from blackbox.engine.scope import Caller, Halt, Turn, reaching_out
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import Waits
 from blackbox.store.redaction import missing_secret
 from blackbox.trace import values
+from blackbox.trace.background import answered_by, awaits_reply
 from blackbox.trace.content import Blob, dumps, loads
-from blackbox.trace.providers import WRITABLE, Reply, hosted, read_reply, sse, write_reply
+from blackbox.trace.providers import Reply, format_of, has_ended, hosted, read_reply, sse, write_reply
+from blackbox.trace.providers.openai_usage import billed_in_headers
 from blackbox.trace.reasons import HoldReason
 from blackbox.trace.text import brief
 from blackbox.trace.values.foreign import kept_headers
@@ -139,22 +141,7 @@ class HttpExchange:
         secret = missing_secret(list(request.headers.values())) if self._session.rerun else None
         if secret and not sign_in.SignIns.of(self._session).can_replace(secret):
             self._session.note(f"A live call went out with {secret} for its key. Set that variable.")
-        override = self._session.live_override(self.turn)
-        if not override:
-            return request
-        body = loads(request.content)
-        if self.turn.note:  # onto the real messages, whose secrets the stored ones lack
-            override = with_note(self.turn.step.api, body, self.turn.note)
-        removed = {name for name, value in override.items() if value is None}
-        body = {name: value for name, value in (body | override).items() if name not in removed}
-        return self._with_changes(body, override.get("model"))
-
-    def _with_changes(self, body: dict[str, Any], model: str | None) -> Any:
-        """Return the request with this body, which may ask for another model."""
-        url = str(self.request.url)
-        if model:
-            url = re.sub(r"(?<=/deployments/)[^/]+", lambda _: model, url)  # Azure names it in the path too
-        return rebuilt(self._http, self.request, url=url, content=dumps(body))
+        return changed_request(self._http, self._session, self.turn, request)
 
     def receive(self, response: Any) -> bool:
         """Take in a live response, and say whether its body is still to come."""
@@ -170,10 +157,11 @@ class HttpExchange:
         return True
 
     def _asks_for_stream(self) -> bool:
-        return bool(self.turn.call.request.body.value["params"].get("stream"))
+        body = self.turn.call.request.body.value
+        return format_of(body["api"]).is_streamed(body["api"], body["params"])
 
     def _has_ended(self, stream: str) -> bool:
-        return sse.has_ended(stream)
+        return has_ended(self.turn.call.request.body.value["api"], stream)
 
     def feed(self, chunk: bytes) -> None:
         """Take down a chunk. The provider's last event ends the step, since the connection may stay open."""
@@ -184,10 +172,12 @@ class HttpExchange:
         if self._finished:
             return
         self._tail += chunk
-        if b"\n" in chunk:
-            if self._has_ended(self._tail.decode(errors="replace")):
+        if b"\n" in chunk or b"\r" in chunk:
+            text = self._tail.decode(errors="surrogateescape")
+            if self._has_ended(text):
                 self.finish()
-            self._tail = self._tail[max(self._tail.rfind(b"\n\n"), self._tail.rfind(b"\n\r\n"), 0) :]
+            last = sse.split(text)[-1]
+            self._tail = b"" if sse.is_whole(last) else last.encode(errors="surrogateescape")
 
     def abandon(self) -> None:
         """End the step of a body that the agent has let go of."""
@@ -216,9 +206,14 @@ class HttpExchange:
             if self._response is not None:
                 outcome |= self._facts_of_transfer(is_whole=not (partial or error or self.request.method == "HEAD"))
             fields = self._read_outcome(outcome, partial=partial)
+            self._note_if_in_background(outcome)
             self._session.end(self.turn, Blob.of(outcome), **fields)
         if not partial and not error:
             self._check_reply()
+
+    def _note_if_in_background(self, outcome: dict[str, Any]) -> None:
+        if awaits_reply(self.turn.step, outcome):
+            Background.of(self._session).add(self.turn)
 
     def _read_outcome(self, outcome: dict[str, Any], *, partial: bool) -> dict[str, Any]:
         """Add to the outcome what its body says, and return the fields that the step ends with."""
@@ -233,6 +228,8 @@ class HttpExchange:
         """Stop before the agent has a reply that it must not act on, or a request for approval that is not for it."""
         session, turn = self._session, self.turn
         session.check_reply(turn)
+        if turn.step.fetches and (asker := Background.of(session).take(turn.step.fetches)):
+            session.check_reply(asker)
         if not session.rules.holds_writes or "mcp_approval_request" not in str(turn.step.outcome.get("body")):
             return
         # A served reply was put under approval only if it comes from a re-run that was held at it.
@@ -266,12 +263,20 @@ class HttpExchange:
         fields: dict[str, Any] = {}
         if "error" in outcome:
             fields |= {"status": "error", "error": outcome["error"]}
-        if partial and not (self.streamed and isinstance(outcome["body"], str) and sse.has_ended(outcome["body"])):
+        if partial and not (self.streamed and isinstance(outcome["body"], str) and self._has_ended(outcome["body"])):
             fields["partial"] = True
-        if self.turn.call.kind != "model":
-            return fields
-        if reply.usage or "error" not in outcome:
-            fields["cost"] = self._session.project.catalog.cost(self.turn.call.name, reply.usage)
+        if self.turn.call.kind == "model" and (reply.usage or "error" not in outcome):
+            return fields | self._charges(self.turn.call.name, reply, outcome)
+        asker = answered_by(self.turn.step, outcome, self._session.trace.steps)
+        if asker and asker.executed:
+            return fields | self._charges(asker.name, read_reply(asker.api, outcome), outcome)
+        return fields
+
+    def _charges(self, model: str, reply: Reply, outcome: dict[str, Any]) -> dict[str, Any]:
+        """Return the fields that say what a reply has cost."""
+        with reaching_out():  # loading the prices is no part of the agent's work
+            cost = self._session.project.catalog.cost(model, reply.usage, outcome["url"])
+        fields: dict[str, Any] = {"cost": billed_in_headers(outcome.get("headers", {})) or cost}
         if usage := reply.usage:
             fields.update(input_tokens=usage.input, output_tokens=usage.output, cached_tokens=usage.cached or None)
         return fields
@@ -316,8 +321,7 @@ class HttpExchange:
         if "reply" not in outcome:
             return outcome
         body = self.turn.call.request.body.value
-        api = body["api"] if body["api"] in WRITABLE else "chat"
-        return write_reply(api, Reply.from_json(outcome["reply"]), body["params"], {})
+        return write_reply(body["api"], Reply.from_json(outcome["reply"]), body["params"], {})
 
     def _recorded_in_part(self) -> bool:
         recorded = self.turn.recorded
@@ -373,6 +377,7 @@ class HttpExchange:
 
     def deliver(self) -> None:
         """End the step of a served call, whose whole reply the agent is about to have."""
+        self._note_if_in_background(self._outcome_to_serve())
         self._end_served()
         self._check_reply()
 

@@ -11,7 +11,8 @@ from blackbox.capture.http.errands import Errands, rebuilt
 from blackbox.engine import stored_conversation
 from blackbox.engine.session import Session
 from blackbox.trace.content import parse_if_json
-from blackbox.trace.providers.hosted import Json, objects, open_approvals
+from blackbox.trace.providers.hosted import open_approvals
+from blackbox.trace.providers.neutral import Json, objects
 
 # Without these, the items come with no images, and could not be sent again.
 _INCLUDE = ["message.input_image.image_url", "computer_call_output.output.image_url"]

@@ -26,22 +26,8 @@ from blackbox.engine.session import Session
 from blackbox.store.redaction import missing_secret
 from blackbox.trace import origin, values
 from blackbox.trace.content import CONVERSATION_FIELDS, NO_CONVERSATION, Blob, Chain, Request, loads
+from blackbox.trace.providers import addresses
 
-_APIS = {
-    "chat/completions": "chat",
-    "responses": "responses",
-    "messages": "messages",
-    "embeddings": "embeddings",
-    "embed": "embeddings",
-    "moderations": "moderations",
-    "completions": "completions",
-}
-_PROMPTS = {"messages", "input", "prompt", "contents", "documents", "previous_response_id"}
-# These name a model, but leave something behind at the provider.
-_LASTING = re.compile(r"/(?:fine_tuning|batches|assistants|threads|evals|videos|agents|sessions)\b")
-_MEDIA = re.compile(r"/((?:audio|images)/\w+)$")
-_MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/:]+)")
-BEDROCK_PATH = re.compile(r"/model/(?P<model>.+)/(?P<action>converse(?:-stream)?|invoke(?:-with-response-stream)?)$")
 # Every operation of many of AWS's services is a POST to `/`, and a header names it.
 _AWS_READ = re.compile(r"\.(?:Batch|Transact)?(?:Get|List|Describe|Query|Scan)\w*$")
 _MODEL_IN_FORM = re.compile(rb'name="model"\r\n\r\n([^\r]{1,200})')
@@ -97,7 +83,9 @@ class _RequestReader:
     def model_call(self, request: Any) -> Call | None:
         """Return the request as a call of a model, or None if it is something else."""
         path = request.url.path.rstrip("/")
-        if request.method != "POST" or _LASTING.search(path):
+        if request.method != "POST" or addresses.LASTING.search(path):
+            return None
+        if addresses.COUNTING.search(path) and not self._is_early:
             return None
         content, cut_out = self._without_known_messages(request.content, path)
         try:
@@ -108,15 +96,17 @@ class _RequestReader:
                 fields = {name: Blob.of(value).data for name, value in loads(request.content).items()}
             except (ValueError, AttributeError):
                 return self._upload_call(request, path)
-        api = _api_of(path, fields)
+        api = addresses.api_of(path, fields)
         if api is None:
             return None
+        if self._is_early:
+            api = api.removeprefix("api/")
         field = _conversation_field(api, fields)
         chain = self._read_conversation(bytes(fields.pop(field)), cut_out) if field else None
         # What shapes the answer without being in the body.
         beside = {"field": field, "beta": request.headers.get("anthropic-beta"), "model": None}
-        if "model" not in fields and (in_path := _MODEL_IN_PATH.search(path)):
-            on_bedrock = None if self._is_early else BEDROCK_PATH.search(path)
+        if "model" not in fields and (in_path := addresses.MODEL.search(path)):
+            on_bedrock = None if self._is_early else addresses.BEDROCK.search(path)
             beside["model"] = on_bedrock["model"] if on_bedrock else in_path[1]
         body = self._read_body(api, fields, beside)
         return Call("model", str(body.value["params"].get("model") or beside["model"] or api), Request(body, chain))
@@ -183,7 +173,7 @@ class _RequestReader:
         return self._messages[raw]
 
     def _upload_call(self, request: Any, path: str) -> Call | None:
-        media, model = _MEDIA.search(path), _MODEL_IN_FORM.search(request.content)
+        media, model = addresses.MEDIA.search(path), _MODEL_IN_FORM.search(request.content)
         if not (media and model):
             return None
         params = self._redact({"body": _raw_body(request)})
@@ -207,6 +197,7 @@ class _RequestReader:
         effect, basis = session.project.settings.effects.get(name), "configured"
         if effect is None:
             reads = request.method in ("GET", "HEAD", "OPTIONS") or _AWS_READ.search(params.get("x-amz-target", ""))
+            reads = reads or addresses.COUNTING.search(url.path)
             effect, basis = ("read" if reads or sign_in.only_signs_in(request) else "write"), "guessed"
         # A batch of MCP calls is one request, which is no way around the rule for payments.
         if any(effect_of(tool, None, session.project.settings)[0] == "money" for tool in tools_called_in(request)):
@@ -218,25 +209,6 @@ class _RequestReader:
         if (session.rerun or session.resuming) and (secret := missing_secret([sent, list(request.headers.values())])):
             call.missing_secrets["request"] = secret
         return call
-
-
-def _api_of(path: str, fields: dict[str, Any]) -> str | None:
-    """Return which API of a model the request is for, or None if it is for none."""
-    if "anthropic_version" in fields:  # Claude on Bedrock or Vertex
-        return "messages"
-    if on_bedrock := BEDROCK_PATH.search(path):
-        return "embeddings" if "embed" in on_bedrock["model"] else on_bedrock["action"]
-    names_model = "model" in fields or _MODEL_IN_PATH.search(path)
-    has_prompt = fields.keys() & _PROMPTS
-    api = next((api for ending, api in _APIS.items() if path.endswith(f"/{ending}")), None)
-    # Many an API that has nothing to do with models has a path that ends in `/messages`.
-    if api and (names_model or (has_prompt and api != "messages")):
-        return api
-    if has_prompt and (media := _MEDIA.search(path)):
-        return media[1]
-    if has_prompt and names_model:
-        return re.split("[/:]", path)[-1]
-    return None
 
 
 def _conversation_field(api: str, fields: dict[str, Any]) -> str | None:

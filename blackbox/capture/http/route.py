@@ -29,12 +29,12 @@ from blackbox.capture.http.bedrock import BedrockExchange
 from blackbox.capture.http.bodies import ServedBody, stream_class
 from blackbox.capture.http.errands import Errands, http_module
 from blackbox.capture.http.exchange import HttpExchange
-from blackbox.capture.http.reading import BEDROCK_PATH
 from blackbox.capture.http.sign_in import SignIns
 from blackbox.engine.scope import Caller, Scope, active, reaching_out, within
 from blackbox.engine.session import session_of
 from blackbox.engine.waiting import Waits
 from blackbox.sandbox.addresses import names_of
+from blackbox.trace.providers import addresses
 
 Headers = Iterable[tuple[str | bytes, str | bytes]]
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -65,7 +65,7 @@ class Route:
 
     def _choose_exchange(self) -> HttpExchange:
         http, request, caller = self._http, self.request, Caller(self._scope, sync=self._sync)
-        if request.method == "POST" and BEDROCK_PATH.search(request.url.path):
+        if request.method == "POST" and addresses.BEDROCK.search(request.url.path):
             return BedrockExchange(http, caller, request)
         of_mcp = mcp_exchange.exchange_for(http, self._scope, request, sync=self._sync)
         return of_mcp or HttpExchange(http, caller, request)

@@ -17,7 +17,7 @@ from blackbox.trace.user_code import is_users
 MODULE = "module "
 _MAX_VISITS = 2000
 _PLAIN = (str, int, float, bool, type(None), bytes, list, dict, tuple, set)
-_OWN_PACKAGES = ("blackbox_cli", "blackbox_importers")
+_OWN_PACKAGES = ("blackbox_cli", "blackbox_importers", "blackbox_pytest")
 
 
 def roots_of(agents: dict[str, Any], args: Iterable[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

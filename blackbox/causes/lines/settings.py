@@ -58,7 +58,7 @@ def setting_leads(recording: Trace, passing: Sequence[Trace], *, suspect: bool) 
 
 
 def _settings_of(step: Step) -> dict[tuple[str, ...], Any]:
-    params = step.request.body.value["params"]
+    params = step.request.body.value["params"] | step.request.model_in_address
     found: dict[tuple[str, ...], Any] = {(name,): value for name, value in params.items()}
     for group in _GROUPS:
         if isinstance(params.get(group), dict):

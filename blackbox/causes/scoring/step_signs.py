@@ -10,11 +10,12 @@ from typing import Any
 from blackbox.causes.normalize import Fact, facts, format_fact, is_tool_like
 from blackbox.causes.signals import ADMITS_FAILURE, Sign, failure_in, invented_facts
 from blackbox.trace import values
+from blackbox.trace.content import Request
 from blackbox.trace.links import json_leaves
 from blackbox.trace.providers import WRITABLE, Message, Reply
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
-from blackbox.trace.transcript import offered_tools
+from blackbox.trace.transcript import built_in_tools, offered_tools
 
 _GIVES_UP = re.compile(r"\b(?:unable to|cannot|can't|could not|couldn't|not able to|not possible)\b", re.I)
 _MAX_UNANSWERED = 50
@@ -51,7 +52,7 @@ class StepSigns:
     def _read_reply(self, step: Step, messages: Sequence[Message]) -> Iterator[Sign]:
         body, reply = step.request.body, step.reply
         if body.hash not in self._offered:
-            self._offered[body.hash] = set(offered_tools(step.request))
+            self._offered[body.hash] = _callable_in(step.request)
             self._known |= facts(body.value["params"])
         self._known |= facts([message.text for message in messages])
         arguments = [call.arguments for call in reply.tool_calls]
@@ -82,6 +83,10 @@ class StepSigns:
         elif not arguments and (stated := invented_facts(reply.text, self._known)):
             text = f"it states {format_fact(stated[0])}, which is nowhere in its inputs"
             yield Sign(step.number, 1.5, text, feature="invented_statement")
+
+
+def _callable_in(request: Request) -> set[str]:
+    return offered_tools(request).keys() | built_in_tools(request)
 
 
 def _bad_calls(step: Step, reply: Reply, offered: set[str]) -> Iterator[Sign]:

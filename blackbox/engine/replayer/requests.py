@@ -37,7 +37,7 @@ def rewrite_request(turn: Turn, rules: Rules, redactor: Redactor, earlier: Seque
     """Apply the rules' rewrites, on top of whatever has changed the request already."""
     call, request = turn.call, turn.changed_request or turn.call.request
     if call.kind == "model":
-        before = after = request.params()
+        before = after = request.params() | request.model_in_address
         for rewrite in rules.rewrites:
             after = rewrite.request(request.body.value["api"], after, earlier)
         if after != before:

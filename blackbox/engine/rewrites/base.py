@@ -114,4 +114,5 @@ def _is_attachment(entry: dict[str, Any]) -> bool:
 
 
 def _is_models_own(entry: dict[str, Any]) -> bool:
-    return entry.get("role") in ("assistant", "model") or entry.get("type") in ("reasoning", "function_call")
+    kind = str(entry.get("type"))
+    return entry.get("role") in ("assistant", "model") or kind == "reasoning" or kind.endswith("_call")

@@ -6,10 +6,9 @@ import difflib
 from collections.abc import Sequence
 from typing import Any
 
-from blackbox.engine.edits import text_message
 from blackbox.engine.rewrites.base import Params, Rewrite
 from blackbox.trace.content import CONVERSATION_FIELDS, Request
-from blackbox.trace.providers import Message, read_messages
+from blackbox.trace.providers import Message, format_of, read_messages
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, signature
 from blackbox.trace.transcript import conversation, offered_tools
@@ -106,8 +105,8 @@ def _never_sent(api: str, previous: Step, earlier: Sequence[Step], sent: list[An
         return []
     reply = previous.reply
     said = [reply.text, *(signature(call.name, call.arguments) for call in reply.tool_calls)]
-    unsent = [text_message(api, "assistant", "\n".join(filter(None, said)) or "-")]
+    unsent = [Message("assistant", "\n".join(filter(None, said)) or "-")]
     for step in earlier[previous.number :]:
         if step.kind == "tool" and step.parent == previous.parent and reply.tool_calls:
-            unsent.append(text_message(api, "user", f"{step.name} returned {as_text(step.plain_output)}"))
-    return unsent
+            unsent.append(Message("user", f"{step.name} returned {as_text(step.plain_output)}"))
+    return format_of(api).spell(unsent)

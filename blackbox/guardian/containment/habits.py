@@ -17,7 +17,7 @@ from blackbox.trace.events import StepStarted
 from blackbox.trace.providers import Reply
 from blackbox.trace.run import Summary
 from blackbox.trace.step import Step
-from blackbox.trace.transcript import offered_tools
+from blackbox.trace.transcript import built_in_tools, offered_tools
 
 # How many earlier runs are read to learn an agent's usual tools, and how many it takes to know them.
 _MAX_EARLIER_RUNS = 30
@@ -98,7 +98,7 @@ class HabitRules:
     def _read_offered_tools(self, step: Step) -> None:
         offered = dict(offered_tools(step.request))
         self._offers_tools = bool(offered)
-        self._ever_offered.update(offered)
+        self._ever_offered.update(offered, built_in_tools(step.request))
         for name, definition in offered.items():
             key = (step.parent, step.agent, name)
             if self._definitions.get(key, definition) != definition:

@@ -33,6 +33,7 @@ from typing import Any, NoReturn
 
 from blackbox.capture import console
 from blackbox.capture.clock_random import UnseededGenerators
+from blackbox.config import list_prices
 from blackbox.engine.scope import reaching_out, within
 from blackbox.engine.session import Session
 from blackbox.runner.process import link, warm
@@ -163,6 +164,8 @@ class Template:
             for name in modules:
                 with contextlib.suppress(ImportError):
                     importlib.import_module(name)
+        with reaching_out():
+            list_prices.table()
         self._is_preloading = False
         self._exit_unless_fit()
         gc.collect()  # or each copy would soon make this collection itself

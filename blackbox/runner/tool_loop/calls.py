@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from blackbox.capture.access import Access
-from blackbox.config.models import Model
+from blackbox.config.catalog import Model
 from blackbox.engine.call import Call
 from blackbox.engine.coroutines import result_of_call
 from blackbox.engine.effects import effect_of
@@ -16,18 +16,18 @@ from blackbox.engine.endings import KnownEnding
 from blackbox.engine.scope import Caller, Turn, active, reaching_out, within
 from blackbox.engine.session import Session
 from blackbox.engine.waiting import block
-from blackbox.runner.llm import ModelError, privacy_params, send
+from blackbox.runner.llm import ModelError, cost_of, privacy_params, send
 from blackbox.runner.tool_loop.resources import ToolFunction
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import UsageError
 from blackbox.trace.outcomes import tool_outcome
 from blackbox.trace.providers import read_reply
-from blackbox.trace.providers.hosted import objects
+from blackbox.trace.providers.neutral import objects
 from blackbox.trace.reasons import HoldReason
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text
-from blackbox.trace.transcript import as_chat, conversation, offered_tools
+from blackbox.trace.transcript import conversation, offered_tools
 
 _SPEAKER = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _OWN_TOOLS = ("function", "custom")
@@ -66,7 +66,8 @@ def in_chat_form(request: Request) -> Request:
         return request
     tools = [{"type": "function", "function": {"name": name} | rest} for name, rest in offered_tools(request).items()]
     params = {name: body["params"][name] for name in ("model", "temperature", "max_tokens") if name in body["params"]}
-    return Request.of("chat", params | {"tools": tools, "messages": list(map(as_chat, conversation(request)))})
+    messages = [message.to_chat() for message in conversation(request)]
+    return Request.of("chat", params | {"tools": tools, "messages": messages})
 
 
 def ask(
@@ -94,15 +95,15 @@ def ask(
             chosen = {name, *(edit.tree for edit in session.rules.edits if edit.kind == "model")}
             model = find(turn.call.name, chosen=chosen)
             params |= privacy_params(session.recording.steps if session.recording else (), model)
-            outcome: dict[str, Any] = {"status": 200, "body": session.redactor.redact_body(send(model, params))}
+            api, outcome = send(model, params)
     except (ModelError, UsageError) as error:
         message = session.redactor.redact(str(error))
         failure = Blob.of({"status": getattr(error, "status", None), "error": message})
         session.end(turn, failure, status="error", error=message)
         return turn.step
     session.note(f"The loop's live calls went to `{model.id}` at {model.url}.")
-    reply = read_reply("chat", outcome)
-    fields: dict[str, Any] = {"cost": session.project.catalog.cost(model.id, reply.usage)}
+    reply = read_reply(api, outcome | {"body": session.redactor.redact_body(outcome["body"])})
+    fields: dict[str, Any] = {"cost": cost_of(session.project.catalog, model, reply)}
     if usage := reply.usage:
         fields |= {"input_tokens": usage.input, "output_tokens": usage.output, "cached_tokens": usage.cached or None}
     for index, call in enumerate(reply.tool_calls):

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-from blackbox.config.models import Model
+from blackbox.config.catalog import Model
 from blackbox.engine.call import Call
 from blackbox.engine.endings import KnownEnding
 from blackbox.engine.replayer.replayer import Replayer
@@ -25,7 +25,7 @@ from blackbox.trace.providers.neutral import answer_in
 from blackbox.trace.reasons import DivergenceKind, HoldReason
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text
-from blackbox.trace.transcript import as_chat, conversation, offered_tools
+from blackbox.trace.transcript import conversation, offered_tools
 
 _UNCHANGED = "so the loop left those as recorded. The agent's own code might not."
 _DONE = "[DONE]"
@@ -244,7 +244,7 @@ class _Pass:
             if self._calls_left == 0:
                 raise KnownEnding("The built-in loop gave up: the model made over twice the recorded number of calls.")
             self._calls_left -= 1
-            chain = Chain(request.messages, [Blob.of(as_chat(message)) for message in added])
+            chain = Chain(request.messages, [Blob.of(message.to_chat()) for message in added])
             step = self._ask(Request(request.body, chain), step)
 
     def _answer_tool_call(self, call: ToolCall, request: Request) -> str:

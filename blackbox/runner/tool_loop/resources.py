@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import os
 from collections.abc import Callable, Collection, Mapping
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from blackbox.config.models import Catalog, Model
+from blackbox.config.catalog import Catalog, Model
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox.trace.transcript import offered_tools
@@ -37,17 +36,15 @@ def live_model(name: str, catalog: Catalog, dotenv: Mapping[str, str], chosen: C
     if name in catalog.own and catalog.models[name].url:
         return catalog.ready(name)
     url = os.environ.get(_BASE_URL) or dotenv.get(_BASE_URL)
-    known = catalog.priced(name)
+    provider = catalog.provider_of(name)
     names_provider = "/" in name and name.partition("/")[0] in catalog.providers
-    is_elsewhere = names_provider or (known and known.provider != "openai")
+    is_elsewhere = names_provider or provider not in (None, "openai")
     if url and not (is_elsewhere and name in chosen):
         return Model(name, url=url, key="OPENAI_API_KEY")
     if name == "unknown" and name not in chosen:
         raise UsageError("The export does not name its model.")
     if name not in chosen:
         raise UsageError(f"It was recorded with `{name}`.")
-    if known:  # a dated snapshot is where its family is
-        return dataclasses.replace(catalog.ready(known.id), id=name)
     return catalog.ready(name)
 
 

@@ -1,66 +1,77 @@
-"""Each provider's wire format, read into one neutral form and written back from it."""
+"""Each provider's wire format, read into one neutral form and written back from it. `format.py` has the interface."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any
 
 from blackbox.trace.content import dumps, loads
-from blackbox.trace.providers import anthropic, chat, converse, gemini, invoke, responses, sse
-from blackbox.trace.providers.neutral import Message, Reply, ToolCall, Usage, text_of
+from blackbox.trace.providers import ollama, sse
+from blackbox.trace.providers.anthropic import Anthropic
+from blackbox.trace.providers.blocks import pair_calls
+from blackbox.trace.providers.chat import Chat
+from blackbox.trace.providers.converse import Converse
+from blackbox.trace.providers.format import Format
+from blackbox.trace.providers.gemini import Gemini
+from blackbox.trace.providers.invoke import Invoke
+from blackbox.trace.providers.neutral import Json, Message, Reply, ToolCall, Usage, read_chat_message, text_of, without
+from blackbox.trace.providers.responses import Responses
 
-__all__ = ["WRITABLE", "Message", "Reply", "ToolCall", "Usage", "read_messages", "read_reply", "write_reply"]
+__all__ = ["WRITABLE", "Format", "Message", "Reply", "ToolCall", "Usage", "read_messages", "read_reply", "write_reply"]
+
+FORMATS = (Chat(), Responses(), Anthropic(), Gemini(), Converse(), Invoke(), ollama.Ollama())
+# By the name of each API whose requests and replies can be changed, its format.
+WRITABLE: dict[str, Format] = {api: wire for wire in FORMATS for api in wire.apis}
 
 # What reading JSON of an unexpected shape raises.
-_SHAPE_ERRORS = (ValueError, TypeError, LookupError, AttributeError)
+SHAPE_ERRORS = (ValueError, TypeError, LookupError, AttributeError)
 # Where a body may hold reasoning, and where it may hold more that does.
 _THINKING_KEYS = ("thinking", "reasoning_content", "reasoning")
-_NESTING_KEYS = ("choices", "candidates", "message", "content", "parts", "output", "summary")
+_NESTING_KEYS = ("choices", "candidates", "message", "content", "parts", "output", "summary", "reasoningContent")
 
 
-class Format(Protocol):
-    """A provider's wire format. Each is a module of this package."""
-
-    def assemble(self, events: list[Any]) -> dict[str, Any]:
-        """Return the body that a stream's events add up to."""
-
-    def read(self, body: dict[str, Any]) -> Reply: ...
-
-    def write(self, reply: Reply, like: dict[str, Any]) -> dict[str, Any]:
-        """Return a body that says `reply`, keeping the ids and signed reasoning of the body `like`."""
-
-    def stream(self, body: dict[str, Any], params: dict[str, Any]) -> str:
-        """Return the body as server-sent events."""
+def format_of(api: str, outcome: Json | None = None) -> Format:
+    """Return the format of an API's calls, or the best guess for one that has none."""
+    body = (outcome or {}).get("body")
+    # Stored runs may call Ollama's API `chat`, and other servers use its path for Chat Completions.
+    if api in ("chat", "api/chat", "generate") and isinstance(body, str):
+        if '"finish_reason"' in body:
+            api = "chat"
+        elif '"done":' in body:
+            api = "api/chat"
+    return WRITABLE.get(api) or WRITABLE["chat"]
 
 
-WRITABLE: dict[str, Format] = {"chat": chat, "responses": responses, "messages": anthropic}
-WRITABLE |= {"generateContent": gemini, "streamGenerateContent": gemini}
-WRITABLE |= {"converse": converse, "converse-stream": converse, "invoke": invoke, "invoke-with-response-stream": invoke}
-
-
-def body_of(api: str, outcome: dict[str, Any]) -> dict[str, Any]:
+def body_of(api: str, outcome: Json) -> Json:
     """Return a recorded response as one JSON object, streamed or not, or an empty one if it is something else."""
     text = outcome.get("body")
     if not isinstance(text, str):
         return {}
     try:
-        if outcome.get("stream"):
-            return WRITABLE.get(api, chat).assemble(sse.payloads(text))
-        body = loads(text)
-    except _SHAPE_ERRORS:
+        body = sse.payloads(text) if outcome.get("stream") else loads(text)
+        if outcome.get("stream") or _is_array_of_events(api, outcome):
+            body = format_of(api, outcome).assemble(body)
+    except SHAPE_ERRORS:
         return {}
     return body if isinstance(body, dict) else {}
 
 
-def read_reply(api: str, outcome: dict[str, Any]) -> Reply:
+def _is_array_of_events(api: str, outcome: Json) -> bool:
+    """Say whether this is a stream as Gemini sends it without `alt=sse`."""
+    return api == "streamGenerateContent" and not outcome.get("stream") and str(outcome.get("body")).startswith("[")
+
+
+def read_reply(api: str, outcome: Json) -> Reply:
     """Return the model's reply. Servers send all sorts, so a shape that is not understood reads as an empty one."""
     if "reply" in outcome:
         return Reply.from_json(outcome["reply"])
     body = body_of(api, outcome)
     try:
-        reply = WRITABLE.get(api, chat).read(body)
-    except _SHAPE_ERRORS:
+        reply = format_of(api, outcome).read(body)
+    except SHAPE_ERRORS:
         reply = Reply()
+    reply.usage = reply.usage or ollama.usage_in(body)  # its embeddings have no format here
     if problem := body.get("error"):
         if isinstance(problem, dict):
             problem = problem.get("message", problem)
@@ -68,36 +79,55 @@ def read_reply(api: str, outcome: dict[str, Any]) -> Reply:
     return reply
 
 
-def write_reply(api: str, reply: Reply, params: dict[str, Any], like: dict[str, Any]) -> dict[str, Any]:
-    """Return a response that says `reply`, in the form that the request's `params` asked for."""
-    wire = WRITABLE[api]
-    bare = {"model": params.get("model", "")}
+def write_reply(api: str, reply: Reply, params: Json, like: Json, *, new_ids: str = "call") -> Json:
+    """Return a response that says `reply` and is otherwise the outcome `like`, in the form that `params` ask for.
+
+    A call without an id gets that of the call which it replaces, or else one that begins with `new_ids`.
+    """
+    wire = format_of(api, like)
     try:
-        body = wire.write(reply, bare | body_of(api, like))
-    except _SHAPE_ERRORS:  # the reply that it replaces was malformed
-        body = wire.write(reply, bare)
-    if params.get("stream") or api == "streamGenerateContent":
-        headers = {"content-type": "text/event-stream"}
-        return {"status": 200, "headers": headers, "stream": True, "body": wire.stream(body, params)}
-    return {"status": 200, "headers": {"content-type": "application/json"}, "body": dumps(body).decode()}
+        body = _edited(wire, body_of(api, like), reply, params, new_ids)
+        streamed = wire.stream(body, params)
+    except SHAPE_ERRORS:  # the reply that it replaces was malformed
+        body = _edited(wire, {}, reply, params, new_ids)
+        streamed = wire.stream(body, params)
+    outcome: Json = {"status": 200, "headers": {"content-type": "application/json"}, "body": dumps(body).decode()}
+    if _is_array_of_events(api, like):
+        outcome["body"] = f"[{outcome['body']}]"
+    elif wire.is_streamed(api, params):
+        outcome |= {"headers": {"content-type": wire.stream_type}, "stream": True, "body": streamed}
+    outcome["headers"] = without(like.get("headers", {}), "content-md5", "etag") | outcome["headers"]
+    if "url" in like:
+        outcome["url"] = like["url"]
+    return outcome
+
+
+def _edited(wire: Format, body: Json, reply: Reply, params: Json, new_ids: str) -> Json:
+    body = body or wire.blank(params.get("model", ""))
+    old = wire.read(body).tool_calls
+    pairs = pair_calls(old, reply.tool_calls)
+    calls = []
+    for index, call in enumerate(reply.tool_calls):
+        inherited = old[pairs[index]].id if index in pairs else ""
+        calls.append(ToolCall(call.name, call.arguments, call.id or inherited or f"{new_ids}_{index}"))
+    wire.edit(body, Reply(reply.text, calls), params)
+    return body
+
+
+def has_ended(api: str, stream: str) -> bool:
+    """Say whether a stream holds its last event, whatever the connection does afterwards."""
+    wire = format_of(api)
+    whole = [event for event in sse.split(stream) if sse.is_whole(event)]
+    return any(sse.data_of(event) == sse.DONE or any(map(wire.is_last, sse.payloads(event))) for event in whole[::-1])
 
 
 def read_messages(raw: Any) -> list[Message]:
     """Read one entry of any provider's conversation. One with several tool results gives several messages."""
-    try:
-        if not isinstance(raw, dict):
-            return [Message("user", text_of(raw))]
-        if "parts" in raw:
-            return gemini.messages(raw)
-        if "role" not in raw:
-            return responses.messages(raw)
-        if anthropic.has_tool_blocks(raw):
-            return anthropic.messages(raw)
-        if converse.has_own_blocks(raw):
-            return converse.messages(raw)
-        return [chat.message(raw)]
-    except _SHAPE_ERRORS:
-        return [Message("user", text_of(raw))]
+    if isinstance(raw, dict):
+        with contextlib.suppress(*SHAPE_ERRORS):
+            found = next((found for wire in FORMATS if (found := wire.read_entry(raw)) is not None), None)
+            return [read_chat_message(raw)] if found is None else found
+    return [Message("user", text_of(raw))]
 
 
 def thinking_in(value: Any) -> Iterator[str]:
@@ -107,8 +137,10 @@ def thinking_in(value: Any) -> Iterator[str]:
             yield from thinking_in(item)
     elif isinstance(value, dict):
         texts = [value.get(key) for key in _THINKING_KEYS]
-        if value.get("thought") or value.get("type") == "summary_text":
+        if value.get("thought") or value.get("type") in ("summary_text", "reasoning_text"):
             texts.append(value.get("text"))
+        if isinstance(value.get("reasoningText"), dict):
+            texts.append(value["reasoningText"].get("text"))
         yield from (text for text in texts if isinstance(text, str) and text)
         for key in _NESTING_KEYS:
             yield from thinking_in(value.get(key))

@@ -1,105 +1,223 @@
-"""Anthropic Messages."""
+"""Anthropic Messages, on Anthropic's own servers, Bedrock and Vertex."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from typing import Any
 
-from blackbox.trace.content import dumps
+from blackbox.trace.content import dumps, parse_if_json
 from blackbox.trace.providers import sse
-from blackbox.trace.providers.neutral import Message, Reply, ToolCall, Usage, count_at, text_of
+from blackbox.trace.providers.blocks import Blocks, stop_reason
+from blackbox.trace.providers.format import Format, History, text_blocks
+from blackbox.trace.providers.neutral import (
+    Json,
+    Message,
+    Reply,
+    ToolCall,
+    Usage,
+    count_at,
+    objects,
+    text_of,
+    texts_at,
+    without,
+)
+from blackbox.trace.providers.openai_usage import billed_in
+
+_IN_PIECES = ("text", "thinking", "signature", "partial_json")
+_VERSION = re.compile(r"claude-[a-z]+-(\d+)(?:[-.](\d\d?)(?!\d))?")
+# From this version on, a thinking block is bound to the system prompt, the tools and the messages before it.
+_BINDS_SINCE = (5, 1)
 
 
-def has_tool_blocks(raw: dict[str, Any]) -> bool:
-    content = raw.get("content")
-    return isinstance(content, list) and any(
-        isinstance(block, dict) and block.get("type") in ("tool_use", "tool_result") for block in content
-    )
+class _Blocks(Blocks):
+    def text_in(self, block: Json) -> str | None:
+        return block["text"] if block.get("type") == "text" else None
+
+    def call_in(self, block: Json) -> ToolCall | None:
+        if block.get("type") != "tool_use":
+            return None
+        return ToolCall.parse(block.get("name"), block.get("input"), block.get("id"))
+
+    def with_text(self, block: Json | None, text: str) -> Json:
+        return (block or {"type": "text"}) | {"text": text}
+
+    def with_call(self, block: Json | None, call: ToolCall) -> Json:
+        if block and block.get("name") != call.name:
+            block = without(block, "toolset_name")
+        return (block or {"type": "tool_use"}) | {"id": call.id, "name": call.name, "input": call.arguments}
 
 
-def _calls(blocks: list[Any]) -> list[ToolCall]:
-    return [ToolCall.parse(b.get("name"), b.get("input"), b.get("id")) for b in blocks if b.get("type") == "tool_use"]
+_BLOCKS = _Blocks()
 
 
-def messages(raw: dict[str, Any]) -> list[Message]:
-    blocks = raw["content"]
-    found = [
-        Message("tool", text_of(block.get("content")), call_id=str(block.get("tool_use_id") or ""))
-        for block in blocks
-        if block.get("type") == "tool_result"
-    ]
-    rest = Message(str(raw["role"]), text_of(blocks), _calls(blocks))
-    if rest.text or rest.tool_calls:
-        found.append(rest)
-    return found
+class Anthropic(Format):
+    apis = ("messages",)
+    system = "system"
+
+    def assemble(self, events: list[Any]) -> Json:
+        body: Json = {}
+        blocks: dict[int, Json] = {}
+        for event in events:
+            kind = event.get("type")
+            if kind == "message_start":
+                body |= event["message"]
+            elif kind == "content_block_start":
+                blocks[event["index"]] = dict(event["content_block"])
+            elif kind == "content_block_delta":
+                _add_delta(blocks[event["index"]], event["delta"])
+            elif kind == "message_delta":
+                counts = {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
+                usage = (body.get("usage") or {}) | counts
+                body |= without(event, "type", "delta") | event["delta"] | {"usage": usage}
+            elif kind == "error":
+                body["error"] = event.get("error") or event
+        for block in blocks.values():
+            if arguments := block.pop("partial_json", None):
+                block["input"] = parse_if_json(arguments)
+        return body | {"content": [*(body.get("content") or ()), *blocks.values()]}
+
+    def read(self, body: Json) -> Reply:
+        reply = _BLOCKS.read(body.get("content") or [])
+        reply.truncated = body.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")
+        if body.get("usage"):
+            reply.usage = _usage_of_call(body["usage"], str(body.get("model") or ""))
+        return reply
+
+    def blank(self, model: str) -> Json:
+        head = {"id": "msg_changed", "type": "message", "role": "assistant", "model": model, "content": []}
+        return head | {"stop_reason": None, "stop_sequence": None, "usage": {"input_tokens": 0, "output_tokens": 0}}
+
+    def edit(self, body: Json, reply: Reply, params: Json) -> None:
+        body["content"] = _BLOCKS.edited(body["content"], reply)
+        finished = ("end_turn", "stop_sequence", "pause_turn", "compaction")
+        reason = stop_reason(body.get("stop_reason"), reply, for_text=finished, for_calls="tool_use")
+        if reason != body.get("stop_reason"):
+            body |= dict.fromkeys(body.keys() & {"stop_sequence", "stop_details"}) | {"stop_reason": reason}
+
+    def stream(self, body: Json, params: Json) -> str:
+        ending = {key: body[key] for key in ("stop_reason", "stop_sequence", "stop_details") if key in body}
+        events: list[Json] = [{"type": "message_start", "message": body | dict.fromkeys(ending) | {"content": []}}]
+        for index, block in enumerate(body["content"]):
+            filled = [key for key in _IN_PIECES if key in block]
+            deltas = [{"type": f"{key}_delta", key: block[key]} for key in filled]
+            empty = block | dict.fromkeys(filled, "")
+            if block["type"] == "tool_use":
+                text = block["input"] if isinstance(block["input"], str) else dumps(block["input"]).decode()
+                deltas, empty["input"] = [{"type": "input_json_delta", "partial_json": text}], {}
+            events.append({"type": "content_block_start", "index": index, "content_block": empty})
+            events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+            events.append({"type": "content_block_stop", "index": index})
+        usage = {"output_tokens": count_at(body, "usage", "output_tokens")}
+        events += [{"type": "message_delta", "delta": ending, "usage": usage}, {"type": "message_stop"}]
+        return "".join(sse.event(event, named=True) for event in events)
+
+    def is_last(self, event: Json) -> bool:
+        return event.get("type") == "message_stop"
+
+    def read_entry(self, entry: Json) -> list[Message] | None:
+        blocks = objects(entry.get("content"))
+        if not any(block.get("type") in ("tool_use", "tool_result") for block in blocks):
+            return None
+        found = [
+            Message("tool", text_of(block.get("content")), call_id=str(block.get("tool_use_id") or ""))
+            for block in blocks
+            if block.get("type") == "tool_result"
+        ]
+        rest = Message(str(entry["role"]), text_of(blocks), _BLOCKS.read(blocks).tool_calls)
+        if rest.text or rest.tool_calls:
+            found.append(rest)
+        return found
+
+    def spell(self, messages: list[Message]) -> list[Json]:
+        entries: list[Json] = []
+        for index, message in enumerate(messages):
+            if message.role == "tool":
+                if index == 0 or messages[index - 1].role != "tool":
+                    entries.append({"role": "user", "content": []})
+                result = {"type": "tool_result", "tool_use_id": message.call_id, "content": message.text}
+                entries[-1]["content"].append(result)
+            elif message.tool_calls:
+                blocks = _BLOCKS.edited([], Reply(message.text, message.tool_calls))
+                entries.append({"role": "assistant", "content": blocks})
+            else:
+                entries.append({"role": message.role, "content": message.text})
+        return entries
+
+    def system_prompt(self, text: str, old: Any) -> Any:
+        return text_blocks(text, old, type="text") if isinstance(old, list) else text
+
+    def signatures(self, entry: Json) -> list[str]:
+        return list(filter(None, map(_signature_of, objects(entry.get("content")))))
+
+    def mended(self, params: Json, history: History) -> Json:
+        return without_moved_thinking(params, params.get("thinking"), history, _signature_of)
 
 
-def assemble(events: list[Any]) -> dict[str, Any]:
-    body: dict[str, Any] = {}
-    blocks: dict[int, dict[str, Any]] = {}
-    for event in events:
-        kind = event.get("type")
-        if kind == "message_start":
-            body |= event["message"]
-        elif kind == "content_block_start":
-            blocks[event["index"]] = dict(event["content_block"])
-        elif kind == "content_block_delta":
-            block = blocks[event["index"]]
-            for key in ("text", "thinking", "signature", "partial_json"):
-                if key in event["delta"]:
-                    block[key] = (block.get(key) or "") + event["delta"][key]
-        elif kind == "message_delta":
-            counts = {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
-            body |= event["delta"] | {"usage": (body.get("usage") or {}) | counts}
-        elif kind == "error":
-            body["error"] = event["error"]
-    for block in blocks.values():
-        if arguments := block.pop("partial_json", None):
-            block["input"] = arguments
-    return body | {"content": list(blocks.values())}
+def _signature_of(block: Json) -> str | None:
+    if block.get("type") == "redacted_thinking":
+        return block.get("data")
+    return block.get("signature") if block.get("type") == "thinking" else None
 
 
-def read(body: dict[str, Any]) -> Reply:
-    blocks = body.get("content") or []
-    reply = Reply("".join(b["text"] for b in blocks if b.get("type") == "text"), _calls(blocks))
-    reply.truncated = body.get("stop_reason") == "max_tokens"
-    if usage := body.get("usage"):
-        # Anthropic's `input_tokens` leaves out what was read from or written to the cache.
-        cached = count_at(usage, "cache_read_input_tokens")
-        written = count_at(usage, "cache_creation_input_tokens")
-        fresh = count_at(usage, "input_tokens")
-        reply.usage = Usage(fresh + cached + written, count_at(usage, "output_tokens"), cached, written)
-    return reply
+def without_moved_thinking(
+    params: Json, thinking: Any, history: History, signature_of: Callable[[Json], str | None]
+) -> Json:
+    """Leave out the thinking blocks that no longer follow what they were bound to.
+
+    That is what the provider does under its `drop_block` beta, which gateways and clouds need not know.
+    """
+    if not _binds_thinking(history.model, thinking) or not isinstance(params.get("messages"), list):
+        return params
+    messages = []
+    for index, message in enumerate(params["messages"]):
+        blocks = objects(message.get("content")) if isinstance(message, dict) else []
+        moved = [one for one in blocks if (signature := signature_of(one)) and history.has_moved(signature, index)]
+        if not moved:
+            messages.append(message)
+        elif len(moved) < len(blocks):
+            messages.append(message | {"content": [block for block in blocks if block not in moved]})
+    return params | {"messages": messages}
 
 
-def write(reply: Reply, like: dict[str, Any]) -> dict[str, Any]:
-    blocks = [b for b in like.get("content") or [] if b.get("type") in ("thinking", "redacted_thinking")]
-    if reply.text or not reply.tool_calls:
-        blocks.append({"type": "text", "text": reply.text})
-    blocks += [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in reply.tool_calls]
-    return {
-        "id": like.get("id", "msg_changed"),
-        "type": "message",
-        "role": "assistant",
-        "model": like["model"],
-        "content": blocks,
-        "stop_reason": "tool_use" if reply.tool_calls else "end_turn",
-        "stop_sequence": None,
-        "usage": {"input_tokens": 0, "output_tokens": 0},
-    }
+def _binds_thinking(model: str, thinking: Any) -> bool:
+    """Say whether the model may bind its thinking. Older ones, and other makers', may insist on getting it back."""
+    version = _VERSION.search(model)
+    if version and (int(version[1]), int(version[2] or 0)) >= _BINDS_SINCE:
+        return True
+    return isinstance(thinking, dict) and thinking.get("type") == "adaptive"
 
 
-def stream(body: dict[str, Any], params: dict[str, Any]) -> str:
-    events: list[dict[str, Any]] = [{"type": "message_start", "message": body | {"content": [], "stop_reason": None}}]
-    for index, block in enumerate(body["content"]):
-        filled = [key for key in ("text", "thinking", "signature") if key in block]
-        deltas = [{"type": f"{key}_delta", key: block[key]} for key in filled]
-        empty = block | dict.fromkeys(filled, "")
-        if block["type"] == "tool_use":
-            deltas = [{"type": "input_json_delta", "partial_json": dumps(block["input"]).decode()}]
-            empty["input"] = {}
-        events.append({"type": "content_block_start", "index": index, "content_block": empty})
-        events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
-        events.append({"type": "content_block_stop", "index": index})
-    stop = {"stop_reason": body["stop_reason"], "stop_sequence": None}
-    events += [{"type": "message_delta", "delta": stop, "usage": {"output_tokens": 0}}, {"type": "message_stop"}]
-    return "".join(sse.event(event, named=True) for event in events)
+def _add_delta(block: Json, delta: Json) -> None:
+    for key, piece in without(delta, "type", "estimated_tokens").items():
+        if key in _IN_PIECES:
+            block[key] = (block.get(key) or "") + piece
+        elif key == "citation":
+            block["citations"] = [*(block.get("citations") or ()), piece]
+        elif piece is not None:
+            block[key] = piece
+
+
+def _usage_of_call(counts: Json, model: str) -> Usage:
+    """Return a call's usage. The counts at the top leave out a compaction and an advisor, which `iterations` lists."""
+    usage = _usage_of_sampling(counts, model)
+    parts = [_usage_of_sampling(one, one.get("model") or model) for one in objects(counts.get("iterations"))]
+    if parts and sum(part.input + part.output for part in parts) >= usage.input + usage.output:
+        usage = Usage(model=model, parts=parts)
+        for name in ("input", "output", "cached", "cache_write", "cache_write_hour"):
+            setattr(usage, name, sum(getattr(part, name) for part in parts))
+    for one in (usage, *usage.parts):
+        one.service = texts_at(counts, "service_tier", "speed")
+    usage.web_searches = count_at(counts, "server_tool_use", "web_search_requests")
+    if usage.parts:
+        usage.parts[-1].web_searches = usage.web_searches
+    usage.billed = billed_in(counts)
+    return usage
+
+
+def _usage_of_sampling(counts: Json, model: str) -> Usage:
+    # `input_tokens` leaves out what was read from or written to the cache.
+    cached, written = count_at(counts, "cache_read_input_tokens"), count_at(counts, "cache_creation_input_tokens")
+    read = count_at(counts, "input_tokens") + cached + written
+    for_an_hour = count_at(counts, "cache_creation", "ephemeral_1h_input_tokens")
+    return Usage(read, count_at(counts, "output_tokens"), cached, written, for_an_hour, model=model)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-Json = dict[str, Any]
+from blackbox.trace.providers.neutral import Json, objects
 
 # These take a whole request, and only measure it.
 _COUNTING_APIS = ("input_tokens", "count_tokens", "countTokens")
@@ -29,11 +29,6 @@ class Reach(NamedTuple):
     server: str | None = None
     # The container that it would work in, if that exists already.
     container: str | None = None
-
-
-def objects(value: Any) -> list[Json]:
-    """Return the objects in what should be a list of them. A request may hold anything."""
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _object(value: Any) -> Json:

@@ -8,6 +8,8 @@ from typing import Any
 from blackbox.trace.content import dumps, parse_if_json
 from blackbox.trace.text import as_text
 
+Json = dict[str, Any]
+
 
 @dataclass
 class ToolCall:
@@ -28,6 +30,9 @@ class ToolCall:
             return self.arguments
         return dumps(self.arguments).decode()
 
+    def has_arguments_of(self, other: ToolCall) -> bool:
+        return dumps(self.arguments) == dumps(other.arguments)  # to Python, 1 and True are equal
+
     def to_chat(self) -> dict[str, Any]:
         """Return the call as OpenAI's Chat Completions spells it."""
         return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": self.arguments_text}}
@@ -41,6 +46,18 @@ class Usage:
     output: int = 0
     cached: int = 0
     cache_write: int = 0
+    # Of `cache_write`, what is kept for an hour.
+    cache_write_hour: int = 0
+    # The parts of `input` and `output` that have a rate of their own, such as `input_audio` or `output_image`.
+    media: dict[str, int] = field(default_factory=dict)
+    web_searches: int = 0
+    # The model that answered, and how, as in {"service_tier": "flex"}.
+    model: str = ""
+    service: dict[str, str] = field(default_factory=dict)
+    # What a gateway says that it charged, in dollars.
+    billed: float | None = None
+    # If the provider sampled several times for the call, each sampling. The counts above are then their sums.
+    parts: list[Usage] = field(default_factory=list)
 
 
 @dataclass
@@ -49,6 +66,15 @@ class Message:
     text: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     call_id: str = ""
+
+    def to_chat(self) -> Json:
+        """Return the message as OpenAI's Chat Completions spells it."""
+        entry: Json = {"role": self.role, "content": self.text}
+        if self.tool_calls:
+            entry["tool_calls"] = [call.to_chat() for call in self.tool_calls]
+        elif self.call_id:
+            entry["tool_call_id"] = self.call_id
+        return entry
 
 
 @dataclass
@@ -74,6 +100,32 @@ class Reply:
 
     def to_json(self) -> dict[str, Any]:
         return {"text": self.text, "tool_calls": [{"name": c.name, "arguments": c.arguments} for c in self.tool_calls]}
+
+
+def read_chat_call(call: Json) -> ToolCall:
+    function = call.get("function") or call.get("custom") or call
+    return ToolCall.parse(function.get("name"), function.get("arguments", function.get("input")), call.get("id"))
+
+
+def read_chat_message(raw: Json) -> Message:
+    """Read a message of Chat Completions, which is also the form in which users give one for any provider."""
+    calls = [read_chat_call(call) for call in raw.get("tool_calls") or []]
+    if legacy := raw.get("function_call"):
+        calls.append(read_chat_call(legacy))
+    role = "tool" if raw.get("role") == "function" else str(raw.get("role") or "assistant")
+    return Message(role, text_of(raw.get("content") or raw.get("refusal")), calls, str(raw.get("tool_call_id") or ""))
+
+
+def names_of_results(messages: list[Message]) -> dict[int, str]:
+    """Return, by the index of each tool's result, the name of its tool. Results with no id are in the calls' order."""
+    names, waiting = {}, []
+    for index, message in enumerate(messages):
+        waiting += message.tool_calls
+        if message.role == "tool" and waiting:
+            call = next((call for call in waiting if call.id == message.call_id), waiting[0])
+            waiting.remove(call)
+            names[index] = call.name
+    return names
 
 
 def answer_in(call: ToolCall) -> Any:
@@ -103,13 +155,27 @@ def _part_text(part: dict[str, Any] | str) -> str:
         if isinstance(part.get(key), str):
             return str(part[key])
     kind = part.get("type")
-    if kind in ("thinking", "redacted_thinking", "tool_use", "tool_result"):
+    if kind in ("thinking", "redacted_thinking", "tool_use", "tool_result") or "cachePoint" in part:
         return ""
     return f"[{kind}]" if kind else as_text(part)
+
+
+def objects(value: Any) -> list[Json]:
+    """Return the objects in what should be a list of them. A request may hold anything."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def without(entry: Json, *names: str) -> Json:
+    return {name: value for name, value in entry.items() if name not in names}
+
+
+def texts_at(source: Json, *names: str) -> dict[str, str]:
+    """Return those of the named fields that are text."""
+    return {name: source[name] for name in names if isinstance(source.get(name), str)}
 
 
 def count_at(source: Any, *path: str) -> int:
     """Return the whole number at this path of keys, or 0."""
     for key in path:
         source = source.get(key) if isinstance(source, dict) else None
-    return source if isinstance(source, int) else 0
+    return source if isinstance(source, int) and source > 0 else 0

@@ -28,7 +28,7 @@ def command(which: str | None, model: str | None, folder: Path | None, loose: bo
     \b
     Example:
       blackbox demo
-      blackbox demo --model gpt-4o-mini
+      blackbox demo --model gpt-5.4-mini
       blackbox demo guardian
     """
     if which != "evidence" and (folder or loose is not None):

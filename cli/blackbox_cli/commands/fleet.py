@@ -29,7 +29,7 @@ def command(run: str, rule: str | None, sample: int, margin: float, as_json: boo
     \b
     Example:
       blackbox fleet last --rule "Check the policy's date before you rely on it."
-      blackbox fleet 7c1e --model gpt-5 --max-cost 5
+      blackbox fleet 7c1e --model gpt-6.1-terra --max-cost 5
     """
     trace = blackbox.load(run)
     # --model is the fix, except beside --rule for an import, where it stays among the re-run's options.

@@ -27,7 +27,7 @@ def command(run: str, step: int, as_json: bool, **flags: Any) -> None:
     \b
     Example:
       blackbox fork last 2 --result '{"rain": true}'
-      blackbox fork 7c1e 3 --model gpt-5 --stub send_email='"sent"'
+      blackbox fork 7c1e 3 --model gpt-6.1-terra --stub send_email='"sent"'
     """
     parent = blackbox.load(run)
     options = inputs.rerun_options(flags)

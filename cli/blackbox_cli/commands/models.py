@@ -1,3 +1,4 @@
+import dataclasses
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +24,7 @@ def command(names: tuple[str, ...], check: bool, as_json: bool) -> None:
     \b
     Example:
       blackbox models
-      blackbox models --check gpt-5-mini ollama/llama3.2
+      blackbox models --check gpt-6-luna ollama/llama3.2
     """
     catalog = load_catalog()
     look_up = catalog.ready if check and names else catalog.find
@@ -63,7 +64,8 @@ def _is_worth_checking(catalog: Catalog, model: dict[str, Any]) -> bool:
 def _describe_model(catalog: Catalog, name: str, model: Model) -> dict[str, Any]:
     roles = [role for role, chosen in catalog.roles.items() if chosen == name]
     has_key = not model.key or bool(model.secret())
-    fields: dict[str, Any] = msgspec.to_builtins(model)
+    priced = dataclasses.replace(model, price=model.price or catalog.price(model.id, model.url))
+    fields: dict[str, Any] = msgspec.to_builtins(priced)
     return fields | {"id": name, "has_key": has_key, "roles": roles}
 
 

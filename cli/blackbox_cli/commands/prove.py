@@ -28,7 +28,7 @@ def command(run: str, step: int | None, alert: str | None, as_json: bool, **flag
     \b
     Example:
       blackbox prove last 4 --result '{"return_days": 30}' --contains '$129'
-      blackbox prove 7c1e 3 --model gpt-5 --check 'grep -q umbrella' --max-cost 2
+      blackbox prove 7c1e 3 --model gpt-6.1-terra --check 'grep -q umbrella' --max-cost 2
       blackbox prove last --alert injection
     """
     failed = blackbox.load(run)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from blackbox.config.models import Catalog
+from blackbox.config.catalog import Catalog
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import Blob, Request, dumps, loads

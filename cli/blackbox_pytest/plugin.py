@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from blackbox.regression.pytest_choice import MARKER, MODE_OPTION, first_recording, is_marked, path_of
+from blackbox_pytest.choice import MARKER, MODE_OPTION, first_recording, is_marked, path_of
 
 # The second is for a project that has the first for itself.
 _FLAGS = ("--blackbox", "--blackbox-mode")
@@ -72,10 +72,10 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     if _IS_TOO_OLD:
         plugins.register(_RefusesMarkedTests())
         return
-    from blackbox.regression import pytest_hooks
+    from blackbox_pytest import hooks
 
-    if not plugins.is_registered(pytest_hooks):
-        plugins.register(pytest_hooks)
+    if not plugins.is_registered(hooks):
+        plugins.register(hooks)
 
 
 class _RefusesMarkedTests:

@@ -13,8 +13,8 @@ from typing import Any
 import pytest
 
 from blackbox.regression import pytest_fixtures, pytest_marker
-from blackbox.regression.pytest_choice import given_mode, is_marked, recordings_of
 from blackbox.trace.user_code import is_users
+from blackbox_pytest.choice import given_mode, is_marked, recordings_of
 
 # How pytest names the fixtures through which it calls `setup_method`, `setUpClass` and the like.
 _SETUP_METHODS = ("_xunit_setup_", "_unittest_set")
