@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from blackbox_pytest import plugin, pytest_hooks
+from blackbox_pytest import hooks, plugin
 
 TESTS = """
     import asyncio
@@ -263,7 +263,7 @@ def test_a_project_keeps_its_own_flag_marker_and_recordings(shell, project):
 
 
 def test_the_hooks_use_only_what_pluggy_1_0_has():
-    for module in (plugin, pytest_hooks):
+    for module in (plugin, hooks):
         options = [
             getattr(hook, "pytest_impl", {}) for name, hook in vars(module).items() if name.startswith("pytest_")
         ]
