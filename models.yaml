@@ -14,7 +14,7 @@ providers:
   gemini: {url: "https://generativelanguage.googleapis.com/v1beta/openai", key: GEMINI_API_KEY}
   groq: {url: "https://api.groq.com/openai/v1", key: GROQ_API_KEY}
   openrouter: {url: "https://openrouter.ai/api/v1", key: OPENROUTER_API_KEY}
-  ollama: {url: "http://127.0.0.1:11434/v1", price: {input: 0, output: 0}}
+  ollama: {url: "http://127.0.0.1:11434/v1"}
 
 # What `blackbox models` lists. Any other model of these providers can be named too.
 models:
@@ -24,6 +24,7 @@ models:
   claude-opus-5-6: {provider: anthropic}
   claude-sonnet-5-6: {provider: anthropic}
   claude-haiku-5-5: {provider: anthropic}
+  openai/gpt-4o-mini: {provider: openrouter}
   "qwen3:8b": {provider: ollama}
   # The scripted stand-in that `blackbox demo` starts on loopback.
   scripted-demo: {price: {input: 0, output: 0}}

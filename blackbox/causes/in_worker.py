@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from blackbox.causes.jobs import Job
-from blackbox.causes.provider_limits import REFUSALS, account_refusal
+from blackbox.causes.provider_limits import REFUSALS, account_refusal, failures_in
 from blackbox.engine.budget import Allowance
 from blackbox.runner.llm import ModelError
 from blackbox.runner.prepare import PreparedRerun
@@ -16,7 +16,6 @@ from blackbox.trace.errors import Divergence
 from blackbox.trace.events import Event, FilesChanged
 from blackbox.trace.run import Trace
 from blackbox.trace.source import with_known, without_known
-from blackbox.trace.text import brief
 
 _BUSY = (408, 429, 502, 503, 504, 529)
 
@@ -59,11 +58,10 @@ def run_trial_here(prepared: PreparedRerun, executor: Executor, job: Job, *, ser
     trace = rerun(job.recording or prepared.recording, job.spec(prepared.spec), executor)
     broken = None
     altered = False
-    for step in trace.steps:
-        refused = step.status == "error" and step.outcome.get("status") not in REFUSALS
-        if step.kind == "model" and step.executed and refused:
-            broken = f"the provider failed at step {step.number} ({brief(step.error, 160)})"
-            altered = step.altered is not None and step.outcome.get("status") not in _BUSY
+    for step, status, message in failures_in(trace):
+        if step.executed and status not in REFUSALS:
+            broken = f"the provider failed at step {step.number} ({message})"
+            altered = step.altered is not None and status not in _BUSY
     if isinstance(trace.check_error, ModelError):
         broken = f"the judge {trace.check_error}"
     if trace.divergence and not served and prepared.rests_on != "loop":  # the loop would only say so again

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from blackbox.engine.sampling import setting_in, with_fresh_seed
+from blackbox.runner.llm import ModelError
+from blackbox.trace.providers import addresses
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief
@@ -14,36 +18,64 @@ REFUSALS = (400, 413, 422)
 # Anthropic and Google answer 400 for an account without credit or a bad key, and OpenAI 429, so the words count too.
 _ACCOUNT_STATUSES = (401, 402)
 _ABOUT_ACCOUNT = re.compile(
-    r"credit balance|insufficient[ _](?:quota|credits?|funds|balance)|current quota|usage limits|api[ _]key", re.I
+    r"credit balance|insufficient[ _](?:quota|credits?|funds|balance)|current quota|usage limits|api[ _]key"
+    r"|security token|(?:organization|account) (?:has been|is) (?:disabled|suspended|deactivated)",
+    re.IGNORECASE,
 )
+_ABOUT_SIZE = re.compile(r"HTTP 413|context[ _](?:length|window)|too (?:long|large)|maximum.* tokens", re.IGNORECASE)
+
+
+class Failure(NamedTuple):
+    """A call that the provider did not answer. Its status is 200 if the error came inside a reply."""
+
+    step: Step
+    status: int | None
+    message: str
+
+
+def failures_in(run: Trace) -> Iterator[Failure]:
+    """Yield the failed calls of a model, and those that count its tokens or fetch its reply."""
+    for step in run.steps:
+        error = step.error if step.status == "error" else None
+        if step.fetches:
+            error = step.fetches.reply.error
+        is_for_model = step.fetches or "/responses/resp_" in step.name or addresses.COUNTING.search(step.name)
+        if error and (step.kind == "model" or (step.kind == "http" and is_for_model)):
+            yield Failure(step, step.outcome.get("status"), brief(error, 160).rstrip("."))
+
+
+def is_about_account(status: int | None, message: str) -> bool:
+    return status in _ACCOUNT_STATUSES or bool(_ABOUT_ACCOUNT.search(message))
+
+
+def is_about_size(message: str) -> bool:
+    return bool(_ABOUT_SIZE.search(message))
 
 
 def account_refusal(trial: Trace) -> str | None:
     """Return the provider's message, if it turned a live call down for a reason that would meet any other."""
-    for step in trial.steps:
-        if step.kind == "model" and step.executed and step.status == "error":
-            status = step.outcome.get("status") or 0
-            if status in _ACCOUNT_STATUSES or (400 <= status < 500 and _ABOUT_ACCOUNT.search(step.error or "")):
-                return brief(step.error, 160).rstrip(".")
+    for step, status, message in failures_in(trial):
+        if step.executed and is_about_account(status, message):
+            return message
+    error = trial.check_error
+    if isinstance(error, ModelError) and is_about_account(error.status, str(error)):
+        return f"the judge {error}"
     return None
 
 
 def new_refusal(trial: Trace, recording: Trace) -> str | None:
     """Return the provider's refusal of a live call. One that the recording met too is the failure itself."""
-    for step in filter(_is_refused, trial.steps):
-        recorded = {_without_figures(other) for other in recording.steps if _is_refused(other)}
-        if step.executed and _without_figures(step) not in recorded:
-            return brief(step.error, 160).rstrip(".")
+    for step, status, message in failures_in(trial):
+        if step.executed and status in REFUSALS:
+            recorded = {_without_figures(other.message) for other in failures_in(recording)}
+            if _without_figures(message) not in recorded:
+                return message
     return None
 
 
-def _is_refused(step: Step) -> bool:
-    return step.kind == "model" and step.status == "error" and step.outcome.get("status") in REFUSALS
-
-
-def _without_figures(step: Step) -> str:
-    """Return the step's error without the token counts and request ids that differ every time."""
-    return re.sub(r"[\w-]*\d[\w-]*", "", step.error or "")
+def _without_figures(message: str) -> str:
+    """Return the start of a message without the token counts and request ids that differ every time."""
+    return re.sub(r"[\w-]*\d[\w-]*", "", message)[:100]
 
 
 def sampling_notes(recording: Trace) -> list[str]:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from blackbox.trace.content import Blob, Request, digest, dumps
 from blackbox.trace.providers import read_messages, thinking_in
 from blackbox.trace.providers.neutral import text_of
+from blackbox.trace.transcript import SYSTEM_PARAMS
 
-_PROMPTS = dict.fromkeys(("system", "instructions", "systemInstruction", "system_instruction"), "system")
+_PROMPTS = dict.fromkeys(SYSTEM_PARAMS, "system")
 _PROMPTS |= {"input": "user", "prompt": "user"}
 _CACHE_MARKERS = {"cache_control", "cachePoint", "prompt_cache_key", "prompt_cache_retention"}
 # Where a message keeps its parts. A tool's arguments and results are the user's own data, and are not searched.

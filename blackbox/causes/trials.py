@@ -273,7 +273,7 @@ class Trials:
         """Stop because the provider turns down whatever is sent. The next call runs the refused trials again."""
         for name in self._refused_entries:
             self.checkpoint.put(name, None)
-        raise ProviderRefuses(f"the provider refuses the requests with or without a repair ({refusal})")
+        raise ProviderRefuses(f"the provider refuses the requests ({refusal})")
 
     def report_progress(self) -> None:
         self._on_progress(Progress(self.doing, self.count, self.budget.calls, self.budget.cost))

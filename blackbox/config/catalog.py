@@ -54,14 +54,23 @@ class Catalog:
         """Return the rates of a model, at this address if that is known, or None if they are unknown."""
         if given := self._given_price(name, url):
             return given
+        if url and urlsplit(url).path.endswith(_OLLAMA_PATHS) and _runs_locally(name, url):
+            return FREE
         listing = _listing(name, url)
         rates = listing.rates() if listing else None
         return Price(**rates) if rates else None
+
+    def estimate(self, name: str, usage: Usage, url: str | None = None) -> float | None:
+        """Return what a call that has not been made would cost."""
+        price = self.price(name, url)
+        return 0.0 if price and price.is_free else self.cost(name, usage, url)
 
     def cost(self, name: str, usage: Usage | None, url: str | None = None) -> float | None:
         """Return a call's cost in dollars, or None when the price or the usage is unknown: unknown is never free."""
         if usage and usage.billed is not None:
             return usage.billed
+        if usage and not usage.is_final:
+            usage = None
         if usage and usage.parts:
             costs = [self.cost(name if part.model == usage.model else part.model, part, url) for part in usage.parts]
             return None if None in costs else sum(filter(None, costs))
@@ -69,6 +78,8 @@ class Catalog:
         answered = usage.model if usage and usage.model else name
         if given := self._given_price(name, url) or self._given_price(answered, url):
             return _cost_at(given, given, usage)
+        if usage and usage.is_ollamas:
+            return 0.0 if _runs_locally(name, url or "") else None
         for one in (answered, name):
             if (listing := _listing(one, url)) and (rates := listing.rates()):
                 return _cost_at(Price(**rates), listing, usage)
@@ -79,13 +90,16 @@ class Catalog:
         model = self.models.get(name) or self.models.get(_SNAPSHOT.sub("", name))
         if model and model.price:
             return model.price
-        if name.endswith((":cloud", "-cloud")):  # Ollama passes these on to its own servers
-            return None
+        url = url or (model.url if model else None)
         for provider in self.providers.values():
             is_there = url and provider.url and _server_of(url) == _server_of(provider.url)
-            if provider.price and (is_there or name.startswith(f"{provider.id}/")):
+            if not (is_there or name.startswith(f"{provider.id}/")):
+                continue
+            if provider.price:
                 return provider.price
-        return FREE if url and _is_own_ollama(url) else None
+            if provider.id == "ollama" and _runs_locally(name, provider.url or ""):
+                return FREE
+        return None
 
     def provider_of(self, name: str) -> str | None:
         """Return the provider that models.yaml gives a model, or else the one of its providers that lists it."""
@@ -137,6 +151,6 @@ def _server_of(url: str) -> str:
     return urlsplit(url).netloc.replace("localhost", "127.0.0.1")
 
 
-def _is_own_ollama(url: str) -> bool:
-    address = urlsplit(url)
-    return address.path.endswith(_OLLAMA_PATHS) and not address.netloc.endswith("ollama.com")
+def _runs_locally(name: str, url: str) -> bool:
+    """Say whether the Ollama at this address runs the model itself, as opposed to Ollama's paid servers."""
+    return not (name.endswith((":cloud", "-cloud")) or urlsplit(url).netloc.endswith("ollama.com"))

@@ -60,7 +60,10 @@ class Budget:
 
     def _estimate(self, model: str) -> float | None:
         """Return what a large call would cost. A gateway may have told that of a model that has no price."""
-        listed = self._catalog.cost(model, self._largest, self._urls.get(model))
+        # A model that the recording did not call is asked where the recorded ones were, unless its name tells more.
+        urls = [self._urls[model]] if model in self._urls else [None, *self._urls.values()]
+        estimates = (self._catalog.estimate(model, self._largest, url) for url in urls)
+        listed = next((estimate for estimate in estimates if estimate is not None), None)
         if listed is None:
             return self._billed.get(model)
         return max(listed, self._billed.get(model, 0.0))

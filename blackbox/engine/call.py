@@ -48,6 +48,8 @@ class Call:
     stack: tuple[Line, ...] = ()
     definition: Line | None = None
     timeout: float | None = None
+    # Where a request goes, for the supervisor.
+    address: str | None = None
     # For a model call: what its provider could run if the request were sent.
     hosted: tuple[HostedTool, ...] = ()
     # It is a tool of an MCP server that is reached over HTTP.

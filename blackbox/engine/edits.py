@@ -13,7 +13,7 @@ from blackbox.trace.compare import same
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import UsageError
 from blackbox.trace.outcomes import http_outcome, tool_outcome
-from blackbox.trace.providers import WRITABLE, Reply, body_of, format_of, write_reply
+from blackbox.trace.providers import SHAPE_ERRORS, WRITABLE, Reply, body_of, format_of, write_reply
 from blackbox.trace.run import Trace
 from blackbox.trace.step import OVER_HTTP, Step
 
@@ -47,7 +47,13 @@ class Edit:
             raise UsageError(f"That change holds a {opaque[0]}, which cannot be recorded. Give plain data instead.")
         if change.kind == "output" and (stray := values.stray_field(tree.get("result"), step.outcome.get("result"))):
             raise UsageError(f"That change does not fit step {step.number} ({step.label}): {stray}.")
-        return cls(step, change.kind, values.plain(tree) if step.api else tree)
+        edit = cls(step, change.kind, values.plain(tree) if step.api else tree)
+        if change.kind == "messages":
+            try:
+                edit.override()
+            except SHAPE_ERRORS:
+                raise UsageError("Those messages are neither in this provider's form nor in that of a chat.") from None
+        return edit
 
     @classmethod
     def like(cls, step: Step, other: Step) -> Edit:
@@ -90,7 +96,8 @@ class Edit:
         like = (step.fetched_by or step).outcome if step.status == "done" else {}
         if step.fetched_by:  # whether it is a stream is for the request that fetches it to say
             params = params | {"stream": like.get("stream")}
-        return Blob.of(write_reply(api, Reply.from_json(tree), params, like, new_ids=f"call_changed_{step.number}"))
+        new_ids = f"edit{step.number:03}"  # Mistral takes only ids of nine letters and digits
+        return Blob.of(write_reply(api, Reply.from_json(tree), params, like, new_ids=new_ids))
 
     def where_it_is_fetched(self, redactor: Redactor) -> Edit:
         """Return an `output` edit of a call in the background as one of the request that fetches its reply."""

@@ -8,6 +8,7 @@ be refused. That block is left out. If the agent itself rewrites its history, th
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ from blackbox.trace.step import Step
 
 # Bedrock's blocks for a cache marker and for thinking.
 _LOOSE_BLOCKS = {"cachePoint", "reasoningContent"}
+# What a provider speaks of when it refuses a request for something that is mended here.
+_MENDABLE = re.compile("signature|reasoning_content|reasoning'? item|following item|alternate", re.IGNORECASE)
 _THINKING = ("thinking", "redacted_thinking")
 
 
@@ -43,7 +46,7 @@ class Mender:
 
     @property
     def is_altered(self) -> bool:
-        """Say whether a refusal would be Blackbox's doing. It may well not be, if the recording met one too."""
+        """Say whether a refusal would be Blackbox's doing. It may well not be, if the recording met its like."""
         if any(step.kind == "model" and step.status == "error" and _is_refusal(step) for step in self.recorded):
             return False
         return any(step.kind == "model" and (step.altered or step.override) for step in self.trace.steps)
@@ -61,6 +64,7 @@ class _History:
     def __init__(self, mender: Mender, wire: Format, model: str, sent: Request, asked: Request) -> None:
         self.model = model
         self.is_altered = mender.is_altered
+        self.asked = asked.params()
         self._mender = mender
         self._wire = wire
         self._sent = sent
@@ -115,7 +119,7 @@ def _reply_of(api: str, response: Blob) -> Json:
 
 
 def _is_refusal(step: Step) -> bool:
-    return step.outcome.get("status") == 400 and not step.altered
+    return step.outcome.get("status") == 400 and not step.altered and bool(_MENDABLE.search(step.error or ""))
 
 
 def _own_request(step: Step) -> Request:

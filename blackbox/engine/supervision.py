@@ -92,6 +92,7 @@ class SupervisorGate:
         asked_at = self._log.seconds
         parent = turn.parent.step.number if turn.parent else None
         step = Step(0, call.kind, call.name, call.request, parent=parent, effect=call.effect, timeout=call.timeout)
+        step.address = call.address
         while True:
             with self._log.lock:
                 if self._stop.halted:

@@ -132,9 +132,8 @@ class Budgets:
             self._settled[step.number] = _Charge(usage.input + usage.output, cost or 0.0)
 
     def _list_cost(self, step: Step, usage: Usage) -> float | None:
-        # Until its reply comes, a step has no address. The name of Ollama's API is the path that tells it apart.
-        with reaching_out():
-            return self._catalog.cost(step.name, usage, step.outcome.get("url") or f"/{step.api}")
+        with reaching_out():  # loading the prices is no part of the agent's work
+            return self._catalog.estimate(step.name, usage, step.address or step.outcome.get("url"))
 
     def _is_metered(self, step: Step) -> bool:
         return self._metered and step.kind == "model"

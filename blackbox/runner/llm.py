@@ -46,10 +46,12 @@ def consult(
     try:
         with reaching_out():
             reply = read_reply(*send(model, params | {"messages": messages}, timeout))
+        if reply.error:
+            raise _failure(model, reply.error, None)
         return reply
     finally:
         if meter:
-            meter.settle(cost_of(catalog, model, reply) if reply else 0.0)
+            meter.settle(cost_of(catalog, model, reply) if reply and (reply.usage or not reply.error) else 0.0)
 
 
 def cost_of(catalog: Catalog, model: Model, reply: Reply) -> float | None:
@@ -91,10 +93,14 @@ def send(model: Model, params: dict[str, Any], timeout: float = 600) -> tuple[st
                     if not request.adapt(refusal.status_code, refusal.message):
                         raise
     except (openai.OpenAIError, ValueError) as error:
-        message = str(error).replace(model.secret() or "\0", "<key>")
-        failure = ModelError(f"`{model.id}` at {model.url} failed: {brief(message, 200)}")
-        failure.status = getattr(error, "status_code", None)
-        raise failure from None
+        raise _failure(model, str(error), getattr(error, "status_code", None)) from None
+
+
+def _failure(model: Model, message: str, status: int | None) -> ModelError:
+    message = message.replace(model.secret() or "\0", "<key>")
+    failure = ModelError(f"`{model.id}` at {model.url} failed: {brief(message, 200)}")
+    failure.status = status
+    return failure
 
 
 def json_in(text: str) -> dict[str, Any] | None:

@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass, field
 
 from blackbox.trace.providers.chat import with_required_fields
-from blackbox.trace.providers.neutral import Json, read_chat_message, without
+from blackbox.trace.providers.neutral import Json, without
 from blackbox.trace.providers.responses import Responses
 
 _GENERATION = re.compile(r"gpt-(\d+)(?:\.(\d+))?(?![\d.]|.*chat)")
@@ -88,10 +88,9 @@ class OwnRequest:
 
 
 def _for_responses(chat: Json, limit: int | None) -> Json:
+    messages = [without(message, "name") for message in chat["messages"]]
     # Unlike Chat Completions, it keeps a copy unless it is told not to.
-    body: Json = {"model": chat["model"], "input": [], "store": False}
-    for message in chat["messages"]:
-        body["input"] += _items_of(message)
+    body: Json = {"model": chat["model"], "store": False} | Responses().with_messages(messages, {})
     body |= {name: chat[name] for name in ("temperature", "top_p") if name in chat}
     if limit:
         body["max_output_tokens"] = max(limit, _LEAST_OUTPUT_TOKENS)
@@ -102,19 +101,6 @@ def _for_responses(chat: Json, limit: int | None) -> Json:
     if chat.get("response_format"):
         body["text"] = {"format": _flat(chat["response_format"])}
     return body
-
-
-def _items_of(message: Json) -> list[Json]:
-    if message["role"] == "user" and isinstance(message.get("content"), list):
-        return [{"role": "user", "content": list(map(_input_part, message["content"]))}]
-    return Responses().spell([read_chat_message(message)])
-
-
-def _input_part(part: Json) -> Json:
-    if part.get("type") == "image_url":
-        image = part["image_url"]
-        return {"type": "input_image", "image_url": image["url"], "detail": image.get("detail", "auto")}
-    return _flat(part) | {"type": f"input_{part.get('type')}"}
 
 
 def _flat_tool(tool: Json) -> Json:

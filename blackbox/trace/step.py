@@ -64,6 +64,8 @@ class Step:
     waited: bool = False
     # The seconds that its client allows it.
     timeout: float | None = None
+    # For the supervisor, before it has an outcome: where its request goes.
+    address: str | None = None
     # Which of several agents made it.
     agent: str | None = None
     # Where an imported step came from: a span's id, or `message N` of a chat log.

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from blackbox.trace.content import Blob, Request
-from blackbox.trace.providers import Message, format_of, read_messages
+from blackbox.trace.providers import FORMATS, Message, format_of, read_messages
 from blackbox.trace.providers.neutral import objects, text_of
 from blackbox.trace.providers.responses import BUILT_IN_TOOLS
 from blackbox.trace.step import Step
 
-_SYSTEM_PARAMS = ("system", "instructions", "systemInstruction")
-_PROMPT_PARAMS = dict.fromkeys(_SYSTEM_PARAMS, "system") | {"input": "user", "prompt": "user"}
+SYSTEM_PARAMS = tuple(dict.fromkeys(name for wire in FORMATS for name in wire.system))
+_PROMPT_PARAMS = dict.fromkeys(SYSTEM_PARAMS, "system") | {"input": "user", "prompt": "user"}
 _MAX_OPEN_CONVERSATIONS = 64
 
 
@@ -99,7 +99,7 @@ def built_in_tools(request: Request) -> set[str]:
 def conversation(request: Request) -> list[Message]:
     """Return all that a model was sent, starting with its system prompt."""
     params = request.body.value["params"]
-    messages = [Message("system", text_of(params[name])) for name in _SYSTEM_PARAMS if params.get(name)]
+    messages = [Message("system", text_of(params[name])) for name in SYSTEM_PARAMS if params.get(name)]
     if request.messages is None:
         return messages + [Message("user", text_of(params[name])) for name in ("input", "prompt") if params.get(name)]
     for blob in request.messages.messages():

@@ -58,6 +58,10 @@ class Node(msgspec.Struct, omit_defaults=True):
     title: str = ""
     setting: str = ""
     exact: bytes | None = None
+    # What else decides a call's cost: the tokens written to the cache, the model that answered, and its provider.
+    cache_write: int = 0
+    answered_by: str = ""
+    provider: str = ""
 
 
 def from_span(span: Span) -> tuple[Node, list[Node]]:
@@ -154,6 +158,9 @@ def fill_model_call(node: Node, fields: SpanFields) -> Node:
     node.label = _clean_text(params.get("model")) or _clean_text(fields.get("model"))
     node.key = _clean_text(fields.get("response_id"))
     node.usage = fields.get("usage")
+    node.cache_write = as_count(fields.get("cache_write")) or 0
+    node.answered_by = _clean_text(fields.get("answered_by"))
+    node.provider = _clean_text(fields.get("provider"))
     return node
 
 

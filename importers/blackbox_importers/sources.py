@@ -198,6 +198,7 @@ def _with_log_records(node: Node, parts: list[Node]) -> Node:
 
 def fill_gaps(node: Node, other: Node) -> None:
     """Give a call what it lacks, from another account of the same call."""
-    for field in ("messages", "reply", "tools", "params", "usage", "truncated", "label", "key", "input", "output"):
+    content = ("messages", "reply", "tools", "params", "truncated", "label", "key", "input", "output")
+    for field in (*content, "usage", "cache_write", "answered_by", "provider"):
         if not getattr(node, field):
             setattr(node, field, getattr(other, field))

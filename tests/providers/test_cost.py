@@ -1,5 +1,6 @@
 """What a call costs, from the usage as each provider and gateway reports it."""
 
+import json
 import typing
 
 import anthropic
@@ -77,6 +78,18 @@ USAGES = {
     "Perplexity": (CHAT, {"usage": TOKENS | {"cost": {"total_cost": 0.007}}}, (1000, 100), 7000),
     "xAI": (CHAT, {"usage": TOKENS | {"cost_in_usd_ticks": 30_000_000}}, (1000, 100), 3000),
     "LiteLLM": (CHAT, Page({"usage": TOKENS}, headers=[("x-litellm-response-cost", "8e-3")]), (1000, 100), 8000),
+    "counts that are no integers": (
+        CHAT,
+        {"usage": {"prompt_tokens": 1e3, "completion_tokens": "100"}},
+        (1000, 100),
+        4500,
+    ),
+    "a gateway at Ollama's path": (
+        "/api/chat",
+        {"choices": [{"finish_reason": "stop"}], "usage": TOKENS},
+        (1000, 100),
+        4500,
+    ),
     "a cost that is none": (CHAT, {"usage": TOKENS | {"cost": "free"}}, (1000, 100), 4500),
     "Gemini's thoughts and tools": (
         "/v1/models/mine:generateContent",
@@ -113,6 +126,10 @@ def test_what_is_free_costs_nothing_and_what_is_unknown_has_no_cost(call):
     assert call(CHAT, {"usage": TOKENS}, model="deepseek-r1:8b").cost is None
     assert call(CHAT, {"usage": TOKENS}, model="unheard-of").cost is None
     assert call(CHAT, {"choices": []}, model="gpt-5.5").cost is None
+    assert call(CHAT, {"usage": dict.fromkeys(TOKENS, 0)}).cost is None
+    assert call("/api/chat", {"choices": [{"finish_reason": "stop"}], "usage": TOKENS}, model="unheard-of").cost is None
+    assert call(CLAUDE, {"stop_reason": None, "usage": {"input_tokens": 10, "output_tokens": 1}}).cost is None
+    assert call(CHAT, {"choices": [{"message": {"content": "It is"}}], "error": "It broke."}).cost is None
     assert call("/v1/audio/speech", {"usage": TOKENS}, model="tts-1").cost is None
 
 
@@ -155,3 +172,23 @@ def test_a_budget_is_kept_by_a_gateways_own_cost_where_the_model_has_no_price(pr
 
         proof = blackbox.prove(blackbox.run(agent, expected="yes"), 1, blackbox.Change("rerun"), max_cost=0.05, jobs=1)
     assert 0 < proof.cost <= 0.05 and "--max-cost" in proof.reason
+
+
+def test_the_guardians_budget_knows_the_price_at_a_providers_address(project, provider, ask):
+    (project / "models.yaml").write_text(
+        f"providers: {{own: {{url: '{provider.url}', price: {{input: 1, output: 1}}}}}}"
+    )
+    run = blackbox.run(lambda: ask("Hi", model="unheard-of"), guardian=blackbox.Guardian(max_cost=1, model=False))
+    assert (run.status, run.cost) == ("done", pytest.approx(0.00102))
+
+
+def test_an_import_is_priced_by_the_model_that_answered_and_its_cache_writes(project, cli):
+    (project / "models.yaml").write_text(PRICES)
+    texts = {"operation.name": "chat", "request.model": "production", "response.model": "mine"}
+    counts = {"usage.input_tokens": 1000, "usage.output_tokens": 100, "usage.cache_creation.input_tokens": 1000}
+    attributes = [{"key": f"gen_ai.{key}", "value": {"stringValue": text}} for key, text in texts.items()]
+    attributes += [{"key": f"gen_ai.{key}", "value": {"intValue": count}} for key, count in counts.items()]
+    span = {"traceId": "a" * 32, "spanId": "b" * 16, "name": "chat", "attributes": attributes}
+    (project / "spans.json").write_text(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}))
+    cli("import", "spans.json")
+    assert blackbox.load("last").cost == pytest.approx((3750 + 1500) / 1e6)

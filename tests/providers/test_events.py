@@ -7,7 +7,7 @@ import openai
 import pytest
 
 import blackbox
-from blackbox.trace.providers import body_of, has_ended, read_reply, sse
+from blackbox.trace.providers import Reply, body_of, has_ended, read_reply, sse, write_reply
 from support.disk import everything
 from support.site import Page, Site
 
@@ -104,3 +104,19 @@ def test_a_stored_call_of_ollama_that_is_named_chat_is_read_as_ollamas():
         "chat", {"stream": True, "body": "\n".join(json.dumps(one | {"eval_count": 4}) for one in lines)}
     )
     assert (reply.text, reply.usage.output) == ("14 days", 4)
+
+
+def test_an_edited_stream_sends_reasoning_and_citations_in_their_own_events():
+    def kinds(api, body):
+        written = write_reply(api, Reply("new"), {"stream": True}, {"body": json.dumps(body)})
+        return {
+            event.get("delta", {}).get("type") if api == "messages" else event["type"]
+            for event in sse.payloads(written["body"])
+        }
+
+    reasoning = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]}
+    reasoning["content"] = [{"type": "reasoning_text", "text": "Hm, hm."}]
+    message = {"type": "message", "content": [{"type": "output_text", "text": "old", "annotations": [{"url": "a"}]}]}
+    small = {"reasoning_summary_text.delta", "reasoning_text.delta", "output_text.annotation.added"}
+    assert {f"response.{kind}" for kind in small} <= kinds("responses", {"output": [reasoning, message]})
+    assert "citations_delta" in kinds("messages", {"content": [{"type": "text", "text": "old", "citations": [{}]}]})

@@ -97,3 +97,8 @@ def test_a_model_that_a_provider_lists_needs_no_entry():
     find = load_catalog().find
     names = ("gpt-5.5-pro", "claude-sonnet-4-6", "gemini-2.5-pro", "llama-3.3-70b-versatile")
     assert [find(name).provider for name in names] == ["openai", "anthropic", "gemini", "groq"]
+
+
+def test_an_error_inside_a_reply_is_a_failure(project):
+    with Site(lambda heard: {"error": {"message": "No credit."}}) as site, pytest.raises(ModelError, match="No credit"):
+        ask(project, site.url, "any")

@@ -1,10 +1,12 @@
 """A trial that the provider refused is no evidence, and a request that is refused for the agent's own bug stays so."""
 
+import httpx
 import pytest
 
 import blackbox
 from blackbox import Change
 from support.provider import Say
+from support.site import Page, Site
 
 REFUSALS = {
     400: "Your credit balance is too low.",
@@ -69,8 +71,40 @@ def test_a_fleet_and_a_crash_test_take_no_rejected_request_for_a_failure(provide
     provider.script = lambda body: Say("That is malformed.", status=400)
     fleet = blackbox.fleet(failed, rule="Say 30.", jobs=1)
     assert fleet.verdict == "inconclusive" and "That is malformed" in fleet.reason
-    cells = blackbox.crash_test(passing, steps=[1], jobs=1).cells
-    assert {cell.grade for cell in cells if "That is malformed" in cell.why} == {None}
+    crashed = blackbox.crash_test(passing, jobs=1)
+    assert crashed.grade is None and "That is malformed" in crashed.stopped
+
+
+NO_CREDIT = {"message": "Insufficient credits."}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["in a choice", "in the background", "at the count"])
+def test_a_refusal_is_noticed_wherever_it_comes(where):
+    get_days = blackbox.tool(name="get_days", effect="read")(lambda: 14)
+    blackbox.instrument()
+
+    def answer(heard):
+        is_trial = len(site.heard) > recorded
+        if "input_tokens" in heard.path:
+            return Page({"error": NO_CREDIT}, 429) if is_trial and where == "at the count" else {}
+        if "chat" in heard.path:
+            return {"choices": [{"error": NO_CREDIT} if is_trial and where == "in a choice" else {}]}
+        if heard.method == "POST":
+            return {"id": f"resp_{len(site.heard)}", "status": "queued"}
+        error = NO_CREDIT if is_trial and where == "in the background" else None
+        return {"id": heard.path.rpartition("/")[2], "status": "failed" if error else "completed", "error": error}
+
+    def agent():
+        request = {"model": "gpt-5.5", "input": f"{get_days()} days", "background": True}
+        with httpx.Client(base_url=site.url) as http:
+            http.post("/responses/input_tokens", json=request), http.post("/chat/completions", json=request)
+            http.get(f"/responses/{http.post('/responses', json=request).json()['id']}")
+
+    with Site(answer) as site:
+        recorded = 4
+        proof = blackbox.prove(blackbox.run(agent, expected="30"), 1, Change("output", {"result": 30}), jobs=1)
+    assert proof.verdict == "inconclusive" and "Insufficient credits" in proof.reason
 
 
 def test_thinking_that_the_agent_itself_has_moved_is_still_refused_in_a_fork(provider, claude):

@@ -265,7 +265,8 @@ class HttpExchange:
             fields |= {"status": "error", "error": outcome["error"]}
         if partial and not (self.streamed and isinstance(outcome["body"], str) and self._has_ended(outcome["body"])):
             fields["partial"] = True
-        if self.turn.call.kind == "model" and (reply.usage or "error" not in outcome):
+        has_sampled = reply.usage or reply.text or reply.tool_calls or "error" not in outcome
+        if self.turn.call.kind == "model" and has_sampled:
             return fields | self._charges(self.turn.call.name, reply, outcome)
         asker = answered_by(self.turn.step, outcome, self._session.trace.steps)
         if asker and asker.executed:

@@ -61,6 +61,7 @@ def describe_request(session: Session, request: Any) -> Call:
         reader = session.memo["reader"] = _RequestReader(session)
     call: Call = reader.model_call(request) or reader.other_call(request)
     if session.supervisor:
+        call.address = session.redactor.redact(str(request.url.copy_with(query=None, userinfo=b"")))
         call.timeout = request.extensions.get("timeout", {}).get("read")
     if session.resuming and (secret := missing_secret(list(request.headers.values()))):
         call.missing_secrets["key"] = secret
@@ -87,6 +88,9 @@ class _RequestReader:
             return None
         if addresses.COUNTING.search(path) and not self._is_early:
             return None
+        is_tuned = addresses.GEMINI.search(path) and not addresses.MODEL.search(path)
+        if is_tuned and self._is_early:
+            return None
         content, cut_out = self._without_known_messages(request.content, path)
         try:
             fields: dict[str, Any] = _split_fields(content)
@@ -108,6 +112,8 @@ class _RequestReader:
         if "model" not in fields and (in_path := addresses.MODEL.search(path)):
             on_bedrock = None if self._is_early else addresses.BEDROCK.search(path)
             beside["model"] = on_bedrock["model"] if on_bedrock else in_path[1]
+        elif is_tuned:  # its address names an endpoint of its own
+            beside["model"] = path.rpartition("/")[2].partition(":")[0]
         body = self._read_body(api, fields, beside)
         return Call("model", str(body.value["params"].get("model") or beside["model"] or api), Request(body, chain))
 

@@ -9,10 +9,11 @@ import msgspec
 from msgspec import Struct
 
 from blackbox.trace.step import Step
+from blackbox.trace.transcript import SYSTEM_PARAMS
 
 Params = dict[str, Any]
 # The parameters that hold what a model reads.
-_PROMPT_PARAMS = ("messages", "input", "contents", "prompt", "system", "instructions", "systemInstruction")
+_PROMPT_PARAMS = ("messages", "input", "contents", "prompt", *SYSTEM_PARAMS)
 _TOOL_PARAMS = ("tools", "toolConfig", "functions", "response_format", "text")
 # Strings under these keys are for the provider, not for the model.
 _PROTOCOL_KEYS = frozenset(

@@ -199,6 +199,7 @@ class AdoptGuardian(_ChildRequest):
 class BeforeStep(_ChildRequest):
     start: PackedEvent
     timeout: float | None
+    address: str | None
     can_wait: bool
 
 

@@ -138,4 +138,4 @@ class Parent:
         start = self._recipient.unpack(*request.start)
         assert isinstance(start, StepStarted)
         asked = Request(start.refs["input"], start.refs.get("messages"))
-        return Step(request=asked, timeout=request.timeout, **start.given_fields())
+        return Step(request=asked, timeout=request.timeout, address=request.address, **start.given_fields())

@@ -108,7 +108,7 @@ class ParentSupervisor:
             if self._shared_version != self._redactor.version:  # so that they are known however they are encoded
                 self._shared_version = self._redactor.version
                 self._parent.share_secrets(self._redactor)
-            return self._ruling(link.BeforeStep(self._parent.sender.pack(start), step.timeout, can_wait))
+            return self._ruling(link.BeforeStep(self._parent.sender.pack(start), step.timeout, step.address, can_wait))
 
     def failed(self, step: Step, error: str) -> Ruling:
         return self._ruling(link.ToolFailed(step.number, error.encode(errors="replace").decode()))

@@ -72,6 +72,8 @@ def read_reply(api: str, outcome: Json) -> Reply:
     except SHAPE_ERRORS:
         reply = Reply()
     reply.usage = reply.usage or ollama.usage_in(body)  # its embeddings have no format here
+    if reply.usage and reply.usage.is_blank:
+        reply.usage = None
     if problem := body.get("error"):
         if isinstance(problem, dict):
             problem = problem.get("message", problem)
@@ -79,10 +81,10 @@ def read_reply(api: str, outcome: Json) -> Reply:
     return reply
 
 
-def write_reply(api: str, reply: Reply, params: Json, like: Json, *, new_ids: str = "call") -> Json:
+def write_reply(api: str, reply: Reply, params: Json, like: Json, *, new_ids: str = "call000") -> Json:
     """Return a response that says `reply` and is otherwise the outcome `like`, in the form that `params` ask for.
 
-    A call without an id gets that of the call which it replaces, or else one that begins with `new_ids`.
+    A call without an id gets that of the call which it replaces, or else `new_ids` and two digits.
     """
     wire = format_of(api, like)
     try:
@@ -109,7 +111,7 @@ def _edited(wire: Format, body: Json, reply: Reply, params: Json, new_ids: str) 
     calls = []
     for index, call in enumerate(reply.tool_calls):
         inherited = old[pairs[index]].id if index in pairs else ""
-        calls.append(ToolCall(call.name, call.arguments, call.id or inherited or f"{new_ids}_{index}"))
+        calls.append(ToolCall(call.name, call.arguments, call.id or inherited or f"{new_ids}{index:02}"))
     wire.edit(body, Reply(reply.text, calls), params)
     return body
 

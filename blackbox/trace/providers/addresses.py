@@ -10,8 +10,10 @@ from blackbox.trace.providers import WRITABLE
 
 BEDROCK = re.compile(r"/model/(?P<model>.+)/(?P<action>converse(?:-stream)?|invoke(?:-with-response-stream)?)$")
 MEDIA = re.compile(r"/((?:audio|images)/\w+)$")
+GEMINI = re.compile(r":(generateContent|streamGenerateContent)$")
 # Gemini, Vertex and Azure name the model so.
 MODEL = re.compile(r"/(?:models?|deployments)/(?P<model>[^/:]+)")
+_TUNED = re.compile(r"/(?P<model>(?:endpoints|tunedModels)/[^/:]+):")
 # These take a model's request and only measure it, which is free.
 COUNTING = re.compile(r"(?:/count[-_]tokens(?::rawPredict)?|/input_tokens|:(?:count|compute)Tokens|/tokenize)$")
 # These name a model, but leave something behind at the provider.
@@ -34,6 +36,8 @@ def api_of(path: str, fields: Collection[str]) -> str | None:
         return "messages"
     if on_bedrock := BEDROCK.search(path):
         return "embeddings" if "embed" in on_bedrock["model"] else on_bedrock["action"]
+    if of_gemini := GEMINI.search(path):
+        return of_gemini[1]
     names_model = "model" in fields or MODEL.search(path)
     has_prompt = not _PROMPTS.isdisjoint(fields)
     api = next((api for ending, api in _APIS.items() if path.endswith(f"/{ending}")), None)
@@ -53,6 +57,10 @@ def with_model(path: str, model: str) -> str:
         model = quote(model, safe="")
     elif named := MODEL.search(path):
         model = quote(model.removeprefix("models/"), safe="@")
+    elif named := _TUNED.search(path):
+        model = f"models/{quote(model.removeprefix('models/'), safe='@')}"
+        if "/locations/" in path:
+            model = f"publishers/google/{model}"
     else:
         return path
     return path[: named.start("model")] + model + path[named.end("model") :]

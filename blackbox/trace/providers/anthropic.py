@@ -11,6 +11,7 @@ from blackbox.trace.providers import sse
 from blackbox.trace.providers.blocks import Blocks, stop_reason
 from blackbox.trace.providers.format import Format, History, text_blocks
 from blackbox.trace.providers.neutral import (
+    Image,
     Json,
     Message,
     Reply,
@@ -25,6 +26,7 @@ from blackbox.trace.providers.neutral import (
 from blackbox.trace.providers.openai_usage import billed_in
 
 _IN_PIECES = ("text", "thinking", "signature", "partial_json")
+_WITH_INPUT = ("tool_use", "server_tool_use", "mcp_tool_use")
 _VERSION = re.compile(r"claude-[a-z]+-(\d+)(?:[-.](\d\d?)(?!\d))?")
 # From this version on, a thinking block is bound to the system prompt, the tools and the messages before it.
 _BINDS_SINCE = (5, 1)
@@ -53,10 +55,11 @@ _BLOCKS = _Blocks()
 
 class Anthropic(Format):
     apis = ("messages",)
-    system = "system"
+    system = ("system",)
+    has_system_messages = False
 
     def assemble(self, events: list[Any]) -> Json:
-        body: Json = {}
+        body: Json = {"stop_reason": None}
         blocks: dict[int, Json] = {}
         for event in events:
             kind = event.get("type")
@@ -82,6 +85,7 @@ class Anthropic(Format):
         reply.truncated = body.get("stop_reason") in ("max_tokens", "model_context_window_exceeded")
         if body.get("usage"):
             reply.usage = _usage_of_call(body["usage"], str(body.get("model") or ""))
+            reply.usage.is_final = body.get("stop_reason", "") is not None
         return reply
 
     def blank(self, model: str) -> Json:
@@ -102,7 +106,10 @@ class Anthropic(Format):
             filled = [key for key in _IN_PIECES if key in block]
             deltas = [{"type": f"{key}_delta", key: block[key]} for key in filled]
             empty = block | dict.fromkeys(filled, "")
-            if block["type"] == "tool_use":
+            if block.get("citations") and block["type"] == "text":
+                deltas += [{"type": "citations_delta", "citation": citation} for citation in block["citations"]]
+                empty["citations"] = []
+            elif block["type"] in _WITH_INPUT:
                 text = block["input"] if isinstance(block["input"], str) else dumps(block["input"]).decode()
                 deltas, empty["input"] = [{"type": "input_json_delta", "partial_json": text}], {}
             events.append({"type": "content_block_start", "index": index, "content_block": empty})
@@ -143,6 +150,18 @@ class Anthropic(Format):
             else:
                 entries.append({"role": message.role, "content": message.text})
         return entries
+
+    def spell_parts(self, message: Json, parts: list[str | Image]) -> Json:
+        blocks = []
+        for given, part in zip(message["content"], parts, strict=True):
+            if isinstance(part, str):
+                blocks.append(given)
+            elif part.is_inline:
+                source = {"type": "base64", "media_type": part.media_type, "data": part.base64}
+                blocks.append({"type": "image", "source": source})
+            else:
+                blocks.append({"type": "image", "source": {"type": "url", "url": part.url}})
+        return message | {"content": blocks}
 
     def system_prompt(self, text: str, old: Any) -> Any:
         return text_blocks(text, old, type="text") if isinstance(old, list) else text

@@ -24,7 +24,7 @@ from blackbox.trace.providers.openai_usage import usage_in
 # The fields that a stream sends in pieces. Any other comes whole, once or in every event.
 _IN_PIECES = {"content", "refusal", "arguments", "input", "text", "summary", "transcript", "data"}
 _IN_PIECES |= {"reasoning", "reasoning_content", "thinking"}
-_CUT_SHORT = ("length", "content_filter")
+_CUT_SHORT = ("length", "content_filter", "error")
 # These refuse a call that comes back without the reasoning that led to it, even if there was none.
 _NEEDS_REASONING = re.compile("deepseek|kimi", re.IGNORECASE)
 
@@ -77,7 +77,10 @@ class Chat(Format):
         if isinstance(choice.get("message"), dict):
             answer = read_chat_message(choice["message"])
         text = answer.text or text_of(choice.get("text"))
-        return Reply(text, answer.tool_calls, usage_in(body), truncated=choice.get("finish_reason") == "length")
+        reply = Reply(text, answer.tool_calls, usage_in(body), truncated=choice.get("finish_reason") == "length")
+        if problem := choice.get("error"):  # a gateway's provider has failed, after the gateway answered 200
+            reply.error = text_of(problem.get("message") if isinstance(problem, dict) else problem)
+        return reply
 
     def blank(self, model: str) -> Json:
         choice = {"index": 0, "message": {"role": "assistant", "content": None}, "finish_reason": None}

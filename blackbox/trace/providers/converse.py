@@ -10,7 +10,7 @@ from blackbox.trace.providers import sse
 from blackbox.trace.providers.anthropic import without_moved_thinking
 from blackbox.trace.providers.blocks import Blocks, stop_reason
 from blackbox.trace.providers.format import Format, History, text_blocks
-from blackbox.trace.providers.neutral import Json, Message, Reply, ToolCall, Usage, count_at, objects, without
+from blackbox.trace.providers.neutral import Image, Json, Message, Reply, ToolCall, Usage, count_at, objects, without
 from blackbox.trace.text import as_text
 
 _OWN_BLOCKS = {"toolUse", "toolResult", "reasoningContent", "cachePoint", "image", "document", "video"}
@@ -44,8 +44,9 @@ _BLOCKS = _Blocks()
 
 
 class Converse(Format):
-    apis: tuple[str, ...] = ("converse", "converse-stream")
-    system: str | None = "system"
+    apis = ("converse", "converse-stream")
+    system = ("system",)
+    has_system_messages = False
 
     def assemble(self, events: list[Any]) -> Json:
         body: Json = {}
@@ -122,8 +123,18 @@ class Converse(Format):
                 entries.append({"role": message.role, "content": blocks})
         return _taking_turns(entries)
 
+    def spell_parts(self, message: Json, parts: list[str | Image]) -> Json:
+        blocks: list[Json] = []
+        for part in parts:
+            if isinstance(part, str):
+                blocks.append({"text": part})
+            else:
+                source = {"bytes": part.base64}
+                blocks.append({"image": {"format": part.media_type.removeprefix("image/"), "source": source}})
+        return {"role": message["role"], "content": blocks}
+
     def is_plain(self, entry: Json) -> bool:
-        return not isinstance(entry.get("content"), list)
+        return super().is_plain(entry) or not isinstance(entry.get("content"), list)
 
     def tools(self, params: Json) -> Iterator[tuple[Json, Any]]:
         config = params.get("toolConfig")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from blackbox.trace.providers import sse
-from blackbox.trace.providers.neutral import Json, Message, Reply, objects, read_chat_message, text_of
+from blackbox.trace.providers.neutral import Image, Json, Message, Reply, objects, read_chat_message, text_of
 
 SYSTEM_ROLES = ("system", "developer")
 # Where a request that has no conversation has its text.
@@ -21,6 +21,8 @@ class History(Protocol):
     model: str
     # Whether Blackbox has changed a model's request or reply, so that a refusal would be its doing.
     is_altered: bool
+    # The parameters as the agent gave them.
+    asked: Json
 
     def replies(self) -> list[Json]:
         """Return the bodies of the replies so far."""
@@ -34,11 +36,12 @@ class Format(ABC):
 
     # The names under which its calls are stored. Each is the end of a request's path.
     apis: tuple[str, ...]
-    # The parameters that hold the conversation, and the system prompt if that is not a message.
+    # The parameter that holds the conversation, and the spellings of the one for the system prompt, if it has one.
     conversation = "messages"
-    system: str | None = None
+    system: tuple[str, ...] = ()
     # Whether a call's arguments travel as text, and so need not be a JSON object.
     has_text_arguments = False
+    has_system_messages = True
     stream_type = sse.MEDIA_TYPE
 
     # Replies
@@ -80,6 +83,10 @@ class Format(ABC):
     def spell(self, messages: list[Message]) -> list[Json]:
         """Return the entries of a conversation that say these messages."""
 
+    def spell_parts(self, message: Json, parts: list[str | Image]) -> Json:
+        """Return the entry for a message of Chat Completions whose content is these texts and images."""
+        return message
+
     def tools(self, params: Json) -> Iterator[tuple[Json, Any]]:
         """Yield the definition of each tool that the agent offers to run, with the schema of its arguments."""
         for entry in objects(params.get("tools")):
@@ -105,19 +112,24 @@ class Format(ABC):
         """Replace the conversation. Each entry is in this format, or is a plain message of Chat Completions."""
         own = objects(params.get(self.conversation))
         override: Json = {}
-        if self.system and (prompts := [one for one in entries if one.get("role") in SYSTEM_ROLES and one not in own]):
+        prompts = [entry for entry in entries if entry.get("role") in SYSTEM_ROLES and entry not in own]
+        if prompts and not self.has_system_messages:
             text = "\n\n".join(text_of(prompt.get("content")) for prompt in prompts)
-            override[self.system] = self.system_prompt(text, None)
+            override[self._system_in(params)] = self.system_prompt(text, None)
             entries = [entry for entry in entries if entry not in prompts]
         spelled: list[Json] = []
         plain: list[Message] = []
         for entry in entries:
-            if entry not in own and self.is_plain(entry):
+            parts = None if entry in own else _chat_parts(entry)
+            if entry not in own and self.is_plain(entry) and not (parts and entry["role"] == "user"):
                 plain.append(read_chat_message(entry))
             else:
-                spelled += [*self.spell(plain), entry]
+                spelled += [*self.spell(plain), self.spell_parts(entry, parts) if parts else entry]
                 plain = []
         return override | {self.conversation: spelled + self.spell(plain)}
+
+    def _system_in(self, params: Json) -> str:
+        return next((name for name in self.system if name in params), next(iter(self.system), ""))
 
     def is_plain(self, entry: Json) -> bool:
         """Say whether the entry is a message of Chat Completions that this format has to spell in its own way."""
@@ -125,18 +137,18 @@ class Format(ABC):
 
     def with_instructions(self, params: Json, change: Callable[[str], str]) -> Json:
         """Change the system prompt, or add one."""
-        entries = params.get(self.conversation)
-        for index, entry in enumerate(entries if isinstance(entries, list) else ()):
-            if isinstance(entry, dict) and entry.get("role") in SYSTEM_ROLES and not params.get(self.system or ""):
-                assert isinstance(entries, list)
+        entries, system = params.get(self.conversation), self._system_in(params)
+        listed = entries if isinstance(entries, list) and not params.get(system) else []
+        for index, entry in enumerate(listed):
+            if isinstance(entry, dict) and entry.get("role") in SYSTEM_ROLES:
                 changed = entry | {"content": change(text_of(entry.get("content")))}
-                return {self.conversation: [*entries[:index], changed, *entries[index + 1 :]]}
+                return {self.conversation: [*listed[:index], changed, *listed[index + 1 :]]}
         if entries is None and (name := _prompt_in(params)):
             return {name: change(params[name])}
-        if self.system is None:
-            return {self.conversation: [{"role": "system", "content": change("")}, *objects(entries)]}
-        text = change(text_of(params.get(self.system)))
-        return {self.system: self.system_prompt(text, params.get(self.system)) if text else None}
+        if not system:
+            return {self.conversation: [{"role": "system", "content": change("")}, *listed]}
+        text = change(text_of(params.get(system)))
+        return {system: self.system_prompt(text, params.get(system)) if text else None}
 
     def with_note(self, params: Json, note: str) -> Json:
         """End the conversation with one more message from the user."""
@@ -161,3 +173,16 @@ def text_blocks(text: str, old: Any, **marks: str) -> list[Any]:
 
 def _prompt_in(params: Json) -> str | None:
     return next((name for name in _PROMPTS if isinstance(params.get(name), str)), None)
+
+
+def _chat_parts(entry: Json) -> list[str | Image] | None:
+    """Return the content of a message, if it is a list of texts and images as Chat Completions spells them."""
+    parts: list[str | Image] = []
+    for part in objects(entry.get("content")):
+        if part.get("type") == "text":
+            parts.append(part["text"])
+        elif part.get("type") == "image_url":
+            parts.append(Image(part["image_url"]["url"]))
+        else:
+            return None
+    return parts or None

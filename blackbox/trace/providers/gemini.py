@@ -12,6 +12,7 @@ from blackbox.trace.providers import sse
 from blackbox.trace.providers.blocks import Blocks
 from blackbox.trace.providers.format import Format, History, text_blocks
 from blackbox.trace.providers.neutral import (
+    Image,
     Json,
     Message,
     Reply,
@@ -27,12 +28,12 @@ from blackbox.trace.providers.neutral import (
 # What Google documents as the signature of a call that the model did not make.
 NO_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
 _SIGNATURE = "thoughtSignature"
-_UNCHECKING = re.compile(r"gemini-[12]\.")
+_BEFORE_3 = re.compile(r"gemini-[12]\.")
 
 
 def checks_signatures(model: str) -> bool:
     """Say whether the model refuses a turn whose first call has no signature, as Gemini does from version 3."""
-    return "gemini" in model and not _UNCHECKING.search(model)
+    return "gemini" in model and not _BEFORE_3.search(model)
 
 
 class _Parts(Blocks):
@@ -62,7 +63,8 @@ _PARTS = _Parts()
 class Gemini(Format):
     apis = ("generateContent", "streamGenerateContent")
     conversation = "contents"
-    system = "systemInstruction"
+    system = ("systemInstruction", "system_instruction")
+    has_system_messages = False
 
     def assemble(self, events: list[Any]) -> Json:
         body: Json = {}
@@ -81,7 +83,10 @@ class Gemini(Format):
         reply = _PARTS.read((candidate.get("content") or {}).get("parts") or [])
         reply.truncated = candidate.get("finishReason") == "MAX_TOKENS"
         if counts := body.get("usageMetadata"):
-            reply.usage = _usage_in(counts, str(body.get("modelVersion") or ""))
+            usage = reply.usage = _usage_in(counts, str(body.get("modelVersion") or ""))
+            queries = len((candidate.get("groundingMetadata") or {}).get("webSearchQueries") or ())
+            # Before version 3, a request is charged once however often it searches.
+            usage.web_searches = min(queries, 1) if _BEFORE_3.search(usage.model) else queries
         return reply
 
     def blank(self, model: str) -> Json:
@@ -127,6 +132,17 @@ class Gemini(Format):
             response = result if isinstance(result, dict) else {"result": result}
             entries[-1]["parts"].append({"functionResponse": {"name": names.get(index, ""), "response": response}})
         return entries
+
+    def spell_parts(self, message: Json, parts: list[str | Image]) -> Json:
+        spelled: list[Json] = []
+        for part in parts:
+            if isinstance(part, str):
+                spelled.append({"text": part})
+            elif part.is_inline:
+                spelled.append({"inlineData": {"mimeType": part.media_type, "data": part.base64}})
+            else:
+                spelled.append({"fileData": {"fileUri": part.url}})
+        return {"role": "user", "parts": spelled}
 
     def is_plain(self, entry: Json) -> bool:
         return "parts" not in entry

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.trace.content import dumps, parse_if_json
+from blackbox.trace.errors import UsageError
 from blackbox.trace.text import as_text
 
 Json = dict[str, Any]
+_MOST_TOKENS = 1e12
 
 
 @dataclass
@@ -58,6 +60,15 @@ class Usage:
     billed: float | None = None
     # If the provider sampled several times for the call, each sampling. The counts above are then their sums.
     parts: list[Usage] = field(default_factory=list)
+    # False if the stream broke off before its last count.
+    is_final: bool = True
+    # Whether it is counted as Ollama's own API counts.
+    is_ollamas: bool = False
+
+    @property
+    def is_blank(self) -> bool:
+        """Say whether nothing was counted. Some servers send zeros in place of counts that they do not have."""
+        return not (self.input or self.output or self.is_ollamas) and self.billed is None
 
 
 @dataclass
@@ -75,6 +86,27 @@ class Message:
         elif self.call_id:
             entry["tool_call_id"] = self.call_id
         return entry
+
+
+@dataclass
+class Image:
+    """A picture in a message. A `data:` address holds the picture itself."""
+
+    url: str
+
+    @property
+    def is_inline(self) -> bool:
+        return self.url.startswith("data:")
+
+    @property
+    def media_type(self) -> str:
+        return self.url.removeprefix("data:").partition(";")[0]
+
+    @property
+    def base64(self) -> str:
+        if not self.is_inline:
+            raise UsageError("This provider fetches no images. Give the image itself, as a `data:` address.")
+        return self.url.partition(",")[2]
 
 
 @dataclass
@@ -175,7 +207,9 @@ def texts_at(source: Json, *names: str) -> dict[str, str]:
 
 
 def count_at(source: Any, *path: str) -> int:
-    """Return the whole number at this path of keys, or 0."""
+    """Return the count at this path of keys, or 0. Some servers write it as a fraction or as text."""
     for key in path:
         source = source.get(key) if isinstance(source, dict) else None
-    return source if isinstance(source, int) and source > 0 else 0
+    if isinstance(source, str) and source.isdecimal():
+        source = float(source)
+    return int(source) if isinstance(source, int | float) and 0 < source < _MOST_TOKENS else 0

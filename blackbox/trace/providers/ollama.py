@@ -9,6 +9,7 @@ from blackbox.trace.content import dumps
 from blackbox.trace.providers.chat import ChatBlocks
 from blackbox.trace.providers.format import Format
 from blackbox.trace.providers.neutral import (
+    Image,
     Json,
     Message,
     Reply,
@@ -94,6 +95,12 @@ class Ollama(Format):
             entries.append(entry)
         return entries
 
+    def spell_parts(self, message: Json, parts: list[str | Image]) -> Json:
+        entry = message | {"content": "\n".join(part for part in parts if isinstance(part, str))}
+        if images := [part.base64 for part in parts if isinstance(part, Image)]:
+            entry["images"] = images
+        return entry
+
     def is_plain(self, entry: Json) -> bool:
         functions = [call.get("function") or {} for call in objects(entry.get("tool_calls"))]
         return "tool_call_id" in entry or any(isinstance(function.get("arguments"), str) for function in functions)
@@ -105,9 +112,10 @@ class Ollama(Format):
 
 
 def usage_in(body: Json) -> Usage | None:
-    if "prompt_eval_count" not in body and "eval_count" not in body:
+    # The oldest of its APIs for embeddings counts nothing.
+    if "prompt_eval_count" not in body and "eval_count" not in body and body.keys() != {"embedding"}:
         return None
-    return Usage(count_at(body, "prompt_eval_count"), count_at(body, "eval_count"))
+    return Usage(count_at(body, "prompt_eval_count"), count_at(body, "eval_count"), is_ollamas=True)
 
 
 def _add_piece(whole: Json, piece: Json) -> None:

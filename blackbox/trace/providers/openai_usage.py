@@ -32,14 +32,12 @@ def usage_in(body: Json) -> Usage | None:
     total = count_at(counts, "total_tokens")
     if usage.input:  # xAI and Google leave the reasoning out of the output, and bill it all the same
         usage.output = max(usage.output, total - usage.input)
-    elif not usage.output:  # a reranker or an embedding model may give only the total
+    elif not usage.output and "choices" not in body:  # a reranker or an embedding model may give only the total
         usage.input = total
     for way, details in (("input", read), ("output", written)):
         for kind in ("audio", "image"):
             if tokens := count_at(details, f"{kind}_tokens"):
                 usage.media[f"{way}_{kind}"] = tokens
-    if not (usage.input or usage.output) and usage.billed is None and "total_tokens" not in counts:
-        return None  # it is counted in something else, such as seconds
     return usage
 
 

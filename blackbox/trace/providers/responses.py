@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from blackbox.trace.providers import hosted, sse
+from blackbox.trace.providers import hosted, responses_stream, sse
 from blackbox.trace.providers.blocks import Blocks
 from blackbox.trace.providers.format import Format, History
-from blackbox.trace.providers.neutral import Json, Message, Reply, ToolCall, objects, text_of, without
+from blackbox.trace.providers.neutral import Image, Json, Message, Reply, ToolCall, objects, text_of, without
 from blackbox.trace.providers.openai_usage import usage_in
 
 # By the type of each item that asks the agent to act: where its arguments are, and how its id begins.
@@ -24,8 +24,6 @@ _CALLS = {
 # The others are built in, and their type names their tool.
 _NAMED_CALLS = ("function_call", "custom_tool_call")
 BUILT_IN_TOOLS = tuple(kind.removesuffix("_call") for kind in _CALLS if kind not in _NAMED_CALLS)
-# The events that send the arguments of those two in pieces.
-_ARGUMENT_EVENTS = {"function_call": "function_call_arguments", "custom_tool_call": "custom_tool_call_input"}
 _LAST_EVENTS = ("response.completed", "response.failed", "response.incomplete")
 
 
@@ -134,6 +132,17 @@ def _followers(items: list[Json]) -> dict[str, str]:
     return {one["id"]: after["id"] for one, after in pairs if _is_reasoning(one) and one.get("id") and after.get("id")}
 
 
+def _leaders(items: list[Json]) -> dict[str, str]:
+    """Return, by the id of each item of a reply, the id of the last reasoning item before it."""
+    leaders, leader = {}, None
+    for item in items:
+        if _is_reasoning(item):
+            leader = item.get("id")
+        elif leader and item.get("id"):
+            leaders[item["id"]] = leader
+    return leaders
+
+
 def _is_reasoning(item: Json) -> bool:
     return item.get("type") == "reasoning"
 
@@ -141,29 +150,11 @@ def _is_reasoning(item: Json) -> bool:
 class Responses(Format):
     apis = ("responses",)
     conversation = "input"
-    system = "instructions"
+    system = ("instructions",)
     has_text_arguments = True
 
     def assemble(self, events: list[Any]) -> Json:
-        body: Json = {}
-        items: dict[int, Json] = {}
-        for event in events:
-            kind = event.get("type")
-            if isinstance(event.get("response"), dict):
-                body = event["response"]
-            elif kind in ("response.output_item.added", "response.output_item.done"):
-                items[event["output_index"]] = dict(event["item"])
-            elif kind == "response.output_text.delta":
-                item = items.setdefault(event.get("output_index", 0), {"type": "message"})
-                text = text_of(item.get("content")) + event["delta"]
-                item["content"] = [{"type": "output_text", "text": text, "annotations": []}]
-            elif kind in (f"response.{name}.delta" for name in _ARGUMENT_EVENTS.values()):
-                item = items.get(event["output_index"], {"type": "function_call"})
-                field = _CALLS[item["type"]][0]
-                item[field] = (item.get(field) or "") + event["delta"]
-            elif kind == "error":
-                body = body | {"error": event.get("error") or event}
-        return body | {"output": body.get("output") or list(items.values())}
+        return responses_stream.assemble(events)
 
     def read(self, body: Json) -> Reply:
         items = body.get("output") or []
@@ -197,15 +188,7 @@ class Responses(Format):
             body["incomplete_details"] = None
 
     def stream(self, body: Json, params: Json) -> str:
-        opening: Json = body | {"status": "in_progress", "output": [], "usage": None}
-        events: list[Json] = [{"type": f"response.{kind}", "response": opening} for kind in ("created", "in_progress")]
-        for index, item in enumerate(body["output"]):
-            empty, inner = _events_of(item)
-            events.append({"type": "response.output_item.added", "output_index": index, "item": empty})
-            events += [event | {"item_id": item.get("id"), "output_index": index} for event in inner]
-            events.append({"type": "response.output_item.done", "output_index": index, "item": item})
-        events.append({"type": "response.completed", "response": body})
-        return "".join(sse.event(event | {"sequence_number": n}, named=True) for n, event in enumerate(events))
+        return "".join(sse.event(event, named=True) for event in responses_stream.events_of(body))
 
     def is_last(self, event: Json) -> bool:
         return event.get("type") in _LAST_EVENTS
@@ -234,31 +217,52 @@ class Responses(Format):
                 items.append({"type": "function_call", "call_id": call.id} | call.to_chat()["function"])
         return items
 
+    def spell_parts(self, message: Json, parts: list[str | Image]) -> Json:
+        if message["role"] != "user":
+            return {"role": message["role"], "content": text_of(message["content"])}
+        content = []
+        for part in parts:
+            if isinstance(part, str):
+                content.append({"type": "input_text", "text": part})
+            else:
+                content.append({"type": "input_image", "image_url": part.url, "detail": "auto"})
+        return {"role": "user", "content": content}
+
     def tools(self, params: Json) -> Iterator[tuple[Json, Any]]:
         return super().tools({"tools": list(_offered(params))})
 
     def mended(self, params: Json, history: History) -> Json:
-        """Leave out a reasoning item that has lost its follower, and the id of a follower that has lost its own."""
+        """Leave out a reasoning item that a change has parted from its follower, and the ids that needed it."""
         items = params.get("input")
         if not history.is_altered or not isinstance(items, list) or items != objects(items):
             return params
         followers: dict[str, str] = {}
-        for reply in history.replies():
-            followers = _followers(objects(reply.get("output"))) | followers
+        led_by: dict[str, str] = {}
+        for reply in reversed(history.replies()):
+            followers |= _followers(objects(reply.get("output")))
+            led_by |= _leaders(objects(reply.get("output")))
         kept: list[Json] = []
         for item in reversed(items):
-            next_id = kept[-1].get("id") if kept else None
-            if followers.get(item.get("id", ""), next_id) == next_id:
+            wanted = followers.get(item.get("id", ""))
+            if wanted is None or (kept and _may_be(kept[-1], wanted)):
                 kept.append(item)
-        present = {item.get("id") for item in kept}
-        orphans = {follower for reasoning, follower in followers.items() if reasoning not in present}
-        return params | {"input": [_without_id(item) if item.get("id") in orphans else item for item in kept[::-1]]}
+        known = {item.get("id") for item in (*items, *objects(history.asked.get("input")))}
+        lost = known - {item.get("id") for item in kept}
+        mended = [_without_id(item) if led_by.get(item.get("id", ""), "") in lost else item for item in reversed(kept)]
+        return params | {"input": mended}
+
+
+def _may_be(item: Json, wanted: str) -> bool:
+    """Say whether the item may be the model's one with this id. Some clients send those back without their ids."""
+    if item.get("id"):
+        return bool(item["id"] == wanted)
+    return item.get("role") == "assistant" or item.get("type") in _CALLS
 
 
 def _without_id(item: Json) -> Json:
     if item.get("type") == "message":  # a message in the form of a reply must have one
         return {"role": item["role"], "content": text_of(item.get("content"))}
-    return item if _is_reasoning(item) else without(item, "id")
+    return without(item, "id") if item.get("type") in _CALLS else item
 
 
 def _with_reasoning_in_place(items: list[Json], old: list[Json]) -> list[Json]:
@@ -281,25 +285,3 @@ def _with_reasoning_in_place(items: list[Json], old: list[Json]) -> list[Json]:
         elif heir is not None:
             items[heir : heir + 1] = [reasoning, items[heir] | {"id": wanted}]
     return items
-
-
-def _events_of(item: Json) -> tuple[Json, list[Json]]:
-    """Return the item as it is first announced, and the events that fill it."""
-    kind = item["type"]
-    if kind in _ARGUMENT_EVENTS:
-        name, field = f"response.{_ARGUMENT_EVENTS[kind]}", _CALLS[kind][0]
-        done = {"type": f"{name}.done", "name": item["name"], field: item[field]}
-        return item | {field: ""}, [{"type": f"{name}.delta", "delta": item[field]}, done]
-    if kind != "message":
-        return item, []
-    events = []
-    for index, part in enumerate(item["content"]):
-        name, field = f"response.{part['type']}", "refusal" if part["type"] == "refusal" else "text"
-        inner: list[Json] = [
-            {"type": "response.content_part.added", "part": part | {field: ""}},
-            {"type": f"{name}.delta", "delta": part[field], "logprobs": []},
-            {"type": f"{name}.done", field: part[field], "logprobs": []},
-            {"type": "response.content_part.done", "part": part},
-        ]
-        events += [event | {"content_index": index} for event in inner]
-    return item | {"content": [], "status": "in_progress"}, events

@@ -21,6 +21,9 @@ class SpanFields(TypedDict, total=False):
     params: Any
     # Input, output and cached tokens.
     usage: tuple[int, int, int] | None
+    cache_write: Any
+    answered_by: Any
+    provider: Any
     response_id: Any
     tool: Any
     call_id: Any

@@ -42,6 +42,8 @@ def read(span: Span) -> SpanFields:
         "finish": get("llm.finish_reason"),
         "tools": [tool.get("tool.json_schema") for tool in indexed(given, "llm.tools.")] or None,
         "params": get("llm.invocation_parameters"),
+        "cache_write": get("llm.token_count.prompt_details.cache_write"),
+        "provider": get("llm.provider"),
         "usage": usage(*(get(f"llm.token_count.{name}") for name in counts)),
     }
 

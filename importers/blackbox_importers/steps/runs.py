@@ -197,11 +197,12 @@ class _EventWriter:
         key = (node.kind, node.label, node.params, node.tools, bool(step.chain))
         if key not in self._bodies:
             self._bodies[key] = _request_body(step)
-        usage = Usage(*node.usage) if node.usage else None
+        usage = Usage(*node.usage, node.cache_write, model=node.answered_by) if node.usage else None
         if usage:
             end.input_tokens, end.output_tokens, end.cached_tokens = usage.input, usage.output, usage.cached
         if usage or not step.error:
-            end.cost = self._catalog.cost(node.label, usage)
+            model = f"ollama/{node.label}" if node.provider.lower() == "ollama" else node.label
+            end.cost = self._catalog.cost(model, usage)
         refs: dict[str, Any] = {"input": self._bodies[key]}
         if step.chain:
             refs["messages"] = step.chain
