@@ -38,7 +38,7 @@ def test_the_wheel_runs_the_demo(installed):
     shown = json.loads(run(installed / "blackbox", "demo", "--json"))
     assert (shown["run"]["passed"], shown["fork"]["passed"]) == (False, True)
     assert json.loads(run(installed / "blackbox", "replay", shown["run"]["id"], "--json"))["live_model_calls"] == 0
-    assert len(list(installed.parent.glob("lib/*/site-packages/blackbox*/py.typed"))) == 3
+    assert len(list(installed.parent.glob("lib/*/site-packages/blackbox*/py.typed"))) == 4
     assert json.loads(run(installed / "blackbox", "diagnose", shown["run"]["id"], "--rank-only", "--json"))["suspects"]
     run(installed / "blackbox", "export", "last", "--format", "html", "-o", "run.html")
     assert "function showRunPage" in Path("run.html").read_text()

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, NamedTuple
 
+from blackbox.trace.errors import say
 from blackbox.trace.providers import Usage
 
 if TYPE_CHECKING:
@@ -56,11 +57,15 @@ class Listing(NamedTuple):
 
 
 @functools.cache
-def table() -> DataSnapshot:
-    """Load the table, which takes about a tenth of a second."""
-    from genai_prices.data_snapshot import get_snapshot
+def table() -> DataSnapshot | None:
+    """Load the table, which takes about a tenth of a second. If it cannot be loaded, every list price is unknown."""
+    try:
+        from genai_prices.data_snapshot import get_snapshot
 
-    return get_snapshot()
+        return get_snapshot()
+    except Exception as error:  # the agent's own environment may have a pydantic that is too old for it
+        say(f"warning: the list prices could not be loaded ({error!r}). Give the prices in models.yaml.")
+        return None
 
 
 @functools.lru_cache(maxsize=256)
@@ -76,7 +81,8 @@ def listed_by_name(name: str) -> Listing | None:
 
 
 def is_provider(url: str) -> bool:
-    return any(re.match(provider.api_pattern, url) for provider in table().providers)
+    prices = table()
+    return prices is not None and any(re.match(provider.api_pattern, url) for provider in prices.providers)
 
 
 def _candidates(name: str) -> Iterator[Listing | None]:
@@ -93,7 +99,8 @@ def _candidates(name: str) -> Iterator[Listing | None]:
 
 
 def _find(name: str, *, provider: str | None = None, url: str | None = None) -> Listing | None:
+    prices = table()
     try:
-        return Listing(*table().find_provider_model(name, None, provider, url))
+        return Listing(*prices.find_provider_model(name, None, provider, url)) if prices else None
     except LookupError:
         return None

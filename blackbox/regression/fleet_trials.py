@@ -101,7 +101,9 @@ class FleetTrials:
             with self._report_lock:
                 add_notes(self._notes, trials.notes)
             pairs = trials.known_pairs(fixed, control)
-            if len(pairs) > 1 and all(with_fix.refused for with_fix, _ in pairs):
+            # A passing run that only the fix gets refused counts against approval, as one that broke.
+            needed = [pair if wanted.group == "passing" else pair[:1] for pair in pairs]
+            if len(pairs) > 1 and all(outcome.refused for pair in needed for outcome in pair):
                 raise ProviderRefuses(f"the provider refuses the requests ({pairs[0][0].refused})")
             return [(with_fix.as_evidence(), without.as_evidence()) for with_fix, without in pairs]
 
