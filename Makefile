@@ -14,10 +14,14 @@ PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 test: $(VENV)/installed-dev
 	$(PYTEST) -m 'not live and not slow and not services'
 
-# A trial is a fork of the test's process, which is slow once that has the frameworks loaded. So their tests run apart.
+# A trial is a fork of the test's process, and costs more with each module that this has loaded. So the folders that
+# run many trials, or load the frameworks, each get processes of their own.
+APART = tests/capture tests/fixing tests/causes tests/regression tests/guardian tests/providers
+test-slow: export MCP_1 = $(abspath $(VENV)/mcp-1)
+test-slow: export OLD_PYTEST = $(abspath $(VENV)/pytest-7)
 test-slow: $(VENV)/installed-dev $(VENV)/mcp-1 $(VENV)/pytest-7
-	MCP_1=$(abspath $(VENV)/mcp-1) $(PYTEST) -m 'slow and not live' tests/capture
-	OLD_PYTEST=$(abspath $(VENV)/pytest-7) $(PYTEST) -m 'slow and not live' --ignore tests/capture
+	@failed=; for folder in $(APART); do $(PYTEST) -m 'slow and not live' $$folder || failed=1; done; \
+	$(PYTEST) -m 'slow and not live' $(addprefix --ignore ,$(APART)) && [ -z "$$failed" ]
 
 test-services: $(VENV)/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile -m services

@@ -92,9 +92,10 @@ class FleetTrials:
             trials.doing = f"{wanted.group} run {wanted.run.id}"
             try:
                 trials.run([(job, index) for index in range(wanted.pairs) for job in (fixed, control)])
-            except ProviderRefuses:
-                raise
             except TrialsStopped as stop:
+                # If the control gets answers, it is only this run that the fix breaks.
+                if isinstance(stop, ProviderRefuses) and not any(one.live_model_calls for one in trials.known(control)):
+                    raise
                 if not self.budget.exhausted:
                     raise UsageError(str(stop)) from None
             trials.checkpoint.clear()

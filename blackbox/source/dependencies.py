@@ -42,7 +42,7 @@ class Dependencies:
         self._waiting.append((path, unit, unobserved))
 
     def _queue_all_values(self, path: str) -> None:
-        if file := self.parsed(path):
+        if self._is_new("values", path) and (file := self.parsed(path)):
             for unit in file.values():
                 self._queue(path, unit)
 
@@ -67,10 +67,11 @@ class Dependencies:
         words = {word for dotted in uses.names for word in dotted}
         if any(dotted[0] in _LOOKUPS for dotted in uses.names):
             self._queue_all_values(path)
-        for other in self._sources:
-            if words & _LOADERS:
+        if words & _LOADERS and self._is_new("all values"):
+            for other in self._sources:
                 self._queue_all_values(other)
-            if words & {"__doc__", "getdoc"}:
+        if words & {"__doc__", "getdoc"} and self._is_new("all docs"):
+            for other in self._sources:
                 self._queue(other, DOCS)
         if unit == MODULE:
             for level, parts in file.loads:

@@ -11,6 +11,7 @@ import weakref
 from typing import Any
 
 OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_folder_of = functools.cache(sysconfig.get_path)
 _claimed: set[str] = set()
 _classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
@@ -29,8 +30,8 @@ def is_library_file(path: str) -> bool:
     parts = path.replace("\\", "/").split("/")
     if "site-packages" in parts or "dist-packages" in parts:
         return True
-    in_stdlib = path.startswith(sysconfig.get_path("stdlib") + os.sep)
-    return in_stdlib or os.path.dirname(path) == sysconfig.get_path("scripts")
+    in_stdlib = path.startswith(_folder_of("stdlib") + os.sep)
+    return in_stdlib or os.path.dirname(path) == _folder_of("scripts")
 
 
 def is_users(namespace: dict[str, Any]) -> bool:
