@@ -21,7 +21,8 @@ def prove_change(prepared: PreparedRerun, step: int, change: Change, limits: Tri
     """Run the change against its control, and store the proof beside the run."""
     recording = prepared.recording
     store = prepared.project.store
-    (edit,) = prepared.with_change(step, change).rules.edits
+    edits = prepared.with_change(step, change).rules.edits
+    edit = edits[0]
     budget = Budget(prepared.project.catalog, recording, limits.max_calls, limits.max_cost)
     if edit.kind == "model":
         budget.require_price(edit.tree)
@@ -33,7 +34,7 @@ def prove_change(prepared: PreparedRerun, step: int, change: Change, limits: Tri
         with open_trials(prepared, host, limits, budget, edit.to_json()) as trials:
             limits.report(estimate(prepared, first_live_step, limits.rule.span, budget, trials.checkpoint.resumed))
             trials.follow_recording(up_to=edit.step)
-            proof = PairedTest(trials, Experiment.of_edits((edit,)), limits.rule).run()
+            proof = PairedTest(trials, Experiment.of_edits(edits), limits.rule).run()
             if proof.finished:
                 trials.checkpoint.clear()
             else:

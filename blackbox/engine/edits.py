@@ -99,13 +99,15 @@ class Edit:
         new_ids = f"edit{step.number:03}"  # Mistral takes only ids of nine letters and digits
         return Blob.of(write_reply(api, Reply.from_json(tree), params, like, new_ids=new_ids))
 
-    def where_it_is_fetched(self, redactor: Redactor) -> Edit:
-        """Return an `output` edit of a call in the background as one of the request that fetches its reply."""
-        fetch = self.step.fetched_by
-        if fetch is None or self.kind != "output" or self.fails:
-            return self
+    def where_it_is_fetched(self, recording: Trace, redactor: Redactor) -> tuple[Edit, ...]:
+        """Return an `output` edit of a call in the background as edits of the requests that fetch its reply."""
+        first = self.step.fetched_by
+        if first is None or self.kind != "output" or self.fails:
+            return (self,)
         outcome = self.outcome(self.step.request, redactor)
-        return Edit(fetch, "output", self.tree, fetch.response if outcome is self.step.response else outcome)
+        verbatim = first.response if outcome is self.step.response else outcome
+        fetches = [step for step in recording.steps[first.number - 1 :] if step.request.key == first.request.key]
+        return tuple(Edit(fetch, "output", self.tree, verbatim) for fetch in fetches)
 
     def override(self) -> dict[str, Any]:
         """Return what to lay over the agent's own request, with what an earlier fork laid over it, not redacted."""

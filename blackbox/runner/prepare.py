@@ -174,9 +174,9 @@ class PreparedRerun:
                 f"The reply of step {step} cannot be changed: the provider keeps it, and step {later.number} refers "
                 "to it there by its id. Use --rerun, --messages or --model, or change a tool's result."
             )
-        edit = edit.where_it_is_fetched(Redactor(self.project.dotenv))
         self.require_model(edit)
-        return self.spec.with_rules(mode=Mode.FORK, edits=(edit,))
+        edits = edit.where_it_is_fetched(self.recording, Redactor(self.project.dotenv))
+        return self.spec.with_rules(mode=Mode.FORK, edits=edits)
 
     def require_model(self, edit: Edit | None) -> None:
         """Refuse now if the built-in loop will need a live model after this edit, and has none."""

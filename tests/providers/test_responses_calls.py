@@ -69,17 +69,18 @@ def in_background(site):
         return response(*site.says, id=f"resp_{number}", usage=USAGE)
 
     def ask(**options):
+        """Poll until the response is done, and then fetch it once more."""
         reply = site.client.responses.create(model="gpt-5.5", input="Write.", background=True, **options)
         while reply.status != "completed":
             reply = site.client.responses.retrieve(reply.id)
-        return site.client.responses.retrieve(reply.id) if options else reply
+        return site.client.responses.retrieve(reply.id)
 
     site.answer, site.says = answer, [message("14 days")]
     return ask
 
 
 def test_a_background_call_has_the_reply_that_is_fetched_and_counts_it_once(in_background):
-    trace = blackbox.run(lambda: in_background(store=True).output_text)
+    trace = blackbox.run(lambda: in_background().output_text)
     for run in (trace, blackbox.load(trace.id)):
         assert (run.model_calls, run.input_tokens, run.output_tokens) == (1, 9000, 4000)
         assert run.cost == run.steps[0].cost == pytest.approx(0.165)
@@ -95,7 +96,7 @@ def test_a_background_call_is_edited_where_it_is_fetched(in_background):
 
 
 def test_a_background_call_that_is_made_again_gets_its_own_reply_within_the_budget(site, in_background):
-    trace = blackbox.run(lambda: in_background(store=True).output_text, expected="30 days")
+    trace = blackbox.run(lambda: in_background().output_text, expected="30 days")
     site.says = [message("30 days")]
     proof = blackbox.prove(trace, 1, Change("rerun"), max_cost=0.9, jobs=1)
     assert proof.repaired.passed > 0
