@@ -101,6 +101,8 @@ class Trials:
         self._probes: dict[str, Trace] = {}
         self._broken_in_a_row = 0
         self._refused_entries: list[str] = []
+        # What the provider said of each trial that it has turned down.
+        self.refusals: list[str] = []
         self._check_complained = False
         self._timeout = max(900.0, 20 * (self.recording.seconds or 0))
         self._workers: Workers
@@ -282,6 +284,7 @@ class Trials:
         self.checkpoint.put(_entry_name(job, index), dataclasses.asdict(outcome))
         if outcome.refused:
             self._refused_entries.append(_entry_name(job, index))
+            self.refusals.append(outcome.refused)
         if job.probe is None:
             self.count += 1
 

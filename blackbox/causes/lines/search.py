@@ -26,7 +26,7 @@ from blackbox.causes.lines.settings import setting_leads
 from blackbox.causes.probes import Probes
 from blackbox.causes.proof import Proof
 from blackbox.causes.repairs import Repair
-from blackbox.causes.trials import Trials
+from blackbox.causes.trials import Trials, add_notes
 from blackbox.runner.staging import CannotStage
 from blackbox.trace import values
 from blackbox.trace.copies import holds
@@ -59,6 +59,8 @@ class LineSearch:
         self._omissions = Omissions(trials, probes)
         self._failed: list[Lead] = []
         self._passed_over: list[Lead] = []
+        # The leads of which the provider refused a trial, which rules nothing out.
+        self._refused: set[str] = set()
         # What was tried or compared, and is not the cause.
         self.ruled_out: list[str] = []
 
@@ -101,12 +103,17 @@ class LineSearch:
             if self._confirmer.has_rejected(lead.experiment):
                 continue
             self._trials.doing = lead.how
+            refused_before = len(self._trials.refusals)
             if lead.is_weak and not count_passes(self._trials, lead.experiment.repaired, 1):
                 self._passed_over.append(dataclasses.replace(lead, is_weak=False))
             elif proof := self._confirmer.confirm(lead.experiment):
                 return lead, proof
             self._failed.append(lead)
-            if lead.text is None or lead.kind is CauseKind.BAD_SETTING:  # sentences are summed up
+            if refusals := self._trials.refusals[refused_before:]:
+                self._refused.add(lead.how)
+                add_notes(self._trials.notes, [f"The provider refused a trial of {lead.how}: {refusals[0]}."])
+            is_summed_up = lead.text is not None and lead.kind is not CauseKind.BAD_SETTING  # as sentences are
+            if not is_summed_up and lead.how not in self._refused:
                 self._rule_out(f"{lead.how} does not help")
             if self._confirmer.is_spent:
                 break
@@ -156,6 +163,7 @@ class LineSearch:
         other_models = [lead for lead in settings if lead.change["value"]["path"] == ("model",)]
         yield from (lead for lead in settings if lead not in other_models)
         parts = [part for part in self._parts if not part.is_field]
+        refused_before = len(self._trials.refusals)
         yield from self._part_leads(self._omissions.by_probes(parts))
         yield from self._handovers.leads(usual=True)
         yield from other_models
@@ -164,6 +172,9 @@ class LineSearch:
             leads = [*compared[:2], *self._changed_source(self._changes.single_leads())]
             yield from (started_at(first, lead) for lead in leads if lead.change["step"] > first.number)
         yield from self._part_leads(self._omissions.by_trials(parts))
+        if refusals := self._trials.refusals[refused_before:]:
+            add_notes(self._trials.notes, [f"The provider refused some trials, so less is ruled out: {refusals[0]}."])
+            return
         for noun, chosen in (
             ("sentence", [part for part in parts if part.origin is None]),
             ("part", [part for part in parts if part.origin]),
