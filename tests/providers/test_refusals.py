@@ -77,7 +77,7 @@ def test_a_fleet_and_a_crash_test_take_no_rejected_request_for_a_failure(provide
 
 @pytest.mark.slow
 def test_a_setting_that_the_provider_refuses_to_change_is_not_ruled_out(provider, ask):
-    provider.script = lambda body: Say("14") if body["temperature"] else Say("Only 1 is supported.", status=400)
+    provider.script = lambda body: Say("14") if body.get("temperature", 1) else Say("Only 1 is supported.", status=400)
     report = blackbox.diagnose(blackbox.run(lambda: ask("How long?", temperature=1), expected="30"), jobs=1)
     assert "temperature" not in str(report.ruled_out) and "Only 1 is supported" in str(report.notes)
 
