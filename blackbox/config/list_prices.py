@@ -80,6 +80,7 @@ def listed_by_name(name: str) -> Listing | None:
     return next(filter(None, _candidates(name)), None)
 
 
+@functools.lru_cache(maxsize=256)
 def is_provider(url: str) -> bool:
     prices = table()
     return prices is not None and any(re.match(provider.api_pattern, url) for provider in prices.providers)

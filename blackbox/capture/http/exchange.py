@@ -378,7 +378,8 @@ class HttpExchange:
 
     def deliver(self) -> None:
         """End the step of a served call, whose whole reply the agent is about to have."""
-        self._note_if_in_background(self._outcome_to_serve())
+        if self.turn.outcome:
+            self._note_if_in_background(self.turn.outcome.value)
         self._end_served()
         self._check_reply()
 

@@ -11,6 +11,7 @@ from blackbox.engine.rules import Rules
 from blackbox.engine.scope import Turn
 from blackbox.trace import values
 from blackbox.trace.content import Blob
+from blackbox.trace.providers.neutral import objects
 from blackbox.trace.text import as_text
 
 _MAX_ERROR_CHARS = 2000
@@ -20,8 +21,7 @@ def failure_in(result: Any) -> str | None:
     """Return what a result says went wrong, or None if it reports no failure."""
     if not isinstance(result, dict) or result.get("isError") is not True:
         return None
-    content = result.get("content")
-    blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+    blocks = objects(result.get("content"))
     text = "\n".join(block["text"] for block in blocks if isinstance(block.get("text"), str)).strip()
     if not text and result.get("structuredContent"):
         text = as_text(result["structuredContent"])

@@ -9,11 +9,10 @@ from typing import Any
 from blackbox.engine.rewrites.base import Params, Rewrite
 from blackbox.trace.content import CONVERSATION_FIELDS, Request
 from blackbox.trace.providers import Message, format_of, read_messages
+from blackbox.trace.providers.format import SYSTEM_ROLES
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, signature
 from blackbox.trace.transcript import conversation, offered_tools
-
-_SYSTEM_ROLES = ("system", "developer")
 
 
 class WholeHistory(Rewrite, frozen=True):
@@ -67,13 +66,13 @@ def previous_turn(request: Request, earlier: Sequence[Step]) -> Step | None:
 
 def _agent_of(request: Request) -> Any:
     """Return what stays the same in all of one agent's requests."""
-    system = next((message.text for message in conversation(request) if message.role in _SYSTEM_ROLES), None)
+    system = next((message.text for message in conversation(request) if message.role in SYSTEM_ROLES), None)
     return list(offered_tools(request)) or system or request.key
 
 
 def _split_system(messages: list[Any]) -> tuple[list[Any], list[Any]]:
     count = 0
-    while count < len(messages) and isinstance(messages[count], dict) and messages[count].get("role") in _SYSTEM_ROLES:
+    while count < len(messages) and isinstance(messages[count], dict) and messages[count].get("role") in SYSTEM_ROLES:
         count += 1
     return messages[:count], messages[count:]
 

@@ -87,17 +87,22 @@ def write_reply(api: str, reply: Reply, params: Json, like: Json, *, new_ids: st
     A call without an id gets that of the call which it replaces, or else `new_ids` and two digits.
     """
     wire = format_of(api, like)
+    is_array = _is_array_of_events(api, like)
+    is_streamed = wire.is_streamed(api, params) and not is_array
+
+    def written_over(old: Json) -> str:
+        body = _edited(wire, old, reply, params, new_ids)
+        if is_streamed:
+            return wire.stream(body, params)
+        return dumps([body] if is_array else body).decode()
+
     try:
-        body = _edited(wire, body_of(api, like), reply, params, new_ids)
-        streamed = wire.stream(body, params)
+        text = written_over(body_of(api, like))
     except SHAPE_ERRORS:  # the reply that it replaces was malformed
-        body = _edited(wire, {}, reply, params, new_ids)
-        streamed = wire.stream(body, params)
-    outcome: Json = {"status": 200, "headers": {"content-type": "application/json"}, "body": dumps(body).decode()}
-    if _is_array_of_events(api, like):
-        outcome["body"] = f"[{outcome['body']}]"
-    elif wire.is_streamed(api, params):
-        outcome |= {"headers": {"content-type": wire.stream_type}, "stream": True, "body": streamed}
+        text = written_over({})
+    outcome: Json = {"status": 200, "headers": {"content-type": "application/json"}, "body": text}
+    if is_streamed:
+        outcome |= {"headers": {"content-type": wire.stream_type}, "stream": True}
     outcome["headers"] = without(like.get("headers", {}), "content-md5", "etag") | outcome["headers"]
     if "url" in like:
         outcome["url"] = like["url"]
@@ -119,8 +124,12 @@ def _edited(wire: Format, body: Json, reply: Reply, params: Json, new_ids: str) 
 def has_ended(api: str, stream: str) -> bool:
     """Say whether a stream holds its last event, whatever the connection does afterwards."""
     wire = format_of(api)
-    whole = [event for event in sse.split(stream) if sse.is_whole(event)]
-    return any(sse.data_of(event) == sse.DONE or any(map(wire.is_last, sse.payloads(event))) for event in whole[::-1])
+    for event in filter(sse.is_whole, reversed(sse.split(stream))):
+        if sse.DONE in event and sse.data_of(event) == sse.DONE:
+            return True
+        if any(map(wire.is_last, sse.payloads(event))):
+            return True
+    return False
 
 
 def read_messages(raw: Any) -> list[Message]:

@@ -120,8 +120,9 @@ class Format(ABC):
         spelled: list[Json] = []
         plain: list[Message] = []
         for entry in entries:
-            parts = None if entry in own else _chat_parts(entry)
-            if entry not in own and self.is_plain(entry) and not (parts and entry["role"] == "user"):
+            is_new = entry not in own
+            parts = _chat_parts(entry) if is_new else None
+            if is_new and self.is_plain(entry) and not (parts and entry["role"] == "user"):
                 plain.append(read_chat_message(entry))
             else:
                 spelled += [*self.spell(plain), self.spell_parts(entry, parts) if parts else entry]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from blackbox.trace.providers import Message, Reply, body_of
+from blackbox.trace.providers import Message, Reply, body_of, format_of
 from blackbox.trace.step import Step
-from blackbox.trace.transcript import conversation, offered_tools
+from blackbox.trace.transcript import SYSTEM_PARAMS, conversation, offered_tools
 from blackbox_importers.spans import first, mapping, objects
 
 _OPERATIONS = {
@@ -15,7 +15,6 @@ _OPERATIONS = {
     "streamGenerateContent": "generate_content",
     "api/generate": "text_completion",
 }
-_STREAMING_APIS = ("streamGenerateContent", "converse-stream", "invoke-with-response-stream")
 # Where Gemini, Bedrock and Ollama keep the settings that others have at the top of a request.
 _SETTING_GROUPS = ("generationConfig", "inferenceConfig", "additionalModelRequestFields", "options")
 # By a setting's name in the conventions: its type, and the providers' names for it.
@@ -32,7 +31,6 @@ _NUMBERS: dict[str, tuple[type, tuple[str, ...]]] = {
         ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens", "num_predict"),
     ),
 }
-_SYSTEM_PARAMS = ("system", "instructions", "systemInstruction")
 _FILTERED = ("content_filter", "content_filtered", "guardrail_intervened", "refusal", "SAFETY", "PROHIBITED_CONTENT")
 
 
@@ -85,7 +83,7 @@ def _settings(step: Step, params: dict[str, Any]) -> dict[str, Any]:
                 found[f"gen_ai.request.{name}"] = number_type(settings[spelling])
     if found.get("gen_ai.request.choice.count") == 1:
         del found["gen_ai.request.choice.count"]
-    if params.get("stream") or step.api in _STREAMING_APIS or step.outcome.get("stream"):
+    if format_of(step.api).is_streamed(step.api, params) or step.outcome.get("stream"):
         found["gen_ai.request.stream"] = True
     named = params.get("conversation")
     return found | {
@@ -134,7 +132,7 @@ def _request_content(step: Step, params: dict[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {"gen_ai.tool.definitions": tools or None}
     # Instructions that the API takes apart from the history stay apart, unless the history begins with more of them.
     roles = [message.role for message in messages[:2]]
-    if first(params, *_SYSTEM_PARAMS) and roles in (["system", "user"], ["system", "assistant"], ["system", "tool"]):
+    if first(params, *SYSTEM_PARAMS) and roles in (["system", "user"], ["system", "assistant"], ["system", "tool"]):
         found["gen_ai.system_instructions"] = _genai_message(messages[0])["parts"]
         messages = messages[1:]
     return found | {"gen_ai.input.messages": list(map(_genai_message, messages)) or None}
