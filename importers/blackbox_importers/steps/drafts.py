@@ -36,6 +36,8 @@ class Draft:
     shown: str | None = None
     error: str | None = None
     children: list[Draft] = field(default_factory=list)
+    # For a model's step, the calls in its reply, whether they were made or not.
+    asked: list[Draft] = field(default_factory=list)
 
 
 class Level:
@@ -59,7 +61,7 @@ class Level:
     def add(self, step: Draft) -> Draft:
         self._steps.append(step)
         self.last = step
-        asked = [_draft_for(call, step.agent) for call in (step.reply or {}).get("tool_calls", ())]
+        step.asked = asked = [_draft_for(call, step.agent) for call in (step.reply or {}).get("tool_calls", ())]
         self._steps += asked
         for waiting in (self._awaiting_result, self._awaiting_span):
             waiting.extendleft(reversed(asked))
