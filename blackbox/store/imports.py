@@ -59,6 +59,24 @@ class Sources:
             if not neighbour:  # an end that is joined already needs no joints
                 self._execute("INSERT INTO joints VALUES (?, ?, ?, ?)", (name, opens, start, key))
 
+    def add_whole(self, name: str, run: str, data: bytes) -> None:
+        """Store what tells a log again that became a run by itself, and that nothing is joined to."""
+        self._execute(
+            "INSERT OR IGNORE INTO sources (trace, start, session, run, data) VALUES (?, 0, '', ?, ?)",
+            (name, run, compress(data, self._compressor)),
+        )
+
+    def starting_with(self, prefix: str) -> list[tuple[str, bytes]]:
+        """Return the run and the data of the latest rows whose names start with `prefix`."""
+        rows = self._execute(
+            f"SELECT run, data FROM sources WHERE trace > ?1 AND trace < ?1 || '~' ORDER BY -key LIMIT {_CANDIDATES}",
+            (prefix,),
+        )
+        return [(run, decompress(data, self._decompressor)) for run, data in rows]
+
+    def remove(self, name: str) -> None:
+        self._execute("DELETE FROM sources WHERE trace = ?", (name,))
+
     def join(self, trace: str, *, forward: bool) -> bool:
         """Tie the trace to the nearest one that it continues, or `forward` to the nearest that continues it."""
         mine = self._execute(

@@ -8,18 +8,19 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from blackbox.store.redaction import Redactor
-from blackbox.trace.content import Blob, digest, dumps, loads, parse_if_json
-from blackbox.trace.providers.neutral import text_of
+from blackbox.trace.content import digest, dumps, loads, parse_if_json
+from blackbox.trace.providers import Usage
 from blackbox.trace.text import as_text, replace_surrogates
 from blackbox_importers import messages
 from blackbox_importers.dialects.fields import SpanFields
 from blackbox_importers.dialects.langfuse import usage_in
-from blackbox_importers.nodes import Node, fill_model_call
+from blackbox_importers.left_out import LeftOut
+from blackbox_importers.nodes import Node, fill_model_call, read_system
 from blackbox_importers.payloads import to_json
-from blackbox_importers.spans import first, mapping, microseconds, text
-from blackbox_importers.steps.drafts import Draft, Level, with_ids
-from blackbox_importers.steps.history import extend_chain
+from blackbox_importers.spans import first, mapping, microseconds, objects, text
+from blackbox_importers.steps import conversations
 from blackbox_importers.steps.runs import RebuiltRun
+from blackbox_importers.transcripts import Entry, Transcript
 
 _CONVERSATION_KEYS = (
     "messages",
@@ -43,6 +44,10 @@ _REQUEST_KEYS = (
     "temperature",
     "max_tokens",
     "response_format",
+)
+_CALL_NAME = re.compile(
+    r"(?:tool|function)[_-]?(?:call|use|result|response|output|return|invocation)s?(?:_metadata)?|actions?|observations?",
+    re.IGNORECASE,
 )
 _MAX_NESTING = 4
 _SAMPLED_ENTRIES = 50
@@ -123,43 +128,38 @@ def as_call(chat: Chat) -> Node | None:
 def rebuild_run(chat: Chat, name: str, redactor: Redactor) -> RebuiltRun | None:
     """Return the run that a conversation shows, or None if nobody but the user speaks."""
     entries, record = _redact(chat, redactor)
-    # What every request of the conversation shares: the model, the system prompt, the tools and the parameters.
-    shared = fill_model_call(Node(""), {"messages": record | {"messages": []}, "model": record.get("model_name")})
-    turns = _read_turns(entries)
-    level = Level()
-    chain = None
-    # The messages since the last request, which the next one adds.
-    unsent = []
-    if not turns or turns[0].message["role"] != "system":
-        unsent = [Blob(data) for data in shared.messages or ()]
+    transcript = Transcript(name=name, lacks="", may_end_on_calls=True)
+    transcript.model = text(first(record, "model", "model_name"))
+    transcript.params = record
+    turns = _read_turns(entries, transcript.left_out)
+    system = first(record, "system", "instructions")
+    if system and not (turns and turns[0].message["role"] == "system"):
+        transcript.entries += [Entry("context", message=loads(data)) for data in read_system(to_json(system))]
     marked = _join_split_replies(_mark_model_turns(turns))
-    # Between a person and an assistant, the opening is the run's input. In a team it is a turn like any other.
-    opening_is_step = _is_team(turns, marked)
-    for number, message, by_model in marked:
-        place = f"message {number}"
-        if by_model:
-            if unsent or chain is None:
-                chain = extend_chain(chain, unsent)
-            unsent = []
-            if "tool_calls" not in message:
-                message = message | {"content": message["content"] or ""}
-            message = with_ids(message, chain.length)
-            node = _model_node(place, mapping(entries[number - 1]), shared)
-            level.add(Draft("model", node.label, node, message.get("name"), chain=chain, reply=message))
-        elif message["role"] == "tool":
-            message = message | {"content": message["content"] or ""}
-            if level.add_result(message, place) is None and message.get("name"):
-                level.add(
-                    Draft("tool", message["name"], Node(place), arguments={}, result=parse_if_json(message["content"]))
-                )
-        elif message["role"] == "user" and (chain or opening_is_step):
-            level.add_user_turn(text_of(message["content"]), place, message.get("name") if opening_is_step else None)
-        unsent.append(Blob(to_json(message)))
-    if chain is None:
-        return None
-    start = microseconds(first(chat.record, "timestamp", "created_at", "created", "start_time"))
-    content = digest(json.dumps([entries, record], sort_keys=True).encode()).hex()
-    return RebuiltRun(name, {"format": "chat", "content": content}, level.steps, start)
+    is_team = _is_team(turns, marked)
+    transcript.entries += [_entry_of(turn, mapping(entries[turn.number - 1]), is_team=is_team) for turn in marked]
+    run = conversations.rebuild_run(transcript, "chat")
+    if run:
+        run.start = microseconds(first(chat.record, "timestamp", "created_at", "created", "start_time"))
+        run.export["content"] = digest(json.dumps([entries, record], sort_keys=True).encode()).hex()
+    return run
+
+
+def _entry_of(turn: _ChatTurn, logged: dict[str, Any], *, is_team: bool) -> Entry:
+    entry = Entry("context", f"message {turn.number}", turn.message)
+    role = turn.message["role"]
+    if turn.by_model:
+        logged = mapping(logged.get("message")) or logged
+        entry.kind, entry.name, entry.agent = "reply", text(logged.get("model")), turn.message.get("name", "")
+        if tokens := usage_in(mapping(logged.get("usage"))):
+            entry.usage = Usage(*tokens)
+    elif role == "tool":
+        entry.kind = "result"
+    elif role == "user":
+        entry.kind, entry.is_step = "user", is_team
+        if is_team:
+            entry.agent = turn.message.get("name", "")
+    return entry
 
 
 def _redact(chat: Chat, redactor: Redactor) -> tuple[list[Any], dict[str, Any]]:
@@ -173,19 +173,27 @@ def _redact(chat: Chat, redactor: Redactor) -> tuple[list[Any], dict[str, Any]]:
     return entries, record
 
 
-def _model_node(place: str, entry: dict[str, Any], shared: Node) -> Node:
-    entry = mapping(entry.get("message")) or entry
-    label = text(entry.get("model")) or shared.label
-    usage = usage_in(mapping(entry.get("usage")))
-    return Node(place, kind="model", label=label, tools=shared.tools, params=shared.params, usage=usage)
-
-
-def _read_turns(entries: list[Any]) -> list[_ChatTurn]:
+def _read_turns(entries: list[Any], left_out: LeftOut) -> list[_ChatTurn]:
     turns = []
     for number, entry in enumerate(entries, 1):
-        if entry:
-            turns += [_ChatTurn(number, message) for message in messages.read(entry)]
+        if not entry:
+            continue
+        read = messages.read(entry)
+        turns += [_ChatTurn(number, message) for message in read]
+        if _hides_call(entry) and not any("tool_calls" in message or message["role"] == "tool" for message in read):
+            left_out.add("a tool call or result in a form that is not known", f"message {number}")
     return turns
+
+
+def _hides_call(entry: Any) -> bool:
+    """Say whether an entry has a key or a part under which some log keeps a call or a result."""
+    fields = mapping(entry)
+    if len(fields) == 2 and isinstance(fields.get("content"), str):
+        return False
+    parts = objects(first(fields, "content", "parts"))
+    names = [key for holder in (fields, *parts) for key, value in holder.items() if value]
+    names += [text(part.get("type")) for part in parts]
+    return any(map(_CALL_NAME.fullmatch, names))
 
 
 def _mark_model_turns(turns: list[_ChatTurn]) -> Iterator[_ChatTurn]:

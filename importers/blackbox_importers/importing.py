@@ -16,9 +16,11 @@ from blackbox.trace.errors import UsageError
 from blackbox.trace.text import count, replace_surrogates
 from blackbox_importers.files import streams
 from blackbox_importers.files.limits import BrokenInput, UnknownFormat
-from blackbox_importers.files.records import read_records
 from blackbox_importers.intake import ImportedRun, TraceIntake
+from blackbox_importers.readers import load_readers
+from blackbox_importers.readers.interface import LogFile, Reader
 from blackbox_importers.reading import RecordReader, WrongKind
+from blackbox_importers.recognising import Opening
 from blackbox_importers.verdicts import Verdicts
 
 FILE_KINDS = ("otel", "langfuse", "chat")
@@ -65,31 +67,66 @@ class _InputFile:
     def label(self) -> str:
         return "Standard input" if self.path == "-" else self.path
 
-    def read(self, advance: Callable[[int], None]) -> None:
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it only lies in the folder, and is no log of the kind that was asked for."""
+        return not self.named and isinstance(self.broken, UnknownFormat | WrongKind)
+
+    def read(self, readers: list[Reader], name: str | None, advance: Callable[[int], None]) -> None:
         try:
             with _open(self.path) as file:
-                self.reader.read(read_records(streams.open_stream(file, advance)))
+                self._read_stream(streams.open_stream(file, advance), readers, name)
         except OSError as error:
             if self.named:
                 self.broken = UnknownFormat(f"it cannot be read: {error.strerror}")
             else:
                 self.broken = BrokenInput(str(error.strerror))
         except BrokenInput as broken:
-            if self.named or not isinstance(broken, UnknownFormat | WrongKind):
-                self.broken = broken
+            self.broken = broken
+
+    def _read_stream(self, stream: streams.ByteStream, readers: list[Reader], name: str | None) -> None:
+        opening = Opening(stream)
+        if reader := opening.find_reader(readers):
+            path = None if self.path == "-" else Path(self.path)
+            self.reader.read_log(reader, LogFile(path, stream, opening.records()), name)
+            return
+        try:
+            self.reader.read(opening.records())
+        except UnknownFormat as unknown:
+            raise UnknownFormat(f"{unknown.what}. {opening.describe_nearest(readers)}") from None
+        if not self.reader.known:
+            raise UnknownFormat(f"{opening.describe_unknown()}. {opening.describe_nearest(readers)}")
+
+
+def file_kinds() -> list[str]:
+    """Return the words that may stand before the files, to say what they are."""
+    readers, _ = load_readers()
+    return [*FILE_KINDS, *(reader.name for reader in readers)]
 
 
 def read_files(
-    given: Iterable[File], kind: str | None, verdicts: Verdicts, name: str | None, progress: Progress | None
+    given: Iterable[File],
+    kind: str | None,
+    verdicts: Verdicts,
+    name: str | None,
+    progress: Progress | None,
+    *,
+    uploaded_as: str | None = None,
 ) -> Report:
-    """Import files and folders. What is wrong inside a file goes in the report, and what was whole is kept."""
-    if kind not in (None, *FILE_KINDS):
-        raise UsageError(f"{kind!r} is no kind of export. Use one of: {', '.join(FILE_KINDS)}.")
+    """Import files and folders. What is wrong inside a file goes in the report, and what was whole is kept.
+
+    `uploaded_as` is the name that its user knows a temporary copy by.
+    """
+    if kind and kind not in (kinds := file_kinds()):
+        raise UsageError(f"{kind!r} is no kind of export. Use one of: {', '.join(kinds)}.")
+    readers, load_notes = load_readers()
     files = dict(_list_files(given))
     intake = TraceIntake(Store(), verdicts)
-    inputs = [
-        _InputFile(path, named, RecordReader(intake, _chat_name(path, name), kind)) for path, named in files.items()
-    ]
+    inputs = []
+    for path, named in files.items():
+        origin = "" if path == "-" else uploaded_as or os.path.realpath(path)
+        reader = RecordReader(intake, _chat_name(uploaded_as or path, name), kind, origin)
+        inputs.append(_InputFile(path, named, reader))
     total_bytes = None
     if "-" not in files:
         total_bytes = sum(map(os.path.getsize, files)) or None
@@ -107,11 +144,14 @@ def read_files(
 
     with _rare_garbage_collection():
         for file in inputs:
-            file.read(advance_reading)
+            file.read(readers, name, advance_reading)
         unfinished = _unfinished_traces(inputs)
         built = intake.build(unfinished, advance_building)
-    report = Report(runs=list(intake.runs.values()))
+    report = Report(runs=list(intake.runs.values()), notes=load_notes)
+    _report_foreign([file for file in inputs if file.is_foreign], report)
     for file in inputs:
+        if file.is_foreign:
+            continue
         if file.reader.paged and len(inputs) == 1:
             report.notes.append(
                 f"{file.label} is one page of several, so its runs may lack steps. Import the others too."
@@ -145,21 +185,41 @@ def _unfinished_traces(inputs: list[_InputFile]) -> set[str]:
 def _report_on(file: _InputFile, report: Report, built: set[str], unfinished: set[str]) -> None:
     """Say why a file was broken or gave no run."""
     reader = file.reader
-    made = reader.runs + len(built & reader.traces.keys())
+    made = len(reader.runs) + len(built & reader.traces.keys())
     # Log records and scores make no run, but add to those of other files.
     adds_to_others = report.runs and reader.known and not reader.traces
     if file.broken:
         report.problems.append(_describe_break(file, file.broken, made, unfinished))
     elif not made and not adds_to_others:
         message = f"{file.label}: {reader.describe_contents()}."
-        if not report.runs or (file.named and not reader.known):
-            report.problems.append(message)
-        else:
+        if report.runs:
             report.notes.append(message)
+        else:
+            report.problems.append(message)
+    if reader.known and reader.lost:
+        report.notes.append(
+            f"{file.label}: these may be calls, and are in no run: {'; '.join(reader.lost.describe())}."
+        )
+    if reader.known and reader.skipped:
+        report.notes.append(f"{file.label}: skipped {'; '.join(reader.skipped.describe())}.")
+
+
+def _report_foreign(files: list[_InputFile], report: Report) -> None:
+    """Name the files of a folder that are no logs, or say of each why not if the folder gave nothing."""
+    if not report.runs:
+        report.problems += [f"{file.label}: {file.broken.what}." for file in files if file.broken]
+    elif files:
+        names = ", ".join(file.label for file in files[:_PROBLEMS_SHOWN])
+        if len(files) > _PROBLEMS_SHOWN:
+            names += ", …"
+        report.notes.append(f"Skipped {count(len(files), 'file')} of no known format, or of another kind: {names}")
 
 
 def add_final_notes(report: Report, verdicts: Verdicts, empty: int) -> Report:
-    """Note how many traces were `empty`, and how many runs the user's rule left unmarked."""
+    """Note which runs are incomplete, how many traces were `empty`, and how many runs were left unmarked."""
+    report.notes[:0] = [
+        f"Run {run.id} is incomplete. Left out: {'; '.join(run.left_out)}." for run in report.runs if run.left_out
+    ]
     if empty and report.runs:
         report.notes.append(f"{count(empty, 'trace')} held no model or tool call, and made no run.")
     if verdicts.rule and report.runs and not verdicts.decided:
@@ -169,6 +229,8 @@ def add_final_notes(report: Report, verdicts: Verdicts, empty: int) -> Report:
         report.problems.append(f"`{verdicts.rule}` decides none of the runs, so they are kept unmarked. {seen}")
     elif verdicts.rule and (undecided := len(report.runs) - verdicts.decided) > 0:
         report.notes.append(f"`{verdicts.rule}` leaves {count(undecided, 'run')} unmarked.")
+    elif not verdicts.rule and verdicts.seen and not verdicts.decided and report.runs:
+        report.notes.append(f"To say which score decides the outcome, give --score: {', '.join(verdicts.seen)}.")
     return report
 
 
@@ -181,6 +243,8 @@ def _describe_break(file: _InputFile, broken: BrokenInput, made: int, unfinished
     outcome = "Nothing whole comes before it"
     if made:
         outcome = f"Kept {count(made, 'whole trace')} from before it"
+    if made and file.reader.found["broken off"]:
+        outcome = f"Kept {count(made, 'run')} as far as that"
     left_out = []
     if lost := len(file.reader.unfinished() & unfinished) + file.reader.unfinished_conversations:
         left_out.append(count(lost, "unfinished trace"))

@@ -25,15 +25,18 @@ from blackbox.trace.content import dumps, loads
 from blackbox.trace.run import Summary, Trace
 from blackbox.trace.text import replace_surrogates
 from blackbox_importers import nodes
+from blackbox_importers.growth import Growth
 from blackbox_importers.nodes import Node
 from blackbox_importers.sources import TraceSpans
 from blackbox_importers.spans import Log, Score, Span
 from blackbox_importers.steps import traces
+from blackbox_importers.steps.fidelity import LEFT_OUT_FIX
 from blackbox_importers.verdicts import Verdicts
 
 T = TypeVar("T")
 _HELD_BYTES = 48 << 20
 _MAX_WAITING_RUNS = 100
+_MAX_WAITING_STEPS = 2000
 # The longest that an agent which is being recorded has to wait for the store.
 _LOCKED_SECONDS = 0.5
 _UNLOCKED_SECONDS = 0.005
@@ -54,8 +57,20 @@ class ImportedRun(Summary):
     def of(cls, trace: Trace, *, new: bool) -> ImportedRun:
         return cls(*[getattr(trace, name) for name in _SUMMARY], missing=trace.missing, new=new)  # type: ignore[misc]
 
+    @property
+    def left_out(self) -> list[str]:
+        """The calls and results that could not be placed, which make it incomplete."""
+        return [item["what"] for item in self.missing if item["fix"] == LEFT_OUT_FIX]
+
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"missing": self.missing, "new": self.new, "replaces": self.replaces}
+
+
+class _WholeRun(NamedTuple):
+    trace: Trace
+    passed: bool | None
+    notes: list[dict[str, Any]]
+    growth: Growth | None
 
 
 class _Tables(NamedTuple):
@@ -72,7 +87,10 @@ class TraceIntake:
         self._redactor = Redactor(dotenv())
         self._held: dict[str, TraceSpans] = {}
         self._held_bytes = 0
-        self._waiting_runs: list[tuple[Trace, bool | None, list[dict[str, Any]]]] = []
+        self._waiting_runs: list[_WholeRun] = []
+        self._waiting_steps = 0
+        # The stored runs of which an older copy has been given.
+        self._further: set[str] = set()
         # The traces that have been given, each with its start.
         self._touched: dict[str, int] = {}
         self.runs: dict[str, ImportedRun] = {}
@@ -103,15 +121,35 @@ class TraceIntake:
         self._source(trace, format).nodes.append(node)
         self._held_bytes += nodes.size(node)
 
-    def add_run(self, trace: Trace, passed: bool | None, notes: Iterable[dict[str, Any]] = ()) -> None:
+    def add_run(
+        self, trace: Trace, passed: bool | None, notes: Iterable[dict[str, Any]] = (), growth: Growth | None = None
+    ) -> None:
         """Take in a run that is whole as it is."""
-        self._waiting_runs.append((trace, passed, list(notes)))
-        if len(self._waiting_runs) >= _MAX_WAITING_RUNS:
+        self._waiting_runs.append(_WholeRun(trace, passed, list(notes), growth))
+        self._waiting_steps += len(trace.steps)
+        if len(self._waiting_runs) >= _MAX_WAITING_RUNS or self._waiting_steps >= _MAX_WAITING_STEPS:
             self._store_waiting()
 
     def _store_waiting(self) -> None:
-        waiting, self._waiting_runs = self._waiting_runs, []
-        self._in_transactions(waiting, lambda tables, entry: self._store_run(tables, *entry))
+        waiting, self._waiting_runs, self._waiting_steps = self._waiting_runs, [], 0
+        self._in_transactions(waiting, self._store_whole_run)
+        while self._further:
+            if (further := self._further.pop()) not in self.runs:
+                self.runs[further] = ImportedRun.of(self.store.load(further), new=False)
+
+    def _store_whole_run(self, tables: _Tables, whole: _WholeRun) -> None:
+        trace, passed, notes, growth = whole
+        if growth is None:
+            self._store_run(tables, trace, passed, notes)
+            return
+        replaced, further = growth.relatives(tables.sources, trace.id)
+        if further:
+            self._further.add(further)
+            return
+        if not growth.has_session:  # one file may hold two trials, of which one stopped earlier
+            replaced = [earlier for earlier in replaced if earlier not in self.runs]
+        self._store_revision(tables, trace, passed, replaced)
+        growth.save(tables.sources, trace.id, replaced)
 
     def _in_transactions(self, items: Collection[T], work: Callable[[_Tables, T], object]) -> None:
         """Do the work for each item, in transactions that each last only a moment."""
@@ -175,13 +213,18 @@ class TraceIntake:
             scores = {name: loads(score[2]) for part in parts.values() for name, score in part.scores.items()}
             run = rebuilt.to_trace(self.catalog)
             replaced = sorted({row.run for row in rows if row.run and row.run != run.id})
-            marks = [mark for earlier in replaced for mark in _supersede(tables.connection, earlier, run.id)]
-            self._store_run(tables, run, self.verdicts.decide(scores, scores=True), marks[-1:])
-            self.runs[run.id].replaces = replaced
-            for earlier in replaced:
-                self.runs.pop(earlier, None)
+            self._store_revision(tables, run, self.verdicts.decide(scores, scores=True), replaced)
             sources.assign(rows, run.id)
         return dict.fromkeys(parts, rebuilt is not None)
+
+    def _store_revision(self, tables: _Tables, trace: Trace, passed: bool | None, replaced: list[str]) -> None:
+        """Write a run in place of its earlier revisions, if it has any."""
+        marks = [mark for earlier in replaced for mark in _supersede(tables.connection, earlier, trace.id)]
+        self._store_run(tables, trace, passed, marks[-1:])
+        self.runs[trace.id].replaces += replaced
+        for earlier in replaced:
+            self.runs.pop(earlier, None)
+            self._further.discard(earlier)
 
     def _store_run(self, tables: _Tables, trace: Trace, passed: bool | None, notes: list[dict[str, Any]]) -> None:
         """Write the run unless the store has it, and add whichever notes and mark it lacks."""

@@ -93,7 +93,7 @@ def read(raw: Any, speaker: str = "user") -> list[Message]:
         if not name and written_role not in _ROLES:
             name = written_role
         failed = raw.get("status") == "error" or raw.get("is_error")
-        return [_result_message(first(raw, "tool_call_id", "call_id", "id"), name, content, failed)]
+        return [result_message(first(raw, "tool_call_id", "call_id", "id"), name, content, failed)]
     results: list[Message] = []
     calls: list[Message] = []
     words = content
@@ -193,10 +193,11 @@ def _read_result(part: dict[str, Any]) -> Message:
         failed = text(content["type"]).startswith("error")
         content = content["value"]
     ids = first(part, "tool_use_id", "toolCallId", "call_id", "tool_call_id", "id")
-    return _result_message(ids, first(part, "name", "toolName"), content, failed)
+    return result_message(ids, first(part, "name", "toolName"), content, failed)
 
 
-def _result_message(call_id: Any, name: Any, content: Any, failed: Any) -> Message:
+def result_message(call_id: Any, name: Any, content: Any, failed: Any) -> Message:
+    """Return a tool's result, whose content may be text, parts or any other value."""
     blocks = objects(content)
     if blocks and len(blocks) == len(content) and all(block.get("type") in ("text", "image") for block in blocks):
         _, content, _ = _split_parts(content)

@@ -62,6 +62,12 @@ class Node(msgspec.Struct, omit_defaults=True):
     cache_write: int = 0
     answered_by: str = ""
     provider: str = ""
+    cache_write_hour: int = 0
+    # These are as in `SpanFields`.
+    related: list[str] | None = None
+    trace_spans: int = 0
+    trace_output_tokens: int = 0
+    left_out: list[str] | None = None
 
 
 def from_span(span: Span) -> tuple[Node, list[Node]]:
@@ -73,6 +79,10 @@ def from_span(span: Span) -> tuple[Node, list[Node]]:
     node.title = _clean_text(fields.get("title"))
     if "exact" in fields:
         node.exact = to_json(fields["exact"])
+    node.related = list(map(_clean_text, fields.get("related") or ())) or None
+    node.left_out = list(map(_clean_text, fields.get("left_out") or ())) or None
+    node.trace_spans = as_count(fields.get("trace_spans") or 0) or 0
+    node.trace_output_tokens = as_count(fields.get("trace_output_tokens") or 0) or 0
     if kind in CALLS:
         node.setting = fields.get("setting") or ""
         if span.dropped:
@@ -143,7 +153,7 @@ def fill_model_call(node: Node, fields: SpanFields) -> Node:
     params = beside | mapping(parse_loosely(fields.get("params")))
     system = fields.get("system") or first(params, "system", "instructions", "system_instruction", "systemInstruction")
     if system and node.messages is not None and not any(m.startswith(b'{"role":"system"') for m in node.messages[:1]):
-        node.messages[:0] = _read_system(to_json(system))
+        node.messages[:0] = read_system(to_json(system))
     output = _salvage_if_cut(node, fields.get("reply"))
     if output is not None:
         reply, node.truncated = messages.read_reply(output)
@@ -234,7 +244,7 @@ def _read_entry(data: bytes) -> tuple[tuple[bytes, ...], Any]:
 
 
 @functools.lru_cache(maxsize=64)
-def _read_system(data: bytes) -> tuple[bytes, ...]:
+def read_system(data: bytes) -> tuple[bytes, ...]:
     given = loads(data)
     parts = parse_loosely(given)
     content = parts if isinstance(parts, list) else mapping(parts).get("parts") or given

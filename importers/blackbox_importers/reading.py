@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from blackbox.trace.content import digest, dumps
 from blackbox.trace.text import count
 from blackbox_importers import bundles, chats, containers, messages
 from blackbox_importers.files.limits import CUT, TOO_DEEP, BrokenInput, Record
+from blackbox_importers.growth import Growth
 from blackbox_importers.intake import TraceIntake
-from blackbox_importers.spans import Log, Span, as_count, mapping
+from blackbox_importers.left_out import LeftOut, may_hold_call
+from blackbox_importers.readers.interface import LogFile, Reader
+from blackbox_importers.recognising import KIND_TITLES
+from blackbox_importers.spans import Log, Score, Span, as_count, mapping
+from blackbox_importers.steps import conversations
+from blackbox_importers.steps.runs import RebuiltRun
+from blackbox_importers.transcripts import Transcript
 
-_KIND_NAMES = {
-    "otel": "OpenTelemetry data",
-    "langfuse": "a Langfuse export",
-    "chat": "a chat log",
-    "bundle": "a bundle",
-}
 _COUNTED = ("span", "log record", "trace row", "score", "conversation")
+_METRICS = ("resourceMetrics", "resource_metrics")
 _CONVERSATION_KEYS = ("conversation_id", "conversationId", "session_id", "sessionId", "thread_id", "chat_id")
 
 
@@ -27,13 +29,19 @@ class WrongKind(BrokenInput):
     """The file is of another kind than the user said."""
 
 
+class ReaderFailed(BrokenInput):
+    """A format's reader raised something that it should not have."""
+
+
 class RecordReader:
     """Reads the records of one file or one pull into an intake, and keeps count of what it held."""
 
-    def __init__(self, intake: TraceIntake, name: str, kind: str | None) -> None:
+    def __init__(self, intake: TraceIntake, name: str, kind: str | None, origin: str = "") -> None:
+        """`name` is for runs that have none. `origin` is what the file is known by when it is imported again."""
         self._intake = intake
         self._name = name
         self._kind = kind
+        self._origin = origin
         self._bundle = bundles.BundleReader()
         # Messages that stand one to a record, by the conversation that they belong to.
         self._loose: dict[tuple[Any, ...], list[Any]] = {}
@@ -48,8 +56,11 @@ class RecordReader:
         # By trace, whether its outermost span has been seen.
         self.traces: dict[str, bool] = {}
         self.found: Counter[str] = Counter()
-        # How many runs it gave that were whole as they came: those of bundles and of chat logs.
-        self.runs = 0
+        # The ids of the runs that were whole as they came: those of bundles and of transcripts.
+        self.runs: list[str] = []
+        # The records that are in no run: those that may hold a call, and the others.
+        self.lost = LeftOut()
+        self.skipped = LeftOut()
         # Whether any record was of a known kind, and whether one says that it is one page of several.
         self.known = False
         self.paged = False
@@ -68,6 +79,49 @@ class RecordReader:
             broken.place = broken.place or record.place
             raise
 
+    def read_log(self, reader: Reader, log: LogFile, name: str | None) -> None:
+        """Read a file in a format that has a reader of its own. `name` is one that the user gave its runs."""
+        if self._kind not in (None, reader.kind, reader.name):
+            raise WrongKind(f"it is {reader.title}. Leave out `{self._kind}`: the content decides")
+        self.known = True
+        self.lost, self.skipped = log.lost, log.skipped
+        for item in _guarded(reader, log):
+            if isinstance(item, Span):
+                self.found["any order"] += 1
+                self._take_span(item, reader.name)
+            elif isinstance(item, Score):
+                self.found["score"] += 1
+                self._intake.add(item, reader.name)
+            else:
+                item.name = name or item.name or self._name
+                self._take_transcript(item, reader.name, log)
+        if log.broken:
+            raise log.broken
+
+    def _take_transcript(self, transcript: Transcript, format: str, log: LogFile) -> None:
+        self.found["conversation"] += 1
+        transcript.left_out.take_from(self.lost)
+        if log.broken:
+            transcript.left_out.add("all that follows the break in the file", log.broken.place)
+            self.found["broken off"] += 1
+        conversations.redact(transcript, self._intake.new_redactor())
+        if run := conversations.rebuild_run(transcript, format):
+            self._add_run(run, self._intake.verdicts.decide(transcript.scores, scores=True))
+        else:
+            self.lost.take_from(transcript.left_out)
+
+    def _add_run(self, run: RebuiltRun, passed: bool | None) -> None:
+        trace = run.to_trace(self._intake.catalog)
+        self._copies[trace.id] += 1
+        growth = None
+        if copy := self._copies[trace.id] - 1:  # two trials may well go exactly alike
+            run.export["copy"] = copy
+            trace = run.to_trace(self._intake.catalog)
+        else:
+            growth = Growth.of(run, self._origin)
+        self._intake.add_run(trace, passed, growth=growth)
+        self.runs.append(trace.id)
+
     def unfinished(self) -> set[str]:
         """Return the traces that may have lost spans to a break in the file."""
         # Spans are written as they end, so the outermost comes last.
@@ -77,7 +131,7 @@ class RecordReader:
         doubtful = set(self._cut)
         if self._last and not self._cut:  # the break may be in the trace that was being read
             rooted_elsewhere.discard(self._last.trace)
-            if self.found["langfuse"]:  # its rows come in any order
+            if self.found["any order"]:  # rows of a table, which need not end with the outermost
                 doubtful.add(self._last.trace)
         return (rootless - rooted_elsewhere) | doubtful
 
@@ -91,7 +145,8 @@ class RecordReader:
             command = "blackbox import"
             if kind != "bundle":
                 command += f" {kind}"
-            raise WrongKind(f"it is {_KIND_NAMES[kind]}, not {_KIND_NAMES[self._kind or kind]}. Use: {command} FILE")
+            said = KIND_TITLES.get(self._kind or kind, self._kind)
+            raise WrongKind(f"it is {KIND_TITLES[kind]}, not {said}. Use: {command} FILE")
         self.known = True
 
     def _take(self, record: Record) -> None:
@@ -101,7 +156,7 @@ class RecordReader:
             if run := self._bundle.read(value, self._intake.store):
                 trace, annotations = run
                 self._intake.add_run(trace, None, annotations)
-                self.runs += 1
+                self.runs.append(trace.id)
             return
         items = list(containers.read(value))
         self.paged |= _is_one_of_several_pages(mapping(value))
@@ -130,7 +185,7 @@ class RecordReader:
             self.found["span"] += 1
             self._last = span
             if kind == "langfuse":
-                self.found["langfuse"] += 1
+                self.found["any order"] += 1
         self.traces[span.trace] = self.traces.get(span.trace, False) or not span.parent
         if not self.traces[span.trace]:
             parents = self._parents.setdefault(span.trace, set())
@@ -152,6 +207,8 @@ class RecordReader:
                 self._end_conversation(place)
             self._loose.setdefault(place, []).append(value)
             return
+        if not found:
+            self._skip(record)
         for chat in found:
             self._accept_kind("chat")
             if CUT in mapping(value) and (not chat.record or chat.record is value or chat is found[-1]):
@@ -159,38 +216,52 @@ class RecordReader:
             else:
                 self._take_conversation(chat)
 
+    def _skip(self, record: Record) -> None:
+        fields = mapping(record.value)
+        if record.value and CUT not in fields and fields.keys().isdisjoint(_METRICS):
+            tally = self.lost if may_hold_call(record.value) else self.skipped
+            tally.add("a record of no known kind", record.place)
+
     def _end_conversation(self, place: tuple[Any, ...]) -> None:
         loose = self._loose.pop(place)
-        self._take_conversation(chats.Chat(loose, mapping(loose[-1]) | {"tools": None}))
+        self._take_conversation(chats.Chat(loose, mapping(loose[-1]) | {"tools": None}), self.lost)
 
-    def _take_conversation(self, chat: chats.Chat) -> None:
+    def _take_conversation(self, chat: chats.Chat, lost: LeftOut | None = None) -> None:
+        """Take in a conversation. `lost` holds the unknown records that stood among its messages."""
         intake = self._intake
         self.found["conversation"] += 1
         if call := chats.as_call(chat):
             call.title = self._name
             self.traces[call.id] = True
             intake.add_node(call.id, call, "chat")
-            return
-        if run := chats.rebuild_run(chat, self._name, intake.new_redactor()):
-            trace = run.to_trace(intake.catalog)
-            self._copies[trace.id] += 1
-            if copy := self._copies[trace.id] - 1:  # two trials may well go exactly alike
-                run.export["copy"] = copy
-                trace = run.to_trace(intake.catalog)
-            intake.add_run(trace, intake.verdicts.decide(chat.record, scores=False))
-            self.runs += 1
+        elif run := chats.rebuild_run(chat, self._name, intake.new_redactor()):
+            if lost:
+                run.left_out.take_from(lost)
+            self._add_run(run, intake.verdicts.decide(chat.record, scores=False))
 
     def describe_contents(self) -> str:
         """Say what the file held, for one that gave no run."""
         held = [count(self.found[what], what) for what in _COUNTED if self.found[what]]
         if not held:
-            return "it holds no spans, Langfuse observations or chat messages"
+            return "it holds no model or tool calls"
         advice = ""
         if not self.found["span"] and self.found["log record"]:
             advice = ". Import their spans too"
         elif not self.found["span"] and self.found["trace row"]:
             advice = ". A list of traces leaves their observations out: export those, or pull them with --since"
         return f"it holds {' and '.join(held)}, but no model or tool calls{advice}"
+
+
+def _guarded(reader: Reader, log: LogFile) -> Iterator[Transcript | Span | Score]:
+    """Yield what a reader finds. If it fails, that is this file's problem, and other files are still imported."""
+    try:
+        yield from reader.read(log)
+    except (BrokenInput, OSError):
+        raise
+    except RecursionError:
+        raise BrokenInput(TOO_DEEP) from None
+    except Exception as error:
+        raise ReaderFailed(f"the reader for {reader.name} failed on it ({type(error).__name__}: {error})") from error
 
 
 def _is_one_of_several_pages(record: dict[str, Any]) -> bool:

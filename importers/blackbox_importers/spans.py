@@ -6,6 +6,7 @@ import base64
 import binascii
 import datetime as dt
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -39,6 +40,8 @@ class Span:
     service: str = ""
     # The file ends in the middle of it.
     cut: bool = False
+    # What a reader has found that it says, in the form of `SpanFields`. This counts before any attribute.
+    fields: Mapping[str, Any] | None = None
 
 
 @dataclass(slots=True)
@@ -57,7 +60,7 @@ class Score:
     name: str
     value: Any
     # One on the whole trace beats one on a part of it, and then the later one wins.
-    rank: tuple[bool, int]
+    rank: tuple[bool, int] = (True, 0)
 
 
 def identifier(value: Any, digits: int) -> str:

@@ -14,7 +14,10 @@ from blackbox_importers.spans import mapping
 _WORDS = dict.fromkeys(("true", "yes", "pass", "passed", "success", "correct", "ok", "resolved", "good"), True)
 _WORDS |= dict.fromkeys(("false", "no", "fail", "failed", "failure", "incorrect", "wrong", "error", "bad"), False)
 # Only a score with a name like these decides unasked. For `toxicity`, 1 is a failure.
-_OUTCOME = re.compile(r"(?:is[_ -]|task[_ -])?(?:pass(?:ed)?|success(?:ful)?|correct(?:ness)?|resolved)", re.IGNORECASE)
+_OUTCOME = re.compile(
+    r"(?:is[_ -]|task[_ -])?(?:pass(?:ed)?|success(?:ful)?|correct(?:ness)?|resolved|reward|accuracy|exact[_ -]match)",
+    re.IGNORECASE,
+)
 _RULE = re.compile(r"(?P<key>.+?)\s*(?P<sign>>=|<=|==|=|>|<)\s*(?P<limit>[^<>=]+)")
 _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     ">": operator.gt,
@@ -34,7 +37,7 @@ class Verdicts:
     # `KEY`, `a.b.c`, or a comparison such as `accuracy>=0.8` or `status=done`.
     rule: str | None = None
     decided: int = 0
-    # The keys that were seen, for when the rule names none of them.
+    # The keys that were seen, for when none of them decides.
     seen: dict[str, None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -45,11 +48,11 @@ class Verdicts:
         """Return whether a run passed, by its scores or by the keys of its chat log, or None if nothing says."""
         if self.failed:
             return False
-        if not self.rule:
-            return _decide_unasked(values) if scores else None
+        if not (self.rule or scores):
+            return None
         if len(self.seen) < _MAX_KEYS_SEEN:
             self.seen |= {key: None for key, value in values.items() if not isinstance(value, list)}
-        passed = _apply_rule(self.rule, values)
+        passed = _apply_rule(self.rule, values) if self.rule else _decide_unasked(values)
         if passed is not None:
             self.decided += 1
         return passed
@@ -57,6 +60,8 @@ class Verdicts:
 
 def _decide_unasked(scores: dict[str, Any]) -> bool | None:
     """Return whether all the yes-or-no scores that are named like an outcome say yes."""
+    if isinstance(verdict := scores.get("passed"), bool):  # a log's own verdict sums up its other scores
+        return verdict
     outcomes = [value for name, value in scores.items() if _OUTCOME.fullmatch(name)]
     truths = {_truth(value) for value in outcomes if _number(value) in (None, 0, 1)} - {None}
     return all(truths) if truths else None

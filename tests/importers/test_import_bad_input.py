@@ -73,8 +73,8 @@ def test_other_ways_of_being_cut(cut):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (b"", "no spans"),
-        (b"{}", "no spans"),
+        (b"", "no records of a known format"),
+        (b"{}", "no records of a known format"),
         (b"\x89PNG\r\n\x1a\n\0\0\0", "neither"),
         (b"just some words", "neither"),
         (sample("pydantic-ai.pb")[:-9], "byte"),

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import click
@@ -7,7 +8,7 @@ from blackbox.trace import UsageError, brief, count, parse_time
 from blackbox_cli import output
 from blackbox_cli.render.progress import import_progress
 from blackbox_cli.render.run import fidelity_label, print_missing
-from blackbox_importers import FILE_KINDS, ImportedRun, Verdicts, read_files
+from blackbox_importers import FILE_KINDS, ImportedRun, Verdicts, file_kinds, read_files
 
 _MAX_LISTED = 20
 
@@ -48,7 +49,7 @@ def command(
       blackbox import langfuse --since 2h --score correct
     """
     kind = None
-    if files and files[0] in FILE_KINDS:
+    if files and _is_kind(files[0]):
         kind, files = files[0], files[1:]
     verdicts = Verdicts(failed, passed_key)
     with import_progress() as progress:
@@ -72,7 +73,14 @@ def command(
         _print_imported(report.runs)
     for note in report.notes[:_MAX_LISTED]:
         output.print_note(note, err=True)
+    if len(report.notes) > _MAX_LISTED:
+        output.print_note(f"And {count(len(report.notes) - _MAX_LISTED, 'more note')}.", err=True)
     report.or_raise()
+
+
+def _is_kind(word: str) -> bool:
+    """Say whether the first word names a format. People also call a folder `codex` or `inspect`."""
+    return word in FILE_KINDS or (not os.path.exists(word) and word in file_kinds())
 
 
 def _print_imported(runs: list[ImportedRun]) -> None:
@@ -82,6 +90,8 @@ def _print_imported(runs: list[ImportedRun]) -> None:
     known = sum(not run.new for run in runs)
     ending = f", and {known:,} that the store had already." if known else "."
     output.print_line((f"Imported {count(len(runs) - known, 'new run')}", "bold"), ending)
+    if incomplete := sum(run.incomplete for run in listed):
+        output.print_line((f"Incomplete: {count(incomplete, 'run')}. `blackbox runs` marks each.", "yellow"))
     print_missing(_group_missing_by_fix(runs))
     first = next((run for run in listed if run.passed is False), runs[0])
     output.print_hint("Next", f"blackbox show {first.id}, blackbox diagnose {first.id} --rank-only")
@@ -97,7 +107,7 @@ def _row(run: ImportedRun) -> list[output.Part]:
         (run.id, "cyan"),
         brief(run.name, 28),
         output.outcome_label(run),
-        fidelity_label(run),
+        ("incomplete", "yellow") if run.left_out else fidelity_label(run),
         f"{run.model_calls:,}",
         f"{run.tool_calls:,}",
         f"{run.input_tokens + run.output_tokens:,}",
@@ -112,6 +122,8 @@ def _group_missing_by_fix(runs: list[ImportedRun]) -> list[dict[str, str]]:
         if run.fidelity == "replayable":
             continue
         for item in run.missing:
+            if item["what"] in run.left_out:  # a note on the run says so
+                continue
             what = item["what"].partition(" (")[0]  # without the count of steps, which is one run's
             missing_by_fix.setdefault(item["fix"], []).append(what)
     return [{"what": ", ".join(dict.fromkeys(missing)), "fix": fix} for fix, missing in missing_by_fix.items()]

@@ -103,7 +103,7 @@ def _print_heading(trace: Trace) -> None:
         if trace.confinement:
             _print_confinement(trace)
     elif trace.fidelity:
-        print_line(("Imported: ", "dim"), fidelity_label(trace))
+        print_line(("Imported: ", "dim"), fidelity_label(trace), (", incomplete" if trace.incomplete else "", "yellow"))
     if trace.kafka:
         place = "Kafka: topic {topic}, partition {partition}, offsets {offset} to {last_offset}".format(**trace.kafka)
         print_line((place, "dim"))
@@ -202,7 +202,7 @@ def print_ending(trace: Trace) -> None:
 def _print_notes(trace: Trace) -> None:
     for note in trace.notes:
         print_note(note)
-    if trace.incomplete:
+    if trace.incomplete and not trace.fidelity:  # an import says what it is missing
         print_note(INCOMPLETE_NOTE)
 
 

@@ -16,7 +16,7 @@ _DIALECTS = (own, langfuse, vercel, adk, openinference, traceloop, genai)
 
 def read(span: Span) -> SpanFields:
     prefixes = {key.partition(".")[0] for key in span.attributes}
-    found: Any = {}
+    found: Any = {field: value for field, value in (span.fields or {}).items() if value is not None}
     for dialect in _DIALECTS:
         if not prefixes.isdisjoint(dialect.PREFIXES):
             found = {field: value for field, value in dialect.read(span).items() if value is not None} | found

@@ -38,6 +38,13 @@ class SpanFields(TypedDict, total=False):
     setting: str | None
     # What Blackbox's own export adds.
     exact: Any
+    # What shows that spans are missing: the ids of others that its trace must hold, how many spans that has, and how
+    # many tokens its models wrote.
+    related: list[str] | None
+    trace_spans: Any
+    trace_output_tokens: Any
+    # What its reader could not place, each like "a tool result whose call is not in the log".
+    left_out: list[str] | None
 
 
 def usage(input_tokens: Any, output_tokens: Any, cached_tokens: Any) -> tuple[int, int, int] | None:

@@ -7,9 +7,12 @@ from collections.abc import Iterator
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.text import count
 from blackbox_importers.dialects.genai import SETTING
+from blackbox_importers.left_out import LeftOut
 from blackbox_importers.messages import MEDIA
 from blackbox_importers.steps.drafts import Draft
 
+LEFT_OUT_FIX = "import the whole log again, once the agent has ended"
+_FORMAT_FIX = "this format leaves that out, so record the agent with Blackbox to re-run it"
 _MARKERS = {
     b"[TRUNCATED: Field exceeded size limit]": "cut",
     b"@@@langfuseMedia:": "media",
@@ -41,10 +44,12 @@ _HARMLESS = {"definitions", "model", "usage"}
 _USABLE_WITHOUT = {*_HARMLESS, "media", "dropped"}
 
 
-def assess(steps: list[Draft], *, logged: bool) -> tuple[str, list[dict[str, str]]]:
+def assess(
+    steps: list[Draft], left_out: LeftOut, *, logged: bool, format_lacks: str
+) -> tuple[str, list[dict[str, str]]]:
     """Return the run's fidelity, and what is missing.
 
-    `logged` is for a chat log, which no setting of an instrumentation would improve.
+    `logged` is for a transcript, which no setting of an instrumentation would improve.
     """
     lacking: dict[str, list[Draft]] = {}
     usable = False
@@ -56,7 +61,10 @@ def assess(steps: list[Draft], *, logged: bool) -> tuple[str, list[dict[str, str
     setting = "log each message whole"
     if not logged:
         setting = next((step.node.setting for step in steps if step.node.setting), SETTING)
-    missing = []
+    missing = [{"what": what, "fix": LEFT_OUT_FIX} for what in left_out.describe()]
+    if format_lacks:
+        missing.append({"what": format_lacks, "fix": _FORMAT_FIX})
+        lacking.pop("definitions", None)
     for lack, (what, fix) in _LACKS.items():
         if lack in lacking:
             missing.append({"what": f"{what} ({count(len(lacking[lack]), 'step')})", "fix": fix or setting})
@@ -64,7 +72,7 @@ def assess(steps: list[Draft], *, logged: bool) -> tuple[str, list[dict[str, str
         missing.append({"what": "the model calls", "fix": "instrument the model's client too"})
     if not usable:
         return "view_only", missing
-    if lacking.keys() - _HARMLESS:
+    if left_out or format_lacks or lacking.keys() - _HARMLESS:
         return "partial", missing
     return "replayable", missing
 

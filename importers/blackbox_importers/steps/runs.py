@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.config.catalog import Catalog
@@ -19,6 +19,7 @@ from blackbox.trace.providers import Reply, ToolCall, Usage
 from blackbox.trace.providers.neutral import answer_in, text_of
 from blackbox.trace.run import Trace
 from blackbox.trace.text import as_text
+from blackbox_importers.left_out import LeftOut
 from blackbox_importers.payloads import to_json
 from blackbox_importers.spans import mapping, text
 from blackbox_importers.steps.drafts import Draft
@@ -43,13 +44,22 @@ class RebuiltRun:
     output: Any = None
     # How it ended, where Blackbox itself wrote the export.
     exact: dict[str, Any] | None = None
+    # What it returned, where the log says so beyond doubt.
+    answer: Any = None
+    # Whether it was rebuilt from a transcript, and what that one's format does not keep of a request.
+    is_log: bool = False
+    lacks: str = ""
+    left_out: LeftOut = field(default_factory=LeftOut)
+
+    def all_steps(self) -> list[Draft]:
+        return list(_with_children(self.steps))
 
     def to_trace(self, catalog: Catalog) -> Trace:
         writer = _EventWriter(self.start, catalog)
         for step in self.steps:
             writer.write(step, None)
-        drafts = list(_with_children(self.steps))
-        fidelity, missing = assess(drafts, logged=self.export["format"] == "chat")
+        drafts = self.all_steps()
+        fidelity, missing = assess(drafts, self.left_out, logged=self.is_log, format_lacks=self.lacks)
         ending = self._ending()
         ending.at = max(writer.clock, self._seconds())
         arguments = _value_blob(self._arguments(drafts))
@@ -69,14 +79,21 @@ class RebuiltRun:
                 events.append(Verdict(passed=passed))
         elif ending.error:
             events.append(Verdict(passed=False))
-        return Trace.of(events)
+        trace = Trace.of(events)
+        trace.incomplete = bool(self.left_out)
+        return trace
 
     def _id(self, writer: _EventWriter, arguments: Blob, ending: Finished) -> str:
         """Return the same id for the same content, whatever the file is called and whatever calls cost today."""
         if "content" in self.export:  # a hash of the log that the order of its keys does not change
             return hashlib.sha256(dumps(self.export)).hexdigest()[:_ID_DIGITS]
-        # A chat log's name is its file's.
-        name = False if self.export["format"] == "chat" else self.name
+        name: Any = self.name
+        if self.is_log:  # its name may be its file's, and only its start tells it from a trial that went alike
+            name = self.start
+        elif self.export["format"] == "chat":
+            name = False
+        if self.left_out:
+            writer.identity.update(dumps(self.left_out.describe()))
         ended = ending.error or ending.refs["output"].hash.hex()
         writer.identity.update(arguments.hash + dumps([self.export, name, ended]))
         return writer.identity.hexdigest()[:_ID_DIGITS]
@@ -112,6 +129,8 @@ class RebuiltRun:
         return Finished(status="done", refs={"output": _value_blob(output)})
 
     def _output(self, models: list[Draft]) -> Any:
+        if self.answer is not None:
+            return self.answer
         replies = [step.reply for step in models if step.reply]
         words = [text_of(reply["content"]) for reply in replies if reply["content"]]
         if self.output in words:  # the last call may be a guardrail's, or one that makes up a title
@@ -197,8 +216,9 @@ class _EventWriter:
         key = (node.kind, node.label, node.params, node.tools, bool(step.chain))
         if key not in self._bodies:
             self._bodies[key] = _request_body(step)
-        usage = Usage(*node.usage, node.cache_write, model=node.answered_by) if node.usage else None
-        if usage:
+        usage = None
+        if node.usage:
+            usage = Usage(*node.usage, node.cache_write, node.cache_write_hour, model=node.answered_by)
             end.input_tokens, end.output_tokens, end.cached_tokens = usage.input, usage.output, usage.cached
         if usage or not step.error:
             model = f"ollama/{node.label}" if node.provider.lower() == "ollama" else node.label

@@ -7,11 +7,13 @@ from typing import Any
 
 from blackbox.trace.content import Blob, Chain, loads
 from blackbox.trace.providers.neutral import text_of
+from blackbox_importers.left_out import LeftOut
 from blackbox_importers.messages import OBSERVATION, Message
 from blackbox_importers.nodes import Node
 from blackbox_importers.payloads import parse_loosely, unquote
 from blackbox_importers.sources import TraceSpans
 from blackbox_importers.spans import Span, as_count, mapping, text
+from blackbox_importers.steps import gaps
 from blackbox_importers.steps.calls import RealCall, real_calls
 from blackbox_importers.steps.drafts import Draft, Level, with_ids
 from blackbox_importers.steps.history import extend_chain
@@ -25,7 +27,12 @@ def rebuild_run(traces: dict[str, TraceSpans]) -> RebuiltRun | None:
     """Return the run that these traces make up, or None if they hold no call."""
     sources = list(traces.values())
     earliest = sources[0]
-    calls = [call for source in sources for call in real_calls(source.spans())]
+    left_out = LeftOut()
+    calls = []
+    for source in sources:
+        own_calls = real_calls(source.spans())
+        gaps.find_missing_spans(source.nodes, [call.node for call in own_calls], left_out)
+        calls += own_calls
     root = _root(earliest)
     exact = None
     if root.exact and all(call.node.exact for call in calls):
@@ -44,7 +51,10 @@ def rebuild_run(traces: dict[str, TraceSpans]) -> RebuiltRun | None:
         end=max(node.end or 0 for node in nodes) or None,
         arguments=_wrapped_arguments(root),
         exact=exact,
+        left_out=left_out,
     )
+    if exact is None:
+        gaps.find_missing_replies(run.all_steps(), left_out)
     last = _root(sources[-1])
     if last.kind != "tool":
         run.error = last.error

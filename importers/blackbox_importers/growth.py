@@ -1,0 +1,80 @@
+"""Knowing a log again when it has grown, so that its run is continued and not doubled.
+
+Each step leaves a mark that stays the same however the log goes on. A run whose marks include all of a stored run's is
+that run's next revision. Two that went different ways from the same start are two runs.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import msgspec
+
+from blackbox.store.imports import Sources
+from blackbox.trace.content import digest, dumps
+from blackbox_importers.payloads import to_json
+from blackbox_importers.steps.drafts import Draft
+from blackbox_importers.steps.runs import RebuiltRun
+
+_MARK_BYTES = 8
+
+
+class Extent(msgspec.Struct):
+    """How far a log had come. The names of the fields are part of the store's format."""
+
+    marks: set[bytes]
+    # The length of its replies and its output tokens together, since the last reply may have been half written.
+    size: int
+
+    def includes(self, other: Extent) -> bool:
+        return self.marks >= other.marks and self.size >= other.size
+
+
+@dataclass
+class Growth:
+    # What the names of its rows in the table `sources` start with.
+    prefix: str
+    extent: Extent
+    # False for a log that is known only by its path, which another run may have written over.
+    has_session: bool
+
+    @classmethod
+    def of(cls, run: RebuiltRun, origin: str) -> Growth | None:
+        """Return how to know the run again, or None if it has no session and came from no file."""
+        session = run.export.get("session")
+        if not (session or origin):
+            return None
+        steps = run.all_steps()
+        models = [step for step in steps if step.kind == "model"]
+        name = digest(dumps([run.export["format"], session or origin]) + _mark(models[0])).hex()[:32]
+        size = sum(len(to_json(model.reply)) + (model.node.usage or (0, 0))[1] for model in models)
+        return cls(f"log:{name}:", Extent(set(map(_mark, steps)), size), bool(session))
+
+    def relatives(self, sources: Sources, run: str) -> tuple[list[str], str | None]:
+        """Return the stored runs that this one continues, and the one that has come further, if any has."""
+        stored = {other: _decode(data) for other, data in sources.starting_with(self.prefix)}
+        if run in stored:
+            return [], None
+        earlier = [other for other, extent in stored.items() if self.extent.includes(extent)]
+        if earlier or not self.has_session:
+            return earlier, None
+        return [], next((other for other, extent in stored.items() if extent.includes(self.extent)), None)
+
+    def save(self, sources: Sources, run: str, replaced: list[str]) -> None:
+        for other in replaced:
+            sources.remove(self.prefix + other)
+        sources.add_whole(self.prefix + run, run, msgspec.msgpack.encode(self.extent))
+
+
+_decode = msgspec.msgpack.Decoder(Extent).decode
+
+
+def _mark(step: Draft) -> bytes:
+    node = step.node
+    if step.kind != "model":
+        facts = [step.name, step.call and step.call["id"], step.shown, step.error, step.shown is None and step.result]
+    elif node.key:
+        facts = [node.key]
+    else:
+        facts = [step.reply, node.end or (step.chain and step.chain.key.hex())]
+    return digest(to_json([step.kind, facts]))[:_MARK_BYTES]
