@@ -46,9 +46,11 @@ _REQUEST_KEYS = (
     "response_format",
 )
 _CALL_NAME = re.compile(
-    r"(?:tool|function)[_-]?(?:call|use|result|response|output|return|invocation)s?(?:_metadata)?|actions?|observations?",
-    re.IGNORECASE,
+    r"(?:tool|function)[_-]?(?:call|use|invocation)(?:s|_metadata|\w+event)?|actions?", re.IGNORECASE
 )
+_RESULT_NAME = re.compile(r"(?:tool|function)[_-]?(?:result|response|output|return)s?|observations?", re.IGNORECASE)
+_TRACE_KEYS = ("traceid", "rootspanid")
+_PARENT_KEYS = ("parentid", "parentspanid", "parentrunid", "spanparents")
 _MAX_NESTING = 4
 _SAMPLED_ENTRIES = 50
 
@@ -87,6 +89,8 @@ def chats_in(record: Any, depth: int = 0) -> Iterator[Chat]:
         others = [value for value in record.values() if is_conversation(value) and not messages.is_message(record)]
         if own or len(others) == 1:
             yield Chat(own or others[0], record)
+            return
+        if _is_span(record):
             return
         for key, value in record.items():
             if isinstance(value, list | dict) and not (key in _REPLY_KEYS and _response_body(value)):
@@ -180,20 +184,31 @@ def _read_turns(entries: list[Any], left_out: LeftOut) -> list[_ChatTurn]:
             continue
         read = messages.read(entry)
         turns += [_ChatTurn(number, message) for message in read]
-        if _hides_call(entry) and not any("tool_calls" in message or message["role"] == "tool" for message in read):
+        if _hides_calls(mapping(entry), read):
             left_out.add("a tool call or result in a form that is not known", f"message {number}")
     return turns
 
 
-def _hides_call(entry: Any) -> bool:
-    """Say whether an entry has a key or a part under which some log keeps a call or a result."""
-    fields = mapping(entry)
-    if len(fields) == 2 and isinstance(fields.get("content"), str):
+def _hides_calls(entry: dict[str, Any], read: list[messages.Message]) -> bool:
+    """Say whether an entry has a key or a type under which some log keeps calls or results, and none was read."""
+    if len(entry) == 2 and isinstance(entry.get("content"), str):
         return False
-    parts = objects(first(fields, "content", "parts"))
-    names = [key for holder in (fields, *parts) for key, value in holder.items() if value]
-    names += [text(part.get("type")) for part in parts]
-    return any(map(_CALL_NAME.fullmatch, names))
+    holders = [entry, *objects(first(entry, "content", "parts"))]
+    names = [key for holder in holders for key, value in holder.items() if value and not isinstance(value, int)]
+    names += [text(holder.get("type")) for holder in holders]
+    has_calls = any("tool_calls" in message for message in read)
+    has_results = any(message["role"] == "tool" for message in read)
+    if not (has_calls or has_results) and any(map(_CALL_NAME.fullmatch, names)):
+        return True
+    calls = objects(first(entry, "tool_calls", "toolCalls"))
+    holds_results = any(map(_RESULT_NAME.fullmatch, names)) or any(first(call, "result", "output") for call in calls)
+    return holds_results and not has_results
+
+
+def _is_span(record: dict[str, Any]) -> bool:
+    """Say whether a record is a node of some tracer's tree. Those hold one conversation many times over."""
+    keys = {key.replace("_", "").lower() for key in record}
+    return not keys.isdisjoint(_TRACE_KEYS) and not keys.isdisjoint(_PARENT_KEYS) and not messages.is_message(record)
 
 
 def _mark_model_turns(turns: list[_ChatTurn]) -> Iterator[_ChatTurn]:

@@ -46,19 +46,25 @@ class Growth:
             return None
         steps = run.all_steps()
         models = [step for step in steps if step.kind == "model"]
-        name = digest(dumps([run.export["format"], session or origin]) + _mark(models[0])).hex()[:32]
+        opening = models[0].node
+        known_by = session or origin
+        if session and opening.key and opening.start:  # these hold even in a copy that is resumed as a new session
+            known_by = opening.start
+        name = digest(dumps([run.export["format"], known_by]) + _mark(models[0])).hex()[:32]
         size = sum(len(to_json(model.reply)) + (model.node.usage or (0, 0))[1] for model in models)
         return cls(f"log:{name}:", Extent(set(map(_mark, steps)), size), bool(session))
 
-    def relatives(self, sources: Sources, run: str) -> tuple[list[str], str | None]:
+    def relatives(self, sources: Sources, run: str, *, is_stored: bool) -> tuple[list[str], str | None]:
         """Return the stored runs that this one continues, and the one that has come further, if any has."""
-        stored = {other: _decode(data) for other, data in sources.starting_with(self.prefix)}
-        if run in stored:
+        others = {other: _decode(data) for other, data in sources.starting_with(self.prefix)}
+        if run in others:
             return [], None
-        earlier = [other for other, extent in stored.items() if self.extent.includes(extent)]
-        if earlier or not self.has_session:
-            return earlier, None
-        return [], next((other for other, extent in stored.items() if extent.includes(self.extent)), None)
+        earlier = [other for other, extent in others.items() if self.extent.includes(extent)]
+        further = next((other for other, extent in others.items() if extent.includes(self.extent)), None)
+        # Of two that have come equally far, such as a log before and after it was scored, the later to arrive counts.
+        if further and self.has_session and (is_stored or further not in earlier):
+            return [], further
+        return earlier, None
 
     def save(self, sources: Sources, run: str, replaced: list[str]) -> None:
         for other in replaced:

@@ -15,7 +15,7 @@ from blackbox.store import Store
 from blackbox.trace.errors import UsageError
 from blackbox.trace.text import count, replace_surrogates
 from blackbox_importers.files import streams
-from blackbox_importers.files.limits import BrokenInput, UnknownFormat
+from blackbox_importers.files.limits import NOT_JSON, BrokenInput, UnknownFormat
 from blackbox_importers.intake import ImportedRun, TraceIntake
 from blackbox_importers.readers import load_readers
 from blackbox_importers.readers.interface import LogFile, Reader
@@ -94,6 +94,12 @@ class _InputFile:
             self.reader.read(opening.records())
         except UnknownFormat as unknown:
             raise UnknownFormat(f"{unknown.what}. {opening.describe_nearest(readers)}") from None
+        except BrokenInput as broken:
+            # Settings with comments, or text that starts with a bracket, lie in many a folder.
+            is_syntax = broken.what.startswith(NOT_JSON)
+            if is_syntax and not (self.named or self.reader.known or opening.is_near_to_any(readers)):
+                raise UnknownFormat(broken.what) from None
+            raise
         if not self.reader.known:
             raise UnknownFormat(f"{opening.describe_unknown()}. {opening.describe_nearest(readers)}")
 

@@ -142,7 +142,8 @@ class TraceIntake:
         if growth is None:
             self._store_run(tables, trace, passed, notes)
             return
-        replaced, further = growth.relatives(tables.sources, trace.id)
+        row = tables.connection.execute("SELECT 1 FROM runs WHERE id = ?", (trace.id,)).fetchone()
+        replaced, further = growth.relatives(tables.sources, trace.id, is_stored=row is not None)
         if further:
             self._further.add(further)
             return

@@ -85,6 +85,14 @@ class RecordReader:
             raise WrongKind(f"it is {reader.title}. Leave out `{self._kind}`: the content decides")
         self.known = True
         self.lost, self.skipped = log.lost, log.skipped
+        try:
+            self._take_items(reader, log, name)
+        except RecursionError:
+            raise BrokenInput(TOO_DEEP) from None
+        if log.broken:
+            raise log.broken
+
+    def _take_items(self, reader: Reader, log: LogFile, name: str | None) -> None:
         for item in _guarded(reader, log):
             if isinstance(item, Span):
                 self.found["any order"] += 1
@@ -95,8 +103,6 @@ class RecordReader:
             else:
                 item.name = name or item.name or self._name
                 self._take_transcript(item, reader.name, log)
-        if log.broken:
-            raise log.broken
 
     def _take_transcript(self, transcript: Transcript, format: str, log: LogFile) -> None:
         self.found["conversation"] += 1
@@ -256,10 +262,8 @@ def _guarded(reader: Reader, log: LogFile) -> Iterator[Transcript | Span | Score
     """Yield what a reader finds. If it fails, that is this file's problem, and other files are still imported."""
     try:
         yield from reader.read(log)
-    except (BrokenInput, OSError):
+    except (BrokenInput, OSError, RecursionError):
         raise
-    except RecursionError:
-        raise BrokenInput(TOO_DEEP) from None
     except Exception as error:
         raise ReaderFailed(f"the reader for {reader.name} failed on it ({type(error).__name__}: {error})") from error
 

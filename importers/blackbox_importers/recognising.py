@@ -65,13 +65,16 @@ class Opening:
             raise self._broken
         yield from self._rest
 
+    def is_near_to_any(self, readers: list[Reader]) -> bool:
+        """Say whether a file that breaks off early may be a log all the same."""
+        return any(keys & self._keys for keys in _typical_keys(readers).values())
+
     def describe_unknown(self) -> str:
         return "it is in no known format" if self._keys else "it holds no records of a known format"
 
     def describe_nearest(self, readers: list[Reader]) -> str:
         """Name the format with which the file shares the most keys, or else all formats."""
-        typical = {KIND_TITLES[kind]: frozenset(keys) for kind, keys in _KIND_KEYS.items()}
-        typical |= {reader.title: reader.keys for reader in readers}
+        typical = _typical_keys(readers)
         title = max(typical, key=lambda title: len(typical[title] & self._keys))
         shared, lacking = typical[title] & self._keys, typical[title] - self._keys
         if not shared:
@@ -80,6 +83,11 @@ class Opening:
         if lacking:
             nearest += f", but not {_list(lacking)}"
         return nearest
+
+
+def _typical_keys(readers: list[Reader]) -> dict[str, frozenset[str]]:
+    by_title = {KIND_TITLES[kind]: frozenset(keys) for kind, keys in _KIND_KEYS.items()}
+    return by_title | {reader.title: reader.keys for reader in readers}
 
 
 def _keys_in(value: Any, depth: int) -> Iterator[str]:

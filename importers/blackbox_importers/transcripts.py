@@ -92,7 +92,7 @@ class Conversation:
         started: Any = None,
         error: str = "",
         truncated: bool = False,
-    ) -> None:
+    ) -> Entry:
         """Add a model call. Each of its `calls` has `id`, `name` and `arguments`, or is in OpenAI's form."""
         pieces = messages.read({"role": "assistant", "content": content, "tool_calls": list(calls)})
         spoken = [piece for piece in pieces if piece["role"] == "assistant"]
@@ -100,6 +100,7 @@ class Conversation:
         entry.start, entry.end = microseconds(started), microseconds(time)
         entry.id, entry.name, entry.usage, entry.error, entry.truncated = id, text(model), usage, error, truncated
         self.entries.append(entry)
+        return entry
 
     def add_result(
         self, call_id: Any, content: Any, place: str, *, failed: bool = False, time: Any = None, started: Any = None

@@ -126,4 +126,4 @@ def _group_missing_by_fix(runs: list[ImportedRun]) -> list[dict[str, str]]:
                 continue
             what = item["what"].partition(" (")[0]  # without the count of steps, which is one run's
             missing_by_fix.setdefault(item["fix"], []).append(what)
-    return [{"what": ", ".join(dict.fromkeys(missing)), "fix": fix} for fix, missing in missing_by_fix.items()]
+    return [{"what": "; ".join(dict.fromkeys(missing)), "fix": fix} for fix, missing in missing_by_fix.items()]

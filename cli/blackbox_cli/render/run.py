@@ -104,6 +104,8 @@ def _print_heading(trace: Trace) -> None:
             _print_confinement(trace)
     elif trace.fidelity:
         print_line(("Imported: ", "dim"), fidelity_label(trace), (", incomplete" if trace.incomplete else "", "yellow"))
+    if started_by := (trace.head.export or {}).get("started_by"):
+        print_line((f"A sub-agent of the session {brief(started_by, 60)}", "dim"))
     if trace.kafka:
         place = "Kafka: topic {topic}, partition {partition}, offsets {offset} to {last_offset}".format(**trace.kafka)
         print_line((place, "dim"))

@@ -11,7 +11,16 @@ from typing import Any
 
 import msgspec
 
-from blackbox_importers.files.limits import CUT, CUT_SHORT, MAX_RECORD, TOO_DEEP, BrokenInput, Record, RecordTooLarge
+from blackbox_importers.files.limits import (
+    CUT,
+    CUT_SHORT,
+    MAX_RECORD,
+    NOT_JSON,
+    TOO_DEEP,
+    BrokenInput,
+    Record,
+    RecordTooLarge,
+)
 
 _BLANK = re.compile(r"[\s\ufeff\x1e]*")
 _BETWEEN_ITEMS = re.compile(r"[\s,:]*")
@@ -107,7 +116,7 @@ class JsonReader:
             elif not following:
                 raise BrokenInput("it ends in the middle of a list", self._place(self._at))
             elif following != "]":
-                raise BrokenInput("it is not valid JSON: a comma is missing", self._place(self._at))
+                raise BrokenInput(f"{NOT_JSON}: a comma is missing", self._place(self._at))
         self._at += 1
 
     def _read_record(self, array: int) -> Record:
@@ -133,7 +142,7 @@ class JsonReader:
 
     def _read_more_or_raise(self, error: json.JSONDecodeError) -> None:
         """Read on if the error may only mean that the record goes on past the text that is held."""
-        invalid = f"it is not valid JSON: {error.msg}"
+        invalid = f"{NOT_JSON}: {error.msg}"
         after = self._text[error.pos : error.pos + 99]
         if not error.msg.startswith("Unterminated") and len(after.strip()) >= _LONGEST_CUT_TOKEN:
             place = self._place(error.pos)

@@ -10,6 +10,7 @@ MAX_RECORD = 256 << 20
 # A compressed file may expand to `MAX_RECORD`, or to this many times its size if that is more.
 MAX_EXPANSION = 500
 CUT_SHORT = "it ends in the middle of a record"
+NOT_JSON = "it is not valid JSON"
 TOO_DEEP = f"a value is nested deeper than the limit of {MAX_DEPTH} levels"
 # A key that marks each object which a cut left unfinished.
 CUT = "\0cut"

@@ -17,7 +17,7 @@ from blackbox_importers.steps.runs import RebuiltRun
 from blackbox_importers.transcripts import Conversation, Entry, Transcript
 
 _ENTRY_CONTENT = ("message", "name", "agent", "error", "arguments", "output")
-_RUN_CONTENT = ("name", "agent", "model", "tools", "params", "scores", "output", "error")
+_RUN_CONTENT = ("name", "session", "started_by", "model", "tools", "params", "scores", "output", "error")
 
 
 def redact(transcript: Transcript, redactor: Redactor) -> None:
@@ -45,7 +45,8 @@ def rebuild_run(transcript: Transcript, format: str) -> RebuiltRun | None:
     entries = [entry for conversation in transcript.with_sub_agents() for entry in conversation.entries]
     times = [time for entry in entries for time in (entry.start, entry.end) if time]
     scores = {name: value for name, value in transcript.scores.items() if isinstance(value, str | int | float)}
-    about = {"session": transcript.session, "started_by": transcript.started_by, "scores": scores}
+    session, started_by = replace_surrogates(transcript.session), replace_surrogates(transcript.started_by)
+    about = {"session": session, "started_by": started_by, "scores": scores}
     return RebuiltRun(
         name=replace_surrogates(transcript.name),
         export={"format": format} | {key: value for key, value in about.items() if value},

@@ -13,7 +13,7 @@ from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
 from blackbox.trace.content import Blob, Request, dumps, loads
 from blackbox.trace.effects import guess
-from blackbox.trace.events import Event, Finished, RunStarted, StepEnded, StepStarted, Verdict
+from blackbox.trace.events import Event, Finished, Labeled, RunStarted, StepEnded, StepStarted, Verdict
 from blackbox.trace.outcomes import http_outcome, tool_outcome
 from blackbox.trace.providers import Reply, ToolCall, Usage
 from blackbox.trace.providers.neutral import answer_in, text_of
@@ -74,6 +74,8 @@ class RebuiltRun:
             refs={"arguments": arguments},
         )
         events = [head, *writer.events, ending]
+        if self.is_log and "session" in self.export:
+            events.insert(1, Labeled(refs={"labels": Blob.of({"session": self.export["session"]})}))
         if self.exact:
             if isinstance(passed := self.exact.get("passed"), bool):
                 events.append(Verdict(passed=passed))

@@ -9,7 +9,7 @@ from support import logs
 from support.samples import SHARED, needs_shared
 
 MORE = SHARED / "traces" / "more"
-each_format = pytest.mark.parametrize("form", map(logs.module, logs.FORMATS), ids=logs.FORMATS)
+each_format = pytest.mark.parametrize("form", list(map(logs.module, logs.FORMATS)), ids=logs.FORMATS)
 
 
 def told(trace):
@@ -61,7 +61,7 @@ def test_a_log_gives_the_run_that_was_written(form, tmp_path):
         assert call.command in str(step.input)
         assert call.result in str(step.output)
     later_turns = [turn.user for turn in story.turns[1:] if turn.user]
-    assert [step.output for step in trace.steps if step.kind == "user"] == later_turns
+    assert [step.output["result"] for step in trace.steps if step.kind == "user"] == later_turns
     if not hasattr(form, "NO_TOKENS"):
         tokens = [(step.input_tokens, step.output_tokens) for step in models]
         assert tokens == [(turn.input_tokens, turn.output_tokens) for turn in story.turns]
@@ -98,4 +98,9 @@ def test_a_damaged_log_is_read_right_or_says_that_it_is_incomplete(form, seeds, 
         right = told(blackbox.load(whole))
         if damaged == records[:-1]:  # it is the log as it was a moment earlier
             right = right[: len(found[0])]
+        elif len(damaged) < len(records) and getattr(form, "leaves_no_sign", lambda _: False)(records[what[1]]):
+            # The steps that remain are right, though later requests lack what was deleted.
+            remaining = iter(step[:3] for step in right)
+            assert all(step[:3] in remaining for step in found[0] if step[0] != "user"), (seed, what)
+            continue
         assert found == [right], (seed, what)

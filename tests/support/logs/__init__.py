@@ -2,7 +2,8 @@
 
 Each module has `FILE`, the name of such a file; `records(story)`, a flat list of the rows, events, steps or spans that
 the file is made of; and `save(records, story)`, the file's bytes. It may also set `ONE_TURN` if the format has no later
-turns of the user, `ONE_CALL` if it has no parallel calls, and `NO_TOKENS` if it has no usage for each call.
+turns of the user, `ONE_CALL` if it has no parallel calls, and `NO_TOKENS` if it has no usage for each call, and have
+`leaves_no_sign(record)` for a record whose deletion gives a file that the producer might just as well have written.
 """
 
 import datetime as dt
