@@ -42,7 +42,7 @@ faults: $(VENV)/installed-dev
 
 fuzz: $(VENV)/installed-dev
 	$(BIN)/pip install -q atheris
-	@rm -rf build/fuzz; for name in streams values importers bundles; do $(BIN)/python benchmarks/fuzz.py $$name || exit; done
+	@rm -rf build/fuzz; for name in streams values importers readers bundles; do $(BIN)/python benchmarks/fuzz.py $$name || exit; done
 	@! ls build/fuzz | grep -e -
 
 lint: $(VENV)/installed-dev

@@ -1,6 +1,6 @@
 """Fuzz one of the parsers with atheris. It goes on after a finding, and keeps the first input of each kind.
 
-Usage: python benchmarks/fuzz.py streams|values|importers|bundles [SECONDS]
+Usage: python benchmarks/fuzz.py streams|values|importers|readers|bundles [SECONDS]
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import io
 import json
 import os
 import random
+import re
 import shutil
 import sys
 import tempfile
@@ -18,6 +19,7 @@ import traceback
 from pathlib import Path
 
 import atheris
+import yaml
 
 TESTS = Path(__file__).absolute().parents[1] / "tests"
 FINDINGS = Path("build/fuzz").absolute()
@@ -30,7 +32,7 @@ with atheris.instrument_imports(include=["blackbox_importers", "blackbox.trace"]
 
 from blackbox import BlackboxError  # noqa: E402
 from blackbox_cli.main import cli  # noqa: E402
-from support import provider  # noqa: E402
+from support import logs, provider  # noqa: E402
 
 ODD = [None, True, 0, -1, 1.5, 2**64, 10**400, 1e308, "", "x", "{", "\ud800", "$", [], {}, [[]], [None], {"$": "dict"}]
 
@@ -109,6 +111,8 @@ def imports(data: bytes) -> None:
     try:
         runs = blackbox_importers.import_files("export")
     except BlackboxError as error:
+        if failure := re.search(r"the reader for \S+ failed on it.*", str(error)):
+            raise AssertionError(failure[0]) from None
         runs = getattr(error, "runs", [])
     for run in runs[:1]:
         for words in (["show", run.id], ["show", run.id, "--json"], ["runs"], ["diagnose", run.id, "--rank-only"]):
@@ -127,6 +131,16 @@ def import_seeds() -> list[bytes]:
     seen = {"id": "o", "traceId": "t", "type": "GENERATION", "startTime": "2026-01-01T00:00:00Z", "model": "m"}
     seen |= {"input": chat[:3], "output": chat[3], "usageDetails": {"input": 3}}
     return [*seeds, dumps({"messages": chat}), dumps({"id": "t", "observations": [seen], "scores": []})]
+
+
+def reader_seeds() -> list[bytes]:
+    forms = [(form, logs.story(1, form)) for form in map(logs.module, logs.FORMATS)]
+    seeds = [form.save(form.records(story), story) for form, story in forms]
+    # A document, or a cassette, is given again as one line of JSON, since that is what `mutate` takes apart.
+    for seed in list(seeds):
+        with contextlib.suppress(yaml.YAMLError, TypeError):
+            seeds.append(json.dumps(yaml.safe_load(seed)).encode())
+    return seeds
 
 
 def bundles(data: bytes) -> None:
@@ -154,7 +168,11 @@ def bundle_seeds() -> list[bytes]:
 
 
 TARGETS = {"streams": (streams, stream_seeds), "values": (codec, codec_seeds)}
-TARGETS |= {"importers": (imports, import_seeds), "bundles": (bundles, bundle_seeds)}
+TARGETS |= {
+    "importers": (imports, import_seeds),
+    "readers": (imports, reader_seeds),
+    "bundles": (bundles, bundle_seeds),
+}
 
 
 def main(name: str, seconds: str = "180") -> None:
