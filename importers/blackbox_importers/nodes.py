@@ -52,7 +52,7 @@ class Node(msgspec.Struct, omit_defaults=True):
     truncated: bool = False
     input: bytes | None = None
     output: bytes | None = None
-    # `cut` by a limit on length, or `dropped` by a limit on the number of attributes.
+    # `cut` by a limit on length, or `dropped` by a limit on the number of attributes, or what its request `lacks`.
     damage: str = ""
     session: str = ""
     title: str = ""
@@ -85,6 +85,7 @@ def from_span(span: Span) -> tuple[Node, list[Node]]:
     node.trace_output_tokens = as_count(fields.get("trace_output_tokens") or 0) or 0
     if kind in CALLS:
         node.setting = fields.get("setting") or ""
+        node.damage = fields.get("lacks") or ""
         if span.dropped:
             node.damage = "dropped"
     if kind in ("model", "embedding"):

@@ -19,6 +19,7 @@ from blackbox_importers.spans import Score, Span
 from blackbox_importers.transcripts import Transcript
 
 _MAX_KIND_LENGTH = 40
+_PEEK_BYTES = 4096
 
 
 class LogFile:
@@ -52,6 +53,10 @@ class LogFile:
             if key not in seen:
                 seen.add(key)
                 yield record
+
+    def peek(self) -> bytes:
+        """Return the next bytes without reading them, for a reader whose format comes both as JSON and otherwise."""
+        return self._stream.peek(_PEEK_BYTES)
 
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:

@@ -32,6 +32,7 @@ _LACKS = {
     "dropped": ("attributes that were dropped", "raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"),
     "media": ("images or files", "record the agent with Blackbox, which keeps them"),
     "history": ("the earlier messages, which the provider kept", "send the whole conversation with each request"),
+    "hosted": ("tools that the provider defines", "record the agent with Blackbox, which keeps them"),
     "definitions": (
         "the tools' definitions",
         "give --tools MODULE, or let a re-run infer them from the recorded calls",
@@ -41,7 +42,7 @@ _LACKS = {
 }
 _HARMLESS = {"definitions", "model", "usage"}
 # A model call that lacks only these can still be made again.
-_USABLE_WITHOUT = {*_HARMLESS, "media", "dropped"}
+_USABLE_WITHOUT = {*_HARMLESS, "media", "dropped", "hosted"}
 
 
 def assess(
