@@ -169,7 +169,6 @@ def fill_model_call(node: Node, fields: SpanFields) -> Node:
     node.label = _clean_text(params.get("model")) or _clean_text(fields.get("model"))
     node.key = _clean_text(fields.get("response_id"))
     node.usage = fields.get("usage")
-    node.damage = node.damage or fields.get("lacks") or ""
     node.cache_write = as_count(fields.get("cache_write")) or 0
     node.answered_by = _clean_text(fields.get("answered_by"))
     node.provider = _clean_text(fields.get("provider"))

@@ -45,9 +45,7 @@ class SpanFields(TypedDict, total=False):
     trace_output_tokens: Any
     # What its reader could not place, each like "a tool result whose call is not in the log".
     left_out: list[str] | None
-    # Why a model's request cannot be rebuilt: `history` that the provider kept, or a `prompt` that is not messages.
-    lacks: str | None
-    # What keeps a request from being rebuilt: `history` that the provider kept, or a `hosted` tool.
+    # What keeps a request from being rebuilt: `history` that the provider kept, a `hosted` tool, or a flat `prompt`.
     lacks: str | None
 
 

@@ -33,6 +33,7 @@ _LACKS = {
     "media": ("images or files", "record the agent with Blackbox, which keeps them"),
     "history": ("the earlier messages, which the provider kept", "send the whole conversation with each request"),
     "hosted": ("tools that the provider defines", "record the agent with Blackbox, which keeps them"),
+    "prompt": ("the messages of a prompt that was kept in another form", "log each request as a list of messages"),
     "definitions": (
         "the tools' definitions",
         "give --tools MODULE, or let a re-run infer them from the recorded calls",
@@ -42,7 +43,7 @@ _LACKS = {
 }
 _HARMLESS = {"definitions", "model", "usage"}
 # A model call that lacks only these can still be made again.
-_USABLE_WITHOUT = {*_HARMLESS, "media", "dropped", "hosted"}
+_USABLE_WITHOUT = {*_HARMLESS, "media", "dropped", "hosted", "prompt"}
 
 
 def assess(
