@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from blackbox_importers.dialects.fields import SpanFields, under, usage
+from blackbox_importers.dialects.openinference import response_id_in
 from blackbox_importers.payloads import parse_loosely, unquote
 from blackbox_importers.spans import Span, as_count, first, mapping, text
 
@@ -37,6 +38,7 @@ def read(span: Span) -> SpanFields:
         "messages": get("input"),
         "system": get("metadata.system"),
         "reply": get("output"),
+        "response_id": span.attributes.get("gen_ai.response.id") or response_id_in(get("output")),
         "tools": get("metadata.tools"),
         "params": get("model.parameters"),
         "usage": usage_in(mapping(parse_loosely(get("usage_details")))),

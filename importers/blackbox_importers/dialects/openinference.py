@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from blackbox_importers.dialects.fields import SpanFields, indexed, usage
-from blackbox_importers.spans import Span, first, text
+from blackbox_importers.payloads import parse_loosely
+from blackbox_importers.spans import Span, first, items_of, mapping, objects, text
 
 PREFIXES = ("openinference", "llm")
 _KINDS = {"LLM": "model", "EMBEDDING": "embedding", "TOOL": "tool", "RETRIEVER": "retrieval", "AGENT": "agent"}
@@ -40,12 +41,27 @@ def read(span: Span) -> SpanFields:
         "messages": _messages(given, "llm.input_messages.") or get("input.value"),
         "reply": _messages(given, "llm.output_messages.") or get("output.value"),
         "finish": get("llm.finish_reason"),
+        "response_id": get("gen_ai.response.id") or response_id_in(get("output.value")),
         "tools": [tool.get("tool.json_schema") for tool in indexed(given, "llm.tools.")] or None,
         "params": get("llm.invocation_parameters"),
         "cache_write": get("llm.token_count.prompt_details.cache_write"),
         "provider": get("llm.provider"),
         "usage": usage(*(get(f"llm.token_count.{name}") for name in counts)),
     }
+
+
+def response_id_in(output: Any) -> str | None:
+    """Return the provider's id for a response that is given whole, or inside the result of LangChain or LlamaIndex."""
+    response = mapping(parse_loosely(output))
+    holders = [mapping(response.get("llm_output")), mapping(response.get("raw"))]
+    if response.keys() & {"choices", "object", "stop_reason", "candidates"}:
+        holders.append(response)
+    for generations in items_of(response.get("generations"))[:1]:
+        for generation in objects(generations)[:1]:
+            message = mapping(mapping(generation.get("message")).get("kwargs"))
+            holders.append(mapping(message.get("response_metadata")))
+    holders.append(mapping(response.get("response_metadata")))
+    return next(filter(None, (text(first(holder, "id", "response_id", "responseId")) for holder in holders)), None)
 
 
 def _messages(given: dict[str, Any], prefix: str) -> list[dict[str, Any]]:

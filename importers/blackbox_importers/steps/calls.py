@@ -2,7 +2,7 @@
 
 Say LangChain's span for a model call holds the OpenAI client's span for the same call. The inner one is the call, since
 a wrapper may hold several, as when it retries. For a tool it is the outer one. The span that stays is given whatever
-only the other has, so each call counts once and loses nothing.
+only the other has, so each call counts once and loses nothing. Spans that stand side by side are left to `twins.py`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from blackbox_importers.nodes import CALLS, Node
-from blackbox_importers.sources import fill_gaps
+from blackbox_importers.steps.twins import find_twins, is_same_tool_call, merge
 
 _MODELS = ("model", "embedding")
 _MAX_WRAPPERS = 9
@@ -33,10 +33,19 @@ def real_calls(nodes: list[Node]) -> list[RealCall]:
     repeats = _find_repeats(nodes, above, _ancestor_finder(by_id, lambda node: node.kind in CALLS))
     inside = _ancestor_finder(by_id, lambda node: node.kind == "tool" and id(node) not in repeats)
     agent = _ancestor_finder(by_id, lambda node: node.kind == "agent")
+    groups = find_twins([node for node in nodes if id(node) not in repeats and _may_be_call(node)])
+    # By the `id()` of each span, the spans of its call. The first of them stays.
+    group_of = {id(node): group for group in groups for node in group}
     calls = []
-    for node in _in_order([node for node in nodes if id(node) not in repeats and _may_be_call(node)]):
-        owner = agent(node)
-        calls.append(RealCall(node, inside(node), owner.label if owner else None))
+    for node in _in_order([group[0] for group in groups]):
+        group = group_of[id(node)]
+        for twin in group[1:]:
+            merge(node, twin)
+        # A client's instrumentation may know nothing of the tool or the agent that a framework's span is inside.
+        tools = [group_of[id(tool)][0] for tool in map(inside, group) if tool]
+        owner = next(filter(None, map(agent, group)), None)
+        around = max((tool for tool in tools if tool is not node), key=lambda tool: tool.start or 0, default=None)
+        calls.append(RealCall(node, around, owner.label if owner else None))
     return calls
 
 
@@ -103,11 +112,10 @@ def _find_repeats(
         handed_over = above(node) is not outer and b'"tool_calls"' in (outer.reply or b"")
         if node.kind in _MODELS and outer.kind == node.kind and not handed_over:
             wrapped[id(node)] = outer
-        elif node.kind not in _MODELS and (outer.kind, outer.label) == (node.kind, node.label):
-            fill_gaps(outer, node)
+        elif node.kind not in _MODELS and outer.kind == node.kind and is_same_tool_call(outer, node):
+            merge(outer, node)
             repeats.add(id(node))
     inner_calls = Counter(map(id, wrapped.values()))
-    responses: dict[str, Node] = {}
     for node in nodes:
         if node.kind not in _MODELS or id(node) in inner_calls:
             continue
@@ -116,20 +124,6 @@ def _find_repeats(
             outer = wrapped.get(id(inner))
             if outer is None or inner_calls[id(outer)] != 1:
                 break
-            fill_gaps(node, outer)
+            merge(node, outer)
             inner = outer
-        if not node.key:
-            continue
-        # Two instrumentations may each write a span for one response, side by side.
-        twin = responses.setdefault(node.key, node)
-        if twin is not node and _overlap(twin, node):
-            fill_gaps(twin, node)
-            repeats.add(id(node))
     return repeats | inner_calls.keys()
-
-
-def _overlap(one: Node, other: Node) -> bool:
-    """Return whether two spans overlap in time and agree on usage. Test servers and caches reuse response ids."""
-    if not (one.start and one.end and other.start and other.end) or one.usage != other.usage:
-        return False
-    return one.start < other.end and other.start < one.end
