@@ -21,6 +21,7 @@ from blackbox.runner.target import Target
 from blackbox.runner.tool_loop import calls, resources
 from blackbox.runner.tool_loop.layout import is_chat
 from blackbox.runner.tool_loop.loop import ToolLoop
+from blackbox.runner.tool_loop.user_tools import tools_in
 from blackbox.trace.errors import UsageError
 from blackbox.trace.reasons import HoldReason
 from blackbox.trace.run import Trace
@@ -54,7 +55,7 @@ def loop_for(recording: Trace, project: Project, model: str | None, tools: Any, 
     find = functools.partial(resources.live_model, catalog=project.catalog, dotenv=project.dotenv)
     if model:
         find(model, chosen=[model])
-    return Target(ToolLoop(model, find, resources.tools_in(tools, recording), simulate_user))
+    return Target(ToolLoop(model, find, tools_in(tools, recording), simulate_user))
 
 
 def require_model(recording: Trace, project: Project, model: str | None, edit: Edit | None) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from blackbox.capture.finding.candidates import name_of
 from blackbox.engine.rules import Mode, Permissions, Rules
 from blackbox.runner.checks import names_function
 from blackbox.runner.criteria import Check, Criteria
@@ -114,9 +115,12 @@ class RerunSpec:
 
 
 def _names(given: Iterable[Any] | None) -> list[str]:
-    """Return the names of tools, which may be given as functions, and one by itself."""
-    items = [given] if isinstance(given, str) or callable(given) else list(given or ())
-    return [getattr(item, "blackbox_name", None) or getattr(item, "__name__", None) or str(item) for item in items]
+    """Return the names of tools, which may be given as functions or frameworks' objects, and one by itself."""
+    items = [given] if isinstance(given, str) or callable(given) or name_of(given) else list(given or ())
+    return [
+        name_of(item) or getattr(item, "blackbox_name", None) or getattr(item, "__name__", None) or str(item)
+        for item in items
+    ]
 
 
 def _host_names(given: str) -> set[str]:

@@ -21,7 +21,7 @@ import itertools
 import re
 import sys
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import Any
@@ -57,8 +57,8 @@ def choose(name: str, parameters: frozenset[str] | None, offered: Collection[str
     if seen.by_name is None:
         seen.by_name = {}
         for tool in seen.objects:
-            seen.by_name.setdefault(_as_offered(name_of(tool)), []).append(tool)
-    tools = seen.by_name.get(_as_offered(name), [])
+            seen.by_name.setdefault(as_offered(name_of(tool)), []).append(tool)
+    tools = seen.by_name.get(as_offered(name), [])
     functions = [function for tool in tools for function in functions_of(tool)]
     classes = [cls for cls in seen.classes if cls.__name__.lower() == name.lower().replace("_", "")]
     functions += [function for cls in classes for function in _methods_of(cls)]
@@ -116,7 +116,7 @@ def name_of(tool: Any) -> str | None:
     return None
 
 
-def _as_offered(name: str | None) -> str | None:
+def as_offered(name: str | None) -> str | None:
     """Return a name like `Send Mail` as frameworks offer it to a model."""
     return name and re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
 
@@ -144,6 +144,19 @@ def functions_of(tool: Any) -> list[FunctionType]:
             functions = users or functions or methods
     users = [function for function in functions if is_users(function.__globals__)]
     return users or functions
+
+
+def callable_of(tool: Any) -> Callable[..., Any] | None:
+    """Return what to call for a tool's work. Unlike those of `functions_of`, it is still bound to its object."""
+    held: list[Callable[..., Any]] = [
+        getattr(tool, name, value) for name in _FUNCTION_FIELDS if callable(value := _attribute(tool, name))
+    ]
+    if held:  # a library may keep a wrapper of its own beside the user's function, to call an async one from sync code
+        return next((one for one in held if is_users(getattr(inspect.unwrap(one), "__globals__", {}))), held[0])
+    names = [name for name in (*_WORK_METHODS, *_ENTRY_METHODS) if type(_method(tool, name)) is FunctionType]
+    doing_work = functions_of(tool)
+    names = [name for name in names if any(one in doing_work for one in _layers(_method(tool, name)))] or names
+    return getattr(tool, names[0]) if names else None
 
 
 def _methods_of(cls: type) -> list[FunctionType]:

@@ -96,6 +96,11 @@ def in_project(names: Collection[str]) -> Sightings:
     return _reachable_from(_users_modules(len(sys.modules)), names, _MAX_VISITS)
 
 
+def held_by(values: list[Any]) -> Sightings:
+    """Return what can be reached from these values, the nearest first."""
+    return _reachable_from([{str(index): value for index, value in enumerate(values)}], (), _MAX_VISITS_EVERYWHERE)
+
+
 def _reachable_from(namespaces: list[dict[str, Any]], names: Collection[str], limit: int) -> Sightings:
     found = Sightings()
     for namespace in namespaces:

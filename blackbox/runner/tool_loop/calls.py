@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from blackbox.capture.access import Access
@@ -17,7 +17,7 @@ from blackbox.engine.scope import Caller, Turn, active, reaching_out, within
 from blackbox.engine.session import Session
 from blackbox.engine.waiting import block
 from blackbox.runner.llm import ModelError, cost_of, privacy_params, send
-from blackbox.runner.tool_loop.resources import ToolFunction
+from blackbox.runner.tool_loop.user_tools import ToolFunction, complete_definition
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.errors import UsageError
@@ -71,11 +71,18 @@ def in_chat_form(request: Request) -> Request:
 
 
 def ask(
-    session: Session, request: Request, like: Step, name: str | None, find: Callable[..., Model], tools: list[Any]
+    session: Session,
+    request: Request,
+    like: Step,
+    name: str | None,
+    find: Callable[..., Model],
+    tools: list[Any],
+    code: Mapping[str, ToolFunction],
 ) -> Step:
     """Make a model call in place of the step `like`.
 
     `name` is the model to ask in place of the recorded one, and `tools` are offered where the request has none.
+    `code` describes the tools that the request only names.
     """
     turn = begin(session, Call("model", like.name, request, live_name=name, agent=like.agent))
     if turn.action == "serve":
@@ -85,7 +92,7 @@ def ask(
     params["messages"] = session.redactor.refill(list(map(_sendable, given["messages"])))
     # Any other kind of tool would be run by the provider.
     if functions := [tool for tool in objects(given.get("tools")) if tool.get("type", "function") in _OWN_TOOLS]:
-        params["tools"] = functions
+        params["tools"] = [complete_definition(function, code) for function in functions]
     elif tools and turn.step.altered != "ask":
         params["tools"] = tools
     else:
@@ -135,11 +142,11 @@ def tool_call(
     elif like and like.effect_basis != "guessed":
         # An effect that a file declares counts only here, where there is no code that it could let run.
         declared = like.effect
-    effect, basis = effect_of(name, declared, session.project.settings)
+    effect, basis = effect_of(name, declared, session.project.settings, code.hint if code else None)
     call = Call(kind, name, request, effect, open_arguments=True, can_simulate=bool(code and code.simulate))
     if kind == "tool":
         call.effect_basis = basis
-    if code is None:
+    if code is None or code.lacks:
         call.impossible = HoldReason.NO_CODE
         if effect == "local":
             call.effect = "read"

@@ -2,22 +2,44 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict, deque
+from dataclasses import dataclass
 from typing import Any
 
+from blackbox.trace.compare import ABSENT
+from blackbox.trace.pairing import fit, improve_pairs
 from blackbox.trace.providers import WRITABLE, Message, ToolCall, read_messages
 from blackbox.trace.providers.neutral import answer_in
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 
 _OPEN_CONVERSATIONS = 32
+_MAX_WAITING = 200
+
+
+@dataclass(eq=False)
+class AskedCall:
+    """A call in a model's reply."""
+
+    asker: Step
+    # Its place among the reply's calls, from 0.
+    position: int
+    call: ToolCall
+    # What a later request gave the model under its id.
+    answer: str | None = None
+
+    @property
+    def later_uses_of_id(self) -> int:
+        """Return how many later calls of the reply have the same id, as they do with some providers."""
+        return sum(other.id == self.call.id for other in self.asker.reply.tool_calls[self.position + 1 :])
 
 
 class Layout:
     def __init__(self, recording: Trace) -> None:
         self.children: dict[int | None, list[Step]] = defaultdict(list)
         self.conversations: dict[Step, list[Step]] = {}
-        self.calls: dict[Step, ToolCall] = {}
+        self.calls: dict[Step, AskedCall] = {}
         # By a tool's name, the step that followed it with other instructions or tools: it handed over to another agent.
         self.handovers: dict[str, Step] = {}
         for step in recording.steps:
@@ -27,7 +49,7 @@ class Layout:
 
     def _read(self, steps: list[Step]) -> None:
         latest: deque[Step] = deque(maxlen=_OPEN_CONVERSATIONS)
-        asked: list[tuple[Step, ToolCall]] = []
+        self.calls |= _pair_with_calls(steps)
         for step in steps:
             owner = None
             if is_chat(step):
@@ -39,13 +61,10 @@ class Layout:
                     ) != _tools_and_instructions(step):
                         self.handovers[calls[0].name] = step
                 latest.appendleft(step)
-                asked = [*((step, call) for call in step.reply.tool_calls), *asked[:200]]
             elif step.kind == "user":
                 owner = latest[0] if latest else None
-            elif same_name := [entry for entry in asked if entry[1].name == step.name]:
-                entry = next((one for one in same_name if one[1].arguments == step.plain_input), same_name[0])
-                asked.remove(entry)
-                owner, self.calls[step] = entry
+            elif step in self.calls:
+                owner = self.calls[step].asker
             self.conversations[step] = self.conversations[owner] if owner else []
             self.conversations[step].append(step)
 
@@ -54,6 +73,51 @@ class Layout:
         reply = next(one for one in reversed(self.conversations[step]) if one.kind == "model").reply
         answers = (answer for call in reply.tool_calls if (answer := answer_in(call)) is not None)
         return next(answers, reply.text)
+
+
+def _pair_with_calls(steps: list[Step]) -> dict[Step, AskedCall]:
+    """Return the call that each tool's step answered. A step does not keep its call's id, so that is worked out."""
+    # Both have the calls of the latest reply first.
+    unmade: list[AskedCall] = []
+    unanswered: list[AskedCall] = []
+    paired: dict[Step, AskedCall] = {}
+    choices: dict[Step, list[AskedCall]] = {}
+    for step in steps:
+        if is_chat(step):
+            for message in _new_results(step):
+                if answered := next((one for one in unanswered if one.call.id == message.call_id), None):
+                    answered.answer = message.text
+                    unanswered.remove(answered)
+            asked = [AskedCall(step, position, call) for position, call in enumerate(step.reply.tool_calls)]
+            unmade = asked + unmade[:_MAX_WAITING]
+            unanswered = asked + unanswered[:_MAX_WAITING]
+        elif step.kind != "user" and (namesakes := [one for one in unmade if one.call.name == step.name]):
+            namesakes = [one for one in namesakes if one.answer is None] or namesakes
+            paired[step] = max(namesakes, key=functools.partial(_fit_of, step))
+            unmade.remove(paired[step])
+            choices[step] = [one for one in unanswered if one.call.name == step.name]
+    improve_pairs(paired, choices, _fit_of)
+    return paired
+
+
+def _new_results(step: Step) -> list[Message]:
+    """Return the tools' results that follow the last reply in the step's request."""
+    results: list[Message] = []
+    for blob in step.request.messages.added if step.request.messages else ():
+        for message in read_messages(blob.value):
+            if message.role == "assistant":
+                results = []
+            elif message.role == "tool":
+                results.append(message)
+    return results
+
+
+def _fit_of(step: Step, asked: AskedCall) -> tuple[float, ...]:
+    output = step.plain_output or {}
+    found = fit(asked.call.arguments, step.plain_input, output.get("result", step.error or ABSENT), asked.answer)
+    # What the model was shown counts after the result itself, which is what a user who edits the step goes by.
+    was_shown = asked.answer is not None and step.outcome.get("shown") == asked.answer
+    return found.arguments, found.result, was_shown, found.shared
 
 
 def is_chat(step: Step) -> bool:

@@ -16,8 +16,8 @@ from blackbox.engine.scope import active
 from blackbox.engine.session import Session, session_of
 from blackbox.runner.tool_loop import calls
 from blackbox.runner.tool_loop.layout import Layout, answers_user, is_chat
-from blackbox.runner.tool_loop.resources import ToolFunction, infer_tool_definitions
 from blackbox.runner.tool_loop.rewriting import Ambiguous, Replacement, Rewrites
+from blackbox.runner.tool_loop.user_tools import ToolFunction, infer_tool_definitions
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Chain, Request
 from blackbox.trace.providers import Message, Reply, ToolCall
@@ -78,7 +78,7 @@ class _Pass:
         self._model = loop.model
         self._inferred = infer_tool_definitions(recording, loop.tools)
         self._calls_left = 2 * recording.model_calls + 20
-        self._recorded = {_key(call): step for step, call in reversed(self._layout.calls.items())}
+        self._recorded = {_key(asked.call): step for step, asked in reversed(self._layout.calls.items())}
         # What reads have given since the last write, for a model that asks again.
         self._recent_reads: dict[tuple[str, bytes], Step] = {}
 
@@ -120,7 +120,7 @@ class _Pass:
         own, request = self._layout.conversations[step], step.asked or step.request
         rest = own[bisect.bisect(own, step.number, key=lambda one: one.number) :]
         if is_chat(step):
-            made[step] = now = self._ask(self._rewrites.apply(request), step)
+            made[step] = now = self._ask(self._rewrites.apply(step), step)
             if now.source == "recorded":
                 return None
             self._changed = True
@@ -142,7 +142,7 @@ class _Pass:
             return None
         # The recording ends before the model has heard this.
         asked = self._layout.calls
-        results = {asked[one].id: made[one] for one in own if one in asked and one.number > asker.number}
+        results = {asked[one].position: made[one] for one in own if one in asked and asked[one].asker is asker}
         user_message = calls.outcome_text(now) if step.kind == "user" else None
         return lambda: self._carry_on(made[asker], [], results, user_message)
 
@@ -151,7 +151,7 @@ class _Pass:
         rewrites, text = self._rewrites, calls.outcome_text(now)
         if following and step.kind == "user":
             rewrites.replace_user_message(text)
-        elif not (following and rewrites.replace_result(self._layout.calls[step].id, text, following.request)):
+        elif not (following and rewrites.replace_result(self._layout.calls[step], text, following)):
             later = [one for one in self._recording.steps[step.number :] if is_chat(one)]
             old, new = ((one.plain_output or {}).get("result", one.error) for one in (step, now))
             if not self._rewrite(step, [(calls.outcome_text(step), text), (str(old), str(new))], old, new, later):
@@ -175,7 +175,7 @@ class _Pass:
     # Single calls
 
     def _ask(self, request: Request, like: Step) -> Step:
-        step = calls.ask(self._session, request, like, self._model, self._loop.find, self._inferred)
+        step = calls.ask(self._session, request, like, self._model, self._loop.find, self._inferred, self._loop.tools)
         if step.altered == "model" and not self._session.rules.trial:
             self._model = self._model or step.name
         return step
@@ -185,10 +185,16 @@ class _Pass:
         code = self._loop.tools.get(name) if kind != "http" else None
         call = calls.tool_call(session, kind, name, request, code, like)
         function: Any = code and code.function
+        if code and code.lacks:
+            function = None
+            session.note(
+                f"`{name}` cannot be called here, since it uses `{code.lacks}`, which only its framework can give. Put "
+                "a plain function of that name in the module of tools, or run your own code: --agent M:F"
+            )
         has_new_arguments = any(edit.step is like and edit.kind == "args" for edit in session.rules.edits)
         if like and self._layout.children.get(like.number) and not has_new_arguments:
             around = any(self._is_inside(edit.step, like) for edit in session.rules.edits)
-            if around or code is None:  # playing the steps inside it does nothing that they would not
+            if around or function is None:  # playing the steps inside it does nothing that they would not
                 call.impossible = None
                 if around:
                     call.effect = "read"
@@ -214,8 +220,11 @@ class _Pass:
 
     # Off the recording
 
-    def _carry_on(self, step: Step, rest: list[Step], results: dict[str, Step], user_message: str | None = None) -> Any:
-        """Go on from a model step of this run to its conversation's answer. `rest` is what the recording still had."""
+    def _carry_on(self, step: Step, rest: list[Step], results: dict[int, Step], user_message: str | None = None) -> Any:
+        """Go on from a model step of this run to its conversation's answer.
+
+        `rest` is what the recording still had, and `results` are the calls of its reply that were made, by position.
+        """
         turns = [one for one in rest if one.kind == "user"] or list(filter(answers_user, rest))
         turns_left = len(turns) + 3 if turns else 0
         while True:
@@ -223,14 +232,13 @@ class _Pass:
                 raise KnownEnding(step.error)
             request, reply = calls.in_chat_form(step.request), step.reply
             added = [Message("assistant", reply.text, reply.tool_calls)]
-            for call in reply.tool_calls:
+            for position, call in enumerate(reply.tool_calls):
                 if (answer := answer_in(call)) is not None:
                     return answer
-                text = (
-                    calls.outcome_text(results.pop(call.id))
-                    if call.id in results
-                    else self._answer_tool_call(call, request)
-                )
+                if position in results:
+                    text = calls.outcome_text(results.pop(position))
+                else:
+                    text = self._answer_tool_call(call, request)
                 added.append(Message("tool", text, call_id=call.id))
                 request = self._after_handover(call, request)
             if not reply.tool_calls:
@@ -301,7 +309,7 @@ class _Pass:
         content = as_text({"original": original, "conversation": [*so_far, ["assistant", prompt]]})
         messages = [{"role": "system", "content": _AS_USER}, {"role": "user", "content": content}]
         asked = Request.of("chat", {"model": like.name, "messages": messages})
-        step = calls.ask(self._session, asked, like, self._model, self._loop.find, [])
+        step = calls.ask(self._session, asked, like, self._model, self._loop.find, [], {})
         if step.error:
             raise KnownEnding(step.error)
         return step.reply.text.strip()

@@ -12,11 +12,13 @@ from itertools import zip_longest
 from typing import Any
 
 from blackbox.runner.tool_loop.calls import in_chat_form
+from blackbox.runner.tool_loop.layout import AskedCall
 from blackbox.store.secrets import map_text
 from blackbox.trace.compare import ABSENT, differences
 from blackbox.trace.content import Blob, Chain, Request
 from blackbox.trace.links import json_leaves
 from blackbox.trace.providers.neutral import text_of
+from blackbox.trace.step import Step
 from blackbox.trace.text import as_text, brief
 
 Replacement = tuple[str, str]
@@ -28,15 +30,16 @@ class Ambiguous(Exception):
 
 class Rewrites:
     def __init__(self) -> None:
-        self._results: dict[str, str] = {}
+        # By the number of the step whose request holds them, the calls that get another result.
+        self._results: dict[int, dict[AskedCall, str]] = {}
         self._texts: dict[str, str] = {}
         self._user_message: str | None = None
 
-    def replace_result(self, call_id: str, new: str, request: Request) -> bool:
-        """Replace the result of a model's own tool call, and say whether the request holds it."""
-        found = any(message.get("tool_call_id") == call_id for message in in_chat_form(request).params()["messages"])
+    def replace_result(self, asked: AskedCall, new: str, following: Step) -> bool:
+        """Replace the result of a model's own tool call, and say whether the following step's request holds it."""
+        found = _result_of(asked, in_chat_form(following.request).params()["messages"]) is not None
         if found:
-            self._results[call_id] = new
+            self._results.setdefault(following.number, {})[asked] = new
         return found
 
     def replace_value(self, wholes: list[Replacement], old: Any, new: Any, requests: list[Request]) -> str | None:
@@ -62,18 +65,18 @@ class Rewrites:
         """Replace what the user says in the last turn of the next request."""
         self._user_message = message
 
-    def apply(self, request: Request) -> Request:
-        if not (self._results or self._texts or self._user_message is not None):
+    def apply(self, step: Step) -> Request:
+        """Return the step's request with the changes so far."""
+        request, results = step.asked or step.request, self._results.pop(step.number, {})
+        if not (results or self._texts or self._user_message is not None):
             return request
         chat = in_chat_form(request)
         before = chat.params()["messages"]
         after = [message | {"content": map_text(message.get("content"), self._text)} for message in before]
-        for call_id, new in list(self._results.items()):
-            # The last one, since some providers use an id again.
-            if message := next((one for one in reversed(after) if one.get("tool_call_id") == call_id), None):
+        for asked, new in results.items():
+            if message := _result_of(asked, after):
                 message["content"] = new
                 message.pop("is_error", None)
-                del self._results[call_id]
         if self._user_message is not None:
             for message in [one for one in after if one["role"] == "user"][-1:]:
                 message["content"] = self._user_message
@@ -86,6 +89,13 @@ class Rewrites:
         if not self._texts:
             return text
         return _pattern(list(self._texts)).sub(lambda match: self._texts[match.group()], text)
+
+
+def _result_of(asked: AskedCall, messages: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """Return the message that answers the call. It is counted from the end, since some providers use an id again."""
+    results = [message for message in reversed(messages) if message.get("tool_call_id") == asked.call.id]
+    later = asked.later_uses_of_id
+    return results[later] if later < len(results) else None
 
 
 def _all_text(request: Request) -> str:
