@@ -117,6 +117,8 @@ class Confirmer:
                 return outcomes
             if outcomes[0].exact:
                 break
+            if self._trials.rests_on == "loop" and sum(outcome.is_held_unjudged for outcome in outcomes) > 1:
+                break
         if all(outcome.refused for outcome in outcomes):
             (control,) = self._trials.outcomes(experiment.jobs("screen")[1], 1)
             if control.refused:

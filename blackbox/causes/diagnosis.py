@@ -12,6 +12,7 @@ from typing import Any
 from blackbox.causes.adviser import Adviser, ask_for_suspects
 from blackbox.causes.cause import Cause
 from blackbox.causes.confirm import Confirmer
+from blackbox.causes.dead_ends import require_way_through
 from blackbox.causes.describing import describe_lead, describe_repairs
 from blackbox.causes.estimate import TrialLimits, estimate, missing_check_message, open_trials
 from blackbox.causes.leads import Found
@@ -27,7 +28,7 @@ from blackbox.causes.ranking import Suspect, passing_runs, rank_suspects
 from blackbox.causes.repairs import Repairs
 from blackbox.causes.search import Search
 from blackbox.causes.signals import Sign
-from blackbox.causes.trials import Trials, TrialsStopped
+from blackbox.causes.trials import OnlyHeld, Trials, TrialsStopped
 from blackbox.config.catalog import Model
 from blackbox.engine.budget import Budget
 from blackbox.runner.criteria import NoVerdict
@@ -38,6 +39,7 @@ from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 
 USUAL_TRIALS = (8, 40)
+_MOST_HELD_TRIALS = 4
 
 
 @dataclass
@@ -130,6 +132,8 @@ class Diagnoser:
                 self._prepared.with_host(self._run_trials)
             except CannotRun as error:
                 report.stopped = str(error).rstrip(".").replace("Run", "run", 1)
+                # Nothing can be proven, so no model is paid to read it either. `--rank-only` would have one do so.
+                report.suspects = rank_suspects(recording, self._passing, [])
         if not report.suspects:
             report.suspects = rank_suspects(recording, self._passing, self._ask_for_suspects())
         report.live_model_calls = self.budget.calls
@@ -201,16 +205,22 @@ class Diagnoser:
         others = PassingRuns(self._prepared, self._limits, trials, passing)
         lines = LineSearch(trials, confirmer, probes, passing, others, Judging.of(self._prepared).answers)
         report.ruled_out = lines.ruled_out
+        trials.most_held = _MOST_HELD_TRIALS
         try:
+            require_way_through(trials, probes)
             found = lines.by_comparison() or _down_to_a_sentence(steps.quick(), lines) or lines.by_probes()
             found = found or lines.by_patch(patches) or self._look_further(steps, lines, patches)
             if found is None:
                 report.stopped = steps.withheld or "no repair that was tried beats its control"
+                if trials.holds.tools:
+                    report.stopped += f", and some {trials.holds.advice()}"
             elif isinstance(found[0], Lead):
                 report.causes = describe_lead(trials, found[0], found[1])
             else:
                 report.causes = describe_repairs(trials, found[0], found[1], report.suspects, passing)
             report.proof = found[1] if found else None
+        except OnlyHeld as stop:
+            report.stopped = str(stop)
         except TrialsStopped as stop:
             return str(stop)
         finally:

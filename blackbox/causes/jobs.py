@@ -106,6 +106,10 @@ class Outcome:
     # What the provider said in turning down a request, if the trial did not pass and the recording met nothing like it.
     refused: str | None = None
 
+    @property
+    def is_held_unjudged(self) -> bool:
+        return self.held is not None and self.passed is None
+
     def as_evidence(self) -> Outcome:
         """Return the outcome, unjudged if the provider refused it: that shows nothing about the agent."""
         if not self.refused:

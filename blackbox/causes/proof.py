@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,8 @@ from blackbox.store import Store
 from blackbox.trace import values
 from blackbox.trace.run import Trace
 from blackbox.trace.text import count
+
+_HELD_TO_GIVE_UP = 3
 
 
 @dataclass
@@ -130,6 +133,14 @@ class PairedTest:
         calls_before, cost_before = budget.calls, budget.cost
         verdict = None
         stopped = None
+        held: list[Outcome] = []
+        if self._trials.rests_on == "loop":
+            with contextlib.suppress(TrialsStopped):  # the first pair is stopped in the same way
+                held = self._held_from_the_start()
+        for outcome in held:
+            self._repaired.add(outcome)
+            self._trials.holds.note(outcome)
+            verdict = "inconclusive"
         while not (verdict or stopped):
             counted = len(self._pairs)
             # The first pair may be exact, and one that was refused may be the first of many.
@@ -146,12 +157,24 @@ class PairedTest:
                 if verdict := self._verdict():
                     break
         proof = self._make_proof(verdict, stopped)
+        if held:
+            proof.reason = f"the repaired {self._trials.holds.advice()}"
         proof.live_model_calls = budget.calls - calls_before
         if budget.cost is None or cost_before is None:
             proof.cost = None
         else:
             proof.cost = round(budget.cost - cost_before, 10)
         return proof
+
+    def _held_from_the_start(self) -> list[Outcome]:
+        """Return the first repaired trials if they are all held. No control is worth paying for then."""
+        for number in range(1, _HELD_TO_GIVE_UP + 1):
+            outcomes = self._trials.outcomes(self._jobs[0], number)
+            if not outcomes[-1].is_held_unjudged:
+                return []
+            if outcomes[-1].exact:
+                break
+        return outcomes
 
     @property
     def _counts(self) -> tuple[int, int, int]:
@@ -270,6 +293,8 @@ class PairedTest:
             return "the control nearly always passes too, so the failure came later, or by luck"
         if self._refusal_of_repair:
             return f"the provider refuses the repaired run's requests ({self._refusal_of_repair})"
+        if some_unjudged and self._trials.holds.tools:
+            return f"too many {self._trials.holds.advice()}"
         if some_unjudged:
             return "too many trials could not be judged"
         return f"{len(self._pairs)} trials of each arm did not settle it"

@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from blackbox.causes.bisect import NO_DROP, Bisection
+from blackbox.causes.dead_ends import is_dead_end
 from blackbox.causes.leads import Candidate, Leads, with_repair
 from blackbox.causes.normalize import normalize_step
 from blackbox.causes.probes import Probes, same_decision
@@ -65,6 +66,8 @@ class Slips:
 
     def can_only_be_held(self, step: Step) -> bool:
         """Say whether the step's fresh replies all end at a held call, of a kind that the check could not judge."""
+        if self._trials.rests_on == "loop":
+            return is_dead_end(self._trials, self._probes, step, 2)
         if not self._leads.dead_ends:
             return False
         return all(self._probes.outcomes(step, count)[-1].held in self._leads.dead_ends for count in (1, 2))

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from blackbox.capture.revival import has_users_threads
 from blackbox.causes.checkpoint import Checkpoint
+from blackbox.causes.holds import Holds, tools_with_code
 from blackbox.causes.in_worker import TrialReport, TrialTask, trace_of
 from blackbox.causes.jobs import Job, Outcome
 from blackbox.causes.normalize import normalize_step
@@ -51,6 +52,10 @@ class ProviderRefuses(TrialsStopped):
     """The provider takes no requests for now, so the trials of other runs would fare no better."""
 
 
+class OnlyHeld(TrialsStopped):
+    """The trials of an import end at tools that the loop cannot run, so running it again would not help."""
+
+
 # Makes other workers than this machine's, from the re-run, the budget, the number of jobs and a list for notes.
 WorkerFactory = Callable[[PreparedRerun, Budget, int | None, list[str]], Workers]
 
@@ -88,6 +93,10 @@ class Trials:
         self.notes += prepared.spec.notes
         # The project's files as the trials find them, unless their job has a patch.
         self.source = prepared.source
+        self.holds = Holds(self.recording, host.call(tools_with_code) if self.rests_on == "loop" else [])
+        # Stop once this many trials of an import were paid for and held, unless another has come to a verdict.
+        self.most_held: int | None = None
+        self._paid_and_held = 0
         self._prepared = prepared
         self._versions = VersionHosts(prepared, host, self._is_busy)
         self._is_remote = make_workers is not None
@@ -236,6 +245,8 @@ class Trials:
         waiting = deque(
             (job, index, 1) for job, index in wanted if self.checkpoint.get(_entry_name(job, index)) is None
         )
+        if waiting and self.most_held and self._paid_and_held >= self.most_held:
+            raise OnlyHeld(self.holds.advice())
         running = 0
         stopped: TrialsStopped | None = None
         while running or (waiting and not stopped):
@@ -287,6 +298,15 @@ class Trials:
             self.refusals.append(outcome.refused)
         if job.probe is None:
             self.count += 1
+            if self.rests_on == "loop":
+                self._count_hold(outcome)
+
+    def _count_hold(self, outcome: Outcome) -> None:
+        self.holds.note(outcome)
+        if outcome.live_model_calls and outcome.is_held_unjudged:
+            self._paid_and_held += 1
+        elif outcome.live_model_calls and outcome.passed is not None:
+            self.most_held = None
 
     def _store_traces(self) -> None:
         if self._unstored:
