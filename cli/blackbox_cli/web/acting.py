@@ -1,10 +1,9 @@
 """The routes that run or change something. They want the token."""
 
 import asyncio
-import tempfile
-from pathlib import Path
+from typing import Annotated
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 
 from blackbox.asking import ask
 from blackbox.engine import Edit
@@ -23,6 +22,7 @@ from blackbox_cli.web.schemas import (
     TrialsBody,
 )
 from blackbox_cli.web.state import Jobs, Runs
+from blackbox_cli.web.uploads import without_folders
 from blackbox_cli.web.views import summarize_run
 
 router = APIRouter(tags=["act"])
@@ -105,26 +105,25 @@ def mark(runs: Runs, run: str, body: MarkBody) -> JsonResponse:
 
 @router.post("/imports", openapi_extra={"requestBody": {"content": {"application/octet-stream": {}}}})
 async def import_file(
-    jobs: Jobs, request: Request, name: QueryText = None, failed: bool = False, passed_key: QueryText = None
+    jobs: Jobs,
+    request: Request,
+    name: Annotated[list[str] | None, Query()] = None,
+    size: Annotated[list[int] | None, Query()] = None,
+    failed: bool = False,
+    passed_key: QueryText = None,
 ) -> JsonResponse:
-    """Import the file in the body, whose `name` this is: OTel, Langfuse, a chat log or a bundle."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = str(Path(folder, "upload"))
-        with open(path, "wb") as file:
-            async for piece in request.stream():
-                file.write(piece)
-        run_name = (name or "").partition(".")[0] or "chat"
-        job = jobs.start(
-            "import", None, {"files": [path], "name": run_name, "failed": failed, "passed_key": passed_key}
-        )
+    """Import the file in the body, whose `name` this is, as `blackbox import` does.
+
+    Several files are imported together if they follow each other in the body, each with its `name` and `size`.
+    """
+    async with request.app.state.uploads.saved(request.stream(), name or [""], size or []) as paths:
+        job = jobs.start("import", None, {"files": list(map(str, paths)), "failed": failed, "passed_key": passed_key})
         while not job.ended.is_set():
             await asyncio.sleep(0.05)
-    # Messages name the file as the user knows it, and not by its temporary path.
-    shown_name = name or "The file"
     result = job.report["result"]
     if result is None:
-        raise UsageError((job.report["error"] or "It was cancelled.").replace(path, shown_name))
-    return JsonResponse(result | {"notes": [note.replace(path, shown_name) for note in result["notes"]]})
+        raise UsageError(without_folders(job.report["error"] or "It was cancelled.", paths))
+    return JsonResponse(result | {"notes": [without_folders(note, paths) for note in result["notes"]]})
 
 
 @router.post("/ask")

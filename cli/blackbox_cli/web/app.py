@@ -18,6 +18,7 @@ from blackbox_cli.web.access import AccessControl, allow_reload
 from blackbox_cli.web.page import render_page
 from blackbox_cli.web.schemas import JsonResponse
 from blackbox_cli.web.state import JobTable, RunCache
+from blackbox_cli.web.uploads import Uploads
 
 _ABOUT = (
     "Every route wants the token that `blackbox ui` prints, as `Authorization: Bearer TOKEN`. "
@@ -50,6 +51,7 @@ def create(store: Store, token: str, *, local: bool) -> FastAPI:
     )
     app.state.runs = RunCache(store)
     app.state.jobs = jobs
+    app.state.uploads = Uploads(store)
     for router in (reading.router, acting.router, guardian.router, evidence.router):
         app.include_router(router, prefix="/api")
     for kind in (BlackboxError, HTTPException, RequestValidationError, RecursionError, ClientDisconnect):

@@ -36,6 +36,7 @@ class RerunBody(StrictBody):
     sandbox: bool | None = None
     as_recorded: bool | None = None
     model: str | None = None
+    tools: str | None = None
 
 
 class TrialsBody(RerunBody):

@@ -118,7 +118,7 @@ class RunView:
         """Return every step in a few lines. If the trace is only the opening of a run, `whole` sums up all of it."""
         trace = self.trace
         notes = [*trace.notes, *(f"Missing: {item['what']}. Fix: {item['fix']}." for item in trace.missing)]
-        if trace.incomplete:
+        if trace.incomplete and not trace.fidelity:  # an import says what it is missing
             notes.append(INCOMPLETE_NOTE)
         return summarize_run(whole or trace, _MAX_SECTION_LENGTH) | {
             "steps": [self._outline_step(step) for step in trace.steps],

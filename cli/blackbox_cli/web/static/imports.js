@@ -1,4 +1,36 @@
-// Imports trace files that are picked or dropped on the page.
+// Imports files that are picked or dropped on the page, as `blackbox import` does.
+
+// Their names go in the request's address, which has a limit on its length.
+const FILES_PER_IMPORT = 50;
+const MAX_IMPORT_NOTES = 20;
+const IMPORT_OUTCOME_CHOICES = {
+  "": "Import with the log's own outcome",
+  failed: "Import as failed",
+  key: "Import with the outcome in a key…",
+};
+
+/** What decides the outcome of imported runs. It applies while the controls that show it are on the page. */
+let readImportOptions = () => ({});
+
+/** Build the controls that stand for --failed and --passed-key, and the Import button. */
+function importControls() {
+  const outcome = dropdown("How imported runs ended", IMPORT_OUTCOME_CHOICES);
+  const key = h("input", {
+    hidden: true,
+    placeholder: "reward, or accuracy>=0.8",
+    "aria-label": "The key or score that says whether a run passed",
+  });
+  outcome.addEventListener("input", () => {
+    key.hidden = outcome.value !== "key";
+    key.focus();
+  });
+  readImportOptions = () => {
+    if (!outcome.isConnected) return {};
+    if (outcome.value === "key") return { passed_key: key.value.trim() };
+    return { failed: outcome.value === "failed" };
+  };
+  return [outcome, key, importButton()];
+}
 
 /** Build the Import button and the hidden file input that it opens. */
 function importButton() {
@@ -11,7 +43,7 @@ function importButton() {
     }
   }
   const picker = h("input", { type: "file", multiple: true, hidden: true, onchange: importPicked });
-  return [button("", "Import…", () => picker.click(), { title: "Or drop a file anywhere" }), picker];
+  return [button("", "Import…", () => picker.click(), { title: "Or drop files anywhere" }), picker];
 }
 
 /** Mark the page while files are dragged over it, and import them when they are dropped. */
@@ -22,12 +54,15 @@ function handleFileDrag(event) {
   if (event.type === "drop") importFiles([...event.dataTransfer.files]);
 }
 
-/** Import files one by one, going on after any that fails. */
+/** Import files together, since one may hold the rest of another's runs, and go on after any that fail. */
 async function importFiles(files) {
-  for (const file of files) {
-    showToast(`Importing ${file.name}…`, "busy");
+  const options = readImportOptions();
+  for (let start = 0; start < files.length; start += FILES_PER_IMPORT) {
+    const batch = files.slice(start, start + FILES_PER_IMPORT);
+    const label = batch.length === 1 ? batch[0].name : formatCount(batch.length, "file");
+    showToast(`Importing ${label}…`, "busy");
     try {
-      await importFile(file);
+      await importBatch(batch, label, options);
     } catch (error) {
       showToast(error.message);
     } finally {
@@ -36,16 +71,57 @@ async function importFiles(files) {
   }
 }
 
-/** Upload a file, say what it held, and show the list of runs. */
-async function importFile(file) {
-  const { runs, notes } = await post("imports", file, { name: file.name });
-  const newCount = runs.filter((run) => run.new).length;
-  const duplicates = newCount < runs.length ? `; ${runs.length - newCount} were here already` : "";
-  showToast(`Imported ${formatCount(newCount, "new run")} from ${file.name}${duplicates}.`, "good");
-  if (notes.length > 0) showToast(notes.slice(0, 3).join(" "));
+/** Upload files, say what they held, and show the list of runs. */
+async function importBatch(files, label, options) {
+  const body = new Blob(files);
+  // A dropped folder looks like a file until it is read, and would then pass for a server that does not answer.
+  for (const file of files) {
+    await file
+      .slice(0, 1)
+      .arrayBuffer()
+      .catch(() => {
+        throw new Error(`${file.name} cannot be read. For a folder, pick its files, or run: blackbox import FOLDER`);
+      });
+  }
+  const query = { ...options, name: files.map((file) => file.name), size: files.map((file) => file.size) };
+  const { runs, notes } = await post("imports", body, query);
+  showToast(describeImport(runs, label), "good");
+  const remarks = [...notes, ...describeWhatRunsLack(runs)];
+  if (remarks.length > MAX_IMPORT_NOTES) {
+    remarks.splice(MAX_IMPORT_NOTES, Infinity, `And ${remarks.length - MAX_IMPORT_NOTES} more.`);
+  }
+  if (remarks.length > 0) showToast(noteList(remarks), "warn");
   if (currentPage.refresh) {
     await currentPage.refresh();
   } else {
     navigate("runs");
   }
+}
+
+/** Say how many runs are new, and how they ended. */
+function describeImport(runs, label) {
+  const listed = runs.filter((run) => !run.trial);
+  const counts = {
+    "already here": runs.filter((run) => !run.new).length,
+    passed: listed.filter((run) => run.passed === true).length,
+    failed: listed.filter((run) => run.passed === false).length,
+    incomplete: listed.filter((run) => run.incomplete).length,
+  };
+  const facts = Object.entries(counts)
+    .filter(([, count]) => count > 0)
+    .map(([what, count]) => `${formatNumber(count)} ${what}`);
+  const imported = `Imported ${formatCount(runs.length - counts["already here"], "new run")} from ${label}`;
+  return facts.length > 0 ? `${imported}: ${facts.join(", ")}.` : `${imported}.`;
+}
+
+/** Return a sentence for each fix that would let more of these runs be re-run. */
+function describeWhatRunsLack(runs) {
+  const missingByFix = new Map();
+  for (const run of runs.filter((one) => one.fidelity !== "replayable")) {
+    for (const { what, fix } of run.missing ?? []) {
+      // The count of steps in brackets is one run's.
+      missingByFix.set(fix, (missingByFix.get(fix) ?? new Set()).add(what.split(" (")[0]));
+    }
+  }
+  return [...missingByFix].map(([fix, missing]) => `Missing: ${[...missing].join(", ")}. Fix: ${fix}.`);
 }

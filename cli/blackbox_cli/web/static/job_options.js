@@ -26,6 +26,7 @@ const JOB_OPTION_FIELDS = [
   },
   { name: "agent", label: "Agent", placeholder: "module:function, if it has moved" },
   { name: "model", label: "Model that carries it on", placeholder: "the recorded one", importedOnly: true },
+  { name: "tools", label: "Its tools (--tools)", placeholder: "a module with their code", importedOnly: true },
 ];
 
 const typedOptionsByRun = {};

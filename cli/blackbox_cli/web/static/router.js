@@ -43,7 +43,9 @@ class Page {
 
 /** Encode the values that are not empty as "?key=value", or return "" if there are none. */
 function queryString(query) {
-  const entries = Object.entries(query).filter(([, value]) => value != null && value !== "");
+  const entries = Object.entries(query)
+    .flatMap(([name, values]) => [values].flat().map((value) => [name, value]))
+    .filter(([, value]) => value != null && value !== "");
   return entries.length > 0 ? `?${new URLSearchParams(entries)}` : "";
 }
 

@@ -9,7 +9,12 @@ function runHeader(view) {
 function runTitle(run) {
   const importedBadge = run.fidelity && badge(`imported, ${humanize(run.fidelity)}`);
   const trialBadge = run.trial && badge("trial");
-  return h("h1", run.name, " ", outcomeBadge(run), " ", levelBadge(run.level), " ", importedBadge, " ", trialBadge);
+  const badges = [outcomeBadge(run), levelBadge(run.level), importedBadge, incompleteBadge(run), trialBadge];
+  return h(
+    "h1",
+    run.name,
+    badges.map((one) => [" ", one]),
+  );
 }
 
 /** Build the line with the run's id, totals, age and relatives. */

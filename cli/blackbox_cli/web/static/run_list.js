@@ -94,7 +94,7 @@ class RunList {
   }
 }
 
-/** Build the filters and the Import button. */
+/** Build the filters, and the controls for importing. */
 function runListToolbar(list) {
   const searchInput = h("input.grow", {
     type: "search",
@@ -109,7 +109,7 @@ function runListToolbar(list) {
     list.bindFilter("name", nameInput),
     list.bindFilter("outcome", dropdown("Outcome", OUTCOME_CHOICES)),
     list.bindFilter("since", dropdown("Started", SINCE_CHOICES)),
-    importButton(),
+    importControls(),
   );
 }
 
@@ -122,7 +122,7 @@ function runRow(run) {
   return h(
     "tr.row",
     { onclick: openRun },
-    h("td", outcomeBadge(run)),
+    h("td", outcomeBadge(run), " ", incompleteBadge(run)),
     h("td.name", runLink(run.id, {}, h("strong", run.name), " ", h("code.dim", run.id.slice(0, 8)))),
     h(run.error ? "td.result.error" : "td.result", origin, run.error ?? run.output),
     h("td.number", formatNumber(run.model_calls + run.tool_calls)),
@@ -148,8 +148,8 @@ function gettingStarted() {
   );
   const dropCard = h(
     ".card.dashed",
-    h("h3", "Drop a trace here"),
-    h("p.dim", "OpenTelemetry, Langfuse, a chat log or a Blackbox bundle."),
+    h("h3", "Drop logs here"),
+    h("p.dim", "Traces, chat logs, a coding agent's sessions, evaluation logs or a Blackbox bundle."),
   );
   return emptyState(
     "No runs yet",

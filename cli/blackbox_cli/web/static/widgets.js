@@ -17,6 +17,11 @@ function outcomeBadge(run) {
   return run.passed ? badge("passed", "good") : badge("failed", "bad");
 }
 
+/** Build the badge of a run that lacks some of its steps, or nothing for a whole one. */
+function incompleteBadge(run) {
+  return Boolean(run.incomplete) && badge("incomplete", "warn");
+}
+
 /** Build a button whose `classes` are separated by dots. */
 function button(classes, label, onclick, attributes = {}) {
   return h(`button.${classes}`, { type: "button", onclick, ...attributes }, label);
@@ -94,11 +99,11 @@ function differenceList(differences, [beforeLabel, afterLabel]) {
   );
 }
 
-/** Show a message in the corner, where an error stays until it is dismissed and anything else soon goes. */
+/** Show a message in the corner, where an error or a warning stays until it is dismissed and the rest soon go. */
 function showToast(text, tone = "bad") {
   const isError = tone === "bad";
   const dismiss = () => toast.remove();
-  const toast = h(`.toast.${tone}`, { role: isError ? "alert" : "status" }, h("span", text), dismissButton(dismiss));
+  const toast = h(`.toast.${tone}`, { role: isError ? "alert" : "status" }, h("div", text), dismissButton(dismiss));
   document.querySelector(".toasts").append(toast);
-  if (!isError) setTimeout(dismiss, TOAST_MILLISECONDS);
+  if (!isError && tone !== "warn") setTimeout(dismiss, TOAST_MILLISECONDS);
 }
