@@ -20,9 +20,12 @@ from blackbox_importers.readers.interface import LogFile, Reader
 from blackbox_importers.spans import as_count, first, items_of, mapping, objects, text
 from blackbox_importers.transcripts import Conversation, Transcript
 
+_LACKS = "the requests as they were sent"
 _ENDING_TOOLS = {"finish", "mark_task_complete", "submit", "task_done"}
 # Terminus types all of a reply's commands into one terminal, and has one result for them together.
 _BATCHED_TOOL = "bash_command"
+# For these agents, Harbor writes no result for a call that printed nothing.
+_DROP_EMPTY_RESULTS = ("claude-code", "swe-agent")
 _FAILURE_FLAGS = ("is_error", "tool_result_is_error")
 # The files that a trial's reward is about. Those of its sub-agents have other names.
 _MAIN_FILE = re.compile(r"trajectory(\.cont-\d+)?\.json")
@@ -51,7 +54,7 @@ class Atif(Reader):
                 started_by=text(mapping(agent.get("extra")).get("parent_session_id")),
                 model=text(agent.get("model_name")),
                 tools=agent.get("tool_definitions"),
-                lacks="the requests as they were sent, which ATIF retells in its own form",
+                lacks=_LACKS,
                 silent_tools=_ENDING_TOOLS | {_BATCHED_TOOL},
                 may_end_on_calls=True,
             )
@@ -150,6 +153,9 @@ class _Steps:
         dispatched = [call for call in calls if not by_model and call["name"] not in _ENDING_TOOLS]
         if len(pairs) < len(dispatched) or (not pairs and any(call["name"] == _BATCHED_TOOL for call in calls)):
             self._transcript.left_out.add("a tool call whose result is not in the log", place)
+        if len(pairs) < len(calls) and self._transcript.name in _DROP_EMPTY_RESULTS:
+            self._transcript.silent_tools.update(call["name"] for call in calls)
+            self._transcript.lacks = f"{_LACKS}, and the tool calls that printed nothing"
         answered = set()
         for result, position in pairs:
             content, call_id = result.get("content"), text(result.get("source_call_id"))

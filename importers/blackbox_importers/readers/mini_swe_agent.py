@@ -164,12 +164,12 @@ class _Run:
     def read(self, placed: list[_Placed]) -> Transcript:
         turns: list[list[_Placed]] = [[]]
         for place, message in self._without_ending(placed):
-            if _kind_of(message) == "reply" or _extra(message).get("interrupt_type") == "FormatError":
-                turns.append([])
-            if _kind_of(message):
-                turns[-1].append((place, message))
-            else:
+            if not _kind_of(message):
                 self._log.report_unknown(message, place, message.get("role"))
+            elif _kind_of(message) == "reply" or _extra(message).get("interrupt_type") == "FormatError":
+                turns.append([(place, message)])
+            else:
+                turns[-1].append((place, message))
         opening = turns.pop(0)
         self._add_opening(opening)
         for turn in turns:
@@ -259,6 +259,8 @@ class _Run:
         by_user = _is_from_user(message)
         output, shown = ("", None) if by_user else (_output_of(message), content)
         failed = _has_failed(message)
+        if failed and not output:  # the message at least has the return code
+            output = _words_of(message)
         self._transcript.add_command("bash", {"command": command}, output, place, shown=shown, failed=failed, time=time)
         if by_user:
             self._transcript.add_user(content, place, time=time)

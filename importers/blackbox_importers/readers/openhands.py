@@ -327,8 +327,8 @@ class _Run:
     def _add_result(self, action: dict[str, Any], event: dict[str, Any], place: str) -> None:
         agent, extras, call_id = self._agents[-1], mapping(event.get("extras")), _call_id_of(action)
         exit_code = mapping(extras.get("metadata")).get("exit_code", extras.get("exit_code"))
-        # A command that is still running has the code -1.
-        failed = _kind_of(event) in _FAILURES or extras.get("error") is True or exit_code not in (None, 0, -1)
+        # A command that is still running has the code -1, which is no count.
+        failed = _kind_of(event) in _FAILURES or extras.get("error") is True or bool(as_count(exit_code))
         failed |= _kind_of(event) in ("read", "edit") and text(event.get("content")).startswith("ERROR:")
         shown, time, started = _shown(event), event.get("timestamp"), action.get("timestamp")
         if not call_id:

@@ -52,10 +52,13 @@ def translate(placed: list[_Placed], log: LogFile, left_out: LeftOut) -> list[_P
     numbers = {name: number for number, name in enumerate(events)}
     replies: dict[str, dict[str, Any]] = {}
     translated = []
-    latest = 0
+    # The latest time so far, and the latest that is not a result's: parallel tools may end in any order.
+    latest = settled = 0
     for name, (place, event) in events.items():
         time = microseconds(event.get("timestamp")) or latest
-        if event["kind"] not in _RESULTS and time < latest:  # tools that run side by side may end in any order
+        if event["kind"] not in _RESULTS:
+            settled = max(latest, time)
+        if time < settled:
             left_out.add("an event that is out of order", place)
         latest = max(latest, time)
         common = {"id": numbers[name], "source": event.get("source"), "timestamp": event.get("timestamp")}

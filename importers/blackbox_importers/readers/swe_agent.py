@@ -139,10 +139,12 @@ def _read_history(
 ) -> list[_Turn]:
     """Add the prompts and demonstrations, and return the turns that follow them."""
     turns: list[_Turn] = []
-    prompts = []
+    prompts: list[str] = []
     for place, message in history:
         role = message.get("role")
         if message.get("is_demo") and not turns:
+            if prompts != ["system"]:
+                left_out.add("a demonstration that is out of place", place)
             conversation.add_context(message | {"tool_call_id": _call_id_of(message)})
         elif role == "assistant":
             if turns and not turns[-1].shown:
