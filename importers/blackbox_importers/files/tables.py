@@ -1,4 +1,4 @@
-"""Langfuse's exports as tables: CSV and Parquet."""
+"""Exports as tables: CSV and Parquet."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from blackbox_importers.files.limits import MAX_RECORD, BrokenInput, Record, RecordTooLarge, UnknownFormat
 from blackbox_importers.files.streams import CHUNK_BYTES, ByteStream
 
-_HEADER = re.compile(r"^[^{]*?(?:trace|project)[_ ]?id", re.IGNORECASE)
+_HEADER = re.compile(r"^[^{]*?(?:(?:trace|project)[_ ]?id|request_metadata|run_type)", re.IGNORECASE)
 # A title or notes may stand above the header.
 _HEADER_WITHIN_LINES = 20
 _SEPARATORS = ",;\t|"
