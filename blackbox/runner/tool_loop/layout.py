@@ -16,6 +16,8 @@ from blackbox.trace.step import Step
 
 _OPEN_CONVERSATIONS = 32
 _MAX_WAITING = 200
+# How many of the latest calls of other replies a step may turn out to answer, where conversations run side by side.
+_CALLS_OF_OTHERS = 8
 
 
 @dataclass(eq=False)
@@ -93,9 +95,13 @@ def _pair_with_calls(steps: list[Step]) -> dict[Step, AskedCall]:
             unanswered = asked + unanswered[:_MAX_WAITING]
         elif step.kind != "user" and (namesakes := [one for one in unmade if one.call.name == step.name]):
             namesakes = [one for one in namesakes if one.answer is None] or namesakes
-            paired[step] = max(namesakes, key=functools.partial(_fit_of, step))
+            paired[step] = namesakes[0]
+            if len(namesakes) > 1:
+                paired[step] = max(namesakes, key=functools.partial(_fit_of, step))
             unmade.remove(paired[step])
-            choices[step] = [one for one in unanswered if one.call.name == step.name]
+            waiting = [one for one in unanswered if one.call.name == step.name]
+            asker = paired[step].asker
+            choices[step] = [one for at, one in enumerate(waiting) if one.asker is asker or at < _CALLS_OF_OTHERS]
     improve_pairs(paired, choices, _fit_of)
     return paired
 
