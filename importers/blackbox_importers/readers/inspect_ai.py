@@ -167,7 +167,7 @@ def _read_scores(sample: Json, header: Json) -> Json:
         whole = mapping(score).get("value")
         for name, value in (whole if isinstance(whole, dict) else {scorer: whole}).items():
             if text(value) in _GRADES:
-                value = _GRADES[value]
+                value = _GRADES[text(value)]
                 verdicts.append(value == 1)
             elif name in accuracies and value in (0, 1):
                 verdicts.append(value == 1)
@@ -223,8 +223,9 @@ class _Content:
             return list(map(_message, objects(self.resolve(event.get("input"))))) or None
         sent = []
         size = 0
-        for bounds in items_of(event["input_refs"]):
-            if list(map(type, items_of(bounds))) != [int, int] or not 0 <= bounds[0] <= bounds[1] <= len(self.pool):
+        for given in items_of(event["input_refs"]):
+            bounds = [bound for bound in map(as_count, items_of(given)) if bound is not None]
+            if len(bounds) != 2 or not 0 <= bounds[0] <= bounds[1] <= len(self.pool):
                 return None
             for at in range(*bounds):
                 if at not in self._pooled:
@@ -233,7 +234,7 @@ class _Content:
                 sent.append(self._pooled[at][0])
                 size += self._pooled[at][1]
             _check_size(size)
-        return sent
+        return sent or None
 
 
 def _check_size(size: int) -> None:
@@ -285,12 +286,12 @@ def _usage(output: Any) -> Usage | None:
     if not counts:
         return None
     names = ("input_tokens", "output_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
-    usage = Usage(*(as_count(counts.get(name)) or 0 for name in names))
+    read, written, cached, cache_write = (as_count(counts.get(name)) or 0 for name in names)
     # `input_tokens` now leaves the cache out. For some providers it once did not, which the total gives away.
-    in_cache = usage.cached + usage.cache_write
-    if in_cache > usage.input or (as_count(counts.get("total_tokens")) or 0) >= usage.input + usage.output + in_cache:
-        usage.input += in_cache
-    return usage
+    in_cache = cached + cache_write
+    if in_cache > read or (as_count(counts.get("total_tokens")) or 0) >= read + written + in_cache:
+        read += in_cache
+    return Usage(read, written, cached, cache_write)
 
 
 def _split_model(name: Any) -> tuple[str, str]:

@@ -36,13 +36,17 @@ from blackbox_importers.readers.interface import LogFile, Reader
 from blackbox_importers.spans import Span, as_count, first, items_of, mapping, microseconds, objects, text
 
 Json = dict[str, Any]
-_BLANK = r"(?:\s|#[^\r\n]*+)*+"
+# Blanks, comments and anchors.
+_BLANK = r"(?:\s|#[^\r\n]*+|&\w++)*+"
 # LangChain's serializer writes a list of requests and a list of responses.
 _START = re.compile(
     rf"^(?:interactions:{_BLANK}(?:-\s{_BLANK}(?:request|response):|\[])|requests:{_BLANK}- body:)", re.MULTILINE
 )
 _PATH = re.compile(r"(?:[^/?#]*//[^/?#]*)?([^?#]*)")
 _ROOT = "cassette"
+_OTHER_METHODS = ("GET", "HEAD", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT")
+# Chat services and forms have paths that end so too.
+_COMMON_ENDINGS = ("messages", "responses", "completions")
 # These APIs name a model, but have no conversation with it.
 _NO_CONVERSATION = re.compile(r"embed|moderations|rerank|^audio/|^images/|^predict", re.IGNORECASE)
 # With one of these, a request stands on what the provider has stored.
@@ -173,12 +177,15 @@ def _read_calls(interactions: list[Any], log: LogFile) -> list[_Call]:
         method = text(request["method"]).upper()
         if method == "GET" and _status(response) == 200 and (call := under_way.get(path.rpartition("/")[2])):
             _read_response(call, response, bodies)
-        if method != "POST" or 300 <= _status(response) < 400 or addresses.COUNTING.search(path):
+        if method in _OTHER_METHODS or 300 <= _status(response) < 400 or addresses.COUNTING.search(path):
             continue
         body = _request_body(request, bodies)
         if isinstance(body.get("tools"), dict):  # Gemini takes one in place of a list
             body["tools"] = [body["tools"]]
-        api = addresses.api_of(path, body or {"model"})
+        api = addresses.api_of(path, body)
+        is_by_path = api is None  # its body may have been filtered out
+        if is_by_path:
+            api = addresses.api_of(path, {"model"})
         if api is None or _NO_CONVERSATION.search(api):
             continue
         if api not in providers.WRITABLE and api != "completions":
@@ -188,7 +195,7 @@ def _read_calls(interactions: list[Any], log: LogFile) -> list[_Call]:
         call = _Call(f"{name}-{seen[name]}", number, api, _model_of(body, path), body, _conversation(api, body))
         call.time = _date(response)
         _read_response(call, response, bodies)
-        if not (body or call.reply or _is_surely_a_model(api, path)):
+        if is_by_path and api in _COMMON_ENDINGS and not (call.reply and call.reply.usage):
             continue
         if seen[name] and not call.error:  # even its response's id and its date are the same
             log.skipped.add("a copy of an earlier interaction", place)
@@ -198,11 +205,6 @@ def _read_calls(interactions: list[Any], log: LogFile) -> list[_Call]:
             under_way[call.response_id] = call
         calls.append(call)
     return calls
-
-
-def _is_surely_a_model(api: str, path: str) -> bool:
-    """Say whether the path alone shows a model's API. Chat services and forms have messages and responses too."""
-    return api not in ("messages", "responses", "completions") or path == f"/v1/{api}"
 
 
 def _model_of(body: Json, path: str) -> str:
