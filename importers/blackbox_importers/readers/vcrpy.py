@@ -360,6 +360,7 @@ class _Cassette:
 
     def __init__(self, calls: list[_Call], file_name: str) -> None:
         self._file_name = file_name
+        self._is_lone = len(calls) == 1
         # The number of the first interaction with a reply: by its id, and by its mark and how many messages precede it.
         self._by_id: dict[str, int] = {}
         self._by_mark: dict[str, dict[int, int]] = {}
@@ -430,12 +431,12 @@ class _Cassette:
         numbers = [self._by_mark.get(_mark(reply), {}).get(position, 0) for position, reply in replies.items()]
         if previous := text(opening.body.get("previous_response_id")):
             numbers.append(self._by_id.get(previous, 0))
-        unrecorded = [reply for reply in replies.values() if _mark(reply) not in self._by_mark]
+        last = replies[max(replies)] if replies else {}
         if max(numbers, default=0) > opening.number:
             opening.left_out.append("an earlier model call, which the cassette has out of order")
-        elif previous and previous not in self._by_id and not opening.error:
+        elif previous and previous not in self._by_id and not (opening.error or self._is_lone):
             opening.left_out.append("the response that the first request carries on")
-        elif len(run) > 1 and any("tool_calls" in reply for reply in unrecorded):
+        elif len(run) > 1 and "tool_calls" in last and _mark(last) not in self._by_mark:
             opening.left_out.append("the model call that asked for the first results")
 
 
