@@ -63,8 +63,8 @@ def _read_params(request: Any, settings: dict[str, Any]) -> dict[str, Any]:
     given = mapping(request)
     # JavaScript's wrappers log a list if the client was also given options, and DSPy has the request in `prompt`.
     for inner in (*items_of(given.get("args"))[:1], given.get("prompt"), given.get("request")):
-        if "messages" in mapping(inner) or "model" in mapping(inner):
-            given = inner
+        if mapping(inner).keys() & {"messages", "model"}:
+            given = mapping(inner)
     params = settings | given
     for name in _SETTINGS:
         params = params | mapping(given.get(name))
@@ -103,7 +103,7 @@ def _is_whole(entry: Any) -> bool:
     """Say whether an entry is a message. LangSmith's wrapper for Gemini empties those with calls or results."""
     if not is_message(entry):
         return False
-    return entry != {"role": "user", "content": ""}
+    return bool(entry != {"role": "user", "content": ""})
 
 
 def _plain_messages(entry: Any) -> list[Any]:

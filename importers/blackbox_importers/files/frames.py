@@ -11,12 +11,12 @@ from typing import Any
 
 from blackbox.trace.content import parse_if_json
 from blackbox_importers.files.limits import BrokenInput
-from blackbox_importers.spans import items_of, mapping, microseconds, objects, text
+from blackbox_importers.spans import as_count, items_of, mapping, microseconds, objects, text
 
 Row = dict[str, Any]
 _NOTHING = ("", "NaN", "nan", "NaT", "<NA>")
 _MAX_LITERAL = 16 << 20
-_MAX_QUOTED_TIME = 40
+_MAX_QUOTED = 40
 # A string or the end of an object, and any gap before the next. NumPy writes an array's items without commas.
 _ITEM_END = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|\})(\s+(?=['"{]))?""")
 # Calls that stand for their one argument.
@@ -90,6 +90,15 @@ def read_start(cell: Any, place: str) -> int | None:
     """Return when a row started. Rows come in any order, so a time that a spreadsheet has rewritten is refused."""
     start = microseconds(cell)
     if start is None and text(cell).strip():
-        shown = cell[:_MAX_QUOTED_TIME]
+        shown = cell[:_MAX_QUOTED]
         raise BrokenInput(f"the start time {shown!r} is not in ISO form. Use the export as it was saved", place)
     return start
+
+
+def read_count(cell: Any, place: str) -> int:
+    """Return a count, which NaN in its column has made a float, perhaps with a decimal comma. Refuse anything else."""
+    number = as_count(cell.removesuffix(",0") if isinstance(cell, str) else cell)
+    if number is None:
+        shown = str(cell)[:_MAX_QUOTED]
+        raise BrokenInput(f"the count of tokens {shown!r} is no number. Use the export as it was saved", place)
+    return number

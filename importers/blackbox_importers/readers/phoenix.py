@@ -14,7 +14,7 @@ from typing import Any
 from blackbox_importers import graph_nodes, library_calls
 from blackbox_importers.containers import otlp
 from blackbox_importers.dialects.fields import SpanFields, indexed, under
-from blackbox_importers.files.frames import Row, parse_cell, read_start, rows_of
+from blackbox_importers.files.frames import Row, parse_cell, read_count, read_start, rows_of
 from blackbox_importers.readers.interface import LogFile, Reader
 from blackbox_importers.spans import Score, Span, first, identifier, mapping, microseconds, objects, text
 
@@ -22,6 +22,10 @@ _TRACE, _SPAN = "context.trace_id", "context.span_id"
 _COLUMNS = frozenset({_TRACE, _SPAN})
 _PREFIX = "attributes."
 _KIND = "openinference.span.kind"
+_COUNTS = [
+    f"llm.token_count.{name}"
+    for name in ("prompt", "completion", "prompt_details.cache_read", "prompt_details.cache_write")
+]
 # Attributes that are one value, even if that is JSON or looks like a list.
 _WHOLE = re.compile(r"(?:^|[._])(?:value|content|text|arguments|result|parameters|schema|metadata|embeddings)$")
 _SCORE_COLUMN = re.compile(r"(?P<scope>trace_|session_)?(?:evals?|annotations?)\.(?P<name>.+)\.(?P<part>score|label)")
@@ -76,6 +80,7 @@ def _read_span(row: Row, place: str) -> Span:
     for name, cell in row.items():
         if name.startswith("attributes"):
             attributes |= {key.removeprefix(_PREFIX): value for key, value in _flatten(name, cell).items()}
+    attributes |= {name: read_count(attributes[name], place) for name in _COUNTS if name in attributes}
     attributes["metadata"] = parse_cell(attributes.get("metadata")) or under(attributes, "metadata.")
     attributes.setdefault(_KIND, row.get("span_kind"))
     if attributes[_KIND] == "UNKNOWN":  # a span in another convention
