@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,8 +13,8 @@ from blackbox_importers.spans import Span, text
 # The nodes of LangGraph's ready-made agents, which are parts of one agent.
 _MODEL_NODES = ("model", "model_request", "agent", "call_model")
 _AGENT_PARTS = (*_MODEL_NODES, "tools")
-# LangChain names a model's reply after the run that gave it.
-_REPLY_ID = re.compile(rb"run--?[0-9a-f]{8}-[0-9a-f-]{27}")
+# LangChain names a model's reply after the run that gave it, or keeps the provider's id.
+_REPLY_ID = re.compile(rb"run--?[0-9a-f]{8}-[0-9a-f-]{27}|(?:chatcmpl-|resp_)\w+")
 
 
 def is_agent(name: Any, metadata: dict[str, Any]) -> bool:
@@ -26,24 +27,34 @@ def is_agent(name: Any, metadata: dict[str, Any]) -> bool:
 
 
 class LostCalls:
-    """Finds the nodes that returned a model's new reply, though no span lies below them."""
+    """Finds the nodes that returned a model's new reply, though no model's span lies below them."""
 
     def __init__(self) -> None:
-        # By trace, its spans and those of them that are such nodes.
-        self._spans: dict[str, set[str]] = {}
-        self._replying: dict[str, set[str]] = {}
-        self._parents: set[tuple[str, str]] = set()
+        # By trace: each span's parent, the spans of models, and the nodes that returned a reply.
+        self._parents: dict[str, dict[str, str]] = defaultdict(dict)
+        self._models: dict[str, set[str]] = defaultdict(set)
+        self._replying: dict[str, set[str]] = defaultdict(set)
 
     def see(self, span: Span, metadata: dict[str, Any], given: Any, returned: Any) -> None:
-        self._spans.setdefault(span.trace, set()).add(span.id)
-        self._parents.add((span.trace, span.parent))
+        self._parents[span.trace][span.id] = span.parent
+        fields = span.fields or {}
+        if fields.get("kind") == "model" or fields.get("left_out"):  # half a span may be a model's, and is reported
+            self._models[span.trace].add(span.id)
         if not (given and span.name in _MODEL_NODES and span.name == metadata.get("langgraph_node")):
             return
         if set(_REPLY_ID.findall(to_json(returned))) - set(_REPLY_ID.findall(to_json(given))):
-            self._replying.setdefault(span.trace, set()).add(span.id)
+            self._replying[span.trace].add(span.id)
 
     def report(self) -> Iterator[Span]:
         """Yield how many spans each such trace must have, so that it is whole again once another file brings them."""
         for trace, nodes in self._replying.items():
-            if lost := sum((trace, node) not in self._parents for node in nodes):
-                yield Span(trace, Span.ABOUT_TRACE, fields={"trace_spans": len(self._spans[trace]) + lost})
+            parents = self._parents[trace]
+            explained = set()
+            for name in self._models[trace]:
+                while name in parents and name not in explained:
+                    explained.add(name)
+                    name = parents[name]
+            # One such node may hold another, so only the innermost ones count.
+            lost = nodes - explained - {parents[name] for name in nodes - explained}
+            if lost:
+                yield Span(trace, Span.ABOUT_TRACE, fields={"trace_spans": len(parents) + len(lost)})

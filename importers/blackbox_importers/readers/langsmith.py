@@ -8,10 +8,11 @@ may lie anywhere in a file. The server gives it back whole, and adds its childre
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Any
 
+from blackbox.trace.text import replace_surrogates
 from blackbox_importers import graph_nodes, library_calls
 from blackbox_importers.dialects.fields import SpanFields
 from blackbox_importers.files.frames import Row, parse_cell, read_start, rows_of
@@ -23,8 +24,15 @@ _ENVELOPES = ("post", "patch", "runs", "run", "traces", "data", "items", "feedba
 _RELATIVES = ("child_run_ids", "direct_child_run_ids", "parent_run_ids")
 _JSON_CELLS = ("inputs", "outputs", "extra", "feedback_stats", "child_runs", *_RELATIVES)
 _RUN_MARKS = ("trace_id", "parent_run_id", "inputs", "outputs")
-# Runs of any other type (chain, prompt, parser, embedding) are no calls of an agent's, and only hold the tree together.
-_KINDS = {"llm": "model", "chat_model": "model", "tool": "tool", "retriever": "retrieval"}
+_KINDS = {
+    **dict.fromkeys(("llm", "chat_model"), "model"),
+    "tool": "tool",
+    "retriever": "retrieval",
+    # These are no calls of an agent's, and only hold the tree together.
+    **dict.fromkeys(("chain", "prompt", "parser", "embedding"), "other"),
+}
+# These trace a coding agent from outside, and see neither its system prompt nor its tools.
+_OUTSIDE = re.compile(r"claude[-.](?:agent|code|assistant)|codex")
 # A segment of `dotted_order`: when a run started, and its id.
 _SEGMENT = re.compile(r"(\d{8}T\d{6})(\d*)Z([^.]+)")
 _SETTING = "unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS, and export the runs with their inputs and outputs"
@@ -54,12 +62,20 @@ class LangSmith(Reader):
         yield from export.finish(log)
 
 
+def _id_in(row: Row, *keys: str) -> str:
+    return replace_surrogates(text(first(row, *keys)))
+
+
 def _id_of(run: Row) -> str:
-    return text(first(run, "id", "run_id"))
+    return _id_in(run, "id", "run_id")
+
+
+def _segments(run: Row) -> list[tuple[str, str, str]]:
+    return _SEGMENT.findall(_id_in(run, "dotted_order"))
 
 
 def _is_run(row: Row) -> bool:
-    has_type = bool(text(row.get("run_type")) and row.keys() & _RUN_MARKS)
+    has_type = text(row.get("run_type")).lower() in _KINDS and bool(row.keys() & _RUN_MARKS)
     return bool(_id_of(row)) and (has_type or bool(text(row.get("dotted_order"))))
 
 
@@ -73,19 +89,18 @@ def _is_feedback(row: Row) -> bool:
 
 def _rows_in(value: Any) -> Iterator[Any]:
     """Yield the rows of a record, out of any batch, page or table, and out of the runs that they are nested in."""
-    if isinstance(value, list):
-        for item in value:
-            yield from _rows_in(item)
-    for row in rows_of(value, _COLUMNS):
-        envelopes = [row[key] for key in _ENVELOPES if isinstance(row.get(key), list | dict)]
-        if envelopes and not _is_run(row):
-            yield from _rows_in(envelopes)
-            continue
-        row |= {name: parse_cell(row[name]) for name in _JSON_CELLS if name in row}
-        children = objects(row.pop("child_runs", None))
-        if row:
-            yield row
-        yield from _rows_in([child | {"parent_run_id": _id_of(row)} for child in children])
+    pending = deque([value])
+    while pending:
+        value = pending.popleft()
+        pending += items_of(value)
+        for row in rows_of(value, _COLUMNS):
+            envelopes = [row[key] for key in _ENVELOPES if isinstance(row.get(key), list | dict)]
+            if envelopes and not (_is_run(row) or _is_patch(row)):
+                pending += envelopes
+            elif row:
+                row |= {name: parse_cell(row[name]) for name in _JSON_CELLS if name in row}
+                pending += [child | {"parent_run_id": _id_of(row)} for child in objects(row.pop("child_runs", None))]
+                yield row
 
 
 class _Export:
@@ -121,8 +136,8 @@ class _Export:
             if tokens > self._found[trace]:
                 yield Span(trace, Span.ABOUT_TRACE, fields={"trace_output_tokens": tokens})
         for row in self.feedback:
-            about = text(row["run_id"])
-            trace = self._traces.get(about) or text(row.get("trace_id")) or about
+            about = _id_in(row, "run_id")
+            trace = self._traces.get(about) or _id_in(row, "trace_id") or about
             value = row.get("score", row.get("value"))
             if isinstance(value, str | int | float):
                 yield Score(trace, text(row["key"]), value, (about == trace, microseconds(row.get("created_at")) or 0))
@@ -135,7 +150,7 @@ class _Export:
             run, _ = self._waiting[name]
             if trace := _own_trace(run):
                 return trace
-            name = text(run.get("parent_run_id")) or name
+            name = _id_in(run, "parent_run_id") or name
         return self._traces.get(name, name)
 
     def _read(self, run: Row, trace: str, place: str) -> Iterator[Span | Score]:
@@ -175,8 +190,7 @@ def _metadata(run: Row) -> dict[str, Any]:
 
 
 def _own_trace(run: Row) -> str:
-    outermost = _SEGMENT.match(text(run.get("dotted_order")))
-    return text(run.get("trace_id")) or (outermost[3] if outermost else "")
+    return _id_in(run, "trace_id") or next((name for _, _, name in _segments(run)), "")
 
 
 def _summed_up(stats: dict[str, Any]) -> Any:
@@ -188,9 +202,9 @@ def _summed_up(stats: dict[str, Any]) -> Any:
 
 
 def _read_span(run: Row, trace: str, place: str) -> Span:
-    segments = _SEGMENT.findall(text(run.get("dotted_order")))
+    segments = _segments(run)
     ancestors = [name for _, _, name in segments[:-1]]
-    parent = text(run.get("parent_run_id")) or "".join(ancestors[-1:])
+    parent = _id_in(run, "parent_run_id") or "".join(ancestors[-1:])
     relatives = [parent, *ancestors, *(text(name) for key in _RELATIVES for name in items_of(run.get(key)))]
     fields = _read_fields(run)
     # The runs of a thread carry on one conversation, but LangSmith keeps them as traces of their own.
@@ -247,6 +261,8 @@ def _read_model_call(run: Row, settings: dict[str, Any], metadata: dict[str, Any
     fields = library_calls.read_call(run.get("inputs"), run.get("outputs"), settings)
     fields["model"] = fields["model"] or metadata.get("ls_model_name") or fields["answered_by"]
     fields["provider"] = metadata.get("ls_provider")
+    if _OUTSIDE.search(text(metadata.get("ls_integration")) or text(run.get("name"))):
+        fields["lacks"] = fields["lacks"] or "prompt"
     if "usage" not in fields:
         fields |= library_calls.read_usage(metadata.get("usage_metadata"), run.get("token_usage"), run)
     return fields
@@ -254,6 +270,9 @@ def _read_model_call(run: Row, settings: dict[str, Any], metadata: dict[str, Any
 
 def _arguments(inputs: Any) -> Any:
     """Return a tool's arguments, which LangChain may give as one text. None leaves them to the model's call."""
+    positional = objects(mapping(inputs).get("args"))
+    if len(positional) == 2 and "toolCallId" in positional[1]:  # Vercel's AI SDK passes its options second
+        return positional[0]
     if mapping(inputs).keys() != {"input"} or not isinstance(inputs["input"], str):
         return inputs
     if not inputs["input"].startswith(("{'", '{"', "{}")):

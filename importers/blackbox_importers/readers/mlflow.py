@@ -24,6 +24,7 @@ from blackbox_importers.spans import Score, Span, as_count, first, identifier, m
 _COLUMNS = frozenset({"trace_metadata", "request_metadata"})
 _MARKS = ("mlflow.spanType", "mlflow.traceRequestId")
 _ENVELOPES = ("traces", "trace")
+_MAX_NESTING = 4
 _KINDS = {"CHAT_MODEL": "model", "LLM": "model", "TOOL": "tool", "RETRIEVER": "retrieval", "AGENT": "agent"}
 # LlamaIndex's integration gives the type `LLM` to every method of a model's class, even to this one.
 _PREPARATION = "._prepare_chat_with_tools"
@@ -65,21 +66,27 @@ def _is_span(row: Row) -> bool:
     return otlp.has_span_id(row) and not otlp.attributes(row.get("attributes")).keys().isdisjoint(_MARKS)
 
 
-def _traces_in(value: Any) -> Iterator[_Trace | Row]:
+def _metadata(info: Row) -> dict[str, Any]:
+    return otlp.attributes(parse_cell(first(info, *sorted(_COLUMNS))))
+
+
+def _traces_in(value: Any, depth: int = 0) -> Iterator[_Trace | Row]:
     """Yield the traces in a record, and any row of it that is none."""
+    if depth > _MAX_NESTING:
+        return
     value = parse_cell(value)  # a list of `to_json()` is a list of strings
     if isinstance(value, list):
         for item in value:
-            yield from _traces_in(item)
+            yield from _traces_in(item, depth + 1)
     for row in rows_of(value, _COLUMNS):
         info = mapping(first(row, "info", "trace_info")) or row
         spans = objects(parse_cell(mapping(row.get("data")).get("spans") or row.get("spans")))
-        is_trace = bool(info.keys() & {*_COLUMNS, "trace_location"}) or any(map(_is_span, spans))
+        is_trace = any(name.startswith("mlflow.") for name in _metadata(info)) or any(map(_is_span, spans))
         # A table has the whole trace in one cell, except in version 2, where that cell holds only its name.
-        inner = [found for key in _ENVELOPES if key in row for found in _traces_in(row[key])]
+        inner = [found for key in _ENVELOPES if key in row for found in _traces_in(row[key], depth + 1)]
         if any(isinstance(found, _Trace) for found in inner):
             yield from inner
-        elif is_trace:
+        elif is_trace or "trace_location" in info:
             yield _Trace(info, spans)
         elif _is_span(row):
             yield _Trace({}, [row])
@@ -143,7 +150,7 @@ def _restore_names(spans: list[Span]) -> None:
 
 def _read_totals(info: Row, spans: list[Span]) -> SpanFields:
     """Return what the trace says that it holds."""
-    metadata = otlp.attributes(parse_cell(first(info, *sorted(_COLUMNS))))
+    metadata = _metadata(info)
     if number := mapping(_decode(metadata.get("mlflow.trace.sizeStats"))).get("num_spans"):
         return {"trace_spans": number}
     # An agent's span may count calls that have no span, and some versions count a wrapper's tokens again.

@@ -148,7 +148,7 @@ def _read_model_call(attributes: dict[str, Any]) -> SpanFields:
     if get("output.mime_type") != "text/plain":
         response = parse_cell(response)
     raw = library_calls.read_call(request, response, mapping(parse_cell(get("llm.invocation_parameters"))))
-    fields: SpanFields = {"params": raw["params"], "answered_by": get("llm.model_name")}
+    fields: SpanFields = {"kind": "model", "params": raw["params"], "answered_by": get("llm.model_name")}
     sent = [message for message in indexed(attributes, "llm.input_messages.") if "message.role" in message]
     # The columns count a system prompt that the client was given beside its messages.
     is_fuller = len(objects(mapping(request).get("messages"))) + ("system" in raw["params"]) >= len(sent)

@@ -206,3 +206,12 @@ def test_a_request_that_cannot_be_rebuilt_is_not_replayable(inputs, what):
 def test_a_row_of_another_kind_is_reported(cli):
     import_all([llm({"messages": ASKED}, ANSWER), {"kind": "new", "tool_calls": [1]}])
     assert "may be calls" in cli("import", "export").err
+
+
+def test_a_coding_agent_that_was_traced_from_outside_is_not_replayable():
+    extra = {"metadata": {"ls_integration": "claude-agent-sdk"}}
+    assert import_one([llm({"messages": ASKED}, ANSWER, extra=extra)]).fidelity == "partial"
+
+
+def test_ids_may_hold_anything():
+    assert import_one([llm({"messages": ASKED}, ANSWER, id="\ud800", trace_id="\ud800")]).output == "Hi."

@@ -100,7 +100,7 @@ def test_feedback_is_the_outcome_unless_it_was_overridden():
 
 
 def test_a_trace_without_its_spans_is_reported(cli):
-    import_all([whole(), {"info": {"trace_id": "tr-2", "trace_metadata": {}}, "data": {"spans": []}}])
+    import_all([whole(), {"info": whole(logs.story(2))["info"], "data": {"spans": []}}])
     assert "exported without its spans" in cli("import", "export").err
 
 
@@ -173,3 +173,8 @@ def test_the_providers_usage_tells_what_was_cached():
     response = {"role": "assistant", "content": "Hi.", "usage": usage}
     (step,) = import_one(one_call({"input": "Hello?"}, response, **summary)).steps
     assert (step.input_tokens, step.output_tokens, step.cached_tokens) == (9, 2, 4)
+
+
+def test_a_chat_log_with_metadata_of_its_own_is_no_trace():
+    chat = [{"role": "user", "content": "Hello?"}, {"role": "assistant", "content": "Hi."}]
+    assert import_one([{"request_id": "1", "request_metadata": {"user": "a"}, "messages": chat}]).output == "Hi."
