@@ -23,8 +23,10 @@ INTRODUCTION = """# Python API
 `make docs` writes this page from the source. These are the names that programs may rely on; everything else may change.
 [Recording](recording.md#runs-and-steps) explains the fields of runs and steps."""
 LINE_WIDTH = 110
-# Their `to_json` lists their public fields, and the manual explains those. The other attributes are Blackbox's own.
-FIELDS_IN_THE_MANUAL = (blackbox.Trace, blackbox.Step, blackbox_importers.ImportedRun)
+# The manual explains their public fields. The other attributes are Blackbox's own.
+FIELDS_IN_THE_MANUAL = (blackbox.Trace, blackbox.Step, blackbox_importers.ImportedRun, blackbox_importers.Transcript)
+# A reader of someone else's is written against these, so their methods are listed.
+WITH_METHODS = (blackbox_importers.Reader, blackbox_importers.LogFile, blackbox_importers.Transcript)
 
 
 def signature(function: Any) -> str:
@@ -81,7 +83,12 @@ def written_docstring(thing: Any) -> str:
 
 def entry(thing: Any) -> str:
     code = declaration(thing) if inspect.isclass(thing) else signature(thing)
-    return f"### `{thing.__name__}`\n\n```py\n{code}\n```\n\n{written_docstring(thing)}"
+    parts = [f"### `{thing.__name__}`", f"```py\n{code}\n```", written_docstring(thing)]
+    if thing in WITH_METHODS:
+        for name, method in inspect.getmembers(thing, inspect.isfunction):
+            if not name.startswith("_"):
+                parts += [f"```py\n{signature(method)}\n```", written_docstring(method)]
+    return "\n\n".join(parts)
 
 
 def page() -> str:

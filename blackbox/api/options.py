@@ -42,7 +42,7 @@ class RerunOptions(TypedDict, total=False):
     For the built-in loop, which carries on an imported run that is given no `agent`:
 
     - `model`: the live model, by default the recorded one
-    - `tools`: the tools' code, as a module, its name, a list of functions or a mapping
+    - `tools`: the tools' code, as a module, its name, a list of functions or tool objects, or a mapping
     - `simulate_user`: have the model play the user's later turns, instead of stopping at the next one
     """
 

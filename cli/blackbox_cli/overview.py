@@ -43,7 +43,7 @@ COMMANDS = {
         "decide": "Ask a person a question, or answer one.",
     },
     "Bring runs in, and send them out": {
-        "import": "Import OTel or Langfuse traces, chat logs, or a bundle.",
+        "import": "Import traces, agents' logs, or a bundle.",
         "receive": "Take in OTLP over HTTP, as a collector does.",
         "export": "Write runs to one portable file, a web page, or OTel spans.",
         "mcp": "Let a coding assistant debug runs, over MCP.",

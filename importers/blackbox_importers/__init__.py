@@ -1,4 +1,4 @@
-"""Import OpenTelemetry and Langfuse traces, chat logs and bundles as Blackbox runs, and export runs.
+"""Import traces, agents' logs and bundles as Blackbox runs, and export runs.
 
 runs = blackbox_importers.import_files("traces.jsonl", failed=True)
 blackbox.diagnose(runs[0].id, rank_only=True)

@@ -14,10 +14,10 @@ from blackbox_importers.verdicts import Verdicts
 def import_files(
     *files: File, kind: str | None = None, failed: bool = False, passed_key: str | None = None, name: str | None = None
 ) -> list[ImportedRun]:
-    """Import files and folders. `kind` is `otel`, `langfuse` or `chat`; without it, the content decides.
+    """Import files and folders. Without a `kind`, such as `otel`, `chat` or `codex`, the content decides.
 
-    `passed_key` names the key of a chat log, or the Langfuse score, that says whether a run passed. `name` is for the
-    runs of a chat log. Raises `BrokenImport` after keeping whatever was whole.
+    `passed_key` names the score, or the key of a chat log, that says whether a run passed. `name` is for the runs of
+    chat logs and sessions. Raises `BrokenImport` after keeping whatever was whole.
     """
     return _print_notes_and_return(read_files(files, kind, Verdicts(failed, passed_key), name, None))
 

@@ -162,6 +162,8 @@ def read_files(
             report.notes.append(
                 f"{file.label} is one page of several, so its runs may lack steps. Import the others too."
             )
+        for run in filter(None, map(intake.older_copies.get, file.reader.runs)):
+            report.notes.append(f"{file.label} adds nothing: run {run} has all of its steps, from another copy.")
         _report_on(file, report, built, unfinished)
     if len(report.problems) > _PROBLEMS_SHOWN:
         report.problems[_PROBLEMS_SHOWN:] = [f"And {count(len(report.problems) - _PROBLEMS_SHOWN, 'more file')}."]

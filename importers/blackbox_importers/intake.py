@@ -24,7 +24,7 @@ from blackbox.store.writer import write_note, write_whole
 from blackbox.trace.content import dumps, loads
 from blackbox.trace.run import Summary, Trace
 from blackbox.trace.text import replace_surrogates
-from blackbox_importers import nodes
+from blackbox_importers import lone_calls, nodes
 from blackbox_importers.growth import Growth
 from blackbox_importers.nodes import Node
 from blackbox_importers.sources import TraceSpans
@@ -93,7 +93,11 @@ class TraceIntake:
         self._further: set[str] = set()
         # The traces that have been given, each with its start.
         self._touched: dict[str, int] = {}
+        # By each trace whose one span has been moved into another, that other.
+        self._moved: dict[str, str] = {}
         self.runs: dict[str, ImportedRun] = {}
+        # By the id that each older copy of a session would have had, the stored run that holds more.
+        self.older_copies: dict[str, str] = {}
 
     def new_redactor(self) -> Redactor:
         """Return a redactor for one trace, so that what it becomes does not depend on the others in its file."""
@@ -146,6 +150,7 @@ class TraceIntake:
         replaced, further = growth.relatives(tables.sources, trace.id, is_stored=row is not None)
         if further:
             self._further.add(further)
+            self.older_copies[trace.id] = further
             return
         if not growth.has_session:  # one file may hold two trials, of which one stopped earlier
             replaced = [earlier for earlier in replaced if earlier not in self.runs]
@@ -169,6 +174,7 @@ class TraceIntake:
                     time.sleep(_UNLOCKED_SECONDS)
 
     def _store_spans(self) -> None:
+        self._moved |= lone_calls.move_to_their_twins(self._held)
         self._in_transactions(self._held, self._store_spans_of)
         self._held_bytes = 0
 
@@ -201,7 +207,8 @@ class TraceIntake:
                 advance(min(len(done), len(touched)), len(touched))
 
         self._in_transactions(touched, build)
-        return {trace for trace, made in done.items() if made}
+        built = {trace for trace, made in done.items() if made}
+        return built | {trace for trace, host in self._moved.items() if host in built}
 
     def _build_run(self, tables: _Tables, trace: str) -> dict[str, bool]:
         """Store the run of this trace and those joined to it. Return, for each of them, whether there was one."""

@@ -184,7 +184,7 @@ def _parse_deeply(value: Any) -> Any:
 
 def _fullness(node: Node) -> int:
     """Count the fields that are set. Damage counts against the span instead of for it."""
-    return sum(map(bool, msgspec.structs.astuple(node))) - 2 * bool(node.damage)
+    return sum(map(bool, msgspec.structs.astuple(node))) - 2 * bool(node.damage) - 2 * bool(node.left_out)
 
 
 def _with_log_records(node: Node, parts: list[Node]) -> Node:

@@ -22,6 +22,8 @@ _MAX_COUNT = 1 << 40
 
 @dataclass(slots=True)
 class Span:
+    """One node of a trace. Its `attributes` are in any dialect that is imported, such as OpenInference."""
+
     # The id of a stand-in that carries what an export says about the trace as a whole.
     ABOUT_TRACE: ClassVar[str] = "(trace)"
 
@@ -56,6 +58,8 @@ class Log:
 
 @dataclass(slots=True)
 class Score:
+    """A score of the trace with this id. One named `passed` whose value is a bool is the run's outcome."""
+
     trace: str
     name: str
     value: Any

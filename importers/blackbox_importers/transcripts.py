@@ -13,7 +13,7 @@ thing stands. A `time` is when it was logged: an ISO text, a datetime, or a numb
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -68,6 +68,7 @@ class Conversation:
         return len(self.entries)
 
     def add_system(self, content: Any) -> None:
+        """Add a system prompt."""
         self.add_context({"role": "system", "content": content})
 
     def add_context(self, message: dict[str, Any]) -> None:
@@ -146,12 +147,6 @@ class Conversation:
         sub_agent = Conversation(agent)
         self.entries.append(Entry("delegate", id=call_id, sub_agent=sub_agent))
         return sub_agent
-
-    def with_sub_agents(self) -> Iterator[Conversation]:
-        yield self
-        for entry in self.entries:
-            if entry.sub_agent:
-                yield from entry.sub_agent.with_sub_agents()
 
 
 @dataclass

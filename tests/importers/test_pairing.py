@@ -258,3 +258,17 @@ def test_a_sub_agent_that_calls_its_own_tool_makes_a_step():
     outer, inner = tool("ask", {"about": "trip"}, "Go."), tool("ask", {"about": "sky"}, "Sun.")
     counted(timed(2, "ask", 100, 900, outer), timed(3, "ask", 200, 800, inner, 2))
     assert [step.parent for step in blackbox.load("last").steps] == [None, 1]
+
+
+def test_a_clients_span_that_is_a_trace_of_its_own_joins_the_frameworks():
+    def call(id):
+        return model([QUESTION], says("Cairo."), **{"gen_ai.response.id": id})
+
+    framework = [span(1, {}, name="graph"), span(2, call("chatcmpl-1"), 1, name="ChatOpenAI")]
+    clients = [span(n, call(f"chatcmpl-{n - 2}"), trace=n, start=2, name="ChatCompletion") for n in (3, 4)]
+    for _ in range(2):
+        runs = import_files(saved([*clients, *framework]))
+        assert sorted((run.name, run.model_calls, run.output_tokens) for run in runs) == [
+            ("graph", 1, 2),
+            ("otel", 1, 2),
+        ]

@@ -14,15 +14,15 @@ _MAX_LISTED = 20
 
 
 @click.command("import")
-@click.argument("files", nargs=-1, metavar="[otel|langfuse|chat] FILE...")
+@click.argument("files", nargs=-1, metavar="[KIND] FILE...")
 @click.option("--failed", is_flag=True, help="Mark the runs as failed.")
 @click.option(
     "--passed-key",
     "--score",
     metavar="KEY",
-    help="The key of a chat log, or the Langfuse score, that says whether a run passed: reward, or 'accuracy>=0.8'.",
+    help="The score, or the key of a chat log, that says whether a run passed: reward, or 'accuracy>=0.8'.",
 )
-@click.option("--name", help="The name for the runs of a chat log. By default, the file's.")
+@click.option("--name", help="The name for the runs of chat logs and sessions. By default, the agent's or the file's.")
 @click.option("--trace-id", multiple=True, metavar="ID", help="Pull this trace from a Langfuse server.")
 @click.option("--since", metavar="TIME", help="Pull from a Langfuse server all since 2h, 3d or 2026-12-24.")
 @click.option("--host", metavar="URL", help="The Langfuse server. By default, $LANGFUSE_BASE_URL or $LANGFUSE_HOST.")
@@ -37,13 +37,16 @@ def command(
     host: str | None,
     as_json: bool,
 ) -> None:
-    """Import OpenTelemetry traces, Langfuse exports, chat logs or bundles as runs.
+    """Import traces, agents' logs or bundles as runs.
 
-    Without a kind, the content decides. FILE may be a folder or - for standard input, and may be gzip or zstd.
-    Importing twice adds nothing. A pull takes its keys from $LANGFUSE_PUBLIC_KEY and $LANGFUSE_SECRET_KEY.
+    The content decides among OpenTelemetry, Langfuse, LangSmith, MLflow, Phoenix, Claude Code, Codex, Gemini CLI,
+    OpenHands, SWE-agent, mini-swe-agent, ATIF, Inspect, vcrpy and plain chat logs. A KIND, such as otel, langfuse, chat
+    or codex, takes only such files. FILE may be a folder or - for standard input, and may be gzip or zstd. Importing
+    again adds only what is new. A pull takes its keys from $LANGFUSE_PUBLIC_KEY and $LANGFUSE_SECRET_KEY.
 
     \b
     Example:
+      blackbox import ~/.claude/projects ~/.codex/sessions
       blackbox import otel spans.jsonl logs.jsonl --failed
       blackbox import chat runs.json --passed-key reward
       blackbox import langfuse --since 2h --score correct

@@ -201,10 +201,10 @@ async def import_traces(
     failed: Annotated[bool, Field(description="Mark the runs as failed.")] = False,
     passed_key: Annotated[str | None, Field(description="The key or score that says whether a run passed.")] = None,
 ) -> dict[str, Any]:
-    """Import OpenTelemetry traces, Langfuse exports, chat logs or a bundle as runs. Importing twice adds nothing."""
+    """Import traces (OpenTelemetry, Langfuse, LangSmith), agents' logs or a bundle as runs. A repeat adds nothing."""
     files = [os.path.abspath(os.path.expanduser(path))]
     report = await _run_job(context, "import", None, files=files, failed=failed, passed_key=passed_key)
-    kept = ("id", "name", "passed", "fidelity", "new")
+    kept = ("id", "name", "passed", "fidelity", "incomplete", "new")
     rows = [{name: run[name] for name in kept} for run in report["runs"][:50]]
     return make_answer(report | {"runs": rows}, total_runs=len(report["runs"]))
 

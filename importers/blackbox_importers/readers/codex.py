@@ -155,9 +155,11 @@ class _Tokens:
             if len(self._spent) != len(calls):
                 number = begun if comes_first else begun - 1
             call = calls[min(number, len(calls) - 1)]
-            had = call.usage or Usage()
-            earlier = (had.input, had.output, had.cached, had.cache_write)
-            call.usage = Usage(*map(sum, zip(earlier, spent, strict=True)))
+            usage = call.usage = call.usage or Usage()
+            usage.input += spent[0]
+            usage.output += spent[1]
+            usage.cached += spent[2]
+            usage.cache_write += spent[3]
         for call in calls if self._has_jumped else endings:
             if call.usage is None:
                 left_out.add("the token count of a model call", call.place)

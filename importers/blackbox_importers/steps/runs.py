@@ -140,9 +140,17 @@ class RebuiltRun:
         if not replies:
             return self.output
         for call in replies[-1].get("tool_calls", ()):
-            if (answer := answer_in(_tool_call(call))) is not None:
+            asked = _tool_call(call)
+            if (answer := answer_in(asked)) is not None:
                 return answer
+            if self._is_handed_in_by(asked):
+                return self.output
         return words[-1] if words else self.output
+
+    def _is_handed_in_by(self, call: ToolCall) -> bool:
+        """Say whether the output that the export gives ends with the call's only argument, as after `submit`."""
+        given = list(mapping(call.arguments).values())
+        return len(given) == 1 and bool(text(given[0])) and text(self.output).endswith(given[0])
 
 
 def _with_children(steps: list[Draft]) -> Iterator[Draft]:

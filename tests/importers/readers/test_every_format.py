@@ -93,6 +93,7 @@ def test_a_damaged_log_is_read_right_or_says_that_it_is_incomplete(form, seeds, 
         found = [told(blackbox.load(run)) for run in runs]
         if any(run.incomplete for run in runs):
             assert any(run.left_out for run in runs)
+            assert not any(run.incomplete for run in import_files(logs.write(form, story, tmp_path))), (seed, what)
             continue
         (whole,) = import_files(logs.write(form, story, tmp_path))
         right = told(blackbox.load(whole))
