@@ -25,6 +25,7 @@ class Extent(msgspec.Struct):
     marks: set[bytes]
     # The length of its replies and its output tokens together, since the last reply may have been half written.
     size: int
+    is_incomplete: bool
 
     def includes(self, other: Extent) -> bool:
         return self.marks >= other.marks and self.size >= other.size
@@ -52,18 +53,24 @@ class Growth:
             known_by = opening.start
         name = digest(dumps([run.export["format"], known_by]) + _mark(models[0])).hex()[:32]
         size = sum(len(to_json(model.reply)) + (model.node.usage or (0, 0))[1] for model in models)
-        return cls(f"log:{name}:", Extent(set(map(_mark, steps)), size), bool(session))
+        return cls(f"log:{name}:", Extent(set(map(_mark, steps)), size, bool(run.left_out)), bool(session))
 
     def relatives(self, sources: Sources, run: str, *, is_stored: bool) -> tuple[list[str], str | None]:
         """Return the stored runs that this one continues, and the one that has come further, if any has."""
         others = {other: _decode(data) for other, data in sources.starting_with(self.prefix)}
         if run in others:
             return [], None
-        earlier = [other for other, extent in others.items() if self.extent.includes(extent)]
-        further = next((other for other, extent in others.items() if extent.includes(self.extent)), None)
-        # Of two that have come equally far, such as a log before and after it was scored, the later to arrive counts.
-        if further and self.has_session and (is_stored or further not in earlier):
-            return [], further
+        mine = self.extent
+        earlier = [other for other, extent in others.items() if mine.includes(extent)]
+        for other, extent in others.items():
+            # Of two that have come equally far, such as a log before and after it was scored, the new one counts.
+            is_further = extent.includes(mine) and (is_stored or other not in earlier)
+            # A damaged copy may seem to hold more than the whole one.
+            is_doubtful = extent.is_incomplete and not (mine.is_incomplete or is_stored)
+            if self.has_session and is_further and not is_doubtful:
+                return [], other
+            if is_doubtful and extent.marks == mine.marks and other not in earlier:
+                earlier.append(other)
         return earlier, None
 
     def save(self, sources: Sources, run: str, replaced: list[str]) -> None:

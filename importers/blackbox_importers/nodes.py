@@ -21,6 +21,15 @@ from blackbox_importers.spans import Log, Span, as_count, first, items_of, mappi
 CALLS = ("model", "embedding", "tool", "retrieval")
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
 _PREFIX = re.compile(r"^(?:execute_tool|running tool:?|invoke_agent|invoke_workflow|Tool:|Function:) +")
+_HOSTED_TOOLS = (
+    "web_search",
+    "web_fetch",
+    "file_search",
+    "code_interpreter",
+    "code_execution",
+    "image_generation",
+    "mcp",
+)
 _HIDDEN = "__REDACTED__"
 # A span of no known kind is kept with its content only if it is small enough to be a tool's.
 _MAX_UNKNOWN_CONTENT = 8000
@@ -164,6 +173,7 @@ def fill_model_call(node: Node, fields: SpanFields) -> Node:
     node.truncated |= "length" in finish or "max_tokens" in finish
     if offered := fields.get("tools") or params.get("tools") or defined:
         node.tools = _read_tools(offered if isinstance(offered, str) else to_json(offered))
+    node.damage = node.damage or _left_to_provider(params, offered)
     if portable := _portable_params(params):
         node.params = to_json(portable)
     node.label = _clean_text(params.get("model")) or _clean_text(fields.get("model"))
@@ -173,6 +183,18 @@ def fill_model_call(node: Node, fields: SpanFields) -> Node:
     node.answered_by = _clean_text(fields.get("answered_by"))
     node.provider = _clean_text(fields.get("provider"))
     return node
+
+
+def _left_to_provider(params: dict[str, Any], offered: Any) -> str:
+    """Return what a request only refers to: `history` that the provider kept, a `hosted` tool, or nothing."""
+    if text(params.get("previous_response_id")).startswith("resp"):
+        return "history"
+    for tool in items_of(offered):
+        if isinstance(tool, str) and '"parameters"' not in tool:  # so a function's definition is not parsed again
+            tool = parse_loosely(tool)
+        if text(mapping(tool).get("type")).startswith(_HOSTED_TOOLS):
+            return "hosted"
+    return ""
 
 
 def _fill_messages(node: Node, request: Any) -> tuple[dict[str, Any], list[Any]]:

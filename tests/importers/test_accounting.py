@@ -12,7 +12,7 @@ from blackbox_importers import BrokenImport, import_files
 from support import logs
 from support.logs import json_lines
 from support.logs.claude_code import Rows
-from support.samples import sample, saved, user
+from support.samples import model, sample, saved, span, tool, user
 
 CALL = {"id": "a", "type": "function", "function": {"name": "find", "arguments": "{}"}}
 ASKS = {"role": "assistant", "content": None, "tool_calls": [CALL]}
@@ -181,3 +181,45 @@ def test_a_reader_that_fails_costs_only_its_own_file(plugin):
     with pytest.raises(BrokenImport, match=r"short\.txt: the reader for diary failed on it") as raised:
         import_files(saved("Q: Rain?", "short.txt"), saved([user("Hi"), ANSWER]))
     assert len(raised.value.runs) == 1
+
+
+def weather_spans_without(*numbers):
+    """Return two rounds of a tool whose spans have no ids, and the answer."""
+    log = [user("Rain?")]
+    spans = [span(1, {})]
+    for number, city in ((2, "Oslo"), (4, "Pune")):
+        call = CALL | {"id": f"call_{city}", "function": {"name": "weather", "arguments": json.dumps({"city": city})}}
+        asks = ASKS | {"tool_calls": [call]}
+        spans += [span(number, model(log, asks), 1), span(number + 1, tool("weather", {"city": city}, "dry"), 1)]
+        log = [*log, asks, RESULT | {"tool_call_id": call["id"], "content": "dry"}]
+    spans.append(span(6, model(log, ANSWER), 1))
+    return [one for one in spans if one["span_id"] not in numbers]
+
+
+@pytest.mark.parametrize("lost", [2, 4])
+def test_a_trace_that_has_lost_a_models_span_is_incomplete_until_it_arrives(lost):
+    (run,) = import_files(saved(weather_spans_without(lost)))
+    assert run.left_out == [f"the model call that asked for a tool ({lost + 1:016x})"]
+    (whole,) = import_files(saved(weather_spans_without()))
+    assert (whole.incomplete, whole.fidelity, whole.replaces) == (False, "replayable", [run.id])
+
+
+def test_a_tools_span_that_starts_after_its_result_was_sent_is_still_one_step():
+    late = span(9, tool("find", {}, "Found") | {"gen_ai.tool.call.id": "a"}, 1)
+    log = [user("Find it"), ASKS, RESULT]
+    (run,) = import_files(saved([span(1, {}), span(2, model(log[:1], ASKS), 1), span(3, model(log, ANSWER), 1), late]))
+    assert (run.tool_calls, run.incomplete) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("params", "lack"),
+    [
+        ({"previous_response_id": "resp_1"}, "the provider kept"),
+        ({"tools": [{"type": "web_search"}]}, "provider defines"),
+    ],
+)
+def test_a_request_that_rests_on_the_provider_is_not_replayable(params, lack):
+    attributes = {"openinference.span.kind": "LLM", "llm.invocation_parameters": params | {"model": "gpt-5.5"}}
+    (run,) = import_files(saved([span(1, attributes | {"input.value": [user("And?")], "output.value": ANSWER})]))
+    assert run.fidelity != "replayable"
+    assert lack in run.missing[0]["what"]

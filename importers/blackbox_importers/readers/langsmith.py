@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from blackbox.trace.text import replace_surrogates
-from blackbox_importers import graph_nodes, library_calls
 from blackbox_importers.dialects.fields import SpanFields
 from blackbox_importers.files.frames import Row, parse_cell, read_start, rows_of
+from blackbox_importers.readers.common import graph_nodes, library_calls
 from blackbox_importers.readers.interface import LogFile, Reader
 from blackbox_importers.spans import Score, Span, as_count, first, items_of, mapping, microseconds, objects, text
 

@@ -14,8 +14,8 @@ from typing import Any
 
 from blackbox.trace.providers.neutral import text_of
 from blackbox_importers import messages
+from blackbox_importers.readers.common.litellm_responses import add_response
 from blackbox_importers.readers.interface import LogFile, Reader
-from blackbox_importers.readers.litellm_responses import add_response
 from blackbox_importers.spans import as_count, first, mapping, microseconds, objects, text
 from blackbox_importers.transcripts import Transcript
 

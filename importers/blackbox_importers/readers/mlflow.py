@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from blackbox.trace.content import loads
-from blackbox_importers import graph_nodes, library_calls
 from blackbox_importers.containers import otlp
 from blackbox_importers.dialects.fields import SpanFields, usage
 from blackbox_importers.files.frames import Row, parse_cell, rows_of
+from blackbox_importers.readers.common import graph_nodes, library_calls
 from blackbox_importers.readers.interface import LogFile, Reader
 from blackbox_importers.spans import Score, Span, as_count, first, identifier, mapping, microseconds, objects, text
 

@@ -18,8 +18,8 @@ from blackbox.trace.providers import Usage
 from blackbox_importers.files.limits import BrokenInput
 from blackbox_importers.messages import Message
 from blackbox_importers.readers import openhands_sdk
+from blackbox_importers.readers.common.litellm_responses import add_response, usage_of, whole_usage
 from blackbox_importers.readers.interface import LogFile, Reader
-from blackbox_importers.readers.litellm_responses import add_response, usage_of, whole_usage
 from blackbox_importers.spans import as_count, first, items_of, mapping, objects, text
 from blackbox_importers.transcripts import Conversation, Transcript
 

@@ -11,10 +11,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from blackbox_importers import graph_nodes, library_calls
 from blackbox_importers.containers import otlp
 from blackbox_importers.dialects.fields import SpanFields, indexed, under
 from blackbox_importers.files.frames import Row, parse_cell, read_count, read_start, rows_of
+from blackbox_importers.readers.common import graph_nodes, library_calls
 from blackbox_importers.readers.interface import LogFile, Reader
 from blackbox_importers.spans import Score, Span, first, identifier, mapping, microseconds, objects, text
 

@@ -76,6 +76,8 @@ class Level:
         self._choices: dict[_Execution, list[Draft]] = {}
         # For each call that was answered, the message and its place.
         self._answers: dict[Draft, tuple[Message, str]] = {}
+        # By their ids, the calls whose result has come before any span. Another machine's clock may put a span late.
+        self._answered_early: dict[str, Draft] = {}
         self.last: Draft | None = None
 
     @property
@@ -106,6 +108,7 @@ class Level:
         self._awaiting_result.remove(step)
         if step.node is _NO_SPAN and step in self._awaiting_span:
             self._awaiting_span.remove(step)
+            self._answered_early[message["tool_call_id"]] = step
         step.call["id"] = message["tool_call_id"] or step.call["id"]
         self._answers[step] = (message, place)
         _fill_from_answer(step, message, place)
@@ -114,6 +117,10 @@ class Level:
     def add_tool_span(self, node: Node, agent: str | None) -> Draft | None:
         """Take in a tool's span. One of no known kind counts only if a model had asked for a tool of its name."""
         execution = _Execution.of(node)
+        is_awaited = any(_call_id(step) == node.key for step in self._awaiting_span)
+        if node.key and not is_awaited and (late := self._answered_early.pop(node.key, None)):
+            _fill_from_span(late, execution)
+            return late
         if step := self._claim_draft(execution):
             self._awaiting_span.remove(step)
         elif node.kind:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import json
+from typing import Any
+
 from blackbox.trace.text import count
 from blackbox_importers.left_out import LeftOut
 from blackbox_importers.nodes import Node
+from blackbox_importers.payloads import parse_loosely
 from blackbox_importers.spans import Span
 from blackbox_importers.steps.drafts import Draft, is_made_up
 
@@ -27,16 +31,24 @@ def find_missing_spans(nodes: list[Node], calls: list[Node], left_out: LeftOut) 
 def find_missing_replies(steps: list[Draft], left_out: LeftOut) -> None:
     """Report each model call that has no span, though its reply is in a later request and its tool has a span."""
     models = [step for step in steps if step.kind == "model" and step.node.kind == "model"]
-    unasked = {step.node.key: step for step in steps if step.kind == "tool" and step.node.key and not step.call}
+    unasked = [step for step in steps if step.kind == "tool" and not step.call]
     if not unasked or any(model.reply is None and not model.error for model in models):
         return
-    for model in models:
-        for call in (model.reply or {}).get("tool_calls", ()):
-            if is_made_up(call["id"]):  # then ids tell nothing
-                return
-            unasked.pop(call["id"], None)
+    asked = {call["id"] for model in models for call in (model.reply or {}).get("tool_calls", ())}
+    if any(map(is_made_up, asked)):  # then ids tell nothing
+        return
+    # A span is known by its call's id, or else by its name and arguments. If it took no time, it may be made up.
+    made = [step for step in unasked if step.node.key or step.node.start != step.node.end]
+    spans = {step.node.key or _signature(step.name, step.arguments): step for step in made}
     for model in models:
         for blob in model.chain.added if model.chain else ():
-            resent = [unasked.pop(call["id"]) for call in blob.value.get("tool_calls", ()) if call["id"] in unasked]
-            if resent:
+            calls = [call for call in blob.value.get("tool_calls", ()) if call["id"] not in asked]
+            names = [call["id"] for call in calls]
+            for function in (call["function"] for call in calls):
+                names.append(_signature(function["name"], parse_loosely(function["arguments"])))
+            if resent := [spans.pop(name) for name in names if name in spans]:
                 left_out.add("the model call that asked for a tool", resent[0].node.id)
+
+
+def _signature(name: str, arguments: Any) -> str:
+    return json.dumps([name, arguments], sort_keys=True)

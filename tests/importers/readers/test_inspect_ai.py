@@ -266,3 +266,9 @@ def test_other_archives_in_a_folder_are_passed_over(tmp_path):
     (tmp_path / "photos.zip").write_bytes(archive([("list.json", [])]))
     (tmp_path / "theme.zip").write_bytes(archive([("header.json", {"colour": "red"})]))
     assert len(import_files(tmp_path)) == 1
+
+
+def test_a_submitted_answer_is_the_output(load):
+    submits = says("That settles it.", ("42", "submit"))
+    (trace,) = load(sample(model(1, submits), tool(2, "42", "submit"), output={"completion": "42"}))
+    assert trace.output == "42"
