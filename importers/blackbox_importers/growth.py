@@ -23,12 +23,18 @@ class Extent(msgspec.Struct):
     """How far a log had come. The names of the fields are part of the store's format."""
 
     marks: set[bytes]
-    # The length of its replies and its output tokens together, since the last reply may have been half written.
-    size: int
+    # The mark of its last reply's content. That may have been half written, so a later copy need not have it.
+    last_reply: bytes
+    model_calls: int
     is_incomplete: bool
 
     def includes(self, other: Extent) -> bool:
-        return self.marks >= other.marks and self.size >= other.size
+        return other.marks - self.marks <= {self.last_reply}
+
+    def mends(self, other: Extent) -> bool:
+        """Say whether this is the whole copy of a damaged log, in which misplaced records made more steps."""
+        is_sounder = other.is_incomplete and not self.is_incomplete
+        return is_sounder and self.model_calls == other.model_calls and other.includes(self)
 
 
 @dataclass
@@ -51,27 +57,25 @@ class Growth:
         known_by = session or origin
         if session and opening.key and opening.start:  # these hold even in a copy that is resumed as a new session
             known_by = opening.start
-        name = digest(dumps([run.export["format"], known_by]) + _mark(models[0])).hex()[:32]
-        size = sum(len(to_json(model.reply)) + (model.node.usage or (0, 0))[1] for model in models)
-        return cls(f"log:{name}:", Extent(set(map(_mark, steps)), size, bool(run.left_out)), bool(session))
+        name = digest(dumps([run.export["format"], known_by]) + _id_mark(models[0])).hex()[:32]
+        replies = set(map(_id_mark, models))
+        marks = {_content_mark(step) for step in steps if step is not models[-1]} | replies
+        extent = Extent(marks, _content_mark(models[-1]), len(replies), bool(run.left_out))
+        return cls(f"log:{name}:", extent, bool(session))
 
-    def relatives(self, sources: Sources, run: str, *, is_stored: bool) -> tuple[list[str], str | None]:
-        """Return the stored runs that this one continues, and the one that has come further, if any has."""
+    def relatives(self, sources: Sources, run: str) -> tuple[list[str], str | None]:
+        """Return the stored runs that this one continues, and the one that has come further, if any has.
+
+        Of two that have come equally far, such as a log before and after it was scored, the one imported last counts.
+        """
         others = {other: _decode(data) for other, data in sources.starting_with(self.prefix)}
         if run in others:
             return [], None
         mine = self.extent
-        earlier = [other for other, extent in others.items() if mine.includes(extent)]
-        for other, extent in others.items():
-            # Of two that have come equally far, such as a log before and after it was scored, the new one counts.
-            is_further = extent.includes(mine) and (is_stored or other not in earlier)
-            # A damaged copy may seem to hold more than the whole one.
-            is_doubtful = extent.is_incomplete and not (mine.is_incomplete or is_stored)
-            if self.has_session and is_further and not is_doubtful:
-                return [], other
-            if is_doubtful and extent.marks == mine.marks and other not in earlier:
-                earlier.append(other)
-        return earlier, None
+        earlier = [other for other, extent in others.items() if mine.includes(extent) or mine.mends(extent)]
+        if earlier or not self.has_session:
+            return earlier, None
+        return [], next((other for other, extent in others.items() if extent.includes(mine)), None)
 
     def save(self, sources: Sources, run: str, replaced: list[str]) -> None:
         for other in replaced:
@@ -82,12 +86,17 @@ class Growth:
 _decode = msgspec.msgpack.Decoder(Extent).decode
 
 
-def _mark(step: Draft) -> bytes:
-    node = step.node
-    if step.kind != "model":
-        facts = [step.name, step.call and step.call["id"], step.shown, step.error, step.shown is None and step.result]
-    elif node.key:
-        facts = [node.key]
-    else:
-        facts = [step.reply, node.end or (step.chain and step.chain.key.hex())]
-    return digest(to_json([step.kind, facts]))[:_MARK_BYTES]
+def _id_mark(model: Draft) -> bytes:
+    """Return the mark of a reply's id, or of its content if it has none."""
+    return _mark("id", model.node.key) if model.node.key else _content_mark(model)
+
+
+def _content_mark(step: Draft) -> bytes:
+    if step.kind == "model":
+        return _mark(step.reply, step.node.end or (step.chain and step.chain.key.hex()))
+    call_id = step.call and step.call["id"]
+    return _mark(step.kind, step.name, call_id, step.error, step.result if step.shown is None else step.shown)
+
+
+def _mark(*facts: object) -> bytes:
+    return digest(to_json(facts))[:_MARK_BYTES]

@@ -146,8 +146,7 @@ class TraceIntake:
         if growth is None:
             self._store_run(tables, trace, passed, notes)
             return
-        row = tables.connection.execute("SELECT 1 FROM runs WHERE id = ?", (trace.id,)).fetchone()
-        replaced, further = growth.relatives(tables.sources, trace.id, is_stored=row is not None)
+        replaced, further = growth.relatives(tables.sources, trace.id)
         if further:
             self._further.add(further)
             self.older_copies[trace.id] = further

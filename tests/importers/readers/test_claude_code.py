@@ -152,3 +152,17 @@ def test_a_session_that_is_being_written_is_kept_as_incomplete(cli):
     ran = cli("import", saved(json_lines(rows)[:-30]), "--json")
     assert (ran.code, json.loads(ran.out)[0]["incomplete"]) == (2, True)
     assert "line 3: it ends in the middle of a record" in ran.err
+
+
+def test_a_copy_that_was_edited_gives_what_it_says_and_not_what_was_stored():
+    def session(first, last):
+        rows = Rows()
+        rows.user("Hello")
+        rows.block("m1", first)
+        rows.user("More")
+        rows.block("m2", last)
+        return rows
+
+    for last in ("A long answer", "Short", "A long answer"):
+        assert [only(session("Hi", last)).output] == [run.output for run in blackbox.runs()] == [last]
+    assert only(session("Hey", "A long answer")).steps[0].reply.text == "Hey"
