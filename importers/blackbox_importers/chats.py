@@ -14,7 +14,7 @@ from blackbox.trace.text import as_text, replace_surrogates
 from blackbox_importers import messages
 from blackbox_importers.dialects.fields import SpanFields
 from blackbox_importers.dialects.langfuse import usage_in
-from blackbox_importers.left_out import LeftOut
+from blackbox_importers.left_out import LeftOut, has_call_key
 from blackbox_importers.nodes import Node, fill_model_call, read_system
 from blackbox_importers.payloads import to_json
 from blackbox_importers.spans import first, mapping, microseconds, objects, text
@@ -49,6 +49,14 @@ _CALL_NAME = re.compile(
     r"(?:tool|function)[_-]?(?:call|use|invocation)(?:s|_metadata|\w+event)?|actions?", re.IGNORECASE
 )
 _RESULT_NAME = re.compile(r"(?:tool|function)[_-]?(?:result|response|output|return)s?|observations?", re.IGNORECASE)
+_HOSTED_CALLS = (
+    "server_tool_use",
+    "mcp_tool_use",
+    "mcp_call",
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+)
 _TRACE_KEYS = ("traceid", "rootspanid")
 _PARENT_KEYS = ("parentid", "parentspanid", "parentrunid", "spanparents")
 _MAX_NESTING = 4
@@ -135,6 +143,8 @@ def rebuild_run(chat: Chat, name: str, redactor: Redactor) -> RebuiltRun | None:
     transcript = Transcript(name=name, lacks="", may_end_on_calls=True)
     transcript.model = text(first(record, "model", "model_name"))
     transcript.params = record
+    if any(map(_ran_at_provider, entries)):
+        transcript.lacks = "the tools that the provider ran"
     turns = _read_turns(entries, transcript.left_out)
     system = first(record, "system", "instructions")
     if system and not (turns and turns[0].message["role"] == "system"):
@@ -191,18 +201,24 @@ def _read_turns(entries: list[Any], left_out: LeftOut) -> list[_ChatTurn]:
 
 def _hides_calls(entry: dict[str, Any], read: list[messages.Message]) -> bool:
     """Say whether an entry has a key or a type under which some log keeps calls or results, and none was read."""
-    if len(entry) == 2 and isinstance(entry.get("content"), str):
+    if (len(entry) == 2 and isinstance(entry.get("content"), str)) or _ran_at_provider(entry):
         return False
     holders = [entry, *objects(first(entry, "content", "parts"))]
     names = [key for holder in holders for key, value in holder.items() if value and not isinstance(value, int)]
     names += [text(holder.get("type")) for holder in holders]
     has_calls = any("tool_calls" in message for message in read)
     has_results = any(message["role"] == "tool" for message in read)
-    if not (has_calls or has_results) and any(map(_CALL_NAME.fullmatch, names)):
+    if not (has_calls or has_results) and (any(map(_CALL_NAME.fullmatch, names)) or has_call_key(entry)):
         return True
-    calls = objects(first(entry, "tool_calls", "toolCalls"))
+    calls = objects(first(entry, "tool_calls", "toolCalls")) + [part for part in holders if "toolName" in part]
     holds_results = any(map(_RESULT_NAME.fullmatch, names)) or any(first(call, "result", "output") for call in calls)
     return holds_results and not has_results
+
+
+def _ran_at_provider(entry: Any) -> bool:
+    """Say whether an entry holds a call of a hosted tool. That is no step, and a re-run would not have the tool."""
+    holders = objects([entry]) + objects(mapping(entry).get("content"))
+    return any(holder.get("type") in _HOSTED_CALLS for holder in holders)
 
 
 def _is_span(record: dict[str, Any]) -> bool:

@@ -27,14 +27,20 @@ class Extent(msgspec.Struct):
     last_reply: bytes
     model_calls: int
     is_incomplete: bool
+    # When the last thing was logged, the output tokens and the last reply's calls: these rise while that is written.
+    progress: tuple[int, int, int]
+
+    def has_steps_of(self, other: Extent) -> bool:
+        return other.marks - self.marks <= {self.last_reply}
 
     def includes(self, other: Extent) -> bool:
-        return other.marks - self.marks <= {self.last_reply}
+        is_behind = other.has_steps_of(self) and self.progress < other.progress
+        return self.has_steps_of(other) and not is_behind
 
     def mends(self, other: Extent) -> bool:
         """Say whether this is the whole copy of a damaged log, in which misplaced records made more steps."""
-        is_sounder = other.is_incomplete and not self.is_incomplete
-        return is_sounder and self.model_calls == other.model_calls and other.includes(self)
+        is_sounder = other.is_incomplete and not self.is_incomplete and self.progress[0] >= other.progress[0]
+        return is_sounder and self.model_calls == other.model_calls and other.has_steps_of(self)
 
 
 @dataclass
@@ -53,14 +59,12 @@ class Growth:
             return None
         steps = run.all_steps()
         models = [step for step in steps if step.kind == "model"]
-        opening = models[0].node
-        known_by = session or origin
-        if session and opening.key and opening.start:  # these hold even in a copy that is resumed as a new session
-            known_by = opening.start
-        name = digest(dumps([run.export["format"], known_by]) + _id_mark(models[0])).hex()[:32]
+        name = digest(dumps([run.export["format"], session or origin]) + _id_mark(models[0])).hex()[:32]
+        written = sum(model.node.usage[1] for model in models if model.node.usage)
+        progress = (run.end or 0, written, len(models[-1].asked))
         replies = set(map(_id_mark, models))
         marks = {_content_mark(step) for step in steps if step is not models[-1]} | replies
-        extent = Extent(marks, _content_mark(models[-1]), len(replies), bool(run.left_out))
+        extent = Extent(marks, _content_mark(models[-1]), len(replies), bool(run.left_out), progress)
         return cls(f"log:{name}:", extent, bool(session))
 
     def relatives(self, sources: Sources, run: str) -> tuple[list[str], str | None]:

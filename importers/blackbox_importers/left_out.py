@@ -13,10 +13,11 @@ _KINDS_NAMED = 6
 _MAX_WORDS_LENGTH = 160
 # A key that a call or a result has in some format, with a value.
 _CALL_KEY = re.compile(
-    rb'"(?:tool_?(?:use|call|result)s?(?:_?ids?|_metadata)?|call_?id|function_?(?:call|response))":(?!null|\[]|{}|"")'
-    rb'|"role":"(?:assistant|tool)"',
+    rb'"(?:tool_?(?:use|call|result)s?(?:_?ids?|_metadata)?|call_?id|function_?(?:call|response))":'
+    rb'(?:"[^"]|\[[^]]|{[^}])',
     re.IGNORECASE,
 )
+_REPLY_OR_CALL = re.compile(rb'"role":"(?:assistant|tool)"|"type":"\w{1,40}_call"')
 
 
 class LeftOut:
@@ -54,4 +55,8 @@ def _describe(what: str, places: list[str]) -> str:
 
 def may_hold_call(value: Any) -> bool:
     """Say whether something that no reader understands looks like a model's reply, a tool call or a result."""
+    return has_call_key(value) or _REPLY_OR_CALL.search(to_json(value)) is not None
+
+
+def has_call_key(value: Any) -> bool:
     return _CALL_KEY.search(to_json(value)) is not None

@@ -23,9 +23,9 @@ _ROLES = {
     **dict.fromkeys(
         ("assistant", "ai", "model", "gpt", "bot", "aimessage", "aimessagechunk", "tool-call"), "assistant"
     ),
-    **dict.fromkeys(("tool", "function", "toolmessage", "observation", "ipython"), "tool"),
+    **dict.fromkeys(("tool", "function", "toolmessage", "toolresult", "observation", "ipython"), "tool"),
 }
-_CALLS = ("tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call", "function")
+_CALLS = ("tool_call", "tool-call", "toolCall", "tool_use", "function_call", "custom_tool_call", "function")
 _RESULTS = ("tool_call_response", "tool-result", "tool_result", "function_call_output", "custom_tool_call_output")
 _IGNORED_PARTS = (
     "server_tool_use",
@@ -38,6 +38,7 @@ _IGNORED_PARTS = (
 )
 _CONVERSATION_KEYS = ("messages", "contents", "input", "prompt", "all_messages")
 _CONTENT_KEYS = ("content", "parts", "text", "value", "message")
+_INNER_MESSAGES = ({"role", "parts"}, {"parts"}, {"content"})
 # Entries of these types are messages though they have no role. A `function` may also be a tool's definition.
 _ROLELESS_TYPES = (*(kind for kind in _CALLS if kind != "function"), *_RESULTS, "reasoning")
 
@@ -81,6 +82,9 @@ def read(raw: Any, speaker: str = "user") -> list[Message]:
     raw = _unwrap(raw)
     written_role = role_of(raw)
     content = first_present(raw, *_CONTENT_KEYS)
+    # Some logs put a whole message where its content would be.
+    if mapping(content).keys() in _INNER_MESSAGES and objects(parts := first(content, "parts", "content")):
+        content = parts
     if written_role:
         role = _ROLES.get(written_role.lower().removeprefix("messagerole."), "assistant")
     elif raw.get("type") in _CALLS + _RESULTS + _IGNORED_PARTS or "toolName" in raw:  # a part that stands by itself
@@ -93,7 +97,7 @@ def read(raw: Any, speaker: str = "user") -> list[Message]:
         if not name and written_role not in _ROLES:
             name = written_role
         failed = raw.get("status") == "error" or raw.get("is_error")
-        return [result_message(first(raw, "tool_call_id", "call_id", "id"), name, content, failed)]
+        return [result_message(first(raw, "tool_call_id", "toolCallId", "call_id", "id"), name, content, failed)]
     results: list[Message] = []
     calls: list[Message] = []
     words = content
@@ -172,7 +176,7 @@ def _read_content_part(part: dict[str, Any]) -> str | dict[str, Any] | None:
         return {"type": "image_url", "image_url": part["image_url"]}
     if kind in ("text", "output_text", "input_text") or "text" in part:
         return None
-    if kind or part.keys() & {"inline_data", "file_data"}:
+    if kind or part.keys() & {"inline_data", "file_data", "inlineData", "fileData"}:
         return MEDIA
     return as_text(part)
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from blackbox.trace.content import digest, dumps
+from blackbox.trace.errors import BlackboxError
 from blackbox.trace.text import count
 from blackbox_importers import bundles, chats, containers, messages
 from blackbox_importers.files.limits import CUT, TOO_DEEP, BrokenInput, Record
@@ -27,10 +28,6 @@ _CONVERSATION_KEYS = ("conversation_id", "conversationId", "session_id", "sessio
 
 class WrongKind(BrokenInput):
     """The file is of another kind than the user said."""
-
-
-class ReaderFailed(BrokenInput):
-    """A format's reader raised something that it should not have."""
 
 
 class RecordReader:
@@ -89,11 +86,15 @@ class RecordReader:
             self._take_items(reader, log, name)
         except RecursionError:
             raise BrokenInput(TOO_DEEP) from None
+        except (BrokenInput, BlackboxError, OSError):
+            raise
+        except Exception as error:  # it is this file's problem, and the other files are still imported
+            raise BrokenInput(f"the reader for {reader.name} failed on it ({type(error).__name__}: {error})") from error
         if log.broken:
             raise log.broken
 
     def _take_items(self, reader: Reader, log: LogFile, name: str | None) -> None:
-        for item in _guarded(reader, log):
+        for item in reader.read(log):
             if isinstance(item, Span):
                 self.found["any order"] += 1
                 self._take_span(item, reader.name)
@@ -256,16 +257,6 @@ class RecordReader:
         elif not self.found["span"] and self.found["trace row"]:
             advice = ". A list of traces leaves their observations out: export those, or pull them with --since"
         return f"it holds {' and '.join(held)}, but no model or tool calls{advice}"
-
-
-def _guarded(reader: Reader, log: LogFile) -> Iterator[Transcript | Span | Score]:
-    """Yield what a reader finds. If it fails, that is this file's problem, and other files are still imported."""
-    try:
-        yield from reader.read(log)
-    except (BrokenInput, OSError, RecursionError):
-        raise
-    except Exception as error:
-        raise ReaderFailed(f"the reader for {reader.name} failed on it ({type(error).__name__}: {error})") from error
 
 
 def _is_one_of_several_pages(record: dict[str, Any]) -> bool:

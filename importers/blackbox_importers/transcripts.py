@@ -13,7 +13,7 @@ thing stands. A `time` is when it was logged: an ISO text, a datetime, or a numb
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -176,3 +176,11 @@ class Transcript(Conversation):
     may_end_on_calls: bool = False
     # Calls and results that the reader could not place. Any makes the run incomplete.
     left_out: LeftOut = field(default_factory=LeftOut)
+
+
+def all_conversations(conversation: Conversation) -> Iterator[Conversation]:
+    """Yield a conversation and those of its sub-agents, at any depth."""
+    yield conversation
+    for entry in conversation.entries:
+        if entry.sub_agent:
+            yield from all_conversations(entry.sub_agent)

@@ -28,6 +28,10 @@ ANSWER = {"role": "assistant", "content": "Here."}
         ([ASKS, RESULT, RESULT], "a tool result whose call is not in the log (message 4)"),
         ([ANSWER | {"action": {"run": "ls"}}], "a tool call or result in a form that is not known (message 2)"),
         (
+            [{"role": "assistant", "parts": [{"type": "tool-find", "toolCallId": "a", "input": {}, "output": 1}]}],
+            "a tool call or result in a form that is not known (message 2)",
+        ),
+        (
             [{"source": "finder", "type": "ToolCallRequestEvent", "content": [{"name": "find", "arguments": "{}"}]}],
             "a tool call or result in a form that is not known (message 2)",
         ),
@@ -40,6 +44,55 @@ def test_a_chat_log_with_what_cannot_be_placed_is_incomplete_and_not_replayable(
     assert f"Run {run.id} is incomplete. Left out: {left_out}" in " ".join(ran.err.split())
     assert left_out in " ".join(cli("show", run.id).out.split())
     cli("replay", run.id).refused("cannot be re-run")
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        [
+            {
+                "author": "finder",
+                "content": {"role": "model", "parts": [{"functionCall": {"name": "find", "args": {}}}]},
+            },
+            {"author": "finder", "content": {"parts": [{"functionResponse": {"name": "find", "response": "Found"}}]}},
+        ],
+        [
+            {"role": "assistant", "content": [{"type": "toolCall", "id": "a", "name": "find", "arguments": {}}]},
+            {"role": "toolResult", "toolCallId": "a", "content": "Found"},
+        ],
+    ],
+)
+def test_calls_in_a_message_within_a_message_or_in_camel_case_are_read(middle):
+    (run,) = import_files(saved([user("Find it"), *middle, ANSWER]))
+    assert (run.model_calls, run.tool_calls, run.incomplete) == (2, 1, False)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"type": "mcp_call", "name": "find", "output": "Found"},
+        {"role": "assistant", "parts": [{"type": "dynamic-tool", "toolName": "find", "input": {}, "output": "Found"}]},
+    ],
+)
+def test_a_call_that_holds_its_own_result_is_not_dropped_quietly(last):
+    (run,) = import_files(saved([user("Find it"), ANSWER, user("Again"), last]))
+    assert run.incomplete
+
+
+def test_a_chat_log_with_a_hosted_tool_is_whole_but_not_replayable():
+    searches = ANSWER | {"content": [{"type": "server_tool_use", "id": "a"}, {"type": "text", "text": "Here."}]}
+    (run,) = import_files(saved([user("Find it"), searches]))
+    assert (run.incomplete, run.fidelity == "replayable") == (False, False)
+
+
+@pytest.mark.parametrize("lost", [None, 2])
+def test_an_export_as_spans_does_not_make_a_run_more_than_it_was(cli, lost):
+    form = logs.module("claude_code")
+    rows = [row for number, row in enumerate(form.records(logs.story(1))) if number != lost]
+    (run,) = import_files(saved(json_lines(rows)))
+    cli("export", run.id, "--format", "otel", "-o", "spans.json")
+    (again,) = import_files("spans.json")
+    assert (again.fidelity, again.incomplete, again.left_out) == ("partial", lost is not None, run.left_out)
 
 
 def test_a_chat_log_may_end_on_a_call():
@@ -55,7 +108,7 @@ def test_a_record_of_an_unknown_kind_is_named_and_counts_against_the_run_if_it_m
     ran = cli("import", saved(json_lines(rows)), "--json")
     assert "skipped a record of the unknown kind `theme` (line 2)" in ran.err
     assert not ran.json[0]["incomplete"]
-    (run,) = import_files(saved(json_lines([*rows, {"type": "remote", "tool_use_id": "a"}])))
+    (run,) = import_files(saved(json_lines([*rows, {"type": "remote", "parentUuid": rows.last, "tool_use_id": "a"}])))
     assert run.left_out == ["a record of the unknown kind `remote` (line 4)"]
 
 
@@ -158,7 +211,7 @@ def plugin(project, monkeypatch):
                 return start.startswith(b"Q: ")
 
             def read(self, log):
-                transcript = Transcript(scores={"passed": False})
+                transcript = Transcript(session=len(log.path.name), scores={"passed": False})
                 with log.open() as file:
                     question, answer = file.read().decode().splitlines()
                 transcript.add_user(question[3:], "line 1")

@@ -66,6 +66,8 @@ class _SpanWriter:
         trace = self._trace
         about = {"name": trace.name, "passed": trace.passed, "error": trace.error, "output": trace.plain_output}
         about["arguments"] = values.plain(trace.header("arguments"))
+        if trace.fidelity not in (None, "replayable"):  # its spans alone may look whole
+            about["missing"] = trace.missing
         chats = [step for step in self._models if step.api != "embeddings"] or self._models
         attributes = {
             "gen_ai.operation.name": "invoke_agent",

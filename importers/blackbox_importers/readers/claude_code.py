@@ -18,13 +18,14 @@ from blackbox.trace.providers import Usage
 from blackbox_importers.left_out import LeftOut
 from blackbox_importers.readers.interface import LogFile, Reader
 from blackbox_importers.spans import as_count, first, mapping, microseconds, objects, text
-from blackbox_importers.transcripts import Conversation, Transcript
+from blackbox_importers.transcripts import Conversation, Transcript, all_conversations
 
-_READ = ("user", "assistant", "system", "attachment", "result")
+_READ = ("user", "assistant", "system", "attachment", "result", "stream_event", "fork-context-ref")
 # These are for the screen or for the program's own state. `progress` repeats what a sub-agent's own file holds.
 _BOOKKEEPING = """progress summary file-history-snapshot file-history-delta queue-operation last-prompt custom-title
     ai-title tag agent-name agent-color agent-setting permission-mode mode pr-link worktree-state attribution-snapshot
-    task-summary content-replacement saved_hook_context stream_event rate_limit_event tool_progress tool_use_summary"""
+    task-summary content-replacement saved_hook_context rate_limit_event tool_progress tool_use_summary
+    api-request api-request-blob api-request-route api-request-shape atis-latch call-started cost-state tools-used"""
 _IGNORED = frozenset(_BOOKKEEPING.split())
 # How a user's message starts that the program wrote.
 _NOT_TYPED = (
@@ -84,16 +85,17 @@ class ClaudeCode(Reader):
         rows = _in_order(_read_rows(log), transcript.left_out)
         spoken = [row for row in rows if row.kind in ("user", "assistant")]
         if spoken:
-            transcript.session = text(first(spoken[0].fields, "sessionId", "session_id"))
+            transcript.session = text(first(spoken[-1].fields, "sessionId", "session_id"))
         if spoken and all(row.fields.get("isSidechain") for row in spoken):
             _name_after_sub_agent(transcript, spoken[0], log.path)
         _TreeReader(transcript, rows).read()
+        _add_unreported_tokens(transcript, rows)
         yield transcript
 
 
 def _is_own_row(row: dict[str, Any]) -> bool:
     kind = row.get("type")
-    if kind in ("user", "assistant") and isinstance(row.get("message"), dict):
+    if kind in ("user", "assistant") and "content" in mapping(row.get("message")):
         return row.keys() >= {"uuid", "sessionId"} or "parentUuid" in row or "parent_tool_use_id" in row
     if kind == "system":
         return row.get("subtype") == "init" and row.keys() >= {"session_id", "permissionMode"}
@@ -116,7 +118,9 @@ def _read_rows(log: LogFile) -> list[_Row]:
         kind = text(fields.get("type"))
         if kind not in _READ:
             if kind not in _IGNORED:
-                log.report_unknown(record.value, record.place, kind)
+                # Only a row of the tree can be a part of the conversation. The others may well repeat one.
+                is_linked = "parentUuid" in fields or "type" not in fields
+                log.report_unknown(record.value if is_linked else None, record.place, kind)
             if "uuid" not in fields:
                 continue
             # It is only a link between the rows around it.
@@ -143,6 +147,9 @@ def _in_order(rows: list[_Row], left_out: LeftOut) -> list[_Row]:
         # A resumed session may start with a prompt whose parent is in another file.
         if row.parent and row.parent not in known and not (row is opening and row.kind == "user"):
             left_out.add("a row that another names as its parent", f"before {row.place}")
+        compacted = text(row.fields.get("logicalParentUuid"))
+        if compacted and compacted not in known and opening and opening.id in ordered:
+            left_out.add("the last row before a compaction", f"before {row.place}")
         ready = [row]
         for one in ready:
             ordered[one.id] = one
@@ -204,9 +211,19 @@ class _TreeReader:
         self._replies: dict[str, list[_Row]] = {}
         # By their ids, the calls that may have started a sub-agent: the thread that made each, and its arguments.
         self._delegations: dict[str, tuple[_Thread, dict[str, Any]]] = {}
+        # By a reply's id, the usage that the end of its stream gave.
+        self._final_usage: dict[str, dict[str, Any]] = {}
+        # Whether the rows are still those that a forked sub-agent has copied: its parent's reply, and the result.
+        self._is_copying = any(row.kind == "fork-context-ref" for row in rows)
+        streaming = ""
         for row in rows:
+            event = mapping(row.fields.get("event"))
             if row.kind == "assistant":
                 self._replies.setdefault(row.reply_id, []).append(row)
+            elif event.get("type") == "message_start":
+                streaming = text(mapping(event.get("message")).get("id"))
+            elif event.get("type") == "message_delta":
+                self._final_usage[text(row.fields.get("api_message_id")) or streaming] = mapping(event.get("usage"))
 
     def read(self) -> None:
         for row in self._rows:
@@ -245,6 +262,9 @@ class _TreeReader:
         if rows is None:  # it was added with its first row
             return
         blocks = _distinct_blocks(rows)
+        if self._is_copying:
+            thread.conversation.add_context({"role": "assistant", "content": blocks})
+            return
         if row.message.get("model") == _NO_MODEL:
             if row.fields.get("isApiErrorMessage") and thread is self._main:
                 self._transcript.error = " ".join(text(block.get("text")) for block in blocks)
@@ -259,7 +279,7 @@ class _TreeReader:
             row.place,
             id=row.reply_id,
             model=row.message.get("model"),
-            usage=_usage_of(rows),
+            usage=_usage_of(rows, self._final_usage.get(row.reply_id, {})),
             time=rows[-1].time,
             truncated=rows[-1].message.get("stop_reason") == "max_tokens",
         )
@@ -269,6 +289,10 @@ class _TreeReader:
 
     def _read_user(self, row: _Row, thread: _Thread) -> None:
         conversation = thread.conversation
+        if self._is_copying:
+            conversation.add_context({"role": "user", "content": row.blocks})
+            self._is_copying = False
+            return
         results = [block for block in row.blocks if block.get("type") == "tool_result"]
         words = [block for block in row.blocks if block.get("type") != "tool_result"]
         for block in results:
@@ -298,6 +322,8 @@ class _TreeReader:
         if attachment.get("type") == "queued_command" and attachment.get("commandMode") in (None, "prompt"):
             thread.conversation.add_user(attachment.get("prompt") or "", row.place, time=row.time)
             return True
+        if attachment.get("type") == "max_turns_reached" and thread is self._main:
+            self._transcript.error = "It reached its limit of turns."
         if row.kind == "result" and (fields.get("is_error") or text(fields.get("subtype")).startswith("error")):
             self._transcript.error = text(first(fields, "result", "subtype")) or "Error"
         return False
@@ -316,11 +342,24 @@ def _is_only_thinking(row: _Row) -> bool:
     return not row.message.get("stop_reason") and all(block.get("type") == "thinking" for block in row.blocks)
 
 
-def _usage_of(rows: list[_Row]) -> Usage | None:
+def _usage_of(rows: list[_Row], final: dict[str, Any]) -> Usage | None:
     usage = next((found for row in reversed(rows) if (found := mapping(row.message.get("usage")))), None)
     if usage is None:
         return None
+    usage = usage | {name: tokens for name, tokens in final.items() if tokens}
     names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     uncached, output, cached, written = (as_count(usage.get(name)) or 0 for name in names)
     for_an_hour = as_count(mapping(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")) or 0
     return Usage(uncached + cached + written, output, cached, written, for_an_hour)
+
+
+def _add_unreported_tokens(transcript: Transcript, rows: list[_Row]) -> None:
+    """Give the last reply the output tokens that only a stream's `result` has, since its rows hold placeholders."""
+    totals = next((row.fields.get("modelUsage") for row in reversed(rows) if row.kind == "result"), None)
+    total = sum(as_count(mapping(usage).get("outputTokens")) or 0 for usage in mapping(totals).values())
+    usages = [entry.usage for one in all_conversations(transcript) for entry in one.entries if entry.usage]
+    unreported = total - sum(usage.output for usage in usages)
+    own = [entry.usage for entry in transcript.entries if entry.usage]
+    if own and unreported > 0:
+        own[-1].output += unreported
+        transcript.lacks += ", and each call's share of the output tokens, most of which stand with the last"

@@ -2,7 +2,8 @@
 
 A row is `{timestamp, type, payload}`, or in the earliest versions a bare item of the Responses API. A model call is an
 unbroken stretch of the model's items. `event_msg` rows repeat the items for the screen, which shows when one is lost.
-Usage is a running total, which may be written twice, and before or after the items that it pays for.
+Usage is a running total, which may be written twice, and before or after the items that it pays for. Where there are
+more or fewer totals than stretches, the totals say where the calls end.
 """
 
 from __future__ import annotations
@@ -60,7 +61,7 @@ class Codex(Reader):
             _read_meta(meta, transcript)
         own_start = _find_own_start(rows, meta or {})
         _check_order(rows[own_start:], transcript.left_out)
-        reader = _RolloutReader(transcript, log)
+        reader = _RolloutReader(transcript, log, _find_layout(rows[own_start:]))
         for row in rows[:own_start]:
             reader.read_inherited(row)
         for row in rows[own_start:]:
@@ -120,6 +121,33 @@ def _check_order(rows: list[_Row], left_out: LeftOut) -> None:
             left_out.add("the order of rows whose times run backwards", row.place)
 
 
+class _Layout(NamedTuple):
+    # Early versions write each of a reply's parallel calls with its output, after the total that pays for them all.
+    outputs_interrupt_replies: bool
+    # A model may be asked again with nothing in between, so that two replies are one stretch.
+    totals_end_replies: bool
+
+
+def _find_layout(rows: list[_Row]) -> _Layout:
+    stretches = compactions = 0
+    totals = set()
+    in_stretch = total_comes_first = False
+    for row in rows:
+        if row.kind == "response_item" and row.payload.get("type") not in _UNSENT_ITEMS:
+            stretches += _is_models(row.payload) and not in_stretch
+            in_stretch = _is_models(row.payload)
+        elif any(total := _counts(mapping(row.payload.get("info")).get("total_token_usage"))):
+            totals.add(tuple(total))
+            total_comes_first |= not stretches
+        compactions += row.kind == "compacted"
+    return _Layout(total_comes_first and len(totals) < stretches, len(totals) > stretches + compactions)
+
+
+def _is_models(item: dict[str, Any]) -> bool:
+    kind = text(item.get("type"))
+    return kind == "reasoning" or kind.endswith("_call") or (kind, item.get("role")) == ("message", "assistant")
+
+
 class _Tokens:
     """Shares the running totals out among the model calls."""
 
@@ -131,10 +159,11 @@ class _Tokens:
         # Whether a total rose by more than its own call's usage.
         self._has_jumped = False
 
-    def add(self, info: dict[str, Any], calls_begun: int, *, inherited: bool = False) -> None:
+    def add(self, info: dict[str, Any], calls_begun: int, *, inherited: bool = False) -> bool:
+        """Take in a token count, and return whether its total is a new one."""
         total, last = _counts(info.get("total_token_usage")), _counts(info.get("last_token_usage"))
         if total == self._total or not any(total):
-            return
+            return False
         spent = [now - before for now, before in zip(total, self._total, strict=True)]
         # A total may start again when a session is resumed, or start at that of an earlier file.
         if min(spent[:2]) < 0 or (self._is_first and calls_begun <= 1):
@@ -143,6 +172,7 @@ class _Tokens:
         self._total, self._is_first = total, False
         if not inherited:
             self._spent.append(([max(tokens, 0) for tokens in spent], calls_begun))
+        return True
 
     def share_out(self, calls: list[Entry], endings: list[Entry], compactions: int, left_out: LeftOut) -> None:
         """Give each call its usage. `endings` are the calls with which a turn was completed."""
@@ -170,12 +200,17 @@ def _counts(usage: Any) -> list[int]:
 
 
 class _RolloutReader:
-    def __init__(self, transcript: Transcript, log: LogFile) -> None:
+    def __init__(self, transcript: Transcript, log: LogFile, layout: _Layout) -> None:
         self._transcript = transcript
+        self._layout = layout
         self._log = log
         self._model = ""
         # The items of the model call that is being read.
         self._stretch: list[_Row] = []
+        # The outputs that stood between those items.
+        self._outputs: list[_Row] = []
+        # Whether the next message is the answer of a review, whose call is in the reviewer's own rollout.
+        self._follows_review = False
         self._calls: list[Entry] = []
         self._endings: list[Entry] = []
         self._tokens = _Tokens()
@@ -217,15 +252,22 @@ class _RolloutReader:
     def _read_item(self, row: _Row) -> None:
         item = row.payload
         kind, role = text(item.get("type")), item.get("role")
-        if kind == "reasoning" or kind.endswith("_call") or (kind, role) == ("message", "assistant"):
+        if self._follows_review and role == "assistant":
+            self._follows_review = False
+            self._seen["assistant"] += 1
+            self._add_context(item)
+            return
+        if _is_models(item):
             self._stretch.append(row)
             return
         if kind in _UNSENT_ITEMS:
             return
+        if kind.endswith("_output") and self._layout.outputs_interrupt_replies and self._stretch:
+            self._outputs.append(row)
+            return
         self._end_call()
         if kind.endswith("_output"):
-            output = _output_of(item)
-            self._transcript.add_result(item.get("call_id"), output, row.place, failed=_failed(output), time=row.time)
+            self._add_output(row)
         elif (kind, role) == ("message", "user") and not _is_injected(item):
             self._seen["user"] += 1
             self._turn_starts.append(self._transcript.position)
@@ -235,13 +277,24 @@ class _RolloutReader:
         else:
             self._log.report_unknown(item, row.place, kind)
 
+    def _add_output(self, row: _Row) -> None:
+        output = _output_of(row.payload)
+        call_id = row.payload.get("call_id")
+        self._transcript.add_result(call_id, output, row.place, failed=_failed(output), time=row.time)
+
     def _read_event(self, event: dict[str, Any]) -> None:
         kind = text(event.get("type"))
+        completed = mapping(event.get("item")).get("type") if kind == "item_completed" else None
         if kind == "token_count":
-            self._tokens.add(mapping(event.get("info")), len(self._calls) + bool(self._stretch))
+            is_new = self._tokens.add(mapping(event.get("info")), len(self._calls) + bool(self._stretch))
+            if is_new and any(self._layout):
+                self._end_call()
+        elif kind == "exited_review_mode" or completed == "ExitedReviewMode":
+            self._follows_review = True
         elif kind in ("agent_message", "user_message") and not _INJECTED.match(text(event.get("message"))):
             self._seen[kind] += 1
         elif kind in _TURN_ENDS:
+            self._follows_review = False
             is_answer = bool(self._stretch) and kind != "turn_aborted"
             self._end_call()
             if is_answer:
@@ -267,6 +320,8 @@ class _RolloutReader:
         name = f"{len(self._calls)}@{rows[0].time}" if rows[0].time else ""
         entry = self._transcript.add_reply(words, calls, rows[0].place, id=name, model=self._model, time=rows[-1].time)
         self._calls.append(entry)
+        while self._outputs:
+            self._add_output(self._outputs.pop(0))
 
     def _add_context(self, item: dict[str, Any]) -> None:
         kind = text(item.get("type"))

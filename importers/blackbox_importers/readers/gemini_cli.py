@@ -12,7 +12,7 @@ from typing import Any
 
 from blackbox.trace.providers import Usage
 from blackbox_importers.readers.interface import LogFile, Reader
-from blackbox_importers.spans import as_count, first_present, items_of, mapping, microseconds, objects, text
+from blackbox_importers.spans import as_count, first, first_present, items_of, mapping, microseconds, objects, text
 from blackbox_importers.transcripts import Transcript
 
 # These are shown to the user, and never sent to the model.
@@ -30,6 +30,10 @@ class _Message:
     @property
     def calls(self) -> list[dict[str, Any]]:
         return objects(self.fields.get("toolCalls"))
+
+    @property
+    def responses(self) -> list[dict[str, Any]]:
+        return [part for part in _as_parts(self.fields.get("content")) if mapping(part.get("functionResponse"))]
 
     @property
     def parts(self) -> list[dict[str, Any]]:
@@ -102,12 +106,17 @@ def _read_messages(messages: list[_Message], transcript: Transcript, log: LogFil
     # The latest message, if it is a reply.
     reply: _Message | None = None
     has_prompt = False
+    _fill_in_results(messages)
+    names_models = any("model" in message.fields for message in messages)
     for message in _join_split_replies(messages):
         kind = message.fields.get("type")
         if message.rewound_to:
             transcript.go_back(positions.get(message.rewound_to, 0))
         positions[text(message.fields.get("id"))] = transcript.position
-        if kind == "gemini":
+        if kind == "gemini" and names_models and not first(message.fields, "model", "tokens", "toolCalls"):
+            # The program wrote it, to stand for a reply that never came.
+            transcript.add_context({"role": "assistant", "content": message.parts})
+        elif kind == "gemini":
             if not has_prompt or (reply and not reply.calls and reply.parts and message.parts):
                 transcript.left_out.add("whatever the model was answering", f"before {message.place}")
             _add_reply(message, transcript)
@@ -119,6 +128,17 @@ def _read_messages(messages: list[_Message], transcript: Transcript, log: LogFil
             transcript.error = " ".join(text(part.get("text")) for part in message.parts)
         elif kind not in _NOTICES:
             log.report_unknown(message.fields, message.place, kind)
+
+
+def _fill_in_results(messages: list[_Message]) -> None:
+    """Give each call that was interrupted the result that the model was sent once the session was resumed."""
+    waiting = {text(call.get("id")): call for message in messages for call in message.calls if not call.get("result")}
+    for message in messages:
+        for part in message.responses:
+            response = part["functionResponse"]
+            if call := waiting.pop(text(response.get("id")), None):
+                call["result"] = [part]
+                call["status"] = "error" if "error" in mapping(response.get("response")) else "success"
 
 
 def _join_split_replies(messages: list[_Message]) -> list[_Message]:
@@ -139,7 +159,7 @@ def _join_split_replies(messages: list[_Message]) -> list[_Message]:
 
 def _add_user(message: _Message, transcript: Transcript) -> None:
     parts = message.parts
-    if parts and text(parts[0].get("text")).startswith(_INJECTED):
+    if parts and (message.responses or text(parts[0].get("text")).startswith(_INJECTED)):
         transcript.add_context({"role": "user", "content": parts})
     elif parts:
         transcript.add_user(parts, message.place, time=message.fields.get("timestamp"))

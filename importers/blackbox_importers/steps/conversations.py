@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from blackbox.store.redaction import Redactor
@@ -15,7 +14,7 @@ from blackbox_importers.payloads import to_json
 from blackbox_importers.steps.drafts import Draft, Level, with_ids
 from blackbox_importers.steps.history import extend_chain
 from blackbox_importers.steps.runs import RebuiltRun
-from blackbox_importers.transcripts import Conversation, Entry, Transcript
+from blackbox_importers.transcripts import Conversation, Entry, Transcript, all_conversations
 
 _ENTRY_CONTENT = ("message", "name", "agent", "error", "arguments", "output")
 _RUN_CONTENT = ("name", "session", "started_by", "model", "tools", "params", "scores", "output", "error")
@@ -24,7 +23,7 @@ _RUN_CONTENT = ("name", "session", "started_by", "model", "tools", "params", "sc
 def redact(transcript: Transcript, redactor: Redactor) -> None:
     """Take the secrets out of a transcript, in place."""
     holders: list[tuple[object, tuple[str, ...]]] = [(transcript, _RUN_CONTENT)]
-    for conversation in _all_conversations(transcript):
+    for conversation in all_conversations(transcript):
         holders.append((conversation, ("agent",)))
         holders += [(entry, _ENTRY_CONTENT) for entry in conversation.entries]
     documents = [to_json([getattr(holder, name) for name in names]) for holder, names in holders]
@@ -43,10 +42,10 @@ def rebuild_run(transcript: Transcript, format: str) -> RebuiltRun | None:
     steps = _StepBuilder(transcript, shared).build(transcript)
     if not any(step.kind == "model" for step in steps):
         return None
-    entries = [entry for conversation in _all_conversations(transcript) for entry in conversation.entries]
+    entries = [entry for conversation in all_conversations(transcript) for entry in conversation.entries]
     times = [time for entry in entries for time in (entry.start, entry.end) if time]
     scores = {name: value for name, value in transcript.scores.items() if isinstance(value, str | int | float)}
-    session, started_by = replace_surrogates(transcript.session), replace_surrogates(transcript.started_by)
+    session, started_by = (replace_surrogates(str(name or "")) for name in (transcript.session, transcript.started_by))
     about = {"session": session, "started_by": started_by, "scores": scores}
     return RebuiltRun(
         name=replace_surrogates(transcript.name),
@@ -61,13 +60,6 @@ def rebuild_run(transcript: Transcript, format: str) -> RebuiltRun | None:
         lacks=transcript.lacks,
         left_out=transcript.left_out,
     )
-
-
-def _all_conversations(conversation: Conversation) -> Iterator[Conversation]:
-    yield conversation
-    for entry in conversation.entries:
-        if entry.sub_agent:
-            yield from _all_conversations(entry.sub_agent)
 
 
 def _opening_of(transcript: Transcript) -> dict[str, object] | None:

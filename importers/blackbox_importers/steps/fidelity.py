@@ -11,8 +11,8 @@ from blackbox_importers.left_out import LeftOut
 from blackbox_importers.messages import MEDIA
 from blackbox_importers.steps.drafts import Draft
 
-LEFT_OUT_FIX = "import the whole log again, once the agent has ended"
-_FORMAT_FIX = "this format leaves that out, so record the agent with Blackbox to re-run it"
+LEFT_OUT_FIX = "if the log was cut, or its agent was still running, import it again when it is whole"
+_FORMAT_FIX = "this cannot be rebuilt from such a log, so record the agent with Blackbox to re-run it"
 _MARKERS = {
     b"[TRUNCATED: Field exceeded size limit]": "cut",
     b"@@@langfuseMedia:": "media",

@@ -12,10 +12,11 @@ from blackbox_importers.messages import OBSERVATION, Message
 from blackbox_importers.nodes import Node
 from blackbox_importers.payloads import parse_loosely, unquote
 from blackbox_importers.sources import TraceSpans
-from blackbox_importers.spans import Span, as_count, mapping, text
+from blackbox_importers.spans import Span, as_count, mapping, objects, text
 from blackbox_importers.steps import gaps
 from blackbox_importers.steps.calls import RealCall, real_calls
 from blackbox_importers.steps.drafts import Draft, Level, with_ids
+from blackbox_importers.steps.fidelity import LEFT_OUT_FIX
 from blackbox_importers.steps.history import extend_chain
 from blackbox_importers.steps.runs import RebuiltRun
 
@@ -55,12 +56,25 @@ def rebuild_run(traces: dict[str, TraceSpans]) -> RebuiltRun | None:
     )
     if exact is None:
         gaps.find_missing_replies(run.all_steps(), left_out)
+    else:
+        _restore_missing(run, objects(exact.get("missing")))
     last = _root(sources[-1])
     if last.kind != "tool":
         run.error = last.error
         if last.output:
             run.output = unquote(loads(last.output))
     return run
+
+
+def _restore_missing(run: RebuiltRun, missing: list[dict[str, Any]]) -> None:
+    """Give a run what it lacked before Blackbox exported it."""
+    lacks = []
+    for item in missing:
+        if item.get("fix") == LEFT_OUT_FIX:
+            run.left_out.add(text(item.get("what")))
+        else:
+            lacks.append(text(item.get("what")))
+    run.lacks = "; ".join(lacks)
 
 
 def _title(nodes: list[Node], root: Node) -> str:

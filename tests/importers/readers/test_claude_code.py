@@ -1,10 +1,12 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import blackbox
 from blackbox_importers import import_files
-from support.logs import json_lines
-from support.logs.claude_code import Rows
+from support.logs import json_lines, story
+from support.logs.claude_code import Rows, records
 from support.samples import saved
 
 
@@ -113,17 +115,54 @@ def test_a_made_up_reply_is_no_model_call_and_an_error_at_the_end_is_the_runs():
     assert (only(rows).error, only(rows).passed) == ("Prompt is too long", False)
 
 
-def test_a_resumed_copy_continues_its_run_in_whichever_order_they_come():
+def test_an_older_copy_adds_nothing_wherever_it_was_cut_and_a_forked_session_is_a_run_of_its_own():
+    rows = records(story(1))
+    whole = only(rows)
+    for length in range(len(rows) - 8, len(rows)):
+        assert only(rows[:length], "older.jsonl").id == whole.id
+    forked = only([row | {"sessionId": "other"} for row in rows])
+    assert {run.id for run in blackbox.runs()} == {whole.id, forked.id}
+
+
+def test_a_forked_sub_agent_does_not_count_the_call_that_it_copied():
+    rows = Rows(isSidechain=True, agentId="a7")
+    rows.call("m1", "a", "Agent", {"subagent_type": "fork", "prompt": "Look"})
+    rows.result("a", "Fork started")
+    rows.block("s1", "Looked")
+    (step,) = only([{"type": "fork-context-ref", "agentId": "a7"}, *rows]).steps
+    assert (step.reply.text, sent(step)) == ("Looked", [None, "Fork started"])
+
+
+def test_rows_outside_the_tree_may_repeat_calls_and_a_limit_of_turns_is_an_error():
     rows = Rows()
     rows.user("Hello")
     rows.block("m1", "Hi")
-    saved(json_lines(rows), "first.jsonl")
-    rows.user("More")
-    rows.block("m2", "Here")
-    saved(json_lines([row | {"sessionId": "other"} for row in rows]), "resumed.jsonl")
-    (run,) = import_files("resumed.jsonl", "first.jsonl")
-    assert [one.id for one in import_files("first.jsonl")] == [one.id for one in blackbox.runs()] == [run.id]
-    assert run.model_calls == 2
+    rows.add("attachment", attachment={"type": "max_turns_reached"})
+    trace = only([*rows, {"type": "request-copy", "message": {"role": "assistant", "content": "Hi"}}])
+    assert (trace.incomplete, trace.error) == (False, "It reached its limit of turns.")
+
+
+def test_a_reply_that_is_lost_before_a_compaction_is_noticed():
+    rows = Rows()
+    rows.user("Hello")
+    rows.block("m1", "Hi")
+    rows.add("system", parentUuid=None, logicalParentUuid=rows.last, subtype="compact_boundary")
+    rows.block("m2", "Go on")
+    assert only([rows[0], *rows[2:]]).incomplete
+
+
+@pytest.mark.parametrize("has_events", [False, True])
+def test_a_streams_placeholders_give_way_to_its_true_counts(has_events):
+    rows = []
+    for name, tokens in (("m1", 30), ("m2", 50)):
+        message = {"id": name, "content": name, "usage": {"input_tokens": 9, "output_tokens": 1}}
+        rows.append({"type": "assistant", "parent_tool_use_id": None, "message": message})
+        if has_events:
+            delta = {"type": "message_delta", "usage": {"output_tokens": tokens}}
+            rows.append({"type": "stream_event", "api_message_id": name, "event": delta})
+    trace = only([*rows, {"type": "result", "modelUsage": {"claude-sonnet-4-5": {"outputTokens": 80}}}])
+    assert [step.output_tokens for step in trace.steps] == ([30, 50] if has_events else [1, 79])
+    assert ("each call's share" in trace.missing[0]["what"]) != has_events
 
 
 def test_what_it_prints_as_a_stream_is_read_too():

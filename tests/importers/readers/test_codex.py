@@ -101,3 +101,37 @@ def test_the_earliest_rollouts_have_bare_items():
     opening = [{"id": "s", "timestamp": "2025-07-01T10:00:00Z", "instructions": None}, {"record_type": "state"}]
     trace = only([*opening, *(row["payload"] for row in rows[1:])])
     assert (trace.steps[1].name, trace.steps[1].output["result"], trace.incomplete) == ("local_shell", "README", False)
+
+
+def test_parallel_calls_that_each_stand_with_their_output_are_one_reply():
+    rows = Rows()
+    rows.message("user", "Run both")
+    rows.tokens(100, 30)
+    for name in "ab":
+        rows.item("function_call", call_id=name, name="shell", arguments="{}")
+        rows.item("function_call_output", call_id=name, output=name)
+    rows.tokens(150, 7)
+    rows.message("assistant", "Both ran.")
+    trace = only(rows)
+    assert [step.output_tokens or step.output["result"] for step in trace.steps] == [30, "a", "b", 7]
+    assert not trace.incomplete
+
+
+def test_two_replies_in_a_row_with_a_total_each_are_two_calls():
+    rows = Rows()
+    rows.message("user", "Go on")
+    for tokens in (30, 7):
+        rows.message("assistant", "On it.")
+        rows.tokens(100, tokens)
+    trace = only(rows)
+    assert ([step.output_tokens for step in trace.steps], trace.incomplete) == ([30, 7], False)
+
+
+def test_the_answer_that_a_review_hands_back_is_no_call():
+    rows = Rows()
+    rows.event("exited_review_mode")
+    rows.message("assistant", "The review found nothing.")
+    rows.message("user", "Go on")
+    rows.message("assistant", "On it.")
+    (step,) = only(rows).steps
+    assert sent(step) == [SYSTEM, "The review found nothing.", "Go on"]

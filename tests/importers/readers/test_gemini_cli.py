@@ -56,3 +56,20 @@ def test_a_call_without_a_result_is_no_step_and_is_reported():
     messages = [{"type": "user", "content": "Build"}, {"type": "gemini", "content": "", "toolCalls": [waiting]}]
     (run,) = import_files(saved(ABOUT | {"messages": messages}))
     assert (run.tool_calls, run.left_out) == (0, ["a tool call whose result is not in the log (message 2)"])
+
+
+def test_a_session_that_was_interrupted_and_resumed_has_only_the_steps_that_happened():
+    (response,) = call_record("a", "read_file", {}, {"output": "Interrupted.", "error": "Cancelled"})["result"]
+    waiting = {"id": "a", "name": "read_file", "args": {}, "status": "scheduled"}
+    reply = {"type": "gemini", "model": "gemini-2.5-pro", "tokens": TOKENS}
+    messages = [
+        {"type": "user", "content": "Look"},
+        reply | {"content": "", "toolCalls": [waiting]},
+        {"type": "user", "content": [response, {"inlineData": {"data": "iVBO", "mimeType": "image/png"}}]},
+        {"type": "gemini", "content": "[The previous response was interrupted.]", "tokens": None},
+        {"type": "user", "content": "Go on"},
+        reply | {"content": "Done."},
+    ]
+    trace = only(ABOUT | {"messages": messages})
+    assert [step.kind for step in trace.steps] == ["model", "tool", "user", "model"]
+    assert (trace.steps[1].error, trace.incomplete) == ("Interrupted.", False)
