@@ -11,11 +11,14 @@ demo: $(VENV)/installed
 
 PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
-test: $(VENV)/installed-dev
-	$(PYTEST) -m 'not live and not slow and not services'
-
 # A trial is a fork of the test's process, and costs more with each module that this has loaded. So the folders that
-# run many trials, or load the frameworks, each get processes of their own.
+# run many trials, or load the frameworks, get processes of their own.
+LARGE = tests/trace tests/guardian tests/store
+QUICK = $(PYTEST) -m 'not live and not slow and not services'
+test: $(VENV)/installed-dev
+	@failed=; for folders in 'tests/capture' '$(LARGE)'; do $(QUICK) $$folders || failed=1; done; \
+	$(QUICK) $(addprefix --ignore ,tests/capture $(LARGE)) && [ -z "$$failed" ]
+
 APART = tests/capture tests/fixing tests/causes tests/regression tests/guardian tests/providers
 test-slow: export MCP_1 = $(abspath $(VENV)/mcp-1)
 test-slow: export OLD_PYTEST = $(abspath $(VENV)/pytest-7)

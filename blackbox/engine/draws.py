@@ -77,6 +77,8 @@ class HeldDraws:
 
 def _token_in(text: str, draw: Draw, placeholders: Mapping[str, str]) -> tuple[str, str] | None:
     """Return a spelling of the token that the text has, and as much of it as the text has."""
+    # Spellings may start alike, as hex does in either case while it has only digits.
+    found = []
     for name, spelled in draw.spellings.items():
         if (placeholder := placeholders.get(spelled)) and placeholder in text:
             return f"{PLACEHOLDER} {name}", placeholder
@@ -84,10 +86,9 @@ def _token_in(text: str, draw: Draw, placeholders: Mapping[str, str]) -> tuple[s
             if len(spelled) > _LEAST_OF_A_WORD and _has_word(text, spelled):
                 return name, spelled
             continue
-        starts = [match.start() for match in re.finditer(re.escape(spelled[:_LEAST_OF_A_TOKEN]), text)]
-        if starts:
-            return name, max((os.path.commonprefix([spelled, text[at : at + len(spelled)]]) for at in starts), key=len)
-    return None
+        for match in re.finditer(re.escape(spelled[:_LEAST_OF_A_TOKEN]), text):
+            found.append((name, os.path.commonprefix([spelled, text[match.start() : match.start() + len(spelled)]])))
+    return max(found, key=lambda one: len(one[1]), default=None)
 
 
 def _values_in(text: str, group: list[Draw]) -> Iterator[Draw]:

@@ -293,3 +293,11 @@ def test_a_replay_in_this_process_gives_it_its_own_zone_back(monkeypatch):
         time.tzset()
     own = time.ctime(0)
     assert blackbox.replay(trace, sandbox=False).output == trace.output != own == time.ctime(0)
+
+
+def test_a_token_in_capitals_that_starts_with_digits_is_replayed_whole(ask, replays):
+    def agent():
+        # Among so many, some start with eight digits, which read the same in either case.
+        return ask(" ".join(os.urandom(9).hex().upper() for _ in range(400)))
+
+    replays(blackbox.run(agent))

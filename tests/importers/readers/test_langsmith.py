@@ -2,8 +2,6 @@ import csv
 import io
 import json
 
-import pyarrow
-import pyarrow.parquet
 import pytest
 
 from support import logs
@@ -56,6 +54,8 @@ def as_csv(runs):
 
 def as_parquet(runs):
     file = io.BytesIO()
+    import pyarrow.parquet
+
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(with_json_cells(runs)), file)
     return file.getvalue()
 

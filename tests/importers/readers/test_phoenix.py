@@ -3,8 +3,6 @@ import io
 import json
 from pathlib import Path
 
-import pyarrow
-import pyarrow.parquet
 import pytest
 
 from blackbox_importers import BrokenImport
@@ -54,6 +52,8 @@ def as_index(rows):
 
 def as_parquet(rows):
     file = io.BytesIO()
+    import pyarrow.parquet
+
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(with_times(table(rows), lambda time: time)), file)
     return file.getvalue()
 
