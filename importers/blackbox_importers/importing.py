@@ -111,18 +111,9 @@ def file_kinds() -> list[str]:
 
 
 def read_files(
-    given: Iterable[File],
-    kind: str | None,
-    verdicts: Verdicts,
-    name: str | None,
-    progress: Progress | None,
-    *,
-    uploaded_as: str | None = None,
+    given: Iterable[File], kind: str | None, verdicts: Verdicts, name: str | None, progress: Progress | None
 ) -> Report:
-    """Import files and folders. What is wrong inside a file goes in the report, and what was whole is kept.
-
-    `uploaded_as` is the name that its user knows a temporary copy by.
-    """
+    """Import files and folders. What is wrong inside a file goes in the report, and what was whole is kept."""
     if kind and kind not in (kinds := file_kinds()):
         raise UsageError(f"{kind!r} is no kind of export. Use one of: {', '.join(kinds)}.")
     readers, load_notes = load_readers()
@@ -130,8 +121,8 @@ def read_files(
     intake = TraceIntake(Store(), verdicts)
     inputs = []
     for path, named in files.items():
-        origin = "" if path == "-" else uploaded_as or os.path.realpath(path)
-        reader = RecordReader(intake, _chat_name(uploaded_as or path, name), kind, origin)
+        origin = "" if path == "-" else os.path.realpath(path)
+        reader = RecordReader(intake, _chat_name(path, name), kind, origin)
         inputs.append(_InputFile(path, named, reader))
     total_bytes = None
     if "-" not in files:

@@ -18,7 +18,8 @@ class Uploads:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._folder = store.folder / "blackbox.uploads"
+        # The files are not redacted yet. The store's `.gitignore` covers this name.
+        self._folder = store.folder / "store.db.uploads"
         self._lock = asyncio.Lock()
 
     @contextlib.asynccontextmanager
@@ -58,7 +59,7 @@ async def _split(body: AsyncIterator[bytes], paths: list[Path], sizes: list[int]
     rest = b""
     for index, path in enumerate(paths):
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with path.open("wb") as file:
                 while rest or (rest := await anext(body, b"")):
                     room = sizes[index] - file.tell() if sizes else len(rest)
