@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from blackbox.trace.content import dumps
+from blackbox.trace.providers.neutral import text_of
 from blackbox.trace.text import as_text
 from blackbox_importers.payloads import parse_loosely
 from blackbox_importers.spans import first, first_present, items_of, mapping, objects, text
@@ -114,6 +115,11 @@ def read(raw: Any, speaker: str = "user") -> list[Message]:
     elif written_role == OBSERVATION or (written_role and written_role.lower() not in _ROLES):
         message["name"] = written_role
     return [*results, message]
+
+
+def words_of(message: dict[str, Any]) -> str:
+    """Return the text of a message's content, in whatever shape that is."""
+    return "".join(text_of(one["content"]) for one in read({"role": "user", "content": message.get("content") or ""}))
 
 
 def _listed_calls(raw: dict[str, Any]) -> list[Message]:

@@ -12,8 +12,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from blackbox.trace.providers.neutral import text_of
-from blackbox_importers import messages
+from blackbox_importers.messages import words_of
 from blackbox_importers.readers.common.litellm_responses import add_response
 from blackbox_importers.readers.interface import LogFile, Reader
 from blackbox_importers.spans import as_count, first, mapping, microseconds, objects, text
@@ -76,7 +75,7 @@ def _is_its_conversation(conversation: list[dict[str, Any]]) -> bool:
         if any("command" in action for action in objects(_extra(message).get("actions"))):
             return True
         commands = _commands_in(message)
-        if commands and _kind_of(following) == "user" and _RETURN_CODE.match(_words_of(following)):
+        if commands and _kind_of(following) == "user" and _RETURN_CODE.match(words_of(following)):
             return True
         is_instructed = conversation[0].get("role") == "system"
         if is_instructed and len(commands) == 1 and commands[0].startswith("echo") and _SUBMITS.search(commands[0]):
@@ -101,15 +100,10 @@ def _time_of(message: dict[str, Any]) -> int | None:
     return microseconds(message.get("timestamp") or _extra(message).get("timestamp"))
 
 
-def _words_of(message: dict[str, Any]) -> str:
-    read = messages.read({"role": "user", "content": message.get("content") or ""})
-    return "".join(text_of(one["content"]) for one in read)
-
-
 def _commands_in(message: dict[str, Any]) -> list[str]:
     if "actions" in _extra(message):
         return [text(action.get("command")) for action in objects(_extra(message)["actions"])]
-    words = _words_of(message)
+    words = words_of(message)
     for block in _COMMAND_BLOCKS:
         if commands := [command.strip() for command, closed in block.findall(words) if closed]:
             return commands
@@ -117,28 +111,28 @@ def _commands_in(message: dict[str, Any]) -> list[str]:
 
 
 def _is_output(message: dict[str, Any]) -> bool:
-    return "returncode" in _extra(message) or bool(_RETURN_CODE.search(_words_of(message)))
+    return "returncode" in _extra(message) or bool(_RETURN_CODE.search(words_of(message)))
 
 
 def _has_failed(message: dict[str, Any]) -> bool:
     if "returncode" in _extra(message):
         return bool(_extra(message)["returncode"])
-    if code := _RETURN_CODE.search(_words_of(message)):
+    if code := _RETURN_CODE.search(words_of(message)):
         return code[1] != "0"
-    return _words_of(message).startswith(_NOT_RUN)
+    return words_of(message).startswith(_NOT_RUN)
 
 
 def _output_of(message: dict[str, Any]) -> str:
     """Return what a command printed, without the template that it was shown in."""
     if output := text(_extra(message).get("raw_output")):
         return output
-    words = _words_of(message)
+    words = words_of(message)
     _, opened, rest = words.partition("</returncode>\n<output>\n")
     return rest.rpartition("</output>")[0] if opened and "</output>" in rest else words
 
 
 def _is_from_user(message: dict[str, Any]) -> bool:
-    return text(_extra(message).get("interrupt_type")).startswith("User") or _words_of(message).startswith(_BY_USER)
+    return text(_extra(message).get("interrupt_type")).startswith("User") or words_of(message).startswith(_BY_USER)
 
 
 class _Run:
@@ -196,7 +190,7 @@ class _Run:
         if _kind_of(last) == "user" and _kind_of(before) != "reply" and not last.get("content"):
             return placed[:-1]
         if _kind_of(last) == "user" and not _is_output(last) and any(map(_SUBMITS.search, _commands_in(before))):
-            self._submission = self._submission or _words_of(last)
+            self._submission = self._submission or words_of(last)
         return placed
 
     def _add_opening(self, opening: list[_Placed]) -> None:
@@ -208,7 +202,7 @@ class _Run:
                 self._transcript.add_system(message.get("content"))
             elif _kind_of(message) == "user" and position <= 1 and "returncode" not in _extra(message):
                 self._transcript.add_user(message.get("content"), place, time=_time_of(message))
-                if _RETURN_CODE.match(_words_of(message)):
+                if _RETURN_CODE.match(words_of(message)):
                     self._left_out.add("an output where the task should be", place)
             else:
                 rest.append((place, message))
@@ -230,7 +224,7 @@ class _Run:
             self._transcript.lacks = "the definition of its `bash` tool, and the code that ends the run on a submission"
             rest = self._add_results(call_ids, rest, submits=any(map(_SUBMITS.search, commands)))
         elif rest and _kind_of(rest[0][1]) == "user" and (commands or _is_output(rest[0][1])):
-            self._add_command("\n".join(commands) or _words_of(message), *rest.pop(0))
+            self._add_command("\n".join(commands) or words_of(message), *rest.pop(0))
         elif rest and _kind_of(rest[0][1]) == "user" and not _is_from_user(rest[0][1]):
             self._transcript.add_context({"role": "user", "content": rest.pop(0)[1].get("content")})  # a complaint
         elif not rest and (not is_last or (commands and self._status in _BETWEEN_STEPS)):
@@ -260,14 +254,14 @@ class _Run:
         output, shown = ("", None) if by_user else (_output_of(message), content)
         failed = _has_failed(message)
         if failed and not output:  # the message at least has the return code
-            output = _words_of(message)
+            output = words_of(message)
         self._transcript.add_command("bash", {"command": command}, output, place, shown=shown, failed=failed, time=time)
         if by_user:
             self._transcript.add_user(content, place, time=time)
 
     def _add_format_error(self, message: dict[str, Any], place: str) -> None:
         """Add the model call that a complaint is about. Later requests hold the complaint, but not the reply."""
-        transcript, extra, complaint = self._transcript, _extra(message), _words_of(message)
+        transcript, extra, complaint = self._transcript, _extra(message), words_of(message)
         before = transcript.position
         if response := mapping(extra.get("response")):
             for call_id in add_response(transcript, response, place, None):
@@ -299,8 +293,8 @@ class _Run:
                 self._left_out.add("a reply that is out of order", place)
         total = as_count(mapping(self._info.get("model_stats")).get("api_calls"))
         # Versions 1.x log a command that the user typed as a reply. Version 2 also counts a call that never returned.
-        typed = sum(_words_of(turn[0][1]).startswith("\n```bash\n") for turn in turns)
-        cut_off = sum(_words_of(message).startswith("Interrupted by user") for turn in turns for _, message in turn)
+        typed = sum(words_of(turn[0][1]).startswith("\n```bash\n") for turn in turns)
+        cut_off = sum(words_of(message).startswith("Interrupted by user") for turn in turns for _, message in turn)
         cut_off += self._status not in (*_BETWEEN_STEPS, "Submitted")
         if total and not len(turns) - typed <= total <= len(turns) + cut_off:
             self._left_out.add(f"model calls: `api_calls` counts {total:,}, and the log has {len(turns):,}")

@@ -15,9 +15,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from blackbox.trace.content import parse_if_json
-from blackbox.trace.providers.neutral import text_of
-from blackbox_importers import messages
 from blackbox_importers.left_out import LeftOut
+from blackbox_importers.messages import words_of
 from blackbox_importers.readers.interface import LogFile, Reader
 from blackbox_importers.spans import as_count, first, items_of, mapping, objects, text
 from blackbox_importers.transcripts import Conversation, Transcript
@@ -80,17 +79,12 @@ class _Turn:
 
     @property
     def words(self) -> str:
-        return _words_of(self.reply)
+        return words_of(self.reply)
 
     def as_item(self) -> dict[str, Any]:
         """Return what `trajectory` would have said of this turn."""
-        observation = _words_of(self.shown) if self.shown else None
+        observation = words_of(self.shown) if self.shown else None
         return {"response": self.words, "action": self.reply.get("action", self.words), "observation": observation}
-
-
-def _words_of(message: dict[str, Any]) -> str:
-    read = messages.read({"role": "user", "content": message.get("content") or ""})
-    return "".join(text_of(one["content"]) for one in read)
 
 
 def _read_run(run: dict[str, Any]) -> Transcript:
@@ -216,7 +210,7 @@ def _is_same_step(item: dict[str, Any], turn: _Turn, replies: set[str]) -> bool:
 def _complaint_in(item: dict[str, Any]) -> str:
     """Return what the model was told was wrong with its last reply, if this item's request asks it again."""
     last = mapping(next(reversed(items_of(first(item, "query", "messages"))), None))
-    return _words_of(last) if last.get("message_type") == "user" else ""
+    return words_of(last) if last.get("message_type") == "user" else ""
 
 
 def _add_refused_step(transcript: Transcript, item: dict[str, Any], complaint: str, place: str, before: int) -> None:
