@@ -107,6 +107,10 @@ class _InputFile:
 def file_kinds() -> list[str]:
     """Return the words that may stand before the files, to say what they are."""
     readers, _ = load_readers()
+    return _kinds_with(readers)
+
+
+def _kinds_with(readers: list[Reader]) -> list[str]:
     return [*FILE_KINDS, *(reader.name for reader in readers)]
 
 
@@ -114,9 +118,9 @@ def read_files(
     given: Iterable[File], kind: str | None, verdicts: Verdicts, name: str | None, progress: Progress | None
 ) -> Report:
     """Import files and folders. What is wrong inside a file goes in the report, and what was whole is kept."""
-    if kind and kind not in (kinds := file_kinds()):
-        raise UsageError(f"{kind!r} is no kind of export. Use one of: {', '.join(kinds)}.")
     readers, load_notes = load_readers()
+    if kind and kind not in (kinds := _kinds_with(readers)):
+        raise UsageError(f"{kind!r} is no kind of export. Use one of: {', '.join(kinds)}.")
     files = dict(_list_files(given))
     intake = TraceIntake(Store(), verdicts)
     inputs = []

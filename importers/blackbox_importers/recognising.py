@@ -54,8 +54,10 @@ class Opening:
         except BrokenInput as broken:
             self._broken = broken
         values = objects([record.value for record in self._held])
-        self._keys = {key for value in values for key in _keys_in(value, _KEY_DEPTH)}
-        return next((reader for reader in readers if values and reader.recognises(values)), None)
+        reader = next((reader for reader in readers if values and reader.recognises(values)), None)
+        if reader is None:  # only then may the nearest format have to be named
+            self._keys = {key for value in values for key in _keys_in(value, _KEY_DEPTH)}
+        return reader
 
     def records(self) -> Iterator[Record]:
         """Yield all of the file's records, from the first."""
