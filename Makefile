@@ -22,7 +22,7 @@ test: $(VENV)/installed-dev
 APART = tests/capture tests/fixing tests/causes tests/regression tests/guardian tests/providers
 test-slow: export MCP_1 = $(abspath $(VENV)/mcp-1)
 test-slow: export OLD_PYTEST = $(abspath $(VENV)/pytest-7)
-test-slow: $(VENV)/installed-dev $(VENV)/mcp-1 $(VENV)/pytest-7
+test-slow: $(VENV)/installed-dev $(VENV)/mcp-1 $(VENV)/pytest-7 $(VENV)/node_modules/axe-core
 	@failed=; for folder in $(APART); do $(PYTEST) -m 'slow and not live' $$folder || failed=1; done; \
 	$(PYTEST) -m 'slow and not live' $(addprefix --ignore ,$(APART)) && [ -z "$$failed" ]
 
@@ -68,6 +68,10 @@ $(VENV)/mcp-1: | $(BIN)/pip
 # The oldest pluggy that pytest 7 is commonly installed with, for the plugin's test.
 $(VENV)/pytest-7: | $(BIN)/pip
 	$(BIN)/pip install -q --no-deps --target $@ 'pytest==7.4.4' 'pluggy==1.0.0'
+
+# The accessibility checker of the browser tests, which skip without it.
+$(VENV)/node_modules/axe-core: | $(BIN)/pip
+	! command -v npm > /dev/null || npm install --prefix $(VENV) --no-save --no-audit --no-fund axe-core@4
 
 $(VENV)/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -q -e .

@@ -24,6 +24,7 @@ from blackbox.sandbox.bubblewrap import why_no_sandbox as sandbox_problem
 from blackbox_cli.main import cli as command_line
 from support.processes import free_port, listens, until
 from support.provider import Provider
+from support.screens import use_screen
 from support.shop import Shop
 from support.tea import Tea
 
@@ -260,10 +261,8 @@ def page():
 
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=shutil.which(program)) as browser:
-        page, local = (
-            browser.new_page(viewport={"width": 1366, "height": 800}),
-            ("http://127.0.0.1", "file:", "blob:", "data:"),
-        )
+        page, local = browser.new_context().new_page(), ("http://127.0.0.1", "file:", "blob:", "data:")
+        use_screen(page, "wide", "light")
         page.problems = []
         page.on("console", lambda message: message.type == "error" and page.problems.append(message.text))
         page.on("pageerror", lambda error: page.problems.append(str(error)))
@@ -271,6 +270,13 @@ def page():
         yield page
         assert page.problems == []
         assert not page.locator(".toast.bad").all_inner_texts()
+
+
+@pytest.fixture(params=[("wide", "light"), ("narrow", "dark")], ids="-".join)
+def each_page(request, page):
+    """The page, once as on a laptop and once as on a phone."""
+    use_screen(page, *request.param)
+    return page
 
 
 @pytest.fixture

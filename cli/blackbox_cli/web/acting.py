@@ -1,14 +1,13 @@
-"""The routes that run or change something. They want the token."""
+"""The routes that debug a run: its findings, and the jobs that add to them."""
 
-import asyncio
-from typing import Annotated
+from fastapi import APIRouter
 
-from fastapi import APIRouter, Query, Request
-
-from blackbox.asking import ask
 from blackbox.engine import Edit
 from blackbox.runner import Criteria
-from blackbox.trace import Change, UsageError
+from blackbox.trace import Change
+from blackbox_cli.web.findings import Findings
+from blackbox_cli.web.job_table import Jobs
+from blackbox_cli.web.run_cache import Runs
 from blackbox_cli.web.schemas import (
     DiagnoseBody,
     FleetBody,
@@ -17,12 +16,9 @@ from blackbox_cli.web.schemas import (
     MarkBody,
     ProveBody,
     QueryText,
-    QuestionBody,
     RerunBody,
     TrialsBody,
 )
-from blackbox_cli.web.state import Jobs, Runs
-from blackbox_cli.web.uploads import without_folders
 from blackbox_cli.web.views import summarize_run
 
 router = APIRouter(tags=["act"])
@@ -74,6 +70,18 @@ def fleet(runs: Runs, jobs: Jobs, run: str, body: FleetBody | None = None) -> Js
     return _start_rerun(runs, jobs, "fleet", run, body)
 
 
+@router.get("/runs/{run}/drafts/{number}")
+def get_drafts(runs: Runs, run: str, number: int) -> JsonResponse:
+    """List the ways to change a step, each with its present value, and an estimate for proving a change."""
+    return JsonResponse(Findings(runs.view_with_step(run, number).trace).drafts(number))
+
+
+@router.get("/runs/{run}/findings")
+def get_findings(runs: Runs, run: str) -> JsonResponse:
+    """Get proofs, the latest diagnosis, crash test and fleet test, pass rates by step, savings and the fork tree."""
+    return JsonResponse(Findings(runs.view(run).trace).to_json())
+
+
 @router.get("/jobs")
 def list_jobs(jobs: Jobs, run: QueryText = None) -> JsonResponse:
     """List recent jobs, newest first, without their results."""
@@ -101,32 +109,3 @@ def mark(runs: Runs, run: str, body: MarkBody) -> JsonResponse:
     trace = runs.store.load(runs.resolve(run))
     runs.store.annotate(trace, "mark", passed=body.passed, criteria=Criteria(contains=body.contains or None).to_json())
     return JsonResponse(summarize_run(trace))
-
-
-@router.post("/imports", openapi_extra={"requestBody": {"content": {"application/octet-stream": {}}}})
-async def import_file(
-    jobs: Jobs,
-    request: Request,
-    name: Annotated[list[str] | None, Query()] = None,
-    size: Annotated[list[int] | None, Query()] = None,
-    failed: bool = False,
-    passed_key: QueryText = None,
-) -> JsonResponse:
-    """Import the file in the body, whose `name` this is, as `blackbox import` does.
-
-    Several files are imported together if they follow each other in the body, each with its `name` and `size`.
-    """
-    async with request.app.state.uploads.saved(request.stream(), name or [""], size or []) as paths:
-        job = jobs.start("import", None, {"files": list(map(str, paths)), "failed": failed, "passed_key": passed_key})
-        while not job.ended.is_set():
-            await asyncio.sleep(0.05)
-    result = job.report["result"]
-    if result is None:
-        raise UsageError(without_folders(job.report["error"] or "It was cancelled.", paths))
-    return JsonResponse(result | {"notes": [without_folders(note, paths) for note in result["notes"]]})
-
-
-@router.post("/ask")
-def ask_store(runs: Runs, body: QuestionBody) -> JsonResponse:
-    """Answer a question from the store, as `blackbox ask --json` does."""
-    return JsonResponse(ask(body.question, store=runs.store).to_json())

@@ -3,13 +3,31 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
+from pydantic import Field
 
 from blackbox.evidence import Gate, read_board
 from blackbox.store import current_author
-from blackbox_cli.web.schemas import ClaimBody, EditsBody, JsonResponse, ReasonBody
-from blackbox_cli.web.state import Jobs, Runs
+from blackbox_cli.web.job_table import Jobs
+from blackbox_cli.web.run_cache import Runs
+from blackbox_cli.web.schemas import JsonResponse, StrictBody
 
 router = APIRouter(tags=["evidence"])
+_WITHOUT_NUL = "^[^\\x00]*$"
+
+
+class ClaimBody(StrictBody):
+    text: str
+    run: str | None = Field(None, max_length=100)
+    cite: str | None = Field(None, max_length=1000, pattern=_WITHOUT_NUL)
+    on: list[str] = Field([], max_length=100)
+
+
+class ReasonBody(StrictBody):
+    why: str
+
+
+class EditsBody(ReasonBody):
+    files: list[Annotated[str, Field(max_length=1000, pattern=_WITHOUT_NUL)]] = Field(max_length=10_000)
 
 
 def _open_gate(runs: Runs) -> Gate:

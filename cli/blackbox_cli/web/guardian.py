@@ -1,6 +1,9 @@
 """The routes of the live page: running runs, incidents, and what waits for a person."""
 
+from typing import Any
+
 from fastapi import APIRouter
+from pydantic import Field
 
 from blackbox.evidence import list_decisions
 from blackbox.guardian import (
@@ -15,12 +18,20 @@ from blackbox.guardian import (
 from blackbox.store import current_author
 from blackbox.trace import Change
 from blackbox_cli.supervision import order_publisher
-from blackbox_cli.web.schemas import AnswerBody, JsonResponse
-from blackbox_cli.web.state import Jobs, Runs
+from blackbox_cli.web.job_table import Jobs
+from blackbox_cli.web.run_cache import Runs
+from blackbox_cli.web.schemas import JsonResponse, StrictBody
 
 router = APIRouter(tags=["guardian"])
 _VIEWER = "viewer"
 _RESUMABLE = ("crashed", "stopped", "held")
+
+
+class AnswerBody(StrictBody):
+    choice: str = Field(max_length=1000)
+    why: str | None = Field(None, max_length=4000)
+    # For a call that did happen: what it gave.
+    result: Any = None
 
 
 @router.get("/live")

@@ -13,10 +13,10 @@ from typing import Any
 
 from blackbox.store import Store
 from blackbox.trace import BlackboxError, Trace
+from blackbox_cli.web.findings import Findings, relative_ids
 from blackbox_cli.web.views import RunView, describe_comparison, summarize_run
 
 _STATIC = Path(__file__).with_name("static")
-_MAX_RELATIVES = 12
 
 
 @functools.cache
@@ -65,7 +65,7 @@ def render_offline_page(store: Store, names: Iterable[str]) -> tuple[bytes, list
     chosen = {trace.id: trace for trace in map(store.load, names)}
     traces: dict[str, Trace] = dict(chosen)
     for trace in chosen.values():
-        for name in _relative_ids(store, trace)[:_MAX_RELATIVES]:
+        for name in relative_ids(store, trace):
             with contextlib.suppress(BlackboxError):
                 traces.setdefault(name, store.load(name))
     answers: dict[str, Any] = {"runs": [summarize_run(trace) for trace in chosen.values()]}
@@ -73,7 +73,7 @@ def render_offline_page(store: Store, names: Iterable[str]) -> tuple[bytes, list
         view = RunView(trace)
         path = f"runs/{trace.id}"
         answers[f"{path}/outline"] = view.outline()
-        answers[f"{path}/findings"] = view.findings()
+        answers[f"{path}/findings"] = Findings(trace).to_json()
         answers[f"{path}/details"] = [view.detail(step.number) for step in trace.steps]
         if trace.id in chosen:
             answers[f"{path}/graph"] = view.graph()
@@ -81,14 +81,3 @@ def render_offline_page(store: Store, names: Iterable[str]) -> tuple[bytes, list
             answers[f"runs/{trace.parent}/compare/{trace.id}"] = describe_comparison(traces[trace.parent], trace)
     home = next(iter(chosen)) if len(chosen) == 1 else None
     return render_page({"answers": answers, "home": home}, served=False), list(traces)
-
-
-def _relative_ids(store: Store, trace: Trace) -> list[str]:
-    """Return the run's parent, a trial from each arm of its proofs, and its forks."""
-    relatives = []
-    if trace.parent:
-        relatives.append(trace.parent)
-    for annotation in reversed(trace.annotations):
-        if proof := annotation.get("proof") or annotation.get("diagnosis", {}).get("proof"):
-            relatives += proof["repaired"]["runs"][:1] + proof["control"]["runs"][:1]
-    return relatives + [fork.id for fork in store.runs(parent=trace.id, limit=_MAX_RELATIVES)]

@@ -1,48 +1,18 @@
-"""The routes that only read."""
+"""The routes that read one run."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from blackbox.causes import check_steps, compare_runs, group_failures
+from blackbox.causes import check_steps, compare_runs
 from blackbox.evidence import with_staleness
-from blackbox.trace import parse_time
 from blackbox_cli.render.checks import run_with_checks
 from blackbox_cli.web.page import render_offline_page
+from blackbox_cli.web.run_cache import Runs
 from blackbox_cli.web.schemas import JsonResponse, QueryText
-from blackbox_cli.web.state import Runs
-from blackbox_cli.web.views import RunView, describe_comparison, indented_json, summarize_run
+from blackbox_cli.web.views import RunView, describe_comparison, indented_json
 
 router = APIRouter(tags=["read"])
-
-
-@router.get("/runs")
-def list_runs(
-    runs: Runs,
-    outcome: Literal["any", "failed", "passed"] = "any",
-    name: QueryText = None,
-    search: QueryText = None,
-    since: QueryText = None,
-    before: QueryText = None,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
-) -> JsonResponse:
-    """List runs, newest first, long outputs cut. `since` is like 2h or 2026-12-24; `before` is the last id seen."""
-    listed = runs.store.runs(
-        failing=outcome == "failed",
-        passing=outcome == "passed",
-        name=name or None,
-        search=search,
-        since=parse_time(since) if since else None,
-        before=before,
-        limit=limit,
-    )
-    return JsonResponse([summarize_run(run) for run in listed])
-
-
-@router.get("/patterns")
-def list_patterns(runs: Runs, name: QueryText = None) -> JsonResponse:
-    """List failures grouped by kind, as `blackbox patterns --json` prints them."""
-    return JsonResponse([pattern.to_json() for pattern in group_failures(runs.store, name or None, parse_time("1d"))])
 
 
 @router.get("/runs/{run}")
@@ -103,18 +73,6 @@ def get_details(runs: Runs, run: str, holding: QueryText = None) -> JsonResponse
 def get_detail(runs: Runs, run: str, number: int, whole: bool = False) -> JsonResponse:
     """Get a step as text, with the values it took from other steps. `whole` adds its history and cuts nothing."""
     return JsonResponse(runs.view_with_step(run, number).detail(number, whole=whole))
-
-
-@router.get("/runs/{run}/drafts/{number}")
-def get_drafts(runs: Runs, run: str, number: int) -> JsonResponse:
-    """List the ways to change a step, each with its present value, and an estimate for proving a change."""
-    return JsonResponse(runs.view_with_step(run, number).drafts(number))
-
-
-@router.get("/runs/{run}/findings")
-def get_findings(runs: Runs, run: str) -> JsonResponse:
-    """Get proofs, the latest diagnosis, crash test and fleet test, pass rates by step, savings and the fork tree."""
-    return JsonResponse(runs.view(run).findings())
 
 
 @router.get("/runs/{run}/compare/{other}")

@@ -8,7 +8,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from blackbox.trace import dumps
 
 QueryText = Annotated[str | None, Query(max_length=1000)]
-_WITHOUT_NUL = "^[^\\x00]*$"
 
 
 class JsonResponse(Response):
@@ -73,29 +72,3 @@ class FleetBody(TrialsBody):
 class MarkBody(StrictBody):
     passed: bool
     contains: str | None = None
-
-
-class QuestionBody(StrictBody):
-    question: str = Field(min_length=1, max_length=4000)
-
-
-class AnswerBody(StrictBody):
-    choice: str = Field(max_length=1000)
-    why: str | None = Field(None, max_length=4000)
-    # For a call that did happen: what it gave.
-    result: Any = None
-
-
-class ClaimBody(StrictBody):
-    text: str
-    run: str | None = Field(None, max_length=100)
-    cite: str | None = Field(None, max_length=1000, pattern=_WITHOUT_NUL)
-    on: list[str] = Field([], max_length=100)
-
-
-class ReasonBody(StrictBody):
-    why: str
-
-
-class EditsBody(ReasonBody):
-    files: list[Annotated[str, Field(max_length=1000, pattern=_WITHOUT_NUL)]] = Field(max_length=10_000)

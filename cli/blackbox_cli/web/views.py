@@ -2,33 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
 import functools
 import json
 import re
 from typing import Any, NamedTuple
 
-from blackbox import savings
 from blackbox.causes import (
-    USUAL_TRIALS,
-    StoppingRule,
     compare_runs,
-    default_call_limit,
-    forecast,
     proven_repairs,
-    wilson_interval,
 )
-from blackbox.config import Settings
-from blackbox.engine import Permissions
-from blackbox.evidence import changed_since
-from blackbox.guardian import Graph, alerts_of, incident_report
-from blackbox.regression import FaultMaker
-from blackbox.store import Store
+from blackbox.guardian import Graph, alerts_of
 from blackbox.trace import (
-    CHANGE_KINDS,
     WRITABLE,
-    BlackboxError,
     Difference,
     Message,
     Step,
@@ -36,14 +21,11 @@ from blackbox.trace import (
     Trace,
     as_text,
     body_of,
-    brief,
     conversation,
     json_leaves,
     new_messages,
     parse_if_json,
-    plain_value,
 )
-from blackbox_cli.render.differences import difference_from_json
 from blackbox_cli.render.run import INCOMPLETE_NOTE
 from blackbox_cli.render.step import format_message, step_lines
 
@@ -64,10 +46,6 @@ _STEP_FIELDS = (
 _MAX_LINE_LENGTH = 400
 _MAX_SECTION_LENGTH = 20_000
 _MAX_NEW_MESSAGES = 50
-_MAX_FORKS = 200
-_MAX_STEPS_FOR_CRASH_ESTIMATE = 200
-# The arm that a trial belongs to, by the kind of its change. Any other kind is a repair.
-_ARMS = {"keep": "control", "repeat": "control", "rerun": "again"}
 
 
 class _Section(NamedTuple):
@@ -97,7 +75,7 @@ def _cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]}…"
 
 
-def _difference_rows(differences: list[Difference]) -> list[list[str]]:
+def difference_rows(differences: list[Difference]) -> list[list[str]]:
     """Return each difference as its field, its old side and its new side."""
     places = (place for difference in differences for place in difference.places()[:20])
     return [[place.field, *place.excerpts(300)] for place in places]
@@ -108,7 +86,6 @@ class RunView:
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self._store = Store(trace.store)
 
     @functools.cached_property
     def _new_messages(self) -> dict[int, list[Message]]:
@@ -166,119 +143,10 @@ class RunView:
         total = step.request.messages.length if step.request.messages else 0
         return messages, max(0, total - len(messages))
 
-    def drafts(self, number: int) -> dict[str, Any]:
-        """Return the text to start editing from for each way to change the step, and what a proof would cost."""
-        step = self.trace.step(number)
-        texts = {}
-        if step.kind == "model":
-            if step.api in WRITABLE:
-                texts["reply"] = indented_json(step.reply.to_json())
-            if step.request.messages:
-                texts["messages"] = indented_json([message.value for message in step.request.messages.messages()])
-            texts["model"] = step.name
-        else:
-            texts["result"] = indented_json((step.plain_output or {}).get("result"))
-            if not step.api:
-                texts["args"] = indented_json(step.plain_input)
-        texts |= {"error": step.error or "", "rerun": ""}
-        return {"drafts": texts, "estimate": self._estimate(number, StoppingRule().span)}
-
-    def _estimate(self, step: int, trials: tuple[int, int], max_calls: int | None = None) -> dict[str, Any]:
-        return dataclasses.asdict(forecast(self.trace, step, trials, Permissions(), max_calls))
-
     def graph(self) -> dict[str, Any]:
         graph = Graph()
         graph.add(self.trace, alerts_of(self.trace))
         return graph.to_json()
-
-    def findings(self) -> dict[str, Any]:
-        """Return all that has been found out about the run, and what finding out more would cost."""
-        trace = self.trace
-        proofs = [annotation["proof"] for annotation in reversed(trace.annotations) if annotation["kind"] == "proof"]
-        diagnosis = self._latest_diagnosis()
-        findings = {
-            "diagnosis": diagnosis,
-            "crash_test": self._latest("crash_test"),
-            "fleet": self._latest("fleet"),
-            "proofs": [proof | {"change": brief(proof["changes"][0]["value"], 300)} for proof in proofs],
-            "incidents": incident_report(self._store, trace.id)["incidents"] if trace.incidents else [],
-            "stale": sorted({text for annotation in trace.annotations for text in changed_since(trace, annotation)}),
-            "rates": self._pass_rates() if proofs or diagnosis else [],
-            "estimate": self._estimate(1, USUAL_TRIALS, default_call_limit(trace)),
-        }
-        if trace.passed and len(trace.steps) < _MAX_STEPS_FOR_CRASH_ESTIMATE:
-            findings["crash_estimate"] = self._estimate_crash_test()
-        change = trace.header("change")
-        if change and change["kind"] in CHANGE_KINDS:
-            text = indented_json(plain_value(change["value"]))
-            findings["change"] = {"step": change["step"], "kind": change["kind"], "text": text}
-        findings["savings"] = vars(savings(trace)) if trace.parent else None
-        findings["forks"] = self._fork_tree()
-        return findings
-
-    def _latest(self, kind: str) -> Any:
-        return (self.trace.annotation(kind) or {}).get(kind)
-
-    def _latest_diagnosis(self) -> Any:
-        diagnosis = self._latest("diagnosis")
-        if not diagnosis:
-            return diagnosis
-        causes = []
-        for cause in diagnosis["causes"]:
-            differences = [difference_from_json(fields) for fields in cause["diff"]]
-            causes.append(cause | {"diff": _difference_rows(differences)})
-        return diagnosis | {"causes": causes}
-
-    def _estimate_crash_test(self) -> dict[str, Any]:
-        """Estimate one to three trials for each fault, each from the middle of the run."""
-        faults = FaultMaker(self.trace, Settings())
-        planted = sum(1 for step in self.trace.steps for _ in faults.at(step))
-        return self._estimate(len(self.trace.steps) // 2 + 1, (planted, 3 * planted))
-
-    def _pass_rates(self) -> list[dict[str, Any]]:
-        """Return how often each step's trials passed: as recorded, with the step made `again`, and at best repaired."""
-        verdicts: dict[tuple[int, str, str], list[bool]] = {}
-        for trial in self._store.runs(parent=self.trace.id, trials=True, limit=2000):
-            if not trial.trial or trial.passed is None:
-                continue
-            _, opening = self._store.opening(trial.id, 0)
-            change = opening.header("change")
-            if change["kind"] == "onward":
-                continue
-            arm = _ARMS.get(change["kind"], "repaired")
-            repair = json.dumps(change) if arm == "repaired" else ""  # each repair is counted by itself
-            verdicts.setdefault((change["step"], arm, repair), []).append(trial.passed)
-        rows: list[dict[str, Any]] = []
-        for (step, arm, _repair), results in verdicts.items():
-            passed, trials = sum(results), len(results)
-            interval = wilson_interval(passed / trials, trials)
-            rows.append({"step": step, "arm": arm, "passed": passed, "trials": trials, "interval": interval})
-        # Of a step's repairs, the one with the highest lower bound comes last, and so replaces the others.
-        rows.sort(key=lambda row: row["interval"][0])
-        best = {(row["step"], row["arm"]): row for row in rows}
-        return [best[key] for key in sorted(best)]
-
-    def _fork_tree(self) -> list[dict[str, Any]]:
-        """Return the run's whole family without its trials, each run before its forks."""
-        tree: list[dict[str, Any]] = []
-        waiting = [(self._oldest_ancestor(), 0)]
-        while waiting and len(tree) < _MAX_FORKS:
-            run, depth = waiting.pop()
-            tree.append(summarize_run(run) | {"depth": depth})
-            forks = self._store.runs(parent=run.id, limit=_MAX_FORKS)
-            if self.trace.trial and self.trace.parent == run.id:
-                forks.append(self.trace)
-            waiting += [(fork, depth + 1) for fork in forks]
-        return tree
-
-    def _oldest_ancestor(self) -> Summary:
-        run: Summary = self.trace
-        with contextlib.suppress(BlackboxError):  # a parent may have been removed
-            for _ in range(_MAX_FORKS):
-                if not run.parent:
-                    break
-                run = self._store.opening(run.parent, 0)[0]
-        return run
 
 
 def _input_sections(step: Step, messages: list[Message]) -> list[_Section]:
@@ -329,7 +197,7 @@ def _values_taken(source: Step, given: str) -> list[str]:
 def describe_comparison(left: Trace, right: Trace) -> dict[str, Any]:
     """Return two runs' aligned steps, with their differences as short texts."""
     pairs = [
-        pair.to_json() | {"differences": _difference_rows(pair.differences[:6])}
+        pair.to_json() | {"differences": difference_rows(pair.differences[:6])}
         for pair in compare_runs(left, right).pairs
     ]
     return {"left": left.id, "right": right.id, "steps": pairs}

@@ -3,6 +3,8 @@
 const PAGE_DATA = JSON.parse(document.getElementById("data").textContent);
 const OFFLINE = "answers" in PAGE_DATA;
 const TOKEN = OFFLINE ? null : findToken();
+const NO_ANSWER = "The server does not answer. Start it again with `blackbox ui`.";
+const NEW_TOKEN = "The server has another token now. Open the address that it printed.";
 
 /** Return the token in the address and save it for later visits, or else the one that was saved. */
 function findToken() {
@@ -21,8 +23,10 @@ async function request(method, path, query = {}, body) {
   }
   const url = `api/${path}${queryString(query)}`;
   const response = await fetch(url, { method, headers, body }).catch(() => {
-    throw new Error("The server does not answer. Start it again with: blackbox ui");
+    setConnection(NO_ANSWER);
+    throw new Error(NO_ANSWER);
   });
+  setConnection(response.status === 401 ? NEW_TOKEN : null);
   if (!response.ok) {
     const refusal = await response.json().catch(() => ({}));
     throw new Error(refusal.detail ?? `The server answered ${response.status}.`);

@@ -32,7 +32,7 @@ function recheckButton(claim, refresh) {
   const ownEvidenceChanged = claim.changed.some((change) => !change.claim);
   if (!claim.run || !ownEvidenceChanged) return null;
   const title = "Run it again, and compare the value";
-  return actionButton("Recheck", `claims/${claim.id}/recheck`, refresh, { title });
+  return postButton("Recheck", `claims/${claim.id}/recheck`, refresh, { title });
 }
 
 /** Show the value that a claim cites, with a link to the run that gave it. */

@@ -4,6 +4,9 @@ const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
 const SVG_TAGS = new Set(["svg", "path", "line", "circle", "rect", "text", "title", "g"]);
 const INVISIBLE_CHARACTERS = /[\0-\b\v\f\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069]/g;
 
+/** By element, its handler for each type of event. They are kept apart so that `update` can exchange them. */
+const handlersOf = new WeakMap();
+
 /**
  * Create an element from a "tag.class.class" selector, an optional object of attributes, and children as for `fill`.
  *
@@ -23,7 +26,7 @@ function h(selector, ...children) {
 function setAttributes(node, attributes) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) {
-      node.addEventListener(name.slice(2), value);
+      setHandler(node, name.slice(2), value);
     } else if (name === "style") {
       // The content security policy forbids a style attribute, but not setting its properties.
       for (const [property, setting] of Object.entries(value)) node.style.setProperty(property, setting);
@@ -35,16 +38,34 @@ function setAttributes(node, attributes) {
   }
 }
 
+/** Make `handler` the one that an element calls for this type of event. */
+function setHandler(node, type, handler) {
+  handlersOf.set(node, { ...handlersOf.get(node), [type]: handler });
+  node.addEventListener(type, callHandler);
+}
+
+/** Pass an event to its element's present handler. */
+function callHandler(event) {
+  handlersOf.get(event.currentTarget)?.[event.type]?.(event);
+}
+
+/** Replace a node's children, and return the node. For a node that is on screen and may be in use, see `update`. */
+function fill(node, ...children) {
+  const fragment = new DocumentFragment();
+  for (const child of toNodes(children)) fragment.append(child);
+  node.replaceChildren(fragment);
+  return node;
+}
+
 /**
- * Replace a node's children, and return the node.
+ * Turn children into a flat list of nodes.
  *
- * Arrays are flattened. False, null, undefined and "" are skipped, so `condition && child` is an optional child.
+ * False, null, undefined and "" are skipped, so `condition && child` is an optional child.
  * The number 0 is shown, so write `list.length > 0 && child`.
  */
-function fill(node, ...children) {
+function toNodes(children) {
   const present = children.flat(Infinity).filter((child) => child !== false && child != null && child !== "");
-  node.replaceChildren(...present.map((child) => (child instanceof Node ? child : escapeInvisible(String(child)))));
-  return node;
+  return present.map((child) => (child instanceof Node ? child : new Text(escapeInvisible(String(child)))));
 }
 
 /** Spell out control characters and direction overrides, so that text cannot pose as other text. */

@@ -24,18 +24,18 @@ function formatInterval(interval) {
   return interval.map(formatSigned).join(" to ");
 }
 
-/** Write a cost, with more decimals if it is small, or "$?" if it is unknown. */
+/** Write a cost, with more decimals if it is small, or nothing if it is unknown. */
 function formatDollars(amount) {
-  if (amount == null) return "$?";
+  if (amount == null) return "";
   if (amount === 0) return "$0";
   if (amount >= 1) return `$${amount.toFixed(2)}`;
   if (amount >= 0.0001) return `$${amount.toFixed(4)}`;
   return "<$0.0001";
 }
 
-/** Write a number of seconds in a fitting unit, or nothing if it is unknown. */
+/** Write a number of seconds in a fitting unit, or nothing if it is unknown. A log with no times gives 0. */
 function formatDuration(seconds) {
-  if (seconds == null) return "";
+  if (!seconds) return "";
   if (seconds < 0.001) return "<1 ms";
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 2 * MINUTE) return `${seconds.toFixed(1)} s`;

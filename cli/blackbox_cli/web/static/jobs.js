@@ -106,31 +106,3 @@ function showJobMessage(view, tone, text) {
   const card = h(`.job.card.ended.${tone}`, { role: "alert" }, h("pre.grow", text), dismissButton(dismiss));
   view.jobsNode.append(card);
 }
-
-/** Build a button that posts to `path`, stays disabled until any job that this starts has ended, then refreshes. */
-function actionButton(label, path, refresh, attributes) {
-  async function act() {
-    node.disabled = true;
-    try {
-      await postAndWait(path);
-    } finally {
-      node.disabled = false;
-      await refresh();
-    }
-  }
-  const node = button("", label, act, attributes);
-  return node;
-}
-
-/** Post to a path and, if the answer is a job, wait for its end and show any error. */
-async function postAndWait(path) {
-  const answer = await post(path);
-  const isJob = Boolean(answer.kind);
-  if (!isJob) return;
-  let job = answer;
-  while (job.status === "running") {
-    await sleep(400);
-    job = await getJson(`jobs/${job.id}`);
-  }
-  if (job.error) showToast(job.error);
-}

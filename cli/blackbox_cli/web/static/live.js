@@ -56,7 +56,7 @@ function runningCard(run, refresh) {
     ".toolbar",
     liveRunTitle(run, badge(run.state, LIVE_STATE_TONES[run.state] ?? "bad")),
     run.doing && h("code.dim", run.doing),
-    run.budgets && actionButton("Stop", `runs/${run.id}/stop`, refresh),
+    run.budgets && postButton("Stop", `runs/${run.id}/stop`, refresh),
   );
   return h("section.card.running", toolbar, run.budgets && budgetList(run.budgets));
 }
@@ -84,7 +84,7 @@ function budgetMeter(name, used, limit) {
 
 /** Build the card for a run that can be resumed. */
 function pausedCard(run, refresh) {
-  const resumeButton = actionButton("Resume", `runs/${run.id}/resume`, refresh, {
+  const resumeButton = postButton("Resume", `runs/${run.id}/resume`, refresh, {
     title: "Carry it on for real. No finished call is made again",
   });
   return h(
@@ -100,6 +100,6 @@ function openIncidentCard(incident, refresh) {
     incident,
     runLink(incident.run, { tab: "findings" }, incident.name),
     timeAgo(incident.time * 1000),
-    actionButton("Acknowledge", `incidents/${incident.id}/ack`, refresh),
+    postButton("Acknowledge", `incidents/${incident.id}/ack`, refresh),
   );
 }

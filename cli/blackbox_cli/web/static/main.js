@@ -32,7 +32,7 @@ function removeTokenFromAddress() {
 function startViewer() {
   const dialog = shortcutsDialog();
   const showShortcuts = () => dialog.showModal();
-  document.body.append(topBar(showShortcuts), h("main"), dialog, h(".toasts"));
+  document.body.append(topBar(showShortcuts), connectionBar(), h("main"), dialog, h(".toasts"));
 
   SYSTEM_PREFERS_DARK.addEventListener("change", applyPreferredTheme);
   addEventListener("hashchange", route);

@@ -13,6 +13,8 @@ class Page {
   moveSelection = null;
   /** Set by a page that can show newly imported runs. */
   refresh = null;
+  /** Set by a page that shows something else while `isConnected` is false. */
+  onConnectionChange = null;
 
   constructor(path, query) {
     this.path = path;
@@ -108,7 +110,7 @@ async function route() {
     // A page that is already on screen stays there, and the error becomes a toast.
     if (page.shown) throw error;
     const backLink = h("a", { href: addressOf("runs") }, "All runs");
-    page.show("Not found", emptyState("That cannot be shown", h("p", error.message), backLink));
+    page.show("Not found", emptyState("That cannot be shown", h("p", prose(error.message)), backLink));
   } finally {
     clearTimeout(loadingTimer);
   }

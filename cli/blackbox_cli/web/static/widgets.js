@@ -58,7 +58,7 @@ function timeAgo(moment) {
 
 /** Build a paragraph for each note. */
 function noteList(notes) {
-  return notes.map((note) => h("p.note", note));
+  return notes.map((note) => h("p.note", prose(note)));
 }
 
 /** Build the message that stands where there is nothing to show. */
@@ -69,7 +69,7 @@ function emptyState(title, ...explanation) {
 /** Build a table that scrolls sideways when it is too wide. */
 function table(headings, rows, className) {
   const headingCells = headings.map((heading) => h("th", heading));
-  return h(".scroll", h(`table.${className}`, h("thead", h("tr", headingCells)), h("tbody", rows)));
+  return h(".scroll", { tabindex: 0 }, h(`table.${className}`, h("thead", h("tr", headingCells)), h("tbody", rows)));
 }
 
 /** Build a <dl> from [term, value] pairs, leaving out those with no value. */
@@ -103,7 +103,8 @@ function differenceList(differences, [beforeLabel, afterLabel]) {
 function showToast(text, tone = "bad") {
   const isError = tone === "bad";
   const dismiss = () => toast.remove();
-  const toast = h(`.toast.${tone}`, { role: isError ? "alert" : "status" }, h("div", text), dismissButton(dismiss));
+  const message = h("div", typeof text === "string" ? prose(text) : text);
+  const toast = h(`.toast.${tone}`, { role: isError ? "alert" : "status" }, message, dismissButton(dismiss));
   document.querySelector(".toasts").append(toast);
   if (!isError && tone !== "warn") setTimeout(dismiss, TOAST_MILLISECONDS);
 }
