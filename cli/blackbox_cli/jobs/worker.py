@@ -110,7 +110,8 @@ def main() -> None:
     request = json.loads(sys.stdin.buffer.readline())
     input_fd, output_fd = _take_standard_streams()
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    _thread.start_new_thread(_interrupt_when_input_ends, (input_fd, threading.get_ident()))
+    if not request["detached"]:
+        _thread.start_new_thread(_interrupt_when_input_ends, (input_fd, threading.get_ident()))
     last_update = None
 
     def send(**fields: Any) -> None:

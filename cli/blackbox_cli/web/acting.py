@@ -10,6 +10,7 @@ from blackbox_cli.web.job_table import Jobs
 from blackbox_cli.web.run_cache import Runs
 from blackbox_cli.web.schemas import (
     DiagnoseBody,
+    FixBody,
     FleetBody,
     ForkBody,
     JsonResponse,
@@ -18,6 +19,7 @@ from blackbox_cli.web.schemas import (
     QueryText,
     RerunBody,
     TrialsBody,
+    VerifyBody,
 )
 from blackbox_cli.web.views import summarize_run
 
@@ -36,7 +38,7 @@ def _start_rerun(runs: Runs, jobs: Jobs, kind: str, run: str, body: RerunBody | 
 
 @router.post("/runs/{run}/replay", status_code=202)
 def replay(runs: Runs, jobs: Jobs, run: str, body: RerunBody | None = None) -> JsonResponse:
-    """Start a replay. This and the five below answer with a job."""
+    """Start a replay. This and the routes below answer with a job: the one that is running already, if any."""
     return _start_rerun(runs, jobs, "replay", run, body)
 
 
@@ -56,6 +58,18 @@ def prove(runs: Runs, jobs: Jobs, run: str, body: ProveBody) -> JsonResponse:
 def diagnose(runs: Runs, jobs: Jobs, run: str, body: DiagnoseBody | None = None) -> JsonResponse:
     """Start looking for the cause of a failure."""
     return _start_rerun(runs, jobs, "diagnose", run, body)
+
+
+@router.post("/runs/{run}/fix", status_code=202)
+def fix(runs: Runs, jobs: Jobs, run: str, body: FixBody | None = None) -> JsonResponse:
+    """Start writing a patch for the cause, and verifying it on a private copy. No file of the project changes."""
+    return _start_rerun(runs, jobs, "fix", run, body)
+
+
+@router.post("/runs/{run}/verify", status_code=202)
+def verify(runs: Runs, jobs: Jobs, run: str, body: VerifyBody | None = None) -> JsonResponse:
+    """Start testing whether the project as it is now fixes the run, against the source that was recorded."""
+    return _start_rerun(runs, jobs, "verify", run, body)
 
 
 @router.post("/runs/{run}/crash-test", status_code=202)
@@ -99,7 +113,7 @@ def get_job(jobs: Jobs, job: str) -> JsonResponse:
 def cancel_job(jobs: Jobs, job: str) -> JsonResponse:
     """Cancel a job. Its trials are kept, and the same request continues from them."""
     cancelled = jobs.find(job)
-    cancelled.cancel()
+    cancelled.interrupt()
     return JsonResponse(cancelled.to_json(), 202)
 
 

@@ -63,6 +63,19 @@ class DiagnoseBody(TrialsBody):
     rank_only: bool | None = None
 
 
+class FixBody(TrialsBody):
+    """There is no `apply`: the server never writes a patch into the project."""
+
+    repair_model: str | None = None
+
+
+class VerifyBody(TrialsBody):
+    """`also` names more failed runs that the change should fix, and `pattern` a kind of failure."""
+
+    also: list[str] | None = Field(None, max_length=1000)
+    pattern: str | None = None
+
+
 class FleetBody(TrialsBody):
     rule: str | None = None
     use_model: str | None = None

@@ -8,11 +8,24 @@ const JOB_TITLES = {
   replay: "Replaying",
   crash_test: "Crash-testing",
   fleet: "Trying the fix",
+  fix: "Writing a fix",
+  verify: "Verifying",
 };
 const JOBS_WITHOUT_TRIALS = ["fork", "replay"];
 
 // Kept so that opening a run again does not repeat a failure that the user has seen.
 const reportedJobIds = new Set();
+
+/** Build a button that starts a job on the run, and is off while that job runs. `body` may be a function. */
+function jobButton(view, kind, { label, classes = "", estimate, title, body = {} }) {
+  const start = () => startJob(view, kind, typeof body === "function" ? body() : body);
+  return actionButton(classes, labelWithEstimate(label, estimate), jobActId(view.id, kind, body), start, { title });
+}
+
+/** Return the id of the act that starts a job, from the request's body or from the job itself. */
+function jobActId(runId, kind, { step, rank_only }) {
+  return joinFacts(rank_only ? "rank" : kind, runId, step);
+}
 
 /** Start a job on the run with the user's options, and watch it to its end. */
 async function startJob(view, kind, body = {}) {
@@ -33,6 +46,8 @@ async function pickUpJobs(view) {
 
 /** Show a job's progress and a Cancel button until it ends or the user leaves the page. */
 async function watchJob(view, job) {
+  if (view.jobsNode.querySelector(`[data-id="${job.id}"]`)) return;
+  const actId = jobActId(view.id, job.kind, job);
   const progressBar = h("progress", { "aria-label": "Progress" });
   const progressText = h("span.grow");
   const cancelButton = button("", "Cancel", () => {
@@ -40,16 +55,18 @@ async function watchJob(view, job) {
     request("DELETE", `jobs/${job.id}`);
   });
   const title = h("strong", JOB_TITLES[job.kind]);
-  const card = h(".job.card", { role: "status" }, title, progressBar, progressText, cancelButton);
+  const card = h(".job.card", { role: "status", "data-id": job.id }, title, progressBar, progressText, cancelButton);
   for (const oldMessage of view.jobsNode.querySelectorAll(".ended")) oldMessage.remove();
   view.jobsNode.append(card);
   try {
     while (job.status === "running" && !view.page.closed) {
+      setUnderWay(actId, true);
       drawJobProgress(job, progressBar, progressText);
       await sleep(250);
       job = await getJson(`jobs/${job.id}`);
     }
   } finally {
+    setUnderWay(actId, false);
     card.remove();
   }
   if (!view.page.closed) await reportJob(view, job);
