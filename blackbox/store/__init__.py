@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from blackbox.store.redaction import Redactor
     from blackbox.store.shipping import job_lock, send_again
     from blackbox.store.store import STORE_FOLDER, Store, load
+    from blackbox.store.titles import has_start_time, title_of
 else:
     __getattr__ = load_on_first_use(__name__)
 
@@ -19,9 +20,11 @@ __all__ = [
     "Store",
     "collect_garbage",
     "current_author",
+    "has_start_time",
     "job_lock",
     "load",
     "remove_runs",
     "send_again",
+    "title_of",
     "verify_store",
 ]

@@ -46,7 +46,7 @@ def list_runs(
         before=before,
         limit=limit,
     )
-    return JsonResponse([summarize_run(run) for run in listed])
+    return JsonResponse([summarize_run(run, store=runs.store) for run in listed])
 
 
 @router.get("/patterns")

@@ -12,6 +12,7 @@ from blackbox.causes import (
     proven_repairs,
 )
 from blackbox.guardian import Graph, alerts_of
+from blackbox.store import Store, has_start_time, title_of
 from blackbox.trace import (
     WRITABLE,
     Difference,
@@ -61,9 +62,13 @@ def indented_json(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def summarize_run(run: Summary, text_limit: int = 200) -> dict[str, Any]:
-    """Return a run's JSON without its steps, and with its output and error as short texts."""
+def summarize_run(run: Summary, text_limit: int = 200, store: Store | None = None) -> dict[str, Any]:
+    """Return a run's JSON without its steps, and with its output and error as short texts.
+
+    An import has a `title`, for which a bare summary needs its `store`.
+    """
     fields = Summary.to_json(run) | {"output": None, "error": run.error}
+    fields |= {"title": title_of(run, store), "has_start_time": has_start_time(run)}
     if run.result is not None:
         fields["output"] = _cut(as_text(run.plain_output), text_limit)
     if run.error:
@@ -98,6 +103,7 @@ class RunView:
         if trace.incomplete and not trace.fidelity:  # an import says what it is missing
             notes.append(INCOMPLETE_NOTE)
         return summarize_run(whole or trace, _MAX_SECTION_LENGTH) | {
+            "title": title_of(trace),
             "steps": [self._outline_step(step) for step in trace.steps],
             "opening": bool(whole),
             "notes": notes,
