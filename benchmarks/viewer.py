@@ -1,4 +1,4 @@
-"""How long the viewer takes to open a huge list and a huge run in Chromium, against the demo's.
+"""How long the viewer takes to open a huge list and a huge run in Chromium, and to scroll that run, against the demo's.
 
 Each time is from navigation until the content is painted, in a new tab, from a new server.
 """
@@ -29,6 +29,18 @@ PAINTED = """selector => new Promise(done => {
     const painted = () => setTimeout(() => done(performance.now()));
     const look = () => document.querySelector(selector) ? painted() : requestAnimationFrame(look);
     requestAnimationFrame(look) })"""
+
+
+# Scrolls the conversation by a fast flick's distance in each frame, and gives the time between frames.
+SCROLLED = """async () => {
+    const pane = document.querySelector(".transcript"), gaps = [];
+    for (let last = await new Promise(requestAnimationFrame); gaps.length < 300; ) {
+        pane.scrollTop += 100;
+        const now = await new Promise(requestAnimationFrame);
+        gaps.push(now - last);
+        last = now;
+    }
+    return gaps }"""
 
 
 def long_run() -> Trace:
@@ -71,6 +83,14 @@ def opens(browser: Browser, place: str, *selectors: str) -> list[float]:
     return list(map(statistics.median, zip(*times, strict=True)))
 
 
+def slow_frame(browser: Browser, run: str) -> float:
+    """Return the 95th percentile of the time between frames, while a run's conversation is scrolled."""
+    with server() as url, browser.new_page() as page:
+        page.goto(f"{url}#/runs/{run}")
+        page.locator(".tabs .tally").first.wait_for()
+        return statistics.quantiles(page.evaluate(SCROLLED), n=20)[-1]
+
+
 def main() -> None:
     report, program = Report(), os.environ.get("CHROMIUM") or shutil.which("chromium")
     with new_store(), sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
@@ -79,10 +99,15 @@ def main() -> None:
         long = long_run().id
         add_copies(blackbox.load(demo), RUNS)
         large = [*opens(browser, "runs", ".row"), *opens(browser, f"runs/{long}", ".step", ".section")]
+        frames = [slow_frame(browser, run) for run in (demo, long)]
     names = (f"the list of {RUNS:,} runs", f"a run of {STEPS:,} steps", "  until a step shows in detail")
     for name, base, time_taken in zip(names, small, large, strict=True):
-        ratio, target = time_taken / base, "" if name.startswith(" ") else "3x"
-        report.figure(f"{name} ({time_taken:.0f} / {base:.0f} ms)", f"{ratio:.1f}x", target, ratio <= 3 or not target)
+        ratio = time_taken / base
+        report.figure(f"{name} ({time_taken:.0f} / {base:.0f} ms)", f"{ratio:.1f}x", "3x", ratio <= 3)
+    ratio = frames[1] / frames[0]
+    report.figure(
+        f"  a slow frame, scrolling ({frames[1]:.0f} / {frames[0]:.0f} ms)", f"{ratio:.1f}x", "2x", ratio <= 2
+    )
     sys.exit(report.missed)
 
 

@@ -6,15 +6,17 @@ from blackbox.exports import load_on_first_use
 
 if TYPE_CHECKING:
     from blackbox.causes.diagnosis import USUAL_TRIALS, default_call_limit
-    from blackbox.causes.diff import Diff, StepPair, compare_runs, compare_steps
+    from blackbox.causes.diff import Diff, StepPair, aligned_with, compare_runs, compare_steps
     from blackbox.causes.doctor import Gap, find_gaps
     from blackbox.causes.estimate import Estimate, TrialLimits, forecast
+    from blackbox.causes.keeping import later_attempt, quotes_of, standing_proofs
     from blackbox.causes.ranking import passing_runs, rank_suspects
     from blackbox.causes.request_diff import MessageChange, RequestDiff, compare_requests
     from blackbox.causes.retraining import Training, retrain
     from blackbox.causes.scoring.checker import StepCheck, check_steps
     from blackbox.causes.scoring.weights import undo_training
     from blackbox.causes.sequential import StoppingRule, wilson_interval
+    from blackbox.causes.signals import same_input
     from blackbox.causes.similar import FailureFingerprint, group_failures, look_alikes, proven_repairs
 else:
     __getattr__ = load_on_first_use(__name__)
@@ -32,6 +34,7 @@ __all__ = [
     "StoppingRule",
     "Training",
     "TrialLimits",
+    "aligned_with",
     "check_steps",
     "compare_requests",
     "compare_runs",
@@ -40,11 +43,15 @@ __all__ = [
     "find_gaps",
     "forecast",
     "group_failures",
+    "later_attempt",
     "look_alikes",
     "passing_runs",
     "proven_repairs",
+    "quotes_of",
     "rank_suspects",
     "retrain",
+    "standing_proofs",
+    "same_input",
     "undo_training",
     "wilson_interval",
 ]

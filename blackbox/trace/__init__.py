@@ -8,10 +8,12 @@ if TYPE_CHECKING:
     from blackbox.trace.change import CHANGE_KINDS, Change
     from blackbox.trace.compare import ABSENT, Difference
     from blackbox.trace.content import dumps, parse_if_json
+    from blackbox.trace.dialogue import Call, Exchange, Said, read_dialogue
     from blackbox.trace.errors import BlackboxError, Divergence, StoreError, UsageError, say
     from blackbox.trace.files import FileChange
     from blackbox.trace.links import json_leaves
     from blackbox.trace.providers import WRITABLE, Message, body_of, read_messages, thinking_in
+    from blackbox.trace.providers.images import split_images
     from blackbox.trace.reasons import UnseenKind
     from blackbox.trace.run import Summary, Trace
     from blackbox.trace.source import Site, Snapshot
@@ -30,11 +32,14 @@ __all__ = [
     "CHANGE_KINDS",
     "WRITABLE",
     "BlackboxError",
+    "Call",
     "Change",
     "Difference",
     "Divergence",
+    "Exchange",
     "FileChange",
     "Message",
+    "Said",
     "Site",
     "Snapshot",
     "Step",
@@ -57,8 +62,10 @@ __all__ = [
     "parse_time",
     "plain_value",
     "printable",
+    "read_dialogue",
     "read_messages",
     "say",
     "signature",
+    "split_images",
     "thinking_in",
 ]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.providers import FORMATS, Message, format_of, read_messages
@@ -18,12 +18,39 @@ _MAX_OPEN_CONVERSATIONS = 64
 
 
 def new_messages(steps: Iterable[Step]) -> dict[int, list[Message]]:
-    """Return, for each model step, the messages that no earlier request held."""
-    history = _History()
-    return {step.number: history.take_new(step.request) for step in steps if step.kind == "model"}
+    """Return, for each model step, the messages that no earlier request held, or else its last message."""
+    history = History()
+    return {step.number: history.take(step.request).new for step in steps if step.kind == "model"}
 
 
-class _History:
+class Sighting(NamedTuple):
+    message: Message
+    # Which copy of the message it is in its request, from 1, and the most that any request had held before.
+    copy: int
+    most_seen: int
+
+    @property
+    def is_new(self) -> bool:
+        return self.copy > self.most_seen
+
+
+class Taken(NamedTuple):
+    """What was read of one request."""
+
+    # What it says outside its list of messages, without a system prompt that an earlier request had.
+    prompts: list[Message]
+    # Its messages or, if it `extends` an earlier request, those that it adds.
+    sightings: list[Sighting]
+    extends: bool
+
+    @property
+    def new(self) -> list[Message]:
+        """Return what is new in its own conversation, or else its last message."""
+        new = self.prompts + [one.message for one in self.sightings if self.extends or one.is_new]
+        return new or [one.message for one in self.sightings[-1:]]
+
+
+class History:
     """The messages that a run's requests have held so far.
 
     A request usually extends an earlier one, and then its new messages are simply those of its last link. When it does
@@ -31,15 +58,16 @@ class _History:
     copies than any earlier one did. So after `[yes]` and `[yes, ok]`, only the second `yes` of `[yes, yes]` is new.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, read: Callable[[Any], list[Message]] = read_messages) -> None:
+        self._read_entry = read
         self._parsed: dict[bytes, list[Message]] = {}
         # By what is said rather than by hash: clients move cache markers about in messages that they re-send.
         self._most_seen: Counter[Any] = Counter()
         # By the key of a conversation that a later request may extend: its copies of each message.
         self._copies: dict[bytes, Counter[Any]] = {}
 
-    def take_new(self, request: Request) -> list[Message]:
-        """Take in a request, and return what is new in it, or else its last message."""
+    def take(self, request: Request) -> Taken:
+        """Take in a request."""
         params = request.body.value["params"]
         prompts = [Message(role, text_of(params[name])) for name, role in _PROMPT_PARAMS.items() if params.get(name)]
         fresh = [prompt for prompt in prompts if prompt.role != "system" or not self._most_seen[_identity(prompt)]]
@@ -47,7 +75,7 @@ class _History:
             self._most_seen[_identity(prompt)] = 1
         chain = request.messages
         if chain is None:
-            return fresh
+            return Taken(fresh, [], False)
         if chain.parent and chain.parent.key in self._copies:
             extends = True
             copies = self._copies.pop(chain.parent.key)
@@ -56,28 +84,29 @@ class _History:
             extends = False
             copies = Counter()
             messages = self._read(chain.messages())
+        sightings = []
         for message in messages:
             identity = _identity(message)
             copies[identity] += 1
-            if extends or copies[identity] > self._most_seen[identity]:
-                fresh.append(message)
+            sightings.append(Sighting(message, copies[identity], self._most_seen[identity]))
             self._most_seen[identity] = max(self._most_seen[identity], copies[identity])
         self._copies[chain.key] = copies
         if len(self._copies) > _MAX_OPEN_CONVERSATIONS:
             del self._copies[next(iter(self._copies))]
-        return fresh or messages[-1:]
+        return Taken(fresh, sightings, extends)
 
     def _read(self, blobs: Iterable[Blob]) -> list[Message]:
         messages = []
         for blob in blobs:
             if blob.hash not in self._parsed:
-                self._parsed[blob.hash] = read_messages(blob.value)
+                self._parsed[blob.hash] = self._read_entry(blob.value)
             messages += self._parsed[blob.hash]
         return messages
 
 
 def _identity(message: Message) -> tuple[Any, ...]:
-    return (message.role, message.text, message.call_id, *((call.id, call.name) for call in message.tool_calls))
+    calls = ((call.id, call.name) for call in message.tool_calls)
+    return (message.role, message.text, message.call_id, message.images, *calls)
 
 
 def offered_tools(request: Request) -> dict[str, dict[str, Any]]:

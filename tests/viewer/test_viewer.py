@@ -51,7 +51,7 @@ def test_from_the_demos_failure_through_a_fork_to_a_proof(failed, serve, page, p
         page.get_by_role("button", name="Export").click()
     download.value.save_as(project / "run.html")
     page.goto((project / "run.html").as_uri())
-    expect(page.locator(".step.cause")).to_contain_text("get_refund_policy")
+    expect(page.locator(".step", has_text="proven cause")).to_contain_text("get_refund_policy")
     page.keyboard.press("2")
     page.get_by_role("link", name="see one").first.click()
     expect(page.locator(".ending .badge")).to_have_text(["failed", "passed"])
@@ -117,18 +117,6 @@ def test_recorded_text_stays_text_and_concurrency_shows(serve, page, ask, provid
         with pytest.raises(Exception, match="Trusted"):
             page.evaluate("document.body.innerHTML = '<b>'")
     page.problems[:] = [text for text in page.problems if "Trusted" not in text]
-
-
-def test_a_long_run_is_shown_a_part_at_a_time(serve, page):
-    get = blackbox.tool(lambda number: f"page {number}", name="get")
-    run = blackbox.run(lambda: [get(number) for number in range(600)][-1])
-    page.goto(f"{serve().page}#/runs/{run.id}")
-    expect(page.locator("canvas")).to_have_attribute("aria-label", re.compile("600 steps"))
-    expect(page.locator(".step")).to_have_count(120)
-    page.get_by_label("Value to follow").fill("page 599")
-    page.keyboard.press("Enter")
-    expect(page.locator(".step[aria-current]")).to_have_attribute("data-step", "600")
-    expect(page.locator(".step[aria-current]")).to_be_in_viewport()
 
 
 def test_escape_empties_the_search_box_and_drops_its_filter(serve, page):

@@ -77,6 +77,8 @@ class Message:
     text: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     call_id: str = ""
+    # The addresses of its images, which only `read_with_images` looks for.
+    images: tuple[str, ...] = ()
 
     def to_chat(self) -> Json:
         """Return the message as OpenAI's Chat Completions spells it."""

@@ -28,8 +28,8 @@ def print_conversation(turns: list[Trace]) -> None:
             outcome_label(turn),
             (facts, "dim"),
         )
-        print_line(("   > ", "dim"), brief(_asked(turn), _WIDTH))
-        print_line(("   < ", "dim"), (brief(turn.error or _answered(turn), _WIDTH), "red" if turn.error else ""))
+        print_line(("   > ", "dim"), brief(question_of(turn), _WIDTH))
+        print_line(("   < ", "dim"), (brief(turn.error or answer_of(turn), _WIDTH), "red" if turn.error else ""))
 
 
 def print_place_in_conversation(run: Summary, turns: list[Summary]) -> None:
@@ -38,7 +38,7 @@ def print_place_in_conversation(run: Summary, turns: list[Summary]) -> None:
             print_hint(f"Turn {number} of {len(turns)}", f"blackbox show --session {shlex.quote(run.session or '')}")
 
 
-def _asked(turn: Trace) -> Any:
+def question_of(turn: Trace) -> Any:
     request, arguments = turn.request or {}, turn.header("arguments") or {}
     for part in ("json", "form", "body", "query"):
         if part in request:
@@ -46,6 +46,6 @@ def _asked(turn: Trace) -> Any:
     return arguments.get("kwargs") or arguments.get("args") or request.get("path", "")
 
 
-def _answered(turn: Trace) -> Any:
+def answer_of(turn: Summary) -> Any:
     output = turn.plain_output
     return output["body"] if isinstance(output, dict) and output.keys() == {"status", "body"} else output

@@ -14,9 +14,12 @@ from typing import Any
 from blackbox.store import Store
 from blackbox.trace import BlackboxError, Trace
 from blackbox_cli.web.findings import Findings, relative_ids
+from blackbox_cli.web.values import VALUE_EDGES
 from blackbox_cli.web.views import RunView, describe_comparison, summarize_run
 
 _STATIC = Path(__file__).with_name("static")
+# Comparing a request with the one before takes longer the longer the conversation is.
+_MAX_COMPARED_STEPS = 300
 
 
 @functools.cache
@@ -55,7 +58,7 @@ def render_page(data: dict[str, Any], *, served: bool = True) -> bytes:
     policy = ""
     if not served:
         policy = f'<meta http-equiv="Content-Security-Policy" content="{content_security_policy(served=False)}">'
-    escaped_data = json.dumps(data).replace("<", "\\u003c")
+    escaped_data = json.dumps(data | {"value_edges": VALUE_EDGES}).replace("<", "\\u003c")
     template = (_STATIC / "page.html").read_text("utf-8")
     return template.format(style=style, script=script, data=escaped_data, policy=policy).encode()
 
@@ -75,7 +78,10 @@ def render_offline_page(store: Store, names: Iterable[str]) -> tuple[bytes, list
         answers[f"{path}/outline"] = view.outline()
         answers[f"{path}/findings"] = Findings(trace).to_json()
         answers[f"{path}/details"] = [view.detail(step.number) for step in trace.steps]
+        answers[f"{path}/transcript"] = [view.transcript.block(step.number) for step in trace.steps]
         if trace.id in chosen:
+            for step in [step for step in trace.steps if step.kind == "model"][:_MAX_COMPARED_STEPS]:
+                answers[f"{path}/seen/{step.number}/previous"] = view.seen(step.number, "previous")
             answers[f"{path}/graph"] = view.graph()
         if trace.parent and trace.parent in traces:
             answers[f"runs/{trace.parent}/compare/{trace.id}"] = describe_comparison(traces[trace.parent], trace)

@@ -7,10 +7,11 @@ from typing import Annotated, NamedTuple
 from fastapi import Depends, HTTPException, Request
 
 from blackbox.store import Store
-from blackbox.trace import UsageError
+from blackbox.trace import Summary, UsageError
 from blackbox_cli.web.views import RunView
 
 _MAX_CACHED_RUNS = 8
+_OPENINGS_IN_A_LONG_RUN = 5
 
 
 class _CachedView(NamedTuple):
@@ -52,9 +53,20 @@ class RunCache:
                     self._loading.pop(oldest, None)
         return cached.view
 
-    def view_with_step(self, name: str, number: int) -> RunView:
-        """Return the view of a run, or answer 404 if the run has no such step."""
-        view = self.view(name)
+    def opening(self, name: str, steps: int | None) -> tuple[Summary, RunView] | None:
+        """Return a long run's summary and a view of its first steps, which is quick. Return None for a short run."""
+        if steps is None:
+            return None
+        run = self.resolve(name)
+        summary = self.store.summary(run)
+        if summary.model_calls + summary.tool_calls <= _OPENINGS_IN_A_LONG_RUN * steps:
+            return None
+        return summary, RunView(self.store.opening(run, steps)[1])
+
+    def view_with_step(self, name: str, number: int, first: int | None = None) -> RunView:
+        """Return the view of a run, or of a long one's `first` steps. Answer 404 if it has no such step."""
+        opening = self.opening(name, first)
+        view = opening[1] if opening else self.view(name)
         try:
             view.trace.step(number)
         except UsageError as error:

@@ -1,10 +1,8 @@
-"""Runs as the viewer shows them. Values are text here, since JavaScript would round their large numbers."""
+"""Runs as the viewer shows them."""
 
 from __future__ import annotations
 
 import functools
-import json
-import re
 from typing import Any, NamedTuple
 
 from blackbox.causes import (
@@ -15,7 +13,6 @@ from blackbox.guardian import Graph, alerts_of
 from blackbox.store import Store, has_start_time, title_of
 from blackbox.trace import (
     WRITABLE,
-    Difference,
     Message,
     Step,
     Summary,
@@ -29,6 +26,9 @@ from blackbox.trace import (
 )
 from blackbox_cli.render.run import INCOMPLETE_NOTE
 from blackbox_cli.render.step import format_message, step_lines
+from blackbox_cli.web import seen
+from blackbox_cli.web.transcript import Transcript
+from blackbox_cli.web.values import cut, difference_rows, has_whole, indented_json
 
 _STEP_FIELDS = (
     "number",
@@ -47,6 +47,8 @@ _STEP_FIELDS = (
 _MAX_LINE_LENGTH = 400
 _MAX_SECTION_LENGTH = 20_000
 _MAX_NEW_MESSAGES = 50
+# What an import calls a model that its log does not name.
+_NO_MODEL_NAME = "unknown"
 
 
 class _Section(NamedTuple):
@@ -58,10 +60,6 @@ class _Section(NamedTuple):
     text: str
 
 
-def indented_json(value: Any) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
-
-
 def summarize_run(run: Summary, text_limit: int = 200, store: Store | None = None) -> dict[str, Any]:
     """Return a run's JSON without its steps, and with its output and error as short texts.
 
@@ -70,20 +68,10 @@ def summarize_run(run: Summary, text_limit: int = 200, store: Store | None = Non
     fields = Summary.to_json(run) | {"output": None, "error": run.error}
     fields |= {"title": title_of(run, store), "has_start_time": has_start_time(run)}
     if run.result is not None:
-        fields["output"] = _cut(as_text(run.plain_output), text_limit)
+        fields["output"] = cut(as_text(run.plain_output), text_limit)
     if run.error:
-        fields["error"] = _cut(run.error, text_limit)
+        fields["error"] = cut(run.error, text_limit)
     return fields
-
-
-def _cut(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[:limit]}…"
-
-
-def difference_rows(differences: list[Difference]) -> list[list[str]]:
-    """Return each difference as its field, its old side and its new side."""
-    places = (place for difference in differences for place in difference.places()[:20])
-    return [[place.field, *place.excerpts(300)] for place in places]
 
 
 class RunView:
@@ -91,6 +79,8 @@ class RunView:
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
+        self.transcript = Transcript(trace)
+        self._passing_run: Trace | None = None
 
     @functools.cached_property
     def _new_messages(self) -> dict[int, list[Message]]:
@@ -114,30 +104,34 @@ class RunView:
     def _outline_step(self, step: Step) -> dict[str, Any]:
         lines = step_lines(self.trace, step, self._new_messages.get(step.number, []))
         return {name: getattr(step, name) for name in _STEP_FIELDS} | {
+            "name": _shown_name(step),
             "tokens": step.input_tokens + step.output_tokens,
-            "lines": [(label, _cut(text, _MAX_LINE_LENGTH)) for label, text in lines],
+            "lines": [(label, cut(text, _MAX_LINE_LENGTH)) for label, text in lines],
         }
 
     def detail(self, number: int, *, whole: bool = False, holding: str | None = None) -> dict[str, Any]:
-        """Return a step as titled texts. With `holding`, return only the parts of them that hold that value.
+        """Return a step as titled texts, its output first.
 
-        Unless it is `whole`, a conversation has only its new messages, and long texts are cut.
+        Unless it is `whole`, a conversation has only its new messages, and long texts are cut. With `holding`, return
+        only the texts that hold that value, and only the value of each.
         """
         step = self.trace.step(number)
         messages, earlier = self._shown_messages(step, whole)
-        sections = _input_sections(step, messages) + _output_sections(step)
+        sections = _output_sections(step) + _input_sections(step, messages)
         if holding:
-            return {"number": number, "sections": _excerpts_holding(sections, holding)}
+            found = [{"side": one.side, "text": holding} for one in sections if has_whole(one.text, holding)]
+            return {"number": number, "sections": found}
         shown = []
         for side, title, text in sections:
             is_cut = not whole and len(text) > _MAX_SECTION_LENGTH
             if is_cut:
-                text = _cut(text, _MAX_SECTION_LENGTH)
+                text = cut(text, _MAX_SECTION_LENGTH)
             shown.append({"side": side, "title": title, "text": text, "cut": is_cut})
-        given = " ".join(section.text[:_MAX_SECTION_LENGTH] for section in sections if section.side == "input")
+        given = "\n".join(section.text[:_MAX_SECTION_LENGTH] for section in sections if section.side == "input")
         uses = [{"step": source, "values": _values_taken(self.trace.step(source), given)} for source in step.uses[:20]]
         counts = {name: getattr(step, name) for name in ("input_tokens", "output_tokens", "attempts", "effect_basis")}
-        return {"number": number, "sections": shown, "earlier": earlier, "uses": uses} | counts
+        sites = {name: (site := getattr(step, name)) and site.to_json() for name in ("called_at", "defined_at")}
+        return {"number": number, "sections": shown, "earlier": earlier, "uses": uses} | counts | sites
 
     def _shown_messages(self, step: Step, whole: bool) -> tuple[list[Message], int]:
         """Return the messages that a step's detail shows, and how many earlier ones it leaves out."""
@@ -149,17 +143,36 @@ class RunView:
         total = step.request.messages.length if step.request.messages else 0
         return messages, max(0, total - len(messages))
 
+    def seen(self, number: int, against: str) -> dict[str, Any]:
+        """Return what a model step was sent, against the `previous` one or against a `passing` run."""
+        if against == "previous":
+            return seen.against_previous(self.trace, self.transcript, number)
+        self._passing_run = self._passing_run or seen.find_passing_run(self.trace)
+        return seen.against_passing(self.trace, self._passing_run, number)
+
     def graph(self) -> dict[str, Any]:
         graph = Graph()
         graph.add(self.trace, alerts_of(self.trace))
         return graph.to_json()
 
 
+def _shown_name(step: Step) -> str:
+    """Return a step's name, or its kind if its log names no model."""
+    if step.kind == "model" and step.name in ("", _NO_MODEL_NAME):
+        return "model"
+    return step.name
+
+
 def _input_sections(step: Step, messages: list[Message]) -> list[_Section]:
     if step.kind != "model":
         return [_Section("input", "Input", indented_json(step.plain_input))]
-    parameters = _Section("params", "Parameters", indented_json(step.request.body.value["params"]))
-    return [parameters, *(_Section("input", message.role, format_message(message)) for message in messages)]
+    sections = [_Section("input", f"Sent, as {message.role}", format_message(message)) for message in messages]
+    parameters = dict(step.request.body.value["params"])
+    if parameters.get("model") == _NO_MODEL_NAME:
+        del parameters["model"]
+    if parameters:
+        sections.append(_Section("params", "Parameters", indented_json(parameters)))
+    return sections
 
 
 def _output_sections(step: Step) -> list[_Section]:
@@ -169,9 +182,10 @@ def _output_sections(step: Step) -> list[_Section]:
         sections.append(_Section("output", "Output", indented_json(body)))
     if "result" in output:
         result = parse_if_json(output["result"])
-        sections.append(_Section("output", "Result", result if isinstance(result, str) else indented_json(result)))
+        title = "Says" if step.kind == "user" else "Result"
+        sections.append(_Section("output", title, result if isinstance(result, str) else indented_json(result)))
     if output.get("text"):
-        sections.append(_Section("output", "Says", output["text"]))
+        sections.append(_Section("output", "Reply", output["text"]))
     for call in output.get("tool_calls", ()):
         sections.append(_Section("output", f"Calls {call['name']}", indented_json(call["arguments"])))
     if step.error:
@@ -181,23 +195,13 @@ def _output_sections(step: Step) -> list[_Section]:
     return sections
 
 
-def _excerpts_holding(sections: list[_Section], value: str) -> list[dict[str, str]]:
-    """Return, for each section that holds the value, its first occurrences with 20 characters on either side."""
-    occurrence = re.compile(f"(?s:.{{0,20}}){re.escape(value)}(?s:.{{0,20}})")
-    return [
-        {"side": section.side, "text": "\n".join(occurrence.findall(section.text)[:50])}
-        for section in sections
-        if value in section.text
-    ]
-
-
 def _values_taken(source: Step, given: str) -> list[str]:
     """Return a few short values of a step's output that also stand in `given`, the input of a later step."""
     output: Any = source.plain_output
     if source.kind == "model":
         output = [source.reply.text, *(call.arguments for call in source.reply.tool_calls)]
     texts = list(dict.fromkeys(as_text(leaf) for leaf in json_leaves(output)))
-    return [text for text in texts[:200] if 0 < len(text) <= 60 and text in given][:8]
+    return [text for text in texts[:200] if 0 < len(text) <= 60 and has_whole(given, text)][:8]
 
 
 def describe_comparison(left: Trace, right: Trace) -> dict[str, Any]:

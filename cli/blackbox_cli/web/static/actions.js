@@ -12,7 +12,11 @@ function actionButton(classes, label, id, action, attributes = {}) {
     // By the second click of a double click, another button may have come under the pointer.
     if (event.detail <= 1) await actOnce(id, () => action(event));
   }
-  return button(classes, label, press, { "data-id": id, "aria-disabled": String(actionsUnderWay.has(id)), ...attributes });
+  return button(classes, label, press, {
+    "data-id": id,
+    "aria-disabled": String(actionsUnderWay.has(id)),
+    ...attributes,
+  });
 }
 
 /** Await `action`, unless the act with this id is under way already. A key or a form calls this as its button does. */

@@ -1,11 +1,11 @@
-// Chooses and draws the arcs beside the transcript, which show which step used whose output.
+// Chooses and draws the arcs beside the list of steps, which show which step used whose output.
 //
 // An arc is { source, user, kind }: two step numbers, and the class "near", "far" or "onward".
 
 const MAX_UPSTREAM_ARCS = 40;
 const MAX_ONWARD_ARCS = 20;
 const MAX_STEPS_ALONG_VALUE = 200;
-// The x at which arcs meet the cards.
+// The x at which arcs meet the rows.
 const ARC_EDGE = 36;
 
 /** List the arcs into a step from all that it rests on, then those to the steps that use it. */

@@ -1,6 +1,7 @@
 // Shows a run's Compare tab: another run on the left, this one on the right, and their steps aligned.
 
 const EQUAL_STEPS_SHOWN = 3;
+const PAIRS_PER_WINDOW = 120;
 
 /** Build the tab that compares the run with another, usually its parent. */
 async function compareTab(view, otherName) {
@@ -27,13 +28,13 @@ async function compareTab(view, otherName) {
 
 /** Build the card with what a fork saved by reusing its parent's steps. */
 function savingsCard(savings, proveButton) {
-  const figure = (amount, caption) => h("div", h("strong", amount), h("span.dim", caption));
+  const figure = (amount, caption) => amount !== "" && h("div", h("strong", amount), h("span.dim", caption));
   return h(
     ".savings.card",
     figure(savings.steps_reused, "steps reused"),
     figure(savings.steps_executed, "executed"),
-    figure(formatNumber(savings.tokens_saved), "tokens saved"),
-    figure(formatDollars(savings.cost_saved), "saved"),
+    figure(savings.tokens_saved ? formatNumber(savings.tokens_saved) : "", "tokens saved"),
+    figure(formatDollars(savings.cost_saved || null), "saved"),
     figure(formatDuration(savings.seconds_saved), "saved"),
     h("span.grow"),
     proveButton,
@@ -52,15 +53,17 @@ async function proveChangeButton(view, parentId, change) {
   }
   const { estimate } = await getJson(`runs/${parentId}/drafts/${change.step}`);
   const title = "One fork may be luck. This tests the change against a control";
-  return button("primary", labelWithEstimate("Prove this change", estimate), prove, { title });
+  return actionButton("primary", labelWithEstimate("Prove this change", estimate), `prove ${view.id}`, prove, {
+    title,
+  });
 }
 
 /** Build the pairs of steps, from just before the first pair that differs, whose differences are spelt out. */
 function alignedSteps(left, right, pairs, labels) {
-  const node = h(".pairs");
+  const node = h(".pairs", { "data-keep": `${left.id} ${left.status} ${right.status} ${pairs.length}` });
   const firstDifferent = pairs.findIndex((pair) => pair.state !== "same");
   let windowStart = Math.max(0, firstDifferent - EQUAL_STEPS_SHOWN);
-  let windowEnd = windowStart + STEP_WINDOW;
+  let windowEnd = windowStart + PAIRS_PER_WINDOW;
 
   function pairRow(pair) {
     const differences = pair === pairs[firstDifferent] && pairDifferences(pair, labels);
@@ -68,12 +71,12 @@ function alignedSteps(left, right, pairs, labels) {
   }
 
   function showEarlier() {
-    windowStart = Math.max(0, windowStart - STEP_WINDOW);
+    windowStart = Math.max(0, windowStart - PAIRS_PER_WINDOW);
     draw();
   }
 
   function showLater() {
-    windowEnd += STEP_WINDOW;
+    windowEnd += PAIRS_PER_WINDOW;
     draw();
   }
 

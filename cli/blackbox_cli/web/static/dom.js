@@ -76,21 +76,6 @@ function escapeInvisible(text) {
   });
 }
 
-/**
- * Split a text into children in which each whole occurrence of `value` is a <mark>.
- *
- * A part of a longer word or number does not count: "14" is marked in "14 days" and "14.0", not in "114" or "14.5".
- */
-function highlight(text, value) {
-  if (!value) return text;
-  const literal = value.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
-  const startBoundary = /\w/.test(value[0]) ? "(?<![\\w.])" : "";
-  const endBoundary = /\w/.test(value.at(-1)) ? "(?!\\w|\\.\\d*[1-9])" : "";
-  // Splitting on a captured group leaves the matches at the odd indexes.
-  const parts = text.split(new RegExp(`${startBoundary}(${literal})${endBoundary}`));
-  return parts.map((part, index) => (index % 2 === 1 ? h("mark", part) : part));
-}
-
 /** Make a keydown listener that calls `action` when the key is Enter. */
 function onEnter(action) {
   return (event) => {

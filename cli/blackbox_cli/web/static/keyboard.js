@@ -2,11 +2,16 @@
 
 const SHORTCUTS = [
   ["j k", "Next and previous run or step"],
+  ["↑ ↓ ← →", "In the list of steps: move, fold and unfold"],
   ["Enter", "Open the run"],
   ["1 2 3 4 5", "A run's tabs"],
+  ["/", "Search"],
+  ["f", "Follow a value"],
+  ["n N", "Next and previous match"],
+  ["s", "What the model saw"],
+  ["m", "Markdown, or plain text"],
   ["e", "Edit the step, and fork"],
   ["Ctrl+Enter", "Fork"],
-  ["/", "Search, or follow a value"],
   ["r", "All runs"],
   ["t", "Light or dark"],
   ["Esc", "Leave a field, or stop following"],
@@ -31,7 +36,7 @@ function leaveField(field) {
 /** Act on a pressed key, unless the user is typing or a dialog is open. */
 function handleShortcut(event) {
   if (event.metaKey || event.ctrlKey || event.altKey) return;
-  if (document.querySelector("dialog").open) return;
+  if (document.querySelector("dialog[open]")) return;
   if (event.target.matches("input, textarea, select")) {
     if (event.key === "Escape") leaveField(event.target);
     return;

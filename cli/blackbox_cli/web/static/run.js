@@ -1,18 +1,19 @@
 // Shows a run's page: loads the run, and switches between its tabs.
 
-// A long run is first drawn from only this many steps, its "opening", while the rest loads.
+// A long run is first drawn from its "opening", which goes this many steps past the selected one, while the rest loads.
 const OPENING_STEPS = 40;
+const MAX_OPENING_STEPS = 1000;
 
 /** Show a run, pick up its jobs, and reload it whenever it changes. */
 async function showRunPage(page, name) {
-  const needsAllSteps = Number(page.query.step) > OPENING_STEPS || page.query.tab || page.query.follow;
-  const first = needsAllSteps ? null : OPENING_STEPS;
-  const run = await getJson(`runs/${encodeURIComponent(name)}/outline`, { first });
+  const wanted = Math.max(parseInt(page.query.step) || 0, 0) + OPENING_STEPS;
+  const needsAllSteps = wanted > MAX_OPENING_STEPS || page.query.tab || page.query.pane;
+  const run = await getJson(`runs/${encodeURIComponent(name)}/outline`, { first: needsAllSteps ? null : wanted });
   // A name such as "last" will mean another run later, so the address takes the id.
   if (name !== run.id) page.path = `runs/${run.id}`;
 
   const view = new RunView(page, run);
-  page.show(`${run.name} ${run.id.slice(0, 6)}`, view.node);
+  page.show(`${truncate(run.title ?? run.name, 60)} ${run.id.slice(0, 6)}`, view.node);
   await view.draw();
   await view.reload();
   if (!OFFLINE) await pickUpJobs(view);
@@ -28,9 +29,11 @@ class RunView {
   jobsNode = h(".jobs");
   #header = h("header.head");
   #tabBar = h("nav.tabs", { "aria-label": "Views of this run" });
-  #body = h(".body");
+  #body = h(".body", { tabindex: -1 });
   /** Made once, so that it keeps its selection while another tab is shown. */
   #stepsTab = null;
+  #shownTab = null;
+  #latestDraw = 0;
 
   constructor(page, run) {
     this.page = page;
@@ -44,8 +47,9 @@ class RunView {
   async draw() {
     const tabs = this.#availableTabs();
     const currentTab = tabs.find((tab) => tab.name === this.page.query.tab) ?? tabs[0];
-    fill(this.#header, runHeader(this));
-    fill(
+    const drawNumber = ++this.#latestDraw;
+    update(this.#header, runHeader(this));
+    update(
       this.#tabBar,
       tabs.map((tab, index) => this.#tabLink(tab, index + 1, tab === currentTab)),
     );
@@ -53,8 +57,26 @@ class RunView {
     if (currentTab.name === "steps") {
       await this.#drawStepsTab();
     } else if (this.findings) {
-      fill(this.#body, await currentTab.build(this));
+      const content = await currentTab.build(this);
+      if (drawNumber === this.#latestDraw) this.#showTab(currentTab.name, content);
     }
+  }
+
+  /** Return a step's detail. */
+  detailOf(number, { whole }) {
+    return getJson(`runs/${this.id}/details/${number}`, { whole: whole || null, first: this.#openingLength() });
+  }
+
+  /** Return what these steps add to the conversation. */
+  async blocksOf(numbers, { whole }) {
+    const path = `runs/${this.id}/transcript`;
+    const blocks = await getJson(path, { step: numbers, whole: whole || null, first: this.#openingLength() });
+    return OFFLINE ? numbers.map((number) => blocks[number - 1]) : blocks;
+  }
+
+  /** Return how many steps are loaded of a run that is not yet loaded whole, or else null. */
+  #openingLength() {
+    return this.run.opening ? this.run.steps.length : null;
   }
 
   /** Load the whole run and its findings, and draw them, on the named tab if there is one. */
@@ -79,7 +101,7 @@ class RunView {
   #availableTabs() {
     const { run, findings } = this;
     const tabs = [
-      { name: "steps", title: "Steps", tally: run.opening ? 0 : run.steps.length },
+      { name: "steps", title: "Conversation", tally: run.opening ? 0 : run.steps.length },
       { name: "findings", title: "Findings", tally: findings ? countFindings(findings) : 0, build: findingsTab },
       // The tree of forks includes the original run.
       { name: "forks", title: "Forks", tally: findings ? findings.forks.length - 1 : 0, build: forksTab },
@@ -97,6 +119,7 @@ class RunView {
   #tabLink({ name, title, tally }, shortcutKey, isCurrent) {
     const attributes = {
       href: addressOf(this.page.path, { ...this.page.query, tab: name }),
+      "data-id": name,
       "aria-current": isCurrent && "page",
       "data-key": shortcutKey,
       onclick: (event) => this.#openTab(event, name),
@@ -109,14 +132,25 @@ class RunView {
     if (event.metaKey || event.ctrlKey) return;
     event.preventDefault();
     this.page.updateQuery({ tab: name === "steps" ? null : name }, { addToHistory: true });
-    this.draw();
+    return this.draw();
   }
 
-  /** Put the Steps tab on screen, and bring it up to date. */
+  /** Put a tab's content on screen, or bring it up to date in place if that tab is there already. */
+  #showTab(name, content) {
+    if (this.#shownTab === name) {
+      update(this.#body, content);
+    } else {
+      fill(this.#body, content).scrollTop = 0;
+    }
+    this.#shownTab = name;
+  }
+
+  /** Put the Conversation tab on screen, and bring it up to date. */
   #drawStepsTab() {
     this.#stepsTab ??= new StepsTab(this);
-    if (!this.#stepsTab.node.isConnected) fill(this.#body, this.#stepsTab.node);
+    const reveal = this.#shownTab !== "steps";
+    this.#showTab("steps", this.#stepsTab.node);
     this.page.moveSelection = (offset) => this.#stepsTab.moveSelection(offset);
-    return this.#stepsTab.update();
+    return this.#stepsTab.update({ reveal });
   }
 }

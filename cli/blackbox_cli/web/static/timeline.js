@@ -28,7 +28,7 @@ class Timeline {
     canvas.addEventListener("theme", () => this.#redraw());
     new ResizeObserver(() => requestAnimationFrame(() => this.#redraw())).observe(canvas);
 
-    const legend = [h("span.key.model", "model"), h("span.key.tool", "tool")];
+    const legend = [h("span.key.model", "model"), h("span.key.tool", "tool"), h("span.key.user", "user")];
     this.node = h(".timeline", canvas, h(".axis", legend, this.#hoverLabel, this.#durationLabel));
   }
 
@@ -56,7 +56,7 @@ class Timeline {
     canvas.height = height * devicePixelRatio;
     canvas.style.height = `${height}px`;
     const style = getComputedStyle(canvas);
-    const colourNames = ["model", "tool", "bad", "accent", "text"];
+    const colourNames = ["model", "tool", "person", "bad", "accent", "text"];
     const colours = Object.fromEntries(colourNames.map((name) => [name, style.getPropertyValue(`--${name}`)]));
 
     const context = canvas.getContext("2d");
@@ -146,5 +146,5 @@ function assignRows(spans) {
 function barColourName(run, step) {
   if (step.status === "error" || run.causes.includes(step.number)) return "bad";
   if (step.source === "changed") return "accent";
-  return step.kind === "model" ? "model" : "tool";
+  return { model: "model", user: "person" }[step.kind] ?? "tool";
 }
