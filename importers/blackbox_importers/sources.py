@@ -109,9 +109,10 @@ class TraceSpans(msgspec.Struct, omit_defaults=True):
         if not self.logged:
             return self.nodes
         parts: dict[str, list[Node]] = {}
-        for part in sorted(self.logged, key=lambda part: part.start or 0):
+        for part in self.logged:
             parts.setdefault(part.id, []).append(part)
-        return [_with_log_records(node, parts[node.id]) if node.id in parts else node for node in self.nodes]
+        ordered = {span: sorted(_one_copy(given), key=lambda part: part.start or 0) for span, given in parts.items()}
+        return [_with_log_records(node, ordered[node.id]) if node.id in parts else node for node in self.nodes]
 
     def joints(self) -> list[tuple[bytes, bool]]:
         """Return hashes of the conversations that the trace was handed (true) and that it leaves off (false).
@@ -185,6 +186,20 @@ def _parse_deeply(value: Any) -> Any:
 def _fullness(node: Node) -> int:
     """Count the fields that are set. Damage counts against the span instead of for it."""
     return sum(map(bool, msgspec.structs.astuple(node))) - 2 * bool(node.damage) - 2 * bool(node.left_out)
+
+
+def _one_copy(parts: list[Node]) -> list[Node]:
+    """Return a span's log records once, if all of them were given again. One alone may be a message sent twice."""
+    keys = list(map(_hash_without_times, parts))
+    given = Counter(keys)
+    copies = min(given.values()) if len(given) > 1 else 1
+    seen: Counter[bytes] = Counter()
+    kept = []
+    for key, part in zip(keys, parts, strict=True):
+        seen[key] += 1
+        if seen[key] * copies <= given[key]:
+            kept.append(part)
+    return kept
 
 
 def _with_log_records(node: Node, parts: list[Node]) -> Node:

@@ -121,6 +121,12 @@ def test_log_records_join_their_spans_whenever_they_come(cli):
     assert [run.new for run in import_files(logs)] == [False]
 
 
+def test_log_records_that_are_given_twice_do_not_double_the_messages():
+    spans, logs = with_logs("otel-openai-v2-events.pb")
+    (run,) = import_files(spans, logs, saved(logs.read_bytes(), "again.pb.gz"))
+    assert [message["role"] for message in blackbox.load(run.id).step(1).input["messages"]] == ["system", "user"]
+
+
 def test_more_spans_make_a_revision_and_forks_keep_their_steps(cli, provider, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
     first = only(saved(lines(weather_spans()[:2])))
