@@ -138,7 +138,7 @@ def test_the_turns_of_a_session_stand_together(serve, page, client, provider):
     expect(said).to_have_text([text for number in (1, 2, 3) for text in (f"Question {number}?", f"Answer {number}.")])
     expect(page.locator(".fold summary")).to_contain_text("2 messages from earlier turns")
     check_screens(page, "session")
-    page.get_by_role("link", name="Open its 1 call").last.click()
+    page.get_by_role("link", name="Open its steps").last.click()
     expect(page.locator(".turn-title.here")).to_contain_text("Turn 3 of 3")
 
 
@@ -154,6 +154,10 @@ def test_a_long_run_is_shown_a_part_at_a_time(serve, each_page):
     numbers = page.locator(".step").evaluate_all("steps => steps.map(step => Number(step.dataset.step))")
     assert numbers == list(range(numbers[0], numbers[-1] + 1)) and len(numbers) < 200
     assert page.locator(".step-row").count() < 60
+    page.locator('.step[data-step="240"]').evaluate("step => step.scrollIntoView()")
+    page.wait_for_function("history.state?.place.step >= 239 && history.state.place.step <= 240")
+    page.reload()
+    expect(page.locator('.step[data-step="241"]')).to_be_in_viewport()
     page.get_by_label("Search this run").fill("page 599")
     last = page.locator('.step[data-step="600"][aria-current]')
     expect(last).to_be_in_viewport()

@@ -21,6 +21,7 @@ class Conversation {
   #wholeSteps = new Set();
   #loadsUnderWay = 0;
   #session = null;
+  #wasSelectedInView = false;
 
   constructor(view, { onSelect, onFold }) {
     this.#view = view;
@@ -28,19 +29,22 @@ class Conversation {
     this.#onFold = onFold;
     this.node = h(".transcript", { role: "region", tabindex: 0, "aria-label": "Conversation" }, this.#flow);
     this.node.addEventListener("scroll", () => this.#growNearEdge(), { passive: true });
+    this.node.addEventListener("scrollend", () => this.#notePlace());
     this.node.addEventListener("click", (event) => this.#selectClicked(event));
+    // The pane shrinks when a job or a message appears above it.
+    new ResizeObserver(() => this.#wasSelectedInView && this.revealSelected()).observe(this.node);
   }
 
-  /** Draw the conversation in a new state, where it stands or, with `atSelection`, around the selected step. */
-  async draw(state, { atSelection }) {
+  /** Draw the conversation in a new state, where it stands or else `around` the step with that number. */
+  async draw(state, { around }) {
     const firstShown = this.#state?.order[this.#start];
     const size = Math.max(this.#end - this.#start, STEPS_PER_LOAD);
     this.#state = state;
     // A fold may have changed what stands at the window's indexes.
     let start = (firstShown && state.tree.placeOf(firstShown)) ?? 0;
     let end = start + size;
-    const place = state.selected ? state.tree.placeOf(state.selected) : 0;
-    if (atSelection && (place < start || place >= end)) {
+    const place = state.tree.placeOf(around);
+    if (place < start || place >= end) {
       start = Math.max(0, place - STEPS_PER_LOAD / 2);
       end = start + STEPS_PER_LOAD;
     }
@@ -57,6 +61,7 @@ class Conversation {
   revealSelected() {
     const exchange = this.#exchangeOf(this.#state?.selected);
     if (!exchange) return;
+    this.#wasSelectedInView = true;
     const mark = exchange.querySelector("mark");
     for (let fold = mark?.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
     const frame = this.node.getBoundingClientRect();
@@ -68,10 +73,38 @@ class Conversation {
     this.node.scrollTop += target.top - frame.top - lead - 12;
   }
 
+  /** Scroll back to a place that was saved with the address. */
+  returnTo({ step, offset }) {
+    const exchange = this.#exchangeOf(step);
+    if (exchange) this.node.scrollTop += this.#offsetOf(exchange) - offset;
+  }
+
+  /** Save the place that is being read with the address, for Back and a reload. */
+  #notePlace() {
+    const first = this.#firstInView();
+    if (!first) return;
+    this.#view.page.savePlace({ step: Number(first.dataset.id), offset: this.#offsetOf(first) });
+    const selected = this.#exchangeOf(this.#state.selected);
+    const offset = selected ? this.#offsetOf(selected) : Infinity;
+    this.#wasSelectedInView = offset < this.node.clientHeight && offset + selected.offsetHeight > 0;
+  }
+
+  /** Return the first step's element that is in view, if any is. */
+  #firstInView() {
+    return [...this.#flow.querySelectorAll(".exchange")].find((node) => this.#offsetOf(node) + node.offsetHeight > 0);
+  }
+
+  /** Return how far below the top of the pane an element is. */
+  #offsetOf(node) {
+    return node.getBoundingClientRect().top - this.node.getBoundingClientRect().top;
+  }
+
   /** Select the step that was clicked, unless the click was for something in it. */
   #selectClicked({ target }) {
     const exchange = target.closest(".exchange");
-    if (exchange && !target.closest("a, button, summary")) this.#onSelect(Number(exchange.dataset.id));
+    if (!exchange || target.closest("a, button, summary")) return;
+    this.#wasSelectedInView = true;
+    this.#onSelect(Number(exchange.dataset.id));
   }
 
   /** Load a window's steps and draw them, and then see whether it has to grow. */
@@ -132,16 +165,13 @@ class Conversation {
   #drawWindow() {
     const numbers = this.#numbersInWindow();
     if (!numbers.every((number) => this.#loaded.has(number))) return;
-    const frameTop = this.node.getBoundingClientRect().top;
-    const anchor = [...this.#flow.querySelectorAll(".exchange")].find(
-      (node) => node.getBoundingClientRect().bottom > frameTop,
-    );
-    const anchorTop = anchor?.getBoundingClientRect().top;
+    const anchor = this.#firstInView();
+    const anchorOffset = anchor && this.#offsetOf(anchor);
     const exchanges = numbers.map((number) => this.#exchange(number));
     update(this.#flow, this.#above(), exchanges, this.#below());
     for (const card of this.#flow.querySelectorAll(".step[aria-current]")) card.removeAttribute("aria-current");
     this.#exchangeOf(this.#state.selected)?.querySelector(".step").setAttribute("aria-current", "step");
-    const shift = anchor?.isConnected ? anchor.getBoundingClientRect().top - anchorTop : 0;
+    const shift = anchor?.isConnected ? this.#offsetOf(anchor) - anchorOffset : 0;
     if (Math.abs(shift) >= 1) this.node.scrollTop += shift;
   }
 
@@ -159,7 +189,7 @@ class Conversation {
     return [markMatches(outcomeCard(run, lastReply), pattern), this.#session && laterTurns(run, this.#session)];
   }
 
-  /** Return a step's element. The one on screen is used again if nothing about it has changed, which is far quicker. */
+  /** Return a step's element: the one on screen if nothing about it has changed, since that is far quicker. */
   #exchange(number) {
     const { run, tree, pattern, firstSeenAt } = this.#state;
     const { block, version } = this.#loaded.get(number);

@@ -130,7 +130,7 @@ class DetailPane {
     const attributes = { placeholder: "A value: select or type it", "aria-label": "Value to follow", "data-key": "f" };
     return h(
       ".toolbar.follow",
-      h("input.grow", { ...attributes, onkeydown: onEnter(follow) }),
+      withDraft(`follow.${this.#view.id}`, h("input.grow", { ...attributes, onkeydown: onEnter(follow) })),
       button("", "Follow", follow),
     );
   }

@@ -34,6 +34,16 @@ class Page {
     }
   }
 
+  /** Save where the user is reading with this entry of the browser's history, until the address changes. */
+  savePlace(place) {
+    if (!this.closed) history.replaceState({ place }, "");
+  }
+
+  /** Return the place that was saved before the user left or reloaded, if one was. */
+  savedPlace() {
+    return history.state?.place;
+  }
+
   /** Put the page's content on screen. */
   show(title, content) {
     if (this.closed) return;

@@ -6,7 +6,7 @@ const MAX_OPENING_STEPS = 1000;
 
 /** Show a run, pick up its jobs, and reload it whenever it changes. */
 async function showRunPage(page, name) {
-  const wanted = Math.max(parseInt(page.query.step) || 0, 0) + OPENING_STEPS;
+  const wanted = Math.max(parseInt(page.query.step) || 0, page.savedPlace()?.step ?? 0) + OPENING_STEPS;
   const needsAllSteps = wanted > MAX_OPENING_STEPS || page.query.tab || page.query.pane;
   const run = await getJson(`runs/${encodeURIComponent(name)}/outline`, { first: needsAllSteps ? null : wanted });
   // A name such as "last" will mean another run later, so the address takes the id.
@@ -24,8 +24,6 @@ async function showRunPage(page, name) {
 class RunView {
   /** Null until the first reload. */
   findings = null;
-  /** What has been typed into the editor, by step number. */
-  drafts = {};
   jobsNode = h(".jobs");
   #header = h("header.head");
   #tabBar = h("nav.tabs", { "aria-label": "Views of this run" });

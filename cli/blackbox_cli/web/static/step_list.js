@@ -66,8 +66,6 @@ class StepList {
   #row(number) {
     const { run, tree, selected, holders } = this.#state;
     const step = run.steps[number - 1];
-    const isBad = step.status === "error" || run.causes.includes(number);
-    const isFaded = holders && !holders.has(number);
     const attributes = {
       id: `step-${number}`,
       "data-id": number,
@@ -82,8 +80,9 @@ class StepList {
       onclick: () => this.#onSelect(number),
     };
     const kind = { model: "agent", user: "user" }[step.kind] ?? "tool";
+    const searchResult = holders?.has(number) ? "found" : "faded";
     return h(
-      `.step-row.${kind}.${isBad ? "bad" : ""}.${isFaded ? "faded" : ""}.${holders && !isFaded ? "found" : ""}`,
+      `.step-row.${kind}.${holders ? searchResult : ""}`,
       attributes,
       h(".heading", h("span.index", number), h("strong", stepRowName(step)), this.#rowBadges(step)),
       h(".preview", stepPreview(step)),

@@ -48,7 +48,7 @@ class StepsTab {
     const askedFor = parseInt(page.query.step) || run.causes[0] || run.forked_at;
     if (run.steps.length > 0) this.#selected ??= clamp(askedFor || 1, 1, run.steps.length);
     // A conversation is read from its start, unless there is a reason to look at one step.
-    await this.#draw({ reveal: reveal && Boolean(askedFor) });
+    await this.#draw({ reveal: reveal && Boolean(askedFor), place: reveal && page.savedPlace() });
     if (run.opening || (before && !before.opening && before.stamp === run.stamp)) return;
     await this.#finder.refresh();
     if (run.session && !OFFLINE) this.#conversation.showSession(await getJson(`runs/${run.id}/session`));
@@ -68,7 +68,7 @@ class StepsTab {
     await this.#draw({ reveal });
   }
 
-  /** Select a step in the list. On a narrow screen the list then gives way, unless the user is still going through it. */
+  /** Select a step in the list, which on a narrow screen then gives way, unless the user is going through it. */
   async #chooseInList(number, { byKey = false } = {}) {
     if (!byKey) this.#setOpen("list", false);
     await this.#choose(number);
@@ -96,8 +96,8 @@ class StepsTab {
     this.#conversation.revealSelected();
   }
 
-  /** Draw every part for the selected step and, with `reveal`, scroll to it. */
-  async #draw({ reveal = false } = {}) {
+  /** Draw every part for the selected step. Scroll to a saved `place` or else, with `reveal`, to that step. */
+  async #draw({ reveal = false, place = null } = {}) {
     const [run, tree, selected] = [this.#run, this.#tree, this.#selected];
     const { pattern, holders, isValue } = this.#finder.found;
     if (selected) tree.reveal(selected);
@@ -108,9 +108,13 @@ class StepsTab {
     this.#drawBars();
     this.node.classList.toggle("no-steps", !selected);
     const state = { run, tree, order: tree.order, selected, pattern, firstSeenAt: isValue && holders[0] };
+    const around = place?.step ?? (reveal && selected);
     await Promise.all([
       selected && this.#detailPane.show(selected, pattern),
-      this.#conversation.draw(state, { atSelection: reveal }).then(() => reveal && this.#conversation.revealSelected()),
+      this.#conversation.draw(state, { around }).then(() => {
+        if (place) this.#conversation.returnTo(place);
+        else if (reveal) this.#conversation.revealSelected();
+      }),
     ]);
   }
 

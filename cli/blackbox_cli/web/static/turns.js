@@ -26,12 +26,13 @@ function laterTurns(run, { place, count, after }) {
 
 /** Build another turn's question and answer, under a link to its steps. */
 function otherTurn(turn, place) {
-  const link = runLink(turn.id, {}, `Open its ${formatCount(turn.model_calls + turn.tool_calls, "call")}`);
+  const link = runLink(turn.id, {}, "Open its steps");
   return h(
     ".turn",
     h(".turn-title", h("strong", `Turn ${place}`), outcomeBadge(turn), link),
     messageCard("user", contentView(turn.question)),
-    (turn.answer || turn.error) && messageCard("assistant", contentView(turn.answer), h("p.error", turn.error)),
+    (turn.answer || turn.error) &&
+      messageCard("assistant", contentView(turn.answer), turn.error && h("p.error", turn.error)),
   );
 }
 

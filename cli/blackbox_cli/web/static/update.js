@@ -4,8 +4,8 @@
 // element is matched with one on screen by its tag and its `data-id`. One with no id goes by its first class and its
 // order, but a button or a link never turns into one that does something else.
 //
-// The fresh elements are thrown away, so a handler must not refer to them: it has `event.currentTarget`, and `readDraft`
-// for what was typed. A part that does look after its own elements names itself in `data-keep`, and is left alone.
+// The fresh elements are thrown away, so a handler must not refer to them: it has `event.currentTarget`, and
+// `readDraft` for what was typed. A part that looks after its own elements names itself in `data-keep`, and is kept.
 
 /** Make a node's children like these, as `fill` does, and return the node. */
 function update(node, ...children) {
