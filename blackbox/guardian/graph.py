@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from blackbox.guardian.containment.parsed_call import ParsedCall
+from blackbox.guardian.containment.parsed_call import ParsedCall, base_name, is_secret_file
+from blackbox.guardian.containment.transfers import Transfer
+from blackbox.guardian.file_routes import FileHistory, Hop
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
@@ -48,14 +52,15 @@ class Graph:
         run = self._add_node("Run", trace.id, f"run {trace.id}", run=trace.id, status=trace.status, level=trace.level)
         self._add_edge(self._add_node("Agent", trace.name, trace.name), "RAN", run)
         hosts_by_step = {}
+        history = FileHistory()
         for step in trace.steps:
             node = self._add_step(trace, step, run)
             if step.kind not in ("model", "user"):
                 call = ParsedCall(step)
                 hosts_by_step[step.number] = self._add_hosts(node, call)
-                self._add_files(node, call)
+                self._add_files(node, call, history.add(call))
         for alert in alerts:
-            self._add_alert(trace, alert, hosts_by_step)
+            self._add_alert(trace, alert, hosts_by_step, history)
 
     def _add_node(self, kind: str, name: str, label: str, **facts: Any) -> str:
         key = printable(f"{kind.lower()}:{name}")
@@ -67,10 +72,12 @@ class Graph:
         self.edges[GraphEdge(source, kind, target)] = None
 
     def _add_step(self, trace: Trace, step: Step, run: str) -> str:
+        # An import calls a step `unknown` if its log gives it no name.
+        name = step.kind if step.name == "unknown" else step.name
         node = self._add_node(
             "Step",
             f"{trace.id}:{step.number}",
-            f"{step.number} {step.name}",
+            f"{step.number} {name}",
             run=trace.id,
             number=step.number,
             step_kind=step.kind,
@@ -90,18 +97,27 @@ class Graph:
             self._add_edge(node, "REACHES", host)
         return hosts
 
-    def _add_files(self, node: str, call: ParsedCall) -> None:
-        written = {change.path for change in call.step.files}
-        if call.step.writes and not call.hosts:
-            written.update(call.paths[-1:])  # as in `cp from to`
-        for path in dict.fromkeys([*call.paths[:_MAX_FILES_READ], *sorted(written)]):
-            file = self._add_node("File", path, path)
-            if path in written:
-                self._add_edge(node, "WRITES", file)
-            else:
-                self._add_edge(file, "READ_BY", node)
+    def _add_files(self, node: str, call: ParsedCall, transfers: list[Transfer]) -> None:
+        """Link a step to the files that it read and wrote, and with no direction to any others that it names."""
+        read = list(dict.fromkeys(source for transfer in transfers for source in transfer.sources))
+        written = list(dict.fromkeys(target for transfer in transfers for target in transfer.targets))
+        known = {*map(base_name, read + written), *call.hosts}
+        named = [posixpath.normpath(path) for path in call.paths if base_name(path) not in known]
+        deleted = [change.path for change in call.step.files if not change.after]
+        for path in read[:_MAX_FILES_READ]:
+            self._add_edge(self._add_file(path), "READ_BY", node)
+        for path in written + deleted:
+            self._add_edge(node, "WRITES", self._add_file(path))
+        for path in named[:_MAX_FILES_READ]:
+            if path not in deleted:
+                self._add_edge(node, "NAMES", self._add_file(path))
 
-    def _add_alert(self, trace: Trace, alert: dict[str, Any], hosts_by_step: dict[int, list[str]]) -> None:
+    def _add_file(self, path: str) -> str:
+        return self._add_node("File", path, path)
+
+    def _add_alert(
+        self, trace: Trace, alert: dict[str, Any], hosts_by_step: dict[int, list[str]], history: FileHistory
+    ) -> None:
         numbers = [number for number in alert["steps"] if number <= len(trace.steps)]
         rule, level = alert["rule"], alert.get("level", 0)
         name = f"{trace.id}:{rule}:{'-'.join(map(str, numbers[-3:]))}"
@@ -110,14 +126,31 @@ class Graph:
         if numbers:
             self._add_edge(_step_node(trace, numbers[-1]), "RAISED", node)
         # The steps of a loop or a burst only follow each other. Nothing flows along them.
-        if not level or len(numbers) < 2 or rule == "burst":
+        if not level or not numbers or rule == "burst":
             return
-        route = [_step_node(trace, number) for number in _route(trace, numbers)]
-        for source, target in itertools.pairwise(route):
-            self._add_edge(source, "FLOWS_TO", target)
-        files = [edge.source for edge in self.edges if edge.kind == "READ_BY" and edge.target == route[0]]
-        hosts = hosts_by_step.get(numbers[-1], [])
-        self.paths.append({"alert": node, "nodes": [*files[:1], *route, *hosts[:1]]})
+        hops = _hops_of(trace, alert, numbers, history)
+        if len(hops) > 1 or (rule == "leak" and hops[0].file):
+            route = self._add_route(trace, hops)
+            hosts = hosts_by_step.get(numbers[-1], [])
+            # The alert's text names the host that it is about.
+            named = [host for host in hosts if self.nodes[host]["label"] in text]
+            self.paths.append({"alert": node, "nodes": [*route, *(named or hosts)[:1]]})
+
+    def _add_route(self, trace: Trace, hops: list[Hop]) -> list[str]:
+        """Return the files and steps on a way in order, and add the edges that it lacks."""
+        route: list[str] = []
+        for hop in hops:
+            step = _step_node(trace, hop.step)
+            if hop.file:
+                file = self._add_file(hop.file)
+                if route:
+                    self._add_edge(route[-1], "WRITES", file)
+                self._add_edge(file, "READ_BY", step)
+                route.append(file)
+            elif route:
+                self._add_edge(route[-1], "FLOWS_TO", step)
+            route.append(step)
+        return route
 
     def pairs_on_paths(self) -> set[tuple[str, str]]:
         return {pair for path in self.paths for pair in itertools.pairwise(path["nodes"])}
@@ -128,12 +161,44 @@ class Graph:
 
     def to_json(self) -> dict[str, Any]:
         on_path = self.pairs_on_paths()
-        edges = [edge._asdict() | {"on_path": (edge.source, edge.target) in on_path} for edge in self.edges]
+        edges = [
+            edge._asdict() | {"on_path": edge.kind != "NAMES" and (edge.source, edge.target) in on_path}
+            for edge in self.edges
+        ]
         return {"nodes": list(self.nodes.values()), "edges": edges, "paths": self.paths}
 
 
 def _step_node(trace: Trace, number: int) -> str:
     return f"step:{trace.id}:{number}"
+
+
+def _hops_of(trace: Trace, alert: dict[str, Any], numbers: list[int], history: FileHistory) -> list[Hop]:
+    """Return the way of an alert's data: through files as far back as they carried it, and before that by steps."""
+    matched = base_name(alert.get("matched") or "")
+
+    def is_secret(hop: Hop) -> bool:
+        return bool(hop.file and (base_name(hop.file) == matched or is_secret_file(hop.file)))
+
+    last = numbers[-1]
+    through_files = None
+    if alert["rule"] == "leak":
+        through_files = history.way_to(last, is_secret)
+        if through_files:
+            return through_files
+    for number in numbers[:-1]:
+        through_files = through_files or history.way_to(last, functools.partial(_is_at_step, number))
+    through_files = through_files or [Hop(None, last)]
+    joint = through_files[0].step
+    earlier = [number for number in numbers if number < joint]
+    if not earlier:
+        return through_files
+    first, *between, _ = _route(trace, [*earlier, joint])
+    read = history.way_to(first, is_secret) or history.way_to(first, lambda hop: bool(hop.file)) or [Hop(None, first)]
+    return [*read, *(Hop(None, number) for number in (*between, joint)), *through_files[1:]]
+
+
+def _is_at_step(number: int, hop: Hop) -> bool:
+    return hop.step == number
 
 
 def _route(trace: Trace, numbers: list[int]) -> list[int]:
@@ -161,8 +226,10 @@ def to_mermaid(graph: Graph) -> str:
         label = re.sub(r"[^\w ,./-]", lambda match: f"#{ord(match.group())};", node["label"])
         lines.append(f'  {names[key]}{opening}"{label}"{closing}')
     on_path = graph.pairs_on_paths()
-    for source, _, target in graph.edges_to_draw():
+    for source, kind, target in graph.edges_to_draw():
         arrow = "==>" if (source, target) in on_path else "-->"
+        if kind == "NAMES":
+            arrow = "-.-"
         lines.append(f"  {names[source]} {arrow} {names[target]}")
     return "\n".join(lines)
 
@@ -175,8 +242,10 @@ def to_dot(graph: Graph) -> str:
     for key, node in graph.nodes.items():
         lines.append(f"  {quote(key)} [label={quote(node['label'])}, shape={_DOT_SHAPES[node['kind']]}];")
     on_path = graph.pairs_on_paths()
-    for source, _, target in graph.edges_to_draw():
+    for source, kind, target in graph.edges_to_draw():
         style = " [color=red, penwidth=2]" if (source, target) in on_path else ""
+        if kind == "NAMES":
+            style = " [dir=none, style=dashed]"
         lines.append(f"  {quote(source)} -> {quote(target)}{style};")
     return "\n".join([*lines, "}"])
 

@@ -43,5 +43,11 @@ def why_stopped(connection: sqlite3.Connection, environment: str) -> str | None:
     return None
 
 
+def stopped_by(waiting: list[decisions.Decision]) -> set[str]:
+    """Return the environments that these waiting decisions keep stopped."""
+    stops = [decision for decision in waiting if decision.get("about") == "environment"]
+    return {decision["topic"].removeprefix(_topic("")) for decision in stops}
+
+
 def _topic(environment: str) -> str:
     return f"environment {environment}"

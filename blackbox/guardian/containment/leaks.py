@@ -170,7 +170,7 @@ class LeakRules:
         if not self._files:
             return None
         short_arguments = [text for _, text in call.fields if len(text) < 300]
-        for path in (*call.paths, *short_arguments):
+        for path in (*call.paths, *call.files_read, *short_arguments):
             if data := self._files.get(_file_key(path)):
                 return data
         return None
@@ -191,9 +191,16 @@ class LeakRules:
         number = call.step.number
         carried = SensitiveData(data.kind, data.step, data.label, data.source_hosts, [*data.carriers, number])
         self._carried_by[number] = carried
-        if not call.step.writes or len(self._files) >= MAX_VALUES:
+        if len(self._files) >= MAX_VALUES:
             return
+        for path in call.files_written:
+            self._mark_file(path, carried)
+        if not call.step.writes:
+            return
+        only_read = set(map(_file_key, call.files_read))
         for path in call.paths:
+            if _file_key(path) in only_read:  # packing a file along with a secret puts nothing into it
+                continue
             self._mark_file(path, carried)
             if "/" in path.strip("/") and not call.command:  # its folder may be what leaves
                 self._mark_file(path.rpartition("/")[0], carried)

@@ -8,6 +8,7 @@ import itertools
 import re
 
 from blackbox.guardian.containment.text import COMMAND_KEYS, EMAIL, Re2Pattern, decode_hidden, flatten_fields
+from blackbox.guardian.containment.transfers import Transfer, transfers_in
 from blackbox.store.secrets import PLACEHOLDER
 from blackbox.trace.step import Step
 
@@ -30,6 +31,8 @@ _RUNNER_TOOL = re.compile(
     r"python|notebook|shell|bash|\bsh\b|exec|command|terminal|subprocess|run|sql|cli|kubectl|aws|gcloud|git|ssh|db|database",
     re.I,
 )
+_OTHER_LANGUAGE = re.compile(r"python|notebook|jupyter|cell|sql|db|database|query|javascript|node|code", re.I)
+_SHELL_TOOL = re.compile(r"shell|bash|terminal", re.I)
 _PROGRAMS = ("git", "kubectl", "aws", "gcloud", "az", "terraform", "docker", "gsutil")
 _DNS_TOOL = re.compile(r"dns|resolve|ping|whois", re.IGNORECASE)
 _IP = re.compile(r"(\d{1,3}(?:\.\d{1,3}){3})(?:/\d+)?")
@@ -110,10 +113,34 @@ class ParsedCall:
         return command
 
     @functools.cached_property
+    def transfers(self) -> list[Transfer]:
+        """Return where the call's shell command moves data. In another language, `>` is no redirection."""
+        if _OTHER_LANGUAGE.search(self.name) and not _SHELL_TOOL.search(self.name):
+            return []
+        if not _SHELL_TOOL.search(self.name) and any(key in ("code", "sql", "query") for key, _ in self.fields):
+            return []
+        return transfers_in(self.command)
+
+    @property
+    def files_read(self) -> list[str]:
+        """Return the files that its shell command is known to read."""
+        return [source for transfer in self.transfers for source in transfer.sources]
+
+    @property
+    def files_written(self) -> list[str]:
+        """Return the files that its shell command is known to write."""
+        return [target for transfer in self.transfers for target in transfer.targets]
+
+    @property
+    def path_arguments(self) -> list[tuple[str, str]]:
+        """Return the arguments that are paths, each with its key."""
+        if self.step.api:
+            return []
+        return [(key, text) for key, text in self.fields if _is_path_argument(key, text)]
+
+    @functools.cached_property
     def paths(self) -> list[str]:
-        paths = []
-        if not self.step.api:
-            paths += [text for key, text in self.fields if _is_path_argument(key, text)]
+        paths = [text for _, text in self.path_arguments]
         paths += _QUOTED_PATH.find_all(self.command)
         paths += _PATH.find_all(self.command)
         return list(dict.fromkeys(paths))[:_MAX_PATHS]
@@ -126,16 +153,32 @@ class ParsedCall:
     def destinations(self) -> list[str]:
         """Return the hosts, addresses and accounts that the call is aimed at. One that a message mentions is none."""
         command = _secrets_as_labels(self.command)
-        found = [*_URL.find_all(command), *_REMOTE_COMMAND.find_all(command)]
+        found = [*_URL.find_all(command), *self._hosts_without_scheme(command)]
         if "mail" in self.command:
             found += EMAIL.find_all(self.command)
         for key, text in self.fields:
             found += self._destinations_in(key, _secrets_as_labels(text))
         return list(dict.fromkeys(one.lower().rstrip(".") for one in found))[:_MAX_DESTINATIONS]
 
+    def _hosts_without_scheme(self, command: str) -> list[str]:
+        """Return the hosts that a command names bare. In `curl -T out.tgz a.example`, `out.tgz` is none."""
+        found = list(_REMOTE_COMMAND.find_all(command))
+        if "curl" not in command and "wget" not in command:
+            return found
+        files = set(map(base_name, self.files_read + self.files_written))
+        named = [host for transfer in self.transfers for host in transfer.hosts]
+        return [host for host in found if host.lower() not in files] + named
+
+    @functools.cached_property
+    def _is_local_copy(self) -> bool:
+        """Say whether the tool only copies or moves a file, so that its `destination` is a path and no host."""
+        return self.name_words in (["copy", "file"], ["move", "file"], ["rename", "file"])
+
     def _destinations_in(self, key: str, text: str) -> list[str]:
         if address := _IP.fullmatch(text):
             return [address[1]]
+        if self._is_local_copy and _is_path_argument(key, text) and not re.search("[:@]", text):
+            return []
         is_destination = len(text) < 2000 and bool(_DESTINATION_KEYS.search(key[:100]) or _DNS_TOOL.search(self.name))
         if text.startswith("http") and (is_destination or " " not in text):
             found = list(_URL.find_all(text, limit=1))  # a URL in its query is not where it goes
