@@ -123,8 +123,8 @@ def _write_events(trace: Trace, project: Path) -> list[dict[str, Any]]:
         if refs or isinstance(event, RunStarted):
             fields["refs"] = refs
         events.append(fields)
-    if marks := [note["criteria"] for note in trace.annotations if note["kind"] == "mark" and note.get("criteria")]:
-        events[0] |= {"criteria_given": True, "refs": events[0]["refs"] | {"criteria": marks[-1]}}
+    if marked := trace.marked_criteria:
+        events[0] |= {"criteria_given": True, "refs": events[0]["refs"] | {"criteria": marked}}
     return events
 
 

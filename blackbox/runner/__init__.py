@@ -10,8 +10,19 @@ from blackbox.exports import load_on_first_use
 if TYPE_CHECKING:
     from blackbox.runner.criteria import Criteria, TypedExpectation
     from blackbox.runner.llm import ModelError, consult
+    from blackbox.runner.marking import is_marked, mark_run, own_verdict, undo_mark
     from blackbox.runner.record import report_if_failed
 else:
     __getattr__ = load_on_first_use(__name__)
 
-__all__ = ["Criteria", "ModelError", "TypedExpectation", "consult", "report_if_failed"]
+__all__ = [
+    "Criteria",
+    "ModelError",
+    "TypedExpectation",
+    "consult",
+    "is_marked",
+    "mark_run",
+    "own_verdict",
+    "report_if_failed",
+    "undo_mark",
+]

@@ -324,9 +324,8 @@ class PreparedRerun:
         """Settle how the re-run is judged: by the spec, else by the run's latest mark, else as it was recorded."""
         recording = self.recording
         stored = Criteria.from_json(recording.header("criteria") or {})
-        marks = [note for note in recording.annotations if note["kind"] == "mark" and note.get("criteria")]
         given = dataclasses.replace(self.spec.criteria, check=check)
-        marked = Criteria.from_json(marks[-1]["criteria"]) if marks else Criteria()
+        marked = Criteria.from_json(recording.marked_criteria)
         inherited = stored if recording.head.criteria_given else Criteria()
         other = given or marked or inherited
         criteria = other or target.criteria or stored

@@ -200,13 +200,38 @@ class Trace(Summary):
 
     def annotate(self, note: dict[str, Any]) -> None:
         self.annotations.append(note)
-        if note["kind"] == "mark":  # those of several hosts may arrive in any order
-            marks = (one for one in reversed(self.annotations) if one["kind"] == "mark")
-            self.passed = max(marks, key=lambda one: one.get("time", 0))["passed"]
+        if note["kind"] == "mark":
+            latest = self._marks_by_time()[-1]
+            # A recorded run may have been resumed, and judged, since its mark was undone.
+            self.passed = self.recorded_verdict if latest.get("undone") and not self.fidelity else latest["passed"]
         elif note["kind"] == "incident" and "level" in note:
             self.level = max(self.level, note["level"])
         elif note["kind"] == "lowered" and "level" in note:
             self.level = note["level"]
+
+    def _marks_by_time(self) -> list[dict[str, Any]]:
+        """Return every mark, oldest first. Those of several hosts may arrive in any order."""
+        marks = [note for note in self.annotations if note["kind"] == "mark"]
+        return sorted(marks, key=lambda mark: mark.get("time", 0))
+
+    @property
+    def marks(self) -> list[dict[str, Any]]:
+        """Return the marks that have not been undone, oldest first."""
+        standing: list[dict[str, Any]] = []
+        for mark in self._marks_by_time():
+            standing = [] if mark.get("undone") else [*standing, mark]
+        return standing
+
+    @property
+    def marked_criteria(self) -> dict[str, Any]:
+        """Return what a pass is by the latest mark that says so, which may be nothing."""
+        return next((mark["criteria"] for mark in reversed(self.marks) if mark.get("criteria")), {})
+
+    @property
+    def recorded_verdict(self) -> bool | None:
+        """Return whether the run passed by its own events, whatever it has been marked as."""
+        latest = next((event for event in reversed(self.events) if isinstance(event, Verdict | Resumed)), None)
+        return latest.passed if isinstance(latest, Verdict) else None
 
     @property
     def incidents(self) -> list[dict[str, Any]]:

@@ -1,22 +1,27 @@
 import click
 
-from blackbox.runner import Criteria, TypedExpectation
+from blackbox.runner import Criteria, TypedExpectation, is_marked, mark_run, undo_mark
 from blackbox.store import Store
-from blackbox.trace import ABSENT
+from blackbox.trace import ABSENT, Trace, UsageError
 from blackbox_cli import inputs, output
+
+_OUTCOMES = {True: ("passed", "green"), False: ("failed", "red"), None: ("not judged", "dim")}
 
 
 @click.command("mark")
 @click.argument("run")
-@click.argument("verdict", type=click.Choice(["pass", "fail"], case_sensitive=False))
+@click.argument("verdict", type=click.Choice(["pass", "fail", "undo"], case_sensitive=False))
 @inputs.criteria_flags
 @output.json_option
 def command(run: str, verdict: str, expected: str | None, contains: str | None, as_json: bool) -> None:
     """Say whether a run passed. With --expected or --contains, its later forks are judged by that.
 
+    Mark it again to change that. `undo` gives the run its own verdict and its own check again.
+
     \b
     Example:
       blackbox mark last fail --contains '$129'
+      blackbox mark last undo
     """
     store = Store()
     trace = store.load(run)
@@ -24,11 +29,24 @@ def command(run: str, verdict: str, expected: str | None, contains: str | None, 
     if contains:
         contains = inputs.text_value(contains)
     criteria = Criteria(expected=expected_output, contains=contains)
-    store.annotate(trace, "mark", passed=verdict == "pass", criteria=criteria.to_json())
+    was_marked = is_marked(trace)
+    if verdict != "undo":
+        mark_run(store, trace, verdict == "pass", criteria)
+    elif criteria:
+        raise UsageError("`undo` takes no --expected or --contains. To change those, mark the run again.")
+    else:
+        undo_mark(store, trace)
+
     if as_json:
         output.print_json(trace.to_json())
-        return
-    outcome = ("passed", "green") if trace.passed else ("failed", "red")
-    output.print_line("Marked ", (trace.id, "cyan"), " as ", outcome, ".")
+    elif verdict == "undo":
+        done = "Undid the mark of " if was_marked else "There is no mark to undo on "
+        output.print_line(done, (trace.id, "cyan"), ". It stands as ", _OUTCOMES[trace.passed], ".")
+    else:
+        _print_mark(trace, criteria)
+
+
+def _print_mark(trace: Trace, criteria: Criteria) -> None:
+    output.print_line("Marked ", (trace.id, "cyan"), " as ", _OUTCOMES[trace.passed], ".")
     if criteria and criteria.verdict_without_check(trace) != trace.passed:
         output.print_note(f"by the check you gave, this very run would {'fail' if trace.passed else 'pass'}.")

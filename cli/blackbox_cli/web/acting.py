@@ -3,8 +3,9 @@
 from fastapi import APIRouter
 
 from blackbox.engine import Edit
-from blackbox.runner import Criteria
 from blackbox.trace import Change
+from blackbox_cli.render.differences import difference_from_json
+from blackbox_cli.web import marking
 from blackbox_cli.web.findings import Findings
 from blackbox_cli.web.job_table import Jobs
 from blackbox_cli.web.run_cache import Runs
@@ -14,16 +15,16 @@ from blackbox_cli.web.schemas import (
     FleetBody,
     ForkBody,
     JsonResponse,
-    MarkBody,
     ProveBody,
     QueryText,
     RerunBody,
     TrialsBody,
     VerifyBody,
 )
-from blackbox_cli.web.views import summarize_run
+from blackbox_cli.web.values import difference_rows
 
 router = APIRouter(tags=["act"])
+router.include_router(marking.router)
 
 
 def _start_rerun(runs: Runs, jobs: Jobs, kind: str, run: str, body: RerunBody | None) -> JsonResponse:
@@ -33,6 +34,8 @@ def _start_rerun(runs: Runs, jobs: Jobs, kind: str, run: str, body: RerunBody | 
         # A change that does not fit its step is refused at once, and not by a job that fails.
         Edit.of(runs.view(run).trace.step(body.step), Change(body.change.kind, body.change.value))
         options["change"] = dict(body.change)
+    if options.get("rank_only") and not options.keys() & {"max_calls", "max_cost"}:
+        options["max_calls"] = 0  # or a repair model would be paid to read the run
     return JsonResponse(jobs.start(kind, runs.resolve(run), options).to_json(), 202)
 
 
@@ -56,7 +59,7 @@ def prove(runs: Runs, jobs: Jobs, run: str, body: ProveBody) -> JsonResponse:
 
 @router.post("/runs/{run}/diagnose", status_code=202)
 def diagnose(runs: Runs, jobs: Jobs, run: str, body: DiagnoseBody | None = None) -> JsonResponse:
-    """Start looking for the cause of a failure."""
+    """Start looking for the cause of a failure. `rank_only` calls no model, unless a limit gives it room to."""
     return _start_rerun(runs, jobs, "diagnose", run, body)
 
 
@@ -106,7 +109,11 @@ def list_jobs(jobs: Jobs, run: QueryText = None) -> JsonResponse:
 @router.get("/jobs/{job}")
 def get_job(jobs: Jobs, job: str) -> JsonResponse:
     """Get a job's `status` (running, done, failed, cancelled), `estimate`, `progress`, and `result` or `error`."""
-    return JsonResponse(jobs.find(job).to_json())
+    found = jobs.find(job).to_json()
+    if divergence := (found["result"] or {}).get("divergence"):
+        # As text, since JavaScript would round large numbers.
+        found["differences"] = difference_rows([difference_from_json(one) for one in divergence["differences"]])
+    return JsonResponse(found)
 
 
 @router.delete("/jobs/{job}", status_code=202)
@@ -115,11 +122,3 @@ def cancel_job(jobs: Jobs, job: str) -> JsonResponse:
     cancelled = jobs.find(job)
     cancelled.interrupt()
     return JsonResponse(cancelled.to_json(), 202)
-
-
-@router.post("/runs/{run}/mark")
-def mark(runs: Runs, run: str, body: MarkBody) -> JsonResponse:
-    """Say whether a run passed, and perhaps what the output of a fork has to contain."""
-    trace = runs.store.load(runs.resolve(run))
-    runs.store.annotate(trace, "mark", passed=body.passed, criteria=Criteria(contains=body.contains or None).to_json())
-    return JsonResponse(summarize_run(trace))
