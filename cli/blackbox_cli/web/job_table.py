@@ -82,8 +82,10 @@ def _require_same_request(running: BackgroundJob, kind: str, arguments: dict[str
     options = sorted((arguments.keys() | running.arguments.keys()) - set(_TARGET_ARGUMENTS))
     differing = [name for name in options if _canonical(arguments.get(name)) != _canonical(running.arguments.get(name))]
     if differing:
-        names = ", ".join(f"`{name}`" for name in differing)
-        raise HTTPException(409, f"Job {running.id} is doing this already, with another value for {names}. {advice}")
+        names = " and ".join(f"the option `{name}`" for name in differing)
+        raise HTTPException(
+            409, f"Job {running.id} is doing this already, but with another value for {names}. {advice}"
+        )
 
 
 def _get_jobs(request: Request) -> JobTable:

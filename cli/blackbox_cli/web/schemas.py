@@ -36,6 +36,7 @@ class RerunBody(StrictBody):
     as_recorded: bool | None = None
     model: str | None = None
     tools: str | None = None
+    simulate_user: bool | None = None
 
 
 class TrialsBody(RerunBody):

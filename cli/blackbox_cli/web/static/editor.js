@@ -39,11 +39,11 @@ const EDIT_MODES = {
   },
 };
 
-/** Build the editor for a step, which keeps what is typed until it is discarded, however the editor is left. */
+/** Build the editor for a step. Its mode and what is typed are kept, through Back and a reload, until discarded. */
 async function stepEditor(view, step, onDiscard) {
-  view.drafts[step.number] ??= await getJson(`runs/${view.id}/drafts/${step.number}`);
-  const { drafts, estimate } = view.drafts[step.number];
-  const modes = Object.keys(drafts);
+  const { drafts: recorded, estimate } = await getJson(`runs/${view.id}/drafts/${step.number}`);
+  const draftName = (part) => `edit.${view.id}.${step.number}.${part}`;
+  const modes = Object.keys(recorded);
   const modeButtons = modes.map((name) => button("", EDIT_MODES[name].label, () => setMode(name), { value: name }));
   const hint = h("p.dim");
   const textarea = h("textarea", { spellcheck: "false", "aria-label": "The change" });
@@ -52,9 +52,10 @@ async function stepEditor(view, step, onDiscard) {
 
   function setMode(name) {
     mode = name;
-    textarea.value = drafts[mode];
+    saveDraft(draftName("mode"), mode);
+    textarea.value = readDraft(draftName(mode), recorded[mode]);
     textarea.hidden = mode === "rerun";
-    textarea.rows = clamp(drafts[mode].split("\n").length + 1, 4, 16);
+    textarea.rows = clamp(textarea.value.split("\n").length + 1, 4, 16);
     fill(hint, EDIT_MODES[mode].hint);
     for (const modeButton of modeButtons) modeButton.setAttribute("aria-pressed", modeButton.value === mode);
   }
@@ -64,33 +65,49 @@ async function stepEditor(view, step, onDiscard) {
     try {
       await startJob(view, jobKind, { step: step.number, change: EDIT_MODES[mode].toChange(textarea.value) });
     } catch (error) {
-      fill(errorMessage, error.message);
+      fill(errorMessage, prose(error.message));
+      errorMessage.scrollIntoView({ block: "nearest" });
     }
   }
 
+  function forkOnControlEnter(event) {
+    if (event.key !== "Enter" || !(event.metaKey || event.ctrlKey)) return;
+    event.preventDefault();
+    if (!event.repeat) actOnce(jobActId(view.id, "fork", { step: step.number }), () => submit("fork"));
+  }
+
   function discard() {
-    delete view.drafts[step.number];
+    for (const part of ["mode", ...modes]) saveDraft(draftName(part), null);
     onDiscard();
   }
 
-  setMode(modes[0]);
-  textarea.addEventListener("input", () => {
-    drafts[mode] = textarea.value;
-  });
-  textarea.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && (event.metaKey || event.ctrlKey)) submit("fork");
-  });
-  const actions = editorActions(view.run, estimate, { submit, discard });
-  return h(".editor", h(".ways", modeButtons), hint, textarea, errorMessage, actions, heldCallsNote(estimate));
+  const savedMode = readDraft(draftName("mode"));
+  setMode(modes.includes(savedMode) ? savedMode : modes[0]);
+  textarea.addEventListener("input", () => saveDraft(draftName(mode), textarea.value));
+  return h(
+    ".editor",
+    { "data-keep": `editor ${step.number}`, onkeydown: forkOnControlEnter },
+    h(".ways", modeButtons),
+    hint,
+    textarea,
+    editorActions(view, step, estimate, { submit, discard }),
+    errorMessage,
+    heldCallsNote(estimate),
+  );
 }
 
 /** Build the editor's buttons, with Prove only for a run that has not passed. */
-function editorActions(run, estimate, { submit, discard }) {
-  const proveLabel = labelWithEstimate("Prove", estimate);
+function editorActions(view, step, estimate, { submit, discard }) {
+  function startButton(classes, label, kind, title) {
+    const id = jobActId(view.id, kind, { step: step.number });
+    return actionButton(`job-button.${classes}`, label, id, () => submit(kind), { title });
+  }
+  const forkLabel = ["Fork from here", h("small", "one live run, not limited")];
+  const proveLabel = [labelWithEstimate("Prove", estimate), view.options.limitLabel()];
   return h(
     ".actions",
-    button("primary", "Fork from here", () => submit("fork"), { title: "Ctrl+Enter" }),
-    !run.passed && button("", proveLabel, () => submit("prove"), { title: "Test this change against a control" }),
+    startButton("primary", forkLabel, "fork", "Ctrl+Enter"),
+    !view.run.passed && startButton("", proveLabel, "prove", "Test this change against a control"),
     button("quiet", "Discard", discard),
   );
 }
@@ -99,5 +116,5 @@ function editorActions(run, estimate, { submit, discard }) {
 function heldCallsNote(estimate) {
   if (estimate.likely_held.length === 0) return null;
   const tools = estimate.likely_held.join(", ");
-  return h("p.note", `A new call of ${tools} is held, not executed. Stubs are under Options.`);
+  return h("p.note", `A new call of ${tools} is held, not executed. To answer it, use `, optionLink("stubs"), ".");
 }
