@@ -50,8 +50,8 @@ __all__ = [
     "quotes_of",
     "rank_suspects",
     "retrain",
-    "standing_proofs",
     "same_input",
+    "standing_proofs",
     "undo_training",
     "wilson_interval",
 ]

@@ -157,7 +157,8 @@ class Confirmer:
         return self._test(experiment, KnownControlRule(self._rule.alpha, self._rule.min_gain), "rare")
 
     def _test(self, experiment: Experiment, rule: StoppingRule, purpose: str) -> Proof | None:
-        proof = PairedTest(self._trials, experiment, rule, purpose).run()
+        with self._trials.reporting_arms(*experiment.jobs(purpose)):
+            proof = PairedTest(self._trials, experiment, rule, purpose).run()
         self.proofs.append(proof)
         if not proof.finished:
             raise TrialsStopped(proof.reason)

@@ -15,6 +15,7 @@ from blackbox.causes.confirm import Confirmer
 from blackbox.causes.dead_ends import require_way_through
 from blackbox.causes.describing import describe_lead, describe_repairs
 from blackbox.causes.estimate import TrialLimits, estimate, missing_check_message, open_trials
+from blackbox.causes.keeping import keep_finding
 from blackbox.causes.leads import Found
 from blackbox.causes.lines.judging import Judging
 from blackbox.causes.lines.lead import Lead
@@ -35,11 +36,12 @@ from blackbox.runner.criteria import NoVerdict
 from blackbox.runner.host import Host
 from blackbox.runner.imported import CannotRun
 from blackbox.runner.prepare import PreparedRerun
-from blackbox.trace.errors import UsageError
+from blackbox.trace.errors import BlackboxError, UsageError
 from blackbox.trace.run import Trace
 
 USUAL_TRIALS = (8, 40)
 _MOST_HELD_TRIALS = 4
+_MOST_SUSPECTS_KEPT = 10
 
 
 @dataclass
@@ -59,6 +61,10 @@ class Diagnosis:
     live_model_calls: int = 0
     cost: float | None = 0.0
     notes: list[str] = field(default_factory=list)
+    # What passing meant. None if no trial could be run.
+    check: str | None = None
+    # False if a limit ended the search, even one that had proven a step and was looking for its line.
+    finished: bool = True
 
     @property
     def cause_steps(self) -> list[int]:
@@ -138,19 +144,33 @@ class Diagnoser:
             report.suspects = rank_suspects(recording, self._passing, self._ask_for_suspects())
         report.live_model_calls = self.budget.calls
         report.cost = self.budget.cost
-        if not rank_only:
+        if rank_only:
+            self._store_ranking()
+        else:
             self._store_report()
         return report
 
+    def _store_ranking(self) -> None:
+        """Keep the ranking apart from the run's diagnosis. A store that is read-only can be ranked all the same."""
+        ranking = self._report.to_json()
+        ranking["suspects"] = ranking["suspects"][:_MOST_SUSPECTS_KEPT]
+        with contextlib.suppress(BlackboxError):
+            self._prepared.project.store.annotate(self._recording, "ranking", ranking=ranking)
+
     def _store_report(self) -> None:
-        """Keep the diagnosis beside the run, unless an earlier one got further."""
+        """Keep the diagnosis beside the run, as only an attempt if an earlier one got further."""
         store, recording, report = self._prepared.project.store, self._recording, self._report
-        earlier = store.load(recording.id).annotation("diagnosis")
-        if earlier and _strength(earlier["diagnosis"]) > _strength(report.to_json()):
-            report.notes.append(f"An earlier diagnosis proved more, and stays the run's: blackbox show {recording.id}")
-            return
-        ground, conditions = ground_of(store, recording, report.proof), conditions_of(self._prepared)
-        store.annotate(recording, "diagnosis", diagnosis=report.to_json(), ground=ground, conditions=conditions)
+        result, conditions = report.to_json(), conditions_of(self._prepared)
+
+        def yields_to(present: dict[str, Any]) -> bool:
+            # A cause under another check answers another question, so the two are not weighed against each other.
+            if report.causes and report.finished and present.get("conditions") != conditions:
+                return False
+            return _strength(present["diagnosis"]) > _strength(result)
+
+        fields = {"ground": ground_of(store, recording, report.proof), "conditions": conditions}
+        if not keep_finding(store, recording, "diagnosis", result, yields_to=yields_to, quotes=None, **fields):
+            report.notes.append(f"An earlier diagnosis got further, and stays the run's: blackbox show {recording.id}")
 
     def _ask_for_suspects(self) -> list[Sign]:
         if self.model is None:
@@ -181,7 +201,8 @@ class Diagnoser:
                 checkpoint.save()
             else:
                 checkpoint.clear()
-            report.trials = trials.count
+            report.trials, report.check = trials.count, trials.check
+            report.finished = not (cut_short or self.budget.exhausted)
 
     def _require_failure(self, trials: Trials) -> None:
         again = trials.follow_recording()
@@ -270,7 +291,9 @@ def _down_to_a_sentence(found: Found | None, lines: LineSearch) -> ProvenLead | 
     return found
 
 
-def _strength(diagnosis: dict[str, Any]) -> int:
-    """Return how far a diagnosis got: to no cause, to a step, or to a line."""
+def _strength(diagnosis: dict[str, Any]) -> tuple[bool, ...]:
+    """Return how far a diagnosis got: to a cause, to its line, to trials at all, and to their end."""
     causes = diagnosis["causes"]
-    return bool(causes) + any(cause.get("source") for cause in causes)
+    has_line = any(cause.get("source") for cause in causes)
+    was_tried = bool(causes or diagnosis["trials"] or diagnosis.get("check"))
+    return bool(causes), has_line, was_tried, diagnosis.get("finished", True)

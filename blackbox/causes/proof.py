@@ -74,6 +74,8 @@ class Proof:
     # False if it was cut short, in which case the next call continues it.
     finished: bool = True
     notes: list[str] = field(default_factory=list)
+    # What passing meant, as in `the output contains “129”`.
+    check: str | None = None
 
     @property
     def step(self) -> int | None:
@@ -145,7 +147,6 @@ class PairedTest:
             counted = len(self._pairs)
             # The first pair may be exact, and one that was refused may be the first of many.
             more = self._rule.pairs_needed(*self._counts) if counted and not self._pairs[-1][0].refused else 1
-            self._trials.doing = f"repaired {self._repaired}, control {self._control}"
             try:
                 if counted > 1 and self._refusal_in(-2) and (refusal := self._refusal_in(-1)):
                     self._trials.stop_for_refusal(refusal)
@@ -272,6 +273,7 @@ class PairedTest:
             rests_on=self._trials.rests_on,
             finished=verdict is not None,
             notes=notes,
+            check=self._trials.check,
         )
 
     def _writes_final_answer(self) -> bool:

@@ -34,7 +34,10 @@ def prove_change(prepared: PreparedRerun, step: int, change: Change, limits: Tri
         with open_trials(prepared, host, limits, budget, edit.to_json()) as trials:
             limits.report(estimate(prepared, first_live_step, limits.rule.span, budget, trials.checkpoint.resumed))
             trials.follow_recording(up_to=edit.step)
-            proof = PairedTest(trials, Experiment.of_edits(edits), limits.rule).run()
+            experiment = Experiment.of_edits(edits)
+            trials.doing = "testing the change against its control"
+            with trials.reporting_arms(*experiment.jobs("")):
+                proof = PairedTest(trials, experiment, limits.rule).run()
             if proof.finished:
                 trials.checkpoint.clear()
             else:

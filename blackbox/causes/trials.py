@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from blackbox.capture.revival import has_users_threads
+from blackbox.causes.check_text import describe_check
 from blackbox.causes.checkpoint import Checkpoint
 from blackbox.causes.holds import Holds, tools_with_code
 from blackbox.causes.in_worker import TrialReport, TrialTask, trace_of
@@ -66,6 +68,8 @@ class Progress:
     trials: int
     live_model_calls: int
     cost: float | None
+    # While a change is tested: for the `repaired` arm and the `control`, how many `trials` have ended and `passed`.
+    arms: dict[str, dict[str, int]] | None = None
 
 
 class Trials:
@@ -84,10 +88,12 @@ class Trials:
         self.recording = prepared.recording
         self.project = prepared.project
         self.has_criteria, self.judge = host.call(_describe_judging)
+        self.check = host.call(describe_check)
         self.budget = budget
         self.checkpoint = checkpoint
         self.count = 0
         self.doing = ""
+        self._arms: dict[str, Job] = {}
         self.rests_on = prepared.rests_on
         self.notes = [RESTS_ON[self.rests_on]] if self.rests_on else []
         self.notes += prepared.spec.notes
@@ -288,8 +294,21 @@ class Trials:
             self.checkpoint.put(name, None)
         raise ProviderRefuses(f"the provider refuses the requests ({refusal})")
 
+    @contextlib.contextmanager
+    def reporting_arms(self, repaired: Job, control: Job) -> Iterator[None]:
+        """Have the progress that is reported within the block count the trials of these two arms."""
+        self._arms = {"repaired": repaired, "control": control}
+        try:
+            yield
+        finally:
+            self._arms = {}
+
     def report_progress(self) -> None:
-        self._on_progress(Progress(self.doing, self.count, self.budget.calls, self.budget.cost))
+        arms = {}
+        for name, job in self._arms.items():
+            outcomes = self.known(job)
+            arms[name] = {"passed": sum(bool(outcome.passed) for outcome in outcomes), "trials": len(outcomes)}
+        self._on_progress(Progress(self.doing, self.count, self.budget.calls, self.budget.cost, arms or None))
 
     def _keep(self, job: Job, index: int, outcome: Outcome) -> None:
         self.checkpoint.put(_entry_name(job, index), dataclasses.asdict(outcome))

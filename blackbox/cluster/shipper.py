@@ -25,7 +25,7 @@ from blackbox.store.transfer import Sender
 from blackbox.trace.content import digest
 from blackbox.trace.errors import BlackboxError, say
 from blackbox.trace.events import SourceKept
-from blackbox.trace.run import CHECKPOINT
+from blackbox.trace.run import PRIVATE_KINDS
 from blackbox.trace.source import Snapshot, cited_by_step
 
 _ROUND_BYTES = 16 << 20
@@ -150,7 +150,7 @@ class Shipper:
     def _send_notes(self, connection: sqlite3.Connection) -> list[_ShippedMark]:
         marks = []
         for key, run, kind, data in connection.execute(_UNSENT_NOTES):
-            if kind != CHECKPOINT:
+            if kind not in PRIVATE_KINDS:
                 self._send(wire.NoteMessage(data, run=run))
                 self.sent["notes"] += 1
             marks.append(_ShippedMark("annotations", key, 1))

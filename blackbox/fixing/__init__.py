@@ -7,6 +7,7 @@ from blackbox.exports import load_on_first_use
 if TYPE_CHECKING:
     from blackbox.fixing.assertions import write_regression_test
     from blackbox.fixing.fix_summary import fix_as_markdown
+    from blackbox.fixing.stored import patch_status
     from blackbox.fixing.summary import (
         count_passing,
         describe_passing,
@@ -23,6 +24,7 @@ __all__ = [
     "fix_as_markdown",
     "headline",
     "passing_to_look_at",
+    "patch_status",
     "verification_as_markdown",
     "write_regression_test",
 ]

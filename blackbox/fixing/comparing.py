@@ -103,6 +103,8 @@ class SharedTrials:
         self.limits = limits
         self.budget = budget
         self._count = 0
+        # The change's own arms stay in view while the passing runs are checked.
+        self._arms: dict[str, dict[str, int]] | None = None
         self._checkpoints: list[Checkpoint] = []
 
     def run(self, comparison: Comparison, action: Callable[[Trials], T], *, kept: bool = True) -> T:
@@ -129,7 +131,8 @@ class SharedTrials:
             self.has_estimate = True
             self.limits.report(update)
         elif self.has_estimate:
-            self.limits.report(dataclasses.replace(update, trials=self._count + update.trials))
+            self._arms = update.arms or self._arms
+            self.limits.report(dataclasses.replace(update, trials=self._count + update.trials, arms=self._arms))
 
     def close(self, *, finished: bool) -> None:
         for checkpoint in self._checkpoints:

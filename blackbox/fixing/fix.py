@@ -29,6 +29,7 @@ from blackbox.fixing.applying import NotApplied, apply_patch
 from blackbox.fixing.comparing import Comparison
 from blackbox.fixing.drafts.choosing import Draft, Drafts
 from blackbox.fixing.result import Fix, TriedPatch
+from blackbox.fixing.stored import keep_fix
 from blackbox.fixing.summary import describe_passing, passing_to_look_at
 from blackbox.fixing.verify import verify_runs
 from blackbox.runner import old_runs
@@ -101,6 +102,8 @@ class _Fixer:
             self._prepared.with_host(functools.partial(self._search, fix.cause))
         fix.trials = sum(self._counts.values())
         fix.live_model_calls, fix.cost = self._budget.calls, self._budget.cost
+        if fix.cause:  # otherwise the diagnosis says all that there is to say
+            keep_fix(self._prepared, fix, self._today, self._verified[0] if self._verified else None)
         if apply and self._verified:
             self._apply(*self._verified)
         return fix

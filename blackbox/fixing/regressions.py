@@ -122,7 +122,7 @@ class RegressionCheck:
 
     def _run(self, candidate: Candidate, comparison: Comparison, live: bool) -> PassingRun:
         def judge(trials: Trials) -> PassingRun:
-            trials.doing = f"checking run {candidate.trace.id}"
+            trials.doing = f"checking the passing run {candidate.trace.id}"
             return self._judge(candidate, comparison, trials, live)
 
         return self._shared.run(comparison, judge, kept=candidate.pin is None)

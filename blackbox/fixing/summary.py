@@ -69,6 +69,8 @@ def verification_as_markdown(verification: dict[str, Any]) -> str:
         lines.append(f"| {' | '.join(map(inline, cells))} |")
     cost = "" if verification["cost"] is None else f", ${verification['cost']:.4f}"
     lines += ["", f"- Changed: {inline(', '.join(verification['changed']) or 'nothing')}"]
+    if check := verification.get("check"):
+        lines.append(f"- A trial passes if {inline(check)}")
     lines.append(f"- Passing runs and pins: {count_passing(verification)}")
     for one in passing_to_look_at(verification):
         lines.append(f"  - **{_STANDINGS[one['status']].capitalize()}** {inline(describe_passing(one))}")

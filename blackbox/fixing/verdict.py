@@ -23,7 +23,9 @@ _STARTED_TOGETHER = 4
 def judge_change(trials: Trials, experiment: Experiment, rule: StoppingRule) -> Proof:
     budget = trials.budget
     calls_before, cost_before = budget.calls, budget.cost
-    proof = _without_control(trials, experiment, rule) or PairedTest(trials, experiment, rule).run()
+    trials.doing = "testing the change against the recorded source"
+    with trials.reporting_arms(*experiment.jobs("")):
+        proof = _without_control(trials, experiment, rule) or PairedTest(trials, experiment, rule).run()
     if proof.exact and proof.verdict != "inconclusive" and not _repeats(trials, experiment):
         proof.verdict, proof.exact = "inconclusive", False
         proof.p_value, proof.interval = 1.0, (-1.0, 1.0)
@@ -43,7 +45,6 @@ def _without_control(trials: Trials, experiment: Experiment, rule: StoppingRule)
     while all(map(_fails_plainly, outcomes := trials.known(job))):
         if stopped or len(outcomes) >= needed:
             return _proof_of_failures(trials, experiment, rule, outcomes, stopped)
-        trials.doing = f"repaired 0 of {len(outcomes)}"
         try:
             # The first may well pass, or be exact.
             trials.outcomes(job, min(len(outcomes) + _STARTED_TOGETHER, needed) if outcomes else 1)
@@ -78,6 +79,7 @@ def _proof_of_failures(
         judge=trials.judge,
         rests_on=trials.rests_on,
         notes=list(trials.notes),
+        check=trials.check,
     )
     return dataclasses.replace(proof, verdict="inconclusive", reason=stopped, finished=False) if stopped else proof
 

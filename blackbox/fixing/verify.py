@@ -8,6 +8,7 @@ from typing import Any
 
 from blackbox.causes.diagnosis import default_call_limit
 from blackbox.causes.estimate import Estimate, TrialLimits, forecast
+from blackbox.causes.keeping import keep_attempt, keep_finding
 from blackbox.causes.lines.judging import review_patch
 from blackbox.causes.proof import Arm, Proof, ground_of
 from blackbox.causes.trials import Trials
@@ -16,6 +17,7 @@ from blackbox.causes.versions import diff_to_show, divergence_of_control
 from blackbox.engine.budget import Budget
 from blackbox.fixing.comparing import Comparison, SharedTrials
 from blackbox.fixing.regressions import MAX_CHECKED, PASSES_WANTED, RegressionCheck, passing_runs_and_pins
+from blackbox.fixing.stored import without_source
 from blackbox.fixing.verdict import judge_change
 from blackbox.fixing.verification import Standing, Verification
 from blackbox.runner import old_runs
@@ -24,11 +26,12 @@ from blackbox.runner.spec import RerunSpec
 from blackbox.runner.staging import CannotStage
 from blackbox.source.patch import SourcePatch
 from blackbox.store.redaction import Redactor
-from blackbox.trace.errors import UsageError
+from blackbox.trace.errors import StoreError, UsageError
 from blackbox.trace.run import Trace
 
 ANNOTATION = "verification"
 _MOST_CALLS_BY_DEFAULT = 4000
+_MOST_DIFF_KEPT = 100_000
 
 
 def verify_runs(
@@ -136,8 +139,12 @@ class _Verifier:
         recording = comparison.prepared.recording
         if not comparison.changed:
             return self._without_trials(recording, "refuted", "nothing that the run rested on has changed since")
+
+        def test(trials: Trials) -> Proof:
+            return dataclasses.replace(self._test(comparison, trials), check=trials.check)
+
         try:
-            proof = self._shared.run(comparison, lambda trials: self._test(comparison, trials))
+            proof = self._shared.run(comparison, test)
         except SourceLost as error:
             proof = self._without_trials(recording, "inconclusive", f"the source could not be run: {error}")
             proof.finished = False
@@ -206,19 +213,26 @@ class _Verifier:
         self._shared.report(Estimate(span, (fewest, most), cost, limit, held, trials.checkpoint.resumed))
 
     def _store(self, found: Verification) -> None:
-        """Keep each run's own result beside it. No line of source goes with it, since an export would take that."""
+        """Keep each run's own result beside it. One that was cut short never takes the place of one that ended."""
+
+        def yields_to(present: dict[str, Any]) -> bool:
+            return present[ANNOTATION]["finished"] and not found.finished
+
         for comparison, proof in zip(self._comparisons, found.proofs, strict=False):
-            if not comparison.changed:
-                continue
             recording, store = comparison.prepared.recording, comparison.prepared.project.store
-            changes = [change | {"value": None} for change in proof.changes]
             own = dataclasses.replace(found, **vars(proof))
-            own.changes, own.changed, own.finished = changes, comparison.changed, found.finished
-            own.diff, own.proofs, own.flags = "", [], []
+            own.changed, own.finished = comparison.changed, found.finished
             own.fixed = [run for run in found.fixed if run == recording.id]
             if len(found.proofs) == 1:
                 own.live_model_calls, own.cost = found.live_model_calls, found.cost
-            store.annotate(recording, ANNOTATION, verification=own.to_json(), ground=ground_of(store, recording, proof))
+            result = without_source(own)
+            if not comparison.changed:
+                with contextlib.suppress(StoreError):  # finding that needed no trial, so the store may be read-only
+                    keep_attempt(store, recording, ANNOTATION, result)
+                continue
+            diff = diff_to_show(comparison.prepared.source, comparison.patch, comparison.prepared.project)
+            quotes, ground = {"diff": diff[:_MOST_DIFF_KEPT], "flags": found.flags}, ground_of(store, recording, proof)
+            keep_finding(store, recording, ANNOTATION, result, yields_to=yields_to, quotes=quotes, ground=ground)
 
 
 def _review(comparison: Comparison) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from blackbox.exports import load_on_first_use
 if TYPE_CHECKING:
     from blackbox.regression.checking import FAILING_STATUSES, PinResult
     from blackbox.regression.faults import FAULT_KINDS, FaultMaker
+    from blackbox.regression.fleet import fleet_trial_span
     from blackbox.regression.pins import Pin
     from blackbox.regression.recheck import recheck_claim
     from blackbox.regression.reports import describe_result, junit_report, markdown_report, markdown_review
@@ -24,6 +25,7 @@ __all__ = [
     "PinSuite",
     "Review",
     "describe_result",
+    "fleet_trial_span",
     "junit_report",
     "markdown_report",
     "markdown_review",

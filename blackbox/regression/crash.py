@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from blackbox.causes.estimate import TrialLimits, estimate, open_trials, require_check
 from blackbox.causes.jobs import Job, Outcome
+from blackbox.causes.keeping import keep_finding
 from blackbox.causes.normalize import canonical
 from blackbox.causes.provider_limits import is_about_size
 from blackbox.causes.signals import ADMITS_FAILURE
@@ -59,6 +60,8 @@ class CrashTest:
     live_model_calls: int = 0
     cost: float | None = 0.0
     notes: list[str] = field(default_factory=list)
+    # What passing meant.
+    check: str | None = None
 
     @property
     def counts(self) -> dict[str, int]:
@@ -102,7 +105,7 @@ def run_crash_test(prepared: PreparedRerun, limits: TrialLimits, steps: list[int
             if not trials.follow_recording().passed and not budget.exhausted:
                 raise UsageError(f"Run {trace.id} does not pass its check, and a crash test needs a run that does.")
             report.stopped = _Grader(trials).grade(planted, cells)
-            report.notes = trials.notes
+            report.notes, report.check = trials.notes, trials.check
             if report.stopped:
                 trials.checkpoint.save()
             else:
@@ -111,7 +114,11 @@ def run_crash_test(prepared: PreparedRerun, limits: TrialLimits, steps: list[int
     prepared.with_host(run_trials)
     report.live_model_calls = budget.calls
     report.cost = budget.cost
-    prepared.project.store.annotate(trace, "crash_test", crash_test=report.to_json())
+
+    def yields_to(present: dict[str, Any]) -> bool:
+        return bool(report.stopped) and not present["crash_test"]["stopped"]
+
+    keep_finding(prepared.project.store, trace, "crash_test", report.to_json(), yields_to=yields_to)
     return report
 
 

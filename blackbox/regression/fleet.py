@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import math
 import random
@@ -10,12 +11,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from blackbox.causes import sequential
+from blackbox.causes.check_text import describe_check
 from blackbox.causes.estimate import TrialLimits, estimate, require_check
+from blackbox.causes.keeping import keep_finding
 from blackbox.causes.similar import look_alikes
 from blackbox.causes.trials import TrialsStopped
 from blackbox.engine.budget import Budget
 from blackbox.regression.fleet_trials import FleetTrials, Pairs, PairsWanted
 from blackbox.runner.criteria import NoVerdict
+from blackbox.runner.host import Host
 from blackbox.runner.llm import consult, json_in
 from blackbox.runner.prepare import PreparedRerun
 from blackbox.store import Store
@@ -115,6 +119,10 @@ class Fleet:
     live_model_calls: int = 0
     cost: float | None = 0.0
     notes: list[str] = field(default_factory=list)
+    # What passing meant for `run`. Unless a check was given, each of the others is judged by its own.
+    check: str | None = None
+    # False if it was cut short.
+    finished: bool = True
 
     def group(self, name: str) -> list[Member]:
         return [member for member in self.runs if member.group == name]
@@ -145,7 +153,7 @@ def run_fleet_test(
     failed = prepared.recording
     _require_failure(prepared)
     budget = Budget(prepared.project.catalog, failed, limits.max_calls, limits.max_cost)
-    prepared.with_host(lambda host: require_check(failed, host))
+    check = prepared.with_host(functools.partial(_find_check, failed))
     prepared.require_model(None)
     if "model" in fix:
         budget.require_price(fix["model"])
@@ -155,18 +163,29 @@ def run_fleet_test(
     passing = _sample_passing_runs(store, failed, sample)
     members = [Member(trace.id, "failure") for trace in failures] + [Member(trace.id, "passing") for trace in passing]
     report = Fleet(failed.id, fix or {"rule": _propose_rule(prepared, budget)}, margin, members, proposed=not fix)
-    limits.report(estimate(prepared, 1, _trial_span(len(failures), len(passing), margin), budget, 0))
+    report.check = check
+    limits.report(estimate(prepared, 1, fleet_trial_span(len(failures), len(passing), margin), budget, 0))
     if 0 < len(passing) < 10:
         report.notes.append(f"Regressions are bounded only on the inputs of {count(len(passing), 'passing run')}.")
     trials = FleetTrials(report.fix, prepared.spec, limits, budget, report.notes)
     try:
         report.verdict, report.reason = _FleetTest(report, [*failures, *passing], trials, limits.rule).decide()
     except TrialsStopped as stop:
-        report.reason = str(stop)
+        report.reason, report.finished = str(stop), False
     report.live_model_calls = budget.calls
     report.cost = budget.cost
-    store.annotate(failed, "fleet", fleet=report.to_json())
+
+    def yields_to(present: dict[str, Any]) -> bool:
+        return not report.finished and present["fleet"].get("finished", True)
+
+    keep_finding(store, failed, "fleet", report.to_json(), yields_to=yields_to)
     return report
+
+
+def _find_check(failed: Trace, host: Host) -> str | None:
+    """Return what passing means for the run, or refuse if nothing says."""
+    require_check(failed, host)
+    return host.call(describe_check)
 
 
 def _require_failure(prepared: PreparedRerun) -> None:
@@ -183,7 +202,7 @@ def _sample_passing_runs(store: Store, failed: Trace, sample: int) -> list[Trace
     return [store.load(summary.id) for summary in chosen]
 
 
-def _trial_span(failures: int, passing: int, margin: float) -> tuple[int, int]:
+def fleet_trial_span(failures: int, passing: int, margin: float) -> tuple[int, int]:
     """Return the fewest and the most trials that a fleet takes."""
     fewest_pairs = max(failures, _FIRST_PAIRS)
     if passing:  # with no failure at all, this many pairs bring the 95% bound on the loss under the margin

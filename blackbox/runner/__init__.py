@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from blackbox.runner.criteria import Criteria, TypedExpectation
     from blackbox.runner.llm import ModelError, consult
     from blackbox.runner.marking import is_marked, mark_run, own_verdict, undo_mark
+    from blackbox.runner.old_runs import local_root
     from blackbox.runner.record import report_if_failed
 else:
     __getattr__ = load_on_first_use(__name__)
@@ -21,6 +22,7 @@ __all__ = [
     "TypedExpectation",
     "consult",
     "is_marked",
+    "local_root",
     "mark_run",
     "own_verdict",
     "report_if_failed",

@@ -60,6 +60,13 @@ def came_from_elsewhere(recording: Trace) -> bool:
     return True
 
 
+def local_root(recording: Trace) -> Path | None:
+    """Return the folder of the run's project, or None if the run has no source or was recorded somewhere else."""
+    if not (recording.store and (recording.ground or recording.source)) or came_from_elsewhere(recording):
+        return None
+    return root_of(recording, recording.store, RerunSpec())
+
+
 def on_recorded_source(recording: Trace, spec: RerunSpec, found: RecordedSource) -> RerunSpec:
     """Return the spec with the run's own source. A check that the user has just given is still today's."""
     if not found.changed:

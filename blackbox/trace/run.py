@@ -44,6 +44,9 @@ E = TypeVar("E", bound=Event)
 
 # The kind of annotation that holds unfinished trials. It may quote any of the source, so it never leaves its store.
 CHECKPOINT = "ledger"
+# Nor does the kind that holds the diffs of a fix or a verification.
+QUOTES = "quotes"
+PRIVATE_KINDS = (CHECKPOINT, QUOTES)
 
 
 @dataclass(eq=False, repr=False)
@@ -192,7 +195,7 @@ class Trace(Summary):
     @property
     def shared_annotations(self) -> list[dict[str, Any]]:
         """Return the annotations that go with the run when it leaves its store."""
-        return [note for note in self.annotations if note["kind"] != CHECKPOINT]
+        return [note for note in self.annotations if note["kind"] not in PRIVATE_KINDS]
 
     def annotation(self, kind: str) -> dict[str, Any] | None:
         """Return the latest annotation of this kind."""

@@ -7,7 +7,7 @@ from blackbox_cli import output
 from blackbox_cli.render.checks import print_check, print_flagged_steps, run_with_checks, step_with_check
 from blackbox_cli.render.conversation import print_conversation, print_place_in_conversation
 from blackbox_cli.render.guardian import print_incident
-from blackbox_cli.render.proof import print_stored_findings, warn_if_stale
+from blackbox_cli.render.proof import note_later_attempt, print_stored_findings, warn_if_stale
 from blackbox_cli.render.run import print_run, print_whole_step
 
 _MAX_LISTED = 10
@@ -73,11 +73,18 @@ def _print_run_and_findings(store: Store, trace: Trace, checks: dict[int, StepCh
     for incident in trace.incidents[-_MAX_LISTED:]:
         print_incident(incident)
     print_stored_findings(trace)
+    if (latest := trace.annotation("fix")) and latest["fix"]["verification"]:
+        from blackbox_cli.render.fix import print_stored_patch
+
+        output.print_line()
+        print_stored_patch(trace, latest)
+        note_later_attempt(trace, "fix")
     if latest := trace.annotation("verification"):
         from blackbox_cli.render.verification import print_verification
 
         output.print_line()
         print_verification(latest["verification"])
         warn_if_stale(trace, latest)
+        note_later_attempt(trace, "verification")
     if trace.passed is False and trace.steps and not trace.annotation("diagnosis"):
         output.print_hint("Find the cause", f"blackbox diagnose {trace.id}")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from blackbox.trace import count
+from blackbox.causes import quotes_of
+from blackbox.fixing import patch_status
+from blackbox.trace import Trace, count
 from blackbox_cli.output import format_dollars, print_line, print_note
 from blackbox_cli.render.proof import print_arms, print_cause, print_caveats, print_diagnosis, print_row
 from blackbox_cli.render.verification import print_passing
@@ -41,6 +43,20 @@ def print_fix(fix: dict[str, Any]) -> None:
         print_line(("Applied", "bold green"), f" to {', '.join(fix['files'])}.")
     elif fix["refused"]:
         print_line(("Not applied", "bold red"), f": {fix['refused']}.")
+
+
+def print_stored_patch(trace: Trace, note: dict[str, Any]) -> None:
+    """Print the proven patch that is kept beside a run, and whether today's files still fit it."""
+    fix, status = note["fix"] | quotes_of(trace, note), patch_status(trace, note)
+    print_line(("Proven patch", "bold green"), f": {fix['how']}")
+    if fix["patch"]:
+        _print_diff(fix["patch"])
+    print_arms(fix["verification"])
+    print_passing(fix["verification"])
+    if status["applied"]:
+        print_line(("Applied", "bold green"), f" to {', '.join(fix['files'])}.")
+    if changed := status["changed_since"]:
+        print_line(("Stale: ", "bold red"), f"since this proof, {'; '.join(changed[:3])}.")
 
 
 def _print_diff(diff: str) -> None:

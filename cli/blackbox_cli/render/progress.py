@@ -39,7 +39,8 @@ def trial_progress(*, quiet: bool = False) -> Iterator[Callable[[Any], None]]:
         elif bar.live.is_started:
             calls = update.live_model_calls
             spent = f"{count(update.trials, 'trial')}, {count(calls, 'call')}, {format_dollars(update.cost)}"
-            bar.update(task, completed=calls, description=f"{spent} · {update.doing}", refresh=True)
+            arms = [f"{name} {arm['passed']} of {arm['trials']}" for name, arm in (update.arms or {}).items()]
+            bar.update(task, completed=calls, description=f"{spent} · {', '.join(arms) or update.doing}", refresh=True)
 
     try:
         yield show

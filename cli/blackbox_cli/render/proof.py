@@ -30,8 +30,14 @@ _MAX_SUSPECTS_IN_RANKING = 10
 
 def print_stored_findings(trace: Trace) -> None:
     """Print a run's latest proofs, diagnosis, crash test and fleet test."""
-    proofs = [annotation for annotation in trace.annotations if annotation["kind"] == "proof"]
-    for annotation in proofs[-_MAX_STORED_PROOFS:]:
+    from blackbox.causes import standing_proofs
+
+    proofs = standing_proofs(trace)
+    proven = [annotation for annotation in proofs if annotation["proof"]["verdict"] == "proven"]
+    shown = proofs[-_MAX_STORED_PROOFS:]
+    if proven and proven[-1] not in shown:
+        shown.insert(0, proven[-1])
+    for annotation in shown:
         print_line()
         print_proof(annotation["proof"])
         warn_if_stale(trace, annotation)
@@ -39,12 +45,26 @@ def print_stored_findings(trace: Trace) -> None:
         print_line()
         print_diagnosis(latest["diagnosis"])
         warn_if_stale(trace, latest)
+        note_later_attempt(trace, "diagnosis")
     if latest := trace.annotation("crash_test"):
         print_line()
         print_crash_test(latest["crash_test"])
+        note_later_attempt(trace, "crash_test")
     if latest := trace.annotation("fleet"):
         print_line()
         print_fleet_test(latest["fleet"])
+        note_later_attempt(trace, "fleet")
+
+
+def note_later_attempt(trace: Trace, kind: str) -> None:
+    """Say how a later attempt ended that did not take the place of the run's finding of this kind."""
+    from blackbox.causes import later_attempt
+
+    if attempt := later_attempt(trace, kind):
+        result = attempt["result"]
+        ending = result.get("stopped") or result.get("reason") or "it proved less"
+        check = f" In it, a trial passed if {result['check']}." if result.get("check") else ""
+        print_note(f"A later attempt did not take its place: {ending}.{check}")
 
 
 def warn_if_stale(trace: Trace, annotation: dict[str, Any]) -> None:
@@ -79,6 +99,12 @@ def print_arms(proof: dict[str, Any]) -> None:
     elif proof["repaired"]["trials"]:
         low, high = proof["interval"]
         print_row("gain", f"{proof['gain']:+.2f} (95% interval {low:+.2f} to {high:+.2f}), p = {proof['p_value']:.2g}")
+    print_check(proof)
+
+
+def print_check(finding: dict[str, Any]) -> None:
+    if check := finding.get("check"):
+        print_row("passes if", check)
 
 
 def print_caveats(proof: dict[str, Any]) -> None:
@@ -106,6 +132,7 @@ def print_diagnosis(diagnosis: dict[str, Any], *, rank_only: bool = False) -> No
     else:
         print_line(("No cause is proven", "bold yellow"), f": {diagnosis['stopped']}.")
         _print_suspects(diagnosis["suspects"], _MAX_SUSPECTS)
+        print_check(diagnosis)
     if not any(cause.get("source") or cause.get("text") for cause in causes):
         _print_rows("ruled out", diagnosis.get("ruled_out", []))
     if diagnosis["trials"] or diagnosis["live_model_calls"]:

@@ -117,6 +117,8 @@ def _fleet_row(label: str, totals: dict[str, Any], runs: list[dict[str, Any]]) -
 
 
 def _print_cost_and_notes(report: dict[str, Any]) -> None:
+    if check := report.get("check"):
+        print_line((f"A trial of run {report['run']} passes if {check}.", "dim"))
     print_line((f"{count(report['live_model_calls'], 'live model call')}, {format_dollars(report['cost'])}", "dim"))
     for note in report["notes"]:
         print_note(note)

@@ -8,7 +8,7 @@ from typing import Any
 from blackbox.fixing import count_passing, describe_passing, headline, passing_to_look_at
 from blackbox.trace import count
 from blackbox_cli.output import format_dollars, print_line
-from blackbox_cli.render.proof import print_arms, print_caveats, print_row
+from blackbox_cli.render.proof import print_arms, print_caveats, print_check, print_row
 
 _MAX_LISTED = 20
 _MAX_DIFF_LINES = 40
@@ -61,6 +61,7 @@ def _print_one_run(proof: dict[str, Any]) -> None:
         print_arms(proof)
     elif trials := proof["repaired"]["trials"]:
         print_row("repaired", f"{proof['repaired']['passed']} of {trials} passed")
+        print_check(proof)
 
 
 def _print_each_run(proofs: list[dict[str, Any]]) -> None:
