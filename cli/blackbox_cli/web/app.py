@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from blackbox.store import Store
 from blackbox.trace import BlackboxError, StoreError
-from blackbox_cli.web import acting, evidence, guardian, listing, reading
+from blackbox_cli.web import acting, evidence, guardian, listing, project, reading
 from blackbox_cli.web.access import AccessControl, allow_reload
 from blackbox_cli.web.job_table import JobTable
 from blackbox_cli.web.page import render_page
@@ -53,7 +53,7 @@ def create(store: Store, token: str, *, local: bool) -> FastAPI:
     app.state.runs = RunCache(store)
     app.state.jobs = jobs
     app.state.uploads = Uploads(store)
-    for router in (listing.router, reading.router, acting.router, guardian.router, evidence.router):
+    for router in (listing.router, reading.router, project.router, acting.router, guardian.router, evidence.router):
         app.include_router(router, prefix="/api")
     for kind in (BlackboxError, HTTPException, RequestValidationError, RecursionError, ClientDisconnect):
         app.add_exception_handler(kind, _error_response)

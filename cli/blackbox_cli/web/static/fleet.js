@@ -5,34 +5,35 @@ const FLEET_VERDICT_TONES = { approve: "good", block: "bad" };
 
 /** Build the form that starts a fleet test. */
 function fleetForm(view) {
+  const draftName = `${view.id} fleet rule`;
   const ruleInput = h("input.grow", { placeholder: "A rule to add to the system prompt", "aria-label": "Rule" });
-  const start = () => startJob(view, "fleet", { rule: ruleInput.value.trim() || undefined });
+  const body = () => ({ rule: readDraft(draftName).trim() || undefined });
+  const start = jobButton(view, "fleet", { label: "Try it", estimate: view.findings.fleet_estimate, body });
   return h(
     "section.card",
-    h("h2", "Try one fix on many runs"),
-    h(
-      "p.dim",
-      "On the failures like this one and on passing runs, each against a control. " +
-        "It takes a hundred or more live runs.",
-    ),
-    h(".toolbar", ruleInput, button("", "Try it", start)),
+    { "data-id": "fleet form" },
+    h("h2", "Try one rule on many runs"),
+    h("p.dim", "On the failures like this one and on passing runs, each against a control."),
+    h(".toolbar", withDraft(draftName, ruleInput), start),
   );
 }
 
-/** Build the card for a fleet test, which names the runs that the fix made worse. */
-function fleetCard(fleet) {
+/** Show a fleet test, and name the runs that the fix made worse. */
+function fleetDetails(fleet) {
   const verdict = badge(capitalize(fleet.verdict), FLEET_VERDICT_TONES[fleet.verdict] ?? "warn");
   const worsenedRuns = fleet.runs.filter((run) => run.result === "regressed" || run.result === "broke");
-  return h(
-    "section.card",
+  const hasOthers = fleet.check && fleet.runs.length > 1;
+  const others = hasOthers && "Unless a check was given, each other run is judged by its own.";
+  return [
     h("h2", "One fix for many ", verdict),
     h("pre", fleet.fix.rule ?? `The model ${fleet.fix.model}`),
-    h("p", `${capitalize(fleet.reason)}.`),
+    h("p", fleet.proposed && "A model proposed this rule. ", sentence(fleet.reason)),
     fleetTable(fleet),
+    checkLine(fleet, others),
     worsenedRuns.slice(0, 20).map(worsenedRunLine),
     noteList(fleet.notes),
     spendingLine(fleet),
-  );
+  ];
 }
 
 /** Build the table, with one row for the runs that had failed and one for those that had passed. */
@@ -60,5 +61,5 @@ function fleetRow(label, totals, runs) {
 /** Build the line for a run that the fix made worse, linked to a fork that shows it. */
 function worsenedRunLine({ run, result, forks, problem }) {
   const link = runLink(forks[0] ?? run, { tab: "compare" }, h("code", run));
-  return h("p", badge(result, "bad"), " ", link, " ", problem);
+  return h("p", badge(result, "bad"), " ", link, " ", problem && prose(problem));
 }

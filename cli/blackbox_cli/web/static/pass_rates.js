@@ -13,9 +13,10 @@ function passRatesCard(run, rates) {
     .map(([arm, label]) => h(`span.key.${arm}`, label));
   return h(
     "section.card",
+    { "data-id": "pass rates" },
     h("h2", "Pass rate by step"),
-    h("p.dim", "Trials that were forked at each step, with 95% intervals."),
-    h(".scroll", passRatesChart(run, rates)),
+    h("p.dim", "Trials that were forked at each step and judged by the same check, with 95% intervals."),
+    h(".scroll", { tabindex: 0 }, passRatesChart(run, rates)),
     h(".axis", legend),
   );
 }
@@ -26,7 +27,7 @@ function passRatesChart(run, rates) {
     run.steps.length <= CHART_MAX_FULL_RUN
       ? run.steps.map((step) => step.number)
       : unique(rates.map((rate) => rate.step));
-  const width = Math.max(Math.min(innerWidth - 70, 760), 60 + 26 * numbers.length);
+  const width = Math.max(Math.min(innerWidth - 70, 560), 60 + 26 * numbers.length);
   const columnWidth = (width - CHART_LEFT_MARGIN) / numbers.length;
   const xOfStep = (number) => CHART_LEFT_MARGIN + columnWidth * (numbers.indexOf(number) + 0.5);
 
