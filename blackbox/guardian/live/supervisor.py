@@ -67,6 +67,14 @@ class AgentSupervisor:
         self._retries_by_step: dict[int, int] = {}
         # The guardian's own code has raised.
         self._has_failed = False
+        self._allow_for_repeated_calls()
+
+    def _allow_for_repeated_calls(self) -> None:
+        """Give each call that a resume makes again its timeout, since `before_step` is not asked about it."""
+        for step in self._trace.steps:
+            if step.status == "started" and not step.undone:
+                with within(None):
+                    self._heartbeat.call_started(step.number, self._monitor.timeout_of(step))
 
     def _find_undelivered_note(self) -> str | None:
         """Return the note that a resumed run was to get when it stopped."""
