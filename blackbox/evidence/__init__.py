@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from blackbox.evidence.drift import notice_drift
     from blackbox.evidence.edits import take_baseline, unreported_edits
     from blackbox.evidence.gate import Gate
+    from blackbox.evidence.quotes import check_decisions
     from blackbox.evidence.review.flags import Flag, FlagKind
     from blackbox.evidence.review.rules import review_change
     from blackbox.evidence.setup import plan_setup, write_setup_file
@@ -26,6 +27,7 @@ __all__ = [
     "Gate",
     "changed_since",
     "check_claims",
+    "check_decisions",
     "list_decisions",
     "notice_drift",
     "plan_setup",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from blackbox.evidence import decisions, edits, staleness
+from blackbox.evidence import decisions, edits, quotes, staleness
 from blackbox.evidence.claims import Claim, ClaimBook
 from blackbox.store import Store, log
 from blackbox.trace.text import brief
@@ -44,19 +44,24 @@ def read_board(store: Store, at: int | None = None) -> dict[str, Any]:
     """Return the board as JSON. With `at`, it is that of the past, whose `edits` are unknown and so None."""
     with store.open() as connection:
         book = ClaimBook(connection, at)
-        asked = decisions.read_decisions(connection, at)
+        waiting = [decision for decision in decisions.read_decisions(connection, at) if not decision["answer"]]
     if at is None:
         claims = staleness.check_claims(store)
-        unreported = edits.unreported_edits(store)
+        unreported = edits.unreported_edits(store, versions=True)
+        waiting = quotes.check_decisions(store, waiting, claims)
     else:
         claims = book.standing()
         unreported = None
+        standing = {claim.id: claim for claim in claims}
+        waiting = [quotes.requote_claims(decision, standing) for decision in waiting]
+    history = read_history(store)
     return {
         "at": at,
         "claims": [claim.to_json() | {"rests_on": _rests_on(claim, book)} for claim in claims],
-        "decisions": [decision for decision in asked if not decision["answer"]],
+        "decisions": waiting,
         "edits": unreported,
-        "history": read_history(store)[-_MAX_HISTORY:],
+        "history": history[-_MAX_HISTORY:],
+        "history_left_out": max(0, len(history) - _MAX_HISTORY),
     }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 import sqlite3
@@ -11,6 +12,7 @@ from typing import Any
 from blackbox.store import Store, log
 from blackbox.store.redaction import Redactor
 from blackbox.trace.errors import UsageError
+from blackbox.trace.text import brief
 
 # A `decision` entry of the log, with `id`, `status` (`waiting` or `answered`) and `answer`.
 Decision = dict[str, Any]
@@ -75,15 +77,27 @@ def add_decision(
     return _waiting(log.append(connection, who, "decision", f"d{os.urandom(4).hex()}", redacted))
 
 
-def add_answer(connection: sqlite3.Connection, who: str, name: str, choice: str, **fields: Any) -> Decision:
+def add_answer(connection: sqlite3.Connection, who: str, name: str, choice: str, **fields: Any) -> Decision | None:
+    """Answer a decision and return it, or return None if it has this very answer already. Refuse another answer."""
     decision = find_decision(connection, name)
+    given = Redactor().redact({"choice": choice} | fields)
     if earlier := decision["answer"]:
-        raise UsageError(f"Decision {decision['id']} was answered already: {earlier['choice']}, by {earlier['who']}.")
+        # They are compared as JSON, in which 1, 1.0 and true differ as they would for the agent.
+        if earlier["choice"] == choice and _outcome_text(earlier) == _outcome_text(given):
+            return None
+        outcome = f" with the outcome {brief(_outcome_text(earlier), 120)}" if "outcome" in earlier else ""
+        raise UsageError(
+            f"Decision {decision['id']} was answered already: {earlier['choice']}{outcome}, by {earlier['who']}. "
+            "That answer stands, and this one was not recorded."
+        )
     if choice not in decision["options"]:
         options = ", ".join(decision["options"])
         raise UsageError(f"`{choice}` is not an option of {decision['id']}. Choose from: {options}.")
-    answer = log.append(connection, who, "answer", decision["id"], Redactor().redact({"choice": choice} | fields))
-    return _answered(decision, answer)
+    return _answered(decision, log.append(connection, who, "answer", decision["id"], given))
+
+
+def _outcome_text(answer: dict[str, Any]) -> str:
+    return json.dumps(answer.get("outcome"), sort_keys=True, ensure_ascii=False)
 
 
 def wait_for_answer(store: Store, name: str, seconds: float | None) -> Decision:

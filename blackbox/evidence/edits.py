@@ -18,6 +18,8 @@ from blackbox.workspace.rules import SkipRules
 
 # A file's hash under "", and for Python the hash of each of its units. None for a file that is gone.
 FileState = dict[str, str | None] | None
+# The version of a file that is not there.
+GONE = "gone"
 _MAX_FILES = 20_000
 # These units overlap the others, so a change to them says nothing new.
 _SUMMARY_UNITS = {syntax.FILE, syntax.MODULE, syntax.DOCS}
@@ -44,6 +46,16 @@ def file_state(path: Path) -> FileState:
     return state
 
 
+def version_of(state: FileState) -> str:
+    """Return a text that names a file's content, or its absence."""
+    return (state or {}).get("") or GONE
+
+
+def latest_reports(connection: sqlite3.Connection) -> dict[str, log.Entry]:
+    """Return, by path, the entry of the log that last accounted for each file."""
+    return {path: entry for entry in log.read(connection, "report") for path in entry["files"]}
+
+
 def take_baseline(connection: sqlite3.Connection, store: Store, who: str) -> None:
     """Count the project as it is now as accounted for, unless there is a baseline already."""
     if connection.execute("SELECT 1 FROM log WHERE subject = 'edits' AND kind = 'baseline'").fetchone():
@@ -53,8 +65,11 @@ def take_baseline(connection: sqlite3.Connection, store: Store, who: str) -> Non
     log.append(connection, who, "baseline", "edits", {"files": {path: file_state(root / path) for path in paths}})
 
 
-def unreported_edits(store: Store) -> list[dict[str, Any]]:
-    """Return each file that has changed with no report, and the runs and claims that rest on what changed in it."""
+def unreported_edits(store: Store, *, versions: bool = False) -> list[dict[str, Any]]:
+    """Return each file that has changed with no report, and the runs and claims that rest on what changed in it.
+
+    With `versions`, each also has the `version` by which `Gate.report_versions` knows it.
+    """
     with store.open() as connection:
         entries = log.read(connection, "baseline", "report")
         book = ClaimBook(connection)
@@ -92,6 +107,8 @@ def unreported_edits(store: Store) -> list[dict[str, Any]]:
                 "claims": _claims_reached(path, book, disk),
             }
         )
+        if versions:
+            edits[-1]["version"] = current_hash or GONE
     return edits
 
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from blackbox.evidence.citations import resolve_citation
 from blackbox.evidence.claims import Claim, ClaimBook, ground_name
 from blackbox.evidence.decisions import Decision, add_decision
 from blackbox.evidence.figures import contradicting_figure
+from blackbox.evidence.quotes import quote_evidence
 from blackbox.evidence.staleness import check_claims
 from blackbox.source.project import Disk
 from blackbox.store import Store, log
@@ -107,9 +107,11 @@ class Gate:
         return same, evidence["value"]
 
     def retract(self, name: str, why: str) -> Claim:
+        """Withdraw a claim, unless it has been withdrawn already."""
         with self.logging_refusals("retract", name), self.store.open(write=True) as connection:
-            claim = _find_standing(ClaimBook(connection), name)
-            self._log(connection, "retract", claim.id, why=_required_text(why, "The reason"))
+            claim = ClaimBook(connection).find(name)
+            if not claim.retracted:
+                self._log(connection, "retract", claim.id, why=_required_text(why, "The reason"))
         claim.retracted = True
         return claim
 
@@ -126,10 +128,43 @@ class Gate:
                     raise UsageError(f"`{path}` has no unreported edit. List them with: blackbox edits")
                 chosen |= {edit["file"]: edit for edit in named}
             with self.store.open(write=True, create=True) as connection:
-                states = {path: edits.file_state(root / path) for path in chosen}
-                fields = Redactor().redact({"why": why, "edits": list(chosen.values())})
-                log.append(connection, self.who, "report", "edits", fields | {"files": states})
+                self._log_report(connection, why, chosen, {path: edits.file_state(root / path) for path in chosen})
         return list(chosen.values())
+
+    def report_versions(self, versions: Mapping[str, str], why: str) -> list[dict[str, Any]]:
+        """Account for these files only as they were seen: each by its path from the project's root, with its version.
+
+        A file that has changed again is refused. The same report a second time changes nothing.
+        """
+        with self.logging_refusals("report", " ".join(versions)):
+            why = _required_text(why, "The reason")
+            root = project_root(self.store.folder)
+            unreported = {edit["file"]: edit for edit in edits.unreported_edits(self.store)}
+            states = {path: edits.file_state(root / path) for path in versions if path in unreported}
+            with self.store.open(write=True, create=True) as connection:
+                reports = edits.latest_reports(connection)
+                for path, version in versions.items():
+                    if path in reports and edits.version_of(reports[path]["files"][path]) == version:
+                        _require_same_reason(path, reports[path], why)
+                        states.pop(path, None)
+                    elif path not in states:
+                        raise UsageError(f"`{path}` has no unreported edit now.")
+                    elif edits.version_of(states[path]) != version:
+                        raise UsageError(f"`{path}` has changed again since you saw it, so nothing was reported.")
+                chosen = {path: unreported[path] for path in states}
+                if chosen:
+                    self._log_report(connection, why, chosen, states)
+        return list(chosen.values())
+
+    def _log_report(
+        self,
+        connection: sqlite3.Connection,
+        why: str,
+        chosen: dict[str, dict[str, Any]],
+        states: dict[str, edits.FileState],
+    ) -> None:
+        fields = Redactor().redact({"why": why, "edits": list(chosen.values())})
+        log.append(connection, self.who, "report", "edits", fields | {"files": states})
 
     def ask(self, question: str, options: Sequence[str], evidence: Sequence[str] = (), **fields: Any) -> Decision:
         """Leave a decision to a person. A piece of evidence is a claim's id, a run's id, or words."""
@@ -137,7 +172,7 @@ class Gate:
             options = list(dict.fromkeys(_required_text(option, "An option") for option in options))
             if not 2 <= len(options) <= 12:
                 raise UsageError("A decision needs from 2 to 12 different options.")
-            quoted = [self._quote(_required_text(piece, "Evidence")) for piece in evidence[:50]]
+            quoted = [quote_evidence(self.store, _required_text(piece, "Evidence")) for piece in evidence[:50]]
             question = _required_text(question, "The question")
             with self.store.open(write=True, create=True) as connection:
                 return add_decision(connection, self.who, question, options, evidence=quoted, **fields)
@@ -185,21 +220,16 @@ class Gate:
                 log.append(connection, self.who, "ground", name, {"ground": ground})
         return [cited.evidence | {"run": cited.trace.id, "ground": name}]
 
-    def _quote(self, evidence: str) -> str:
-        """Replace the id of a claim or a run with what the store says of it."""
-        if not re.fullmatch(r"[0-9a-fp]{6,}", evidence):
-            return evidence
-        for claim in check_claims(self.store):
-            if claim.id.startswith(evidence):
-                return f"claim {claim.id} ({'an assumption' if claim.assumption else claim.status}): {claim.text}"
-        run = self.store.summary(evidence)
-        return f"run {run.id} ({run.name}, {run.status}): {brief(run.error or run.plain_output, 200)}"
-
 
 def _required_text(text: str | None, what: str) -> str:
     if not text or not text.strip() or len(text) > _MAX_TEXT:
         raise UsageError(f"{what} must be text of at most {_MAX_TEXT:,} characters, and not empty.")
     return text.strip()
+
+
+def _require_same_reason(path: str, report: log.Entry, why: str) -> None:
+    if report["why"] != Redactor().redact(why):
+        raise UsageError(f"The edit of `{path}` was reported already, by {report['who']}: {brief(report['why'], 200)}")
 
 
 def _names(path: str, file: Path, root: Path) -> bool:

@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     from blackbox.guardian.forensics import AlertQuestion, alerts_of
     from blackbox.guardian.graph import GRAPH_FORMATS, Graph, write_to_neo4j
     from blackbox.guardian.incidents import acknowledge, incident_report, list_incidents
+    from blackbox.guardian.paused import list_paused_runs
     from blackbox.guardian.resuming import require_resumable
     from blackbox.guardian.scan import scan_run
     from blackbox.guardian.settings import Guardian, resolve_guardian
-    from blackbox.guardian.watcher import Watcher, list_live_runs, stop_run
+    from blackbox.guardian.watcher import Watcher, count_resumes, list_live_runs, stop_run
 else:
     __getattr__ = load_on_first_use(__name__)
 
@@ -28,11 +29,13 @@ __all__ = [
     "acknowledge",
     "alerts_of",
     "answer_decision",
+    "count_resumes",
     "describe_channel",
     "incident_report",
     "list_channels",
     "list_incidents",
     "list_live_runs",
+    "list_paused_runs",
     "lower_level",
     "plan_resume",
     "record_command",

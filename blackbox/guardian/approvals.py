@@ -30,7 +30,8 @@ def answer_decision(
 ) -> Decision:
     """Answer a decision, named by its id or by the run that waits for it.
 
-    With `outcome`, the call in question is not made, and the agent gets that outcome from it.
+    With `outcome`, the call in question is not made, and the agent gets that outcome from it. The same answer a
+    second time changes nothing, and another one is refused.
     """
     with Gate(store, who).logging_refusals("answer", f"{name} {choice}"):
         decision = _find_decision(store, name)
@@ -41,9 +42,16 @@ def answer_decision(
         if outcome is not None:
             if about != "call":
                 raise UsageError(f"Decision {decision['id']} is not about a call, so it takes no result.")
+            if choice == "approve":
+                raise UsageError(
+                    "A result says that the call has happened, and `approve` would make it again, so nothing was "
+                    "recorded. Give the result with `deny`, or approve without one."
+                )
             fields["outcome"] = Edit.of(store.load(decision["run"]).step(decision["step"]), outcome).tree
         with store.open(write=True) as connection:
             answered = decisions.add_answer(connection, who, decision["id"], choice, **fields)
+            if answered is None:  # the run may have been contained again since, and this answer is not about that
+                return decisions.find_decision(connection, decision["id"])
     if about == "call" or (about == "go_on" and choice == "approve"):
         with contextlib.suppress(UsageError):  # the run may have been removed
             if store.summary(decision["run"]).level >= ladder.CONTAIN:
@@ -87,6 +95,8 @@ class ResumePlan:
     rollback: int | None = None
     # The questions that have no answer yet.
     waiting: list[Decision] = field(default_factory=list)
+    # By step, the questions about a call whose answers no resume has acted on yet.
+    answered: dict[int, Decision] = field(default_factory=dict)
     # The writes and held calls about which nobody has been asked yet.
     doubts: list[Step] = field(default_factory=list)
 
@@ -107,6 +117,8 @@ def plan_resume(store: Store, trace: Trace) -> ResumePlan:
                 plan.rollback = step.number
         elif about == "go_on" and not given:
             plan.waiting.append(decision)
+
+    plan.answered = {number: decision for number, decision in by_step.items() if decision["answer"]}
 
     # The steps that will not run, so that nothing inside them needs an answer.
     skipped: set[int | None] = set()

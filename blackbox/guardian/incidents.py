@@ -78,7 +78,7 @@ def list_incidents(
 
 
 def acknowledge(store: Store, name: str, who: str) -> list[Incident]:
-    """Acknowledge one incident by its id, or all of a run's."""
+    """Acknowledge one incident by its id, or all of a run's. One that is acknowledged already stays as it is."""
     if name.startswith("i"):
         found = [incident for incident in list_incidents(store) if incident["id"].startswith(name)]
         if len(found) != 1:
@@ -88,8 +88,9 @@ def acknowledge(store: Store, name: str, who: str) -> list[Incident]:
         found = list_incidents(store, run=name)
     with store.open(write=True) as connection:
         for incident in found:
-            if not incident["acknowledged"]:
-                incident["acknowledged"] = log.append(connection, who, "ack", incident["id"], {})["who"]
+            entries = log.read(connection, "ack", subject=incident["id"])
+            entry = entries[0] if entries else log.append(connection, who, "ack", incident["id"], {})
+            incident["acknowledged"] = entry["who"]
     return found
 
 

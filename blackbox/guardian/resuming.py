@@ -43,8 +43,7 @@ def require_resumable(store: Store, trace: Trace) -> None:
         raise UsageError(f"Run {trace.id} has ended ({trace.status}), so there is nothing to resume. Fork it instead.")
     owner = store.owner(trace.id)[0]
     if not owners.is_local(owner):
-        host = owner.removeprefix(owners.REMOTE).partition(" ")[0]
-        raise UsageError(f"Run {trace.id} belongs to {host}. Resume it there.")
+        raise UsageError(f"Run {trace.id} belongs to {owners.host_of(owner)}. Resume it there.")
 
 
 def resume(
@@ -67,7 +66,7 @@ def resume(
     _require_recorded_agent(trace, force)
     if waiting := _settle_open_steps(store, trace, settle or {}, guardian).waiting:
         return _hold(trace, waiting[0]["question"])
-    if _is_contained(trace):
+    if is_contained(trace):
         raise UsageError(
             f"Run {trace.id} is contained. To let it go on: blackbox guardian lower {trace.id} 3 --why TEXT"
         )
@@ -107,7 +106,8 @@ def _require_recorded_agent(trace: Trace, force: bool) -> None:
         )
 
 
-def _is_contained(trace: Trace) -> bool:
+def is_contained(trace: Trace) -> bool:
+    """Say whether the run stays where it is until a person lowers its level."""
     if trace.level < ladder.CONTAIN or not trace.ended_by_guardian:
         return False
     return any(incident["action"] in ("contain", "stop_environment") for incident in trace.incidents)
@@ -161,28 +161,30 @@ def _settle_open_steps(
     if channels:
         alerts.start_courier(store, channels)
 
-    for decision in approvals.plan_resume(store, trace).waiting:
-        if decision["about"] != "call" or decision["step"] not in settle:
-            continue
-        change = settle[decision["step"]]
-        if change.kind == "output":
-            approvals.answer_decision(store, decision["id"], "deny", log.current_author("resume"), change)
-        else:
-            approvals.answer_decision(store, decision["id"], "approve", log.current_author("resume"))
+    now = approvals.plan_resume(store, trace)
+    # An earlier answer must not pass for this one: giving it again is harmless, and giving another is refused.
+    for decision in (*now.answered.values(), *now.waiting):
+        if decision["about"] == "call" and decision["step"] in settle:
+            _answer_with(store, decision, settle[decision["step"]])
     return approvals.plan_resume(store, trace)
+
+
+def _answer_with(store: Store, decision: decisions.Decision, change: Change) -> None:
+    if change.kind == "output":
+        approvals.answer_decision(store, decision["id"], "deny", log.current_author("resume"), change)
+    else:
+        approvals.answer_decision(store, decision["id"], "approve", log.current_author("resume"))
 
 
 def _check_answers(trace: Trace, plan: ResumePlan, settle: Mapping[int, Change]) -> None:
     open_steps = {step.number for step in plan.doubts}
     open_steps |= {decision["step"] for decision in plan.waiting if decision["about"] == "call"}
-    # The same answer may have been given to a resume that was killed before it could act on it.
-    answered = {(step.number, "rerun") for step in plan.repeat}
-    answered |= {(edit.step.number, "output") for edit in plan.outcomes}
+    repeated = {step.number for step in plan.repeat}
     for number, change in settle.items():
         kind = getattr(change, "kind", None)
-        if (number, kind) in answered:
+        if kind == "rerun" and number in repeated:
             continue
-        if number not in open_steps or kind not in ("output", "rerun"):
+        if (number not in open_steps and number not in plan.answered) or kind not in ("output", "rerun"):
             hint = "No step is open."
             if open_steps:
                 hint = f"These are open: {', '.join(map(str, sorted(open_steps)))}."

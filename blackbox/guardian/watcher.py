@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 import sqlite3
 import subprocess
@@ -28,8 +29,10 @@ from blackbox.guardian.settings import Guardian
 from blackbox.runner import sessions
 from blackbox.sandbox import kill
 from blackbox.store import Store, heartbeats, owners, shipping
+from blackbox.store.events import read_events
 from blackbox.store.heartbeats import Pulse
 from blackbox.trace.errors import UsageError
+from blackbox.trace.events import Resumed
 from blackbox.trace.run import Summary
 
 # Sends the order to cancel a run to its host, with whether to resume it, and says if that worked.
@@ -56,11 +59,29 @@ class _Sighting(NamedTuple):
 
 
 def list_live_runs(store: Store) -> list[dict[str, Any]]:
-    """List the runs that are running as JSON, each with its heartbeat if it is supervised."""
+    """List the runs that are running as JSON, each with its count of `resumes`, and its heartbeat if it has one."""
     with store.open() as connection:
         pulses = {pulse.run: pulse for pulse in heartbeats.read(connection)}
-    running = [run for run in store.runs(running=True, limit=500) if run.status == "running"]
-    return [run.to_json() | _describe_pulse(pulses.get(run.id)) for run in running]
+    listed = []
+    for run in store.runs(running=True):
+        if run.status == "running":
+            with contextlib.suppress(UsageError):  # it was removed meanwhile
+                resumes = count_resumes(store, run.id)
+                listed.append(run.to_json() | _describe_pulse(pulses.get(run.id)) | {"resumes": resumes})
+    return listed
+
+
+def count_resumes(store: Store, run: str) -> int:
+    """Count how often a run has been taken up again. An order that gives this number is not for a later start."""
+    return _count_resumes(store.folder, run, store.owner(run))
+
+
+@functools.lru_cache(maxsize=4096)
+def _count_resumes(folder: Path, run: str, progress: tuple[str, int]) -> int:
+    """Read the run's events, but only once for each `progress`: its owner and its number of events."""
+    store = Store(folder)
+    with store.open() as connection:
+        return sum(isinstance(event, Resumed) for event in read_events(connection, store.find(connection, run)[0]))
 
 
 def _describe_pulse(pulse: Pulse | None) -> dict[str, Any]:
@@ -254,20 +275,40 @@ def cancel_run(
         return [store_incident(connection, store, run, new_incident(finding, "stop"), channels)]
 
 
-def stop_run(store: Store, name: str, who: str, publish: Publish | None = None) -> Summary:
-    """Stop a supervised run because a person asks, and wait a few seconds for it to end."""
-    run = store.summary(name)
+def is_being_stopped(pulse: Pulse) -> bool:
+    """Say whether a run has just been ordered to end, so that the death of its process is no crash."""
+    return pulse.cancel not in (None, _CRASH) and time.time() < pulse.beat + _STOP_WAIT_SECONDS
+
+
+def stop_run(
+    store: Store, name: str, who: str, publish: Publish | None = None, *, resumes: int | None = None
+) -> Summary:
+    """Stop a supervised run because a person asks, and wait a few seconds for it to end.
+
+    A run that is stopped already stays so. With `resumes`, one that was resumed after that count is left running.
+    """
     with store.open() as connection:
+        run = store.summary_in(connection, name)
         pulses = heartbeats.read(connection, run.id)
-    if run.status != "running":
-        raise UsageError(f"Run {run.id} is {run.status}, not running.")
-    if not pulses:
-        raise UsageError(f"Run {run.id} has no guardian, so nothing in it listens.")
-    reason = f"{who} asked for it"
-    cancel_run(store, run, pulses[0], Finding("person", [], reason), reason, [])
+    if run.status == "stopped":
+        return run
+    if not (pulses and is_being_stopped(pulses[0])):
+        _require_stoppable(store, run, pulses, resumes)
+        reason = f"{who} asked for it"
+        cancel_run(store, run, pulses[0], Finding("person", [], reason), reason, [])
     watcher = Watcher(store, [], publish=publish)
     deadline = time.monotonic() + _STOP_WAIT_SECONDS
     while store.summary(run.id).status in ("running", "crashed") and time.monotonic() < deadline:
         watcher.tick(run.id)
         time.sleep(0.1)
     return store.summary(run.id)
+
+
+def _require_stoppable(store: Store, run: Summary, pulses: list[Pulse], resumes: int | None) -> None:
+    if run.status != "running":
+        raise UsageError(f"Run {run.id} is {run.status}, not running.")
+    # The heartbeat was read before this count, so it is not that of a later start.
+    if resumes is not None and resumes != count_resumes(store, run.id):
+        raise UsageError(f"Run {run.id} has been resumed since you saw it, so it was not stopped.")
+    if not pulses:
+        raise UsageError(f"Run {run.id} has no guardian, so nothing in it listens.")

@@ -67,6 +67,11 @@ def is_local(owner: str | None) -> bool:
     return (owner or "").partition(" ")[0] == _machine()
 
 
+def host_of(owner: str) -> str:
+    """Return the name of the machine that the process is on."""
+    return owner.removeprefix(REMOTE).partition(" ")[0]
+
+
 def is_remote(owner: str | None) -> bool:
     """Return whether the run came over Kafka. Its process is never this store's to judge, even on this machine."""
     return (owner or "").startswith(REMOTE)

@@ -216,6 +216,7 @@ class Store:
         forks: bool = True,
         noted: bool = False,
         running: bool = False,
+        unfinished: bool = False,
         prefix: str | None = None,
         name: str | None = None,
         parent: str | None = None,
@@ -249,6 +250,7 @@ class Store:
             "passed = 1": passing,
             "parent IS NULL": not forks,
             "status = 'running'": running,
+            "status NOT IN ('done', 'error') AND NOT imported": unfinished,
             "key IN (SELECT run FROM annotations WHERE kind IN ('proof', 'diagnosis'))": noted,
         }
         given = {clause: value for clause, value in filters.items() if value is not None}

@@ -237,7 +237,10 @@ def test_retrying_a_payment_needs_a_person(cli, replays, answer, calls, output):
     replays(trace)
     assert (trace.status, blackbox.resume(trace).status, pay.calls) == ("held", "held", 1)
     assert cli("guardian", answer[0], trace.id, *answer[1:]).code == 0
-    cli("guardian", "approve", trace.incidents[0]["decision"]).refused("answered already")
+    decision = trace.incidents[0]["decision"]
+    assert cli("guardian", answer[0], decision, *answer[1:]).code == 0
+    cli("guardian", "deny", decision, "--result", '"another"').refused("answered already", "not recorded")
+    cli("resume", trace.id, "--result", '"another"').refused("answered already", "not recorded")
     resumed = blackbox.resume(trace)
     assert (resumed.id, resumed.output, pay.calls) == (trace.id, output, calls)
     replays(resumed)

@@ -131,19 +131,14 @@ def test_alerts_reach_mail_and_a_webhook_once_and_wait_for_a_dead_channel(provid
 
 
 def test_the_live_page_stops_resumes_and_asks(shell, serve, page):
-    shell.write(
-        "hangs.py",
-        HANGS.replace("stall_seconds=1", "max_steps=9")
-        .replace("def get_report", "def file_report")
-        .replace("get_report", "file_report"),
-    )
+    shell.write("hangs.py", HANGS.replace("stall_seconds=1", "max_steps=9").replace("get_report", "file_report"))
     agent = shell.start("hangs.py", "own")
     page.goto(f"{serve().page}#/live")
     expect(page.locator(".running")).to_contain_text("2 of 9")
     page.get_by_role("button", name="Stop").click()
     page.get_by_role("button", name="Resume").click()
     expect(page.locator(".decision")).to_contain_text("file_report() again?")
-    page.get_by_role("button", name="Make the call").click()
+    page.get_by_role("button", name="make the call").click()
     expect(page.locator(".decision")).to_have_count(0)
     page.get_by_role("button", name="Resume").click()
     until(lambda: blackbox.load("last").output == "ready")

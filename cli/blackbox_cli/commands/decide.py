@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from blackbox.evidence import Gate, list_decisions, wait_for_answer
+from blackbox.evidence import Gate, check_decisions, list_decisions, wait_for_answer
 from blackbox.guardian import answer_decision
 from blackbox.store import Store, current_author
 from blackbox.trace import say
@@ -29,7 +29,8 @@ def command(context: click.Context, everything: bool, as_json: bool) -> None:
     """
     if context.invoked_subcommand:
         return
-    listed = list_decisions(Store(), waiting=not everything)
+    store = Store()
+    listed = check_decisions(store, list_decisions(store, waiting=not everything))
     if as_json:
         output.print_json(listed)
     elif listed:
@@ -41,6 +42,7 @@ def command(context: click.Context, everything: bool, as_json: bool) -> None:
 
 
 def _output_decision(decision: dict[str, Any], as_json: bool) -> None:
+    (decision,) = check_decisions(Store(), [decision])
     if as_json:
         output.print_json(decision)
     else:

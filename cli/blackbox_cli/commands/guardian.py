@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from blackbox.config import load_catalog
-from blackbox.evidence import list_decisions
+from blackbox.evidence import check_decisions, list_decisions
 from blackbox.guardian import (
     Channel,
     Guardian,
@@ -178,21 +178,23 @@ def incidents_command(run: str | None, everything: bool, as_json: bool) -> None:
       blackbox guardian incidents --all
     """
     store = Store()
-    limit = None if as_json or everything else _MAX_LISTED
-    listed = list_incidents(store, run=run, everything=everything, limit=limit)
+    listed = list_incidents(store, run=run, everything=everything)
     if as_json:
         output.print_json(listed)
         return
     if listed:
         headers = ["incident", "when", "run", "name", "rule", "action", "what"]
-        output.print_table(headers, [_incident_row(incident) for incident in listed])
+        shown = listed if everything else listed[:_MAX_LISTED]
+        output.print_table(headers, [_incident_row(incident) for incident in shown])
+        if len(shown) < len(listed):
+            output.print_line((f"and {len(listed) - len(shown)} more, which --all lists", "dim"))
     elif everything:
         output.print_line("No incidents.")
     else:
         output.print_line("No incident is open.")
     if run:
         run = store.summary(run).id
-    for decision in list_decisions(store, waiting=True, run=run):
+    for decision in check_decisions(store, list_decisions(store, waiting=True, run=run)):
         output.print_line()
         print_decision(decision)
 
@@ -239,7 +241,7 @@ def report_command(run: str, as_json: bool) -> None:
         print_incident(incident, in_full=True)
     for lowering in report["lowered"]:
         output.print_line(f"{lowering['who']} lowered it to level {lowering['level']}: {lowering['why']}")
-    for decision in report["decisions"]:
+    for decision in check_decisions(store, report["decisions"]):
         if not decision["answer"]:
             output.print_line()
             print_decision(decision)

@@ -49,6 +49,8 @@ def _only_open_step(store: Store, trace: Trace, flag: str) -> int:
     state = plan_resume(store, trace)
     numbers = [step.number for step in state.doubts]
     numbers += [decision["step"] for decision in state.waiting if decision["about"] == "call"]
+    # An answer that has been given may be repeated, and another one is refused with what it was.
+    numbers = numbers or list(state.answered)
     if not numbers:
         raise UsageError(f"No step of run {trace.id} is open. Leave out --{flag}.")
     if len(numbers) > 1:

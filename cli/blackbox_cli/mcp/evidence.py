@@ -11,7 +11,7 @@ from mcp.server.mcpserver import Context
 from pydantic import Field
 
 import blackbox
-from blackbox.evidence import Gate, read_board, wait_for_answer
+from blackbox.evidence import Gate, check_decisions, read_board, wait_for_answer
 from blackbox.store import Store
 from blackbox.trace import UsageError
 from blackbox_cli.mcp.answers import make_answer, take_page
@@ -35,7 +35,9 @@ def _shorten_decision(fields: dict[str, Any]) -> dict[str, Any]:
     answer = fields["answer"]
     if answer:
         answer = {key: answer.get(key) for key in ("choice", "why", "who")}
-    return {key: fields[key] for key in ("id", "question", "options", "status")} | {"answer": answer}
+    return {key: fields[key] for key in ("id", "question", "options", "status", "stale", "changed")} | {
+        "answer": answer
+    }
 
 
 def overview() -> dict[str, Any]:
@@ -104,7 +106,8 @@ async def await_decision(decision: str, wait: Wait = 45) -> dict[str, Any]:
     while True:
         fields = wait_for_answer(Store(), decision, 0)
         if fields["answer"] or loop.time() >= deadline:
-            return make_answer(_shorten_decision(fields))
+            (checked,) = await asyncio.to_thread(check_decisions, Store(), [fields])
+            return make_answer(_shorten_decision(checked))
         await asyncio.sleep(0.2)
 
 

@@ -64,10 +64,18 @@ def print_decision(decision: dict[str, Any]) -> None:
     if answer:
         state = (f"{answer['choice']}, by {answer['who']}", "green")
     asked = f"  asked by {decision['who']} {format_age(decision['time'])}"
-    print_line((decision["id"], "cyan"), "  ", state, (asked, "dim"))
+    print_line(
+        (decision["id"], "cyan"), "  ", state, ("  stale" if decision.get("stale") else "", "red"), (asked, "dim")
+    )
     print_line("  ", decision["question"])
+    if call := decision.get("call"):
+        in_full = f"{call['tool']}({', '.join(f'{name}={value}' for name, value in call['arguments'])})"
+        if in_full not in decision["question"]:
+            print_line(("  the call: ", "dim"), in_full)
     for text in decision["evidence"]:
         print_line((f"  - {brief(text, 300)}", "dim"))
+    for text in decision.get("changed", ()):
+        print_line((f"  stale: {text}", "red"))
     if not answer:
         print_line(("  options: ", "dim"), " | ".join(decision["options"]))
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
 from blackbox.evidence import Gate, read_board
@@ -28,6 +28,9 @@ class ReasonBody(StrictBody):
 
 class EditsBody(ReasonBody):
     files: list[Annotated[str, Field(max_length=1000, pattern=_WITHOUT_NUL)]] = Field(max_length=10_000)
+    versions: list[str] | None = Field(
+        None, description="Each file's `version`, as `GET board` gave it. A file that has changed again is refused."
+    )
 
 
 def _open_gate(runs: Runs) -> Gate:
@@ -35,9 +38,15 @@ def _open_gate(runs: Runs) -> Gate:
 
 
 @router.get("/board")
-def get_board(runs: Runs, at: Annotated[int | None, Query(ge=0, le=10**15)] = None) -> JsonResponse:
+def get_board(runs: Runs, jobs: Jobs, at: Annotated[int | None, Query(ge=0, le=10**15)] = None) -> JsonResponse:
     """Get claims with their evidence, waiting decisions, unreported edits and history; with `at`, as of that entry."""
-    return JsonResponse(read_board(runs.store, at))
+    # Read before the board, so that a recheck which has ended is never shown without its result.
+    rechecks = {job.arguments["name"]: job.to_json() for job in jobs.by_id.values() if job.kind == "recheck"}
+    board = read_board(runs.store, at)
+    if at is None:
+        for claim in board["claims"]:
+            claim["job"] = rechecks.get(claim["id"])
+    return JsonResponse(board)
 
 
 @router.post("/claims")
@@ -61,4 +70,9 @@ def recheck_claim(jobs: Jobs, name: str) -> JsonResponse:
 @router.post("/edits/report")
 def report_edits(runs: Runs, body: EditsBody) -> JsonResponse:
     """Account for edits."""
-    return JsonResponse(_open_gate(runs).report(body.files, body.why))
+    gate = _open_gate(runs)
+    if body.versions is None:
+        return JsonResponse(gate.report(body.files, body.why))
+    if len(body.versions) != len(body.files):
+        raise HTTPException(422, "Give one version for each file.")
+    return JsonResponse(gate.report_versions(dict(zip(body.files, body.versions, strict=True)), body.why))

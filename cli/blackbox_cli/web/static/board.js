@@ -1,71 +1,77 @@
 // Shows the Evidence page: the board of claims, decisions and edits, now or at a point in its history.
 
-const MAX_CARDS_PER_SECTION = 200;
-
-/** Show the board with a slider through its history, and keep it up to date while it shows the present. */
+/** Show the board with a slider through its history, and keep it up to date. */
 async function showBoardPage(page) {
-  const slider = h("input.grow", { type: "range", min: 0, "aria-label": "History" });
-  const caption = h("p.dim.moment");
-  const cards = h(".cards");
-  let entries = [];
-  let drawnState = null;
-  let latestRequest = 0;
+  const edits = {
+    heading: "Unreported edits",
+    kind: "edit",
+    itemsOf: (board) => board.edits ?? [],
+    idOf: (edit) => edit.file,
+    draftOf: reasonDraftName,
+    buildContent: unreportedEditContent,
+  };
+  // A claim that goes stale stays where it is, so the stale ones cannot have a section of their own.
+  const claims = {
+    heading: "Claims",
+    kind: "claim",
+    itemsOf: staleClaimsFirst,
+    idOf: (claim) => claim.id,
+    buildContent: claimContent,
+  };
+  const list = new CardList(page, {
+    title: "Evidence",
+    sections: [decisionSection(), edits, claims],
+    load: () => getJson("board", { at: page.query.at }),
+    momentOf: (board) => board.at,
+    summarize: summarizeBoard,
+    buildIntro: (board) => historySlider(list, board),
+    buildEmpty: noClaims,
+  });
+  await list.show(2000);
+}
 
-  async function refresh() {
-    const requestNumber = ++latestRequest;
-    const board = await getJson("board", { at: page.query.at });
-    const state = JSON.stringify(board);
-    if (requestNumber !== latestRequest || state === drawnState) return;
-    drawnState = state;
-    entries = board.history;
-    // The slider's last position, one past the last entry, is the present.
-    const isPresent = board.at == null;
-    const position = isPresent ? entries.length : entries.findIndex(({ entry }) => entry === board.at);
-    slider.max = entries.length;
-    slider.value = position;
-    slider.hidden = entries.length === 0;
-    fill(caption, historyCaption(entries, position));
-    fill(cards, boardSections(board, isPresent, refresh));
+/** Return a board's claims, the stale ones first and otherwise the newest. */
+function staleClaimsFirst({ claims }) {
+  return claims.toReversed().sort((one, other) => (other.status === "stale") - (one.status === "stale"));
+}
+
+/** Count what there is of each kind. */
+function summarizeBoard({ decisions, edits, claims }) {
+  const staleCount = claims.filter((claim) => claim.status === "stale").length;
+  return joinFacts(
+    decisions.length > 0 && `${formatNumber(decisions.length)} waiting`,
+    edits?.length > 0 && formatCount(edits.length, "edit"),
+    formatCount(claims.length, "claim"),
+    staleCount > 0 && `${formatNumber(staleCount)} stale`,
+  );
+}
+
+/** Build the slider through the board's history. Its last position, one past the last entry, is the present. */
+function historySlider(list, board) {
+  const entries = board.history;
+  const { at } = list.page.query;
+  const position = at ? entries.findLastIndex(({ entry }) => entry <= Number(at)) : entries.length;
+
+  function slide(event) {
+    list.page.updateQuery({ at: entries[event.currentTarget.value]?.entry });
+    list.refresh();
   }
 
-  slider.addEventListener("input", () => {
-    page.updateQuery({ at: entries[slider.value]?.entry });
-    refresh();
-  });
-  await refresh();
-  page.show("Evidence", h(".page.narrow", h(".toolbar", h("h1", "Evidence"), slider), caption, cards));
-  poll(page, 2000, async () => {
-    if (!page.query.at) await refresh();
-  });
+  const attributes = { type: "range", min: 0, max: entries.length, value: Math.max(position, 0), oninput: slide };
+  const slider = h("input", { ...attributes, "aria-label": "History", disabled: entries.length === 0 });
+  // Once it has been moved, a slider no longer follows its attribute, and the present moves on with each entry.
+  const onScreen = list.node.querySelector(".history input");
+  if (onScreen && !at) Object.assign(onScreen, { max: entries.length, value: entries.length });
+  return h(".history", slider, h("p.dim.moment", historyCaption(board, position)));
 }
 
 /** Describe the entry of the history at the slider's position. */
-function historyCaption(entries, position) {
-  if (entries.length === 0) return null;
-  const entry = entries[position];
-  if (!entry) return "Now. Slide back to see how it stood.";
-  return [timeAgo(entry.time * 1000), ` · ${entry.who} · ${entry.kind}: ${entry.text}`];
-}
-
-/** Build the board's sections, in which only the present's claims and decisions can be acted on. */
-function boardSections(board, isPresent, refresh) {
-  const claimsWithStatus = (status) => board.claims.filter((claim) => claim.status === status).reverse();
-  const buildClaim = (claim) => claimCard(claim, board.claims, isPresent, refresh);
-  const buildDecision = (decision) =>
-    isPresent ? decisionCard(decision, refresh) : h("section.card", decision.question);
-  return [
-    boardSection("Needs a recheck", claimsWithStatus("stale"), buildClaim),
-    boardSection("Waiting for you", board.decisions, buildDecision),
-    boardSection("Unreported edits", board.edits, (edit) => unreportedEditCard(edit, refresh)),
-    boardSection("Claims that hold", claimsWithStatus("valid"), buildClaim),
-    board.claims.length === 0 && noClaims(),
-  ];
-}
-
-/** Build a heading with a card for each item, or nothing if there are no items. */
-function boardSection(heading, items, buildCard) {
-  if (!items?.length) return null;
-  return [h("h2", heading), items.slice(0, MAX_CARDS_PER_SECTION).map(buildCard)];
+function historyCaption({ history, history_left_out: leftOut }, position) {
+  if (position === history.length) return "Now. Slide back to see how it stood.";
+  const entry = history[position];
+  const what = entry && [timeAgo(entry.time * 1000), ` · ${entry.who} · ${entry.kind}: `, prose(entry.text)];
+  const isOldest = position <= 0 && leftOut > 0;
+  return [what, isOldest && prose(` The ${formatNumber(leftOut)} entries before are in \`blackbox claim log\`.`)];
 }
 
 /** Say how to make a first claim. */
@@ -77,26 +83,37 @@ function noClaims() {
   );
 }
 
-/** Build the card that asks why a file was edited. */
-function unreportedEditCard(edit, refresh) {
-  const whyInput = h("input.grow", { placeholder: "Why it was made", "aria-label": `Why ${edit.file} was edited` });
+/** Name the draft of the reason that is typed for an edit. */
+function reasonDraftName(edit) {
+  return `edit.${edit.file}.why`;
+}
 
-  async function report() {
-    await post("edits/report", { files: [edit.file], why: whyInput.value });
-    await refresh();
-  }
-
+/** Build what the card that asks why a file was edited holds. A report is for the version that the card shows. */
+function unreportedEditContent(card) {
+  const edit = card.item;
+  const why = readDraft(reasonDraftName(edit)).trim();
+  const buildBody = () => ({ files: [edit.file], versions: [edit.version], why });
+  const whyInput = h("input", {
+    placeholder: "Why it was made",
+    "aria-label": `Why ${edit.file} was edited`,
+    readonly: card.isSettled,
+    oninput: () => card.list.draw(),
+    onkeydown: onEnter((event) => why && !event.repeat && card.act("edits/report", buildBody)),
+  });
   const reach = joinFacts(
     edit.runs.length > 0 && formatCount(edit.runs.length, "run"),
     edit.claims.length > 0 && formatCount(edit.claims.length, "claim"),
   );
-  return h(
-    "section.card.edit",
+  const ending = card.hasActed ? "Reported by you." : "It was reported elsewhere, or undone.";
+  const warning = edit.version !== card.firstItem.version && "It has changed again since this card appeared.";
+  const report = card.button("Report", "edits/report", buildBody, { isOff: !why });
+  return [
     h("h3", h("code", edit.file), " ", badge(edit.change, "warn")),
     definitionList([
       ["Changed", edit.functions.join(", ")],
       ["Reaches", reach],
     ]),
-    h(".toolbar", whyInput, button("", "Report", report)),
-  );
+    withDraft(reasonDraftName(edit), whyInput),
+    card.isSettled ? card.foot(null, ending) : card.foot(report, warning),
+  ];
 }

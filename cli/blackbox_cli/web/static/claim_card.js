@@ -2,14 +2,16 @@
 
 const MAX_DEPENDENCIES_SHOWN = 30;
 
-/** Build a claim's card, which offers a recheck only on the present board. */
-function claimCard(claim, allClaims, isPresent, refresh) {
+/** Build what a claim's card holds. */
+function claimContent(card) {
+  const claim = card.item;
   const assumptionCount = claim.assumes.length;
-  const premises = claim.on.map((id) => premiseLine(id, allClaims));
-  return h(
-    "section.card.claim",
-    h(".toolbar", claimBadge(claim), h("h3.grow.text", claim.text), isPresent && recheckButton(claim, refresh)),
-    claim.changed.slice(0, 8).map((change) => h("p.error", change.text)),
+  const premises = claim.on.map((id) => premiseLine(id, card.list.answer.claims));
+  const reasons = claim.changed.map((change) => change.text);
+  const failure = claim.status === "stale" && claim.job?.status === "failed" && claim.job.error;
+  return [
+    h("h3.text", card.isSettled ? badge("withdrawn") : claimBadge(claim), " ", claim.text),
+    reasons.length > 0 && staleReasons("It no longer holds.", reasons),
     assumptionCount > 0 &&
       h("p.note", `It rests on ${formatCount(assumptionCount, "assumption")}, with no evidence yet.`),
     definitionList([
@@ -17,8 +19,10 @@ function claimCard(claim, allClaims, isPresent, refresh) {
       ["Builds on", premises.length > 0 && premises],
       ...dependencyRows(claim),
     ]),
-    h("p.dim", h("code", claim.id), ` · by ${claim.who} `, timeAgo(claim.time * 1000)),
-  );
+    h("p.dim.byline", timeAgo(claim.time * 1000), " · ", h("code", claim.id), ` · by ${claim.who}`),
+    recheckFoot(card),
+    failure && h("p.error.text", { role: "alert" }, "It could not be rechecked. ", prose(failure)),
+  ];
 }
 
 /** Build the badge that says whether a claim holds, or is only assumed. */
@@ -27,12 +31,17 @@ function claimBadge(claim) {
   return badge(claim.status, claim.status === "valid" ? "good" : "bad");
 }
 
-/** Build the Recheck button, or nothing unless the claim has a run and more than another claim has changed. */
-function recheckButton(claim, refresh) {
-  const ownEvidenceChanged = claim.changed.some((change) => !change.claim);
-  if (!claim.run || !ownEvidenceChanged) return null;
+/** Offer a recheck on the present board if the claim's own evidence has changed, or say how one is going. */
+function recheckFoot(card) {
+  const { id, run, changed, job } = card.item;
+  if (!run || card.isSettled || card.list.answer.at != null) return null;
+  if (job?.status === "running" && card.list.isCurrent) return card.foot(null, "Rechecking…");
+  if (job?.status === "done" && card.hasActed) {
+    return card.foot(null, `Rechecked: it gave ${job.result.same ? "the same" : "another"} value.`);
+  }
+  if (!changed.some((change) => !change.claim)) return null;
   const title = "Run it again, and compare the value";
-  return postButton("Recheck", `claims/${claim.id}/recheck`, refresh, { title });
+  return card.foot(card.button("Recheck", `claims/${id}/recheck`, null, { title }));
 }
 
 /** Show the value that a claim cites, with a link to the run that gave it. */
@@ -51,22 +60,21 @@ function premiseLine(id, allClaims) {
 function dependencyRows(claim) {
   if (!claim.rests_on) return [];
   const { code, whole, files, packages } = claim.rests_on;
-  const codeRows = Object.entries(code)
-    .slice(0, MAX_DEPENDENCIES_SHOWN)
-    .map(([file, functions]) => codeDependencyRow(claim, file, functions));
+  const codeRows = Object.entries(code).map(([file, functions]) => codeDependencyRow(claim, file, functions));
+  const fileChips = files.map((file) => fileChip(claim, file));
   const packageVersions = Object.entries(packages).map((nameAndVersion) => nameAndVersion.join(" "));
   return [
-    ["Code", codeRows.length > 0 && codeRows],
+    ["Code", codeRows.length > 0 && firstAndFolded(codeRows, MAX_DEPENDENCIES_SHOWN)],
     ["Whole files", whole && `Any edit of these counts, since ${whole}.`],
-    ["Data", chipRow(files.slice(0, MAX_DEPENDENCIES_SHOWN), (file) => fileChip(claim, file))],
+    ["Data", files.length > 0 && h(".chips", firstAndFolded(fileChips, MAX_DEPENDENCIES_SHOWN))],
     ["Packages", packageVersions.join(", ")],
   ];
 }
 
 /** Show a source file and the functions in it that a claim rests on. */
 function codeDependencyRow(claim, file, functions) {
-  const functionChips = functions.slice(0, MAX_DEPENDENCIES_SHOWN).map((name) => functionChip(claim, file, name));
-  return h(".chips", h("strong", fileChip(claim, file)), functionChips);
+  const functionChips = functions.map((name) => functionChip(claim, file, name));
+  return h(".chips", h("strong", fileChip(claim, file)), firstAndFolded(functionChips, MAX_DEPENDENCIES_SHOWN));
 }
 
 /** Show a file's name, in red if it has changed since the claim. */

@@ -1,64 +1,109 @@
-// Shows the Live page: what waits for a person, what is running or can be resumed, and open incidents.
+// Shows the Live page: what waits for a person, what is running or paused, and open incidents.
 
-// `key` names the section's list in the server's answer. A section with no `whenEmpty` disappears when it is empty.
-const LIVE_SECTIONS = [
-  { key: "decisions", heading: "Waiting for you", buildCard: decisionCard },
-  { key: "runs", heading: "Running", buildCard: runningCard, whenEmpty: nothingRunningHint },
-  { key: "paused", heading: "Can be resumed", buildCard: pausedCard },
-  { key: "incidents", heading: "Open incidents", buildCard: openIncidentCard },
-];
 const LIVE_STATE_TONES = { running: "busy", unsupervised: "" };
 const BUDGET_FORMATS = { cost: formatDollars, seconds: formatDuration };
+const RUN_STATUS_SENTENCES = {
+  running: "The run is going on.",
+  done: "The run has finished.",
+  error: "The run has ended with an error.",
+  stopped: "The run is stopped now.",
+  held: "The run is held now.",
+  crashed: "The run has crashed.",
+  diverged: "The run has diverged.",
+};
 
 /** Show the Live page, and keep it up to date. */
 async function showLivePage(page) {
-  const sections = LIVE_SECTIONS.map((section) => ({ ...section, node: h(".cards"), drawnState: null }));
-
-  async function refresh() {
-    const live = await getJson("live");
-    for (const section of sections) {
-      const items = live[section.key];
-      const state = JSON.stringify(items);
-      // A section that has not changed is left alone, with whatever is being typed into it.
-      if (state === section.drawnState) continue;
-      section.drawnState = state;
-      fill(section.node, liveSectionContent(section, items, refresh));
-    }
-  }
-
-  await refresh();
-  const nodes = sections.map((section) => section.node);
-  page.show("Live", h(".page.narrow", nodes));
-  poll(page, 1000, refresh);
+  // A run that is resumed gets a new card, so that a button never comes to stand for a later start.
+  const ofRuns = { idOf: (run) => `${run.id} ${run.resumes}`, outcomeOf: (run) => ["run", run.id] };
+  const running = {
+    ...ofRuns,
+    heading: "Running",
+    headingWhenDisconnected: "Last seen in progress",
+    kind: "running",
+    itemsOf: (live) => live.runs,
+    buildContent: runningContent,
+  };
+  const paused = {
+    ...ofRuns,
+    heading: "Paused",
+    kind: "paused",
+    itemsOf: (live) => live.paused,
+    buildContent: pausedContent,
+  };
+  const incidents = {
+    heading: "Open incidents",
+    kind: "incident",
+    itemsOf: (live) => live.incidents,
+    idOf: (incident) => incident.id,
+    outcomeOf: (incident) => ["incident", incident.id],
+    buildContent: openIncidentContent,
+  };
+  const list = new CardList(page, {
+    title: "Live",
+    sections: [decisionSection(), running, paused, incidents],
+    load: () => getJson("live"),
+    summarize: summarizeLive,
+    buildEmpty: nothingLive,
+  });
+  await list.show(1000);
 }
 
-/** Build a section's heading and cards. */
-function liveSectionContent({ heading, buildCard, whenEmpty }, items, refresh) {
-  if (items.length > 0) return [h("h2", heading), items.map((item) => buildCard(item, refresh))];
-  if (whenEmpty) return [h("h2", heading), whenEmpty()];
-  return null;
+/** Count what there is of each kind. */
+function summarizeLive({ decisions, runs, paused, incidents }) {
+  return joinFacts(
+    decisions.length > 0 && `${formatNumber(decisions.length)} waiting`,
+    `${formatNumber(runs.length)} running`,
+    paused.length > 0 && `${formatNumber(paused.length)} paused`,
+    incidents.length > 0 && formatCount(incidents.length, "incident"),
+  );
 }
 
 /** Say that nothing is running, and how to see something that is. */
-function nothingRunningHint() {
-  return h("p.dim", "Nothing is running. To see the guardian at work: ", h("code", "blackbox demo guardian"));
+function nothingLive() {
+  const hint = h("p", "To see the guardian at work: ", h("code", "blackbox demo guardian"));
+  return emptyState("Nothing is running", hint);
 }
 
-/** Build a card's title, which links to its run. */
+/** Build a card's title, which links to its run. It is one line, whatever its badge comes to say. */
 function liveRunTitle(run, stateBadge) {
-  const link = runLink(run.id, {}, run.name, " ", h("code.dim", run.id.slice(0, 8)));
-  return h("h3.grow", link, " ", stateBadge, " ", levelBadge(run.level));
+  const link = runLink(run.id, {}, h("code.dim", run.id.slice(0, 8)), " ", run.name);
+  return h("h3.run-title", link, stateBadge, levelBadge(run.level));
 }
 
-/** Build the card for a run in progress, which has budgets and can be stopped only if it is supervised. */
-function runningCard(run, refresh) {
-  const toolbar = h(
-    ".toolbar",
-    liveRunTitle(run, badge(run.state, LIVE_STATE_TONES[run.state] ?? "bad")),
-    run.doing && h("code.dim", run.doing),
-    run.budgets && postButton("Stop", `runs/${run.id}/stop`, refresh),
-  );
-  return h("section.card.running", toolbar, run.budgets && budgetList(run.budgets));
+/** Say how the run of a settled card stands now, as far as that is known. */
+function describeRunNow({ outcome, list }) {
+  if (!outcome) return "The run was removed.";
+  if (!list.isCurrent && outcome.status === "running") return "";
+  return RUN_STATUS_SENTENCES[outcome.status] ?? `The run is ${outcome.status}.`;
+}
+
+/** Build what the card of a run in progress holds. It has budgets, and can be stopped, only if it is supervised. */
+function runningContent(card) {
+  const run = card.item;
+  const isKnown = card.list.isCurrent && !card.isSettled;
+  return [
+    liveRunTitle(run, runningBadge(card)),
+    run.budgets && budgetList(run.budgets),
+    h("p.dim.byline", "Started ", timeAgo(run.started_at), isKnown && run.doing && [" · in ", h("code", run.doing)]),
+    runningFoot(card),
+  ];
+}
+
+/** Build the badge that says what a run in progress is doing, if that is known. */
+function runningBadge(card) {
+  if (card.isSettled) return badge(card.hasActed ? "stopped" : "ended");
+  if (!card.list.isCurrent) return badge("disconnected", "warn");
+  return badge(card.item.state, LIVE_STATE_TONES[card.item.state] ?? "bad");
+}
+
+/** Offer to stop a run, or say why not. */
+function runningFoot(card) {
+  const { id, resumes, state, budgets } = card.item;
+  if (card.isSettled) return card.foot(null, [card.hasActed && "You stopped it. ", describeRunNow(card)]);
+  if (!budgets) return card.foot(null, "It has no guardian, so it cannot be stopped from here.");
+  if (state === "cancelling" && card.isBusy) return card.foot(null, "Stopping…");
+  return card.foot(card.button("Stop", `runs/${id}/stop`, () => ({ resumes })));
 }
 
 /** Show each of a run's budgets. */
@@ -82,24 +127,46 @@ function budgetMeter(name, used, limit) {
   );
 }
 
-/** Build the card for a run that can be resumed. */
-function pausedCard(run, refresh) {
-  const resumeButton = postButton("Resume", `runs/${run.id}/resume`, refresh, {
-    title: "Carry it on for real. No finished call is made again",
-  });
-  return h(
-    "section.card.paused",
-    h(".toolbar", liveRunTitle(run, outcomeBadge(run)), timeAgo(run.started_at), resumeButton),
-    run.error && h("p.dim", run.error.split("\n")[0]),
-  );
+/** Build what the card of a paused run holds. */
+function pausedContent(card) {
+  const run = card.item;
+  const failure = !card.isSettled && run.job?.status === "failed" && run.job.error;
+  return [
+    liveRunTitle(run, card.isSettled ? badge(`was ${run.status}`) : outcomeBadge(run)),
+    run.error && whyPaused(run),
+    h("p.dim.byline", "Started ", timeAgo(run.started_at)),
+    pausedFoot(card),
+    failure && h("p.error.text", { role: "alert" }, "It could not be resumed. ", prose(failure)),
+  ];
 }
 
-/** Build the card for an incident that nobody has acknowledged. */
-function openIncidentCard(incident, refresh) {
-  return incidentCard(
-    incident,
-    runLink(incident.run, { tab: "findings" }, incident.name),
-    timeAgo(incident.time * 1000),
-    postButton("Acknowledge", `incidents/${incident.id}/ack`, refresh),
-  );
+/** Show why a run came to a stop, without the advice for a terminal that follows. */
+function whyPaused({ error, status }) {
+  const [first, ...others] = error.split("\n");
+  const differences = status === "diverged" ? others.filter((line) => line.startsWith(" ")) : [];
+  return [h("p.dim", prose(first)), differences.length > 0 && h("pre", differences.join("\n"))];
+}
+
+/** Offer to resume a run, or say why it cannot be. */
+function pausedFoot(card) {
+  const run = card.item;
+  if (card.isSettled) return card.foot(null, [card.hasActed && "You resumed it. ", describeRunNow(card)]);
+  if (run.job?.status === "running" && card.list.isCurrent) return card.foot(null, "Starting…");
+  const resume = (label) =>
+    card.button(label, `runs/${run.id}/resume`, () => ({ resumes: run.resumes }), {
+      title: "Carry it on for real. No finished call is made again",
+    });
+  if (run.resumable) return card.foot(resume("Resume"));
+  return card.foot(run.may_retry && resume("Try again"), prose(run.why_not));
+}
+
+/** Build what the card of an incident that nobody has acknowledged holds. */
+function openIncidentContent(card) {
+  const incident = card.item;
+  const content = [
+    incidentContent(incident, runLink(incident.run, { tab: "findings" }, incident.name)),
+    h("p.dim.byline", timeAgo(incident.time * 1000), " · run ", h("code", incident.run)),
+  ];
+  if (!card.isSettled) return [content, card.foot(card.button("Acknowledge", `incidents/${incident.id}/ack`))];
+  return [content, card.foot(null, card.outcome ? `Acknowledged by ${card.outcome}.` : "Its run was removed.")];
 }
