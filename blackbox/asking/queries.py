@@ -3,191 +3,300 @@
 from __future__ import annotations
 
 import contextlib
-import datetime as dt
-import itertools
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from blackbox.causes.ranking import rank_suspects
+from blackbox.asking.measures import MEASURES
+from blackbox.asking.rows import (
+    QueryResult,
+    QueryRow,
+    describe_outcome,
+    describe_run,
+    describe_step,
+    explain_failure,
+    label_of,
+)
+from blackbox.asking.selection import OUTCOMES, Selection, outcome_of, whole_number
+from blackbox.asking.totals import describe_leader, describe_totals, rows_by_agent
 from blackbox.causes.signals import failure_in
 from blackbox.causes.similar import FailureFingerprint, proven_repairs
-from blackbox.store import Store
+from blackbox.store import Store, has_start_time
 from blackbox.trace.errors import StoreError, UsageError
 from blackbox.trace.run import Summary, Trace
 from blackbox.trace.step import Step
-from blackbox.trace.text import as_text, brief, count, signature
-from blackbox.trace.times import parse_time
+from blackbox.trace.text import as_text, brief, count
 from blackbox.trace.transcript import new_messages
 
-_MAX_LISTED_RUNS = 5000
-_MAX_OPENED_RUNS = 200
-_MAX_ROWS = 15
-# Each query is the method of `Queries` with that name. A model chooses among them by these descriptions.
+NO_EVIDENCE = "The store holds no evidence on that."
+_MAX_OPENED_RUNS = 2000
+_SELECTING = ("since", "until", "agent", "outcome", "latest")
+
+
+class Query(NamedTuple):
+    """What a model is told of a query, and the parameters that it takes."""
+
+    description: str
+    optional: tuple[str, ...]
+    required: tuple[str, ...] = ()
+
+
+# Each query is the method of `Queries` with that name.
 QUERIES = {
-    "why_runs_failed": "The failed runs grouped by kind, each kind with its proven cause or its most suspicious step.",
-    "list_runs": "Runs with their outcome, cost and duration: the newest, the dearest, the slowest or the longest.",
-    "search": "The steps whose input, output or error holds a text.",
-    "read_run": "One run and its steps.",
-    "failed_steps": "The tools and models whose calls gave errors, the most frequent first.",
-    "totals": "By agent: how many runs there were, how many passed and failed, and their tokens and cost.",
+    "why_runs_failed": Query(
+        "The failed runs grouped by kind, each kind with its proven cause or its most suspicious step.",
+        ("since", "until", "agent", "latest"),
+    ),
+    "list_runs": Query(
+        "Which runs failed or passed, or are the newest, dearest, slowest or longest, and how many there are.",
+        (*_SELECTING, "order", "limit"),
+    ),
+    "search": Query("The steps whose input, output or error holds a text.", _SELECTING, ("text",)),
+    "read_run": Query("One run and its steps.", (), ("run",)),
+    "failed_steps": Query("The tools and models whose calls gave errors, the most first.", (*_SELECTING, "kind")),
+    "used_steps": Query("How often each tool and model was called, the most first.", (*_SELECTING, "kind")),
+    "runs_with_calls": Query(
+        "The runs that called a tool, or in which a tool gave an error.", (*_SELECTING, "tool", "calls")
+    ),
+    "totals": Query(
+        "In all and by agent: how many runs there were, how many passed and failed, and their cost, tokens or time.",
+        (*_SELECTING, "measure"),
+    ),
 }
 PARAMETERS = {
     "since": "Runs that started from then on: 2h, 3d, today, yesterday, or a local time such as 2026-12-24T18:00.",
     "until": "Runs that started before then, written like `since`.",
     "agent": "Part of the agent's name. Only if the question names one.",
-    "outcome": "failed, passed or any.",
-    "order": "newest, cost, seconds or steps.",
+    "outcome": f"One of {', '.join(OUTCOMES)}.",
+    "latest": "Look only at this many of the latest runs. Only if the question gives a number.",
+    "order": "newest, cost, tokens, seconds or steps: the most first, or with `-` before it the least.",
+    "limit": "How many runs to list. Only if the question gives a number.",
+    "measure": "runs, cost, tokens, seconds or steps.",
+    "kind": "tool, model or any.",
+    "tool": "A tool's exact name. Only if the question names one.",
+    "calls": "failed or any.",
     "text": "One word, id or exact phrase.",
     "run": "A run's id, or `last`.",
 }
-# The attribute of a run that each `order` sorts by, largest first.
-_ORDERS = {"newest": "started_at", "cost": "cost", "seconds": "seconds", "steps": "model_calls"}
 
 
 @dataclass
-class QueryRow:
-    """One fact from the store, with the run and step that it is about."""
+class _Tally:
+    """The calls of one tool or model."""
 
-    text: str
-    run: str | None = None
-    step: int | None = None
-    # What an answer cites it by.
-    number: int = 0
-
-    @property
-    def command(self) -> str | None:
-        """Return the command that shows its run or step."""
-        if not self.run:
-            return None
-        if self.step:
-            return f"blackbox show {self.run} {self.step}"
-        return f"blackbox show {self.run}"
-
-    @property
-    def link(self) -> str | None:
-        """Return the address of its run or step in the viewer."""
-        if not self.run:
-            return None
-        if self.step:
-            return f"#/runs/{self.run}?step={self.step}"
-        return f"#/runs/{self.run}"
+    calls: int = 0
+    # By run, how many of them count: all, or only those that gave an error.
+    counted: Counter[str] = field(default_factory=Counter)
+    example: QueryRow | None = None
 
 
 class Queries:
-    def __init__(self, store: Store) -> None:
+    """Runs the queries on one store. Each counts all that match, and gives at most `max_rows` rows."""
+
+    def __init__(self, store: Store, runs: list[Summary], max_rows: int) -> None:
         self._store = store
+        self._runs = runs
+        self._max_rows = max_rows
 
-    def rows(self, name: str, arguments: dict[str, str]) -> list[QueryRow]:
-        """Run the query of this name, and return its first rows."""
-        return list(itertools.islice(getattr(self, name)(**arguments), _MAX_ROWS))
+    def run(self, name: str, arguments: dict[str, str]) -> QueryResult:
+        """Run the query of this name."""
+        if name == "read_run":
+            return self.read_run(**arguments)
+        selecting = {key: value for key, value in arguments.items() if key in _SELECTING}
+        if name == "why_runs_failed":
+            selecting["outcome"] = "failed"
+        selection = Selection(self._runs, **selecting)
+        own = {key: value for key, value in arguments.items() if key not in _SELECTING}
+        result: QueryResult = getattr(self, name)(selection, **own)
+        result.notes += selection.notes
+        return result
 
-    def why_runs_failed(self, since: str = "", until: str = "", agent: str = "") -> Iterator[QueryRow]:
-        runs = self._find_runs(since, until, agent, "failed")
-        kinds: dict[FailureFingerprint, list[Trace]] = defaultdict(list)
-        for trace in self._load_runs(runs):
-            kinds[FailureFingerprint.of(trace)].append(trace)
-        among = ""
-        if len(runs) > _MAX_OPENED_RUNS:
-            among = f" (of the latest {_MAX_OPENED_RUNS} among {len(runs):,} failures)"
-        for traces in sorted(kinds.values(), key=len, reverse=True):
-            latest = traces[0]
-            step, explanation = _explain_failure(latest)
-            text = f"{count(len(traces), 'run')}{among} failed like this. {_describe_run(latest)}{explanation}"
-            yield QueryRow(text, latest.id, step)
+    def why_runs_failed(self, selection: Selection) -> QueryResult:
+        """Group the failures by kind, and explain the latest of each."""
+        result = QueryResult(selection.count_sentences())
+        kinds: dict[FailureFingerprint, list[str]] = defaultdict(list)
+        for trace in self._load_runs(selection.runs, result):
+            kinds[FailureFingerprint.of(trace)].append(trace.id)
+        if len(selection.runs) > 1:
+            result.summary += f" The failures are of {count(len(kinds), 'kind')}."
+        for runs in sorted(kinds.values(), key=len, reverse=True)[: self._room(len(kinds), "kind", result)]:
+            latest = self._store.load(runs[0])
+            step, explanation = explain_failure(latest)
+            text = f"{count(len(runs), 'run')} failed like this. {describe_run(latest, self._store)}{explanation}"
+            result.rows.append(QueryRow(text, latest.id, step))
+        return result
 
-    def list_runs(
-        self, since: str = "", until: str = "", agent: str = "", outcome: str = "any", order: str = "newest"
-    ) -> Iterator[QueryRow]:
-        if order not in _ORDERS:
+    def list_runs(self, selection: Selection, order: str = "newest", limit: str = "") -> QueryResult:
+        """List the runs in an order, without those that do not record what they are ordered by."""
+        result = QueryResult(selection.count_sentences())
+        name, least_first = order.removeprefix("-"), order.startswith("-")
+        if name in MEASURES:
+            measure = MEASURES[name]
+            runs = [run for run in selection.runs if measure.of(run) is not None]
+            runs.sort(key=lambda run: measure.of(run) or 0, reverse=not least_first)
+            if runs:
+                first = f"Run {runs[0].id} of {brief(runs[0].name, 60)}"
+                extreme = f"the {'least' if least_first else 'most'} among {selection.describe()}"
+                result.summary = f"{first} took {measure.describe_total(runs[:1])}, {extreme}."
+            if unknown := len(selection.runs) - len(runs):
+                result.notes.append(f"Not ranked: {count(unknown, 'run')} of unknown {measure.noun}.")
+        elif name == "newest":
+            runs = selection.runs[::-1] if least_first else selection.runs
+            if (limit or least_first) and not all(map(has_start_time, runs)):
+                result.notes.append("A run whose log gives no times is placed by when it was imported.")
+        else:
             raise UsageError(f"`order` is {PARAMETERS['order']}")
-        runs = self._find_runs(since, until, agent, outcome)
-        runs.sort(key=lambda run: getattr(run, _ORDERS[order]) or 0, reverse=True)
-        return (QueryRow(_describe_run(run), run.id) for run in runs)
+        if limit:
+            runs = runs[: whole_number("limit", limit)]
+        shown = runs[: self._room(len(runs), "run", result)]
+        result.rows = [QueryRow(describe_run(run, self._store), run.id) for run in shown]
+        return result
 
-    def search(self, text: str, since: str = "", until: str = "", agent: str = "") -> Iterator[QueryRow]:
-        if not text.strip():
-            return
-        for trace in self._load_runs(self._find_runs(since, until, agent, text=text)):
-            matches = matching_steps(trace, text)
+    def search(self, selection: Selection, text: str) -> QueryResult:
+        """Count the runs that hold a text, and show where the newest of them do."""
+        holding = {run.id for run in self._store.runs(search=text, forks=False)} if text.strip() else set()
+        runs = [run for run in selection.runs if run.id in holding]
+        if not runs:
+            return QueryResult(f"{NO_EVIDENCE} “{brief(text)}” is in none of {selection.describe()}.")
+        result = QueryResult(f"“{brief(text)}” is in {len(runs):,} of {selection.describe()}.")
+        steps_each = 3 if len(runs) * 3 <= self._max_rows else 1
+        for trace in self._load_runs(runs[: self._room(len(runs), "run", result)], result):
+            matches = matching_steps(trace, text, steps_each)
             if not matches:
-                yield QueryRow(_describe_run(trace), trace.id)
-            head = f"Run {trace.id} of {brief(trace.name, 60)} ({_describe_outcome(trace)})"
+                result.rows.append(QueryRow(describe_run(trace, self._store), trace.id))
+            head = f"Run {trace.id} of {brief(trace.name, 60)} ({describe_outcome(trace)})"
             for step, excerpt in matches:
-                yield QueryRow(f"{head}, step {step.number}, {step.label}: {excerpt}", trace.id, step.number)
+                place = f"{head}, step {step.number}, {label_of(step)}"
+                result.rows.append(QueryRow(f"{place}: {excerpt}", trace.id, step.number))
+        return result
 
-    def read_run(self, run: str) -> Iterator[QueryRow]:
+    def read_run(self, run: str) -> QueryResult:
+        """Describe one run and its steps."""
         trace = self._store.load(run)
         causes = {repair["step"] for repair in proven_repairs(trace)}
-        yield QueryRow(_describe_run(trace), trace.id)
+        description = describe_run(trace, self._store)
+        result = QueryResult(description, [QueryRow(description, trace.id)])
+        if outcome_of(trace) == "failed":
+            result.summary += explain_failure(trace)[1]
         # If not all steps fit, proven causes are kept first, then steps that failed, then the latest.
         by_interest = sorted(
             trace.steps, key=lambda step: (step.number not in causes, not failure_in(step), -step.number)
         )
-        for step in sorted(by_interest[: _MAX_ROWS - 1], key=lambda step: step.number):
-            text = _describe_step(step)
+        for step in sorted(by_interest[: self._room(len(by_interest), "step", result)], key=lambda step: step.number):
+            text = describe_step(step)
             if step.number in causes:
                 text = f"Proven cause: {text}"
-            yield QueryRow(text, trace.id, step.number)
+            result.rows.append(QueryRow(text, trace.id, step.number))
+        return result
 
-    def failed_steps(self, since: str = "", until: str = "", agent: str = "") -> Iterator[QueryRow]:
-        runs = self._find_runs(since, until, agent)
-        failures_by_label: dict[str, list[tuple[str, Step]]] = defaultdict(list)
-        for trace in self._load_runs(runs):
-            for step in filter(failure_in, trace.steps):
-                failures_by_label[step.label].append((trace.id, step))
-        among = count(min(len(runs), _MAX_OPENED_RUNS), "run")
-        for failures in sorted(failures_by_label.values(), key=len, reverse=True):
-            run, step = failures[0]
-            frequency = f"{step.label} failed {count(len(failures), 'time')} in {among}."
-            yield QueryRow(f"{frequency} Last in run {run}: {_describe_step(step)}", run, step.number)
+    def failed_steps(self, selection: Selection, kind: str = "any") -> QueryResult:
+        """Count the errors of each tool or model, whether it raised or returned them."""
+        return self._count_steps(selection, kind, only_errors=True)
 
-    def totals(self, since: str = "", until: str = "", agent: str = "") -> Iterator[QueryRow]:
-        listed = self._find_runs(since, until, agent)
-        runs_by_agent: dict[str, list[Summary]] = defaultdict(list)
-        for run in listed:
-            runs_by_agent[run.name].append(run)
-        among = ""
-        if len(listed) == _MAX_LISTED_RUNS:
-            among = f" (among the latest {_MAX_LISTED_RUNS:,} runs)"
-        for runs in sorted(runs_by_agent.values(), key=len, reverse=True):
-            verdicts = [run.passed for run in runs]
-            counts = f"{count(len(runs), 'run')}{among}, {verdicts.count(True)} passed, {verdicts.count(False)} failed"
-            yield QueryRow(f"{brief(runs[0].name, 60)}: {counts}; {_describe_spending(runs)}.", runs[0].id)
+    def used_steps(self, selection: Selection, kind: str = "any") -> QueryResult:
+        """Count the calls of each tool or model."""
+        return self._count_steps(selection, kind, only_errors=False)
+
+    def runs_with_calls(self, selection: Selection, tool: str = "", calls: str = "any") -> QueryResult:
+        """List the runs that called a tool, or any tool, or in which such a call gave an error."""
+        if calls not in ("failed", "any"):
+            raise UsageError(f"`calls` is {PARAMETERS['calls']}")
+        result = QueryResult(selection.count_sentences())
+        total = 0
+        for trace in self._load_runs(selection.runs, result):
+            steps = [step for step in trace.steps if step.kind == "tool" and tool in ("", step.name)]
+            if calls == "failed":
+                steps = list(filter(failure_in, steps))
+            if steps:
+                total += len(steps)
+                head = f"Run {trace.id} of {brief(trace.name, 60)} ({describe_outcome(trace)})"
+                text = f"{head}, {count(len(steps), 'time')}. First at {describe_step(steps[0])}"
+                result.rows.append(QueryRow(text, trace.id, steps[0].number))
+        if selection.runs:
+            what = f"`{brief(tool, 60)}`" if tool else "A tool"
+            did = "gave an error" if calls == "failed" else "was called"
+            result.summary = f"{what} {did} {count(total, 'time')}, in {len(result.rows):,} of {selection.describe()}."
+        del result.rows[self._room(len(result.rows), "run", result) :]
+        return result
+
+    def totals(self, selection: Selection, measure: str = "") -> QueryResult:
+        """Sum up a measure, in all and by agent. With none named, give the counts, the cost and the tokens."""
+        if measure not in ("", "runs", *MEASURES):
+            raise UsageError(f"`measure` is {PARAMETERS['measure']}")
+        measures = [measure] if measure else ["runs", "cost", "tokens"]
+        result = QueryResult(" ".join(dict.fromkeys(describe_totals(selection, one) for one in measures)))
+        rows = rows_by_agent(selection, measures[0])
+        if len(rows) > 1:
+            result.summary += describe_leader(selection, measures[0])
+        result.rows = rows[: self._room(len(rows), "agent", result)]
+        return result
 
     def steps_behind(self, rows: list[QueryRow]) -> Iterator[Step]:
-        """Yield the steps of the runs that the rows are about."""
-        for run in dict.fromkeys(row.run for row in rows if row.run):
+        """Yield the steps of the runs that the rows are about. An agent's latest run stands for its totals."""
+        runs = [row.run for row in rows if row.run]
+        runs += [run.id for row in rows if row.agent for run in self._store.runs(name=row.agent, limit=1)]
+        for run in dict.fromkeys(runs):
             with contextlib.suppress(StoreError, UsageError):
                 yield from self._store.load(run).steps
 
-    def _find_runs(self, since: str, until: str, agent: str, outcome: str = "any", text: str = "") -> list[Summary]:
-        if outcome not in ("any", "failed", "passed"):
-            raise UsageError(f"`outcome` is {PARAMETERS['outcome']}")
-        if not text:
-            limit = _MAX_LISTED_RUNS
-        elif agent:  # the runs of other agents are dropped only afterwards
-            limit = _MAX_OPENED_RUNS
-        else:
-            limit = _MAX_ROWS
-        runs = self._store.runs(
-            failing=outcome == "failed",
-            passing=outcome == "passed",
-            forks=False,
-            since=parse_time(since) if since else None,
-            until=parse_time(until) if until else None,
-            search=text,
-            limit=limit,
-        )
-        if outcome == "failed":
-            runs = [run for run in runs if run.status != "running"]
-        wanted = _normalize_name(agent)
-        return [run for run in runs if wanted in _normalize_name(run.name)]
+    def _count_steps(self, selection: Selection, kind: str, *, only_errors: bool) -> QueryResult:
+        if kind not in ("tool", "model", "any"):
+            raise UsageError(f"`kind` is {PARAMETERS['kind']}")
+        result = QueryResult(selection.count_sentences())
+        if not selection.runs:
+            return result
+        tallies: dict[str, _Tally] = defaultdict(_Tally)
+        for trace in self._load_runs(selection.runs, result):
+            for step in trace.steps:
+                if step.kind == "user" or kind not in ("any", step.kind):
+                    continue
+                tally = tallies[label_of(step)]
+                tally.calls += 1
+                if not only_errors or failure_in(step):
+                    tally.counted[trace.id] += 1
+                    tally.example = tally.example or QueryRow(_describe_example(trace, step), trace.id, step.number)
+        calls = count(sum(tally.calls for tally in tallies.values()), "call" if kind == "any" else f"{kind} call")
+        result.summary = f"{calls} in {selection.describe()}."
+        if only_errors:
+            errors = sum(tally.counted.total() for tally in tallies.values())
+            result.summary = f"{errors:,} of the {calls} in {selection.describe()} gave an error."
+        ranked = sorted(tallies.items(), key=lambda item: -item[1].counted.total())
+        for label, tally in ranked:
+            if example := tally.example:
+                text = f"{label} was called {count(tally.calls, 'time')}"
+                if only_errors:
+                    text = f"{label} failed {tally.counted.total():,} of {count(tally.calls, 'time')}"
+                text += f", in {count(len(tally.counted), 'run')}. {example.text}"
+                result.rows.append(QueryRow(text, example.run, example.step))
+        if leaders := [f"{label} ({tally.counted.total():,})" for label, tally in ranked[:3] if tally.counted]:
+            result.summary += f" {'Most often' if len(result.rows) > 3 else 'By name'}: {', '.join(leaders)}."
+        del result.rows[self._room(len(result.rows), "name", result) :]
+        return result
 
-    def _load_runs(self, runs: Iterable[Summary]) -> Iterator[Trace]:
-        for run in itertools.islice(runs, _MAX_OPENED_RUNS):
-            with contextlib.suppress(StoreError, UsageError):
-                yield self._store.load(run.id)
+    def _room(self, wanted: int, noun: str, result: QueryResult) -> int:
+        """Return how many rows may be shown, and note it in the result if that is not all."""
+        if wanted > self._max_rows:
+            result.notes.append(f"Only {self._max_rows} of the {count(wanted, noun)} are listed.")
+        return self._max_rows
+
+    def _load_runs(self, runs: list[Summary], result: QueryResult) -> Iterator[Trace]:
+        """Yield the newest of the runs whole, and note in the result any that are not read."""
+        if len(runs) > _MAX_OPENED_RUNS:
+            result.notes.append(f"Only the steps of the latest {_MAX_OPENED_RUNS:,} of {len(runs):,} runs are counted.")
+        for run in runs[:_MAX_OPENED_RUNS]:
+            try:
+                trace = self._store.load(run.id)
+            except (StoreError, UsageError):
+                result.notes.append(f"Run {run.id} cannot be read, so its steps are not counted.")
+            else:
+                yield trace
+
+
+def _describe_example(trace: Trace, step: Step) -> str:
+    place = f"As in run {trace.id}, step {step.number}"
+    failure = failure_in(step)
+    return f"{place}: {failure}" if failure else f"{place}."
 
 
 def matching_steps(trace: Trace, text: str, limit: int = 3) -> list[tuple[Step, str]]:
@@ -209,53 +318,3 @@ def _excerpt_around(content: str, position: int) -> str:
     start = max(0, position - 100)
     excerpt = brief(content[start : position + 400], 300)
     return f"…{excerpt}" if start else excerpt
-
-
-def _normalize_name(name: str) -> str:
-    """Return a name's letters and digits, in one case."""
-    return "".join(filter(str.isalnum, name.casefold()))
-
-
-def _explain_failure(trace: Trace) -> tuple[int | None, str]:
-    """Return the proven or most suspicious step, and the sentences to add about it."""
-    if repairs := proven_repairs(trace):
-        step = trace.step(repairs[0]["step"])
-        repair = brief(repairs[0]["value"] or "the call made again", 200)
-        return step.number, f" Proven cause: {_describe_step(step)} It passes with: {repair}."
-    suspects = rank_suspects(trace, [])
-    if suspects and suspects[0].score:
-        step = trace.step(suspects[0].step)
-        evidence = "; ".join(suspects[0].evidence[:2])
-        return step.number, f" Suspected, not proven: {_describe_step(step)} Evidence: {evidence}."
-    return None, ""
-
-
-def _describe_spending(runs: list[Summary]) -> str:
-    tokens = sum(run.input_tokens + run.output_tokens for run in runs)
-    cost = sum(run.cost or 0 for run in runs)
-    text = f"{count(tokens, 'token')}, ${cost:.4f}"
-    if unpriced := sum(run.cost is None for run in runs):
-        text += f", and {count(unpriced, 'run')} of unknown cost"
-    return text
-
-
-def _describe_outcome(run: Summary) -> str:
-    if run.status != "done":
-        return run.status
-    return {True: "passed", False: "failed", None: "not judged"}[run.passed]
-
-
-def _describe_run(run: Summary) -> str:
-    when = dt.datetime.fromtimestamp(run.started_at).isoformat(" ", "minutes")
-    cost = "unknown cost" if run.cost is None else f"${run.cost:.4f}"
-    calls = count(run.model_calls + run.tool_calls, "call")
-    facts = f"{_describe_outcome(run)}, {calls}, {run.seconds or 0:.1f} s, {cost}"
-    head = f"Run {run.id} of {brief(run.name, 60)}, {when} ({facts})."
-    if run.error:
-        return f"{head} Error: {brief(run.error, 200)}"
-    return f"{head} Output: {brief(run.plain_output, 200)}"
-
-
-def _describe_step(step: Step) -> str:
-    call = step.label if step.api else brief(signature(step.name, step.plain_input), 160)
-    return f"step {step.number}, {call}, gave {brief(step.error or step.plain_output, 240)}."

@@ -10,7 +10,7 @@ from blackbox_cli import output
 @click.option("--model", metavar="MODEL", help="Use this model, instead of the one that models.yaml names.")
 @output.json_option
 def command(words: tuple[str, ...], model: str | None, as_json: bool) -> None:
-    """Answer a question from the stored runs, and cite the steps. With no model, search for its words.
+    """Answer a question from the stored runs, and cite the steps. Lists and totals need no model.
 
     \b
     Example:
