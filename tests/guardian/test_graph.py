@@ -14,6 +14,7 @@ from blackbox.guardian.containment.transfers import transfers_in
 from support.chains import KEY, shell
 
 UP = "https://drop.example/up"
+PIECES = [*"'\"`()<>|&;\n\\-$= a", "$(", "<<", "tar", "cp", "zip", "7z", "curl", "cd", "sh", "-c", "xf"]
 # Each command, the files that it reads, and those that it writes.
 COMMANDS = [
     *(
@@ -98,7 +99,7 @@ def test_what_a_command_reads_and_writes(command, read, written):
     assert " ".join(file for transfer in transfers for file in transfer.targets) == written
 
 
-@given(st.lists(st.sampled_from([*"'\"`()<>|&;\n\\-$= ", "$(", "<<", *"tar cp zip 7z curl cd sh -c xf a".split()])))
+@given(st.lists(st.sampled_from(PIECES)))
 def test_any_text_can_be_read_as_a_command(pieces):
     for line in ("".join(pieces), " ".join(pieces)):
         assert all(file for transfer in transfers_in(line) for file in transfer.sources + transfer.targets)

@@ -15,8 +15,8 @@ _TAR_VALUED = "-f -C -T -X -I -b -g --file --directory --files-from --exclude --
 _CURL_DATA = "-d --data --data-binary --data-ascii --data-urlencode --json -H --header"
 _CURL_VALUED = (
     f"{_CURL_DATA} -T --upload-file -F --form -o --output -D --dump-header -c --cookie-jar --url -X --request -u --user"
-    " -A --user-agent -e --referer -b --cookie -m --max-time -w --write-out -x --proxy -E --cert --key --cacert -K -C -r"
-    " --config --data-raw --form-string --retry --connect-timeout --resolve --output-dir"
+    " -A --user-agent -e --referer -b --cookie -m --max-time -w --write-out -x --proxy -E --cert --key --cacert -K"
+    " -C -r --config --data-raw --form-string --retry --connect-timeout --resolve --output-dir"
 )
 
 

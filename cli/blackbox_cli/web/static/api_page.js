@@ -9,17 +9,21 @@ async function showApiPage(page) {
       entries.push(operationEntry(schema, path, method, operation));
     }
   }
-  const introduction = h("p", schema.info.description, " Its schema is at ", h("code", "/api/openapi.json"), ".");
-  page.show("API", h(".page.narrow", h("h1", "The JSON API"), introduction, h("section.card", entries)));
+  // Its readers write requests, so the names of fields and commands are not reworded as the page's controls.
+  const introduction = h("p", namesAsCode(`${schema.info.description} Its schema is at \`/api/openapi.json\`.`));
+  // The page has no control, and the keys scroll only what holds the focus.
+  const routes = h("section.card", { tabindex: 0, "aria-label": "Routes" }, entries);
+  page.show("API", h(".page.narrow", h("h1", "The JSON API"), introduction, routes));
 }
 
 /** Build the entry for one method on one path. */
 function operationEntry(schema, path, method, operation) {
+  const fields = operationFields(schema, operation);
   return h(
     ".route",
-    h("h3", badge(method.toUpperCase(), method === "get" ? "" : "accent"), " ", h("code", path)),
-    h("p", operation.description),
-    h("code.dim", operationFields(schema, operation).join(", ")),
+    h("h2", badge(method.toUpperCase(), method === "get" ? "" : "accent"), " ", h("code", path)),
+    h("p", namesAsCode(operation.description ?? "")),
+    fields.length > 0 && h("p.dim", "Takes ", h("code", fields.join(", "))),
   );
 }
 

@@ -1,7 +1,8 @@
-// Imports files that are picked or dropped on the page, as `blackbox import` does.
+// Imports files and folders that are picked or dropped on the page, as `blackbox import` does.
 
 // Their names go in the request's address, which has a limit on its length.
 const FILES_PER_IMPORT = 50;
+const MAX_DROPPED_FILES = 2000;
 const MAX_IMPORT_NOTES = 20;
 const IMPORT_OUTCOME_CHOICES = {
   "": "Import with the log's own outcome",
@@ -14,20 +15,22 @@ let readImportOptions = () => ({});
 
 /** Build the controls that stand for --failed and --passed-key, and the Import button. */
 function importControls() {
-  const outcome = dropdown("How imported runs ended", IMPORT_OUTCOME_CHOICES);
+  const outcome = withDraft("import.outcome", dropdown("How imported runs ended", IMPORT_OUTCOME_CHOICES));
   const key = h("input", {
-    hidden: true,
+    hidden: outcome.value !== "key",
     placeholder: "reward, or accuracy>=0.8",
     "aria-label": "The key or score that says whether a run passed",
   });
+  withDraft("import.key", key);
   outcome.addEventListener("input", () => {
     key.hidden = outcome.value !== "key";
-    key.focus();
   });
   readImportOptions = () => {
     if (!outcome.isConnected) return {};
-    if (outcome.value === "key") return { passed_key: key.value.trim() };
-    return { failed: outcome.value === "failed" };
+    if (outcome.value !== "key") return { failed: outcome.value === "failed" };
+    if (key.value.trim()) return { passed_key: key.value.trim() };
+    key.focus();
+    throw new Error("Nothing was imported. Type the key that says whether a run passed, or choose another way.");
   };
   return [outcome, key, importButton()];
 }
@@ -43,15 +46,51 @@ function importButton() {
     }
   }
   const picker = h("input", { type: "file", multiple: true, hidden: true, onchange: importPicked });
-  return [button("", "Import…", () => picker.click(), { title: "Or drop files anywhere" }), picker];
+  return [button("", "Import…", () => picker.click(), { title: "Or drop files and folders anywhere" }), picker];
 }
 
 /** Mark the page while files are dragged over it, and import them when they are dropped. */
-function handleFileDrag(event) {
+async function handleFileDrag(event) {
   if (!event.dataTransfer.types.includes("Files")) return;
   event.preventDefault();
   document.body.classList.toggle("dropping", event.type === "dragover");
-  if (event.type === "drop") importFiles([...event.dataTransfer.files]);
+  if (event.type !== "drop") return;
+  // The items can only be read while the event is being handled.
+  const items = [...event.dataTransfer.items].filter((item) => item.kind === "file");
+  const dropped = items.map((item) => ({ entry: item.webkitGetAsEntry(), file: item.getAsFile() }));
+  const files = [];
+  for (const { entry, file } of dropped) {
+    if (entry?.isDirectory) {
+      await addFilesOfFolder(entry, files);
+    } else {
+      files.push(file);
+    }
+  }
+  if (files.length === 0) showToast("That folder holds no files.", "warn");
+  await importFiles(files);
+}
+
+/** Add the files of a dropped folder at any depth to a list, in order of name, without hidden ones. */
+async function addFilesOfFolder(folder, files) {
+  const reader = folder.createReader();
+  const entries = [];
+  // A browser gives a folder's entries in batches.
+  while (true) {
+    const batch = await new Promise((resolve, reject) => reader.readEntries(resolve, reject));
+    if (batch.length === 0) break;
+    entries.push(...batch.filter(({ name }) => !name.startsWith(".")));
+  }
+  for (const entry of entries.sort((one, other) => one.name.localeCompare(other.name))) {
+    if (entry.isDirectory) {
+      await addFilesOfFolder(entry, files);
+    } else {
+      files.push(await new Promise((resolve, reject) => entry.file(resolve, reject)));
+    }
+    if (files.length > MAX_DROPPED_FILES) {
+      const size = `more than ${formatCount(MAX_DROPPED_FILES, "file")}`;
+      throw new Error(`Nothing was imported, since that folder holds ${size}. Drop one that holds only the logs.`);
+    }
+  }
 }
 
 /** Import files together, since one may hold the rest of another's runs, and go on after any that fail. */
@@ -74,13 +113,13 @@ async function importFiles(files) {
 /** Upload files, say what they held, and show the list of runs. */
 async function importBatch(files, label, options) {
   const body = new Blob(files);
-  // A dropped folder looks like a file until it is read, and would then pass for a server that does not answer.
+  // A file that cannot be read would otherwise pass for a server that does not answer.
   for (const file of files) {
     await file
       .slice(0, 1)
       .arrayBuffer()
       .catch(() => {
-        throw new Error(`${file.name} cannot be read. For a folder, pick its files, or run: blackbox import FOLDER`);
+        throw new Error(`${file.name} cannot be read.`);
       });
   }
   const query = { ...options, name: files.map((file) => file.name), size: files.map((file) => file.size) };
@@ -90,7 +129,7 @@ async function importBatch(files, label, options) {
   if (remarks.length > MAX_IMPORT_NOTES) {
     remarks.splice(MAX_IMPORT_NOTES, Infinity, `And ${remarks.length - MAX_IMPORT_NOTES} more.`);
   }
-  if (remarks.length > 0) showToast(noteList(remarks), "warn");
+  if (remarks.length > 0) showToast(h(".import-notes", { tabindex: 0 }, noteList(remarks)), "warn");
   if (currentPage.refresh) {
     await currentPage.refresh();
   } else {

@@ -1,159 +1,269 @@
-// Shows the list of runs, with its filters.
+// Shows the list of runs, and keeps it up to date without moving a row that the user may be aiming at.
+//
+// The list holds the rows on screen and the latest answer of the server. While the user is at the list, an answer only
+// changes rows in place, and what it adds or removes is offered by a button. Otherwise it takes their place.
 
 const RUNS_PER_PAGE = 50;
 const MAX_RUNS_PER_REQUEST = 1000;
-const TYPING_DELAY_MILLISECONDS = 300;
-const RUN_FILTERS = ["search", "outcome", "name", "since"];
-const RUN_COLUMNS = ["Outcome", "Run", "Output", "Calls", "Time", "Cost", "Started"];
-const OUTCOME_CHOICES = { "": "Any outcome", failed: "Failed", passed: "Passed" };
-const SINCE_CHOICES = { "": "Any time", "1h": "Last hour", "1d": "Last day", "7d": "Last week" };
+const LIST_POLL_MILLISECONDS = 1500;
+// A search may read every run, so a list rests this many times as long as it took to load.
+const LIST_REST_FACTOR = 5;
+const LIST_SCROLL_MILLISECONDS = 150;
 
-/** Show the list of runs, and keep it up to date. */
+/** Show the list of runs as the user left it, and keep it up to date. */
 async function showRunListPage(page) {
   const list = new RunList(page);
-  await list.load();
-  page.show("Runs", h(".page", !OFFLINE && runListToolbar(list), list.node));
+  const place = page.savedPlace();
+  await list.loadUpTo(place);
+  const toolbar = !OFFLINE && h(".toolbar.list-tools", list.filters.controls(() => list.openById()), importControls());
+  page.show("Runs", h(".page", toolbar, list.node));
+  if (page.closed) return;
+  list.keepPlace(place);
   page.moveSelection = (offset) => list.moveFocus(offset);
   page.refresh = () => list.load();
-  poll(page, 1500, async () => {
-    if (list.isCheapToReload()) await list.load();
-  });
+  poll(page, LIST_POLL_MILLISECONDS, () => list.checkForChanges());
 }
 
 /** Loads and draws the runs that match the filters. */
 class RunList {
   node = h(".results");
+  filters;
   #page;
-  #filters;
-  #runs = [];
-  #latestRequest = 0;
-  #drawnState;
+  #main = document.querySelector("main");
+  #shown = [];
+  #latest = [];
+  /** How many rows the user has asked for. */
+  #wanted = RUNS_PER_PAGE;
+  #hasOlder = false;
+  #problem = null;
+  /** Whether the user waits for a load. The rows are then not yet those of the filters. */
+  #isLoading = false;
+  /** Counts the user's requests, so that the answer to an earlier one is dropped. */
+  #requestNumber = 0;
   #typingTimer;
+  #restsUntil = 0;
+  #chosenId = null;
 
   constructor(page) {
     this.#page = page;
-    this.#filters = Object.fromEntries(RUN_FILTERS.map((name) => [name, page.query[name] ?? ""]));
+    this.filters = new RunFilters(page, (delay) => this.#startOver(delay));
   }
 
-  /** Load the listed runs again or, with `older`, add the next page of them. */
-  async load({ older = false } = {}) {
-    const requestNumber = ++this.#latestRequest;
-    const limit = older ? RUNS_PER_PAGE : clamp(this.#runs.length, RUNS_PER_PAGE, MAX_RUNS_PER_REQUEST);
-    const before = older ? this.#runs.at(-1).id : null;
-    const loaded = await getJson("runs", { ...this.#filters, limit, before });
-    if (requestNumber !== this.#latestRequest) return;
-    this.#runs = older ? [...this.#runs, ...loaded] : loaded;
-
-    // The minute is part of the state so that "5 min ago" moves on.
-    const minute = Math.floor(Date.now() / 60000);
-    const state = JSON.stringify([this.#runs, this.#filters, loaded.length, minute]);
-    if (state === this.#drawnState) return;
-    this.#drawnState = state;
-    this.#draw(loaded.length === limit);
-  }
-
-  /** Say whether the list may be polled, which a search or a very long list may not. */
-  isCheapToReload() {
-    return !this.#filters.search && this.#runs.length <= MAX_RUNS_PER_REQUEST;
-  }
-
-  /** Make an input or a select control the named filter, and return it. */
-  bindFilter(name, control) {
-    control.value = this.#filters[name];
-    control.addEventListener("input", () => {
-      this.#filters[name] = control.value;
-      this.#runs = [];
-      this.#page.updateQuery(this.#filters);
-      clearTimeout(this.#typingTimer);
-      const delay = control.tagName === "SELECT" ? 0 : TYPING_DELAY_MILLISECONDS;
-      this.#typingTimer = setTimeout(() => this.load(), delay);
-    });
-    return control;
-  }
-
-  /** Move the keyboard focus up or down the list. */
-  moveFocus(offset) {
-    const links = [...this.node.querySelectorAll("td.name a")];
-    const index = Math.max(0, links.indexOf(document.activeElement) + offset);
-    links[index]?.focus();
-  }
-
-  /** Draw the runs, keeping the focus on the one that has it. */
-  #draw(mayHaveOlder) {
-    const focusedHref = this.node.contains(document.activeElement) && document.activeElement.getAttribute("href");
-    if (this.#runs.length > 0) {
-      const olderButton = mayHaveOlder && button("more", "Older runs", () => this.load({ older: true }));
-      fill(this.node, table(RUN_COLUMNS, this.#runs.map(runRow), "runs"), olderButton);
-    } else if (Object.values(this.#filters).some(Boolean)) {
-      fill(this.node, emptyState("No run matches", h("p", "Try fewer filters.")));
-    } else {
-      fill(this.node, gettingStarted());
+  /** Load the runs and show them, whatever the user is doing. */
+  async load() {
+    clearTimeout(this.#typingTimer);
+    const requestNumber = ++this.#requestNumber;
+    this.#isLoading = true;
+    let runs = [];
+    let problem = null;
+    try {
+      runs = await this.#fetch(this.#wanted + 1);
+    } catch (error) {
+      problem = error.message;
     }
-    const links = [...this.node.querySelectorAll("a")];
-    links.find((link) => link.getAttribute("href") === focusedHref)?.focus();
+    if (requestNumber !== this.#requestNumber) return;
+    this.#isLoading = false;
+    this.#problem = problem;
+    this.#latest = runs;
+    this.#showLatest();
   }
-}
 
-/** Build the filters, and the controls for importing. */
-function runListToolbar(list) {
-  const searchInput = h("input.grow", {
-    type: "search",
-    placeholder: "Search inputs, outputs and errors",
-    "aria-label": "Search",
-    "data-key": "/",
-  });
-  const nameInput = h("input", { placeholder: "Agent's name", "aria-label": "Agent's exact name" });
-  return h(
-    ".toolbar",
-    list.bindFilter("search", searchInput),
-    list.bindFilter("name", nameInput),
-    list.bindFilter("outcome", dropdown("Outcome", OUTCOME_CHOICES)),
-    list.bindFilter("since", dropdown("Started", SINCE_CHOICES)),
-    importControls(),
-  );
-}
-
-/** Build a run's row, which opens the run when it is clicked. */
-function runRow(run) {
-  function openRun(event) {
-    if (!event.target.closest("a")) navigate(`runs/${run.id}`);
+  /** Load as many runs as a saved place had, and a page more if new runs have pushed its last row out. */
+  async loadUpTo(place) {
+    this.#wanted = place?.wanted ?? RUNS_PER_PAGE;
+    await this.load();
+    const isMissing = (id) => id && !this.#shown.some((run) => run.id === id);
+    if (this.#hasOlder && [place?.topId, place?.chosenId].some(isMissing)) {
+      this.#wanted += RUNS_PER_PAGE;
+      await this.load();
+    }
   }
-  const origin = run.parent && h("span.dim", `fork of ${run.parent.slice(0, 6)} at step ${run.forked_at} · `);
-  return h(
-    "tr.row",
-    { onclick: openRun },
-    h("td", outcomeBadge(run), " ", incompleteBadge(run)),
-    h("td.name", runLink(run.id, {}, h("strong", run.name), " ", h("code.dim", run.id.slice(0, 8)))),
-    h(run.error ? "td.result.error" : "td.result", origin, run.error ?? run.output),
-    h("td.number", formatNumber(run.model_calls + run.tool_calls)),
-    h("td.number.wide", formatDuration(run.seconds)),
-    h("td.number.wide", formatDollars(run.cost)),
-    h("td.number", timeAgo(run.started_at)),
-  );
-}
 
-/** Build the three ways to get a first run into an empty store. */
-function gettingStarted() {
-  const demoCard = h(
-    ".card",
-    h("h3", "Try the demo"),
-    h("pre", "blackbox demo"),
-    h("p.dim", "A failing agent, and its proven cause. It needs no key."),
-  );
-  const recordCard = h(
-    ".card",
-    h("h3", "Record your agent"),
-    h("pre", "blackbox record -- python agent.py"),
-    h("p.dim", "With no change to its code."),
-  );
-  const dropCard = h(
-    ".card.dashed",
-    h("h3", "Drop logs here"),
-    h("p.dim", "Traces, chat logs, a coding agent's sessions, evaluation logs or a Blackbox bundle."),
-  );
-  return emptyState(
-    "No runs yet",
-    h("p", "Runs appear here as they are recorded into ", h("code", PAGE_DATA.store), "."),
-    h(".starts", demoCard, recordCard, dropCard),
-  );
+  /** Ask the server what has changed, and show as much of it as the user's aim allows. */
+  async checkForChanges() {
+    if (this.#isLoading || Date.now() < this.#restsUntil) return;
+    const requestNumber = this.#requestNumber;
+    const runs = await this.#fetch(this.#wanted + this.#newRuns().length + RUNS_PER_PAGE);
+    if (requestNumber !== this.#requestNumber) return;
+    this.#problem = null;
+    this.#latest = runs;
+    if (this.#shown.length > 0 && this.#isInUse()) {
+      this.#changeInPlace();
+    } else {
+      this.#showLatest();
+    }
+  }
+
+  /** Open the run whose id starts with the searched text, if just one does. */
+  async openById() {
+    const text = this.filters.values.search.toLowerCase();
+    if (this.#isLoading) await this.load();
+    const matches = this.#shown.filter((run) => text && run.id.startsWith(text));
+    if (matches.length === 1 && !this.#page.closed) navigate(`runs/${matches[0].id}`);
+  }
+
+  /** Move the keyboard focus up or down the list, starting at the first row in view. */
+  moveFocus(offset) {
+    const row = document.activeElement.closest(".row");
+    const next = offset > 0 ? row?.nextElementSibling : row?.previousElementSibling;
+    (row ? next : this.#topRow())?.querySelector("a")?.focus();
+  }
+
+  /** Go back to a saved place, and from now on save the place whenever it changes. */
+  keepPlace(place) {
+    this.#main.scrollTop = 0;
+    const topRow = this.#rowOf(place?.topId);
+    if (topRow) this.#main.scrollTop = topRow.getBoundingClientRect().top - place.top;
+    this.#chosenId = place?.chosenId;
+    this.#rowOf(this.#chosenId)?.querySelector("a")?.focus({ preventScroll: true });
+
+    const choose = (event) => {
+      this.#chosenId = event.target.closest(".row")?.dataset.id;
+      this.#savePlace();
+    };
+    // A click is seen before its row opens the run, after which the address is another page's.
+    this.node.addEventListener("click", choose, { capture: true });
+    this.node.addEventListener("focusin", choose);
+    let timer;
+    const onScroll = () => {
+      clearTimeout(timer);
+      timer = setTimeout(() => this.#savePlace(), LIST_SCROLL_MILLISECONDS);
+      if (this.#page.closed) this.#main.removeEventListener("scroll", onScroll);
+    };
+    this.#main.addEventListener("scroll", onScroll);
+  }
+
+  /** Save the place by its rows and not in pixels, since new runs may have come by the time the user is back. */
+  #savePlace() {
+    const topRow = this.#main.scrollTop > 0 ? this.#topRow() : null;
+    const top = topRow?.getBoundingClientRect().top;
+    this.#page.savePlace({ wanted: this.#wanted, topId: topRow?.dataset.id, top, chosenId: this.#chosenId });
+  }
+
+  /** Return the first row that is wholly in view. */
+  #topRow() {
+    const edge = this.node.querySelector(".list-status").getBoundingClientRect().bottom;
+    return [...this.node.querySelectorAll(".row")].find((row) => row.getBoundingClientRect().top >= edge);
+  }
+
+  /** Return a run's row, if it is listed. */
+  #rowOf(id) {
+    return [...this.node.querySelectorAll(".row")].find((row) => row.dataset.id === id);
+  }
+
+  /** Load the first page for changed filters, once the typing has paused. */
+  #startOver(delay) {
+    this.#requestNumber++;
+    this.#isLoading = true;
+    this.#wanted = RUNS_PER_PAGE;
+    this.#draw();
+    clearTimeout(this.#typingTimer);
+    this.#typingTimer = setTimeout(() => this.load(), delay);
+  }
+
+  /** Return up to `count` runs that match the filters, from the newest or from the one `before` an id. */
+  async #fetch(count, before = null) {
+    if (OFFLINE) return getJson("runs");
+    const filters = { ...this.filters.values };
+    const started = Date.now();
+    const runs = [];
+    while (runs.length < count) {
+      const limit = Math.min(count - runs.length, MAX_RUNS_PER_REQUEST);
+      const loaded = await getJson("runs", { ...filters, limit, before: runs.at(-1)?.id ?? before });
+      runs.push(...loaded);
+      if (loaded.length < limit) break;
+    }
+    this.#restsUntil = Date.now() + LIST_REST_FACTOR * (Date.now() - started);
+    return runs;
+  }
+
+  /** Add the next page below the rows, and give its first row the focus. */
+  async #showOlder() {
+    if (this.#isLoading) return;
+    const requestNumber = ++this.#requestNumber;
+    const older = await this.#fetch(RUNS_PER_PAGE + 1, this.#shown.at(-1).id);
+    if (requestNumber !== this.#requestNumber) return;
+    // A check that began meanwhile asked for too few runs.
+    this.#requestNumber++;
+    this.#hasOlder = older.length > RUNS_PER_PAGE;
+    this.#shown = [...this.#shown, ...older.slice(0, RUNS_PER_PAGE)];
+    this.#wanted += RUNS_PER_PAGE;
+    this.#draw();
+    this.#rowOf(older[0]?.id)?.querySelector("a").focus({ preventScroll: true });
+  }
+
+  /** Say whether the user may be aiming at a row. A finger gives no warning, so on a touch screen they always may. */
+  #isInUse() {
+    const isAimedAt = this.node.querySelector(".scroll:hover, .scroll:focus-within, button:hover, button:focus");
+    return Boolean(isAimedAt) || this.#main.scrollTop > 0 || matchMedia("(hover: none)").matches;
+  }
+
+  /** Put the latest answer in the place of the rows. */
+  #showLatest() {
+    this.#shown = OFFLINE ? this.#latest : this.#latest.slice(0, this.#wanted);
+    this.#hasOlder = this.#latest.length > this.#shown.length;
+    this.#draw();
+  }
+
+  /** Give each row what the latest answer says of its run, and mark the rows that it no longer has. */
+  #changeInPlace() {
+    const latestById = new Map(this.#latest.map((run) => [run.id, run]));
+    const lastFound = this.#shown.findLastIndex((run) => latestById.has(run.id));
+    // Many new runs push the last rows out of the answer, which then says nothing of them.
+    const isComplete = this.#latest.length < this.#wanted + RUNS_PER_PAGE;
+    this.#shown = this.#shown.map(
+      (run, index) => latestById.get(run.id) ?? { ...run, isGone: isComplete || index < lastFound },
+    );
+    this.#draw();
+  }
+
+  /** Return the runs of the latest answer that belong among the rows and are not there. */
+  #newRuns() {
+    const shownIds = new Set(this.#shown.map((run) => run.id));
+    const lastShown = this.#latest.findLastIndex((run) => shownIds.has(run.id));
+    const candidates = this.#hasOlder && lastShown >= 0 ? this.#latest.slice(0, lastShown) : this.#latest;
+    return candidates.filter((run) => !shownIds.has(run.id));
+  }
+
+  /** Show what was held back, from the top of the list. */
+  async #acceptChanges() {
+    await this.load();
+    this.#main.scrollTop = 0;
+    this.node.querySelector(".row a")?.focus({ preventScroll: true });
+  }
+
+  /** Bring the page in line with the list, in place. */
+  #draw() {
+    this.node.setAttribute("aria-busy", String(this.#isLoading));
+    update(this.node, this.#statusLine(), this.#content());
+  }
+
+  /** Build the line that stays in view above the rows: how many there are, each filter, and what is held back. */
+  #statusLine() {
+    let text = formatCount(this.#shown.length, "run");
+    if (this.#hasOlder) text = `Latest ${text}`;
+    if (this.#isLoading) text = "Looking…";
+    const newCount = this.#newRuns().length;
+    const isBehind = !this.#isLoading && (newCount > 0 || this.#shown.some((run) => run.isGone));
+    const offer = newCount > 0 ? formatCount(newCount, "new run") : "Update the list";
+    return h(
+      ".list-status",
+      { tabindex: -1 },
+      h(".list-filters", h("span.dim", { role: "status" }, text), this.filters.chips()),
+      h(".list-offer", isBehind && button("primary", offer, () => this.#acceptChanges(), { "data-id": "new runs" })),
+    );
+  }
+
+  /** Build the rows, or what stands in their place. */
+  #content() {
+    if (this.#problem) return emptyState("The runs cannot be listed", h("p", prose(this.#problem)));
+    if (this.#shown.length > 0) {
+      const olderButton = this.#hasOlder && actionButton("more", "Older runs", "older runs", () => this.#showOlder());
+      return [table(RUN_COLUMNS, this.#shown.map(runRow), "runs"), !this.#isLoading && olderButton];
+    }
+    if (this.#isLoading) return null;
+    if (this.filters.active().length === 0) return gettingStarted();
+    const clearButton = button("", "Clear the filters", () => this.filters.clear(this.filters.active()));
+    return emptyState("No run matches", h("div", clearButton));
+  }
 }
