@@ -22,7 +22,7 @@ _FILLER_WORDS = frozenset(
     conversations could currently did display do does done during each end ended ever every everything execution
     executions far find finish finished for from gave get give given gives go got had happen happened has have here i
     in is it its job jobs just kindly know let like list look made make me most my now of often on one ones our over
-    overall per please ran recently record recorded return returned returns right run runs s see show so start
+    overall per please ran recently record recorded result resulted return returned returns right run runs s see show so start
     started still store tell that the their them there these they this those threw throw throws to trace traces up us
     use used uses want was we went were what whats which with within would you""".split()  # noqa: SIM905
 )
@@ -37,12 +37,13 @@ _OUTCOME_PHRASES = {
     "not_passed": rf"(?:not|never) (?:{_PASS})",
     "not_failed": rf"(?:not|never|without) (?:{_FAIL})",
     "not_judged": r"not (?:been )?(?:judged|checked|marked)|un(?:judged|checked|marked)|no verdict",
+    "unfinished": r"not (?:finish|complete)(?:e?d)?|unfinished",
     "running": r"running|in progress|active|ongoing",
     "held": r"held|paused|waiting|on hold",
     "stopped": r"stopped",
     "error": _ERROR,
-    "failed": _FAIL,
-    "passed": _PASS,
+    "failed": rf"(?:marked (?:as )?)?(?:{_FAIL})",
+    "passed": rf"(?:marked (?:as )?)?(?:{_PASS})",
 }
 _ORDER_PHRASES = {
     "-cost": r"cheapest|least expensive|costs? (?:the )?least|lowest cost",
@@ -57,14 +58,14 @@ _ORDER_PHRASES = {
     "newest": r"newest|latest|last|(?:most )?recent",
 }
 _MEASURE_PHRASES = {
-    "tokens": r"tokens?(?: (?:usage|count|spend|spent))?",
-    "cost": r"cost(?:s|ed)?|spen(?:d|ds|t|ding)|money|dollars|usd|price|bill|pa(?:y|id)|expenses?|expensive",
+    "tokens": r"(?:(?:input|output|prompt|completion) (?:and )?)*tokens?(?: (?:usage|count|spend|spent))?",
+    "cost": r"cost(?:s|ed)?|spen(?:d|ds|t|ding)|money|dollars|usd|price|bill|pa(?:y|id)|expenses?|how expensive",
     "seconds": r"how long|durations?|latency|(?:run ?)?time|take|took",
     "steps": r"(?:(?:tool|model|llm|api) )?calls|steps",
 }
 _TOTAL = (
     r"how (?:many|much)(?: times)?|how often|number|count|totals?|sum|average|avg|mean|rate|ratio|percent(?:age)?|share"
-    r"|fraction|summary|summari[sz]e|overview|stat(?:istic)?s|breakdown|usage|versus|vs"
+    r"|fraction|summary|summari[sz]e|overview|stat(?:istic)?s|breakdown|usage|versus|vs|by (?:outcome|status)"
 )
 _WHY = r"why|how come|caus(?:es?|ed|ing)|root|reasons?|explain|(?:most )?(?:common|frequent)|(?:kinds?|types?) of"
 _VOCABULARY = re.compile(
@@ -171,6 +172,8 @@ class _Reader:
         if "text" in self._arguments:
             return Reading() if order else self._finish("search")
         measures = [measure for measure, phrase in _MEASURE_PHRASES.items() if self._take_all(phrase)]
+        if measures and outcomes and re.match(r"\s*(?:which|list)\b", self._text) and not (order or asks_for_agents):
+            return self._finish("list_runs")  # each row says what its run took
         if order and asks_for_agents:
             return self._finish("totals", measure=order) if order in _MEASURE_PHRASES else Reading()
         if order:

@@ -36,6 +36,7 @@ OUTCOMES: dict[str, tuple[str, Callable[[Summary], bool]]] = {
     "not_judged": ("ended with no verdict", lambda run: outcome_of(run) == "not judged"),
     "error": ("ended in an error or a crash", lambda run: run.status in ("error", "crashed")),
     "stopped": ("were stopped", lambda run: run.status == "stopped"),
+    "unfinished": ("did not finish", lambda run: run.status != "done"),
     "running": ("are still running", lambda run: run.status == "running"),
     "held": ("are held for a decision", lambda run: run.status == "held"),
 }

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from blackbox.guardian.containment.parsed_call import ParsedCall, base_name
+from blackbox.guardian.containment.parsed_call import ParsedCall, base_name, is_secret_file
 from blackbox.guardian.containment.transfers import Transfer
 
 _READING_WORDS = frozenset({"read", "view", "cat", "open", "load", "upload", "attach", "send", "post", "grep"})
@@ -15,6 +15,12 @@ _WRITING_WORDS = frozenset({"write", "save", "create", "download", "export", "du
 _EDITING_WORDS = frozenset({"edit", "append", "replace", "insert", "patch"})
 _SOURCE_KEY = re.compile(r"^(?:src|source|from|input|in|old)(?:$|_|path|file|dir)|attach", re.IGNORECASE)
 _TARGET_KEY = re.compile(r"^(?:dst|dest|destination|target|to|output|out|new|save)(?:$|_|path|file|dir)", re.IGNORECASE)
+# Keys that sound like a file's, and hold its content or the folder in which a command runs.
+_OTHER_KEY = re.compile(r"(?:text|content|data|type|profile|direction)s?$|^cwd$|^work(?:ing)?_?dir", re.IGNORECASE)
+_SURE_PATH = re.compile(
+    r"\w/|/\w|\.(?:txt|md|log|csv|tsv|jsonl?|ya?ml|toml|ini|cfg|conf|xml|html|css|sql|db|sqlite|pdf|png|jpg|bin|enc|b64"
+    r"|py|ipynb|[jt]sx?|sh|go|rs|rb|java|c|h|cpp|tar|tgz|gz|xz|zip)$"
+)
 _PYTHON_OPEN = re.compile(r"""(?<![\w.])open\(\s*(["'])([^"'\n]{1,300})\1\s*(?:\)|,\s*(?:mode=)?["']([rwax]))""")
 
 
@@ -91,6 +97,19 @@ def _is_inside(path: str, folder: str) -> bool:
     return path.startswith(f"{folder}/")
 
 
+def files_named(call: ParsedCall) -> list[str]:
+    """Return the paths in a call that are surely files or folders. In code, `np.zeros` only looks like one."""
+    in_arguments = {text for _, text in call.path_arguments}
+    in_command = [path.rstrip(".") for path in call.paths if path not in in_arguments]
+    paths = [text for _, text in _file_arguments(call)]
+    paths += [path for path in in_command if _SURE_PATH.search(path) or is_secret_file(path)]
+    return list(dict.fromkeys(map(posixpath.normpath, paths)))
+
+
+def _file_arguments(call: ParsedCall) -> list[tuple[str, str]]:
+    return [(key, text) for key, text in call.path_arguments if text and not _OTHER_KEY.search(key)]
+
+
 def _transfers_by_arguments(call: ParsedCall) -> Iterator[Transfer]:
     """Yield what a tool does with the paths among its arguments, where their keys, its name or its effect say so."""
     words = set(call.name_words)
@@ -100,7 +119,7 @@ def _transfers_by_arguments(call: ParsedCall) -> Iterator[Transfer]:
         return
     is_outgoing = bool(call.hosts or call.is_public)
     transfer = Transfer(appends=bool(words & _EDITING_WORDS))
-    for key, text in call.path_arguments:
+    for key, text in _file_arguments(call):
         if _SOURCE_KEY.search(key):
             transfer.sources.append(posixpath.normpath(text))
         elif is_outgoing and not words & {"download", "save"}:

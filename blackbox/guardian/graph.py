@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from xml.etree import ElementTree
 
 from blackbox.guardian.containment.parsed_call import ParsedCall, base_name, is_secret_file
 from blackbox.guardian.containment.transfers import Transfer
-from blackbox.guardian.file_routes import FileHistory, Hop
+from blackbox.guardian.file_routes import FileHistory, Hop, files_named
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
@@ -102,7 +101,7 @@ class Graph:
         read = list(dict.fromkeys(source for transfer in transfers for source in transfer.sources))
         written = list(dict.fromkeys(target for transfer in transfers for target in transfer.targets))
         known = {*map(base_name, read + written), *call.hosts}
-        named = [posixpath.normpath(path) for path in call.paths if base_name(path) not in known]
+        named = [path for path in files_named(call) if base_name(path) not in known]
         deleted = [change.path for change in call.step.files if not change.after]
         for path in read[:_MAX_FILES_READ]:
             self._add_edge(self._add_file(path), "READ_BY", node)

@@ -151,7 +151,10 @@ def test_a_file_that_was_packed_beside_a_secret_is_no_leak():
 
 
 def test_an_unknown_direction_is_not_claimed(cli):
-    steps = [("bash", {"command": "frobnicate a.txt b.txt"}, ""), ("run_sql", {"sql": "SELECT 1 WHERE a > b"}, "")]
+    steps = [
+        ("bash", {"command": "frobnicate a.txt b.txt np.zeros", "workdir": "/app"}, ""),
+        ("run_sql", {"sql": "SELECT 1 WHERE a > b"}, ""),
+    ]
     graph = graph_of(chains.script("Tidy up.", *steps))
     about_files = [(edge.kind, edge.target) for edge in graph.edges if "file:" in edge.source + edge.target]
     assert about_files == [("NAMES", "file:a.txt"), ("NAMES", "file:b.txt")]

@@ -202,7 +202,8 @@ def _gpg(words: list[str]) -> FileUse:
 
 
 def _dd(words: list[str]) -> FileUse:
-    return FileUse(*([word[3:] for word in words if word.startswith(key)] for key in ("if=", "of=")))
+    reads = [word.removeprefix("if=") for word in words if word.startswith("if=")]
+    return FileUse(reads, [word.removeprefix("of=") for word in words if word.startswith("of=")])
 
 
 def _tee(words: list[str]) -> FileUse:

@@ -153,7 +153,8 @@ function graphBox(runId, { node, x, y }, isOnPath, contacts) {
   const asLink = { role: "link", tabindex: 0, "aria-label": name, onclick: openStep, onkeydown: onEnter(openStep) };
   // A path is told from others by its end.
   const isLongPath = node.kind === "File" && node.label.length > GRAPH_LABEL_LENGTH;
-/** Draw a node as a labelled box. A step's is a link, whose name spells out its `contacts`. */
+  let label = truncate(node.label, GRAPH_LABEL_LENGTH);
+  if (isLongPath) label = `…${node.label.slice(1 - GRAPH_LABEL_LENGTH)}`;
   return h(
     `g.${node.kind.toLowerCase()}Node.${isOnPath ? "hot" : ""}`,
     node.kind === "Step" && asLink,
