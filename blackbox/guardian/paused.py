@@ -18,6 +18,8 @@ from blackbox.trace.origin import relocated
 from blackbox.trace.run import Summary
 
 _PAUSED = ("crashed", "stopped", "held", "diverged")
+# The parts of an origin that say where the agent is.
+_FINDS_AGENT = ("command", "folder", "agent", "instance", "app", "script")
 _DIVERGED = (
     "It diverged: the agent no longer follows its recording, and nothing new was done. "
     "It can go on only once its code and input are as they were."
@@ -45,19 +47,30 @@ def list_paused_runs(store: Store) -> list[dict[str, Any]]:
 
     Each is `resumable`, or says `why_not`. It `may_retry` if that reason may have gone without the store knowing.
     """
+    unfinished = store.runs(unfinished=True, forks=False)
     finder = _ObstacleFinder(store)
     with store.open() as connection:
         closing = {pulse.run for pulse in heartbeats.read(connection) if watcher.is_being_stopped(pulse)}
+        # One query for all, since the viewer asks every second.
+        rows = connection.execute("SELECT id, owner, events FROM runs WHERE status != 'done' AND NOT imported")
+        writers = {run: (owner, events) for run, owner, events in rows}
     listed = []
-    for run in store.runs(unfinished=True, forks=False):
-        if run.status not in _PAUSED or (run.status == "crashed" and run.id in closing):
+    for run in unfinished:
+        if run.status not in _PAUSED or run.id not in writers or (run.status == "crashed" and run.id in closing):
             continue
+        owner, events = writers[run.id]
         try:
-            obstacle = finder.find(run)
-            resumes = watcher.count_resumes(store, run.id)
+            obstacle = finder.find(run, owner, events)
+            resumes = watcher.count_resumes_at(store.folder, run.id, owner, events)
         except UsageError:  # it was removed meanwhile
             continue
-        facts = {"output": None, "resumes": resumes, "resumable": True, "why_not": None, "may_retry": False}
+        facts: dict[str, Any] = {
+            "output": None,
+            "resumes": resumes,
+            "resumable": True,
+            "why_not": None,
+            "may_retry": False,
+        }
         if obstacle:
             facts |= {"resumable": False, "why_not": obstacle.why, "may_retry": obstacle.may_retry}
         listed.append(run.to_json() | facts)
@@ -73,9 +86,8 @@ class _ObstacleFinder:
         self._waiting_runs = {decision.get("run") for decision in waiting}
         self._stopped = environments.stopped_by(waiting)
 
-    def find(self, run: Summary) -> _Obstacle | None:
+    def find(self, run: Summary, owner: str, events: int) -> _Obstacle | None:
         start = _read_start(self._store.folder, run.id)
-        owner = self._store.owner(run.id)[0]
         if not owners.is_local(owner):
             return _Obstacle(f"It belongs to {owners.host_of(owner)}. Resume it there.")
         if why := _why_agent_is_out_of_reach(run, start.origin):
@@ -86,11 +98,21 @@ class _ObstacleFinder:
             return _Obstacle(f"Its environment `{environment}` is stopped, until you approve that it goes on.")
         if run.level >= ladder.CONTAIN and resuming.is_contained(self._store.load(run.id)):
             return _Obstacle(f"It is contained. To let it go on: `blackbox guardian lower {run.id} 3 --why TEXT`")
+        return self._find_likely(run, start, events)
+
+    def _find_likely(self, run: Summary, start: _Start, events: int) -> _Obstacle | None:
+        """Find what will stop a resume again, unless the user has put it right."""
         if run.status == "diverged":
             return _Obstacle(_DIVERGED, may_retry=True)
         if run.status == "stopped" and any(text in (run.error or "") for text in self._spent_budgets.get(run.id, ())):
             advice = f"Raise it in the agent's code, or give a higher one to `blackbox resume {run.id}`."
             return _Obstacle(f"Its budget is used up. {advice}", may_retry=True)
+        if run.status == "held" and _was_held_by_resume(self._store.folder, run.id, events):
+            return _Obstacle("Its last resume was held, and so is the next until that is put right.", may_retry=True)
+        verify = (start.guardian or {}).get("verify") or ""
+        if verify.startswith("__main__:") and not start.origin.get("script"):
+            why = "Its guardian's `verify` was a function of the program that started it, so a new process may lack it."
+            return _Obstacle(why, may_retry=True)
         return None
 
     def _stopped_environment(self, start: _Start) -> str | None:
@@ -112,10 +134,18 @@ class _ObstacleFinder:
         return texts
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=20_000)
 def _read_start(folder: Path, run: str) -> _Start:
     opening = Store(folder).opening(run, 0)[1]
-    return _Start(relocated(opening), opening.header("guardian"))
+    origin = {name: value for name, value in relocated(opening).items() if name in _FINDS_AGENT}
+    return _Start(origin, opening.header("guardian"))
+
+
+@functools.lru_cache(maxsize=20_000)
+def _was_held_by_resume(folder: Path, run: str, events: int) -> bool:
+    """Say whether a held run lacks something other than an answer, such as a secret. `events` renews the cache."""
+    ending = Store(folder).load(run).ending
+    return bool(ending and ending.halted and not ending.guardian)
 
 
 def _why_agent_is_out_of_reach(run: Summary, origin: dict[str, Any]) -> str | None:

@@ -73,12 +73,12 @@ def list_live_runs(store: Store) -> list[dict[str, Any]]:
 
 def count_resumes(store: Store, run: str) -> int:
     """Count how often a run has been taken up again. An order that gives this number is not for a later start."""
-    return _count_resumes(store.folder, run, store.owner(run))
+    return count_resumes_at(store.folder, run, *store.owner(run))
 
 
-@functools.lru_cache(maxsize=4096)
-def _count_resumes(folder: Path, run: str, progress: tuple[str, int]) -> int:
-    """Read the run's events, but only once for each `progress`: its owner and its number of events."""
+@functools.lru_cache(maxsize=20_000)
+def count_resumes_at(folder: Path, run: str, owner: str, events: int) -> int:
+    """Count a run's resumes. Its events are read again only when its `owner` or their number has changed."""
     store = Store(folder)
     with store.open() as connection:
         return sum(isinstance(event, Resumed) for event in read_events(connection, store.find(connection, run)[0]))

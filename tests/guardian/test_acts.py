@@ -135,12 +135,13 @@ def test_a_paused_run_says_why_it_cannot_be_resumed(payments, shell):
     payments.in_doubt("asks")
     payments.stopped("fine")
     payments.run("shop.start(shop.waits, 'spent', max_steps=1)", "open")
+    payments.run("shop.start(shop.waits, 'checked', verify=lambda: True)", "closed")
     paused = {run["name"]: run for run in list_paused_runs(Store())}
     reasons = {"inline": "inside a function", "loop": "supervise", "gone": "is gone", "asks": "your answer"}
-    reasons["spent"] = "budget"
+    reasons |= {"spent": "budget", "checked": "`verify`"}
     assert [name for name, run in paused.items() if run["resumable"]] == ["fine"]
     assert all(reason in paused[name]["why_not"] for name, reason in reasons.items())
-    assert [name for name, run in paused.items() if run["may_retry"]] == ["spent"]
+    assert [name for name, run in paused.items() if run["may_retry"]] == ["checked", "spent"]
 
 
 def test_stale_evidence_is_marked_and_a_report_covers_only_what_was_seen(cli, project, monkeypatch, serve):

@@ -33,7 +33,7 @@ function decisionContent(card) {
   const origin = decision.run && [" · run ", runLink(decision.run, { step: decision.step })];
   return [
     h("h3.text", decisionTitle(decision), decision.stale && [" ", badge("stale", "bad")]),
-    decision.call && [callInFull(decision.call), h("p.text", questionWithoutArguments(decision))],
+    decision.call && [callInFull(decision.call), h("p.text", prose(questionWithoutArguments(decision)))],
     evidence.length > 0 && h("pre", evidence.join("\n")),
     decision.stale && staleReasons("Its evidence no longer holds.", decision.changed),
     h("p.dim.byline", timeAgo(decision.time * 1000), origin, ` · asked by ${decision.who}`),
@@ -42,9 +42,9 @@ function decisionContent(card) {
   ];
 }
 
-/** Return a decision's heading. A question that quotes a call is recorded text, and is not read as prose. */
+/** Return a decision's heading. An agent's own question is shown as it was written. */
 function decisionTitle({ call, attempt, about, question }) {
-  if (!call) return ["environment", "drift"].includes(about) ? prose(question) : question;
+  if (!call) return about ? prose(question) : question;
   const noun = CALL_NOUNS[call.effect] ?? "call";
   return attempt > 0 ? `Did this ${noun} happen?` : `Allow this ${noun}?`;
 }
@@ -92,9 +92,9 @@ function resultField(card) {
     oninput: () => card.list.draw(),
   });
   const label = card.item.attempt > 0 ? "Its result, if it did happen" : "Its result, if you did it some other way";
-  const { hint } = readTypedResult(card.item);
+  const { isTyped, hint } = readTypedResult(card.item);
   return h(
-    ".result-field",
+    card.isSettled && !isTyped ? ".result-field.unused" : ".result-field",
     h("label.field", h("span", label), withDraft(resultDraftName(card.item), input)),
     h("p.dim.byline", { role: "status" }, !card.isSettled && hint),
   );
@@ -103,7 +103,7 @@ function resultField(card) {
 /** Read the result that is typed for a decision. Return whether there is any, its `value` to send, and a `hint`. */
 function readTypedResult(decision) {
   const text = readDraft(resultDraftName(decision)).trim();
-  if (!text) return { isTyped: false, hint: "The agent gets it, and the call is not made." };
+  if (!text) return { isTyped: false, hint: "A result typed here stands in for the call." };
   const otherwise = "Clear it to choose otherwise.";
   const isMeantAsJson = /^[[{"]/.test(text) || JSON_SCALAR.test(text);
   if (!isMeantAsJson) return { isTyped: true, value: text, hint: `Read as text. ${otherwise}` };
