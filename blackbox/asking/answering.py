@@ -96,7 +96,8 @@ def _answer_by_reading(queries: Queries, reading: Reading, answer: Answer) -> No
         answer.notes.insert(0, _WHAT_CAN_BE_ASKED)
         return
     results = _run_queries(queries, [ToolCall(reading.query, reading.arguments)], answer)
-    if not results and reading.query == "read_run":  # what looked like a run's id may be an order's
+    # What looked like a run's id may be an order's.
+    if not results and reading.query == "read_run" and reading.arguments["run"] != "last":
         results = _run_queries(queries, [ToolCall("search", {"text": reading.arguments["run"]})], answer)
     _answer_with_results(results, answer)
 

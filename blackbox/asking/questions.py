@@ -20,11 +20,11 @@ from blackbox.asking.queries import QUERIES
 _FILLER_WORDS = frozenset(
     """a about across agent agents all altogether am an and any anything are at be been by can combined conversation
     conversations could currently did display do does done during each end ended ever every everything execution
-    executions far find finish finished for from gave get give given gives go got had happen happened has have here i
-    in is it its job jobs just kindly know let like list look made make me most my now of often on one ones our over
-    overall per please ran recently record recorded result resulted return returned returns right run runs s see show so start
-    started still store tell that the their them there these they this those threw throw throws to trace traces up us
-    use used uses want was we went were what whats which with within would you""".split()  # noqa: SIM905
+    executions far find finish finished for from gave get give given gives go got had happen happened has have
+    here i in is it its job jobs just kindly know let like list look made make me most my now of often on one ones
+    our over overall per please ran recently record recorded result resulted return returned returns right run
+    runs s see show so start started still store tell that the their them there these they this those threw throw
+    throws to trace traces up us use used uses want was we went were what whats which with within would you""".split()  # noqa: SIM905
 )
 _QUOTED = re.compile(r"""(?<!\w)(?:"([^"]+)"|“([^”]+)”|`([^`]+)`|'([^']+)')(?!\w)""")
 _BEFORE_NAME = re.compile(r"\b(?:agent|of|for|by|from|did|does|is|has)\s+(?:the\s+)?$")

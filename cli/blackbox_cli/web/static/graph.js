@@ -146,7 +146,7 @@ function graphArrow(edge, source, target) {
   return h(edge.on_path ? "path.hot" : "path", { d: `${curve} ${arrowhead}` }, tooltip);
 }
 
-/** Draw a node as a labelled box, which is a link if it is a step. A step's name spells out its `contacts`. */
+/** Draw a node as a labelled box. A step's is a link, whose name spells out its `contacts`. */
 function graphBox(runId, { node, x, y }, isOnPath, contacts) {
   const openStep = () => navigate(`runs/${runId}`, { step: node.number });
   const name = [`Step ${node.label}`, ...contacts.map(({ verb, label }) => `${verb} ${label}`)].join(", ");
