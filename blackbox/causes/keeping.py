@@ -56,7 +56,7 @@ def later_attempt(trace: Trace, kind: str) -> Json | None:
         if note["kind"] == kind:
             break
         if note["kind"] == _ATTEMPT and note.get("of") == kind:
-            return note
+            return dict(note)
     return None
 
 

@@ -38,7 +38,8 @@ from blackbox.trace import (
     plain_value,
 )
 from blackbox_cli.render.differences import difference_from_json
-from blackbox_cli.web.views import difference_rows, indented_json, summarize_run
+from blackbox_cli.web.values import difference_rows, indented_json
+from blackbox_cli.web.views import summarize_run
 
 _MAX_FORKS_EXPORTED = 12
 # About how much the runs that an exported page links to may add to it, and what each step adds besides its texts.

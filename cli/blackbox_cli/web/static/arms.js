@@ -25,7 +25,7 @@ function proofArm(name, { passed, trials, unjudged = 0, runs = [] }) {
     `.arm.${name}`,
     h("span", capitalize(name)),
     h(".meter", h("i", { style: { width: `${percentage}%` } })),
-    h("strong", `${passed} of ${trials} passed`, unjudged > 0 && `, ${unjudged} not judged`),
+    h("strong", trials > 0 ? `${passed} of ${trials} passed` : "none yet", unjudged > 0 && `, ${unjudged} not judged`),
     hasTrial && runLink(runs[0], { tab: "compare" }, "see one"),
   );
 }
