@@ -277,8 +277,8 @@ class Diagnoser:
 
 def conditions_of(prepared: PreparedRerun) -> str:
     """Return a key for how the run is judged. Under another, a stored diagnosis may be about another failure."""
-    spec, notes = prepared.spec, prepared.recording.annotations
-    marks = [note["criteria"] for note in notes if note["kind"] == "mark" and note.get("criteria")]
+    spec = prepared.spec
+    marks = [mark["criteria"] for mark in prepared.recording.marks if mark.get("criteria")]
     check = spec.check_text or getattr(spec.criteria.check, "__qualname__", type(spec.criteria.check).__name__)
     return hashlib.sha256(canonical([spec.criteria.to_json(), check, marks[-1:]]).encode()).hexdigest()[:16]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from blackbox.causes.checkpoint import Checkpoint
 from blackbox.causes.estimate import Estimate, TrialLimits, open_trials, require_check
@@ -82,16 +82,12 @@ def _files_of(run: Trace) -> set[str]:
 
 
 def _has_check_in_code(recording: Trace) -> bool:
-    return bool((recording.header("origin") or {}).get("check")) and not _marked_criteria(recording)
-
-
-def _marked_criteria(recording: Trace) -> list[dict[str, Any]]:
-    return [note["criteria"] for note in recording.annotations if note["kind"] == "mark" and note.get("criteria")]
+    return bool((recording.header("origin") or {}).get("check")) and not recording.marked_criteria
 
 
 def _recorded_criteria(recording: Trace) -> Criteria:
     """Return the expected value as the run has it, since its script may take today's from a file that was not kept."""
-    return Criteria.from_json([recording.header("criteria") or {}, *_marked_criteria(recording)][-1])
+    return Criteria.from_json(recording.marked_criteria or recording.header("criteria") or {})
 
 
 class SharedTrials:

@@ -19,17 +19,20 @@ from blackbox.trace.reasons import UnseenKind
 from blackbox.trace.run import Trace
 
 
-def recheck_claim(gate: Gate, claim: Claim, made: dict[str, Trace]) -> dict[str, Any]:
+def recheck_claim(gate: Gate, claim: Claim, made: dict[str, Trace], limits: TrialLimits) -> dict[str, Any]:
     """Run the claim's latest evidence again, and return its value before and now.
 
-    `made` has the new run for each old one, so that claims which share a run share its recheck.
+    `made` has the new run for each old one, so that claims which share a run share its recheck. `limits` bound the
+    trials of a proof.
     """
     if not claim.evidence:
         raise UsageError(f"Claim {claim.id} cites no run, so there is nothing to run again.")
     evidence = claim.evidence[-1]
     run = evidence["run"]
     if claim.kind == "proof":
-        value = _prove_again(gate.store.load(run), evidence["changes"])
+        value = _prove_again(gate.store.load(run), evidence["changes"], limits)
+        if value in (None, "inconclusive") and (limits.max_cost, limits.max_calls) != (None, None):
+            raise UsageError("It reached no verdict within the limits. Raise them, and recheck it again.")
         same = value == "proven"
     else:
         if run not in made:
@@ -51,14 +54,14 @@ def _refuse_served_code(rerun: Trace) -> None:
             )
 
 
-def _prove_again(trace: Trace, changes: list[dict[str, Any]]) -> str | None:
+def _prove_again(trace: Trace, changes: list[dict[str, Any]], limits: TrialLimits) -> str | None:
     """Return today's verdict on a proof. One that `prove` cannot express is searched for again."""
     prepared = PreparedRerun(trace, RerunSpec.from_options())
     change = changes[0]
     if len(changes) == 1 and change["kind"] in ("output", "args", "messages", "model", "rerun"):
         repair = Change(change["kind"], values.read(change["value"]))
-        return prove_change(prepared, change["step"], repair, TrialLimits()).verdict
-    proof = diagnose_run(prepared, TrialLimits(), rank_only=False, repair_model=None).proof
+        return prove_change(prepared, change["step"], repair, limits).verdict
+    proof = diagnose_run(prepared, limits, rank_only=False, repair_model=None).proof
     return proof.verdict if proof else None
 
 

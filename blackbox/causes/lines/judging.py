@@ -53,7 +53,7 @@ class Judging:
 
 def expected_answers(run: Trace, given: dict[str, Any] | None = None) -> list[Any]:
     """Return what the run's output should be or contain, by the `given` criteria and by the run's own."""
-    marks = [note.get("criteria") for note in run.annotations if note["kind"] == "mark"]
+    marks = [mark.get("criteria") for mark in run.marks]
     stated = filter(None, [given, run.header("criteria"), *marks])
     return [values.plain(one[key]) for one in stated for key in ("expected", "typed", "contains") if key in one]
 

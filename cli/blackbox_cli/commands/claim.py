@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 import click
 
+from blackbox.causes import TrialLimits
 from blackbox.evidence import Claim, ClaimBook, Gate, check_claims, read_history
 from blackbox.store import Store, current_author
 from blackbox.trace import ABSENT, UsageError, brief, count
@@ -163,7 +164,7 @@ def recheck_command(names: tuple[str, ...], as_json: bool) -> None:
     with output.agent_output_to_stderr():
         for claim in chosen:
             try:
-                results.append(recheck_claim(gate, claim, reruns))
+                results.append(recheck_claim(gate, claim, reruns, TrialLimits()))
             except UsageError as refusal:  # such as a held write, which is no reason to skip the other claims
                 refusals.append(f"Claim {claim.id} was not rechecked. {refusal}")
     if refusals and not results:

@@ -56,14 +56,14 @@ def _pin(run: None, runs: list[str]) -> Any:
     return {"pins": pins, "notes": suite.notes}
 
 
-def _recheck(run: None, name: str) -> Any:
+def _recheck(run: None, name: str, **limits: Any) -> Any:
     from blackbox.evidence import ClaimBook, Gate
     from blackbox.regression import recheck_claim
     from blackbox.store import Store, current_author
 
     with Store().open() as connection:
         claim = ClaimBook(connection).find(name)
-    return recheck_claim(Gate(Store(), current_author("viewer")), claim, {})
+    return recheck_claim(Gate(Store(), current_author("viewer")), claim, {}, TrialLimits(**limits))
 
 
 _JOBS: dict[str, Callable[..., Any]] = {

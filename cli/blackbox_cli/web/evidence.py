@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import Field
 
-from blackbox.evidence import Gate, read_board
+from blackbox.evidence import ClaimBook, Gate, read_board
 from blackbox.store import current_author
 from blackbox_cli.web.job_table import Jobs
 from blackbox_cli.web.run_cache import Runs
-from blackbox_cli.web.schemas import JsonResponse, StrictBody
+from blackbox_cli.web.schemas import JsonResponse, LimitsBody, StrictBody
 
 router = APIRouter(tags=["evidence"])
 _WITHOUT_NUL = "^[^\\x00]*$"
@@ -62,9 +62,12 @@ def retract_claim(runs: Runs, name: str, body: ReasonBody) -> JsonResponse:
 
 
 @router.post("/claims/{name}/recheck", status_code=202)
-def recheck_claim(jobs: Jobs, name: str) -> JsonResponse:
-    """Run a claim's evidence again, as a job."""
-    return JsonResponse(jobs.start("recheck", None, {"name": name}).to_json(), 202)
+def recheck_claim(runs: Runs, jobs: Jobs, name: str, body: LimitsBody | None = None) -> JsonResponse:
+    """Run a claim's evidence again, as a job. The limits bound the trials of a claim that is a proof."""
+    with runs.store.open() as connection:
+        claim = ClaimBook(connection).find(name)
+    limits = body.model_dump(exclude_none=True) if body else {}
+    return JsonResponse(jobs.start("recheck", None, {"name": claim.id, **limits}).to_json(), 202)
 
 
 @router.post("/edits/report")

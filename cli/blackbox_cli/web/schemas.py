@@ -39,9 +39,12 @@ class RerunBody(StrictBody):
     simulate_user: bool | None = None
 
 
-class TrialsBody(RerunBody):
+class LimitsBody(StrictBody):
     max_calls: int | None = Field(None, ge=0, le=10**9)
     max_cost: float | None = Field(None, ge=0, le=10**9)
+
+
+class TrialsBody(RerunBody, LimitsBody):
     alpha: float | None = Field(None, ge=1e-6, le=0.25)
     jobs: int | None = Field(None, ge=1, le=256)
 

@@ -43,7 +43,8 @@ def _describe_turn(store: Store, turn: Summary) -> dict[str, Any]:
     with contextlib.suppress(StoreError):  # one damaged turn must not hide the others
         _, opening = store.opening(turn.id, _STEPS_READ)
     writer = ContentWriter()
-    questions, replies = [], []
+    questions: list[dict[str, Any]] = []
+    replies: list[str] = []
     for exchange in read_dialogue(opening.steps):
         if exchange.step.parent:
             continue

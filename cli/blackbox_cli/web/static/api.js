@@ -95,5 +95,7 @@ async function poll(page, milliseconds, refresh) {
     } catch {
       // The next round tries again.
     }
+    // Another tab may have been given the token of a server that was started anew.
+    if (!isConnected && (loadSetting("token") ?? TOKEN) !== TOKEN) location.reload();
   }
 }

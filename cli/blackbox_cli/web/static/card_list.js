@@ -13,12 +13,6 @@ const IDLE_MILLISECONDS = 30_000;
 const MIN_PATIENCE_MILLISECONDS = 4000;
 const SERVER_HANGS = "The server has stopped answering.";
 
-/** Load the page again if another tab has been given the token of a server that was started anew. */
-function takeUpNewToken() {
-  const saved = loadSetting("token");
-  if (saved && saved !== TOKEN) location.reload();
-}
-
 /** Stands for one decision, run, incident, edit or claim on the page. */
 class LiveCard {
   static #count = 0;
@@ -114,7 +108,6 @@ class CardList {
     resizing.observe(this.node);
     poll(this.page, milliseconds, async () => {
       await this.refresh();
-      if (!isConnected) takeUpNewToken();
       if (this.#isIdle() && this.#isUntidy()) this.tidy({ keepErrors: true });
     });
   }

@@ -41,7 +41,9 @@ function recheckFoot(card) {
   }
   if (!changed.some((change) => !change.claim)) return null;
   const title = "Run it again, and compare the value";
-  return card.foot(card.button("Recheck", `claims/${id}/recheck`, null, { title }));
+  const isProof = card.item.kind === "proof";
+  const spending = isProof ? "Its trials keep to the limits in a run's Options." : "One live run, with no limit.";
+  return card.foot(card.button("Recheck", `claims/${id}/recheck`, isProof ? savedLimits : null, { title }), spending);
 }
 
 /** Show the value that a claim cites, with a link to the run that gave it. */

@@ -52,8 +52,9 @@ async function proveChangeButton(view, parentId, change) {
     navigate(`runs/${parentId}`, { tab: "findings" });
   }
   const { estimate } = await getJson(`runs/${parentId}/drafts/${change.step}`);
+  const label = [labelWithEstimate("Prove this change", estimate), view.options.limitLabel()];
   const title = "One fork may be luck. This tests the change against a control";
-  return actionButton("primary", labelWithEstimate("Prove this change", estimate), `prove ${view.id}`, prove, {
+  return actionButton("primary", label, `prove ${view.id}`, prove, {
     title,
   });
 }

@@ -71,6 +71,17 @@ function limitSetting(name) {
   return `${PAGE_DATA.store}.${name}`;
 }
 
+/** Return the limits that were set for the store, for a page that has no Options, or throw if one is not valid. */
+function savedLimits() {
+  const limits = {};
+  for (const { name, label, parse } of JOB_OPTION_FIELDS.filter((field) => field.isLimit)) {
+    const { value, problem } = readJobOption({ input: { value: loadSetting(limitSetting(name)) ?? "" }, parse });
+    if (problem) throw new Error(`Nothing was started, because “${label}” in a run's Options is not valid. ${problem}`);
+    limits[name] = value;
+  }
+  return limits;
+}
+
 /** Return the id under which a run's options are kept. A fork shares its parent's, on which its change is proved. */
 function optionsOwner(run) {
   const ownerOf = (id) => readDraft(`options-owner.${id}`, null);

@@ -21,8 +21,6 @@ function runTitle(run) {
 /** Build the line with the run's id, relatives, labels, totals and age. What is not known is left out. */
 function runSummary(run) {
   const tokens = run.input_tokens + run.output_tokens;
-  // A log without times is dated by its import, and one without token counts is priced at nothing.
-  const hasTimes = !run.fidelity || run.parent || run.seconds > 0;
   const hasCost = tokens > 0 || run.cost > 0;
   const facts = [
     h("code", run.id),
@@ -34,7 +32,7 @@ function runSummary(run) {
     tokens > 0 && formatCount(tokens, "token"),
     hasCost && formatDollars(run.cost),
     formatDuration(run.seconds),
-    hasTimes && timeAgo(run.started_at),
+    run.has_start_time && timeAgo(run.started_at),
     run.session && ["session ", h("code", run.session)],
     run.user && ["user ", h("code", run.user)],
     run.tags.length > 0 && run.tags.map((tag) => [badge(tag), " "]),
