@@ -22,6 +22,7 @@ from blackbox.engine.scope import current
 from blackbox.sandbox import strongest_backend
 from blackbox.sandbox.bubblewrap import why_no_sandbox as sandbox_problem
 from blackbox_cli.main import cli as command_line
+from support.payments import Payments
 from support.processes import free_port, listens, until
 from support.provider import Provider
 from support.screens import use_screen
@@ -204,6 +205,12 @@ def overlay(project):
 @pytest.fixture
 def audit_only(monkeypatch):
     monkeypatch.setenv("BLACKBOX_CONFINEMENT", "audit")
+
+
+@pytest.fixture
+def payments(shell):
+    yield Payments(shell)
+    Path("go").touch()  # so that no resumed run outlives the test
 
 
 @pytest.fixture

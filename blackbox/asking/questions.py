@@ -108,7 +108,8 @@ class _Reader:
         self._take_whole_name()
         self._text = re.sub(r"'(?:s|ve|re|d)\b|[,;!?]", " ", self._text.replace("n't", " not"))
         self._text = " ".join(re.sub(r"\b(?:all[ -]time|up to now|to date)\b", " ", self._text).split())
-        if run := self._take(r"(?=[a-f]*\d)[0-9a-f]{6,12}"):
+        is_search = re.search(rf"\bruns\b.*\b(?:{_MENTION})\b", self._text)
+        if not is_search and (run := self._take(r"(?=[a-f]*\d)[0-9a-f]{6,12}")):
             return self._choose_run(run[0])
         self._text, period = take_period(self._text)
         self._arguments |= period
@@ -253,7 +254,10 @@ class _Reader:
         if "text" in self._arguments:
             self._take_all(_MENTION)
         elif found := self._take(rf"(?:{_MENTION}|runs (?:are |were )?about) (?:the (?:word )?|an? )?(\S.*)"):
-            self._arguments["text"] = found[1].strip()
+            # In "mention cancel and failed", the end is another condition.
+            text, *rest = re.split(rf"\s(?:and|that|but)\s(?=(?:not )?(?:{_FAIL}|{_PASS})$)", found[1].strip())
+            self._arguments["text"] = text
+            self._text = " ".join([self._text, *rest])
 
     def _take_number(self) -> None:
         """Take "the last 5 runs" as the runs to look at, and "the top 5" or "the last failure" as those to list."""

@@ -34,8 +34,8 @@ _INJECTED = re.compile(
 )
 # The heading under which a harness's template gives the request.
 _REQUEST_HEADING = re.compile(
-    r"^[#* ]*(?:(?:new |original |user )?(?:task|question|issue|request)(?: description)?|my request for \w+"
-    r"|please solve this issue|implement the following plan)\**:\**\s*",
+    r"^[#* ]*(?:(?:new |original |user |general )?(?:task|question|issue|request)(?: description)?|my request for \w+"
+    r"|please solve this issue|implement the following plan)\**(?::\**|(?=\n))\s*",
     re.IGNORECASE | re.MULTILINE,
 )
 _TEMPLATE_START = re.compile(

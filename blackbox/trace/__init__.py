@@ -7,7 +7,7 @@ from blackbox.exports import load_on_first_use
 if TYPE_CHECKING:
     from blackbox.trace.change import CHANGE_KINDS, Change
     from blackbox.trace.compare import ABSENT, Difference
-    from blackbox.trace.content import dumps, parse_if_json
+    from blackbox.trace.content import Request, dumps, parse_if_json
     from blackbox.trace.dialogue import Call, Exchange, Said, read_dialogue
     from blackbox.trace.errors import BlackboxError, Divergence, StoreError, UsageError, say
     from blackbox.trace.files import FileChange
@@ -39,6 +39,7 @@ __all__ = [
     "Exchange",
     "FileChange",
     "Message",
+    "Request",
     "Said",
     "Site",
     "Snapshot",

@@ -22,10 +22,11 @@ from blackbox.trace.asked import agreement
 from blackbox.trace.content import parse_if_json
 from blackbox.trace.links import json_leaves
 from blackbox.trace.providers import Message, Reply, ToolCall
+from blackbox.trace.providers.documents import with_documents_as_text
 from blackbox.trace.providers.images import read_with_images, split_images
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text
-from blackbox.trace.transcript import History, Taken
+from blackbox.trace.transcript import SYSTEM_ROLES, History, Taken
 
 _WORD = re.compile(r"[^\s\\\"',:{}\[\]]+")
 _ESCAPED_SPACE = re.compile(r"\\+[nrt]")
@@ -52,8 +53,9 @@ class Said:
 
     message: Message
     calls: list[Call] = field(default_factory=list)
-    # `handed` for history that the run began with, and `rewritten` for what was put into the history later.
-    history: Literal["handed", "rewritten"] | None = None
+    # `handed` for history that the run began with, `rewritten` for what was put into the history later, and `again`
+    # for what the dialogue has already, but without which the reply would seem to answer something else.
+    history: Literal["handed", "rewritten", "again"] | None = None
 
 
 @dataclass(eq=False)
@@ -119,13 +121,15 @@ def _unseen_in(taken: Taken) -> list[Message]:
 
 class _Reader:
     def __init__(self) -> None:
-        self._history = History(read_with_images)
+        self._history = History(lambda entry: read_with_images(with_documents_as_text(entry)))
         # The words of every reply, and of the latest.
         self._replies: set[str] = set()
         self._last_reply: str | None = None
         # What a person has said, and tools have returned, that no model has been sent yet.
         self._unsent_words = ""
         self._unsent_results: deque[Exchange] = deque(maxlen=_MAX_WAITING)
+        # By the step that it ran inside of, the last model call's system prompt.
+        self._systems: dict[int | None, list[Message]] = {}
         self._calls_by_id: dict[str, Call] = {}
         self._calls_by_spelling: dict[tuple[str, str], Call] = {}
         # The calls that no message has answered and, by tool, those that no step has made.
@@ -168,7 +172,14 @@ class _Reader:
         return call
 
     def _read_request(self, exchange: Exchange) -> None:
-        messages = _unseen_in(self._history.take(exchange.step.request))
+        taken = self._history.take(exchange.step.request)
+        messages = _unseen_in(taken)
+        exchange.heard += self._system_again(taken, messages, exchange.step)
+        # The reply answers the last message, which therefore has to be accounted for even if it is a repeat.
+        question = next((one.message for one in taken.sightings[-1:] if one.message.role == "user"), None)
+        is_repeat = question is not None and not (messages and messages[-1] is question)
+        if question and is_repeat:
+            messages.append(question)
         # What is new comes after the model's last turn. One at the very end is only the start of its next.
         turns = [index for index, message in enumerate(messages[:-1]) if message.role == "assistant"]
         for index, message in enumerate(messages):
@@ -177,12 +188,21 @@ class _Reader:
                 said = self._read_model_turn(message)
             else:
                 said = self._read_input(message, exchange.step, continues=bool(turns) and not is_history)
-            if said is None:
+            is_last = index == len(messages) - 1
+            if said is None or (said.history == "again" and not is_last):
                 continue
-            if is_history and message.role not in ("system", "developer"):
+            if is_history and message.role not in SYSTEM_ROLES:
                 said.history = "handed" if self._last_reply is None else "rewritten"
+            elif is_last and is_repeat:
+                said.history = "again"
             exchange.heard.append(said)
         self._unsent_words = ""
+
+    def _system_again(self, taken: Taken, unseen: list[Message], step: Step) -> list[Said]:
+        """Return the system prompt, if it has changed back to an earlier one."""
+        before = self._systems.get(step.parent, [])
+        self._systems[step.parent] = taken.system
+        return [Said(message, history="again") for message in taken.system if message not in before + unseen]
 
     def _read_model_turn(self, message: Message) -> Said | None:
         """Return what an assistant's message holds beside the replies of earlier steps."""
@@ -215,13 +235,14 @@ class _Reader:
             if call.made_by:
                 self._relay([call.made_by], message, step)
             return None
-        if message.role in ("system", "developer") or message.images:
+        if message.role in SYSTEM_ROLES or message.images:
             return Said(message)
         words = _words_of(message.text)
         if words and f" {words} " in self._unsent_words:
             return None
         if len(words) > _MIN_QUOTE and words in self._replies:  # one agent's reply, passed on to another
-            return None
+            is_group_chat = step.agent and words == self._last_reply
+            return None if is_group_chat else Said(message, history="again")
         if (continues or message.role == "tool") and (results := self._results_wrapped_in(words)):
             self._relay(results, message, step)
             return None
@@ -250,9 +271,16 @@ class _Reader:
             if tool in self._unsent_results:
                 self._unsent_results.remove(tool)
         last = tools[-1]
-        is_same = (_words_of(message.text) or "null") == (last.words or "null")
-        if not is_same or (message.images and not _has_images(last.step)):
+        if not _is_unchanged(last, message.text) or (message.images and not _has_images(last.step)):
             last.relayed, last.relayed_to = message, step.number
+
+
+def _is_unchanged(tool: Exchange, sent: str) -> bool:
+    """Say whether a model was sent a tool's result as it was. Layout counts in a text, but not in JSON."""
+    result = tool.result
+    if isinstance(result, str) and not tool.step.error:
+        return sent.strip() in (result.strip(), json.dumps(result), json.dumps(result, ensure_ascii=False))
+    return (_words_of(sent) or "null") == (tool.words or "null")
 
 
 def _has_images(step: Step) -> bool:

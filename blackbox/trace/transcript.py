@@ -14,6 +14,7 @@ from blackbox.trace.step import Step
 
 SYSTEM_PARAMS = tuple(dict.fromkeys(name for wire in FORMATS for name in wire.system))
 _PROMPT_PARAMS = dict.fromkeys(SYSTEM_PARAMS, "system") | {"input": "user", "prompt": "user"}
+SYSTEM_ROLES = ("system", "developer")
 _MAX_OPEN_CONVERSATIONS = 64
 
 
@@ -42,6 +43,8 @@ class Taken(NamedTuple):
     # Its messages or, if it `extends` an earlier request, those that it adds.
     sightings: list[Sighting]
     extends: bool
+    # Its system prompt, new or not.
+    system: list[Message]
 
     @property
     def new(self) -> list[Message]:
@@ -63,8 +66,8 @@ class History:
         self._parsed: dict[bytes, list[Message]] = {}
         # By what is said rather than by hash: clients move cache markers about in messages that they re-send.
         self._most_seen: Counter[Any] = Counter()
-        # By the key of a conversation that a later request may extend: its copies of each message.
-        self._copies: dict[bytes, Counter[Any]] = {}
+        # By the key of a conversation that a later request may extend: its system message, and its copies of each.
+        self._copies: dict[bytes, tuple[list[Message], Counter[Any]]] = {}
 
     def take(self, request: Request) -> Taken:
         """Take in a request."""
@@ -73,27 +76,29 @@ class History:
         fresh = [prompt for prompt in prompts if prompt.role != "system" or not self._most_seen[_identity(prompt)]]
         for prompt in prompts:
             self._most_seen[_identity(prompt)] = 1
+        system = [prompt for prompt in prompts if prompt.role == "system"]
         chain = request.messages
         if chain is None:
-            return Taken(fresh, [], False)
+            return Taken(fresh, [], False, system)
         if chain.parent and chain.parent.key in self._copies:
             extends = True
-            copies = self._copies.pop(chain.parent.key)
+            opening, copies = self._copies.pop(chain.parent.key)
             messages = self._read(chain.added)
         else:
             extends = False
             copies = Counter()
             messages = self._read(chain.messages())
+            opening = [message for message in messages[:1] if message.role in SYSTEM_ROLES]
         sightings = []
         for message in messages:
             identity = _identity(message)
             copies[identity] += 1
             sightings.append(Sighting(message, copies[identity], self._most_seen[identity]))
             self._most_seen[identity] = max(self._most_seen[identity], copies[identity])
-        self._copies[chain.key] = copies
+        self._copies[chain.key] = opening, copies
         if len(self._copies) > _MAX_OPEN_CONVERSATIONS:
             del self._copies[next(iter(self._copies))]
-        return Taken(fresh, sightings, extends)
+        return Taken(fresh, sightings, extends, system + opening)
 
     def _read(self, blobs: Iterable[Blob]) -> list[Message]:
         messages = []

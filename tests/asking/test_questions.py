@@ -49,6 +49,8 @@ READINGS = [
     ("which runs used get_rate|how often was get_rate called", "runs_with_calls", {"tool": "get_rate", "calls": "any"}),
     ("what went wrong|why do runs fail|what are the most common errors", "why_runs_failed", {}),
     ("why did the last run fail|did the latest run pass?", "read_run", {"run": "last"}),
+    ("which runs contain 123456", "search", {"text": "123456"}),
+    ("which runs mention cancel and failed", "search", {"text": "cancel", "outcome": "failed"}),
     ('which runs mention refund|search for "refund"|refund', "search", {"text": "refund"}),
 ]
 

@@ -78,7 +78,8 @@ def test_runs(cli, trace):
         ("ZeroDivision", raised),
     ):
         assert listed("--search", text) == [found.id]
-    assert listed("--search", '"* OR (') == []
+    for text in ('"* OR (', "assistant", "chat.completion"):  # what a provider wraps around the words is not searched
+        assert listed("--search", text) == []
     bodies = ("steps", "notes", "proofs", "diagnosis", "missing", "export", "rests_on", "workspace")
     bodies += ("ground", "incidents", "kafka", "confinement", "written", "request", "source", "verification")
     assert cli("runs", "--json").json[-1] == {k: v for k, v in trace.to_json().items() if k not in bodies}

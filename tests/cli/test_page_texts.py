@@ -29,6 +29,9 @@ def words_in(node):
         "[1]: https://example.org/source",
         "def f():\n    return 1",
         "[a](javascript:alert(1))",
+        "final_answer(2*3*4) or x**2 + y**2",
+        "rm -rf build/*/tmp/*.o */cache/*",
+        "<code>\n# get it\n\n- x\n</code>",
     ],
 )
 def test_markdown_leaves_code_and_markup_as_they_were_typed(text):
@@ -36,6 +39,13 @@ def test_markdown_leaves_code_and_markup_as_they_were_typed(text):
     assert words_in(paragraph) == text
 
 
-def test_markdown_that_nests_too_deeply_is_left_as_text():
-    assert parse_markdown(f"{'>' * 60} lost") is None
-    assert parse_markdown("3. **a**") == [["ol", {"start": 3}, ["li", {}, "", ["strong", {}, "a"], ""]]]
+@pytest.mark.parametrize(
+    "text", [f"{'> ' * 200}lost", "- x = 1\n+ x = 2", ">>> 1+1", "| a |\n|---|\n| b | lost |", '[a](b "lost")']
+)
+def test_markdown_that_would_lose_something_is_left_as_text(text):
+    assert parse_markdown(text) is None
+
+
+def test_a_list_keeps_its_numbers():
+    items = [["li", {"value": "19"}, ["strong", {}, "May"], ":"], ["li", {"value": "25"}, "June"]]
+    assert parse_markdown("19. **May**:\n25. June") == [["ol", {}, *items]]

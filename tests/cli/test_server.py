@@ -108,6 +108,16 @@ def test_a_bad_request_gets_a_message(failed, serve):
         assert answer.status_code == status and words in answer.json()["detail"], answer.text
 
 
+@pytest.mark.slow
+def test_the_recheck_of_a_proof_keeps_to_its_limit(failed, serve):
+    blackbox.prove(failed, 4, blackbox.Change("output", {"result": {"return_days": 30}}))
+    server = serve()
+    (claim,) = server.get("/api/board").json()["claims"]
+    path = f"/api/claims/{claim['id'][:5]}/recheck"
+    assert "no verdict within the limits" in ended(server, server.post(path, json={"max_calls": 0}))["error"]
+    assert ended(server, server.post(path))["result"]["same"]
+
+
 def hanging_process(server):
     for process in psutil.Process(server.process.pid).children(recursive=True):
         with contextlib.suppress(psutil.Error, OSError):

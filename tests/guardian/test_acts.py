@@ -13,16 +13,9 @@ from blackbox.evidence import Gate, read_board, read_history
 from blackbox.guardian import answer_decision, list_paused_runs
 from blackbox.store import Store, heartbeats
 from blackbox.trace import UsageError
-from support.payments import Payments
 from support.processes import until
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def payments(shell):
-    yield Payments(shell)
-    Path("go").touch()  # so that no resumed run outlives the test
 
 
 def at_once(times, request):

@@ -15,6 +15,7 @@ ASKED = "Rename the old config file"
         ([f"<system-reminder>Be brief.</system-reminder>\n{ASKED}\n\nIt is in src."], ASKED),
         (["# AGENTS.md instructions for /a\nBe brief.", f"<user_query>\n{ASKED}\n</user_query>"], ASKED),
         ([f"You are an assistant.\n\nTask Description:\n{ASKED}\n\nThe terminal:"], ASKED),
+        ([f"You are given a task.\n\n# General Task\n{ASKED}\n\n# Advice"], ASKED),
         ([f"{ASKED}\n\nTask: and tell me"], ASKED),
         (["Hello!", ASKED], ASKED),
         (["Hello!"], "Hello!"),

@@ -116,6 +116,59 @@ def test_history_is_told_from_what_is_new(chat, provider):
     ]
 
 
+def test_a_reply_never_seems_to_answer_another_question_or_prompt(chat, provider):
+    provider.script = lambda body: Say(f"Verdict number {len(provider.requests)}.")
+
+    def agent():
+        for mood, text in [("glad", "yes"), ("sad", "no"), ("glad", "yes"), ("glad", "Verdict number 1.")]:
+            chat([{"role": "system", "content": mood}, user(text)])
+
+    assert lines(blackbox.run(agent)) == [
+        *(
+            "system: glad",
+            "user: yes",
+            "reply: Verdict number 1.",
+            "system: sad",
+            "user: no",
+            "reply: Verdict number 2.",
+        ),
+        *(
+            "again: glad",
+            "again: yes",
+            "reply: Verdict number 3.",
+            "again: Verdict number 1.",
+            "reply: Verdict number 4.",
+        ),
+    ]
+
+
+def test_code_that_lost_its_layout_on_the_way_to_the_model_is_shown(chat, provider):
+    provider.says(Say(calls=[("read", {})]), Say("Done."))
+    read = blackbox.tool(lambda: "if x:\n    y()", name="read")
+
+    def agent():
+        reply = chat([user("Read it.")])
+        result = {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": " ".join(read().split())}
+        chat([user("Read it."), reply, result])
+
+    assert "relayed: if x: y()" in lines(blackbox.run(agent))
+
+
+def test_a_document_is_spelt_out_and_an_image_keeps_its_place(claude, provider):
+    provider.says(Say("30 days."))
+    parts = [
+        {
+            "type": "document",
+            "title": "Terms",
+            "source": {"type": "text", "media_type": "text/plain", "data": "30 days"},
+        },
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PIXEL}},
+        {"type": "text", "text": "How long?"},
+    ]
+    run = blackbox.run(lambda: claude.messages.create(model="m", max_tokens=9, messages=[user(parts)]).id)
+    assert lines(run)[0] == "user: [document: Terms]\n30 days\n[image]\nHow long?"
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_each_message_stands_once_and_in_order_however_history_is_trimmed_or_sent_again(chat, provider, seed):
     chance, expected = random.Random(seed), []
@@ -127,7 +180,8 @@ def test_each_message_stands_once_and_in_order_however_history_is_trimmed_or_sen
             question = chance.choice(["Go on.", f"Question {turn}?"])
             messages.append(user(question))
             expected.append(f"user: {question}")
-            for _ in range(chance.choice([1, 1, 2])):
+            for retry in range(chance.choice([1, 1, 2])):
+                expected.extend([f"again: {question}"] * retry)
                 reply = chat(messages[-chance.choice([2, 3, 5, 99]) :])
                 expected.append(f"reply: {reply['content']}")
             messages.append(reply)

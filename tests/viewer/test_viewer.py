@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import blackbox
 from support.provider import Say
+from support.screens import check_screens
 
 pytestmark = pytest.mark.slow
 NASTY = "</script><img src=x onerror=document.title='owned'><script>document.title='owned'</script> [a](javascript:1)"
@@ -38,6 +39,7 @@ def test_from_the_demos_failure_through_a_fork_to_a_proof(failed, serve, page, p
     expect(page.locator(".savings")).to_contain_text("3steps reused")
     expect(page.locator(".ending .badge")).to_have_text(["failed", "passed"])
     expect(page.locator(".step.reused")).to_have_count(3)
+    check_screens(page, "compare")
     assert blackbox.load("last").step(4).output["result"]["id"] == 9007199254740993
     page.get_by_role("button", name=re.compile(r"Prove this change.*model calls, \$0")).click()
     expect(page.locator(".card h2").first).to_contain_text("Proven A change of the output at step 4")
@@ -47,6 +49,7 @@ def test_from_the_demos_failure_through_a_fork_to_a_proof(failed, serve, page, p
     expect(page.locator(".chart text.cause").first).to_have_text("4")
     page.keyboard.press("3")
     expect(page.locator(".tree li")).to_have_count(2)
+    check_screens(page, "forks")
     with page.expect_download() as download:
         page.get_by_role("button", name="Export").click()
     download.value.save_as(project / "run.html")
@@ -61,6 +64,9 @@ def test_from_the_demos_failure_through_a_fork_to_a_proof(failed, serve, page, p
 def test_the_list_starts_empty_and_follows_the_store(serve, page, shop):
     page.goto(serve().page)
     expect(page.locator(".empty")).to_contain_text("blackbox demo")
+    page.keyboard.press("?")
+    check_screens(page, "empty-with-keys")
+    page.keyboard.press("Escape")
     passing = shop.run()
     expect(page.locator(".row")).to_have_count(1)
     chat = [{"role": "user", "content": "Where is my parcel?"}, {"role": "assistant", "content": "In Pune."}]

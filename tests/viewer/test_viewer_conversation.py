@@ -138,6 +138,8 @@ def test_the_turns_of_a_session_stand_together(serve, page, client, provider):
     expect(said).to_have_text([text for number in (1, 2, 3) for text in (f"Question {number}?", f"Answer {number}.")])
     expect(page.locator(".fold summary")).to_contain_text("2 messages from earlier turns")
     check_screens(page, "session")
+    page.keyboard.press("s")
+    expect(page.locator(".seen").first).to_contain_text("step 1 of the turn before2 addedNo message was dropped")
     page.get_by_role("link", name="Open its steps").last.click()
     expect(page.locator(".turn-title.here")).to_contain_text("Turn 3 of 3")
 
@@ -162,8 +164,28 @@ def test_a_long_run_is_shown_a_part_at_a_time(serve, each_page):
     last = page.locator('.step[data-step="600"][aria-current]')
     expect(last).to_be_in_viewport()
     expect(last).to_contain_text("50,012 more characters")
-    page.get_by_role("button", name="Load the rest").click()
-    expect(last).to_contain_text(". end")
+    page.get_by_label("Search this run").fill(". end")
+    expect(last.locator("mark")).to_be_in_viewport()
+    page.get_by_role("region", name="Conversation").press("Home")
+    expect(page.locator('.step[data-step="1"]')).to_be_in_viewport()
+    page.keyboard.press("End")
+    expect(page.locator(".ending")).to_be_in_viewport()
+
+
+def test_history_that_the_provider_keeps_is_not_dropped_and_a_side_call_is_passed_over(serve, client, provider):
+    provider.script = lambda body: Say(f"Reply {len(provider.requests)}.")
+    system, question = {"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}
+
+    def agent():
+        for messages in ([question], [{"role": "user", "content": "A title?"}], [question, question]):
+            client.chat.completions.create(model="gpt-4o-mini", messages=[system, *messages])
+        first = client.responses.create(model="gpt-4o-mini", input="Hello")
+        client.responses.create(model="gpt-4o-mini", input="More", previous_response_id=first.id)
+
+    run, server = blackbox.run(agent), serve()
+    for number, before in ((3, 1), (5, 4)):
+        seen = server.get(f"/api/runs/{run.id}/seen/{number}/previous").json()
+        assert (seen["step"], [message["change"] for message in seen["messages"]]) == (before, ["added"])
 
 
 def test_a_running_run_grows_without_disturbing_its_reader(serve, page):

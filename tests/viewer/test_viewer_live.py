@@ -11,17 +11,10 @@ from blackbox.demo import research
 from blackbox.evidence import Gate, list_decisions
 from blackbox.guardian import list_incidents
 from blackbox.store import Store
-from support.payments import Payments
 from support.processes import until
 from support.screens import check_screens
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def payments(shell):
-    yield Payments(shell)
-    Path("go").touch()  # so that no resumed run outlives the test
 
 
 def point_at(page, control):

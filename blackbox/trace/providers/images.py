@@ -9,6 +9,7 @@ from blackbox.trace.providers import read_messages
 from blackbox.trace.providers.neutral import Json, Message
 
 _INLINE = re.compile(r"data:image/[\w.+-]+;base64,([A-Za-z0-9+/]+={0,2})")
+_MARK = "[image]"
 _CALL_IDS = ("tool_use_id", "toolUseId", "tool_call_id", "call_id")
 
 
@@ -42,16 +43,31 @@ def _take_out(value: Any, found: list[tuple[str, str]], call_id: str) -> Any:
     """Return a copy without images. Add each to `found`, with the id of the call whose result holds it."""
     if address := _address_of(value):
         found.append((call_id, address))
-        return "[image]"
+        return _MARK
     if isinstance(value, list):
-        copies = [(item, _take_out(item, found, call_id)) for item in value]
-        return [copy for item, copy in copies if not (isinstance(item, dict) and copy == "[image]")]
+        return _take_out_of_parts(value, found, call_id)
     if not isinstance(value, dict):
         return value
     call_id = next((value[key] for key in _CALL_IDS if isinstance(value.get(key), str)), call_id)
     if "role" in value and isinstance(value.get("images"), list):  # Ollama's are bare base64
         value = value | {"images": [_inline(None, image) or image for image in value["images"]]}
     return {key: _take_out(item, found, call_id) for key, item in value.items()}
+
+
+def _take_out_of_parts(parts: list[Any], found: list[tuple[str, str]], call_id: str) -> list[Any]:
+    """Return parts without their images. One that stood between two texts leaves a mark of its place."""
+    kept: list[Any] = []
+    marks = []
+    for part in parts:
+        copy = _take_out(part, found, call_id)
+        if isinstance(part, dict) and copy == _MARK:
+            marks.append(_MARK)
+            continue
+        if marks and kept and isinstance(copy, dict) and isinstance(copy.get("text"), str):
+            copy["text"] = "\n".join([*marks, copy["text"]])
+        marks = []
+        kept.append(copy)
+    return kept
 
 
 def _address_of(part: Any) -> str | None:

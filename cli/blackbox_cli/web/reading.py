@@ -11,7 +11,7 @@ from blackbox_cli.render.checks import run_with_checks
 from blackbox_cli.web.page import render_offline_page
 from blackbox_cli.web.run_cache import Runs
 from blackbox_cli.web.schemas import JsonResponse, QueryText
-from blackbox_cli.web.turns import describe_session
+from blackbox_cli.web.turns import describe_session, load_earlier_turn
 from blackbox_cli.web.values import indented_json
 from blackbox_cli.web.views import describe_comparison
 
@@ -110,7 +110,9 @@ def get_seen(runs: Runs, run: str, number: int, against: Literal["previous", "pa
     view = runs.view_with_step(run, number)
     if view.trace.step(number).kind != "model":
         raise UsageError(f"Step {number} is not a model's, so nothing was sent to one.")
-    return JsonResponse(view.seen(number, against))
+    is_first = not any(step.kind == "model" for step in view.trace.steps[: number - 1])
+    earlier_turn = load_earlier_turn(runs.store, view.trace) if is_first and against == "previous" else None
+    return JsonResponse(view.seen(number, against, earlier_turn))
 
 
 @router.get("/runs/{run}/compare/{other}")

@@ -7,24 +7,39 @@ from typing import Any
 
 from blackbox.causes import MessageChange, aligned_with, compare_requests, passing_runs, same_input
 from blackbox.store import Store, title_of
-from blackbox.trace import BlackboxError, Step, Trace
+from blackbox.trace import BlackboxError, Request, Step, Trace
 from blackbox_cli.web.transcript import Transcript
 from blackbox_cli.web.values import cut, difference_rows
 
 _STEPS_LOOKED_BACK = 50
+# The parameters by which a request goes on from a history that its provider keeps.
+_STORED_HISTORY = ("previous_response_id", "conversation")
 _MAX_TEXT = 20_000
 _MAX_LINES = 200
 
 
-def against_previous(trace: Trace, transcript: Transcript, number: int) -> dict[str, Any]:
-    """Return how a step's request differs from the one before, and the tools whose results it got only in part."""
+def against_previous(trace: Trace, transcript: Transcript, number: int, earlier_turn: Trace | None) -> dict[str, Any]:
+    """Return how a step's request differs from the one before, and the tools whose results it got only in part.
+
+    For the first request of a session's turn, the one before is in the `earlier_turn`.
+    """
     step = trace.step(number)
     shortened = [
         exchange.step.number
         for exchange in transcript.exchanges[:number]
         if exchange.relayed_to == number and exchange.was_shortened
     ]
-    return _describe(_previous_model_step(trace, step), step) | {"run": trace.id, "shortened": shortened}
+    run, previous = trace, _previous_model_step(trace.steps[: number - 1], step)
+    if previous is None and earlier_turn:
+        run, previous = earlier_turn, _previous_model_step(earlier_turn.steps, step)
+    about = {"run": run.id, "step": previous and previous.number, "shortened": shortened}
+    if previous is None:
+        return about
+    old = previous.request
+    is_stored = any(step.request.body.value["params"].get(name) for name in _STORED_HISTORY)
+    if is_stored:  # what the request does not repeat is not dropped
+        old = Request.of(previous.api, {name: value for name, value in old.params().items() if name != "input"})
+    return about | {"is_stored": is_stored} | _describe(old, step.request)
 
 
 def against_passing(trace: Trace, passing: Trace | None, number: int) -> dict[str, Any]:
@@ -33,7 +48,10 @@ def against_passing(trace: Trace, passing: Trace | None, number: int) -> dict[st
         return {"run": None, "step": None}
     step = trace.step(number)
     about = {"run": passing.id, "is_fork": passing.parent == trace.id, "same_input": _is_same_task(passing, trace)}
-    return _describe(aligned_with(step, trace.steps, passing.steps), step) | about
+    other = aligned_with(step, trace.steps, passing.steps)
+    if other is None:
+        return about | {"step": None}
+    return about | {"step": other.number} | _describe(other.request, step.request)
 
 
 def find_passing_run(trace: Trace) -> Trace | None:
@@ -54,15 +72,13 @@ def _is_same_task(one: Trace, other: Trace) -> bool:
     return same_input(one, other) and title_of(one) == title_of(other)
 
 
-def _previous_model_step(trace: Trace, step: Step) -> Step | None:
-    """Return the last model step of the same conversation, since another's may lie between. Failing that, the last."""
-    earlier = [other for other in trace.steps[: step.number - 1] if other.kind == "model"]
+def _previous_model_step(earlier: list[Step], step: Step) -> Step | None:
+    """Return the latest model step of those that share the most messages, since a side call may lie between."""
+    models = [other for other in earlier if other.kind == "model"]
+    candidates = [other for other in models if other.parent == step.parent] or models
     messages = _message_hashes(step)
-    for other in reversed(earlier[-_STEPS_LOOKED_BACK:]):
-        if other.parent == step.parent and messages & _message_hashes(other):
-            return other
-    siblings = [other for other in earlier if other.parent == step.parent]
-    return next(reversed(siblings or earlier), None)
+    latest_first = reversed(candidates[-_STEPS_LOOKED_BACK:])
+    return max(latest_first, key=lambda other: len(messages & _message_hashes(other)), default=None)
 
 
 def _message_hashes(step: Step) -> set[bytes]:
@@ -70,12 +86,9 @@ def _message_hashes(step: Step) -> set[bytes]:
     return {message.hash for message in chain.messages()} if chain else set()
 
 
-def _describe(other: Step | None, step: Step) -> dict[str, Any]:
-    if other is None:
-        return {"step": None}
-    found = compare_requests(other.request, step.request)
+def _describe(old: Request, new: Request) -> dict[str, Any]:
+    found = compare_requests(old, new)
     return {
-        "step": other.number,
         "messages": [_describe_message(change) for change in found.messages],
         "tools": [
             {"name": tool.name, "change": tool.change, "differences": difference_rows(tool.differences)}

@@ -17,15 +17,8 @@ _STEPS_READ = 60
 
 
 def describe_session(store: Store, run: Summary) -> dict[str, Any]:
-    """Return the turns just `before` and `after` a run, its `place` from 1 and their `count`.
-
-    A fork stands in the place of the run that it was forked from.
-    """
-    turns: list[Summary] = []
-    if run.session is not None:
-        turns = store.runs(session=run.session, forks=False)[::-1]
-        turns.sort(key=lambda turn: turn.started_at)  # logs may have been imported in any order
-    index = next((index for index, turn in enumerate(turns) if turn.id in (run.id, run.parent)), None)
+    """Return the turns just `before` and `after` a run, its `place` from 1 and their `count`."""
+    turns, index = _place_in_session(store, run)
     if index is None:
         return {"place": 1, "count": 1, "before": [], "after": []}
     before = turns[max(0, index - _TURNS_ON_EACH_SIDE) : index]
@@ -36,6 +29,21 @@ def describe_session(store: Store, run: Summary) -> dict[str, Any]:
         "before": [_describe_turn(store, turn) for turn in before],
         "after": [_describe_turn(store, turn) for turn in after],
     }
+
+
+def load_earlier_turn(store: Store, run: Summary) -> Trace | None:
+    """Return the turn of the run's session that came just before it."""
+    turns, index = _place_in_session(store, run)
+    return store.load(turns[index - 1].id) if index else None
+
+
+def _place_in_session(store: Store, run: Summary) -> tuple[list[Summary], int | None]:
+    """Return a session's turns and the run's index. A fork stands in the place of the run that it was forked from."""
+    if run.session is None:
+        return [], None
+    turns = store.runs(session=run.session, forks=False)[::-1]
+    turns.sort(key=lambda turn: turn.started_at)  # logs may have been imported in any order
+    return turns, next((index for index, turn in enumerate(turns) if turn.id in (run.id, run.parent)), None)
 
 
 def _describe_turn(store: Store, turn: Summary) -> dict[str, Any]:

@@ -67,8 +67,8 @@ def summarize_run(run: Summary, text_limit: int = 200, store: Store | None = Non
     """
     fields = Summary.to_json(run) | {"output": None, "error": run.error}
     fields |= {"title": title_of(run, store), "has_start_time": has_start_time(run)}
-    if run.result is not None:
-        fields["output"] = cut(as_text(run.plain_output), text_limit)
+    if (output := run.plain_output) is not None:
+        fields["output"] = cut(as_text(output), text_limit)
     if run.error:
         fields["error"] = cut(run.error, text_limit)
     return fields
@@ -143,10 +143,10 @@ class RunView:
         total = step.request.messages.length if step.request.messages else 0
         return messages, max(0, total - len(messages))
 
-    def seen(self, number: int, against: str) -> dict[str, Any]:
+    def seen(self, number: int, against: str, earlier_turn: Trace | None = None) -> dict[str, Any]:
         """Return what a model step was sent, against the `previous` one or against a `passing` run."""
         if against == "previous":
-            return seen.against_previous(self.trace, self.transcript, number)
+            return seen.against_previous(self.trace, self.transcript, number, earlier_turn)
         self._passing_run = self._passing_run or seen.find_passing_run(self.trace)
         return seen.against_passing(self.trace, self._passing_run, number)
 

@@ -68,7 +68,7 @@ function markdownNode(node) {
   if (tag === "table") return h(".scroll", { tabindex: 0 }, h("table", children));
   // A message's headings are not the page's.
   if (/^h\d$/.test(tag)) return h(`p.heading.${tag}`, children);
-  return h(MARKDOWN_TAGS.has(tag) ? tag : "span", { start: attributes.start }, children);
+  return h(MARKDOWN_TAGS.has(tag) ? tag : "span", { value: attributes.value }, children);
 }
 
 /** Build a link that shows where it leads, since its label may say anything. Only one to the web can be followed. */

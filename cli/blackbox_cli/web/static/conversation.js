@@ -29,6 +29,7 @@ class Conversation {
     this.#onFold = onFold;
     this.node = h(".transcript", { role: "region", tabindex: 0, "aria-label": "Conversation" }, this.#flow);
     this.node.addEventListener("scroll", () => this.#growNearEdge(), { passive: true });
+    this.node.addEventListener("keydown", (event) => this.#jumpByKey(event));
     this.node.addEventListener("scrollend", () => this.#notePlace());
     this.node.addEventListener("click", (event) => this.#selectClicked(event));
     // The pane shrinks when a job or a message appears above it.
@@ -62,8 +63,7 @@ class Conversation {
     const exchange = this.#exchangeOf(this.#state?.selected);
     if (!exchange) return;
     this.#wasSelectedInView = true;
-    const mark = exchange.querySelector("mark");
-    for (let fold = mark?.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
+    const [mark] = this.#openMarks();
     const frame = this.node.getBoundingClientRect();
     const target = (mark ?? exchange.querySelector(".step")).getBoundingClientRect();
     const neededHeight = Math.min(target.height, frame.height / 2);
@@ -71,6 +71,47 @@ class Conversation {
     // What led up to it is shown too, as far as there is room.
     const lead = Math.min(target.top - exchange.getBoundingClientRect().top, frame.height / 3);
     this.node.scrollTop += target.top - frame.top - lead - 12;
+  }
+
+  /** Scroll to the selected step's next mark below the view, or above it, and say whether there was one. */
+  revealNextMark(direction) {
+    const marks = this.#openMarks();
+    const next =
+      direction > 0
+        ? marks.find((mark) => this.#offsetOf(mark) + mark.offsetHeight > this.node.clientHeight)
+        : marks.findLast((mark) => this.#offsetOf(mark) < 0);
+    if (!next) return false;
+    const before = this.node.scrollTop;
+    this.node.scrollTop += this.#offsetOf(next) - this.node.clientHeight / 3;
+    return this.node.scrollTop !== before;
+  }
+
+  /** Load all of the selected step, if what is sought can only be in the part that was cut. */
+  async loadHiddenMatch() {
+    const exchange = this.#exchangeOf(this.#state.selected);
+    if (!OFFLINE && exchange?.querySelector(".note.cut") && !exchange.querySelector("mark")) {
+      await this.#showWhole(this.#state.selected);
+    }
+  }
+
+  /** Open the folds around the selected step's marks, and return those. The outcome counts as part of the last step. */
+  #openMarks() {
+    const exchange = this.#exchangeOf(this.#state.selected);
+    const marks = [...(exchange?.querySelectorAll("mark") ?? [])];
+    if (exchange?.nextElementSibling?.matches(".ending")) marks.push(...this.#flow.querySelectorAll(".ending mark"));
+    for (const mark of marks) {
+      for (let fold = mark.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
+    }
+    return marks;
+  }
+
+  /** Go to the start or the end of the whole run by Home and End, and not only to that of the window. */
+  async #jumpByKey(event) {
+    if (event.key !== "Home" && event.key !== "End") return;
+    event.preventDefault();
+    const start = event.key === "Home" ? 0 : Math.max(0, this.#state.order.length - STEPS_PER_LOAD);
+    await this.#showWindow(start, start + STEPS_PER_LOAD);
+    this.node.scrollTop = event.key === "Home" ? 0 : this.node.scrollHeight;
   }
 
   /** Scroll back to a place that was saved with the address. */
@@ -178,7 +219,7 @@ class Conversation {
   /** Build what stands before the window: the earlier turns, or a sign that there are earlier steps. */
   #above() {
     if (this.#start > 0) return h("p.dim.edge", { "data-id": "above" }, "Loading earlier steps…");
-    return this.#session && earlierTurns(this.#state.run, this.#session);
+    return this.#session && markMatches(earlierTurns(this.#state.run, this.#session), this.#state.pattern);
   }
 
   /** Build what stands after the window: the outcome and the later turns, or a sign that there are later steps. */
@@ -186,7 +227,8 @@ class Conversation {
     const { run, order, pattern } = this.#state;
     if (this.#end < order.length || run.opening) return h("p.dim.edge", { "data-id": "below" }, "Loading later steps…");
     const lastReply = this.#loaded.get(order.at(-1))?.block.reply?.text;
-    return [markMatches(outcomeCard(run, lastReply), pattern), this.#session && laterTurns(run, this.#session)];
+    const parts = [outcomeCard(run, lastReply), this.#session && laterTurns(run, this.#session)];
+    return parts.map((part) => markMatches(part, pattern));
   }
 
   /** Return a step's element: the one on screen if nothing about it has changed, since that is far quicker. */

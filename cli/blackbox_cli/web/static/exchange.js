@@ -8,10 +8,11 @@ const SPEAKERS = {
   developer: { label: "Developer", className: "system" },
 };
 const FOLD_PREVIEW_LENGTH = 140;
+const MAX_UNCLAMPED_SPEECH = 3000;
 
 /** Build the messages that a step was sent. History is folded if the conversation has it elsewhere. */
 function heardMessages(heard, { hasEarlierTurns }) {
-  const foldOf = (said) => (said.history === "handed" && !hasEarlierTurns ? null : said.history);
+  const foldOf = ({ history }) => (history === "again" || (history === "handed" && !hasEarlierTurns) ? null : history);
   const groups = [];
   for (const said of heard) {
     if (groups.length === 0 || foldOf(groups.at(-1)[0]) !== foldOf(said)) groups.push([]);
@@ -27,9 +28,16 @@ function heardMessages(heard, { hasEarlierTurns }) {
 }
 
 /** Build a message that no step gave. */
-function heardMessage({ role, content, calls }) {
+function heardMessage({ role, history, content, calls }) {
+  const { length } = plainTextOf(content);
   const isSpeech = role === "user" || role === "assistant";
-  return messageCard(role, isSpeech ? contentView(content) : clampedContent(content), calls.map(unmadeCall));
+  if (history === "again" && length > FOLD_PREVIEW_LENGTH) {
+    return foldedPart(`Sent again, as ${role}`, content, messageCard(role, contentView(content)));
+  }
+  const body = isSpeech && length <= MAX_UNCLAMPED_SPEECH ? contentView(content) : clampedContent(content);
+  const card = messageCard(role, body, calls.map(unmadeCall));
+  if (history === "again") card.firstChild.append(badge("again"));
+  return card;
 }
 
 /** Build a card under the name of whoever speaks in it. */

@@ -17,13 +17,15 @@ class Finder {
   bar = h(".found-bar");
   #view;
   #onFound;
+  #revealNextMark;
   #selected = 0;
   #sought = "";
   #latestSearch = 0;
   #typingTimer;
 
   /** `onFound` is called with the step to go to, if there is one, whenever `found` or the place in it changes. */
-  constructor(view, onFound) {
+  constructor(view, { onFound, revealNextMark }) {
+    this.#revealNextMark = revealNextMark;
     this.#view = view;
     this.#onFound = onFound;
     this.input.value = view.page.query.find ?? "";
@@ -54,7 +56,7 @@ class Finder {
   /** Say where the selected step stands among those that were found. */
   drawBar(selected) {
     this.#selected = selected;
-    const { holders, isValue } = this.found;
+    const { holders, isValue, isOnlyInOutcome } = this.found;
     if (!holders) {
       update(this.bar);
       return;
@@ -64,6 +66,7 @@ class Finder {
     if (holders.length === 0) result = " is in no step";
     if (holders.length > 0 && isValue) result += `, first in step ${holders[0]}`;
     if (place > 0 && !isValue) result += `, of which this is number ${place}`;
+    if (isOnlyInOutcome) result = " is only in the outcome";
     const caveat = OFFLINE && " Very long texts are cut in this file.";
     update(
       this.bar,
@@ -79,21 +82,26 @@ class Finder {
     const searchNumber = ++this.#latestSearch;
     const { find, follow } = this.#view.page.query;
     const sought = (follow ?? find ?? "").slice(0, MAX_SOUGHT_LENGTH);
-    let found = NOTHING_FOUND;
+    let found = { ...NOTHING_FOUND };
     if (follow) {
       found = { pattern: valuePattern(sought), holders: await stepsWithValue(this.#view.id, sought), isValue: true };
     } else if (find) {
       found = { pattern: textPattern(sought), holders: await stepsWithText(this.#view.id, sought), isValue: false };
     }
     if (searchNumber !== this.#latestSearch) return;
+    const { output, error, traceback, steps } = this.#view.run;
+    found.isOnlyInOutcome =
+      found.holders?.length === 0 && [output, error, traceback].some((text) => text && found.pattern.test(text));
+    if (found.isOnlyInOutcome) found.holders.push(steps.length);
     this.found = found;
     this.#sought = sought;
     const staysPut = !move || (!found.isValue && found.holders?.includes(this.#selected));
     await this.#onFound(staysPut ? move && this.#selected : found.holders?.[0]);
   }
 
-  /** Go to the next or the previous step that was found, and round from the last to the first. */
+  /** Go to the next or the previous match that is out of view, and round from the last to the first. */
   async #goToNext(direction) {
+    if (this.#revealNextMark(direction)) return;
     const holders = this.found.holders ?? [];
     const ordered = direction > 0 ? holders : holders.toReversed();
     await this.#onFound(ordered.find((number) => (number - this.#selected) * direction > 0) ?? ordered[0]);

@@ -5,7 +5,7 @@ const FILES_PER_IMPORT = 50;
 const MAX_DROPPED_FILES = 2000;
 const MAX_IMPORT_NOTES = 20;
 const IMPORT_OUTCOME_CHOICES = {
-  "": "Import with the log's own outcome",
+  "": "Import as the log ended",
   failed: "Import as failed",
   key: "Import with the outcome in a key…",
 };

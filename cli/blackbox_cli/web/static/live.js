@@ -115,7 +115,7 @@ function budgetList(budgets) {
 /** Show how much of a budget is used, with a meter if it has a limit. */
 function budgetMeter(name, used, limit) {
   const format = BUDGET_FORMATS[name] ?? formatNumber;
-  const label = h("span.dim", capitalize(name));
+  const label = h("span.dim", name === "seconds" ? "Time" : capitalize(name));
   if (limit == null) return h(".budget", label, h("span", format(used)));
   const share = Math.min(used / (limit || 1), 1);
   const colour = share > 0.9 ? "var(--bad)" : "var(--model)";

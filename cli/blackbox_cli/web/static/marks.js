@@ -18,7 +18,7 @@ function escapeForPattern(text) {
 
 /** Put a <mark> around each match of a pattern in the recorded texts inside a node, and return the node. */
 function markMatches(node, pattern) {
-  if (!pattern) return node;
+  if (!node || !pattern) return node;
   const walker = document.createTreeWalker(node, NodeFilter.SHOW_TEXT);
   const texts = [];
   while (walker.nextNode()) texts.push(walker.currentNode);

@@ -32,8 +32,15 @@ function againstPrevious(run, seen, onSelect) {
     return h("section.seen", h("h3", "Against the previous step"), shortened, h("p.dim", "No model step came before."));
   }
   // A request usually only adds to the one before, and the conversation shows that already.
-  const changes = requestChanges(seen, `step ${seen.step}`, { foldsAdded: true });
-  return h("section.seen", h("h3", "Against the previous model step, ", stepButton(seen.step)), shortened, changes);
+  const changes = requestChanges(seen, "before", { foldsAdded: true });
+  const inEarlierTurn = runLink(seen.run, { step: seen.step }, `step ${seen.step} of the turn before`);
+  return h(
+    "section.seen",
+    h("h3", "Against the previous model step, ", seen.run === run.id ? stepButton(seen.step) : inEarlierTurn),
+    seen.is_stored && h("p.note", "The provider keeps the earlier messages, so only new ones are sent."),
+    shortened,
+    changes,
+  );
 }
 
 /** Build the comparison with the step in the same place in a passing run. */
@@ -53,12 +60,12 @@ function againstPassing(run, seen) {
 }
 
 /** List the messages, tools and settings that differ. */
-function requestChanges({ messages, tools, settings }, otherLabel, { foldsAdded = false } = {}) {
+function requestChanges({ messages, tools, settings, shortened = [] }, otherLabel, { foldsAdded = false } = {}) {
   if (messages.length + tools.length + settings.length === 0) return h("p.dim", "It was sent the same.");
   const byChange = Map.groupBy(messages, (message) => message.change);
   const changes = Object.keys(MESSAGE_CHANGE_TONES).filter((change) => byChange.has(change));
   const tally = (change) => badge(`${byChange.get(change).length} ${change}`, MESSAGE_CHANGE_TONES[change]);
-  const lostNothing = !byChange.has("dropped") && !byChange.has("cut");
+  const lostNothing = !byChange.has("dropped") && !byChange.has("cut") && shortened.length === 0;
   const labels = [otherLabel, "here"];
 
   function listed(change) {

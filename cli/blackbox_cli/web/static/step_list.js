@@ -132,6 +132,6 @@ function stepRowName({ kind, name, agent }) {
 
 /** Return the one line that says most about a step. */
 function stepPreview({ lines }) {
-  const labelled = PREVIEWED_LINES.map((wanted) => lines.find(([label, text]) => label === wanted && text.trim()));
-  return labelled.find(Boolean)?.[1] ?? "";
+  const textsOf = (wanted) => lines.filter(([label, text]) => label === wanted && text.trim()).map(([, text]) => text);
+  return PREVIEWED_LINES.map((label) => textsOf(label).join(", ")).find(Boolean) ?? "";
 }

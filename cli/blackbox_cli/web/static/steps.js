@@ -24,7 +24,10 @@ class StepsTab {
     this.#timeline = new Timeline(onSelect);
     this.#list = new StepList({ onSelect: (number, how) => this.#chooseInList(number, how), onFold });
     this.#conversation = new Conversation(view, { onSelect: (number) => this.#chooseClicked(number), onFold });
-    this.#finder = new Finder(view, (number) => (number ? this.#choose(number) : this.#draw()));
+    this.#finder = new Finder(view, {
+      onFound: (number) => (number ? this.#choose(number) : this.#draw()),
+      revealNextMark: (direction) => this.#conversation.revealNextMark(direction),
+    });
     this.#detailPane = new DetailPane(view, {
       onSelect,
       onFollow: (value) => this.#finder.follow(value),
@@ -108,14 +111,21 @@ class StepsTab {
     this.#drawBars();
     this.node.classList.toggle("no-steps", !selected);
     const state = { run, tree, order: tree.order, selected, pattern, firstSeenAt: isValue && holders[0] };
-    const around = place?.step ?? (reveal && selected);
     await Promise.all([
       selected && this.#detailPane.show(selected, pattern),
-      this.#conversation.draw(state, { around }).then(() => {
-        if (place) this.#conversation.returnTo(place);
-        else if (reveal) this.#conversation.revealSelected();
-      }),
+      this.#drawConversation(state, { reveal, place }),
     ]);
+  }
+
+  /** Draw the conversation, and scroll it as `draw` says. */
+  async #drawConversation(state, { reveal, place }) {
+    await this.#conversation.draw(state, { around: place?.step ?? (reveal && state.selected) });
+    if (this.#finder.found.holders?.includes(state.selected)) await this.#conversation.loadHiddenMatch();
+    if (place) {
+      this.#conversation.returnTo(place);
+    } else if (reveal) {
+      this.#conversation.revealSelected();
+    }
   }
 
   /** Draw the controls above the conversation, and the bar that keeps the selected step in view on a narrow screen. */
