@@ -19,7 +19,7 @@ test: $(VENV)/installed-dev
 	@failed=; for folders in 'tests/capture' '$(LARGE)'; do $(QUICK) $$folders || failed=1; done; \
 	$(QUICK) $(addprefix --ignore ,tests/capture $(LARGE)) && [ -z "$$failed" ]
 
-APART = tests/capture tests/fixing tests/causes tests/regression tests/guardian tests/providers
+APART = tests/capture tests/fixing tests/causes tests/regression tests/guardian tests/providers tests/sandbox tests/viewer
 test-slow: export MCP_1 = $(abspath $(VENV)/mcp-1)
 test-slow: export OLD_PYTEST = $(abspath $(VENV)/pytest-7)
 test-slow: $(VENV)/installed-dev $(VENV)/mcp-1 $(VENV)/pytest-7 $(VENV)/node_modules/axe-core

@@ -28,7 +28,7 @@ def without_source(found: Verification) -> dict[str, Any]:
 
 
 def keep_fix(prepared: PreparedRerun, fix: Fix, today: Tree, patch: SourcePatch | None) -> None:
-    """Keep the fix beside its run. One with no patch never takes the place of one that has."""
+    """Keep the fix beside its run. One with no patch takes the place of one that has only if its patches fell short."""
     store, recording, whole = prepared.project.store, prepared.recording, fix.to_json()
     result = {name: whole[name] for name in _SHARED_FIELDS}
     result |= {"check": fix.diagnosis.get("check"), "patch": None, "verification": None}
@@ -42,7 +42,8 @@ def keep_fix(prepared: PreparedRerun, fix: Fix, today: Tree, patch: SourcePatch 
         fields["hashes"] = {path: _hash(today.patched(patch), path) for path in patch.files}
 
     def yields_to(present: dict[str, Any]) -> bool:
-        return patch is None and bool(present["fix"]["verification"])
+        is_refuted = fix.finished and bool(fix.tried)
+        return patch is None and not is_refuted and bool(present["fix"]["verification"])
 
     quotes = {"patch": fix.patch, "tried": whole["tried"]}
     keep_finding(store, recording, "fix", result, yields_to=yields_to, quotes=quotes, **fields)

@@ -17,6 +17,7 @@ from blackbox.evidence.gate import Gate
 from blackbox.guardian.containment import ladder
 from blackbox.guardian.detection.findings import describe_call
 from blackbox.store import Store
+from blackbox.store.redaction import Redactor, missing_secret
 from blackbox.trace.change import Change
 from blackbox.trace.errors import UsageError
 from blackbox.trace.run import Trace
@@ -48,6 +49,7 @@ def answer_decision(
                     "recorded. Give the result with `deny`, or approve without one."
                 )
             fields["outcome"] = Edit.of(store.load(decision["run"]).step(decision["step"]), outcome).tree
+            _require_storable(fields["outcome"])
         with store.open(write=True) as connection:
             answered = decisions.add_answer(connection, who, decision["id"], choice, **fields)
             if answered is None:  # the run may have been contained again since, and this answer is not about that
@@ -57,6 +59,16 @@ def answer_decision(
             if store.summary(decision["run"]).level >= ladder.CONTAIN:
                 lower_level(store, decision["run"], ladder.ALERT, who, f"answered {decision['id']} with {choice}")
     return answered
+
+
+def _require_storable(outcome: Any) -> None:
+    """Refuse an outcome that would reach the agent with a placeholder in it. An answer cannot be taken back."""
+    redactor = Redactor()
+    if missing_secret(redactor.refill(redactor.redact(outcome))) and not missing_secret(outcome):
+        raise UsageError(
+            "A part of that result looks like a secret, which is never stored, so the agent would not get it. "
+            "Nothing was recorded. Give the result without that part."
+        )
 
 
 def _find_decision(store: Store, name: str) -> Decision:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from blackbox.evidence import decisions
-from blackbox.guardian import incidents, resuming, watcher
+from blackbox.guardian import approvals, incidents, resuming, watcher
 from blackbox.guardian.containment import environments, ladder
 from blackbox.guardian.settings import resolve_guardian
 from blackbox.store import Store, heartbeats, owners
@@ -46,6 +47,7 @@ def list_paused_runs(store: Store) -> list[dict[str, Any]]:
     """List all crashed, stopped, held and diverged original runs as JSON, newest first.
 
     Each is `resumable`, or says `why_not`. It `may_retry` if that reason may have gone without the store knowing.
+    `answered` has the calls that a person has decided about, each with whether it `is_made` by the next resume.
     """
     unfinished = store.runs(unfinished=True, forks=False)
     finder = _ObstacleFinder(store)
@@ -61,12 +63,14 @@ def list_paused_runs(store: Store) -> list[dict[str, Any]]:
         owner, events = writers[run.id]
         try:
             obstacle = finder.find(run, owner, events)
+            answered = finder.answered_calls(run, events)
             resumes = watcher.count_resumes_at(store.folder, run.id, owner, events)
         except UsageError:  # it was removed meanwhile
             continue
         facts: dict[str, Any] = {
             "output": None,
             "resumes": resumes,
+            "answered": answered,
             "resumable": True,
             "why_not": None,
             "may_retry": False,
@@ -82,7 +86,9 @@ class _ObstacleFinder:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        waiting = decisions.list_decisions(store, waiting=True)
+        asked = decisions.list_decisions(store)
+        waiting = [decision for decision in asked if not decision["answer"]]
+        self._answer_counts = Counter(one.get("run") for one in asked if one["answer"] and one.get("about") == "call")
         self._waiting_runs = {decision.get("run") for decision in waiting}
         self._stopped = environments.stopped_by(waiting)
 
@@ -99,6 +105,11 @@ class _ObstacleFinder:
         if run.level >= ladder.CONTAIN and resuming.is_contained(self._store.load(run.id)):
             return _Obstacle(f"It is contained. To let it go on: `blackbox guardian lower {run.id} 3 --why TEXT`")
         return self._find_likely(run, start, events)
+
+    def answered_calls(self, run: Summary, events: int) -> list[dict[str, Any]]:
+        """Return what the next resume does about each call that a person has decided about."""
+        answers = self._answer_counts[run.id]
+        return _read_answered_calls(self._store.folder, run.id, events, answers) if answers else []
 
     def _find_likely(self, run: Summary, start: _Start, events: int) -> _Obstacle | None:
         """Find what will stop a resume again, unless the user has put it right."""
@@ -146,6 +157,23 @@ def _was_held_by_resume(folder: Path, run: str, events: int) -> bool:
     """Say whether a held run lacks something other than an answer, such as a secret. `events` renews the cache."""
     ending = Store(folder).load(run).ending
     return bool(ending and ending.halted and not ending.guardian)
+
+
+@functools.lru_cache(maxsize=20_000)
+def _read_answered_calls(folder: Path, run: str, events: int, answers: int) -> list[dict[str, Any]]:
+    """Work out `answered_calls` from the run. The counts of its `events` and `answers` renew the cache."""
+    store = Store(folder)
+    trace = store.load(run)
+    plan = approvals.plan_resume(store, trace)
+    return [
+        {
+            "tool": trace.step(number).name,
+            "step": number,
+            "is_made": trace.step(number) in plan.repeat,
+            "has_result": "outcome" in decision["answer"],
+        }
+        for number, decision in plan.answered.items()
+    ]
 
 
 def _why_agent_is_out_of_reach(run: Summary, origin: dict[str, Any]) -> str | None:

@@ -113,6 +113,31 @@ def test_a_cut_short_fix_or_verification_leaves_the_one_that_ended(tea, provider
     assert "Proven patch" in shown and "Applied to prompt.md" in shown and "The change fixes run" in shown
 
 
+@needs_fork
+@pytest.mark.slow
+def test_a_patch_that_no_longer_holds_is_withdrawn(tea, provider):
+    def script(body):
+        is_usual = len(history(body)) == 1 or len(history(body)[1]["content"].split()) == 2
+        return seller(body) if is_usual else Say("Pardon?")
+
+    provider.script = script
+    failed = record_tea(tea)
+    assert blackbox.fix(failed).patch
+    provider.script = lambda body: script(body) if len(history(body)) == 1 else Say("99")
+    assert not blackbox.fix(failed).patch
+    assert findings_of(failed)["fix"]["verification"] is None
+
+
+def test_a_proof_is_stale_once_its_mark_has_changed(cli):
+    get_rate = blackbox.tool(lambda: 3, name="get_rate")
+    run = blackbox.run(lambda: f"rate {get_rate()}")
+    cli("mark", run.id, "fail", "--contains", "rate 4")
+    assert blackbox.prove(run, 1, blackbox.Change("output", {"result": 4})).verdict == "proven"
+    assert findings_of(run)["stale"] == []
+    cli("mark", run.id, "undo")
+    assert findings_of(run)["stale"] == ["the run's mark has changed"]
+
+
 @pytest.mark.parametrize(
     ("text", "found"),
     [

@@ -28,6 +28,8 @@ def test_an_answer_is_recorded_once_and_a_result_never_comes_with_an_approval(pa
     server, route = serve(), f"/api/decisions/{first}"
     refusal = server.post(route, json={"choice": "approve", "result": "ch_1"})
     assert refusal.status_code == 400 and "would make it again" in refusal.text
+    secret = {"choice": "deny", "result": {"id": "ch_1", "token": "tok_1NabcDEFghiJKL234"}}
+    assert "looks like a secret" in server.post(route, json=secret).json()["detail"]
     assert payments.answers == [None, None] and "The end." in cli("decide").out
 
     answers = at_once(4, lambda: server.post(route, json={"choice": "deny", "result": 1}))
@@ -51,6 +53,8 @@ def test_a_resume_that_only_held_the_run_does_not_stand_for_the_next(payments, s
 
     assert resume() == "held"
     cli("guardian", "approve", decision)
+    (paused,) = server.get("/api/live").json()["paused"]
+    assert paused["answered"] == [{"tool": "pay", "step": 1, "is_made": True, "has_result": False}]
     assert (resume(), resume(), payments.paid) == ("done", "done", ["ann", "ann"])
 
 

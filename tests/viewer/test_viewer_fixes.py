@@ -182,6 +182,7 @@ def test_the_cells_of_an_exported_crash_test_open_their_runs(cli, each_page, pro
     report = blackbox.crash_test(passing)
     assert cli("export", passing.id, "--format", "html", "-o", "run.html").code == 0
     assert (project / "run.html").stat().st_size < 2_000_000
+    assert __file__ not in (project / "run.html").read_text("utf-8")
     page.goto(f"{(project / 'run.html').as_uri()}#/runs/{passing.id}?tab=findings")
     expect(page.locator(".faults a")).to_have_count(len(report.cells))
     assert len(report.cells) > 12

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import importlib.metadata
+import os
 from collections.abc import AsyncIterator
 
 from fastapi import FastAPI, Request, Response
@@ -31,6 +33,7 @@ _REFUSAL_SCHEMA = {"type": "object", "properties": {"detail": {"type": "string"}
 def create(store: Store, token: str, *, local: bool) -> FastAPI:
     """Return the application. `local` says that it is bound to loopback, where it answers only to localhost."""
     jobs = JobTable(store)
+    store_hash = hashlib.sha256(os.fsencode(store.folder)).hexdigest()[:12]
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -61,7 +64,7 @@ def create(store: Store, token: str, *, local: bool) -> FastAPI:
 
     @app.get("/", include_in_schema=False)
     def viewer() -> Response:
-        page = Response(render_page({"store": str(store.folder)}), media_type="text/html")
+        page = Response(render_page({"store": str(store.folder), "store_hash": store_hash}), media_type="text/html")
         allow_reload(page, token)
         return page
 

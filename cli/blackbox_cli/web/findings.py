@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -128,7 +129,19 @@ class Findings:
         status = {"changed_since": changed_since(self.trace, note)}
         if kind == "fix":
             status = patch_status(self.trace, note)
+        if self._is_for_earlier_mark(note):
+            status["changed_since"] = ["the run's mark has changed", *status["changed_since"]]
         return self._for_page(kind, note[kind]) | status | {"quotes": note.get("quotes")}
+
+    def _is_for_earlier_mark(self, note: dict[str, Any]) -> bool:
+        """Say whether a mark has given the run another check, or taken one away, since a finding was made."""
+        then = Trace()
+        for earlier in itertools.takewhile(lambda other: other is not note, self.trace.annotations):
+            then.annotate(earlier)
+        now = self.trace.marked_criteria
+        if now.get("contains") and f"“{now['contains']}”" in (note[note["kind"]].get("check") or ""):
+            return False
+        return then.marked_criteria != now
 
     def _describe_attempt(self, note: dict[str, Any]) -> dict[str, Any]:
         return self._for_page(note["of"], note["result"]) | {"changed_since": [], "quotes": note["quotes"]}
@@ -156,7 +169,8 @@ class Findings:
         """Return the latest ranking that was asked for by itself, unless a diagnosis has been tried since."""
         for note in reversed(self.trace.annotations):
             if note["kind"] == "ranking":
-                return dict(note["ranking"])
+                # Its notes may ask for the very check that a mark has given since.
+                return dict(note["ranking"]) | ({"notes": []} if self._is_for_earlier_mark(note) else {})
             if "diagnosis" in (note["kind"], note.get("of")):
                 break
         return None

@@ -79,7 +79,9 @@ def render_offline_page(store: Store, names: Iterable[str]) -> tuple[bytes, list
         answers[f"{path}/findings"] = Findings(trace).to_json()
         answers[f"{path}/details"] = [view.detail(step.number) for step in trace.steps]
         answers[f"{path}/transcript"] = [view.transcript.block(step.number) for step in trace.steps]
-        if trace.id in chosen:
+        if trace.id not in chosen:  # it has local paths and lines of source, and nobody asked to share this run's
+            answers[f"{path}/outline"]["traceback"] = None
+        else:
             for step in [step for step in trace.steps if step.kind == "model"][:_MAX_COMPARED_STEPS]:
                 answers[f"{path}/seen/{step.number}/previous"] = view.seen(step.number, "previous")
             answers[f"{path}/graph"] = view.graph()

@@ -66,16 +66,11 @@ function parseStubs(text) {
   return stubs;
 }
 
-/** Return the name of the setting that holds a limit. Another store may be served at the same address later. */
-function limitSetting(name) {
-  return `${PAGE_DATA.store}.${name}`;
-}
-
 /** Return the limits that were set for the store, for a page that has no Options, or throw if one is not valid. */
 function savedLimits() {
   const limits = {};
   for (const { name, label, parse } of JOB_OPTION_FIELDS.filter((field) => field.isLimit)) {
-    const { value, problem } = readJobOption({ input: { value: loadSetting(limitSetting(name)) ?? "" }, parse });
+    const { value, problem } = readJobOption({ input: { value: loadLimit(name) ?? "" }, parse });
     if (problem) throw new Error(`Nothing was started, because “${label}” in a run's Options is not valid. ${problem}`);
     limits[name] = value;
   }
@@ -176,7 +171,7 @@ class JobOptions {
   /** Take in the limits that another tab may have set, and bring all that repeats an option up to date. */
   refresh() {
     for (const field of this.#fields) {
-      const saved = field.isLimit ? loadSetting(limitSetting(field.name)) : null;
+      const saved = field.isLimit ? loadLimit(field.name) : null;
       if (saved !== null && saved !== field.input.value) field.input.value = saved;
       const { problem } = readJobOption(field);
       field.input.setAttribute("aria-invalid", Boolean(problem));
@@ -204,7 +199,7 @@ class JobOptions {
     // A limit is no number input, which would give "" for what it cannot read, and so mean no limit.
     const input = choices ? dropdown(label, choices) : h("input", attributes);
     if (isLimit) {
-      input.addEventListener("input", () => saveSetting(limitSetting(name), input.value));
+      input.addEventListener("input", () => saveLimit(name, input.value));
     } else {
       withDraft(`options.${this.#owner}.${name}`, input);
     }
@@ -265,7 +260,3 @@ function formatDollarLimit(amount) {
   const digits = { minimumFractionDigits: Number.isInteger(amount) ? 0 : 2, maximumFractionDigits: 12 };
   return `$${amount.toLocaleString("en", digits)}`;
 }
-
-addEventListener("storage", () => {
-  if (latestJobOptions?.node.isConnected) latestJobOptions.refresh();
-});

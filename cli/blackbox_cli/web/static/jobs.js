@@ -81,7 +81,11 @@ function isJobReported(job) {
 async function watchJob(view, job, { isStartedHere = false } = {}) {
   const watched = view.jobsNode.querySelector(`[data-id="${job.id}"]`);
   const card = watched ?? h(".job.card", { "data-id": job.id });
-  if (isStartedHere) card.dataset.startedHere = "yes";
+  if (isStartedHere) {
+    card.dataset.startedHere = "yes";
+    // Someone who has gone on to type is not taken to another page.
+    view.node.addEventListener("input", () => delete card.dataset.startedHere, { once: true });
+  }
   if (watched) return;
 
   const actId = jobActId(view.id, job.kind, job);
@@ -100,6 +104,8 @@ async function watchJob(view, job, { isStartedHere = false } = {}) {
   if (view.page.closed) return;
   await reportJob(view, job, { goesToResult: "startedHere" in card.dataset });
   if (hadFocus) view.jobsNode.querySelector(".ended:last-child > button")?.focus();
+  // The result may have taken the place of the button that was pressed.
+  if (document.activeElement === document.body) view.focusBody();
 }
 
 /** Return a job as it stands now. While the server does not answer, it may well be running still. */
@@ -141,7 +147,7 @@ function describeJobProgress({ kind, progress, estimate, max_cost, max_calls, ra
   if (progress) {
     const calls = formatCount(progress.live_model_calls, "call");
     const cost = formatDollars(progress.cost) || "price unknown";
-    spending = joinFacts(formatCount(progress.trials, "trial"), calls, cost, progress.doing);
+    spending = prose(joinFacts(formatCount(progress.trials, "trial"), calls, cost, progress.doing));
   }
   const bounds = joinFacts(
     max_cost != null && `limit ${formatDollarLimit(max_cost)}`,

@@ -156,8 +156,16 @@ function pausedFoot(card) {
     card.button(label, `runs/${run.id}/resume`, () => ({ resumes: run.resumes }), {
       title: "Carry it on for real. No finished call is made again",
     });
-  if (run.resumable) return card.foot(resume("Resume"));
+  if (run.resumable)
+    return card.foot(resume("Resume"), run.answered.length > 0 && run.answered.map(describeAnsweredCall));
   return card.foot(run.may_retry && resume("Try again"), prose(run.why_not));
+}
+
+/** Say what a resume does about a call that a person has decided about. */
+function describeAnsweredCall({ tool, step, is_made, has_result }) {
+  const call = [h("code", tool), ` (step ${step})`];
+  if (is_made) return [h("strong", "A resume calls ", call, ","), " as was approved. "];
+  return ["A resume does not call ", call, has_result ? ", and uses the result that was given. " : ". "];
 }
 
 /** Build what the card of an incident that nobody has acknowledged holds. */

@@ -35,6 +35,7 @@ function startViewer() {
   document.body.append(topBar(showShortcuts), connectionBar(), h("main"), dialog, h(".toasts"));
 
   SYSTEM_PREFERS_DARK.addEventListener("change", applyPreferredTheme);
+  limitChanges.addEventListener("message", () => latestJobOptions?.refresh());
   addEventListener("hashchange", route);
   addEventListener("keydown", handleShortcut);
   addEventListener("unhandledrejection", showUnhandledError);

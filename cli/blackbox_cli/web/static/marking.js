@@ -11,7 +11,8 @@ async function showMarkDialog(view) {
   const path = `runs/${view.id}/mark`;
   const { passed, mark } = await getJson(path);
   const draftName = `mark.${view.id}`;
-  const verdicts = verdictChoice(mark.is_marked && passed);
+  const verdicts = verdictChoice(readDraft(`${draftName}.passed`, mark.is_marked && passed));
+  verdicts.addEventListener("input", ({ target }) => saveDraft(`${draftName}.passed`, target.value === "passed"));
   const initialText = view.options.textOf("contains") || mark.contains || "";
   const contains = withDraft(draftName, h("input", { placeholder: "such as the right amount" }), initialText);
   const errorMessage = h("p.error", { role: "alert" });
@@ -26,7 +27,7 @@ async function showMarkDialog(view) {
         fill(errorMessage, prose(error.message));
         return;
       }
-      saveDraft(draftName, null);
+      for (const name of [draftName, `${draftName}.passed`]) saveDraft(name, null);
       dialog.close();
       await view.reload();
     });

@@ -16,6 +16,8 @@ const PAGE_WORDING = [
   ["with --check, --expected or --contains", "with *Mark*, [contains] or [check]"],
   ["or --judge with a requirement", "or `judge:` and a requirement"],
   ["Name one, or mark it: blackbox mark {} fail", "Open one, or say with *Mark* that this one failed."],
+  ["Name it with --check module:function", "Name it in [check]"],
+  ["Name it with --tools MODULE", "Name it in [tools]"],
 
   // The limits
   ["was reached (--max-calls)", "was reached ([max_calls])"],

@@ -60,6 +60,11 @@ class RunView {
     }
   }
 
+  /** Put the keyboard's focus on the current tab's content. */
+  focusBody() {
+    this.#body.focus({ preventScroll: true });
+  }
+
   /** Return a step's detail. */
   detailOf(number, { whole }) {
     return getJson(`runs/${this.id}/details/${number}`, { whole: whole || null, first: this.#openingLength() });

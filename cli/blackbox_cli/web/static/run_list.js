@@ -15,7 +15,13 @@ async function showRunListPage(page) {
   const list = new RunList(page);
   const place = page.savedPlace();
   await list.loadUpTo(place);
-  const toolbar = !OFFLINE && h(".toolbar.list-tools", list.filters.controls(() => list.openById()), importControls());
+  const toolbar =
+    !OFFLINE &&
+    h(
+      ".toolbar.list-tools",
+      list.filters.controls(() => list.openById()),
+      importControls(),
+    );
   page.show("Runs", h(".page", toolbar, list.node));
   if (page.closed) return;
   list.keepPlace(place);

@@ -50,6 +50,8 @@ function stepLine(label, text) {
 function outcomeCard(run, lastReply) {
   const recordedNothing = run.steps.length === 0 && run.status !== "running";
   const unfinishedMessage = UNFINISHED_RUN_MESSAGES[run.status];
+  // Then the error is Blackbox's own account of why, and not the agent's.
+  const isPaused = ["held", "stopped", "diverged"].includes(run.status);
   let output = run.output != null && clamped(h("p.text.recorded", run.output), run.output);
   if (lastReply && run.output?.trim() === lastReply.trim()) output = h("p.dim", "Its output is the reply above.");
   return h(
@@ -59,7 +61,7 @@ function outcomeCard(run, lastReply) {
       h("p.dim", "This run recorded no calls. To see why, run ", h("code", `blackbox doctor ${run.id}`)),
     output,
     run.traceback && clamped(h("pre.dim.recorded", run.traceback), run.traceback),
-    run.error && h("pre.error.recorded", run.error),
+    run.error && (isPaused ? h("p.note.text", prose(run.error)) : h("pre.error.recorded", run.error)),
     unfinishedMessage && h("p.dim", unfinishedMessage),
     noteList(run.notes),
   );
