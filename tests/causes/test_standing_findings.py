@@ -33,6 +33,7 @@ def wrong_rate(shop):
     return failed
 
 
+@pytest.mark.slow
 def test_a_cut_short_diagnosis_and_a_ranking_leave_the_proven_one(wrong_rate, cli):
     proven = blackbox.diagnose(wrong_rate)
     again = blackbox.diagnose(wrong_rate, max_calls=1)
@@ -50,6 +51,7 @@ def test_a_cut_short_diagnosis_and_a_ranking_leave_the_proven_one(wrong_rate, cl
     assert (findings["attempts"], findings["ranking"], findings["other_diagnoses"]) == ({}, None, [])
 
 
+@pytest.mark.slow
 def test_diagnoses_under_different_checks_are_told_apart(wrong_rate):
     first = blackbox.diagnose(wrong_rate)
     rates = findings_of(wrong_rate)["rates"]
@@ -64,6 +66,7 @@ def test_diagnoses_under_different_checks_are_told_apart(wrong_rate):
     assert [other["check"] for other in findings["other_diagnoses"]] == [first.check]
 
 
+@pytest.mark.slow
 def test_a_cut_short_proof_comes_after_the_verdict_and_goes_once_it_is_continued(wrong_rate):
     updates = []
     change = blackbox.Change("rerun")
@@ -78,6 +81,7 @@ def test_a_cut_short_proof_comes_after_the_verdict_and_goes_once_it_is_continued
     assert [note["proof"]["verdict"] for note in standing_proofs(blackbox.load(wrong_rate.id))] == ["proven"] * 2
 
 
+@pytest.mark.slow
 def test_a_cut_short_crash_test_or_fleet_test_leaves_the_one_that_ended(shop, wrong_rate):
     fleet = blackbox.fleet(wrong_rate, rule="Be exact.", contains="120")
     assert fleet.finished and not blackbox.fleet(wrong_rate, rule="Be kind.", max_calls=1).finished
