@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import gc
 import json
 import os
 import shutil
@@ -213,10 +214,15 @@ def enter_if_pending() -> None:
     parent, enter = getattr(forking, "pending", None) or (os.getpid(), None)
     if enter and parent != os.getpid():
         forking.pending = None
+        # Collecting garbage would close descriptors that are being replaced, or write through those still shared.
+        was_collecting = gc.isenabled()
+        gc.disable()
         try:
             enter()
         except BaseException:
             os._exit(1)
+        if was_collecting:
+            gc.enable()
 
 
 @contextlib.contextmanager

@@ -35,7 +35,7 @@ class Coins(Trials):
         self.luck, self.results = random.Random(seed), defaultdict(list)
         self.budget = SimpleNamespace(calls=0, cost=0.0)
         self.recording = SimpleNamespace(id="run", steps=[])
-        self.notes, self.judge, self.rests_on = [], None, None
+        self.notes, self.judge, self.rests_on, self.check = [], None, None, None
 
     def run(self, wanted):
         for job, index in wanted:

@@ -10,7 +10,7 @@ from blackbox.source import ProjectToday
 from blackbox.trace import Site
 from blackbox_cli.web.findings import Findings
 from support.provider import Say, history
-from support.tea import BAD_RULE, seller
+from support.tea import BAD_RULE, patient_seller, seller
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")
 
@@ -98,11 +98,7 @@ def test_a_cut_short_crash_test_or_fleet_test_leaves_the_one_that_ended(shop, wr
 @needs_fork
 @pytest.mark.slow
 def test_a_cut_short_fix_or_verification_leaves_the_one_that_ended(tea, provider, cli):
-    def script(body):
-        is_usual = len(history(body)) == 1 or len(history(body)[1]["content"].split()) == 2
-        return seller(body) if is_usual else Say("Pardon?")
-
-    provider.script = script
+    provider.script = patient_seller
     failed = record_tea(tea)
     assert blackbox.fix(failed).patch and not blackbox.fix(failed, max_calls=1).patch
     findings = findings_of(failed)
@@ -120,14 +116,10 @@ def test_a_cut_short_fix_or_verification_leaves_the_one_that_ended(tea, provider
 @needs_fork
 @pytest.mark.slow
 def test_a_patch_that_no_longer_holds_is_withdrawn(tea, provider):
-    def script(body):
-        is_usual = len(history(body)) == 1 or len(history(body)[1]["content"].split()) == 2
-        return seller(body) if is_usual else Say("Pardon?")
-
-    provider.script = script
+    provider.script = patient_seller
     failed = record_tea(tea)
     assert blackbox.fix(failed).patch
-    provider.script = lambda body: script(body) if len(history(body)) == 1 else Say("99")
+    provider.script = lambda body: seller(body) if len(history(body)) == 1 else Say("99")
     assert not blackbox.fix(failed).patch
     assert findings_of(failed)["fix"]["verification"] is None
 

@@ -86,6 +86,13 @@ def seller(body):
     return Say(str(int(price) + is_off))
 
 
+def patient_seller(body):
+    """Answer as `seller` does, and shrug at whatever else a diagnosis asks."""
+    messages = history(body)
+    is_usual = len(messages) == 1 or len(messages[1]["content"].split()) == 2
+    return seller(body) if is_usual else Say("Pardon?")
+
+
 class Tea:
     def __init__(self, folder, provider, monkeypatch):
         self.folder = Path(folder)

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import blackbox
+from support.processes import until
 from support.provider import Say
 from support.screens import check_screens
 
@@ -19,6 +20,8 @@ It is **due**, see [the terms](https://example.org/terms) ![x](https://example.o
 |---|---|
 | A-7 | 19 |
 """
+SCROLL_ON = """wanted => { document.querySelector(".transcript").scrollTop += 1500;
+    return document.querySelector(wanted) !== null }"""
 POLICY = "Since 1988 we take returns. " * 12 + "The limit is 19 days."
 
 
@@ -150,14 +153,12 @@ def test_a_long_run_is_shown_a_part_at_a_time(serve, each_page):
     run = blackbox.run(lambda: len([get(number) for number in range(600)]))
     page.goto(f"{serve().page}#/runs/{run.id}")
     expect(page.locator("canvas")).to_have_attribute("aria-label", re.compile("600 steps"))
-    scroll_on = """() => { document.querySelector(".transcript").scrollTop += 1500;
-        return document.querySelector('.step[data-step="250"]') }"""
-    page.wait_for_function(scroll_on)
+    until(lambda: page.evaluate(SCROLL_ON, '.step[data-step="250"]'))
     numbers = page.locator(".step").evaluate_all("steps => steps.map(step => Number(step.dataset.step))")
     assert numbers == list(range(numbers[0], numbers[-1] + 1)) and len(numbers) < 200
     assert page.locator(".step-row").count() < 60
     page.locator('.step[data-step="240"]').evaluate("step => step.scrollIntoView()")
-    page.wait_for_function("history.state?.place.step >= 239 && history.state.place.step <= 240")
+    until(lambda: page.evaluate("history.state?.place.step") in (239, 240))
     page.reload()
     expect(page.locator('.step[data-step="241"]')).to_be_in_viewport()
     page.get_by_label("Search this run").fill("page 599")
@@ -216,8 +217,7 @@ def test_a_real_conversation_has_each_message_once_and_whole(serve, page, cli, p
     assert cli("import", "airline.json").code == 0
     page.goto(f"{serve().page}#/runs/last")
     page.get_by_role("button", name="Markdown").click()
-    page.wait_for_function("""() => { document.querySelector(".transcript").scrollTop += 3000;
-        return document.querySelector(".ending") }""")
+    until(lambda: page.evaluate(SCROLL_ON, ".ending"))
     said = page.locator(".message:is(.system, .user, .agent) :is(.message > *, .clamp > *).recorded > pre")
     spoken = [message["content"] for message in chat if message["role"] != "tool" and message["content"]]
     assert [text.strip() for text in said.all_text_contents()] == [text.strip() for text in spoken]

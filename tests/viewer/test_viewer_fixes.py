@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 import blackbox
 from support.provider import Say, history
 from support.screens import check_screens
-from support.tea import seller
+from support.tea import patient_seller
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")]
 SCRIPT = "tea shop #1/agent.py"
@@ -154,7 +154,7 @@ def test_an_edit_that_is_refuted_or_breaks_a_passing_run_says_so(tea, serve, pag
 
 
 def test_a_ranking_reads_as_one_and_a_cause_without_a_line_leads_to_its_tool(tea, serve, page, provider):
-    provider.script = lambda body: Say("Pardon?") if len(history(body)[-1]["content"]) > 40 else seller(body)
+    provider.script = patient_seller
     tea.edit("prompt.md", "Always add one for luck.", "")
     tea.edit("tea_tools.py", "price * CUPS", 'price * CUPS + int(os.environ.get("DRIFT", 0))')
     tea.edit("tea_tools.py", "import json", "import json, os")
