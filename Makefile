@@ -13,7 +13,7 @@ PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadgroup
 
 # A trial is a fork of the test's process, and costs more with each module that this has loaded. So the folders that
 # run many trials, or load the frameworks, get processes of their own.
-LARGE = tests/trace tests/guardian tests/store
+LARGE = tests/trace tests/guardian tests/store tests/importers tests/asking tests/evidence
 QUICK = $(PYTEST) -m 'not live and not slow and not services'
 test: $(VENV)/installed-dev
 	@failed=; for folders in 'tests/capture' '$(LARGE)'; do $(QUICK) $$folders || failed=1; done; \
