@@ -23,10 +23,11 @@ from blackbox.trace.content import parse_if_json
 from blackbox.trace.links import json_leaves
 from blackbox.trace.providers import Message, Reply, ToolCall
 from blackbox.trace.providers.documents import with_documents_as_text
+from blackbox.trace.providers.format import SYSTEM_ROLES
 from blackbox.trace.providers.images import read_with_images, split_images
 from blackbox.trace.step import Step
 from blackbox.trace.text import as_text
-from blackbox.trace.transcript import SYSTEM_ROLES, History, Taken
+from blackbox.trace.transcript import History, Taken
 
 _WORD = re.compile(r"[^\s\\\"',:{}\[\]]+")
 _ESCAPED_SPACE = re.compile(r"\\+[nrt]")

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from blackbox.trace.content import Blob, Request
 from blackbox.trace.providers import FORMATS, Message, format_of, read_messages
+from blackbox.trace.providers.format import SYSTEM_ROLES
 from blackbox.trace.providers.neutral import objects, text_of
 from blackbox.trace.providers.responses import BUILT_IN_TOOLS
 from blackbox.trace.step import Step
 
 SYSTEM_PARAMS = tuple(dict.fromkeys(name for wire in FORMATS for name in wire.system))
 _PROMPT_PARAMS = dict.fromkeys(SYSTEM_PARAMS, "system") | {"input": "user", "prompt": "user"}
-SYSTEM_ROLES = ("system", "developer")
 _MAX_OPEN_CONVERSATIONS = 64
 
 

@@ -231,7 +231,7 @@ class Conversation {
     return parts.map((part) => markMatches(part, pattern));
   }
 
-  /** Return a step's element: the one on screen if nothing about it has changed, since that is far quicker. */
+  /** Return a step's element: the one on screen if nothing about it has changed, which is quicker. */
   #exchange(number) {
     const { run, tree, pattern, firstSeenAt } = this.#state;
     const { block, version } = this.#loaded.get(number);

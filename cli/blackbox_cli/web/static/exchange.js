@@ -68,9 +68,14 @@ function resultPart(result) {
   return h(".returned", h("span.caption", "Result"), isEmpty ? h("p.dim", "Empty.") : clampedContent(result));
 }
 
+/** Return the role in which a step speaks. Whatever is neither a model nor a person is shaped like a tool. */
+function roleOfStep({ kind }) {
+  return { model: "assistant", user: "user" }[kind] ?? "tool";
+}
+
 /** Build the card of the step itself. */
 function stepMessage(step, block, badges) {
-  const role = { model: "assistant", user: "user" }[step.kind] ?? "tool";
+  const role = roleOfStep(step);
   const classes = [SPEAKERS[role].className, step.source === "recorded" ? "reused" : ""];
   return h(
     `article.step.message.${classes.join(".")}`,

@@ -79,10 +79,10 @@ class StepList {
       },
       onclick: () => this.#onSelect(number),
     };
-    const kind = { model: "agent", user: "user" }[step.kind] ?? "tool";
+    const { className } = SPEAKERS[roleOfStep(step)];
     const searchResult = holders?.has(number) ? "found" : "faded";
     return h(
-      `.step-row.${kind}.${holders ? searchResult : ""}`,
+      `.step-row.${className}.${holders ? searchResult : ""}`,
       attributes,
       h(".heading", h("span.index", number), h("strong", stepRowName(step)), this.#rowBadges(step)),
       h(".preview", stepPreview(step)),
