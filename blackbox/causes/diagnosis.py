@@ -277,10 +277,10 @@ class Diagnoser:
 
 def conditions_of(prepared: PreparedRerun) -> str:
     """Return a key for how the run is judged. Under another, a stored diagnosis may be about another failure."""
-    spec = prepared.spec
-    marks = [mark["criteria"] for mark in prepared.recording.marks if mark.get("criteria")]
+    spec, marked = prepared.spec, prepared.recording.marked_criteria
+    marks = [marked] if marked else []
     check = spec.check_text or getattr(spec.criteria.check, "__qualname__", type(spec.criteria.check).__name__)
-    return hashlib.sha256(canonical([spec.criteria.to_json(), check, marks[-1:]]).encode()).hexdigest()[:16]
+    return hashlib.sha256(canonical([spec.criteria.to_json(), check, marks]).encode()).hexdigest()[:16]
 
 
 def _down_to_a_sentence(found: Found | None, lines: LineSearch) -> ProvenLead | Found | None:

@@ -73,10 +73,18 @@ class Exchange:
     relayed: Message | None = None
     relayed_to: int | None = None
 
+    @functools.cached_property
+    def _result_and_images(self) -> tuple[Any, list[str]]:
+        return split_images(parse_if_json((self.step.plain_output or {}).get("result")))
+
     @property
     def result(self) -> Any:
         """Return a tool's result without its images, or None if it has none."""
-        return split_images(parse_if_json((self.step.plain_output or {}).get("result")))[0]
+        return self._result_and_images[0]
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self._result_and_images[1])
 
     @functools.cached_property
     def words(self) -> str:
@@ -272,7 +280,7 @@ class _Reader:
             if tool in self._unsent_results:
                 self._unsent_results.remove(tool)
         last = tools[-1]
-        if not _is_unchanged(last, message.text) or (message.images and not _has_images(last.step)):
+        if not _is_unchanged(last, message.text) or (message.images and not last.has_images):
             last.relayed, last.relayed_to = message, step.number
 
 
@@ -282,7 +290,3 @@ def _is_unchanged(tool: Exchange, sent: str) -> bool:
     if isinstance(result, str) and not tool.step.error:
         return sent.strip() in (result.strip(), json.dumps(result), json.dumps(result, ensure_ascii=False))
     return (_words_of(sent) or "null") == (tool.words or "null")
-
-
-def _has_images(step: Step) -> bool:
-    return bool(split_images(parse_if_json((step.plain_output or {}).get("result")))[1])

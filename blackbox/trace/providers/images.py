@@ -13,7 +13,7 @@ _MARK = "[image]"
 _CALL_IDS = ("tool_use_id", "toolUseId", "tool_call_id", "call_id")
 
 
-def is_inline_image(address: str) -> bool:
+def _is_inline_image(address: str) -> bool:
     """Say whether this is a `data:` address that holds an image, undamaged."""
     found = _INLINE.fullmatch(address)
     return bool(found and len(found[1]) % 4 == 0)
@@ -73,7 +73,7 @@ def _take_out_of_parts(parts: list[Any], found: list[tuple[str, str]], call_id: 
 def _address_of(part: Any) -> str | None:
     """Return the address of the image that this value is, or None if it is something else."""
     if isinstance(part, str):
-        return part if is_inline_image(part) else None
+        return part if _is_inline_image(part) else None
     if not isinstance(part, dict):
         return None
     kind = part.get("type")
@@ -110,6 +110,6 @@ def _inline(media_type: Any, data: Any) -> str | None:
 
 
 def _checked(address: Any) -> str | None:
-    if isinstance(address, str) and (address.startswith(("http://", "https://")) or is_inline_image(address)):
+    if isinstance(address, str) and (address.startswith(("http://", "https://")) or _is_inline_image(address)):
         return address
     return None

@@ -92,8 +92,7 @@ class RunView:
         notes = [*trace.notes, *(f"Missing: {item['what']}. Fix: {item['fix']}." for item in trace.missing)]
         if trace.incomplete and not trace.fidelity:  # an import says what it is missing
             notes.append(INCOMPLETE_NOTE)
-        return summarize_run(whole or trace, _MAX_SECTION_LENGTH) | {
-            "title": title_of(trace),
+        return summarize_run(whole or trace, _MAX_SECTION_LENGTH, Store(trace.store)) | {
             "steps": [self._outline_step(step) for step in trace.steps],
             "opening": bool(whole),
             "notes": notes,
