@@ -21,7 +21,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 INTRODUCTION = """# Python API
 
 `make docs` writes this page from the source. These are the names that programs may rely on; everything else may change.
-[Recording](recording.md#runs-and-steps) explains the fields of runs and steps."""
+[Recording](reference/recording.md#runs-and-steps) explains the fields of runs and steps."""
 LINE_WIDTH = 110
 # The manual explains their public fields. The other attributes are Blackbox's own.
 FIELDS_IN_THE_MANUAL = (blackbox.Trace, blackbox.Step, blackbox_importers.ImportedRun, blackbox_importers.Transcript)

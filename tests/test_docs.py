@@ -18,7 +18,7 @@ from blackbox_cli.main import cli as command_line
 from support.samples import sample
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.stem: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
+PAGES = {page.stem: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])}
 # These need a server, or run until they are stopped. Their own tests run them.
 ONLY_PARSED = re.compile(r"--kafka|--cluster|--neo4j|blackbox ui")
 

@@ -44,7 +44,7 @@ def _gaps_in_capture(trace: Trace) -> Iterator[Gap]:
         if by_proxy:
             fix = "have the program take its provider's address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL"
         else:
-            fix = "make the calls with one of the clients in docs/clients.md, or an SDK that is built on one"
+            fix = "make the calls with one of the clients in docs/reference/clients.md, or an SDK that is built on one"
             fix = instrument_or + fix
         yield Gap("no_calls", "no model or tool call was recorded", fix)
     for place in trace.unseen.get(UnseenKind.CONNECTION, ()):
@@ -59,7 +59,7 @@ def _gaps_in_capture(trace: Trace) -> Iterator[Gap]:
         for message in trace.unseen.get(kind, ()):
             yield Gap("framework", message, "put @blackbox.tool on its tools, or upgrade Blackbox")
     for message in trace.unseen.get(UnseenKind.MEMORY, ()):
-        yield Gap("memory", message, "have a tool read it, or read less of it: docs/memory.md has the limits")
+        yield Gap("memory", message, "have a tool read it, or read less of it: docs/reference/memory.md has the limits")
     yield from _tools_without_functions(trace, by_proxy=by_proxy)
     if trace.incomplete and UnseenKind.HOOK not in trace.unseen:
         yield Gap("store", "the store failed while recording", "free its disk or fix its permissions, and record again")

@@ -1,4 +1,4 @@
-"""The messages on the topics: MessagePack, each with the version `v` and a `kind`. See docs/deploying.md."""
+"""The messages on the topics: MessagePack, each with the version `v` and a `kind`. See docs/reference/deploying.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The table of docs/frameworks.md. Each framework's newest release is installed apart, and runs an unchanged agent.
+"""The table of docs/reference/frameworks.md. Each framework's newest release is installed apart, and runs an unchanged agent.
 
 That takes minutes and gigabytes, so only `make test-frameworks` collects this file.
 """
@@ -17,7 +17,7 @@ import pytest
 from support.provider import Say, history
 
 ROOT = Path(__file__).parents[2]
-DOC = ROOT / "docs" / "frameworks.md"
+DOC = ROOT / "docs" / "reference" / "frameworks.md"
 QUIET = {
     "AGNO_TELEMETRY": "false",
     "CREWAI_DISABLE_TELEMETRY": "true",
