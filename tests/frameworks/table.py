@@ -1,4 +1,4 @@
-"""The table of docs/reference/frameworks.md. Each framework's newest release is installed apart, and runs an unchanged agent.
+"""The table of docs/reference/frameworks.md. Each newest release is installed apart, and runs an unchanged agent.
 
 That takes minutes and gigabytes, so only `make test-frameworks` collects this file.
 """
