@@ -38,16 +38,22 @@ class _ModelEntry(_ProviderEntry):
 
 def load_catalog(start: Path | None = None) -> Catalog:
     """Read the `models.yaml` that ships, and the project's nearest one over it."""
+    files = [_shipped_file()]
+    own = find_nearest(FILE, start)
+    if own and own != files[0][0]:
+        files.append((own, read_text(own)))
+    return _build_catalog(tuple(files))
+
+
+@functools.cache
+def _shipped_file() -> tuple[Path, str]:
+    """Return the path and the text of the file that ships. Like the code beside it, it is read once."""
     here = Path(__file__)
     # The wheel carries the file beside this module; a checkout has it at the top.
-    shipped = here.with_name(FILE)
-    if not shipped.exists():
-        shipped = here.parents[2] / FILE
-    paths = [shipped]
-    own = find_nearest(FILE, start)
-    if own and own != shipped:
-        paths.append(own)
-    return _build_catalog(tuple((path, read_text(path)) for path in paths))
+    path = here.with_name(FILE)
+    if not path.exists():
+        path = here.parents[2] / FILE
+    return path, read_text(path)
 
 
 @functools.lru_cache(maxsize=8)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import tomllib
@@ -48,8 +49,13 @@ def load_settings(start: Path | None = None) -> Settings:
     path = find_nearest(FILE, start)
     if path is None:
         return Settings()
+    return _parse_settings(path, read_text(path))
+
+
+@functools.lru_cache(maxsize=8)
+def _parse_settings(path: Path, text: str) -> Settings:
     try:
-        document = tomllib.loads(read_text(path))
+        document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}. Fix that line.") from None
     for name, table in document.items():

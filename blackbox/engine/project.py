@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,11 +66,25 @@ class Project:
 
 
 def project_root(store: Path) -> Path:
-    here = Path.cwd()
-    if store.name == ".blackbox" and here.is_relative_to(store.parent) and store.parent != Path.home():
-        return store.parent
-    marked = [marker.parent for name in (SETTINGS, ".git") if (marker := find_nearest(name))]
-    return max(marked, key=lambda folder: len(folder.parts), default=here)
+    """Return the folder of the project that the working folder is in."""
+    here = os.getcwd()
+    if store.name == ".blackbox" and (root := _root_by_store(store, here, os.path.expanduser("~"))):
+        return root
+    for folder, markers in _marked_by(here):
+        if any(os.access(marker, os.F_OK) for marker in markers):
+            return folder
+    return Path(here)
+
+
+@functools.lru_cache(maxsize=16)
+def _root_by_store(store: Path, here: str, home: str) -> Path | None:
+    return store.parent if Path(here).is_relative_to(store.parent) and store.parent != Path(home) else None
+
+
+@functools.lru_cache(maxsize=16)
+def _marked_by(here: str) -> list[tuple[Path, list[str]]]:
+    """Return this folder and each one above it, with the files that would make it a project's."""
+    return [(folder, [str(folder / SETTINGS), str(folder / ".git")]) for folder in (Path(here), *Path(here).parents)]
 
 
 def _or_warn(load: Callable[[], T], default: Callable[[], T]) -> T:
