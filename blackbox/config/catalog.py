@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import re
 from dataclasses import dataclass, field
@@ -57,8 +58,7 @@ class Catalog:
         if url and urlsplit(url).path.endswith(_OLLAMA_PATHS) and _runs_locally(name, url):
             return FREE
         listing = _listing(name, url)
-        rates = listing.rates() if listing else None
-        return Price(**rates) if rates else None
+        return listing.rates() if listing else None
 
     def estimate(self, name: str, usage: Usage, url: str | None = None) -> float | None:
         """Return what a call that has not been made would cost."""
@@ -76,22 +76,26 @@ class Catalog:
             return None if None in costs else sum(filter(None, costs))
         # An alias or a deployment says less than the name of the model that answered.
         answered = usage.model if usage and usage.model else name
-        if given := self._given_price(name, url) or self._given_price(answered, url):
-            return _cost_at(given, given, usage)
+        names = (name,) if answered == name else (name, answered)
+        for one in names:
+            if given := self._given_price(one, url):
+                return _cost_at(given, given, usage)
         if usage and usage.is_ollamas:
             return 0.0 if _runs_locally(name, url or "") else None
-        for one in (answered, name):
+        for one in reversed(names):
             if (listing := _listing(one, url)) and (rates := listing.rates()):
-                return _cost_at(Price(**rates), listing, usage)
+                return _cost_at(rates, listing, usage)
         return None
 
     def _given_price(self, name: str, url: str | None) -> Price | None:
         """Return the price that models.yaml gives the model, the one that it is a snapshot of, or its provider."""
-        model = self.models.get(name) or self.models.get(_SNAPSHOT.sub("", name))
+        model = self.models.get(name) or self.models.get(_without_snapshot(name))
         if model and model.price:
             return model.price
         url = url or (model.url if model else None)
         for provider in self.providers.values():
+            if not (provider.price or provider.id == "ollama"):
+                continue
             is_there = url and provider.url and _server_of(url) == _server_of(provider.url)
             if not (is_there or name.startswith(f"{provider.id}/")):
                 continue
@@ -140,6 +144,7 @@ def _cost_at(rates: Price, tariff: Price | Listing, usage: Usage | None) -> floa
     return tariff.cost(usage) if usage else None
 
 
+@functools.lru_cache(maxsize=256)
 def _listing(name: str, url: str | None) -> Listing | None:
     """Return the model's entry in the price table. Behind a proxy or a gateway, only its name can tell."""
     if url and list_prices.is_provider(url):
@@ -147,6 +152,12 @@ def _listing(name: str, url: str | None) -> Listing | None:
     return list_prices.listed_by_name(name)
 
 
+@functools.lru_cache(maxsize=256)
+def _without_snapshot(name: str) -> str:
+    return _SNAPSHOT.sub("", name)
+
+
+@functools.lru_cache(maxsize=256)
 def _server_of(url: str) -> str:
     return urlsplit(url).netloc.replace("localhost", "127.0.0.1")
 

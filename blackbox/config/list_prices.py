@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import re
+import sys
+import threading
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, NamedTuple
 
+from blackbox.config.prices import FREE, Price
+from blackbox.config.tariffs import Tariff
 from blackbox.trace.errors import say
 from blackbox.trace.providers import Usage
 
@@ -25,24 +30,68 @@ _TAGGED = re.compile(r"(?!ft:).*:")
 _FREE = re.compile(r":free$|^moderation$")
 _RATES = {"input": "input", "output": "output", "cached": "cache_read", "cache_write": "cache_write"}
 _RATES["cache_write_hour"] = "cache_write_1h"
+# A call with some of everything that a `Tariff` counts.
+_SAMPLE = Usage(input=1009, output=101, cached=211, cache_write=307, cache_write_hour=53, web_searches=3)
+_LOADING_SECONDS = 10.0
+_loader: threading.Thread | None = None
 
 
-class Listing(NamedTuple):
+class _Terms(NamedTuple):
+    rates: Price | None
+    tariff: Tariff | None
+
+
+class Listing:
     """A model as one provider lists it."""
 
-    provider: Provider
-    model: ModelInfo
+    def __init__(self, provider: Provider, model: ModelInfo) -> None:
+        self.provider = provider
+        self.model = model
+        variants = model.price_variants or []
+        conditional = [*(model.prices if isinstance(model.prices, list) else ()), *variants]
+        # The dates and the times of day on which its prices depend, and the kinds of service that have their own.
+        self._constraints = [price.constraint for price in conditional if price.constraint]
+        self._services = {service for variant in variants for service in variant.when.items()}
+        # By which of those apply. The table bounds how many there can be.
+        self._terms: dict[tuple[object, ...], _Terms] = {}
 
-    def rates(self) -> dict[str, float] | None:
+    def rates(self) -> Price | None:
         """Return today's dollars per million tokens, for a short prompt, or None if it is not billed by tokens."""
-        if _FREE.search(self.model.id):
-            return {"input": 0.0, "output": 0.0}
-        prices = vars(self.model.get_prices(datetime.now(UTC)))
-        given = {name: prices.get(f"{unit}_mtok") for name, unit in _RATES.items()}
-        rates = {name: float(getattr(rate, "base", rate)) for name, rate in given.items() if rate is not None}
-        return {"output": 0.0} | rates if rates.get("input") else None
+        return self._terms_now({}).rates
 
     def cost(self, usage: Usage) -> float | None:
+        tariff = self._terms_now(usage.service).tariff
+        if tariff and (cost := tariff.cost(usage)) is not None:
+            return cost
+        return self._library_cost(usage, usage.service, datetime.now(UTC))
+
+    def _terms_now(self, service: dict[str, str]) -> _Terms:
+        now = datetime.now(UTC)
+        key: tuple[object, ...] = (frozenset(self._services.intersection(service.items())),)
+        for constraint in self._constraints:
+            key += (constraint.active(now),)
+        if key not in self._terms:
+            self._terms[key] = _Terms(self._rates_at(now), self._tariff_at(now, service))
+        return self._terms[key]
+
+    def _rates_at(self, now: datetime) -> Price | None:
+        if _FREE.search(self.model.id):
+            return FREE
+        prices = vars(self.model.get_prices(now))
+        given = {name: prices.get(f"{unit}_mtok") for name, unit in _RATES.items()}
+        rates = {name: float(getattr(rate, "base", rate)) for name, rate in given.items() if rate is not None}
+        return Price(**{"output": 0.0} | rates) if rates.get("input") else None
+
+    def _tariff_at(self, now: datetime, service: dict[str, str]) -> Tariff | None:
+        """Return the tariff, unless the library has a rule for this model that a `Tariff` does not follow."""
+        # A model that is borrowed from another provider's list does not bring that one's kinds of service along.
+        is_own = any(model is self.model for model in self.provider.models)
+        tariff = Tariff(vars(self.model.get_prices(now, service if is_own else None)))
+        if tariff.cost(_SAMPLE) != self._library_cost(_SAMPLE, service, now):
+            return None
+        return tariff
+
+    def _library_cost(self, usage: Usage, service: dict[str, str], now: datetime) -> float | None:
         from genai_prices import Usage as Counts
 
         counts: dict[str, int | Decimal] = {f"{unit}_tokens": getattr(usage, name) for name, unit in _RATES.items()}
@@ -51,14 +100,43 @@ class Listing(NamedTuple):
         # The table refuses counts that may overlap, as audio and the cache do. Then all of it counts as text.
         for given in (counts | media, counts):
             with contextlib.suppress(ValueError):
-                price = self.model.calc_price(Counts(**given), self.provider, price_context=usage.service)
+                price = self.model.calc_price(
+                    Counts(**given), self.provider, genai_request_timestamp=now, price_context=service
+                )
                 return float(price.total_price)
         return None
+
+
+def load_ahead() -> None:
+    """Start to import the table in another thread, so that it is there when a call that is being sent has ended."""
+    global _loader
+    if _loader or "genai_prices.data" in sys.modules or "pydantic" not in sys.modules:
+        # Pydantic's imports go round in circles. An agent that imported it beside that thread could get half a module.
+        return
+    _loader = threading.Thread(target=_import_table, name="blackbox-prices")
+    with contextlib.suppress(RuntimeError):  # no thread can be started, so `table` imports it
+        _loader.start()
+
+
+def _import_table() -> None:
+    with contextlib.suppress(Exception):  # `table` tries again, and warns
+        import genai_prices.data  # noqa: F401
+
+
+def _wait_for_loader() -> None:
+    """Let the import end. A child that was forked in the middle of it would never get the module's lock."""
+    if _loader and _loader.is_alive() and _loader is not threading.current_thread():
+        _loader.join(_LOADING_SECONDS)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_wait_for_loader)
 
 
 @functools.cache
 def table() -> DataSnapshot | None:
     """Load the table, which takes about a tenth of a second. If it cannot be loaded, every list price is unknown."""
+    _wait_for_loader()
     try:
         from genai_prices.data_snapshot import get_snapshot
 
@@ -68,7 +146,6 @@ def table() -> DataSnapshot | None:
         return None
 
 
-@functools.lru_cache(maxsize=256)
 def listed_at(url: str, name: str) -> Listing | None:
     """Return the model as the provider at this address lists it."""
     return _find(name, url=url)
@@ -80,7 +157,6 @@ def listed_by_name(name: str) -> Listing | None:
     return next(filter(None, _candidates(name)), None)
 
 
-@functools.lru_cache(maxsize=256)
 def is_provider(url: str) -> bool:
     prices = table()
     return prices is not None and any(re.match(provider.api_pattern, url) for provider in prices.providers)

@@ -12,6 +12,7 @@ from blackbox.capture.http import aws, compression, history, reading, sdks, sign
 from blackbox.capture.http.background import Background
 from blackbox.capture.http.changing import changed_request
 from blackbox.capture.http.errands import Errands, rebuilt
+from blackbox.config import list_prices
 from blackbox.engine import stored_conversation
 from blackbox.engine.call import Call
 from blackbox.engine.rules import Mode
@@ -97,6 +98,9 @@ class HttpExchange:
     def prepare(self) -> Errands[Any]:
         """Return the request to send, with real cookies and tokens in place of any that were served."""
         if not (self._session.rerun or self._session.resuming):
+            if self.turn.call.kind == "model":
+                with reaching_out():
+                    list_prices.load_ahead()
             return (yield from self._prepare())
         sign_ins = sign_in.SignIns.of(self._session)
         try:
@@ -205,9 +209,13 @@ class HttpExchange:
             outcome = self._live_outcome(body, error)
             if self._response is not None:
                 outcome |= self._facts_of_transfer(is_whole=not (partial or error or self.request.method == "HEAD"))
-            fields = self._read_outcome(outcome, partial=partial)
+            reply = read_reply(self.turn.call.request.body.value["api"], outcome)
+            self._add_error(outcome, reply)
+            fields = self._ending_fields(outcome, reply, partial=partial)
             self._note_if_in_background(outcome)
-            self._session.end(self.turn, Blob.of(outcome), **fields)
+            content = Blob.of(outcome)
+            self.turn.read_reply = (content, reply)
+            self._session.end(self.turn, content, **fields)
         if not partial and not error:
             self._check_reply()
 
@@ -215,14 +223,12 @@ class HttpExchange:
         if awaits_reply(self.turn.step, outcome):
             Background.of(self._session).add(self.turn)
 
-    def _read_outcome(self, outcome: dict[str, Any], *, partial: bool) -> dict[str, Any]:
-        """Add to the outcome what its body says, and return the fields that the step ends with."""
-        reply = read_reply(self.turn.call.request.body.value["api"], outcome)
+    def _add_error(self, outcome: dict[str, Any], reply: Reply) -> None:
+        """Add to the outcome the failure that its status or its body tells of."""
         if outcome.get("status", 0) >= 400:
             outcome["error"] = f"HTTP {outcome['status']}: {brief(reply.error or outcome['body'], 300)}"
         elif reply.error and self.turn.call.kind == "model":
             outcome.setdefault("error", brief(reply.error, 300))
-        return self._ending_fields(outcome, reply, partial=partial)
 
     def _check_reply(self) -> None:
         """Stop before the agent has a reply that it must not act on, or a request for approval that is not for it."""
@@ -257,7 +263,7 @@ class HttpExchange:
             facts["encoding"] = response.headers["content-encoding"]
         elif "content-length" in response.headers and not is_whole:
             facts["length"] = response.headers["content-length"]
-        return dict(self._session.redactor.redact(facts))
+        return dict(self._session.redactor.redact(facts)) if facts else {}
 
     def _ending_fields(self, outcome: dict[str, Any], reply: Reply, *, partial: bool) -> dict[str, Any]:
         fields: dict[str, Any] = {}

@@ -212,6 +212,8 @@ def count_at(source: Any, *path: str) -> int:
     """Return the count at this path of keys, or 0. Some servers write it as a fraction or as text."""
     for key in path:
         source = source.get(key) if isinstance(source, dict) else None
+    if source is None:
+        return 0
     if isinstance(source, str) and source.isdecimal():
         source = float(source)
-    return int(source) if isinstance(source, int | float) and 0 < source < _MOST_TOKENS else 0
+    return int(source) if isinstance(source, (int, float)) and 0 < source < _MOST_TOKENS else 0

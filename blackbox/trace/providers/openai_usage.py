@@ -11,6 +11,9 @@ _INPUT_DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_
 _OUTPUT_DETAILS = ("completion_tokens_details", "output_tokens_details")
 # DeepSeek, Moonshot and LiteLLM count the cache outside the details.
 _CACHED = ("prompt_cache_hit_tokens", "cached_tokens", "cache_read_input_tokens")
+# All that is read beside OpenAI's own fields.
+_VENDORS_FIELDS = frozenset({*_CACHED, "cache_creation_input_tokens", "cost", "estimated_cost", "cost_in_usd_ticks"})
+_MEDIA = {"audio_tokens": "audio", "image_tokens": "image"}
 _TICKS_PER_DOLLAR = 1e10
 
 
@@ -22,28 +25,35 @@ def usage_in(body: Json) -> Usage | None:
     usage = Usage(
         input=count_at(counts, "prompt_tokens") or count_at(counts, "input_tokens"),
         output=count_at(counts, "completion_tokens") or count_at(counts, "output_tokens"),
-        cached=count_at(read, "cached_tokens") or max(count_at(counts, name) for name in _CACHED),
-        cache_write=count_at(read, "cache_write_tokens") or count_at(counts, "cache_creation_input_tokens"),
-        cache_write_hour=count_at(read, "cache_creation_token_details", "ephemeral_1h_input_tokens"),
         model=str(body.get("model") or ""),
         service=texts_at(body, "service_tier"),
-        billed=billed_in(counts),
     )
+    if read:
+        usage.cached = count_at(read, "cached_tokens")
+        usage.cache_write = count_at(read, "cache_write_tokens")
+        usage.cache_write_hour = count_at(read, "cache_creation_token_details", "ephemeral_1h_input_tokens")
+    if not _VENDORS_FIELDS.isdisjoint(counts):
+        usage.cached = usage.cached or max(count_at(counts, name) for name in _CACHED)
+        usage.cache_write = usage.cache_write or count_at(counts, "cache_creation_input_tokens")
+        usage.billed = billed_in(counts)
     total = count_at(counts, "total_tokens")
     if usage.input:  # xAI and Google leave the reasoning out of the output, and bill it all the same
         usage.output = max(usage.output, total - usage.input)
     elif not usage.output and "choices" not in body:  # a reranker or an embedding model may give only the total
         usage.input = total
     for way, details in (("input", read), ("output", written)):
-        for kind in ("audio", "image"):
-            if tokens := count_at(details, f"{kind}_tokens"):
+        for name, kind in _MEDIA.items():
+            if details.get(name) and (tokens := count_at(details, name)):
                 usage.media[f"{way}_{kind}"] = tokens
     return usage
 
 
 def _counts_in(body: Json) -> Json:
     """Return the object with the counts. Groq and Moonshot stream it elsewhere, and Cohere nests it."""
-    for holder in (body, _first(body, ("x_groq",)), *objects(body.get("choices"))):
+    holders = [body]
+    if not _first(body, ("usage",)):
+        holders = [_first(body, ("x_groq",)), *objects(body.get("choices"))]
+    for holder in holders:
         if counts := _first(holder, ("usage",)):
             return _first(counts, ("billed_units", "tokens")) or counts
     if timings := _first(body, ("timings",)):  # llama.cpp
@@ -54,7 +64,10 @@ def _counts_in(body: Json) -> Json:
 
 
 def _first(holder: Json, names: tuple[str, ...]) -> Json:
-    return next((holder[name] for name in names if isinstance(holder.get(name), dict)), {})
+    for name in names:
+        if isinstance(found := holder.get(name), dict):
+            return found
+    return {}
 
 
 def billed_in(counts: Json) -> float | None:
