@@ -25,6 +25,7 @@ from blackbox_cli.main import cli as command_line
 from support.payments import Payments
 from support.processes import free_port, listens, until
 from support.provider import Provider
+from support.provider.scripts import manual_script
 from support.screens import use_screen
 from support.shop import Shop
 from support.tea import Tea
@@ -187,6 +188,18 @@ def shell(provider, project):
             return self.python("-P", "-m", "blackbox_cli", *args, **options)
 
     return Shell()
+
+
+@pytest.fixture
+def reader(shell, provider, monkeypatch):
+    """The environment of someone who follows the manual, with a scripted model behind their key."""
+    provider.script = manual_script
+    named = {"SLACK_URL": "json://127.0.0.1", "PAGERDUTY_URL": "json://127.0.0.1", "KAFKA_PASSWORD": "x"}
+    for name, value in (shell.keys | named).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("COLUMNS", "120")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # the plugins that we test with take seconds to load
+    monkeypatch.delenv("CI", raising=False)
 
 
 @pytest.fixture

@@ -1,36 +1,17 @@
-"""The manual's examples run, and what it names exists."""
+"""The manual's examples run, and what it names exists. `support/manual.py` says how a page is followed."""
 
 import re
-import shlex
 import shutil
 import subprocess
 import sys
-import types
-from pathlib import Path
 
 import click
-import openai
 import pytest
 
 import blackbox
-from blackbox.cluster.broker import Broker
 from blackbox_cli.main import cli as command_line
-from support.samples import sample
-
-ROOT = Path(__file__).parents[1]
-PAGES = {page.stem: page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])}
-# These need a server, or run until they are stopped. Their own tests run them.
-ONLY_PARSED = re.compile(r"--kafka|--cluster|--neo4j|blackbox ui")
-
-
-def blocks(name):
-    return re.findall(r"^```(\w+)\n(.*?)^```", PAGES[name].read_text(), re.M | re.S)
-
-
-def commands(text):
-    """The words after each `blackbox` that starts a line."""
-    lines = re.findall(r"^blackbox (.*?)(?: && .*| [>|] .*)?$", text, re.M)
-    return [shlex.split(line, comments=True) for line in lines]
+from support import manual
+from support.manual import PAGES, ROOT, WALKS, blocks, commands
 
 
 def resolve(words):
@@ -77,78 +58,50 @@ def test_the_files_that_the_maintainers_pages_name_exist(name):
             assert re.search(rf"(def |class |^){word}\b", (ROOT / path).read_text(), re.M), where
 
 
+def test_no_two_pages_have_one_name():
+    assert len(PAGES) == len([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+
+
+def test_the_readme_lists_every_page():
+    linked = {ROOT / to for to in re.findall(r"\]\(([^)#]+\.md)", PAGES["README"].read_text())}
+    assert set(PAGES.values()) - linked == {PAGES["README"]}
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [["repaired 5 of 5 passed"], ["control 0 of 4 passed", "repaired 4 of 4 passed"], ["paired 4 of 4"], ["Run ... ok"]],
+)
+def test_output_that_was_not_printed_is_noticed(shown):
+    printed = "Run 0123456789ab failed\n  repaired  4 of 4 passed\n  control   0 of 4\n passed\n"
+    true = ["Run 67209d47e80a ...", "control 0 of 4 passed"]
+    assert manual.match_output(true, printed) == {"67209d47e80a": "0123456789ab"}
+    with pytest.raises(AssertionError, match="The page shows"):
+        manual.match_output(shown, printed)
+
+
 @pytest.mark.slow
-def test_the_tutorial(shell, monkeypatch):
-    monkeypatch.delenv("CI", raising=False)
-    for name, value in shell.keys.items():
-        monkeypatch.setenv(name, value)
-    for kind, text in blocks("tutorial"):
-        if kind == "python":
-            shell.write(text.split()[1], text)
-        elif kind == "sh":
-            printed = subprocess.run(["sh", "-ec", text], capture_output=True, text=True)
-            assert printed.returncode == 0, printed
-        else:
-            assert [line for line in text.splitlines() if line not in printed.stdout] == []
-    shutil.move("weather.py.orig", "weather.py")
-    assert shell.python("-m", "pytest", "-q").code == 1
+@pytest.mark.parametrize("name", WALKS)
+def test_a_walk_prints_what_its_page_shows(name, reader):
+    manual.walk(name)
 
 
 @pytest.mark.slow
 def test_the_readme_shows_what_the_demo_prints(cli):
-    printed = cli("demo").out
-    (shown,) = (text for kind, text in blocks("README") if kind == "text")
-    assert [line for line in shown.splitlines() if line not in printed] == []
-
-
-@pytest.fixture
-def reader(shell, provider, monkeypatch, project):
-    """The names that the pages take for granted, in a project whose last run has failed."""
-    for name, value in (shell.keys | {"SLACK_URL": "json://127.0.0.1", "PAGERDUTY_URL": "json://127.0.0.1"}).items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setenv("KAFKA_PASSWORD", "x")
-    source = (ROOT / "examples/weather.py").read_text().partition("trace = ")[0]
-    shell.write("agent.py", source + "print(my_agent('Will it rain in Pune?'))")
-    shell.write("train.py", "open('results.json', 'w').write('{\"accuracy\": 0.91}')")
-    shell.write("test_nothing_is_broken.py", "def test_it(): assert True")
-    for name, kind in (("spans.jsonl", "jsonl"), ("logs.jsonl", "logs.jsonl")):
-        (project / name).write_bytes(sample(f"otel-openai-v2-events.{kind}"))
-    source += "def reporting(question):\n    answer = my_agent(question)\n"
-    source += "    with open('report.md', 'w') as report: report.write(answer)\n    return answer\n"
-    shell.write("both.py", source + "for e in ('No', 'Yes'): blackbox.run(reporting, e, check=lambda t: e in t.output)")
-    exec(source, names := {})
-    agent = names["reporting"]
-    names |= {"agent": agent, "task": "Rain?", "OpenAI": openai.OpenAI, "pytest": pytest}
-    names |= {"trace": blackbox.run(agent, "Will it rain in Pune?", check=lambda trace: "umbrella" in trace.output)}
-    shell.record("both.py")
-    done = types.SimpleNamespace(done=True)
-    return names | {
-        "start": lambda: types.SimpleNamespace(done=False),
-        "check": bool,
-        "advance": lambda _: ("pay", {}, 1, done),
-    }
+    (shown,) = (block.text for block in blocks("README") if block.kind == "text")
+    manual.match_output(shown.splitlines(), cli("demo").out)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", [name for name in PAGES if blocks(name) and name not in ("tutorial", "commands", "api")]
-)
-def test_a_pages_examples_run(name, reader, shell, cli, project):
-    for kind, text in blocks(name):
-        if kind == "python":
-            exec(re.sub(r"(@.*\n)?def (get_weather|my_agent)\(.*", "", text), dict(reader))  # shown without bodies
-        elif kind in ("toml", "yaml"):
-            settings = project / {"toml": "blackbox.toml", "yaml": "models.yaml"}[kind]
-            settings.write_text(text)
-            assert cli("models").code == cli("guardian", "scan", "last").code == 0
-            assert bool(Broker.configured()) == ("[kafka]" in text)
-            settings.unlink()
-        for words in commands(text) if kind == "sh" else ():
-            if not ONLY_PARSED.search(" ".join(["blackbox", *words])):
-                ran = shell.blackbox(*(re.sub(r"^RUN(\.\.\.)?$", "last", word).partition("|")[0] for word in words))
-                # The reader's run has neither crashed nor raised an alert.
-                refused = words[0] == "resume" or "--alert" in words
-                assert (ran.code == 2) == refused and "Traceback" not in ran.err, (words, ran)
+@pytest.mark.parametrize("name", [name for name in PAGES if manual.has_examples(name) and name not in WALKS])
+def test_a_pages_examples_run(name, reader, cli):
+    def run(*words):
+        """Run a command in this process, which has the SDK loaded already, unless it starts the user's program."""
+        if words[0] == "record":
+            return manual.run_in_a_process(*words)
+        ran = cli(*words)
+        return ran.code, ran.err
+
+    manual.run_fragments(name, run)
 
 
 @pytest.mark.slow

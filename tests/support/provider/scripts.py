@@ -44,3 +44,14 @@ def weather_script(body):
         return Say(calls=[("get_weather", {"city": "Pune"})])
     last = history(body)[-1]
     return Say(f"echo: {last.get('content', last.get('parts'))}")
+
+
+def manual_script(body):
+    """Answer as `weather_script` does, but in the words that the manual shows, and obey the instruction of its guides."""
+    results = tool_results(body)
+    if not results:
+        return weather_script(body)
+    rains = "true" in results[-1].lower()
+    if "only yes or no" in json.dumps(history(body)):
+        return Say("Yes." if rains else "No.")
+    return Say("Yes, take an umbrella." if rains else "No rain is forecast.")
