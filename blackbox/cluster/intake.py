@@ -232,6 +232,7 @@ class MessageIntake:
         new_key = None if row.key else self._free_key_for(trace)
         key = write_batch(self._connection, run.writer, trace, row.key or None, batch, head, new_key=new_key)
         trace.passed = passed
+        erasing.count_reopening(self._connection, key)  # keys come in any order, so nothing else shows what is new
         return key
 
     def _free_key_for(self, trace: Trace) -> int:

@@ -15,6 +15,9 @@ from blackbox.trace.content import digest, dumps, loads
 # In `facts`: how often an ended run was added to, and before a run's id, how often that run was rewritten.
 _REOPENINGS = "reopenings"
 REVISION = "revision "
+# With a slot's number, it names one of the latest reopenings: its number, a space, and the run's key.
+_REOPENED = "reopened "
+_REOPENINGS_KEPT = 1000
 
 
 class Horizon(NamedTuple):
@@ -42,9 +45,29 @@ class Horizon(NamedTuple):
         return sorted({*later, *self.running}, reverse=True)
 
 
-def count_reopening(connection: sqlite3.Connection) -> None:
-    """Note that a run which was not running is being added to, so that no `Horizon` leaves it out."""
-    remember(connection, _REOPENINGS, (remembered(connection, _REOPENINGS) or 0) + 1)
+def count_reopening(connection: sqlite3.Connection, run: int | None = None) -> None:
+    """Note that a run which was not running is being added to, so that no `Horizon` and no search leaves it out.
+
+    Without the run's key, the next search compares every run with its index.
+    """
+    number = remember(connection, _REOPENINGS, count_of_reopenings(connection) + 1)
+    if run is not None:
+        remember(connection, f"{_REOPENED}{number % _REOPENINGS_KEPT}", f"{number} {run}")
+
+
+def count_of_reopenings(connection: sqlite3.Connection) -> int:
+    return int(remembered(connection, _REOPENINGS) or 0)
+
+
+def reopened_since(connection: sqlite3.Connection, count: int) -> list[int] | None:
+    """Return the keys of the runs that were reopened since there had been `count`, or None if not all are known."""
+    keys = []
+    for number in range(count + 1, count_of_reopenings(connection) + 1):
+        noted, _, key = (remembered(connection, f"{_REOPENED}{number % _REOPENINGS_KEPT}") or "").partition(" ")
+        if noted != str(number):
+            return None
+        keys.append(int(key))
+    return keys
 
 
 def revision_of(connection: sqlite3.Connection, run: str) -> int:

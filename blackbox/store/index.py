@@ -41,13 +41,18 @@ _TABLES = (
     "CREATE INDEX runs_by_start ON runs (started_at)",
     "CREATE INDEX runs_open ON runs (key) WHERE open",
     # Long content. It has a `shard` once it has a document, under the same key.
-    "CREATE TABLE texts (key INTEGER PRIMARY KEY AUTOINCREMENT, hash INTEGER UNIQUE, shard INTEGER)",
+    "CREATE TABLE texts (key INTEGER PRIMARY KEY AUTOINCREMENT, hash BLOB UNIQUE, shard INTEGER)",
     "CREATE TABLE uses (text INTEGER, run INTEGER, PRIMARY KEY (text, run)) WITHOUT ROWID",
     "CREATE INDEX uses_by_run ON uses (run)",
-    "CREATE TABLE labels (hash INTEGER, run INTEGER, PRIMARY KEY (hash, run)) WITHOUT ROWID",
+    "CREATE TABLE labels (hash BLOB, run INTEGER, PRIMARY KEY (hash, run)) WITHOUT ROWID",
     "CREATE INDEX labels_by_run ON labels (run)",
-    "CREATE TABLE shards (key INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT, size INTEGER)",
+    "CREATE TABLE shards (key INTEGER PRIMARY KEY AUTOINCREMENT, shared INTEGER, coarse INTEGER, size INTEGER)",
 )
+
+
+def as_list(values: Iterable[int | str]) -> str:
+    """Return the parameter for `IN_LIST`, which takes any number of values."""
+    return json.dumps(list(values))
 
 
 @contextlib.contextmanager
@@ -93,7 +98,7 @@ def forget(folder: Path, run_ids: Iterable[str]) -> None:
         return
     try:
         with connected(folder) as index, database.transaction(index):
-            keys = [key for (key,) in index.execute(f"SELECT key FROM runs WHERE id {IN_LIST}", (json.dumps(ids),))]
+            keys = [key for (key,) in index.execute(f"SELECT key FROM runs WHERE id {IN_LIST}", (as_list(ids),))]
             erase(index, keys)
             # The next search sees whether they have really left the store.
             index.executemany("INSERT OR IGNORE INTO pending VALUES (?)", [(key,) for key in keys])
@@ -124,14 +129,14 @@ def discard(folder: Path) -> None:
 
 def erase(index: sqlite3.Connection, keys: Collection[int]) -> None:
     """Erase the runs with these keys, and the content that no other run uses. Call inside a transaction."""
-    runs = (json.dumps(list(keys)),)
+    runs = (as_list(keys),)
     documents = index.execute(f"DELETE FROM runs WHERE key {IN_LIST} RETURNING shard, key", runs).fetchall()
     index.execute(f"DELETE FROM labels WHERE run {IN_LIST}", runs)
     texts = [text for (text,) in index.execute(f"DELETE FROM uses WHERE run {IN_LIST} RETURNING text", runs)]
     documents += index.execute(
         f"DELETE FROM texts WHERE key {IN_LIST} AND NOT EXISTS (SELECT 1 FROM uses WHERE text = texts.key) "
         "RETURNING shard, key",
-        (json.dumps(texts),),
+        (as_list(texts),),
     )
     by_shard = defaultdict(list)
     for shard, key in documents:
@@ -149,7 +154,7 @@ def shard_table(shard: int) -> str:
 def _erase_documents(index: sqlite3.Connection, shard: int, keys: list[int]) -> None:
     table = shard_table(shard)
     query = f"DELETE FROM {table} WHERE key {IN_LIST} RETURNING key, words"
-    erased = sorted(index.execute(query, (json.dumps(keys),)))
+    erased = sorted(index.execute(query, (as_list(keys),)))
     if not index.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone():
         index.execute(f"DROP TABLE {table}_fts")
         index.execute(f"DROP TABLE {table}")

@@ -8,6 +8,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -231,19 +232,22 @@ class Store:
         limit: int | None = None,
     ) -> list[Summary]:
         """List runs newest first, from the one that came `before` that id. Only `search` reads their bodies."""
+        session = session and replace_surrogates(session)
+        user = user and replace_surrogates(user)
         filters = {
             "name = ?": name,
             "parent = ?": parent,
             f"replace(owner, '{owners.REMOTE}', '') = ?": owner,
-            lookups.HAS_SESSION: session and replace_surrogates(session),
-            lookups.HAS_USER: user and replace_surrogates(user),
-            lookups.HAS_TAGS: dumps(list(tags)).decode() if tags else None,
             "started_at >= ?": since,
             "started_at < ?": until,
             "id >= ?": prefix,
             "id < ? || '~'": prefix,
             "key < (SELECT key FROM runs WHERE id = ?)": before,
         }
+        if not search:  # a search looks at the labels of its candidates alone
+            filters[lookups.HAS_SESSION] = session
+            filters[lookups.HAS_USER] = user
+            filters[lookups.HAS_TAGS] = dumps(list(tags)).decode() if tags else None
         switches = {
             _LISTED: not trials,
             "(passed = 0 OR status != 'done')": failing,
@@ -255,20 +259,19 @@ class Store:
         }
         given = {clause: value for clause, value in filters.items() if value is not None}
         clauses = ["TRUE", *given, *(clause for clause, is_on in switches.items() if is_on)]
-        found: list[Summary] = []
+        where = " AND ".join(clauses)
         if search:
-            from blackbox.store.search import run_contains
-        with self.open() as connection:
-            misses: set[bytes] = set()
-            for row in connection.execute(
-                f"{_SELECT} WHERE {' AND '.join(clauses)} ORDER BY key DESC", [*given.values()]
+            from blackbox.store.search import Scope, find_runs
+
+            scope = Scope(where, [*given.values()], session, user, tags, since)
+            with (
+                self.connection() as connection,
+                contextlib.closing(find_runs(self.folder, connection, search, scope)) as keys,
             ):
-                if len(found) == limit:
-                    break
-                blobs = BlobReader(connection)
-                if not search or run_contains(connection, row[0], search.casefold(), blobs, misses):
-                    found.append(self._summary_from(row, blobs))
-        return found
+                return [self._read_summary(connection, key, BlobReader(connection)) for key in islice(keys, limit)]
+        with self.open() as connection:
+            rows = connection.execute(f"{_SELECT} WHERE {where} ORDER BY key DESC", [*given.values()])
+            return [self._summary_from(row, BlobReader(connection)) for row in islice(rows, limit)]
 
     def annotate(self, trace: Trace, kind: str, **fields: Any) -> None:
         """Keep a note beside a run's chain. A `mark` also decides `passed`."""
@@ -350,8 +353,8 @@ def add_handed_over() -> None:
     recipient = Recipient()
     events = [recipient.unpack(*packed) for packed in msgspec.msgpack.decode(sys.stdin.buffer.read())]
     with Store(sys.argv[1]).open(write=True, create=True) as connection:
-        write_whole(connection, BlobWriter(connection), Trace.of(events))
-        erasing.count_reopening(connection)  # it may have been handed over before
+        key = write_whole(connection, BlobWriter(connection), Trace.of(events))
+        erasing.count_reopening(connection, key)  # it may have been handed over before
 
 
 def annotations_of(connection: sqlite3.Connection, key: int) -> list[dict[str, Any]]:
