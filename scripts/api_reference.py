@@ -21,7 +21,10 @@ PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 INTRODUCTION = """# Python API
 
 `make docs` writes this page from the source. These are the names that programs may rely on; everything else may change.
-[Recording](reference/recording.md#runs-and-steps) explains the fields of runs and steps."""
+[Concepts](concepts.md) explains the words, and [Recording](reference/recording.md#runs-and-steps) the fields of runs
+and steps."""
+# What most programs need comes first, in the order in which they need it.
+FIRST = ["wrap", "tool", "run", "agent", "load", "runs", "replay", "fork", "prove", "diagnose", "fix", "verify"]
 LINE_WIDTH = 110
 # The manual explains their public fields. The other attributes are Blackbox's own.
 FIELDS_IN_THE_MANUAL = (blackbox.Trace, blackbox.Step, blackbox_importers.ImportedRun, blackbox_importers.Transcript)
@@ -91,12 +94,27 @@ def entry(thing: Any) -> str:
     return "\n\n".join(parts)
 
 
+def position(thing: Any) -> tuple[bool, int, str, bool]:
+    """Return a key that puts functions before classes, and each async function after the one that it mirrors."""
+    is_async = inspect.iscoroutinefunction(thing)
+    name = thing.__name__.removeprefix("a") if is_async else thing.__name__
+    return inspect.isclass(thing), FIRST.index(name) if name in FIRST else len(FIRST), name, is_async
+
+
+def overview() -> str:
+    lines = ["| function | what it does |", "|---|---|"]
+    for name in FIRST:
+        first_sentence = written_docstring(getattr(blackbox, name)).splitlines()[0].partition(". ")[0]
+        lines.append(f"| [`{name}`](#{name}) | {first_sentence.rstrip('.')}. |")
+    return "\n".join(lines)
+
+
 def page() -> str:
-    parts = [INTRODUCTION]
+    parts = [INTRODUCTION, overview()]
     for package in (blackbox, blackbox_importers):
         things = [getattr(package, name) for name in package.__all__]
         parts.append(f"## `{package.__name__}`")
-        parts += [entry(thing) for thing in sorted(things, key=inspect.isclass)]
+        parts += [entry(thing) for thing in sorted(things, key=position)]
     parts.append("## Shared options")
     parts += [f"### `{options.__name__}`\n\n{written_docstring(options)}" for options in (RerunOptions, TrialOptions)]
     return "\n\n".join(parts) + "\n"

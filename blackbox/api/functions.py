@@ -83,7 +83,7 @@ def resume(
     guardian: Guardian | bool | None = None,
     force: bool = False,
 ) -> Trace:
-    """Carry a crashed, stopped or held run on, for real. No finished call is made again.
+    """Continue a crashed, stopped or held run. Its finished calls are replayed, and new ones really execute.
 
     A write that was under way leaves the run `held`, until a person says what happened: in `settle`, by step, with an
     `output` change for what it gave, or `rerun` to make it again. `guardian` adds to the settings that the run had.
@@ -102,7 +102,7 @@ def resume(
 
 
 def replay(run: Trace | str, /, **options: Unpack[RerunOptions]) -> Trace:
-    """Run the agent again on its recording, with no live call. Raises `Divergence` where the two part."""
+    """Run the agent again on its recording, with no live call. Raises `Divergence` at the first difference."""
     prepared = prepare_rerun(run, **options).for_replay()
     return or_raise(prepared.run(prepared.spec))
 

@@ -23,7 +23,7 @@ _LIMIT_OPTIONS = ("max_calls", "max_cost", "alpha", "min_gain", "jobs", "progres
 
 
 class RerunOptions(TypedDict, total=False):
-    """What everything that re-runs takes.
+    """The options of `replay`, `fork`, and every other function that runs the agent again.
 
     - `agent`: the function to call instead of the recorded one, or its name as `module:function`
     - `check`, `expected`, `contains`: how to judge the outcome, instead of what the run was recorded or marked with.
@@ -39,7 +39,7 @@ class RerunOptions(TypedDict, total=False):
       with `as_recorded`, run the source that it brings
     - `pdb`: in a replay or a fork, open a debugger where the agent raises, diverges or is held
 
-    For the built-in loop, which carries on an imported run that is given no `agent`:
+    For the built-in loop, which continues an imported run that is given no `agent`:
 
     - `model`: the live model, by default the recorded one
     - `tools`: the tools' code, as a module, its name, a list of functions or tool objects, or a mapping
@@ -63,7 +63,7 @@ class RerunOptions(TypedDict, total=False):
 
 
 class TrialOptions(RerunOptions, total=False):
-    """What everything that runs trials also takes.
+    """The options of `prove`, `diagnose`, and every other function that runs trials. `RerunOptions` apply too.
 
     - `max_calls`, `max_cost`: hard limits on live model calls, and on their cost in dollars
     - `alpha`: the greatest chance of a false proof, 0.01 by default

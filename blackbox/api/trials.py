@@ -129,9 +129,10 @@ def fleet(
     margin: float = 0.1,
     **options: Unpack[TrialOptions],
 ) -> Fleet:
-    """Add `rule` to the system prompt of every call, or have `use_model` answer them all.
+    """Try one fix on a failed run, on the failures like it, and on a `sample` of passing runs.
 
-    It is approved if it helps the failures, and the passing runs are shown to lose less than `margin` in pass rate.
+    The fix adds `rule` to the system prompt of every call, or has `use_model` answer them all. It is approved if it
+    helps the failures, and the passing runs are shown to lose less than `margin` in pass rate.
     """
     from blackbox.regression.fleet import run_fleet_test
 

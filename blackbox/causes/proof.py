@@ -47,7 +47,7 @@ class Arm:
 
 @dataclass
 class Proof:
-    """The verdict on a repair, with the counts that it rests on."""
+    """The verdict on a repair, with how often the trials passed with it (`repaired`) and without it (`control`)."""
 
     run: str
     steps: list[int]

@@ -85,10 +85,11 @@ def _path_of_fixed_run(failure: Path) -> Path:
 
 
 def assert_fixed(failure: str | os.PathLike[str], *, tools: Iterable[str] = ()) -> None:
-    """Pass if today's code replays a passing run of the failure's input, with these read tools really executed.
+    """Assert that a recorded failure is fixed. The tests that `blackbox ci test` writes call this.
 
-    Without one, fail if it still replays the failure. If it does neither, and $CI is not set, carry it on live, and
-    keep a passing run beside the failure for next time.
+    `failure` is the failed run's file, and `tools` are the read tools to really execute. It passes if today's code
+    replays a saved passing run of that input, and fails if the code still replays the failure. If neither holds and
+    $CI is not set, it continues with the real model, and saves a passing run beside the failure for next time.
     """
     __tracebackhide__ = True
     failed = Pin.read(Path(failure))

@@ -69,13 +69,15 @@ def criteria_flags(function: F) -> F:
 
 def rerun_flags(function: F) -> F:
     return _stack(
-        click.option("--agent", metavar="M:F", help="The function to run, if it is no longer where it was."),
+        click.option(
+            "--agent", metavar="MODULE:FUNCTION", help="The agent to run, if it has moved or the run was imported."
+        ),
         click.option(
             "--check",
-            metavar="M:F|COMMAND",
+            metavar="MODULE:FUNCTION|COMMAND",
             help="A function of the trace that says whether it passed, or a shell command that is given the output.",
         ),
-        click.option("--judge", metavar="TEXT", help="Have the judge model say whether this requirement is met."),
+        click.option("--judge", metavar="TEXT", help="Pass only if the judge model finds this requirement met."),
         criteria_flags,
         click.option("--allow", multiple=True, metavar="TOOL", help="Let this write tool really execute."),
         click.option(
@@ -87,12 +89,12 @@ def rerun_flags(function: F) -> F:
         click.option(
             "--sandbox/--no-sandbox",
             default=None,
-            help="Insist that the system confines it, with no host but the providers; or do not confine it at all.",
+            help="Require confinement by the system, and allow only the providers' hosts; or turn confinement off.",
         ),
         click.option(
             "--as-recorded/--today", default=None, help="Run the source that was recorded with the run, or today's."
         ),
-        click.option("--trust", is_flag=True, help="For a shared run: start the script or command that it names."),
+        click.option("--trust", is_flag=True, help="Let a run from someone else start the script or command it names."),
         click.option("--tools", metavar="MODULE", help="For an import: the module or file with its tools' functions."),
         click.option("--simulate-user", is_flag=True, help="For an import: have the model play later user turns."),
     )(function)
@@ -158,8 +160,12 @@ def trial_flags(function: F) -> F:
         click.option("--max-calls", type=int, metavar="N", help="Make at most this many live model calls."),
         click.option("--max-cost", type=float, metavar="DOLLARS", help="Spend at most this much."),
         click.option("--alpha", type=float, metavar="P", help="The greatest chance of a false proof. [default: 0.01]"),
-        click.option("--min-gain", type=float, metavar="G", help="Refute a repair that gains less. [default: 0.2]"),
-        click.option("--jobs", "-j", type=int, metavar="N", help="Trials at once. [default: 4, or 1 with --allow]"),
+        click.option(
+            "--min-gain", type=float, metavar="G", help="Reject a repair whose pass rate gains less. [default: 0.2]"
+        ),
+        click.option(
+            "--jobs", "-j", type=int, metavar="N", help="How many trials run at once. [default: 4, or 1 with --allow]"
+        ),
         click.option("--cluster", metavar="ADDRESS", help="Run the trials on this Dask scheduler's workers."),
     )(function)
 
@@ -185,7 +191,7 @@ def change_flags(function: F) -> F:
         click.option(
             "--model",
             metavar="MODEL",
-            help="Ask this model instead. For an import, beside another change: the model that carries it on.",
+            help="Ask this model instead. With another change to an imported run: the model that continues it.",
         ),
         click.option("--rerun", is_flag=True, help="Make the same call again, for real."),
         click.option("--edit", is_flag=True, help="Edit the step in $EDITOR."),

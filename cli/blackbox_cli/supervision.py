@@ -9,10 +9,10 @@ import click
 
 F = TypeVar("F", bound=Callable[..., Any])
 _BUDGET_FLAGS = (
-    click.option("--max-steps", type=int, metavar="N", help="The guardian's budget of steps."),
-    click.option("--max-tokens", type=int, metavar="N", help="The guardian's budget of tokens."),
-    click.option("--max-cost", type=float, metavar="N", help="The guardian's budget of dollars."),
-    click.option("--max-seconds", type=float, metavar="N", help="The guardian's budget of seconds."),
+    click.option("--max-steps", type=int, metavar="N", help="The guardian stops a run at N steps."),
+    click.option("--max-tokens", type=int, metavar="N", help="The guardian stops a run at N tokens."),
+    click.option("--max-cost", type=float, metavar="N", help="The guardian stops a run at N dollars."),
+    click.option("--max-seconds", type=float, metavar="N", help="The guardian stops a run at N seconds."),
 )
 _SETTINGS = ("max_steps", "max_tokens", "max_cost", "max_seconds", "verify", "stall_seconds", "enforce")
 

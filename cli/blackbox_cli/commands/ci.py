@@ -34,7 +34,7 @@ _pins_argument = click.argument("names", nargs=-1, metavar="[PIN]...")
 
 @click.group("ci")
 def command() -> None:
-    """Pin runs in git, and check today's code against them with no store, key or network.
+    """Save runs as files in git, called pins, and replay them in CI with no store, key or network.
 
     \b
     Example:
@@ -93,7 +93,7 @@ def _pin_to_json(pin: Pin) -> dict[str, Any]:
 @_pins_argument
 @_folder_option
 @click.option(
-    "--live", is_flag=True, help="Carry changed pins on with the live model, and judge them by their baseline."
+    "--live", is_flag=True, help="Continue changed pins with the real model, and fail only if they pass less often."
 )
 @click.option("--junit", metavar="FILE", help="Also write the results as JUnit XML.")
 @click.option("--markdown", metavar="FILE", help="Also write them as Markdown; - is standard output.")
@@ -187,7 +187,7 @@ def _row(result: PinResult) -> list[output.Part]:
 @command.command("test")
 @click.argument("run")
 @click.option("--output", "-o", "path", metavar="FILE", help="The test's file. By default, a new one in tests/.")
-@click.option("--agent", metavar="M:F", help="The function to run, for an import.")
+@click.option("--agent", metavar="MODULE:FUNCTION", help="The function to run, for an import.")
 @output.json_option
 def test_command(run: str, path: str | None, agent: str | None, as_json: bool) -> None:
     """Write a pytest test from a failure whose cause is proven. It fails until that cause is fixed.

@@ -114,7 +114,7 @@ def list_command(as_json: bool) -> None:
 @command.command("check")
 @output.json_option
 def check_command(as_json: bool) -> None:
-    """Compare each claim's ground with today's files. Exit 1 if any is stale.
+    """Check whether the code or data behind each claim has changed. Exit 1 if any claim is stale.
 
     \b
     Example:

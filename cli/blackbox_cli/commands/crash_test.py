@@ -24,15 +24,15 @@ from blackbox_cli.render.reports import print_crash_test
 @click.option(
     "--fail-under", type=click.FloatRange(0, 100), metavar="SCORE", help="Exit 1 below this score, as 80 or 0.8."
 )
-@click.option("--model", metavar="MODEL", help="For an import: the live model that carries it on.")
+@click.option("--model", metavar="MODEL", help="For an imported run: the model that continues it.")
 @inputs.trial_flags
 @output.json_option
 def command(
     run: str, steps: tuple[int, ...], faults: tuple[str, ...], fail_under: float | None, as_json: bool, **flags: Any
 ) -> None:
-    """Plant faults in a passing run, one step at a time, and grade how the agent takes each.
+    """Inject faults into a passing run, one step at a time, and grade how the agent handles each.
 
-    The score is the percentage of faults that it survived or owned up to. No write or payment is executed.
+    The score is the percentage of faults that it survived or reported. No write or payment is executed.
 
     \b
     Example:

@@ -13,7 +13,7 @@ from blackbox_cli.render.proof import print_diagnosis
 @click.argument("run")
 @click.option("--rank-only", is_flag=True, help="Only rank the steps. Nothing is re-run, and no check is needed.")
 @click.option("--repair-model", metavar="MODEL", help="Ask this model for repairs, instead of the one in models.yaml.")
-@click.option("--model", metavar="MODEL", help="For an import: the live model that carries it on.")
+@click.option("--model", metavar="MODEL", help="For an imported run: the model that continues it.")
 @inputs.trial_flags
 @output.json_option
 def command(run: str, rank_only: bool, repair_model: str | None, as_json: bool, **flags: Any) -> None:

@@ -22,7 +22,7 @@ _REPORT_COMMAND = 'blackbox edits report FILE... --why "REASON"'
 @output.json_option
 @click.pass_context
 def command(context: click.Context, check: bool, hook: bool, as_json: bool) -> None:
-    """List the files that have changed since the last report, with the functions, runs and claims that each reaches.
+    """List the files that have changed since the last report, with the functions, runs and claims that each affects.
 
     \b
     Example:
@@ -72,7 +72,7 @@ def _run_stop_hook(lines: list[str]) -> None:
 def review_command(
     against: str | None, patch: str | None, run: str | None, markdown: str | None, as_json: bool
 ) -> None:
-    """Flag the edits that make a check easier instead of the work better, with no model. Exit 1 if there are any.
+    """Flag edits that weaken a test or a check, such as a removed assertion. Exit 1 if there are any.
 
     \b
     Example:
@@ -107,7 +107,7 @@ def review_command(
 @click.option("--why", required=True, metavar="TEXT", help="What the edit is for.")
 @output.json_option
 def report_command(paths: tuple[str, ...], why: str, as_json: bool) -> None:
-    """Account for edits. A folder stands for all that are in it. A stale claim stays stale until it is rechecked.
+    """Record why you edited these files or folders. A stale claim stays stale until it is rechecked.
 
     \b
     Example:

@@ -13,7 +13,7 @@ from blackbox_cli import output
 @click.option("--to", metavar="FOLDER", help="Write the files under this folder, and leave the real ones alone.")
 @output.json_option
 def command(run: str, paths: tuple[str, ...], keep: bool, to: str | None, as_json: bool) -> None:
-    """List what a fork wrote to its private files, or keep it.
+    """List the files that a fork wrote, which are private copies until you --keep them.
 
     \b
     Example:

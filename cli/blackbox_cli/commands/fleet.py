@@ -13,12 +13,14 @@ from blackbox_cli.render.reports import print_fleet_test
 @click.argument("run")
 @click.option("--rule", metavar="TEXT", help="The fix: add this to the system prompt. May be @file.")
 @click.option(
-    "--model", metavar="MODEL", help="The fix: use this model. Beside --rule, the one that carries an import on."
+    "--model", metavar="MODEL", help="The fix: use this model. With --rule, the model that continues an imported run."
 )
 @click.option(
     "--sample", type=int, default=30, show_default=True, metavar="N", help="How many passing runs to try it on."
 )
-@click.option("--margin", type=float, default=0.1, show_default=True, help="The most that those may lose in pass rate.")
+@click.option(
+    "--margin", type=float, default=0.1, show_default=True, help="How far the pass rate of the passing runs may fall."
+)
 @inputs.trial_flags
 @output.json_option
 def command(run: str, rule: str | None, sample: int, margin: float, as_json: bool, **flags: Any) -> None:

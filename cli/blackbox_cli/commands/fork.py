@@ -21,7 +21,7 @@ from blackbox_cli.render.run import CUT_SHORT, print_fork
 def command(run: str, step: int, as_json: bool, **flags: Any) -> None:
     """Replay up to STEP, change it, and run on live. The result is a new run; RUN never changes.
 
-    Unchanged calls are still served. A new call of a tool that writes is held unless you --allow it, and a tool that
+    Unchanged calls are replayed. A new call of a tool that writes is held unless you --allow it, and a tool that
     moves money never executes. A value may be @file. Exit 1 if the fork was held or diverged.
 
     \b

@@ -18,7 +18,7 @@ from blackbox_cli import extras, output
 @click.option("--neo4j", metavar="URL", help="Load it into Neo4j, as $NEO4J_USERNAME with $NEO4J_PASSWORD.")
 @output.json_option
 def command(runs: tuple[str, ...], form: str, path: Path | None, neo4j: str | None, as_json: bool) -> None:
-    """Draw runs as a graph of agents, steps, files, hosts and alerts, with the path from each source to its sink.
+    """Draw runs as a graph of agents, steps, files, hosts and alerts, with the path of the data behind each alert.
 
     \b
     Example:

@@ -43,7 +43,9 @@ _STORE_RETRY_SECONDS = 5
 
 @click.group("guardian")
 def command() -> None:
-    """Watch supervised runs, read their incidents, and answer for them. Settings are under [guardian] in blackbox.toml.
+    """Watch supervised runs, read their incidents, and approve or deny held calls.
+
+    The settings are under [guardian] in blackbox.toml.
 
     \b
     Example:
@@ -65,7 +67,7 @@ def _load_channels() -> list[Channel]:
 @command.command("watch")
 @click.option("--resume", is_flag=True, help="Restart a run that stalled or crashed.")
 @click.option("--once", is_flag=True, help="Deal with what is due now, show the table, and exit.")
-@click.option("--kafka", metavar="HOST:PORT", help="In a ledger's store: where to send orders for runs on other hosts.")
+@click.option("--kafka", metavar="HOST:PORT", help="The brokers through which to cancel runs on other hosts.")
 @output.json_option
 def watch_command(kafka: str | None, resume: bool, once: bool, as_json: bool) -> None:
     """Show running runs, cancel those that have stalled, and send waiting alerts, until Ctrl-C. --json implies --once.
@@ -281,7 +283,7 @@ def _answer_decision(
 
 
 _why_option = click.option("--why", metavar="TEXT", help="A reason, for the record.")
-_resume_option = click.option("--resume", is_flag=True, help="Then carry the run on, here.")
+_resume_option = click.option("--resume", is_flag=True, help="Then resume the run in this process.")
 
 
 @command.command("approve")
@@ -326,7 +328,7 @@ def deny_command(name: str, result: str | None, why: str | None, resume: bool, a
 @click.option("--why", metavar="TEXT", required=True, help="The reason, for the record.")
 @output.json_option
 def lower_command(run: str, level: int, why: str, as_json: bool) -> None:
-    """Lower a run's level. Nothing else ever does.
+    """Lower a run's containment level, from 0 (clear) to 5. A level never falls by itself.
 
     \b
     Example:
@@ -342,7 +344,7 @@ def lower_command(run: str, level: int, why: str, as_json: bool) -> None:
 @command.command("channels")
 @output.json_option
 def channels_command(as_json: bool) -> None:
-    """List where alerts go, and how the outbox stands. No URL is shown, since it holds credentials.
+    """List where alerts go, and how many are waiting. No URL is shown, since it holds credentials.
 
     \b
     Example:

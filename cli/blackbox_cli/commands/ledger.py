@@ -23,7 +23,7 @@ from blackbox_cli import output
 def command(
     kafka: str | None, until_idle: bool, from_start: bool, group: str | None, timeout: float, as_json: bool
 ) -> None:
-    """Take in every host's runs from Kafka, so that all commands work on them here. Ctrl-C stops it.
+    """Collect every host's runs from Kafka into this store, so that all commands work on them. Ctrl-C stops it.
 
     \b
     Example:

@@ -14,9 +14,10 @@ _OUTCOMES = {True: ("passed", "green"), False: ("failed", "red"), None: ("not ju
 @inputs.criteria_flags
 @output.json_option
 def command(run: str, verdict: str, expected: str | None, contains: str | None, as_json: bool) -> None:
-    """Say whether a run passed. With --expected or --contains, its later forks are judged by that.
+    """Mark a run as passed or failed. With --expected or --contains, also say what a good output is.
 
-    Mark it again to change that. `undo` gives the run its own verdict and its own check again.
+    Later forks and diagnoses of the run use that check. `undo` goes back to the outcome and the check that it was
+    recorded with.
 
     \b
     Example:

@@ -24,10 +24,14 @@ from blackbox_cli import output, supervision
 @click.option("--name", help="The run's name. By default, its script's.")
 @click.option("--workspace", metavar="DIR", help="Snapshot what changes in this folder. Re-runs get a private copy.")
 @click.option(
-    "--depends", multiple=True, metavar="GLOB", help="Files that it rests on, where Python does not open them."
+    "--depends", multiple=True, metavar="GLOB", help="Files that it reads outside Python, to track as its inputs."
 )
 @click.option(
-    "--output", "outputs", multiple=True, metavar="FILE", help="A file that it writes, likewise, to keep and cite."
+    "--output",
+    "outputs",
+    multiple=True,
+    metavar="FILE",
+    help="A file that it writes outside Python, to keep so that a claim can cite it.",
 )
 @click.option("--proxy", is_flag=True, help="Record through the proxy, as for other languages, even if it is Python.")
 @click.option(
@@ -37,10 +41,12 @@ from blackbox_cli import output, supervision
 @click.option(
     "--verify", metavar="COMMAND", help="For the guardian: a command that exits 0 if the work is really done."
 )
-@click.option("--stall-seconds", type=float, metavar="N", help="For the guardian: how long it may do nothing.")
-@click.option("--enforce/--observe", default=None, help="For the guardian: contain it, or only raise its level.")
+@click.option(
+    "--stall-seconds", type=float, metavar="N", help="For the guardian: how long the command may make no progress."
+)
+@click.option("--enforce/--observe", default=None, help="For the guardian: block harmful calls, or only report them.")
 @click.option("--sandbox", is_flag=True, help="Run it in bubblewrap, where it can write only here and to /tmp.")
-@click.option("--runtime", type=click.Choice(RUNTIMES), help="Run it in a labelled container.")
+@click.option("--runtime", type=click.Choice(RUNTIMES), help="Run it in a container.")
 @click.option("--image", help="The container's image. For runc a root folder, by default this machine's files.")
 @output.json_option
 def command(argv: tuple[str, ...], as_json: bool, **flags: Any) -> None:

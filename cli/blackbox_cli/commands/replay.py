@@ -10,12 +10,14 @@ from blackbox_cli.render.run import print_divergence, print_replay
 
 @click.command("replay")
 @click.argument("run")
-@click.option("--model", metavar="MODEL", help="For an import: the live model that carries it on.")
+@click.option("--model", metavar="MODEL", help="For an imported run: the model that continues it.")
 @inputs.rerun_flags
 @inputs.pdb_flag
 @output.json_option
 def command(run: str, as_json: bool, **flags: Any) -> None:
-    """Run today's code on a recording, with no live call, no key and no outside effect. Exit 1 unless it is exact.
+    """Run today's code again, and answer each of its calls from the recording. This needs no key.
+
+    Exit 1 if the code no longer makes the same calls or gives the same output.
 
     \b
     Example:

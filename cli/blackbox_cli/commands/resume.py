@@ -17,12 +17,12 @@ from blackbox_cli.render.run import print_ending
 @click.option("--error", metavar="TEXT", help="It failed, and the agent is to get this error.")
 @click.option("--rerun", is_flag=True, help="It did not happen. Make it again.")
 @click.option("--step", type=int, help="Which write is meant, if several were under way.")
-@click.option("--agent", metavar="M:F", help="The function to run, if it is no longer where it was.")
-@click.option("--force", is_flag=True, help="Resume a program whose tools Blackbox cannot see, and so runs again.")
+@click.option("--agent", metavar="MODULE:FUNCTION", help="The agent to run, if it has moved.")
+@click.option("--force", is_flag=True, help="Resume even if its tools were not recorded, so that they will run again.")
 @supervision.budget_flags
 @output.json_option
 def command(run: str, step: int | None, agent: str | None, force: bool, as_json: bool, **flags: Any) -> None:
-    """Carry a crashed, stopped or held run on from its recording, for real. No finished call is made again.
+    """Continue a crashed, stopped or held run. Its finished calls are replayed, and new ones really execute.
 
     A write or payment that was under way waits until you say what happened. Exit 1 unless the run then finishes.
 
