@@ -92,7 +92,8 @@ class EventLog:
             try:
                 self.trace.apply(event)
                 if self._writer:
-                    self._writer.append(event, durable=durable)
+                    with within(None):  # its files, clock and SQL are not the agent's
+                        self._writer.append(event, durable=durable)
             finally:
                 self._changing = was_changing
             if self._hidden is not self.redactor.known:
@@ -150,7 +151,8 @@ class EventLog:
     def flush(self) -> None:
         """Write what is waiting, and let go of the store. A later event opens it again."""
         if self._writer:
-            self._writer.close()
+            with within(None):
+                self._writer.close()
 
     def after_fork(self) -> None:
         """Stop writing in a forked child, where the run is the parent's."""

@@ -13,8 +13,8 @@ from blackbox.engine.rules import Mode, Permissions, Rules
 from blackbox.engine.scope import within
 from blackbox.engine.session import Session
 from blackbox.store import shipping
+from blackbox.store.recording import RunWriter
 from blackbox.store.redaction import Redactor
-from blackbox.store.writer import RunWriter
 from blackbox.trace.events import Finished, Resumed
 from blackbox.trace.run import Trace
 from blackbox.workspace.observer import Workspace
@@ -45,14 +45,14 @@ class Shipping(Observer):
 def new_log(project: Project, *, stored: bool, writer: Writer | None = None) -> EventLog:
     """Return the log for a run that has no events yet. With a `writer`, another process stores it."""
     trace = Trace(store=project.store.folder)
-    if writer:
-        return EventLog(trace, Redactor(project.dotenv), writer)
-    return EventLog(trace, Redactor(project.dotenv), RunWriter(project.store.folder, trace) if stored else None)
+    if writer is None and stored:
+        writer = RunWriter(project.store.folder, trace)
+    return EventLog(trace, Redactor.for_run(project.dotenv), writer)
 
 
 def continued_log(project: Project, trace: Trace, writer: Writer, seconds: float) -> EventLog:
     """Return a log that adds to a run which has been going for that long."""
-    return EventLog(trace, Redactor(project.dotenv), writer, seconds)
+    return EventLog(trace, Redactor.for_run(project.dotenv), writer, seconds)
 
 
 def reopen(project: Project, trace: Trace, rollback: int | None = None) -> EventLog:

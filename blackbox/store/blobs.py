@@ -10,6 +10,7 @@ from __future__ import annotations
 import abc
 import sqlite3
 from collections import deque
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import msgspec
@@ -80,6 +81,11 @@ class BlobWriter:
         self._written: dict[bytes, int] = {}
         self._recent: deque[_Base] = deque(maxlen=16)
         self._plain = compressor()
+
+    @property
+    def written(self) -> Collection[bytes]:
+        """Return the hashes of the content that is known to be in the store."""
+        return self._written
 
     def reconnect(self, connection: sqlite3.Connection) -> None:
         """Carry on through another connection to the same store."""

@@ -1,7 +1,7 @@
 """Opening the database, at a format that this release understands.
 
-Connections last for one operation or one run. The last to close folds the write-ahead log back into the file, and
-`forks.py` sees to it that none crosses a process fork.
+A connection lasts for one operation, except the one in `shared.py`. The last to close folds the write-ahead log back
+into the file, and `forks.py` sees to it that none crosses a process fork.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ FILE = "store.db"
 _APPLICATION_ID = int.from_bytes(b"BBOX")
 _PRIVATE_FOLDER = 0o700
 _PRIVATE_FILE = 0o600
+# A write-ahead log that has grown beyond this is cut back when it starts again.
+_KEPT_LOG_BYTES = 16 << 20
 
 
 def _primary_code(error: BaseException) -> int:
@@ -120,8 +122,9 @@ def _set_mode(path: Path, mode: int) -> None:
 
 
 def _prepare(connection: sqlite3.Connection, path: Path) -> None:
-    if _read_format(connection, path) < FORMAT:
-        connection.execute("PRAGMA page_size = 2048")  # each table and index takes a page, even when empty
+    if (version := check_format(connection, path)) < FORMAT:
+        if version == 0:
+            _prepare_new(connection, path)
         connection.execute("PRAGMA journal_mode = WAL")
         with transaction(connection):
             _upgrade(connection, path)
@@ -129,11 +132,30 @@ def _prepare(connection: sqlite3.Connection, path: Path) -> None:
     connection.execute("PRAGMA synchronous = NORMAL")
     connection.execute("PRAGMA secure_delete = ON")
     connection.execute("PRAGMA wal_autocheckpoint = 2000")
+    connection.execute(f"PRAGMA journal_size_limit = {_KEPT_LOG_BYTES}")
+
+
+def _prepare_new(connection: sqlite3.Connection, path: Path) -> None:
+    connection.execute("PRAGMA page_size = 2048")  # each table and index takes a page, even when empty
+    # A database that was deleted may have left its index of the log, which other processes are still using.
+    connection.execute("BEGIN IMMEDIATE")
+    try:
+        if path.exists() and not path.stat().st_size and _file_of(connection):
+            with contextlib.suppress(OSError):
+                Path(f"{path}-shm").unlink()
+    finally:
+        connection.execute("ROLLBACK")
+    connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # so that it can shrink in small steps
+
+
+def _file_of(connection: sqlite3.Connection) -> str:
+    """Return the path of the connection's database, which is empty for one in memory."""
+    return str(connection.execute("PRAGMA database_list").fetchone()[2])
 
 
 def _upgrade(connection: sqlite3.Connection, path: Path) -> None:
     """Create or migrate the tables, unless another process did while this one waited for the lock."""
-    version = _read_format(connection, path)
+    version = check_format(connection, path)
     if version == 0:
         create_tables(connection)
     elif version < FORMAT:
@@ -144,7 +166,7 @@ def _upgrade(connection: sqlite3.Connection, path: Path) -> None:
     connection.execute(f"PRAGMA user_version = {FORMAT}")
 
 
-def _read_format(connection: sqlite3.Connection, path: Path) -> int:
+def check_format(connection: sqlite3.Connection, path: Path | str) -> int:
     """Return the store's format, which is 0 for an empty file. Refuse a newer one, and another program's database."""
     version, application, tables = connection.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"

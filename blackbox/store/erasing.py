@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 from blackbox.store.blobs import BlobReader, Damage, compress, compressor, linked_keys
 from blackbox.store.events import content_keys
 from blackbox.store.shipping import remember, remembered
+from blackbox.store.writer import escape_surrogates
 from blackbox.trace.content import digest, dumps, loads
+from blackbox.trace.run import Trace
 
 # In `facts`: how often an ended run was added to, and before a run's id, how often that run was rewritten.
 _REOPENINGS = "reopenings"
@@ -77,6 +79,16 @@ def revision_of(connection: sqlite3.Connection, run: str) -> int:
 
 def set_revision(connection: sqlite3.Connection, run: str, revision: int) -> None:
     remember(connection, REVISION + run, revision)
+
+
+def finish_rewrite(
+    connection: sqlite3.Connection, key: int, trace: Trace, outdated: Collection[bytes], horizon: Horizon
+) -> None:
+    """Delete the content that a run no longer uses, now that its events are replaced. Call inside a transaction."""
+    erase_content(connection, outdated, horizon)
+    # Kafka gets the whole run again, as a revision that takes the place of the one before.
+    set_revision(connection, trace.id, revision_of(connection, trace.id) + 1)
+    connection.execute("UPDATE runs SET name = ?, shipped = 0 WHERE key = ?", (escape_surrogates(trace.name), key))
 
 
 def erase_content(connection: sqlite3.Connection, hashes: Collection[bytes], horizon: Horizon) -> None:

@@ -1,27 +1,18 @@
-"""Having a new process write a run, for a forked one that inherited a connection and cannot. See `forks.py`."""
+"""Having a new process take in spool files, for a forked one that inherited a connection. See `forks.py`."""
 
 from __future__ import annotations
 
-import contextvars
 import subprocess
 import sys
-from collections.abc import Iterable
+import time
 from pathlib import Path
 
-import msgspec
-
-from blackbox.store.transfer import Sender
-from blackbox.trace.errors import StoreError
-from blackbox.trace.events import Event
-
-_WRITE = "from blackbox.store.store import add_handed_over; add_handed_over()"
+_TAKE_IN = "import sys; from blackbox.store import Store; Store(sys.argv[1]).require_writable()"
+# The runs of this long go to one process.
+_GATHERING_SECONDS = 1.0
 
 
-def hand_over(folder: Path, events: Iterable[Event]) -> None:
-    """Have the run with these events stored, and wait until it is. Those that are stored already change nothing."""
-    packed = msgspec.msgpack.encode(list(map(Sender().pack, events)))
-    command = [sys.executable, "-P", "-c", _WRITE, str(folder)]
-    # In an empty context, so that no run takes the process for its agent's.
-    done = contextvars.Context().run(lambda: subprocess.run(command, input=packed, capture_output=True, check=False))
-    if done.returncode:
-        raise StoreError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+def hand_over(folder: Path) -> None:
+    """Have the store brought up to date, and wait for that. After a failure, the files are still there."""
+    time.sleep(_GATHERING_SECONDS)
+    subprocess.run([sys.executable, "-P", "-c", _TAKE_IN, str(folder)], capture_output=True, check=False)

@@ -5,20 +5,16 @@ from __future__ import annotations
 import contextlib
 import os
 import sqlite3
-import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from blackbox.config.files import find_nearest
-from blackbox.store import database, erasing, forks, lookups, owners
+from blackbox.store import database, forks, lookups, owners, presence, spool
 from blackbox.store.blobs import BlobReader, BlobWriter, Damage
 from blackbox.store.events import last_events, read_events, resolve
-from blackbox.store.transfer import Recipient
 from blackbox.store.writer import SUMMARY, write_note, write_whole
 from blackbox.trace.content import digest, dumps, loads
 from blackbox.trace.errors import StoreError, UsageError
@@ -27,6 +23,9 @@ from blackbox.trace.run import Summary, Trace
 from blackbox.trace.text import replace_surrogates
 
 STORE_FOLDER = ".blackbox"
+_LOCK_WAIT_SECONDS = 30.0
+# Even a reader meets a lock while another program makes the last checkpoint.
+_GLANCE_SECONDS = 0.1
 _AMBIGUOUS_IDS_SHOWN = 5
 # A run's `ground` event is among this many of its last events.
 _GROUND_WITHIN = 6
@@ -53,6 +52,7 @@ class Store:
                 f"This process cannot change the store in {self.folder}, since it was forked in the middle of an "
                 "operation on it. Fork at another moment, or start a new process."
             )
+        spool.take_in_all(self.folder, wait=_LOCK_WAIT_SECONDS if write else None)
         with self.connection(create=create) as connection:
             if write:
                 with database.transaction(connection):
@@ -62,10 +62,17 @@ class Store:
                 yield connection
 
     @contextlib.contextmanager
-    def connection(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
+    def glance(self) -> Iterator[sqlite3.Connection]:
+        """Yield a connection for an agent that is being recorded to read through, without waiting for any lock."""
+        with self.connection(timeout=_GLANCE_SECONDS) as connection:
+            connection.execute("BEGIN")
+            yield connection
+
+    @contextlib.contextmanager
+    def connection(self, *, create: bool = False, timeout: float = _LOCK_WAIT_SECONDS) -> Iterator[sqlite3.Connection]:
         """Yield a connection. While it is in use, SQLite's and the disk's errors become a `StoreError`."""
         try:
-            with database.connected(self.folder, create=create) as connection:
+            with database.connected(self.folder, create=create, timeout=timeout) as connection:
                 yield connection
         except (OSError, sqlite3.OperationalError) as error:
             raise StoreError(
@@ -153,8 +160,9 @@ class Store:
                 "(SELECT total(events) FROM runs WHERE parent = ?2) FROM runs WHERE key = ?1",
                 (key, run),
             ).fetchone()
-            crashed = status == "running" and owners.is_gone(owner)
-            return run, digest(repr((key, status, crashed, rest)).encode()).hex()
+            if status == "running":
+                status = presence.status_of_unended(self.folder, connection, key, owner)
+            return run, digest(repr((key, status, rest)).encode()).hex()
 
     def read(self, connection: sqlite3.Connection, key: int) -> Trace:
         """Build the run with this key from its events and annotations."""
@@ -176,11 +184,12 @@ class Store:
         return trace
 
     def _read_summary(self, connection: sqlite3.Connection, key: int, blobs: BlobReader) -> Summary:
-        return self._summary_from(connection.execute(f"{_SELECT} WHERE key = ?", (key,)).fetchone(), blobs)
+        row = connection.execute(f"{_SELECT} WHERE key = ?", (key,)).fetchone()
+        return self._summary_from(connection, row, blobs)
 
-    def _summary_from(self, row: tuple[Any, ...], blobs: BlobReader) -> Summary:
+    def _summary_from(self, connection: sqlite3.Connection, row: tuple[Any, ...], blobs: BlobReader) -> Summary:
         """Build a summary from a row of `_SELECT`."""
-        _, owner, labels, *columns = row
+        key, owner, labels, *columns = row
         summary = Summary(*columns)
         summary.labels = loads(labels or "{}")
         result_hash = columns[SUMMARY.index("result")]
@@ -197,8 +206,8 @@ class Store:
             if marker := next(self.folder.glob(f"{summary.id}.*.incomplete"), None):
                 summary.status = marker.name.split(".")[1]
                 summary.incomplete = True
-            elif owners.is_gone(owner):
-                summary.status = "crashed"
+            else:
+                summary.status = presence.status_of_unended(self.folder, connection, key, owner)
         return summary
 
     def refresh(self, trace: Trace) -> None:
@@ -271,7 +280,7 @@ class Store:
                 return [self._read_summary(connection, key, BlobReader(connection)) for key in islice(keys, limit)]
         with self.open() as connection:
             rows = connection.execute(f"{_SELECT} WHERE {where} ORDER BY key DESC", [*given.values()])
-            return [self._summary_from(row, BlobReader(connection)) for row in islice(rows, limit)]
+            return [self._summary_from(connection, row, BlobReader(connection)) for row in islice(rows, limit)]
 
     def annotate(self, trace: Trace, kind: str, **fields: Any) -> None:
         """Keep a note beside a run's chain. A `mark` also decides `passed`."""
@@ -285,7 +294,7 @@ class Store:
 
     def how_it_was_left(self, name: str) -> str | None:
         """Return the fingerprint that a file had after the last run which wrote it, if one did."""
-        with self.open() as connection:
+        with self.glance() as connection:
             return lookups.how_it_was_left(connection, name)
 
     def created_later(self, run: Trace) -> list[str]:
@@ -296,7 +305,7 @@ class Store:
 
     def written_tables(self) -> dict[str, list[str]]:
         """Return, by database, the tables that any run has written."""
-        with contextlib.suppress(StoreError), self.open() as connection:
+        with contextlib.suppress(StoreError), self.glance() as connection:
             return lookups.written_tables(connection)
         return {}
 
@@ -346,15 +355,6 @@ def load(run: str | Summary) -> Trace:
     if not isinstance(run, str):
         raise UsageError(f"A run is named by a Trace or an id, not by {type(run).__name__}.")
     return Store().load(run)
-
-
-def add_handed_over() -> None:
-    """Store the run that `handover.hand_over` sends to this process."""
-    recipient = Recipient()
-    events = [recipient.unpack(*packed) for packed in msgspec.msgpack.decode(sys.stdin.buffer.read())]
-    with Store(sys.argv[1]).open(write=True, create=True) as connection:
-        key = write_whole(connection, BlobWriter(connection), Trace.of(events))
-        erasing.count_reopening(connection, key)  # it may have been handed over before
 
 
 def annotations_of(connection: sqlite3.Connection, key: int) -> list[dict[str, Any]]:

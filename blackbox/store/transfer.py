@@ -13,8 +13,9 @@ from blackbox.trace.events import Event
 class Sender:
     """Packs events for one recipient, and remembers which content it has been sent."""
 
-    def __init__(self) -> None:
-        self._sent: set[bytes] = set()
+    def __init__(self, known: Iterable[bytes] = ()) -> None:
+        """Start with the hashes of any content that the recipient has already."""
+        self._sent = set(known)
 
     def pack(self, event: Event) -> tuple[bytes, list[bytes]]:
         """Return the event's bytes, and the bytes of each blob that it needs and that has not been sent."""

@@ -17,7 +17,7 @@ from blackbox.cluster.intake import MessageIntake
 from blackbox.cluster.shipper import Shipper
 from blackbox.engine.log import EventLog
 from blackbox.store import Redactor, Store, collect_garbage, remove_runs, verify_store
-from blackbox.store.writer import RunWriter
+from blackbox.store.recording import RunWriter
 from support.disk import everything, packed_rows, raw_files
 
 TOKEN = "q7Lm2Zx9Rt4Vb8Nc1Kd5Hs3W"
@@ -256,7 +256,7 @@ def test_what_a_removed_run_left_behind_does_not_break(project, client):
 
 
 def test_a_reader_delays_it_only_until_it_is_done(project, monkeypatch):
-    monkeypatch.setattr("blackbox.store.writer._READER_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr("blackbox.store.recording._READER_WAIT_SECONDS", 0.01)
     seen = []
     look = blackbox.tool(lambda: seen.append(TOKEN.encode() in raw_files(project)), name="get_nothing")
 

@@ -1,0 +1,255 @@
+"""Writing one run, an event at a time, without ever troubling the agent."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sqlite3
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from blackbox.store import database, erasing, owners, presence, shared
+from blackbox.store.blobs import BlobWriter
+from blackbox.store.events import Sealer
+from blackbox.store.redaction import Redactor
+from blackbox.store.scrubbing import Scrubber, content_hashes
+from blackbox.store.spool import Spool
+from blackbox.store.writer import Batch, write_batch
+from blackbox.trace.errors import UsageError
+from blackbox.trace.events import Event
+from blackbox.trace.run import Trace
+
+# How long the agent is held up for readers to leave a write-ahead log that has a secret in it.
+_READER_WAIT_SECONDS = 2.0
+_REMOVED = "the run was removed or resumed while it was being written"
+
+
+@dataclass
+class _Rewrite:
+    """What the store may still have of a run as it was before a secret became known."""
+
+    scrubber: Scrubber
+    # How many of its first events are unchanged, unless all are.
+    unchanged: int | None = None
+    content: set[bytes] = field(default_factory=set)
+
+
+class RunWriter:
+    """Puts each event on the disk before the agent goes on. Not thread-safe: the session's lock covers it.
+
+    An event is committed, or goes to a spool file if the store is locked. If the store fails in any other way, events
+    wait in memory and are tried again, so a full disk that clears before the run ends loses nothing.
+    """
+
+    def __init__(self, folder: Path, trace: Trace) -> None:
+        self._folder = folder
+        self._trace = trace
+        self._shared: shared.SharedConnection | None = None
+        self._sealer = Sealer()
+        self._sealed: Batch = []
+        self._rewrite: _Rewrite | None = None
+        self._spool: Spool | None = None
+        self._is_flushing = False
+        # After a failure, how many events there must be before the next try.
+        self._next_try = 0
+        # What this writer knows of the store. It holds for one generation of the shared connection.
+        self._generation: object = None
+        self._key: int | None = None
+        self._stored = 0
+        self._stored_head = b""
+        # Whether nobody else can have added to the run, and the last commit is known to have gone through.
+        self._is_sure = False
+        self._blobs: BlobWriter | None = None
+        self._horizon: erasing.Horizon | None = None
+        self._is_stored_as_ended = False
+
+    def take_over(self, event: Event) -> None:
+        """Become the writer of a stored run that nobody is writing, and add the event. Only one process can."""
+        trace = self._trace
+        self._sealed = [(earlier, self._sealer.seal(earlier)) for earlier in trace.events]
+        with database.connected(self._folder, create=False) as connection, database.transaction(connection):
+            self._key = self._claim_row(connection)
+            before = self._sealer.head
+            trace.apply(event)
+            self._sealed.append((event, self._sealer.seal(event)))
+            write_batch(connection, BlobWriter(connection), trace, self._key, self._sealed[-1:], before)
+            erasing.count_reopening(connection)
+        self._stored = len(self._sealed)
+        self._join().announce()
+        for marker in self._folder.glob(f"{trace.id}.*.incomplete"):
+            marker.unlink(missing_ok=True)
+
+    def _claim_row(self, connection: sqlite3.Connection) -> int:
+        """Make this process the run's owner and return its key, if the run is as it was loaded and is not running."""
+        trace = self._trace
+        query = "SELECT key, status, owner FROM runs WHERE id = ? AND head = ?"
+        if row := connection.execute(query, (trace.id, self._sealer.head)).fetchone():
+            key, status, owner = row
+            if status != "running" or presence.has_died(self._folder, owner) or trace.incomplete:
+                connection.execute(
+                    "UPDATE runs SET owner = ?, passed = NULL WHERE key = ?", (owners.this_process(), key)
+                )
+                return int(key)
+        raise UsageError(f"Run {trace.id} is running: another process has it, or has just resumed it.")
+
+    def append(self, event: Event, *, durable: bool = True) -> None:
+        """Store the event. Without `durable`, it goes along with the next one."""
+        self._sealed.append((event, self._sealer.seal(event)))
+        if durable and len(self._sealed) >= self._next_try:
+            self._flush()
+
+    def share_secrets(self, redactor: Redactor) -> None:
+        """Do nothing: no other process has this run."""
+
+    def rewrite(self, scrubber: Scrubber) -> None:
+        """Replace the events that hold a secret, and leave nothing of them on the disk."""
+        old = [event for event, _ in self._sealed]
+        new = list(map(scrubber.event, old))
+        changed = next((index for index, event in enumerate(old) if event is not new[index]), None)
+        rewrite = self._rewrite or _Rewrite(scrubber)
+        if changed is not None:
+            rewrite.unchanged = changed if rewrite.unchanged is None else min(changed, rewrite.unchanged)
+            rewrite.content |= content_hashes(old) - content_hashes(new)
+            sealer = Sealer()
+            self._sealed, self._sealer = [(event, sealer.seal(event)) for event in new], sealer
+        if self._spool:
+            self._spool.start_again()
+        if self._key is not None or self._spool:
+            self._rewrite = rewrite
+            if self._flush() and self._spool:  # it could not be replaced
+                self._spool.discard()
+
+    def close(self) -> None:
+        """Write what is still pending, or else mark the run incomplete."""
+        if (self._stored < len(self._sealed) or self._rewrite) and self._flush():
+            self._mark_incomplete()
+        if self._shared is None:
+            return
+        connection, self._shared = self._shared, None
+        self._is_sure, self._blobs = False, None
+        if self._spool:
+            self._spool.close()
+            connection.note_spooled()
+        if self._rewrite:  # whoever takes in the spool file does not know the secret
+            connection.soon(functools.partial(_rewrite_notes, connection, self._trace.id, self._rewrite.scrubber))
+        if connection.log_has_secret and not shared.is_on_event_loop():
+            connection.empty_log(_READER_WAIT_SECONDS)
+            if connection.log_has_secret:
+                connection.warn_of_secret()
+        connection.leave(self)
+
+    def _mark_incomplete(self) -> None:
+        self._trace.incomplete = True
+        if self._key is not None or self._spool:
+            # An empty file can often still be made where the database cannot grow.
+            with contextlib.suppress(OSError):
+                marker = self._folder / f"{self._trace.id}.{self._trace.status}.incomplete"
+                marker.touch()
+                database.match_mode(marker)
+
+    def _join(self) -> shared.SharedConnection:
+        if self._shared is None:
+            self._shared = shared.connection_to(self._folder)
+            self._shared.join(self)
+        return self._shared
+
+    def _flush(self) -> Exception | None:
+        """Put the pending events on the disk. Return the error if that fails."""
+        if self._is_flushing:  # a finalizer closed a stream in the middle of a write
+            return None
+        connection = self._join()
+        try:
+            self._is_flushing = True
+            try:
+                self._commit(connection)
+            except sqlite3.Error as error:
+                if not database.is_busy(error):
+                    raise
+                self._write_to_spool(connection)
+        except Exception as error:
+            self._next_try = 2 * len(self._sealed) - self._stored  # keeps the cost of retrying linear
+            connection.warn(
+                f"cannot write to the store in {self._folder} ({str(error).rstrip('.')}). The agent carries on, and "
+                f"run {self._trace.id} is marked incomplete unless the store recovers before it ends."
+            )
+            return error
+        finally:
+            self._is_flushing = False
+        self._next_try = 0
+        return None
+
+    def _write_to_spool(self, connection: shared.SharedConnection) -> None:
+        self._is_sure = False
+        self._spool = self._spool or Spool(self._folder, self._trace)
+        connection.announce()
+        stored_content = self._blobs.written if self._blobs else ()
+        self._spool.write(self._sealed, self._stored, stored_content, replacing=self._rewrite is not None)
+        connection.note_spooled()
+
+    def _commit(self, shared_connection: shared.SharedConnection) -> None:
+        is_new = self._key is None and self._spool is None
+        rewrite, was_erased = self._rewrite, False
+        with shared_connection.transaction(starts_run=is_new) as connection:
+            # They are put back only after the commit: after a rollback, they would tell of rows that do not exist.
+            is_sure, self._is_sure = self._is_sure, False
+            blobs, self._blobs = self._blobs, None
+            if self._generation is not shared_connection.generation:
+                self._generation = shared_connection.generation
+                is_sure, blobs, self._horizon = False, None, None
+            if not is_sure:
+                self._find_row(connection)
+            if rewrite or not blobs or self._key is None:  # nothing new may rest on a blob that is about to go
+                blobs = BlobWriter(connection)
+            blobs.reconnect(connection)
+            self._horizon = self._horizon or shared_connection.horizon(connection)
+            key, start = self._key, self._stored
+            if rewrite and rewrite.unchanged is not None and rewrite.unchanged < start:
+                start = rewrite.unchanged
+                connection.execute("DELETE FROM events WHERE run = ? AND position > ?", (key, start))
+            batch = self._sealed[start:]
+            if self._is_stored_as_ended and any(event.refs for event, _ in batch):
+                erasing.count_reopening(connection)
+            if batch:
+                key = write_batch(connection, blobs, self._trace, key, batch, self._stored_head)
+            if rewrite and key:
+                was_erased = erasing.rewrite_annotations(connection, key, rewrite.scrubber.tree)
+                if start < self._stored:
+                    erasing.finish_rewrite(connection, key, self._trace, rewrite.content, self._horizon)
+                    was_erased = True
+                if self._spool:  # before the lock is free, or its older text could be taken in again
+                    self._spool.discard()
+        if batch:
+            self._stored, self._stored_head = batch[-1][1].position, batch[-1][1].head
+        self._key, self._blobs, self._rewrite = key, blobs, None
+        self._is_stored_as_ended = self._trace.status != "running"
+        self._is_sure = True
+        if self._spool:
+            self._spool.discard()
+            self._spool = None
+        if was_erased:
+            shared_connection.log_has_secret = True
+        if shared_connection.log_has_secret:
+            shared_connection.empty_log(_READER_WAIT_SECONDS if was_erased and not shared.is_on_event_loop() else 0)
+
+    def _find_row(self, connection: sqlite3.Connection) -> None:
+        """See how much of the run the store has: more if a spool file was taken in, less if it was replaced."""
+        query = "SELECT key, events, head, owner FROM runs WHERE id = ?"
+        row = connection.execute(query, (self._trace.id,)).fetchone()
+        if row is None:
+            if self._is_stored_as_ended or (self._spool and self._spool.was_taken_in):
+                raise sqlite3.IntegrityError(_REMOVED)
+            self._key, self._stored, self._stored_head, self._horizon = None, 0, b"", None
+            return
+        key, count, head, owner = row
+        is_ours = owner == owners.this_process() and count <= len(self._sealed)
+        if not is_ours or not (self._rewrite or self._sealed[count - 1][1].head == head):
+            raise sqlite3.IntegrityError(_REMOVED)
+        self._key, self._stored, self._stored_head = key, count, head
+
+
+def _rewrite_notes(
+    shared_connection: shared.SharedConnection, run: str, scrubber: Scrubber, connection: sqlite3.Connection
+) -> None:
+    for (key,) in connection.execute("SELECT key FROM runs WHERE id = ?", (run,)).fetchall():
+        erasing.rewrite_annotations(connection, key, scrubber.tree)
+    shared_connection.log_has_secret = True
