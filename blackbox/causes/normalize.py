@@ -55,6 +55,11 @@ def result_of(step: Step) -> Any:
     return parse_if_json((step.plain_output or {}).get("result"))
 
 
+def sampled_result(step: Step) -> Any:
+    """Return `result_of` the step, but only a sample of a large one."""
+    return parse_if_json((step.sampled_output or {}).get("result"))
+
+
 def fields(value: Any, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
     """Yield each string, number, boolean and null in a JSON value, with the path to it."""
     if isinstance(value, dict):

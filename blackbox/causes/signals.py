@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from blackbox.causes.normalize import Fact, facts, fields, is_tool_like, result_of
+from blackbox.causes.normalize import Fact, facts, fields, is_tool_like, sampled_result
 from blackbox.trace.copies import is_number
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
@@ -40,7 +40,7 @@ class Sign:
 
 def failure_in(step: Step) -> str | None:
     """Return a step's error in brief, whether it was raised or returned."""
-    result = result_of(step) if is_tool_like(step) else None
+    result = sampled_result(step) if is_tool_like(step) else None
     if isinstance(result, dict) and (result.get("error") or result.get("status") in ("error", "failed")):
         return brief(result, 100)
     if step.error:
@@ -65,11 +65,11 @@ def disagreements(step: Step, others: Sequence[Step]) -> Iterator[tuple[Any, Any
 
 
 def _subject_of(step: Step) -> set[str]:
-    return {value for _, value in fields(step.plain_input) if isinstance(value, str)}
+    return {value for _, value in fields(step.sampled_input) if isinstance(value, str)}
 
 
 def _top_fields(step: Step) -> dict[Any, Any]:
-    return {path[0]: value for path, value in fields(result_of(step)) if len(path) == 1}
+    return {path[0]: value for path, value in fields(sampled_result(step)) if len(path) == 1}
 
 
 def invented_facts(value: Any, known: set[Fact]) -> list[Fact]:

@@ -19,6 +19,7 @@ _EXCERPT_WIDTH = 110
 _PLACE_CONTEXT = 20
 _MAX_PLACES_SHOWN = 20
 _MIN_LIKENESS = 0.5
+_STRETCH = 1 << 14
 
 
 class _Absent:
@@ -44,7 +45,7 @@ class Difference:
         old, new = _spell(self.old), _spell(self.new)
         start = 0
         if max(len(old), len(new)) > width:
-            start = max(0, len(os.path.commonprefix([old, new])) - width // 3)
+            start = max(0, _shared_length(old, new) - width // 3)
         return _excerpt(old, start, width), _excerpt(new, start, width)
 
     def places(self) -> list[Difference]:
@@ -64,6 +65,15 @@ class Difference:
     def to_json(self) -> dict[str, Any]:
         sides = {"old": self.old, "new": self.new}
         return {"field": self.field} | {name: side for name, side in sides.items() if side is not ABSENT}
+
+
+def _shared_length(old: str, new: str) -> int:
+    """Return the length of the start that two texts share. Megabytes are compared a stretch at a time."""
+    start = 0
+    while start < len(old) and old[start : start + _STRETCH] == new[start : start + _STRETCH]:
+        start += _STRETCH
+    left, right = old[start : start + _STRETCH], new[start : start + _STRETCH]
+    return min(start + len(os.path.commonprefix([left, right])), len(old), len(new))
 
 
 def _spell(side: Any) -> str:

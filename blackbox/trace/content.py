@@ -22,12 +22,12 @@ def dumps(value: Any) -> bytes:
         return json.dumps(value, separators=(",", ":")).encode()
 
 
-def loads(data: bytes | str) -> Any:
+def loads(data: bytes | memoryview | str) -> Any:
     try:
         return msgspec.json.decode(data)
     except (msgspec.DecodeError, UnicodeError):
         # Python's parser also takes lone surrogates and NaN. The latter is no JSON, so it stays a word.
-        return json.loads(data, parse_constant=str)
+        return json.loads(bytes(data) if isinstance(data, memoryview) else data, parse_constant=str)
 
 
 def is_too_deep(value: Any) -> bool:

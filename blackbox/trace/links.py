@@ -24,6 +24,7 @@ from typing import Any
 
 from blackbox.trace.asked import agreement
 from blackbox.trace.content import parse_if_json
+from blackbox.trace.large import LARGE, Haystack, is_large, sample_text
 from blackbox.trace.providers import Message, ToolCall
 from blackbox.trace.step import Step
 from blackbox.trace.transcript import new_messages
@@ -35,6 +36,8 @@ _MAX_TEXT = 100_000
 _OUTSIDE = 0
 _MAX_WAITING_CALLS = 200
 _MAX_UNREAD = 50
+# How many of the new ids and texts in one value are looked for in the large outputs before it.
+_MAX_SOUGHT = 8
 # Times are rounded, so a step that ends this close to the start of another ended before it.
 _SAME_MOMENT = 1e-7
 
@@ -55,7 +58,7 @@ def find_links(steps: Sequence[Step]) -> list[list[int]]:
         if step.seconds is None:
             continue
         # An agent may act on a streamed reply before the stream has ended. An export does not say if it was streamed.
-        if step.outcome.get("stream") or "reply" in step.outcome:
+        if step.sampled_outcome.get("stream") or "reply" in step.sampled_outcome:
             heapq.heappush(running, (step.started, step.number))
         else:
             heapq.heappush(running, (step.started + step.seconds, step.number))
@@ -102,20 +105,27 @@ class _Linker:
         self._answered_by: dict[str, int] = {}
         # Outputs that no model has been shown yet. They explain short values, which say too little to be indexed.
         self._unread: deque[tuple[int, str]] = deque(maxlen=_MAX_UNREAD)
+        # The large outputs, of which only samples are indexed, each with its step.
+        self._large: list[tuple[int, Haystack]] = []
 
     def add_output(self, step: Step) -> None:
-        output: Any = step.plain_output
+        output: Any = step.sampled_output
         if step.kind == "model":
             reply = step.reply
             output = [reply.text, *(call.arguments for call in reply.tool_calls)]
             for call in reply.tool_calls:
                 self._requested[call.name].append((step.number, call))
                 self._requested_by[call.id] = step.number
+            self._index_from_large(output)
+        elif is_large(step.response):
+            self._large.append((step.number, Haystack(step.response.data)))
         self._find_sources(output, step.number)
         self._unread.append((step.number, _flatten(output)))
 
     def link_tool(self, step: Step) -> set[int]:
-        arguments = step.plain_input
+        arguments = step.sampled_input
+        if not is_large(step.request.body):
+            self._index_from_large(arguments)
         texts = [
             text
             for text in map(_flatten, json_leaves(arguments))
@@ -143,7 +153,8 @@ class _Linker:
                 used.add(self._answered_by.pop(message.call_id))
                 continue
             askers = {self._requested_by[call.id] for call in message.tool_calls if call.id in self._requested_by}
-            text = _flatten(message.text)
+            said = sample_text(message.text)
+            text = _flatten(said)
             quoted = [(number, output) for number, output in self._unread if output.strip() and output in text]
             whole = [(number, output) for number, output in quoted if output == text]
             if whole:
@@ -153,9 +164,31 @@ class _Linker:
                 self._unread.remove(entry)
             used |= askers | {number for number, _ in quoted}
             if not askers and not whole:
-                used |= self._find_sources(message.text, _OUTSIDE)
+                if len(message.text) <= LARGE:
+                    self._index_from_large(said)
+                used |= self._find_sources(said, _OUTSIDE)
         self._unread = deque((entry for entry in self._unread if entry[0] not in used), maxlen=_MAX_UNREAD)
         return used
+
+    def _index_from_large(self, value: Any) -> None:
+        """Give a large output the ids and the opening words of `value` that it holds outside its sample."""
+        if not self._large:
+            return
+        # By its key in the index, the words to look for.
+        sought: dict[Any, list[str]] = {}
+        for leaf in json_leaves(value):
+            found = words(leaf)
+            sought |= {word: [word] for word in found if _is_distinctive(word)}
+            if len(found) >= _PHRASE_WORDS:
+                sought[hash(tuple(found[:_PHRASE_WORDS]))] = found[:_PHRASE_WORDS]
+            elif isinstance(leaf, str) and len(leaf) >= 3 and found:
+                sought[_flatten(leaf)] = found
+        for key in itertools.islice(itertools.filterfalse(self._first_source.__contains__, sought), _MAX_SOUGHT):
+            phrase = " ".join(sought[key])
+            for number, haystack in self._large:
+                if any(f" {phrase} " in f" {' '.join(words(text))} " for text in haystack.around(phrase)):
+                    self._first_source[key] = number
+                    break
 
     def _find_sources(self, value: Any, owner: int) -> set[int]:
         """Return the steps that first produced what `value` holds. What is new belongs to `owner` from here on."""

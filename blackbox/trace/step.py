@@ -10,6 +10,7 @@ from typing import Any
 from blackbox.trace import values
 from blackbox.trace.content import Blob, Request, loads
 from blackbox.trace.files import Changes, FileChange
+from blackbox.trace.large import is_large, sample_of
 from blackbox.trace.providers import Reply, read_reply
 from blackbox.trace.source import Site, Snapshot, is_project_path
 
@@ -159,7 +160,7 @@ class Step:
     @property
     def output(self) -> dict[str, Any] | None:
         """Return the output, shaped as the value of an `output` change, or None if there was none."""
-        return self._output(values.read)
+        return self._output(self.outcome, values.read)
 
     @property
     def plain_input(self) -> dict[str, Any]:
@@ -169,10 +170,29 @@ class Step:
 
     @property
     def plain_output(self) -> dict[str, Any] | None:
-        return self._output(values.plain)
+        return self._output(self.outcome, values.plain)
 
-    def _output(self, view: Callable[[Any], Any]) -> dict[str, Any] | None:
-        outcome = self.outcome
+    @property
+    def sampled_input(self) -> dict[str, Any]:
+        """Return `plain_input`, but only a sample of a call's large arguments. See `large.py`."""
+        body = self.request.body
+        if self.kind == "model" or not is_large(body):
+            return self.plain_input
+        return dict(sample_of(body)["params"] if self.api else values.plain(sample_of(body)))
+
+    @property
+    def sampled_outcome(self) -> dict[str, Any]:
+        """Return `outcome`, but only a sample of a call's large result."""
+        if self.kind == "model" or not is_large(self.response):
+            return self.outcome
+        return dict(sample_of(self.response))
+
+    @property
+    def sampled_output(self) -> dict[str, Any] | None:
+        """Return `plain_output`, but only a sample of a call's large result."""
+        return self._output(self.sampled_outcome, values.plain)
+
+    def _output(self, outcome: dict[str, Any], view: Callable[[Any], Any]) -> dict[str, Any] | None:
         if not outcome:
             return None
         if self.status == "error" and not self.partial:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from blackbox.causes.normalize import is_tool_like, result_of
+from blackbox.causes.normalize import is_tool_like, sampled_result
 from blackbox.causes.scoring.evidence import SIGNS, Evidence, shape_of, weigh
 from blackbox.causes.scoring.fitting import logistic
 from blackbox.causes.scoring.odd_results import Result, odd_result_signs
@@ -67,7 +67,7 @@ class StepReader:
             self._failures[step.name] += 1
             yield Sign(step.number, 2.0 / self._failures[step.name], f"it failed: {failure}", feature="failed")
         elif is_tool_like(step) and step.response:
-            result, earlier = Result(step, result_of(step)), self._results[step.name]
+            result, earlier = Result(step, sampled_result(step)), self._results[step.name]
             yield from odd_result_signs(result, earlier)
             earlier.append(result)
 

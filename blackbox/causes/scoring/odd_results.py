@@ -63,7 +63,7 @@ def _odd_field(step: Step, path: FieldPath, value: Any, usual: list[Any]) -> str
     if value in ("NaN", "Infinity", "-Infinity"):
         return f"`{name}` is {value}"
     if len(path) == 1 and isinstance(value, str) and not step.writes:
-        asked = step.plain_input.get(name)
+        asked = step.sampled_input.get(name)
         if isinstance(asked, str) and value.lower() not in asked.lower() and asked.lower() not in value.lower():
             return f"it was asked about {name} {brief(asked, 40)} and answered about {brief(value, 40)}"
     flag_says_stale = value is True and _STALE.search(name.replace("_", " "))

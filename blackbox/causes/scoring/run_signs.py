@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from blackbox.causes.diff import align
+from blackbox.causes.known_facts import KnownFacts
 from blackbox.causes.normalize import (
     Fact,
     facts,
@@ -15,13 +16,14 @@ from blackbox.causes.normalize import (
     is_tool_like,
     normalize_output,
     normalize_step,
-    result_of,
+    sampled_result,
 )
+from blackbox.causes.result_difference import first_difference, large_result
 from blackbox.causes.scoring.odd_results import Result, odd_result_signs
 from blackbox.causes.scoring.step_signs import CUT_SHORT
 from blackbox.causes.signals import Sign, disagreements, failure_in, same_input
 from blackbox.trace import values
-from blackbox.trace.compare import differences
+from blackbox.trace.content import digest
 from blackbox.trace.run import Trace
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief, count
@@ -43,14 +45,14 @@ class RunSigns:
             if step.kind == "model" or not step.response or failure_in(step):
                 continue
             if len(self._results[step.name]) < _RESULTS_PER_TOOL:
-                self._results[step.name].append(Result(step, result_of(step)))
+                self._results[step.name].append(Result(step, sampled_result(step)))
 
     def signs(self) -> Iterator[Sign]:
         yield from self._errors()
         for step in self._tools:
             if step.response and not failure_in(step):
                 peers = [peer for peer in self._results[step.name] if peer.step is not step]
-                yield from odd_result_signs(Result(step, result_of(step)), peers)
+                yield from odd_result_signs(Result(step, sampled_result(step)), peers)
                 yield from self._contradictions(step)
         yield from self._repeats()
         yield from self._links_to_outcome()
@@ -108,10 +110,10 @@ class RunSigns:
                 yield Sign(step.number, 2.0, text, odd=True, feature="contradicted")
 
     def _repeats(self) -> Iterator[Sign]:
-        equal_steps: dict[tuple[str, ...], list[Step]] = defaultdict(list)
+        equal_steps: dict[tuple[object, ...], list[Step]] = defaultdict(list)
         for step in self._trace.steps:
             if step.kind != "model" or (not step.reply.tool_calls and len(step.reply.text) > 20):
-                equal_steps[normalize_step(step)].append(step)
+                equal_steps[_repeat_key(step)].append(step)
         for steps in equal_steps.values():
             if len(steps) < 2:
                 continue
@@ -132,8 +134,8 @@ class RunSigns:
         unexplained -= facts(values.plain(trace.header("arguments")))
         for step in trace.steps:
             introduced: set[Fact] = set()
-            if step.kind != "model":
-                introduced = unexplained & (facts(step.plain_output) - facts(step.plain_input))
+            if step.kind != "model" and unexplained:
+                introduced = _introduced_by(step, unexplained)
             if introduced:
                 fact = format_fact(min(introduced, key=str))
                 yield Sign(
@@ -183,6 +185,22 @@ class RunSigns:
                 yield Sign(self._asker(step), 1.5, f"no passing run calls `{step.name}`", feature="unusual_tool")
 
 
+def _repeat_key(step: Step) -> tuple[object, ...]:
+    """Return a key that is equal for steps which did the same. A large result counts by its text."""
+    if (result := large_result(step)) is None:
+        return normalize_step(step)
+    return step.kind, step.name, step.request.key, digest(bytes(result))
+
+
+def _introduced_by(step: Step, wanted: set[Fact]) -> set[Fact]:
+    """Return those of the facts that a call's output has and its input does not."""
+    given, returned = KnownFacts(), KnownFacts()
+    given.add_input(step)
+    returned.add_output(step)
+    found = returned.among(wanted)
+    return found - given.among(found)
+
+
 def _not_models(run: Trace) -> list[Step]:
     return [step for step in run.steps if step.kind != "model"]
 
@@ -198,7 +216,7 @@ def _describe_difference(mine: Step, theirs: Step | None) -> str | None:
         if only_reworded or normalize_output(old) == normalize_output(new):
             return None
         return f"there the reply is {brief(normalize_output(new), 80)}"
-    difference = next(differences(result_of(mine), result_of(theirs)), None)
+    difference = first_difference(mine, theirs)
     if difference is None:
         return None
     what = f"`{difference.field}`" if difference.field else "it"

@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from blackbox.causes.known_facts import KnownFacts
 from blackbox.causes.normalize import Fact, facts, format_fact, is_tool_like
 from blackbox.causes.signals import ADMITS_FAILURE, Sign, failure_in, invented_facts
 from blackbox.trace import values
@@ -26,7 +27,7 @@ class StepSigns:
     """Reads a run's steps in order. The work for one does not depend on how many came before."""
 
     def __init__(self, trace: Trace) -> None:
-        self._known: set[Fact] = facts(values.plain(trace.header("arguments")))
+        self._known = KnownFacts(values.plain(trace.header("arguments")))
         # By the hash of a request's parameters: the names of the tools that it offers.
         self._offered: dict[bytes, set[str]] = {}
         self._asked_for: set[str] = set()
@@ -40,12 +41,13 @@ class StepSigns:
         return list(self._read_call(step))
 
     def _read_call(self, step: Step) -> Iterator[Sign]:
-        given = facts(step.plain_input)
-        new = [fact for fact in given - self._known if isinstance(fact, str)]
-        if new and step.name not in self._asked_for:
-            text = f"its argument {min(new)} comes from nowhere in the run's inputs"
-            yield Sign(step.number, 0.7, text, feature="argument_from_code")
-        self._known |= given | facts(step.plain_output)
+        if step.name not in self._asked_for:
+            names = sorted(fact for fact in facts(step.sampled_input) - self._known.listed if isinstance(fact, str))
+            if new := next((name for name in names if name not in self._known), None):
+                text = f"its argument {new} comes from nowhere in the run's inputs"
+                yield Sign(step.number, 0.7, text, feature="argument_from_code")
+        self._known.add_input(step)
+        self._known.add_output(step)
         if is_tool_like(step):
             self._unanswered[step.parent].append(step)
 
@@ -53,11 +55,12 @@ class StepSigns:
         body, reply = step.request.body, step.reply
         if body.hash not in self._offered:
             self._offered[body.hash] = _callable_in(step.request)
-            self._known |= facts(body.value["params"])
-        self._known |= facts([message.text for message in messages])
+            self._known.add(body.value["params"])
+        for message in messages:
+            self._known.add_text(message.text)
         arguments = [call.arguments for call in reply.tool_calls]
         yield from self._facts_from_nowhere(step, reply, arguments)
-        self._known |= facts([reply.text, arguments])
+        self._known.add([reply.text, arguments])
         self._asked_for.update(call.name for call in reply.tool_calls)
         given = self._unanswered.pop(step.parent, ())
         if reply.truncated:
@@ -71,18 +74,21 @@ class StepSigns:
     def _facts_from_nowhere(self, step: Step, reply: Reply, arguments: list[Any]) -> Iterator[Sign]:
         # A model may make up what it likes in a letter or in code, but not in an argument that names something.
         names = [leaf for leaf in json_leaves(arguments) if len(str(leaf).split(maxsplit=3)) <= 3]
-        if invented := invented_facts(names, self._known):
-            text = f"the argument {format_fact(invented[0])} comes from nowhere in its inputs"
-            if isinstance(invented[0], str):
+        if (invented := self._first_invented(names)) is not None:
+            text = f"the argument {format_fact(invented)} comes from nowhere in its inputs"
+            if isinstance(invented, str):
                 yield Sign(step.number, 3.0, text, feature="invented_name")
             else:
                 yield Sign(step.number, 2.0, text, feature="invented_number")
-        elif invented := invented_facts(arguments, self._known):
-            text = f"an argument holds {format_fact(invented[0])}, which is nowhere in its inputs"
+        elif (invented := self._first_invented(arguments)) is not None:
+            text = f"an argument holds {format_fact(invented)}, which is nowhere in its inputs"
             yield Sign(step.number, 1.5, text, feature="invented_in_text")
-        elif not arguments and (stated := invented_facts(reply.text, self._known)):
-            text = f"it states {format_fact(stated[0])}, which is nowhere in its inputs"
+        elif not arguments and (stated := self._first_invented(reply.text)) is not None:
+            text = f"it states {format_fact(stated)}, which is nowhere in its inputs"
             yield Sign(step.number, 1.5, text, feature="invented_statement")
+
+    def _first_invented(self, value: Any) -> Fact | None:
+        return next((fact for fact in invented_facts(value, self._known.listed) if fact not in self._known), None)
 
 
 def _callable_in(request: Request) -> set[str]:
@@ -100,13 +106,15 @@ def _bad_calls(step: Step, reply: Reply, offered: set[str]) -> Iterator[Sign]:
 def _bad_answer(step: Step, text: str, given: Sequence[Step]) -> Iterator[Sign]:
     """Check an answer against the results that the model had just been given."""
     failed = next(filter(failure_in, given), None)
-    given_facts = facts([tool.plain_output for tool in given])
+    results = KnownFacts()
+    for tool in given:
+        results.add_output(tool)
     if not text.strip():
         yield Sign(step.number, 2.5, "its reply is empty", feature="empty_reply")
     elif failed and not ADMITS_FAILURE.search(text):
         yield Sign(step.number, 2.0, f"it answers as if step {failed.number} had not failed", feature="ignores_failure")
     elif not failed and _GIVES_UP.search(text):
         yield Sign(step.number, 0.7, "it says that something cannot be done", feature="gives_up")
-    elif given_facts and not given_facts & facts(text):
+    elif results.listed and not any(fact in results for fact in facts(text)):
         words = f"its answer uses nothing from the result of step {given[-1].number}"
         yield Sign(step.number, 0.7, words, feature="ignores_result")

@@ -84,7 +84,7 @@ class TurnReader:
             evidence.add("tool")
             return None
         if step.kind == "user":
-            text = as_text((step.plain_output or {}).get("result") or "")
+            text = as_text((step.sampled_output or {}).get("result") or "")
             evidence.add("user" if before else "sets_task")
         else:
             reply = step.reply

@@ -19,7 +19,7 @@ def step_lines(trace: Trace, step: Step, messages: list[Message]) -> list[Line]:
     if step.kind == "model":
         lines += _message_lines(trace, step, messages)
     elif step.kind != "user":
-        lines.append(("input", signature("", step.plain_input)[1:-1] or "(none)"))
+        lines.append(("input", signature("", step.sampled_input)[1:-1] or "(none)"))
     lines += _output_lines(step)
     lines += [(change.change, f"{change.path}  {_diff_size(change)}") for change in step.files[:_MAX_LISTED]]
     if len(step.files) > _MAX_LISTED:
@@ -46,12 +46,15 @@ def _message_lines(trace: Trace, step: Step, messages: list[Message]) -> list[Li
 
 
 def _output_lines(step: Step) -> list[Line]:
-    output = step.plain_output or {}
+    output = step.sampled_output or {}
     lines = []
     if step.kind == "user" and "result" in output:
         lines.append(("says", as_text(output["result"])))
     elif "result" in output:
-        title, *rows = as_table(step.outcome.get("result")) or [json.dumps(output["result"], ensure_ascii=False)]
+        # A table says how many rows it has, so it is made from the whole result.
+        is_foreign = isinstance(sample := step.sampled_outcome.get("result"), dict) and sample.get("$") == "foreign"
+        table = as_table(step.outcome.get("result")) if is_foreign else None
+        title, *rows = table or [json.dumps(output["result"], ensure_ascii=False)]
         lines += [("result", title), *((TABLE_ROW, row) for row in rows)]
     if output.get("text"):
         lines.append(("says", output["text"]))
