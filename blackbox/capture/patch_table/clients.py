@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from blackbox.capture import caches, unrecorded
-from blackbox.capture.http import aiohttp, aws, lm15, requests, sdks, stdlib, transport, urllib3, websockets
+from blackbox.capture.http import aiohttp, aws, lm15, preparing, requests, sdks, stdlib, transport, urllib3, websockets
 from blackbox.capture.mcp import session as mcp_session
 from blackbox.capture.mcp import stdio as mcp_stdio
 from blackbox.capture.mcp import transports as mcp_transports
@@ -28,6 +28,20 @@ GROUPS = (
                 Patch(f"{sdk}._base_client:BaseClient._calculate_retry_timeout", sdks.retry_pause, optional=True),
                 Patch(f"{sdk}._base_client:SyncAPIClient.request", sdks.request, optional=True),
                 Patch(f"{sdk}._base_client:AsyncAPIClient.request", sdks.async_request, optional=True),
+            ],
+            Library(sdk, f"{sdk}._base_client", "AsyncAPIClient"),
+        )
+        for sdk in ("openai", "anthropic", "groq")
+    ),
+    *(
+        PatchGroup(
+            f"the messages that {sdk} prepares",
+            When.RERUN,
+            [
+                Patch(f"{sdk}._utils._transform:transform", preparing.prepare, optional=True),
+                Patch(f"{sdk}._utils._transform:async_transform", preparing.prepare_async, optional=True),
+                Patch(f"{sdk}._utils._prepare:prepare_request_data", preparing.prepare, optional=True),
+                Patch(f"{sdk}._utils._prepare:async_prepare_request_data", preparing.prepare_async, optional=True),
             ],
             Library(sdk, f"{sdk}._base_client", "AsyncAPIClient"),
         )
