@@ -33,6 +33,8 @@ class Patch:
     replace: Callable[[Any], Any] | None = None
     # The hook is called outside runs too.
     always: bool = False
+    # The hook has nothing to do inside a recording's HTTP call, where clients make this call many times.
+    skips_requests: bool = False
     # A re-run holds the call if the hook does not fit.
     may_write: bool = False
     # Some systems or versions lack the target, and nothing is lost by that.
@@ -177,13 +179,16 @@ def _set_attribute(owner: Any, name: str, value: Any) -> None:
 
 
 def _make_stand_in(patch: Patch, original: Any, replacement: Replacement) -> Any:
-    hook, always = patch.hook, patch.always
+    hook, always, skips_requests = patch.hook, patch.always, patch.skips_requests
     assert hook
     site = HookSite(patch.name, patch.may_write)
     replacement.function = original
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if (current.get() is None and not always) or replacement.undone:
+        scope = current.get()
+        if (scope is None and not always) or replacement.undone:
+            return replacement.function(*args, **kwargs)
+        if skips_requests and scope and scope.in_request and scope.session.online:
             return replacement.function(*args, **kwargs)
         return run_hook(site, hook, replacement.function, args, kwargs)
 

@@ -6,6 +6,7 @@ replayed. While recording they pass untouched. A re-run sends none of them.
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any
 
@@ -21,10 +22,14 @@ _PRICE_LISTS = re.compile(r"/BerriAI/litellm/|/pydantic/genai-prices/")
 
 def status_in_rerun(request: Any) -> int | None:
     """Return the status that a re-run answers such a request with, or None for any other request."""
-    place = f"{request.url.host}{request.url.path}"
+    return _status_for(request.method, f"{request.url.host}{request.url.path}")
+
+
+@functools.lru_cache(maxsize=256)
+def _status_for(method: str, place: str) -> int | None:
     if _PRICE_LISTS.search(place):
         return 404
-    if _TELEMETRY.search(place) and (request.method == "POST" or place.endswith("/info")):
+    if _TELEMETRY.search(place) and (method == "POST" or place.endswith("/info")):
         return 200
     return None
 

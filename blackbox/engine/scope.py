@@ -20,6 +20,7 @@ from typing import Any, Literal, Protocol
 from blackbox.engine.call import Call
 from blackbox.engine.call_sites import Line, running_lines
 from blackbox.trace.content import Blob, Request
+from blackbox.trace.providers import Reply
 from blackbox.trace.step import Step
 
 
@@ -57,6 +58,8 @@ class Scope:
         self.lane = lane
         # The step that this code runs inside.
         self.turn = turn
+        # Inside an HTTP call, whatever happens is the client's own business.
+        self.in_request: bool = turn is not None and turn.call.over_http
         # The queue from which a worker took this scope with an item, and whether that worker is not the run's own.
         self.queue: object = None
         self.foreign = False
@@ -95,11 +98,6 @@ class Scope:
 
     def _path_below(self, name: str) -> str:
         return hashlib.blake2s(f"{self.path}/{self.label(name)}".encode(errors="replace"), digest_size=5).hexdigest()
-
-    @property
-    def in_request(self) -> bool:
-        """Say whether this is inside an HTTP call, where whatever happens is the client's own business."""
-        return self.turn is not None and self.turn.call.over_http
 
     def is_inside(self, call: Turn) -> bool:
         return call in self._turns()
@@ -209,6 +207,8 @@ class Turn:
         # In a resume: its step has ended already, so its outcome is nothing new.
         self.repeats = False
 
+        # For a live model call: its reply as it was read, with the outcome that it was read from.
+        self.read_reply: tuple[Blob, Reply] | None = None
         self.ended = False
         self.metered = False
         self.has_children = False
@@ -219,6 +219,13 @@ class Turn:
         self.printed_size = 0
         # What its own code read from the clock and the like; kept only if a re-run could enter it.
         self.reads: list[tuple[Any, ...]] = []
+
+    @property
+    def reply(self) -> Reply:
+        """Return the reply of its step, without reading it a second time."""
+        if self.read_reply and self.read_reply[0] is self.step.response and not self.step.fetched_by:
+            return self.read_reply[1]
+        return self.step.reply
 
     @property
     def runs_on_a_guess(self) -> bool:
@@ -250,15 +257,22 @@ def instrumented() -> Scope | None:
     return scope if scope and scope.session.instrumented else None
 
 
-@contextlib.contextmanager
-def within(scope: Scope | None) -> Iterator[None]:
-    """Run the block in this scope, or outside any run."""
-    token = current.set(scope)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ValueError):  # a dropped generator is closed from whatever context collects it
-            current.reset(token)
+class within:
+    """Run the block in this scope, or outside any run. A generator would do, but this is entered for every chunk."""
+
+    __slots__ = ("_scope", "_token")
+
+    def __init__(self, scope: Scope | None) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._token = current.set(self._scope)
+
+    def __exit__(self, *error: object) -> None:
+        try:
+            current.reset(self._token)
+        except ValueError:  # a dropped generator is closed from whatever context collects it
+            return
 
 
 @contextlib.contextmanager

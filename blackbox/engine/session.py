@@ -43,6 +43,8 @@ from blackbox.trace.run import Trace
 
 ObserverT = TypeVar("ObserverT", bound=Observer)
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+# The recordings and resumes that have not ended.
+_live_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 # The replays and forks that are under way, oldest first.
 running_reruns: list[Session] = []
 
@@ -99,6 +101,8 @@ class Session:
         self._released = False
         self._child_left_to_chance: bool | None = None
         _sessions.add(self)
+        if self.online:
+            _live_sessions.add(self)
         process_wide.runs_begun += 1
         if self.replayer and self.rerun:
             running_reruns.append(self)
@@ -167,7 +171,7 @@ class Session:
     @property
     def alone_since(self) -> int | None:
         """Return None if another run is under way in this process, or else a number that changes when one begins."""
-        if any(other.online and not other.closed for other in list(_sessions) if other is not self):
+        if len(_live_sessions) > (1 if self in _live_sessions else 0):
             return None
         return process_wide.runs_begun
 
@@ -480,6 +484,7 @@ class Session:
             observer.run_ending(self.log)
         self.log.emit(ending)
         self.log.close()
+        _live_sessions.discard(self)
         self._released = self.online and not self.halted
         self.memo.clear()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import threading
@@ -20,9 +21,14 @@ _own: list[str | None] = []
 def of_this_process(now: float) -> list[str]:
     """Return the zone's name, and a rule with its offset at this moment for a machine that lacks the name."""
     name = os.environ.get("TZ", "/etc/localtime").removeprefix(":")
-    if name.startswith("/"):
-        name = os.path.realpath(name).partition("/zoneinfo/")[2]
-    return [name, _rule_at(now)]
+    rule = _rule_at(now)
+    return [_name_of_file(name, rule) if name.startswith("/") else name, rule]
+
+
+@functools.lru_cache(maxsize=4)
+def _name_of_file(path: str, rule: str) -> str:
+    """Return the name of the zone that a file links to. The link is followed again once the `rule` in force differs."""
+    return os.path.realpath(path).partition("/zoneinfo/")[2]
 
 
 def _rule_at(seconds: float) -> str:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import os
 import sys
 import threading
 import time
+import weakref
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,8 @@ from blackbox.engine.process_wide import process_wide
 from blackbox.engine.scope import trio_task
 from blackbox.runner import web_routes
 from blackbox.runner.target import Service, Target
-from blackbox.store import owners, secrets
+from blackbox.store import owners
+from blackbox.store.environment import current_environment
 from blackbox.store.redaction import Redactor
 from blackbox.trace import values
 from blackbox.trace.content import Blob
@@ -29,6 +32,7 @@ from blackbox.trace.user_code import attribute, is_library_file
 _ENDPOINTS: tuple[str, ...]
 _ENDPOINTS = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "AZURE_OPENAI_ENDPOINT", "OPENAI_API_VERSION")
 _ENDPOINTS += ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME")
+_parameters: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
 
 
 def reference(function: Any) -> str | None:
@@ -59,7 +63,7 @@ def describe(target: Target, store: Path) -> dict[str, Any]:
     spec = getattr(main, "__spec__", None)
     if not isinstance(script, str) or is_library_file(os.path.abspath(script)) or not os.path.isfile(script):
         script = None  # a notebook, a prompt, or a runner such as pytest
-    environment = os.environ.copy()
+    environment = current_environment()
     try:
         folder = os.getcwd()
     except OSError:
@@ -74,21 +78,28 @@ def describe(target: Target, store: Path) -> dict[str, Any]:
         "argv": sys.argv[1:] if script else [],
         "folder": folder,
         "store": str(store),
-        "path": [os.path.abspath(p) for p in sys.path if not is_library_file(os.path.abspath(p) + os.sep)],
+        "path": _users_path(tuple(sys.path), folder),
         "python": sys.executable,
         "process": owners.this_process(),
-        "endpoints": {name: environment[name] for name in _ENDPOINTS if name in environment},
+        "endpoints": {name: environment.variables[name] for name in _ENDPOINTS if name in environment.variables},
         "instrumented": process_wide.instrumented,
         "loaded": load_time.of_this_process(),
         "zone": zones.of_this_process(time.time()),
         "runs_apps": True,
         "trio": trio_task() is not None,
         "all_clients": True,
-        "keys": sorted(secrets.in_environment(environment)),
+        "keys": environment.secret_names,
     }
     if target.service:
         origin |= _of_service(target.service, origin, module_name(vars(main)) if script else None)
     return origin
+
+
+@functools.lru_cache(maxsize=4)
+def _users_path(entries: tuple[str, ...], folder: str) -> list[str]:
+    """Return the entries of `sys.path` that are no library's, as they are from this working folder."""
+    paths = [os.path.normpath(os.path.join(folder, entry)) for entry in entries]
+    return [path for path in paths if not is_library_file(path + os.sep)]
 
 
 def _of_service(service: Service, origin: dict[str, Any], main: str | None) -> dict[str, Any]:
@@ -130,11 +141,19 @@ def encode_arguments(target: Target, redactor: Redactor) -> tuple[Blob, bool]:
     if service:
         tree["service"] = service
     with contextlib.suppress(TypeError, ValueError):
-        for name, value in zip(inspect.signature(target.agent).parameters, target.args, strict=False):
+        for name, value in zip(_parameter_names(target.agent), target.args, strict=False):
             redactor.learn_field(name, value)
     clean = redactor.redact(tree)
     blob = Blob.of(clean)
     return blob, not opaque and clean is tree and not (service and b"<secret" in blob.data)
+
+
+def _parameter_names(agent: Any) -> list[str]:
+    if not inspect.isfunction(agent):
+        return list(inspect.signature(agent).parameters)
+    if agent not in _parameters:
+        _parameters[agent] = list(inspect.signature(agent).parameters)
+    return _parameters[agent]
 
 
 class CallCounter:

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import copy
+import functools
 import json
 import os
 import re
@@ -16,6 +18,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from blackbox.store import cells, secrets, spellings, streamed
+from blackbox.store.environment import Environment, current_environment
 from blackbox.store.secrets import PLACEHOLDER
 from blackbox.trace.content import Blob, digest, dumps, loads
 
@@ -74,7 +77,7 @@ class Redactor:
         self.checks_fingerprints = False
         self._dotenv = dotenv or {}
         self._environment: dict[str, str] = {}
-        self._raw_environment: Any = None
+        self._read_from: Environment | None = None
         # Each known secret with its placeholder, longest first. Replaced, never edited.
         self._known: dict[str, str] = {}
         self._announced = self._known
@@ -82,12 +85,17 @@ class Redactor:
         if learns:
             self.refresh()
 
+    @staticmethod
+    def for_run(dotenv: Mapping[str, str]) -> Redactor:
+        """Return what `Redactor(dotenv)` would, without going through an unchanged environment again."""
+        return copy.copy(_redactor_at_start(current_environment(), tuple(dotenv.items()), tuple(_credentials)))
+
     def refresh(self) -> None:
         """Notice variables and clients that are new since the last call."""
-        raw = getattr(os.environ, "_data", os.environ)
-        if raw != self._raw_environment:
-            self._raw_environment = dict(raw)
-            self._environment = {**self._dotenv, **os.environ.copy()}
+        environment = current_environment()
+        if environment is not self._read_from:
+            self._read_from = environment
+            self._environment = {**self._dotenv, **environment.variables}
             for name, value in sorted(secrets.in_environment(self._environment).items()):
                 if secrets.is_distinctive(value) or (len(value) >= 10 and "PASS" in name.upper()):
                     self._learn(value, name)
@@ -146,7 +154,7 @@ class Redactor:
         self._announce()
 
     def _learn_field(self, name: str, value: object) -> None:
-        if isinstance(value, str) and self._learns:
+        if isinstance(value, str) and self._learns and secrets.is_secret_name(name):
             for secret in filter(secrets.is_distinctive, secrets.in_field(name, value)):
                 self._learn(secret)
 
@@ -345,7 +353,10 @@ class Redactor:
         for key, item in tree.items():
             if holds_credentials and not key.lower().endswith(_PUBLIC_FIELDS):
                 self._learn_field(name, item)
-            self._scan(key, "", weak, texts)
+            if type(key) is str and len(key) < secrets.SHORTEST_TEXT:
+                texts.append(key)
+            else:
+                self._scan(key, "", weak, texts)
             if is_signed:
                 self._scan(item, "signature", weak, texts)
             elif key == "value" and "$" in tree:  # a tagged value goes by the name of what holds it
@@ -381,6 +392,14 @@ class Redactor:
                 tree = cells.replaced(tree, {text: self._replace(text, label, {}, weak) for label, text in named})
             return {_substitute(key, known): self._replace(item, key, known, weak) for key, item in tree.items()}
         return tree
+
+
+@functools.lru_cache(maxsize=4)
+def _redactor_at_start(
+    environment: Environment, dotenv: tuple[tuple[str, str], ...], credentials: tuple[str, ...]
+) -> Redactor:
+    """Return a redactor to make copies of. The arguments are all that it has learned from."""
+    return Redactor(dict(dotenv))
 
 
 def kept(data: bytes, redactor: Redactor) -> Blob:

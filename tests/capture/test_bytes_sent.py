@@ -90,6 +90,21 @@ def test_a_clients_own_edits_are_sent(provider):
     assert [["name" in one for one in sent["messages"]].index(True) for sent in provider.requests] == [0, 1, 2]
 
 
+def test_a_conversation_is_found_wherever_it_stands_in_the_body():
+    client = blackbox.wrap(httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, json={}))))
+    first, longer = [{"text": "a"}], [{"text": "a"}, {"text": "b"}]
+    bodies = [
+        {"tools": [{"name": "f"}], "input": first, "model": "m"},
+        {"tools": [{"name": "f"}], "input": longer, "model": "other"},
+        {"tools": [{"name": "f"}], "input": longer, "model": "m", "messages": first},
+        {"example": {"input": first}, "input": first, "model": "m"},
+        {"example": {"input": longer}, "input": first, "model": "m"},
+        {"example": {"input": longer}, "input": [*longer, 1], "model": "m"},
+    ]
+    trace = blackbox.run(lambda: [client.post("http://127.0.0.1/v1/responses", json=body).text for body in bodies])
+    assert [step.input for step in trace.steps] == bodies
+
+
 @settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(
     st.lists(st.tuples(st.lists(st.sampled_from([1, 12, "]", {"a": [1]}]), max_size=4), st.integers(0, 2)), max_size=6)

@@ -156,6 +156,19 @@ def test_a_tool_is_a_step_whatever_its_shape(make, client, provider):
     assert blackbox.fork(trace, 2, Change("args", {"ware": "rye"})).output == "12" and ran == ["tea", "rye"]
 
 
+def test_a_declared_tool_does_not_hide_another_function_of_its_name(client, provider):
+    declared = blackbox.tool(lambda ware: 1, name="get_tariff")
+
+    def agent(tools):
+        get_tariff = declared
+        return converse(client, PRICE, lambda name, arguments: tools.get(name, get_tariff)(**arguments))
+
+    provider.script = ASKS_PRICE
+    for tools, price in [({}, 1), ({"get_tariff": lambda ware: 2}, 2)]:
+        step = blackbox.run(agent, tools).step(2)
+        assert (step.kind, step.output, step.rebuilt) == ("tool", price, False)
+
+
 def test_a_generator_is_served_item_by_item(client, provider):
     provider.script, ran = ASKS_PRICE, Witness()
 

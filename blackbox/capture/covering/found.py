@@ -17,6 +17,7 @@ from blackbox.capture.finding.candidates import Candidates
 from blackbox.capture.hooks import HookSite, catching_misfit
 from blackbox.capture.mcp.hints import listings
 from blackbox.capture.tool_use import Tool
+from blackbox.engine.process_wide import process_wide
 from blackbox.engine.scope import active, within
 from blackbox.engine.session import Session
 from blackbox.trace.user_code import is_users
@@ -64,7 +65,14 @@ def cover(session: Session, offer: Offer, wanted: Iterable[str], *, thoroughly: 
     else:
         names, searches = set(wanted), [search.nearby, search.in_project]
     names -= settled
+    if not names:
+        return
     with catching_misfit(_SEARCH, active()), within(None):
+        for name in () if thoroughly else names & process_wide.declared_tools:
+            if function := search.declared_at_hand(name):
+                known[name] = _take(name, Candidates([function]), wraps_mcp=False)
+                names.remove(name)
+                settled.add(name)
         for look in searches:
             if not names:
                 return

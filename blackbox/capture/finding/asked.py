@@ -114,7 +114,7 @@ class AskedCalls:
         else:
             calls = [
                 AskedCall(call.name, turn.parent, turn, call.id, call.arguments, offer[call.name])
-                for call in turn.step.reply.tool_calls
+                for call in turn.reply.tool_calls
                 if call.name in offer
             ]
         with self._lock:
@@ -210,7 +210,7 @@ def _parameters_in(schema: Any) -> frozenset[str]:
 
 def _named_in_text(turn: Turn) -> list[AskedCall]:
     """Return the calls that a reply spells in its text, of tools that its request names."""
-    names = dict.fromkeys(_NAMED_IN_TEXT.findall(turn.step.reply.text))
+    names = dict.fromkeys(_NAMED_IN_TEXT.findall(turn.reply.text))
     if not names:
         return []
     request = turn.call.request

@@ -91,6 +91,37 @@ def nearby(names: Collection[str]) -> Sightings:
     return _reachable_from(list(_variables_on_stack(sys._getframe())), names, _MAX_VISITS)
 
 
+def declared_at_hand(name: str) -> FunctionType | None:
+    """Return the tool that was declared under this name, if the user's running functions have it and no rival.
+
+    Only their own variables count, with the globals that they name, and the dicts and lists among those.
+    """
+    found = set()
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        namespace = frame.f_globals
+        if is_users(namespace) and (variables := frame.f_locals) is not namespace:
+            named = {label: namespace[label] for label in frame.f_code.co_names if label in namespace}
+            for label, value in (named | variables).items():
+                for one in _going_by(name, label, value):
+                    if type(one) is not FunctionType or vars(one).get("blackbox_name") != name:
+                        return None
+                    found.add(one)
+        frame = frame.f_back
+    declared = [function for function in found if "blackbox_tool" in vars(function)]
+    return declared[0] if len(declared) == len(found) == 1 else None
+
+
+def _going_by(name: str, label: str, value: Any) -> list[Any]:
+    """Return what a variable holds under this name, or has this name itself."""
+    if label == name:
+        return [value]
+    if type(value) is dict:
+        return [value[name]] if name in value else []
+    items = value if type(value) in (list, tuple) and len(value) <= _MAX_MEMBERS else [value]
+    return [item for item in items if type(item) is FunctionType and item.__name__ == name]
+
+
 def in_project(names: Collection[str]) -> Sightings:
     """Return what can be reached from any of the user's modules."""
     return _reachable_from(_users_modules(len(sys.modules)), names, _MAX_VISITS)

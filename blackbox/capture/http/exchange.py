@@ -44,6 +44,7 @@ class HttpExchange:
         self._caller = caller
         self._session = session_of(caller.scope)
         self._response: Any = None
+        self._reply: Reply | None = None
         self._chunks: list[bytes] = []
         # The stream since the end of its last whole event.
         self._tail = b""
@@ -209,12 +210,10 @@ class HttpExchange:
             outcome = self._live_outcome(body, error)
             if self._response is not None:
                 outcome |= self._facts_of_transfer(is_whole=not (partial or error or self.request.method == "HEAD"))
-            reply = read_reply(self.turn.call.request.body.value["api"], outcome)
-            self._add_error(outcome, reply)
-            fields = self._ending_fields(outcome, reply, partial=partial)
+            fields = self._read_outcome(outcome, partial=partial)
             self._note_if_in_background(outcome)
             content = Blob.of(outcome)
-            self.turn.read_reply = (content, reply)
+            self.turn.read_reply = (content, self._reply) if self._reply else None
             self._session.end(self.turn, content, **fields)
         if not partial and not error:
             self._check_reply()
@@ -223,12 +222,14 @@ class HttpExchange:
         if awaits_reply(self.turn.step, outcome):
             Background.of(self._session).add(self.turn)
 
-    def _add_error(self, outcome: dict[str, Any], reply: Reply) -> None:
-        """Add to the outcome the failure that its status or its body tells of."""
+    def _read_outcome(self, outcome: dict[str, Any], *, partial: bool) -> dict[str, Any]:
+        """Add to the outcome what its body says, and return the fields that the step ends with."""
+        reply = self._reply = read_reply(self.turn.call.request.body.value["api"], outcome)
         if outcome.get("status", 0) >= 400:
             outcome["error"] = f"HTTP {outcome['status']}: {brief(reply.error or outcome['body'], 300)}"
         elif reply.error and self.turn.call.kind == "model":
             outcome.setdefault("error", brief(reply.error, 300))
+        return self._ending_fields(outcome, reply, partial=partial)
 
     def _check_reply(self) -> None:
         """Stop before the agent has a reply that it must not act on, or a request for approval that is not for it."""

@@ -1,11 +1,13 @@
 """From an HTTP request to a call: what kind it is, and its content, redacted and hashed.
 
 A conversation is sent whole each turn, so a long run would spend most of its time reading the same messages again. The
-reader keeps the bytes of the latest conversations, each without its closing bracket. If a request begins with such
-bytes, only what follows them is parsed, redacted and hashed:
+reader keeps the bytes of the latest conversations, each without its closing bracket, and what stood before it in its
+body. If a request begins with such bytes, only what follows them is parsed, redacted and hashed:
 
-    earlier   [{"role":"user",...},{"role":"assistant",...}
-    now       [{"role":"user",...},{"role":"assistant",...},{"role":"tool",...}]
+    earlier   {"model":"m","input":[{"role":"user",...},{"role":"assistant",...}
+    now       {"model":"m","input":[{"role":"user",...},{"role":"assistant",...},{"role":"tool",...}],"tools":...}
+
+If what stands before the conversation has changed, the body is scanned for its fields, but no message is read again.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import deque
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -31,9 +34,9 @@ from blackbox.trace.providers import addresses
 # Every operation of many of AWS's services is a POST to `/`, and a header names it.
 _AWS_READ = re.compile(r"\.(?:Batch|Transact)?(?:Get|List|Describe|Query|Scan)\w*$")
 _MODEL_IN_FORM = re.compile(rb'name="model"\r\n\r\n([^\r]{1,200})')
-_LEADING = re.compile(rb'\{(?:"\w+":(?:[\w.]+|"[^"\\]*"),){0,8}"messages":')
 _ENDS = re.compile(rb"\s*[,\]]")
 _MAX_RAW_BODY = 1 << 20
+_MATCHED_TO_FIND = 200
 
 _split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _split_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -43,6 +46,26 @@ class _SentConversation(NamedTuple):
     # As it was sent, without the closing bracket.
     start: bytes
     chain: Chain
+    # Its field, and the body up to it.
+    field: str
+    head: bytes
+
+    def is_at(self, sent: bytes, at: int) -> bool:
+        """Say whether the conversation at this place begins with this one."""
+        return sent.startswith(self.start, at) and _ENDS.match(sent, at + len(self.start)) is not None
+
+
+def _longest(conversations: Iterable[_SentConversation]) -> _SentConversation | None:
+    return max(conversations, key=lambda one: one.chain.length, default=None)
+
+
+def _head_of(content: bytes, field: str, sent: bytes) -> bytes:
+    """Return the part of a body that stands before its conversation, or nothing if that cannot be told."""
+    head = content[: max(content.find(sent[:_MATCHED_TO_FIND]), 0)]
+    try:  # the same text may also stand inside another field
+        return head if list(_split_fields(head + b"0}"))[-1] == field and sent != b"[]" else b""
+    except (msgspec.DecodeError, UnicodeError):
+        return b""
 
 
 def learn_secrets(session: Session, request: Any) -> None:
@@ -52,6 +75,12 @@ def learn_secrets(session: Session, request: Any) -> None:
     for name, value in request.headers.multi_items():
         redactor.learn_field(name, value)
     redactor.redact(str(request.url))
+
+
+def continues_conversation(session: Session, request: Any) -> bool:
+    """Say whether the request begins as one to a model did in this run, which takes no scan of its body."""
+    reader = session.memo.get("reader")
+    return reader is not None and reader.continued_by(request.content) is not None
 
 
 def describe_request(session: Session, request: Any) -> Call:
@@ -81,7 +110,7 @@ class _RequestReader:
         self._messages: dict[bytes, Blob] = {}
         self._recent: deque[_SentConversation] = deque(maxlen=32)
 
-    def model_call(self, request: Any) -> Call | None:
+    def model_call(self, request: Any, *, may_cut: bool = True) -> Call | None:
         """Return the request as a call of a model, or None if it is something else."""
         path = request.url.path.rstrip("/")
         if request.method != "POST" or addresses.LASTING.search(path):
@@ -91,7 +120,7 @@ class _RequestReader:
         is_tuned = addresses.GEMINI.search(path) and not addresses.MODEL.search(path)
         if is_tuned and self._is_early:
             return None
-        content, cut_out = self._without_known_messages(request.content, path)
+        content, cut_out = self._without_known_messages(request.content) if may_cut else (request.content, None)
         try:
             fields: dict[str, Any] = _split_fields(content)
         except (msgspec.DecodeError, UnicodeError):  # Python's own JSON allows more, such as NaN
@@ -106,7 +135,9 @@ class _RequestReader:
         if self._is_early:
             api = api.removeprefix("api/")
         field = _conversation_field(api, fields)
-        chain = self._read_conversation(bytes(fields.pop(field)), cut_out) if field else None
+        if cut_out and cut_out.field != field:  # here, that list is not the conversation
+            return self.model_call(request, may_cut=False)
+        chain = self._read_conversation(request.content, field, bytes(fields.pop(field)), cut_out) if field else None
         # What shapes the answer without being in the body.
         beside = {"field": field, "beta": request.headers.get("anthropic-beta"), "model": None}
         if "model" not in fields and (in_path := addresses.MODEL.search(path)):
@@ -117,30 +148,20 @@ class _RequestReader:
         body = self._read_body(api, fields, beside)
         return Call("model", str(body.value["params"].get("model") or beside["model"] or api), Request(body, chain))
 
-    def _without_known_messages(self, content: bytes, path: str) -> tuple[bytes, _SentConversation | None]:
-        """Put a 0 in place of the known messages, so that they are not even scanned, and return those too.
+    def continued_by(self, content: bytes) -> _SentConversation | None:
+        """Return the longest recent conversation that this body begins with, at the same place."""
+        same_head = (one for one in list(self._recent) if one.head and content.startswith(one.head))
+        return _longest(one for one in same_head if one.is_at(content, len(one.head)))
 
-        That is only safe where nothing but plain fields comes before the conversation, which is how the SDKs put it.
-        """
-        leading = _LEADING.match(content)
-        if not leading or not path.endswith(("/completions", "/messages")):
-            return content, None
-        known = self._longest_known(content, leading.end())
+    def _without_known_messages(self, content: bytes) -> tuple[bytes, _SentConversation | None]:
+        """Put a 0 in place of the known messages, so that they are not even scanned, and return those too."""
+        known = self.continued_by(content)
         if known is None:
             return content, None
-        return leading[0] + b"[0" + content[leading.end() + len(known.start) :], known
+        return known.head + b"[0" + content[len(known.head) + len(known.start) :], known
 
-    def _longest_known(self, sent: bytes, at: int = 0) -> _SentConversation | None:
-        """Return the longest recent conversation that the one at this place begins with."""
-        matches = [
-            known
-            for known in list(self._recent)
-            if sent.startswith(known.start, at) and _ENDS.match(sent, at + len(known.start))
-        ]
-        return max(matches, key=lambda known: known.chain.length, default=None)
-
-    def _read_conversation(self, sent: bytes, cut_out: _SentConversation | None) -> Chain:
-        known = cut_out or self._longest_known(sent)
+    def _read_conversation(self, content: bytes, field: str, sent: bytes, cut_out: _SentConversation | None) -> Chain:
+        known = cut_out or _longest(one for one in list(self._recent) if one.is_at(sent, 0))
         if known is None:
             chain = Chain(None, self._read_messages(sent))
             start = sent[:-1].rstrip()
@@ -150,11 +171,12 @@ class _RequestReader:
                 return known.chain
             chain = Chain(known.chain, self._read_messages(b"[" + rest.lstrip().removeprefix(b",")))
             start = known.start + rest[:-1].rstrip()
+        head = cut_out.head if cut_out else _head_of(content, field, sent)
         with self._session.lock:
             # The longer one takes its place. An opening stays, since other conversations may start from it.
             if known and known.chain.parent and known in self._recent:
                 self._recent.remove(known)
-            self._recent.appendleft(_SentConversation(start, chain))
+            self._recent.appendleft(_SentConversation(start, chain, field, head))
         return chain
 
     def _read_messages(self, array: bytes) -> list[Blob]:

@@ -24,7 +24,7 @@ from typing import Any
 
 from blackbox.capture import access, telemetry
 from blackbox.capture.clients import records_all_clients, sending
-from blackbox.capture.http import mcp_exchange
+from blackbox.capture.http import mcp_exchange, reading
 from blackbox.capture.http.bedrock import BedrockExchange
 from blackbox.capture.http.bodies import ServedBody, stream_class
 from blackbox.capture.http.errands import Errands, http_module
@@ -57,18 +57,21 @@ class Route:
         if status := telemetry.status_in_rerun(request):
             if session_of(scope).rerun:
                 self._in_place = http.Response(status, json={})
-        elif upkeep := mcp_exchange.upkeep(http, scope, request):
+            return
+        may_be_mcp = not reading.continues_conversation(session_of(scope), request)
+        if may_be_mcp and (upkeep := mcp_exchange.upkeep(http, scope, request)):
             self._in_place = upkeep
         else:
-            self.exchange = self._choose_exchange()
+            self.exchange = self._choose_exchange(may_be_mcp=may_be_mcp)
             yield from self.exchange.begin()
 
-    def _choose_exchange(self) -> HttpExchange:
+    def _choose_exchange(self, *, may_be_mcp: bool) -> HttpExchange:
         http, request, caller = self._http, self.request, Caller(self._scope, sync=self._sync)
         if request.method == "POST" and addresses.BEDROCK.search(request.url.path):
             return BedrockExchange(http, caller, request)
-        of_mcp = mcp_exchange.exchange_for(http, self._scope, request, sync=self._sync)
-        return of_mcp or HttpExchange(http, caller, request)
+        if may_be_mcp and (of_mcp := mcp_exchange.exchange_for(http, self._scope, request, sync=self._sync)):
+            return of_mcp
+        return HttpExchange(http, caller, request)
 
     @property
     def is_answered(self) -> bool:

@@ -93,10 +93,11 @@ class VariableRecorder(Observer):
         self._entry = entry
         self._usage = Usage(log.trace)
         # Other runs change the same variables meanwhile.
-        self._is_shared = is_request or bool(_under_way)
         with _lock:
-            for other in _under_way:
-                other._is_shared = True
+            self._is_shared = is_request or bool(_under_way)
+            if len(_under_way) == 1:  # where there are several, each knows already
+                for other in _under_way:
+                    other._is_shared = True
             _under_way.add(self)
         self._mentions = Mentions()
         self._copier = Copier(self._mentions, lambda table: (id(table), ANY_KEY) in first_changes)

@@ -56,6 +56,8 @@ class _RunState:
     unbuilt: dict[tuple[int, Any], _Unbuilt] = field(default_factory=dict)
     # By the hash of a shadow's text, that of the text without its secrets.
     fingerprints: dict[bytes, str] = field(default_factory=dict)
+    # By label, its latest text and that text's hash.
+    latest: dict[str, tuple[str, bytes]] = field(default_factory=dict)
 
 
 class CallState:
@@ -110,10 +112,15 @@ class CallState:
             return length if shadow.is_tail else INEXACT + length
         text = shadow.text.replace(json.dumps(self._call_id), '"its id"') if self._call_id else shadow.text
         name = label.rpartition(".")[2].strip("]'").rpartition("'")[2]
-        known, key = self._run.fingerprints, digest(f"{name} {text}".encode())
+        latest, key = self._run.latest.get(label, (None, b""))
+        if text != latest:
+            key = digest(f"{name} {text}".encode())
+        known = self._run.fingerprints
+        self._run.latest[label] = (text, key)
         if key not in known:
             if len(known) > _MAX_REMEMBERED:
                 known.clear()
+                self._run.latest.clear()
             if len(text) <= _SHORT_TEXT:
                 text = json.dumps(self._redact({name: json.loads(text)})[name])
             for secret, placeholder in self._session.redactor.known.items():

@@ -58,17 +58,17 @@ class Objects:
     def __init__(self, makeups: dict[str, Makeup]) -> None:
         self._makeups = makeups
 
-    @cached_property
-    def _paths(self) -> dict[int, tuple[Any, ...]]:
-        paths: dict[int, tuple[Any, ...]] = {}
-        for label, makeup in self._makeups.items():
-            paths |= {identity: (label, *keys) for identity, keys in makeup.objects()}
-        return paths
-
     def path_of(self, value: Any) -> Any:
         """Return where the value was, as JSON, or None."""
         path = self._paths.get(id(value)) if is_mutable(value) else None
         return path and values.encode(list(path))
+
+    @cached_property
+    def _paths(self) -> dict[int, tuple[Any, ...]]:
+        paths: dict[int, tuple[Any, ...]] = {}
+        for label, makeup in self._makeups.items():
+            paths.update(makeup.objects((label,)))
+        return paths
 
     def at(self, path: Any) -> Any:
         label, *keys = values.read(path)

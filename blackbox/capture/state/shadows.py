@@ -22,6 +22,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from blackbox.capture.plain_data import exact_form
 from blackbox.capture.state.stores import StoreTable
 from blackbox.trace import values
 from blackbox.trace.compare import ABSENT
@@ -37,10 +38,16 @@ _MAX_CELLS = 1_000_000
 # About this many of the members of a value, and of theirs, are looked into for the objects that they are made of.
 _MAX_OPENED = 100
 _TABLES = (dict, types.MappingProxyType, collections.ChainMap, collections.UserDict, StoreTable, type(os.environ))
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _VALUE_PACKAGES = ("datetime", "decimal", "fractions", "uuid", "pathlib")
 _ARRAY_PACKAGES = ("numpy", "pandas")
 # By id and size, the collections that have proved too large, so that finding out costs only once.
 _too_large: set[tuple[int, int]] = set()
+# By id, the exact form and the text of the latest large values. Most are tables that never change. Many are seen only
+# once, so the form is taken from the second time on.
+_texts: dict[int, tuple[bytes | None, str | None]] = {}
+_MAX_TEXTS = 8
+_SHORTEST_REMEMBERED = 4000
 
 # Stands for what a function reads in a way that its source does not show.
 UNKNOWN = object()
@@ -74,9 +81,11 @@ class Makeup:
         return Makeup(self.members[key]) if self.members and key in self.members else None
 
     def objects(self, keys: tuple[Any, ...] = ()) -> Iterator[tuple[int, tuple[Any, ...]]]:
-        """Yield the id of this object and of each in it, with the keys that lead there."""
+        """Yield the id of this object and of each in it that is no scalar, with the keys that lead there."""
         yield id(self.value), keys
         for key, member in _pairs(self.members or []):
+            if type(member) in _SCALARS:
+                continue
             if self.below:
                 yield from self.below[key].objects((*keys, key))
             else:
@@ -99,7 +108,7 @@ class Shadow:
         size = len(value) if type(value) in (dict, list, set) else 0
         if size > _MAX_ITEMS or (id(value), size) in _too_large:
             return Shadow(Makeup(value), None, length)
-        text = text_of(value)
+        text = _remembered_text_of(value) if size else text_of(value)
         if text is None and size:
             _too_large.add((id(value), size))
         return Shadow(Makeup.of(value) if text else Makeup(value), text, length)
@@ -129,6 +138,24 @@ class Shadow:
     def hides_changes(self) -> bool:
         """Say whether the value may change with nothing to show for it."""
         return (self.text is None and not self.is_tail) or issubclass(type(self.value), subprocess.Popen)
+
+
+def _remembered_text_of(value: Any) -> str | None:
+    """Return what `text_of` does. Seeing that plain data has not changed takes a fraction of the time."""
+    if id(value) not in _texts:
+        text = text_of(value)
+        if text and len(text) >= _SHORTEST_REMEMBERED:
+            if len(_texts) >= _MAX_TEXTS:
+                _texts.clear()
+            _texts[id(value)] = (None, None)
+        return text
+    form = exact_form(value)
+    earlier_form, text = _texts.get(id(value), (None, None))
+    if form is None or form != earlier_form:
+        text = text_of(value)
+        if form and form == exact_form(value):  # another thread may have changed it meanwhile
+            _texts[id(value)] = (form, text)
+    return text
 
 
 def text_of(value: Any) -> str | None:
@@ -214,6 +241,8 @@ def attributes_of(value: Any) -> dict[str, Any]:
 
 def _members_of(value: Any) -> dict[Any, Any] | list[Any] | None:
     cls = type(value)
+    if cls in _SCALARS:
+        return None
     if issubclass(cls, dict):
         return dict(value)
     if issubclass(cls, list | collections.deque):
