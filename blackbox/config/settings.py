@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 import re
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,7 +18,7 @@ from blackbox.config.validation import validate
 from blackbox.trace.errors import UsageError
 
 FILE = "blackbox.toml"
-TABLES = ("effects", "guardian", "evidence", "kafka", "source")
+TABLES = ("effects", "guardian", "evidence", "kafka", "retention", "source")
 EFFECTS = ("read", "local", "write", "money")
 _DEFAULT_TWEAKS = 5
 
@@ -44,20 +45,21 @@ class Settings:
     source: SourceSettings = field(default_factory=SourceSettings)
 
 
-def load_settings(start: Path | None = None) -> Settings:
-    """Read and check the nearest `blackbox.toml`. Without one, return the defaults."""
+def load_settings(start: Path | None = None, *, skipping: tuple[str, ...] = ()) -> Settings:
+    """Read and check the nearest `blackbox.toml`, but for the tables in `skipping`. Without one, give the defaults."""
     path = find_nearest(FILE, start)
     if path is None:
         return Settings()
-    return _parse_settings(path, read_text(path))
+    return _parse_settings(path, read_text(path), skipping)
 
 
 @functools.lru_cache(maxsize=8)
-def _parse_settings(path: Path, text: str) -> Settings:
+def _parse_settings(path: Path, text: str, skipping: tuple[str, ...]) -> Settings:
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}. Fix that line.") from None
+    document = {name: table for name, table in document.items() if name not in skipping}
     for name, table in document.items():
         # A misspelt table would silently leave a paying tool to its guess.
         if name not in TABLES:
@@ -73,18 +75,28 @@ def _parse_settings(path: Path, text: str) -> Settings:
     return Settings(path, effects, tweaks, document, source)
 
 
+def load_safety_settings() -> Settings:
+    """Read only the guardian's limits and the tools' effects, which hold whatever is wrong with another table."""
+    return load_settings(skipping=tuple(name for name in TABLES if name not in ("effects", "guardian")))
+
+
 def fallback_settings() -> Settings:
-    """Return the settings for a file that cannot be read. If it may keep source out of the store, all stays out."""
-    return Settings(source=SourceSettings(store=not mentions("source")))
+    """Return the settings for a file that is broken. If it may keep source out of the store, all stays out."""
+    try:
+        sound = load_safety_settings()
+    except (UsageError, OSError):
+        sound = Settings()
+    return replace(sound, source=SourceSettings(store=not mentions("source")))
 
 
 def mentions(table: str) -> bool:
-    """Return whether the file seems to have this table, even if it cannot be parsed."""
+    """Return whether the file seems to have this table, even if it cannot be decoded or parsed."""
     try:
         path = find_nearest(FILE)
-        text = read_text(path) if path else ""
-    except (UsageError, OSError):
+        data = path.read_bytes() if path else b""
+    except OSError:
         return False
+    text = data.decode(json.detect_encoding(data), "replace").replace("\r", "\n")
     return re.search(rf"^[^\w#\n]*{table}\b", text, re.MULTILINE) is not None
 
 

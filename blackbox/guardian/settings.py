@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
-from blackbox.config.settings import load_settings
+from blackbox.config.settings import load_safety_settings
 from blackbox.runner.origin import reference
 from blackbox.trace.errors import UsageError
 
@@ -122,13 +122,13 @@ def _validate_setting(name: str, value: Any, where: str) -> Any:
 def resolve_guardian(given: Guardian | bool | None, stored: Mapping[str, Any] | None = None) -> Guardian | None:
     """Return the guardian of a run, or None if the run is not supervised.
 
-    `given` overrides `stored`, which overrides blackbox.toml. A wrong file is refused, since it may hold the limits.
+    `given` overrides `stored`, which overrides blackbox.toml. A file with limits in doubt is refused.
     """
     if given is False:
         return None
     if not isinstance(given, Guardian | bool | None):
         raise UsageError("`guardian` must be a blackbox.Guardian, or True or False.")
-    settings = load_settings()
+    settings = load_safety_settings()
     if not given and stored is None and "guardian" not in settings.tables:
         return None
     own = dict(stored or {})
