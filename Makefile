@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BENCHMARKS ?= peers growth proofs warm tool_search planted_faults source_bugs fixes ranking imports confinement workspace memory pins viewer supervision containment faults evidence edit_review ledger
 
-.PHONY: demo test test-slow test-services test-frameworks docs weights faults fuzz lint bench
+.PHONY: demo test test-slow test-services test-frameworks test-install docs weights faults fuzz lint bench
 
 demo: $(VENV)/installed
 	$(BIN)/blackbox demo
@@ -33,9 +33,13 @@ test-frameworks: $(VENV)/installed-dev
 	$(BIN)/pip install -q uv
 	$(BIN)/pytest -q tests/frameworks/table.py
 
+test-install: $(VENV)/installed-dev
+	$(BIN)/pytest -q -n 2 --dist loadgroup tests/installed_manual.py
+
 docs: $(VENV)/installed-dev
 	$(BIN)/python scripts/reference.py
 	$(BIN)/python scripts/api_reference.py
+	$(BIN)/python scripts/settings_reference.py
 
 weights: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/ranking.py --write

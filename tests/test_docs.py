@@ -9,6 +9,8 @@ import click
 import pytest
 
 import blackbox
+from blackbox.config.models import ROLES
+from blackbox.config.settings import TABLES
 from blackbox_cli.main import cli as command_line
 from support import manual
 from support.manual import PAGES, ROOT, WALKS, blocks, commands
@@ -40,10 +42,29 @@ def test_what_a_page_names_exists(name):
     assert set(re.findall(r"(?<![\w./@])blackbox\.(\w+)\(", text)) <= set(blackbox.__all__)
 
 
-@pytest.mark.parametrize(("script", "name"), [("reference.py", "commands"), ("api_reference.py", "api")])
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [("reference.py", "commands"), ("api_reference.py", "api"), ("settings_reference.py", "settings")],
+)
 def test_the_references_are_current(script, name):
     written = subprocess.check_output([sys.executable, ROOT / "scripts" / script, "--print"], text=True)
     assert written == PAGES[name].read_text(), "Run: make docs"
+
+
+def test_every_setting_is_explained():
+    text = PAGES["settings"].read_text()
+    assert re.findall(r"^\| `(\w+)` \|.*\|  \|$", text, re.M) == [], "Give each a meaning in docs/settings.md."
+    assert [table for table in TABLES if f"### `[{table}]`" not in text] == []
+    assert [role for role in ROLES if f"| `{role}` |" not in text.partition("### `roles`")[2]] == []
+
+
+def test_every_environment_variable_is_explained():
+    files = [file for folder in ("blackbox", "cli", "importers") for file in (ROOT / folder).rglob("*.py")]
+    in_source = {name for file in files for name in re.findall(r"\bBLACKBOX_[A-Z_]*[A-Z]\b", file.read_text())}
+    between_our_processes = {"BLACKBOX_INSTANCE", "BLACKBOX_PARENT", "BLACKBOX_TICKET"}
+    explained = set(re.findall(r"`(BLACKBOX_\w+)`", PAGES["settings"].read_text()))
+    assert "BLACKBOX_DIR" in in_source
+    assert in_source - between_our_processes - explained == set()
 
 
 @pytest.mark.parametrize("name", ["architecture", "CONTRIBUTING"])
@@ -69,7 +90,12 @@ def test_the_readme_lists_every_page():
 
 @pytest.mark.parametrize(
     "shown",
-    [["repaired 5 of 5 passed"], ["control 0 of 4 passed", "repaired 4 of 4 passed"], ["paired 4 of 4"], ["Run ... ok"]],
+    [
+        ["repaired 5 of 5 passed"],
+        ["control 0 of 4 passed", "repaired 4 of 4 passed"],
+        ["paired 4 of 4"],
+        ["Run ... ok"],
+    ],
 )
 def test_output_that_was_not_printed_is_noticed(shown):
     printed = "Run 0123456789ab failed\n  repaired  4 of 4 passed\n  control   0 of 4\n passed\n"

@@ -3,7 +3,7 @@
 The tutorial, the concepts and the guides are walks. A block that follows the words "as `NAME`:" is saved as that file.
 In a `console` block each command is run by the shell, and must exit with 0 unless its comment says "exits with N". Each
 line that is shown under it must be printed, in that order. There, `...` stands for any text, and a run's id for the id
-that was really printed.
+that was really printed. A command that ends in `&` is a server, on a free port in place of 8000.
 
 The other pages show fragments. These run in a project whose last run has failed, with the names that they take for granted.
 
@@ -177,7 +177,6 @@ def failing_project():
             "OpenAI": openai.OpenAI,
             "client": module.client,
             "agent": module.reporting,
-            "my_agent": module.reporting,
             "task": "Rain?",
             "trace": trace,
             "start": lambda: types.SimpleNamespace(done=False),
@@ -211,8 +210,7 @@ def run_fragments(name, run=run_in_a_process):
     with failing_project() as names:
         for block in blocks(name):
             if block.kind == "python":
-                without_stand_ins = re.sub(r"(@.*\n)?def my_agent\(.*", "", block.text)
-                exec(without_stand_ins, dict(names))
+                exec(block.text, dict(names))
             elif block.kind in ("toml", "yaml"):
                 check_settings(block, run)
             for words in runnable_commands(block):
