@@ -85,9 +85,7 @@ class _LazyGroup(click.Group):
 def cli() -> None:
     """A flight recorder and debugger for AI agents.
 
-    \b
-    A run is named by any unique prefix of its id, or by `last`. Every command
-    takes --json.
+    A run is named by any unique prefix of its id, or by `last`. Every command takes --json.
 
     \b
     Example:

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from blackbox.trace import printable
+from blackbox_cli import wrapping
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -26,8 +27,8 @@ Part = str | tuple[str, str]
 
 _ATTRIBUTES = ("bold", "dim", "reverse")
 _PIPE_WIDTH = 160
-_COLUMN_GAP = 2
-_NARROWEST_LAST_COLUMN = 14
+_ORDINARY_WIDTH = 80
+_NARROWEST_WIDTH = 20
 _STATUS_COLOURS = {"running": "cyan", "held": "yellow", "stopped": "yellow"}
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
 # The lines that each open `buffered()` holds back.
@@ -38,10 +39,14 @@ def print_json(document: Any) -> None:
     click.echo(json.dumps(document, indent=2 if sys.stdout.isatty() else None))
 
 
-def print_line(*parts: Part, err: bool = False) -> None:
+def print_line(*parts: Part, err: bool = False, wrap: bool = True) -> None:
+    """Print one line. A narrow terminal gets it as several, broken between words, unless `wrap` is off."""
     stream = sys.stderr if err else sys.stdout
     colours = _uses_colour(stream)
-    text = "".join([_styled(part, colours) for part in parts])
+    lines = [[wrapping.as_styled(part) for part in parts]]
+    if wrap and _NARROWEST_WIDTH <= _width_of(stream) < _ORDINARY_WIDTH:
+        lines = wrapping.wrap(lines[0], _width_of(stream))
+    text = "\n".join("".join([_styled(part, colours) for part in line]) for line in lines)
     if _buffers and not err:
         _buffers[-1].append(text)
     else:
@@ -54,63 +59,18 @@ def print_note(message: str, *, err: bool = False) -> None:
 
 
 def print_hint(purpose: str, command: str) -> None:
-    print_line((f"{purpose}: ", "dim"), (command, "cyan"))
+    """Print what to do next. Several commands are separated by commas, where the line may break."""
+    print_line((f"{purpose}: ", "dim"), *((part, "cyan") for part in re.split("(?<=, )(?=blackbox )", command)))
 
 
-def print_table(headers: Sequence[str], rows: Sequence[Sequence[Part]]) -> None:
-    """Print columns that are as wide as their content, with the last one cut to fit the terminal."""
-    table = [[(header, "dim") for header in headers]]
-    table += [[_printable_cell(cell) for cell in row] for row in rows]
-    widths = [max(_text_width(row[column][0]) for row in table) + _COLUMN_GAP for column in range(len(headers) - 1)]
-    last_width = max(terminal_width() - sum(widths), _NARROWEST_LAST_COLUMN)
-    for row in table:
-        _print_row(row, [*widths, last_width])
-
-
-def _print_row(row: list[tuple[str, str]], widths: list[int]) -> None:
-    while len(row) > 1 and not row[-1][0]:  # so that no line ends in padding
-        row = row[:-1]
-    *leading, (last, last_style) = row
-    parts: list[Part] = []
-    for (text, style), width in zip(leading, widths, strict=False):
-        parts += [(text, style), " " * (width - _text_width(text))]
-    print_line(*parts, (_cut(last, widths[len(leading)]), last_style))
-
-
-def _printable_cell(cell: Part) -> tuple[str, str]:
-    if isinstance(cell, str):
-        return printable(cell), ""
-    return printable(cell[0]), cell[1]
-
-
-def _text_width(text: str) -> int:
-    """Return how many columns of a terminal the text takes."""
-    if text.removesuffix("…").isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
-
-
-def _cut(text: str, width: int) -> str:
-    if _text_width(text) <= width:
-        return text
-    text = text[: width - 1]
-    while _text_width(text) >= width:
-        text = text[:-1]
-    return f"{text}…"
-
-
-def _styled(part: Part, colours: bool) -> str:
-    if isinstance(part, str):
-        return printable(part)
+def _styled(part: wrapping.Styled, colours: bool) -> str:
     text, style = part
     if not (colours and style):
-        return printable(text)
+        return text
     words = style.split()
     attributes: dict[str, Any] = {word: True for word in words if word in _ATTRIBUTES}
     colour = next((word for word in words if word not in _ATTRIBUTES), None)
-    return click.style(printable(text), colour, **attributes)
+    return click.style(text, colour, **attributes)
 
 
 def _write(text: str, stream: Any) -> None:
@@ -140,7 +100,7 @@ def _width_of(stream: Any) -> int:
         return int(columns)
     if stream.isatty() and not columns:
         with contextlib.suppress(OSError, ValueError):
-            return os.get_terminal_size(stream.fileno()).columns or 80
+            return os.get_terminal_size(stream.fileno()).columns or _ORDINARY_WIDTH
     return _PIPE_WIDTH
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from blackbox_importers.exporting import export
     from blackbox_importers.exporting import replace_when_whole as replace_when_whole
     from blackbox_importers.files.limits import BrokenInput
+    from blackbox_importers.flat import export_tables as export_tables
     from blackbox_importers.functions import import_files, pull_langfuse
     from blackbox_importers.importing import FILE_KINDS as FILE_KINDS
     from blackbox_importers.importing import BrokenImport

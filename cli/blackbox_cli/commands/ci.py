@@ -20,6 +20,7 @@ from blackbox.regression import (
 from blackbox.trace import brief, count
 from blackbox_cli import inputs, output
 from blackbox_cli.render.differences import colour_sides
+from blackbox_cli.tables import print_table
 from blackbox_importers import replace_when_whole
 
 # The keys of a check's JSON that describe the pin itself.
@@ -167,7 +168,7 @@ def list_command(folder: str | None, gone: bool, as_json: bool) -> None:
     if as_json:
         output.print_json([result.to_json() for result in results])
     elif results:
-        output.print_table(["pin", "outcome", "baseline", "today", ""], [_row(result) for result in results])
+        print_table(["pin", "outcome", "baseline", "today", ""], [_row(result) for result in results])
     elif gone:
         output.print_line("No pin's agent is gone.")
     else:

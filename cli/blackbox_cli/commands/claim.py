@@ -10,6 +10,7 @@ from blackbox.store import Store, current_author
 from blackbox.trace import ABSENT, UsageError, brief, count
 from blackbox_cli import inputs, output
 from blackbox_cli.render.claims import print_claim
+from blackbox_cli.tables import print_table
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -212,4 +213,4 @@ def log_command(as_json: bool) -> None:
         [(output.format_age(entry["time"]), "dim"), entry["who"], entry["kind"], brief(entry["text"], 300)]
         for entry in entries
     ]
-    output.print_table(["when", "who", "did", "what"], rows)
+    print_table(["when", "who", "did", "what"], rows)

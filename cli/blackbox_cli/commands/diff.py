@@ -106,7 +106,7 @@ def _print_pairs(pairs: list[StepPair], first: StepPair, labels: tuple[str, str]
             continue
         for pair in stretch:
             mark, style = _MARKS[pair.state]
-            output.print_line((f"{mark} {_step_numbers(pair, ' '):<7} {_step_label(pair)}", style))
+            output.print_line((f"{mark} {_step_numbers(pair, ' '):<7} ", style), (_step_label(pair), style))
             if pair is not first:
                 _print_pair(pair, labels, 4, full)
 

@@ -8,6 +8,7 @@ from blackbox.engine import effect_of
 from blackbox.store import STORE_FOLDER, Store
 from blackbox.trace import UsageError
 from blackbox_cli import output
+from blackbox_cli.tables import print_table
 
 _MEANING = {"read": "executed", "local": "executed", "write": "held unless allowed", "money": "always held"}
 
@@ -42,7 +43,7 @@ def command(correction: tuple[str, ...], as_json: bool) -> None:
         output.print_json(described)
     elif described:
         headers = ["tool", "effect", "basis", "calls", "a new call in a re-run is"]
-        output.print_table(headers, [_row(tool) for tool in described])
+        print_table(headers, [_row(tool) for tool in described])
         if any(tool["guessed"] for tool in described):
             output.print_hint("To correct a guess", "blackbox effects TOOL read|local|write|money")
     else:

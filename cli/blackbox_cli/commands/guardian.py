@@ -31,6 +31,7 @@ from blackbox.trace import Change, StoreError, Summary, UsageError, brief, count
 from blackbox_cli import inputs, output, supervision
 from blackbox_cli.commands.resume import resume_and_print
 from blackbox_cli.render.guardian import action_label, format_steps, print_decision, print_incident, print_running_runs
+from blackbox_cli.tables import print_table
 
 _NO_CHANNEL = "No channel is set. Put Apprise URLs in $BLACKBOX_ALERTS, or under [guardian] as `alerts`."
 _MAX_LISTED = 50
@@ -187,7 +188,7 @@ def incidents_command(run: str | None, everything: bool, as_json: bool) -> None:
     if listed:
         headers = ["incident", "when", "run", "name", "rule", "action", "what"]
         shown = listed if everything else listed[:_MAX_LISTED]
-        output.print_table(headers, [_incident_row(incident) for incident in shown])
+        print_table(headers, [_incident_row(incident) for incident in shown])
         if len(shown) < len(listed):
             output.print_line((f"and {len(listed) - len(shown)} more, which --all lists", "dim"))
     elif everything:
@@ -355,7 +356,7 @@ def channels_command(as_json: bool) -> None:
         output.print_json(channels)
     elif channels:
         headers = ["channel", "service", "gets", "set in", "sent", "waiting", "problem"]
-        output.print_table(headers, [_channel_row(channel) for channel in channels])
+        print_table(headers, [_channel_row(channel) for channel in channels])
     else:
         output.print_line(_NO_CHANNEL)
 
@@ -424,7 +425,7 @@ def scan_command(runs: tuple[str, ...], everything: bool, as_json: bool, **flags
         output.print_json(raised)
     else:
         if raised:
-            output.print_table(["run", "rule", "level", "steps", "action", "what"], list(map(_alert_row, raised)))
+            print_table(["run", "rule", "level", "steps", "action", "what"], list(map(_alert_row, raised)))
         alerted = {alert["run"] for alert in raised}
         output.print_line(f"{count(len(raised), 'alert')} in {len(alerted):,} of {count(len(run_ids), 'run')}.")
     if raised:

@@ -8,6 +8,7 @@ from blackbox.trace import UsageError, brief, count, parse_time
 from blackbox_cli import output
 from blackbox_cli.render.progress import import_progress
 from blackbox_cli.render.run import fidelity_label, print_missing
+from blackbox_cli.tables import print_table
 from blackbox_importers import FILE_KINDS, ImportedRun, Verdicts, file_kinds, read_files
 
 _MAX_LISTED = 20
@@ -89,7 +90,7 @@ def _is_kind(word: str) -> bool:
 def _print_imported(runs: list[ImportedRun]) -> None:
     listed = [run for run in runs if not run.trial]
     headers = ["run", "name", "outcome", "fidelity", "models", "tools", "tokens", ""]
-    output.print_table(headers, [_row(run) for run in listed[:_MAX_LISTED]])
+    print_table(headers, [_row(run) for run in listed[:_MAX_LISTED]])
     known = sum(not run.new for run in runs)
     ending = f", and {known:,} that the store had already." if known else "."
     output.print_line((f"Imported {count(len(runs) - known, 'new run')}", "bold"), ending)

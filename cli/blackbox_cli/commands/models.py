@@ -10,6 +10,7 @@ import msgspec
 from blackbox.config import Catalog, Model, load_catalog
 from blackbox.runner import ModelError, consult
 from blackbox_cli import output
+from blackbox_cli.tables import print_table
 
 
 @click.command("models")
@@ -41,7 +42,7 @@ def command(names: tuple[str, ...], check: bool, as_json: bool) -> None:
         output.print_json(models)
     else:
         headers = ["model", "provider", "$ in / out", "role", "key", "check" if check else ""]
-        output.print_table(headers, [_row(model) for model in models])
+        print_table(headers, [_row(model) for model in models])
         if not catalog.roles:
             output.print_hint("No model has a role. To choose one, put in your models.yaml", "roles: {repair: MODEL}")
     if any(model.get("ok") is False for model in models):

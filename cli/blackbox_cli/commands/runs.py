@@ -1,35 +1,21 @@
+from typing import Any
+
 import click
 
 from blackbox.store import Store
-from blackbox.trace import Summary, brief, parse_time
+from blackbox.trace import Summary, brief
 from blackbox_cli import output
+from blackbox_cli.filters import filter_options, read_filters
+from blackbox_cli.tables import print_table
 
 _PAGE = 20
 
 
 @click.command("runs")
-@click.option("--fail", is_flag=True, help="Only runs that did not pass or did not finish.")
-@click.option("--all", "everything", is_flag=True, help="Every run, however many, with the trials behind proofs.")
-@click.option("--name", help="Only runs of this name.")
-@click.option("--session", metavar="ID", help="Only the turns of this conversation, in their order.")
-@click.option("--user", metavar="ID", help="Only runs for this user.")
-@click.option("--tag", "tags", multiple=True, help="Only runs with this tag. Give it again to ask for several.")
-@click.option("--since", metavar="TIME", help="Only runs since 2h, 3d, yesterday or 2026-12-24.")
-@click.option("--search", metavar="TEXT", help="Only runs with this text in an input, output or error.")
+@filter_options
 @click.option("-n", "limit", type=click.IntRange(min=0), metavar="N", help=f"At most N runs. The table shows {_PAGE}.")
 @output.json_option
-def command(
-    fail: bool,
-    everything: bool,
-    name: str | None,
-    session: str | None,
-    user: str | None,
-    tags: tuple[str, ...],
-    since: str | None,
-    search: str | None,
-    limit: int | None,
-    as_json: bool,
-) -> None:
+def command(limit: int | None, as_json: bool, **options: Any) -> None:
     """List recorded runs, newest first.
 
     \b
@@ -38,22 +24,12 @@ def command(
       blackbox runs --session c-17
     """
     store = Store()
-    paged = limit is None and session is None and not (everything or as_json)
+    filters = read_filters(options)
+    paged = limit is None and not ("session" in filters or "trials" in filters or as_json)
     if paged:
         limit = _PAGE + 1  # one more, to see whether there are more
-    start = None if since is None else parse_time(since)
-    runs = store.runs(
-        failing=fail,
-        trials=everything,
-        name=name,
-        session=session,
-        user=user,
-        tags=tags,
-        since=start,
-        search=search,
-        limit=limit,
-    )
-    if session is not None:
+    runs = store.runs(limit=limit, **filters)
+    if "session" in filters:
         runs.reverse()
     if as_json:
         output.print_json([run.to_json() for run in runs])
@@ -75,7 +51,7 @@ def _print_runs(runs: list[Summary]) -> None:
         columns.insert(3, "session")
         for run, row in zip(runs, rows, strict=True):
             row.insert(3, brief(run.session or "", 20))
-    output.print_table(columns, rows)
+    print_table(columns, rows)
 
 
 def _row(run: Summary) -> list[output.Part]:

@@ -7,6 +7,7 @@ from blackbox.causes import FailureFingerprint, look_alikes
 from blackbox.trace import UsageError, brief
 from blackbox_cli import output
 from blackbox_cli.render.reports import print_repairs
+from blackbox_cli.tables import print_table
 
 _MAX_LISTED = 20
 
@@ -47,7 +48,7 @@ def command(run: str, as_json: bool) -> None:
         ]
         for match in matches[:_MAX_LISTED]
     ]
-    output.print_table(["run", "started", "alike", "output"], rows)
+    print_table(["run", "started", "alike", "output"], rows)
     if len(matches) > _MAX_LISTED:
         output.print_line((f"and {len(matches) - _MAX_LISTED} more, which --json lists", "dim"))
     if repairs := next((match.repairs for match in matches if match.repairs), None):

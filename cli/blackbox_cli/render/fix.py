@@ -62,7 +62,8 @@ def print_stored_patch(trace: Trace, note: dict[str, Any]) -> None:
 def _print_diff(diff: str) -> None:
     print_line()
     for line in diff.replace("\r\n", "\n").removesuffix("\n").split("\n"):
-        print_line((line, "bold" if line.startswith(("--- ", "+++ ")) else _DIFF_STYLES.get(line[:1], "")))
+        style = "bold" if line.startswith(("--- ", "+++ ")) else _DIFF_STYLES.get(line[:1], "")
+        print_line((line, style), wrap=False)  # so that it can be copied and applied
     print_line()
 
 

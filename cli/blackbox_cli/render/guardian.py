@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from blackbox.trace import brief
-from blackbox_cli.output import Part, format_age, format_dollars, format_numbers, print_line, print_table
+from blackbox_cli.output import Part, format_age, format_dollars, format_numbers, print_line
+from blackbox_cli.tables import print_table
 
 _ACTION_STYLES = {
     "stop": "red",

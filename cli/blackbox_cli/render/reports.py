@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from blackbox.trace import brief, count
-from blackbox_cli.output import Part, format_dollars, print_line, print_note, print_table
+from blackbox_cli.output import Part, format_dollars, print_line, print_note
+from blackbox_cli.tables import print_grid
 
 _GRADE_LABELS: dict[str | None, tuple[str, str]] = {
     "robust": ("ok", "green"),
@@ -76,7 +77,7 @@ def _print_fault_grid(cells: list[dict[str, Any]]) -> None:
     for step, name in dict.fromkeys((cell["step"], cell["name"]) for cell in cells):
         grades = [labels.get((step, kind), ("·", "dim")) for kind in headings]
         rows.append([f"{step} {brief(name, 20)}", *grades])
-    print_table(["step", *headings.values()], rows)
+    print_grid(["step", *headings.values()], rows)
     legend = ["ok: robust", "·: does not apply"]
     legend += [f"{heading}: {kind}" for kind, heading in headings.items() if heading != kind]
     print_line((", ".join(legend), "dim"))
@@ -88,7 +89,7 @@ def print_fleet_test(report: dict[str, Any]) -> None:
     print_line((f"{title}: ", "dim"), fix)
     failures = [run for run in report["runs"] if run["group"] == "failure"]
     passing = [run for run in report["runs"] if run["group"] == "passing"]
-    print_table(
+    print_grid(
         ["runs", *_FLEET_RESULTS, "with it", "without", "gain, 95% interval"],
         [_fleet_row("failed", report["failures"], failures), _fleet_row("passed", report["passing"], passing)],
     )
