@@ -20,7 +20,7 @@ from typing import NamedTuple
 import blackbox
 import kills
 from blackbox.sandbox import bubblewrap
-from blackbox.store import Store, maintenance
+from blackbox.store import Store, verify_store
 from blackbox_cli.main import cli
 from harness import Report, new_store, size_of
 
@@ -32,7 +32,7 @@ for _ in range(10):
 """
 FILLS = """
 import json, os, blackbox
-from blackbox.store import Store, upkeep
+from blackbox.store import Store, verify_store
 filler = os.path.join(os.environ["BLACKBOX_DIR"], "filler")
 get = blackbox.tool(lambda n: os.urandom(20_000).hex(), name="get")
 open(filler, "wb").write(bytes(1 << 20))
@@ -41,7 +41,7 @@ os.remove(filler)
 kept = blackbox.load(trace.id)
 whole = all(step.output in (None, trace.step(step.number).output) for step in kept.steps)
 sound = [trace.output == 200 * 40_000, kept.incomplete, whole]
-print(json.dumps([*sound, len(kept.steps), len(upkeep.verify(Store()).problems)]))
+print(json.dumps([*sound, len(kept.steps), len(verify_store(Store()).problems)]))
 """
 
 
@@ -50,7 +50,7 @@ def writers(report: Report) -> None:
         processes = [subprocess.Popen([sys.executable, "-c", WRITER], stderr=subprocess.PIPE) for _ in range(16)]
         warned = sum(bool(process.communicate()[1] or process.returncode) for process in processes)
         steps = sum(run.tool_calls for run in Store().runs() if run.status == "done" and not run.incomplete)
-        faults = warned + len(maintenance.verify_store(Store()).problems)
+        faults = warned + len(verify_store(Store()).problems)
     report.figure("16 writing processes: steps kept of 8,000", f"{steps:,}", "all", steps == 8000 and not faults)
 
 
@@ -117,9 +117,7 @@ def large(report: Report, name: str, agent, steps: int) -> None:
         middle = time.perf_counter()
         again = blackbox.replay(trace.id)
         times = f"{middle - start:.1f} s, {time.perf_counter() - middle:.1f} s, {size_of(folder) / 1e6:.1f} MB"
-        met = (again.output, len(again.steps)) == (trace.output, steps) and not maintenance.verify_store(
-            Store()
-        ).problems
+        met = (again.output, len(again.steps)) == (trace.output, steps) and not verify_store(Store()).problems
     report.figure(f"{name}: record, replay, store", times, "exact", met)
 
 

@@ -34,7 +34,7 @@ OUTCOMES: dict[str, tuple[str, Callable[[Summary], bool]]] = {
     "not_failed": ("did not fail", lambda run: outcome_of(run) != "failed"),
     "not_passed": ("did not pass", lambda run: outcome_of(run) != "passed"),
     "not_judged": ("ended with no verdict", lambda run: outcome_of(run) == "not judged"),
-    "error": ("ended in an error or a crash", lambda run: run.status in ("error", "crashed")),
+    "error": ("ended in an error or a crash", lambda run: run.status in ("error", "crashed", "lost")),
     "stopped": ("were stopped", lambda run: run.status == "stopped"),
     "unfinished": ("did not finish", lambda run: run.status != "done"),
     "running": ("are still running", lambda run: run.status == "running"),

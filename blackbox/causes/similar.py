@@ -75,7 +75,7 @@ def failures(
 ) -> Iterator[Trace]:
     """Yield failed runs, newest first, without forks. With `noted`, yield only those with a proof or a diagnosis."""
     for summary in store.runs(failing=True, name=name, forks=False, noted=noted, limit=limit):
-        if summary.passed is False or summary.status == "crashed":
+        if summary.passed is False or summary.status in ("crashed", "lost"):
             with contextlib.suppress(BlackboxError):
                 yield store.load(summary.id)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from blackbox.cluster import wire
 from blackbox.guardian import alerts
 from blackbox.guardian.live.monitor import STALL
-from blackbox.store import Store, erasing, heartbeats, owners
+from blackbox.store import Store, erasing, heartbeats, owners, presence
 from blackbox.store.blobs import BlobReader, BlobWriter, Damage
 from blackbox.store.events import Seal, Sealer, parse_event, resolve
 from blackbox.store.writer import escape_surrogates, write_batch, write_note
@@ -139,7 +139,10 @@ class MessageIntake:
             change = "UPDATE runs SET status = ?, incomplete = ? WHERE key = ? AND events = ? AND status = 'running'"
             self._connection.execute(change, (message.status, message.incomplete, row.key, message.events))
         elif isinstance(message, wire.BeatMessage):
+            presence.note_heard(self._connection, row.owner)
             self._take_beat(message, row)
+        elif isinstance(message, wire.AliveMessage):
+            presence.note_heard(self._connection, row.owner)
         else:
             raise ValueError("it does not belong on this topic")
 
@@ -185,6 +188,8 @@ class MessageIntake:
         place = dumps(first_position | {"last_offset": position["offset"]})
         change = "UPDATE runs SET owner = ?, shipped = ?, place = ? WHERE key = ?"
         self._connection.execute(change, (owners.REMOTE + message.owner, _ALL_SHIPPED, place, key))
+        if run.trace.status == "running":
+            presence.note_heard(self._connection, owners.REMOTE + message.owner)
         if row.key and not row.events:  # a secret may have been in its name
             change = "UPDATE runs SET name = ? WHERE key = ?"
             self._connection.execute(change, (escape_surrogates(run.trace.name), key))

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, cast
 from blackbox.cluster import wire
 from blackbox.cluster.broker import Broker, Unreachable
 from blackbox.cluster.orders import OrderListener
-from blackbox.store import Store, heartbeats, owners, shipping
+from blackbox.store import Store, heartbeats, owners, presence, shipping
 from blackbox.store.blobs import BlobReader, Damage
 from blackbox.store.erasing import revision_of
 from blackbox.store.events import content_of, parse_event, raw_events, resolve
@@ -157,7 +157,7 @@ class Shipper:
         return marks
 
     def _send_states(self, connection: sqlite3.Connection) -> None:
-        """Send a heartbeat for each live run, once in each of its intervals, and the status of each that has died."""
+        """Send a sign of life for each live run, once in each of its intervals, and the status of each that died."""
         pulses = {pulse.run: pulse for pulse in heartbeats.read(connection)}
         states: dict[str, wire.EndedMessage | int] = {}
         running = connection.execute("SELECT id, owner, events FROM runs WHERE status = 'running'").fetchall()
@@ -176,6 +176,9 @@ class Shipper:
                     pulse.instance, events, pulse.beat, pulse.deadline, now, pulse.facts, run=run
                 )
                 states[run] = int(now / pulse.facts["interval"])
+            elif intervals := int((time.time() - summary.started_at) / presence.SIGN_OF_LIFE_SECONDS):
+                message = wire.AliveMessage(run=run)
+                states[run] = intervals
             else:
                 continue
             if self._last_states.get(run) != states[run]:

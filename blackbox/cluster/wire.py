@@ -58,6 +58,10 @@ class BeatMessage(WireMessage, tag="beat"):
     facts: dict[str, Any]
 
 
+class AliveMessage(WireMessage, tag="alive"):
+    """A sign that the process of this run, which has no heartbeat, is still there."""
+
+
 class PartMessage(WireMessage, tag="part"):
     """A part of a large message, whose hash is `of`."""
 
@@ -77,7 +81,7 @@ class CancelMessage(WireMessage, tag="cancel"):
 
 
 _decoder = msgspec.msgpack.Decoder(
-    EventsMessage | NoteMessage | EndedMessage | BeatMessage | PartMessage | CancelMessage
+    EventsMessage | NoteMessage | EndedMessage | BeatMessage | AliveMessage | PartMessage | CancelMessage
 )
 
 

@@ -110,7 +110,11 @@ def has_due_alerts(store: Store, to: list[Channel]) -> bool:
     if not to:
         return False
     with store.open() as connection:
-        due = connection.execute("SELECT DISTINCT channel FROM outbox WHERE due <= ?", (time.time(),)).fetchall()
+        return are_any_due(connection, to)
+
+
+def are_any_due(connection: sqlite3.Connection, to: list[Channel]) -> bool:
+    due = connection.execute("SELECT DISTINCT channel FROM outbox WHERE due <= ?", (time.time(),)).fetchall()
     return bool({channel for (channel,) in due} & {channel.id for channel in to})
 
 

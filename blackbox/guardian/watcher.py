@@ -219,7 +219,7 @@ class Watcher:
 
     def _check_remote_run(self, run: Summary, pulse: Pulse) -> list[Incident]:
         with self._store.open(write=True) as connection:
-            if run.status != "running":
+            if run.status not in ("running", "lost"):  # a host that went silent may come back
                 heartbeats.drop(connection, pulse)
                 return []
             if self._publish is None:

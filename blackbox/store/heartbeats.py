@@ -29,14 +29,15 @@ def begin(connection: sqlite3.Connection, pulse: Pulse) -> None:
     connection.execute("INSERT OR REPLACE INTO pulses VALUES (?, ?, ?, ?, ?, NULL, NULL)", row)
 
 
-def beat(connection: sqlite3.Connection, pulse: Pulse) -> str | None:
-    """Store a heartbeat, and return the reason to cancel the run if one has been given."""
+def beat(connection: sqlite3.Connection, pulse: Pulse) -> None:
     row = (pulse.beat, pulse.deadline, dumps(pulse.facts), pulse.run, pulse.instance)
     connection.execute("UPDATE pulses SET beat = ?, deadline = ?, facts = ? WHERE run = ? AND instance = ?", row)
-    for stored in read(connection, pulse.run):
-        if stored.instance == pulse.instance:
-            return stored.cancel
-    return None
+
+
+def reason_to_cancel(connection: sqlite3.Connection, pulse: Pulse) -> str | None:
+    query = "SELECT cancel FROM pulses WHERE run = ? AND instance = ?"
+    row = connection.execute(query, (pulse.run, pulse.instance)).fetchone()
+    return row[0] if row else None
 
 
 def read(connection: sqlite3.Connection, run: str | None = None) -> list[Pulse]:

@@ -15,7 +15,7 @@ from blackbox.store.redaction import Redactor
 from blackbox.store.scrubbing import Scrubber, content_hashes
 from blackbox.store.spool import Spool
 from blackbox.store.writer import Batch, write_batch
-from blackbox.trace.errors import UsageError
+from blackbox.trace.errors import StoreError, UsageError
 from blackbox.trace.events import Event
 from blackbox.trace.run import Trace
 
@@ -131,7 +131,8 @@ class RunWriter:
             self._spool.close()
             connection.note_spooled()
         if self._rewrite:  # whoever takes in the spool file does not know the secret
-            connection.soon(functools.partial(_rewrite_notes, connection, self._trace.id, self._rewrite.scrubber))
+            with contextlib.suppress(StoreError):
+                connection.soon(functools.partial(_rewrite_notes, connection, self._trace.id, self._rewrite.scrubber))
         if connection.log_has_secret and not shared.is_on_event_loop():
             connection.empty_log(_READER_WAIT_SECONDS)
             if connection.log_has_secret:

@@ -15,7 +15,6 @@ import sys
 import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -91,7 +90,8 @@ class SharedConnection:
         self._commits = 0
         self._locked_since: float | None = None
         self._has_spool_files = False
-        self._chores: deque[Chore] = deque(maxlen=_MAX_CHORES)
+        # In their order.
+        self._chores: dict[Chore, None] = {}
         self._thread_lock = threading.Lock()
 
     # For writers
@@ -105,6 +105,9 @@ class SharedConnection:
 
     def leave(self, writer: object) -> None:
         self._writers.discard(writer)
+        self._rest()
+
+    def _rest(self) -> None:
         if self._writers:
             return
         # Closing waits for the disk, and leaves the store whole in one file.
@@ -138,16 +141,19 @@ class SharedConnection:
         return horizon
 
     def soon(self, chore: Chore) -> None:
-        """Call this in a transaction: now if the store is free, or else in order once it is."""
+        """Call this in a transaction: now, or else in order once the store is free. Only the former can raise."""
         if not (self._chores or self._has_spool_files):  # it may be about a run that is still in such a file
             try:
                 with self.transaction() as connection:
                     chore(connection)
                 return
-            except (sqlite3.Error, OSError, StoreError) as error:
+            except (sqlite3.Error, OSError) as error:
                 if not database.is_busy(error):
-                    return  # the run's writer meets the same problem, and warns
-        self._chores.append(chore)
+                    raise StoreError(f"Cannot write to the store in {self.folder}: {error}.") from error
+            finally:
+                self._rest()
+        if len(self._chores) < _MAX_CHORES:
+            self._chores[chore] = None
         self._start_thread()
 
     def announce(self) -> None:
@@ -312,13 +318,13 @@ class SharedConnection:
         return not self.log_has_secret
 
     def _work(self, wait: float) -> None:
-        chores = len(self._chores)  # the runs that these are about have been stored or spooled by now
+        chores = list(self._chores)  # the runs that these are about have been stored or spooled by now
         if self._has_spool_files:
             self._take_in_spool_files(wait)
-        for _ in range(chores):
+        for chore in chores:
             with self._borrow(wait) as connection:
-                if self._chores:
-                    self._do_first_chore(connection)
+                if chore in self._chores:
+                    self._do_chore(connection, chore)
             time.sleep(0)
         if self._commits >= _COMMITS_PER_CHECKPOINT:
             self._checkpoint()
@@ -339,15 +345,15 @@ class SharedConnection:
             self._has_spool_files = True
             raise
 
-    def _do_first_chore(self, connection: sqlite3.Connection) -> None:
+    def _do_chore(self, connection: sqlite3.Connection, chore: Chore) -> None:
         try:
             with database.transaction(connection):
-                self._chores[0](connection)
+                chore(connection)
         except Exception as error:
             if database.is_busy(error):
                 raise
             self.warn(f"a write to the store in {self.folder} was lost ({str(error).rstrip('.')}).")
-        self._chores.popleft()
+        self._chores.pop(chore, None)
 
     def _checkpoint(self) -> None:
         """Move the write-ahead log into the database: most of it beside the runs, and the rest while they pause."""

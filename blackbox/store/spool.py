@@ -34,8 +34,9 @@ _OPEN_SUFFIX = ".open.spool"
 _LENGTH_BYTES = 8
 # By folder and name, the size that each open file had when this process last took it in.
 _taken_sizes: dict[Path, dict[str, int]] = {}
-# How long a reader waits for the lock, and for how long after waiting in vain it does not wait again.
+# How long a reader waits for the lock, and for how long after waiting in vain it waits only briefly.
 _READER_WAIT_SECONDS = 1.0
+_BRIEF_WAIT_SECONDS = 0.05
 _READER_REST_SECONDS = 10.0
 _waited_in_vain_at: dict[Path, float] = {}
 
@@ -149,14 +150,14 @@ def take_in_all(folder: Path, *, wait: float | None = None) -> None:
         return
     if wait is None:
         is_resting = time.monotonic() < _waited_in_vain_at.get(folder, -_READER_REST_SECONDS) + _READER_REST_SECONDS
-        wait = 0.0 if is_resting else _READER_WAIT_SECONDS
+        wait = _BRIEF_WAIT_SECONDS if is_resting else _READER_WAIT_SECONDS
     try:
         with database.connected(folder, create=True, timeout=wait) as connection:
             for path in paths:
                 with contextlib.suppress(Damage):
                     take_in(connection, path)
     except (sqlite3.Error, OSError) as error:  # the files stay, and the caller meets any problem of its own
-        if wait and database.is_busy(error):
+        if wait != _BRIEF_WAIT_SECONDS and database.is_busy(error):
             _waited_in_vain_at[folder] = time.monotonic()
 
 

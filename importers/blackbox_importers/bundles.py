@@ -27,7 +27,7 @@ from blackbox_importers.spans import objects
 
 VERSION = 1
 _VERSION_KEY = "blackbox_bundle"
-_ENDED = ("done", "error", "crashed", "stopped", "held", "diverged")
+_ENDED = ("done", "error", "crashed", "lost", "stopped", "held", "diverged")
 _SUMMARY = {name: kind for name, kind in get_type_hints(Summary).items() if name != "result"}
 
 

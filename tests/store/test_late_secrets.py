@@ -19,6 +19,7 @@ from blackbox.engine.log import EventLog
 from blackbox.store import Redactor, Store, collect_garbage, remove_runs, verify_store
 from blackbox.store.recording import RunWriter
 from support.disk import everything, packed_rows, raw_files
+from support.topic import Topic
 
 TOKEN = "q7Lm2Zx9Rt4Vb8Nc1Kd5Hs3W"
 log_in = blackbox.tool(lambda: f"welcome {TOKEN}", name="get_greeting")
@@ -176,30 +177,6 @@ def test_a_call_that_outlived_its_run_keeps_what_it_shares():
     other = blackbox.run(leaves_early)
     blackbox.run(lambda: (log_in(), may_end.set(), threads[0].join(), give_away(TOKEN)))
     assert blackbox.load(other.id).step(1).output == {"result": f"welcome {TOKEN}"}
-
-
-class Topic:
-    """Stands in for a broker and its producer. It calls `meanwhile` once, while a shipper waits for it."""
-
-    events = "events"
-    source = False
-
-    def __init__(self):
-        self.messages, self.meanwhile = [], []
-
-    def producer(self):
-        return self
-
-    def ensure_topics(self, producer, patience):
-        pass
-
-    def produce(self, topic, data, key, on_delivery):
-        self.messages.append(data)
-
-    def flush(self, patience):
-        if self.messages and self.meanwhile:
-            self.meanwhile.pop()()
-        return 0
 
 
 @pytest.mark.parametrize("while_it_is_sent", [False, True])

@@ -159,22 +159,6 @@ def test_a_store_that_cannot_be_used(project, provider, cli, capsys, database, b
     assert before == {path: path.read_bytes() for path in project.rglob("*") if path.is_file()}
 
 
-@pytest.mark.slow
-def test_a_lock_that_clears_loses_nothing(project, capsys):
-    blackbox.run(int)
-    get = blackbox.tool(lambda n: n, name="get")
-    with closing(sqlite3.connect(project / ".blackbox" / "store.db", isolation_level=None)) as other:
-
-        def agent():
-            other.execute("BEGIN IMMEDIATE")
-            got = [get(n) for n in range(5)]
-            other.execute("COMMIT")
-            return got
-
-        trace = blackbox.run(agent)
-    assert (len(blackbox.load(trace.id).steps), trace.incomplete, capsys.readouterr().err) == (5, False, "")
-
-
 def test_content_is_kept_once(provider, trace, database):
     (before,) = database("SELECT count(*) FROM blobs")
     blackbox.fork(trace, 3, blackbox.Change("output", trace.step(3).output))

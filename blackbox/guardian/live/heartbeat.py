@@ -16,10 +16,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-from blackbox.store import Store, database, heartbeats, owners
+from blackbox.store import Store, database, heartbeats, owners, shared
 from blackbox.trace.errors import StoreError
 
-# Called in each beat's transaction with any reason to cancel the run. What it returns is called after the transaction.
+# Called at each beat, to read the store, with any reason to cancel the run. What it returns is called afterwards.
 BeatListener = Callable[[sqlite3.Connection, str | None], Callable[[], None] | None]
 
 _LONGEST_INTERVAL = 2.0
@@ -58,18 +58,15 @@ class HeartbeatSender:
         self._call_deadlines: dict[int, float] = {}
         self._idle_deadline = self.pulse.deadline
         self._label: IO[bytes] | None = None
-        self._writing = threading.Lock()
+        self._has_stopped = False
+        self._changing = threading.Lock()
 
     def start(self, child: dict[str, Any] | None) -> None:
         """Start beating. `child` describes the process or container to kill, if the agent is not in this process."""
         global _thread_started
         self._child = child
-        with contextlib.suppress(StoreError, OSError), self._store.open(write=True) as connection:
-            # The watcher kills only a process that holds this file open, so never another with the same id.
-            self._label = open(self._store.folder / f"{self.pulse.instance}.live", "wb")  # noqa: SIM115
-            database.match_mode(Path(self._label.name))
-            self._refresh_pulse()
-            heartbeats.begin(connection, self.pulse)
+        self._refresh_pulse()
+        self._write(self._begin)
         with _senders_lock:
             _senders.add(self)
             if not _thread_started:
@@ -80,13 +77,13 @@ class HeartbeatSender:
     def stop(self, *, keep_row: bool) -> None:
         with _senders_lock:
             _senders.discard(self)
-        with self._writing, contextlib.suppress(StoreError, OSError):
+        with self._changing, contextlib.suppress(OSError):
+            self._has_stopped = True
             if self._label:
                 self._label.close()
                 os.unlink(self._label.name)
-            with self._store.open(write=True) as connection:
-                if not keep_row:
-                    heartbeats.drop(connection, self.pulse)
+        if not keep_row:
+            self._write(self._drop)
 
     def call_started(self, number: int, timeout: float | None) -> None:
         self._call_deadlines[number] = time.time() + (timeout or 0.0)
@@ -104,26 +101,48 @@ class HeartbeatSender:
             self.beat(listen=False)
 
     def beat(self, *, listen: bool = True) -> None:
+        self._refresh_pulse()
+        self._write(self._update)
         reaction = None
-        with self._writing, contextlib.suppress(StoreError):
-            self._refresh_pulse()
-            with self._store.open(write=True) as connection:
-                cancel_reason = heartbeats.beat(connection, self.pulse)
-                if listen:
-                    reaction = self._listener(connection, cancel_reason)
+        if listen:
+            with contextlib.suppress(StoreError), self._store.glance() as connection:
+                reaction = self._listener(connection, heartbeats.reason_to_cancel(connection, self.pulse))
         if reaction:
             reaction()
 
+    def _write(self, chore: shared.Chore) -> None:
+        with contextlib.suppress(StoreError):  # the run's writer meets the same problem, and warns
+            shared.connection_to(self._store.folder).soon(chore)
+
+    def _begin(self, connection: sqlite3.Connection) -> None:
+        heartbeats.begin(connection, self.pulse)
+
+    def _update(self, connection: sqlite3.Connection) -> None:
+        heartbeats.beat(connection, self.pulse)
+
+    def _drop(self, connection: sqlite3.Connection) -> None:
+        heartbeats.drop(connection, self.pulse)
+
     def _refresh_pulse(self) -> None:
-        self.pulse.beat = time.time()
-        self.pulse.deadline = max([self._idle_deadline, *list(self._call_deadlines.values())])
-        self.pulse.facts = self._get_facts() | {
-            "process": owners.this_process(),
-            # The process has no other work, so it may be killed.
-            "alone": self._on_main_thread and _senders <= {self},
-            "body": self._child,
-            "interval": self.interval,
-        }
+        # The process has no other work, so it may be killed.
+        is_alone = self._on_main_thread and _senders <= {self}
+        with self._changing:
+            if is_alone and not (self._label or self._has_stopped):
+                self._open_label()
+            self.pulse.beat = time.time()
+            self.pulse.deadline = max([self._idle_deadline, *list(self._call_deadlines.values())])
+            self.pulse.facts = self._get_facts() | {
+                "process": owners.this_process(),
+                "alone": is_alone,
+                "body": self._child,
+                "interval": self.interval,
+            }
+
+    def _open_label(self) -> None:
+        """Open the file by which the watcher knows this process, so that it never kills another with the same id."""
+        with contextlib.suppress(OSError):
+            self._label = open(self._store.folder / f"{self.pulse.instance}.live", "wb")  # noqa: SIM115
+            database.match_mode(Path(self._label.name))
 
 
 def _beat_forever() -> None:

@@ -5,7 +5,6 @@ A recorded agent (`supervisor`) and a loop written by hand (`supervise`) each ha
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import sqlite3
 import time
@@ -25,6 +24,7 @@ from blackbox.guardian.incidents import Incident, new_incident, store_incident
 from blackbox.guardian.live.heartbeat import HeartbeatSender
 from blackbox.guardian.policy import Situation
 from blackbox.guardian.settings import Guardian
+from blackbox.store import shared
 from blackbox.trace.errors import StoreError, UsageError, say
 from blackbox.trace.events import Finished
 from blackbox.trace.step import Step
@@ -98,7 +98,7 @@ class RunMonitor:
 
     def check_environment(self) -> None:
         """End the run if its environment is stopped."""
-        with self.session.project.store.open() as connection:
+        with self.session.project.store.glance() as connection:
             self._read_other_runs(connection)
             why = environments.why_stopped(connection, self.guardian.environment)
         if why and not self.ending:
@@ -153,25 +153,35 @@ class RunMonitor:
         """Store an incident with its alerts and any question for a person. If the store fails, it still counts."""
         trace, store = self.session.trace, self.session.project.store
         redact = self.session.redactor.redact
-        incident = redact(incident | {"after": len(trace.steps)})
+        stamp = {"kind": "incident", "time": time.time(), "run": trace.id, "alerted": bool(self._channels)}
+        incident = stamp | redact(incident | {"after": len(trace.steps)})
+
+        def write(connection: sqlite3.Connection) -> None:
+            # If this was put off, a secret in it may have become known meanwhile.
+            store_incident(connection, store, trace, redact(incident), self._channels)
+
         try:
-            with store.open(write=True) as connection:
-                if question:
+            if question:  # the run is held until a person answers, so this is worth waiting for the lock
+                with store.open(write=True) as connection:
                     fields = redact({"question": question, "evidence": incident["evidence"]} | about)
                     fields.update(options=["approve", "deny"], run=trace.id)
                     incident["decision"] = decisions.add_decision(connection, "guardian", **fields)["id"]
-                incident = store_incident(connection, store, trace, incident, self._channels)
+                    write(connection)
+            else:
+                shared.connection_to(store.folder).soon(write)
+            if self._channels:
+                shared.connection_to(store.folder).soon(self._send_alerts)
         except (StoreError, UsageError) as error:
             say(f"warning: an incident of run {trace.id} could not be stored: {error}")
-            incident |= {"kind": "incident", "time": time.time(), "run": trace.id}
-        with contextlib.suppress(StoreError):
-            if alerts.has_due_alerts(store, self._channels):
-                alerts.start_courier(store, self._channels)
         trace.annotate(incident)
         self.incidents.append(incident)
         if incident["passive"]:
             self._passive_reported.add((incident["rule"], incident["subject"]))
         return incident
+
+    def _send_alerts(self, connection: sqlite3.Connection) -> None:
+        if alerts.are_any_due(connection, self._channels):
+            alerts.start_courier(self.session.project.store, self._channels)
 
     # These run on the heartbeat's thread.
 

@@ -198,6 +198,8 @@ def print_ending(trace: Trace) -> None:
         print_line(("The process died before the run ended. Every step that finished is above.", "bold red"))
         if not (trace.parent or trace.imported or trace.kafka):
             print_hint("Carry it on", f"blackbox resume {trace.id}")
+    elif trace.status == "lost":
+        print_line(("Its host has died or gone silent. Every step that reached this store is above.", "bold red"))
     _print_notes(trace)
 
 

@@ -9,6 +9,7 @@ const RUN_STATUS_SENTENCES = {
   stopped: "The run is stopped now.",
   held: "The run is held now.",
   crashed: "The run has crashed.",
+  lost: "The run's host has died or gone silent.",
   diverged: "The run has diverged.",
 };
 

@@ -5,6 +5,7 @@ const STYLED_LINE_LABELS = ["error", "input", "result", "calls"];
 const UNFINISHED_RUN_MESSAGES = {
   running: "Still running…",
   crashed: "The process died before the run ended. Every step that finished is above.",
+  lost: "Its host has died or gone silent. Every step that reached this store is above.",
 };
 
 /** Build a card with a step in a few lines. */
