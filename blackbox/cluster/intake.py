@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from blackbox.cluster import wire
 from blackbox.guardian import alerts
 from blackbox.guardian.live.monitor import STALL
-from blackbox.store import Store, erasing, heartbeats, owners, presence
+from blackbox.store import Store, erasing, heartbeats, lookups, owners, presence
 from blackbox.store.blobs import BlobReader, BlobWriter, Damage
 from blackbox.store.events import Seal, Sealer, parse_event, resolve
 from blackbox.store.writer import escape_surrogates, write_batch, write_note
@@ -150,7 +150,9 @@ class MessageIntake:
         execute = self._connection.execute
         execute("INSERT OR REPLACE INTO parts VALUES (?, ?, ?)", (part.of, part.number, part.data))
         (arrived,) = execute("SELECT count(*) FROM parts WHERE of = ?", (part.of,)).fetchone()
+        fact = lookups.PART + part.of.hex()  # by it, `rm` finds a run's parts
         if arrived < part.count:
+            execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (fact, part.run))
             return
         rows = execute("SELECT data FROM parts WHERE of = ? ORDER BY number", (part.of,))
         data = b"".join(piece for (piece,) in rows)
@@ -158,6 +160,7 @@ class MessageIntake:
         if whole is None or isinstance(whole, wire.PartMessage) or whole.run != part.run:
             raise ValueError("its parts do not make up what they say")
         execute("DELETE FROM parts WHERE of = ?", (part.of,))
+        execute("DELETE FROM facts WHERE name = ?", (fact,))
         self._take_message(whole, position)
 
     def _take_events(self, message: wire.EventsMessage, row: _RunRow, position: Position) -> None:
@@ -208,6 +211,8 @@ class MessageIntake:
         if row.key and not owners.is_remote(row.owner):
             raise ValueError(f"run {message.run} is this store's own")
         erasing.set_revision(self._connection, message.run, message.revision)
+        if row.events:
+            erasing.owe(self._connection)  # they held a secret
         self._uncache(message.run)
         self._connection.execute("DELETE FROM events WHERE run = ?", (row.key,))
         self._connection.execute("UPDATE runs SET events = 0, head = x'' WHERE key = ?", (row.key,))

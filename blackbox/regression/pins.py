@@ -13,10 +13,11 @@ from typing import Any
 
 from blackbox.config.files import read_text
 from blackbox.engine import load_time
+from blackbox.store import Store, lookups
 from blackbox.store.events import is_chain
 from blackbox.store.redaction import Redactor
 from blackbox.trace.content import Blob, Chain, loads
-from blackbox.trace.errors import UsageError
+from blackbox.trace.errors import StoreError, UsageError, say
 from blackbox.trace.events import Event, Finished, Ground, RunStarted, SourceKept, StepEnded, StepStarted
 from blackbox.trace.run import Trace
 
@@ -64,6 +65,7 @@ class Pin:
         document = json.loads(text)
         text = json.dumps(document | {"checksum": _checksum(document)}, indent=1, ensure_ascii=False) + "\n"
         data = text.encode(errors="backslashreplace")
+        note_pin(Store(trace.store), self.path, trace.id)
         draft = self.path.with_name(f".{self.path.name}.{os.getpid()}")
         try:
             if self.path.exists() and self.path.read_bytes() == data:
@@ -101,6 +103,15 @@ class Pin:
         pin.baseline = (document["baseline"]["passed"], document["baseline"]["trials"])
         pin.agent = document["agent"]
         return pin
+
+
+def note_pin(store: Store, path: Path, run: str | None) -> None:
+    """Tell the store which run a pin holds, if any, since retention may run where the pin's file is not."""
+    try:
+        with store.open(write=True) as connection:
+            lookups.set_pin(connection, path, run)
+    except StoreError as error:
+        say(f"warning: retention will not know of the pin {path}. {error}")
 
 
 def _checksum(document: dict[str, Any]) -> str:

@@ -17,7 +17,7 @@ from blackbox.config.models import load_catalog
 from blackbox.engine.budget import Budget
 from blackbox.regression.checking import PinResult, replay_pins
 from blackbox.regression.live import carry_on, measure_baseline
-from blackbox.regression.pins import Pin
+from blackbox.regression.pins import Pin, note_pin
 from blackbox.store import Store
 from blackbox.trace.errors import BlackboxError, UsageError
 from blackbox.trace.run import Trace
@@ -192,6 +192,7 @@ class PinSuite:
         for result in results:
             if prune and result.status == "gone":
                 result.pin.path.unlink()
+                note_pin(self._store, result.pin.path, None)
                 result.status = "removed"
         return results
 

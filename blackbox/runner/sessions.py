@@ -13,6 +13,7 @@ from blackbox.engine.rules import Mode, Permissions, Rules
 from blackbox.engine.scope import within
 from blackbox.engine.session import Session
 from blackbox.store import shipping
+from blackbox.store.maintenance import background
 from blackbox.store.recording import RunWriter
 from blackbox.store.redaction import Redactor
 from blackbox.trace.events import Finished, Resumed
@@ -23,7 +24,7 @@ RECORD = Rules(Mode.RECORD)
 
 
 class Shipping(Observer):
-    """Wakes the shipper when a stored run begins and when it is over."""
+    """Wakes the shipper when a stored run begins and when it is over, and then retention too."""
 
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -33,6 +34,8 @@ class Shipping(Observer):
     def concluded(self) -> None:
         if self._in_owner:
             self._wake()
+            with within(None):
+                background.wake(self._project.store.folder, self._project.settings)
 
     def after_fork(self) -> None:
         self._in_owner = False

@@ -6,7 +6,7 @@ from blackbox.exports import load_on_first_use
 
 if TYPE_CHECKING:
     from blackbox.store.log import current_author
-    from blackbox.store.maintenance import collect_garbage, remove_runs, verify_store
+    from blackbox.store.maintenance import collect_garbage, remove_runs, salvage_store, verify_store
     from blackbox.store.redaction import Redactor
     from blackbox.store.shipping import job_lock, send_again
     from blackbox.store.store import STORE_FOLDER, Store, load
@@ -24,6 +24,7 @@ __all__ = [
     "job_lock",
     "load",
     "remove_runs",
+    "salvage_store",
     "send_again",
     "title_of",
     "verify_store",

@@ -17,6 +17,8 @@ from blackbox.trace.run import Trace
 # In `facts`: how often an ended run was added to, and before a run's id, how often that run was rewritten.
 _REOPENINGS = "reopenings"
 REVISION = "revision "
+# In `facts`: how many deletions still have to be erased from the files.
+OWED = "erasures owed"
 # With a slot's number, it names one of the latest reopenings: its number, a space, and the run's key.
 _REOPENED = "reopened "
 _REOPENINGS_KEPT = 1000
@@ -70,6 +72,20 @@ def reopened_since(connection: sqlite3.Connection, count: int) -> list[int] | No
             return None
         keys.append(int(key))
     return keys
+
+
+def owe(connection: sqlite3.Connection) -> int:
+    """Note that no copy may stay of what this transaction deletes, which `gc` sees to. Return `owed`."""
+    return int(remember(connection, OWED, owed(connection) + 1))
+
+
+def owed(connection: sqlite3.Connection) -> int:
+    return int(remembered(connection, OWED) or 0)
+
+
+def settle(connection: sqlite3.Connection, count: int) -> None:
+    """Note that this many erasures are done. If more have come to be owed meanwhile, all stay owed."""
+    connection.execute("DELETE FROM facts WHERE name = ? AND value = ?", (OWED, count))
 
 
 def revision_of(connection: sqlite3.Connection, run: str) -> int:

@@ -108,10 +108,16 @@ def _unpacker(connection: sqlite3.Connection) -> Callable[[bytes], bytes]:
 
 def content_keys(connection: sqlite3.Connection, run: int) -> Iterator[int]:
     """Yield the row of each blob and link that a run's events name themselves. Damaged events are passed over."""
-    using = decompressor(_VOCABULARY)
     for (packed,) in connection.execute("SELECT data FROM events WHERE run = ?", (run,)):
         with contextlib.suppress(Damage):
-            yield from map(int, _ROW_REFERENCE.findall(decompress(packed, using)))
+            yield from keys_in(packed)
+
+
+def keys_in(packed: bytes) -> Iterator[int]:
+    """Return the rows of the blobs and links that the data of an event's row names."""
+    if not hasattr(_thread, "decompressor"):
+        _thread.decompressor = decompressor(_VOCABULARY)
+    return map(int, _ROW_REFERENCE.findall(decompress(packed, _thread.decompressor)))
 
 
 def read_events(connection: sqlite3.Connection, run: int) -> Iterator[Event]:
@@ -124,6 +130,18 @@ def raw_events(
 ) -> Iterator[tuple[int, bytes, bytes]]:
     """Yield the verified position, hash and bytes of each event after the first `count`, whose hash is `head`."""
     expected = connection.execute("SELECT events, head FROM runs WHERE key = ?", (run,)).fetchone()
+    reached = (count, head)
+    for sealed in chained_events(connection, run, count, head):
+        reached = sealed[:2]
+        yield sealed
+    if reached != tuple(expected):
+        raise Damage(f"its events stop at {reached[0]} of {expected[0]}")
+
+
+def chained_events(
+    connection: sqlite3.Connection, run: int, count: int = 0, head: bytes = b""
+) -> Iterator[tuple[int, bytes, bytes]]:
+    """Yield what `raw_events` does, without asking the run's row whether those are all of them."""
     unpack = _unpacker(connection)
     rows = "SELECT hash, data FROM events WHERE run = ? AND position > ? ORDER BY position"
     for name, packed in connection.execute(rows, (run, count)):
@@ -133,8 +151,6 @@ def raw_events(
         if head[:ROW_HASH] != name:
             raise Damage(f"event {count} does not match its hash")
         yield count, head, data
-    if (count, head) != tuple(expected):
-        raise Damage(f"its events stop at {count} of {expected[0]}")
 
 
 def last_events(connection: sqlite3.Connection, run: int, count: int) -> list[Event]:

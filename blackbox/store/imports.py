@@ -10,7 +10,7 @@ import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from blackbox.store.blobs import compress, compressor, decompress, decompressor
+from blackbox.store.blobs import QUICK, compress, compressor, decompress, decompressor
 
 # More traces than this with the very same conversation are not told apart by their sessions.
 _CANDIDATES = 50
@@ -32,7 +32,7 @@ class Sources:
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._execute = connection.execute
-        self._compressor = compressor()
+        self._compressor = compressor(level=QUICK)
         self._decompressor = decompressor()
 
     def _row(self, column: str, value: object) -> SourceRow | None:
@@ -131,11 +131,3 @@ class Sources:
         for row in rows:
             if row.run != run:
                 self._execute("UPDATE sources SET run = ? WHERE key = ?", (run, row.key))
-
-
-def forget(connection: sqlite3.Connection, run: str | None) -> None:
-    """Delete the traces of this run, or with None those that never made a run."""
-    theirs = "(SELECT key FROM sources WHERE run IS ?)"
-    connection.execute(f"DELETE FROM joints WHERE source IN {theirs}", (run,))
-    connection.execute(f"UPDATE sources SET previous = NULL WHERE previous IN {theirs}", (run,))
-    connection.execute("DELETE FROM sources WHERE run IS ?", (run,))

@@ -80,8 +80,8 @@ class Store:
             ) from error
         except (sqlite3.DatabaseError, Damage) as error:
             raise StoreError(
-                f"The store in {self.folder} is damaged: {error}. `blackbox fsck` shows what is affected; restore a "
-                "backup, or move the folder away to start a new store."
+                f"The store in {self.folder} is damaged: {error}. `blackbox fsck` shows what is affected, and "
+                "`blackbox fsck --salvage` saves the rest."
             ) from error
 
     def require_writable(self, *, create: bool = False) -> None:

@@ -53,8 +53,8 @@ COMMANDS = {
         "ledger": "Collect every host's runs from Kafka.",
     },
     "Look after the store": {
-        "rm": "Remove runs.",
-        "gc": "Reclaim the space of removed runs.",
-        "fsck": "Verify every hash in the store.",
+        "rm": "Erase runs, a session or a user.",
+        "gc": "Apply retention, and shrink the store.",
+        "fsck": "Verify the store, or salvage it.",
     },
 }

@@ -172,7 +172,6 @@ def test_a_fork_survives_its_parents_removal(trace, cli, project, replays):
     child = blackbox.fork(doomed, 2, result({"rain": private[:500]}))
     cli("rm", trace.id, "nothing").refused("nothing")
     assert cli("rm", trace.id, doomed.id[:8], "--json").json == {"removed": [trace.id, doomed.id]}
-    assert cli("gc", "--json").json["blobs_removed"] > 0
     assert cli("gc", "--json").json["blobs_removed"] == 0
     assert (cli("fsck").code, cli("runs", "--search", private[500:], "--json").json) == (0, [])
     assert blackbox.load(child.id).to_json() == child.to_json()
