@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS ?= peers growth proofs warm tool_search planted_faults source_bugs fixes ranking imports confinement workspace memory pins viewer supervision containment faults evidence edit_review ledger
+BENCHMARKS ?= peers growth service search retention large_result proofs warm tool_search planted_faults source_bugs fixes ranking imports confinement workspace memory pins viewer supervision containment faults evidence edit_review ledger
 
 .PHONY: demo test test-slow test-services test-frameworks test-install docs weights faults fuzz lint bench
 
