@@ -33,11 +33,12 @@ _memoised: dict[int, tuple[CodeType, bool]] = {}
 def is_inside_memoised_function() -> bool:
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_globals.get("__name__") != "blackbox.runner.call_agent":
-        known = _memoised.get(id(frame.f_code))
+        code = frame.f_code
+        known = _memoised.get(id(code))
         if known is None:
             if len(_memoised) > _MAX_REMEMBERED:
                 _memoised.clear()
-            known = _memoised[id(frame.f_code)] = (frame.f_code, _is_memoised(frame.f_globals, frame.f_code))
+            known = _memoised[id(code)] = (code, _is_memoised(frame.f_globals, code))
         if known[1]:
             return True
         frame = frame.f_back

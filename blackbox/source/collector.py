@@ -6,6 +6,7 @@ A stored run calls this its `ground`. `audit.py` reports what the process opens 
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -231,7 +232,7 @@ class GroundCollector(Observer):
         if self.is_python:
             why_whole = self._why_whole_files()
             hashed = self._hash_code(whole_files=bool(why_whole))
-            outside = {path: value for path, value in list(read_outside_runs.items()) if self.is_evidence(path)}
+            outside = {path: value for path, value in list(read_outside_runs.items()) if self.name_of(path)}
             read = outside | read
         code = {self._relative(path): units for path, units in hashed.units.items()}
         files = {}
@@ -247,7 +248,7 @@ class GroundCollector(Observer):
             packages |= project.distributions_of(name)
         return {
             "root": self.root,
-            "inside": os.path.relpath(self.root, self._store) if _is_inside(self._store, self.root) else None,
+            "inside": _way_up(self._store, self.root) if _is_inside(self._store, self.root) else None,
             "code": code,
             "whole": why_whole,
             "files": files,
@@ -284,22 +285,21 @@ class GroundCollector(Observer):
     def _why_whole_files(self) -> str | None:
         if self.forked or any(name in sys.modules for name in _WORKER_MODULES):
             return "part of it may have run in other processes"
-        if executed.functions_run() is None:
+        if not executed.can_tell_functions():
             return "this Python cannot tell cheaply which functions ran"
         return None
 
     def _hash_code(self, *, whole_files: bool) -> _HashedCode:
         """Hash the units that have run and those that they use. That is done again only once more has run."""
-        functions = executed.functions_run() or {}
         sources = dict(executed.sources)
         check = getattr(self._check, "__code__", None)
         main = getattr(sys.modules.get("__main__"), "__file__", None)
-        function_count = sum(map(len, functions.values()))
-        key = (whole_files, self._whole_program, function_count, *map(id, sources.values()), check, main)
+        function_count = executed.count_functions_run()
+        key = (whole_files, self._whole_program, function_count, *sources.items(), check, main)
         if known := _hashed_code.get(key):
             return known
 
-        dependencies = Dependencies(sources)
+        functions, dependencies = executed.functions_run(), Dependencies(sources)
         for path in sources:
             units = list(functions.get(path, ()))
             if whole_files:
@@ -323,9 +323,14 @@ class GroundCollector(Observer):
         return hashed
 
     def _relative(self, path: str) -> str:
-        with contextlib.suppress(ValueError):  # it is on another drive
-            path = os.path.relpath(path, self.root)
-        return path.replace(os.sep, "/")
+        return _relative_to(self.root, path)
+
+
+@functools.lru_cache(maxsize=2 * _MAX_FILES)
+def _relative_to(root: str, path: str) -> str:
+    with contextlib.suppress(ValueError):  # it is on another drive
+        path = os.path.relpath(path, root)
+    return path.replace(os.sep, "/")
 
 
 def collector_for_run(
@@ -336,6 +341,11 @@ def collector_for_run(
         return GroundCollector(store, check=check, whole_program=whole_program)
     except OSError:
         return None
+
+
+@functools.lru_cache(maxsize=16)
+def _way_up(store: str, root: str) -> str:
+    return os.path.relpath(root, store)
 
 
 def _is_inside(path: str, folder: str) -> bool:
@@ -357,10 +367,13 @@ def _hash_of(path: str) -> str | None:
     stamp = _stamp_of(path)
     if stamp is None:
         return None
-    if path not in _file_hashes or _file_hashes[path][0] != stamp:
+    known = _file_hashes.get(path)
+    if known is None or known[0] != stamp:
         file_hash = _keep_content(path) if stamp.size <= MAX_TEXT_BYTES else project.hash_file(path)
-        _file_hashes[path] = (stamp, file_hash)
-    return _file_hashes[path][1]
+        known = _file_hashes[path] = (stamp, file_hash)
+        if len(_file_hashes) > 2 * _MAX_FILES:
+            _file_hashes.pop(next(iter(_file_hashes)), None)
+    return known[1]
 
 
 def _keep_content(path: str) -> str | None:
@@ -379,7 +392,9 @@ def _keep_content(path: str) -> str | None:
 
 def content_of(path: str, file_hash: str | None) -> bytes | None:
     """Return what a small file held when it had this hash, or when it was first looked at if none is given."""
-    file_hash = file_hash or (_file_hashes[path][1] if path in _file_hashes else _hash_of(path))
+    if not file_hash:
+        known = _file_hashes.get(path)
+        file_hash = known[1] if known else _hash_of(path)
     if file_hash not in _contents and (stamp := _stamp_of(path)) and stamp.size <= MAX_TEXT_BYTES:
         _keep_content(path)
     return _contents.get(file_hash or "")

@@ -27,8 +27,8 @@ _functions_run: dict[str, set[str]] = {}
 # Files that were loaded before anybody was looking.
 loaded_early: set[str] = set()
 watching_since = 0.0
-# By the address of its code, each watched function that has not been seen to run.
-_not_yet_run: dict[int, tuple[str, CodeType]] = {}
+# By the address of its code, each watched function that has not been seen to run: its counter, its file and that code.
+_not_yet_run: dict[int, tuple[ctypes.c_short, str, CodeType]] = {}
 _users_paths: dict[str, str | None] = {}
 _monitored = False
 _monitoring = getattr(sys, "monitoring", None)
@@ -73,8 +73,9 @@ def _with_nested_code(code: CodeType) -> Iterator[CodeType]:
 
 
 def _watch(path: str, code: CodeType) -> None:
-    if not _monitored:
-        _not_yet_run.update((id(inner), (path, inner)) for inner in _with_nested_code(code))
+    if not _monitored and (offset := _counter_offset()) is not None:
+        for inner in _with_nested_code(code):
+            _not_yet_run[id(inner)] = (ctypes.c_short.from_address(id(inner) + offset), path, inner)
 
 
 @functools.cache
@@ -137,14 +138,21 @@ def misses_early_calls() -> bool:
     return _monitored
 
 
-def functions_run() -> dict[str, set[str]] | None:
-    """Return the functions that have run, by file, or None if that cannot be known."""
-    if not _monitored:
-        if (offset := _counter_offset()) is None:
-            return None
+def can_tell_functions() -> bool:
+    return _monitored or _counter_offset() is not None
+
+
+def count_functions_run() -> int:
+    """Return how many functions are known to have run by now."""
+    if not _monitored and can_tell_functions():
         _find_early_functions()
-        for address, (path, code) in list(_not_yet_run.items()):
-            if ctypes.c_short.from_address(address + offset).value != _COLD:
+        for counter, path, code in list(_not_yet_run.values()):
+            if counter.value != _COLD:
                 _functions_run.setdefault(path, set()).add(unit_of(code))
-                _not_yet_run.pop(address, None)
+                _not_yet_run.pop(id(code), None)
+    return sum(map(len, list(_functions_run.values())))
+
+
+def functions_run() -> dict[str, set[str]]:
+    """Return, by file, the functions that had run when they were last counted."""
     return {path: set(units) for path, units in list(_functions_run.items())}

@@ -22,6 +22,8 @@ from blackbox.trace.source import Snapshot
 # Of the files that were read, so many are looked into, with so many bytes in all.
 _MAX_READ_FILES = 1000
 _MAX_READ_BYTES = 4 << 20
+# The latest snapshot of whole files, after all that it was made from.
+_latest: tuple[object, Snapshot] | None = None
 
 
 class SourceKeeper(Observer):
@@ -56,6 +58,8 @@ class SourceKeeper(Observer):
         if not self._settings.store:
             return Snapshot.of({}, commit, whole=False)
         files = [*modules, *self._files_read(log.trace)]
+        if not (log.trace.source or self._recording) and all(file.is_always_whole for file in files):
+            return self._snapshot_of_whole(files, commit, log)
         # A resumed run still rests on what it read before.
         kept = dict(log.trace.source.files) if log.trace.source else {}
         if self._recording and (known := self._recording.source):
@@ -63,6 +67,16 @@ class SourceKeeper(Observer):
             passed_over = (self._recording.ground or {}).get("files", {})
             files = [file for file in files if file.path not in kept and passed_over.get(file.path) != file.hash]
         return Snapshot.of(kept | keeping.files_to_keep(files, self._settings, log.trace, log.redactor), commit)
+
+    def _snapshot_of_whole(self, files: list[File], commit: str | None, log: EventLog) -> Snapshot:
+        """Return the snapshot of files that are kept whatever a run has said. Most runs of a service have the same."""
+        global _latest
+        made_from = (files, commit, self._settings, log.redactor.known)
+        latest = _latest
+        if latest is None or latest[0] != made_from:
+            kept = keeping.files_to_keep(files, self._settings, log.trace, log.redactor)
+            latest = _latest = (made_from, Snapshot.of(kept, commit))
+        return latest[1]
 
     def _modules(self) -> list[File]:
         if not self._collector.is_python:

@@ -59,6 +59,11 @@ class File:
         return selection.is_source(self.path, self.text or "")
 
     @cached_property
+    def is_always_whole(self) -> bool:
+        """Say whether it is kept whole or not at all, whatever a run has said."""
+        return self.text is None or (self.is_source and not self.is_guess)
+
+    @cached_property
     def document(self) -> selection.Document:
         return selection.Document(self.path, self.text or "")
 

@@ -166,7 +166,7 @@ def test_a_declared_tool_does_not_hide_another_function_of_its_name(client, prov
     provider.script = ASKS_PRICE
     for tools, price in [({}, 1), ({"get_tariff": lambda ware: 2}, 2)]:
         step = blackbox.run(agent, tools).step(2)
-        assert (step.kind, step.output, step.rebuilt) == ("tool", price, False)
+        assert (step.kind, step.output, step.rebuilt) == ("tool", {"result": price}, False)
 
 
 def test_a_generator_is_served_item_by_item(client, provider):

@@ -6,6 +6,8 @@ executes the tool again is meant to see the world as it is now, so that is no me
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections import defaultdict
 from enum import Enum, auto
 from typing import Any
@@ -17,6 +19,8 @@ from blackbox.trace.compare import ABSENT
 Path = tuple[Any, ...]
 # In a path, it stands for how many items there are.
 _LENGTH = object()
+# Any other value has changed if it is another object.
+_COMPARED = (int, float, str)
 
 
 class Author(Enum):
@@ -31,7 +35,9 @@ class Authors:
     def __init__(self, copies: dict[str, Copy]) -> None:
         self._copies = copies
         self._running: dict[int, Author] = {}
-        self._marks: dict[Path, Any] | None = None
+        # Each copied collection and object with its path, and what each held at the last look.
+        self._places: list[tuple[Path, Copy]] = []
+        self._held: list[list[Any]] | None = None
         self._authors: dict[Path, set[Author]] = defaultdict(set)
 
     def tool_starting(self, number: int, *, reads: bool) -> None:
@@ -44,41 +50,51 @@ class Authors:
             del self._running[number]
 
     def look(self) -> None:
-        before, now = self._marks, self._marks_of(as_copied=False)
-        if before is None:
-            before = self._marks_of(as_copied=True)
-        self._marks = now
-        if now != before:
-            for path in now.keys() | before.keys():
-                if now.get(path) != before.get(path):
-                    self._authors[path].update(self._running.values() or [Author.AGENT])
+        if self._held is None:
+            self._places = self._all_places()
+            self._held = [_as_copied(copy) for _, copy in self._places]
+        before, now = self._held, [_as_it_is(copy) for _, copy in self._places]
+        self._held = now
+        if all(map(operator.is_, itertools.chain.from_iterable(before), itertools.chain.from_iterable(now))):
+            return
+        for (path, copy), earlier, later in zip(self._places, before, now, strict=True):
+            keys = [_LENGTH, _LENGTH] if isinstance(copy.parts, list) else [_LENGTH, *copy.parts]
+            for key, was, value in zip(keys, earlier, later, strict=True):
+                if was is not value and not (type(was) in _COMPARED and type(value) in _COMPARED and was == value):
+                    self._authors[(*path, key)].update(self._running.values() or [Author.AGENT])
+
+    def start_over(self) -> None:
+        """Take in the parts that have been added to the copies since the last look, as they are now."""
+        if self._held is not None:
+            self._places = self._all_places()
+            self._held = [_as_it_is(copy) for _, copy in self._places]
 
     @property
     def has_seen_a_tool(self) -> bool:
-        return self._marks is not None
+        return self._held is not None
 
     def of(self, path: Path) -> set[Author]:
         """Return who changed a place, or anything in it."""
         found = {author for inner, some in self._authors.items() if inner[: len(path)] == path for author in some}
         return found or self._authors.get((*path[:-1], _LENGTH)) or {Author.AGENT}
 
-    def _marks_of(self, *, as_copied: bool) -> dict[Path, Any]:
-        marks: dict[Path, Any] = {}
-        pending: list[tuple[Path, Copy]] = [((label,), copy) for label, copy in self._copies.items()]
-        for path, copy in pending:
-            parts = copy.parts if as_copied else live_parts(copy)
-            if isinstance(parts, list):
-                marks[(*path, _LENGTH)] = (len(parts), _mark(parts[-1]) if parts else None)
-                continue
-            marks[(*path, _LENGTH)] = copy.length if as_copied else len(parts)
-            for key, part in copy.parts.items():
-                marks[(*path, key)] = _mark(parts.get(key, ABSENT))
-                if type(part) is Copy:
-                    pending.append(((*path, key), part))
-        return marks
+    def _all_places(self) -> list[tuple[Path, Copy]]:
+        places: list[tuple[Path, Copy]] = [((label,), copy) for label, copy in self._copies.items()]
+        for path, copy in places:  # it grows
+            if not isinstance(copy.parts, list):
+                places += [((*path, key), part) for key, part in copy.parts.items() if type(part) is Copy]
+        return places
 
 
-def _mark(part: Any) -> Any:
-    """Return what differs when a place has another value."""
-    value = unwrapped(part)
-    return value if type(value) in (int, float, str) else id(value)
+def _as_it_is(copy: Copy) -> list[Any]:
+    """Return how many parts a value has now, and then its last item or what stands in each of its copied places."""
+    live = live_parts(copy)
+    if isinstance(live, list):
+        return [len(live), live[-1] if live else ABSENT]
+    return [len(live), *map(live.get, copy.parts, itertools.repeat(ABSENT))]
+
+
+def _as_copied(copy: Copy) -> list[Any]:
+    if isinstance(copy.parts, list):
+        return [len(copy.parts), unwrapped(copy.parts[-1]) if copy.parts else ABSENT]
+    return [copy.length, *map(unwrapped, copy.parts.values())]

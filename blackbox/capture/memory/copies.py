@@ -41,6 +41,8 @@ _MAX_ITEMS = 200
 _MAX_MENTIONS = 200
 _SCALARS = frozenset({str, int, float, bool, type(None), bytes})
 _SEQUENCES = (list, collections.deque, set)
+_NO_OBJECTS = _SCALARS | {list, dict, set, tuple}
+_CODE_TYPES = (FunctionType, ModuleType)
 _SEPARATORS = re.compile(r"[:/|,#]")
 # The objects of libraries that are nothing but memory, and the attributes by which other objects hold one.
 _HOLDER = re.compile(r"InMemory\w*(?:Saver|Store|History|Service)|ChatMessageHistory|State|Item")
@@ -204,15 +206,17 @@ def _variables_in(namespace: Any) -> dict[str, Any]:
     return {
         name: value
         for name, value in list(namespace.items())
-        if type(value) not in (FunctionType, ModuleType) and type(name) is str and not name.startswith(("__", "@"))
+        if type(value) not in _CODE_TYPES and type(name) is str and not name.startswith(("__", "@"))
     }
 
 
 def live_parts(copy: Copy) -> Any:
     """Return what the copied value holds now, in the form of its `parts`."""
+    if copy.has_items:
+        return copy.value
     if isinstance(copy.parts, list):
         return copy.value if type(copy.value) is list else list(copy.value)
-    return copy.value if copy.has_items else _attributes_of(copy.value)
+    return _attributes_of(copy.value)
 
 
 class Copier:
@@ -226,7 +230,9 @@ class Copier:
     def copy_roots(self, roots: dict[str, Any]) -> dict[str, Copy]:
         modules = {label: _variables_in(root) for label, root in roots.items() if label.startswith(MODULE)}
         for label, variables in reversed(modules.items()):
-            self._variables |= {id(value): (label, name) for name, value in variables.items()}
+            self._variables |= {
+                id(value): (label, name) for name, value in variables.items() if type(value) not in _NO_OBJECTS
+            }
         copies = {}
         for label, root in roots.items():
             if label in modules:
@@ -247,12 +253,13 @@ class Copier:
         if cls in _SCALARS or (form := _form_of(cls)) is _Form.VALUE:
             return value
         is_object = form in (_Form.OBJECT, _Form.FOREIGN)
-        if is_object and self._enclosing and id(value) in self._variables:
-            return Shared(value, self._variables[id(value)])
+        identity = id(value)
+        if is_object and self._enclosing and identity in self._variables:
+            return Shared(value, self._variables[identity])
         self._left[is_mentioned] -= 1
-        if id(value) in self._enclosing or len(self._enclosing) > _MAX_DEPTH or self._left[is_mentioned] < 0:
-            return Copy(value, list(value)) if form is _Form.SEQUENCE and id(value) not in self._enclosing else value
-        self._enclosing.add(id(value))
+        if identity in self._enclosing or len(self._enclosing) > _MAX_DEPTH or self._left[is_mentioned] < 0:
+            return Copy(value, list(value)) if form is _Form.SEQUENCE and identity not in self._enclosing else value
+        self._enclosing.add(identity)
         try:
             if form is _Form.TABLE:
                 return self._copy_table(value, is_mentioned)
@@ -261,7 +268,7 @@ class Copier:
             parts = {name: self.copy(part, is_mentioned=is_mentioned) for name, part in _attributes_of(value).items()}
             return Copy(value, parts, is_whole=form is _Form.OBJECT) if parts or form is _Form.OBJECT else value
         finally:
-            self._enclosing.discard(id(value))
+            self._enclosing.discard(identity)
 
     def _copy_sequence(self, value: Any, is_mentioned: bool) -> Copy:
         items = list(value)

@@ -119,9 +119,12 @@ class VariableRecorder(Observer):
             return
         with guarded(self._log):
             self._mentions.add(key)
+            if self._authors.has_seen_a_tool:
+                self._authors.look()
             for label, copy in self._copies.items():
                 for part in copy.parts.values() if label.startswith(MODULE) else [copy]:
                     self._take_mentioned(part)
+            self._authors.start_over()
 
     def _take_mentioned(self, copy: Any) -> None:
         if type(copy) is not Copy or isinstance(copy.parts, list):
@@ -172,9 +175,9 @@ class VariableRecorder(Observer):
             yield from literals if isinstance(literals, prompts.Literals) else ()
 
     def _memory_in(self, copy: Copy, path: Path) -> Iterator[_Found]:
-        if id(copy.value) in self._visited or isinstance(copy.parts, list):
+        if isinstance(copy.parts, list) or (holder := id(copy.value)) in self._visited:
             return
-        self._visited.add(id(copy.value))
+        self._visited.add(holder)
         live = live_parts(copy)
         is_table = copy.has_items and not (len(path) == 1 and path[0].startswith(MODULE))
         if is_table and (own := list(self._own_entries(copy, path))):
@@ -186,18 +189,23 @@ class VariableRecorder(Observer):
         found = [_Found((*path, key), copy, ABSENT, is_changed=True) for key in added]
         for key, part in copy.parts.items():
             now = live.get(key, ABSENT)
-            if _is_known(copy, key) and self._holds_conversations(part, now):
+            is_known = (holder, key) in first_changes
+            if part is now and not is_known:
+                continue
+            if is_known and self._holds_conversations(part, now):
                 found += self._within(part, (*path, key))
-            elif _is_known(copy, key) or _has_grown(part) or is_replaced(part, now) or _is_changed_list(part):
+            elif is_known or _has_grown(part) or is_replaced(part, now) or _is_changed_list(part):
                 found.append(_Found((*path, key), copy, part, has_changed(part, now)))
             elif type(part) is Copy:
                 yield from self._memory_in(part, (*path, key))
-        yield from self._without_other_conversations(found) if is_table else found
+        yield from self._without_other_conversations(found) if is_table and found else found
 
     def _own_entries(self, table: Copy, path: Path) -> Iterator[_Found]:
         """Yield the entries that the run mentions, if runs change this table."""
         gone = [key for key in table.mentioned if key not in table.value]
         keys = [*gone, *self._copier.mentioned_in(table.value)]
+        if not keys:
+            return
         before = {key: table.parts.get(key, ABSENT) for key in keys}
         changed = {key for key, part in before.items() if has_changed(part, dict.get(table.value, key, ABSENT))}
         # A credential is not stored, so a re-run's request has its placeholder, and the table needs that key too.
