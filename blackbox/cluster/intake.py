@@ -97,6 +97,8 @@ class _GrowingRun(BlobReader):
 class MessageIntake:
     def __init__(self, store: Store, connection: sqlite3.Connection, channels: list[alerts.Channel]) -> None:
         self.counts: Counter[str] = Counter()
+        # The runs that a revision has replaced. Once that is committed, the search index has to forget them.
+        self.rewritten: list[str] = []
         self._store = store
         self._connection = connection
         self._channels = channels
@@ -213,6 +215,7 @@ class MessageIntake:
         erasing.set_revision(self._connection, message.run, message.revision)
         if row.events:
             erasing.owe(self._connection)  # they held a secret
+            self.rewritten.append(message.run)
         self._uncache(message.run)
         self._connection.execute("DELETE FROM events WHERE run = ?", (row.key,))
         self._connection.execute("UPDATE runs SET events = 0, head = x'' WHERE key = ?", (row.key,))
@@ -239,10 +242,13 @@ class MessageIntake:
         passed = trace.passed
         if not kinds & {Verdict, Resumed}:
             trace.passed = None
+        running = "SELECT 1 FROM runs WHERE key = ? AND status = 'running'"
+        was_running = self._connection.execute(running, (row.key,)).fetchone()
         new_key = None if row.key else self._free_key_for(trace)
         key = write_batch(self._connection, run.writer, trace, row.key or None, batch, head, new_key=new_key)
         trace.passed = passed
-        erasing.count_reopening(self._connection, key)  # keys come in any order, so nothing else shows what is new
+        if not was_running:
+            erasing.count_reopening(self._connection, key)  # keys come in any order, so nothing else shows what is new
         return key
 
     def _free_key_for(self, trace: Trace) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 from blackbox.cluster.broker import Broker
 from blackbox.cluster.intake import MessageIntake, Position
 from blackbox.guardian import alerts
-from blackbox.store import Store, database, shipping
+from blackbox.store import Store, database, index, shipping
 from blackbox.trace.errors import say
 from blackbox.trace.text import brief
 
@@ -177,6 +177,8 @@ class Ledger:
                 position = {"topic": record.topic(), "partition": record.partition(), "offset": record.offset()}
                 if reason := intake.take(record.value(), position):
                     self._send_dead_letter(record, position, reason, producer)
+        index.forget(self._store.folder, intake.rewritten)
+        intake.rewritten.clear()
         producer.flush(5)
         ends = {record.partition(): record.offset() + 1 for record in records}
         offsets = [TopicPartition(self._broker.events, partition, end) for partition, end in ends.items()]

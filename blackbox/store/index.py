@@ -20,7 +20,7 @@ from pathlib import Path
 
 from blackbox.store import database, forks
 from blackbox.store.blobs import Damage, decompress, decompressor
-from blackbox.trace.errors import StoreError
+from blackbox.trace.errors import StoreError, say
 
 FILE = f"{database.FILE}-search"
 # Raise it with any change to the tables, or to the texts that a search reads. An index of another version is rebuilt.
@@ -107,12 +107,18 @@ def forget(folder: Path, run_ids: Iterable[str]) -> None:
 
 
 def forget_at_once(folder: Path, run_id: str) -> None:
-    """Delete the index if it may hold this run, without waiting for anything. Call it after a rewrite is committed."""
+    """Delete the index if it may hold this run, without waiting for anything. Call it after a rewrite is committed.
+
+    An agent's process calls this, so a failure is only a warning.
+    """
     with contextlib.suppress(*FAILURES), connected(folder, wait=0) as index:
         index.execute("BEGIN IMMEDIATE")  # fails if a search is adding runs, perhaps this one
         if not index.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone():
             return
-    discard(folder)
+    try:
+        discard(folder)
+    except StoreError as error:
+        say(f"warning: a secret was removed from run {run_id}. {error}")
 
 
 def discard(folder: Path) -> None:

@@ -7,8 +7,9 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from blackbox.store import database, lookups, owners
+from blackbox.store import database, lookups, owners, presence
 from blackbox.store.blobs import BlobReader, Damage, compress, compressor
 from blackbox.store.index import IN_LIST, as_list, erase, merge_shard, shard_table
 from blackbox.store.index_changes import note_changes
@@ -66,21 +67,21 @@ def snapshot(connection: sqlite3.Connection) -> Iterator[None]:
         connection.rollback()
 
 
-def still_growing(store: sqlite3.Connection, keys: Iterable[int]) -> set[int]:
+def still_growing(folder: Path, store: sqlite3.Connection, keys: Iterable[int]) -> set[int]:
     """Return those of the runs that are being recorded. They are read at each search, and not indexed."""
     query = f"SELECT key, owner, started_at FROM runs WHERE status = 'running' AND key {IN_LIST}"
     rows = store.execute(query, (as_list(keys),)).fetchall()
     processes = {owner for _, owner, _ in rows}
-    gone = set(filter(owners.is_gone, processes))
+    gone = {owner for owner in processes if presence.has_died(folder, owner)}
     long_ago = time.time() - _ABANDONED_SECONDS
     return {key for key, owner, start in rows if owner not in gone and (owners.is_local(owner) or start > long_ago)}
 
 
-def update(index: sqlite3.Connection, store: sqlite3.Connection) -> None:
+def update(folder: Path, index: sqlite3.Connection, store: sqlite3.Connection) -> None:
     """Index the runs that are new or have changed. Call outside any transaction."""
     with database.transaction(index), snapshot(store):
         pending = note_changes(index, store)
-        due = sorted(pending - still_growing(store, pending), reverse=True)
+        due = sorted(pending - still_growing(folder, store, pending), reverse=True)
     reader = _Reader(store)
     started, total, has_told = time.monotonic(), len(due), False
     while due:

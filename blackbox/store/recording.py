@@ -8,7 +8,7 @@ import sqlite3
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from blackbox.store import database, erasing, owners, presence, shared
+from blackbox.store import database, erasing, index, owners, presence, shared
 from blackbox.store.blobs import BlobWriter
 from blackbox.store.events import Sealer
 from blackbox.store.redaction import Redactor
@@ -16,7 +16,7 @@ from blackbox.store.scrubbing import Scrubber, content_hashes
 from blackbox.store.spool import Spool
 from blackbox.store.writer import Batch, write_batch
 from blackbox.trace.errors import StoreError, UsageError
-from blackbox.trace.events import Event
+from blackbox.trace.events import Event, Verdict
 from blackbox.trace.run import Trace
 
 # How long the agent is held up for readers to leave a write-ahead log that has a secret in it.
@@ -73,7 +73,7 @@ class RunWriter:
             trace.apply(event)
             self._sealed.append((event, self._sealer.seal(event)))
             write_batch(connection, BlobWriter(connection), trace, self._key, self._sealed[-1:], before)
-            erasing.count_reopening(connection)
+            erasing.count_reopening(connection, self._key)
         self._stored = len(self._sealed)
         self._join().announce()
         for marker in self._folder.glob(f"{trace.id}.*.incomplete"):
@@ -208,8 +208,8 @@ class RunWriter:
                 start = rewrite.unchanged
                 connection.execute("DELETE FROM events WHERE run = ? AND position > ?", (key, start))
             batch = self._sealed[start:]
-            if self._is_stored_as_ended and any(event.refs for event, _ in batch):
-                erasing.count_reopening(connection)
+            if self._is_stored_as_ended and batch and not all(isinstance(event, Verdict) for event, _ in batch):
+                erasing.count_reopening(connection, key)
             if batch:
                 key = write_batch(connection, blobs, self._trace, key, batch, self._stored_head)
             if rewrite and key:
@@ -229,6 +229,7 @@ class RunWriter:
             self._spool = None
         if was_erased:
             shared_connection.log_has_secret = True
+            index.forget_at_once(self._folder, self._trace.id)
         if shared_connection.log_has_secret:
             shared_connection.empty_log(_READER_WAIT_SECONDS if was_erased and not shared.is_on_event_loop() else 0)
 

@@ -82,7 +82,7 @@ def _candidates(folder: Path, store: sqlite3.Connection, needle: str, scope: Sco
     if store.execute("SELECT 1 FROM runs LIMIT 1").fetchall() and not forks.is_inherited(folder):
         try:
             with index.connected(folder, create=True) as connection:
-                unindexed = _catch_up(connection, store)
+                unindexed = _catch_up(folder, connection, store)
                 for key in _candidates_from(connection, store, needle, scope, unindexed):
                     yield key
                     last_key = key - 1
@@ -103,14 +103,14 @@ def _is_out_of_reach(error: Exception) -> bool:
     return isinstance(error, OSError) or getattr(error, "sqlite_errorcode", 0) & 0xFF in _OUT_OF_REACH
 
 
-def _catch_up(connection: sqlite3.Connection, store: sqlite3.Connection) -> set[int]:
+def _catch_up(folder: Path, connection: sqlite3.Connection, store: sqlite3.Connection) -> set[int]:
     """Update the index if it can be, begin the search's transaction on the store, and return the runs that it lacks."""
     changes = _begin(connection, store)
-    if not changes.compared_all and changes.keys == indexing.still_growing(store, changes.keys):
+    if not changes.compared_all and changes.keys == indexing.still_growing(folder, store, changes.keys):
         return changes.keys
     store.rollback()
     try:
-        indexing.update(connection, store)
+        indexing.update(folder, connection, store)
     except sqlite3.Error as error:
         if not _is_out_of_reach(error):
             raise

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from blackbox.store import database, erasing, forks, owners, presence
+from blackbox.store import database, erasing, forks, index, owners, presence
 from blackbox.store.blobs import BlobReader, BlobWriter, Damage
 from blackbox.store.events import Seal, Sealer, read_events, resolve
 from blackbox.store.transfer import Recipient, Sender
@@ -172,6 +172,8 @@ def take_in(connection: sqlite3.Connection, path: Path) -> None:
         header = _read_header(next(frames, b""))
         if header:
             _store_events(connection, header, frames)
+    if header and header.replaces:
+        index.forget_at_once(path.parent, header.run)
     with contextlib.suppress(OSError):
         is_open = path.name.endswith(_OPEN_SUFFIX)
         if is_open and not (header and presence.has_died(path.parent, header.owner)):
@@ -227,7 +229,7 @@ def _store_events(connection: sqlite3.Connection, header: _Header, frames: Itera
     before = stored[-1][1].head if stored else b""
     key = write_batch(connection, BlobWriter(connection), trace, key, sealed[common:], before, owner=owner)
     if stored:
-        erasing.count_reopening(connection)
+        erasing.count_reopening(connection, key)
     if is_rewrite:
         from blackbox.store.scrubbing import content_hashes  # it brings in the redactor, which readers do without
 
