@@ -22,8 +22,12 @@ from blackbox.trace.content import Blob, Chain, link_blob
 _MAX_DEPTH = 24
 _MAX_BASE_BYTES = 1 << 18
 _PROBE_BYTES = 16
+# In an import most content is new, so a blob under this size is compressed without first asking whether it is.
+_QUICKER_THAN_LOOKING = 4096
 # In the `base` column of a link.
 _LINK = 0
+# The level of compression for imports, which write much at once.
+QUICK = 1
 
 
 class Damage(Exception):
@@ -36,8 +40,8 @@ def _dictionary(base: bytes | None) -> zstandard.ZstdCompressionDict | None:
     return zstandard.ZstdCompressionDict(base, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
 
 
-def compressor(base: bytes | None = None) -> zstandard.ZstdCompressor:
-    return zstandard.ZstdCompressor(level=3, dict_data=_dictionary(base))
+def compressor(base: bytes | None = None, level: int = 3) -> zstandard.ZstdCompressor:
+    return zstandard.ZstdCompressor(level=level, dict_data=_dictionary(base))
 
 
 def decompressor(base: bytes | None = None) -> zstandard.ZstdDecompressor:
@@ -80,7 +84,7 @@ class BlobWriter:
         self._bases = bases
         self._written: dict[bytes, int] = {}
         self._recent: deque[_Base] = deque(maxlen=16)
-        self._plain = compressor()
+        self._plain = compressor() if bases else compressor(level=QUICK)
 
     @property
     def written(self) -> Collection[bytes]:
@@ -94,7 +98,7 @@ class BlobWriter:
     def put(self, content: Blob | Chain) -> int:
         """Store the content unless it is stored already, and return the key of its row."""
         if isinstance(content, Blob):
-            return self._put_blob(content)
+            return self._written.get(content.hash) or self._put_blob(content)
         unwritten = []
         link: Chain | None = content
         while link and link.blob.hash not in self._written:
@@ -106,7 +110,7 @@ class BlobWriter:
 
     def _put_link(self, link: Chain) -> int:
         """Store one link of a conversation whose parent has been written."""
-        if row := self._find(link.blob):
+        if self._bases and (row := self._find(link.blob)):
             return row[0]
         parent = self._written[link.parent.blob.hash] if link.parent else None
         keys = [parent, *map(self._put_blob, link.added)]
@@ -120,14 +124,20 @@ class BlobWriter:
         return row
 
     def _insert(self, blob: Blob, base: int | None, data: bytes) -> int:
+        """Add a row for the blob unless it has one, and return that row's key."""
         added = self._connection.execute(
-            "INSERT INTO blobs (hash, base, data) VALUES (?, ?, ?)", (blob.hash, base, data)
+            "INSERT OR IGNORE INTO blobs (hash, base, data) VALUES (?, ?, ?)", (blob.hash, base, data)
         )
+        if not added.rowcount and (row := self._find(blob)):
+            return row[0]
         return added.lastrowid or 0
 
     def _put_blob(self, blob: Blob) -> int:
         if blob.hash in self._written:
             return self._written[blob.hash]
+        if not self._bases and len(blob.data) < _QUICKER_THAN_LOOKING:
+            key = self._written[blob.hash] = self._insert(blob, None, compress(blob.data, self._plain))
+            return key
         takes_base = self._bases and 2 * _PROBE_BYTES <= len(blob.data) <= _MAX_BASE_BYTES
         depth = 0
         if row := self._find(blob):
@@ -160,6 +170,8 @@ class BlobWriter:
             if hits > hits_to_beat:
                 best = candidate
                 hits_to_beat = hits
+                if hits == len(probes):
+                    break
         return best
 
 

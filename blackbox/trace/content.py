@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -13,6 +12,7 @@ import msgspec
 CONVERSATION_FIELDS = ("messages", "input", "contents")
 NO_CONVERSATION = ("embeddings", "moderations", "http")
 MAX_DEPTH = 100
+_UNPARSED = object()
 
 
 def dumps(value: Any) -> bytes:
@@ -54,7 +54,7 @@ def parse_if_json(value: Any) -> Any:
         inner = loads(value)
     except (ValueError, RecursionError):
         return value
-    if value.count("[") + value.count("{") > MAX_DEPTH and is_too_deep(inner):
+    if len(value) > 2 * MAX_DEPTH and value.count("[") + value.count("{") > MAX_DEPTH and is_too_deep(inner):
         return value
     return inner
 
@@ -69,6 +69,7 @@ class Blob:
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.hash = digest(data)
+        self._value: Any = _UNPARSED
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Blob, (self.data,)
@@ -77,14 +78,16 @@ class Blob:
     def of(cls, value: Any) -> Blob:
         return cls(dumps(value))
 
-    @cached_property
+    @property
     def value(self) -> Any:
-        return loads(self.data)
+        if self._value is _UNPARSED:
+            self._value = loads(self.data)
+        return self._value
 
 
 def link_blob(parent: bytes | None, added: Iterable[bytes]) -> Blob:
     """Return one link of a conversation, from the hashes of the link before it and of its messages."""
-    return Blob.of({"parent": parent.hex() if parent else None, "added": [name.hex() for name in added]})
+    return Blob.of({"parent": parent.hex() if parent else None, "added": list(map(bytes.hex, added))})
 
 
 class Chain:
@@ -105,7 +108,7 @@ class Chain:
             parent_hash = parent.blob.hash
         for message in added:
             self.key = digest(self.key + message.hash)
-        self.blob: Blob = link_blob(parent_hash, (message.hash for message in added))
+        self.blob: Blob = link_blob(parent_hash, [message.hash for message in added])
 
     def messages(self) -> list[Blob]:
         links: list[Chain] = []

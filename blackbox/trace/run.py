@@ -443,9 +443,12 @@ class Trace(Summary):
             **facts,
         )
         self.steps.append(step)
-        self.model_calls += step.kind == "model"
-        self.tool_calls += step.kind == "tool"
-        self._add_to_totals(step, 1)
+        # It has no tokens or cost yet.
+        if step.kind == "model":
+            self.model_calls += 1
+            self.live_model_calls += step.executed
+        elif step.kind == "tool":
+            self.tool_calls += 1
 
     def _retry(self, event: StepRetried) -> None:
         step = self.steps[event.number - 1]
@@ -466,7 +469,8 @@ class Trace(Summary):
         step.response = event.refs.get("output")
         step.seconds = round(facts.pop("at") - step.started, 6)
         step.late = self._ending is not None
-        vars(step).update(facts)
+        for name, value in facts.items():
+            setattr(step, name, value)
         self._add_to_totals(step, 1)
         self._link_cache = []
         if may_fetch(step) and (asker := answered_by(step, step.outcome, self.steps)):
@@ -475,6 +479,7 @@ class Trace(Summary):
             pass_reply_on(step, asker)
             self._add_to_totals(asker, 1)
             self._add_to_totals(step, 1)
+        self.cost = None if self._unpriced_steps else round(self._spent, 10)
 
     def _add_to_totals(self, step: Step, sign: int) -> None:
         """Add the step's calls, tokens and cost to the run's, or with a `sign` of -1 take them out again."""
@@ -483,7 +488,6 @@ class Trace(Summary):
         self.output_tokens += sign * step.output_tokens
         self._unpriced_steps += sign * (step.cost is None)
         self._spent += sign * (step.cost or 0.0)
-        self.cost = None if self._unpriced_steps else round(self._spent, 10)
 
     def _uses(self, number: int) -> list[int]:
         if len(self._link_cache) != len(self.steps):

@@ -8,6 +8,7 @@ from typing import Any
 
 # Terminal controls, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def printable(text: str) -> str:
@@ -19,6 +20,8 @@ def printable(text: str) -> str:
 
 def replace_surrogates(text: str) -> str:
     """Return the text with a `?` for each lone surrogate, which UTF-8 cannot hold."""
+    if text.isascii():
+        return text
     return text.encode(errors="replace").decode()
 
 
@@ -26,7 +29,7 @@ def as_text(value: Any) -> str:
     """Return a JSON value as text. A string stands for itself."""
     if isinstance(value, str):
         return value
-    return json.dumps(value, ensure_ascii=False)
+    return _encode(value)
 
 
 def brief(value: Any, width: int = 100) -> str:

@@ -39,6 +39,10 @@ _IGNORED_PARTS = (
 )
 _CONVERSATION_KEYS = ("messages", "contents", "input", "prompt", "all_messages")
 _CONTENT_KEYS = ("content", "parts", "text", "value", "message")
+_WRAPPER_KEYS = frozenset({"lc", "data", "message"})
+_CALL_KEYS = frozenset({"tool_calls", "toolCalls", "additional_kwargs", "function_call"})
+_GEMINI_KEYS = {"call": ("function_call", "functionCall"), "response": ("function_response", "functionResponse")}
+_PLAIN_REPLY_KEYS = frozenset({"role", "finish_reason"})
 _INNER_MESSAGES = ({"role", "parts"}, {"parts"}, {"content"})
 # Entries of these types are messages though they have no role. A `function` may also be a tool's definition.
 _ROLELESS_TYPES = (*(kind for kind in _CALLS if kind != "function"), *_RESULTS, "reasoning")
@@ -46,6 +50,8 @@ _ROLELESS_TYPES = (*(kind for kind in _CALLS if kind != "function"), *_RESULTS, 
 
 def role_of(raw: dict[str, Any]) -> str:
     """Return a message's role or speaker as it is written, or an empty text."""
+    if (role := raw.get("role")) and isinstance(role, str):
+        return role
     given = first(raw, "role", "from", "speaker", "author", "sender", "source")
     if role := text(mapping(given).get("role") or given):
         return role
@@ -65,7 +71,7 @@ def is_message(raw: Any) -> bool:
 
 def _unwrap(raw: dict[str, Any]) -> dict[str, Any]:
     """Return the message inside either of LangChain's ways of saving one, or inside a log's envelope."""
-    if "content" in raw:
+    if "content" in raw or _WRAPPER_KEYS.isdisjoint(raw):
         return raw
     if "lc" in raw and isinstance(raw.get("id"), list):
         return {"role": "".join(map(str, raw["id"][-1:]))} | mapping(raw.get("kwargs"))
@@ -84,10 +90,11 @@ def read(raw: Any, speaker: str = "user") -> list[Message]:
     written_role = role_of(raw)
     content = first_present(raw, *_CONTENT_KEYS)
     # Some logs put a whole message where its content would be.
-    if mapping(content).keys() in _INNER_MESSAGES and objects(parts := first(content, "parts", "content")):
+    is_inner = isinstance(content, dict) and content.keys() in _INNER_MESSAGES
+    if is_inner and objects(parts := first(content, "parts", "content")):
         content = parts
     if written_role:
-        role = _ROLES.get(written_role.lower().removeprefix("messagerole."), "assistant")
+        role = _ROLES.get(written_role) or _ROLES.get(written_role.lower().removeprefix("messagerole."), "assistant")
     elif raw.get("type") in _CALLS + _RESULTS + _IGNORED_PARTS or "toolName" in raw:  # a part that stands by itself
         role = "assistant"
         content = [raw]
@@ -104,7 +111,8 @@ def read(raw: Any, speaker: str = "user") -> list[Message]:
     words = content
     if isinstance(content, list):
         results, words, calls = _split_parts(content)
-    calls = _listed_calls(raw) or calls
+    if not _CALL_KEYS.isdisjoint(raw):
+        calls = _listed_calls(raw) or calls
     if words is None:
         words = raw.get("refusal")
     if content and isinstance(content, list) and not (words or calls):
@@ -130,7 +138,7 @@ def _listed_calls(raw: dict[str, Any]) -> list[Message]:
 
 
 def _spoken_message(role: str, words: Any, calls: list[Message]) -> Message:
-    if not isinstance(words, str | list | None):
+    if words is not None and not isinstance(words, (str, list)):
         words = as_text(words)
     if calls:
         return {"role": "assistant", "content": words or None, "tool_calls": calls}
@@ -144,7 +152,9 @@ def _has_results(content: Any) -> bool:
 
 
 def _gemini_part(part: dict[str, Any], what: str) -> dict[str, Any]:
-    return mapping(part.get(f"function_{what}") or part.get(f"function{what.title()}"))
+    snake, camel = _GEMINI_KEYS[what]
+    found = part.get(snake) or part.get(camel)
+    return found if isinstance(found, dict) else {}
 
 
 def _split_parts(parts: list[Any]) -> tuple[list[Message], Any, list[Message]]:
@@ -165,6 +175,8 @@ def _split_parts(parts: list[Any]) -> tuple[list[Message], Any, list[Message]]:
             content.append(piece)
     if not content:
         return results, None, calls
+    if len(content) == 1 and isinstance(content[0], str):
+        return results, content[0], calls
     if all(isinstance(piece, str) for piece in content):
         return results, "\n".join(content), calls
     return results, [{"type": "text", "text": piece} if isinstance(piece, str) else piece for piece in content], calls
@@ -190,7 +202,7 @@ def _read_content_part(part: dict[str, Any]) -> str | dict[str, Any] | None:
 def _read_call(raw: dict[str, Any]) -> Message:
     inner = mapping(raw.get("function")) or raw
     arguments = first_present(inner, "arguments", "args", "input", "tool.args")
-    if not isinstance(arguments, str | None):
+    if arguments is not None and not isinstance(arguments, str):
         arguments = dumps(arguments).decode()
     function = {"name": text(first(inner, "name", "toolName", "tool.name")), "arguments": arguments}
     return {"id": text(first(raw, "call_id", "toolCallId", "id")), "type": "function", "function": function}
@@ -242,6 +254,10 @@ def read_request(given: Any) -> tuple[list[Any] | None, dict[str, Any]]:
 def read_reply(given: Any) -> tuple[Message | None, bool]:
     """Return a model's reply as one message, and whether the token limit cut it off."""
     value = parse_loosely(given)
+    if isinstance(value, list) and len(value) == 1 and _is_plain_reply(value[0]):
+        pieces = [message for message in read(value[0]) if message["role"] == "assistant"]
+        if pieces:
+            return join_reply(pieces), text(value[0].get("finish_reason")).upper() == "LENGTH"
     body = mapping(value)
     for key in ("choices", "candidates", "generations"):
         if choices := items_of(body.get(key)):
@@ -265,6 +281,13 @@ def read_reply(given: Any) -> tuple[Message | None, bool]:
         return None, truncated
     reasons = {reason, *(text(entry.get("finish_reason")).upper() for entry in objects(entries))}
     return join_reply(pieces), truncated or "LENGTH" in reasons
+
+
+def _is_plain_reply(entry: Any) -> bool:
+    """Say whether this is a reply as the GenAI conventions write it, which needs no search for its message."""
+    return (
+        isinstance(entry, dict) and entry.get("role") == "assistant" and entry.keys() - _PLAIN_REPLY_KEYS == {"parts"}
+    )
 
 
 def _unwrap_reply(value: Any) -> Any:

@@ -20,6 +20,7 @@ from blackbox_importers.spans import Log, Span, as_count, first, items_of, mappi
 
 CALLS = ("model", "embedding", "tool", "retrieval")
 _SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
+_SAMPLING_VALUE = re.compile(r"-?\d{1,3}(\.\d+)?")
 _PREFIX = re.compile(r"^(?:execute_tool|running tool:?|invoke_agent|invoke_workflow|Tool:|Function:) +")
 _HOSTED_TOOLS = (
     "web_search",
@@ -30,6 +31,7 @@ _HOSTED_TOOLS = (
     "image_generation",
     "mcp",
 )
+_SIGNS_OF_GAPS = frozenset({"related", "left_out", "trace_spans", "trace_output_tokens"})
 _HIDDEN = "__REDACTED__"
 # A span of no known kind is kept with its content only if it is small enough to be a tool's.
 _MAX_UNKNOWN_CONTENT = 8000
@@ -88,10 +90,11 @@ def from_span(span: Span) -> tuple[Node, list[Node]]:
     node.title = _clean_text(fields.get("title"))
     if "exact" in fields:
         node.exact = to_json(fields["exact"])
-    node.related = list(map(_clean_text, fields.get("related") or ())) or None
-    node.left_out = list(map(_clean_text, fields.get("left_out") or ())) or None
-    node.trace_spans = as_count(fields.get("trace_spans") or 0) or 0
-    node.trace_output_tokens = as_count(fields.get("trace_output_tokens") or 0) or 0
+    if not _SIGNS_OF_GAPS.isdisjoint(fields):
+        node.related = list(map(_clean_text, fields.get("related") or ())) or None
+        node.left_out = list(map(_clean_text, fields.get("left_out") or ())) or None
+        node.trace_spans = as_count(fields.get("trace_spans")) or 0
+        node.trace_output_tokens = as_count(fields.get("trace_output_tokens")) or 0
     if kind in CALLS:
         node.setting = fields.get("setting") or ""
         node.damage = fields.get("lacks") or ""
@@ -104,6 +107,8 @@ def from_span(span: Span) -> tuple[Node, list[Node]]:
     else:
         _fill_other_span(node, fields)
     node.id = node.id or digest(msgspec.msgpack.encode(node)).hex()
+    if not span.events and "events" not in span.attributes:
+        return node, []
     listed = [(text(one.get("event.name")), one) for one in objects(parse_loosely(span.attributes.get("events")))]
     parts = [from_log(Log(span.trace, node.id, name, None, None, values)) for name, values in (*span.events, *listed)]
     return node, [part for part in parts if part]
@@ -142,7 +147,7 @@ def size(node: Node) -> int:
 
 
 def _clean_text(value: Any) -> str:
-    return replace_surrogates(text(value))
+    return replace_surrogates(value) if isinstance(value, str) else ""
 
 
 def _error_of(span: Span, fields: SpanFields) -> str | None:
@@ -159,7 +164,7 @@ def _error_of(span: Span, fields: SpanFields) -> str | None:
 def fill_model_call(node: Node, fields: SpanFields) -> Node:
     """Fill the node in as a model call, and return it."""
     node.kind = node.kind or "model"
-    beside, defined = _fill_messages(node, _salvage_if_cut(node, fields.get("messages")))
+    beside, defined = _fill_messages(node, fields.get("messages"))
     params = beside | mapping(parse_loosely(fields.get("params")))
     system = fields.get("system") or first(params, "system", "instructions", "system_instruction", "systemInstruction")
     if system and node.messages is not None and not any(m.startswith(b'{"role":"system"') for m in node.messages[:1]):
@@ -202,7 +207,7 @@ def _fill_messages(node: Node, request: Any) -> tuple[dict[str, Any], list[Any]]
     if isinstance(request, str) and request.startswith('[{"role"') and (found := _read_conversation_text(request)):
         node.messages, defined = found
         return {}, defined
-    entries, beside = messages.read_request(request)
+    entries, beside = messages.read_request(_salvage_if_cut(node, request))
     if entries is None:
         return beside, []
     node.messages, defined = _read_conversation(list(map(to_json, entries)))
@@ -257,7 +262,7 @@ def _read_conversation(entries: list[bytes]) -> tuple[list[bytes], list[Any]]:
 def _read_entry(data: bytes) -> tuple[tuple[bytes, ...], Any]:
     """Return an entry's messages, or else the tool's definition that it is."""
     raw = loads(data)
-    if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+    if len(data) > 2 * MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
         to_json(raw)  # raises if it is too deep
     if mapping(raw).get("role") == "tool" and not raw.get("tool_call_id"):
         content = mapping(parse_loosely(raw.get("content")))
@@ -283,8 +288,10 @@ def _read_tools(data: bytes | str) -> bytes | None:
 def _portable_params(params: dict[str, Any]) -> dict[str, Any]:
     """Return the parameters that any provider of chat completions takes."""
     kept: dict[str, Any] = {}
+    if params.keys() <= {"model"}:
+        return kept
     for name in _SAMPLING:
-        if type(value := params.get(name)) in (int, float) or re.fullmatch(r"-?\d{1,3}(\.\d+)?", text(value)):
+        if type(value := params.get(name)) in (int, float) or _SAMPLING_VALUE.fullmatch(text(value)):
             kept[name] = float(value or 0)
     for name in ("max_tokens", "max_completion_tokens"):
         if most := as_count(params.get(name)):

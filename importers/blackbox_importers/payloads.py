@@ -31,7 +31,9 @@ def unquote(value: Any) -> Any:
 
 def parse_loosely(value: Any) -> Any:
     """Return the object or list that a string holds, as JSON or as Python spells it. Return anything else as it is."""
-    value = parse_if_json(unquote(value))
+    if not isinstance(value, str):
+        return value
+    value = parse_if_json(unquote(value) if value.startswith('"') else value)
     if isinstance(value, str) and value[:2] in ("{'", "[{", "['") and len(value) < _MAX_REPR:
         with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
             return parse_if_json(dumps(ast.literal_eval(value)).decode())
@@ -44,6 +46,8 @@ def to_json(value: Any) -> bytes:
         data = dumps(value)
     except (TypeError, msgspec.EncodeError):  # a cell of a Parquet file
         data = dumps(str(value))
+    if isinstance(value, str) or len(data) <= 2 * MAX_DEPTH:
+        return data
     if data.count(b"[") + data.count(b"{") > MAX_DEPTH and is_too_deep(value):
         raise BrokenInput(TOO_DEEP)
     return data

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
+import operator
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -15,6 +16,8 @@ from blackbox_importers.nodes import Node
 
 _DOCUMENTS = ("reply", "tools", "params", "input", "output", "exact")
 _TEXTS = ("name", "error", "label", "session", "title")
+_documents_of = operator.attrgetter(*_DOCUMENTS)
+_texts_of = operator.attrgetter(*_TEXTS)
 # Containers round times differently. Further apart than this, one id stands for two spans.
 _SAME_START_MICROSECONDS = 2000
 # How many of the latest spans with one id a new one is compared with.
@@ -56,6 +59,9 @@ class TraceSpans(msgspec.Struct, omit_defaults=True):
 
     def _add_spans(self, newer: list[Node]) -> None:
         """Add spans. One that is known already is replaced if it has changed, unless it has lost content."""
+        if not self.nodes and len({node.id for node in newer}) == len(newer):
+            self.nodes = newer
+            return
         places: dict[str, list[int]] = {}
         nodes: list[Node] = []
         for node in (*self.nodes, *newer):
@@ -89,9 +95,13 @@ class TraceSpans(msgspec.Struct, omit_defaults=True):
     def redact(self, redactor: Redactor) -> None:
         """Take the secrets out of every span and log record, in place."""
         nodes = [*self.nodes, *self.logged]
-        texts = list(dict.fromkeys(filter(None, (getattr(node, field) for node in nodes for field in _TEXTS))))
+        texts = list(filter(None, dict.fromkeys(itertools.chain.from_iterable(map(_texts_of, nodes)))))
         texts_document = dumps(texts)
-        documents = {data: None for node in nodes for data in _documents(node)}
+        every: list[bytes | None] = []
+        for node in nodes:
+            every += node.messages or ()
+            every += _documents_of(node)
+        documents = filter(None, dict.fromkeys(every))
         changed = redactor.redact_all([*documents, texts_document])
         if not changed:
             return
@@ -144,11 +154,6 @@ def _joint(history: list[bytes], reply: bytes) -> bytes:
         if earlier.startswith(b'{"role":"user"'):
             words.update(earlier)
     return words.digest()[:16]
-
-
-def _documents(node: Node) -> Iterator[bytes]:
-    yield from node.messages or ()
-    yield from filter(None, (node.reply, node.tools, node.params, node.input, node.output, node.exact))
 
 
 def _same_start(one: Node, other: Node) -> bool:

@@ -14,6 +14,7 @@ from blackbox.trace.text import replace_surrogates
 
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _HEX = re.compile(r"[0-9a-fA-F]+")
+_USUAL_ID = re.compile(r"0*[1-9a-f][0-9a-f]*")
 # By the hex digits of an id, its length in base64.
 _BASE64_LENGTH = {32: 24, 16: 12}
 _MAX_MICROSECONDS = 2e17
@@ -74,7 +75,10 @@ def identifier(value: Any, digits: int) -> str:
     """
     if type(value) is int and value:
         return f"{value:0{digits}x}"
-    given = text(value).strip().removeprefix("0x")
+    given = text(value)
+    if len(given) == digits and _USUAL_ID.fullmatch(given):
+        return given
+    given = given.strip().removeprefix("0x")
     if not given.strip("0"):
         return ""
     if _HEX.fullmatch(given):
@@ -122,7 +126,7 @@ def _scale_to_microseconds(count: float) -> int:
 
 def as_count(value: Any) -> int | None:
     """Return a count, which an export may write as text, or None if it is no count."""
-    if isinstance(value, bool):
+    if value is None or isinstance(value, bool):
         return None
     try:
         number = int(float(value))

@@ -57,7 +57,6 @@ def read_span(record: dict[str, Any], service: str = "") -> Span:
     parent = first(record, "parentSpanId", "parent_span_id", "parent_id", "parentId", "parent")
     if isinstance(parent, dict):
         parent = parent.get("span_id")
-    events = objects(record.get("events"))
     span = Span(
         trace=identifier(first(ids, "traceId", "trace_id"), 32),
         id=identifier(first(ids, "spanId", "span_id"), 16),
@@ -66,12 +65,13 @@ def read_span(record: dict[str, Any], service: str = "") -> Span:
         start=microseconds(first(record, "startTimeUnixNano", "start_time", "start_time_unix_nano", "startTime")),
         end=microseconds(first(record, "endTimeUnixNano", "end_time", "end_time_unix_nano", "endTime")),
         attributes=attributes(record.get("attributes")),
-        events=[(text(event.get("name")), attributes(event.get("attributes"))) for event in events],
         error=_error(record),
         dropped=bool(as_count(first(record, "droppedAttributesCount", "dropped_attributes_count"))),
         service=service or _service(record),
         cut=CUT in record,
     )
+    if events := record.get("events"):
+        span.events = [(text(event.get("name")), attributes(event.get("attributes"))) for event in objects(events)]
     if "status_code" in record and isinstance(kind := record.get("span_kind"), str):  # Phoenix moves it out
         span.attributes.setdefault("openinference.span.kind", kind)
     return span
@@ -140,12 +140,16 @@ def _unwrap_value(typed: Any) -> Any:
 
 
 def _service(record: dict[str, Any]) -> str:
+    if "resource" not in record:
+        return ""
     name = text(attributes(mapping(record.get("resource")).get("attributes")).get("service.name"))
     return "" if name.startswith("unknown_service") else name
 
 
 def _error(record: dict[str, Any]) -> str | None:
     given = record.get("status")
+    if not given and "status_code" not in record:
+        return None
     status = mapping(given)
     code = first(status, "code", "status_code") or record.get("status_code") or text(given)
     if code == _ERROR_STATUS or (isinstance(code, str) and code.upper().endswith(("ERROR", "2"))):

@@ -5,6 +5,8 @@ A new dialect is a module with `PREFIXES` and `read`, and a place in `_DIALECTS`
 
 from __future__ import annotations
 
+import functools
+from types import ModuleType
 from typing import Any
 
 from blackbox_importers.dialects import adk, genai, langfuse, openinference, own, traceloop, vercel
@@ -15,9 +17,14 @@ _DIALECTS = (own, langfuse, vercel, adk, openinference, traceloop, genai)
 
 
 def read(span: Span) -> SpanFields:
-    prefixes = {key.partition(".")[0] for key in span.attributes}
-    found: Any = {field: value for field, value in (span.fields or {}).items() if value is not None}
-    for dialect in _DIALECTS:
-        if not prefixes.isdisjoint(dialect.PREFIXES):
-            found = {field: value for field, value in dialect.read(span).items() if value is not None} | found
+    found: Any = {field: value for field, value in span.fields.items() if value is not None} if span.fields else {}
+    for dialect in _dialects_of(tuple(span.attributes)):
+        found = {field: value for field, value in dialect.read(span).items() if value is not None} | found
     return found  # type: ignore[no-any-return]
+
+
+# An instrumentor writes the same attributes again and again.
+@functools.lru_cache(maxsize=64)
+def _dialects_of(keys: tuple[str, ...]) -> list[ModuleType]:
+    prefixes = {key.partition(".")[0] for key in keys}
+    return [dialect for dialect in _DIALECTS if not prefixes.isdisjoint(dialect.PREFIXES)]

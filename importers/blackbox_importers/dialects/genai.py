@@ -14,7 +14,11 @@ _KINDS = {
     "execute_tool": "tool",
     "retrieval": "retrieval",
 }
-_CACHE_WRITES = ("cache_creation.input_tokens", "cache_write.input_tokens", "cache_creation_input_tokens")
+_CACHE_WRITES = (
+    "gen_ai.usage.cache_creation.input_tokens",
+    "gen_ai.usage.cache_write.input_tokens",
+    "gen_ai.usage.cache_creation_input_tokens",
+)
 
 
 def read(span: Span) -> SpanFields:
@@ -43,7 +47,7 @@ def read(span: Span) -> SpanFields:
         "tools": get("gen_ai.tool.definitions"),
         "params": under(given, "gen_ai.request.") if model else None,
         "usage": tokens,
-        "cache_write": first(given, *(f"gen_ai.usage.{name}" for name in _CACHE_WRITES)),
+        "cache_write": first(given, *_CACHE_WRITES),
         "answered_by": get("gen_ai.response.model"),
         "provider": first(given, "gen_ai.provider.name", "gen_ai.system"),
         "response_id": get("gen_ai.response.id"),

@@ -39,6 +39,10 @@ def real_calls(nodes: list[Node]) -> list[RealCall]:
     calls = []
     for node in _in_order([group[0] for group in groups]):
         group = group_of[id(node)]
+        if len(group) == 1 and not inside(node):
+            owner = agent(node)
+            calls.append(RealCall(node, None, owner.label if owner else None))
+            continue
         for twin in group[1:]:
             merge(node, twin)
         # A client's instrumentation may know nothing of the tool or the agent that a framework's span is inside.
@@ -83,8 +87,10 @@ def _ancestor_finder(by_id: dict[str, Node], wanted: Callable[[Node], bool]) -> 
     known: dict[str, Node | None] = {}
 
     def find(node: Node) -> Node | None:
-        path: dict[str, None] = {}
         name = node.parent
+        if name in known:
+            return known[name]
+        path: dict[str, None] = {}
         found = None
         while name in by_id:
             if name in known or wanted(by_id[name]):

@@ -115,4 +115,6 @@ def _find_lacks(step: Draft) -> Iterator[str]:
         if message["role"] == "tool" and not answerable and not node.damage:
             yield "history"
         answerable = "tool_calls" in message or (answerable and message["role"] == "tool")
-        yield from (lack for marker, lack in _MARKERS.items() if marker in blob.data)
+        for marker, lack in _MARKERS.items():
+            if blob.data.find(marker) >= 0:
+                yield lack

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import time
 from collections.abc import Iterator
@@ -163,12 +164,16 @@ def _tool_call(call: dict[str, Any]) -> ToolCall:
     return ToolCall.parse(call["function"]["name"], call["function"]["arguments"], call["id"])
 
 
-def _value_blob(value: Any) -> Blob:
+def _value_json(value: Any) -> bytes:
     """Return plain JSON as a recorded value, in which a key `$` of its own must not pass for a tag."""
     data = to_json(value)
-    if b'"$"' in data:
-        return Blob.of(values.encode(loads(data)))
-    return Blob(data)
+    if data.find(b'"$"') >= 0:
+        return dumps(values.encode(loads(data)))
+    return data
+
+
+def _value_blob(value: Any) -> Blob:
+    return Blob(_value_json(value))
 
 
 class _EventWriter:
@@ -180,7 +185,6 @@ class _EventWriter:
         self._start = start
         self._catalog = catalog
         self._count = 0
-        self._bodies: dict[tuple[Any, ...], Blob] = {}
 
     def _advance_clock(self, microseconds: int | None) -> float:
         """Return a time as seconds into the run. One that is unknown is the same as the last."""
@@ -223,9 +227,6 @@ class _EventWriter:
     def _model_content(self, step: Draft, end: StepEnded) -> tuple[dict[str, Any], Blob | None]:
         """Return a model call's `refs` and its outcome, and give `end` its tokens and cost."""
         node = step.node
-        key = (node.kind, node.label, node.params, node.tools, bool(step.chain))
-        if key not in self._bodies:
-            self._bodies[key] = _request_body(step)
         usage = None
         if node.usage:
             usage = Usage(*node.usage, node.cache_write, node.cache_write_hour, model=node.answered_by)
@@ -233,7 +234,9 @@ class _EventWriter:
         if usage or not step.error:
             model = f"ollama/{node.label}" if node.provider.lower() == "ollama" else node.label
             end.cost = self._catalog.cost(model, usage)
-        refs: dict[str, Any] = {"input": self._bodies[key]}
+        refs: dict[str, Any] = {
+            "input": _request_body(node.kind, node.label, node.params, node.tools, bool(step.chain))
+        }
         if step.chain:
             refs["messages"] = step.chain
         if step.error:
@@ -245,15 +248,16 @@ class _EventWriter:
         return refs, Blob.of({"reply": reply.to_stored()})
 
 
-def _request_body(step: Draft) -> Blob:
-    node = step.node
-    params = {"model": node.label or UNKNOWN}
-    if node.params:
-        params |= loads(node.params)
-    if node.tools:
-        params["tools"] = loads(node.tools)
-    body = {"api": "embeddings" if node.kind == "embedding" else "chat", "params": params}
-    if step.chain:
+# An agent sends the same parameters and tools in every run.
+@functools.lru_cache(maxsize=32)
+def _request_body(kind: str, model: str, sampling: bytes | None, tools: bytes | None, has_messages: bool) -> Blob:
+    params = {"model": model or UNKNOWN}
+    if sampling:
+        params |= loads(sampling)
+    if tools:
+        params["tools"] = loads(tools)
+    body = {"api": "embeddings" if kind == "embedding" else "chat", "params": params}
+    if has_messages:
         body["field"] = "messages"
     return Blob.of(body)
 
@@ -265,7 +269,7 @@ def _tool_content(step: Draft, start: StepStarted) -> tuple[dict[str, Any], Blob
     if step.kind == "tool":
         start.effect = guess(step.name)
         start.effect_basis = "guessed"
-    exported = mapping(loads(step.node.exact or b"{}")).get("effect")
+    exported = mapping(loads(step.node.exact)).get("effect") if step.node.exact else None
     if exported in ("read", "write", "money"):
         start.effect = exported
     if step.kind != "http":
@@ -282,7 +286,7 @@ def _tool_outcome(step: Draft) -> Blob | None:
         return Blob.of(tool_outcome({"error": step.error}, None) | shown)
     if step.result is ABSENT:
         return None
-    result = _value_blob(step.result)
+    result = _value_json(step.result)
     if shown and step.shown != as_text(step.result):
-        return Blob.of({"result": result.value} | shown)
-    return Blob(b'{"result":%b}' % result.data)
+        return Blob.of({"result": loads(result)} | shown)
+    return Blob(b'{"result":%b}' % result)

@@ -9,6 +9,7 @@ are written alike are two calls, however equal: parallel samples often are.
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -80,6 +81,8 @@ def _said(message: dict[str, Any]) -> Any:
 
 def find_twins(nodes: list[Node]) -> list[list[Node]]:
     """Return the spans of each call, in the order given. The first of a call's spans is the one to keep."""
+    if not _any_overlap(nodes):
+        return [[node] for node in nodes]
     accounts = [_Account(node, position) for position, node in enumerate(nodes)]
     groups = {account: [account] for account in accounts}
     pairs = [(evidence, one, other) for one, other in _concurrent(accounts) if (evidence := _evidence(one, other))]
@@ -91,6 +94,11 @@ def find_twins(nodes: list[Node]) -> list[list[Node]]:
             groups.update(dict.fromkeys(second, first))
     distinct = {id(group): group for group in groups.values()}
     return [[account.node for account in sorted(group, key=_preference)] for group in distinct.values()]
+
+
+def _any_overlap(nodes: list[Node]) -> bool:
+    times = sorted([(node.start, node.end) for node in nodes if node.start and node.end])
+    return any(first[1] > second[0] or first[0] == second[0] for first, second in itertools.pairwise(times))
 
 
 def _preference(account: _Account) -> tuple[Any, ...]:
