@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sqlite3
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from blackbox.trace.run import Trace
 
 # How long the agent is held up for readers to leave a write-ahead log that has a secret in it.
 _READER_WAIT_SECONDS = 2.0
+_RETRY_SECONDS = 1.0
 _REMOVED = "the run was removed or resumed while it was being written"
 
 
@@ -50,8 +52,9 @@ class RunWriter:
         self._rewrite: _Rewrite | None = None
         self._spool: Spool | None = None
         self._is_flushing = False
-        # After a failure, how many events there must be before the next try.
+        # After a failure, how many events there must be before the next try, unless a while has passed.
         self._next_try = 0
+        self._failed_at = 0.0
         # What this writer knows of the store. It holds for one generation of the shared connection.
         self._generation: object = None
         self._key: int | None = None
@@ -95,7 +98,7 @@ class RunWriter:
     def append(self, event: Event, *, durable: bool = True) -> None:
         """Store the event. Without `durable`, it goes along with the next one."""
         self._sealed.append((event, self._sealer.seal(event)))
-        if durable and len(self._sealed) >= self._next_try:
+        if durable and (len(self._sealed) >= self._next_try or time.monotonic() > self._failed_at + _RETRY_SECONDS):
             self._flush()
 
     def share_secrets(self, redactor: Redactor) -> None:
@@ -169,6 +172,7 @@ class RunWriter:
                 self._write_to_spool(connection)
         except Exception as error:
             self._next_try = 2 * len(self._sealed) - self._stored  # keeps the cost of retrying linear
+            self._failed_at = time.monotonic()
             connection.warn(
                 f"cannot write to the store in {self._folder} ({str(error).rstrip('.')}). The agent carries on, and "
                 f"run {self._trace.id} is marked incomplete unless the store recovers before it ends."
