@@ -16,12 +16,13 @@ import msgspec
 
 from blackbox import Guardian
 from blackbox.cluster import broker
-from blackbox.config import models, prices, settings
+from blackbox.config import models, prices, retention, settings
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 # By the heading of a section, the class that reads its settings.
 SCHEMAS: dict[str, type] = {
     "`[source]`": settings.SourceSettings,
+    "`[retention]`": retention.Retention,
     "`[guardian]`": Guardian,
     "`[evidence]`": settings._EvidenceTable,
     "`[kafka]`": broker._KafkaTable,
@@ -35,7 +36,10 @@ HEADER = "| setting | default | meaning |\n|---|---|---|\n"
 def defaults(schema: type) -> dict[str, str]:
     """Return each setting's default, as the file would spell it."""
     if dataclasses.is_dataclass(schema):
-        return {field.name: spell(field.default) for field in dataclasses.fields(schema)}
+        values = {field.name: field.default for field in dataclasses.fields(schema)}
+        if schema is retention.Retention:  # it keeps seconds, where the file wants a unit
+            values["every"] = f"{values['every'] / 3600:g}h"
+        return {name: spell(value) for name, value in values.items()}
     fields = msgspec.structs.fields(schema)
     return {field.name: "required" if field.required else spell(field.default) for field in fields}
 

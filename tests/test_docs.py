@@ -38,7 +38,7 @@ def test_what_a_page_names_exists(name):
     for line in re.findall(r"`blackbox ([a-z][^`|]*)`", text):
         command, rest = resolve(line.partition(" -- ")[0].split()[:9])
         known = {flag for one in command.params for flag in (*one.opts, *one.secondary_opts)}
-        assert set(re.findall(r"--[a-z-]+", " ".join(rest))) <= known, line
+        assert set(re.findall(r"--[a-z0-9-]+", " ".join(rest))) <= known, line
     assert set(re.findall(r"(?<![\w./@])blackbox\.(\w+)\(", text)) <= set(blackbox.__all__)
 
 
@@ -124,6 +124,8 @@ def test_a_pages_examples_run(name, reader, cli):
         """Run a command in this process, which has the SDK loaded already, unless it starts the user's program."""
         if words[0] == "record":
             return manual.run_in_a_process(*words)
+        if words[0] == "fleet":  # a rule that changes nothing takes scores of trials to settle
+            words += ("--max-calls", "20")
         ran = cli(*words)
         return ran.code, ran.err
 

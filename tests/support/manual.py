@@ -5,7 +5,8 @@ In a `console` block each command is run by the shell, and must exit with 0 unle
 line that is shown under it must be printed, in that order. There, `...` stands for any text, and a run's id for the id
 that was really printed. A command that ends in `&` is a server, on a free port in place of 8000.
 
-The other pages show fragments. These run in a project whose last run has failed, with the names that they take for granted.
+The other pages show fragments. These run in a project whose last run has failed, with the names that they take for
+granted. They must not be refused or raise, but their output is not compared.
 
 This file imports nothing of the tests, so `python -I manual.py PAGE` follows a page with any installation of Blackbox.
 """
@@ -132,7 +133,8 @@ def walk(name):
 
 
 ADDED_TO_THE_TUTORIAL = """
-def reporting(question):
+def reporting(question, user=None):
+    blackbox.label(user=user)
     answer = agent(question)
     with open("report.md", "w") as report:
         report.write(answer)
@@ -168,7 +170,7 @@ def failing_project():
     sys.path.insert(0, folder)
     try:
         module = importlib.import_module("forecaster")
-        blackbox.run(module.reporting, "Is it warm in Pune?", check=module.answers)
+        blackbox.run(module.reporting, "Is it warm in Pune?", "ann", check=module.answers)
         trace = blackbox.run(module.reporting, "Will it rain in Pune?", check=module.mentions_umbrella)
         done = types.SimpleNamespace(done=True)
         yield {
@@ -177,6 +179,7 @@ def failing_project():
             "OpenAI": openai.OpenAI,
             "client": module.client,
             "agent": module.reporting,
+            "my_agent": module.reporting,
             "task": "Rain?",
             "trace": trace,
             "start": lambda: types.SimpleNamespace(done=False),

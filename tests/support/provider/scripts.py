@@ -47,7 +47,7 @@ def weather_script(body):
 
 
 def manual_script(body):
-    """Answer as `weather_script` does, but in the words that the manual shows, and obey the instruction of its guides."""
+    """Answer as `weather_script` does, but in the words that the manual shows, and obey its guides' prompt."""
     results = tool_results(body)
     if not results:
         return weather_script(body)
