@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import abc
 import sqlite3
+import threading
 from collections import deque
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -22,12 +23,9 @@ from blackbox.trace.content import Blob, Chain, link_blob
 _MAX_DEPTH = 24
 _MAX_BASE_BYTES = 1 << 18
 _PROBE_BYTES = 16
-# In an import most content is new, so a blob under this size is compressed without first asking whether it is.
-_QUICKER_THAN_LOOKING = 4096
 # In the `base` column of a link.
-_LINK = 0
-# The level of compression for imports, which write much at once.
-QUICK = 1
+LINK = 0
+_thread = threading.local()
 
 
 class Damage(Exception):
@@ -51,6 +49,13 @@ def decompressor(base: bytes | None = None) -> zstandard.ZstdDecompressor:
 def compress(data: bytes, using: zstandard.ZstdCompressor) -> bytes:
     """Return a zstd frame without its magic bytes, which are always the same."""
     return using.compress(data).removeprefix(zstandard.FRAME_HEADER)
+
+
+def compress_quickly(data: bytes) -> bytes:
+    """Compress alone, and at the lowest level, as an import does."""
+    if not hasattr(_thread, "quick"):
+        _thread.quick = compressor(level=1)
+    return compress(data, _thread.quick)
 
 
 def decompress(data: bytes, using: zstandard.ZstdDecompressor) -> bytes:
@@ -78,13 +83,11 @@ class _Base(NamedTuple):
 class BlobWriter:
     """Writes one run's content. After a rollback, start a new one: this remembers what it has written."""
 
-    def __init__(self, connection: sqlite3.Connection, *, bases: bool = True) -> None:
-        """Compress each blob alone if `bases` is false, which is several times quicker and takes more room."""
+    def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
-        self._bases = bases
         self._written: dict[bytes, int] = {}
         self._recent: deque[_Base] = deque(maxlen=16)
-        self._plain = compressor() if bases else compressor(level=QUICK)
+        self._plain = compressor()
 
     @property
     def written(self) -> Collection[bytes]:
@@ -110,11 +113,11 @@ class BlobWriter:
 
     def _put_link(self, link: Chain) -> int:
         """Store one link of a conversation whose parent has been written."""
-        if self._bases and (row := self._find(link.blob)):
+        if row := self._find(link.blob):
             return row[0]
         parent = self._written[link.parent.blob.hash] if link.parent else None
         keys = [parent, *map(self._put_blob, link.added)]
-        return self._insert(link.blob, _LINK, msgspec.msgpack.encode(keys))
+        return self._insert(link.blob, LINK, msgspec.msgpack.encode(keys))
 
     def _find(self, blob: Blob) -> tuple[int, int | None] | None:
         """Return the key and the base of the blob's row, if it has one."""
@@ -124,21 +127,15 @@ class BlobWriter:
         return row
 
     def _insert(self, blob: Blob, base: int | None, data: bytes) -> int:
-        """Add a row for the blob unless it has one, and return that row's key."""
         added = self._connection.execute(
-            "INSERT OR IGNORE INTO blobs (hash, base, data) VALUES (?, ?, ?)", (blob.hash, base, data)
+            "INSERT INTO blobs (hash, base, data) VALUES (?, ?, ?)", (blob.hash, base, data)
         )
-        if not added.rowcount and (row := self._find(blob)):
-            return row[0]
         return added.lastrowid or 0
 
     def _put_blob(self, blob: Blob) -> int:
         if blob.hash in self._written:
             return self._written[blob.hash]
-        if not self._bases and len(blob.data) < _QUICKER_THAN_LOOKING:
-            key = self._written[blob.hash] = self._insert(blob, None, compress(blob.data, self._plain))
-            return key
-        takes_base = self._bases and 2 * _PROBE_BYTES <= len(blob.data) <= _MAX_BASE_BYTES
+        takes_base = 2 * _PROBE_BYTES <= len(blob.data) <= _MAX_BASE_BYTES
         depth = 0
         if row := self._find(blob):
             key, has_base = row
@@ -228,7 +225,7 @@ class BlobReader(Content):
             blob = Blob(decompress(data, self._plain))
         elif not isinstance(base, int) or base >= key:  # a base is always an earlier row, so bases cannot loop
             raise Damage(f"content row {key} or its base is missing")
-        elif base == _LINK:
+        elif base == LINK:
             blob = self._read_link(data)
         else:
             blob = Blob(decompress(data, decompressor(self.by_key(base).data)))

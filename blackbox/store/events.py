@@ -6,7 +6,7 @@ import contextlib
 import re
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from blackbox.store.blobs import BlobReader, BlobWriter, Content, Damage, compress, compressor, decompress, decompressor
@@ -34,17 +34,15 @@ def is_chain(ref: str) -> bool:
     return ref.endswith(("messages", "files"))
 
 
-def _content_hash(content: Blob | Chain) -> str:
-    if isinstance(content, Chain):
-        return content.blob.hash.hex()
-    return content.hash.hex()
+def content_hash(content: Blob | Chain) -> bytes:
+    return content.blob.hash if isinstance(content, Chain) else content.hash
 
 
 def event_bytes(event: Event) -> bytes:
     """Return the event as it is hashed: JSON, with its content named by hash."""
     tree = event.to_json()
     if event.refs:
-        tree = tree | {"refs": {ref: _content_hash(content) for ref, content in event.refs.items()}}
+        tree = tree | {"refs": {ref: content_hash(content).hex() for ref, content in event.refs.items()}}
     return dumps(tree)
 
 
@@ -82,12 +80,15 @@ class Sealer:
 
 
 def pack(event: Event, data: bytes, blobs: BlobWriter) -> bytes:
-    """Write the event's content, and return its bytes as a row holds them.
+    """Write the event's content, and return its bytes as a row holds them."""
+    keys = {content_hash(content): blobs.put(content) for content in event.refs.values()}
+    return pack_with_keys(data, keys, keys)
 
-    A hash does not compress, so the number of the content's row stands for it.
-    """
-    for content in event.refs.values():
-        data = data.replace(_content_hash(content).encode(), b"\1%d\2" % blobs.put(content))
+
+def pack_with_keys(data: bytes, names: Iterable[bytes], keys: dict[bytes, int]) -> bytes:
+    """Return an event's bytes as a row holds them. A hash does not compress, so the key of its row stands for it."""
+    for name in names:
+        data = data.replace(name.hex().encode(), b"\1%d\2" % keys[name])
     if not hasattr(_thread, "compressor"):
         _thread.compressor = compressor(_VOCABULARY)
     return compress(data, _thread.compressor)

@@ -7,13 +7,15 @@ with those that it leaves off, so one that closes where another opens comes befo
 from __future__ import annotations
 
 import sqlite3
+import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from blackbox.store.blobs import QUICK, compress, compressor, decompress, decompressor
+from blackbox.store.blobs import compress_quickly, decompress, decompressor
 
 # More traces than this with the very same conversation are not told apart by their sessions.
 _CANDIDATES = 50
+_thread = threading.local()
 
 
 class SourceRow(NamedTuple):
@@ -27,30 +29,66 @@ class SourceRow(NamedTuple):
     run: str | None
 
 
+_COLUMNS = ", ".join(SourceRow._fields)
+
+
+class StoredSpans(NamedTuple):
+    """A trace as it is written: its `data` is compressed, and each joint says whether the trace opens with it."""
+
+    start: int
+    session: str
+    data: bytes
+    joints: list[tuple[bytes, bool]]
+
+    @classmethod
+    def of(cls, start: int, session: str, spans: bytes, joints: list[tuple[bytes, bool]]) -> StoredSpans:
+        return cls(start, session, compress_quickly(spans), joints)
+
+
+def read_stored(data: bytes) -> bytes:
+    """Return what the `data` of a row holds."""
+    if not hasattr(_thread, "decompressor"):
+        _thread.decompressor = decompressor()
+    return decompress(data, _thread.decompressor)
+
+
 class Sources:
     """The tables `sources` and `joints`."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._execute = connection.execute
-        self._compressor = compressor(level=QUICK)
-        self._decompressor = decompressor()
 
     def _row(self, column: str, value: object) -> SourceRow | None:
-        found = self._execute(
-            f"SELECT {', '.join(SourceRow._fields)} FROM sources WHERE {column} = ?", (value,)
-        ).fetchone()
+        found = self._execute(f"SELECT {_COLUMNS} FROM sources WHERE {column} = ?", (value,)).fetchone()
         return SourceRow(*found) if found else None
 
-    def read(self, trace: str) -> bytes | None:
+    def stored(self, trace: str) -> bytes | None:
+        """Return the trace's spans as they are stored, for `read_stored`."""
         found = self._execute("SELECT data FROM sources WHERE trace = ?", (trace,)).fetchone()
-        return decompress(found[0], self._decompressor) if found else None
+        return found[0] if found else None
 
-    def write(self, trace: str, start: int, session: str, data: bytes, joints: Iterable[tuple[bytes, bool]]) -> None:
-        """Store a trace's spans and its joints: each a hash, and whether the trace opens with it."""
+    def read(self, trace: str) -> bytes | None:
+        data = self.stored(trace)
+        return None if data is None else read_stored(data)
+
+    def add(self, trace: str, spans: StoredSpans) -> bool:
+        """Store a trace unless some of it is stored already. Return whether it was new."""
+        added = self._execute(
+            "INSERT OR IGNORE INTO sources (trace, start, session, data) VALUES (?, ?, ?, ?)", (trace, *spans[:3])
+        )
+        if not added.rowcount:
+            return False
+        for name, opens in spans.joints:
+            self._execute("INSERT INTO joints VALUES (?, ?, ?, ?)", (name, opens, spans.start, added.lastrowid))
+        return True
+
+    def write(self, trace: str, spans: StoredSpans) -> None:
+        """Store a trace, in place of what is stored of it."""
+        start, session, data, joints = spans
         key, previous = self._execute(
             "INSERT INTO sources (trace, start, session, data) VALUES (?1, ?2, ?3, ?4) "
             "ON CONFLICT (trace) DO UPDATE SET start = ?2, session = ?3, data = ?4 RETURNING key, previous",
-            (trace, start, session, compress(data, self._compressor)),
+            (trace, start, session, data),
         ).fetchone()
         self._execute("DELETE FROM joints WHERE source = ?", (key,))
         following = self._row("previous", key)
@@ -63,7 +101,7 @@ class Sources:
         """Store what tells a log again that became a run by itself, and that nothing is joined to."""
         self._execute(
             "INSERT OR IGNORE INTO sources (trace, start, session, run, data) VALUES (?, 0, '', ?, ?)",
-            (name, run, compress(data, self._compressor)),
+            (name, run, compress_quickly(data)),
         )
 
     def starting_with(self, prefix: str) -> list[tuple[str, bytes]]:
@@ -72,7 +110,7 @@ class Sources:
             f"SELECT run, data FROM sources WHERE trace > ?1 AND trace < ?1 || '~' ORDER BY -key LIMIT {_CANDIDATES}",
             (prefix,),
         )
-        return [(run, decompress(data, self._decompressor)) for run, data in rows]
+        return [(run, read_stored(data)) for run, data in rows]
 
     def remove(self, name: str) -> None:
         self._execute("DELETE FROM sources WHERE trace = ?", (name,))
@@ -118,7 +156,7 @@ class Sources:
         row: SourceRow | None = own
         while row and row not in backward:
             backward[row] = None
-            row = self._row("key", row.previous)
+            row = self._row("key", row.previous) if row.previous else None
         found = dict.fromkeys(reversed(backward))
         row = self._row("previous", own.key)
         while row and row not in found:

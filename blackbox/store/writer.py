@@ -58,6 +58,22 @@ def escape_surrogates(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def insert_run(
+    connection: sqlite3.Connection, trace: Trace, last: Seal, new_key: int | None = None, owner: str | None = None
+) -> int:
+    """Add the row of a run whose events go up to `last`, and return its key."""
+    identity = (escape_surrogates(trace.name), owner or owners.this_process(), new_key)
+    key = connection.execute(_INSERT, (*_plain_values(trace), *_state(trace, last), *identity)).lastrowid or 0
+    if key > _RUNS_WITHOUT_INDEXES:
+        schema.add_indexes(connection)
+    return key
+
+
+def _state(trace: Trace, last: Seal) -> tuple[object, ...]:
+    error = trace.error and escape_surrogates(trace.error)
+    return error, trace.result and trace.result.hash, last.position, last.head
+
+
 def write_batch(
     connection: sqlite3.Connection,
     blobs: BlobWriter,
@@ -74,14 +90,11 @@ def write_batch(
     It belongs to `owner`, or else to this process.
     """
     _, last = batch[-1]
-    error = trace.error and escape_surrogates(trace.error)
-    state = (error, trace.result and trace.result.hash, last.position, last.head)
     if key is None:
-        identity = (escape_surrogates(trace.name), owner or owners.this_process(), new_key)
-        key = connection.execute(_INSERT, (*_plain_values(trace), *state, *identity)).lastrowid or 0
-        if key > _RUNS_WITHOUT_INDEXES:
-            schema.add_indexes(connection)
-    elif not connection.execute(_UPDATE, (*_changing_values(trace), *state, trace.passed, key, before)).rowcount:
+        key = insert_run(connection, trace, last, new_key, owner)
+    elif not connection.execute(
+        _UPDATE, (*_changing_values(trace), *_state(trace, last), trace.passed, key, before)
+    ).rowcount:
         raise sqlite3.IntegrityError("the run was removed or resumed while it was being written")
     rows = [(key, seal.position, seal.head[:ROW_HASH], pack(event, seal.data, blobs)) for event, seal in batch]
     connection.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)

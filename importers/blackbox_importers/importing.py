@@ -28,6 +28,7 @@ File = str | os.PathLike[str]
 # What is being done, how much of it is done, and how much there is if that is known.
 Progress = Callable[[str, int, int | None], None]
 _PROBLEMS_SHOWN = 5
+_BYTES_WORTH_SHARING = 2 << 20
 
 
 class BrokenImport(UsageError):
@@ -115,9 +116,18 @@ def _kinds_with(readers: list[Reader]) -> list[str]:
 
 
 def read_files(
-    given: Iterable[File], kind: str | None, verdicts: Verdicts, name: str | None, progress: Progress | None
+    given: Iterable[File],
+    kind: str | None,
+    verdicts: Verdicts,
+    name: str | None,
+    progress: Progress | None,
+    *,
+    may_fork: bool = False,
 ) -> Report:
-    """Import files and folders. What is wrong inside a file goes in the report, and what was whole is kept."""
+    """Import files and folders. What is wrong inside a file goes in the report, and what was whole is kept.
+
+    With `may_fork`, a large import is shared with other processes. That is for a caller whose process is its own.
+    """
     readers, load_notes = load_readers()
     if kind and kind not in (kinds := _kinds_with(readers)):
         raise UsageError(f"{kind!r} is no kind of export. Use one of: {', '.join(kinds)}.")
@@ -143,7 +153,8 @@ def read_files(
         if progress:
             progress("building runs", done, total)
 
-    with _rare_garbage_collection():
+    is_shared = may_fork and (total_bytes or 0) >= _BYTES_WORTH_SHARING
+    with _rare_garbage_collection(), intake.workers.forked() if is_shared else contextlib.nullcontext():
         for file in inputs:
             file.read(readers, name, advance_reading)
         unfinished = _unfinished_traces(inputs)

@@ -2,44 +2,49 @@
 
 Spans are held in memory only up to a limit. They are then redacted and kept with what the store has of their traces,
 and runs are built once all have come, so a large file makes no needless revisions.
+
+Redacting spans and building runs are done ahead, outside the store's write lock. What was built ahead is used only if,
+under the lock, the store still holds exactly the spans that it was built from.
 """
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import sqlite3
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar
 
 from blackbox.config.files import dotenv
 from blackbox.config.models import load_catalog
 from blackbox.store import Store, database
-from blackbox.store.blobs import BlobWriter
-from blackbox.store.imports import Sources
+from blackbox.store.imports import SourceRow, Sources, StoredSpans, read_stored
+from blackbox.store.packed import PackedRun
 from blackbox.store.redaction import Redactor
 from blackbox.store.store import annotations_of
-from blackbox.store.writer import write_note, write_whole
-from blackbox.trace.content import dumps, loads
+from blackbox.store.writer import write_note
+from blackbox.trace.content import dumps
 from blackbox.trace.run import Summary, Trace
 from blackbox.trace.text import replace_surrogates
-from blackbox_importers import lone_calls, nodes
+from blackbox_importers import jobs, lone_calls, nodes
 from blackbox_importers.growth import Growth
 from blackbox_importers.nodes import Node
 from blackbox_importers.sources import TraceSpans
 from blackbox_importers.spans import Log, Score, Span
-from blackbox_importers.steps import traces
 from blackbox_importers.steps.fidelity import LEFT_OUT_FIX
 from blackbox_importers.verdicts import Verdicts
+from blackbox_importers.workers import Workers
 
 T = TypeVar("T")
 _HELD_BYTES = 48 << 20
 _MAX_WAITING_RUNS = 100
 _MAX_WAITING_STEPS = 2000
-# The longest that an agent which is being recorded has to wait for the store.
-_LOCKED_SECONDS = 0.5
-_UNLOCKED_SECONDS = 0.005
+# The write lock is held for about this long at most, and then left free for a moment.
+_LOCKED_SECONDS = 0.1
+_UNLOCKED_SECONDS = 0.002
+# Hashes fall anywhere in their index, so its pages are best kept in memory.
+_CACHE_KILOBYTES = 32_000
 _SUMMARY = [one.name for one in fields(Summary)]
 
 
@@ -67,7 +72,7 @@ class ImportedRun(Summary):
 
 
 class _WholeRun(NamedTuple):
-    trace: Trace
+    run: PackedRun
     passed: bool | None
     notes: list[dict[str, Any]]
     growth: Growth | None
@@ -76,7 +81,6 @@ class _WholeRun(NamedTuple):
 class _Tables(NamedTuple):
     connection: sqlite3.Connection
     sources: Sources
-    blobs: BlobWriter
 
 
 class TraceIntake:
@@ -84,7 +88,8 @@ class TraceIntake:
         self.store = store
         self.verdicts = verdicts
         self.catalog = load_catalog()
-        self._redactor = Redactor(dotenv())
+        self._setup = jobs.Setup(self.catalog, Redactor(dotenv()))
+        self.workers = Workers(self._setup)
         self._held: dict[str, TraceSpans] = {}
         self._held_bytes = 0
         self._waiting_runs: list[_WholeRun] = []
@@ -93,6 +98,8 @@ class TraceIntake:
         self._further: set[str] = set()
         # The traces that have been given, each with its start.
         self._touched: dict[str, int] = {}
+        # Those of them that were handed no conversation, and so continue no other.
+        self._first_turns: set[str] = set()
         # By each trace whose one span has been moved into another, that other.
         self._moved: dict[str, str] = {}
         self.runs: dict[str, ImportedRun] = {}
@@ -100,8 +107,7 @@ class TraceIntake:
         self.older_copies: dict[str, str] = {}
 
     def new_redactor(self) -> Redactor:
-        """Return a redactor for one trace, so that what it becomes does not depend on the others in its file."""
-        return copy.copy(self._redactor)
+        return self._setup.new_redactor()
 
     def _source(self, trace: str, format: str) -> TraceSpans:
         if trace not in self._held:
@@ -110,41 +116,45 @@ class TraceIntake:
 
     def add(self, item: Span | Log | Score, format: str) -> None:
         if isinstance(item, Span):
-            node, logged = nodes.from_span(item)
-            self.add_node(item.trace, node, format)
-            self._held[item.trace].logged += logged
+            self.add_span(item.trace, *nodes.from_span(item), format)
         elif isinstance(item, Score):
             self._source(item.trace, format).add_score(replace_surrogates(item.name), (*item.rank, dumps(item.value)))
         elif item.span and (part := nodes.from_log(item)):
             self._source(item.trace, format).logged.append(part)
             self._held_bytes += nodes.size(part)
 
-    def add_node(self, trace: str, node: Node, format: str) -> None:
+    def add_span(self, trace: str, node: Node, logged: list[Node], format: str) -> None:
+        """Take in a span's node, and the nodes of its events."""
         if self._held_bytes > _HELD_BYTES:
             self._store_spans()
-        self._source(trace, format).nodes.append(node)
+        source = self._source(trace, format)
+        source.nodes.append(node)
+        source.logged += logged
         self._held_bytes += nodes.size(node)
 
     def add_run(
         self, trace: Trace, passed: bool | None, notes: Iterable[dict[str, Any]] = (), growth: Growth | None = None
     ) -> None:
         """Take in a run that is whole as it is."""
-        self._waiting_runs.append(_WholeRun(trace, passed, list(notes), growth))
+        self._waiting_runs.append(_WholeRun(PackedRun.of(trace), passed, list(notes), growth))
         self._waiting_steps += len(trace.steps)
         if len(self._waiting_runs) >= _MAX_WAITING_RUNS or self._waiting_steps >= _MAX_WAITING_STEPS:
             self._store_waiting()
 
     def _store_waiting(self) -> None:
         waiting, self._waiting_runs, self._waiting_steps = self._waiting_runs, [], 0
-        self._in_transactions(waiting, self._store_whole_run)
+        if waiting:
+            with self._tables() as tables:
+                _in_transactions(tables, [waiting], self._store_whole_run)
         while self._further:
             if (further := self._further.pop()) not in self.runs:
                 self.runs[further] = ImportedRun.of(self.store.load(further), new=False)
 
     def _store_whole_run(self, tables: _Tables, whole: _WholeRun) -> None:
-        trace, passed, notes, growth = whole
+        run, passed, notes, growth = whole
+        trace = run.summary
         if growth is None:
-            self._store_run(tables, trace, passed, notes)
+            self._store_run(tables, run, passed, notes)
             return
         replaced, further = growth.relatives(tables.sources, trace.id)
         if further:
@@ -153,89 +163,94 @@ class TraceIntake:
             return
         if not growth.has_session:  # one file may hold two trials, of which one stopped earlier
             replaced = [earlier for earlier in replaced if earlier not in self.runs]
-        self._store_revision(tables, trace, passed, replaced)
+        self._store_revision(tables, run, passed, replaced)
         growth.save(tables.sources, trace.id, replaced)
 
-    def _in_transactions(self, items: Collection[T], work: Callable[[_Tables, T], object]) -> None:
-        """Do the work for each item, in transactions that each last only a moment."""
-        pending = list(items)[::-1]
-        if not pending:
-            return
+    @contextlib.contextmanager
+    def _tables(self) -> Iterator[_Tables]:
         with self.store.connection(create=True) as connection:
-            while pending:
-                with database.transaction(connection):
-                    tables = _Tables(connection, Sources(connection), BlobWriter(connection, bases=False))
-                    until = time.monotonic() + _LOCKED_SECONDS
-                    work(tables, pending.pop())
-                    while pending and time.monotonic() < until:
-                        work(tables, pending.pop())
-                if pending:
-                    time.sleep(_UNLOCKED_SECONDS)
+            connection.execute(f"PRAGMA cache_size = -{_CACHE_KILOBYTES}")
+            yield _Tables(connection, Sources(connection))
 
     def _store_spans(self) -> None:
         self._moved |= lone_calls.move_to_their_twins(self._held)
-        self._in_transactions(self._held, self._store_spans_of)
+        if self._held:
+            with self._tables() as tables:
+                packed = ((trace, self._held[trace].pack()) for trace in list(self._held))
+                _in_transactions(tables, self.workers.ahead(jobs.redact_new_trace, packed), self._store_spans_of)
         self._held_bytes = 0
 
-    def _store_spans_of(self, tables: _Tables, trace: str) -> None:
+    def _store_spans_of(self, tables: _Tables, item: tuple[str, StoredSpans | None]) -> None:
+        """Store a trace's held spans. They come with what they would be stored as if the trace were new."""
+        trace, spans = item
         newer = self._held.pop(trace)
-        redactor = self.new_redactor()
-        newer.redact(redactor)
-        known = tables.sources.read(trace)
-        source = TraceSpans.unpack(known) if known else TraceSpans(newer.format)
-        source.absorb(newer)
-        if known:  # the new spans may give away a secret that the stored ones hold
-            source.redact(redactor)
-        self._touched[trace] = start = source.start
-        if (data := source.pack()) != known:
-            tables.sources.write(trace, start, source.session, data, source.joints())
+        if not (spans and (tables.sources.add(trace, spans) or tables.sources.stored(trace) == spans.data)):
+            known = tables.sources.read(trace)
+            spans = jobs.merge_spans(self._setup, newer, known)
+            if read_stored(spans.data) != known:
+                tables.sources.write(trace, spans)
+        self._touched[trace] = spans.start
+        if any(opens for _, opens in spans.joints):
+            self._first_turns.discard(trace)
+        else:
+            self._first_turns.add(trace)
 
     def build(self, without: Collection[str] = (), advance: Callable[[int, int], None] | None = None) -> set[str]:
         """Make a run of each conversation that the given traces are part of. Returns the traces that made one."""
         self._store_waiting()
         self._store_spans()
         touched = sorted((trace for trace in self._touched if trace not in without), key=self._touched.__getitem__)
-        self._touched = {}
-        self._in_transactions(touched, lambda tables, trace: tables.sources.join(trace, forward=False))
+        later_turns = [trace for trace in touched if trace not in self._first_turns]
+        self._touched, self._first_turns = {}, set()
+        if not touched:
+            return set()
         done: dict[str, bool] = {}
 
-        def build(tables: _Tables, trace: str) -> None:
+        def store(tables: _Tables, item: tuple[tuple[str, bytes | None], jobs.BuiltRun | None]) -> None:
+            (trace, job), built = item
             if trace not in done:
-                done.update(self._build_run(tables, trace))
+                done.update(self._store_conversation(tables, trace, job, built))
             if advance:
                 advance(min(len(done), len(touched)), len(touched))
 
-        self._in_transactions(touched, build)
+        with self._tables() as tables:
+            _in_transactions(tables, [later_turns], lambda _, trace: tables.sources.join(trace, forward=False))
+            _in_transactions(tables, self.workers.ahead(jobs.build_run, _run_jobs(tables.sources, touched)), store)
         built = {trace for trace, made in done.items() if made}
         return built | {trace for trace, host in self._moved.items() if host in built}
 
-    def _build_run(self, tables: _Tables, trace: str) -> dict[str, bool]:
+    def _store_conversation(
+        self, tables: _Tables, trace: str, job: bytes | None, built: jobs.BuiltRun | None
+    ) -> dict[str, bool]:
         """Store the run of this trace and those joined to it. Return, for each of them, whether there was one."""
         sources = tables.sources
         rows = sources.conversation(trace)
+        if not rows:  # it has been removed meanwhile
+            return {}
         while sources.join(rows[-1].trace, forward=True):
             rows = sources.conversation(trace)
-        parts = {row.trace: TraceSpans.unpack(sources.read(row.trace) or b"") for row in rows}
-        if rebuilt := traces.rebuild_run(parts):
-            scores = {name: loads(score[2]) for part in parts.values() for name, score in part.scores.items()}
-            run = rebuilt.to_trace(self.catalog)
-            replaced = sorted({row.run for row in rows if row.run and row.run != run.id})
-            self._store_revision(tables, run, self.verdicts.decide(scores, scores=True), replaced)
-            sources.assign(rows, run.id)
-        return dict.fromkeys(parts, rebuilt is not None)
+        present = _run_job(sources, rows)
+        if built is None or present != job:
+            built = jobs.build_run(self._setup, present)
+        if run := built.run:
+            replaced = sorted({row.run for row in rows if row.run and row.run != run.summary.id})
+            self._store_revision(tables, run, self.verdicts.decide(built.scores, scores=True), replaced)
+            sources.assign(rows, run.summary.id)
+        return {row.trace: run is not None for row in rows}
 
-    def _store_revision(self, tables: _Tables, trace: Trace, passed: bool | None, replaced: list[str]) -> None:
+    def _store_revision(self, tables: _Tables, run: PackedRun, passed: bool | None, replaced: list[str]) -> None:
         """Write a run in place of its earlier revisions, if it has any."""
+        trace = run.summary
         marks = [mark for earlier in replaced for mark in _supersede(tables.connection, earlier, trace.id)]
-        self._store_run(tables, trace, passed, marks[-1:])
+        self._store_run(tables, run, passed, marks[-1:])
         self.runs[trace.id].replaces += replaced
         for earlier in replaced:
             self.runs.pop(earlier, None)
             self._further.discard(earlier)
 
-    def _store_run(self, tables: _Tables, trace: Trace, passed: bool | None, notes: list[dict[str, Any]]) -> None:
+    def _store_run(self, tables: _Tables, run: PackedRun, passed: bool | None, notes: list[dict[str, Any]]) -> None:
         """Write the run unless the store has it, and add whichever notes and mark it lacks."""
-        connection = tables.connection
+        connection, trace = tables.connection, run.summary
         row = connection.execute("SELECT key, passed, name, started_at FROM runs WHERE id = ?", (trace.id,)).fetchone()
         if row:
             key, stored_passed, trace.name, trace.started_at = row
@@ -243,7 +258,7 @@ class TraceIntake:
             if trace.fidelity and not trace.parent:
                 connection.execute("UPDATE runs SET superseded_by = NULL WHERE key = ?", (key,))
         else:
-            key = write_whole(connection, tables.blobs, trace)
+            key = run.write(connection)
         known = annotations_of(connection, key) if row and notes else []
         for note in notes:
             if note not in known:
@@ -253,6 +268,36 @@ class TraceIntake:
             write_note(connection, key, {"kind": "mark", "time": time.time(), "passed": passed, "criteria": {}})
             trace.passed = passed
         self.runs.setdefault(trace.id, ImportedRun.of(trace, new=not row))
+
+
+def _in_transactions(tables: _Tables, batches: Iterable[list[T]], work: Callable[[_Tables, T], object]) -> None:
+    """Do the work for each item, in transactions that each last only a moment. The lock is free between batches."""
+    for batch in batches:
+        pending = batch[::-1]
+        while pending:
+            with database.transaction(tables.connection):
+                until = time.monotonic() + _LOCKED_SECONDS
+                work(tables, pending.pop())
+                while pending and time.monotonic() < until:
+                    work(tables, pending.pop())
+            if pending:
+                time.sleep(_UNLOCKED_SECONDS)
+
+
+def _run_jobs(sources: Sources, traces: list[str]) -> Iterator[tuple[tuple[str, bytes | None], bytes | None]]:
+    """Yield each trace with the job of building its run. Only the first trace of a conversation has one."""
+    seen: set[str] = set()
+    for trace in traces:
+        job = None
+        if trace not in seen:
+            rows = sources.conversation(trace)
+            seen.update(row.trace for row in rows)
+            job = _run_job(sources, rows)
+        yield (trace, job), job
+
+
+def _run_job(sources: Sources, rows: list[SourceRow]) -> bytes:
+    return jobs.run_job({row.trace: sources.stored(row.trace) or b"" for row in rows})
 
 
 def _supersede(connection: sqlite3.Connection, earlier: str, run: str) -> list[dict[str, Any]]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from blackbox.trace.content import digest, dumps
 from blackbox.trace.errors import BlackboxError
 from blackbox.trace.text import count
-from blackbox_importers import bundles, chats, containers, messages
+from blackbox_importers import bundles, chats, containers, jobs, messages
 from blackbox_importers.files.limits import CUT, TOO_DEEP, BrokenInput, Record
 from blackbox_importers.growth import Growth
 from blackbox_importers.intake import TraceIntake
@@ -24,6 +24,9 @@ from blackbox_importers.transcripts import Transcript
 _COUNTED = ("span", "log record", "trace row", "score", "conversation")
 _METRICS = ("resourceMetrics", "resource_metrics")
 _CONVERSATION_KEYS = ("conversation_id", "conversationId", "session_id", "sessionId", "thread_id", "chat_id")
+_RECORDS_BEFORE_WORKERS = 10
+
+_ReadSpans = list[tuple[str, jobs.ReadSpan | None]]
 
 
 class WrongKind(BrokenInput):
@@ -65,8 +68,8 @@ class RecordReader:
     def read(self, records: Iterable[Record]) -> None:
         record = Record(None, "")
         try:
-            for record in records:
-                self._take(record)
+            for record, spans in self._with_spans_read(iter(records)):
+                self._take(record, spans)
             for place in list(self._loose):
                 self._end_conversation(place)
             self._bundle.close()
@@ -75,6 +78,16 @@ class RecordReader:
         except BrokenInput as broken:
             broken.place = broken.place or record.place
             raise
+
+    def _with_spans_read(self, records: Iterator[Record]) -> Iterator[tuple[Record, _ReadSpans | None]]:
+        """Yield the records. Once they have proved to be many, and to hold spans, workers read those ahead."""
+        workers = self._intake.workers
+        for number, record in enumerate(records):
+            yield record, None
+            if workers.are_forked and number >= _RECORDS_BEFORE_WORKERS and self.found["span"] > number // 2:
+                break
+        for batch in workers.ahead(jobs.read_spans, ((record, jobs.record_job(record.value)) for record in records)):
+            yield from batch
 
     def read_log(self, reader: Reader, log: LogFile, name: str | None) -> None:
         """Read a file in a format that has a reader of its own. `name` is one that the user gave its runs."""
@@ -156,7 +169,7 @@ class RecordReader:
             raise WrongKind(f"it is {KIND_TITLES[kind]}, not {said}. Use: {command} FILE")
         self.known = True
 
-    def _take(self, record: Record) -> None:
+    def _take(self, record: Record, spans: _ReadSpans | None) -> None:
         value = record.value
         if self._bundle.takes(value):
             self._accept_kind("bundle")
@@ -164,6 +177,10 @@ class RecordReader:
                 trace, annotations = run
                 self._intake.add_run(trace, None, annotations)
                 self.runs.append(trace.id)
+            return
+        if spans:
+            self._take_read_spans(spans)
+            self.paged |= _is_one_of_several_pages(mapping(value))
             return
         items = list(containers.read(value))
         self.paged |= _is_one_of_several_pages(mapping(value))
@@ -177,7 +194,21 @@ class RecordReader:
         if not items:
             self._take_chats(record)
 
+    def _take_read_spans(self, spans: _ReadSpans) -> None:
+        for kind, read in spans:
+            self._accept_kind(kind)
+            if read:
+                trace, span_id, parent, node, logged = read
+                self._note_span(span := Span(trace, span_id, parent), kind)
+                self._intake.add_span(span.trace, node, logged, kind)
+
     def _take_span(self, span: Span, kind: str) -> None:
+        self._note_span(span, kind)
+        if not span.cut:
+            self._intake.add(span, kind)
+
+    def _note_span(self, span: Span, kind: str) -> None:
+        """Give the span a trace if it has none, and note how far that trace has come."""
         if not span.trace and self._last:
             span.trace = self._last.trace
         elif not span.trace:
@@ -200,7 +231,6 @@ class RecordReader:
                 self._closed.add(span.trace)
                 parents.remove(span.id)
             parents.add(span.parent)
-        self._intake.add(span, kind)
 
     def _take_chats(self, record: Record) -> None:
         value = record.value
@@ -240,7 +270,7 @@ class RecordReader:
         if call := chats.as_call(chat):
             call.title = self._name
             self.traces[call.id] = True
-            intake.add_node(call.id, call, "chat")
+            intake.add_span(call.id, call, [], "chat")
         elif run := chats.rebuild_run(chat, self._name, intake.new_redactor()):
             if lost:
                 run.left_out.take_from(lost)

@@ -68,7 +68,7 @@ def command(
         else:
             if not files and sys.stdin is not None and not sys.stdin.isatty():
                 files = ("-",)
-            report = read_files(files, kind, verdicts, name, progress)
+            report = read_files(files, kind, verdicts, name, progress, may_fork=True)
     if report.runs:
         Store().ship()
     if as_json and (report.runs or not report.problems):
