@@ -50,13 +50,17 @@ class Candidates:
 
     def _matches(self, shard: int, is_coarse: bool, last_key: int, count: int) -> list[int]:
         table = shard_table(shard)
-        newest = "rowid <= ? ORDER BY rowid DESC LIMIT ?"
-        if query := self._query_for(table, is_coarse):
-            select = f"SELECT rowid FROM {table}_fts(?) WHERE {newest}"
-            rows = self._index.execute(select, (query, last_key, count))
-        else:
-            rows = self._index.execute(f"SELECT rowid FROM {table} WHERE {newest}", (last_key, count))
-        return [key for (key,) in rows]
+        execute = self._index.execute
+        query = self._query_for(table, is_coarse)
+        if query is None:
+            rows = execute(f"SELECT key FROM {table} WHERE key <= ? ORDER BY key DESC LIMIT ?", (last_key, count))
+            return [key for (key,) in rows]
+        # FTS5 goes forward about twice as fast as backward, and where few match, that finds them all.
+        select = f"SELECT rowid FROM {table}_fts(?) WHERE rowid <= ? ORDER BY rowid"
+        keys = [key for (key,) in execute(f"{select} LIMIT ?", (query, last_key, count))]
+        if len(keys) == count:
+            keys = [key for (key,) in execute(f"{select} DESC LIMIT ?", (query, last_key, count))]
+        return keys
 
     def _query_for(self, table: str, is_coarse: bool) -> str | None:
         """Return the FTS5 query for a shard, or None if any of its documents may match."""
@@ -89,7 +93,7 @@ class Candidates:
 
 
 def narrow(index: sqlite3.Connection, labels: set[bytes], since: float | None) -> set[int] | None:
-    """Return a few keys that include every indexed run with these labels and since this time, or None if it has many."""
+    """Return keys that include every indexed run with these labels and since this time, or None if there are many."""
     queries: list[tuple[str, object]] = [("SELECT run FROM labels WHERE hash = ?", label) for label in labels]
     if since is not None:
         queries.append(("SELECT key FROM runs WHERE started_at >= ?", since))

@@ -66,9 +66,10 @@ def connected(folder: Path, *, create: bool = False, wait: float = _LOCK_WAIT_SE
     ):
         index.execute("PRAGMA secure_delete = ON")
         index.execute("PRAGMA temp_store = MEMORY")
-        if create and not _read_version(index):
-            database.match_mode(path)
-            _create_tables(index)
+        if create:
+            database.match_mode(path)  # each time, since the store's mode may have been changed
+            if not _read_version(index):
+                _create_tables(index)
         if _read_version(index) != _VERSION:
             raise Damage("the search index is of another version")
         yield index

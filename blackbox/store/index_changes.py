@@ -8,10 +8,12 @@ built from, every run's hash is compared.
 
 from __future__ import annotations
 
+import contextlib
 import sqlite3
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from blackbox.store import erasing
+from blackbox.store import database, erasing
 from blackbox.store.index import IN_LIST, as_list, erase
 
 
@@ -19,18 +21,23 @@ class Changes(NamedTuple):
     """The keys of the runs that may differ, also of those that are gone, and how the store stands now."""
 
     keys: set[int]
-    state: dict[str, int]
+    state: dict[str, Any]
     compared_all: bool
 
 
-def find_changes(index: sqlite3.Connection, store: sqlite3.Connection) -> Changes:
+def find_changes(folder: Path, index: sqlite3.Connection, store: sqlite3.Connection) -> Changes:
     """Compare the two. Call inside a transaction on each, where that on the store has read nothing yet.
 
     The index is read first, so that the store is never seen at an earlier moment than the index.
     """
     before = dict(index.execute("SELECT name, value FROM state"))
-    last_key, runs = store.execute("SELECT (SELECT max(key) FROM runs), (SELECT count(*) FROM runs)").fetchone()
-    now = {"last key": last_key or 0, "runs": runs, "reopenings": erasing.count_of_reopenings(store)}
+    files = _describe_files(folder)
+    (last_key,) = store.execute("SELECT max(key) FROM runs").fetchone()
+    if before.get("files") == files == _describe_files(folder):
+        runs = before["runs"]  # counting goes through a page for every hundred runs
+    else:
+        (runs,) = store.execute("SELECT count(*) FROM runs").fetchone()
+    now = {"files": files, "last key": last_key or 0, "runs": runs, "reopenings": erasing.count_of_reopenings(store)}
     if before and before["reopenings"] <= now["reopenings"] and _has_newest_run(index, store):
         keys = _written_since(index, store, before)
         # Any other number means that runs came or went unnoticed, as when a backup is restored.
@@ -39,13 +46,24 @@ def find_changes(index: sqlite3.Connection, store: sqlite3.Connection) -> Change
     return Changes(_differing(index, store, "TRUE"), now, compared_all=True)
 
 
+def _describe_files(folder: Path) -> str:
+    """Return a text that changes whenever the store's database is written to."""
+    marks = []
+    for name in (database.FILE, f"{database.FILE}-wal"):
+        with contextlib.suppress(FileNotFoundError):
+            status = (folder / name).stat()
+            if status.st_size:
+                marks.append((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return repr(marks)
+
+
 def _has_newest_run(index: sqlite3.Connection, store: sqlite3.Connection) -> bool:
     """Return whether the store has the index's newest run, as no other store does."""
     newest = index.execute("SELECT key, id FROM runs ORDER BY key DESC LIMIT 1").fetchone()
     return bool(newest and store.execute("SELECT 1 FROM runs WHERE key = ? AND id = ?", newest).fetchone())
 
 
-def _written_since(index: sqlite3.Connection, store: sqlite3.Connection, before: dict[str, int]) -> set[int] | None:
+def _written_since(index: sqlite3.Connection, store: sqlite3.Connection, before: dict[str, Any]) -> set[int] | None:
     reopened = erasing.reopened_since(store, before["reopenings"])
     if reopened is None:
         return None
@@ -74,9 +92,9 @@ def _differing(index: sqlite3.Connection, store: sqlite3.Connection, where: str,
     return {key for key, _, _ in indexed.symmetric_difference(stored)}
 
 
-def note_changes(index: sqlite3.Connection, store: sqlite3.Connection) -> set[int]:
-    """Erase the runs that are gone, and return the others that differ. Call as `find_changes`, with the index's lock."""
-    changes = find_changes(index, store)
+def note_changes(folder: Path, index: sqlite3.Connection, store: sqlite3.Connection) -> set[int]:
+    """Erase the runs that are gone, and return the others that differ. Call as `find_changes`, but to write."""
+    changes = find_changes(folder, index, store)
     differing = _differing(index, store, f"key {IN_LIST}", as_list(changes.keys))
     pending = _among(store, "runs", differing)
     erase(index, differing - pending)

@@ -80,7 +80,7 @@ def still_growing(folder: Path, store: sqlite3.Connection, keys: Iterable[int]) 
 def update(folder: Path, index: sqlite3.Connection, store: sqlite3.Connection) -> None:
     """Index the runs that are new or have changed. Call outside any transaction."""
     with database.transaction(index), snapshot(store):
-        pending = note_changes(index, store)
+        pending = note_changes(folder, index, store)
         due = sorted(pending - still_growing(folder, store, pending), reverse=True)
     reader = _Reader(store)
     started, total, has_told = time.monotonic(), len(due), False
@@ -113,11 +113,14 @@ class _Reader:
         self._cache: dict[Piece, tuple[set[str], int]] = {}
         self._cached_size = 0
         self._batch_size = 0
+        self._blobs = BlobReader(store)
+        self._bytes_read = 0
 
     def read_batch(self, due: list[int], index: sqlite3.Connection) -> list[_Run]:
         """Take keys from the end of the list, and return their runs."""
         batch: list[_Run] = []
         self._batch_size = 0
+        self._forget_blobs()  # they are of an earlier transaction
         while due and self._batch_size < _BATCH_SIZE and len(batch) < _MANY_RUNS:
             key = due.pop()
             if _is_pending(index, key):
@@ -139,13 +142,14 @@ class _Reader:
         labels = loads(labeled or "{}")
         hashes = label_hashes(labels.get("session"), labels.get("user"), labels.get("tags") or ())
         run = _Run(key, name, head, started_at, is_open, hashes)
-        blobs = BlobReader(self._store)
+        if self._bytes_read > _CACHE_SIZE:
+            self._forget_blobs()
         names = []
-        for part in parts_of(self._store, key, blobs):
+        for part in parts_of(self._store, key, self._blobs):
             if isinstance(part, str):
                 names.append(part)
                 continue
-            words, size = self._words_of(part, blobs)
+            words, size = self._words_of(part)
             if size < _SHAREABLE_SIZE:
                 run.words |= words
             else:
@@ -153,12 +157,17 @@ class _Reader:
         run.words |= words_in(names)
         return [run]
 
-    def _words_of(self, piece: Piece, blobs: BlobReader) -> tuple[set[str], int]:
+    def _forget_blobs(self) -> None:
+        self._blobs = BlobReader(self._store)
+        self._bytes_read = 0
+
+    def _words_of(self, piece: Piece) -> tuple[set[str], int]:
         if piece not in self._cache:
             if self._cached_size > _CACHE_SIZE:
                 self._cache.clear()
                 self._cached_size = 0
-            words = words_in(texts_of(piece, blobs))
+            words = words_in(texts_of(piece, self._blobs))
+            self._bytes_read += len(self._blobs.blob(piece.name).data)
             size = sum(map(len, words)) + len(words) + 1
             self._cache[piece] = (words, size)
             self._cached_size += size
@@ -188,7 +197,7 @@ class _Writer:
             execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)", row)
             self._index.executemany("INSERT INTO labels VALUES (?, ?)", [(label, run.key) for label in run.labels])
             execute("DELETE FROM pending WHERE key = ?", (run.key,))
-        # Last and in order, since FTS5 starts a new segment whenever a key goes down or another statement comes between.
+        # Last and in order, since FTS5 starts a new segment when a key goes down or another statement comes between.
         for shard, key, text in sorted(self._documents):
             execute(f"INSERT INTO {shard_table(shard)}_fts (rowid, words) VALUES (?, ?)", (key, text))
 

@@ -26,8 +26,8 @@ _HAS_LABELS = f"""EXISTS (
         AND (wanted.session IS NULL OR json_extract(facts.value, '$.session') = wanted.session)
         AND (wanted.user IS NULL OR json_extract(facts.value, '$.user') = wanted.user)
         AND NOT EXISTS (
-            SELECT value FROM json_each(wanted.tags) EXCEPT SELECT tag.value FROM json_each(facts.value, '$.tags') AS tag
-        ))"""
+            SELECT value FROM json_each(wanted.tags)
+            EXCEPT SELECT tag.value FROM json_each(facts.value, '$.tags') AS tag))"""
 _LARGEST_KEY = 2**63 - 1
 _FIRST_WINDOW = 32
 _LARGEST_WINDOW = 4096
@@ -105,7 +105,7 @@ def _is_out_of_reach(error: Exception) -> bool:
 
 def _catch_up(folder: Path, connection: sqlite3.Connection, store: sqlite3.Connection) -> set[int]:
     """Update the index if it can be, begin the search's transaction on the store, and return the runs that it lacks."""
-    changes = _begin(connection, store)
+    changes = _begin(folder, connection, store)
     if not changes.compared_all and changes.keys == indexing.still_growing(folder, store, changes.keys):
         return changes.keys
     store.rollback()
@@ -114,13 +114,13 @@ def _catch_up(folder: Path, connection: sqlite3.Connection, store: sqlite3.Conne
     except sqlite3.Error as error:
         if not _is_out_of_reach(error):
             raise
-    return _begin(connection, store).keys
+    return _begin(folder, connection, store).keys
 
 
-def _begin(connection: sqlite3.Connection, store: sqlite3.Connection) -> Changes:
+def _begin(folder: Path, connection: sqlite3.Connection, store: sqlite3.Connection) -> Changes:
     store.execute("BEGIN")
     with indexing.snapshot(connection):
-        return find_changes(connection, store)
+        return find_changes(folder, connection, store)
 
 
 def _candidates_from(

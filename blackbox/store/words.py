@@ -23,8 +23,10 @@ ANYTHING = "\t\t\t"
 _MAX_FRAGMENTS = 8
 _MAX_FRAGMENT_LENGTH = 40
 _CHUNK_LENGTH = 1 << 20
-# The characters that SQLite refuses, stops at, or reads as another.
-_UNSTORABLE = re.compile("[\0\ud800-\udfff\ufffe\uffff]")
+# JSON's punctuation separates words too, or each record in a list of them would be a new word. SQLite stops at a NUL.
+_SEPARATORS = '{}[]":,\\\0'
+# The characters that SQLite refuses, or reads as another.
+_UNSTORABLE = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
 
 class Document(NamedTuple):
@@ -32,18 +34,18 @@ class Document(NamedTuple):
     is_coarse: bool
 
 
-def _storable(text: str) -> str:
+def _normalize(text: str) -> str:
+    """Return the text with white space for all that separates words, and only characters that SQLite keeps."""
+    for separator in _SEPARATORS:
+        text = text.replace(separator, " ")
     if text.isascii():
-        return text.replace("\0", "?")
+        return text
     return _UNSTORABLE.sub("?", text)
 
 
 def words_in(texts: Iterable[str]) -> set[str]:
     """Return the distinct words of the texts, case-folded."""
-    words: set[str] = set()
-    for text in set(texts):
-        words.update(_storable(text.casefold()).split())
-    return words
+    return set(_normalize(" ".join(set(texts)).casefold()).split())
 
 
 def make_document(words: set[str]) -> Document:
@@ -63,7 +65,7 @@ def make_document(words: set[str]) -> Document:
 
 def fragments_of(needle: str) -> list[str]:
     """Return what the document of any text with this case-folded needle holds, the longest first."""
-    spaced = re.sub(r"\s+", " ", _storable(needle))
+    spaced = re.sub(r"\s+", " ", _normalize(needle))
     fragments = dict.fromkeys(re.findall(r"(?=((?:^| )[^ ]+ ?))", spaced))
     longest = sorted(fragments, key=len, reverse=True)[:_MAX_FRAGMENTS]
     return [fragment[-_MAX_FRAGMENT_LENGTH:] for fragment in longest]
