@@ -9,7 +9,8 @@ from blackbox.evidence.claims import Claim, ClaimBook
 from blackbox.store import Store, log
 from blackbox.trace.text import brief
 
-_SHOWN_KINDS: tuple[str, ...] = ("claim", "amend", "retract", "recheck", "status", "report", "decision", "answer", "refusal")
+_SHOWN_KINDS: tuple[str, ...]
+_SHOWN_KINDS = ("claim", "amend", "retract", "recheck", "status", "report", "decision", "answer", "refusal")
 _SHOWN_KINDS += ("erased", "salvaged")
 _SHOWN_FIELDS = ("entry", "time", "who", "kind", "subject")
 _MAX_HISTORY = 1000
