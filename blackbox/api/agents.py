@@ -60,6 +60,8 @@ def agent(
     if not callable(function) or not (check is None or callable(check)):
         raise UsageError("blackbox.agent decorates a function, and its `check` must be a function of the trace.")
     patches.install_for_recording()
+    if active() is None and (inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)):
+        record.warm_up()
     criteria = Criteria(check, expected)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Session | Trace | None:
@@ -250,15 +252,16 @@ def _wrap_async_generator(function: Any, begin: Begin, criteria: Criteria) -> Ca
 def _end(session: Session, criteria: Criteria, value: Any, error: BaseException | None) -> Trace | None:
     """End the run. Return it if the guardian has decided its ending, which then replaces the function's own."""
     end_and_judge(session, criteria, value, error, None)
-    return _report(session, starting.after_rollbacks(session.trace), error)
+    return _report(session, criteria, starting.after_rollbacks(session.trace), error)
 
 
 async def _aend(session: Session, criteria: Criteria, value: Any, error: BaseException | None) -> Trace | None:
     await aend_and_judge(session, criteria, value, error, None)
-    return _report(session, await starting.aafter_rollbacks(session.trace), error)
+    return _report(session, criteria, await starting.aafter_rollbacks(session.trace), error)
 
 
-def _report(session: Session, trace: Trace, error: BaseException | None) -> Trace | None:
+def _report(session: Session, criteria: Criteria, trace: Trace, error: BaseException | None) -> Trace | None:
+    record.let_go(session, criteria)
     if isinstance(error, GeneratorExit):
         return None
     record.report_if_failed(trace)

@@ -140,7 +140,8 @@ def _earlier_response(earlier: Trace) -> tuple[int, bytes]:
     return output.get("status", 200), (body if isinstance(body, str) else json.dumps(body)).encode()
 
 
-def _raise_for_server(run: Session, error: BaseException | None) -> None:
+def _raise_for_server(run: Session, criteria: Criteria, error: BaseException | None) -> None:
+    record.let_go(run, criteria)
     record.report_if_failed(run.trace)
     if isinstance(error, Halt) or (error and run.halted):
         raise Stopped(run.trace.error or "", run.trace.id) from None
@@ -193,7 +194,7 @@ class ASGIMiddleware(_Recording):
             return
         _, error = await outcome_of(run, lambda: self.app(scope, receive_again, send_on))
         await aend_and_judge(run, self.blackbox_criteria, reply.output(), error or reply.failure(), None)
-        _raise_for_server(run, error)
+        _raise_for_server(run, self.blackbox_criteria, error)
 
 
 async def _receive_body(receive: Any, messages: list[Message]) -> bytes | None:
@@ -317,4 +318,4 @@ class _RecordedBody:
                     self._body.close()
         finally:
             end_and_judge(self._run, self._criteria, self._reply.output(), error or self._reply.failure(), None)
-        _raise_for_server(self._run, error)
+        _raise_for_server(self._run, self._criteria, error)

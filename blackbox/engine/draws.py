@@ -26,6 +26,8 @@ _MAX_HELD = 500
 _LEAST_OF_A_TOKEN = 8
 _LEAST_OF_A_WORD = 3
 _LEAST_IN_A_ROW = 6
+# Takes a scope, a source, a site and a value, as `StepWriter.keep_read` does.
+Keep = Callable[[Scope, str, str, object], None]
 
 
 @dataclass(eq=False)
@@ -43,8 +45,7 @@ class Draw:
 
 
 class HeldDraws:
-    def __init__(self, keep: Callable[[Scope, str, str, object], None]) -> None:
-        self._keep = keep
+    def __init__(self) -> None:
         self._held: deque[Draw] = deque(maxlen=_MAX_HELD)
         self._round = 0
 
@@ -55,8 +56,8 @@ class HeldDraws:
         draw.round = self._round
         self._held.append(draw)
 
-    def keep_those_in(self, text: str, placeholders: Mapping[str, str]) -> None:
-        """Put the draws on the tape that this text holds. It is redacted, and about to be stored."""
+    def keep_those_in(self, text: str, placeholders: Mapping[str, str], keep: Keep) -> None:
+        """Put the draws on the tape, with `keep`, that this text holds. It is redacted, and about to be stored."""
         self._round += 1
         text = re.sub(r"\\[nrt]", " ", text)
         groups: dict[tuple[str, str, int], list[Draw]] = {}
@@ -64,15 +65,15 @@ class HeldDraws:
             if TEXT in draw.spellings:
                 groups.setdefault((draw.scope.path, draw.site, draw.round), []).append(draw)
             elif found := _token_in(text, draw, placeholders):
-                self._release(draw, *found)
+                self._release(draw, keep, *found)
         for group in groups.values():
             for draw in dict.fromkeys(_values_in(text, group)):
-                self._release(draw, TEXT, draw.spellings[TEXT])
+                self._release(draw, keep, TEXT, draw.spellings[TEXT])
 
-    def _release(self, draw: Draw, spelling: str, text: str) -> None:
+    def _release(self, draw: Draw, keep: Keep, spelling: str, text: str) -> None:
         if draw in self._held:
             self._held.remove(draw)
-        self._keep(draw.scope, SOURCE, draw.label, [spelling, text])
+        keep(draw.scope, SOURCE, draw.label, [spelling, text])
 
 
 def _token_in(text: str, draw: Draw, placeholders: Mapping[str, str]) -> tuple[str, str] | None:

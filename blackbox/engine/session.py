@@ -88,7 +88,7 @@ class Session:
         if recording and rules.mode in (Mode.REPLAY, Mode.FORK, Mode.RESUME):
             self.replayer = Replayer(recording, rules, log, self.steps, self.stop, files, self.opened)
             instrumented = instrumented or origin.needs_instruments(recording)
-        self.root = Scope(self)
+        self._root: Scope | None = Scope(self)
         # For the capture layer: work that it need not repeat within a run, how to abandon each stream that is still
         # open, and one entry for each thread that is waiting for another.
         self.memo: dict[Any, Any] = {}
@@ -107,6 +107,11 @@ class Session:
         if self.replayer and self.rerun:
             running_reruns.append(self)
             zones.enter(self, self.replayer.recording)
+
+    @property
+    def root(self) -> Scope:
+        """Return the scope in which the agent starts."""
+        return self._root or Scope(self)
 
     @property
     def lock(self) -> threading.RLock:
@@ -510,6 +515,10 @@ class Session:
                     observer.judged(self.log)
                 self.log.emit(Verdict(passed=passed), durable=False)
             self.log.flush()
+            # Left in cycles, a service's finished runs would set off collections, which stall all its requests.
+            if self._released:
+                self._root = None
+                self.steps.let_go()
         if self.supervisor:
             self.supervisor.close()
         for observer in self.observers:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -44,14 +45,15 @@ class StepWriter:
         self._reads: list[tuple[Any, ...]] = []
         self._read_count = 0
         self._slept = False
-        self.draws = HeldDraws(self.keep_read)
+        self._turns: weakref.WeakSet[Turn] = weakref.WeakSet()
+        self.draws = HeldDraws()
 
     def notice_sent(self, *blobs: Blob) -> None:
         """Keep the secret draws that this content holds, which is about to be stored."""
         if self.draws:
             text = b" ".join(blob.data for blob in blobs).decode(errors="replace")
             with self._log.lock:
-                self.draws.keep_those_in(text, self._log.redactor.known)
+                self.draws.keep_those_in(text, self._log.redactor.known, self.keep_read)
 
     def notice_concurrency(self) -> None:
         self.concurrent = True
@@ -77,6 +79,7 @@ class StepWriter:
         if self._root and (sites := sites_of(self._root, call.stack, call.definition)):
             refs["sites"] = sites
         with log.lock:
+            self._turns.add(turn)
             number = len(log.trace.steps) + 1
             self.concurrent |= bool(scope.lane)
             self.notice_sent(call.request.body, *(call.request.messages.added if call.request.messages else ()))
@@ -111,6 +114,12 @@ class StepWriter:
             turn.step, self._slept = log.trace.steps[-1], False
             if log.closed:
                 log.flush()
+
+    def let_go(self) -> None:
+        """Part each ended turn from the scope inside it, once no scope governs anything, so that they form no cycle."""
+        for turn in self._turns:
+            if turn.ended:
+                turn.inner = turn.caller.scope
 
     def rejoin(self, turn: Turn, step: Step) -> None:
         """Carry on a step whose start a resumed run has already."""

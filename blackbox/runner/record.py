@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections import OrderedDict
 from typing import Any
 
 from blackbox.capture.memory.observers import MemoryRecorder
 from blackbox.capture.memory.variables import VariableRecorder
+from blackbox.config.files import dotenv
+from blackbox.config.models import load_catalog
 from blackbox.engine import lookups
 from blackbox.engine.project import Project
 from blackbox.engine.session import Session
 from blackbox.runner import origin, sessions
+from blackbox.runner.criteria import Criteria
 from blackbox.runner.target import Target
+from blackbox.source import executed
 from blackbox.source.collector import collector_for_run
 from blackbox.source.keeper import keeper_for
 from blackbox.trace.content import Blob
@@ -59,6 +64,25 @@ def start_recording(
     if keep or not ((whole or is_bulky) and importable):
         remember(session.trace, target.frozen())
     return session
+
+
+def warm_up() -> None:
+    """Do now what the first run of this process would, so that no event loop has to wait for it then."""
+    with contextlib.suppress(UsageError, OSError):  # the run will say what is wrong
+        load_catalog()
+        dotenv()
+    executed.count_functions_run()
+
+
+def let_go(session: Session, criteria: Criteria) -> None:
+    """Have a run that is returned to nobody freed at once. Its steps lead back to it, which would take a collection."""
+    if not (criteria.check or session.supervisor):  # those may have kept it
+        for step in session.trace.steps:
+            step.links = _no_links
+
+
+def _no_links(number: int) -> list[int]:
+    return []
 
 
 def workspace_at(given: str | os.PathLike[str] | None) -> str | None:

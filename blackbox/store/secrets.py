@@ -72,6 +72,8 @@ _SHAPES = [
         ),
     )
 ]
+# For each shape, a character that all its hints have, if there is one. That is far quicker to look for than a word.
+_SIGNS = [next((sign for sign in "$=_-" if all(sign in hint for hint in hints)), "") for hints, _ in _SHAPES]
 _NAME_HINTS = ("key", "secret", "pass", "pwd", "authorization", "credential", "cookie", "token")
 _ALL_HINTS = [hint.encode() for hint in (*_NAME_HINTS, *(hint for hints, _ in _SHAPES for hint in hints))]
 _ASSIGNMENT = re.compile(
@@ -159,7 +161,9 @@ def in_text(text: str) -> Iterator[str]:
     if len(text) < SHORTEST_TEXT:
         return
     lowered = text.lower()
-    for hints, shape in _SHAPES:
+    for (hints, shape), sign in zip(_SHAPES, _SIGNS, strict=True):
+        if sign not in lowered:
+            continue
         for hint in hints:
             if hint in lowered:
                 for match in shape.finditer(text):

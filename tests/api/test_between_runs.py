@@ -1,8 +1,13 @@
 """What a process keeps from one run to the next never outlasts a change, and a broken file stops only what it must."""
 
+import asyncio
+import gc
+import weakref
+
 import pytest
 
 import blackbox
+from blackbox.engine.scope import active
 
 BROKEN = {
     "syntax": b"[source\n",
@@ -71,6 +76,29 @@ def test_a_secret_that_appears_between_runs_is_hidden(project, monkeypatch):
 def test_what_one_run_learns_is_not_known_to_the_next():
     blackbox.run(look, {"password": "fig-2024-tree"})
     assert blackbox.run(look, "fig-2024-tree").steps[0].input == {"number": "fig-2024-tree"}
+
+
+def test_a_finished_run_is_freed_without_a_collection(aask):
+    parts = []
+
+    @blackbox.agent
+    async def agent():
+        session = active().session
+        parts.extend(map(weakref.ref, (session, session.trace)))
+        return look(await aask("Hello"))
+
+    async def serve():
+        await agent()  # the first run loads much, and its connection is kept
+        parts.clear()
+        await agent()
+        await asyncio.sleep(0.01)
+
+    gc.disable()
+    try:
+        asyncio.run(serve())
+        assert [part() for part in parts] == [None, None]
+    finally:
+        gc.enable()
 
 
 def test_a_change_to_a_large_table_that_a_tool_reads_is_seen():

@@ -192,6 +192,8 @@ class HttpExchange:
             self.finish(partial=True)
 
     def fail(self, error: BaseException) -> None:
+        if self._finished:
+            return
         if isinstance(error, Exception) and self.turn.action == "execute":
             self.finish(error=error)
         elif self._response is not None:
@@ -215,6 +217,7 @@ class HttpExchange:
             content = Blob.of(outcome)
             self.turn.read_reply = (content, self._reply) if self._reply else None
             self._session.end(self.turn, content, **fields)
+        self._response = None  # its stream leads back here, and a cycle would keep both until a collection
         if not partial and not error:
             self._check_reply()
 

@@ -65,8 +65,9 @@ class MemoryRecorder(WatchesDatabases):
         self._folder = _working_folder()
         # A workspace is kept whole, by other means.
         left_out = [os.path.realpath(store), *filter(None, [workspace])]
-        self._databases = DatabaseRecorder(self._folder, left_out, self._report_limit)
-        self._files = FileRecorder(self._folder, left_out, log.redactor, self._report_limit, customers)
+        on_limit = functools.partial(_report_limit, log)
+        self._databases = DatabaseRecorder(self._folder, left_out, on_limit)
+        self._files = FileRecorder(self._folder, left_out, log.redactor, on_limit, customers)
 
     def execute(self, execution: Execution) -> None:
         self._databases.execute(execution)
@@ -98,9 +99,6 @@ class MemoryRecorder(WatchesDatabases):
         for entry in entries:
             self._log.emit(entry.to_event(self._log.redactor), durable=False)
 
-    def _report_limit(self, name: str) -> None:
-        self._log.unseen(UnseenKind.MEMORY, f"it read more of {name} than is kept with a run")
-
     def _was_written_before(self, name: str) -> bool:
         path = os.path.join(self._folder, name)
         return _how_it_was_left(self._store, name, _stamp_of(path)) == _A_DATABASE
@@ -113,6 +111,10 @@ class MemoryRecorder(WatchesDatabases):
     def _was_left_by_a_run(self, path: str) -> bool:
         left = _how_it_was_left(self._store, name_of(path, self._folder), _stamp_of(path))
         return left is not None and left == fingerprint_of(path)
+
+
+def _report_limit(log: EventLog, name: str) -> None:
+    log.unseen(UnseenKind.MEMORY, f"it read more of {name} than is kept with a run")
 
 
 @functools.lru_cache(maxsize=4096)

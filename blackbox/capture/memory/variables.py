@@ -78,6 +78,22 @@ class _Found:
     is_mentioned: bool = False
 
 
+class _Source:
+    """The texts in an agent's source, which are looked for only if a run needs them."""
+
+    def __init__(self) -> None:
+        self.roots: dict[str, Any] = {}
+
+    @cached_property
+    def texts(self) -> prompts.Texts:
+        return prompts.source_texts(self.roots, is_memory) | prompts.texts_of_files_read()
+
+    def words(self) -> Iterator[str]:
+        # A variable may hold customers' names, so only literals count.
+        for literals in self.texts.values():
+            yield from literals if isinstance(literals, prompts.Literals) else ()
+
+
 class VariableRecorder(Observer):
     def __init__(
         self,
@@ -101,16 +117,16 @@ class VariableRecorder(Observer):
             _under_way.add(self)
         self._mentions = Mentions()
         self._copier = Copier(self._mentions, lambda table: (id(table), ANY_KEY) in first_changes)
-        self.customers = Customers(self._mentions, self._usage, self._source_words)
-        self._roots: dict[str, Any] = {}
+        self._source = _Source()
+        self.customers = Customers(self._mentions, self._usage, self._source.words)
         self._copies: dict[str, Copy] = {}
         # By path, the tables that runs have made and that hold several conversations.
         self._made: dict[Path, Any] = {}
         self._visited: set[int] = set()
         with guarded(self._log):
             self._mentions.add(given)
-            self._roots = find_roots()
-            self._copies = self._copier.copy_roots(self._roots)
+            self._source.roots = find_roots()
+            self._copies = self._copier.copy_roots(self._source.roots)
         self._authors = Authors(self._copies)
 
     def mention(self, key: str) -> None:
@@ -164,15 +180,6 @@ class VariableRecorder(Observer):
             _under_way.discard(self)
 
     # Telling memory from source
-
-    @cached_property
-    def _source_texts(self) -> prompts.Texts:
-        return prompts.source_texts(self._roots, is_memory) | prompts.texts_of_files_read()
-
-    def _source_words(self) -> Iterator[str]:
-        # A variable may hold customers' names, so only literals count.
-        for literals in self._source_texts.values():
-            yield from literals if isinstance(literals, prompts.Literals) else ()
 
     def _memory_in(self, copy: Copy, path: Path) -> Iterator[_Found]:
         if isinstance(copy.parts, list) or (holder := id(copy.value)) in self._visited:
@@ -347,7 +354,7 @@ class VariableRecorder(Observer):
                 about["made"] = made
             self._emit(Entry(Kind.STATE, name, about, items))
             found_prompts |= prompts.prompts_in(items)
-        if found_prompts and (origins := list(prompts.origins_of(found_prompts, self._source_texts))):
+        if found_prompts and (origins := list(prompts.origins_of(found_prompts, self._source.texts))):
             self._emit(Entry(Kind.ORIGINS, "prompts", {}, origins))
 
     def _emit(self, entry: Entry) -> None:

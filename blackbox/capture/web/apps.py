@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from types import FunctionType, MethodType, ModuleType
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from blackbox.capture.memory.roots import is_users_module, module_name
@@ -147,9 +147,10 @@ def is_factory(value: Any) -> bool:
 
 def is_serving() -> bool:
     """Say whether the running code was called by a web framework."""
-    frame, has_starlette = inspect.currentframe(), "starlette.routing" in sys.modules
+    has_starlette = "starlette.routing" in sys.modules
     if not has_starlette and "flask" not in sys.modules:
         return False
+    frame: FrameType | None = sys._getframe(1)
     while frame:
         module = str(frame.f_globals.get("__name__"))
         # Starlette has a worker thread of anyio's call a route that is not async.
