@@ -38,7 +38,8 @@ def main() -> None:
             return converse(folder, url, *arguments) | {"store": size_of(folder / "store")}
 
         pairs = [[measure(name, 200, "unprepared")["record"] for name in ("none", "blackbox")] for _ in range(5)]
-        report.figure("through extra_body: record / bare", f"{median(b / a for a, b in pairs):.2f}x")
+        ratio = median(recorded / bare for bare, recorded in pairs)
+        report.figure("through extra_body: record / bare", f"{ratio:.2f}x", "1.35x", ratio <= 1.35)
         report.figure("  added to a turn", f"{median(b - a for a, b in pairs) * 1000 / 200:.1f} ms")
         small, large = (measure("blackbox", turns, "unprepared") for turns in (200, 2000))
         # The agent sends its whole history each turn, so ten times the turns is a hundred times the bytes.

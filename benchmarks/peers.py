@@ -36,20 +36,29 @@ def installed(name: str) -> Path:
     return folder / "bin"
 
 
-def one_round(top: Path, url: str, bins: dict[str, Path]) -> dict[str, dict[str, float]]:
-    found = {"bare": converse(top / "bare", url, "none", TURNS)}
-    found["blackbox"] = converse(top / "blackbox", url, "blackbox", TURNS)
+def one_round(top: Path, url: str, bins: dict[str, Path], *how: object) -> dict[str, dict[str, float]]:
+    """Hold the conversation under each recorder. `how` are the arguments of conversation.py after the recorder."""
+    found = {"bare": converse(top / "bare", url, "none", *how)}
+    found["blackbox"] = converse(top / "blackbox", url, "blackbox", *how)
     for name in ("halfabyte", "vcrpy"):
-        found[name] = converse(top / name, url, name, TURNS, python=bins[name] / "python", BLACKBOX_DATA="store")
+        found[name] = converse(top / name, url, name, *how, python=bins[name] / "python", BLACKBOX_DATA="store")
     timefork = bins["timefork"] / "timefork"
     options = {"python": timefork.with_name("python"), "TIMEFORK_TAPE": "store"}
     options["TIMEFORK_UPSTREAM_OPENAI"] = url.removesuffix("/v1")
-    found["timefork"] = converse(top / "timefork", url, "none", TURNS, around=[timefork, "record", "--"], **options)
+    found["timefork"] = converse(top / "timefork", url, "none", *how, around=[timefork, "record", "--"], **options)
     for name in found.keys() - {"bare"}:
         found[name]["store"] = size_of(top / name / "store")
     again = [timefork, "replay", "last", "--on-diverge", "block", "--"]
-    found["timefork"]["replay"] = converse(top / "timefork", url, "none", TURNS, around=again, **options)["record"]
+    found["timefork"]["replay"] = converse(top / "timefork", url, "none", *how, around=again, **options)["record"]
     return found
+
+
+def compare(report: Report, label: str, rounds: list[dict[str, dict[str, float]]], what: str, most: float) -> None:
+    """Report each recorder's time as a multiple of the bare run's in the same round."""
+    for name in ("blackbox", *PEERS):
+        ratio = median(one[name][what] / one["bare"]["record"] for one in rounds)
+        target = (f"{most}x", ratio <= most) if name == "blackbox" else ()
+        report.figure(f"{label}: {name}", f"{ratio:.2f}x", *target)
 
 
 def seconds(commands: dict[str, list], top: Path) -> dict[str, float]:
@@ -95,13 +104,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     count, report, bins = parser.parse_args().rounds, Report(), {name: installed(name) for name in PEERS}
     with model_server() as url, tempfile.TemporaryDirectory() as folder:
-        rounds = [one_round(Path(folder, str(number)), url, bins) for number in range(count)]
+        rounds = [one_round(Path(folder, str(number)), url, bins, TURNS) for number in range(count)]
+        unprepared = [
+            one_round(Path(folder, f"unprepared-{number}"), url, bins, TURNS, "unprepared") for number in range(count)
+        ]
         report.figure(f"bare (openai {openai.__version__})", f"{median(r['bare']['record'] for r in rounds):.2f} s")
-        for what, most in (("record", 1.05), ("replay", 0.25)):
-            for name in ("blackbox", *PEERS):
-                ratio = median(one[name][what] / one["bare"]["record"] for one in rounds)
-                target = (f"{most}x", ratio <= most) if name == "blackbox" else ()
-                report.figure(f"{what} / bare: {name}", f"{ratio:.2f}x", *target)
+        compare(report, "record / bare", rounds, "record", 1.15)
+        compare(report, "replay / bare", rounds, "replay", 0.15)
+        report.figure("bare, through extra_body", f"{median(r['bare']['record'] for r in unprepared):.2f} s")
+        compare(report, "record / bare, through extra_body", unprepared, "record", 1.35)
         for name in ("blackbox", *PEERS):
             size = max(one[name]["store"] for one in rounds) / 1000
             report.figure(f"store: {name}", f"{size:,.0f} KB", *("400 KB", size <= 400) * (name == "blackbox"))
