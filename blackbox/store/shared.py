@@ -32,8 +32,10 @@ _WAIT_SECONDS = 0.05
 _WAIT_SECONDS_ON_LOOP = 0.002
 _WARN_AFTER_SECONDS = 2.0
 _WARN_AGAIN_SECONDS = 3600.0
-_WAITS_AT_EXIT = 10
+_WARN_AT_EXIT_SECONDS = 0.5
+_WAITS_AT_EXIT = 15
 _LONGEST_PAUSE_SECONDS = 0.1
+_QUIET_SECONDS = 0.5
 _COMMITS_PER_CHECKPOINT = 1000
 # Past this, as after a very large result, a commit makes the checkpoint itself.
 _MAX_PAGES_IN_LOG = 20_000
@@ -89,7 +91,10 @@ class SharedConnection:
         self._horizon: erasing.Horizon | None = None
         self._commits = 0
         self._locked_since: float | None = None
+        # When another program was last seen to commit, with the count by which SQLite tells that.
+        self._progress = (0.0, 0)
         self._has_spool_files = False
+        self._spooled_at = 0.0
         # In their order.
         self._chores: dict[Chore, None] = {}
         self._thread_lock = threading.Lock()
@@ -161,6 +166,7 @@ class SharedConnection:
         self._presence.hold()
 
     def note_spooled(self) -> None:
+        self._spooled_at = time.monotonic()
         self._has_spool_files = True
         self._start_thread()
 
@@ -230,7 +236,7 @@ class SharedConnection:
             if not self._is_same_file():
                 self._file, self.generation = os.stat(self._path), object()
             self._connection, self._busy_timeout, self._horizon = connection, wait, None
-            self._has_spool_files |= bool(spool.waiting_in(self.folder))
+            self._has_spool_files |= bool(self._files_to_take_in())
             if self._has_spool_files:
                 self._start_thread()
         if wait != self._busy_timeout:
@@ -267,9 +273,13 @@ class SharedConnection:
     def _take_in_earlier_runs(self, connection: sqlite3.Connection) -> None:
         """Store the runs that ended in spool files before this one begins, so that `last` is the last."""
         if self._has_spool_files and len(self._writers) == 1 and not self._locked_since and not is_on_event_loop():
-            for path in spool.waiting_in(self.folder)[:_MAX_FILES_BEFORE_A_RUN]:
+            for file in self._files_to_take_in()[:_MAX_FILES_BEFORE_A_RUN]:
                 with contextlib.suppress(Damage):
-                    spool.take_in(connection, path)
+                    spool.take_in(connection, file)
+
+    def _files_to_take_in(self) -> list[spool.Waiting]:
+        """List this process's spool files, and those of processes that have ended. The others see to their own."""
+        return [file for file in spool.waiting_in(self.folder) if file.is_own or not file.has_live_owner]
 
     # In the background
 
@@ -290,9 +300,9 @@ class SharedConnection:
             pause = _WAIT_SECONDS_ON_LOOP
             while self._has_work():
                 time.sleep(pause)
-                is_done = self._try_work(_WAIT_SECONDS_ON_LOOP)
-                pause = _WAIT_SECONDS_ON_LOOP if is_done else min(2 * pause, _LONGEST_PAUSE_SECONDS)
-                if self._locked_since and time.monotonic() > self._locked_since + _WARN_AFTER_SECONDS:
+                self._try_work(_WAIT_SECONDS_ON_LOOP)
+                pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+                if self._seconds_stuck() > _WARN_AFTER_SECONDS:
                     self._warn_of_lock()
             if self._runs < _RUNS_OF_A_SERVICE:
                 self.close_if_idle()
@@ -301,8 +311,19 @@ class SharedConnection:
         if self._has_work():
             self._start_thread()
 
-    def _try_work(self, wait: float) -> bool:
-        """Do all that is waiting, and return False if something has to be tried again."""
+    def _seconds_stuck(self) -> float:
+        """Return for how long the store has been locked with nobody committing. Many writers at once are no trouble."""
+        if (since := self._locked_since) is None:
+            return 0.0
+        with contextlib.suppress(sqlite3.Error), self._turn(_WAIT_SECONDS):
+            if self._connection:
+                (version,) = self._connection.execute("PRAGMA data_version").fetchone()
+                if version != self._progress[1]:
+                    self._progress = (time.monotonic(), version)
+        return time.monotonic() - max(since, self._progress[0])
+
+    def _try_work(self, wait: float) -> None:
+        """Do all that is waiting, as far as the store's lock can be had."""
         try:
             if forks.is_inherited(self.folder):
                 self._hand_over()
@@ -311,16 +332,14 @@ class SharedConnection:
             else:  # the store was deleted, and only a run may start another
                 self._forget_work()
         except Exception as error:
-            if database.is_busy(error):
-                return False
-            self._forget_work()  # spool files stay for whoever opens the store next
-            self.warn(f"cannot write to the store in {self.folder} ({str(error).rstrip('.')}).")
-        return not self.log_has_secret
+            if not database.is_busy(error):
+                self._forget_work()  # spool files stay for whoever opens the store next
+                self.warn(f"cannot write to the store in {self.folder} ({str(error).rstrip('.')}).")
 
     def _work(self, wait: float) -> None:
         chores = list(self._chores)  # the runs that these are about have been stored or spooled by now
         if self._has_spool_files:
-            self._take_in_spool_files(wait)
+            self._take_in_spool_files(wait, in_use_too=bool(chores))
         for chore in chores:
             with self._borrow(wait) as connection:
                 if chore in self._chores:
@@ -331,13 +350,17 @@ class SharedConnection:
         self.empty_log(wait)
         self._locked_since = None
 
-    def _take_in_spool_files(self, wait: float) -> None:
+    def _take_in_spool_files(self, wait: float, *, in_use_too: bool) -> None:
         with self._borrow(wait) as connection, database.transaction(connection):
             self._has_spool_files = False  # there may be many files, which are not listed while the store is locked
         try:
-            for path in spool.waiting_in(self.folder):
+            for file in self._files_to_take_in():
+                # A run that is moving commits its events itself, which is less work.
+                if file.is_in_use and not in_use_too and time.monotonic() < self._spooled_at + _QUIET_SECONDS:
+                    self._has_spool_files = True
+                    continue
                 with contextlib.suppress(Damage), self._borrow(wait) as connection:
-                    spool.take_in(connection, path)
+                    spool.take_in(connection, file)
                     self._locked_since = None
                     self._commits += 1
                 time.sleep(_WAIT_SECONDS_ON_LOOP)  # a turn for the runs
@@ -381,15 +404,15 @@ class SharedConnection:
         )
 
     def close_at_exit(self) -> None:
-        self._commits = 0
-        is_done = forks.is_inherited(self.folder) or not self._has_work()
+        self._commits, self._spooled_at = 0, -_QUIET_SECONDS
+        if forks.is_inherited(self.folder):
+            return
         for _ in range(_WAITS_AT_EXIT):
-            if is_done or (self._locked_since and time.monotonic() > self._locked_since + _WARN_AFTER_SECONDS):
-                break
-            is_done = self._try_work(_WAIT_SECONDS)
-        if not is_done and self.log_has_secret:
+            if self._has_work() and self._seconds_stuck() < _WARN_AT_EXIT_SECONDS:
+                self._try_work(_WAIT_SECONDS)
+        if self.log_has_secret:
             self.warn_of_secret()
-        elif not is_done:
+        elif self._has_work() and self._seconds_stuck() >= _WARN_AT_EXIT_SECONDS:
             self._warn_of_lock()
         self._forget_work()
         self.close_if_idle()

@@ -10,6 +10,7 @@ hash-chained, so taking a file in twice, or while it grows, does no harm.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sqlite3
 import time
@@ -32,6 +33,7 @@ _SUFFIX = ".spool"
 # A file that is still being appended to.
 _OPEN_SUFFIX = ".open.spool"
 _LENGTH_BYTES = 8
+_MAX_HEADER_BYTES = 4096
 # By folder and name, the size that each open file had when this process last took it in.
 _taken_sizes: dict[Path, dict[str, int]] = {}
 # How long a reader waits for the lock, and for how long after waiting in vain it waits only briefly.
@@ -103,11 +105,11 @@ class Spool:
     def close(self) -> None:
         """Leave the files to whoever takes them in."""
         self._sender = None
-        for index, path in enumerate(self._paths):
+        for position, path in enumerate(self._paths):
             if path.endswith(_OPEN_SUFFIX):
                 with contextlib.suppress(OSError):
                     os.rename(path, closed := path.removesuffix(_OPEN_SUFFIX) + _SUFFIX)
-                    self._paths[index] = closed
+                    self._paths[position] = closed
 
     def discard(self) -> None:
         self._sender = None
@@ -120,53 +122,66 @@ class Spool:
             self._paths.remove(path)
 
 
-def waiting_in(folder: Path) -> list[Path]:
+class Waiting(NamedTuple):
+    path: Path
+    is_own: bool
+    # Its writer is alive, and may append to it or commit its events.
+    is_in_use: bool
+    has_live_owner: bool
+
+
+def waiting_in(folder: Path) -> list[Waiting]:
     """Return the files that have something to take in, oldest run first."""
     try:
         names = sorted(name for name in os.listdir(folder) if name.endswith(_SUFFIX) and name.startswith(database.FILE))
     except OSError:
         return []
     taken = _taken_sizes.pop(folder, {})
-    taken = {name: taken[name] for name in names if name in taken}
-    if taken:
+    if taken := {name: taken[name] for name in names if name in taken}:
         _taken_sizes[folder] = taken
-    return [folder / name for name in names if name not in taken or _has_changed(folder / name, taken[name])]
-
-
-def _has_changed(path: Path, size: int) -> bool:
-    """Say whether an open file has grown, or will never grow again."""
-    try:
-        with open(path, "rb") as file:
-            header = _read_header(file.read(int.from_bytes(file.read(_LENGTH_BYTES))))
-            return os.fstat(file.fileno()).st_size != size or not header or presence.has_died(path.parent, header.owner)
-    except OSError:
-        return False
+    has_died = functools.cache(functools.partial(presence.has_died, folder))
+    found = []
+    for name in names:
+        with contextlib.suppress(OSError), open(folder / name, "rb") as file:
+            length = int.from_bytes(file.read(_LENGTH_BYTES))
+            header = _read_header(file.read(min(length, _MAX_HEADER_BYTES)))
+            is_open = name.endswith(_OPEN_SUFFIX)
+            if header is None and is_open:  # it has only just been made
+                continue
+            is_own = header is not None and header.owner == owners.this_process()
+            is_alive = header is not None and (is_own or not has_died(header.owner))
+            if not (is_open and is_alive and taken.get(name) == os.fstat(file.fileno()).st_size):
+                found.append(Waiting(folder / name, is_own, is_open and is_alive, is_alive))
+    return found
 
 
 def take_in_all(folder: Path, *, wait: float | None = None) -> None:
     """Bring the store up to date before it is used, as far as it can be written. By default, wait as a reader does."""
-    paths = waiting_in(folder)
-    if not paths or forks.is_inherited(folder):
+    files = waiting_in(folder)
+    if not files or forks.is_inherited(folder):
         return
     if wait is None:
         is_resting = time.monotonic() < _waited_in_vain_at.get(folder, -_READER_REST_SECONDS) + _READER_REST_SECONDS
         wait = _BRIEF_WAIT_SECONDS if is_resting else _READER_WAIT_SECONDS
     try:
         with database.connected(folder, create=True, timeout=wait) as connection:
-            for path in paths:
+            for file in files:
                 with contextlib.suppress(Damage):
-                    take_in(connection, path)
+                    take_in(connection, file)
     except (sqlite3.Error, OSError) as error:  # the files stay, and the caller meets any problem of its own
         if wait != _BRIEF_WAIT_SECONDS and database.is_busy(error):
             _waited_in_vain_at[folder] = time.monotonic()
 
 
-def take_in(connection: sqlite3.Connection, path: Path) -> None:
+def take_in(connection: sqlite3.Connection, file: Waiting) -> None:
     """Commit a file's events, and delete it unless its writer may still append to it."""
+    path = file.path
+    if not path.exists():  # another process was first
+        return
     with database.transaction(connection):
         try:
             data = path.read_bytes()  # under the lock, which a writer also holds when it withdraws a file
-        except (FileNotFoundError, PermissionError):
+        except FileNotFoundError:
             return
         frames = _split_frames(data)
         header = _read_header(next(frames, b""))
@@ -174,12 +189,10 @@ def take_in(connection: sqlite3.Connection, path: Path) -> None:
             _store_events(connection, header, frames)
     if header and header.replaces:
         index.forget_at_once(path.parent, header.run)
-    with contextlib.suppress(OSError):
-        is_open = path.name.endswith(_OPEN_SUFFIX)
-        if is_open and not (header and presence.has_died(path.parent, header.owner)):
-            if header:
-                _taken_sizes.setdefault(path.parent, {})[path.name] = len(data)
-        elif path.stat().st_size == len(data):
+    if file.is_in_use:
+        _taken_sizes.setdefault(path.parent, {})[path.name] = len(data)
+    else:
+        with contextlib.suppress(OSError):
             path.unlink()
 
 

@@ -60,7 +60,7 @@ def remove_runs(
 
 def _take_in_side_files(store: Store) -> None:
     """Have the store take in the runs that ended in side files, since only then are their labels known."""
-    ended = [path for path in spool.waiting_in(store.folder) if not path.name.endswith(".open.spool")]
+    ended = [file.path for file in spool.waiting_in(store.folder) if not file.is_in_use]
     store.require_writable()
     if unread := next((path for path in ended if path.exists()), None):
         raise StoreError(f"Nothing was removed, since {unread} cannot be read and may hold the text. Delete it first.")
