@@ -81,7 +81,7 @@ class EventLog:
         """Add an event that happens now. Without `durable`, it reaches the disk with the next one."""
         with self.lock:
             if event.timed:
-                event = event.replace(at=round(time.perf_counter() - self._epoch, 6))
+                event = event.replace(at=round(self.seconds, 6))
             self.keep(event, durable=durable)
 
     def keep(self, event: Event, *, durable: bool) -> None:

@@ -76,9 +76,9 @@ class CallState:
         self._shared: set[tuple[int, Any]] = set()
         self._alone_since = session.alone_since if self._targets else None
         if self._targets:
+            own = set(self._targets.values())
             for other in list(_changing):
-                if other._session is not session:
-                    common = set(other._targets.values()) & set(self._targets.values())
+                if other._session is not session and (common := own.intersection(other._targets.values())):
                     self._shared |= common
                     other._shared |= common
             _changing.add(self)

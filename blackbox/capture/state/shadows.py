@@ -110,6 +110,8 @@ class Shadow:
             return Shadow(Makeup(value), None, length)
         text = _remembered_text_of(value) if size else text_of(value)
         if text is None and size:
+            if len(_too_large) > _MAX_OBJECTS:
+                _too_large.clear()
             _too_large.add((id(value), size))
         return Shadow(Makeup.of(value) if text else Makeup(value), text, length)
 
