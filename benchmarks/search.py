@@ -64,7 +64,9 @@ def record_template(url: str) -> Trace:
         return "ANSWER"
 
     with new_store():
-        return blackbox.run(support, "QUESTION", name="support")
+        template = blackbox.run(support, "QUESTION", name="support")
+    assert template.status == "done", template.error
+    return template
 
 
 def copy_of(template: Trace, texts: dict[bytes, str], started_at: float) -> Trace:
@@ -106,7 +108,7 @@ def make_runs(template: Trace, count: int):
 def add_runs(store: Store, template: Trace, count: int) -> None:
     with store.open(write=True, create=True) as connection:
         for run in make_runs(template, count):
-            write_whole(connection, BlobWriter(connection, bases=False), run)
+            write_whole(connection, BlobWriter(connection), run)
 
 
 def seconds_of(call) -> float:

@@ -28,6 +28,10 @@ _SHAREABLE_SIZE = 200
 # retention erases from, stay small.
 _SHARD_SIZE = 4_000_000
 _SHARD_SHARE = 0.2
+# While the store is being read, nothing can be erased from its write-ahead log.
+_SNAPSHOT_SECONDS = 0.1
+# A run that cannot be read stays pending, and the search that comes to it reports the fault.
+_UNREADABLE = (Damage, sqlite3.DatabaseError, LookupError, TypeError, AttributeError)
 _QUIET_SECONDS = 2.0
 _MANY_RUNS = 2000
 # After this long, a run that has not ended and whose process is on another machine is indexed as it stands.
@@ -88,9 +92,8 @@ def update(folder: Path, index: sqlite3.Connection, store: sqlite3.Connection) -
         if not has_told and (total >= _MANY_RUNS or time.monotonic() > started + _QUIET_SECONDS):
             say(f"indexing {count(total, 'run')} for search, which takes a while. Later searches add only what is new.")
             has_told = True
-        with snapshot(store):
-            batch = reader.read_batch(due, index)
-        with database.transaction(index), snapshot(store):
+        batch = reader.read_batch(due, index)
+        with database.transaction(index):
             _Writer(index).add([run for run in batch if _is_still_due(run, index, store)])
 
 
@@ -120,14 +123,18 @@ class _Reader:
         """Take keys from the end of the list, and return their runs."""
         batch: list[_Run] = []
         self._batch_size = 0
-        self._forget_blobs()  # they are of an earlier transaction
-        while due and self._batch_size < _BATCH_SIZE and len(batch) < _MANY_RUNS:
-            key = due.pop()
-            if _is_pending(index, key):
-                # A run that cannot be read stays pending, and the search that comes to it reports the fault.
-                with contextlib.suppress(Damage, sqlite3.DatabaseError, LookupError, TypeError, AttributeError):
-                    batch += self._read(key)
+        while self._wants_more(batch, due):
+            self._forget_blobs()  # they are of an earlier transaction
+            deadline = time.monotonic() + _SNAPSHOT_SECONDS
+            with snapshot(self._store):
+                while self._wants_more(batch, due) and time.monotonic() < deadline:
+                    if _is_pending(index, key := due.pop()):
+                        with contextlib.suppress(*_UNREADABLE):
+                            batch += self._read(key)
         return batch
+
+    def _wants_more(self, batch: list[_Run], due: list[int]) -> bool:
+        return bool(due) and self._batch_size < _BATCH_SIZE and len(batch) < _MANY_RUNS
 
     def _read(self, key: int) -> list[_Run]:
         """Return the run with this key, or none if it has been removed."""
