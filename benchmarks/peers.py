@@ -101,7 +101,7 @@ def command_line(report: Report, top: Path, bins: dict[str, Path]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     count, report, bins = parser.parse_args().rounds, Report(), {name: installed(name) for name in PEERS}
     with model_server() as url, tempfile.TemporaryDirectory() as folder:
         rounds = [one_round(Path(folder, str(number)), url, bins, TURNS) for number in range(count)]
