@@ -37,7 +37,7 @@ def test_a_user_is_erased_with_forks_claims_and_the_index(cli, choice):
     fork = blackbox.fork(theirs, 1, blackbox.Change("output", {"result": "moved"}))
     cli("claim", "add", f"It finds {PRIVATE}", "--run", theirs.id, "--cite", "output")
     cli("claim", "add", "It finds bob", "--run", other.id, "--cite", "output")
-    cli("decide", "ask", f"Call {PRIVATE}?", "--option", "yes", "--option", "no", "--evidence", theirs.id)
+    cli("decide", "ask", f"Call {PRIVATE}?", "--no-wait", "--evidence", theirs.id)
     assert len(cli("runs", "--search", PRIVATE, "--json").json) == 2 and holders()
     assert cli("rm", *choice, "--json").json == {"removed": [theirs.id, fork.id]}
     assert holders() == [] and cli("fsck").code == 0
@@ -67,7 +67,7 @@ def test_a_blob_that_was_compressed_against_theirs_is_kept_whole(cli):
     blackbox.run(lambda: (agent(shared + PRIVATE, "ann"), look_up(shared)))
     other = blackbox.run(agent, shared, "bob")
     assert cli("rm", "--user", "ann").code == cli("fsck").code == 0 and holders() == []
-    assert blackbox.load(other.id).step(1).output == f"{shared} lives at home"
+    assert blackbox.load(other.id).step(1).output == {"result": f"{shared} lives at home"}
 
 
 def test_a_reader_in_the_way_makes_it_fail_and_gc_finishes(cli, monkeypatch):

@@ -85,7 +85,7 @@ def test_what_something_rests_on_stays(cli, project, monkeypatch):
     assert cli("ci", "pin", pinned.id).code == 0
     (project / "pins").rename(project / "elsewhere")
     assert cli("claim", "add", "It echoes", "--run", cited.id, "--cite", "output").code == 0
-    assert cli("decide", "ask", "Go on?", "--option", "yes", "--option", "no", "--evidence", asked.id).code == 0
+    assert cli("decide", "ask", "Go on?", "--no-wait", "--evidence", asked.id).code == 0
     fork = blackbox.fork(forked, 1, blackbox.Change("output", {"result": "other"}))
     Store().annotate(proven, "verification", verification={"regressions": [named.id]})
     report = cli(*EVERYTHING, "--max-failure-age", "0s").json
@@ -197,7 +197,7 @@ def test_a_new_run_may_use_what_was_garbage(monkeypatch, ask, pause):
 
     monkeypatch.setattr(sweeping._Sweeper, "mark", mark_then_interfere)
     assert collect_garbage(Store()).blobs_removed > 0
-    assert blackbox.load(written[0].id).step(3).output == text + "new"
+    assert blackbox.load(written[0].id).step(3).output == {"result": text + "new"}
 
 
 def test_the_bytes_are_freed_while_a_connection_stays_open_and_in_an_older_store(cli, project):

@@ -20,7 +20,7 @@ def agent(text):
 
 @pytest.fixture
 def runs(cli):
-    traces = [blackbox.run(agent, os.urandom(900 + 100 * number).hex()) for number in range(14)]
+    traces = [blackbox.run(agent, os.urandom(1000 * number).hex()) for number in range(14)]
     cli("mark", traces[0].id, "fail")
     cli("claim", "add", "It is assumed")
     return {trace.id: blackbox.load(trace.id).to_json() for trace in traces}
@@ -71,7 +71,7 @@ def test_a_run_goes_on_in_the_new_file(runs, cli, shell):
         return echo(shell.blackbox("fsck", "--salvage").code)
 
     trace = blackbox.run(salvaging)
-    assert [step.output for step in blackbox.load(trace.id).steps] == ["before", 0]
+    assert [step.output["result"] for step in blackbox.load(trace.id).steps] == ["before", 0]
     assert saved() == runs and cli("fsck").code == 0 and list(Store().folder.glob("*.damaged-*"))
 
 

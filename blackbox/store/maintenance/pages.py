@@ -7,6 +7,7 @@ needs none of them, and so cannot say which table a row is from, or that it is r
 from __future__ import annotations
 
 import contextlib
+import itertools
 import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
@@ -15,11 +16,11 @@ from typing import Any, BinaryIO, NamedTuple
 _TABLE_LEAF, _INDEX_LEAF, _INDEX_INTERIOR = 13, 10, 2
 _LOG_HEADER, _FRAME_HEADER = 32, 24
 _PAGE_SIZES = (2048, 4096, 1024, 512, 8192, 16384, 32768, 65536)
-_PAGES_SAMPLED = 64
+_BYTES_SAMPLED = 1 << 18
 _INTEGER_BYTES = {1: 1, 2: 2, 3: 3, 4: 4, 5: 6, 6: 8}
 _CONSTANTS = {0: None, 8: 0, 9: 1}
 _FLOAT, _FIRST_BYTES = 7, 12
-_UNREADABLE = (ValueError, IndexError, struct.error)
+_UNREADABLE = (ValueError, IndexError, struct.error, OSError)
 
 
 class Row(NamedTuple):
@@ -44,9 +45,9 @@ class Pages:
             self._read_log(log)
 
     def _rows_at_size(self, size: int) -> int:
-        """Return how many of the first pages have rows, if pages are this large. The header's word may be damaged."""
+        """Return how many rows the file starts with, if pages are this large. The header's word may be damaged."""
         self._size = size
-        return sum(bool(self._rows_in(number)) for number in range(2, _PAGES_SAMPLED))
+        return sum(len(self._rows_in(number)) for number in range(2, _BYTES_SAMPLED // size + 1))
 
     def _read_log(self, log: BinaryIO) -> None:
         salt = log.read(_LOG_HEADER)[16:24]
@@ -75,11 +76,10 @@ class Pages:
         doubtful = []
         for number in range(2, self._count + 1):  # the first holds only the schema
             rows = self._rows_in(number)
-            keys = [row.key for row in rows if row.key is not None]
-            if keys != sorted(set(keys)):
-                doubtful.append(number)
-            else:
+            if _are_in_order(rows):
                 yield from rows
+            else:
+                doubtful.append(number)
         for number in doubtful:
             yield from self._rows_in(number)
 
@@ -126,6 +126,14 @@ class Pages:
             length -= self._size - 4
             (number,) = struct.unpack_from(">I", page)
         return b"".join(pieces.values())
+
+
+def _are_in_order(rows: list[Row]) -> bool:
+    keys = [row.values[:2] if row.key is None else [row.key] for row in rows]
+    try:
+        return all(first < second for first, second in itertools.pairwise(keys))
+    except TypeError:
+        return False
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:

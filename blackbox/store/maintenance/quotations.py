@@ -16,7 +16,9 @@ from blackbox.trace.content import digest, dumps, loads
 ERASED = "[erased]"
 # The fields of an entry that say what it is and what it belongs to. The others may hold anything.
 _STRUCTURE = {"entry", "time", "who", "kind", "subject", "run", "step", "attempt", "on", "same", "status", "ground"}
-_STRUCTURE |= {"options", "choice", "topic", "cite", "entries", "runs"}
+_STRUCTURE |= {"topic", "cite"}
+# The answers that the guardian acts on, or that are given by default.
+_PLAIN_ANSWERS = ("approve", "deny", "yes", "no")
 # A shorter text may be the same by chance.
 _SHORTEST_QUOTE = 6
 # In how many other runs a text is looked for, before it counts as the erased runs' alone.
@@ -61,6 +63,8 @@ def _blank(name: str, value: Any) -> Any:
     """Return a field with the shape that its readers expect, and none of its content."""
     if name in ("value", "outcome"):
         return ERASED
+    if name in ("options", "choice") and value in _PLAIN_ANSWERS:
+        return value
     if isinstance(value, dict):
         return {inner: part if inner in _STRUCTURE else _blank(inner, part) for inner, part in value.items()}
     if isinstance(value, list):

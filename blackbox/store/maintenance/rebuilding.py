@@ -133,12 +133,17 @@ class Rebuilder:
         found = connection.execute("SELECT * FROM runs WHERE key = ?", (key,)).fetchone()
         old = dict(zip(self._columns["runs"], found or (), strict=False))
         blobs = BlobReader(connection)
+        events, head = [], b""
         try:
-            sealed = list(chained_events(connection, key))
-            events = [resolve(parse_event(data), blobs) for _, _, data in sealed]
+            for _, head, data in chained_events(connection, key):
+                events.append(resolve(parse_event(data), blobs))
+                if head == old.get("head"):
+                    break
         except Damage:
             return False
-        trace, head = Trace.of(events), sealed[-1][1]
+        # Damage can make another run's event look like one more of this run's.
+        connection.execute("DELETE FROM events WHERE run = ? AND position > ?", (key, len(events)))
+        trace = Trace.of(events)
         if old and old["head"] != head and old["events"] != len(events):
             return False
         if not old and not trace.ending:  # nothing says where its events should end

@@ -45,7 +45,9 @@ def origin_of(connection: sqlite3.Connection, key: int) -> dict[str, Any]:
     """Return where a run came from, as its first event has it. One that is gone has no origin."""
     with snapshot(connection):
         if name := _headers_of(connection, key).get("origin"):
-            return dict(BlobReader(connection).blob(bytes.fromhex(name)).value)
+            origin = BlobReader(connection).blob(bytes.fromhex(name)).value
+            if isinstance(origin, dict):  # an import may have anything there
+                return origin
     return {}
 
 
@@ -85,7 +87,7 @@ class References:
             if kind not in _NO_FINDINGS:
                 self._keep(ids_in(data), FINDING)
             if kind == "diagnosis":
-                self._keep(self._compared_with(run, loads(data)["time"]), FINDING)
+                self._keep(self._compared_with(run, loads(data).get("time")), FINDING)
 
     def after_deleting(self) -> None:
         """Go back to the last annotation that is left, since SQLite gives the keys after it out again."""

@@ -18,6 +18,8 @@ from blackbox.trace.errors import StoreError, UsageError
 from blackbox.trace.text import replace_surrogates
 
 _PATIENCE_SECONDS = 600
+# What a salvage keeps, and what a viewer leaves if it is killed during an upload.
+_OUT_OF_REACH = (f"{DAMAGED}*", f"{database.FILE}.uploads/*/*")
 _HAS_LABEL = {"session": lookups.HAS_SESSION, "user": lookups.HAS_USER}
 
 
@@ -42,8 +44,9 @@ def remove_runs(
         raise UsageError("Say what to erase: either runs, or --session or --user.")
     with store.open() as connection:  # so that a mistake is told at once, and makes no file
         _Removal(store, connection, names, labels)
-    if damaged := next(store.folder.glob(f"{DAMAGED}*"), None):
-        raise StoreError(f"Nothing was removed, since {damaged} would still hold the text. Delete that file first.")
+    for pattern in _OUT_OF_REACH:
+        if path := next(store.folder.glob(pattern), None):
+            raise StoreError(f"Nothing was removed, since {path} may hold the text too. Delete that file first.")
     with job_connection(store, _PATIENCE_SECONDS) as connection:
         if labels:
             _take_in_side_files(store)

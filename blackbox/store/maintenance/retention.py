@@ -16,10 +16,11 @@ from blackbox.store.events import content_keys
 from blackbox.store.maintenance import file_facts
 from blackbox.store.maintenance.deleting import delete_run
 from blackbox.store.maintenance.pacing import KeySet, in_steps, rows_of, snapshot, step
-from blackbox.store.maintenance.references import NEEDED, RUNNING, References, origin_of
+from blackbox.store.maintenance.references import NEEDED, RUNNING, References, ids_in, origin_of
 from blackbox.store.maintenance.shrinking import bytes_in_use
 from blackbox.store.shipping import remember
 from blackbox.store.store import Store
+from blackbox.trace.content import dumps
 
 TOO_OLD = "older than max_age"
 OLD_FAILURE = "older than max_failure_age"
@@ -181,7 +182,7 @@ class Plan:
 
     def _needed_by(self, key: int) -> list[str]:
         origin = origin_of(self._connection, key)
-        needed = list(origin.get("filled_caches", ()))
+        needed = list(ids_in(dumps(origin.get("filled_caches"))))
         if origin.get("script") and (turn := self._earlier_turns.get(key)):
             needed.append(turn)
         return needed

@@ -104,6 +104,6 @@ def bytes_in_use(connection: sqlite3.Connection, folder: Path) -> int:
 
 
 def _size_of(path: Path) -> int:
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(OSError):
         return path.stat().st_size
     return 0
