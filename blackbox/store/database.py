@@ -1,6 +1,6 @@
 """Opening the database, at a format that this release understands.
 
-A connection lasts for one operation, except the one in `shared.py`. The last to close folds the write-ahead log back
+A connection lasts for one operation, except a `KeptConnection`. The last to close folds the write-ahead log back
 into the file, and `forks.py` sees to it that none crosses a process fork.
 """
 

@@ -53,6 +53,13 @@ class Presence:
             except OSError:  # a file without its lock would say that this process has died
                 self.release()
 
+    def renew(self) -> None:
+        """Take the lock again if its file was deleted, as it is with the whole store."""
+        with self._changing:
+            if self._descriptor is not None and not self._path.exists():
+                self.leave_to_parent()
+                self.hold()
+
     def release(self) -> None:
         with self._changing:
             if self._descriptor is not None:

@@ -9,11 +9,13 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from blackbox.store import database, erasing, index, owners, presence, shared
+from blackbox.store import backlog, database, erasing, index, owners, presence
 from blackbox.store.blobs import BlobWriter
 from blackbox.store.events import Sealer
+from blackbox.store.kept_connection import is_on_event_loop
 from blackbox.store.redaction import Redactor
 from blackbox.store.scrubbing import Scrubber, content_hashes
+from blackbox.store.shared import SharedStore, shared_store
 from blackbox.store.spool import Spool
 from blackbox.store.writer import Batch, write_batch
 from blackbox.trace.errors import StoreError, UsageError
@@ -46,7 +48,7 @@ class RunWriter:
     def __init__(self, folder: Path, trace: Trace) -> None:
         self._folder = folder
         self._trace = trace
-        self._shared: shared.SharedConnection | None = None
+        self._shared: SharedStore | None = None
         self._sealer = Sealer()
         self._sealed: Batch = []
         self._rewrite: _Rewrite | None = None
@@ -78,7 +80,7 @@ class RunWriter:
             write_batch(connection, BlobWriter(connection), trace, self._key, self._sealed[-1:], before)
             erasing.count_reopening(connection, self._key)
         self._stored = len(self._sealed)
-        self._join().announce()
+        self._join().presence.hold()
         for marker in self._folder.glob(f"{trace.id}.*.incomplete"):
             marker.unlink(missing_ok=True)
 
@@ -128,19 +130,19 @@ class RunWriter:
             self._mark_incomplete()
         if self._shared is None:
             return
-        connection, self._shared = self._shared, None
+        shared, self._shared = self._shared, None
         self._is_sure, self._blobs = False, None
         if self._spool:
             self._spool.close()
-            connection.note_spooled()
+            shared.backlog.note_spooled()
         if self._rewrite:  # whoever takes in the spool file does not know the secret
             with contextlib.suppress(StoreError):
-                connection.soon(functools.partial(_rewrite_notes, connection, self._trace.id, self._rewrite.scrubber))
-        if connection.log_has_secret and not shared.is_on_event_loop():
-            connection.empty_log(_READER_WAIT_SECONDS)
-            if connection.log_has_secret:
-                connection.warn_of_secret()
-        connection.leave(self)
+                shared.soon(functools.partial(_rewrite_notes, shared, self._trace.id, self._rewrite.scrubber))
+        if shared.backlog.log_has_secret and not is_on_event_loop():
+            shared.backlog.empty_log(_READER_WAIT_SECONDS)
+            if shared.backlog.log_has_secret:
+                backlog.warn_of_secret(self._folder)
+        shared.leave(self)
 
     def _mark_incomplete(self) -> None:
         self._trace.incomplete = True
@@ -151,9 +153,9 @@ class RunWriter:
                 marker.touch()
                 database.match_mode(marker)
 
-    def _join(self) -> shared.SharedConnection:
+    def _join(self) -> SharedStore:
         if self._shared is None:
-            self._shared = shared.connection_to(self._folder)
+            self._shared = shared_store(self._folder)
             self._shared.join(self)
         return self._shared
 
@@ -161,21 +163,22 @@ class RunWriter:
         """Put the pending events on the disk. Return the error if that fails."""
         if self._is_flushing:  # a finalizer closed a stream in the middle of a write
             return None
-        connection = self._join()
+        shared = self._join()
         try:
             self._is_flushing = True
             try:
-                self._commit(connection)
+                self._commit(shared)
             except sqlite3.Error as error:
                 if not database.is_busy(error):
                     raise
-                self._write_to_spool(connection)
+                self._write_to_spool(shared)
         except Exception as error:
             self._next_try = 2 * len(self._sealed) - self._stored  # keeps the cost of retrying linear
             self._failed_at = time.monotonic()
-            connection.warn(
+            backlog.warn(
+                self._folder,
                 f"cannot write to the store in {self._folder} ({str(error).rstrip('.')}). The agent carries on, and "
-                f"run {self._trace.id} is marked incomplete unless the store recovers before it ends."
+                f"run {self._trace.id} is marked incomplete unless the store recovers before it ends.",
             )
             return error
         finally:
@@ -183,30 +186,30 @@ class RunWriter:
         self._next_try = 0
         return None
 
-    def _write_to_spool(self, connection: shared.SharedConnection) -> None:
+    def _write_to_spool(self, shared: SharedStore) -> None:
         self._is_sure = False
         self._spool = self._spool or Spool(self._folder, self._trace)
-        connection.announce()
+        shared.presence.hold()
         stored_content = self._blobs.written if self._blobs else ()
         self._spool.write(self._sealed, self._stored, stored_content, replacing=self._rewrite is not None)
-        connection.note_spooled()
+        shared.backlog.note_spooled()
 
-    def _commit(self, shared_connection: shared.SharedConnection) -> None:
+    def _commit(self, shared: SharedStore) -> None:
         is_new = self._key is None and self._spool is None
         rewrite, was_erased = self._rewrite, False
-        with shared_connection.transaction(starts_run=is_new) as connection:
+        with shared.transaction(starts_run=is_new) as connection:
             # They are put back only after the commit: after a rollback, they would tell of rows that do not exist.
             is_sure, self._is_sure = self._is_sure, False
             blobs, self._blobs = self._blobs, None
-            if self._generation is not shared_connection.generation:
-                self._generation = shared_connection.generation
+            if self._generation is not shared.generation:
+                self._generation = shared.generation
                 is_sure, blobs, self._horizon = False, None, None
             if not is_sure:
                 self._find_row(connection)
             if rewrite or not blobs or self._key is None:  # nothing new may rest on a blob that is about to go
                 blobs = BlobWriter(connection)
             blobs.reconnect(connection)
-            self._horizon = self._horizon or shared_connection.horizon(connection)
+            self._horizon = self._horizon or shared.horizon(connection)
             key, start = self._key, self._stored
             if rewrite and rewrite.unchanged is not None and rewrite.unchanged < start:
                 start = rewrite.unchanged
@@ -232,10 +235,10 @@ class RunWriter:
             self._spool.discard()
             self._spool = None
         if was_erased:
-            shared_connection.log_has_secret = True
+            shared.backlog.log_has_secret = True
             index.forget_at_once(self._folder, self._trace.id)
-        if shared_connection.log_has_secret:
-            shared_connection.empty_log(_READER_WAIT_SECONDS if was_erased and not shared.is_on_event_loop() else 0)
+        if shared.backlog.log_has_secret:
+            shared.backlog.empty_log(_READER_WAIT_SECONDS if was_erased and not is_on_event_loop() else 0)
 
     def _find_row(self, connection: sqlite3.Connection) -> None:
         """See how much of the run the store has: more if a spool file was taken in, less if it was replaced."""
@@ -253,9 +256,7 @@ class RunWriter:
         self._key, self._stored, self._stored_head = key, count, head
 
 
-def _rewrite_notes(
-    shared_connection: shared.SharedConnection, run: str, scrubber: Scrubber, connection: sqlite3.Connection
-) -> None:
+def _rewrite_notes(shared: SharedStore, run: str, scrubber: Scrubber, connection: sqlite3.Connection) -> None:
     for (key,) in connection.execute("SELECT key FROM runs WHERE id = ?", (run,)).fetchall():
         erasing.rewrite_annotations(connection, key, scrubber.tree)
-    shared_connection.log_has_secret = True
+    shared.backlog.log_has_secret = True

@@ -189,6 +189,7 @@ def take_in(connection: sqlite3.Connection, file: Waiting) -> None:
             _store_events(connection, header, frames)
     if header and header.replaces:
         index.forget_at_once(path.parent, header.run)
+        erasing.empty_log(connection)
     if file.is_in_use:
         _taken_sizes.setdefault(path.parent, {})[path.name] = len(data)
     else:

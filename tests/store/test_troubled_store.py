@@ -55,7 +55,7 @@ def test_runs_that_end_under_a_lock_appear_whole_and_in_order(folder, ask, repla
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_lock_that_comes_and_goes_among_readers_loses_nothing(folder, client, seed, monkeypatch):
-    monkeypatch.setattr("blackbox.store.shared._WAIT_SECONDS", 0.001)
+    monkeypatch.setattr("blackbox.store.kept_connection.WAIT_SECONDS", 0.001)
     rng, lock = random.Random(seed), contextlib.ExitStack()
 
     def agent():

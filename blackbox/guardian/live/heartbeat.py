@@ -16,7 +16,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
-from blackbox.store import Store, database, heartbeats, owners, shared
+from blackbox.store import Store, database, heartbeats, owners
+from blackbox.store.backlog import Chore
+from blackbox.store.shared import shared_store
 from blackbox.trace.errors import StoreError
 
 # Called at each beat, to read the store, with any reason to cancel the run. What it returns is called afterwards.
@@ -110,9 +112,9 @@ class HeartbeatSender:
         if reaction:
             reaction()
 
-    def _write(self, chore: shared.Chore) -> None:
+    def _write(self, chore: Chore) -> None:
         with contextlib.suppress(StoreError):  # the run's writer meets the same problem, and warns
-            shared.connection_to(self._store.folder).soon(chore)
+            shared_store(self._store.folder).soon(chore)
 
     def _begin(self, connection: sqlite3.Connection) -> None:
         heartbeats.begin(connection, self.pulse)

@@ -24,7 +24,7 @@ from blackbox.guardian.incidents import Incident, new_incident, store_incident
 from blackbox.guardian.live.heartbeat import HeartbeatSender
 from blackbox.guardian.policy import Situation
 from blackbox.guardian.settings import Guardian
-from blackbox.store import shared
+from blackbox.store.shared import shared_store
 from blackbox.trace.errors import StoreError, UsageError, say
 from blackbox.trace.events import Finished
 from blackbox.trace.step import Step
@@ -168,9 +168,9 @@ class RunMonitor:
                     incident["decision"] = decisions.add_decision(connection, "guardian", **fields)["id"]
                     write(connection)
             else:
-                shared.connection_to(store.folder).soon(write)
+                shared_store(store.folder).soon(write)
             if self._channels:
-                shared.connection_to(store.folder).soon(self._send_alerts)
+                shared_store(store.folder).soon(self._send_alerts)
         except (StoreError, UsageError) as error:
             say(f"warning: an incident of run {trace.id} could not be stored: {error}")
         trace.annotate(incident)
