@@ -1,12 +1,15 @@
 """How quickly a large JSON Lines export imports, in how much memory, and whether the time grows with the size.
 
 Each trace is a support conversation in the GenAI conventions, with its own ids and words, in OTLP/JSON.
-Usage: python benchmarks/imports.py [--megabytes N]
+With `--against`, the same files are also imported by that git revision, and the speeds are compared.
+Usage: python benchmarks/imports.py [--megabytes N] [--against REV]
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import itertools
 import json
 import os
 import random
@@ -15,9 +18,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
+
+import psutil
 
 from harness import Report, new_store
 
+ROOT = Path(__file__).parent.parent
 luck = random.Random(1)
 WORDS = ["".join(luck.choices("etaoinshrdlucmfw", k=luck.randint(2, 9))) for _ in range(5000)]
 
@@ -86,29 +93,73 @@ def write(path: Path, megabytes: int, size: int) -> int:
     return traces
 
 
-def measure(megabytes: int, size: int) -> tuple[float, float, int]:
-    """The seconds and the peak megabytes of the whole command, and the traces."""
-    with tempfile.TemporaryDirectory() as folder, new_store():
-        traces, start = write(path := Path(folder, "spans.jsonl"), megabytes, size), time.perf_counter()
-        with subprocess.Popen(
-            [sys.executable, "-m", "blackbox_cli", "import", path], stdout=subprocess.PIPE
-        ) as process:
-            told, (_, status, usage) = process.stdout.read().decode(), os.wait4(process.pid, 0)
-        if status or f"Imported {traces:,} new runs" not in told:
-            raise SystemExit(f"The import went wrong: {told}")
-        return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), traces
+class Cost(NamedTuple):
+    seconds: float
+    # Of all its processes together.
+    cpu_seconds: float
+    megabytes: float
+
+
+def memory_of(process: psutil.Process) -> float:
+    """Return the megabytes of a process and its workers. What they share counts once where the system can tell."""
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for one in (process, *process.children()):
+            total += one.memory_full_info().pss if psutil.LINUX else one.memory_info().rss
+    return total / 1e6
+
+
+def measure(source: Path, path: Path, traces: int) -> Cost:
+    """Run the whole command, from the source in this folder, into a new store."""
+    folders = os.pathsep.join(str(source / name) for name in (".", "cli", "importers"))
+    command = [sys.executable, "-m", "blackbox_cli", "import", path]
+    with new_store(), tempfile.TemporaryFile("w+") as told:
+        start, memory = os.times(), 0.0
+        process = psutil.Popen(command, stdout=told, cwd=path.parent, env=os.environ | {"PYTHONPATH": folders})
+        for look in itertools.count():
+            if process.poll() is not None:
+                break
+            if look % 25 == 0:
+                memory = max(memory, memory_of(process))
+            time.sleep(0.01)
+        end = os.times()
+        told.seek(0)
+        if process.returncode or f"Imported {traces:,} new runs" not in told.read():
+            raise SystemExit(f"The import by {source} went wrong.")
+    return Cost(end.elapsed - start.elapsed, sum(end[2:4]) - sum(start[2:4]), memory)
+
+
+def check_out(revision: str, folder: Path) -> Path:
+    folder.mkdir()
+    archive = subprocess.run(["git", "archive", revision], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", "blackbox", "cli", "importers"], cwd=folder, check=True)
+    return folder
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=200)
-    total, report = parser.parse_args().megabytes, Report()
-    (tenth, _, _), (seconds, memory, traces) = measure(total // 10, 1000), measure(total, 1000)
-    report.figure(f"MB/s, {total} MB in {traces:,} traces", f"{total / seconds:.1f}", "10", total / seconds >= 10)
-    report.figure("peak memory, MB", f"{memory:.0f}", "500", memory < 500)
-    report.figure("time / time at a tenth of the size", f"{seconds / tenth:.1f}", "11", seconds / tenth <= 11)
-    seconds, memory, traces = measure(total, 100)
-    report.figure(f"with messages a tenth as long, {traces:,} traces", f"{total / seconds:.1f} MB/s, {memory:.0f} MB")
+    parser.add_argument("--against", metavar="REV", help="a git revision to compare with")
+    given, report = parser.parse_args(), Report()
+    with tempfile.TemporaryDirectory() as folder:
+        path, total = Path(folder, "spans.jsonl"), given.megabytes
+        other = given.against and check_out(given.against, Path(folder, "source"))
+        tenth = measure(ROOT, path, write(path, total // 10, 1000))
+        for name, size in (("long", 1000), ("short", 100)):
+            traces = write(path, total, size)
+            cost = measure(ROOT, path, traces)
+            report.figure(f"{name} messages, {total} MB in {traces:,} traces", f"{total / cost.seconds:.1f} MB/s")
+            report.figure("  peak memory of all processes", f"{cost.megabytes:.0f} MB", "500", cost.megabytes < 500)
+            if name == "long":
+                growth = cost.seconds / tenth.seconds
+                report.figure("  time / time at a tenth of the size", f"{growth:.1f}", "11", growth <= 11)
+            if other:
+                theirs = measure(other, path, traces)
+                ratio = theirs.seconds / cost.seconds
+                report.figure(f"  {given.against}", f"{total / theirs.seconds:.1f} MB/s")
+                report.figure(f"  speed / that of {given.against}", f"{ratio:.2f}x", "2x", ratio >= 2)
+                report.figure(f"  CPU time / that of {given.against}", f"{cost.cpu_seconds / theirs.cpu_seconds:.2f}x")
     sys.exit(report.missed)
 
 

@@ -51,7 +51,7 @@ class Listing:
         conditional = [*(model.prices if isinstance(model.prices, list) else ()), *variants]
         # The dates and the times of day on which its prices depend, and the kinds of service that have their own.
         self._constraints = [price.constraint for price in conditional if price.constraint]
-        self._services = {service for variant in variants for service in variant.when.items()}
+        self._services = frozenset(service for variant in variants for service in variant.when.items())
         # By which of those apply. The table bounds how many there can be.
         self._terms: dict[tuple[object, ...], _Terms] = {}
 
@@ -66,8 +66,10 @@ class Listing:
         return self._library_cost(usage, usage.service, datetime.now(UTC))
 
     def _terms_now(self, service: dict[str, str]) -> _Terms:
+        key: tuple[object, ...] = (self._services.intersection(service.items()),)
+        if not self._constraints and key in self._terms:
+            return self._terms[key]
         now = datetime.now(UTC)
-        key: tuple[object, ...] = (frozenset(self._services.intersection(service.items())),)
         for constraint in self._constraints:
             key += (constraint.active(now),)
         if key not in self._terms:

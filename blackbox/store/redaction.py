@@ -178,10 +178,12 @@ class Redactor:
         bones = spellings.skeleton(text.encode(errors="replace"))
         return {secret: mask for secret, mask in known.items() if spellings.may_hold(bones, secret)}
 
-    def redact_all(self, documents: Collection[bytes]) -> dict[bytes, bytes]:
+    def redact_all(
+        self, documents: Collection[bytes], hints_in: Callable[[bytes], list[bytes]] = secrets.hints_in
+    ) -> dict[bytes, bytes]:
         """Map each JSON document that holds a secret to its redacted form. What one gives away, all hide."""
         everything = b"\0".join(documents)
-        hints = secrets.hints_in(everything)
+        hints = hints_in(everything)
         changed = {}
 
         def clean(document: bytes) -> None:

@@ -75,7 +75,7 @@ _SHAPES = [
 # For each shape, a character that all its hints have, if there is one. That is far quicker to look for than a word.
 _SIGNS = [next((sign for sign in "$=_-" if all(sign in hint for hint in hints)), "") for hints, _ in _SHAPES]
 _NAME_HINTS = ("key", "secret", "pass", "pwd", "authorization", "credential", "cookie", "token")
-_ALL_HINTS = [hint.encode() for hint in (*_NAME_HINTS, *(hint for hints, _ in _SHAPES for hint in hints))]
+ALL_HINTS = [hint.encode() for hint in (*_NAME_HINTS, *(hint for hints, _ in _SHAPES for hint in hints))]
 _ASSIGNMENT = re.compile(
     rf"(?P<name>{_SECRET_NAME})(?:\\*[\"'])?(?: ?[:=] ?| is:? )"
     r"(?:\\*(?P<quote>[\"'])(?P<quoted>(?:(?!(?P=quote))[^\\\n]){6,4000})\\*(?P=quote)"
@@ -153,7 +153,7 @@ def is_secret_name(name: str) -> bool:
 def hints_in(data: bytes) -> list[bytes]:
     """Return the words in this JSON that may stand near a secret. JSON with none of them gives none away."""
     lowered = data.lower()
-    return [hint for hint in _ALL_HINTS if hint in lowered]
+    return [hint for hint in ALL_HINTS if hint in lowered]
 
 
 def in_text(text: str) -> Iterator[str]:

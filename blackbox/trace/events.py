@@ -55,8 +55,12 @@ class Event(Struct, kw_only=True, tag_field="type"):
 
     def given_fields(self) -> dict[str, Any]:
         """Return the fields that differ from their defaults, apart from `refs`."""
-        defaults = _DEFAULTS[type(self)]
-        return {name: value for name, default in defaults.items() if (value := getattr(self, name)) != default}
+        given = {}
+        for name, default in _DEFAULTS[type(self)].items():
+            value = getattr(self, name)
+            if value is not default and value != default:
+                given[name] = value
+        return given
 
     def replace(self, **changes: Any) -> Self:
         """Return a new event with these fields changed."""

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from blackbox.store.bulk_hints import hints_in_bulk
 from blackbox.store.redaction import Redactor
 from blackbox.trace.content import digest, dumps, loads, parse_if_json
 from blackbox.trace.providers import Usage
@@ -183,7 +184,7 @@ def _redact(chat: Chat, redactor: Redactor) -> tuple[list[Any], dict[str, Any]]:
     if isinstance(answer, str) and any(last["role"] != "assistant" for last in messages.read(entries[-1])):
         entries = [*entries, {"role": "assistant", "content": answer}]
     data = to_json([entries, {key: chat.record[key] for key in _REQUEST_KEYS if key in chat.record}])
-    entries, record = loads(redactor.redact_all([data]).get(data, data))
+    entries, record = loads(redactor.redact_all([data], hints_in_bulk).get(data, data))
     return entries, record
 
 

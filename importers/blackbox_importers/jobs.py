@@ -84,4 +84,6 @@ def build_run(setup: Setup, job: bytes) -> BuiltRun:
     if rebuilt is None:
         return BuiltRun(None, {})
     scores = {name: loads(score[2]) for part in parts.values() for name, score in part.scores.items()}
-    return BuiltRun(PackedRun.of(rebuilt.to_trace(setup.catalog)), scores)
+    trace = rebuilt.to_trace(setup.catalog)
+    trace.steps.clear()  # each refers back to the trace, which would leave it all to the cycle collector
+    return BuiltRun(PackedRun.of(trace), scores)

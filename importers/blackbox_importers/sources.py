@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from blackbox.store.bulk_hints import hints_in_bulk
 from blackbox.store.redaction import Redactor
 from blackbox.trace.content import digest, dumps, loads, parse_if_json
 from blackbox_importers.nodes import Node
@@ -102,7 +103,7 @@ class TraceSpans(msgspec.Struct, omit_defaults=True):
             every += node.messages or ()
             every += _documents_of(node)
         documents = filter(None, dict.fromkeys(every))
-        changed = redactor.redact_all([*documents, texts_document])
+        changed = redactor.redact_all([*documents, texts_document], hints_in_bulk)
         if not changed:
             return
         changed_texts = dict(zip(texts, loads(changed.get(texts_document, texts_document)), strict=True))

@@ -83,6 +83,8 @@ class JsonReader:
         # The place that was last named: its line, and its position in the text.
         self._line = 1
         self._line_at = 0
+        # Whether the last record was a line.
+        self._has_lines = False
         # What ended the chunks early. It is raised once the text before it is used up.
         self._failure: BrokenInput | None = None
 
@@ -104,7 +106,14 @@ class JsonReader:
             if opening == "[":
                 yield from self._read_array(next(arrays))
             else:
+                self._hold_whole_line()
                 yield self._read_record(array=0)
+
+    def _hold_whole_line(self) -> None:
+        """In a file of lines, read on to the end of this one, which is quicker than failing to parse its start."""
+        if self._has_lines and self._text.find("\n", self._at) < 0:
+            with contextlib.suppress(BrokenInput):  # it is raised again if the record does need more
+                self._read_more()
 
     def _read_array(self, array: int) -> Iterator[Record]:
         self._at += 1
@@ -137,7 +146,10 @@ class JsonReader:
             end = self._text.find("\n", self._at)
             if end > self._at + _LONG_LINE:
                 with contextlib.suppress(ValueError, msgspec.DecodeError):
-                    return msgspec.json.decode(self._text[self._at : end]), end
+                    value = msgspec.json.decode(self._text[self._at : end])
+                    self._has_lines = True
+                    return value, end
+        self._has_lines = False
         return _DECODER.raw_decode(self._text, self._at)
 
     def _read_more_or_raise(self, error: json.JSONDecodeError) -> None:

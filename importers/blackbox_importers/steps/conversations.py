@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from blackbox.store.bulk_hints import hints_in_bulk
 from blackbox.store.redaction import Redactor
 from blackbox.trace.content import Blob, Chain, loads, parse_if_json
 from blackbox.trace.providers.neutral import text_of
@@ -27,7 +28,7 @@ def redact(transcript: Transcript, redactor: Redactor) -> None:
         holders.append((conversation, ("agent",)))
         holders += [(entry, _ENTRY_CONTENT) for entry in conversation.entries]
     documents = [to_json([getattr(holder, name) for name in names]) for holder, names in holders]
-    changed = redactor.redact_all(documents)
+    changed = redactor.redact_all(documents, hints_in_bulk)
     for (holder, names), document in zip(holders, documents, strict=True):
         if document in changed:
             for name, value in zip(names, loads(changed[document]), strict=True):
