@@ -35,8 +35,8 @@ class RerunOptions(TypedDict, total=False):
       all hosts but the providers. False runs it unconfined, in this process
     - `as_recorded`: True runs the run's own source, and False today's. By default a replay runs today's, and a fork, a
       proof or a diagnosis runs the recorded one if the project has changed since
-    - `trust`: for a run from a bundle or from Kafka, start the script or command that it names, in this project; and
-      with `as_recorded`, run the source that it brings
+    - `trust`: for a run from a bundle, start the script or command that it names, in this project; and with
+      `as_recorded`, run the source that a bundle or Kafka has brought
     - `pdb`: in a replay or a fork, open a debugger where the agent raises, diverges or is held
 
     For the built-in loop, which continues an imported run that is given no `agent`:

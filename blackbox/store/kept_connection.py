@@ -48,9 +48,9 @@ class KeptConnection:
         self._connection: sqlite3.Connection | None = None
         self._file: os.stat_result | None = None
         self._busy_timeout: float | None = None
-        # When another program was last seen to commit, and the count by which SQLite tells that.
+        # When another program was last seen to write, and the state of the write-ahead log that told of it.
         self._other_wrote_at = 0.0
-        self._data_version = 0
+        self._log_state: tuple[int, int] | None = None
 
     def patience(self) -> float:
         """Return how long the calling agent may be kept waiting."""
@@ -97,11 +97,10 @@ class KeptConnection:
         """Return for how long the store has been locked with nobody committing. Many writers at once are no trouble."""
         if (since := self.locked_since) is None:
             return 0.0
-        with contextlib.suppress(sqlite3.Error), self.turn(WAIT_SECONDS):
-            if self._connection:
-                (version,) = self._connection.execute("PRAGMA data_version").fetchone()
-                if version != self._data_version:
-                    self._other_wrote_at, self._data_version = time.monotonic(), version
+        with contextlib.suppress(OSError):
+            log = os.stat(f"{self.path}-wal")
+            if (state := (log.st_mtime_ns, log.st_size)) != self._log_state:
+                self._other_wrote_at, self._log_state = time.monotonic(), state
         return time.monotonic() - max(since, self._other_wrote_at)
 
     def disconnect(self) -> None:

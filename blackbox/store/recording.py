@@ -196,49 +196,68 @@ class RunWriter:
 
     def _commit(self, shared: SharedStore) -> None:
         is_new = self._key is None and self._spool is None
-        rewrite, was_erased = self._rewrite, False
         with shared.transaction(starts_run=is_new) as connection:
-            # They are put back only after the commit: after a rollback, they would tell of rows that do not exist.
-            is_sure, self._is_sure = self._is_sure, False
-            blobs, self._blobs = self._blobs, None
-            if self._generation is not shared.generation:
-                self._generation = shared.generation
-                is_sure, blobs, self._horizon = False, None, None
-            if not is_sure:
-                self._find_row(connection)
-            if rewrite or not blobs or self._key is None:  # nothing new may rest on a blob that is about to go
-                blobs = BlobWriter(connection)
-            blobs.reconnect(connection)
-            self._horizon = self._horizon or shared.horizon(connection)
-            key, start = self._key, self._stored
-            if rewrite and rewrite.unchanged is not None and rewrite.unchanged < start:
-                start = rewrite.unchanged
-                connection.execute("DELETE FROM events WHERE run = ? AND position > ?", (key, start))
+            blobs = self._begin_writing(shared, connection)
+            start = self._delete_outdated_events(connection)
             batch = self._sealed[start:]
-            if self._is_stored_as_ended and batch and not all(isinstance(event, Verdict) for event, _ in batch):
-                erasing.count_reopening(connection, key)
-            if batch:
-                key = write_batch(connection, blobs, self._trace, key, batch, self._stored_head)
-            if rewrite and key:
-                was_erased = erasing.rewrite_annotations(connection, key, rewrite.scrubber.tree)
-                if start < self._stored:
-                    erasing.finish_rewrite(connection, key, self._trace, rewrite.content, self._horizon)
-                    was_erased = True
-                if self._spool:  # before the lock is free, or its older text could be taken in again
-                    self._spool.discard()
-        if batch:
-            self._stored, self._stored_head = batch[-1][1].position, batch[-1][1].head
-        self._key, self._blobs, self._rewrite = key, blobs, None
+            last = batch[-1][1] if batch else self._sealed[start - 1][1]
+            key = self._write_events(connection, blobs, batch)
+            was_erased = self._erase_secret(connection, key, are_events_replaced=start < self._stored)
+        self._key, self._stored, self._stored_head = key, last.position, last.head
+        self._blobs, self._rewrite, self._is_sure = blobs, None, True
         self._is_stored_as_ended = self._trace.status != "running"
-        self._is_sure = True
         if self._spool:
             self._spool.discard()
             self._spool = None
         if was_erased:
             shared.backlog.log_has_secret = True
             index.forget_at_once(self._folder, self._trace.id)
-        if shared.backlog.log_has_secret:
-            shared.backlog.empty_log(_READER_WAIT_SECONDS if was_erased and not is_on_event_loop() else 0)
+        shared.backlog.empty_log(_READER_WAIT_SECONDS if was_erased and not is_on_event_loop() else 0)
+
+    def _begin_writing(self, shared: SharedStore, connection: sqlite3.Connection) -> BlobWriter:
+        """Bring what this writer knows of the store up to date, and return the writer of its content."""
+        # They are put back only after the commit: after a rollback, they would tell of rows that do not exist.
+        is_sure, self._is_sure = self._is_sure, False
+        blobs, self._blobs = self._blobs, None
+        if self._generation is not shared.generation:
+            self._generation = shared.generation
+            is_sure, blobs, self._horizon = False, None, None
+        if not is_sure:
+            self._find_row(connection)
+        self._horizon = self._horizon or shared.horizon(connection)
+        if self._rewrite or not blobs or self._key is None:  # nothing new may rest on a blob that is about to go
+            return BlobWriter(connection)
+        blobs.reconnect(connection)
+        return blobs
+
+    def _delete_outdated_events(self, connection: sqlite3.Connection) -> int:
+        """Delete the stored events from the first that held a secret, and return how many remain."""
+        unchanged = self._rewrite.unchanged if self._rewrite else None
+        if unchanged is None or unchanged >= self._stored:
+            return self._stored
+        connection.execute("DELETE FROM events WHERE run = ? AND position > ?", (self._key, unchanged))
+        return unchanged
+
+    def _write_events(self, connection: sqlite3.Connection, blobs: BlobWriter, batch: Batch) -> int:
+        """Write these events, and return the run's key."""
+        if self._key and not batch:
+            return self._key
+        key = write_batch(connection, blobs, self._trace, self._key, batch, self._stored_head)
+        if self._is_stored_as_ended and not all(isinstance(event, Verdict) for event, _ in batch):
+            erasing.count_reopening(connection, key)
+        return key
+
+    def _erase_secret(self, connection: sqlite3.Connection, key: int, *, are_events_replaced: bool) -> bool:
+        """Remove what else the store has of a secret that has become known, and return whether it had any."""
+        if self._rewrite is None:
+            return False
+        had_notes = erasing.rewrite_annotations(connection, key, self._rewrite.scrubber.tree)
+        if are_events_replaced:
+            assert self._horizon
+            erasing.finish_rewrite(connection, key, self._trace, self._rewrite.content, self._horizon)
+        if self._spool:  # before the lock is free, or its older text could be taken in again
+            self._spool.discard()
+        return had_notes or are_events_replaced
 
     def _find_row(self, connection: sqlite3.Connection) -> None:
         """See how much of the run the store has: more if a spool file was taken in, less if it was replaced."""
