@@ -24,7 +24,7 @@ def first_difference(mine: Step, theirs: Step) -> Difference | None:
         return next(differences(result_of(mine), result_of(theirs)), None)
     if old == new:
         return None
-    is_text = [memoryview(side)[:1] == b'"' for side in (old, new)]
+    is_text = [bytes(memoryview(side)[:1]) == b'"' for side in (old, new)]
     if not any(is_text):
         return _first_in(old, new, "", is_tagged=True)
     if all(is_text):

@@ -45,7 +45,7 @@ Parts = list[msgspec.Raw] | dict[str, msgspec.Raw]
 def parts_of(data: bytes | str | msgspec.Raw) -> Parts | None:
     """Return the items of a JSON list or object, each still unparsed, or None for anything else."""
     try:
-        return _split(data)  # type: ignore[no-any-return]
+        return _split(data)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
 
