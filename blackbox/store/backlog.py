@@ -29,7 +29,7 @@ _LONGEST_PAUSE_SECONDS = 0.1
 # For how long after the last spooled event a run is left to commit its events itself, which is less work.
 _QUIET_SECONDS = 0.5
 _TRIES_AT_EXIT = 15
-# How long the store must have been stuck for a warning.
+# How long the store must have been locked for a warning.
 _STUCK_SECONDS = 2.0
 _STUCK_SECONDS_AT_EXIT = 0.5
 _WARN_AGAIN_SECONDS = 3600.0
@@ -124,13 +124,16 @@ class Backlog:
         if forks.is_inherited(self._folder):
             return
         for _ in range(_TRIES_AT_EXIT):
-            if self.has_work and self._kept.seconds_stuck() < _STUCK_SECONDS_AT_EXIT:
+            if self.has_work and self._kept.seconds_locked() < _STUCK_SECONDS_AT_EXIT:
                 self._try_work(WAIT_SECONDS)
         if self.log_has_secret:
             warn_of_secret(self._folder)
-        elif self.has_work and self._kept.seconds_stuck() >= _STUCK_SECONDS_AT_EXIT:
+        elif self.has_work and self._is_stuck_for(_STUCK_SECONDS_AT_EXIT):
             _warn_of_lock(self._folder)
         self._forget_work()
+
+    def _is_stuck_for(self, seconds: float) -> bool:
+        return self._kept.seconds_locked() >= seconds and not self._kept.has_other_writers()
 
     def _files_to_take_in(self) -> list[spool.Waiting]:
         """List this process's spool files, and those of processes that have ended. The others see to their own."""
@@ -151,7 +154,7 @@ class Backlog:
                 time.sleep(pause)
                 self._try_work(BRIEF_WAIT_SECONDS)
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
-                if self._kept.seconds_stuck() > _STUCK_SECONDS:
+                if self._is_stuck_for(_STUCK_SECONDS):
                     _warn_of_lock(self._folder)
             self._on_done()
         finally:

@@ -17,6 +17,7 @@ from blackbox.trace.errors import StoreError
 # How long an agent waits for a lock that was free until now. On an event loop, all other requests wait with it.
 WAIT_SECONDS = 0.05
 BRIEF_WAIT_SECONDS = 0.002
+_RECENT_SECONDS = 2.0
 # Checkpoints are made in the background. Past this, as after a very large result, a commit makes one itself.
 _MAX_PAGES_IN_LOG = 20_000
 
@@ -48,9 +49,6 @@ class KeptConnection:
         self._connection: sqlite3.Connection | None = None
         self._file: os.stat_result | None = None
         self._busy_timeout: float | None = None
-        # When another program was last seen to write, and the state of the write-ahead log that told of it.
-        self._other_wrote_at = 0.0
-        self._log_state: tuple[int, int] | None = None
 
     def patience(self) -> float:
         """Return how long the calling agent may be kept waiting."""
@@ -93,15 +91,17 @@ class KeptConnection:
                 self.locked_since = time.monotonic()
             raise
 
-    def seconds_stuck(self) -> float:
-        """Return for how long the store has been locked with nobody committing. Many writers at once are no trouble."""
-        if (since := self.locked_since) is None:
-            return 0.0
-        with contextlib.suppress(OSError):
+    def seconds_locked(self) -> float:
+        since = self.locked_since
+        return 0.0 if since is None else time.monotonic() - since
+
+    def has_other_writers(self) -> bool:
+        """Say whether the store was written to just now, so that its lock is passing among many, and is not stuck."""
+        try:
             log = os.stat(f"{self.path}-wal")
-            if (state := (log.st_mtime_ns, log.st_size)) != self._log_state:
-                self._other_wrote_at, self._log_state = time.monotonic(), state
-        return time.monotonic() - max(since, self._other_wrote_at)
+        except OSError:
+            return False
+        return log.st_size > 0 and time.time() < log.st_mtime + _RECENT_SECONDS
 
     def disconnect(self) -> None:
         connection, self._connection = self._connection, None
