@@ -115,6 +115,7 @@ def test_a_walk_prints_what_its_page_shows(name, reader):
 def test_the_readme_shows_what_the_demo_prints(cli):
     (shown,) = (block.text for block in blocks("README") if block.kind == "text")
     manual.match_output(shown.splitlines(), cli("demo").out)
+    assert [pattern["cause"] for pattern in cli("patterns", "--json").json] == ["blackbox_demo/agent.py:18"]
 
 
 @pytest.mark.slow

@@ -27,7 +27,7 @@ class FailureFingerprint:
     """What a failure has in common with others of its kind."""
 
     agent: str
-    # The step that was proven to be the cause, as `tool get_rate`. None until one is.
+    # What was proven to be the cause: a line as `agent.py:18`, or a step as `tool get_rate`. None until one is.
     cause: str | None
     # The run's error, or else its first failed step's, without ids, numbers and quoted values.
     error: str | None
@@ -41,7 +41,7 @@ class FailureFingerprint:
         cause = None
         if repairs := proven_repairs(trace):
             step = trace.step(repairs[0]["step"])
-            cause = "model" if step.kind == "model" else f"{step.kind} {step.name}"
+            cause = repairs[0].get("line") or ("model" if step.kind == "model" else f"{step.kind} {step.name}")
         names = [step.name for step in trace.steps if step.kind == "tool"]
         return cls(trace.name, cause, error, tuple(name for name, _ in itertools.groupby(names)))
 
@@ -61,13 +61,21 @@ class FailureFingerprint:
 
 def proven_repairs(trace: Trace) -> list[dict[str, Any]]:
     """Return the repairs of the latest diagnosis that has a cause, or else of the latest proof."""
-    proofs = [note["proof"] for note in trace.annotations if note["kind"] == "proof"]
-    proofs += [note["diagnosis"]["proof"] for note in trace.annotations if note["kind"] == "diagnosis"]
-    proof = next((proof for proof in reversed(proofs) if proof and proof["verdict"] == "proven"), None)
-    if proof is None:
+    findings = [{"proof": note["proof"]} for note in trace.annotations if note["kind"] == "proof"]
+    findings += [note["diagnosis"] for note in trace.annotations if note["kind"] == "diagnosis"]
+    found = next((one for one in reversed(findings) if one["proof"] and one["proof"]["verdict"] == "proven"), None)
+    if found is None:
         return []
-    about = {"run": trace.id, "trials": proof["repaired"]["runs"]}
-    return [change | about | {"name": trace.step(change["step"]).name} for change in proof["changes"]]
+    about = {"run": trace.id, "trials": found["proof"]["repaired"]["runs"]}
+    lines = {
+        cause["step"]: {"line": f"{source['file']}:{source['line']}", "how": cause["how"]}
+        for cause in found.get("causes", ())
+        if (source := cause.get("source"))
+    }
+    return [
+        change | about | {"name": trace.step(change["step"]).name} | lines.get(change["step"], {})
+        for change in found["proof"]["changes"]
+    ]
 
 
 def failures(

@@ -33,7 +33,7 @@ def print_repairs(repairs: list[dict[str, Any]]) -> None:
         if repair["kind"] != "rerun":
             how = f"{repair['kind']} {brief(repair['value'], 120)}"
         step = f"step {repair['step']} ({brief(repair['name'], 40)})"
-        print_line(("  proven ", "green"), f"on {repair['run']}: {step}, {how}")
+        print_line(("  proven ", "green"), f"on {repair['run']}: {repair.get('line', step)}, {repair.get('how', how)}")
 
 
 def worst_cells(report: dict[str, Any]) -> list[dict[str, Any]]:
