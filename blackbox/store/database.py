@@ -138,13 +138,14 @@ def _prepare(connection: sqlite3.Connection, path: Path) -> None:
 def _prepare_new(connection: sqlite3.Connection, path: Path) -> None:
     connection.execute("PRAGMA page_size = 2048")  # each table and index takes a page, even when empty
     # A database that was deleted may have left its index of the log, which other processes are still using.
-    connection.execute("BEGIN IMMEDIATE")
-    try:
-        if path.exists() and not path.stat().st_size and _file_of(connection):
+    # The lock is another connection's, since one that has begun to write ignores `auto_vacuum` from then on.
+    if _file_of(connection):
+        (milliseconds,) = connection.execute("PRAGMA busy_timeout").fetchone()
+        with contextlib.closing(sqlite3.connect(path, timeout=milliseconds / 1000, isolation_level=None)) as lock:
+            lock.execute("BEGIN IMMEDIATE")
             with contextlib.suppress(OSError):
-                Path(f"{path}-shm").unlink()
-    finally:
-        connection.execute("ROLLBACK")
+                if not path.stat().st_size:
+                    Path(f"{path}-shm").unlink()
     connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # so that it can shrink in small steps
 
 

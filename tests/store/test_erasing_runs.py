@@ -7,8 +7,12 @@ from contextlib import closing
 import pytest
 
 import blackbox
+from blackbox.cluster import wire
+from blackbox.cluster.intake import MessageIntake
+from blackbox.guardian import alerts
 from blackbox.store import Store
 from blackbox.store.blobs import BlobReader
+from blackbox.store.imports import Sources, StoredSpans
 from blackbox.store.maintenance import shrinking
 
 PRIVATE = "zq7customer4xv9kw2"
@@ -22,8 +26,7 @@ def agent(name, user):
 
 def holders():
     """Return the files that have the private text, and `a blob` if one has it compressed."""
-    found = [path.name for path in Store().folder.iterdir() if path.suffix == ".db" or "store.db" in path.name]
-    found = [name for name in found if PRIVATE.encode() in (Store().folder / name).read_bytes()]
+    found = [path.name for path in Store().folder.iterdir() if PRIVATE.encode() in path.read_bytes()]
     with Store().open() as connection:
         blobs = BlobReader(connection)
         if any(PRIVATE.encode() in blobs.by_key(key).data for (key,) in connection.execute("SELECT key FROM blobs")):
@@ -45,6 +48,17 @@ def test_a_user_is_erased_with_forks_claims_and_the_index(cli, choice):
     assert [claim["text"] for claim in cli("claim", "list", "--json").json] == ["[erased]", "It finds bob"]
     assert "erased" in cli("claim", "log").out and "[erased]" in cli("decide").out
     cli("rm", *choice).refused("No run has")
+
+
+def test_alerts_spans_and_parts_of_messages_are_erased(cli):
+    theirs = blackbox.run(agent, "ann", "ann")
+    part = wire.PartMessage(b"message", 0, 2, PRIVATE.encode(), run=theirs.id)
+    incident = {"rule": "loop", "action": "stop", "text": PRIVATE}
+    with Store().open(write=True) as connection:
+        assert MessageIntake(Store(), connection, []).take(next(wire.encode(part)), {"offset": 0}) is None
+        alerts.queue_alert(connection, theirs, incident, [alerts.Channel("json://127.0.0.1", False, "a test")])
+        Sources(connection).write("a trace", StoredSpans(0, theirs.session, PRIVATE.encode(), [(b"joint", True)]))
+    assert holders() and cli("rm", "--session", theirs.session).code == 0 and holders() == []
 
 
 def test_a_finding_that_borrowed_a_value_goes_and_another_stays(cli):

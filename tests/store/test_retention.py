@@ -61,6 +61,13 @@ def test_failures_stay_until_their_own_age(cli):
     assert len(cli(*EVERYTHING, "--max-failure-age", "0s").json["removed"]) == 2 and stored() == set()
 
 
+def test_a_run_whose_check_gave_no_verdict_is_no_pass(cli):
+    blackbox.run(agent, "hello", check=lambda _: 1 / 0)
+    with Store().open(write=True) as connection:
+        connection.execute("UPDATE runs SET owner = 'elsewhere 1 1'")
+    assert list(cli(*EVERYTHING).json["kept"].values()) == ["failure"]
+
+
 def test_the_share_of_passes_is_not_eroded(cli):
     for _ in range(40):
         record()
@@ -138,6 +145,24 @@ def test_the_run_that_filled_a_cache_stays_with_the_run_that_read_it(cli, shell)
     assert cli(*EVERYTHING).json["kept"] == {failed: "failure", filler: "needed by a kept run"}
 
 
+def test_a_scripts_earlier_turns_stay_with_the_turn_that_failed(cli, shell):
+    shell.write(
+        "chat.py",
+        """
+        import blackbox
+
+        def turn(session):
+            blackbox.label(session=session)
+
+        for number, session in enumerate("aabaa"):
+            print(blackbox.run(turn, session, check=lambda _: number != 3).id)
+        """,
+    )
+    first, second, other, _, later = shell.record("chat.py").out.split()
+    report = cli(*EVERYTHING).json
+    assert report["removed"].keys() == {other, later} and {first, second} < report["kept"].keys()
+
+
 def test_a_file_that_a_removed_run_created_is_still_known(cli, project):
     def note(name):
         (project / name).write_text("a note")
@@ -204,6 +229,7 @@ def test_the_bytes_are_freed_while_a_connection_stays_open_and_in_an_older_store
     path = project / ".blackbox" / "store.db"
     record()
     with closing(sqlite3.connect(path, isolation_level=None)) as service:
+        assert service.execute("PRAGMA auto_vacuum").fetchall() == [(2,)]
         service.executescript("PRAGMA auto_vacuum = NONE; VACUUM")
         for _ in range(2):
             record(os.urandom(300_000).hex())

@@ -137,7 +137,7 @@ def _pinned_in_files(folder: Path, settings: Settings) -> set[str]:
         roots.add(settings.path.parent)
     if folder.name == STORE_FOLDER:
         roots.add(folder.parent)
-    runs = set()
+    runs: set[str] = set()
     for root in roots:
         for path in root.glob("pins/**/*.json"):
             if path.is_file():

@@ -108,7 +108,7 @@ class Plan:
             self._undated.append(row.id)
         if row.owner and self._is_alive(row.owner):
             self._latest[row.owner] = row.key
-        age = self._now - ended_at
+        age = max(self._now - ended_at, 0)  # a run's clock may be a little ahead
         reason = self._reason_to_go(row, age)
         if reason is None and not self._is_too_large and not _is_past(age, self._rules.max_age):
             return
@@ -133,7 +133,7 @@ class Plan:
         return None
 
     def _kept_longer_as(self, row: _Row) -> str | None:
-        if row.status != "done" or row.passed == 0 or row.incomplete:
+        if row.status != "done" or row.passed == 0 or row.incomplete or self._lacks_verdict(row):
             return FAILURE
         if is_in_share(row.id, self._rules.keep_passes):
             return SHARE
@@ -143,8 +143,11 @@ class Plan:
         if row.status == "running":  # the row does not know that its process has died
             with snapshot(self._connection):
                 return self._store.summary_in(self._connection, row.id).status == "running"
-        may_be_judged = row.passed is None and age < _CHECKING_SECONDS and self._is_alive(row.owner)
-        return may_be_judged and bool(origin_of(self._connection, row.key).get("check"))
+        return age < _CHECKING_SECONDS and self._is_alive(row.owner) and self._lacks_verdict(row)
+
+    def _lacks_verdict(self, row: _Row) -> bool:
+        """Say whether a run has a check that has not judged it, and so may well be a failure."""
+        return row.passed is None and bool(origin_of(self._connection, row.key).get("check"))
 
     def _choose_by_size(self) -> None:
         """Choose the oldest passes that have to go for the rest to fit.
@@ -230,7 +233,7 @@ class Plan:
 
 
 def _is_past(age: float, limit: float | None) -> bool:
-    return limit is not None and age > limit
+    return limit is not None and age >= limit
 
 
 class _Scales:
