@@ -11,7 +11,6 @@ import json
 import math
 import os
 import random
-import resource
 import shutil
 import sqlite3
 import statistics
@@ -20,6 +19,8 @@ import sys
 import time
 from collections import defaultdict
 from pathlib import Path
+
+import psutil
 
 import blackbox
 from blackbox.store import Store, salvage_store, verify_store
@@ -138,9 +139,10 @@ def add_runs(count: int) -> None:
             write_whole(connection, BlobWriter(connection), blackbox.Trace.of(events))
 
 
-def waits_for_lock(path: Path, process: subprocess.Popen) -> list[float]:
-    """Try for the write lock until the process ends, and return how long it was found held each time."""
-    waits = []
+def watch(path: Path, process: subprocess.Popen) -> tuple[list[float], int]:
+    """Try for the write lock until the process ends. Return how long it was held each time, and the peak memory."""
+    waits, peak_bytes = [], 0
+    watched = psutil.Process(process.pid)
     with contextlib.closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as connection:
         held_since = None
         while process.poll() is None:
@@ -152,8 +154,9 @@ def waits_for_lock(path: Path, process: subprocess.Popen) -> list[float]:
                 held_since = None
             except sqlite3.OperationalError:
                 held_since = held_since or time.perf_counter()
+            peak_bytes = max(peak_bytes, watched.memory_info().rss)
             time.sleep(0.0003)
-    return waits
+    return waits, peak_bytes
 
 
 def collect(report: Report, count: int) -> None:
@@ -162,7 +165,7 @@ def collect(report: Report, count: int) -> None:
         before, started = size_of(folder), time.perf_counter()
         command = [sys.executable, "-m", "blackbox_cli", "gc", "--max-age", "30d", "--json"]
         with (folder / "report.json").open("w+") as output, subprocess.Popen(command, stdout=output) as process:
-            waits = waits_for_lock(folder / "store.db", process)
+            waits, peak_bytes = watch(folder / "store.db", process)
             output.seek(0)
             collected = json.load(output)
         seconds = time.perf_counter() - started
@@ -172,7 +175,7 @@ def collect(report: Report, count: int) -> None:
     report.figure("  the lock is held for, median", f"{statistics.median(waits) * 1000:.1f} ms")
     report.figure("  and at the longest", f"{max(waits) * 1000:.1f} ms")
     report.figure("  it takes", f"{seconds:.1f} s")
-    report.figure("  its peak memory", f"{resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000:.0f} MB")
+    report.figure("  its peak memory", f"{peak_bytes / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":
