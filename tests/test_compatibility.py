@@ -50,6 +50,7 @@ class TestEveryFormat:
     def test_a_store_opens_whole(self, folder, project, cli, shell):
         shown = copy_project(folder, project)
         unpack_store(project)
+        shown = [run | {"status": "lost"} if run["status"] == "running" else run for run in shown]  # its host is gone
         assert [run["id"] for run in shown if not within(run, blackbox.load(run["id"]).to_json())] == []
         assert [claim["value"] for claim in cli("claim", "list", "--json").json] == ["proven", 0.91]
         first = shown[-1]["id"]

@@ -50,6 +50,15 @@ def test_a_user_is_erased_with_forks_claims_and_the_index(cli, choice):
     cli("rm", *choice).refused("No run has")
 
 
+def test_removing_a_run_by_its_id_leaves_the_claims_and_findings_about_it(cli):
+    removed, other = blackbox.run(agent, "ann", "ann"), blackbox.run(agent, "bob", "bob")
+    cli("claim", "add", "It finds ann", "--run", removed.id, "--cite", "output")
+    Store().annotate(other, "attempt", of="proof", result={"compared_with": removed.id})
+    assert cli("rm", removed.id).code == 0
+    assert [claim["text"] for claim in cli("claim", "list", "--json").json] == ["It finds ann"]
+    assert len(blackbox.load(other.id).annotations) == 1
+
+
 def test_alerts_spans_and_parts_of_messages_are_erased(cli):
     theirs = blackbox.run(agent, "ann", "ann")
     part = wire.PartMessage(b"message", 0, 2, PRIVATE.encode(), run=theirs.id)

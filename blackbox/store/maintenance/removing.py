@@ -37,7 +37,10 @@ class Removed:
 def remove_runs(
     store: Store, names: Sequence[str] = (), *, session: str | None = None, user: str | None = None
 ) -> Removed:
-    """Erase all of these runs or none: those named, or else those that have the labels, with their forks."""
+    """Erase all of these runs or none: those named, or else those that have the labels.
+
+    By label, a person's data is meant, so their forks go too, and what claims, decisions and findings quote of them.
+    """
     given = {"session": session, "user": user}
     labels = {label: replace_surrogates(value) for label, value in given.items() if value is not None}
     if bool(names) == bool(labels):
@@ -48,10 +51,11 @@ def remove_runs(
         if path := next(store.folder.glob(pattern), None):
             raise StoreError(f"Nothing was removed, since {path} may hold the text too. Delete that file first.")
     with job_connection(store, _PATIENCE_SECONDS) as connection:
+        borrowers = {}
         if labels:
             _take_in_side_files(store)
-        with snapshot(connection):
-            borrowers = quotations.find_borrowers(connection, _Removal(store, connection, names, labels).runs)
+            with snapshot(connection):
+                borrowers = quotations.find_borrowers(connection, _Removal(store, connection, names, labels).runs)
         with database.transaction(connection):
             removed = _Removal(store, connection, names, labels).delete(borrowers)
             owed = erasing.owe(connection)
@@ -124,7 +128,7 @@ class _Removal:
                 pending.append(run)
 
     def delete(self, borrowers: dict[int, str]) -> Removed:
-        """Delete the runs, and all that quotes them. Call inside a transaction."""
+        """Delete the runs, and for a label all that quotes them. Call inside a transaction."""
         connection = self._connection
         ids = set(self.runs.values())
         doomed = dict(self.runs)
@@ -141,12 +145,11 @@ class _Removal:
             delete_source(connection, "run IS NULL AND session = ?", session)
         lookups.remove(connection, ids | self._expired)
         self._delete_parts(ids)
-        return Removed(
-            runs=list(self._listed.values()),
-            forks_left=list(self._forks_left.values()),
-            findings_of=quotations.erase_findings(connection, ids - self._trials, borrowers),
-            log_entries=quotations.erase_from_log(connection, ids),
-        )
+        removed = Removed(list(self._listed.values()), list(self._forks_left.values()))
+        if self._labels:
+            removed.findings_of = quotations.erase_findings(connection, ids - self._trials, borrowers)
+            removed.log_entries = quotations.erase_from_log(connection, ids)
+        return removed
 
     def _delete_parts(self, runs: set[str]) -> None:
         """Delete the pieces of these runs' messages that a ledger has not received whole."""

@@ -15,7 +15,8 @@ _MAX_LISTED = 10
 def command(runs: tuple[str, ...], session: str | None, user: str | None, as_json: bool) -> None:
     """Erase runs, so that the text which only they held is in no file of the store.
 
-    What claims, decisions and other runs' findings quote of them is erased too. The forks of a RUN stay whole.
+    With --session or --user, their forks go too, and what claims, decisions and other runs' findings quote of them.
+    For a RUN, all those stay.
 
     \b
     Example:
