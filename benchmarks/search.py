@@ -24,6 +24,7 @@ from blackbox.store import Store, index
 from blackbox.store.blobs import BlobWriter
 from blackbox.store.writer import write_whole
 from blackbox.trace.content import Blob, Chain
+from blackbox.trace.events import SourceKept
 from blackbox.trace.run import Trace
 from harness import Report, model_server, new_store
 
@@ -52,6 +53,8 @@ SEARCHES = {
 def record_template(url: str) -> Trace:
     """Record one run, with capitals where each copy has its own text."""
 
+    client = blackbox.wrap(OpenAI(base_url=url, api_key="none"))
+
     @blackbox.tool(effect="read")
     def find_order(order: str) -> dict:
         return {"order": order, "note": "NOTE"}
@@ -59,14 +62,15 @@ def record_template(url: str) -> Trace:
     def support(question: str) -> str:
         blackbox.label(session="SESSION", tags=["web"])
         messages = [{"role": "system", "content": POLICY}, {"role": "user", "content": question}]
-        OpenAI(base_url=url, api_key="none").chat.completions.create(model="gpt-4o-mini", messages=messages)
+        client.chat.completions.create(model="gpt-4o-mini", messages=messages)
         find_order("ORDER")
         return "ANSWER"
 
     with new_store():
         template = blackbox.run(support, "QUESTION", name="support")
-    assert template.status == "done", template.error
-    return template
+    assert (template.status, template.model_calls, template.tool_calls) == ("done", 1, 1), template.error
+    # The source is this file, which has the capitals too.
+    return Trace.of(event for event in template.events if not isinstance(event, SourceKept))
 
 
 def copy_of(template: Trace, texts: dict[bytes, str], started_at: float) -> Trace:
@@ -137,6 +141,7 @@ def main(count: int) -> int:
         report.figure("index / store", f"{sizes[0] / 1e6:.0f} / {sizes[1] / 1e6:.0f} MB")
         for store in stores:
             assert len(store.runs(search=RARE_WORD)) == len(store.runs(search=RARE_ORDER)) == 1
+            assert len(store.runs(search="courteous", limit=21)) == 21
         print(f"A search at {count:,} runs / at {SMALL:,}, for")
         for name, options in SEARCHES.items():
             few, many = measure(stores, options)
