@@ -127,6 +127,16 @@ def measure(stores: list[Store], options: dict) -> list[float]:
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
+def search_after_new_runs(store: Store, template: Trace) -> float:
+    add_runs(store, template, 6)
+    return seconds_of(lambda: store.runs(search=RARE_WORD))
+
+
+def compare(report: Report, name: str, few: float, many: float) -> None:
+    shown = f"{many * 1000:.1f} / {few * 1000:.1f} ms = {many / few:.1f}x"
+    report.figure(f"  {name}", shown, f"{TARGET}x", many <= TARGET * few)
+
+
 def main(count: int) -> int:
     report = Report()
     with model_server() as url:
@@ -144,17 +154,9 @@ def main(count: int) -> int:
             assert len(store.runs(search="courteous", limit=21)) == 21
         print(f"A search at {count:,} runs / at {SMALL:,}, for")
         for name, options in SEARCHES.items():
-            few, many = measure(stores, options)
-            shown = f"{many * 1000:.1f} / {few * 1000:.1f} ms = {many / few:.1f}x"
-            report.figure(f"  {name}", shown, f"{TARGET}x", many <= TARGET * few)
-        after_new = []
-        for store in stores:
-            add_runs(store, template, 6)
-            after_new.append(seconds_of(lambda: store.runs(search=RARE_WORD)))  # noqa: B023
-        few, many = after_new
-        report.figure(
-            "  a rare word, after six new runs", f"{many * 1000:.1f} / {few * 1000:.1f} ms = {many / few:.1f}x"
-        )
+            compare(report, name, *measure(stores, options))
+        few, many = (statistics.median(search_after_new_runs(store, template) for _ in range(9)) for store in stores)
+        compare(report, "a rare word, after six new runs", few, many)
         oldest = [run.id for run in large.runs(session="c-0")]
         report.figure(
             "erasing five runs from the index", f"{seconds_of(lambda: index.forget(large.folder, oldest)):.2f} s"
