@@ -29,7 +29,10 @@ from blackbox.trace.step import Step
 from blackbox.trace.text import as_text
 
 RESTS_ON = {
-    "loop": "This rests on the built-in tool loop, not on the agent's own code. To run that instead: --agent M:F",
+    "loop": (
+        "This rests on the built-in tool loop, not on the agent's own code. "
+        "To run that instead: --agent MODULE:FUNCTION"
+    ),
     "agent": "This rests on the agent's own code, run against the imported steps.",
 }
 _CONVERSATION = ("messages", "history", "conversation")

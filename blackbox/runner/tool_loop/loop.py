@@ -168,7 +168,7 @@ class _Pass:
 
     def _refuse(self, step: Step, why: str) -> NoReturn:
         reason = f"the loop cannot pass on the change at {step.label}: {why}."
-        way_on = "Change the next model step instead (--messages), or run your own code: --agent M:F"
+        way_on = "Change the next model step instead (--messages), or run your own code: --agent MODULE:FUNCTION"
         scope = active() or self._session.root
         self._replayer.diverge(scope, DivergenceKind.CANNOT_SERVE, step.number, reason, advice=way_on)
 
@@ -189,7 +189,7 @@ class _Pass:
             function = None
             session.note(
                 f"`{name}` cannot be called here, since it uses `{code.lacks}`, which only its framework can give. Put "
-                "a plain function of that name in the module of tools, or run your own code: --agent M:F"
+                "a plain function of that name in the module of tools, or run your own code: --agent MODULE:FUNCTION"
             )
         has_new_arguments = any(edit.step is like and edit.kind == "args" for edit in session.rules.edits)
         if like and self._layout.children.get(like.number) and not has_new_arguments:
