@@ -9,11 +9,13 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from blackbox.store import schema
 from blackbox.store.blobs import Damage
 from blackbox.trace.content import digest, dumps, loads
 from blackbox.trace.text import replace_surrogates
 
 Entry = dict[str, Any]
+_ENTRIES_WITHOUT_INDEXES = 50
 
 
 def current_author(through: str) -> str:
@@ -30,6 +32,8 @@ def append(connection: sqlite3.Connection, who: str, kind: str, subject: str, fi
     data = dumps(entry)
     row = (entry["entry"], kind, replace_surrogates(subject), data, digest(head + data))
     connection.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?)", row)
+    if last_key >= _ENTRIES_WITHOUT_INDEXES:
+        schema.add_indexes(connection)
     return entry
 
 

@@ -42,14 +42,14 @@ _TABLES = (
         problem TEXT, PRIMARY KEY (name, channel)) WITHOUT ROWID""",
     """CREATE TABLE log (
         key INTEGER PRIMARY KEY, kind TEXT NOT NULL, subject TEXT NOT NULL, data BLOB NOT NULL, hash BLOB NOT NULL)""",
-    "CREATE INDEX log_by_subject ON log (subject)",
-    "CREATE INDEX log_by_kind ON log (kind)",
     "CREATE TABLE parts (of BLOB NOT NULL, number INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (of, number))",
     "CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID",
 )
 
-# No part of the format. Each takes a page even when empty, so a store of a few runs goes without.
+# No part of the format. Each takes a page even when empty, so a small store goes without.
 _INDEXES = {
+    "log_by_subject": "log (subject)",
+    "log_by_kind": "log (kind)",
     "runs_by_parent": "runs (parent) WHERE parent IS NOT NULL",
     "annotations_by_run": "annotations (run)",
     "runs_by_revision": "runs (superseded_by) WHERE superseded_by IS NOT NULL",

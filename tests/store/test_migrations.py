@@ -37,6 +37,7 @@ def layout(connection):
         if table != "_sqlite_migrations":
             columns = "SELECT name, type, \"notnull\", trim(dflt_value, ''''), pk FROM pragma_table_info(?)"
             indexes = 'SELECT l.name, "unique", i.name FROM pragma_index_list(?) l, pragma_index_info(l.name) i'
+            indexes += " WHERE origin != 'c'"  # those for speed alone are no part of the format
             found[table] = [connection.execute(query, (table,)).fetchall() for query in (columns, indexes)]
     return found
 
