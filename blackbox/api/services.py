@@ -84,6 +84,8 @@ class _Recording(apps.Middleware):
                 raise UsageError(f"`{name}` must name a header or a field, or be a function of the request.")
         if not (check is None or callable(check)):
             raise UsageError("`check` must be a function that takes the trace and returns whether it passed.")
+        if active() is None:
+            record.warm_up()
         self.app = app
         self.blackbox_criteria = Criteria(check)
         self._session, self._user, self._guardian = session, user, guardian

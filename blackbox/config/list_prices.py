@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import re
-import sys
-import threading
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -32,8 +29,6 @@ _RATES = {"input": "input", "output": "output", "cached": "cache_read", "cache_w
 _RATES["cache_write_hour"] = "cache_write_1h"
 # A call with some of everything that a `Tariff` counts.
 _SAMPLE = Usage(input=1009, output=101, cached=211, cache_write=307, cache_write_hour=53, web_searches=3)
-_LOADING_SECONDS = 10.0
-_loader: threading.Thread | None = None
 
 
 class _Terms(NamedTuple):
@@ -109,36 +104,9 @@ class Listing:
         return None
 
 
-def load_ahead() -> None:
-    """Start to import the table in another thread, so that it is there when a call that is being sent has ended."""
-    global _loader
-    if _loader or "genai_prices.data" in sys.modules or "pydantic" not in sys.modules:
-        # Pydantic's imports go round in circles. An agent that imported it beside that thread could get half a module.
-        return
-    _loader = threading.Thread(target=_import_table, name="blackbox-prices")
-    with contextlib.suppress(RuntimeError):  # no thread can be started, so `table` imports it
-        _loader.start()
-
-
-def _import_table() -> None:
-    with contextlib.suppress(Exception):  # `table` tries again, and warns
-        import genai_prices.data  # noqa: F401
-
-
-def _wait_for_loader() -> None:
-    """Let the import end. A child that was forked in the middle of it would never get the module's lock."""
-    if _loader and _loader.is_alive() and _loader is not threading.current_thread():
-        _loader.join(_LOADING_SECONDS)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_wait_for_loader)
-
-
 @functools.cache
 def table() -> DataSnapshot | None:
     """Load the table, which takes about a tenth of a second. If it cannot be loaded, every list price is unknown."""
-    _wait_for_loader()
     try:
         from genai_prices.data_snapshot import get_snapshot
 

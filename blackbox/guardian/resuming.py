@@ -60,9 +60,15 @@ def resume(
 
     `settle` answers for open steps, by number. `known` is the agent, if it is in this process.
     """
+    store.require_writable()  # this waits for any lock, behind which the run's last steps may still be
     trace = store.load(name)
     trace.target = known
     require_resumable(store, trace)
+    if trace.incomplete and not trace.ending and not force:
+        raise UsageError(
+            f"The last steps of run {trace.id} could not be stored, so a resume may repeat them, writes too. "
+            "If that is safe, add --force."
+        )
     _require_recorded_agent(trace, force)
     if waiting := _settle_open_steps(store, trace, settle or {}, guardian).waiting:
         return _hold(trace, waiting[0]["question"])

@@ -9,6 +9,7 @@ from typing import Any
 
 from blackbox.capture.memory.observers import MemoryRecorder
 from blackbox.capture.memory.variables import VariableRecorder
+from blackbox.config import list_prices
 from blackbox.config.files import dotenv
 from blackbox.config.models import load_catalog
 from blackbox.engine import lookups
@@ -71,6 +72,7 @@ def warm_up() -> None:
     with contextlib.suppress(UsageError, OSError):  # the run will say what is wrong
         load_catalog()
         dotenv()
+    list_prices.table()
     executed.count_functions_run()
 
 

@@ -11,6 +11,7 @@ import os
 import sqlite3
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,6 +24,8 @@ from blackbox.trace.errors import StoreError, say
 Chore = Callable[[sqlite3.Connection], object]
 
 _COMMITS_PER_CHECKPOINT = 1000
+_BYTES_PER_CHECKPOINT = 32 << 20
+_LARGE_LOG_BYTES = 256 << 20
 _MAX_CHORES = 10_000
 _MAX_FILES_BEFORE_A_RUN = 20
 _LONGEST_PAUSE_SECONDS = 0.1
@@ -69,6 +72,8 @@ class Backlog:
         self._folder = kept.folder
         self._on_done = on_done
         self._commits = 0
+        self._log_size_at_checkpoint = 0
+        self._after_recovery: deque[Chore] = deque(maxlen=_MAX_CHORES)
         self._has_spool_files = False
         self._spooled_at = -_QUIET_SECONDS
         # In their order.
@@ -85,6 +90,13 @@ class Backlog:
 
     def count_commit(self) -> None:
         self._commits += 1
+        size = self._kept.log_size()
+        self._log_size_at_checkpoint = min(size, self._log_size_at_checkpoint)
+        if size > self._log_size_at_checkpoint + _BYTES_PER_CHECKPOINT:
+            self._commits = _COMMITS_PER_CHECKPOINT
+        while self._after_recovery:
+            with contextlib.suppress(IndexError):  # another thread was first
+                self.add(self._after_recovery.popleft())
         if self._commits >= _COMMITS_PER_CHECKPOINT:
             self._start_thread()
 
@@ -94,13 +106,21 @@ class Backlog:
             self._chores[chore] = None
         self._start_thread()
 
+    def withdraw(self, chore: Chore) -> bool:
+        """Take a chore back, and return whether it was still waiting."""
+        return self._chores.pop(chore, False) is None
+
+    def add_after_recovery(self, chore: Chore) -> None:
+        """Have this called in a transaction once a store that fails has taken a commit again."""
+        self._after_recovery.append(chore)
+
     def note_spooled(self) -> None:
         self._spooled_at = time.monotonic()
         self._has_spool_files = True
         self._start_thread()
 
     def look_for_spool_files(self) -> None:
-        if self._files_to_take_in():
+        if spool.names_in(self._folder):
             self._has_spool_files = True
             self._start_thread()
 
@@ -184,8 +204,7 @@ class Backlog:
             self._take_in_spool_files(wait, in_use_too=is_quiet or bool(chores))
         for chore in chores:
             with self._kept.borrow(wait) as connection:
-                if chore in self._chores:
-                    self._do_chore(connection, chore)
+                self._do_chore(connection, chore)
             time.sleep(0)
         if self._commits >= _COMMITS_PER_CHECKPOINT:
             self._checkpoint()
@@ -212,21 +231,25 @@ class Backlog:
     def _do_chore(self, connection: sqlite3.Connection, chore: Chore) -> None:
         try:
             with database.transaction(connection):
-                chore(connection)
+                if self.withdraw(chore):
+                    chore(connection)
         except Exception as error:
             if database.is_busy(error):
                 raise
+            self.withdraw(chore)
             warn(self._folder, f"a write to the store in {self._folder} was lost ({str(error).rstrip('.')}).")
-        self._chores.pop(chore, None)
 
     def _checkpoint(self) -> None:
         """Move the write-ahead log into the database: most of it beside the runs, and the rest while they pause."""
-        self._commits = 0
+        self._commits, self._log_size_at_checkpoint = 0, self._kept.log_size()
         with database.connected(self._folder, create=False, timeout=0) as other:
             other.execute("PRAGMA wal_checkpoint(PASSIVE)")
         with self._kept.borrow(BRIEF_WAIT_SECONDS) as connection:
             connection.execute("PRAGMA wal_checkpoint(RESTART)")
             remember(connection, "checkpoint", time.time())  # the first write to a fresh log waits for the disk
+        if (size := self._kept.log_size()) > _LARGE_LOG_BYTES:
+            message = f"a program has long been reading the store in {self._folder}, whose log grows until it is done"
+            warn(self._folder, f"{message}: {size / 1e6:.0f} MB so far.", topic="log")
 
     def _forget_work(self) -> None:
         self._has_spool_files = self.log_has_secret = False

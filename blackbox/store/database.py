@@ -7,6 +7,7 @@ into the file, and `forks.py` sees to it that none crosses a process fork.
 from __future__ import annotations
 
 import contextlib
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -62,6 +63,7 @@ def connect(folder: Path, *, create: bool, timeout: float = 30.0) -> sqlite3.Con
     target = "file::memory:"
     if create or path.exists():
         target = path.absolute().as_uri()
+        _make_log_writable(path)
     deadline = time.monotonic() + timeout
     while True:
         connection = sqlite3.connect(target, timeout=timeout, uri=True, isolation_level=None, check_same_thread=False)
@@ -106,6 +108,13 @@ def _make_private_if_new(path: Path) -> None:
     """
     if not path.stat().st_size:
         _set_mode(path, _PRIVATE_FILE)
+
+
+def _make_log_writable(path: Path) -> None:
+    """Mend the modes of write-ahead files that SQLite made while the database was read-only."""
+    for beside in (f"{path}-shm", f"{path}-wal"):
+        if os.path.exists(beside) and not os.access(beside, os.W_OK) and os.access(path, os.W_OK):
+            match_mode(Path(beside))
 
 
 def match_mode(path: Path) -> None:

@@ -18,8 +18,6 @@ from blackbox.trace.errors import StoreError
 WAIT_SECONDS = 0.05
 BRIEF_WAIT_SECONDS = 0.002
 _RECENT_SECONDS = 2.0
-# Checkpoints are made in the background. Past this, as after a very large result, a commit makes one itself.
-_MAX_PAGES_IN_LOG = 20_000
 
 
 class Locked(sqlite3.OperationalError):
@@ -35,6 +33,17 @@ def is_on_event_loop() -> bool:
     return bool(trio and getattr(trio, "in_trio_task", bool)())
 
 
+def _stat(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except OSError:
+        return None
+
+
+def _is_same(before: os.stat_result | None, now: os.stat_result | None) -> bool:
+    return bool(before and now and os.path.samestat(before, now))
+
+
 class KeptConnection:
     def __init__(self, folder: Path, on_connect: Callable[[], None]) -> None:
         self.folder = folder
@@ -48,6 +57,7 @@ class KeptConnection:
         self._is_in_use = False
         self._connection: sqlite3.Connection | None = None
         self._file: os.stat_result | None = None
+        self._log: os.stat_result | None = None
         self._busy_timeout: float | None = None
 
     def patience(self) -> float:
@@ -95,13 +105,14 @@ class KeptConnection:
         since = self.locked_since
         return 0.0 if since is None else time.monotonic() - since
 
+    def log_size(self) -> int:
+        log = _stat(f"{self.path}-wal")
+        return log.st_size if log else 0
+
     def has_other_writers(self) -> bool:
         """Say whether the store was written to just now, so that its lock is passing among many, and is not stuck."""
-        try:
-            log = os.stat(f"{self.path}-wal")
-        except OSError:
-            return False
-        return log.st_size > 0 and time.time() < log.st_mtime + _RECENT_SECONDS
+        log = _stat(f"{self.path}-wal")
+        return bool(log and log.st_size and time.time() < log.st_mtime + _RECENT_SECONDS)
 
     def disconnect(self) -> None:
         connection, self._connection = self._connection, None
@@ -111,13 +122,15 @@ class KeptConnection:
 
     def _open(self, wait: float) -> sqlite3.Connection:
         if self._connection and not self._is_same_file():
+            self._remove_outdated_log()
             self._forget_file()
         if self._connection is None:
             connection = database.connect(self.folder, create=True, timeout=wait)
-            connection.execute(f"PRAGMA wal_autocheckpoint = {_MAX_PAGES_IN_LOG}")
+            connection.execute("PRAGMA wal_autocheckpoint = 0")  # the backlog makes them
+            connection.execute("PRAGMA user_version")  # a new database has no log until it is read
             if not self._is_same_file():
                 self._file, self.generation = os.stat(self.path), object()
-            self._connection, self._busy_timeout = connection, wait
+            self._connection, self._busy_timeout, self._log = connection, wait, _stat(f"{self.path}-wal")
             self._on_connect()
         if wait != self._busy_timeout:
             self._connection.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}")
@@ -126,10 +139,14 @@ class KeptConnection:
 
     def _is_same_file(self) -> bool:
         """Say whether the database is still in its place. SQLite goes on writing to one that was deleted."""
-        try:
-            return self._file is not None and os.path.samestat(os.stat(self.path), self._file)
-        except OSError:
-            return False
+        return _is_same(self._file, _stat(self.path))
+
+    def _remove_outdated_log(self) -> None:
+        """Remove the log of a database that has been replaced, which SQLite would apply to the new one."""
+        if _is_same(self._log, _stat(f"{self.path}-wal")):
+            for suffix in ("-wal", "-shm"):
+                with contextlib.suppress(OSError):
+                    os.unlink(self.path + suffix)
 
     def _forget_file(self) -> None:
         self.disconnect()

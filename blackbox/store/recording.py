@@ -18,12 +18,12 @@ from blackbox.store.scrubbing import Scrubber, content_hashes
 from blackbox.store.shared import SharedStore, shared_store
 from blackbox.store.spool import Spool
 from blackbox.store.writer import Batch, write_batch
-from blackbox.trace.errors import StoreError, UsageError
+from blackbox.trace.errors import UsageError
 from blackbox.trace.events import Event, Verdict
 from blackbox.trace.run import Trace
 
 # How long the agent is held up for readers to leave a write-ahead log that has a secret in it.
-_READER_WAIT_SECONDS = 2.0
+_READER_WAIT_SECONDS = 0.5
 _RETRY_SECONDS = 1.0
 _REMOVED = "the run was removed or resumed while it was being written"
 
@@ -54,6 +54,9 @@ class RunWriter:
         self._rewrite: _Rewrite | None = None
         self._spool: Spool | None = None
         self._is_flushing = False
+        self._has_erased = False
+        # The file that marks the stored run as incomplete.
+        self._marker: Path | None = None
         # After a failure, how many events there must be before the next try, unless a while has passed.
         self._next_try = 0
         self._failed_at = 0.0
@@ -87,10 +90,13 @@ class RunWriter:
     def _claim_row(self, connection: sqlite3.Connection) -> int:
         """Make this process the run's owner and return its key, if the run is as it was loaded and is not running."""
         trace = self._trace
+        if any(self._folder.glob(f"*.{trace.id}.*.spool")):
+            raise UsageError(f"Run {trace.id} has steps that have not reached the store yet. Try again.")
         query = "SELECT key, status, owner FROM runs WHERE id = ? AND head = ?"
         if row := connection.execute(query, (trace.id, self._sealer.head)).fetchone():
             key, status, owner = row
-            if status != "running" or presence.has_died(self._folder, owner) or trace.incomplete:
+            was_given_up = trace.incomplete and trace.status != "running"
+            if status != "running" or presence.has_died(self._folder, owner) or was_given_up:
                 connection.execute(
                     "UPDATE runs SET owner = ?, passed = NULL WHERE key = ?", (owners.this_process(), key)
                 )
@@ -126,8 +132,9 @@ class RunWriter:
 
     def close(self) -> None:
         """Write what is still pending, or else mark the run incomplete."""
-        if (self._stored < len(self._sealed) or self._rewrite) and self._flush():
-            self._mark_incomplete()
+        has_failed = (self._stored < len(self._sealed) or self._rewrite) and self._flush()
+        if has_failed:
+            self._trace.incomplete = True
         if self._shared is None:
             return
         shared, self._shared = self._shared, None
@@ -135,23 +142,46 @@ class RunWriter:
         if self._spool:
             self._spool.close()
             shared.backlog.note_spooled()
-        if self._rewrite:  # whoever takes in the spool file does not know the secret
-            with contextlib.suppress(StoreError):
-                shared.soon(functools.partial(_rewrite_notes, shared, self._trace.id, self._rewrite.scrubber))
-        if shared.backlog.log_has_secret and not is_on_event_loop():
+        if self._rewrite:
+            self._put_off_erasing(shared, self._rewrite, has_failed=bool(has_failed))
+        if self._has_erased and not is_on_event_loop():
             shared.backlog.empty_log(_READER_WAIT_SECONDS)
             if shared.backlog.log_has_secret:
                 backlog.warn_of_secret(self._folder)
+        self._has_erased = False
         shared.leave(self)
 
-    def _mark_incomplete(self) -> None:
-        self._trace.incomplete = True
-        if self._key is not None or self._spool:
-            # An empty file can often still be made where the database cannot grow.
-            with contextlib.suppress(OSError):
-                marker = self._folder / f"{self._trace.id}.{self._trace.status}.incomplete"
+    def _put_off_erasing(self, shared: SharedStore, rewrite: _Rewrite, *, has_failed: bool) -> None:
+        """See to a secret that is still in the store when its run has ended."""
+        run = self._trace.id
+        # Whoever takes in a spool file does not know the secret, and so cannot remove it from annotations.
+        clean_notes = functools.partial(_rewrite_notes, shared, run, rewrite.scrubber)
+        if not has_failed:
+            shared.backlog.add(clean_notes)
+            return
+        spool = Spool(self._folder, self._trace)
+        shared.backlog.add_after_recovery(functools.partial(_spool_whole, shared, spool, list(self._sealed)))
+        shared.backlog.add_after_recovery(clean_notes)
+        message = (
+            f"a secret could not be removed from run {run}. That is tried again once this process can write to the "
+            f"store. If it exits first: blackbox rm {run}"
+        )
+        backlog.warn(self._folder, message, topic="unerased")
+
+    def _mark_stored_run(self, *, is_incomplete: bool) -> None:
+        """Tell readers whether the store lacks steps of this run. An empty file can often be made on a full disk."""
+        marker = None
+        if is_incomplete and (self._key is not None or self._spool):
+            marker = self._folder / f"{self._trace.id}.{self._trace.status}.incomplete"
+        if marker == self._marker:
+            return
+        with contextlib.suppress(OSError):
+            if marker:
                 marker.touch()
                 database.match_mode(marker)
+            if self._marker:
+                self._marker.unlink(missing_ok=True)
+            self._marker = marker
 
     def _join(self) -> SharedStore:
         if self._shared is None:
@@ -180,10 +210,12 @@ class RunWriter:
                 f"cannot write to the store in {self._folder} ({str(error).rstrip('.')}). The agent carries on, and "
                 f"run {self._trace.id} is marked incomplete unless the store recovers before it ends.",
             )
+            self._mark_stored_run(is_incomplete=True)
             return error
         finally:
             self._is_flushing = False
         self._next_try = 0
+        self._mark_stored_run(is_incomplete=False)
         return None
 
     def _write_to_spool(self, shared: SharedStore) -> None:
@@ -210,9 +242,11 @@ class RunWriter:
             self._spool.discard()
             self._spool = None
         if was_erased:
-            shared.backlog.log_has_secret = True
+            self._has_erased = shared.backlog.log_has_secret = True
             index.forget_at_once(self._folder, self._trace.id)
-        shared.backlog.empty_log(_READER_WAIT_SECONDS if was_erased and not is_on_event_loop() else 0)
+            shared.backlog.empty_log(0 if is_on_event_loop() else _READER_WAIT_SECONDS)
+        elif self._has_erased and not is_on_event_loop():
+            shared.backlog.empty_log(0)
 
     def _begin_writing(self, shared: SharedStore, connection: sqlite3.Connection) -> BlobWriter:
         """Bring what this writer knows of the store up to date, and return the writer of its content."""
@@ -273,6 +307,12 @@ class RunWriter:
         if not is_ours or not (self._rewrite or self._sealed[count - 1][1].head == head):
             raise sqlite3.IntegrityError(_REMOVED)
         self._key, self._stored, self._stored_head = key, count, head
+
+
+def _spool_whole(shared: SharedStore, spool: Spool, sealed: Batch, connection: sqlite3.Connection) -> None:
+    spool.write(sealed, 0, (), replacing=True)
+    spool.close()
+    shared.backlog.note_spooled()
 
 
 def _rewrite_notes(shared: SharedStore, run: str, scrubber: Scrubber, connection: sqlite3.Connection) -> None:

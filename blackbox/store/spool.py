@@ -26,6 +26,7 @@ from blackbox.store.events import Seal, Sealer, read_events, resolve
 from blackbox.store.transfer import Recipient, Sender
 from blackbox.store.writer import Batch, write_batch
 from blackbox.trace.content import Blob
+from blackbox.trace.errors import say
 from blackbox.trace.events import Event
 from blackbox.trace.run import Trace
 
@@ -130,12 +131,16 @@ class Waiting(NamedTuple):
     has_live_owner: bool
 
 
-def waiting_in(folder: Path) -> list[Waiting]:
-    """Return the files that have something to take in, oldest run first."""
+def names_in(folder: Path) -> list[str]:
     try:
-        names = sorted(name for name in os.listdir(folder) if name.endswith(_SUFFIX) and name.startswith(database.FILE))
+        return [name for name in os.listdir(folder) if name.endswith(_SUFFIX) and name.startswith(database.FILE)]
     except OSError:
         return []
+
+
+def waiting_in(folder: Path) -> list[Waiting]:
+    """Return the files that have something to take in, oldest run first."""
+    names = sorted(names_in(folder))
     taken = _taken_sizes.pop(folder, {})
     if taken := {name: taken[name] for name in names if name in taken}:
         _taken_sizes[folder] = taken
@@ -170,6 +175,8 @@ def take_in_all(folder: Path, *, wait: float | None = None) -> None:
                     take_in(connection, file)
     except (sqlite3.Error, OSError) as error:  # the files stay, and the caller meets any problem of its own
         if wait != _BRIEF_WAIT_SECONDS and database.is_busy(error):
+            if folder not in _waited_in_vain_at and not all(file.is_own for file in files):
+                say(f"warning: the store in {folder} is locked, so the latest steps of some runs are not in it yet.")
             _waited_in_vain_at[folder] = time.monotonic()
 
 

@@ -206,7 +206,7 @@ class Store:
             if marker := next(self.folder.glob(f"{summary.id}.*.incomplete"), None):
                 summary.status = marker.name.split(".")[1]
                 summary.incomplete = True
-            else:
+            if summary.status == "running":
                 summary.status = presence.status_of_unended(self.folder, connection, key, owner)
         return summary
 

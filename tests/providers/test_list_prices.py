@@ -2,12 +2,9 @@
 
 import datetime as dt
 import random
-import subprocess
-import sys
 
 import freezegun
 import genai_prices
-import pytest
 from genai_prices.data_snapshot import get_snapshot
 
 from blackbox.config.list_prices import Listing
@@ -65,24 +62,3 @@ def test_a_price_that_was_worked_out_follows_the_date_and_the_time_of_day():
                 costs.add(listing.cost(Usage(1000, 100)))
             changed += len(costs) > 1
     assert changed > 3
-
-
-FORKS_WHILE_LOADING = """
-import os, signal, sys, pydantic
-from blackbox.config import list_prices, load_catalog
-from blackbox.trace.providers import Usage
-
-catalog = load_catalog()
-list_prices.load_ahead()
-if os.fork() == 0:
-    signal.alarm(30)
-    print("genai_prices.data" in sys.modules, catalog.cost("gpt-4o-mini", Usage(1_000_000)), flush=True)
-    os._exit(0)
-os.wait()
-"""
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="It forks.")
-def test_a_child_that_is_forked_while_the_table_loads_has_the_prices(project):
-    ran = subprocess.run([sys.executable, "-c", FORKS_WHILE_LOADING], capture_output=True, text=True, check=True)
-    assert ran.stdout.split() == ["True", "0.15"]

@@ -2,17 +2,22 @@
 
 import asyncio
 import contextlib
+import contextvars
+import gc
 import os
 import random
+import re
 import shutil
 import signal
 import sqlite3
 import sys
 import threading
+import weakref
 
 import pytest
 
 import blackbox
+from blackbox.engine.scope import active
 from blackbox.guardian.incidents import list_incidents
 from blackbox.store import Store, verify_store
 from support.disk import everything, raw_files
@@ -92,6 +97,86 @@ def test_a_kill_under_a_lock_loses_no_finished_step(folder, shell):
     assert_sound(folder)
 
 
+PAYER = """
+    import os, resource, signal, blackbox
+
+    @blackbox.tool(effect="write")
+    def send(n):
+        if n == 2 and os.environ.get("TROUBLE") == "full":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, resource.RLIM_INFINITY))
+        print("sent", n, flush=True)
+
+    def agent():
+        for n in (1, 2, 3, 4):
+            if n == 4 and os.environ.get("TROUBLE") == "locked":
+                os.kill(os.getpid(), signal.SIGKILL)
+            send(n)
+            if n == 1 and os.environ.get("TROUBLE") == "locked":
+                print(flush=True), input()
+            if n == 3 and os.environ.get("TROUBLE") == "full":
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    if __name__ == "__main__":
+        blackbox.run(agent)
+"""
+
+
+def test_a_resume_that_starts_under_a_lock_repeats_no_write(folder, shell, monkeypatch, cli):
+    shell.write("agent.py", PAYER)
+    monkeypatch.setenv("TROUBLE", "locked")
+    monkeypatch.setattr("blackbox.store.spool._READER_WAIT_SECONDS", 0.01)
+    other = sqlite3.connect(folder / "store.db", isolation_level=None, check_same_thread=False)
+    with shell.start("agent.py") as process:
+        assert [process.stdout.readline(), process.stdout.readline()] == ["sent 1\n", "\n"]
+        other.execute("BEGIN IMMEDIATE")
+        assert process.communicate("\n")[0] == "sent 2\nsent 3\n"
+    monkeypatch.delenv("TROUBLE")
+    assert "not in it yet" in cli("show", "last").err
+    threading.Timer(0.3, other.close).start()
+    ran = cli("resume", "last")
+    assert re.findall(r"sent \d", ran.out + ran.err) == ["sent 4"]
+
+
+def test_a_run_that_was_killed_while_the_disk_was_full_is_not_resumed_unasked(folder, shell, cli):
+    shell.write("agent.py", PAYER)
+    assert shell.python("agent.py", env={"TROUBLE": "full"}).code == -signal.SIGKILL
+    assert [(run.status, run.incomplete) for run in Store().runs(limit=1)] == [("crashed", True)]
+    cli("resume", "last").refused("may repeat", "--force")
+
+
+def test_a_secret_that_a_full_disk_kept_in_the_store_goes_once_there_is_room(project, shell):
+    shell.write(
+        "agent.py",
+        """
+        import resource, sys, blackbox
+        get = blackbox.tool(lambda: sys.stdin.read(), name="get")
+        give_away = blackbox.tool(lambda access_token: "fine", name="get_orders")
+
+        def agent():
+            token = get()
+            resource.setrlimit(resource.RLIMIT_FSIZE, (10, resource.RLIM_INFINITY))
+            give_away(token)
+
+        blackbox.run(agent)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        blackbox.run(int)
+        """,
+    )
+    assert "blackbox rm" in shell.python("agent.py", stdin=TOKEN).err
+    assert TOKEN not in everything(project)
+    assert [(run.status, run.tool_calls) for run in Store().runs()] == [("done", 0), ("done", 2)]
+
+
+def test_supervised_runs_that_end_under_a_lock_leave_memory(folder):
+    seen = []
+    answer = blackbox.agent(lambda: seen.append(weakref.ref(active().session)), guardian=blackbox.Guardian())
+    with locked(folder):
+        for _ in range(3):
+            answer()
+        gc.collect()
+        assert [session() for session in seen[:-1]] == [None, None]
+
+
 def test_a_program_that_ends_under_a_lock_warns_once(folder, shell):
     shell.write("agent.py", AGENT)
     with locked(folder):
@@ -135,24 +220,24 @@ def test_a_supervised_run_does_not_wait_and_keeps_its_incident(folder):
     assert [incident["run"] for incident in list_incidents(Store())] == [trace.id]
 
 
-@pytest.mark.parametrize("how", ["folder deleted", "file deleted", "older copy put back"])
+@pytest.mark.parametrize("how", ["folder deleted", "file deleted", "older copy moved over it"])
 def test_a_run_is_stored_whole_in_the_store_that_takes_the_place_of_its_own(folder, project, how, capsys):
     shutil.copy(folder / "store.db", project / "copy.db")
 
     def agent():
+        contextvars.Context().run(blackbox.run, int, name="second")
         get(1)
         if how == "folder deleted":
             shutil.rmtree(folder)
         elif how == "file deleted":
             (folder / "store.db").unlink()
         else:
-            for path in folder.glob("store.db*"):
-                path.unlink()
             (project / "copy.db").rename(folder / "store.db")
         return get(2)
 
     trace = blackbox.run(agent)
     assert [step.output for step in blackbox.load(trace.id).steps] == [{"result": 1}, {"result": 2}]
+    assert "second" not in [run.name for run in Store().runs()]
     assert not trace.incomplete and capsys.readouterr().err == ""
     assert_sound(folder)
 

@@ -12,7 +12,6 @@ from blackbox.capture.http import aws, compression, history, reading, sdks, sign
 from blackbox.capture.http.background import Background
 from blackbox.capture.http.changing import changed_request
 from blackbox.capture.http.errands import Errands, rebuilt
-from blackbox.config import list_prices
 from blackbox.engine import stored_conversation
 from blackbox.engine.call import Call
 from blackbox.engine.rules import Mode
@@ -99,9 +98,6 @@ class HttpExchange:
     def prepare(self) -> Errands[Any]:
         """Return the request to send, with real cookies and tokens in place of any that were served."""
         if not (self._session.rerun or self._session.resuming):
-            if self.turn.call.kind == "model":
-                with reaching_out():
-                    list_prices.load_ahead()
             return (yield from self._prepare())
         sign_ins = sign_in.SignIns.of(self._session)
         try:

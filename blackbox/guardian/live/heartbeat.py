@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _thread
 import contextlib
+import functools
 import os
 import sqlite3
 import threading
@@ -50,6 +51,9 @@ class HeartbeatSender:
             self.interval = min(self.interval, max(0.1, max_seconds / _BEATS_PER_LIMIT))
         self.next_beat = time.monotonic() + self.interval
         self.pulse = heartbeats.Pulse(run, os.urandom(8).hex(), time.time(), time.time() + stall_seconds, {})
+        # These may have to wait for the store, and so must not keep the run alive.
+        self._begin = functools.partial(heartbeats.begin, pulse=self.pulse)
+        self._update = functools.partial(heartbeats.beat, pulse=self.pulse)
         self._store = store
         self._stall_seconds = stall_seconds
         self._get_facts = get_facts
@@ -85,7 +89,10 @@ class HeartbeatSender:
                 self._label.close()
                 os.unlink(self._label.name)
         if not keep_row:
-            self._write(self._drop)
+            backlog = shared_store(self._store.folder).backlog
+            backlog.withdraw(self._update)
+            if not backlog.withdraw(self._begin):
+                self._write(functools.partial(heartbeats.drop, pulse=self.pulse))
 
     def call_started(self, number: int, timeout: float | None) -> None:
         self._call_deadlines[number] = time.time() + (timeout or 0.0)
@@ -115,15 +122,6 @@ class HeartbeatSender:
     def _write(self, chore: Chore) -> None:
         with contextlib.suppress(StoreError):  # the run's writer meets the same problem, and warns
             shared_store(self._store.folder).soon(chore)
-
-    def _begin(self, connection: sqlite3.Connection) -> None:
-        heartbeats.begin(connection, self.pulse)
-
-    def _update(self, connection: sqlite3.Connection) -> None:
-        heartbeats.beat(connection, self.pulse)
-
-    def _drop(self, connection: sqlite3.Connection) -> None:
-        heartbeats.drop(connection, self.pulse)
 
     def _refresh_pulse(self) -> None:
         # The process has no other work, so it may be killed.

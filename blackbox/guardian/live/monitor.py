@@ -24,8 +24,9 @@ from blackbox.guardian.incidents import Incident, new_incident, store_incident
 from blackbox.guardian.live.heartbeat import HeartbeatSender
 from blackbox.guardian.policy import Situation
 from blackbox.guardian.settings import Guardian
+from blackbox.store import backlog
 from blackbox.store.shared import shared_store
-from blackbox.trace.errors import StoreError, UsageError, say
+from blackbox.trace.errors import StoreError, UsageError
 from blackbox.trace.events import Finished
 from blackbox.trace.step import Step
 from blackbox.trace.text import brief
@@ -172,7 +173,7 @@ class RunMonitor:
             if self._channels:
                 shared_store(store.folder).soon(self._send_alerts)
         except (StoreError, UsageError) as error:
-            say(f"warning: an incident of run {trace.id} could not be stored: {error}")
+            backlog.warn(store.folder, f"an incident of run {trace.id} could not be stored: {error}", topic="incidents")
         trace.annotate(incident)
         self.incidents.append(incident)
         if incident["passive"]:

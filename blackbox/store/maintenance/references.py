@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sqlite3
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,8 @@ _RUNS_LOOKED_AT = 60
 _COMPARED_RUNS = 12
 _RUN_ID = re.compile(rb"(?<![0-9a-f])[0-9a-f]{12}(?![0-9a-f])")
 _PINNED_RUN = re.compile(rb'"run":\s*"([0-9a-f]+)"')
+# A watcher that has not restarted a run this long after its last heartbeat is not going to.
+_WATCHED_SECONDS = 3600
 
 
 def ids_in(data: bytes) -> set[str]:
@@ -115,14 +118,15 @@ class References:
         row = self._connection.execute(
             f"""SELECT
                 EXISTS (SELECT 1 FROM facts WHERE name > :pin || id || ' ' AND name < :pin || id || '!'),
-                (status = 'held' AND parent IS NULL) OR id IN (SELECT run FROM pulses),
+                (status = 'held' AND parent IS NULL) OR (status NOT IN ('done', 'error')
+                    AND EXISTS (SELECT 1 FROM pulses WHERE run = id AND beat > :watched_since)),
                 EXISTS (SELECT 1 FROM annotations WHERE run = :key AND kind NOT IN {_NO_FINDINGS}),
                 EXISTS (SELECT 1 FROM runs AS fork WHERE fork.parent = runs.id)
                     OR (parent IS NOT NULL AND NOT trial)
                     OR EXISTS (SELECT 1 FROM runs AS source WHERE source.id = runs.parent),
                 :ships AND (shipped < events OR EXISTS (SELECT 1 FROM annotations WHERE run = :key AND NOT shipped))
             FROM runs WHERE key = :key""",
-            {"key": key, "pin": lookups.PIN, "ships": self._ships},
+            {"key": key, "pin": lookups.PIN, "ships": self._ships, "watched_since": time.time() - _WATCHED_SECONDS},
         ).fetchone()
         for reason, holds in zip((PINNED, WAITING, FINDING, FORK, NOT_SHIPPED), row or (), strict=False):
             if holds:

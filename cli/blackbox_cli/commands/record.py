@@ -101,6 +101,8 @@ def _chosen_guardian(flags: dict[str, Any]) -> Guardian | None:
 
 def _summarize(trace: Trace) -> str:
     outcome, _ = output.outcome_label(trace)
+    if trace.incomplete and UnseenKind.HOOK not in trace.unseen:
+        return f"run {trace.id} could not be stored whole. Check the store: blackbox fsck"
     if trace.model_calls or trace.tool_calls:
         calls = f"{count(trace.model_calls, 'model call')}, {count(trace.tool_calls, 'tool call')}"
         if others := len(trace.steps) - trace.model_calls - trace.tool_calls:

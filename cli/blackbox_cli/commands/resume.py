@@ -18,7 +18,7 @@ from blackbox_cli.render.run import print_ending
 @click.option("--rerun", is_flag=True, help="It did not happen. Make it again.")
 @click.option("--step", type=int, help="Which write is meant, if several were under way.")
 @click.option("--agent", metavar="MODULE:FUNCTION", help="The agent to run, if it has moved.")
-@click.option("--force", is_flag=True, help="Resume even if its tools were not recorded, so that they will run again.")
+@click.option("--force", is_flag=True, help="Resume even if some of its calls were not recorded, and will run again.")
 @supervision.budget_flags
 @output.json_option
 def command(run: str, step: int | None, agent: str | None, force: bool, as_json: bool, **flags: Any) -> None:
