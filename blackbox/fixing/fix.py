@@ -335,8 +335,9 @@ def _require_source(prepared: PreparedRerun, limits: TrialLimits) -> None:
     recording = prepared.recording
     if prepared.rests_on == "loop" or not (recording.source and recording.source.is_whole):
         raise UsageError(
-            f"Run {recording.id} has no source to patch: it was imported, or recorded without its source. Record the "
-            f"failure again in the project. For the cause without a patch: blackbox diagnose {recording.id}"
+            f"Run {recording.id} has no source to patch: it was imported, or recorded without its source. If it came "
+            "in a bundle, export it again with `blackbox export --source`. Otherwise record the failure again in the "
+            f"project. For the cause without a patch: blackbox diagnose {recording.id}"
         )
     if prepared.spec.as_recorded is False:
         raise UsageError("`fix` always runs both today's source and the recorded one. Leave out --today.")

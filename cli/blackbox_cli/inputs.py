@@ -15,9 +15,10 @@ import click
 
 from blackbox.config import decode_text, read_text
 from blackbox.trace import Change, Step, UsageError
+from blackbox_cli import hints
+from blackbox_cli.change_flags import given_change_flags as given_change_flags
 
 F = TypeVar("F", bound=Callable[..., Any])
-_CHANGE_FLAGS = ("result", "error", "text", "tool_call", "args", "messages", "model", "rerun", "edit")
 _LIMIT_FLAGS = ("max_calls", "max_cost", "alpha", "min_gain", "jobs", "cluster")
 
 
@@ -97,6 +98,7 @@ def rerun_flags(function: F) -> F:
         click.option("--trust", is_flag=True, help="Let a run from someone else start the script or command it names."),
         click.option("--tools", metavar="MODULE", help="For an import: the module or file with its tools' functions."),
         click.option("--simulate-user", is_flag=True, help="For an import: have the model play later user turns."),
+        hints.advising_with_flags,
     )(function)
 
 
@@ -196,12 +198,6 @@ def change_flags(function: F) -> F:
         click.option("--rerun", is_flag=True, help="Make the same call again, for real."),
         click.option("--edit", is_flag=True, help="Edit the step in $EDITOR."),
     )(function)
-
-
-def given_change_flags(flags: dict[str, Any]) -> list[str]:
-    if "result" not in flags:  # the command takes no change, though it may have a --model of its own
-        return []
-    return [name for name in _CHANGE_FLAGS if flags.get(name) not in (None, False, ())]
 
 
 def change_from(flags: dict[str, Any], step: Step, *, imported: bool) -> Change:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from blackbox_cli import wrapping
+from blackbox_cli import hints, wrapping
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -55,7 +55,7 @@ def print_line(*parts: Part, err: bool = False, wrap: bool = True) -> None:
 
 def print_note(message: str, *, err: bool = False) -> None:
     """Print a note. On standard error, it can stand beside JSON."""
-    print_line(("Note: ", "yellow"), message, err=err)
+    print_line(("Note: ", "yellow"), hints.with_flags(message), err=err)
 
 
 def print_hint(purpose: str, command: str) -> None:

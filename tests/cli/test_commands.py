@@ -182,7 +182,8 @@ def test_fork_holds_money_whatever_the_flags(cli):
     run = blackbox.run(lambda: refund(amount())).id
     for flags in ([1, "--result", 2], [2, "--args", '{"n": 2}'], [2, "--rerun"]):
         held = cli("fork", run, *flags, "--allow", "issue_refund")
-        assert held.code == 1 and "held" in held.out and "--allow" not in held.out
+        assert held.code == 1 and "held" in held.out and "really run" not in held.out
+    assert held.out.count("--allow") == 1  # only where the next command repeats this one's flags
     stubbed = cli("fork", run, 1, "--result", 2, "--stub", 'issue_refund="ok"')
     assert stubbed.code == 0 and "simulated" in stubbed.out
     assert paid == [1]

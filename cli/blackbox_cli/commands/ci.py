@@ -18,7 +18,7 @@ from blackbox.regression import (
     markdown_report,
 )
 from blackbox.trace import brief, count
-from blackbox_cli import inputs, output
+from blackbox_cli import hints, inputs, output
 from blackbox_cli.render.differences import colour_sides
 from blackbox_cli.tables import print_table
 from blackbox_importers import replace_when_whole
@@ -82,7 +82,7 @@ def pin_command(runs: tuple[str, ...], folder: str | None, baseline: int, as_jso
     for note in suite.notes:
         output.print_note(note, err=True)
     if not as_json:
-        output.print_hint("Commit them, and check them with", "blackbox ci run")
+        output.print_hint("Commit them, and check them with", hints.check_pins([pin.path for pin, _ in written]))
 
 
 def _pin_to_json(pin: Pin) -> dict[str, Any]:
@@ -123,7 +123,7 @@ def run_command(
             with replace_when_whole(path) as file:
                 file.write(format_report(results).encode())
     if "-" not in (junit, markdown):
-        _print_results(results, as_json)
+        _print_results(results, names, as_json)
     _exit_if_findings(results)
 
 
@@ -145,7 +145,7 @@ def update_command(
     """
     with output.agent_output_to_stderr():
         results = _open_suite(folder, inputs.trial_options(flags)).update(names, prune=prune, accept=accept)
-    _print_results(results, as_json)
+    _print_results(results, names, as_json)
     _exit_if_findings(results)
 
 
@@ -223,7 +223,7 @@ def _exit_if_findings(results: list[PinResult]) -> None:
         sys.exit(1)
 
 
-def _print_results(results: list[PinResult], as_json: bool) -> None:
+def _print_results(results: list[PinResult], names: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         output.print_json([result.to_json() for result in results])
         return
@@ -235,9 +235,10 @@ def _print_results(results: list[PinResult], as_json: bool) -> None:
     totals = ", ".join(f"{number} {status}" for status, number in counts.items())
     output.print_line((count(len(results), "pin"), "bold"), f": {totals}.")
     if counts["changed"]:
-        output.print_hint("If that is meant", "blackbox ci run --live, blackbox ci update")
+        live, update = hints.next_command("ci run", *names, "--live"), hints.next_command("ci update", *names)
+        output.print_hint("If that is meant", f"{live}, {update}")
     if counts["gone"]:
-        output.print_hint("To drop those whose agent is gone", "blackbox ci update --prune")
+        output.print_hint("To drop those whose agent is gone", hints.next_command("ci update", *names, "--prune"))
 
 
 def _print_result(result: PinResult, details: str) -> None:

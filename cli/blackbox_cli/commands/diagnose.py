@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import blackbox
-from blackbox_cli import inputs, output
+from blackbox_cli import hints, inputs, output
 from blackbox_cli.render.progress import trial_progress
 from blackbox_cli.render.proof import print_diagnosis
 
@@ -37,7 +37,7 @@ def command(run: str, rank_only: bool, repair_model: str | None, as_json: bool, 
     else:
         print_diagnosis(diagnosis.to_json(), rank_only=rank_only)
         if any(cause.source for cause in diagnosis.causes):
-            output.print_hint("Have the patch written and verified", f"blackbox fix {failed.id}")
+            output.print_hint("Have the patch written and verified", hints.next_command("fix", failed.id))
         if diagnosis.suspects:
             steps = diagnosis.cause_steps or [diagnosis.suspects[0].step]
             output.print_hint("See the step", f"blackbox show {failed.id} {steps[0]}")

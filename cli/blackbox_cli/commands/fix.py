@@ -10,7 +10,7 @@ from blackbox.causes import TrialLimits
 from blackbox.fixing import fix_as_markdown
 from blackbox.regression import PinSuite
 from blackbox.trace import BlackboxError, UsageError
-from blackbox_cli import inputs, output
+from blackbox_cli import hints, inputs, output
 from blackbox_cli.render.fix import print_fix
 from blackbox_cli.render.progress import trial_progress
 
@@ -69,11 +69,11 @@ def command(
         output.print_json(fix.to_json() | {"pin": pinned and str(pinned)})
     elif is_report and pinned:
         output.print_line("Pinned ", os.path.relpath(pinned))
-        output.print_hint("Check it", "blackbox ci run")
+        output.print_hint("Check it", hints.check_pins([pinned]))
     elif is_report and fix.applied and pin is None:
-        output.print_hint("Guard the fix", f"blackbox ci pin {_fixed_run(fix.to_json())}")
+        output.print_hint("Guard the fix", hints.next_command("ci pin", _fixed_run(fix.to_json())))
     elif is_report and fix.patch and not apply:
-        output.print_hint("Apply it", "the same command with --apply")
+        output.print_hint("Apply it", hints.next_command("fix", fix.run, "--apply"))
     if not fix.patch or fix.refused:
         sys.exit(1)
 

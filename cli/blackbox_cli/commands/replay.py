@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import blackbox
-from blackbox_cli import inputs, output
+from blackbox_cli import hints, inputs, output
 from blackbox_cli.render.run import print_divergence, print_replay
 
 
@@ -43,7 +43,7 @@ def command(run: str, as_json: bool, **flags: Any) -> None:
     if as_json:
         output.print_json(replayed.to_json() | {"replay_of": recording.id})
     elif stopped_short:
-        output.print_line(f"The replay of {recording.id} did not reach the end. {replayed.error}")
+        output.print_line(hints.with_flags(f"The replay of {recording.id} did not reach the end. {replayed.error}"))
     else:
         print_replay(recording, replayed)
         if inputs.has_criteria(options):

@@ -7,6 +7,7 @@ from typing import Any
 from blackbox.causes import quotes_of
 from blackbox.fixing import patch_status
 from blackbox.trace import Trace, count
+from blackbox_cli.hints import with_flags
 from blackbox_cli.output import format_dollars, print_line, print_note
 from blackbox_cli.render.proof import print_arms, print_cause, print_caveats, print_diagnosis, print_row
 from blackbox_cli.render.verification import print_passing
@@ -29,7 +30,7 @@ def print_fix(fix: dict[str, Any]) -> None:
         print_arms(fix["verification"])
         print_passing(fix["verification"])
     else:
-        print_line(("No patch is proven", "bold yellow"), f": {fix['stopped']}.")
+        print_line(("No patch is proven", "bold yellow"), with_flags(f": {fix['stopped']}."))
         _print_tried(fix["tried"])
     calls = count(fix["live_model_calls"], "live model call")
     print_row("cost", f"{count(fix['trials'], 'trial')}, {calls}, {format_dollars(fix['cost'])}")

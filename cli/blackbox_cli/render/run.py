@@ -23,6 +23,7 @@ from blackbox.trace import (
     signature,
     thinking_in,
 )
+from blackbox_cli.hints import with_flags
 from blackbox_cli.output import (
     Part,
     format_age,
@@ -193,7 +194,10 @@ def print_ending(trace: Trace) -> None:
     if trace.error:
         if trace.ending and trace.ending.traceback:
             print_line((trace.ending.traceback.rstrip(), "dim"))
-        print_line((trace.error[:4000], "yellow" if trace.status == "held" else "bold red"))
+        error = trace.error[:4000]
+        if trace.status in CUT_SHORT:  # the error is ours, and says how to go on
+            error = with_flags(error)
+        print_line((error, "yellow" if trace.status == "held" else "bold red"))
     elif trace.status == "crashed":
         print_line(("The process died before the run ended. Every step that finished is above.", "bold red"))
         if not (trace.parent or trace.imported or trace.kafka):
@@ -294,7 +298,7 @@ def _print_confinement(rerun: Trace) -> None:
 
 
 def print_divergence(divergence: Divergence) -> None:
-    first, *rest = str(divergence).split("\n")
+    first, *rest = with_flags(str(divergence)).split("\n")
     print_line((first, "bold red"))
     for line in colour_sides(rest, divergence.differences):
         print_line(line)
