@@ -155,7 +155,7 @@ class RunMonitor:
         trace, store = self.session.trace, self.session.project.store
         redact = self.session.redactor.redact
         stamp = {"kind": "incident", "time": time.time(), "run": trace.id, "alerted": bool(self._channels)}
-        incident = redact(stamp | incident | {"after": len(trace.steps)})
+        incident = dict(redact(stamp | incident | {"after": len(trace.steps)}))
 
         def write(connection: sqlite3.Connection) -> None:
             # If this was put off, a secret in it may have become known meanwhile.
