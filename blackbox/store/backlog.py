@@ -31,6 +31,7 @@ _MAX_FILES_BEFORE_A_RUN = 20
 _LONGEST_PAUSE_SECONDS = 0.1
 # For how long after the last spooled event a run is left to commit its events itself, which is less work.
 _QUIET_SECONDS = 0.5
+_TRIES_FOR_A_FILE = 20
 _TRIES_AT_EXIT = 15
 # How long the store must have been locked for a warning.
 _STUCK_SECONDS = 2.0
@@ -198,6 +199,7 @@ class Backlog:
                 warn(self._folder, f"cannot write to the store in {self._folder} ({str(error).rstrip('.')}).")
 
     def _work(self, wait: float) -> None:
+        self._checkpoint_if_due()
         chores = list(self._chores)  # the runs that these are about have been stored or spooled by now
         if self._has_spool_files:
             is_quiet = time.monotonic() > self._spooled_at + _QUIET_SECONDS
@@ -206,8 +208,6 @@ class Backlog:
             with self._kept.borrow(wait) as connection:
                 self._do_chore(connection, chore)
             time.sleep(0)
-        if self._commits >= _COMMITS_PER_CHECKPOINT:
-            self._checkpoint()
         self.empty_log(wait)
         self._kept.locked_since = None
 
@@ -219,14 +219,26 @@ class Backlog:
                 if file.is_in_use and not in_use_too:
                     self._has_spool_files = True
                     continue
-                with contextlib.suppress(Damage), self._kept.borrow(wait) as connection:
-                    spool.take_in(connection, file)
-                    self._kept.locked_since = None
-                    self._commits += 1
-                time.sleep(BRIEF_WAIT_SECONDS)  # a turn for the runs
+                self._take_in(file, wait)
+                self._checkpoint_if_due()
         except BaseException:
             self._has_spool_files = True
             raise
+
+    def _take_in(self, file: spool.Waiting, wait: float) -> None:
+        """Take in one file. Among many writers that takes several tries, which is less work than listing again."""
+        for tries_left in reversed(range(_TRIES_FOR_A_FILE)):
+            time.sleep(BRIEF_WAIT_SECONDS)  # a turn for the runs
+            try:
+                with contextlib.suppress(Damage), self._kept.borrow(wait) as connection:
+                    spool.take_in(connection, file)
+            except sqlite3.Error as error:
+                if not (database.is_busy(error) and tries_left):
+                    raise
+            else:
+                self._kept.locked_since = None
+                self._commits += 1
+                return
 
     def _do_chore(self, connection: sqlite3.Connection, chore: Chore) -> None:
         try:
@@ -239,12 +251,16 @@ class Backlog:
             self.withdraw(chore)
             warn(self._folder, f"a write to the store in {self._folder} was lost ({str(error).rstrip('.')}).")
 
-    def _checkpoint(self) -> None:
+    def _checkpoint_if_due(self) -> None:
         """Move the write-ahead log into the database: most of it beside the runs, and the rest while they pause."""
+        if self._commits < _COMMITS_PER_CHECKPOINT:
+            return
         self._commits, self._log_size_at_checkpoint = 0, self._kept.log_size()
         with database.connected(self._folder, create=False, timeout=0) as other:
             other.execute("PRAGMA wal_checkpoint(PASSIVE)")
-        with self._kept.borrow(BRIEF_WAIT_SECONDS) as connection:
+        # Among other writers, it takes a longer wait to get the lock and to see their reads end.
+        is_overdue = self._log_size_at_checkpoint > _BYTES_PER_CHECKPOINT
+        with self._kept.borrow(WAIT_SECONDS if is_overdue else BRIEF_WAIT_SECONDS) as connection:
             connection.execute("PRAGMA wal_checkpoint(RESTART)")
             remember(connection, "checkpoint", time.time())  # the first write to a fresh log waits for the disk
         if (size := self._kept.log_size()) > _LARGE_LOG_BYTES:
