@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import os
 import sqlite3
-import sys
 import threading
 import time
 from pathlib import Path
@@ -20,8 +19,12 @@ from blackbox.store.events import last_events
 from blackbox.store.shipping import remember, remembered
 from blackbox.trace.content import digest
 
-if sys.platform != "win32":
+try:
     import fcntl
+except ImportError:  # Windows, where a process is known by its id alone
+    _HAS_LOCKS = False
+else:
+    _HAS_LOCKS = True
 
 # In `facts`, before an owner: when the ledger last had a message from it.
 _HEARD = "heard "
@@ -42,7 +45,7 @@ class Presence:
         self._changing = threading.RLock()
 
     def hold(self) -> None:
-        if self._descriptor is not None or sys.platform == "win32":
+        if self._descriptor is not None or not _HAS_LOCKS:
             return
         with self._changing:
             try:
@@ -81,7 +84,7 @@ def _path_of(folder: Path, owner: str) -> Path:
 
 def _is_locked(path: Path) -> bool | None:
     """Return whether a process has the lock on this file, or None if there is no such file."""
-    if sys.platform == "win32":
+    if not _HAS_LOCKS:
         return None
     try:
         with open(path, "rb", buffering=0) as file:

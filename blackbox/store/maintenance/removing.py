@@ -44,7 +44,7 @@ def remove_runs(
     given = {"session": session, "user": user}
     labels = {label: replace_surrogates(value) for label, value in given.items() if value is not None}
     if bool(names) == bool(labels):
-        raise UsageError("Say what to erase: either runs, or --session or --user.")
+        raise UsageError("Say what to erase: either runs, or a session or a user.")
     with store.open() as connection:  # so that a mistake is told at once, and makes no file
         _Removal(store, connection, names, labels)
     for pattern in _OUT_OF_REACH:
