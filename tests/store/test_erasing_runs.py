@@ -116,7 +116,7 @@ def test_a_tampered_log_is_not_mended_by_erasing(cli):
 
 def test_it_has_to_be_told_what_to_erase(cli):
     trace = blackbox.run(agent, "ann", "ann")
-    cli("rm").refused("--session or --user")
+    cli("rm").refused("a session or a user")
     cli("rm", trace.id, "--user", "ann").refused("either")
     cli("rm", "--user", "").refused("No run has")
     cli("rm", "--user", "ann", "--session", "other").refused("No run has")

@@ -88,6 +88,7 @@ AGENT = """
 """
 
 
+@pytest.mark.slow
 def test_a_kill_under_a_lock_loses_no_finished_step(folder, shell):
     shell.write("agent.py", AGENT)
     with locked(folder):
@@ -121,6 +122,7 @@ PAYER = """
 """
 
 
+@pytest.mark.slow
 def test_a_resume_that_starts_under_a_lock_repeats_no_write(folder, shell, monkeypatch, cli):
     shell.write("agent.py", PAYER)
     monkeypatch.setenv("TROUBLE", "locked")
@@ -137,6 +139,7 @@ def test_a_resume_that_starts_under_a_lock_repeats_no_write(folder, shell, monke
     assert re.findall(r"sent \d", ran.out + ran.err) == ["sent 4"]
 
 
+@pytest.mark.slow
 def test_a_run_that_was_killed_while_the_disk_was_full_is_not_resumed_unasked(folder, shell, cli):
     shell.write("agent.py", PAYER)
     assert shell.python("agent.py", env={"TROUBLE": "full"}).code == -signal.SIGKILL
@@ -144,6 +147,7 @@ def test_a_run_that_was_killed_while_the_disk_was_full_is_not_resumed_unasked(fo
     cli("resume", "last").refused("may repeat", "--force")
 
 
+@pytest.mark.slow
 def test_a_secret_that_a_full_disk_kept_in_the_store_goes_once_there_is_room(project, shell):
     shell.write(
         "agent.py",
@@ -177,6 +181,7 @@ def test_supervised_runs_that_end_under_a_lock_leave_memory(folder):
         assert [session() for session in seen[:-1]] == [None, None]
 
 
+@pytest.mark.slow
 def test_a_program_that_ends_under_a_lock_warns_once(folder, shell):
     shell.write("agent.py", AGENT)
     with locked(folder):
@@ -280,6 +285,7 @@ def test_open_runs_take_no_descriptor_and_no_thread_each(guardian):
     assert [run.status for run in Store().runs()] == ["done"] * 60
 
 
+@pytest.mark.slow
 def test_a_run_in_another_container_is_running_until_that_dies_and_then_lost(shell, cli):
     shell.write(
         "agent.py",
