@@ -87,7 +87,10 @@ def _token_in(text: str, draw: Draw, placeholders: Mapping[str, str]) -> tuple[s
             if len(spelled) > _LEAST_OF_A_WORD and _has_word(text, spelled):
                 return name, spelled
             continue
-        for match in re.finditer(re.escape(spelled[:_LEAST_OF_A_TOKEN]), text):
+        start = spelled[:_LEAST_OF_A_TOKEN]
+        if start not in text:  # as for most draws, each of which would cost a pattern at every step
+            continue
+        for match in re.finditer(re.escape(start), text):
             found.append((name, os.path.commonprefix([spelled, text[match.start() : match.start() + len(spelled)]])))
     return max(found, key=lambda one: len(one[1]), default=None)
 
